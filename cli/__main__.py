@@ -1,0 +1,5 @@
+import sys
+
+from llmconform.cli.main import main
+
+sys.exit(main())

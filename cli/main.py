@@ -1,0 +1,55 @@
+"""Dispatches to a command, importing only that one so that `--help` is instant.
+
+A command is a module with `configure(parser)` and `run(options) -> int`.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from llmconform.providers.errors import SetupError
+from llmconform.reports.text import one_line
+
+COMMANDS = {
+    "check": "run the conformance suites against providers",
+    "bench": "measure latency and throughput under load",
+    "judge": "judge recorded exchanges or run folders, offline",
+    "report": "write one HTML report of one or more runs",
+    "site": "build a static site with history and badges",
+    "compare": "compare a run with a baseline, and fail on a regression",
+    "waive": "write waivers for the rules that a run broke",
+    "serve": "serve any provider as an OpenAI endpoint",
+    "calibrate": "measure this machine's timing error",
+    "providers": "list the providers and which keys are set",
+    "rules": "list the rules, or explain one",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="llmconform", description="Does a provider really speak OpenAI's API, and how fast?"
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version('llmconform')}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        if arguments[:1] == [name]:
+            command = import_module(f"llmconform.cli.{name}")
+            command.configure(subparser)
+            subparser.set_defaults(run=command.run)
+    options = parser.parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except SetupError as error:
+        print(f"llmconform: {one_line(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("llmconform: interrupted", file=sys.stderr)
+        return 2
+    except BrokenPipeError:  # as in `llmconform rules | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 2

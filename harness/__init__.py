@@ -1,0 +1,1 @@
+"""Reads exchanges, judges them and keeps the results."""

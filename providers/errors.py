@@ -1,0 +1,53 @@
+"""The three ways in which work stops short."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from typing import Any
+
+
+class SetupError(Exception):
+    """Something the user must fix. Commands print it as one line and exit with status 2."""
+
+
+class TransportError(Exception):
+    """A reply that never began or never ended. `kind` is a `FailureKind`."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class ApiError(Exception):
+    """A refusal by one of our own providers, which reaches the client as OpenAI's error reply."""
+
+    def __init__(
+        self, message: str, *, status: int = 400, param: str | None = None, code: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self.param, self.code = status, param, code
+
+    def body(self) -> dict[str, Any]:
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
+        if self.status == 429:
+            kind = "rate_limit_error"
+        error = {"message": str(self), "type": kind, "param": self.param, "code": self.code}
+        return {"error": error}
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error about a mistyped name, or nothing."""
+    close = get_close_matches(typed, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wraps the imports of an optional dependency, to name the install command if they fail."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise SetupError(
+            f"{error.name} is not installed. In llmconform's source folder, run: "
+            f'pip install ".[{extra}]"'
+        ) from error

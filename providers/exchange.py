@@ -1,0 +1,99 @@
+"""The one record of a request and its reply. Everything downstream is a function of it."""
+
+import json
+import uuid
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+
+class Endpoint(StrEnum):
+    CHAT = "/chat/completions"
+    COMPLETIONS = "/completions"
+    EMBEDDINGS = "/embeddings"
+    MODELS = "/models"
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """An OpenAI-shaped request. `path` is relative to the provider's base URL."""
+
+    path: str
+    body: Any = None
+    method: str = "POST"
+    raw: bytes | None = None  # sent in place of `body`, to provoke a parse error
+    api_key: str | None = field(default=None, repr=False, compare=False)  # never stored
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        """The API addressed, whatever prefix or query a recording's path carries."""
+        path = self.path.partition("?")[0].rstrip("/")
+        if self.method == "GET":
+            return Endpoint.MODELS if "/models/" in f"{path}/" else None
+        return next((endpoint for endpoint in Endpoint if path.endswith(endpoint)), None)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The body's fields; none when the body is not an object."""
+        return self.body if isinstance(self.body, dict) else {}
+
+    @property
+    def streamed(self) -> bool:
+        return self.params.get("stream") is True
+
+    def encode(self) -> bytes:
+        if self.raw is not None:
+            return self.raw
+        return b"" if self.body is None else encode_json(self.body)
+
+
+def encode_json(value: object) -> bytes:
+    """Compact UTF-8 JSON. A lone surrogate, which UTF-8 cannot hold, stays an escape."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace")
+
+
+class Read(NamedTuple):
+    """Bytes as they arrived, `at` seconds after the request was sent (None in a recording)."""
+
+    at: float | None
+    data: bytes
+
+
+class FailureKind(StrEnum):
+    UNREACHABLE = "unreachable"  # the request never got to the provider
+    TIMEOUT = "timeout"
+    CUT = "cut"  # the connection broke, or its bytes stopped being HTTP
+    OVERSIZE = "oversize"
+    HUNG_UP = "hung-up"  # we stopped reading on purpose, so the end is not the server's fault
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    kind: FailureKind
+    message: str
+
+
+class Expect(StrEnum):
+    """What the sender knows about its request. A recording knows nothing."""
+
+    SERVED = "served"
+    REFUSED = "refused"
+
+
+@dataclass(slots=True)
+class Exchange:
+    request: Request
+    status: int | None = None  # None when no reply began
+    headers: dict[str, str] = field(default_factory=dict)  # names in lower case
+    reads: list[Read] = field(default_factory=list)
+    failure: Failure | None = None
+    expect: Expect | None = None
+    started: float | None = None  # Unix time; None in a recording
+    head_at: float | None = None  # seconds until the status line
+    native: "Exchange | None" = None  # the vendor's own protocol, where an adapter translated
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(read.data for read in self.reads)

@@ -1,0 +1,116 @@
+"""The provider protocol: an OpenAI-shaped request in, OpenAI wire bytes out."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, replace
+from typing import Self
+
+from llmconform.providers.config import ProviderConfig
+from llmconform.providers.errors import ApiError, TransportError
+from llmconform.providers.exchange import (
+    Exchange,
+    Failure,
+    FailureKind,
+    Read,
+    Request,
+    encode_json,
+)
+from llmconform.providers.secrets import redact
+
+JSON_HEADERS = {"content-type": "application/json"}
+STREAM_HEADERS = {"content-type": "text/event-stream; charset=utf-8"}
+MAX_BODY_BYTES = 64 * 2**20  # after decompression; a stream of 128,000 tokens takes about 40 MiB
+
+
+@dataclass(slots=True)
+class Response:
+    """A reply that has begun. `reads` raises TransportError if it breaks off."""
+
+    status: int
+    headers: dict[str, str]  # names in lower case
+    reads: AsyncIterator[bytes]
+    native: Exchange | None = None  # an adapter fills this in as it reads
+
+    @classmethod
+    def json(cls, value: object, status: int = 200) -> Self:
+        async def once() -> AsyncIterator[bytes]:
+            yield encode_json(value)
+
+        return cls(status, dict(JSON_HEADERS), once())
+
+
+class Provider(ABC):
+    """Use as an async context manager. Creating one is cheap; `start` does the slow work."""
+
+    transport = "in-process"  # named in reports
+    is_adapter = False  # true when our code, not the vendor's, writes the wire bytes
+
+    def __init__(self, config: ProviderConfig) -> None:
+        self.config = config
+
+    async def start(self) -> None:  # noqa: B027
+        """Opens connections or loads weights. Raises SetupError with what to do."""
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Releases whatever `start` took."""
+
+    def secrets(self) -> set[str]:
+        """Every credential this provider may send, so that none is ever stored."""
+        return set()
+
+    @abstractmethod
+    def open(self, request: Request) -> AbstractAsyncContextManager[Response]:
+        """Starts a reply; leaving the context abandons it. May raise ApiError or TransportError."""
+
+    def with_extra_body(self, request: Request) -> Request:
+        if not (self.config.extra_body and request.params):
+            return request
+        return replace(request, body={**self.config.extra_body, **request.params})
+
+    async def send(
+        self, request: Request, *, until: Callable[[bytes], bool] | None = None
+    ) -> Exchange:
+        """Records one exchange, whatever the server does. Hangs up once `until(read)` is true."""
+        exchange = Exchange(self.with_extra_body(request), started=time.time())
+        sent = time.perf_counter()
+        try:
+            async with asyncio.timeout(self.config.timeout):
+                await self._record(exchange, sent, until)
+        except ApiError as refusal:
+            exchange.status, exchange.headers = refusal.status, dict(JSON_HEADERS)
+            exchange.head_at = time.perf_counter() - sent
+            exchange.reads = [Read(exchange.head_at, encode_json(refusal.body()))]
+        except TransportError as error:
+            exchange.failure = Failure(FailureKind(error.kind), str(error))
+        except TimeoutError:
+            waited_for = "no reply" if exchange.status is None else "the reply did not end"
+            message = f"{waited_for} within {self.config.timeout:g} s"
+            exchange.failure = Failure(FailureKind.TIMEOUT, message)
+        return redact(exchange, self.secrets() | {request.api_key or ""})
+
+    async def _record(
+        self, exchange: Exchange, sent: float, until: Callable[[bytes], bool] | None
+    ) -> None:
+        async with self.open(exchange.request) as response:
+            exchange.head_at = time.perf_counter() - sent
+            exchange.status, exchange.headers = response.status, response.headers
+            exchange.native = response.native
+            size = 0
+            async for data in response.reads:
+                exchange.reads.append(Read(time.perf_counter() - sent, data))
+                size += len(data)
+                if size > MAX_BODY_BYTES:
+                    message = f"the reply passed {MAX_BODY_BYTES >> 20} MiB"
+                    raise TransportError(FailureKind.OVERSIZE, message)
+                if until and until(data):
+                    raise TransportError(FailureKind.HUNG_UP, "the client hung up")
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

@@ -1,0 +1,1 @@
+"""An instant provider that conforms, or breaks in named ways."""

@@ -1,0 +1,64 @@
+"""An Exchange as JSON: the recording format, plus timing and what the sender knew."""
+
+import base64
+from typing import Any
+
+from llmconform.providers.exchange import Exchange, Expect, Failure, FailureKind, Read, Request
+
+
+def dump_exchange(exchange: Exchange) -> dict[str, Any]:
+    request, failure = exchange.request, exchange.failure
+    sent = {"method": request.method, "path": request.path, "body": request.body}
+    if request.raw is not None:
+        sent["raw_base64"] = base64.b64encode(request.raw).decode()
+    response: dict[str, Any] = {"status": exchange.status, "headers": exchange.headers}
+    try:
+        response["body"] = exchange.body.decode()
+    except UnicodeDecodeError:
+        response["body_base64"] = base64.b64encode(exchange.body).decode()
+    response["reads"] = [[_round(read.at), len(read.data)] for read in exchange.reads]
+    optional = {
+        "started": exchange.started,
+        "head_at": _round(exchange.head_at),
+        "expect": exchange.expect,
+        "failure": failure and {"kind": failure.kind, "message": failure.message},
+        "native": exchange.native and dump_exchange(exchange.native),
+    }
+    known = {key: value for key, value in optional.items() if value is not None}
+    return {"id": exchange.id, "request": sent, "response": response, **known}
+
+
+def load_exchange(record: dict[str, Any]) -> Exchange:
+    """The inverse of `dump_exchange`. Raises KeyError, TypeError or ValueError on other shapes."""
+    sent, response, failure = record["request"], record["response"], record.get("failure")
+    raw = base64.b64decode(sent["raw_base64"]) if "raw_base64" in sent else None
+    return Exchange(
+        id=record["id"],
+        request=Request(sent["path"], sent.get("body"), sent.get("method", "POST"), raw),
+        status=response["status"],
+        headers={name.lower(): value for name, value in (response.get("headers") or {}).items()},
+        reads=_load_reads(response),
+        failure=Failure(FailureKind(failure["kind"]), failure["message"]) if failure else None,
+        expect=Expect(record["expect"]) if record.get("expect") else None,
+        started=record.get("started"),
+        head_at=record.get("head_at"),
+        native=load_exchange(record["native"]) if record.get("native") else None,
+    )
+
+
+def _load_reads(response: dict[str, Any]) -> list[Read]:
+    if "body_base64" in response:
+        body = base64.b64decode(response["body_base64"])
+    else:
+        body = (response.get("body") or "").encode(errors="surrogatepass")
+    reads, start = [], 0
+    for at, size in response.get("reads", []):
+        reads.append(Read(at, body[start : start + size]))
+        start += size
+    if start < len(body):
+        reads.append(Read(None, body[start:]))
+    return reads
+
+
+def _round(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds, 6)

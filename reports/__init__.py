@@ -1,0 +1,1 @@
+"""Shows runs to people: in the terminal, as HTML and as Markdown."""

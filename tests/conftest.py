@@ -1,0 +1,42 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    RAY_USAGE_STATS_ENABLED="0",
+)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leaves out the slow and real-server tests, unless an option or -m asks for them."""
+    left_out = {"servers"} if config.getoption("slow") else {"servers", "slow"}
+    left_out = {mark for mark in left_out if mark not in config.getoption("markexpr")}
+    dropped = {item for item in items if any(map(item.get_closest_marker, left_out))}
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
+
+
+@pytest.fixture(scope="session")
+def shared(pytestconfig):
+    """Third-party recordings, which may be read but not redistributed."""
+    folder = pytestconfig.rootpath.parent / "shared"
+    if not (folder / "traffic").is_dir():
+        pytest.skip("the recorded traffic is not beside this checkout")
+    return folder
