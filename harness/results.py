@@ -1,5 +1,6 @@
 """What a run concludes: findings about exchanges, and an outcome for each case."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -33,6 +34,11 @@ class Finding:
     path: str | None = None  # JSON path within the body or event
     sdk: str | None = None  # what the official SDK raised or got wrong, given these bytes
     waived: str | None = None  # the waiver's reason
+    count: int = 1  # a benchmark keeps one finding for all the requests that broke a rule
+
+    def gates(self, strict: bool) -> bool:
+        """Whether its level fails a run, waivers aside."""
+        return self.level == Level.MUST or (strict and self.level == Level.SHOULD)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,5 +64,25 @@ class CaseResult:
     exchanges: list[str] = field(default_factory=list)  # ids, in the order sent
     timings: list[Timing] = field(default_factory=list)
     flaky: bool = False  # a request was served only when sent again
-    model_checks: int = 0  # how often the model's own ability was put to the test
+    tests_model: bool = False  # the model's own ability was put to the test
     seconds: float = 0.0
+
+    @property
+    def exercised(self) -> bool:
+        """Whether the case got as far as a verdict on its feature."""
+        return self.outcome not in (Outcome.UNSUPPORTED, Outcome.INCONCLUSIVE, Outcome.ERROR)
+
+
+def decide(
+    findings: Sequence[Finding], ending: Outcome | None = None, *, strict: bool = False
+) -> Outcome:
+    """A case's outcome. `ending` is why it stopped short, which never hides a broken rule."""
+    gating = [finding for finding in findings if finding.gates(strict)]
+    if any(finding.waived is None for finding in gating):
+        return Outcome.FAIL
+    if gating and ending != Outcome.ERROR:
+        return Outcome.WAIVED
+    if ending:
+        return ending
+    warned = any(finding.level == Level.SHOULD for finding in findings)
+    return Outcome.WARN if warned else Outcome.PASS

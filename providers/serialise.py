@@ -5,12 +5,16 @@ from typing import Any
 
 from llmconform.providers.exchange import Exchange, Expect, Failure, FailureKind, Read, Request
 
+UNSTORED_KEY = "a-key-that-was-not-stored"  # stands in for the key that a request carried itself
+
 
 def dump_exchange(exchange: Exchange) -> dict[str, Any]:
     request, failure = exchange.request, exchange.failure
     sent = {"method": request.method, "path": request.path, "body": request.body}
     if request.raw is not None:
         sent["raw_base64"] = base64.b64encode(request.raw).decode()
+    if request.api_key:
+        sent["own_key"] = True
     response: dict[str, Any] = {"status": exchange.status, "headers": exchange.headers}
     try:
         response["body"] = exchange.body.decode()
@@ -32,9 +36,10 @@ def load_exchange(record: dict[str, Any]) -> Exchange:
     """The inverse of `dump_exchange`. Raises KeyError, TypeError or ValueError on other shapes."""
     sent, response, failure = record["request"], record["response"], record.get("failure")
     raw = base64.b64decode(sent["raw_base64"]) if "raw_base64" in sent else None
+    key = UNSTORED_KEY if sent.get("own_key") else None
     return Exchange(
         id=record["id"],
-        request=Request(sent["path"], sent.get("body"), sent.get("method", "POST"), raw),
+        request=Request(sent["path"], sent.get("body"), sent.get("method", "POST"), raw, key),
         status=response["status"],
         headers={name.lower(): value for name, value in (response.get("headers") or {}).items()},
         reads=_load_reads(response),
