@@ -1,0 +1,55 @@
+"""Applies every rule to one reply."""
+
+import traceback
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Finding, Level
+from llmconform.harness.rules.registry import RULES, Breach, Rule, Scope
+from llmconform.providers.errors import SetupError
+
+LEVELS = list(Level)
+
+
+class RuleCrashError(SetupError):
+    """A rule raised, which says nothing of the provider. `findings` are the other rules'."""
+
+    def __init__(self, message: str, findings: list[Finding] | None = None) -> None:
+        super().__init__(message)
+        self.findings = findings or []
+
+
+def judge(reply: Reply, *, sdk: bool = True) -> list[Finding]:
+    """At most one finding a rule, worst first. `sdk=False` skips the replay through the SDK."""
+    found: dict[str, Finding] = {}
+    in_scope: dict[Scope, bool] = {}
+    crashes = []
+    for rule in RULES.values():
+        try:
+            if rule.on not in in_scope:
+                in_scope[rule.on] = rule.on(reply)
+            if in_scope[rule.on] and (breach := _first_breach(rule, reply)):
+                found[rule.id] = rule.finding(breach, reply.exchange.id)
+        except Exception as error:
+            crashes.append(_crash_report(rule, reply, error))
+    causes = [f for f in found.values() if found.keys().isdisjoint(RULES[f.rule].unless)]
+    findings = sorted(causes, key=lambda finding: LEVELS.index(finding.level))
+    if crashes:
+        raise RuleCrashError(" ".join(crashes), findings)
+    return findings
+
+
+def _first_breach(rule: Rule, reply: Reply) -> Breach | str | None:
+    result = rule.check(reply) if rule.check else None
+    if result is None or isinstance(result, str | Breach):
+        return result
+    return next(iter(result), None)
+
+
+def _crash_report(rule: Rule, reply: Reply, error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    own_file = getattr(getattr(rule.check, "__code__", None), "co_filename", None)
+    frame = ([frame for frame in frames if frame.filename == own_file] or frames)[-1]
+    return (
+        f"Rule {rule.id} crashed on exchange {reply.exchange.id}, at {frame.filename}, "
+        f"line {frame.lineno}: {type(error).__name__}: {error}."
+    )

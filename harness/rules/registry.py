@@ -1,0 +1,102 @@
+"""What a rule is, and the two ways to make one."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from llmconform.harness.choices import Place
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Finding, Level
+from llmconform.harness.values import clip
+from llmconform.providers.errors import SetupError
+
+RULE_ID = re.compile(r"[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)+")
+LONGEST_MESSAGE = 400
+NOWHERE = Place()
+
+
+class Breach(NamedTuple):
+    """What a check yields. A bare string does as well, where there is no place to name."""
+
+    message: str
+    place: Place = NOWHERE
+
+
+def expected(wanted: str, came: str, place: Place = NOWHERE) -> Breach:
+    return Breach(f"expected {wanted}, got {came}", place)
+
+
+Check = Callable[[Reply], Iterable[Breach | str] | str | None]
+Scope = Callable[[Reply], bool]
+
+
+def served(reply: Reply) -> bool:
+    return reply.served
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    id: str
+    level: Level
+    statement: str
+    evidence: str
+    breaks: str  # what goes wrong in a client
+    check: Check | None = None  # None when it takes several requests, and so a case, to see
+    on: Scope = served
+    unless: tuple[str, ...] = ()  # rules that name the cause better, when they break too
+
+    def finding(self, breach: Breach | str, exchange: str | None = None) -> Finding:
+        message, (event, path) = Breach(breach) if isinstance(breach, str) else breach
+        line = " ".join(clip(message, LONGEST_MESSAGE).splitlines())
+        line = line.encode(errors="backslashreplace").decode()
+        return Finding(self.id, self.level, line, exchange, event, path)
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(
+    id: str,
+    level: Level | str,
+    *,
+    evidence: str = "",
+    breaks: str = "",
+    on: Scope = served,
+    unless: Iterable[str] = (),
+) -> Callable[[Check], Check]:
+    """Registers a check of every reply for which `on` holds. Its docstring is the statement.
+
+    The check yields a message or a `Breach` for each thing wrong, and the first is reported.
+    """
+
+    def register(check: Check) -> Check:
+        statement = " ".join((check.__doc__ or "").split())
+        _add(Rule(id, _level(id, level), statement, evidence, breaks, check, on, tuple(unless)))
+        return check
+
+    return register
+
+
+def declare(
+    id: str, level: Level | str, statement: str, *, evidence: str = "", breaks: str = ""
+) -> Rule:
+    """Registers a rule that a case reports under, because one exchange cannot show it."""
+    return _add(Rule(id, _level(id, level), statement, evidence, breaks))
+
+
+def _level(id: str, level: Level | str) -> Level:
+    try:
+        return Level(level.lower())
+    except (ValueError, AttributeError):
+        raise SetupError(f"Rule {id} has level {level!r}. Use {', '.join(Level)}.") from None
+
+
+def _add(new: Rule) -> Rule:
+    if not RULE_ID.fullmatch(new.id):
+        raise SetupError(f"The rule id {new.id!r} is not of the form area.some-name.")
+    # A module that is imported twice, as a conftest can be, registers the same rule again.
+    if new.id in RULES and RULES[new.id].statement != new.statement:
+        raise SetupError(f"There is already a rule {new.id}. Choose another id.")
+    RULES[new.id] = new
+    return new
