@@ -1,0 +1,3 @@
+from llmconform.providers.scripted.switches import Switches
+
+FAULTS = Switches()

@@ -1,0 +1,177 @@
+"""Takes a request through every stage to the frames of its reply."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from random import Random
+from typing import Any
+from urllib.parse import unquote
+
+from llmconform.providers.errors import ApiError
+from llmconform.providers.exchange import Endpoint, Request, encode_json
+from llmconform.providers.provider import STREAM_HEADERS
+from llmconform.providers.scripted import tokens, writing
+from llmconform.providers.scripted.decoding import decode, stop_strings
+from llmconform.providers.scripted.embeddings import embed
+from llmconform.providers.scripted.model import compose, token_limit
+from llmconform.providers.scripted.prompt import Prompt, text_of
+from llmconform.providers.scripted.switches import Stage, Switch
+from llmconform.providers.scripted.turn import Frame, Server, Turn
+from llmconform.providers.validation import validate
+from llmconform.providers.wire import DONE, Json, event
+
+MESSAGE_TOKENS = 3  # what a chat template adds
+ATTACHMENT_TOKENS = 85
+LEGACY_LIMIT = 16
+SLOW_PACE = 0.005
+RELEASED = 1_700_000_000
+
+
+class Pipeline:
+    def __init__(self, server: Server, switches: Sequence[Switch]) -> None:
+        self._server, self._switches = server, switches
+
+    def answer(self, request: Request) -> Turn:
+        self._server.requests += 1
+        turn = Turn(self._server, request, dict(request.params))
+        try:
+            self._serve(turn)
+        except ApiError as refusal:
+            turn.status, turn.payloads = refusal.status, [refusal.body()]
+        self._reach(Stage.WRITTEN, turn)
+        if turn.is_stream:
+            turn.frames = [Frame(turn.pace, event(chunk)) for chunk in turn.chunks]
+            turn.frames.append(Frame(0, DONE))
+        else:
+            wait = turn.pace * sum(len(output.pieces) for output in turn.outputs)
+            turn.frames = [Frame(wait, encode_json(turn.payloads[0]))]
+        self._reach(Stage.FRAMED, turn)
+        return turn
+
+    def _reach(self, stage: Stage, turn: Turn) -> None:
+        for switch in self._switches:
+            if switch.stage is stage:
+                switch.apply(turn)
+
+    def _serve(self, turn: Turn) -> None:
+        endpoint = turn.request.endpoint
+        self._reach(Stage.RECEIVED, turn)
+        if endpoint is None:
+            raise ApiError(f"Unknown request URL: {turn.request.path}.", status=404)
+        if endpoint is Endpoint.MODELS:
+            turn.payloads = [self._models(turn.request.path)]
+            return
+        self._accept(turn)
+        if endpoint is Endpoint.EMBEDDINGS:
+            texts = [prompt.text for prompt in turn.prompts]
+            turn.payloads = [embed(turn.body, texts, turn.prompt_tokens)]
+        else:
+            self._generate(turn)
+            _write(turn)
+
+    def _models(self, path: str) -> Json:
+        if name := unquote(path.partition("?")[0].partition("/models")[2].strip("/")):
+            return self._model(name)
+        return {"object": "list", "data": [self._model(name) for name in self._server.models]}
+
+    def _model(self, name: str) -> Json:
+        if name not in self._server.models:
+            message = f"The model `{name}` does not exist."
+            raise ApiError(message, status=404, param="model", code="model_not_found")
+        return {"id": name, "object": "model", "created": RELEASED, "owned_by": "llmconform"}
+
+    def _accept(self, turn: Turn) -> None:
+        body = turn.body
+        validate(replace(turn.request, body=body) if body else turn.request)
+        self._model(body["model"])
+        _refuse_unsupported(body)
+        if turn.is_chat:
+            turn.prompts, sizes = [Prompt.of_chat(turn.messages)], [_chat_tokens(body)]
+        else:
+            key = "input" if turn.request.endpoint is Endpoint.EMBEDDINGS else "prompt"
+            turn.prompts = [Prompt(text) for text in _texts(body[key])]
+            sizes = [max(1, tokens.count(prompt.text)) for prompt in turn.prompts]
+        turn.prompt_tokens = sum(sizes)
+        self._reach(Stage.ACCEPTED, turn)
+        if (size := min(max(sizes), turn.prompt_tokens)) >= self._server.context:
+            raise ApiError(
+                f"This model's maximum context length is {self._server.context} tokens, "
+                f"but the request has {size}.",
+                code="context_length_exceeded",
+            )
+        slowly = "slowly" in turn.prompts[0].words
+        turn.pace = turn.pace or self._server.pace or (SLOW_PACE if slowly else 0.0)
+
+    def _generate(self, turn: Turn) -> None:
+        body = turn.body
+        prompts = [prompt for prompt in turn.prompts for _ in range(body.get("n") or 1)]
+        turn.drafts = [
+            compose(body, prompt, self._chance(body, prompt, index))
+            for index, prompt in enumerate(prompts)
+        ]
+        self._reach(Stage.DRAFTED, turn)
+        room = self._server.context - turn.prompt_tokens // len(turn.prompts)
+        limit = token_limit(body)
+        if limit is None:
+            limit = room if turn.is_chat else LEGACY_LIMIT
+        turn.outputs = [
+            decode(draft, stop_strings(body), min(limit, room)) for draft in turn.drafts
+        ]
+        if body.get("echo") and not turn.is_chat:
+            for prompt, output in zip(prompts, turn.outputs, strict=True):
+                output.text = prompt.text + output.text
+        self._reach(Stage.DECODED, turn)
+
+    def _chance(self, body: Json, prompt: Prompt, index: int) -> Random:
+        """Without a seed, sampling depends on how many requests came before, and nothing else."""
+        inputs = [
+            prompt.text,
+            body.get("frequency_penalty") or 0,
+            body.get("presence_penalty") or 0,
+        ]
+        top_p = body.get("top_p")
+        if body.get("temperature") != 0 and (top_p is None or top_p > 0.05):
+            seed = body.get("seed")
+            inputs += [index, f"request {self._server.requests}" if seed is None else seed]
+        return Random(tokens.digest(repr(inputs)))
+
+
+def _write(turn: Turn) -> None:
+    request = replace(turn.request, body=turn.body)
+    write = writing.chat if turn.is_chat else writing.completion
+    written = write(request, turn.outputs, turn.prompt_tokens)
+    if request.streamed:
+        turn.headers = dict(STREAM_HEADERS)
+        events = written.removesuffix(DONE).split(b"\n\n")[:-1]
+        turn.payloads = [json.loads(data.removeprefix(b"data: ")) for data in events]
+    else:
+        turn.payloads = [json.loads(written)]
+
+
+def _refuse_unsupported(body: Json) -> None:
+    unsupported = {
+        "audio": body.get("audio") is not None,
+        "function_call": isinstance(body.get("function_call"), dict),
+    }
+    for param in (param for param, asked in unsupported.items() if asked):
+        message = f"The scripted model does not support '{param}'."
+        raise ApiError(message, param=param, code="unsupported_parameter")
+
+
+def _texts(given: Any) -> list[str]:
+    """A prompt or an input, in any of its four forms."""
+    items = [given] if isinstance(given, str) or isinstance(given[0], int) else given
+    return [item if isinstance(item, str) else " ".join(map(tokens.word, item)) for item in items]
+
+
+def _chat_tokens(body: Json) -> int:
+    total = tokens.count(json.dumps(body["tools"])) if body.get("tools") else 0
+    for message in body["messages"]:
+        parts = message["content"] if isinstance(message.get("content"), list) else []
+        total += MESSAGE_TOKENS + tokens.count(text_of(message))
+        total += ATTACHMENT_TOKENS * sum(part["type"] != "text" for part in parts)
+        if message.get("tool_calls"):
+            total += tokens.count(
+                json.dumps([call.get("function") for call in message["tool_calls"]])
+            )
+    return total

@@ -1,0 +1,79 @@
+"""An instant, deterministic provider that conforms, unless a fault is switched on."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from llmconform.providers.config import ProviderConfig
+from llmconform.providers.errors import SetupError, suggestion
+from llmconform.providers.exchange import Request
+from llmconform.providers.provider import Provider, Response
+from llmconform.providers.scripted.faults import FAULTS
+from llmconform.providers.scripted.modes import MODES
+from llmconform.providers.scripted.pipeline import Pipeline
+from llmconform.providers.scripted.switches import Switch
+from llmconform.providers.scripted.turn import Frame, Server
+
+DEFAULTS = {"context": 8192, "token_ms": 0}
+
+
+class ScriptedProvider(Provider):
+    is_adapter = True
+
+    def __init__(self, config: ProviderConfig) -> None:
+        model = config.model or "scripted"
+        embedding_model = config.embedding_model or model
+        super().__init__(replace(config, model=model, embedding_model=embedding_model))
+        options = dict(config.options)
+        switches = _switches(options.pop("argument", ""))
+        numbers = DEFAULTS | {key: _number(key, value) for key, value in options.items()}
+        self._server = Server(
+            models=list(dict.fromkeys([model, embedding_model])),
+            context=int(numbers["context"]),
+            pace=numbers["token_ms"] / 1000,
+        )
+        self._pipeline = Pipeline(self._server, switches)
+
+    @asynccontextmanager
+    async def open(self, request: Request) -> AsyncIterator[Response]:
+        turn = self._pipeline.answer(request)
+        self._server.active.append(turn)
+        try:
+            yield Response(turn.status, turn.headers, _deliver(turn.frames))
+        finally:
+            self._server.active.remove(turn)
+
+
+async def _deliver(frames: list[Frame]) -> AsyncIterator[bytes]:
+    """Keeps to a timetable, so that late wake-ups do not add up."""
+    clock = asyncio.get_running_loop().time
+    due = clock()
+    for frame in frames:
+        due += frame.wait
+        await asyncio.sleep(due - clock())
+        yield frame.data
+
+
+def _switches(argument: str) -> list[Switch]:
+    known = FAULTS | MODES
+    names = [name.strip() for name in argument.split(",") if name.strip()]
+    for name in names:
+        if name not in known:
+            raise SetupError(
+                f"The scripted provider has no fault or mode {name!r}.{suggestion(name, known)} "
+                "`llmconform serve --list-faults` lists them."
+            )
+    return [known[name] for name in dict.fromkeys(names)]
+
+
+def _number(key: str, value: object) -> float:
+    if key not in DEFAULTS:
+        raise SetupError(f"The scripted provider has no option {key!r}.{suggestion(key, DEFAULTS)}")
+    try:
+        if 0 <= (number := float(str(value))) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise SetupError(f"The option {key} must be a number, zero or more, not {value!r}.")

@@ -1,0 +1,45 @@
+"""A tokenizer without a vocabulary: a token is a word, a mark, or part of a wide character."""
+
+import re
+import zlib
+
+# A piece is the least that can be sent: whole characters, made of one token or two.
+PIECE = re.compile(r" ?[A-Za-z]{1,12}| ?[0-9]{1,3}|.", re.DOTALL)
+WORDS = (  # noqa: SIM905
+    "a after along and at beacon before below boat bright by calm carries cliff cloud cold crew "
+    "dawn deep drifts evening every far ferry fog follows from gull harbour high home in island "
+    "keeper lamp light long morning near night north old over past pier quiet rain reaches rises "
+    "rope sail salt sea shore slow small stone storm the tide toward turns under waits wave wind"
+).split()
+
+
+def pieces(text: str) -> list[str]:
+    return PIECE.findall(text)
+
+
+def tokens(piece: str) -> list[bytes]:
+    """As in real vocabularies, a character outside ASCII straddles a token border."""
+    data = piece.encode(errors="surrogatepass")
+    return [data] if piece.isascii() else [data[:1], data[1:]]
+
+
+def count(text: str) -> int:
+    return len(pieces(text)) + len(text) - len(text.encode("ascii", errors="ignore"))
+
+
+def word(token_id: int) -> str:
+    return WORDS[token_id % len(WORDS)]
+
+
+def digest(text: str) -> int:
+    """A hash that is the same in every process."""
+    return zlib.crc32(text.encode(errors="surrogatepass"))
+
+
+def ranked(token: bytes, size: int) -> list[tuple[bytes, float]]:
+    """The `size` likeliest tokens with their log probabilities. The chosen one leads."""
+    seed = zlib.crc32(token)
+    rivals = (f" {word(seed + offset)}".encode() for offset in range(size))
+    leaders = [token, *(rival for rival in rivals if rival != token)][:size]
+    best = -(1 + seed % 9) / 100
+    return [(leader, round(best - 5 * rank, 2)) for rank, leader in enumerate(leaders)]

@@ -1,0 +1,111 @@
+"""One request on its way through the scripted server, where switches can reach it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from llmconform.providers.exchange import Endpoint, Request
+from llmconform.providers.provider import JSON_HEADERS
+from llmconform.providers.scripted.decoding import Output
+from llmconform.providers.scripted.model import Draft
+from llmconform.providers.scripted.prompt import Prompt
+from llmconform.providers.wire import Json
+
+
+@dataclass
+class Server:
+    """What outlasts a request."""
+
+    models: list[str]
+    context: int  # in tokens
+    pace: float  # seconds between the events of a stream
+    requests: int = 0
+    active: list["Turn"] = field(default_factory=list)
+    busy_until: float = 0.0  # by the monotonic clock
+
+
+@dataclass(slots=True)
+class Frame:
+    wait: float  # seconds since the frame before
+    data: bytes
+
+
+@dataclass(eq=False)
+class Turn:
+    """The fields fill in from top to bottom, one group a `Stage`."""
+
+    server: Server
+    request: Request  # as it was sent
+    body: Json  # as the server takes it: a copy for switches to edit
+
+    prompts: list[Prompt] = field(default_factory=list)
+    prompt_tokens: int = 0
+    pace: float = 0.0
+
+    drafts: list[Draft] = field(default_factory=list)
+
+    outputs: list[Output] = field(default_factory=list)
+
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=lambda: dict(JSON_HEADERS))
+    payloads: list[Json] = field(default_factory=list)  # the body, or the chunks of a stream
+
+    frames: list[Frame] = field(default_factory=list)
+
+    @property
+    def is_chat(self) -> bool:
+        return self.request.endpoint is Endpoint.CHAT
+
+    @property
+    def is_stream(self) -> bool:
+        return self.headers != JSON_HEADERS
+
+    @property
+    def messages(self) -> list[Json]:
+        """The conversation that was sent."""
+        messages: list[Json] = self.body["messages"] if self.is_chat else []
+        return messages
+
+    @property
+    def chunks(self) -> list[Json]:
+        return self.payloads if self.is_stream else []
+
+    @property
+    def choices(self) -> list[Json]:
+        """Every choice of every payload."""
+        return _listed(self.payloads, "choices")
+
+    @property
+    def deltas(self) -> list[Json]:
+        return _found(self.choices, "delta")
+
+    @property
+    def answers(self) -> list[Json]:
+        """The messages of a reply that is not streamed."""
+        return _found(self.choices, "message")
+
+    @property
+    def fragments(self) -> list[Json]:
+        """The tool-call fragments of a stream."""
+        return _listed(self.deltas, "tool_calls")
+
+    @property
+    def calls(self) -> list[Json]:
+        """Whole tool calls, or the fragments that open them."""
+        opening = [fragment for fragment in self.fragments if "id" in fragment]
+        return opening + _listed(self.answers, "tool_calls")
+
+    @property
+    def usages(self) -> list[Json]:
+        return _found(self.payloads, "usage")
+
+    def entries(self, endpoint: Endpoint) -> list[Json]:
+        """The embeddings or the models listed."""
+        return _listed(self.payloads, "data") if self.request.endpoint is endpoint else []
+
+
+def _found(holders: list[Json], key: str) -> list[Any]:
+    return [holder[key] for holder in holders if holder.get(key) is not None]
+
+
+def _listed(holders: list[Json], key: str) -> list[Json]:
+    return [item for items in _found(holders, key) for item in items]

@@ -1,0 +1,82 @@
+"""Puts decoded choices into OpenAI's wire format, interleaving them as a batch does."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from llmconform.providers.exchange import Request
+from llmconform.providers.scripted import tokens
+from llmconform.providers.scripted.decoding import Kind, Output, Piece
+from llmconform.providers.wire import ChatWriter, CompletionWriter, Json, usage
+
+
+def chat(request: Request, outputs: list[Output], prompt_tokens: int) -> bytes:
+    body = request.body
+    writer = ChatWriter(request, body["model"])
+    written = [writer.open()]
+    for index, piece in _interleaved(outputs):
+        if piece is None:
+            written.append(writer.finish(outputs[index].finish_reason, index))
+        elif piece.kind is Kind.NAME:
+            written.append(writer.call(piece.text, index))
+        elif piece.kind is Kind.ARGUMENTS:
+            written.append(writer.arguments(piece.text, index))
+        else:
+            scored = body.get("logprobs") and piece.kind is Kind.CONTENT
+            logprobs = _chat_logprobs(piece.text, body.get("top_logprobs") or 0) if scored else None
+            written.append(writer.text(piece.text, index, logprobs=logprobs, key=piece.kind.value))
+    details = {"reasoning_tokens": sum(output.reasoning_tokens for output in outputs)}
+    counts = usage(prompt_tokens, _spent(outputs), completion_tokens_details=details)
+    return b"".join([*written, writer.close(counts)])
+
+
+def completion(request: Request, outputs: list[Output], prompt_tokens: int) -> bytes:
+    writer = CompletionWriter(request, request.body["model"])
+    top = request.body.get("logprobs")
+    written, offsets = [], [0] * len(outputs)
+    for index, piece in _interleaved(outputs):
+        if piece is None:
+            written.append(writer.finish(outputs[index].finish_reason, index))
+        else:
+            logprobs = None if top is None else _legacy_logprobs(piece.text, top, offsets[index])
+            written.append(writer.text(piece.text, index, logprobs=logprobs))
+            offsets[index] += len(piece.text)
+    return b"".join([*written, writer.close(usage(prompt_tokens, _spent(outputs)))])
+
+
+def _interleaved(outputs: list[Output]) -> Iterator[tuple[int, Piece | None]]:
+    """A piece of each choice in turn. None ends a choice."""
+    queues = [
+        [(index, piece) for piece in [*output.pieces, None]] for index, output in enumerate(outputs)
+    ]
+    return (item for step in zip_longest(*queues) for item in step if item)
+
+
+def _spent(outputs: list[Output]) -> int:
+    return sum(output.tokens for output in outputs)
+
+
+def _chat_logprobs(piece: str, top: int) -> list[Json]:
+    def entries(token: bytes, size: int) -> list[Json]:
+        return [
+            {"token": _spelled(rival), "logprob": logprob, "bytes": list(rival)}
+            for rival, logprob in tokens.ranked(token, size)
+        ]
+
+    return [
+        entries(token, 1)[0] | {"top_logprobs": entries(token, top)}
+        for token in tokens.tokens(piece)
+    ]
+
+
+def _legacy_logprobs(piece: str, top: int, offset: int) -> Json:
+    rankings = [tokens.ranked(token, max(top, 1)) for token in tokens.tokens(piece)]
+    return {
+        "tokens": [_spelled(ranking[0][0]) for ranking in rankings],
+        "token_logprobs": [ranking[0][1] for ranking in rankings],
+        "top_logprobs": [{_spelled(t): logprob for t, logprob in ranking} for ranking in rankings],
+        "text_offset": [offset] * len(rankings),
+    }
+
+
+def _spelled(token: bytes) -> str:
+    return token.decode(errors="backslashreplace")
