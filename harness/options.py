@@ -1,5 +1,7 @@
-"""The options that name targets, shared by the commands and the pytest plugin."""
+"""The options shared by the commands and the pytest plugin."""
 
+import re
+from argparse import ArgumentTypeError
 from collections.abc import Callable
 
 AddOption = Callable[..., object]  # argparse's `add_argument`, or pytest's `addoption`
@@ -24,5 +26,60 @@ def add_target_options(add: AddOption) -> None:
         metavar="K=V",
         help="a setting particular to the provider, such as device=cpu",
     )
-    add("--request-timeout", type=float, metavar="SECONDS", help="for a whole reply (default: 300)")
+    add(
+        "--request-timeout",
+        type=seconds,
+        metavar="SECONDS",
+        help="for a whole reply (default: 300)",
+    )
     add("--settings", metavar="FILE", help="the settings file (default: llmconform.toml)")
+
+
+def add_check_options(add: AddOption) -> None:
+    """Everything that `llmconform check` and `pytest suites` share, --strict apart."""
+    add_target_options(add)
+    add("--out", metavar="DIR", help="a new folder for the run (default: runs/DATE-TIME)")
+    add("--quick", action="store_true", help="run a few cases from each area")
+    add("--area", action="append", default=[], metavar="AREAS", help="such as tools,streaming")
+    add("--case", action="append", default=[], metavar="ID", help="a case id; * matches anything")
+    add(
+        "--require",
+        action="append",
+        default=[],
+        metavar="FEATURES",
+        help="fail unless these work, such as tools,structured",
+    )
+    add("--schemas", metavar="DIR", help="also check structured output with these JSON Schemas")
+    add(
+        "--seed", type=whole_number, default=0, metavar="N", help="for generated cases (default: 0)"
+    )
+    add(
+        "--examples",
+        type=whole_number,
+        default=8,
+        metavar="N",
+        help="requests for each generated case (default: 8)",
+    )
+    add(
+        "--budget",
+        type=whole_number,
+        metavar="TOKENS",
+        help="stop sending to a provider after these",
+    )
+    add("--dry-run", action="store_true", help="count requests and tokens, and send nothing")
+    add("--wait", type=seconds, default=0, metavar="SECONDS", help="for a server that is starting")
+    add("--baseline", metavar="RUN", help="then compare with this run, and fail on a regression")
+    add("--junit", metavar="FILE", help="also write JUnit XML")
+    add("--markdown", metavar="FILE", help="also write a Markdown summary, as for a pull request")
+
+
+def whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    if not re.fullmatch(r"\d+\.?\d*|\.\d+", text):
+        raise ArgumentTypeError(f"{text!r} is not a number of seconds")
+    return float(text)

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
 from functools import cached_property
@@ -62,6 +63,7 @@ class Manifest:
     targets: list[TargetInfo]
     seed: int = 0
     settings: dict[str, Any] = field(default_factory=dict)  # the options that shaped the run
+    rules: list[str] = field(default_factory=list)  # the ids that this run could have reported
     environment: dict[str, str] = field(default_factory=_environment)
     started: str = field(default_factory=_now)
     finished: str | None = None  # None in a partial run
@@ -77,12 +79,20 @@ class Run:
     @classmethod
     def create(cls, out: str | Path | None, manifest: Manifest) -> Self:
         """Starts a run in `out`, which must be new or empty, or else under `runs/`."""
+        cls.check_unused(out)
         try:
             run = cls(_claim(Path(out)) if out else _claim_dated(Path("runs")), manifest)
         except OSError as error:
             raise SetupError(f"Cannot create {error.filename}: {error.strerror}.") from error
         run.save_manifest()
         return run
+
+    @staticmethod
+    def check_unused(out: str | Path | None) -> None:
+        if out and Path(out).is_dir() and any(Path(out).iterdir()):
+            raise SetupError(
+                f"{out} is not empty, and a run is never overwritten. Use another --out."
+            )
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
@@ -109,6 +119,13 @@ class Run:
     def finish(self) -> None:
         self.manifest.finished = _now()
         self.save_manifest()
+
+    def discard(self) -> None:
+        """Takes back a run that stopped before its first request."""
+        for name in (MANIFEST, ".lock", "exchanges.jsonl"):
+            (self.path / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
 
     def save_manifest(self) -> None:
         self.write(MANIFEST, json.dumps(asdict(self.manifest), indent=2) + "\n")
@@ -185,8 +202,6 @@ def load_result(row: dict[str, Any]) -> CaseResult:
 
 def _claim(path: Path) -> Path:
     path.mkdir(parents=True, exist_ok=True)
-    if any(path.iterdir()):
-        raise SetupError(f"{path} is not empty, and a run is never overwritten. Use another --out.")
     (path / ".lock").touch(exist_ok=False)  # of two runs started together, one loses here
     return path
 

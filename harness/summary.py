@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.run import FORMAT, Run, TargetInfo, from_row
 from llmconform.harness.waivers import Waiver
+from llmconform.providers.exchange import Exchange
 
 
 class Verdict(StrEnum):
@@ -77,7 +79,9 @@ def summarise(run: Run) -> Summary:
     settings, results, stages = run.manifest.settings, run.results(), list(run.rows("stages"))
     waivers = [from_row(Waiver, row) for row in settings.get("waivers", [])]
     every_case_ran = bool(settings.get("every_case")) and not run.partial
-    stale = [waiver for waiver in waivers if waiver.is_stale(results, every_case_ran=every_case_ran)]
+    stale = [
+        waiver for waiver in waivers if waiver.is_stale(results, every_case_ran=every_case_ran)
+    ]
     required = [] if run.partial else settings.get("require", [])
     targets = []
     for info in run.manifest.targets:
@@ -86,7 +90,7 @@ def summarise(run: Run) -> Summary:
             TargetSummary(
                 info,
                 results=own,
-                broken=_broken_rules(own, run),
+                broken=broken_rules(own, lambda id: run.exchanges.get(id)),
                 stages=[stage for stage in stages if stage["target"] == info.name],
                 missing_features=[feature for feature in required if _is_missing(feature, own)],
                 stale_waivers=[waiver for waiver in stale if waiver.applies_to(info.name)],
@@ -113,10 +117,14 @@ def _is_missing(feature: str, results: list[CaseResult]) -> bool:
     return not any(result.exercised or result.outcome == Outcome.ERROR for result in cases)
 
 
-def _broken_rules(results: list[CaseResult], run: Run) -> list[BrokenRule]:
+def broken_rules(
+    results: list[CaseResult], find_exchange: Callable[[str], Exchange | None]
+) -> list[BrokenRule]:
+    """Each broken rule once, worst first."""
+
     def weight(occurrence: tuple[str, Finding]) -> tuple[bool, float]:
         finding = occurrence[1]
-        exchange = run.exchanges.get(finding.exchange or "")
+        exchange = find_exchange(finding.exchange or "")
         size = len(exchange.request.encode()) + len(exchange.body) if exchange else float("inf")
         return finding.waived is not None, size
 

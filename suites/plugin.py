@@ -1,1 +1,121 @@
-"""The pytest plugin."""
+"""The pytest plugin: its options, marks and fixtures. Load it with `-p llmconform.suites.plugin`.
+
+Until a provider is named it does nothing else, and imports nothing heavy.
+"""
+
+import inspect
+import sys
+from typing import TYPE_CHECKING
+
+import pytest
+
+from llmconform.harness.options import add_check_options
+from llmconform.providers.errors import SetupError
+from llmconform.reports.text import one_line
+from llmconform.suites.cases import TARGET_MARK, as_case
+
+if TYPE_CHECKING:
+    from llmconform.harness.run import Run
+    from llmconform.harness.targets import Target
+    from llmconform.suites.client import Client
+    from llmconform.suites.runner import Runner
+
+MARKS = (
+    "quick(variant): the case, or one variant of it, is part of --quick",
+    "feature(*names): the case needs these optional features",
+    "keyword(name): the JSON Schema keyword that the case probes",
+    "benchmark: a load test, which runs only with -m benchmark",
+)
+NO_PROVIDER = "Name a provider, such as --provider local or --provider URL."
+RUNNER: "pytest.StashKey[Runner]" = pytest.StashKey()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    # pytest has a --strict of its own, which here also makes SHOULD rules fail.
+    add_check_options(parser.getgroup("llmconform", "LLM conformance").addoption)
+
+
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    """Connects before pytest prints anything, so that a set-up mistake takes one line."""
+    only_lists = ("help", "version", "markers", "collectonly", "showfixtures")
+    if not config.getoption("provider") or any(config.getoption(o, None) for o in only_lists):
+        return None
+    from llmconform.suites.startup import start
+
+    try:
+        config.stash[RUNNER] = start(config)
+    except SetupError as error:
+        print(f"llmconform: {one_line(str(error))}", file=sys.stderr)
+        return 2
+    return None
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for mark in MARKS:
+        config.addinivalue_line("markers", mark)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(obj: object) -> None:
+    """Lets an async case run under any `asyncio_mode`."""
+    if inspect.iscoroutinefunction(obj) and "client" in inspect.signature(obj).parameters:
+        pytest.mark.asyncio(obj)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "target_label" in metafunc.fixturenames:
+        runner = metafunc.config.stash.get(RUNNER, None)
+        labels = [target.label for target in runner.plan.targets] if runner else [""]
+        ids = [TARGET_MARK + label.replace(TARGET_MARK, " ") for label in labels]
+        metafunc.parametrize("target_label", labels, ids=ids)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if "benchmark" not in config.getoption("markexpr"):
+        load_tests = [item for item in items if _is_load_test(item)]
+        items[:] = [item for item in items if item not in load_tests]
+        config.hook.pytest_deselected(items=load_tests)
+
+
+def pytest_runtestloop(session: pytest.Session) -> None:
+    """Among other tests, cases skip when no provider is named. Alone, they would judge nothing."""
+    only_ours = all(as_case(item) or _is_load_test(item) for item in session.items)
+    idle = RUNNER not in session.config.stash and not session.config.getoption("collectonly")
+    if session.items and only_ours and idle:
+        pytest.exit(NO_PROVIDER, returncode=2)
+
+
+def _is_load_test(item: pytest.Item) -> bool:
+    uses_run = isinstance(item, pytest.Function) and "run" in item.fixturenames
+    return uses_run and item.get_closest_marker("benchmark") is not None
+
+
+def _runner(request: pytest.FixtureRequest) -> "Runner":
+    if RUNNER not in request.config.stash:
+        pytest.skip(NO_PROVIDER)
+    return request.config.stash[RUNNER]
+
+
+@pytest.fixture
+def client(request: pytest.FixtureRequest, target_label: str) -> "Client":
+    """Talks to one provider, and judges every reply. A case runs once for each provider."""
+    return _runner(request).client_for(request.node)
+
+
+@pytest.fixture(params=[False, True], ids=["plain", "stream"])
+def stream(request: pytest.FixtureRequest) -> bool:
+    """Runs a case twice, to be passed on as `stream=stream`."""
+    return bool(request.param)
+
+
+@pytest.fixture
+def targets(request: pytest.FixtureRequest) -> "list[Target]":
+    """Every provider named, for a load test."""
+    return _runner(request).plan.targets
+
+
+@pytest.fixture
+def run(request: pytest.FixtureRequest) -> "Run":
+    """The run folder, for a load test."""
+    return _runner(request).run

@@ -1,0 +1,20 @@
+PYTHON ?= python3
+READY := .venv/.ready
+
+export AWS_EC2_METADATA_DISABLED = true
+export HF_HUB_DISABLE_TELEMETRY = 1
+
+.PHONY: setup run test
+
+setup: $(READY)
+
+run: $(READY)
+	.venv/bin/llmconform check --provider local --quick $(ARGS)
+
+test: $(READY)
+	.venv/bin/pytest $(ARGS)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[local,ray,dev]"
+	touch $@

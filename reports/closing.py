@@ -1,0 +1,43 @@
+"""The last step of every run: its summary, its report and any other files asked for."""
+
+from pathlib import Path
+
+from llmconform.harness.run import Run
+from llmconform.harness.summary import write_summary
+from llmconform.providers.errors import SetupError
+from llmconform.reports.html import write_report
+from llmconform.reports.terminal import summary_text
+from llmconform.reports.text import printable
+
+
+def close_run(
+    run: Run, *, baseline: str | None = None, junit: str | None = None, markdown: str | None = None
+) -> tuple[str, int]:
+    """Gives the text to print and the exit status. Call `run.finish()` first if it is whole."""
+    summary, report = write_summary(run), run.path / "report.html"
+    write_report([run], report)
+    paragraphs, status, comparison = [summary_text(run, summary)], summary.exit_status, None
+    if baseline:
+        from llmconform.harness.compare import compare
+        from llmconform.reports.comparison import comparison_text
+
+        comparison = compare(Run.open(baseline), run)
+        paragraphs.append(comparison_text(comparison))
+        status = 1 if 1 in (status, comparison.exit_status) else max(status, comparison.exit_status)
+    if junit:
+        from llmconform.reports.junit import junit_xml
+
+        _write(junit, junit_xml(run))
+    if markdown:
+        from llmconform.reports.markdown import summary_markdown
+
+        _write(markdown, summary_markdown(run, comparison))
+    return "\n\n".join([*paragraphs, printable(f"Report: {report}")]), status
+
+
+def _write(file: str, text: str) -> None:
+    try:
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        Path(file).write_text(text, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise SetupError(f"Cannot write {file}: {error.strerror}.") from error

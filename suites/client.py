@@ -1,0 +1,125 @@
+"""The `client` fixture: how a case talks to its provider. Every rule judges every reply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final, NoReturn
+
+from llmconform.harness.probe import Habits, thought
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Level, Outcome
+from llmconform.harness.rules import RULES
+from llmconform.harness.sender import Until
+from llmconform.providers.config import ProviderConfig
+from llmconform.providers.errors import suggestion
+from llmconform.providers.exchange import Endpoint, Request
+from llmconform.suites.case_log import CaseEnded, CaseLog
+
+OMIT: Final[Any] = object()  # as a parameter's value, leaves it out of the request
+LIMIT_FIELDS = {"max_tokens", "max_completion_tokens"}
+
+Prompt = str | Sequence[dict[str, Any]]
+
+
+@dataclass
+class Client:
+    config: ProviderConfig
+    habits: Habits
+    seed: int
+    log: CaseLog
+    optional: bool  # whether a clean refusal makes the case unsupported, and not failed
+
+    @property
+    def model(self) -> str:
+        return self.config.model or ""
+
+    def chat_body(self, prompt: Prompt, *, limit: int | None = 32, **params: Any) -> dict[str, Any]:
+        """A greedy request for at most `limit` tokens of answer, in terms the model accepts."""
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        body = {"model": self.model, "messages": messages, **self.habits.greedy()}
+        if limit is not None and not LIMIT_FIELDS & params.keys():
+            body |= self.habits.limit(limit)
+        return _without_omitted(body | params)
+
+    async def chat(
+        self,
+        prompt: Prompt,
+        *,
+        limit: int | None = 32,
+        optional: bool | None = None,
+        until: Until | None = None,
+        **params: Any,
+    ) -> Reply:
+        body = self.chat_body(prompt, limit=limit, **params)
+        reply = await self.send(Request(Endpoint.CHAT, body), optional=optional, until=until)
+        if _only_thought(reply) and not self.habits.reasons and not LIMIT_FIELDS & params.keys():
+            # Some models think only when the question is hard, so the probe could not tell.
+            self.habits = replace(self.habits, reasons=True)
+            return await self.chat(prompt, limit=limit, optional=optional, until=until, **params)
+        return reply
+
+    async def complete(self, prompt: Any, *, limit: int = 16, **params: Any) -> Reply:
+        body = {"model": self.model, "prompt": prompt, "max_tokens": limit, **self.habits.greedy()}
+        request = Request(Endpoint.COMPLETIONS, _without_omitted(body | params))
+        return await self.send(request)
+
+    async def embed(self, input: Any, **params: Any) -> Reply:
+        body = {"model": self.config.embedding_model or self.model, "input": input}
+        request = Request(Endpoint.EMBEDDINGS, _without_omitted(body | params))
+        return await self.send(request)
+
+    async def get(self, path: str) -> Reply:
+        return await self.send(Request(path, method="GET"))
+
+    async def send(
+        self, request: Request, *, optional: bool | None = None, until: Until | None = None
+    ) -> Reply:
+        """Sends a valid request, and ends the case unless it is served.
+
+        A refusal is `unsupported` under a feature mark. With `optional` it is so even under
+        --require, and with `optional=False` it always fails.
+        """
+        refusable = self.optional if optional is None else optional
+        try:
+            return await self.log.send_valid(request, until, refusable)
+        except CaseEnded as ending:
+            ending.excused = bool(optional)
+            raise
+
+    async def send_invalid(self, request: Request) -> Reply:
+        """Sends a request that should be refused, and returns whatever came."""
+        return await self.log.send_invalid(request)
+
+    def check(self, holds: object, rule: str, message: str, reply: Reply | None = None) -> None:
+        """Reports `rule` as broken unless `holds`. The evidence is `reply`, or the latest one."""
+        if rule not in RULES:
+            raise LookupError(f"No rule is declared as {rule!r}.{suggestion(rule, RULES)}")
+        self.log.tests_model |= RULES[rule].level == Level.MODEL
+        if not holds:
+            self.log.report(rule, message, reply)
+
+    def inconclusive(self, reason: str) -> NoReturn:
+        """The model never did the thing to be checked."""
+        raise CaseEnded(Outcome.INCONCLUSIVE, reason)
+
+    def unsupported(self, reason: str) -> NoReturn:
+        raise CaseEnded(Outcome.UNSUPPORTED, reason)
+
+    def trial(self) -> "Client":
+        """A scratch client, whose findings stay in its own `log` and do not count."""
+        return replace(self, log=CaseLog(self.log.transmit, self.log.store))
+
+    def adopt(self, trial: "Client") -> None:
+        """Makes a scratch client's replies and findings count after all."""
+        self.log.replies += trial.log.replies
+        self.log.flaky |= trial.log.flaky
+        for finding in trial.log.findings:
+            self.log.add(finding)
+
+
+def _without_omitted(body: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in body.items() if value is not OMIT}
+
+
+def _only_thought(reply: Reply) -> bool:
+    answered = reply.calls or (reply.text and not reply.text.lstrip().startswith("<think>"))
+    return reply.finish_reason == "length" and thought(reply) and not answered
