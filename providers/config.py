@@ -1,8 +1,8 @@
 """What is known about a provider before the first request."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 
 class Feature(StrEnum):
@@ -34,15 +34,20 @@ class Feature(StrEnum):
 
 @dataclass(frozen=True)
 class ProviderConfig:
-    """Plain data, so that it can be sent to another process. It names keys and holds none."""
+    """Plain data, so that it can be sent to another process.
+
+    It names the API key and does not hold it. The fields that may hold a credential, `headers`,
+    `query` and `extra_body`, stay out of its repr.
+    """
 
     kind: str = "http"  # which class serves it: see `registry`
-    url: str | None = None
+    url: str | None = None  # see `urls.with_url`, which moves credentials out of it
     model: str | None = None
     embedding_model: str | None = None
     api_key_env: str | None = None
-    headers: dict[str, str] = field(default_factory=dict, repr=False)
-    extra_body: dict[str, Any] = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict, repr=False)  # ${VAR} is expanded
+    query: dict[str, str] = field(default_factory=dict, repr=False)  # and here too
+    extra_body: dict[str, Any] = field(default_factory=dict, repr=False)
     ca_bundle: str | None = None
     connect_timeout: float = 5.0
     timeout: float = 300.0  # for a whole exchange
@@ -50,4 +55,13 @@ class ProviderConfig:
     lacks: frozenset[str] = frozenset()
     grammar_field: str | None = None  # dotted path of the body field that takes a GBNF grammar
     regex_field: str | None = None  # and of the one that takes a regular expression
+    aliases: dict[str, str] = field(default_factory=dict)  # a model's common name to the vendor's
     options: dict[str, Any] = field(default_factory=dict)  # particular to the kind
+
+    def with_models_resolved(self) -> Self:
+        """With the vendor's own names for models that were given by alias."""
+        return replace(
+            self,
+            model=self.aliases.get(self.model or "", self.model),
+            embedding_model=self.aliases.get(self.embedding_model or "", self.embedding_model),
+        )

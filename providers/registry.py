@@ -1,18 +1,58 @@
 """Finds the class for a kind of provider, importing only that one."""
 
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
 
 from llmconform.providers.config import ProviderConfig
+from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.provider import Provider
 
+ENTRY_POINT_GROUP = "llmconform.providers"
 KINDS = {
     "http": "llmconform.providers.remote:RemoteProvider",
     "local": "llmconform.providers.local.provider:LocalProvider",
     "scripted": "llmconform.providers.scripted.provider:ScriptedProvider",
+    "replay": "llmconform.providers.replay:ReplayProvider",
+    "openai": "llmconform.providers.vendors:OpenAIProvider",
+    "groq": "llmconform.providers.vendors:GroqProvider",
+    "centml": "llmconform.providers.centml:CentMLProvider",
+    "bedrock": "llmconform.providers.bedrock.provider:BedrockProvider",
 }
+RAW_PROMPT = "raw_prompt"  # the option that puts our own chat template in front of a provider
 
 
 def create_provider(config: ProviderConfig) -> Provider:
     """The provider for `config`, not yet started. Its `config` has the kind's defaults."""
-    provider: Provider = resolve_name(KINDS[config.kind])(config)
+    provider = _provider_class(config.kind)(config.with_models_resolved())
+    if RAW_PROMPT in config.options:
+        provider = resolve_name("llmconform.providers.local.raw:RawPromptProvider")(provider)
     return provider
+
+
+def _provider_class(kind: str) -> type[Provider]:
+    if kind not in KINDS and kind not in plugins():
+        raise SetupError(f"Unknown kind of provider {kind!r}.{suggestion(kind, KINDS)}")
+    found = resolve_name(KINDS[kind]) if kind in KINDS else load_plugin(kind)
+    if isinstance(found, ProviderConfig):
+        raise SetupError(f"{kind!r} is a preset, not a kind of provider.")
+    return found
+
+
+@cache
+def plugins() -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def load_plugin(name: str) -> type[Provider] | ProviderConfig:
+    """What another package offers as `name`: a new kind of provider, or a preset."""
+    point = plugins()[name]
+    try:
+        found = point.load()
+    except Exception as error:
+        raise SetupError(f"Cannot load the provider {name} ({point.value}): {error!r}") from error
+    if isinstance(found, ProviderConfig) or (
+        isinstance(found, type) and issubclass(found, Provider)
+    ):
+        return found
+    raise SetupError(f"{point.value} must be a subclass of Provider, or a ProviderConfig.")

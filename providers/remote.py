@@ -1,84 +1,161 @@
 """A provider across a network: two pure parts, `prepare` and `translate`, and a transport."""
 
-import os
+import asyncio
+import re
 import ssl
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
-import aiohttp
-
+from llmconform.providers.config import ProviderConfig
+from llmconform.providers.credentials import (
+    clean_header,
+    clean_key,
+    configured_secrets,
+    expand,
+    read_key,
+)
 from llmconform.providers.errors import SetupError, TransportError
-from llmconform.providers.exchange import Exchange, FailureKind, Request
-from llmconform.providers.provider import Provider, Response
+from llmconform.providers.exchange import Endpoint, Exchange, Request
+from llmconform.providers.provider import JSON_HEADERS, Provider, Response
+from llmconform.providers.translation import Translator, translated, translating
+from llmconform.providers.transport import Prepared, Route, Transport
+from llmconform.providers.urls import proxy_for, with_url
 
+__all__ = ["Prepared", "RemoteProvider", "proxy_for"]
 
-@dataclass(frozen=True, slots=True)
-class Prepared:
-    """A request ready for any HTTP client."""
-
-    method: str
-    url: str
-    headers: dict[str, str] = field(repr=False)
-    body: bytes
+VERSIONED_PATH = re.compile(r"/v\d+[a-z]*\d*(/|$)")
+SEARCH_SECONDS = 10
+URL_SYNTAX = "/:@?=&%+,"
 
 
 class RemoteProvider(Provider):
-    """Any OpenAI-compatible URL. Vendors' adapters override the parts that differ."""
+    """Any OpenAI-compatible URL. Vendors' adapters override the parts that differ.
+
+    `prepare`, `translate`, `secrets` and `ssl_context` work without `start`.
+    """
 
     transport = "aiohttp"
 
-    def api_key(self) -> str | None:
-        variable = self.config.api_key_env
-        if variable is None:
-            return None
-        if key := os.environ.get(variable, "").strip():
-            return key
-        raise SetupError(f"The variable {variable} should hold the API key, but it is not set.")
+    def __init__(self, config: ProviderConfig) -> None:
+        super().__init__(with_url(config, config.url) if config.url else config)
+        self._transport: Transport | None = None
 
-    def secrets(self) -> set[str]:
-        return {self.api_key() or ""}
+    def native_request(self, request: Request) -> Request:
+        """`request` in the vendor's own protocol. Raises ApiError for what that cannot say."""
+        return request
 
-    def ssl_context(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=self.config.ca_bundle)
+    def translator(self, request: Request) -> Translator | None:
+        """None when the vendor's reply is passed on untouched."""
+        return None
 
     def prepare(self, request: Request) -> Prepared:
         """The URL, headers and body to send. Raises ApiError for what the vendor cannot take."""
-        headers = {"content-type": "application/json", **self.config.headers}
-        if key := request.api_key or self.api_key():
-            headers["authorization"] = f"Bearer {key}"
-        return Prepared(
-            request.method, f"{self.config.url}{request.path}", headers, request.encode()
-        )
+        return self.prepare_native(self.native_request(request))
+
+    def prepare_native(self, native: Request) -> Prepared:
+        body = native.encode()
+        headers = (JSON_HEADERS if body else {}) | self.headers
+        if native.api_key is not None:
+            headers["authorization"] = f"Bearer {clean_key(native.api_key)}".strip()
+        elif key := self.api_key():
+            headers.setdefault("authorization", f"Bearer {key}")
+        url = quote(f"{self.config.url}{native.path}", safe=URL_SYNTAX + "[]")
+        if self.config.query:
+            url += ("&" if "?" in url else "?") + urlencode(expand(self.config.query))
+        return Prepared(native.method, url, headers, body)
 
     def translate(self, request: Request, native: Exchange) -> Exchange:
         """The OpenAI exchange for what the vendor sent in reply to `request`, times kept."""
-        return native
+        translator = self.translator(request)
+        return translated(translator, native) if translator else native
+
+    def api_key(self) -> str | None:
+        return read_key(self.config.api_key_env) if self.config.api_key_env else None
+
+    @cached_property
+    def headers(self) -> dict[str, str]:
+        return dict(clean_header(*header) for header in expand(self.config.headers).items())
+
+    def secrets(self) -> set[str]:
+        return {self.api_key() or "", *self._other_secrets}
+
+    @cached_property
+    def _other_secrets(self) -> set[str]:
+        proxy_password = urlsplit(proxy_for(self.config.url or "") or "").password
+        return {unquote(proxy_password or ""), *configured_secrets(self.config)}
+
+    def ssl_context(self) -> ssl.SSLContext:
+        try:
+            return ssl.create_default_context(cafile=self.config.ca_bundle)
+        except OSError as error:
+            cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else None
+            raise SetupError(
+                f"Cannot use the CA bundle {self.config.ca_bundle}: {cause or error.strerror}."
+            ) from error
 
     async def start(self) -> None:
-        self.api_key()
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self.ssl_context()),
-            timeout=aiohttp.ClientTimeout(total=None, connect=self.config.connect_timeout),
-        )
+        self.secrets()  # a missing variable stops us here
+        if not self.config.url:
+            raise SetupError(f"A provider of the kind {self.config.kind!r} needs a URL.")
+        url, context = self.config.url, await asyncio.to_thread(self.ssl_context)
+        route = Route(url, proxy_for(url), context, self.config.connect_timeout)
+        self._transport = await self.connect(route)
+        self.config = replace(self.config, url=await self.find_base_url(url))
+
+    async def connect(self, route: Route) -> Transport:
+        from llmconform.providers.transport_aiohttp import AiohttpTransport  # slow to import
+
+        return AiohttpTransport(route)
 
     async def aclose(self) -> None:
-        await self._session.close()
+        transport, self._transport = self._transport, None
+        if transport:
+            await transport.aclose()
 
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Response]:
-        prepared = self.prepare(request)
-        try:
-            async with self._session.request(
-                prepared.method,
-                prepared.url,
-                headers=prepared.headers,
-                data=prepared.body or None,
-                allow_redirects=False,
-            ) as reply:
-                headers = {name.lower(): value for name, value in reply.headers.items()}
-                yield Response(reply.status, headers, reply.content.iter_any())
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise TransportError(FailureKind.UNREACHABLE, str(error)) from error
-        except aiohttp.ClientError as error:
-            raise TransportError(FailureKind.CUT, str(error)) from error
+        native, translator = self.native_request(request), self.translator(request)
+        sent = time.perf_counter()
+        async with self.open_native(native) as response:
+            yield await translating(translator, native, response, sent) if translator else response
+
+    def open_native(self, native: Request) -> AbstractAsyncContextManager[Response]:
+        return self.transmit(self.prepare_native(native))
+
+    def transmit(self, prepared: Prepared) -> AbstractAsyncContextManager[Response]:
+        if self._transport is None:
+            raise RuntimeError("Start the provider first, as in `async with provider:`.")
+        return self._transport.open(prepared)
+
+    async def find_base_url(self, url: str) -> str:
+        """Where the API is, for a URL that names no version: under /v1, or else at `url` itself.
+
+        /v1 comes first because llama.cpp, for one, has a different API at the root.
+        """
+        if VERSIONED_PATH.search(urlsplit(url).path):
+            return url
+        probes = (Request(Endpoint.MODELS, method="GET"), Request(Endpoint.CHAT, {}))
+        best, best_rank = "/v1", 0
+        with suppress(TransportError, TimeoutError):  # the first real request will report it
+            async with asyncio.timeout(min(SEARCH_SECONDS, self.config.timeout)):
+                for probe in probes:
+                    for prefix in ("/v1", ""):
+                        rank = await self._likeness(replace(probe, path=prefix + probe.path))
+                        if rank == 2:
+                            return url + prefix
+                        if rank > best_rank:
+                            best, best_rank = prefix, rank
+        return url + best
+
+    async def _likeness(self, probe: Request) -> int:
+        """2 when the API answered, 1 when something guards the path, 0 when it is not there."""
+        async with self.open_native(probe) as response:
+            if response.status in (401, 403, 429):
+                return 1
+            is_page = "html" in response.headers.get("content-type", "")
+            expected = (200,) if probe.method == "GET" else (200, 400, 422)
+            return 2 if response.status in expected and not is_page else 0

@@ -1,0 +1,108 @@
+"""Providers known by name: those in presets.toml, and those that other packages add."""
+
+import os
+import re
+import tomllib
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlsplit
+
+from llmconform.providers.config import ProviderConfig
+from llmconform.providers.errors import SetupError, suggestion
+from llmconform.providers.registry import KINDS, load_plugin, plugins
+from llmconform.providers.urls import looks_like_url, with_url
+
+ARGUMENT = "{argument}"
+
+
+@dataclass(frozen=True)
+class Preset:
+    config: ProviderConfig
+    url_env: str | None = None
+    note: str = ""
+
+
+def preset(name: str, **changes: Any) -> ProviderConfig:
+    """The configuration of `NAME` or `NAME:ARGUMENT`, with `changes` to its fields."""
+    name, _, argument = name.partition(":")
+    config = find_preset(name).config
+    if url := changes.pop("url", None):
+        config = moved(config, url)
+    return replace(with_argument(config, name, argument), **changes).with_models_resolved()
+
+
+def preset_names() -> list[str]:
+    kinds = [kind for kind in KINDS if kind != "http"]
+    return list(dict.fromkeys([*kinds, *_built_in(), *plugins()]))
+
+
+def match_preset(typed: str) -> str | None:
+    """The preset meant, whatever the letter case and punctuation: `llama.cpp`, `LM-Studio`."""
+    return next((name for name in preset_names() if _letters(name) == _letters(typed)), None)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[-._ ]", "", name).lower()
+
+
+def find_preset(typed: str) -> Preset:
+    """The preset as this environment has it: at the address in its variable, if that is set."""
+    name = match_preset(typed)
+    if name is None:
+        raise SetupError(f"Unknown provider {typed!r}.{suggestion(typed, preset_names())}")
+    found = _built_in().get(name) or _plain(name)
+    if found.url_env and (url := os.environ.get(found.url_env, "").strip()):
+        try:
+            return replace(found, config=moved(found.config, url))
+        except SetupError as error:
+            raise SetupError(f"{found.url_env}: {error}") from None
+    return found
+
+
+def _plain(name: str) -> Preset:
+    added = None if name in KINDS else load_plugin(name)
+    return Preset(added if isinstance(added, ProviderConfig) else ProviderConfig(kind=name))
+
+
+@cache
+def _built_in() -> dict[str, Preset]:
+    tables = tomllib.loads(files("llmconform.providers").joinpath("presets.toml").read_text())
+    return {name: _from_table(name, table) for name, table in tables.items()}
+
+
+def _from_table(name: str, table: dict[str, Any]) -> Preset:
+    url_env = table.pop("url_env", f"{name.upper()}_BASE_URL" if "url" in table else None)
+    note, lacks = table.pop("note", ""), frozenset(table.pop("lacks", ()))
+    return Preset(ProviderConfig(**table, lacks=lacks), url_env, note)
+
+
+def moved(config: ProviderConfig, url: str) -> ProviderConfig:
+    """`config` at `url`. A bare host keeps the vendor's path, such as Groq's /openai/v1."""
+    usual_path = urlsplit(config.url or "").path
+    config = with_url(config, url)
+    if urlsplit(config.url or "").path:
+        return config
+    return replace(config, url=f"{config.url}{usual_path}")
+
+
+def with_argument(config: ProviderConfig, name: str, argument: str) -> ProviderConfig:
+    """Applies what follows `NAME:`, which is an address, part of one, or the kind's to read."""
+    if argument and (config.url or config.kind == "bedrock") and looks_like_url(argument):
+        return moved(config, argument)
+    if config.url is None:
+        options = {"argument": argument} if argument else {}
+        return replace(config, options=config.options | options)
+    if ARGUMENT in config.url:
+        if not re.fullmatch(r"[\w-]+", argument):
+            raise SetupError(f"{name} needs its address: write {name}:RESOURCE or {name}:URL.")
+        return replace(config, url=config.url.replace(ARGUMENT, argument))
+    if argument.partition("/")[0].isdigit():
+        raise SetupError(
+            f"{name}:{argument} is ambiguous. Write http://{name}:{argument} for the host "
+            f"{name}, or {name}:localhost:{argument} for the provider on that port."
+        )
+    if argument:
+        raise SetupError(f"Only a URL may follow '{name}:'. A model follows #, as in {name}#MODEL.")
+    return config

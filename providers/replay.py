@@ -1,0 +1,118 @@
+"""Answers from a run folder, so that the suites run without a network or a key."""
+
+import asyncio
+import hashlib
+import json
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from llmconform.providers.config import ProviderConfig
+from llmconform.providers.errors import SetupError
+from llmconform.providers.exchange import Exchange, Failure, FailureKind, Request
+from llmconform.providers.provider import Provider, Response
+from llmconform.providers.registry import RAW_PROMPT, create_provider
+from llmconform.providers.remote import RemoteProvider
+from llmconform.providers.serialise import load_exchange
+from llmconform.providers.translation import played
+
+# Two cases may send the same request, and each should get the reply that it got then.
+current_case: ContextVar[str | None] = ContextVar("current_case", default=None)
+
+NOT_RECORDED = (
+    "this request is not in the recording. Record it again, or use the recorded run's --seed, "
+    "--examples and choice of cases."
+)
+
+
+class ReplayProvider(Provider):
+    """Its options: `argument`, the folder; `target`, a label in it; `recorded`, what served it."""
+
+    def __init__(self, config: ProviderConfig) -> None:
+        super().__init__(config)
+        self._recorded = config.options.get("recorded", {})
+        self.transport = f"replay of {self._recorded.get('kind', 'a run')}"
+        self.is_adapter = self._recorded.get("is_adapter", False)
+        self._rows: dict[bytes, list[dict[str, Any]]] = defaultdict(list)
+        self._turns: Counter[tuple[str | None, bytes]] = Counter()
+        self._adapter: RemoteProvider | None = None
+
+    async def start(self) -> None:
+        await asyncio.to_thread(self._load)
+
+    def _load(self) -> None:
+        path = Path(self.config.options.get("argument", ""), "exchanges.jsonl")
+        target, has_native = self.config.options.get("target"), False
+        try:
+            with path.open("rb") as file:
+                for line in file:
+                    if not (line.strip() and line.endswith(b"\n")):  # torn by an interruption
+                        continue
+                    row = json.loads(line)
+                    if target in (None, row.get("target")):
+                        self._rows[_fingerprint(load_exchange(row).request)].append(row)
+                        has_native |= "native" in row
+        except OSError as error:
+            raise SetupError(f"Cannot replay {path}: {error.strerror}.") from error
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise SetupError(f"{path} is damaged: {error!r}.") from error
+        if has_native and self._recorded and RAW_PROMPT not in self._recorded["options"]:
+            kind, options = self._recorded["kind"], self._recorded["options"]
+            adapter = create_provider(replace(self.config, kind=kind, options=options))
+            self._adapter = adapter if isinstance(adapter, RemoteProvider) else None
+
+    async def send(
+        self, request: Request, *, until: Callable[[bytes], bool] | None = None
+    ) -> Exchange:
+        """Returns at once, with the recorded times, so that timing cases judge as they did."""
+        exchange = self._next(self.with_extra_body(request))
+        if until is None:
+            return exchange
+        for count, read in enumerate(exchange.reads, 1):
+            if until(read.data):
+                hung_up = Failure(FailureKind.HUNG_UP, "the client hung up")
+                return replace(exchange, reads=exchange.reads[:count], failure=hung_up)
+        return exchange
+
+    @asynccontextmanager
+    async def open(self, request: Request) -> AsyncIterator[Response]:
+        yield played(self._next(request))
+
+    def _next(self, request: Request) -> Exchange:
+        """A repeated request gets its replies in their order, and then the last one again."""
+        key, case = _fingerprint(request), current_case.get()
+        rows = self._rows.get(key, [])
+        rows = [row for row in rows if row.get("case") == case] or rows
+        if not rows:
+            return Exchange(request, failure=Failure(FailureKind.UNREACHABLE, NOT_RECORDED))
+        exchange = load_exchange(rows[min(self._turns[case, key], len(rows) - 1)])
+        self._turns[case, key] += 1
+        if self._adapter and exchange.native:
+            exchange = _translated_again(self._adapter, request, exchange, exchange.native)
+        return replace(exchange, request=request, expect=None, id=Exchange(request).id)
+
+
+def _translated_again(
+    adapter: RemoteProvider, request: Request, recorded: Exchange, native: Exchange
+) -> Exchange:
+    """Today's adapter on the vendor's recorded bytes."""
+    # A timeout or a hang-up is noted only on the outer exchange, where the client was.
+    by_client = recorded.failure and recorded.failure.kind != FailureKind.CUT
+    return adapter.translate(
+        request, replace(native, failure=recorded.failure) if by_client else native
+    )
+
+
+def _fingerprint(request: Request) -> bytes:
+    identity = [
+        request.method,
+        request.path,
+        request.body,
+        repr(request.raw),
+        bool(request.api_key),
+    ]
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).digest()

@@ -1,0 +1,141 @@
+"""What every HTTP client must do alike: no redirects, no hidden retries, bounded memory."""
+
+import ssl
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from llmconform.providers.errors import TransportError
+from llmconform.providers.exchange import FailureKind
+from llmconform.providers.provider import Response
+
+ACCEPT_ENCODING = "gzip, deflate"
+INFLATED_READ_BYTES = 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    """A request ready for any HTTP client. The URL is already percent-encoded."""
+
+    method: str
+    url: str = field(repr=False)
+    headers: dict[str, str] = field(repr=False)  # names in lower case
+    body: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """How to reach one server."""
+
+    url: str
+    proxy: str | None = field(repr=False)
+    ssl_context: ssl.SSLContext
+    connect_timeout: float
+    read_timeout: float | None = None  # between reads; the whole reply has its own limit
+
+    def unreachable(self, error: BaseException) -> TransportError:
+        server = _server(self.url) + (f" by the proxy {_server(self.proxy)}" if self.proxy else "")
+        return TransportError(FailureKind.UNREACHABLE, f"{server}: {_why_unreachable(error)}")
+
+
+class StaleConnectionError(Exception):
+    """A kept-alive connection died before any reply, as when the server had just closed it."""
+
+
+class Transport(ABC):
+    def __init__(self, route: Route) -> None:
+        self.route = route
+
+    @asynccontextmanager
+    async def open(self, prepared: Prepared) -> AsyncIterator[Response]:
+        """Starts a reply, whatever its status. Raises TransportError, then or while it is read."""
+        async with AsyncExitStack() as stack:
+            response = None
+            while response is None:
+                try:
+                    response = await stack.enter_async_context(self._attempt(prepared))
+                except StaleConnectionError:  # each one leaves the pool, so this ends
+                    continue
+            response.reads = inflated(response.reads, response.headers.get("content-encoding", ""))
+            yield response
+
+    @abstractmethod
+    def _attempt(self, prepared: Prepared) -> AbstractAsyncContextManager[Response]:
+        """Sends once, and yields the body undecoded."""
+
+    @abstractmethod
+    async def aclose(self) -> None: ...
+
+
+def folded(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Names in lower case, with the values of a repeated name joined."""
+    result: dict[str, str] = {}
+    for name, value in headers:
+        name = name.lower()
+        result[name] = f"{result[name]}, {value}" if name in result else value
+    return result
+
+
+def cut(error: BaseException) -> TransportError:
+    detail = " ".join(str(error).split())[:300] or type(error).__name__
+    return TransportError(FailureKind.CUT, f"the connection broke: {detail}")
+
+
+async def inflated(reads: AsyncIterator[bytes], encoding: str) -> AsyncIterator[bytes]:
+    """Decompresses a bounded piece at a time, so that the reader's size limit stops a bomb."""
+    encoding = encoding.strip().lower()
+    if encoding in ("br", "zstd", "compress"):
+        raise TransportError(FailureKind.CUT, f"the body is in {encoding}, which was not offered")
+    if encoding not in ("gzip", "x-gzip", "deflate"):
+        async for data in reads:
+            yield data
+        return
+    inflater = None
+    async for data in reads:
+        more = bool(data)
+        while more:
+            if inflater is None or inflater.eof:  # a gzip body may have several members
+                inflater = zlib.decompressobj(_window_bits(encoding, data[0]))
+            try:
+                piece = inflater.decompress(data, INFLATED_READ_BYTES)
+            except zlib.error as error:
+                raise TransportError(FailureKind.CUT, f"the body is not {encoding}") from error
+            data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            more = bool(data) or (len(piece) == INFLATED_READ_BYTES and not inflater.eof)
+            if piece:
+                yield piece
+    if inflater and not inflater.eof:
+        raise TransportError(FailureKind.CUT, f"the {encoding} body stops before its end")
+
+
+def _window_bits(encoding: str, first_byte: int) -> int:
+    if encoding != "deflate":
+        return zlib.MAX_WBITS | 16
+    has_zlib_header = first_byte & 0x0F == zlib.DEFLATED
+    return zlib.MAX_WBITS if has_zlib_header else -zlib.MAX_WBITS
+
+
+def _server(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]
+
+
+def _why_unreachable(error: BaseException) -> str:
+    """The first cause that a user can act on, from under the HTTP client's own wrappers."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            reason = cause.verify_message.rstrip(".")
+            return f"its certificate is not trusted ({reason}). Set ca_bundle for a private CA."
+        if isinstance(cause, ssl.SSLError):
+            return f"TLS failed ({cause.reason}). If it speaks plain HTTP, write http://."
+        if isinstance(cause, ConnectionRefusedError):
+            return "the connection was refused. Is the server running?"
+        if isinstance(cause, TimeoutError):
+            return "connecting timed out."
+        error = cause if isinstance(cause, OSError) else error
+        grouped = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else None
+        cause = grouped or cause.__cause__ or cause.__context__
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
