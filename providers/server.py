@@ -48,7 +48,7 @@ async def listen(app: web.Application, host: str = LOOPBACK, port: int = 0) -> A
         try:
             await web.TCPSite(runner, host, port, backlog=BACKLOG).start()
         except OSError as error:
-            why = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise SetupError(f"Cannot listen on {host} port {port}: {why}.") from error
         yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
     finally:

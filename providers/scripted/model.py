@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from llmconform.providers.errors import ApiError
 from llmconform.providers.scripted import tokens
+from llmconform.providers.scripted.grammars import as_pattern
 from llmconform.providers.scripted.instances import Schema
 from llmconform.providers.scripted.prompt import Prompt, words_of
 from llmconform.providers.wire import Json
@@ -39,7 +40,8 @@ def compose(body: Json, prompt: Prompt, chance: Random) -> Draft:
     if body.get("reasoning_effort") not in (None, "none"):
         draft.reasoning = prose(SENTENCE_WORDS, chance)
     if not draft.calls:
-        draft.text = _structured(body, prompt) or _text(body, prompt, chance)
+        constrained = _constrained(body, prompt)
+        draft.text = _text(body, prompt, chance) if constrained is None else constrained
     elif prompt.words[:1] == ["say"] and prompt.values and not prompt.called:
         draft.text = prompt.values[0]
     return draft
@@ -78,14 +80,26 @@ def _length_asked(prompt: Prompt) -> int:
     return LONG_WORDS if {"long", "story", "essay"} & set(prompt.words) else SHORT_WORDS
 
 
-def _structured(body: Json, prompt: Prompt) -> str | None:
+def _constrained(body: Json, prompt: Prompt) -> str | None:
     match body.get("response_format"):
         case {"type": "json_object"}:
             schema = {"type": "object", "properties": {"answer": {"type": "string"}}}
             return _documents({"schema": schema}, "schema", prompt)[0]
         case {"type": "json_schema", "json_schema": definition}:
             return _documents(definition, "schema", prompt)[0]
+    match body:
+        case {"regex": str(pattern)}:
+            return _matching(pattern, prompt, "regex")
+        case {"grammar": str(grammar)}:
+            return _matching(as_pattern(grammar), prompt, "grammar")
     return None
+
+
+def _matching(pattern: str, prompt: Prompt, param: str) -> str:
+    hints = [prompt.dictation() or ""]
+    for text in Schema({"type": "string", "pattern": f"^(?:{pattern})$"}).instance(hints):
+        return str(text)
+    raise ApiError(f"Found no text that fits the {param}.", param=param)
 
 
 def _calls(body: Json, prompt: Prompt) -> list[Call]:

@@ -41,7 +41,7 @@ def thinking_model(turn: Turn) -> None:
         draft.reasoning = prose(60, Random(0))
 
 
-@MODES.at(Stage.ACCEPTED)
+@MODES.at(Stage.READ)
 def weak_model(turn: Turn) -> None:
     """Understands nothing of the prompt, so it does only what the server forces."""
     turn.prompts = [Prompt(str(tokens.digest(prompt.text))) for prompt in turn.prompts]
@@ -70,9 +70,8 @@ def content_and_tool_calls(turn: Turn) -> None:
 @MODES.at(Stage.DRAFTED)
 def refusal_under_json_schema(turn: Turn) -> None:
     """Refuses to answer under a JSON schema, with `refusal` and no content."""
-    if (turn.body.get("response_format") or {}).get("type") == "json_schema":
-        for draft in turn.drafts:
-            draft.text, draft.calls, draft.refusal = "", [], "I cannot help with that."
+    for draft in turn.drafts if turn.has_schema else []:
+        draft.text, draft.calls, draft.refusal = "", [], "I cannot help with that."
 
 
 @MODES.at(Stage.DECODED)

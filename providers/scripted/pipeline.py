@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from llmconform.providers.errors import ApiError
@@ -24,7 +25,10 @@ MESSAGE_TOKENS = 3  # what a chat template adds
 ATTACHMENT_TOKENS = 85
 LEGACY_LIMIT = 16
 SLOW_PACE = 0.005
+UNSUPPORTED = ("audio", "function_call", "moderation")
 RELEASED = 1_700_000_000
+
+T = TypeVar("T")
 
 
 class Pipeline:
@@ -33,7 +37,7 @@ class Pipeline:
 
     def answer(self, request: Request) -> Turn:
         self._server.requests += 1
-        turn = Turn(self._server, request, dict(request.params))
+        turn = Turn(self._server, request, deepcopy(request.params))
         try:
             self._serve(turn)
         except ApiError as refusal:
@@ -50,8 +54,8 @@ class Pipeline:
 
     def _reach(self, stage: Stage, turn: Turn) -> None:
         for switch in self._switches:
-            if switch.stage is stage:
-                switch.apply(turn)
+            if hook := switch.hooks.get(stage):
+                hook(turn)
 
     def _serve(self, turn: Turn) -> None:
         endpoint = turn.request.endpoint
@@ -85,6 +89,7 @@ class Pipeline:
         validate(replace(turn.request, body=body) if body else turn.request)
         self._model(body["model"])
         _refuse_unsupported(body)
+        self._reach(Stage.ACCEPTED, turn)
         if turn.is_chat:
             turn.prompts, sizes = [Prompt.of_chat(turn.messages)], [_chat_tokens(body)]
         else:
@@ -92,22 +97,21 @@ class Pipeline:
             turn.prompts = [Prompt(text) for text in _texts(body[key])]
             sizes = [max(1, tokens.count(prompt.text)) for prompt in turn.prompts]
         turn.prompt_tokens = sum(sizes)
-        self._reach(Stage.ACCEPTED, turn)
-        if (size := min(max(sizes), turn.prompt_tokens)) >= self._server.context:
+        if (size := max(sizes)) >= self._server.context:
             raise ApiError(
                 f"This model's maximum context length is {self._server.context} tokens, "
                 f"but the request has {size}.",
                 code="context_length_exceeded",
             )
         slowly = "slowly" in turn.prompts[0].words
-        turn.pace = turn.pace or self._server.pace or (SLOW_PACE if slowly else 0.0)
+        turn.pace = self._server.pace or (SLOW_PACE if slowly else 0.0)
 
     def _generate(self, turn: Turn) -> None:
+        self._reach(Stage.READ, turn)
         body = turn.body
-        prompts = [prompt for prompt in turn.prompts for _ in range(body.get("n") or 1)]
         turn.drafts = [
             compose(body, prompt, self._chance(body, prompt, index))
-            for index, prompt in enumerate(prompts)
+            for index, prompt in enumerate(_each_choice(body, turn.prompts))
         ]
         self._reach(Stage.DRAFTED, turn)
         room = self._server.context - turn.prompt_tokens // len(turn.prompts)
@@ -118,8 +122,10 @@ class Pipeline:
             decode(draft, stop_strings(body), min(limit, room)) for draft in turn.drafts
         ]
         if body.get("echo") and not turn.is_chat:
-            for prompt, output in zip(prompts, turn.outputs, strict=True):
-                output.text = prompt.text + output.text
+            for text, output in zip(
+                _each_choice(body, _texts(body["prompt"])), turn.outputs, strict=True
+            ):
+                output.text = text + output.text
         self._reach(Stage.DECODED, turn)
 
     def _chance(self, body: Json, prompt: Prompt, index: int) -> Random:
@@ -136,6 +142,10 @@ class Pipeline:
         return Random(tokens.digest(repr(inputs)))
 
 
+def _each_choice(body: Json, prompts: list[T]) -> list[T]:
+    return [prompt for prompt in prompts for _ in range(body.get("n") or 1)]
+
+
 def _write(turn: Turn) -> None:
     request = replace(turn.request, body=turn.body)
     write = writing.chat if turn.is_chat else writing.completion
@@ -149,11 +159,7 @@ def _write(turn: Turn) -> None:
 
 
 def _refuse_unsupported(body: Json) -> None:
-    unsupported = {
-        "audio": body.get("audio") is not None,
-        "function_call": isinstance(body.get("function_call"), dict),
-    }
-    for param in (param for param, asked in unsupported.items() if asked):
+    for param in (param for param in UNSUPPORTED if isinstance(body.get(param), dict)):
         message = f"The scripted model does not support '{param}'."
         raise ApiError(message, param=param, code="unsupported_parameter")
 

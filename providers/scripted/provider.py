@@ -25,7 +25,15 @@ class ScriptedProvider(Provider):
     def __init__(self, config: ProviderConfig) -> None:
         model = config.model or "scripted"
         embedding_model = config.embedding_model or model
-        super().__init__(replace(config, model=model, embedding_model=embedding_model))
+        super().__init__(
+            replace(
+                config,
+                model=model,
+                embedding_model=embedding_model,
+                grammar_field="grammar",
+                regex_field="regex",
+            )
+        )
         options = dict(config.options)
         switches = _switches(options.pop("argument", ""))
         numbers = DEFAULTS | {key: _number(key, value) for key, value in options.items()}

@@ -24,7 +24,7 @@ def anchored(schema: Any) -> Any:
         return [anchored(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    moved = {}
+    moved: Json = {}
     for key, value in schema.items():
         if key == "$ref" and (value == "#" or str(value).startswith("#/")):
             moved[key] = f"#/$defs/root{value[1:]}"

@@ -10,31 +10,30 @@ Hook = Callable[[Turn], None]
 
 
 class Stage(Enum):
-    RECEIVED = auto()  # `body` is unchecked, and may hold anything
-    ACCEPTED = (
-        auto()
-    )  # `body` is valid; `prompts` are read, but not yet measured against the context
+    """Each comment names what a hook may change."""
+
+    RECEIVED = auto()  # `body`, which is unchecked and may hold anything
+    ACCEPTED = auto()  # `body`, now known to be valid
+    READ = auto()  # `prompts`
     DRAFTED = auto()  # `drafts`
     DECODED = auto()  # `outputs`
-    WRITTEN = auto()  # `status`, `headers` and `payloads`, of refusals too
+    WRITTEN = auto()  # `status` and `payloads`, of refusals too
     FRAMED = auto()  # `frames`
 
 
 @dataclass(frozen=True)
 class Switch:
-    name: str
     summary: str
-    stage: Stage
-    apply: Hook
+    hooks: dict[Stage, Hook]
 
 
 class Switches(dict[str, Switch]):
-    def at(self, stage: Stage) -> Callable[[Hook], Hook]:
+    def at(self, stage: Stage, also: dict[Stage, Hook] | None = None) -> Callable[[Hook], Hook]:
         """Adds a function under its own name, with hyphens. Its docstring is the summary."""
 
         def add(hook: Hook) -> Hook:
-            name = hook.__name__.replace("_", "-")
-            self[name] = Switch(name, hook.__doc__ or "", stage, hook)
+            hooks = {stage: hook, **(also or {})}
+            self[hook.__name__.replace("_", "-")] = Switch(hook.__doc__ or "", hooks)
             return hook
 
         return add

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.provider import JSON_HEADERS
+from llmconform.providers.provider import JSON_HEADERS, STREAM_HEADERS
 from llmconform.providers.scripted.decoding import Output
 from llmconform.providers.scripted.model import Draft
 from llmconform.providers.scripted.prompt import Prompt
@@ -57,7 +57,13 @@ class Turn:
 
     @property
     def is_stream(self) -> bool:
-        return self.headers != JSON_HEADERS
+        return self.headers == STREAM_HEADERS
+
+    @property
+    def has_schema(self) -> bool:
+        return (
+            self.is_chat and (self.body.get("response_format") or {}).get("type") == "json_schema"
+        )
 
     @property
     def messages(self) -> list[Json]:

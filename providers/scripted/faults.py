@@ -1,3 +1,0 @@
-from llmconform.providers.scripted.switches import Switches
-
-FAULTS = Switches()

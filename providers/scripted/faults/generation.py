@@ -1,0 +1,149 @@
+"""Faults in what reaches the model, and in how its text is sampled, constrained and stopped."""
+
+import json
+
+from llmconform.providers.scripted import tokens
+from llmconform.providers.scripted.decoding import stop_strings
+from llmconform.providers.scripted.switches import Stage, Switch, Switches
+from llmconform.providers.scripted.turn import Turn
+from llmconform.providers.wire import Json
+
+FAULTS = Switches()
+BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+
+
+def _ignore(name: str, *params: str) -> None:
+    def drop(turn: Turn) -> None:
+        for param in params:
+            turn.body.pop(param, None)
+
+    spelled = " or ".join(f"`{param}`" for param in params)
+    FAULTS[name] = Switch(f"{spelled} is accepted and has no effect.", {Stage.ACCEPTED: drop})
+
+
+_ignore("embeddings-base64-ignored", "encoding_format")
+_ignore("embeddings-dimensions-ignored", "dimensions")
+_ignore("params-logit-bias-ignored", "logit_bias")
+_ignore("params-logprobs-null", "logprobs")
+_ignore("params-max-completion-tokens-ignored", "max_completion_tokens")
+_ignore("params-max-tokens-ignored", "max_tokens")
+_ignore("params-n-ignored", "n")
+_ignore("params-seed-ignored", "seed")
+_ignore("params-stop-ignored", "stop")
+_ignore("sampling-always-random", "temperature", "top_p")
+_ignore("structured-format-ignored", "response_format")
+_ignore("structured-grammar-ignored", "grammar", "regex")
+_ignore("usage-chunk-missing", "stream_options")
+
+
+@FAULTS.at(Stage.ACCEPTED)
+def prompt_system_dropped(turn: Turn) -> None:
+    """System and developer messages never reach the model."""
+    if kept := [m for m in turn.messages if m["role"] not in ("system", "developer")]:
+        turn.body["messages"] = kept
+
+
+@FAULTS.at(Stage.ACCEPTED)
+def prompt_images_dropped(turn: Turn) -> None:
+    """Only the text parts of a message reach the model."""
+    _drop_attachments(turn)
+
+
+@FAULTS.at(Stage.ACCEPTED)
+def usage_differs_when_streamed(turn: Turn) -> None:
+    """The prompt tokens of a stream leave images out."""
+    if turn.request.streamed:
+        _drop_attachments(turn)
+
+
+def _drop_attachments(turn: Turn) -> None:
+    for message in turn.messages:
+        if isinstance(message.get("content"), list):
+            message["content"] = [part for part in message["content"] if part["type"] == "text"]
+
+
+@FAULTS.at(Stage.ACCEPTED)
+def prompt_truncated(turn: Turn) -> None:
+    """A message that does not fit the context loses its beginning, and the request succeeds."""
+    room = turn.server.context // 2
+    for message in turn.messages:
+        if isinstance(message.get("content"), str):
+            message["content"] = "".join(tokens.pieces(message["content"])[-room:])
+
+
+@FAULTS.at(Stage.ACCEPTED)
+def sampling_always_greedy(turn: Turn) -> None:
+    """Any temperature gives the greedy text."""
+    turn.body["temperature"] = 0
+
+
+@FAULTS.at(Stage.ACCEPTED)
+def sampling_greedy_at_temperature_one(turn: Turn) -> None:
+    """At temperature 1 with no other sampling option, every seed gives the same text."""
+    if turn.body.get("temperature") in (None, 1) and turn.body.get("top_p") is None:
+        turn.body["temperature"] = 0
+
+
+@FAULTS.at(Stage.ACCEPTED)
+def sampling_greedy_with_seed(turn: Turn) -> None:
+    """Any seed turns sampling off."""
+    if turn.body.get("seed") is not None:
+        turn.body["temperature"] = 0
+
+
+@FAULTS.at(Stage.DECODED)
+def stop_held_back_text_lost(turn: Turn) -> None:
+    """Text held back as the possible start of a stop string is lost when the reply ends."""
+    starts = [stop[:size] for stop in stop_strings(turn.body) for size in range(1, len(stop))]
+    for output in turn.outputs:
+        if not output.stopped_by:
+            output.text = min(map(output.text.removesuffix, ["", *starts]), key=len)
+
+
+@FAULTS.at(Stage.DECODED)
+def stop_text_included(turn: Turn) -> None:
+    """The text ends with the stop string."""
+    for output in turn.outputs:
+        output.text += output.stopped_by
+
+
+@FAULTS.at(Stage.DECODED)
+def stop_reported_as_length(turn: Turn) -> None:
+    """A reply ended by a stop string finishes with `length`."""
+    for output in turn.outputs:
+        if output.stopped_by:
+            output.finish_reason = "length"
+
+
+@FAULTS.at(Stage.DECODED)
+def limit_reported_as_stop(turn: Turn) -> None:
+    """A reply cut off by the token limit finishes with `stop`."""
+    for output in turn.outputs:
+        if output.finish_reason == "length":
+            output.finish_reason = "stop"
+
+
+@FAULTS.at(Stage.DRAFTED)
+def structured_markdown_fence(turn: Turn) -> None:
+    """Output under a JSON schema comes in a Markdown code fence."""
+    for draft in turn.drafts if turn.has_schema else []:
+        draft.text = draft.text and f"```json\n{draft.text}\n```"
+
+
+@FAULTS.at(Stage.ACCEPTED)
+def structured_schema_ignored(turn: Turn) -> None:
+    """A JSON schema gets JSON, of whatever shape the model likes."""
+    if turn.has_schema:
+        turn.body["response_format"] = {"type": "json_object"}
+
+
+@FAULTS.at(Stage.ACCEPTED)
+def structured_bounds_ignored(turn: Turn) -> None:
+    """The decoder enforces a schema, except for its numeric bounds."""
+
+    def unbounded(fields: Json) -> Json:
+        return {k: v for k, v in fields.items() if k not in BOUNDS or isinstance(v, dict)}
+
+    if turn.has_schema:
+        written = json.dumps(turn.body["response_format"])
+        turn.body["response_format"] = json.loads(written, object_hook=unbounded)

@@ -1,0 +1,98 @@
+"""Faults in the fields of a reply: its schema, usage, embeddings and models."""
+
+import base64
+import struct
+
+from llmconform.providers.exchange import Endpoint
+from llmconform.providers.scripted.embeddings import floats
+from llmconform.providers.scripted.switches import Stage, Switches
+from llmconform.providers.scripted.turn import Turn
+from llmconform.providers.wire import usage
+
+FAULTS = Switches()
+
+
+@FAULTS.at(Stage.WRITTEN)
+def schema_content_is_array(turn: Turn) -> None:
+    """`message.content` is a list of blocks."""
+    for answer in turn.answers:
+        if answer["content"]:
+            answer["content"] = [{"type": "text", "text": answer["content"]}]
+
+
+@FAULTS.at(Stage.DECODED)
+def schema_finish_reason_unknown(turn: Turn) -> None:
+    """A finished reply has the engine's own reason, `eos_token`."""
+    for output in turn.outputs:
+        if output.finish_reason == "stop":
+            output.finish_reason = "eos_token"
+
+
+@FAULTS.at(Stage.WRITTEN)
+def schema_object_wrong(turn: Turn) -> None:
+    """A chat completion calls itself a `text_completion`."""
+    if turn.answers:
+        turn.payloads[0]["object"] = "text_completion"
+
+
+@FAULTS.at(Stage.WRITTEN)
+def schema_id_constant(turn: Turn) -> None:
+    """Every completion has the same id."""
+    for payload in turn.payloads if turn.choices else []:
+        payload["id"] = "chatcmpl-0"
+
+
+@FAULTS.at(Stage.WRITTEN)
+def completions_usage_all_zero(turn: Turn) -> None:
+    """A legacy completion counts no tokens at all."""
+    for counts in turn.usages if turn.request.endpoint is Endpoint.COMPLETIONS else []:
+        counts.update(usage(0, 0))
+
+
+@FAULTS.at(Stage.ACCEPTED)
+def usage_chunk_unrequested(turn: Turn) -> None:
+    """Every stream ends with a usage chunk, asked for or not."""
+    turn.body["stream_options"] = {"include_usage": True}
+
+
+@FAULTS.at(Stage.WRITTEN)
+def usage_total_not_sum(turn: Turn) -> None:
+    """`total_tokens` is 0."""
+    for counts in turn.usages if turn.choices else []:
+        counts["total_tokens"] = 0
+
+
+@FAULTS.at(Stage.DECODED)
+def usage_counts_one_choice(turn: Turn) -> None:
+    """With several choices, only the first one's tokens are counted."""
+    for output in turn.outputs[1:]:
+        output.tokens = output.reasoning_tokens = 0
+
+
+@FAULTS.at(Stage.DECODED)
+def usage_prompt_constant(turn: Turn) -> None:
+    """`prompt_tokens` is the same for every prompt."""
+    turn.prompt_tokens = 10
+
+
+@FAULTS.at(Stage.WRITTEN)
+def embeddings_base64_doubles(turn: Turn) -> None:
+    """Base64 vectors are packed as 64-bit floats, so the SDK reads twice the width."""
+    for entry in turn.entries(Endpoint.EMBEDDINGS):
+        if isinstance(entry["embedding"], str):
+            vector = floats(base64.b64decode(entry["embedding"]))
+            entry["embedding"] = base64.b64encode(struct.pack(f"<{len(vector)}d", *vector)).decode()
+
+
+@FAULTS.at(Stage.ACCEPTED)
+def embeddings_batch_reordered(turn: Turn) -> None:
+    """A batch is sorted by length, and its vectors come back in that order."""
+    if turn.request.endpoint is Endpoint.EMBEDDINGS and isinstance(turn.body["input"], list):
+        turn.body["input"].sort(key=lambda item: len(str(item)))
+
+
+@FAULTS.at(Stage.WRITTEN)
+def models_required_fields_missing(turn: Turn) -> None:
+    """Listed models have no `object` or `owned_by`."""
+    for entry in turn.entries(Endpoint.MODELS):
+        del entry["object"], entry["owned_by"]
