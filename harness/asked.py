@@ -24,8 +24,8 @@ class Asked:
         self.n = _positive(self.params.get("n")) or 1
         self.echo = self.endpoint is Endpoint.COMPLETIONS and self.params.get("echo") is True
         newer = _positive(self.params.get("max_completion_tokens"))
-        self.limit_field = "max_completion_tokens" if newer else "max_tokens"
-        self.limit = _positive(self.params.get(self.limit_field))
+        self.limit = newer or _positive(self.params.get("max_tokens"))
+        self.limit_phrase = f"limit of max_{'completion_' * bool(newer)}tokens={self.limit}"
 
     @cached_property
     def inputs(self) -> list[Any]:

@@ -21,6 +21,9 @@ from llmconform.harness.values import (
     show,
 )
 
+OTHER_OUTPUT = ("tool_calls", "function_call", "refusal", "audio")
+LONGEST_NAME = 1024
+
 
 class Place(NamedTuple):
     """Where a value stands: its event, if it was streamed, and its JSON path."""
@@ -53,9 +56,6 @@ class Piece(NamedTuple):
 
     def output_place(self, key: str) -> Place:
         return self.place(f"{self.key}.{key}" if self.key else "text")
-
-
-OTHER_OUTPUT = ("tool_calls", "function_call", "refusal", "audio")
 
 
 class Fragment(NamedTuple):
@@ -103,6 +103,10 @@ class Call:
     def custom(self) -> bool:
         return self.fragments[0].kind == "custom"
 
+    @property
+    def arguments_place(self) -> Place:
+        return self.fragments[-1].inner_place("input" if self.custom else "arguments")
+
     def add(self, fragment: Fragment) -> None:
         self.fragments.append(fragment)
         self.id = self.id or as_str(fragment.raw.get("id"))
@@ -120,9 +124,6 @@ class Call:
         if fragment.raw.get("id") and not other_id:
             return False
         return closed and (fragment.arguments.startswith("{") or other_id)
-
-
-LONGEST_NAME = 1024
 
 
 @dataclass
@@ -209,7 +210,7 @@ def assemble(bodies: Iterable[tuple[int | None, Json]], key: str) -> list[Choice
 def _piece(event: int | None, position: int, raw: Json, key: str) -> Piece:
     if not key:
         return Piece(event, position, raw, key, {}, as_str(raw.get("text")), "")
-    output = as_dict(raw.get(key) or raw.get("message" if event is None else "delta"))
+    output = as_dict(raw[key] if key in raw else raw.get("message") or raw.get("delta"))
     content = output.get("content")
     reasoning = as_str(output.get("reasoning_content") or output.get("reasoning"))
     if isinstance(content, list):

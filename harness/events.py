@@ -35,6 +35,11 @@ class Stream:
     torn: str | None = None  # the start of an event in which the bytes stopped
     overflowed: bool = False  # there were more than MAX_EVENTS, and the rest were not read
 
+    @property
+    def stray_lines(self) -> list[sse.Line]:
+        """Those with a field name that SSE does not have, which every client skips."""
+        return [line for line in self.other_lines if line.field not in ("event", "id", "retry")]
+
     def add(self, framed: sse.Event, at: float | None) -> None:
         value = parse_json(framed.data)
         if value is None and (payloads := _glued_payloads(framed.data)):
@@ -54,13 +59,21 @@ def read_stream(reads: Sequence[Read]) -> Stream:
         if len(stream.events) > MAX_EVENTS:
             stream.overflowed = True
             return stream
-    if last := parser.close():
+    ended_lines = len(stream.other_lines)
+    last = parser.close()
+    if not last and stream.other_lines[ended_lines:] and _starts_data(stream.other_lines[-1]):
+        stream.torn = stream.other_lines.pop().field
+    if last:
         stream.add(last, reads[-1].at)
         if stream.events[-1].json is None and not stream.events[-1].done:
             stream.torn = stream.events.pop().data
         else:
             stream.unclosed = True
     return stream
+
+
+def _starts_data(line: sse.Line) -> bool:
+    return "data".startswith(line.field)
 
 
 def _bounded(reads: Sequence[Read]) -> Iterator[tuple[float | None, bytes]]:

@@ -10,6 +10,7 @@ from typing import Any
 from llmconform.harness.asked import Asked
 from llmconform.harness.choices import Call, Choice, Place, assemble
 from llmconform.harness.events import MAX_EVENTS, Event, Stream, read_stream
+from llmconform.harness.shapes import Mismatch, find_mismatches
 from llmconform.harness.values import (
     Json,
     as_dict,
@@ -92,6 +93,11 @@ class Reply:
             if isinstance(value, dict) and _error_in(value) is None
         ]
 
+    @cached_property
+    def mismatches(self) -> list[Mismatch]:
+        """Where those objects depart from the types of the official SDK; once for each field."""
+        return find_mismatches(self.request, self.bodies)
+
     # What it says
 
     @cached_property
@@ -159,7 +165,7 @@ class Reply:
         """The message of an HTTP error, or of one sent after a successful status."""
         if event := self.error_event:
             return _error_in(event.json) or _message(event.json) or show(event.data)
-        for line in self.stream.other_lines:
+        for line in self.stream.stray_lines:
             if line.field in ("error", '{"error"'):
                 return _message(parse_json(line.value.removesuffix("}") + "}")) or show(line.value)
         if self.successful or self.status is None:
@@ -201,18 +207,17 @@ class Reply:
         return self.problem is None
 
     @cached_property
-    def whole(self) -> bool:
-        """True when it was served and all of it could be read, so that its sum can be judged."""
-        if not self.served or self.hung_up:
-            return False
+    def legible(self) -> bool:
+        """True when no part of what came was lost to bad JSON or bad framing."""
         if not self.streamed:
             return isinstance(self.json, dict)
-        lost = any(line.field not in SSE_FIELDS for line in self.stream.other_lines)
         readable = all(isinstance(event.json, dict) or event.done for event in self.events)
-        return readable and not lost and self.stream.torn is None
+        return readable and not self.stream.stray_lines
 
-
-SSE_FIELDS = ("event", "id", "retry")
+    @property
+    def whole(self) -> bool:
+        """True when it was served, read to the end and understood, so its sum can be judged."""
+        return self.served and self.legible and not self.hung_up and self.stream.torn is None
 
 
 def _error_in(value: object) -> str | None:

@@ -5,6 +5,7 @@ import traceback
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Level
 from llmconform.harness.rules.registry import RULES, Breach, Rule, Scope
+from llmconform.harness.rules.symptoms import with_sdk_symptoms
 from llmconform.providers.errors import SetupError
 
 LEVELS = list(Level)
@@ -33,8 +34,10 @@ def judge(reply: Reply, *, sdk: bool = True) -> list[Finding]:
             crashes.append(_crash_report(rule, reply, error))
     causes = [f for f in found.values() if found.keys().isdisjoint(RULES[f.rule].unless)]
     findings = sorted(causes, key=lambda finding: LEVELS.index(finding.level))
+    if sdk:
+        findings = with_sdk_symptoms(reply, findings)
     if crashes:
-        raise RuleCrashError(" ".join(crashes), findings)
+        raise RuleCrashError(crashes[0], findings)
     return findings
 
 

@@ -1,7 +1,7 @@
 """What a rule is, and the two ways to make one."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from llmconform.providers.errors import SetupError
 RULE_ID = re.compile(r"[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)+")
 LONGEST_MESSAGE = 400
 NOWHERE = Place()
+Check = Callable[[Reply], "Iterable[Breach | str] | str | None"]
+Scope = Callable[[Reply], bool]
 
 
 class Breach(NamedTuple):
@@ -23,12 +25,11 @@ class Breach(NamedTuple):
     place: Place = NOWHERE
 
 
+Breaches = Iterator[Breach]
+
+
 def expected(wanted: str, came: str, place: Place = NOWHERE) -> Breach:
     return Breach(f"expected {wanted}, got {came}", place)
-
-
-Check = Callable[[Reply], Iterable[Breach | str] | str | None]
-Scope = Callable[[Reply], bool]
 
 
 def served(reply: Reply) -> bool:

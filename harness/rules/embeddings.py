@@ -1,0 +1,130 @@
+"""Embeddings: one usable vector for each input, in the form that was asked for."""
+
+import math
+
+from llmconform.harness.choices import Place
+from llmconform.harness.reply import Reply, decode_vector
+from llmconform.harness.results import Level
+from llmconform.harness.rules import scopes
+from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.values import as_int, as_str, show
+
+UNREADABLE = ["schema.entries", "embeddings.encoding"]
+NORM_TOLERANCE = 0.01
+COMPARED_CHARACTERS = 200  # any model reads this much before it truncates
+
+
+def _place(position: int) -> Place:
+    return Place(path=f"data[{position}].embedding")
+
+
+def _is_unit(vector: list[float]) -> bool:
+    return abs(math.hypot(*vector) - 1) <= NORM_TOLERANCE
+
+
+@rule(
+    "embeddings.one-per-input",
+    Level.MUST,
+    evidence="API reference: `input` and `index`.",
+    breaks="Documents are stored under one another's vectors.",
+    on=scopes.embeddings,
+    unless=["schema.entries"],
+)
+def one_per_input(reply: Reply) -> Breaches:
+    """There is one vector for each input, indexed in order."""
+    inputs = len(reply.asked.inputs)
+    if len(reply.data) != inputs:
+        wanted = f"as many embeddings as inputs, {inputs}"
+        yield expected(wanted, str(len(reply.data)), Place(path="data"))
+    for position, entry in enumerate(reply.data):
+        if entry.get("index") != position:
+            place = Place(path=f"data[{position}].index")
+            yield expected(f"the index {position}", show(entry.get("index")), place)
+
+
+@rule(
+    "embeddings.encoding",
+    Level.MUST,
+    evidence="API reference: `encoding_format`. The SDKs ask for base64 unless told otherwise.",
+    breaks="The Node SDK decodes whatever comes as base64, and silently gets a wrong vector.",
+    on=scopes.embeddings,
+    unless=["schema.entries"],
+)
+def encoding(reply: Reply) -> Breaches:
+    """Vectors are arrays of numbers or, for `base64`, packed little-endian float32."""
+    packed = reply.asked.params.get("encoding_format") == "base64"
+    wanted = "a base64 string of float32 for encoding_format=base64" if packed else "an array"
+    for position, (entry, vector) in enumerate(zip(reply.data, reply.vectors, strict=True)):
+        given = entry.get("embedding")
+        if isinstance(given, str) != packed or (packed and given and not vector):
+            yield expected(wanted, show(given), _place(position))
+        for packing, name in (("d", "float64"), ("e", "float16")) if packed else ():
+            if not _is_unit(vector) and _is_unit(decode_vector(given, packing)):
+                yield expected(wanted, f"packed {name}", _place(position))
+
+
+@rule(
+    "embeddings.usable",
+    Level.MUST,
+    evidence="API reference: the length of a vector depends only on the model.",
+    breaks="Vector stores refuse the vector, or its similarities are NaN.",
+    on=scopes.embeddings,
+    unless=UNREADABLE,
+)
+def usable(reply: Reply) -> Breaches:
+    """Vectors are finite, not all zero, and of one length."""
+    for position, vector in enumerate(reply.vectors):
+        if not any(vector) or not all(map(math.isfinite, vector)):
+            yield expected("a finite vector that is not all zero", show(vector), _place(position))
+        if len(vector) != len(reply.vectors[0]):
+            wanted = f"{len(reply.vectors[0])} dimensions, as in the first vector"
+            yield expected(wanted, str(len(vector)), _place(position))
+
+
+@rule(
+    "embeddings.dimensions",
+    Level.MUST,
+    evidence="API reference: `dimensions`.",
+    breaks="The vector does not fit the index that was built for it.",
+    on=scopes.embeddings,
+    unless=["schema.entries", "embeddings.usable"],
+)
+def dimensions(reply: Reply) -> Breaches:
+    """Vectors have the number of `dimensions` that was asked for."""
+    asked = as_int(reply.asked.params.get("dimensions"))
+    for position, vector in enumerate(reply.vectors):
+        if asked and vector and len(vector) != asked:
+            yield expected(f"{asked} dimensions", str(len(vector)), _place(position))
+
+
+@rule(
+    "embeddings.unit-norm",
+    Level.SHOULD,
+    evidence="OpenAI's guide to embeddings, and its recordings.",
+    breaks="Callers that use the dot product as the cosine rank results wrongly.",
+    on=scopes.embeddings,
+    unless=[*UNREADABLE, "embeddings.usable"],
+)
+def unit_norm(reply: Reply) -> Breaches:
+    """Vectors have length 1, within 0.01."""
+    for position, vector in enumerate(reply.vectors):
+        if not _is_unit(vector):
+            yield expected("a norm of 1", f"{math.hypot(*vector):.4g}", _place(position))
+
+
+@rule(
+    "embeddings.distinct",
+    Level.SHOULD,
+    evidence="OpenAI's recordings. A model could ignore what differs, so this does not gate.",
+    breaks="Every document of a batch is stored under the same vector.",
+    on=scopes.embeddings,
+    unless=[*UNREADABLE, "embeddings.usable", "embeddings.one-per-input"],
+)
+def distinct(reply: Reply) -> Breaches:
+    """Different texts get different vectors."""
+    seen: dict[tuple[float, ...], list[str]] = {}
+    for position, (text, vector) in enumerate(zip(reply.asked.inputs, reply.vectors, strict=False)):
+        words = as_str(text)[:COMPARED_CHARACTERS].casefold().split()
+        if len(vector) > 1 and seen.setdefault(tuple(vector), words) != words:
+            came = "the same one as for an earlier input"
+            yield expected(f"a vector of its own for {show(text)}", came, _place(position))

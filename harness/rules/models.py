@@ -1,0 +1,45 @@
+"""Models: the list, and a single entry of it."""
+
+from urllib.parse import unquote
+
+from llmconform.harness.choices import Place
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Level
+from llmconform.harness.rules import scopes
+from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.shapes import is_listing
+from llmconform.harness.values import as_dict, as_str, show
+
+
+@rule(
+    "models.unique",
+    Level.SHOULD,
+    evidence="OpenAI's recordings.",
+    breaks="Model pickers show an entry twice, or raise on the repeated key.",
+    on=scopes.models,
+)
+def unique(reply: Reply) -> Breaches:
+    """No model id is listed twice."""
+    seen = set()
+    for position, entry in enumerate(reply.data):
+        if (name := as_str(entry.get("id"))) and name in seen:
+            place = Place(path=f"data[{position}].id")
+            yield expected("each model id once", f"{show(name)} again", place)
+        seen.add(name)
+
+
+@rule(
+    "models.retrieve",
+    Level.MUST,
+    evidence="API reference: retrieve model.",
+    breaks="The caller is told that a model exists, or what it is, on another model's word.",
+    on=scopes.models,
+    unless=["schema.envelope"],
+)
+def retrieve(reply: Reply) -> Breaches:
+    """`GET /models/{id}` returns that model."""
+    if not is_listing(reply.request):
+        asked = unquote(reply.request.path.partition("?")[0].partition("/models/")[2]).rstrip("/")
+        given = as_str(as_dict(reply.json).get("id"))
+        if given != asked and not given.endswith(f"/{asked}"):
+            yield expected(f"the model {show(asked)}", show(given), Place(path="id"))

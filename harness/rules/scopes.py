@@ -1,0 +1,66 @@
+"""Which replies a rule applies to."""
+
+from llmconform.harness.reply import Reply
+from llmconform.providers.exchange import Endpoint
+
+GENERATING = (Endpoint.CHAT, Endpoint.COMPLETIONS)
+# With one of these wrong there is no telling what the model said.
+HOLD_THE_OUTPUT = ("choices.message", "choices.delta", "choices.text")
+
+
+def every(reply: Reply) -> bool:
+    return True
+
+
+def successes(reply: Reply) -> bool:
+    """A 2xx from an API that the rules know, however it went on."""
+    return reply.successful and reply.endpoint is not None
+
+
+def plain_successes(reply: Reply) -> bool:
+    """Those that came to their end and are not streams."""
+    return successes(reply) and not reply.streamed and reply.exchange.failure is None
+
+
+def streams(reply: Reply) -> bool:
+    return successes(reply) and reply.streamed
+
+
+def chat_streams(reply: Reply) -> bool:
+    return streams(reply) and reply.endpoint is Endpoint.CHAT
+
+
+def answers(reply: Reply) -> bool:
+    """A whole reply from an API that the rules know."""
+    return reply.endpoint is not None and reply.whole
+
+
+def generations(reply: Reply) -> bool:
+    """A whole chat or legacy completion whose output could be read."""
+    if reply.endpoint not in GENERATING or not reply.whole:
+        return False
+    return not any(mismatch.field in HOLD_THE_OUTPUT for mismatch in reply.mismatches)
+
+
+def chats(reply: Reply) -> bool:
+    return generations(reply) and reply.endpoint is Endpoint.CHAT
+
+
+def streamed_generations(reply: Reply) -> bool:
+    return generations(reply) and reply.streamed
+
+
+def embeddings(reply: Reply) -> bool:
+    return reply.whole and reply.endpoint is Endpoint.EMBEDDINGS
+
+
+def models(reply: Reply) -> bool:
+    return reply.whole and reply.endpoint is Endpoint.MODELS
+
+
+def errors(reply: Reply) -> bool:
+    """A 4xx or 5xx, unless it may only mean that an optional feature is missing."""
+    if reply.endpoint is None or (reply.status or 0) < 400 or reply.exchange.failure:
+        return False
+    missing = (501,) if reply.endpoint is Endpoint.CHAT else (404, 405, 501)
+    return reply.exchange.expect is not None or reply.status not in missing

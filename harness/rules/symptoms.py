@@ -1,0 +1,103 @@
+"""Adds to a stream's findings what the official SDK raised, or got wrong, on the same bytes."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from llmconform.harness.choices import Choice
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Finding, Level
+from llmconform.harness.sdk_replay import BLOCK, Replay, replay
+from llmconform.harness.values import as_list, clip, json_problem, show
+from llmconform.providers.exchange import Endpoint, Read
+
+# The SDK is a hundred times slower than the rules, so of a long stream it gets only the ends.
+EVENTS_AT_EACH_END = 100
+MOST_BYTES = 2**19
+INDEXES = re.compile(r"\[\d+\]")
+
+
+def with_sdk_symptoms(reply: Reply, findings: list[Finding]) -> list[Finding]:
+    suspects = [finding for finding in findings if finding.level in (Level.MUST, Level.SHOULD)]
+    streamed_chat = reply.endpoint is Endpoint.CHAT and reply.request.streamed
+    if not (suspects and streamed_chat and reply.successful) or reply.exchange.failure:
+        return findings
+    sample = _ends_of(reply)
+    if len(sample.body) > MOST_BYTES:
+        return findings
+    quotes = dict(_blame(sample, replay(sample), suspects, len(reply.events) - len(sample.events)))
+    return [replace(finding, sdk=quotes.get(finding.rule)) for finding in findings]
+
+
+def _ends_of(reply: Reply) -> Reply:
+    if len(reply.events) <= 2 * EVENTS_AT_EACH_END:
+        return reply
+    head = BLOCK.findall(reply.body[:MOST_BYTES])[:EVENTS_AT_EACH_END]
+    tail = BLOCK.findall(reply.body[sum(map(len, head)) :][-MOST_BYTES:])[-EVENTS_AT_EACH_END:]
+    return Reply(replace(reply.exchange, reads=[Read(None, b"".join(head + tail))]))
+
+
+def _blame(
+    sample: Reply, result: Replay, suspects: list[Finding], left_out: int
+) -> Iterator[tuple[str, str]]:
+    """Pairs each symptom with the rule whose finding is at its event, or about its field."""
+    framing = [finding for finding in suspects if finding.path is None]
+    if result.error:
+        event = result.events_read + left_out * (result.events_read > EVENTS_AT_EACH_END)
+        here = [finding for finding in suspects if finding.event == event]
+        earlier = [finding for finding in suspects if (finding.event or 0) <= event]
+        for finding in (here or framing or earlier)[:1]:
+            error = f"{type(result.error).__name__}: {result.error}".removesuffix(": ")
+            yield finding.rule, _safe(f"raises {error}")
+        return
+    differences = list(_differences(sample, result.completion, whole=not left_out))
+    for finding in suspects:
+        field = INDEXES.sub("", finding.path or "")
+        about_it = (text for key, text in differences if field.endswith(key) or finding in framing)
+        if text := next(about_it, None):
+            yield finding.rule, _safe(f"raises nothing, and returns {text}")
+
+
+def _differences(reply: Reply, completion: Any, *, whole: bool) -> Iterator[tuple[str, str]]:
+    """The end of each field's path, and what the SDK made of it, where that is not as meant."""
+    made = as_list(completion.choices)
+    if len(made) != reply.asked.choice_count:
+        yield "choices", f"{len(made)} of {reply.asked.choice_count} choices"
+    for meant, choice in zip(reply.choices, made, strict=False):
+        first = meant.finishes[0].raw["finish_reason"] if meant.finishes else "any"
+        if _get(choice, "finish_reason") != first:
+            yield "finish_reason", f"the finish_reason {show(_get(choice, 'finish_reason'))}"
+        yield from _message_differences(meant, _get(choice, "message"), whole=whole)
+    if _get(completion, "usage") is None and reply.asked.usage:
+        yield "usage", "no usage"
+
+
+def _message_differences(meant: Choice, message: Any, *, whole: bool) -> Iterator[tuple[str, str]]:
+    if _get(message, "role") != "assistant":
+        yield "role", f"the role {show(_get(message, 'role'))}"
+    if (_get(message, "content") or "") != meant.text:
+        yield "content", f"the content {show(_get(message, 'content'))}"
+    calls = [call for call in meant.calls if not call.legacy and not call.custom]
+    made = as_list(_get(message, "tool_calls"))
+    if len(made) != len(calls):
+        for key in ("tool_calls.index", "tool_calls.type"):
+            yield key, f"{len(made)} of {len(calls)} tool calls"
+    for call, result in zip(calls, made, strict=False):
+        for key, wanted in (("id", call.id), ("type", "function"), ("function.name", call.name)):
+            if _get(result, key) != wanted or not wanted:
+                yield f"tool_calls.{key}", f"a call with the {key} {show(_get(result, key))}"
+        arguments = _get(result, "function.arguments")
+        if not isinstance(arguments, str) or (whole and json_problem(arguments)):
+            yield "arguments", f"the arguments {show(arguments)}, which json.loads refuses"
+
+
+def _get(value: Any, dotted: str) -> Any:
+    """The SDK builds its objects unchecked, so any attribute may be missing or of any type."""
+    for name in dotted.split("."):
+        value = getattr(value, name, None)
+    return value
+
+
+def _safe(text: str) -> str:
+    return clip(" ".join(text.split()), 200).encode(errors="backslashreplace").decode()

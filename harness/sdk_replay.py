@@ -1,0 +1,61 @@
+"""Feeds captured bytes to the official `openai` SDK, offline, to see what its users would get."""
+
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from llmconform.harness.reply import Reply
+from llmconform.providers import sse
+
+# One event with the blank line that closes it, or else the rest of the body.
+BLOCK = re.compile(rb".*?(?:\r\n\r\n|\n\n|\r\r)|.+", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    completion: Any = None  # the SDK's final ChatCompletion, unless it raised
+    error: Exception | None = None
+    events_read: int = 0
+
+
+def replay(reply: Reply, **params: Any) -> Replay:
+    """Runs `chat.completions.stream` or, for a plain request, `parse` on the reply's bytes.
+
+    `params` go to the SDK's helper: a pydantic `response_format`, say, or `tools`.
+    """
+    import httpx2
+    import openai
+
+    events_read = 0
+
+    def count(blocks: Iterable[bytes]) -> Iterator[bytes]:
+        nonlocal events_read
+        parser = sse.Parser()
+        for block in blocks:
+            events_read += len(parser.feed(block))
+            yield block
+
+    def respond(_: httpx2.Request) -> httpx2.Response:
+        label = "text/event-stream" if reply.streamed else "application/json"
+        content = count(BLOCK.findall(reply.body))
+        return httpx2.Response(
+            reply.status or 500, headers={"content-type": label}, content=content
+        )
+
+    transport = httpx2.Client(transport=httpx2.MockTransport(respond), trust_env=False)
+    client = openai.OpenAI(
+        api_key="unused", base_url="http://replay.invalid", http_client=transport, max_retries=0
+    )
+    request = {"model": "unused", "messages": [], **params}
+    with client, warnings.catch_warnings(action="ignore"):  # pydantic warns of each wrong type
+        try:
+            if not reply.request.streamed:
+                return Replay(client.chat.completions.parse(**request))
+            with client.chat.completions.stream(**request) as stream:
+                for _ in stream:
+                    pass
+                return Replay(stream.get_final_completion(), None, events_read)
+        except Exception as error:
+            return Replay(None, error, events_read)
