@@ -3,6 +3,7 @@
 import re
 import shlex
 from pathlib import Path
+from urllib.parse import quote
 
 from llmconform.harness.run import TargetInfo
 from llmconform.providers.exchange import Exchange, Request
@@ -36,32 +37,48 @@ def short_curl(target: TargetInfo, exchange: Exchange, run_folder: Path) -> str:
 
 def _command(target: TargetInfo, request: Request, data: str = "", source: str = "") -> str:
     direct = target.url is not None and not target.is_adapter
-    base, mark, query = (target.url or "").partition("?")
-    url = base + request.path + mark + query
-    if not direct:
-        url = f"http://127.0.0.1:{SERVE_PORT}/v1{request.path}"
-    words = ["curl -sSiN", shlex.quote(url)]
-    if request.api_key:
-        words.append("-H 'Authorization: Bearer a-wrong-key'")
-    elif direct and target.api_key_env:
-        words.append(_header("Authorization", target.api_key_env, "Bearer "))
+    base = target.url if direct else f"http://127.0.0.1:{SERVE_PORT}/v1"
+    words = ["curl -sSiN", shlex.quote(f"{base}{request.path}")]
+    headers = {}
     if direct:
-        words += [_header(name, name.upper()) for name in target.header_names]
+        words[-1] += _query(target.query_shown)
+        if target.api_key_env:
+            headers["authorization"] = _then_variable("authorization: Bearer ", target.api_key_env)
+        headers |= {name: _then_variable(f"{name}: ", name.upper()) for name in target.header_names}
+    if request.api_key:
+        headers["authorization"] = "'authorization: Bearer a-wrong-key'"
+    words += [f"-H {header}" for header in headers.values()]
     if data or source:
-        words += ["-H 'Content-Type: application/json'", data or "--data-binary @-"]
+        words += ["-H 'content-type: application/json'", data or "--data-binary @-"]
     command = " ".join([source, "|", *words] if source else words)
     return command if direct else f"{command}  # with this running: {_serve_command(target)}"
 
 
-def _header(name: str, variable: str, prefix: str = "") -> str:
+def _query(shown: dict[str, str | None]) -> str:
+    parts = []
+    for name, value in shown.items():
+        start = f"{'&' if parts else '?'}{quote(name)}="
+        private = _then_variable(start, name.upper())
+        parts.append(private if value is None else shlex.quote(start + quote(value)))
+    return "".join(parts)
+
+
+def _then_variable(text: str, variable: str) -> str:
+    """One shell word: `text` as it is, and then the variable's value."""
     variable = re.sub(r"\W", "_", variable, flags=re.ASCII)
-    return f'-H {shlex.quote(f"{name}: {prefix}")}"${variable}"'
+    return f'{shlex.quote(text)}"${variable}"'
 
 
 def _serve_command(target: TargetInfo) -> str:
-    words = ["llmconform", "serve", "--provider", target.kind, "--port", str(SERVE_PORT)]
+    provider = target.kind
+    if target.url:
+        provider = target.url if target.kind == "http" else f"{target.kind}:{target.url}"
+    options = {name: v for name, v in target.options.items() if not isinstance(v, dict)}
+    if not target.url and "argument" in options:
+        provider += f":{options.pop('argument')}"
+    words = ["llmconform", "serve", "--provider", provider, "--port", str(SERVE_PORT)]
     if target.model:
         words += ["--model", target.model]
-    for name, value in target.options.items():
+    for name, value in options.items():
         words += ["--provider-option", f"{name}={value}"]
     return " ".join(shlex.join(words).split())  # a line break would end the comment

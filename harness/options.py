@@ -17,14 +17,20 @@ def add_target_options(add: AddOption) -> None:
     )
     add("--model", help="for providers without #MODEL (default: the only one served)")
     add("--embedding-model", metavar="MODEL", help="the model for the Embeddings API")
-    add("--api-key-env", metavar="VAR", help="the environment variable that holds the key")
-    add("--header", action="append", default=[], metavar="K:V", help="a header to send")
+    add(
+        "--api-key-env",
+        action="append",
+        default=[],
+        metavar="[LABEL=]VAR",
+        help="the environment variable that holds the key",
+    )
+    add("--header", action="append", default=[], metavar="[LABEL=]K:V", help="a header to send")
     add(
         "--provider-option",
         action="append",
         default=[],
-        metavar="K=V",
-        help="a setting particular to the provider, such as device=cpu",
+        metavar="[LABEL=]K=V",
+        help="a provider's setting, such as device=cpu or lacks=images",
     )
     add(
         "--request-timeout",

@@ -10,11 +10,15 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.retry import send_patiently, wait_for
 from llmconform.harness.run import TargetInfo
 from llmconform.harness.targets import Target
+from llmconform.providers.credentials import PUBLIC_NAME
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Endpoint, Exchange, FailureKind, Request
 from llmconform.providers.provider import Provider
 from llmconform.providers.registry import create_provider
+from llmconform.providers.replay import current_case
+from llmconform.providers.secrets import masked
 
+PROBE_CASE = "probe"  # what a run files these exchanges under
 PROBE_TOKENS = 16
 THINKING_TOKENS = 4096
 
@@ -43,7 +47,7 @@ class Connection:
     probes: list[Exchange]  # a run stores them, so that it can be replayed
 
     def describe(self) -> TargetInfo:
-        config = self.provider.config
+        config, secrets = self.provider.config, self.provider.secrets()
         return TargetInfo(
             name=self.label,
             kind=config.kind,
@@ -52,7 +56,11 @@ class Connection:
             url=config.url,
             api_key_env=config.api_key_env,
             header_names=list(config.headers),
-            options=config.options,
+            query_shown={
+                k: v if PUBLIC_NAME.fullmatch(k) else None for k, v in config.query.items()
+            },
+            extra_body=masked(config.extra_body, secrets),
+            options=masked(config.options, secrets),
             lacks=sorted(config.lacks),
             grammar_field=config.grammar_field,
             regex_field=config.regex_field,
@@ -138,6 +146,7 @@ class _Probe:
         }
 
     async def _send(self, request: Request) -> Reply:
+        current_case.set(PROBE_CASE)
         exchange = await send_patiently(lambda: self.provider.send(request))
         self.exchanges.append(exchange)
         reply, status = Reply(exchange), exchange.status or 0

@@ -36,6 +36,8 @@ class TargetInfo:
     url: str | None = None
     api_key_env: str | None = None
     header_names: list[str] = field(default_factory=list)
+    query_shown: dict[str, str | None] = field(default_factory=dict)  # None for a private value
+    extra_body: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     lacks: list[str] = field(default_factory=list)
     grammar_field: str | None = None
@@ -67,6 +69,7 @@ class Manifest:
     environment: dict[str, str] = field(default_factory=_environment)
     started: str = field(default_factory=_now)
     finished: str | None = None  # None in a partial run
+    rows: dict[str, int] = field(default_factory=dict)  # of each table, counted when it finished
     format: int = FORMAT
 
 
@@ -117,6 +120,8 @@ class Run:
         return self.manifest.finished is None
 
     def finish(self) -> None:
+        for path in self.path.glob("*.jsonl"):
+            self.manifest.rows[path.stem] = sum(1 for _ in _numbered_lines(path))
         self.manifest.finished = _now()
         self.save_manifest()
 
@@ -149,17 +154,16 @@ class Run:
             raise self._write_error(error) from error
 
     def rows(self, table: str) -> Iterator[dict[str, Any]]:
-        path = self.path / f"{table}.jsonl"
-        if not path.exists():
-            return
-        with path.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                try:
-                    if line.strip():
-                        yield json.loads(line)
-                except ValueError as error:
-                    if not self.partial:  # an interruption may tear the line being written
-                        raise SetupError(f"{path}, line {number} is damaged: {error}.") from error
+        path, found = self.path / f"{table}.jsonl", 0
+        for number, line in _numbered_lines(path):
+            try:
+                yield json.loads(line)
+                found += 1
+            except ValueError as error:
+                if not self.partial:  # an interruption may tear the line being written
+                    raise SetupError(f"{path}, line {number} is damaged: {error}.") from error
+        if found < (written := self.manifest.rows.get(table, 0)):
+            raise SetupError(f"{path} has {found} of its {written} rows. Was it copied in full?")
 
     def add_exchange(self, exchange: Exchange, target: str, case: str) -> None:
         self.append("exchanges", {"target": target, "case": case, **dump_exchange(exchange)})
@@ -198,6 +202,12 @@ def load_result(row: dict[str, Any]) -> CaseResult:
     ]
     result.timings = [from_row(Timing, timing) for timing in row["timings"]]
     return result
+
+
+def _numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    if path.exists():
+        with path.open("rb") as file:
+            yield from ((number, line) for number, line in enumerate(file, 1) if line.strip())
 
 
 def _claim(path: Path) -> Path:

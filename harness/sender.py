@@ -9,6 +9,7 @@ from llmconform.harness.probe import Connection
 from llmconform.harness.reply import Reply
 from llmconform.harness.retry import send_patiently
 from llmconform.providers.exchange import Exchange, FailureKind, Request
+from llmconform.providers.replay import current_case
 
 BYTES_PER_TOKEN = 4
 STRIKES = 3  # slow failures in a row, after which more requests would only waste time
@@ -46,7 +47,10 @@ class Sender:
         # Kept apart for streamed and plain requests, since a server may hang on only one kind.
         self._strikes: Counter[bool] = Counter()
 
-    async def send(self, request: Request, until: Until | None = None) -> Reply:
+    async def send(
+        self, request: Request, until: Until | None = None, case: str | None = None
+    ) -> Reply:
+        current_case.set(case)
         if self._budget is not None and self._spent >= self._budget:
             raise NotSentError(f"the budget of {self._budget:,} tokens is spent")
         if self._strikes[request.streamed] >= STRIKES:

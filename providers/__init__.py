@@ -3,6 +3,7 @@
 from llmconform.providers.config import ProviderConfig
 from llmconform.providers.errors import ApiError, SetupError
 from llmconform.providers.exchange import Exchange, Request
+from llmconform.providers.presets import preset
 from llmconform.providers.provider import Provider, Response
 from llmconform.providers.registry import create_provider
 
@@ -15,4 +16,5 @@ __all__ = [
     "Response",
     "SetupError",
     "create_provider",
+    "preset",
 ]

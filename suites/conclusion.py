@@ -59,10 +59,8 @@ class Conclusion:
         if self._progress:
             self._progress.clear()
         try:
-            if (
-                self._finished_tests
-                or (session.exitstatus == pytest.ExitCode.INTERRUPTED
-                and not problem)
+            if self._finished_tests or (
+                session.exitstatus == pytest.ExitCode.INTERRUPTED and not problem
             ):
                 whole = self._finished_tests == session.testscollected and not problem
                 session.exitstatus = self._close(whole)

@@ -55,7 +55,9 @@ class Runner:
             return (yield)
         sender = self._senders[case.target]
         log = CaseLog(
-            transmit=lambda request, until: self._background.call(sender.send(request, until)),
+            transmit=lambda request, until: self._background.call(
+                sender.send(request, until, case.id)
+            ),
             store=lambda exchange: self.run.add_exchange(exchange, case.target, case.id),
         )
         item.stash[CASE] = case, log

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from llmconform.harness.probe import Connection, connect
+from llmconform.harness.probe import PROBE_CASE, Connection, connect
 from llmconform.harness.run import Manifest, Run
 from llmconform.harness.sender import Sender
 from llmconform.harness.targets import Target
@@ -19,8 +19,6 @@ from llmconform.suites.background import Background
 from llmconform.suites.conclusion import Conclusion
 from llmconform.suites.plan import Plan
 from llmconform.suites.runner import Runner
-
-PROBE_CASE = "probe"
 
 
 def start(config: pytest.Config) -> Runner:

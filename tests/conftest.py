@@ -25,8 +25,8 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Leaves out the slow and real-server tests, unless an option or -m asks for them."""
-    left_out = {"servers"} if config.getoption("slow") else {"servers", "slow"}
+    """Leaves out the slow, real-server and install tests, unless an option or -m asks for them."""
+    left_out = {"servers", "install"} | (set() if config.getoption("slow") else {"slow"})
     left_out = {mark for mark in left_out if mark not in config.getoption("markexpr")}
     dropped = {item for item in items if any(map(item.get_closest_marker, left_out))}
     config.hook.pytest_deselected(items=list(dropped))

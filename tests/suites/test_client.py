@@ -1,0 +1,126 @@
+import pytest
+
+from llmconform.harness.probe import Connection, Habits
+from llmconform.harness.results import Outcome, decide
+from llmconform.harness.sender import STRIKES, Sender
+from llmconform.providers import ApiError, Request, Response
+from llmconform.providers.errors import TransportError
+from llmconform.providers.provider import STREAM_HEADERS
+from llmconform.providers.wire import ChatWriter
+from llmconform.suites.case_log import CaseEnded, CaseLog
+from llmconform.suites.client import OMIT, Client
+from tests.stubs import Intercepted, in_turn, rate_limited
+
+
+def client_of(provider, *, optional=False, budget=None, habits=None):
+    habits = habits or Habits()
+    sender = Sender(Connection("stub", provider, habits, []), budget)
+    return Client(provider.config, habits, 0, CaseLog(sender.send, lambda _: None), optional)
+
+
+async def outcome_of(client, **params):
+    try:
+        await client.chat("Hello.", **params)
+    except CaseEnded as ended:
+        return decide(client.log.findings, ended.outcome)
+    return decide(client.log.findings)
+
+
+def server_error():
+    return ApiError("Out of memory.", status=500)
+
+
+@pytest.mark.parametrize(
+    ("steps", "optional", "expected"),
+    [
+        ([], False, Outcome.PASS),
+        ([ApiError("No tools here.")], True, Outcome.UNSUPPORTED),
+        ([ApiError("No tools here.", status=501)], True, Outcome.UNSUPPORTED),
+        ([ApiError("No chat here.")], False, Outcome.FAIL),
+        ([server_error(), server_error()], True, Outcome.FAIL),
+        ([TransportError("cut", "reset")] * 2, True, Outcome.FAIL),
+        ([TransportError("timeout", "no reply")], True, Outcome.FAIL),
+        ([TransportError("unreachable", "refused")], False, Outcome.ERROR),
+        ([ApiError("Bad key.", status=401)], True, Outcome.ERROR),
+        ([rate_limited(), rate_limited()], False, Outcome.PASS),
+        ([rate_limited() for _ in range(6)], False, Outcome.ERROR),
+        ([rate_limited("86400")], False, Outcome.ERROR),
+    ],
+)
+async def test_outcomes(steps, optional, expected):
+    assert await outcome_of(client_of(Intercepted(in_turn(*steps)), optional=optional)) == expected
+
+
+async def test_a_retry_that_is_served_is_flaky_and_still_fails():
+    client = client_of(Intercepted(in_turn(server_error())))
+    assert (await client.chat("Hello.")).text
+    assert client.log.flaky
+    [finding] = [f for f in client.log.conclusions() if f.gates(strict=True)]
+    assert finding.rule == "http.request-served"
+    assert "flaky" in finding.message
+
+
+async def test_a_mandatory_step_of_an_optional_feature_cannot_be_refused():
+    client = client_of(Intercepted(in_turn(ApiError("No tool role."))), optional=True)
+    assert await outcome_of(client, optional=False) == Outcome.FAIL
+
+
+async def test_nothing_is_sent_once_the_budget_is_spent():
+    provider = Intercepted(in_turn())
+    client = client_of(provider, budget=5)
+    assert [await outcome_of(client), await outcome_of(client)] == [Outcome.PASS, Outcome.ERROR]
+    assert len(provider.requests) == 1
+
+
+async def test_a_server_that_hangs_on_streams_is_still_checked_without_them():
+    def hang_on_streams(request):
+        if request.streamed:
+            raise TransportError("timeout", "no reply")
+
+    provider = Intercepted(hang_on_streams)
+    client = client_of(provider)
+    outcomes = [await outcome_of(client.trial(), stream=True) for _ in range(STRIKES + 1)]
+    assert outcomes == [Outcome.FAIL] * STRIKES + [Outcome.ERROR]
+    assert await outcome_of(client) == Outcome.PASS
+
+
+async def test_a_stream_that_ignores_its_limit_is_cut_off_and_fails():
+    async def endless(writer):
+        yield writer.open()
+        while True:
+            yield writer.text(" more")
+
+    client = client_of(
+        Intercepted(lambda r: Response(200, STREAM_HEADERS, endless(ChatWriter(r, "scripted"))))
+    )
+    assert await outcome_of(client, stream=True, limit=4) == Outcome.FAIL
+    assert len(client.log.replies[0].events) < 300
+
+
+def test_a_body_suits_the_models_habits():
+    habits = Habits("max_completion_tokens", takes_temperature=False, reasons=True)
+    client = client_of(Intercepted(in_turn()), habits=habits)
+    body = client.chat_body("Hello.", limit=8, model=OMIT)
+    assert body.keys() == {"messages", "max_completion_tokens"}
+    assert body["max_completion_tokens"] > 1000
+    assert "max_completion_tokens" not in client.chat_body("Hello.", max_tokens=3)
+
+
+async def test_a_trials_findings_count_only_when_adopted():
+    client = client_of(Intercepted(in_turn(server_error())))
+    trial = client.trial()
+    await trial.chat("Hello.")
+    assert not client.log.findings
+    client.adopt(trial)
+    assert decide(client.log.findings) == Outcome.FAIL
+
+
+async def test_a_prompt_too_large_for_the_rate_limit_is_not_retried():
+    provider = Intercepted(in_turn(rate_limited(message="Request too large for this model.")))
+    reply = await client_of(provider).send_invalid(Request("/chat/completions", {}))
+    assert (reply.status, len(provider.requests)) == (429, 1)
+
+
+def test_a_mistyped_rule_is_an_error_even_when_it_holds():
+    with pytest.raises(LookupError, match=r"Did you mean 'http\.request-served'"):
+        client_of(Intercepted(in_turn())).check(True, "http.request-serve", "unused")
