@@ -266,7 +266,7 @@ _BODIES: dict[Endpoint | None, Check] = {
         max_completion_tokens=_integer(1),
         max_tokens=_integer(1),
         parallel_tool_calls=_boolean,
-        reasoning_effort=_string,
+        reasoning_effort=_one_of("none", "minimal", "low", "medium", "high", "xhigh", "max"),
         response_format=_RESPONSE_FORMAT,
         tool_choice=_string_or(_TOOL_CHOICE, _one_of("none", "auto", "required")),
         tools=_array(_TOOL, least=0),

@@ -17,8 +17,9 @@ from llmconform.providers.scripted import patterns, tokens
 from llmconform.providers.scripted.shapes import anchored, shapes, types_of
 from llmconform.providers.wire import Json
 
-RICH_DEPTH = 4  # below this, only what is required is made, so that recursive schemas stay small
-STEPS = 5000  # a schema that takes more is given up on
+# Past either of these only what is required is made, so that recursive schemas stay small.
+RICH_DEPTH, RICH_STEPS = 4, 60
+MOST_STEPS = 10_000
 VARIATIONS = 6
 MOST_SIZE = 100_000
 FORMATS = {
@@ -68,12 +69,15 @@ class Schema:
             return list(islice(self._values(self._root, 0), 1))
         return []
 
+    def _lean(self, depth: int) -> bool:
+        return depth > RICH_DEPTH or self._steps > RICH_STEPS
+
     def _values(self, schema: Any, depth: int) -> Iterator[Any]:
         self._steps += 1
-        if self._steps > STEPS:
+        if self._steps > MOST_STEPS:
             raise RecursionError
         options = list(islice(shapes(schema, self._document), 64))
-        if depth > RICH_DEPTH:
+        if self._lean(depth):
             options.sort(key=lambda shape: types_of(shape)[:1] in (["object"], ["array"]))
         proposed = (value for shape in options for value in self._candidates(shape, depth))
         return self._valid(schema, proposed)
@@ -91,7 +95,7 @@ class Schema:
             yield from sorted(listed, key=lambda value: value not in self._hints)
             return
         kinds = types_of(shape)
-        for kind in reversed(kinds) if depth > RICH_DEPTH and "null" in kinds else kinds:
+        for kind in reversed(kinds) if self._lean(depth) and "null" in kinds else kinds:
             match kind:
                 case "object":
                     yield from self._objects(shape, depth + 1)
@@ -105,7 +109,8 @@ class Schema:
                     yield from (True, False) if kind == "boolean" else (None,)
 
     def _objects(self, shape: Json, depth: int) -> Iterator[Json]:
-        declared, required = shape.get("properties", {}), shape.get("required", [])
+        declared, required = shape.get("properties", {}), list(shape.get("required", []))
+        required += [k for key in required for k in shape.get("dependentRequired", {}).get(key, [])]
         fields = declared | {
             key: shape.get("additionalProperties", True) for key in required if key not in declared
         }
@@ -114,7 +119,7 @@ class Schema:
         optional = [key for key in fields if key not in required]
         # Everything first, then what is required with more and more of the rest.
         choices = [optional[:size] for size in range(len(optional))]
-        choices.insert(0 if depth <= RICH_DEPTH else len(choices), optional)
+        choices.insert(len(choices) if self._lean(depth) else 0, optional)
         streams: dict[str, Iterator[Any]] = {}
         current: Json = {}
         for _ in range(VARIATIONS * VARIATIONS):
@@ -142,7 +147,9 @@ class Schema:
         if "contains" in shape:
             leading += [{"allOf": [item, shape["contains"]]}] * int(shape.get("minContains", 1))
         least = max(int(shape.get("minItems", 0)), len(leading))
-        wanted = min(max(least, int(depth <= RICH_DEPTH)), int(shape.get("maxItems", MOST_SIZE)))
+        wanted = min(
+            max(least, 0 if self._lean(depth) else 1), int(shape.get("maxItems", MOST_SIZE))
+        )
         head: list[Any] = []
         for schema in leading[:wanted]:
             fresh = (value for value in self._values(schema, depth) if value not in head)

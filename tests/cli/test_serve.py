@@ -1,0 +1,57 @@
+import os
+import signal
+import subprocess
+import urllib.error
+import urllib.request
+
+import pytest
+
+from llmconform.cli.main import main
+from llmconform.providers import server
+from llmconform.providers.scripted.faults import FAULTS
+from llmconform.providers.scripted.modes import MODES
+from tests.commands import LLMCONFORM
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_it_serves_on_loopback_until_it_is_stopped(stop, tmp_path):
+    command = ["serve", "--provider", "scripted", "--port", "0", "--require-key-env", "KEY"]
+    with subprocess.Popen(
+        [*LLMCONFORM, *command],
+        cwd=tmp_path,
+        env=os.environ | {"KEY": "dummy"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as process:
+        try:
+            url = process.stdout.readline().split()[-1]
+            assert url.startswith("http://127.0.0.1:")
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with pytest.raises(urllib.error.HTTPError, match="401"):
+                direct.open(f"{url}/models")
+            direct.addheaders = [("authorization", "Bearer dummy")]
+            assert b'"scripted"' in direct.open(f"{url}/models").read()
+        finally:
+            process.send_signal(stop)
+        assert (process.stdout.read(), process.wait()) == ("", 0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        (["--host", "0.0.0.0"], "--require-key-env"),
+        (["--require-key-env", "LLMCONFORM_UNSET"], "is not set"),
+        (["--provider", "other=scripted"], "--provider once"),
+    ],
+)
+def test_it_does_not_start_with(arguments, hint, capsys, monkeypatch):
+    monkeypatch.setattr(server, "listen", lambda *_: pytest.fail("it tried to listen"))
+    assert main(["serve", "--provider", "scripted", *arguments]) == 2
+    assert hint in capsys.readouterr().err
+
+
+def test_every_switch_is_listed_with_its_summary(capsys):
+    assert main(["serve", "--list-faults"]) == 0
+    listed = [line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines()]
+    assert all([name, switch.summary] in listed for name, switch in (FAULTS | MODES).items())
