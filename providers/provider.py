@@ -23,6 +23,8 @@ from llmconform.providers.secrets import redact
 JSON_HEADERS = {"content-type": "application/json"}
 STREAM_HEADERS = {"content-type": "text/event-stream; charset=utf-8"}
 MAX_BODY_BYTES = 64 * 2**20  # after decompression; a stream of 128,000 tokens takes about 40 MiB
+MAX_READS = 2**20
+EVIDENCE_BYTES = 2**20  # how much is kept of a reply that never ended
 
 
 @dataclass(slots=True)
@@ -89,6 +91,11 @@ class Provider(ABC):
             waited_for = "no reply" if exchange.status is None else "the reply did not end"
             message = f"{waited_for} within {self.config.timeout:g} s"
             exchange.failure = Failure(FailureKind.TIMEOUT, message)
+        if exchange.failure and exchange.failure.kind in (
+            FailureKind.OVERSIZE,
+            FailureKind.TIMEOUT,
+        ):
+            keep_beginning(exchange)
         return redact(exchange, self.secrets() | {request.api_key or ""})
 
     async def _record(
@@ -105,6 +112,9 @@ class Provider(ABC):
                 if size > MAX_BODY_BYTES:
                     message = f"the reply passed {MAX_BODY_BYTES >> 20} MiB"
                     raise TransportError(FailureKind.OVERSIZE, message)
+                if len(exchange.reads) > MAX_READS:
+                    message = f"the reply passed {MAX_READS:,} reads"
+                    raise TransportError(FailureKind.OVERSIZE, message)
                 if until and until(data):
                     raise TransportError(FailureKind.HUNG_UP, "the client hung up")
 
@@ -114,3 +124,16 @@ class Provider(ABC):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+def keep_beginning(exchange: Exchange) -> None:
+    """Drops all but the start of a runaway reply, whose verdict needs no more."""
+    kept, room = [], EVIDENCE_BYTES
+    for at, data in exchange.reads:
+        if room <= 0:
+            break
+        kept.append(Read(at, data[:room]))
+        room -= len(data)
+    exchange.reads = kept
+    if exchange.native:
+        keep_beginning(exchange.native)

@@ -106,11 +106,11 @@ class ChatWriter(_Writer):
         )
         return self._delta(index, {"tool_calls": [{"index": len(calls) - 1, **calls[-1]}]})
 
-    def arguments(self, fragment: str, index: int = 0) -> bytes:
-        """Continues the choice's latest call."""
+    def arguments(self, fragment: str, index: int = 0, *, call: int = -1) -> bytes:
+        """Continues one of the choice's calls, by default the latest."""
         calls = self._messages[index].calls
-        calls[-1]["function"]["arguments"] += fragment
-        piece = {"index": len(calls) - 1, "function": {"arguments": fragment}}
+        calls[call]["function"]["arguments"] += fragment
+        piece = {"index": call % len(calls), "function": {"arguments": fragment}}
         return self._delta(index, {"tool_calls": [piece]})
 
     def finish(self, reason: str, index: int = 0) -> bytes:

@@ -12,6 +12,12 @@ from llmconform.providers.exchange import Exchange, Expect, FailureKind, Request
 
 REFUSALS = {400, 404, 405, 413, 415, 422, 501}
 NOT_OUR_TURN = {401, 402, 403, 407, 429}  # about the account, so they say nothing of conformance
+# OpenAI and Groq answer with an error when the model ran out of room or wrote a malformed call.
+MODEL_FAILURES = (
+    b"model output limit was reached",
+    b'"tool_use_failed"',
+    b'"json_validate_failed"',
+)
 
 
 class CaseEnded(Exception):  # noqa: N818
@@ -92,6 +98,9 @@ class CaseLog:
         if reply.status in NOT_OUR_TURN:
             self._keep(reply, None)
             raise CaseEnded(Outcome.ERROR, _what_came(reply))
+        if _blames_the_model(reply):
+            self._keep(reply, None)
+            raise CaseEnded(Outcome.INCONCLUSIVE, _what_came(reply))
         if optional and reply.status in REFUSALS:
             self._keep(reply, None)
             raise CaseEnded(Outcome.UNSUPPORTED, _what_came(reply))
@@ -115,6 +124,11 @@ class CaseLog:
         if reply.status not in NOT_OUR_TURN or expect:
             for finding in judge(reply):
                 self.add(finding)
+
+
+def _blames_the_model(reply: Reply) -> bool:
+    is_error = reply.error is not None and reply.status in (200, 400)
+    return is_error and any(words in reply.exchange.body for words in MODEL_FAILURES)
 
 
 def _may_pass(reply: Reply) -> bool:

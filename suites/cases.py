@@ -43,6 +43,12 @@ def as_case(item: pytest.Item) -> Case | None:
     )
 
 
+def has_no_input(item: pytest.Item) -> bool:
+    """A case parametrized over nothing, as when there is no --schemas."""
+    reasons = (mark.kwargs.get("reason", "") for mark in item.iter_markers("skip"))
+    return as_case(item) is not None and any("empty parameter set" in text for text in reasons)
+
+
 def listed(values: Sequence[str]) -> list[str]:
     """The names in an option that may be repeated or hold commas."""
     return [name.strip() for value in values for name in value.split(",") if name.strip()]

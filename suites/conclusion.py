@@ -20,7 +20,7 @@ class Conclusion:
     def __init__(self, config: pytest.Config, runner: Runner) -> None:
         self._config, self._run, self._news = config, runner.run, runner.news
         self._progress: Progress | None = None
-        self._finished_tests = 0
+        self._started_tests = self._ended_tests = 0
         self._other_test_failed = False
         self._closing_text = ""
 
@@ -29,17 +29,13 @@ class Conclusion:
         """`llmconform check` turns pytest's own output off."""
         return not self._config.pluginmanager.has_plugin("terminalreporter")
 
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            cause = report.longreprtext.strip().rpartition("\n")[2].removeprefix("E ")
-            self._news.setdefault("collection", f"Cannot load {report.nodeid}: {cause}")
-
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if self._speaks_alone and not self._config.option.dry_run:
             self._progress = Progress(self._run.manifest.targets, len(session.items))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._finished_tests += report.when == "teardown"
+        self._started_tests += report.when == "setup"
+        self._ended_tests += report.when == "teardown"
         result = _result_in(report)
         self._other_test_failed |= report.failed and result is None
         if result and self._progress:
@@ -55,25 +51,24 @@ class Conclusion:
         self._news.update(getattr(node, "workeroutput", {}).get("llmconform", {}))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        problem = self._news.get("problem") or self._news.get("collection")
         if self._progress:
             self._progress.clear()
-        try:
-            if self._finished_tests or (
-                session.exitstatus == pytest.ExitCode.INTERRUPTED and not problem
-            ):
-                whole = self._finished_tests == session.testscollected and not problem
-                session.exitstatus = self._close(whole)
-            else:
-                self._run.discard()
-                problem = problem or "No case was selected."
-        except SetupError as error:
-            problem = problem or str(error)
+        problem, status = self._news.get("problem"), 2
+        if self._started_tests:
+            try:
+                status = self._close(
+                    whole=self._ended_tests == session.testscollected and not problem
+                )
+            except SetupError as error:
+                problem = problem or str(error)
+        else:
+            self._run.discard()
+            problem = problem or "No case ran."
+        session.exitstatus = status
+        if self._speaks_alone and self._closing_text:
+            print(self._closing_text, flush=True)
         if problem:
             print(f"llmconform: {one_line(problem)}", file=sys.stderr)
-            session.exitstatus = 1 if session.exitstatus == 1 and self._closing_text else 2
-        if self._speaks_alone and self._closing_text:
-            print(self._closing_text)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:

@@ -13,7 +13,7 @@ from llmconform.harness.bench.options import add_bench_options
 from llmconform.harness.options import add_check_options
 from llmconform.providers.errors import SetupError
 from llmconform.reports.text import one_line
-from llmconform.suites.cases import TARGET_MARK, as_case
+from llmconform.suites.cases import TARGET_MARK, as_case, has_no_input
 
 if TYPE_CHECKING:
     from llmconform.harness.run import Run
@@ -34,7 +34,7 @@ RUNNER: "pytest.StashKey[Runner]" = pytest.StashKey()
 def pytest_addoption(parser: pytest.Parser) -> None:
     # pytest has a --strict of its own, which here also makes SHOULD rules fail.
     add_check_options(parser.getgroup("llmconform", "LLM conformance").addoption)
-    add_bench_options(parser.getgroup("llmconform-bench", "LLM load, with -m benchmark").addoption)
+    # add_bench_options(parser.getgroup("llmconform-bench", "LLM load, with -m benchmark").addoption)
 
 
 def pytest_cmdline_main(config: pytest.Config) -> int | None:
@@ -74,10 +74,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if "benchmark" not in config.getoption("markexpr"):
-        load_tests = [item for item in items if _is_load_test(item)]
-        items[:] = [item for item in items if item not in load_tests]
-        config.hook.pytest_deselected(items=load_tests)
+    unasked = "benchmark" not in config.getoption("markexpr")
+    dropped = {item for item in items if (unasked and _is_load_test(item)) or has_no_input(item)}
+    items[:] = [item for item in items if item not in dropped]
+    config.hook.pytest_deselected(items=list(dropped))
 
 
 def pytest_runtestloop(session: pytest.Session) -> None:

@@ -66,9 +66,16 @@ class Runner:
         finally:
             del item.stash[CASE]  # pytest keeps every item, and replies can be large
 
-    def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: Any) -> None:
-        if call.when == "collect" and call.excinfo and isinstance(call.excinfo.value, SetupError):
-            self.news["problem"] = report.longrepr = one_line(str(call.excinfo.value))
+    def pytest_exception_interact(
+        self, node: pytest.Collector, call: pytest.CallInfo[Any], report: pytest.CollectReport
+    ) -> None:
+        if call.when != "collect" or call.excinfo is None:
+            return
+        error = call.excinfo.value
+        if isinstance(error, SetupError):
+            self.news["problem"] = report.longrepr = one_line(str(error))
+        else:
+            self.news["problem"] = f"Cannot load {node.path}: {error.__cause__ or error!r}"
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(

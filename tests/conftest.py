@@ -1,9 +1,18 @@
 import os
+import re
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+# A developer's own keys, endpoints and proxies must never enter a test.
+for name in list(os.environ):
+    if re.search(r"_BASE_URL$|_API_KEY$|^(AWS|OPENAI|GROQ|AZURE_OPENAI)_", name):
+        del os.environ[name]
 os.environ.update(
+    NO_PROXY="127.0.0.1,localhost",
+    no_proxy="127.0.0.1,localhost",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_EC2_METADATA_DISABLED="true",
     DO_NOT_TRACK="1",
     HF_HUB_DISABLE_TELEMETRY="1",

@@ -111,7 +111,7 @@ def test_a_stale_waiver_fails_the_run(project):
 
 def test_a_should_rule_fails_only_a_strict_run(project):
     options = ["--case", "own/passes[stream]", "--strict"]
-    done = check(project, *options, provider="scripted:stream-finish-reason-twice")
+    done = check(project, *options, provider="scripted:stream-finish-reason-key-omitted")
     assert done.returncode == 1
     assert {f["level"] for f in commands.summary_of(project / "run")["findings"]} == {"should"}
 
