@@ -1,0 +1,107 @@
+name: llmconform
+description: Check that an LLM server speaks OpenAI's API, and fail on a regression.
+branding:
+  icon: check-circle
+  color: blue
+
+inputs:
+  provider:
+    description: "[LABEL=]NAME_OR_URL[#MODEL], one a line."
+    required: true
+  model:
+    description: The model, where the provider serves several.
+    default: ""
+  api-key-env:
+    description: The name of the environment variable that holds the key.
+    default: ""
+  baseline:
+    description: A run folder. With it, the step fails on regressions only.
+    default: ""
+  wait:
+    description: Seconds to wait for a server that is still starting.
+    default: "60"
+  arguments:
+    description: More arguments for `llmconform check`, quoted as in a shell. Nothing is expanded.
+    default: ""
+  out:
+    description: The run folder to write. It must be new or empty.
+    default: llmconform-run
+  artifact:
+    description: The name to upload the run folder under. Empty uploads nothing.
+    default: llmconform-run
+  extras:
+    description: Extras to install, such as `local`.
+    default: ""
+  python-version:
+    description: The Python that runs llmconform. The job's own Python is left alone.
+    default: "3.12"
+
+outputs:
+  run:
+    description: The run folder, with report.html, summary.json, summary.md and junit.xml.
+    value: ${{ steps.check.outputs.run }}
+  status:
+    description: The exit status of `llmconform check`.
+    value: ${{ steps.check.outputs.status }}
+
+# Inputs reach the scripts through the environment only, so that none is ever read as shell code.
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v5
+      with:
+        python-version: ${{ inputs.python-version }}
+        update-environment: false
+
+    - id: install
+      name: Install llmconform
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+        EXTRAS: ${{ inputs.extras }}
+      run: |
+        venv="$RUNNER_TEMP/llmconform-venv"
+        "$PYTHON" -m venv "$venv"
+        "$venv/bin/pip" install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
+
+    - id: check
+      name: Check
+      shell: bash
+      env:
+        PROVIDERS: ${{ inputs.provider }}
+        MODEL: ${{ inputs.model }}
+        KEY_VARIABLE: ${{ inputs.api-key-env }}
+        BASELINE: ${{ inputs.baseline }}
+        WAIT: ${{ inputs.wait }}
+        ARGUMENTS: ${{ inputs.arguments }}
+        OUT: ${{ inputs.out }}
+      run: |
+        options=("--out=$OUT" "--junit=$OUT/junit.xml" "--markdown=$OUT/summary.md")
+        while read -r provider; do
+          options+=(${provider:+"--provider=$provider"})
+        done <<< "$PROVIDERS"
+        options+=(${MODEL:+"--model=$MODEL"} ${KEY_VARIABLE:+"--api-key-env=$KEY_VARIABLE"})
+        options+=(${BASELINE:+"--baseline=$BASELINE"} ${WAIT:+"--wait=$WAIT"})
+
+        bin="$RUNNER_TEMP/llmconform-venv/bin"
+        more=$("$bin/python" -I -c 'import os, shlex; print(*shlex.split(os.environ["ARGUMENTS"]), sep="\n")')
+        while IFS= read -r argument; do
+          options+=(${argument:+"$argument"})
+        done <<< "$more"
+
+        status=0
+        "$bin/llmconform" check "${options[@]}" || status=$?
+        printf 'run=%s\nstatus=%s\n' "$OUT" "$status" >> "$GITHUB_OUTPUT"
+        if [ -f "$OUT/summary.md" ]; then
+          cat "$OUT/summary.md" >> "$GITHUB_STEP_SUMMARY"
+        fi
+        exit "$status"
+
+    - name: Upload the run
+      if: ${{ !cancelled() && inputs.artifact != '' }}
+      uses: actions/upload-artifact@v4
+      with:
+        name: ${{ inputs.artifact }}
+        path: ${{ inputs.out }}
+        if-no-files-found: ignore

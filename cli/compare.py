@@ -1,0 +1,48 @@
+"""`llmconform compare`: the gate."""
+
+import argparse
+from contextlib import suppress
+
+from llmconform.harness.compare_speed import Limits
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("baseline", metavar="BASELINE_RUN")
+    parser.add_argument("new", metavar="NEW_RUN")
+    parser.add_argument(
+        "--threshold",
+        type=_percent,
+        default=Limits.slowdown,
+        metavar="PERCENT",
+        help=f"the slowdown that may pass (default: {Limits.slowdown * 100:g})",
+    )
+    parser.add_argument(
+        "--noise",
+        type=_percent,
+        default=Limits.noise,
+        metavar="PERCENT",
+        help=f"a timing's standard deviation from run to run (default: {Limits.noise * 100:g})",
+    )
+    parser.add_argument("--markdown", metavar="FILE", help="write a summary for a pull request")
+
+
+def run(options: argparse.Namespace) -> int:
+    from llmconform.harness.compare import compare
+    from llmconform.harness.run import Run
+    from llmconform.reports.comparison import comparison_text
+    from llmconform.reports.files import write_file
+    from llmconform.reports.markdown import summary_markdown
+
+    baseline, new = Run.open(options.baseline), Run.open(options.new)
+    comparison = compare(baseline, new, Limits(options.threshold, options.noise))
+    print(comparison_text(comparison))
+    if options.markdown:
+        write_file(options.markdown, summary_markdown(new, comparison))
+    return comparison.exit_status
+
+
+def _percent(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (percent := float(text.strip().removesuffix("%"))) <= 1000:
+            return percent / 100
+    raise argparse.ArgumentTypeError(f"expected a percentage from 0 to 1000, not {text!r}")

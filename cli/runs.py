@@ -1,0 +1,51 @@
+"""The arguments that name runs to publish, shared by `report` and `site`."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from llmconform.providers.errors import SetupError
+
+if TYPE_CHECKING:
+    from llmconform.harness.run import Run
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "runs",
+        nargs="+",
+        metavar="[LABEL=]RUN",
+        help="a run folder or a folder of them; LABEL renames the provider of a one-provider run",
+    )
+    parser.add_argument(
+        "--public", action="store_true", help="leave out prompts, replies, messages and addresses"
+    )
+
+
+def runs_from(options: argparse.Namespace) -> "list[Run]":
+    from llmconform.reports.views import public
+
+    named = dict.fromkeys(pair for argument in options.runs for pair in _folders(argument))
+    runs = [_open(folder, label) for label, folder in named]
+    return public(runs) if options.public else runs
+
+
+def _folders(argument: str) -> list[tuple[str, Path]]:
+    from llmconform.harness.run import MANIFEST
+
+    label, equals, rest = argument.partition("=")
+    label, path = (
+        (label, Path(rest)) if equals and not Path(argument).exists() else ("", Path(argument))
+    )
+    inside = [] if (path / MANIFEST).exists() else sorted(path.glob(f"*/{MANIFEST}"))
+    return [(label, folder) for folder in [file.parent for file in inside] or [path]]
+
+
+def _open(folder: Path, label: str) -> "Run":
+    from llmconform.harness.run import Run
+    from llmconform.reports.views import Relabelled
+
+    run = Run.open(folder)
+    if label and len(run.manifest.targets) != 1:
+        raise SetupError(f"{folder} does not hold exactly one provider, so it cannot be {label!r}.")
+    return Relabelled(run, {run.manifest.targets[0].name: label}) if label else run

@@ -1,0 +1,42 @@
+"""Reads a benchmark back from its run folder: each stage, with its requests' timings."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from llmconform.harness.run import Run
+from llmconform.providers.errors import SetupError
+
+Row = dict[str, Any]
+
+
+class Sample(NamedTuple):
+    start_s: float
+    ttft_ms: float | None
+    tpot_ms: float | None
+    latency_ms: float | None
+
+
+class Stage(NamedTuple):
+    row: Row
+    samples: list[Sample]  # the requests that succeeded, in the order sent
+
+    def values(self, column: str) -> list[float]:
+        return [value for sample in self.samples if (value := getattr(sample, column)) is not None]
+
+
+def read_stages(run: Run) -> defaultdict[str, dict[str, Stage]]:
+    """By target, and then by the stage's name."""
+    stages: defaultdict[str, dict[str, Stage]] = defaultdict(dict)
+    try:
+        for row in run.rows("stages"):
+            stages[row["target"]][row["stage"]] = Stage(row, [])
+        for row in run.rows("samples"):
+            stage = stages[row["target"]].get(row["stage"])  # an interrupted stage has no row
+            if stage and not row["error"]:
+                stage.samples.append(Sample(*(row[column] for column in Sample._fields)))
+    except (KeyError, TypeError) as error:
+        raise SetupError(f"The benchmark tables of {run.path} are damaged: {error!r}.") from error
+    for by_name in stages.values():
+        for stage in by_name.values():
+            stage.samples.sort(key=lambda sample: sample.start_s)
+    return stages

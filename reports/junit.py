@@ -1,0 +1,78 @@
+"""A run as JUnit XML, which most CI systems show as a list of tests."""
+
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from llmconform.harness.curl import short_curl
+from llmconform.harness.results import CaseResult, Finding, Outcome
+from llmconform.harness.run import Run, TargetInfo
+from llmconform.harness.summary import TargetSummary, Verdict, summarise
+from llmconform.reports.quoting import xml_safe
+from llmconform.reports.subjects import run_problems
+
+TAGS = {
+    Outcome.FAIL: "failure",
+    Outcome.ERROR: "error",
+    Outcome.WAIVED: "skipped",
+    Outcome.UNSUPPORTED: "skipped",
+    Outcome.INCONCLUSIVE: "skipped",
+}
+COUNTERS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def junit_xml(run: Run) -> str:
+    root = Element("testsuites", name="llmconform")
+    root.extend(_suite(target, run) for target in summarise(run).targets)
+    _count(root)
+    for element in root.iter():
+        element.attrib = {name: xml_safe(value) for name, value in element.items()}
+        element.text = element.text and xml_safe(element.text)
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _suite(target: TargetSummary, run: Run) -> Element:
+    name = target.info.name
+    suite = Element("testsuite", name=name, timestamp=run.manifest.started[:19])
+    suite.extend([_case(result, target.info, run) for result in target.results])
+    # What keeps a run from passing must show as a test, or CI would list nothing but successes.
+    for problem in run_problems(target):
+        case = SubElement(suite, "testcase", classname=f"{name}.run", name=problem, time="0")
+        SubElement(
+            case, "failure" if target.verdict == Verdict.FAILED else "error", message=problem
+        )
+    _count(suite)
+    return suite
+
+
+def _case(result: CaseResult, target: TargetInfo, run: Run) -> Element:
+    classname = f"{target.name}.{result.case.partition('/')[0]}"
+    case = Element("testcase", classname=classname, name=result.case, time=f"{result.seconds:.3f}")
+    strict = bool(run.manifest.settings.get("strict"))
+    gating = [finding for finding in result.findings if finding.gates(strict)]
+    if tag := TAGS.get(result.outcome):
+        rules = ", ".join(dict.fromkeys(finding.rule for finding in gating))
+        message = f"{result.outcome}: {rules or result.reason}"
+        SubElement(case, tag, message=message).text = "\n".join(_details(gating, target, run))
+    if remarks := [_line(finding) for finding in result.findings if not finding.gates(strict)]:
+        SubElement(case, "system-out").text = "\n".join(remarks)
+    return case
+
+
+def _details(findings: list[Finding], target: TargetInfo, run: Run) -> Iterator[str]:
+    yield from map(_line, findings)
+    if findings and (exchange := run.exchanges.get(findings[0].exchange or "")):
+        yield f"\n{short_curl(target, exchange, run.path)}"
+
+
+def _line(finding: Finding) -> str:
+    waiver = "" if finding.waived is None else f" (waived: {finding.waived})"
+    return f"{finding.level.upper()} {finding.rule}: {finding.message}{waiver}"
+
+
+def _count(element: Element) -> None:
+    cases = list(element.iter("testcase"))
+    element.set("tests", str(len(cases)))
+    for counter, tag in COUNTERS.items():
+        element.set(counter, str(len(list(element.iter(tag)))))
+    element.set("time", f"{sum(float(case.attrib['time']) for case in cases):.3f}")

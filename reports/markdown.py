@@ -1,0 +1,119 @@
+"""Markdown for pull requests. What a provider said only ever appears as code, which is inert."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from llmconform.harness.compare import Comparison
+from llmconform.harness.results import Level
+from llmconform.harness.run import Run
+from llmconform.harness.samples import Row
+from llmconform.reports.comparison import VERDICTS, sections_by_target
+from llmconform.reports.quoting import code
+from llmconform.reports.subjects import Subject, join, read_sources
+from llmconform.reports.words import number
+
+SIGNS = {"good": "✅", "warn": "⚠️", "bad": "❌", "unknown": "❓", "quiet": "➖"}
+LONGEST = 60_000  # GitHub refuses a comment of more than 65,536 characters
+MOST_LINES = 30
+
+
+def summary_markdown(run: Run, comparison: Comparison | None = None) -> str:
+    return subjects_markdown(join(read_sources([run])), comparison)
+
+
+def subjects_markdown(subjects: Sequence[Subject], comparison: Comparison | None = None) -> str:
+    blocks = ["## llmconform"]
+    if comparison:
+        blocks += _comparison(comparison)
+    blocks.append(_verdicts(subjects))
+    for subject in subjects:
+        blocks += _details(subject, folded=comparison is not None)
+    text = ""
+    for block in blocks:
+        if len(text) + len(block) > LONGEST:
+            return f"{text}The rest is in report.html.\n"
+        text += f"{block}\n\n"
+    return text.removesuffix("\n")
+
+
+def _comparison(comparison: Comparison) -> Iterator[str]:
+    sign = SIGNS[("good", "bad", "unknown")[comparison.exit_status]]
+    yield f"{sign} **{VERDICTS[comparison.exit_status]}**"
+    for name, sections in sections_by_target(comparison):
+        yield f"### {code(name)}"
+        for title, lines, blocks in sections:
+            body = _bullets([code(line) for line in lines])
+            yield f"**{title}**\n\n{body}" if blocks else _folded(f"{title} ({len(lines)})", body)
+
+
+def _verdicts(subjects: Sequence[Subject]) -> str:
+    rows = [
+        [
+            code(subject.name),
+            ", ".join(map(code, subject.models)),
+            f"{SIGNS[subject.standing.tone]} **{subject.standing.word}**: {subject.grounds}",
+            *map(str, (subject.conformance, subject.coverage, subject.model_score)),
+        ]
+        for subject in subjects
+    ]
+    return _table(
+        ["Provider", "Model", "Verdict", "Conformance", "Coverage", "Model's score"], rows
+    )
+
+
+def _details(subject: Subject, folded: bool) -> Iterator[str]:
+    broken = [b for b in subject.summary.broken if b.level in (Level.MUST, Level.SHOULD)]
+    if broken or subject.problems or subject.stages:
+        yield f"### {code(subject.name)}{' in this run' if folded else ''}"
+    if subject.problems:
+        yield _bullets([code(problem) for problem in subject.problems])
+    if broken:
+        rows = [
+            [
+                b.level.upper() + (" (waived)" if b.waived else ""),
+                code(b.rule),
+                str(len(b.cases)),
+                f"{code(b.example_case)} {code(b.example.message)}",
+            ]
+            for b in broken
+        ]
+        table = _table(["Level", "Broken rule", "Cases", "Smallest example"], rows)
+        yield _folded("Broken rules", table) if folded else table
+    if subject.stages:
+        heads = [
+            "Stage",
+            "Requests",
+            "Failed",
+            "First token p50, ms",
+            "Per token p50, ms",
+            "Tokens/s",
+        ]
+        yield _table(heads, [_stage(stage.row) for stage in subject.stages.values()])
+
+
+def _stage(row: Row) -> list[str]:
+    return [
+        code(row["stage"]) + ("" if row["valid"] else " **invalid**"),
+        f"{row['requests']:,}",
+        f"{row['failed']:,}",
+        *map(number, (row["ttft_ms"]["p50"], row["tpot_ms"]["p50"], row["output_tokens_per_s"])),
+    ]
+
+
+def _table(heads: list[str], rows: list[list[str]]) -> str:
+    lines = [heads, ["---"] * len(heads), *rows]
+    return "\n".join(f"| {' | '.join(map(_cell, line))} |" for line in lines)
+
+
+def _cell(text: str) -> str:
+    """A bar ends a cell even inside code. Backslashes before one could undo its escape."""
+    return re.sub(r"(\\*)\|", lambda match: f"{match[1] * 2}\\|", text)
+
+
+def _bullets(lines: list[str]) -> str:
+    rest = [f"and {len(lines) - MOST_LINES} more"] if len(lines) > MOST_LINES else []
+    return "\n".join(f"- {line}" for line in [*lines[:MOST_LINES], *rest])
+
+
+def _folded(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"

@@ -1,0 +1,79 @@
+"""A static site: the latest results, their history, a page for each run, and badges."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from llmconform.harness.run import Run
+from llmconform.harness.textfiles import read_text
+from llmconform.providers.errors import SetupError
+from llmconform.reports.badges import badges
+from llmconform.reports.files import write_file
+from llmconform.reports.history import Entry, history_charts
+from llmconform.reports.html import report_html
+from llmconform.reports.subjects import join, read_sources
+from llmconform.reports.words import slug
+
+INVENTORY = ".llmconform-site"  # lists the files that we wrote, and so may replace or remove
+OUR_FILE = re.compile(r"index\.html|runs/[\w-]+\.html|badges/\w[\w.-]*/\w+\.svg")
+
+
+def write_site(runs: Sequence[Run], folder: Path) -> Path:
+    """Returns the front page. Other files in `folder`, such as CNAME, are left alone."""
+    inventory = folder / INVENTORY
+    listed = read_text(inventory).split() if inventory.is_file() else []
+    earlier = set(filter(OUR_FILE.fullmatch, listed))
+    files = dict(_files(runs))
+    for name in files.keys() - earlier:
+        if (folder / name).exists():
+            raise SetupError(f"{folder / name} is not from an earlier build. Use another --out.")
+    write_file(inventory, "\n".join(sorted(earlier | files.keys())))  # in case we are interrupted
+    write_file(folder / ".nojekyll", "")
+    for name, content in files.items():
+        write_file(folder / name, content)
+    # A page from an earlier build may hold what --public now leaves out.
+    for name in earlier - files.keys():
+        _remove(folder / name)
+    write_file(inventory, "\n".join(sorted(files)))
+    return folder / "index.html"
+
+
+def _files(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
+    sources, entries, stamps = [], [], Counter[str]()
+    for run in sorted(runs, key=lambda run: run.manifest.started):
+        stamp = re.sub(r"\D", "", run.manifest.started)[:14]
+        stamps[stamp] += 1
+        page = f"runs/{stamp}-{stamps[stamp]}.html"
+        own = read_sources([run])
+        subjects = join(own)
+        yield page, report_html(subjects, home="../index.html")
+        vars(run).pop("exchanges", None)  # a year of nightly runs would not fit in memory
+        sources += own
+        entries += [Entry(subject, run.manifest.started, page) for subject in subjects]
+    subjects = join(sources)
+    made = [
+        (
+            subject,
+            {f"badges/{slug(subject.name)}/{n}.svg": svg for n, svg in badges(subject).items()},
+        )
+        for subject in subjects
+    ]
+    for _, images in made:
+        yield from images.items()
+    history = {
+        "entries": entries[::-1],
+        "charts": history_charts(subjects, entries),
+        "badges": made,
+    }
+    yield "index.html", report_html(subjects, history=history)
+
+
+def _remove(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise SetupError(f"Cannot remove {path}: {error.strerror}.") from error
+    with suppress(OSError):
+        path.parent.rmdir()  # a badge folder is named after its provider

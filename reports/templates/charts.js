@@ -1,0 +1,138 @@
+// Draws the charts that reports/charts.py describes, with Chart.js.
+"use strict";
+
+const SHAPES = ["circle", "rect", "triangle", "rectRot", "star"];
+const DASHES = [[], [7, 3], [2, 3], [9, 3, 2, 3]];
+const DAY_MS = 86_400_000;
+
+const theme = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
+const figure = (value) => value.toLocaleString("en", { maximumSignificantDigits: value < 1000 ? 3 : 6 });
+const moment = (ms, withTime) => new Date(ms).toISOString().slice(0, withTime ? 16 : 10).replace("T", " ");
+
+// Each point's interval lies along the x axis: a band beside a curve, or else a whisker.
+const intervals = {
+  id: "intervals",
+  beforeDatasetDraw({ ctx, scales: { x, y }, chartArea: area, data }, { index }) {
+    const { data: points, borderColor, curve } = data.datasets[index];
+    const bounded = points.filter((point) => point.low != null && point.high != null);
+    const at = (point, end) => [x.getPixelForValue(point[end]), y.getPixelForValue(point.y)];
+    ctx.save();
+    ctx.beginPath();
+    ctx.rect(area.left, area.top - 5, area.width, area.height + 5);
+    ctx.clip();
+    ctx.beginPath();
+    ctx.fillStyle = `${borderColor}2b`;
+    ctx.strokeStyle = borderColor;
+    if (curve) {
+      for (const point of bounded) ctx.lineTo(...at(point, "low"));
+      for (const point of bounded.reverse()) ctx.lineTo(...at(point, "high"));
+      ctx.fill();
+    } else {
+      for (const point of bounded) {
+        const [[left, level], [right]] = [at(point, "low"), at(point, "high")];
+        ctx.rect(left, level, right - left, 0);
+        for (const end of [left, right]) ctx.rect(end, level - 4, 0, 8);
+      }
+      ctx.stroke();
+    }
+    ctx.restore();
+  },
+};
+
+// A provider keeps its colour, shape and dashes in every chart. An invalid point is a cross.
+function dataset({ label, style, points, curve }) {
+  const colours = theme("--series").split(/,\s*/);
+  const colour = colours[style % colours.length];
+  const shape = SHAPES[style % SHAPES.length];
+  const isMarked = (point) => !curve || point.y === 50 || point.y === 90;
+  return {
+    label,
+    curve,
+    shape,
+    data: points,
+    showLine: true,
+    borderColor: colour,
+    backgroundColor: colour,
+    borderWidth: 1.75,
+    borderDash: DASHES[style % DASHES.length],
+    pointStyle: points.map((point) => (point.invalid ? "crossRot" : shape)),
+    pointRadius: points.map((point) => (point.invalid ? 7 : isMarked(point) ? 3.5 : 0)),
+    pointHoverRadius: 6,
+    segment: { borderColor: ({ p0, p1 }) => (p0.raw.invalid || p1.raw.invalid ? `${colour}40` : colour) },
+  };
+}
+
+function scale({ label, kind }, points, direction) {
+  const values = points.flatMap((p) => (direction === "x" ? [p.x, p.low ?? p.x, p.high ?? p.x] : [p.y]));
+  const [least, most] = [Math.min(...values), Math.max(...values)];
+  const base = {
+    title: { display: kind !== "date", text: label },
+    grid: { color: theme("--line") },
+    border: { display: false },
+    ticks: { maxRotation: 0, maxTicksLimit: 6, callback: figure },
+  };
+  if (kind === "percent") return { ...base, min: 0, max: 100 };
+  if (kind === "date") {
+    const margin = Math.max((most - least) / 20, 60_000);
+    const callback = (ms) => (most - least < 3 * DAY_MS ? moment(ms, true).slice(5) : moment(ms));
+    const ticks = { ...base.ticks, count: 3, align: "inner", callback };
+    return { ...base, min: least - margin, max: most + margin, ticks };
+  }
+  if (kind === "duration" && least > 0 && most > 30 * least) {
+    const isRound = ({ value }) => (most > 300 * least ? /^1e/ : /^[13]e/).test(value.toExponential(6).replace(/\.0+e/, "e"));
+    const afterBuildTicks = (axis) => (axis.ticks = axis.ticks.filter(isRound));
+    const title = { display: true, text: `${label}, log scale` };
+    return { ...base, type: "logarithmic", title, afterBuildTicks, ticks: { maxRotation: 0, callback: figure } };
+  }
+  return { ...base, suggestedMin: 0, suggestedMax: most * 1.05, min: 0 };
+}
+
+function describe({ x, y }, point) {
+  const interval = point.low != null && point.high != null ? ` (${figure(point.low)} to ${figure(point.high)})` : "";
+  const where = x.kind === "date" ? `${moment(point.x, true)} UTC` : `${x.label}: ${figure(point.x)}${interval}`;
+  return [where, `${y.label}: ${figure(point.y)}`, point.note].filter(Boolean);
+}
+
+function legendLabels(chart) {
+  const labels = Chart.defaults.plugins.legend.labels.generateLabels(chart);
+  return labels.map((label) => ({ ...label, pointStyle: chart.data.datasets[label.datasetIndex].shape }));
+}
+
+function draw(canvas) {
+  Chart.getChart(canvas)?.destroy();
+  if (canvas.closest("[hidden]")) return;
+  const spec = JSON.parse(canvas.dataset.chart);
+  const points = spec.series.flatMap((series) => series.points);
+  new Chart(canvas, {
+    type: "scatter",
+    data: { datasets: spec.series.map(dataset) },
+    plugins: [intervals],
+    options: {
+      animation: false,
+      maintainAspectRatio: false,
+      devicePixelRatio: Math.max(2, devicePixelRatio), // sharp on paper too
+      interaction: { mode: "nearest", intersect: false },
+      scales: { x: scale(spec.x, points, "x"), y: scale(spec.y, points, "y") },
+      plugins: {
+        legend: { align: "start", labels: { usePointStyle: true, boxHeight: 7, generateLabels: legendLabels } },
+        tooltip: {
+          displayColors: false,
+          callbacks: { title: ([item]) => item.dataset.label, label: (item) => describe(spec, item.raw) },
+        },
+      },
+    },
+  });
+}
+
+function drawAll() {
+  Chart.defaults.color = theme("--muted");
+  Chart.defaults.font.family = theme("--sans");
+  document.querySelectorAll("canvas[data-chart]").forEach(draw);
+}
+
+document.getElementById("load-picker")?.addEventListener("input", ({ target }) => {
+  document.querySelectorAll(".distribution").forEach((group, n) => (group.hidden = n !== target.selectedIndex));
+  drawAll();
+});
+for (const query of ["(prefers-color-scheme: dark)", "print"]) matchMedia(query).addEventListener("change", drawAll);
+drawAll();
