@@ -49,7 +49,12 @@ class Piece(NamedTuple):
     @property
     def answers(self) -> bool:
         """True when it carries any output other than reasoning."""
-        return bool(self.text) or any(map(self.output.get, OTHER_OUTPUT))
+        return bool(self.text) or any(map(self.carries, OTHER_OUTPUT))
+
+    def carries(self, key: str) -> bool:
+        """Some servers send every field, with an object of empty values for those unused."""
+        value = self.output.get(key)
+        return any(value.values()) if isinstance(value, dict) else bool(value)
 
     def place(self, key: str) -> Place:
         return Place(self.event, f"choices[{self.position}].{key}")
@@ -145,7 +150,7 @@ class Choice:
 
     @cached_property
     def has_audio(self) -> bool:
-        return any(piece.output.get("audio") for piece in self.pieces)
+        return any(piece.carries("audio") for piece in self.pieces)
 
     @cached_property
     def finishes(self) -> list[Piece]:
@@ -228,14 +233,16 @@ def _text_of(content: object) -> str:
 def _fragments(piece: Piece) -> list[Fragment]:
     entries = piece.output.get("tool_calls")
     if not entries:
-        legacy = as_dict(piece.output.get("function_call"))
-        return [_fragment(piece, None, {"function": legacy})] if any(legacy.values()) else []
+        if not piece.carries("function_call"):
+            return []
+        return [_fragment(piece, None, {"function": piece.output["function_call"]})]
     entries = entries if isinstance(entries, list) else [entries]
     return [_fragment(piece, n, raw) for n, raw in enumerate(entries) if isinstance(raw, dict)]
 
 
 def _fragment(piece: Piece, position: int | None, raw: Json) -> Fragment:
-    kind = "custom" if raw.get("custom") else "function"
+    custom = raw.get("custom") and (raw.get("type") == "custom" or not raw.get("function"))
+    kind = "custom" if custom else "function"
     inner = as_dict(raw.get(kind, raw))
     arguments = inner.get("input" if kind == "custom" else "arguments")
     if isinstance(arguments, dict):

@@ -15,7 +15,8 @@ BLOCK = re.compile(rb".*?(?:\r\n\r\n|\n\n|\r\r)|.+", re.DOTALL)
 
 @dataclass(frozen=True, slots=True)
 class Replay:
-    completion: Any = None  # the SDK's final ChatCompletion, unless it raised
+    # The SDK's final ChatCompletion. Both are set where it refuses to parse a cut answer.
+    completion: Any = None
     error: Exception | None = None
     events_read: int = 0
 
@@ -58,4 +59,4 @@ def replay(reply: Reply, **params: Any) -> Replay:
                     pass
                 return Replay(stream.get_final_completion(), None, events_read)
         except Exception as error:
-            return Replay(None, error, events_read)
+            return Replay(getattr(error, "completion", None), error, events_read)

@@ -32,7 +32,7 @@ def fewest_tokens(reply: Reply, choice: Choice) -> int:
     evidence="API reference: `n`.",
     breaks="The caller gets fewer samples than it asked for, or raises IndexError.",
     on=scopes.generations,
-    unless=["schema.choices"],
+    unless=["http.known-request", "schema.choices"],
 )
 def count(reply: Reply) -> Breaches:
     """There are `n` choices for each prompt."""

@@ -28,7 +28,7 @@ def _is_unit(vector: list[float]) -> bool:
     evidence="API reference: `input` and `index`.",
     breaks="Documents are stored under one another's vectors.",
     on=scopes.embeddings,
-    unless=["schema.entries"],
+    unless=["http.known-request", "schema.entries"],
 )
 def one_per_input(reply: Reply) -> Breaches:
     """There is one vector for each input, indexed in order."""
@@ -48,7 +48,7 @@ def one_per_input(reply: Reply) -> Breaches:
     evidence="API reference: `encoding_format`. The SDKs ask for base64 unless told otherwise.",
     breaks="The Node SDK decodes whatever comes as base64, and silently gets a wrong vector.",
     on=scopes.embeddings,
-    unless=["schema.entries"],
+    unless=["http.known-request", "schema.entries"],
 )
 def encoding(reply: Reply) -> Breaches:
     """Vectors are arrays of numbers or, for `base64`, packed little-endian float32."""

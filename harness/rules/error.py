@@ -32,7 +32,8 @@ def _why_invalid(reply: Reply) -> str | None:
         return "an invalid request"
     if error.get("type") == "invalid_request_error" or as_int(error.get("code")) in range(400, 500):
         return "a request that the server itself calls invalid"
-    if reply.exchange.expect is None and reply.status not in OVERLOADED:
+    recorded = reply.request.body is not None or reply.request.raw is not None
+    if recorded and reply.exchange.expect is None and reply.status not in OVERLOADED:
         try:
             validate(reply.request)
         except ApiError as refusal:
@@ -57,9 +58,9 @@ def invalid_gets_4xx(reply: Reply) -> Breaches:
     dropped = failure is not None and failure.kind in (FailureKind.CUT, FailureKind.TIMEOUT)
     if refused and dropped and reply.status is None:
         yield expected("a 4xx status for an invalid request", as_str(reply.problem))
-    if (reply.status or 0) >= 500 and (refused or scopes.errors(reply)):
-        if why := _why_invalid(reply):
-            yield expected(f"a 4xx status for {why}", f"HTTP {reply.status}: {show(reply.error)}")
+    failed = (reply.status or 0) >= 500 and (refused or scopes.errors(reply))
+    if failed and (why := _why_invalid(reply)):
+        yield expected(f"a 4xx status for {why}", f"HTTP {reply.status}: {show(reply.error)}")
 
 
 @rule(

@@ -114,7 +114,7 @@ def ends_output(reply: Reply) -> Breaches:
     evidence="API reference. Under a named `tool_choice` OpenAI sends `stop` or `tool_calls`.",
     breaks="Agent loops take the turn for a final answer, and never run the tool.",
     on=scopes.chats,
-    unless=[*MISREPORTED, "tool.call-form", "tool.choice-none"],
+    unless=["http.known-request", *MISREPORTED, "tool.call-form", "tool.choice-none"],
 )
 def calls_have_reason(reply: Reply) -> Breaches:
     """A turn that makes calls finishes with `tool_calls` (or a legacy `function_call`)."""

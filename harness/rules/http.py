@@ -30,7 +30,7 @@ def request_served(reply: Reply) -> Breaches:
     evidence="API reference: `stream`.",
     breaks="A streaming client reads no events, and a plain one cannot parse the body.",
     on=scopes.successes,
-    unless=["http.no-error-in-200"],
+    unless=["http.known-request", "http.no-error-in-200"],
 )
 def stream_honoured(reply: Reply) -> Breaches:
     """A successful reply is an event stream exactly when the request set `stream: true`."""
@@ -105,17 +105,19 @@ def utf8(reply: Reply) -> Breaches:
 
 
 @rule(
-    "http.known-endpoint",
+    "http.known-request",
     Level.INFO,
     evidence="The rules cover chat completions, completions, embeddings and models.",
-    breaks="Nothing, but the exchange was not checked.",
-    on=scopes.every,
+    breaks="Nothing, but the reply was not checked against its request.",
+    on=lambda reply: reply.successful,
 )
-def known_endpoint(reply: Reply) -> Breaches:
-    """The exchange is with an API that the rules cover."""
-    if reply.endpoint is None and reply.exchange.expect is None:
-        request = show(f"{reply.request.method} {reply.request.path}")
-        yield Breach(f"no rule covers {request}, so its reply was not checked")
+def known_request(reply: Reply) -> Breaches:
+    """The request is to an API that the rules cover, and its body was recorded."""
+    request = reply.request
+    if reply.endpoint is None:
+        yield Breach(f"no rule covers {show(f'{request.method} {request.path}')}")
+    elif request.method != "GET" and not isinstance(request.body, dict):
+        yield Breach("the request has no JSON object as its body, to compare the reply with")
 
 
 def mislabelled(reply: Reply, wanted: str) -> Breaches:

@@ -1,10 +1,8 @@
 """Applies every rule to one reply."""
 
-import traceback
-
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Level
-from llmconform.harness.rules.registry import RULES, Breach, Rule, Scope
+from llmconform.harness.rules.registry import RULES, Breach, Rule, Scope, crash_site
 from llmconform.harness.rules.symptoms import with_sdk_symptoms
 from llmconform.providers.errors import SetupError
 
@@ -49,10 +47,5 @@ def _first_breach(rule: Rule, reply: Reply) -> Breach | str | None:
 
 
 def _crash_report(rule: Rule, reply: Reply, error: Exception) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
     own_file = getattr(getattr(rule.check, "__code__", None), "co_filename", None)
-    frame = ([frame for frame in frames if frame.filename == own_file] or frames)[-1]
-    return (
-        f"Rule {rule.id} crashed on exchange {reply.exchange.id}, at {frame.filename}, "
-        f"line {frame.lineno}: {type(error).__name__}: {error}."
-    )
+    return f"Rule {rule.id} crashed on exchange {reply.exchange.id}: {crash_site(error, own_file)}"

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise
-from os.path import commonprefix
+from itertools import pairwise, takewhile
 
 from llmconform.harness.choices import Choice, Place, logprob_entries
 from llmconform.harness.reply import Reply
@@ -16,9 +15,10 @@ from llmconform.providers.exchange import Endpoint
 ROUNDING = 1e-3  # OpenAI has sent +3.05e-05
 CLEAR_LEAD = 0.5  # in nats; batched inference moves near ties by far less
 # With only these parameters, nothing but the temperature stands between logits and choice.
-PLAIN_SAMPLING = frozenset(
-    ["model", "messages", "prompt", "temperature", "top_p", "logprobs", "top_logprobs", "max_tokens", "max_completion_tokens", "n", "seed", "stop", "stream", "stream_options", "user", "store"]
-)
+PLAIN_SAMPLING = {
+    *("model", "messages", "temperature", "top_p", "logprobs", "top_logprobs", "max_tokens"),
+    *("max_completion_tokens", "n", "seed", "stop", "stream", "stream_options", "user", "store"),
+}
 
 
 def _entries(reply: Reply) -> Iterator[tuple[Json, Place]]:
@@ -59,6 +59,7 @@ def present(reply: Reply) -> Breaches:
     evidence="OpenAI's recordings.",
     breaks="Replies are several times their size.",
     on=scopes.generations,
+    unless=["http.known-request"],
 )
 def not_unasked(reply: Reply) -> Breaches:
     """There are no log probabilities unless they were asked for."""
@@ -140,7 +141,8 @@ def rebuild_text(reply: Reply) -> Breaches:
             spelled, text = spelled.rstrip("\ufffd"), text.rstrip("\ufffd")
         stopped = reply.asked.stops and (spelled.startswith(text) or text.startswith(spelled))
         if spelled != text and not stopped:
-            start = max(len(commonprefix([spelled, text])) - 20, 0)
+            alike = takewhile(bool, map(str.__eq__, spelled, text))
+            start = max(sum(alike) - 20, 0)
             wanted = f"logprobs tokens that spell {show(text[start:])}"
             yield expected(wanted, show(spelled[start:]), choice.pieces[-1].place("logprobs"))
 

@@ -1,6 +1,7 @@
 """What a rule is, and the two ways to make one."""
 
 import re
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from llmconform.harness.choices import Place
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Level
+from llmconform.harness.textfiles import read_text
 from llmconform.harness.values import clip
 from llmconform.providers.errors import SetupError
 
@@ -47,6 +49,10 @@ class Rule:
     on: Scope = served
     unless: tuple[str, ...] = ()  # rules that name the cause better, when they break too
 
+    @property
+    def area(self) -> str:
+        return self.id.partition(".")[0]
+
     def finding(self, breach: Breach | str, exchange: str | None = None) -> Finding:
         message, (event, path) = Breach(breach) if isinstance(breach, str) else breach
         line = " ".join(clip(message, LONGEST_MESSAGE).splitlines())
@@ -84,6 +90,24 @@ def declare(
 ) -> Rule:
     """Registers a rule that a case reports under, because one exchange cannot show it."""
     return _add(Rule(id, _level(id, level), statement, evidence, breaks))
+
+
+def load_rules(path: str) -> None:
+    """Runs a user's Python file, so that the rules in it register."""
+    try:
+        exec(compile(read_text(path), path, "exec"), {"__name__": "user_rules", "__file__": path})
+    except SetupError:
+        raise
+    except Exception as error:
+        raise SetupError(f"Cannot load the rules in {path}: {crash_site(error, path)}") from error
+
+
+def crash_site(error: Exception, own_file: str | None) -> str:
+    """The error, and the last line of `own_file` that led to it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if frame.filename == own_file]
+    where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}{where}."
 
 
 def _level(id: str, level: Level | str) -> Level:

@@ -116,7 +116,7 @@ def done(reply: Reply) -> Breaches:
     came = f"the end of the body after event {count}" if count else "a body with no events"
     if torn is not None:
         came = f"a body that stops within an event, at {show(torn[-40:])}"
-    elif count and reply.stopped_short:
+    elif reply.choices and reply.stopped_short:
         came += ", before any finish_reason: the stream was cut"
     yield expected("data: [DONE] to end the stream", came, Place(count or None))
 

@@ -1,6 +1,7 @@
 """Adds to a stream's findings what the official SDK raised, or got wrong, on the same bytes."""
 
 import re
+import traceback
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -42,21 +43,26 @@ def _blame(
     sample: Reply, result: Replay, suspects: list[Finding], left_out: int
 ) -> Iterator[tuple[str, str]]:
     """Pairs each symptom with the rule whose finding is at its event, or about its field."""
-    framing = [finding for finding in suspects if finding.path is None]
-    if result.error:
+    worst = [finding for finding in suspects if finding.level is suspects[0].level]
+    # Bad framing, or a chunk that the SDK skips, can show in any field.
+    at_large = [finding for finding in worst if finding.path in (None, "object")]
+    if result.completion is None:
         event = result.events_read + left_out * (result.events_read > EVENTS_AT_EACH_END)
         here = [finding for finding in suspects if finding.event == event]
-        earlier = [finding for finding in suspects if (finding.event or 0) <= event]
-        for finding in (here or framing or earlier)[:1]:
-            error = f"{type(result.error).__name__}: {result.error}".removesuffix(": ")
-            yield finding.rule, _safe(f"raises {error}")
+        earlier = [finding for finding in worst if (finding.event or 0) <= event]
+        for finding in (here or at_large or earlier)[:1]:
+            yield finding.rule, _safe(f"raises {_named(result.error)}")
         return
-    differences = list(_differences(sample, result.completion, whole=not left_out))
-    for finding in suspects:
-        field = INDEXES.sub("", finding.path or "")
-        about_it = (text for key, text in differences if field.endswith(key) or finding in framing)
-        if text := next(about_it, None):
-            yield finding.rule, _safe(f"raises nothing, and returns {text}")
+    for key, text in reversed(list(_differences(sample, result.completion, whole=not left_out))):
+        about_it = [f for f in worst if INDEXES.sub("", f.path or "").endswith(key)]
+        for finding in about_it[:1] or (at_large if len(worst) == 1 else []):
+            yield finding.rule, _safe(f"silently returns {text}")
+
+
+def _named(error: Exception | None) -> str:
+    """A bare assertion says nothing, so its line of the SDK is quoted instead."""
+    frames = traceback.extract_tb(error.__traceback__ if error else None)
+    return f"{type(error).__name__}: {str(error) or frames[-1].line}"
 
 
 def _differences(reply: Reply, completion: Any, *, whole: bool) -> Iterator[tuple[str, str]]:

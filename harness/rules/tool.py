@@ -123,7 +123,13 @@ def name(reply: Reply) -> Breaches:
     evidence="OpenAI's recordings; the API reference does not promise it.",
     breaks="The caller has no such tool to run.",
     on=scopes.chats,
-    unless=["tool.offered", "tool.choice-named", "tool.choice-allowed", "tool-stream.name-once"],
+    unless=[
+        "http.known-request",
+        "tool.offered",
+        "tool.choice-named",
+        "tool.choice-allowed",
+        "tool-stream.name-once",
+    ],
 )
 def name_offered(reply: Reply) -> Breaches:
     """Each call names one of the offered tools."""

@@ -51,6 +51,7 @@ def _other_calls(reply: Reply, wanted: str) -> Breaches:
     evidence="API reference: `tool_choice` defaults to `none` without tools.",
     breaks="A caller with no tools finds no text, and has nothing to run.",
     on=scopes.chats,
+    unless=["http.known-request"],
 )
 def offered(reply: Reply) -> Breaches:
     """A request that offers no tools gets no calls."""
@@ -67,7 +68,7 @@ def offered(reply: Reply) -> Breaches:
     evidence="API reference: `functions`, `tools` and custom tools.",
     breaks="The caller looks for the call in the field that it asked for, and finds nothing.",
     on=scopes.chats,
-    unless=["tool.offered"],
+    unless=["http.known-request", "tool.offered"],
 )
 def call_form(reply: Reply) -> Breaches:
     """Legacy `functions` get a `function_call`; `tools` get `tool_calls` of the tool's type."""

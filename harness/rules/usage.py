@@ -155,7 +155,7 @@ def streamed(reply: Reply) -> Breaches:
     evidence=INCLUDE_USAGE,
     breaks="Where the chunk's `choices` is empty, `chunk.choices[0]` raises IndexError.",
     on=scopes.streams,
-    unless=["http.stream-honoured"],
+    unless=["http.known-request", "http.stream-honoured"],
 )
 def not_unasked(reply: Reply) -> Breaches:
     """Without `include_usage`, a stream carries no usage."""

@@ -1,0 +1,45 @@
+"""`llmconform judge`: the rules on recorded exchanges or run folders, with no network."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from llmconform.cli.rules import add_rules_option, load_user_rules
+from llmconform.reports.text import one_line
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="a .jsonl or .json file of exchanges, a run folder, a folder of those, or - for stdin",
+    )
+    parser.add_argument("--json", action="store_true", help="print one line of JSON an exchange")
+    parser.add_argument("--strict", action="store_true", help="SHOULD rules fail too")
+    add_rules_option(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    from llmconform.harness.recordings import Problem
+    from llmconform.harness.verdicts import judge_path
+    from llmconform.reports.judged import Tally, json_line
+
+    load_user_rules(options)
+    tally, failed, incomplete = Tally(), False, False
+    for path in options.paths:
+        for item in judge_path(path):
+            if isinstance(item, Problem):
+                incomplete = True
+                print(f"llmconform: {one_line(item.message)}", file=sys.stderr)
+                continue
+            tally.add(item)
+            failed |= any(f.gates(options.strict) and f.waived is None for f in item.findings)
+            if options.json:
+                print(json_line(item))
+    if tally.exchanges and not options.json:
+        print(tally.text())
+    if not (tally.exchanges or incomplete):
+        print("llmconform: there was nothing to judge.", file=sys.stderr)
+    return 1 if failed else 2 if incomplete or not tally.exchanges else 0

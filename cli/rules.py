@@ -1,0 +1,52 @@
+"""`llmconform rules`: lists the rules, or explains some."""
+
+import argparse
+
+from llmconform.providers.errors import SetupError, suggestion
+from llmconform.reports.text import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "id", nargs="?", metavar="ID", help="a rule such as stream.role-once, or an area: stream"
+    )
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print one line of JSON a rule")
+    form.add_argument("--markdown", action="store_true", help="print the reference as tables")
+    add_rules_option(parser)
+
+
+def add_rules_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--rules",
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="a Python file with rules of your own; may be repeated",
+    )
+
+
+def load_user_rules(options: argparse.Namespace) -> None:
+    from llmconform.harness.rules.registry import load_rules
+
+    for path in options.rules:
+        load_rules(path)
+
+
+def run(options: argparse.Namespace) -> int:
+    from llmconform.harness.rules import RULES
+    from llmconform.reports import rulebook
+
+    load_user_rules(options)
+    rules = [rule for rule in RULES.values() if options.id in (None, rule.id, rule.area)]
+    if not rules:
+        hint = suggestion(options.id, [*RULES, *(rule.area for rule in RULES.values())])
+        raise SetupError(f"There is no rule {options.id!r}.{hint} `llmconform rules` lists them.")
+    if options.json:
+        text = rulebook.json_lines(rules)
+    elif options.markdown:
+        text = rulebook.markdown(rules)
+    else:
+        text = rulebook.explanations(rules) if options.id else rulebook.listing(rules)
+    print(printable(text))
+    return 0

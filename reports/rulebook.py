@@ -1,0 +1,65 @@
+"""The rules themselves, as `llmconform rules` and docs/rules.md show them."""
+
+import json
+import textwrap
+from collections import defaultdict
+
+from llmconform.harness.rules import RULES, Rule
+
+WIDTH = 100
+LIVE = "A case checks this, since one exchange cannot show it."
+
+
+def listing(rules: list[Rule]) -> str:
+    width = max(len(rule.id) for rule in rules)
+    return "\n\n".join(
+        "\n".join(f"{rule.id:{width}}  {rule.level.upper():6}  {rule.statement}" for rule in area)
+        for area in _by_area(rules).values()
+    )
+
+
+def explanations(rules: list[Rule]) -> str:
+    return "\n\n".join(map(_explanation, rules))
+
+
+def _explanation(rule: Rule) -> str:
+    paragraphs = [
+        rule.statement,
+        rule.breaks and f"What breaks: {rule.breaks}",
+        rule.evidence and f"Evidence: {rule.evidence}",
+        rule.unless and f"Not reported beside: {', '.join(r for r in rule.unless if r in RULES)}",
+        rule.check is None and LIVE,
+    ]
+    wrapper = textwrap.TextWrapper(WIDTH, "  ", "  ", break_on_hyphens=False)
+    return "\n".join(
+        [f"{rule.id} ({rule.level.upper()})", *(wrapper.fill(text) for text in paragraphs if text)]
+    )
+
+
+def json_lines(rules: list[Rule]) -> str:
+    fields = ("id", "level", "statement", "evidence", "breaks")
+    return "\n".join(
+        json.dumps({name: getattr(rule, name) for name in fields} | {"live": rule.check is None})
+        for rule in rules
+    )
+
+
+def markdown(rules: list[Rule]) -> str:
+    head = "| rule | level | statement | what breaks | evidence |\n|---|---|---|---|---|\n"
+    return "\n\n".join(
+        f"### {area}\n\n{head}" + "\n".join(map(_row, members))
+        for area, members in _by_area(rules).items()
+    )
+
+
+def _row(rule: Rule) -> str:
+    level = rule.level.upper() + ", live" * (rule.check is None)
+    cells = (f"`{rule.id}`", level, rule.statement, rule.breaks, rule.evidence)
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _by_area(rules: list[Rule]) -> dict[str, list[Rule]]:
+    areas = defaultdict(list)
+    for rule in rules:
+        areas[rule.area].append(rule)
+    return areas
