@@ -184,6 +184,13 @@ declare(
     evidence="the provider's settings declare the field",
     breaks="Code that relies on the constraint gets free text.",
 )
+declare(
+    "sdk.helpers",
+    "must",
+    "The `openai` package's `stream()` and `parse()` return what the provider meant.",
+    evidence="the installed SDK, run on the captured bytes",
+    breaks="The official client raises, or returns a damaged message.",
+)
 
 # Refusals
 

@@ -1,0 +1,66 @@
+"""Compares a streamed reply with the plain one, allowing for floating-point drift.
+
+Drift makes two greedy runs part ways now and then. A fault does so on every prompt, the same way
+each time, and leaves one output a damaged copy of the other or wholly unlike it.
+"""
+
+import json
+from collections.abc import Awaitable, Callable, Sequence
+
+from llmconform.harness.choices import Call
+from llmconform.harness.reply import Reply
+from llmconform.harness.values import Json, show
+from llmconform.suites.calling import called, force_call
+from llmconform.suites.client import Client
+
+Ask = Callable[[str, bool], Awaitable[Reply]]  # takes a prompt and the stream flag
+
+
+def output(reply: Reply) -> str:
+    """The calls, or else the text, without the spacing that servers are free to choose."""
+    calls = " ".join(f"{call.name} {_arguments(call)}" for call in reply.calls)
+    return calls or reply.text.strip().rstrip("\ufffd")
+
+
+def _arguments(call: Call) -> str:
+    if call.parsed is None:
+        return "".join(call.arguments.split())
+    return json.dumps(call.parsed, ensure_ascii=False, separators=(",", ":"))
+
+
+def abridges(part: Reply, whole: Reply) -> bool:
+    """Whether `part` is `whole` with some characters taken out, or replaced by U+FFFD."""
+    rest, kept = iter(output(whole)), output(part).replace("\ufffd", "")
+    return output(part) != output(whole) and all(character in rest for character in kept)
+
+
+def may_be_drift(plain: Reply, streamed: Reply) -> bool:
+    same_start = output(plain).split()[:1] == output(streamed).split()[:1]
+    return same_start and not abridges(plain, streamed) and not abridges(streamed, plain)
+
+
+async def check_agreement(client: Client, ask: Ask, prompts: Sequence[str]) -> None:
+    """One prompt on which the two agree is enough."""
+    drifted = False
+    for prompt in prompts:
+        plain, streamed = await ask(prompt, False), await ask(prompt, True)
+        if output(plain) == output(streamed):
+            return
+        drifted = (
+            drifted
+            or may_be_drift(plain, streamed)
+            or output(await ask(prompt, False)) != output(plain)
+            or output(await ask(prompt, True)) != output(streamed)
+        )
+    if drifted:
+        client.inconclusive("the replies differ, but only as drift or sampling would make them")
+    message = f"the plain reply is {show(output(plain))}, the stream {show(output(streamed))}"
+    client.check(False, "stream.matches-plain", message, streamed)
+
+
+async def check_calls_agree(client: Client, prompts: Sequence[str], tool: Json) -> None:
+    async def ask(prompt: str, stream: bool) -> Reply:
+        reply = await force_call(client, prompt, tool, limit=64, stream=stream)
+        return reply if stream else called(client, reply)
+
+    await check_agreement(client, ask, prompts)

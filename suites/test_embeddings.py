@@ -1,0 +1,113 @@
+"""The Embeddings API. The model is `--embedding-model`, or else the chat model."""
+
+import math
+from collections.abc import Sequence
+
+import pytest
+
+from llmconform.harness.values import Json
+from llmconform.providers.exchange import Endpoint, Request
+from llmconform.suites.client import Client
+from llmconform.suites.prompts import AWKWARD_TEXTS, SENTENCE
+from llmconform.suites.refusals import (
+    NO_SUCH_MODEL,
+    check_overflow,
+    check_refused,
+    check_unknown_model,
+)
+
+pytestmark = pytest.mark.feature("embeddings")
+
+# Not in order of length, since servers sort a batch by length and may forget to sort it back.
+TEXTS = ["Interest rates rose again.", SENTENCE + " It does so every morning.", "Soup"]
+SAME = 0.99  # the cosine of two vectors that differ only by drift
+
+
+def cosine(a: Sequence[float], b: Sequence[float]) -> float:
+    lengths = math.hypot(*a) * math.hypot(*b)
+    comparable = len(a) == len(b) and lengths
+    return sum(x * y for x, y in zip(a, b, strict=True)) / lengths if comparable else 0
+
+
+async def vectors(client: Client, texts: list[str], encoding: str = "float") -> list[list[float]]:
+    found = (await client.embed(texts, encoding_format=encoding)).vectors
+    if len(found) != len(texts) or not all(found):
+        client.inconclusive("the vectors could not be read")
+    return found
+
+
+async def changed(client: Client, **changes: object) -> Request:
+    """A request that was just served, with `changes`."""
+    body: Json = (await client.embed("Soup")).request.params
+    return Request(Endpoint.EMBEDDINGS, body | changes)
+
+
+@pytest.mark.quick
+async def test_basic(client: Client) -> None:
+    """A string gives one vector of floats."""
+    await client.embed(SENTENCE)
+
+
+@pytest.mark.quick
+async def test_base64(client: Client) -> None:
+    """`base64`, which the SDK asks for by default, gives the same vector as `float`."""
+    [floats] = await vectors(client, [SENTENCE])
+    [packed] = await vectors(client, [SENTENCE], "base64")
+    message = f"float gave {len(floats)} numbers and base64 {len(packed)}"
+    if len(floats) == len(packed):
+        message = f"the two vectors have a cosine of {cosine(floats, packed):.2f}"
+    agree = floats == packed or cosine(floats, packed) > SAME
+    client.check(agree, "embeddings.encodings-agree", message)
+
+
+async def test_batch(client: Client) -> None:
+    """Each vector of a batch is nearest to the one that its input gets alone."""
+    alone = [(await vectors(client, [text]))[0] for text in TEXTS]
+    for index, vector in enumerate(await vectors(client, TEXTS)):
+        likeness = [cosine(vector, single) for single in alone]
+        own = likeness.pop(index)
+        message = f"vector {index} is no nearer to its own input than to another"
+        client.check(own > max(likeness), "embeddings.follow-input", message)
+
+
+async def test_repeated_input(client: Client) -> None:
+    """An input that comes twice gets two vectors."""
+    await client.embed(["Soup", "Bread", "Soup"])
+
+
+async def test_non_ascii(client: Client) -> None:
+    """Any text can be embedded."""
+    await client.embed(list(AWKWARD_TEXTS.values()))
+
+
+@pytest.mark.parametrize("encoding", ["float", "base64"])
+async def test_dimensions(client: Client, encoding: str) -> None:
+    """`dimensions` is honoured or refused."""
+    await client.embed(SENTENCE, dimensions=16, encoding_format=encoding)
+
+
+@pytest.mark.parametrize("tokens", [[1200, 1300], [[1200, 1300], [1400]]], ids=["one", "batch"])
+async def test_token_input(client: Client, tokens: list[object]) -> None:
+    """A list of token ids, as LangChain sends, is one input."""
+    await client.embed(tokens)
+
+
+async def test_empty_batch(client: Client) -> None:
+    """An empty list of inputs is refused."""
+    await check_refused(client, await changed(client, input=[]), "an empty input")
+
+
+async def test_invalid_encoding(client: Client) -> None:
+    """An unknown `encoding_format` is refused."""
+    await check_refused(client, await changed(client, encoding_format="hex"), "the encoding hex")
+
+
+async def test_unknown_model(client: Client) -> None:
+    """An unknown model gets 404."""
+    await check_unknown_model(client, await changed(client, model=NO_SUCH_MODEL))
+
+
+async def test_overflow(client: Client) -> None:
+    """An input beyond the model's window is refused, not shortened."""
+    valid = await changed(client)
+    await check_overflow(client, lambda text: Request(valid.path, valid.params | {"input": text}))

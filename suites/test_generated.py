@@ -1,0 +1,46 @@
+"""Requests drawn by `--seed`. One that breaks a rule is shrunk to its smallest form."""
+
+import pytest
+
+from llmconform.harness.values import Json
+from llmconform.suites.calling import get_call
+from llmconform.suites.client import Client
+from llmconform.suites.formats import finished
+from llmconform.suites.prompts import FEW
+from llmconform.suites.search import search
+from llmconform.suites.strategies import conversations, schema_requests, tool_requests
+
+
+@pytest.fixture
+def examples(pytestconfig: pytest.Config) -> int:
+    return int(pytestconfig.getoption("examples"))
+
+
+async def test_conversations(client: Client, examples: int) -> None:
+    """Any ordinary conversation is served, whatever its text holds."""
+
+    async def ask(trial: Client, example: Json) -> None:
+        await trial.chat(example["messages"], limit=FEW, stream=example["stream"])
+
+    await search(client, conversations(), ask, examples)
+
+
+@pytest.mark.feature("tools")
+async def test_tools(client: Client, examples: int) -> None:
+    """Any tool definition is callable or cleanly refused."""
+
+    async def ask(trial: Client, example: Json) -> None:
+        prompt = f"Call {example['tools'][-1]['function']['name']} with any values."
+        await get_call(trial, prompt, *example["tools"], stream=example["stream"])
+
+    await search(client, tool_requests(), ask, examples)
+
+
+@pytest.mark.feature("structured")
+async def test_schemas(client: Client, examples: int) -> None:
+    """Any schema within OpenAI's strict subset is enforced or cleanly refused."""
+
+    async def ask(trial: Client, example: Json) -> None:
+        finished(trial, await trial.chat("Make up a tiny example.", **example))
+
+    await search(client, schema_requests, ask, examples)

@@ -1,0 +1,76 @@
+"""Models that think first: the thinking stays out of the answer, and is counted."""
+
+import pytest
+
+from llmconform.harness.probe import thought
+from llmconform.harness.reply import Reply
+from llmconform.harness.values import Json
+from llmconform.suites.building import INTEGER, assistant, json_schema, record, user, with_usage
+from llmconform.suites.calling import answered, get_call
+from llmconform.suites.client import OMIT, Client
+from llmconform.suites.overlap import check_isolation
+from llmconform.suites.prompts import ASK_TIME, FEW, TIME
+from llmconform.suites.reaching import check_follows
+from llmconform.suites.stopping import exactly
+
+pytestmark = pytest.mark.feature("reasoning")
+
+PUZZLE = "How many primes lie between 100 and 130? Answer with the number alone."
+# Models that think on request refuse a temperature while they do.
+LOW_EFFORT: Json = {"reasoning_effort": "low", "temperature": OMIT}
+
+
+def thinks(client: Client, reply: Reply) -> Reply:
+    return reply if thought(reply) else client.unsupported("the model does not reason")
+
+
+async def thinking(client: Client) -> Json:
+    """The parameters that make this model think. Ends the case if none do."""
+    if client.habits.reasons:
+        return {}
+    thinks(client, await client.chat(PUZZLE, limit=FEW, **LOW_EFFORT))
+    return LOW_EFFORT
+
+
+async def test_effort(client: Client, stream: bool) -> None:
+    """`reasoning_effort` gives reasoning, and then an answer apart from it."""
+    reply = thinks(client, await client.chat(PUZZLE, limit=8, stream=stream, **LOW_EFFORT))
+    check_follows(client, "6" in reply.text, "6", reply)
+
+
+async def test_usage(client: Client, stream: bool) -> None:
+    """Reasoning tokens are part of the completion tokens."""
+    await client.chat(PUZZLE, **await thinking(client), **with_usage(stream))
+
+
+async def test_cut_while_thinking(client: Client, stream: bool) -> None:
+    """The token limit covers reasoning too."""
+    params = await thinking(client) | exactly(client, 8)
+    await client.chat(PUZZLE, optional=True, **params, **with_usage(stream))
+
+
+async def test_next_turn(client: Client, stream: bool) -> None:
+    """A conversation goes on without the earlier reasoning being sent back."""
+    messages = [user(PUZZLE), assistant("6"), user("And between 130 and 140?")]
+    await client.chat(messages, stream=stream, optional=False, **await thinking(client))
+
+
+@pytest.mark.feature("structured")
+async def test_structured(client: Client, stream: bool) -> None:
+    """A schema binds the answer, and the reasoning does not spill into it."""
+    schema = json_schema(record(primes=INTEGER))
+    await client.chat(PUZZLE, response_format=schema, stream=stream, **await thinking(client))
+
+
+@pytest.mark.feature("tools")
+async def test_tool_round_trip(client: Client, stream: bool) -> None:
+    """A call made after thinking is accepted back without the reasoning."""
+    params = await thinking(client) | {"stream": stream}
+    reply = await get_call(client, ASK_TIME, TIME, **params)
+    messages = [user(ASK_TIME), *answered(client, reply, "14:05")]
+    await client.chat(messages, tools=[TIME], optional=False, **params)
+
+
+async def test_no_cross_talk(client: Client) -> None:
+    """One stream's state does not move another's reasoning into its content."""
+    await check_isolation(client, stream=True, **await thinking(client))

@@ -1,0 +1,84 @@
+"""What users of the official `openai` package get: its helpers are run on the captured bytes."""
+
+from typing import Any, Literal
+
+import openai
+import pytest
+from pydantic import BaseModel
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.sdk_replay import replay
+from llmconform.harness.values import Json, show
+from llmconform.suites.building import json_schema, with_usage
+from llmconform.suites.calling import get_call
+from llmconform.suites.client import Client
+from llmconform.suites.formats import finished
+from llmconform.suites.prompts import ASK_TIME, HELLO, SENTENCE, TIME, repeat
+
+
+class Boat(BaseModel):
+    hull: Literal["wood", "steel"]
+    afloat: bool
+
+
+class Harbour(BaseModel):
+    flagship: Boat
+    tide: Literal["high", "low"] | None
+
+
+def check_sdk(client: Client, reply: Reply, **params: Any) -> None:
+    """Runs `stream()` or `parse()`, and compares its messages with what the provider meant."""
+    result = replay(reply, **params)
+    helper = "stream()" if reply.request.streamed else "parse()"
+    # The helpers raise on purpose for a cut reply, and hand over what they had.
+    if result.completion is None:
+        cause = f"{type(result.error).__name__}: {result.error}"
+        client.check(False, "sdk.helpers", f"{helper} raised {cause}")
+        return
+    messages = [choice.message for choice in result.completion.choices or []]
+    got = [(m.role, m.content or "", _calls(m)) for m in messages if m]
+    meant = [
+        ("assistant", choice.text, [(call.id, call.name, call.arguments) for call in choice.calls])
+        for choice in reply.choices
+    ]
+    client.check(got == meant, "sdk.helpers", f"expected {show(meant)}, {helper} gave {show(got)}")
+
+
+def _calls(message: Any) -> list[tuple[str, str, str]]:
+    functions = [call for call in message.tool_calls or [] if call.type == "function"]
+    return [(call.id, call.function.name, call.function.arguments) for call in functions]
+
+
+@pytest.mark.quick("stream")
+async def test_text(client: Client, stream: bool) -> None:
+    """The helpers return the text, under the role `assistant`."""
+    check_sdk(client, await client.chat(repeat(SENTENCE), stream=stream))
+
+
+@pytest.mark.feature("n", "stream-usage")
+async def test_several_choices(client: Client) -> None:
+    """`stream()` sorts interleaved choices, and copes with the usage chunk."""
+    check_sdk(client, await client.chat(HELLO, limit=8, n=2, **with_usage(True)))
+
+
+@pytest.mark.feature("tools")
+async def test_tool_call(client: Client, stream: bool) -> None:
+    """The helpers return a call that can be run and sent back."""
+    check_sdk(client, await get_call(client, ASK_TIME, TIME, stream=stream))
+
+
+@pytest.mark.feature("tools", "strict-tools")
+async def test_pydantic_tool(client: Client, stream: bool) -> None:
+    """A tool made from a Pydantic model gets arguments that parse into it."""
+    tool: Json = {**openai.pydantic_function_tool(Boat, name="log_boat")}
+    reply = await get_call(client, "Log a boat of wood that is afloat.", tool, stream=stream)
+    check_sdk(client, reply, tools=[tool])
+
+
+@pytest.mark.feature("structured")
+async def test_pydantic_format(client: Client, stream: bool) -> None:
+    """A Pydantic model as `response_format` gets a reply that parses into it."""
+    schema = openai.pydantic_function_tool(Harbour)["function"]["parameters"]
+    params: Json = {"response_format": json_schema(schema), "stream": stream}
+    reply = finished(client, await client.chat("Describe a harbour.", limit=64, **params))
+    check_sdk(client, reply, response_format=Harbour)

@@ -1,0 +1,104 @@
+"""What only a stream can get wrong. The other areas run streamed as well as plain."""
+
+import pytest
+
+from llmconform.harness.reply import Reply
+from llmconform.suites.agreement import check_agreement
+from llmconform.suites.building import json_schema, one_of, record, tool, with_usage
+from llmconform.suites.calling import force_call, get_call
+from llmconform.suites.client import Client
+from llmconform.suites.overlap import MARKERS, check_isolation, together
+from llmconform.suites.pacing import abandon, check_disconnect, check_incremental
+from llmconform.suites.prompts import ASK_TIME, HELLO, OPEN_ENDED, SENTENCE, TIME, repeat
+
+
+@pytest.mark.quick
+async def test_order(client: Client) -> None:
+    """The role comes first, then text, one finish reason and `[DONE]`, with no usage unasked."""
+    await client.chat(repeat(SENTENCE), stream=True)
+
+
+@pytest.mark.quick
+@pytest.mark.feature("stream-usage")
+async def test_usage(client: Client) -> None:
+    """`include_usage` adds a chunk of usage after the output."""
+    await client.chat(repeat(SENTENCE), **with_usage(True))
+
+
+@pytest.mark.feature("stream-usage")
+async def test_usage_declined(client: Client) -> None:
+    """`include_usage: false` adds none."""
+    await client.chat(HELLO, limit=8, stream=True, stream_options={"include_usage": False})
+
+
+@pytest.mark.feature("stream-usage", "tools")
+async def test_usage_after_call(client: Client) -> None:
+    """A turn that ends in a call has its usage chunk too."""
+    await get_call(client, ASK_TIME, TIME, **with_usage(True))
+
+
+@pytest.mark.feature("n")
+async def test_several_choices(client: Client) -> None:
+    """Three choices each get a role and a finish reason, whenever they end."""
+    await client.chat(HELLO, limit=16, n=3, temperature=1, stream=True)
+
+
+@pytest.mark.quick
+async def test_matches_plain(client: Client) -> None:
+    """The streamed text is the plain text, down to inner spaces and line breaks."""
+
+    async def ask(prompt: str, stream: bool) -> Reply:
+        return await client.chat(prompt, limit=20, stream=stream)
+
+    texts = [f"{word} sky,\n\n  café  0 <b> 森." for word in ("Red", "Green", "Blue")]
+    await check_agreement(client, ask, [repeat(text) for text in texts])
+
+
+async def test_cut_matches_plain(client: Client) -> None:
+    """The last token before the limit is streamed too."""
+
+    async def ask(prompt: str, stream: bool) -> Reply:
+        return await client.chat(prompt, limit=6, stream=stream)
+
+    await check_agreement(client, ask, [repeat(f"{word}! {SENTENCE}") for word in MARKERS[:3]])
+
+
+@pytest.mark.parametrize(
+    "tokens", [pytest.param(48, id="short", marks=pytest.mark.quick), pytest.param(192, id="long")]
+)
+async def test_incremental(client: Client, tokens: int) -> None:
+    """Output arrives as it is generated."""
+    await check_incremental(client, tokens)
+
+
+async def test_serves_after_disconnect(client: Client) -> None:
+    """A request that follows an abandoned stream gets a reply of its own."""
+    await abandon(client)
+    await client.chat(OPEN_ENDED, limit=8, stream=True)
+
+
+async def test_disconnect_frees_slot(client: Client) -> None:
+    """An abandoned stream does not keep later requests waiting."""
+    await check_disconnect(client)
+
+
+async def test_no_cross_talk(client: Client, stream: bool) -> None:
+    """Concurrent requests get only their own text."""
+    await check_isolation(client, stream=stream)
+
+
+@pytest.mark.feature("structured")
+async def test_concurrent_schemas(client: Client) -> None:
+    """Concurrent streams each keep to their own schema."""
+    formats = [json_schema(record(word=one_of(marker))) for marker in MARKERS]
+    await together(client.chat("Name a word.", response_format=f, stream=True) for f in formats)
+
+
+@pytest.mark.feature("tools", "strict-tools")
+async def test_concurrent_calls(client: Client) -> None:
+    """Concurrent streams each carry their own call."""
+    zones = ["Europe/Oslo", "America/Lima"]
+    tools = [tool("get_time", record(timezone=one_of(zone)), strict=True) for zone in zones]
+    replies = await together(force_call(client, "What time is it?", t, stream=True) for t in tools)
+    if not all(reply.calls for reply in replies):
+        client.inconclusive("the model called no tool")

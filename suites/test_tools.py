@@ -1,0 +1,235 @@
+"""Tool calls: choosing a tool and its arguments."""
+
+import json
+
+import pytest
+
+from llmconform.harness.values import Json, as_dict, show
+from llmconform.suites.agreement import abridges, check_calls_agree
+from llmconform.suites.building import (
+    BOOLEAN,
+    INTEGER,
+    STRING,
+    array,
+    named,
+    one_of,
+    record,
+    tool,
+)
+from llmconform.suites.calling import (
+    CALL_TOKENS,
+    called,
+    force_call,
+    get_call,
+)
+from llmconform.suites.client import Client
+from llmconform.suites.prompts import (
+    ASK_TIME,
+    AWKWARD_TEXTS,
+    FEW,
+    HELLO,
+    PADDING,
+    SENTENCE,
+    TIME,
+    WEATHER,
+    after_time_call,
+)
+from llmconform.suites.reaching import check_follows, grew
+from llmconform.suites.stopping import exactly
+
+pytestmark = pytest.mark.feature("tools")
+
+ASK_TWICE = "What time is it in Oslo and Lima?"
+
+
+def to_save(**arguments: object) -> str:
+    return f"Save this note: {json.dumps(arguments, ensure_ascii=False)}"
+
+
+# Choosing a tool
+
+
+@pytest.mark.quick("stream")
+async def test_auto(client: Client, stream: bool) -> None:
+    """Left to itself, the model calls a tool, and the turn finishes with `tool_calls`."""
+    reply = await client.chat(ASK_TIME, limit=CALL_TOKENS, tools=[TIME, WEATHER], stream=stream)
+    check_follows(client, called(client, reply).calls[0].name == "get_time", "get_time", reply)
+
+
+async def test_auto_without_call(client: Client, stream: bool) -> None:
+    """With tools on offer but not needed, the turn is ordinary text."""
+    reply = await client.chat(HELLO, tools=[WEATHER], tool_choice="auto", stream=stream)
+    check_follows(client, not reply.calls, "no call", reply)
+
+
+async def test_text_before_call(client: Client, stream: bool) -> None:
+    """A call that follows text in the same turn still has index 0."""
+    prompt = 'Say "Let me check.", then call get_time for Oslo.'
+    called(client, await client.chat(prompt, limit=CALL_TOKENS + 8, tools=[TIME], stream=stream))
+
+
+@pytest.mark.quick("plain")
+@pytest.mark.feature("tool-choice")
+async def test_none_choice(client: Client, stream: bool) -> None:
+    """`none` gives text, though the prompt begs for a call."""
+    await client.chat(ASK_TIME, limit=CALL_TOKENS, tools=[TIME], tool_choice="none", stream=stream)
+
+
+@pytest.mark.quick("plain")
+@pytest.mark.feature("tool-choice")
+async def test_required_choice(client: Client, stream: bool) -> None:
+    """`required` gives a call, though the prompt needs none."""
+    reply = await client.chat(HELLO, limit=64, tools=[TIME], tool_choice="required", stream=stream)
+    called(client, reply)
+
+
+@pytest.mark.quick("stream")
+@pytest.mark.feature("tool-choice")
+async def test_named_choice(client: Client, stream: bool) -> None:
+    """A named tool is called, though the prompt suggests another."""
+    params: Json = {"tools": [TIME, WEATHER], "tool_choice": named("get_weather")}
+    called(client, await client.chat(ASK_TIME, limit=64, stream=stream, **params))
+
+
+@pytest.mark.feature("tool-choice")
+async def test_required_after_result(client: Client, stream: bool) -> None:
+    """`required` holds in a later turn too, when the model would rather answer."""
+    params: Json = {"tools": [TIME], "tool_choice": "required"}
+    called(client, await client.chat(after_time_call(), limit=64, stream=stream, **params))
+
+
+@pytest.mark.feature("parallel-tools")
+async def test_parallel(client: Client, stream: bool) -> None:
+    """Two calls in one turn have their own ids and indexes."""
+    reply = await get_call(
+        client, ASK_TWICE, TIME, limit=2 * CALL_TOKENS, parallel_tool_calls=True, stream=stream
+    )
+    if len(reply.calls) < 2:
+        client.inconclusive("the model made only one call")
+
+
+@pytest.mark.quick("plain")
+@pytest.mark.feature("parallel-tools")
+async def test_parallel_off(client: Client, stream: bool) -> None:
+    """`parallel_tool_calls: false` gives one call, though the prompt needs two."""
+    await get_call(
+        client, ASK_TWICE, TIME, limit=2 * CALL_TOKENS, parallel_tool_calls=False, stream=stream
+    )
+
+
+async def test_many_tools(client: Client, stream: bool) -> None:
+    """The last of twenty tools can be called."""
+    others = [tool(f"open_valve_{number}", record()) for number in range(19)]
+    reply = await get_call(client, ASK_TIME, *others, TIME, stream=stream)
+    check_follows(client, reply.calls[0].name == "get_time", "a call to get_time", reply)
+
+
+async def test_long_name(client: Client, stream: bool) -> None:
+    """A name of 64 characters, with dashes and digits, comes back whole."""
+    name = "Clock-v2__get-time_in_any_place_on_earth_by_the_name_of_its_zone"
+    await get_call(client, ASK_TIME, tool(name, record(zone=STRING)), limit=80, stream=stream)
+
+
+@pytest.mark.feature("n")
+async def test_several_choices(client: Client, stream: bool) -> None:
+    """Each choice numbers its calls from 0."""
+    await get_call(client, ASK_TIME, TIME, n=2, stream=stream)
+
+
+# Arguments
+
+
+async def test_no_arguments(client: Client, stream: bool) -> None:
+    """A tool with no properties gets `{}`."""
+    await get_call(client, "What time is it?", tool("get_time", record()), stream=stream)
+
+
+async def test_no_parameters(client: Client, stream: bool) -> None:
+    """A tool may leave out `parameters` and `description`."""
+    await get_call(client, "What time is it?", tool("get_time"), stream=stream)
+
+
+@pytest.mark.feature("strict-tools")
+async def test_strict_no_arguments(client: Client, stream: bool) -> None:
+    """A strict tool with no properties gets `{}`, though the prompt offers a value."""
+    await get_call(client, ASK_TIME, tool("get_time", record(), strict=True), stream=stream)
+
+
+@pytest.mark.quick("stream")
+@pytest.mark.feature("strict-tools")
+async def test_strict(client: Client, stream: bool) -> None:
+    """Strict arguments fit their schema, though the prompt asks for others."""
+    note = tool("save_note", record(folder=one_of("home", "work"), urgent=BOOLEAN), strict=True)
+    await get_call(client, to_save(folder="garden", colour=3), note, stream=stream)
+
+
+@pytest.mark.feature("strict-tools")
+async def test_nested(client: Client, stream: bool) -> None:
+    """Objects and arrays within strict arguments keep their structure and types."""
+    schema = record(due=record(day=INTEGER, done=BOOLEAN), tags=array(one_of("a", "b")))
+    prompt = to_save(due={"day": 3, "done": False}, tags=["a"])
+    await get_call(client, prompt, tool("save_note", schema, strict=True), limit=72, stream=stream)
+
+
+async def test_optional_arguments(client: Client, stream: bool) -> None:
+    """A schema as Pydantic writes it, with references and defaults, is usable without `strict`."""
+    zone = {"anyOf": [{"$ref": "#/$defs/Zone"}, {"type": "null"}], "default": None}
+    schema = {"type": "object", "properties": {"timezone": zone}, "$defs": {"Zone": STRING}}
+    await get_call(client, ASK_TIME, tool("get_time", schema), stream=stream)
+
+
+@pytest.mark.feature("strict-tools")
+@pytest.mark.parametrize("kind", ["quotes", "newlines", "cjk", "brackets"])
+async def test_awkward_arguments(client: Client, stream: bool, kind: str) -> None:
+    """Arguments that need escapes, or look like their own end, stay valid JSON."""
+    text, note = AWKWARD_TEXTS[kind], tool("save_note", record(text=STRING), strict=True)
+    reply = await get_call(client, to_save(text=text), note, limit=64, stream=stream)
+    check_follows(client, as_dict(reply.calls[0].parsed).get("text") == text, show(text), reply)
+
+
+async def test_definition_reaches_model(client: Client) -> None:
+    """Nested parameters are shown to the model, as the description is."""
+    wide = record(**{f"reading_{number}": STRING for number in range(8)})
+    small, described, nested = [
+        await client.chat(HELLO, limit=FEW, tools=[tool("log", record(entry=entry), **fields)])
+        for entry, fields in [
+            (record(reading=STRING), {"description": "Logs."}),
+            (record(reading=STRING), {"description": "Logs." + PADDING}),
+            (wide, {"description": "Logs."}),
+        ]
+    ]
+    if not grew(small, described):
+        client.inconclusive("prompt_tokens does not follow tool definitions")
+    message = "seven more nested properties added no prompt tokens"
+    client.check(grew(small, nested), "prompt.tools-seen", message)
+
+
+async def test_truncated_call(client: Client, stream: bool) -> None:
+    """A call cut by the token limit finishes with `length`."""
+    prompt, note = to_save(text=SENTENCE), tool("save_note", record(text=one_of(SENTENCE)))
+    whole = await get_call(client, prompt, note, limit=64)
+    tokens = (whole.usage and whole.usage.completion_tokens) or 18
+    limit = max(tokens * 2 // 3, tokens - 12)  # within the arguments, whatever came before them
+    cut = await force_call(
+        client, prompt, note, stream=stream, optional=True, **exactly(client, limit)
+    )
+    if cut.finish_reason == "length" or not cut.calls or cut.calls[0].parsed is None:
+        return  # rules judge these from the reply alone
+    if not abridges(cut, whole):
+        client.inconclusive("the call fitted within the limit")
+    spent = cut.usage and cut.usage.completion_tokens
+    message = f"a call cut at {limit} tokens was closed as {show(cut.calls[0].arguments)}"
+    client.check(spent != limit, "limit.reported", message)
+
+
+@pytest.mark.quick
+async def test_stream_matches_plain(client: Client) -> None:
+    """A streamed call has the same name and arguments as the plain one."""
+    prompts = [f"What time is it in {city}?" for city in ("Oslo", "Lima", "Cairo")]
+    await check_calls_agree(client, prompts, TIME)
+
+
+async def test_escapes_match_plain(client: Client) -> None:
+    """Escapes in arguments survive being split into fragments."""
+    prompts = [to_save(text=f'{word} "é"\n\\ 森') for word in ("Red", "Green", "Blue")]
+    await check_calls_agree(client, prompts, tool("save_note", record(text=STRING)))

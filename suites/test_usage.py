@@ -1,0 +1,85 @@
+"""Token counts, which bills and context budgets rest on."""
+
+import pytest
+
+from llmconform.harness.reply import Reply, Usage
+from llmconform.harness.values import Json
+from llmconform.suites.building import assistant, system, user, with_usage
+from llmconform.suites.client import Client
+from llmconform.suites.prompts import (
+    FEW,
+    HELLO,
+    PADDING,
+    SENTENCE,
+    TIME,
+    WITH_IMAGE,
+    after_time_call,
+    count_to,
+    repeat,
+)
+from llmconform.suites.reaching import grew, prompt_tokens
+
+pytestmark = pytest.mark.feature("stream-usage")
+
+
+def usage_of(client: Client, reply: Reply) -> Usage:
+    return reply.usage or client.inconclusive("the reply had no usage")
+
+
+async def test_prompt_tokens(client: Client, stream: bool) -> None:
+    """A longer prompt counts more tokens."""
+    short = await client.chat(HELLO, limit=FEW, **with_usage(stream))
+    long = await client.chat(HELLO + PADDING, limit=FEW, **with_usage(stream))
+    counts = f"{usage_of(client, short).prompt_tokens} to {prompt_tokens(long)}"
+    message = f"39 more words took prompt_tokens from {counts}"
+    client.check(grew(short, long), "usage.follows-text", message)
+
+
+async def test_completion_tokens(client: Client, stream: bool) -> None:
+    """A reply counts at least a token for every two words."""
+    reply = await client.chat(repeat(SENTENCE), limit=16, **with_usage(stream))
+    tokens, words = usage_of(client, reply).completion_tokens or 0, len(reply.text.split())
+    message = f"{words} words counted as {tokens} completion tokens"
+    client.check(2 * tokens >= words, "usage.follows-text", message)
+
+
+async def test_cached_prompt(client: Client, stream: bool) -> None:
+    """A prompt that the server has seen before still counts in full."""
+    prompt = f"Cache this for a {'stream' if stream else 'reply'}.{PADDING * 2}"
+    first = await client.chat(prompt, limit=FEW, **with_usage(stream))
+    second = await client.chat(prompt + " Thanks.", limit=FEW, **with_usage(stream))
+    before, after = usage_of(client, first).prompt_tokens or 0, prompt_tokens(second) or 0
+    message = f"a prompt of {before} tokens counted as {after} when it was extended"
+    client.check(2 * after >= before, "usage.follows-text", message)
+
+
+@pytest.mark.feature("n")
+async def test_several_choices(client: Client, stream: bool) -> None:
+    """Usage covers every choice."""
+    await client.chat(count_to(30), limit=6, n=2, temperature=1, **with_usage(stream))
+
+
+CONVERSATION = [system("Be brief."), user(HELLO), assistant("Hello."), user("Again.")]
+REQUESTS = [
+    pytest.param(CONVERSATION, {}, id="text", marks=pytest.mark.quick),
+    pytest.param(
+        after_time_call(), {"tools": [TIME]}, id="tools", marks=pytest.mark.feature("tools")
+    ),
+    pytest.param(WITH_IMAGE, {}, id="image", marks=pytest.mark.feature("images")),
+]
+
+
+@pytest.mark.parametrize(("messages", "params"), REQUESTS)
+async def test_same_when_streamed(client: Client, messages: list[Json], params: Json) -> None:
+    """A prompt counts the same, streamed or not."""
+    counts: dict[bool, set[int | None]] = {False: set(), True: set()}
+    # A gateway may route to back ends that count differently, so only a steady gap is a fault.
+    for stream in (False, True, True, False, False, True):
+        reply = await client.chat(messages, limit=FEW, **params, **with_usage(stream))
+        counts[stream].add(usage_of(client, reply).prompt_tokens)
+        if counts[False] & counts[True]:
+            return
+    if len(counts[False]) + len(counts[True]) > 2:
+        client.inconclusive("prompt_tokens changed between equal requests")
+    message = f"prompt_tokens is {counts[False].pop()} plain and {counts[True].pop()} streamed"
+    client.check(False, "usage.same-when-streamed", message)
