@@ -51,9 +51,7 @@ def targets_from(options: argparse.Namespace) -> list[Target]:
     _make_labels_unique(drafts)
     for text in options.provider_option:
         _apply_option(text, drafts)
-    for text in (
-        [options.api_key_env] if isinstance(options.api_key_env, str) else options.api_key_env or []
-    ):
+    for text in options.api_key_env:
         _apply_key(text, drafts)
     for text in options.header:
         _apply_header(text, drafts)

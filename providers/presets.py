@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from llmconform.providers.config import ProviderConfig
 from llmconform.providers.errors import SetupError, suggestion
-from llmconform.providers.registry import KINDS, load_plugin, plugins
+from llmconform.providers.registry import load_plugin, plugins
 from llmconform.providers.urls import looks_like_url, with_url
 
 ARGUMENT = "{argument}"
@@ -34,8 +34,7 @@ def preset(name: str, **changes: Any) -> ProviderConfig:
 
 
 def preset_names() -> list[str]:
-    kinds = [kind for kind in KINDS if kind != "http"]
-    return list(dict.fromkeys([*kinds, *_built_in(), *plugins()]))
+    return list(_built_in() | plugins())
 
 
 def match_preset(typed: str) -> str | None:
@@ -52,7 +51,7 @@ def find_preset(typed: str) -> Preset:
     name = match_preset(typed)
     if name is None:
         raise SetupError(f"Unknown provider {typed!r}.{suggestion(typed, preset_names())}")
-    found = _built_in().get(name) or _plain(name)
+    found = _built_in().get(name) or _from_plugin(name)
     if found.url_env and (url := os.environ.get(found.url_env, "").strip()):
         try:
             return replace(found, config=moved(found.config, url))
@@ -61,8 +60,8 @@ def find_preset(typed: str) -> Preset:
     return found
 
 
-def _plain(name: str) -> Preset:
-    added = None if name in KINDS else load_plugin(name)
+def _from_plugin(name: str) -> Preset:
+    added = load_plugin(name)
     return Preset(added if isinstance(added, ProviderConfig) else ProviderConfig(kind=name))
 
 

@@ -88,13 +88,16 @@ class RemoteProvider(Provider):
         proxy_password = urlsplit(proxy_for(self.config.url or "") or "").password
         return {unquote(proxy_password or ""), *configured_secrets(self.config)}
 
+    def ca_bundle(self) -> str | None:
+        return self.config.ca_bundle
+
     def ssl_context(self) -> ssl.SSLContext:
         try:
-            return ssl.create_default_context(cafile=self.config.ca_bundle)
+            return ssl.create_default_context(cafile=self.ca_bundle())
         except OSError as error:
             cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else None
             raise SetupError(
-                f"Cannot use the CA bundle {self.config.ca_bundle}: {cause or error.strerror}."
+                f"Cannot use the CA bundle {self.ca_bundle()}: {cause or error.strerror}."
             ) from error
 
     async def start(self) -> None:

@@ -8,7 +8,13 @@ from dataclasses import replace
 
 from llmconform.providers.errors import TransportError
 from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read, Request
-from llmconform.providers.provider import JSON_HEADERS, MAX_BODY_BYTES, STREAM_HEADERS, Response
+from llmconform.providers.provider import (
+    JSON_HEADERS,
+    MAX_BODY_BYTES,
+    MAX_READS,
+    STREAM_HEADERS,
+    Response,
+)
 
 
 class Translator(ABC):
@@ -65,7 +71,7 @@ async def translating(
     native = Exchange(
         request, response.status, response.headers, started=time.time() - head_at, head_at=head_at
     )
-    reads = _recorded(response.reads, native, sent)
+    reads = recorded(response.reads, native, sent)
     if translator.is_stream(native):
         return Response(200, translator.headers(native), _streamed(translator, reads), native)
     with suppress(TransportError):  # it is in `native`, and `played` raises it again
@@ -87,16 +93,17 @@ def played(exchange: Exchange) -> Response:
     return Response(exchange.status or 0, exchange.headers, reads(), exchange.native)
 
 
-async def _recorded(
+async def recorded(
     reads: AsyncIterator[bytes], native: Exchange, sent: float
 ) -> AsyncIterator[bytes]:
-    size = 0
+    """Passes `reads` on, and adds them to `native`."""
+    size = sum(len(read.data) for read in native.reads)
     try:
         async for data in reads:
             native.reads.append(Read(time.perf_counter() - sent, data))
             size += len(data)
-            if size > MAX_BODY_BYTES:
-                message = f"the vendor's reply passed {MAX_BODY_BYTES >> 20} MiB"
+            if size > MAX_BODY_BYTES or len(native.reads) > MAX_READS:
+                message = f"the reply passed {MAX_BODY_BYTES >> 20} MiB or {MAX_READS:,} reads"
                 raise TransportError(FailureKind.OVERSIZE, message)
             yield data
     except TransportError as error:

@@ -126,10 +126,10 @@ def _why_unreachable(error: BaseException) -> str:
     """The first cause that a user can act on, from under the HTTP client's own wrappers."""
     cause: BaseException | None = error
     while cause is not None:
-        if isinstance(cause, ssl.SSLCertVerificationError):
+        if type(cause) is ssl.SSLCertVerificationError:  # aiohttp's subclasses lack the details
             reason = cause.verify_message.rstrip(".")
             return f"its certificate is not trusted ({reason}). Set ca_bundle for a private CA."
-        if isinstance(cause, ssl.SSLError):
+        if type(cause).__module__ == "ssl" and isinstance(cause, ssl.SSLError):
             return f"TLS failed ({cause.reason}). If it speaks plain HTTP, write http://."
         if isinstance(cause, ConnectionRefusedError):
             return "the connection was refused. Is the server running?"

@@ -1,5 +1,7 @@
 """Sends prepared requests with aiohttp."""
 
+import asyncio
+import weakref
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -70,6 +72,7 @@ class AiohttpTransport(Transport):
                 raise StaleConnectionError from error
             raise self._broken(error) from error
         async with reply:
+            _wake_on_bad_framing(reply)
             yield Response(reply.status, folded(reply.headers.items()), self._reads(reply))
 
     async def _reads(self, reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
@@ -91,6 +94,23 @@ class AiohttpTransport(Transport):
         if isinstance(error, aiohttp.ClientPayloadError):
             return TransportError(FailureKind.CUT, "the connection broke before the body ended")
         return cut(error)
+
+
+def _wake_on_bad_framing(reply: aiohttp.ClientResponse) -> None:
+    """At a bad chunk, aiohttp's C parser closes the connection and leaves the reader waiting."""
+    waiting = weakref.ref(reply)  # the connection may outlive the reply by far
+
+    def wake(closed: asyncio.Future[None] | None = None) -> None:
+        if closed and not closed.cancelled():
+            closed.exception()  # or asyncio would log it as never retrieved
+        if (live := waiting()) and not live.content.is_eof() and not live.content.exception():
+            live.content.set_exception(HttpProcessingError(message="bad chunked encoding"))
+
+    protocol = reply.connection and reply.connection.protocol
+    if protocol and protocol.closed:
+        protocol.closed.add_done_callback(wake)
+    elif protocol:
+        wake()
 
 
 async def _note_reuse(_session: object, context: SimpleNamespace, _params: object) -> None:

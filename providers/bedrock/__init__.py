@@ -1,1 +1,1 @@
-"""Amazon Bedrock, through Converse."""
+"""Amazon Bedrock behind OpenAI's API: Converse for chat, and Titan and Cohere for embeddings."""

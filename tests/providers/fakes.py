@@ -1,0 +1,155 @@
+"""Loopback servers that stand in for vendors, and for servers that misbehave."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from llmconform.providers import ApiError, ProviderConfig, Request, create_provider, preset
+from llmconform.providers.server import listen
+from tests.loopback import scripted
+
+KEY = "sk-test-4f9a1c7e2b8d6035"
+AWS_SECRET = "wJalr/test+SECRET/0123456789abcdefghijkl"
+AWS_ENVIRONMENT = {
+    "AWS_ACCESS_KEY_ID": "AKIATESTTESTTEST1234",
+    "AWS_SECRET_ACCESS_KEY": AWS_SECRET,
+    "AWS_REGION": "us-east-1",
+}
+KINDS = ["http", "openai", "groq", "centml", "bedrock"]
+
+
+def chat(content="Say hello.", **params):
+    messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
+    return Request("/chat/completions", {"model": "scripted", "messages": messages, **params})
+
+
+def remote(kind, url, monkeypatch, **changes):
+    """A provider of `kind` at `url`, whose key is KEY."""
+    monkeypatch.setenv("TEST_KEY", KEY)
+    changes = {"api_key_env": "TEST_KEY", **changes}
+    if kind == "bedrock":
+        changes["options"] = {"region": "us-east-1", **changes.get("options", {})}
+    elif kind == "http":
+        return create_provider(ProviderConfig(url=f"{url}/v1", **changes))
+    return create_provider(preset(kind, url=url, **changes))
+
+
+@dataclass
+class Seen:
+    path: str
+    headers: object
+    body: bytes
+    port: int  # the client's, which tells one connection from another
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+def application(handle, seen):
+    async def record(incoming):
+        port = incoming.transport.get_extra_info("peername")[1]
+        seen.append(Seen(incoming.raw_path, incoming.headers, await incoming.read(), port))
+        return await handle(incoming)
+
+    app = web.Application(client_max_size=2**26)
+    app.router.add_route("*", "/{path:.*}", record)
+    return app
+
+
+@asynccontextmanager
+async def answering(body=b"{}", status=200, headers=None, handle=None):
+    """A server with one answer, or a handler. Gives its URL and the list of what it was sent."""
+
+    async def fixed(_incoming):
+        if isinstance(body, bytes):
+            return web.Response(body=body, status=status, headers=headers)
+        return web.json_response(body, status=status, headers=headers)
+
+    seen = []
+    async with listen(application(handle or fixed, seen)) as url:
+        yield url, seen
+
+
+@asynccontextmanager
+async def raw_server(behave, ssl=None):
+    """Calls `behave(writer)` after each request, and closes unless it returns True."""
+    tasks = set()
+
+    async def on_connection(reader, writer):
+        tasks.add(asyncio.current_task())
+        with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
+            keep_alive = True
+            while keep_alive:
+                head = (await reader.readuntil(b"\r\n\r\n")).lower()
+                await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
+                keep_alive = await behave(writer)
+                await writer.drain()
+        writer.close()
+
+    async with await asyncio.start_server(on_connection, "127.0.0.1", 0, ssl=ssl) as server:
+        try:
+            yield f"http{'s' * bool(ssl)}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks)
+
+
+def sse(*payloads):
+    texts = (each if isinstance(each, str) else json.dumps(each) for each in payloads)
+    return "".join(f"data: {text}\n\n" for text in texts).encode()
+
+
+def openai_like(prefix, refuse=lambda request: None, *switches):
+    """The handler of a vendor that serves the scripted model under `prefix` to holders of KEY."""
+    model = create_provider(scripted(*switches))
+
+    async def handle(incoming):
+        try:
+            if incoming.headers.get("authorization") != f"Bearer {KEY}":
+                raise ApiError("Invalid API Key", status=401, code="invalid_api_key")
+            if not incoming.path.startswith(f"{prefix}/"):
+                raise ApiError("Unknown request URL", status=404)
+            request = _request(
+                incoming.path.removeprefix(prefix), incoming.method, await incoming.read()
+            )
+            refuse(request)
+            async with model.open(request) as response:
+                outgoing = web.StreamResponse(status=response.status, headers=response.headers)
+                await outgoing.prepare(incoming)
+                async for data in response.reads:
+                    await outgoing.write(data)
+                return outgoing
+        except ApiError as error:
+            return web.json_response(error.body(), status=error.status)
+
+    return handle
+
+
+def _request(path, method, data):
+    try:
+        return Request(path, json.loads(data) if data else None, method)
+    except ValueError:
+        return Request(path, raw=data)
+
+
+def refuse_as_groq(request):
+    params = request.params
+    for name in ("logprobs", "top_logprobs", "logit_bias", "frequency_penalty", "presence_penalty"):
+        if params.get(name):
+            raise ApiError(f"`{name}` is not supported with this model", param=name)
+    if params.get("n") not in (None, 1):
+        raise ApiError("'n' : number must be at most 1", param="n")
+    if request.path in ("/completions", "/embeddings"):
+        raise ApiError("Unknown request URL", status=404)
+
+
+def refuse_as_centml(request):
+    if request.path == "/completions" and "response_format" in request.params:
+        raise ApiError("response_format is for chat only", param="response_format")
+    if request.path == "/embeddings":
+        raise ApiError("Not Found", status=404)
