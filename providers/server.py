@@ -121,8 +121,8 @@ async def _relay(
         # An upstream that rejects the provider's key may quote it.
         whole = redact(Exchange(Request(incoming.path), headers=headers, reads=reads), secrets)
         return web.Response(status=response.status, headers=whole.headers, body=whole.body)
-    unbuffered = {"cache-control": "no-cache", "x-accel-buffering": "no"}
-    outgoing = web.StreamResponse(status=response.status, headers=headers | unbuffered)
+    headers["cache-control"] = "no-cache"
+    outgoing = web.StreamResponse(status=response.status, headers=headers)
     await outgoing.prepare(incoming)
     async for data in response.reads:
         await outgoing.write(data)

@@ -18,7 +18,7 @@ from llmconform.providers.scripted.shapes import anchored, shapes, types_of
 from llmconform.providers.wire import Json
 
 # Past either of these only what is required is made, so that recursive schemas stay small.
-RICH_DEPTH, RICH_STEPS = 4, 60
+RICH_DEPTH, RICH_STEPS = 3, 60
 MOST_STEPS = 10_000
 VARIATIONS = 6
 MOST_SIZE = 100_000

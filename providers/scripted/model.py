@@ -42,7 +42,7 @@ def compose(body: Json, prompt: Prompt, chance: Random) -> Draft:
     if not draft.calls:
         constrained = _constrained(body, prompt)
         draft.text = _text(body, prompt, chance) if constrained is None else constrained
-    elif prompt.words[:1] == ["say"] and prompt.values and not prompt.called:
+    elif prompt.words[:1] == ["say"] and prompt.values and not prompt.results:
         draft.text = prompt.values[0]
     return draft
 
@@ -56,6 +56,11 @@ def prose(length: int, chance: Random) -> str:
 def token_limit(body: Json) -> int | None:
     limits = (body.get("max_completion_tokens"), body.get("max_tokens"))
     return next((limit for limit in limits if limit is not None), None)
+
+
+def unsupported(param: str) -> ApiError:
+    message = f"Unsupported parameter: '{param}' is not supported with this model."
+    return ApiError(message, param=param, code="unsupported_parameter")
 
 
 def _text(body: Json, prompt: Prompt, chance: Random) -> str:
@@ -111,7 +116,7 @@ def _calls(body: Json, prompt: Prompt) -> list[Call]:
         for function, words in _named(functions, prompt) or _suggested(functions, prompt)
         for arguments in _documents(function, "parameters", words)
     ]
-    calls = planned[len(prompt.called) :]
+    calls = planned[len(prompt.results) :]
     if mode == "required" and not calls:
         if not functions:
             raise ApiError("The scripted model calls function tools only.", param="tool_choice")

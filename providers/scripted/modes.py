@@ -5,13 +5,15 @@ from random import Random
 
 from llmconform.providers.errors import ApiError
 from llmconform.providers.scripted import tokens
-from llmconform.providers.scripted.model import Call, prose
+from llmconform.providers.scripted.model import Call, prose, unsupported
 from llmconform.providers.scripted.prompt import Prompt
 from llmconform.providers.scripted.switches import Stage, Switches
 from llmconform.providers.scripted.turn import Frame, Turn
 
 MODES = Switches()
 HIDDEN_TOKENS = 192
+DRIFT_TOKENS = 4
+ESSENTIAL = {"model", "messages", "stream", "max_tokens", "max_completion_tokens"}
 REASONING_MODELS_REFUSE = ("max_tokens", "stop", "logprobs", "logit_bias")
 REASONING_MODELS_FIX = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
 
@@ -23,9 +25,7 @@ def reasoning_model(turn: Turn) -> None:
         raise ApiError("This is a chat model: use /chat/completions.", status=404, param="model")
     for param in REASONING_MODELS_REFUSE:
         if turn.body.get(param):
-            message = f"Unsupported parameter: '{param}' is not supported with this model."
-            instead = " Use 'max_completion_tokens' instead." if param == "max_tokens" else ""
-            raise ApiError(message + instead, param=param, code="unsupported_parameter")
+            raise unsupported(param)
     for param, only in REASONING_MODELS_FIX.items():
         if turn.body.get(param) not in (None, only):
             message = f"Unsupported value: '{param}' can only be {only} with this model."
@@ -57,6 +57,28 @@ def sloppy_model(turn: Turn) -> None:
             call if call.name in strict else Call(call.name, '{"unasked":1}')
             for call in draft.calls
         ]
+
+
+@MODES.at(Stage.DRAFTED)
+def drifting_model(turn: Turn) -> None:
+    """Rounding sends every third reply of free text another way after a few tokens."""
+    constrained = {"response_format", "grammar", "regex"} & turn.body.keys()
+    for draft in turn.drafts if turn.server.requests % 3 == 0 and not constrained else []:
+        pieces = tokens.pieces(draft.text)
+        if lost := len(pieces[DRIFT_TOKENS:]):
+            rest = prose(lost, Random(turn.server.requests))
+            draft.text = f"{''.join(pieces[:DRIFT_TOKENS])} {rest}"
+
+
+@MODES.at(Stage.ACCEPTED)
+def minimal_server(turn: Turn) -> None:
+    """Chats and streams, and cleanly refuses everything that is optional."""
+    if not turn.is_chat:
+        raise ApiError(f"Unknown request URL: {turn.request.path}.", status=404)
+    for param in sorted(turn.body.keys() - ESSENTIAL):
+        raise unsupported(param)
+    if turn.attachments:
+        raise unsupported("image_url")
 
 
 @MODES.at(Stage.DRAFTED)

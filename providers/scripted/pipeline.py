@@ -1,6 +1,7 @@
 """Takes a request through every stage to the frames of its reply."""
 
 import json
+import re
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -14,7 +15,7 @@ from llmconform.providers.provider import STREAM_HEADERS
 from llmconform.providers.scripted import tokens, writing
 from llmconform.providers.scripted.decoding import decode, stop_strings
 from llmconform.providers.scripted.embeddings import embed
-from llmconform.providers.scripted.model import compose, token_limit
+from llmconform.providers.scripted.model import compose, token_limit, unsupported
 from llmconform.providers.scripted.prompt import Prompt, text_of
 from llmconform.providers.scripted.switches import Stage, Switch
 from llmconform.providers.scripted.turn import Frame, Server, Turn
@@ -26,6 +27,8 @@ ATTACHMENT_TOKENS = 85
 LEGACY_LIMIT = 16
 SLOW_PACE = 0.005
 UNSUPPORTED = ("audio", "function_call", "moderation")
+# Nothing is fetched or decoded: each format is known by the way that it begins.
+IMAGE_URL = re.compile(r"https?://|data:[^,]*;base64,(iVBORw0KGg|/9j/|R0lGOD|UklGR)")
 RELEASED = 1_700_000_000
 
 T = TypeVar("T")
@@ -88,10 +91,10 @@ class Pipeline:
         body = turn.body
         validate(replace(turn.request, body=body) if body else turn.request)
         self._model(body["model"])
-        _refuse_unsupported(body)
+        _refuse_unusable(turn)
         self._reach(Stage.ACCEPTED, turn)
         if turn.is_chat:
-            turn.prompts, sizes = [Prompt.of_chat(turn.messages)], [_chat_tokens(body)]
+            turn.prompts, sizes = [Prompt.of_chat(turn.messages)], [_chat_tokens(turn)]
         else:
             key = "input" if turn.request.endpoint is Endpoint.EMBEDDINGS else "prompt"
             turn.prompts = [Prompt(text) for text in _texts(body[key])]
@@ -158,10 +161,14 @@ def _write(turn: Turn) -> None:
         turn.payloads = [json.loads(written)]
 
 
-def _refuse_unsupported(body: Json) -> None:
-    for param in (param for param in UNSUPPORTED if isinstance(body.get(param), dict)):
-        message = f"The scripted model does not support '{param}'."
-        raise ApiError(message, param=param, code="unsupported_parameter")
+def _refuse_unusable(turn: Turn) -> None:
+    for param in UNSUPPORTED:
+        if isinstance(turn.body.get(param), dict):
+            raise unsupported(param)
+    for part in turn.attachments:
+        if part["type"] == "image_url" and not IMAGE_URL.match(part["image_url"]["url"]):
+            message = "An image must be a web address, or a base64 PNG, JPEG, GIF or WebP."
+            raise ApiError(message, code="invalid_image_format")
 
 
 def _texts(given: Any) -> list[str]:
@@ -170,14 +177,9 @@ def _texts(given: Any) -> list[str]:
     return [item if isinstance(item, str) else " ".join(map(tokens.word, item)) for item in items]
 
 
-def _chat_tokens(body: Json) -> int:
-    total = tokens.count(json.dumps(body["tools"])) if body.get("tools") else 0
-    for message in body["messages"]:
-        parts = message["content"] if isinstance(message.get("content"), list) else []
-        total += MESSAGE_TOKENS + tokens.count(text_of(message))
-        total += ATTACHMENT_TOKENS * sum(part["type"] != "text" for part in parts)
-        if message.get("tool_calls"):
-            total += tokens.count(
-                json.dumps([call.get("function") for call in message["tool_calls"]])
-            )
-    return total
+def _chat_tokens(turn: Turn) -> int:
+    functions = [call.get("function") for call in turn.calls_sent_back]
+    texts = [json.dumps(item) for item in [*(turn.body.get("tools") or []), *functions]]
+    texts += map(text_of, turn.messages)
+    framing = MESSAGE_TOKENS * len(turn.messages) + ATTACHMENT_TOKENS * len(turn.attachments)
+    return framing + sum(map(tokens.count, texts))

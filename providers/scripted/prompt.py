@@ -18,9 +18,8 @@ JSON_ATTEMPTS = 32  # each may read to the end of the prompt
 @dataclass
 class Prompt:
     text: str = ""  # the latest user message
-    earlier: list[str] = field(default_factory=list)  # the other instructions, latest first
-    called: list[str] = field(default_factory=list)  # the tool of each call made since `text`
-    results: list[str] = field(default_factory=list)  # and what those calls returned
+    earlier: list[str] = field(default_factory=list)  # the other messages, latest first
+    results: list[str] = field(default_factory=list)  # of the calls made since `text`
 
     @classmethod
     def of_chat(cls, messages: list[Json]) -> Self:
@@ -28,9 +27,6 @@ class Prompt:
         for message in messages:
             if message["role"] == "user":
                 prompt = cls(text_of(message), [prompt.text, *prompt.earlier])
-            elif message["role"] == "assistant":
-                calls = message.get("tool_calls") or []
-                prompt.called += [call[call["type"]]["name"] for call in calls]
             elif message["role"] in ("tool", "function"):
                 prompt.results.append(text_of(message))
             else:

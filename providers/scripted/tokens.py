@@ -4,7 +4,7 @@ import re
 import zlib
 
 # A piece is the least that can be sent: whole characters, made of one token or two.
-PIECE = re.compile(r" ?[A-Za-z]{1,12}| ?[0-9]{1,3}|.", re.DOTALL)
+PIECE = re.compile(r' ?[A-Za-z]{1,12}| ?[0-9]{1,3}|[{}":,]{1,3}|.', re.DOTALL)
 WORDS = (  # noqa: SIM905
     "a after along and at beacon before below boat bright by calm carries cliff cloud cold crew "
     "dawn deep drifts evening every far ferry fog follows from gull harbour high home in island "

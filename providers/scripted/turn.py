@@ -72,6 +72,16 @@ class Turn:
         return messages
 
     @property
+    def attachments(self) -> list[Json]:
+        """The parts of the conversation that are not text."""
+        parted = [message for message in self.messages if isinstance(message.get("content"), list)]
+        return [part for part in _listed(parted, "content") if part["type"] != "text"]
+
+    @property
+    def calls_sent_back(self) -> list[Json]:
+        return _listed([m for m in self.messages if m["role"] == "assistant"], "tool_calls")
+
+    @property
     def chunks(self) -> list[Json]:
         return self.payloads if self.is_stream else []
 

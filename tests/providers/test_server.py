@@ -57,8 +57,8 @@ def test_the_openai_sdk_works_against_it():
             assert client.models.retrieve("scripted").id == "scripted"
             with client.chat.completions.stream(model="scripted", messages=HELLO) as stream:
                 assert stream.get_final_completion().choices[0].message.content == "héllo"
-        with openai.OpenAI(base_url=url, api_key="other") as client:
-            pytest.raises(openai.AuthenticationError, client.models.list)
+            with pytest.raises(openai.AuthenticationError):
+                client.with_options(api_key="other").models.list()
 
 
 @pytest.mark.parametrize("sent", ["", "Bearer", "Bearer clé", "Basic dummy", "Bearer dummy2"])

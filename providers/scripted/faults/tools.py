@@ -203,7 +203,7 @@ def _sign_calls(turn: Turn) -> None:
 @FAULTS.at(Stage.ACCEPTED, also={Stage.WRITTEN: _sign_calls})
 def tools_vendor_field_required(turn: Turn) -> None:
     """A call that is sent back without the vendor's own field on it is refused."""
-    if not all("signature" in call for call in _calls_sent_back(turn)):
+    if not all("signature" in call for call in turn.calls_sent_back):
         raise ApiError("A function call is missing its signature.", param="messages")
 
 
@@ -215,10 +215,6 @@ def _shorten_ids(turn: Turn) -> None:
 @FAULTS.at(Stage.ACCEPTED, also={Stage.WRITTEN: _shorten_ids})
 def tools_foreign_ids_rejected(turn: Turn) -> None:
     """A history is refused unless its call ids are, like the server's own, nine characters."""
-    for call in _calls_sent_back(turn):
+    for call in turn.calls_sent_back:
         if not re.fullmatch("[a-zA-Z0-9]{9}", call["id"]):
             raise ApiError("A tool call id must be nine letters or digits.", param="messages")
-
-
-def _calls_sent_back(turn: Turn) -> list[Json]:
-    return [call for message in turn.messages for call in message.get("tool_calls") or []]
