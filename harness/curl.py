@@ -55,7 +55,7 @@ def _command(target: TargetInfo, request: Request, data: str = "", source: str =
 
 
 def _query(shown: dict[str, str | None]) -> str:
-    parts = []
+    parts: list[str] = []
     for name, value in shown.items():
         start = f"{'&' if parts else '?'}{quote(name)}="
         private = _then_variable(start, name.upper())

@@ -41,10 +41,22 @@ def add_target_options(add: AddOption) -> None:
     add("--settings", metavar="FILE", help="the settings file (default: llmconform.toml)")
 
 
-def add_check_options(add: AddOption) -> None:
-    """Everything that `llmconform check` and `pytest suites` share, --strict apart."""
+def add_run_options(add: AddOption) -> None:
+    """What a check and a benchmark share."""
     add_target_options(add)
     add("--out", metavar="DIR", help="a new folder for the run (default: runs/DATE-TIME)")
+    add("--seed", type=whole_number, default=0, metavar="N", help="for generated requests")
+    add("--budget", type=whole_number, metavar="TOKENS", help="the most to spend on a provider")
+    add("--dry-run", action="store_true", help="count requests and tokens, and send nothing")
+    add("--wait", type=seconds, default=0, metavar="SECONDS", help="for a server that is starting")
+    add("--baseline", metavar="RUN", help="then compare with this run, and fail on a regression")
+    add("--junit", metavar="FILE", help="also write JUnit XML")
+    add("--markdown", metavar="FILE", help="also write a Markdown summary, as for a pull request")
+
+
+def add_check_options(add: AddOption) -> None:
+    """Everything that `llmconform check` and `pytest suites` share, --strict apart."""
+    add_run_options(add)
     add("--quick", action="store_true", help="run a few cases from each area")
     add("--area", action="append", default=[], metavar="AREAS", help="such as tools,streaming")
     add("--case", action="append", default=[], metavar="ID", help="a case id; * matches anything")
@@ -57,26 +69,12 @@ def add_check_options(add: AddOption) -> None:
     )
     add("--schemas", metavar="DIR", help="also check structured output with these JSON Schemas")
     add(
-        "--seed", type=whole_number, default=0, metavar="N", help="for generated cases (default: 0)"
-    )
-    add(
         "--examples",
         type=whole_number,
         default=8,
         metavar="N",
         help="requests for each generated case (default: 8)",
     )
-    add(
-        "--budget",
-        type=whole_number,
-        metavar="TOKENS",
-        help="stop sending to a provider after these",
-    )
-    add("--dry-run", action="store_true", help="count requests and tokens, and send nothing")
-    add("--wait", type=seconds, default=0, metavar="SECONDS", help="for a server that is starting")
-    add("--baseline", metavar="RUN", help="then compare with this run, and fail on a regression")
-    add("--junit", metavar="FILE", help="also write JUnit XML")
-    add("--markdown", metavar="FILE", help="also write a Markdown summary, as for a pull request")
 
 
 def whole_number(text: str) -> int:

@@ -10,6 +10,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.retry import send_patiently, wait_for
 from llmconform.harness.run import TargetInfo
 from llmconform.harness.targets import Target
+from llmconform.providers.config import ProviderConfig
 from llmconform.providers.credentials import PUBLIC_NAME
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Endpoint, Exchange, FailureKind, Request
@@ -114,7 +115,7 @@ class _Probe:
         models = sorted({str(e["id"]) for e in entries if isinstance(e, dict) and e.get("id")})
         if len(models) == 1:
             return models[0]
-        found = f"lists no models ({_what_came(reply)})"
+        found = f"lists no models ({what_came(reply)})"
         if models:
             examples = ", ".join(models[:5]) + (", ..." if len(models) > 5 else "")
             found = f"serves {len(models)} models ({examples})"
@@ -126,15 +127,10 @@ class _Probe:
         for reasons, takes_temperature, limit_field in variants:
             habits = Habits(limit_field, takes_temperature, reasons)
             reply = await self._send(Request(Endpoint.CHAT, self._greeting(habits)))
-            if reply.status in (404, 405):
-                raise SetupError(
-                    f"{self.label} has no chat with {self.provider.config.model!r} "
-                    f"({_what_came(reply)}). Check the URL and the model."
-                )
             if reply.status not in (400, 422):
                 silent = reply.finish_reason == "length" and not reply.text
                 return replace(habits, reasons=reasons or silent or thought(reply))
-            refusals.append(_what_came(reply))
+            refusals.append(what_came(reply))
         raise SetupError(f"{self.label} refuses the simplest chat request ({refusals[0]}).")
 
     def _greeting(self, habits: Habits) -> dict[str, Any]:
@@ -149,22 +145,32 @@ class _Probe:
         current_case.set(PROBE_CASE)
         exchange = await send_patiently(lambda: self.provider.send(request))
         self.exchanges.append(exchange)
-        reply, status = Reply(exchange), exchange.status or 0
-        if exchange.failure and exchange.failure.kind == FailureKind.UNREACHABLE:
-            raise SetupError(f"Cannot reach {self.label}: {exchange.failure.message}")
-        if status in (401, 403):
-            variable = self.provider.config.api_key_env
-            advice = f"Check {variable}." if variable else "Name the key with --api-key-env."
-            raise SetupError(f"{self.label} denied access ({_what_came(reply)}). {advice}")
-        if status in (402, 407, 429):
-            raise SetupError(f"{self.label} takes no requests now ({_what_came(reply)}).")
-        if 300 <= status < 400:
-            place = exchange.headers.get("location", "another address")[:200]
-            raise SetupError(f"{self.label} redirects to {place}. Give the final URL instead.")
+        reply = Reply(exchange)
+        check_access(self.label, self.provider.config, reply)
         return reply
 
 
-def _what_came(reply: Reply) -> str:
+def check_access(label: str, config: ProviderConfig, reply: Reply) -> None:
+    """Raises SetupError if a first reply shows a wrong address, key or model."""
+    exchange, status, came = reply.exchange, reply.status or 0, what_came(reply)
+    if exchange.failure and exchange.failure.kind == FailureKind.UNREACHABLE:
+        raise SetupError(f"Cannot reach {label}: {came}")
+    if status in (401, 403):
+        variable = config.api_key_env
+        advice = f"Check {variable}." if variable else "Name the key with --api-key-env."
+        raise SetupError(f"{label} denied access ({came}). {advice}")
+    if status in (402, 407, 429):
+        raise SetupError(f"{label} takes no requests now ({came}).")
+    if status in (404, 405) and reply.request.endpoint == Endpoint.CHAT:
+        raise SetupError(
+            f"{label} has no chat with {config.model!r} ({came}). Check the URL and the model."
+        )
+    if 300 <= status < 400:
+        place = exchange.headers.get("location", "another address")[:200]
+        raise SetupError(f"{label} redirects to {place}. Give the final URL instead.")
+
+
+def what_came(reply: Reply) -> str:
     if failure := reply.exchange.failure:
         return failure.message
     detail = (reply.error or "")[:200].rstrip(".")

@@ -1,10 +1,8 @@
 """The last step of every run: its summary, its report and any other files asked for."""
 
-from pathlib import Path
-
 from llmconform.harness.run import Run
 from llmconform.harness.summary import write_summary
-from llmconform.providers.errors import SetupError
+from llmconform.reports.files import write_file
 from llmconform.reports.html import write_report
 from llmconform.reports.terminal import summary_text
 from llmconform.reports.text import printable
@@ -27,17 +25,9 @@ def close_run(
     if junit:
         from llmconform.reports.junit import junit_xml
 
-        _write(junit, junit_xml(run))
+        write_file(junit, junit_xml(run))
     if markdown:
         from llmconform.reports.markdown import summary_markdown
 
-        _write(markdown, summary_markdown(run, comparison))
+        write_file(markdown, summary_markdown(run, comparison))
     return "\n\n".join([*paragraphs, printable(f"Report: {report}")]), status
-
-
-def _write(file: str, text: str) -> None:
-    try:
-        Path(file).parent.mkdir(parents=True, exist_ok=True)
-        Path(file).write_text(text, encoding="utf-8", errors="backslashreplace")
-    except OSError as error:
-        raise SetupError(f"Cannot write {file}: {error.strerror}.") from error

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
+from llmconform.harness.probe import what_came
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Level, Outcome, Timing
 from llmconform.harness.retry import is_too_large
@@ -45,7 +46,7 @@ class CaseLog:
             reply = await self._try_valid(request, until, optional)
             self.flaky |= reply.served
         if not reply.served:
-            raise CaseEnded(None, f"not served: {_what_came(reply)}")
+            raise CaseEnded(None, f"not served: {what_came(reply)}")
         if until is None and reply.exchange.failure:
             raise CaseEnded(Outcome.INCONCLUSIVE, "cut off far beyond its token limit")
         self.tests_model |= bool(reply.calls) or "response_format" in request.params
@@ -58,7 +59,7 @@ class CaseLog:
             return reply
         if reply.status in NOT_OUR_TURN - {401, 403}:
             self._keep(reply, None)
-            raise CaseEnded(Outcome.ERROR, _what_came(reply))
+            raise CaseEnded(Outcome.ERROR, what_came(reply))
         self._keep(reply, Expect.REFUSED)
         return reply
 
@@ -97,13 +98,13 @@ class CaseLog:
         reply = await self._transmit(request, until)
         if reply.status in NOT_OUR_TURN:
             self._keep(reply, None)
-            raise CaseEnded(Outcome.ERROR, _what_came(reply))
+            raise CaseEnded(Outcome.ERROR, what_came(reply))
         if _blames_the_model(reply):
             self._keep(reply, None)
-            raise CaseEnded(Outcome.INCONCLUSIVE, _what_came(reply))
+            raise CaseEnded(Outcome.INCONCLUSIVE, what_came(reply))
         if optional and reply.status in REFUSALS:
             self._keep(reply, None)
-            raise CaseEnded(Outcome.UNSUPPORTED, _what_came(reply))
+            raise CaseEnded(Outcome.UNSUPPORTED, what_came(reply))
         self._keep(reply, Expect.SERVED)
         return reply
 
@@ -136,12 +137,6 @@ def _may_pass(reply: Reply) -> bool:
     if failure := reply.exchange.failure:
         return failure.kind == FailureKind.CUT
     return not 300 <= (reply.status or 0) < 500
-
-
-def _what_came(reply: Reply) -> str:
-    if failure := reply.exchange.failure:
-        return failure.message
-    return f"HTTP {reply.status}: {(reply.error or 'no message')[:200]}"
 
 
 def _end_of_output(reply: Reply) -> float | None:

@@ -34,7 +34,7 @@ RUNNER: "pytest.StashKey[Runner]" = pytest.StashKey()
 def pytest_addoption(parser: pytest.Parser) -> None:
     # pytest has a --strict of its own, which here also makes SHOULD rules fail.
     add_check_options(parser.getgroup("llmconform", "LLM conformance").addoption)
-    # add_bench_options(parser.getgroup("llmconform-bench", "LLM load, with -m benchmark").addoption)
+    add_bench_options(parser.getgroup("llmconform-bench", "LLM load, with -m benchmark").addoption)
 
 
 def pytest_cmdline_main(config: pytest.Config) -> int | None:

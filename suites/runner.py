@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from llmconform.harness.background import Background
 from llmconform.harness.curl import short_curl
 from llmconform.harness.results import CaseResult, Outcome, decide
 from llmconform.harness.rules import RULES
@@ -16,7 +17,6 @@ from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.exchange import encode_json
 from llmconform.reports.terminal import finding_lines
 from llmconform.reports.text import one_line, printable
-from llmconform.suites.background import Background
 from llmconform.suites.case_log import CaseEnded, CaseLog
 from llmconform.suites.cases import Case, as_case, select
 from llmconform.suites.client import Client

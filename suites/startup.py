@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from llmconform.harness.background import Background
 from llmconform.harness.probe import PROBE_CASE, Connection, connect
 from llmconform.harness.run import Manifest, Run
 from llmconform.harness.sender import Sender
@@ -15,7 +16,6 @@ from llmconform.harness.targets import Target
 from llmconform.providers.config import ProviderConfig
 from llmconform.providers.registry import create_provider
 from llmconform.providers.server import create_app, listen
-from llmconform.suites.background import Background
 from llmconform.suites.conclusion import Conclusion
 from llmconform.suites.plan import Plan
 from llmconform.suites.runner import Runner
