@@ -4,10 +4,11 @@ import asyncio
 import re
 import ssl
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
+from pkgutil import resolve_name
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from llmconform.providers.config import ProviderConfig
@@ -35,7 +36,7 @@ URL_SYNTAX = "/:@?=&%+,"
 class RemoteProvider(Provider):
     """Any OpenAI-compatible URL. Vendors' adapters override the parts that differ.
 
-    `prepare`, `translate`, `secrets` and `ssl_context` work without `start`.
+    `prepare`, `translate`, `secrets` and `route` work without `start`.
     """
 
     transport = "aiohttp"
@@ -43,6 +44,7 @@ class RemoteProvider(Provider):
     def __init__(self, config: ProviderConfig) -> None:
         super().__init__(with_url(config, config.url) if config.url else config)
         self._transport: Transport | None = None
+        self._connecting = asyncio.Lock()
 
     def native_request(self, request: Request) -> Request:
         """`request` in the vendor's own protocol. Raises ApiError for what that cannot say."""
@@ -85,7 +87,7 @@ class RemoteProvider(Provider):
 
     @cached_property
     def _other_secrets(self) -> set[str]:
-        proxy_password = urlsplit(proxy_for(self.config.url or "") or "").password
+        proxy_password = urlsplit(proxy_for(self.base_url()) or "").password
         return {unquote(proxy_password or ""), *configured_secrets(self.config)}
 
     def ca_bundle(self) -> str | None:
@@ -100,24 +102,48 @@ class RemoteProvider(Provider):
                 f"Cannot use the CA bundle {self.ca_bundle()}: {cause or error.strerror}."
             ) from error
 
-    async def start(self) -> None:
-        self.secrets()  # a missing variable stops us here
+    @cached_property
+    def route(self) -> Route:
+        url = self.base_url()
+        proxy = proxy_for(url)
+        uses_tls = any(address.startswith("https:") for address in (url, proxy or ""))
+        context = self.ssl_context() if uses_tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return Route(url, proxy, context, self.config.connect_timeout, self.read_timeout())
+
+    def base_url(self) -> str:
         if not self.config.url:
             raise SetupError(f"A provider of the kind {self.config.kind!r} needs a URL.")
-        url, context = self.config.url, await asyncio.to_thread(self.ssl_context)
-        route = Route(url, proxy_for(url), context, self.config.connect_timeout)
-        self._transport = await self.connect(route)
-        self.config = replace(self.config, url=await self.find_base_url(url))
+        return self.config.url
+
+    def read_timeout(self) -> float | None:
+        return None
+
+    async def start(self) -> None:
+        route = await asyncio.to_thread(lambda: self.route)
+        self.secrets()  # a missing variable stops us here
+        self.config = replace(self.config, url=await self.find_base_url(route.url))
+
+    async def _connected(self) -> Transport:
+        """Made on first use, since a benchmark brings its own and the imports are slow."""
+        async with self._connecting:
+            self._transport = self._transport or await self.connect(self.route)
+        return self._transport
 
     async def connect(self, route: Route) -> Transport:
-        from llmconform.providers.transport_aiohttp import AiohttpTransport  # slow to import
-
-        return AiohttpTransport(route)
+        name = "llmconform.providers.transport_aiohttp:AiohttpTransport"
+        transport: Transport = (await asyncio.to_thread(resolve_name, name))(route)
+        return transport
 
     async def aclose(self) -> None:
         transport, self._transport = self._transport, None
         if transport:
             await transport.aclose()
+
+    async def send(
+        self, request: Request, *, until: Callable[[bytes], bool] | None = None
+    ) -> Exchange:
+        await self._connected()  # before the clock starts
+        return await super().send(request, until=until)
 
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Response]:
@@ -129,10 +155,10 @@ class RemoteProvider(Provider):
     def open_native(self, native: Request) -> AbstractAsyncContextManager[Response]:
         return self.transmit(self.prepare_native(native))
 
-    def transmit(self, prepared: Prepared) -> AbstractAsyncContextManager[Response]:
-        if self._transport is None:
-            raise RuntimeError("Start the provider first, as in `async with provider:`.")
-        return self._transport.open(prepared)
+    @asynccontextmanager
+    async def transmit(self, prepared: Prepared) -> AsyncIterator[Response]:
+        async with (await self._connected()).open(prepared) as response:
+            yield response
 
     async def find_base_url(self, url: str) -> str:
         """Where the API is, for a URL that names no version: under /v1, or else at `url` itself.
@@ -143,6 +169,7 @@ class RemoteProvider(Provider):
             return url
         probes = (Request(Endpoint.MODELS, method="GET"), Request(Endpoint.CHAT, {}))
         best, best_rank = "/v1", 0
+        await self._connected()
         with suppress(TransportError, TimeoutError):  # the first real request will report it
             async with asyncio.timeout(min(SEARCH_SECONDS, self.config.timeout)):
                 for probe in probes:

@@ -3,7 +3,7 @@
 import ssl
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
@@ -59,7 +59,8 @@ class Transport(ABC):
                     response = await stack.enter_async_context(self._attempt(prepared))
                 except StaleConnectionError:  # each one leaves the pool, so this ends
                     continue
-            response.reads = inflated(response.reads, response.headers.get("content-encoding", ""))
+            if encoding := response.headers.get("content-encoding"):
+                response.reads = _inflated(response.reads, Inflater(encoding))
             yield response
 
     @abstractmethod
@@ -84,31 +85,46 @@ def cut(error: BaseException) -> TransportError:
     return TransportError(FailureKind.CUT, f"the connection broke: {detail}")
 
 
-async def inflated(reads: AsyncIterator[bytes], encoding: str) -> AsyncIterator[bytes]:
+class Inflater:
     """Decompresses a bounded piece at a time, so that the reader's size limit stops a bomb."""
-    encoding = encoding.strip().lower()
-    if encoding in ("br", "zstd", "compress"):
-        raise TransportError(FailureKind.CUT, f"the body is in {encoding}, which was not offered")
-    if encoding not in ("gzip", "x-gzip", "deflate"):
-        async for data in reads:
+
+    def __init__(self, content_encoding: str) -> None:
+        self._encoding = content_encoding.strip().lower()
+        self._stream: zlib._Decompress | None = None
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        if self._encoding in ("br", "zstd", "compress"):
+            raise self._broken("is in {}, which was not offered")
+        if self._encoding not in ("gzip", "x-gzip", "deflate"):
             yield data
-        return
-    inflater = None
-    async for data in reads:
+            return
         more = bool(data)
         while more:
-            if inflater is None or inflater.eof:  # a gzip body may have several members
-                inflater = zlib.decompressobj(_window_bits(encoding, data[0]))
+            if self._stream is None or self._stream.eof:  # a gzip body may have several members
+                self._stream = zlib.decompressobj(_window_bits(self._encoding, data[0]))
+            stream = self._stream
             try:
-                piece = inflater.decompress(data, INFLATED_READ_BYTES)
+                piece = stream.decompress(data, INFLATED_READ_BYTES)
             except zlib.error as error:
-                raise TransportError(FailureKind.CUT, f"the body is not {encoding}") from error
-            data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-            more = bool(data) or (len(piece) == INFLATED_READ_BYTES and not inflater.eof)
+                raise self._broken("is not valid {}") from error
+            data = stream.unused_data if stream.eof else stream.unconsumed_tail
+            more = bool(data) or (len(piece) == INFLATED_READ_BYTES and not stream.eof)
             if piece:
                 yield piece
-    if inflater and not inflater.eof:
-        raise TransportError(FailureKind.CUT, f"the {encoding} body stops before its end")
+
+    def end(self) -> None:
+        if self._stream and not self._stream.eof:
+            raise self._broken("stops before the end of its {} stream")
+
+    def _broken(self, how: str) -> TransportError:
+        return TransportError(FailureKind.CUT, f"the body {how.format(self._encoding)}")
+
+
+async def _inflated(reads: AsyncIterator[bytes], inflater: Inflater) -> AsyncIterator[bytes]:
+    async for data in reads:
+        for piece in inflater.feed(data):
+            yield piece
+    inflater.end()
 
 
 def _window_bits(encoding: str, first_byte: int) -> int:

@@ -98,18 +98,21 @@ class AiohttpTransport(Transport):
 
 def _wake_on_bad_framing(reply: aiohttp.ClientResponse) -> None:
     """At a bad chunk, aiohttp's C parser closes the connection and leaves the reader waiting."""
+    protocol = reply.connection.protocol if reply.connection else None
+    if protocol is None:  # the body has all come
+        return
     waiting = weakref.ref(reply)  # the connection may outlive the reply by far
 
     def wake(closed: asyncio.Future[None] | None = None) -> None:
         if closed and not closed.cancelled():
             closed.exception()  # or asyncio would log it as never retrieved
-        if (live := waiting()) and not live.content.is_eof() and not live.content.exception():
-            live.content.set_exception(HttpProcessingError(message="bad chunked encoding"))
+        error, live = protocol.exception(), waiting()
+        if live and isinstance(error, HttpProcessingError) and not live.content.is_eof():
+            live.content.set_exception(error)
 
-    protocol = reply.connection and reply.connection.protocol
-    if protocol and protocol.closed:
+    if protocol.closed:
         protocol.closed.add_done_callback(wake)
-    elif protocol:
+    else:
         wake()
 
 

@@ -18,7 +18,7 @@ from llmconform.providers.exchange import Endpoint, Exchange, Request
 from llmconform.providers.provider import Response
 from llmconform.providers.remote import RemoteProvider
 from llmconform.providers.translation import Translator, played, recorded
-from llmconform.providers.transport import Prepared, Route, Transport
+from llmconform.providers.transport import Prepared
 from llmconform.providers.urls import host_of
 from llmconform.providers.validation import validate
 
@@ -97,13 +97,11 @@ class BedrockProvider(RemoteProvider):
                 raise SetupError(f"Bedrock has no option {name!r}.{hint}")
         return options
 
-    async def start(self) -> None:
-        self.config = replace(self.config, url=await asyncio.to_thread(lambda: self._aws.url))
-        await super().start()
+    def base_url(self) -> str:
+        return self._aws.url
 
-    async def connect(self, route: Route) -> Transport:
-        read_timeout = self._options.get("read_timeout", READ_TIMEOUT)
-        return await super().connect(replace(route, read_timeout=read_timeout))
+    def read_timeout(self) -> float:
+        return float(self._options.get("read_timeout", READ_TIMEOUT))
 
     async def find_base_url(self, url: str) -> str:
         return url

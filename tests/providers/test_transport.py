@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from llmconform.providers import SetupError, provider, translation
 from llmconform.providers.errors import TransportError
 from llmconform.providers.exchange import FailureKind
-from llmconform.providers.transport import INFLATED_READ_BYTES, inflated
+from llmconform.providers.transport import INFLATED_READ_BYTES, Inflater
 from tests.providers.fakes import KEY, answering, chat, raw_server, remote
 
 CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -105,7 +105,7 @@ async def test_the_bytes_before_a_cut_are_kept(send):
 )
 async def test_invalid_http_is_a_cut(send, pieces):
     async with raw_server(writing(*pieces)) as url:
-        assert (await send(url, timeout=20)).failure.kind == FailureKind.CUT
+        assert (await send(url, timeout=10)).failure.kind == FailureKind.CUT
 
 
 @pytest.mark.parametrize("status", [200, 500])
@@ -226,7 +226,7 @@ async def test_the_slow_parts_of_starting_stay_off_the_loop(connect, monkeypatch
         return create(**options)
 
     monkeypatch.setattr(ssl, "create_default_context", noting)
-    async with connect("http://127.0.0.1:1"):
+    async with connect("https://127.0.0.1:1"):
         assert threads
         assert threading.current_thread() not in threads
 
@@ -240,14 +240,10 @@ async def test_a_call_may_carry_its_own_key(connect):
 
 
 def inflate(pieces, encoding):
-    async def reads():
-        for piece in pieces:
-            yield piece
-
-    async def collect():
-        return b"".join([data async for data in inflated(reads(), encoding)])
-
-    return asyncio.run(collect())
+    inflater = Inflater(encoding)
+    body = b"".join(data for piece in pieces for data in inflater.feed(piece))
+    inflater.end()
+    return body
 
 
 @given(st.binary(max_size=200), st.integers(1, 40))
@@ -268,5 +264,5 @@ def test_a_body_at_the_piece_size_is_whole(extra):
 
 
 def test_a_compressed_body_that_stops_early_is_a_cut():
-    with pytest.raises(TransportError, match="stops before its end"):
+    with pytest.raises(TransportError, match="stops before the end"):
         inflate([gzip.compress(b"hello")[:-4]], "gzip")
