@@ -1,0 +1,49 @@
+"""`llmconform bench`: loads providers, judges every reply, and writes a run folder."""
+
+import argparse
+from contextlib import suppress
+from dataclasses import asdict
+
+from llmconform.harness.bench.options import add_bench_options
+from llmconform.harness.options import add_run_options
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_run_options(parser.add_argument)
+    add_bench_options(parser.add_argument_group("load").add_argument)
+    parser.add_argument("--strict", action="store_true", help="also fail on SHOULD rules")
+
+
+def run(options: argparse.Namespace) -> int:
+    from llmconform.harness.bench.plan import plan_from
+    from llmconform.harness.bench.runner import prepared
+    from llmconform.harness.rules import RULES
+    from llmconform.harness.run import Manifest, Run
+    from llmconform.harness.settings import load_settings
+    from llmconform.harness.targets import targets_from
+    from llmconform.reports.closing import close_run
+    from llmconform.reports.stages import StageProgress, dry_run_text, stages_text
+
+    targets = targets_from(options)
+    labels = [target.label for target in targets]
+    plan = plan_from(options, labels)
+    if options.dry_run:
+        print(dry_run_text(plan, labels))
+        return 0
+    Run.check_unused(options.out)
+    if options.baseline:
+        Run.open(options.baseline)
+    waivers = [asdict(waiver) for waiver in load_settings(options.settings).waivers]
+    settings = {"strict": options.strict, "waivers": waivers, "bench": plan.settings()}
+    with prepared(targets, plan, wait=options.wait) as benchmark:
+        manifest = Manifest("bench", benchmark.targets, options.seed, settings, rules=list(RULES))
+        folder = Run.create(options.out, manifest)
+        with suppress(KeyboardInterrupt):  # the run stays partial, and is still reported
+            benchmark.run(folder, StageProgress())
+            folder.finish()
+    print(stages_text(list(folder.rows("stages"))))
+    text, status = close_run(
+        folder, baseline=options.baseline, junit=options.junit, markdown=options.markdown
+    )
+    print(text)
+    return status

@@ -1,0 +1,55 @@
+"""`llmconform calibrate`: benchmarks a server whose timing is known, and prints the error."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from llmconform.harness.bench.options import Length, amount, count, several
+
+TTFT_MS, TPOT_MS, TOKENS = 100, 10, 100
+WAVES = 4
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--concurrency",
+        type=several(count),
+        default=[1, 64, 256],
+        metavar="1,64,256",
+        help="a stage for each number of streams",
+    )
+    add("--requests", type=count, metavar="N", help=f"for each stage (default: {WAVES} a stream)")
+    add("--processes", type=count, default=1, metavar="N", help="load processes (default: 1)")
+    add("--tolerance", type=amount, metavar="MS", help="fail if TTFT is further off at p99")
+
+
+def run(options: argparse.Namespace) -> int:
+    from llmconform.harness.bench.calibration import errors, fetch_truth, running_metronome
+    from llmconform.harness.bench.metronome import MODEL
+    from llmconform.harness.bench.plan import Load, Plan
+    from llmconform.harness.bench.runner import prepared
+    from llmconform.harness.bench.workloads import Workload
+    from llmconform.harness.run import Manifest, Run
+    from llmconform.harness.targets import Target
+    from llmconform.providers.config import ProviderConfig
+    from llmconform.reports.stages import StageProgress, calibration_text
+
+    loads = [Load(n, requests=options.requests or WAVES * n) for n in options.concurrency]
+    plan = Plan(
+        loads, [Workload(output_tokens=Length(TOKENS, TOKENS))], processes=options.processes
+    )
+    with running_metronome(TTFT_MS, TPOT_MS) as url, tempfile.TemporaryDirectory() as scratch:
+        with prepared([Target(MODEL, ProviderConfig(url=url, model=MODEL))], plan) as benchmark:
+            folder = Run.create(Path(scratch), Manifest("bench", benchmark.targets))
+            benchmark.run(folder, StageProgress())
+        truth, samples = fetch_truth(url), list(folder.rows("samples"))
+        stages = [
+            (row, errors((s for s in samples if s["stage"] == row["stage"]), truth))
+            for row in folder.rows("stages")
+        ]
+    print(calibration_text(stages))
+    if options.tolerance is None:
+        return 0
+    worst = max(found.ttft_ms["p99"] or 0 for _, found in stages)
+    return int(worst > options.tolerance or not all(row["valid"] for row, _ in stages))

@@ -1,0 +1,150 @@
+"""One TCP connection whose reads carry the time at which the kernel received them.
+
+A client that serves hundreds of streams reads some of them late. Linux notes when each packet
+arrived, so that lateness stays out of the figures. TLS runs over memory buffers to keep those
+notes. Elsewhere a read is timed when it is made.
+"""
+
+import asyncio
+import socket
+import ssl
+import struct
+import sys
+from contextlib import suppress
+from time import perf_counter, time_ns
+from typing import Protocol
+
+SO_TIMESTAMPNS = 35  # Linux's; the socket module does not name it
+TIMESPEC = struct.Struct("@ll")
+READ_BYTES = 2**16
+
+
+def ask_for_stamps(sock: socket.socket) -> bool:
+    """Whether the kernel will stamp what this socket receives."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            sock.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
+            return True
+    return False
+
+
+class Listener(Protocol):
+    def received(self, data: bytes, at: float, stamped: bool) -> None: ...
+
+    def closed(self, error: OSError | None) -> None: ...
+
+
+class Tls:
+    def __init__(self, context: ssl.SSLContext, host: str) -> None:
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._session = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
+        self.ended = False
+
+    async def shake_hands(self, sock: socket.socket) -> None:
+        loop, done = asyncio.get_running_loop(), False
+        while not done:
+            with suppress(ssl.SSLWantReadError):
+                self._session.do_handshake()
+                done = True
+            await loop.sock_sendall(sock, self._outgoing.read())
+            if not done:
+                if not (data := await loop.sock_recv(sock, READ_BYTES)):
+                    raise ConnectionError("the server hung up during the TLS handshake")
+                self._incoming.write(data)
+
+    def seal(self, data: bytes) -> bytes:
+        self._session.write(data)
+        return self._outgoing.read()
+
+    def open(self, data: bytes) -> bytes:
+        self._incoming.write(data)
+        plain = b""
+        try:
+            while self._incoming.pending and not self.ended:
+                record = self._session.read(READ_BYTES)
+                self.ended = not record
+                plain += record
+        except ssl.SSLWantReadError:
+            pass
+        return plain
+
+
+class Link:
+    """Hands each read to its listener. Without one it is idle, and anything received closes it."""
+
+    def __init__(self, sock: socket.socket, tls: Tls | None = None) -> None:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._sock, self._tls = sock, tls
+        self._stamps = ask_for_stamps(sock)
+        self._unsent = memoryview(b"")
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(sock, self._read)
+        self.listener: Listener | None = None
+        self.is_open = True
+        self.replies = 0
+        self.idle_since = perf_counter()
+
+    @property
+    def is_sending(self) -> bool:
+        return bool(self._unsent)
+
+    def send(self, data: bytes) -> float:
+        """Returns the moment at which the kernel was handed the data, or the start of it."""
+        data = self._tls.seal(data) if self._tls else data
+        if self._unsent:
+            self._unsent = memoryview(bytes(self._unsent) + data)
+            return perf_counter()
+        self._unsent, moment = memoryview(data), perf_counter()
+        self._write()
+        if self._unsent:
+            self._loop.add_writer(self._sock, self._write_rest)
+        return moment
+
+    def close(self, error: OSError | None = None) -> None:
+        if self.is_open:
+            self.is_open = False
+            self._loop.remove_reader(self._sock)
+            self._loop.remove_writer(self._sock)
+            self._sock.close()
+            listener, self.listener = self.listener, None
+            if listener:
+                listener.closed(error)
+
+    def _write(self) -> None:
+        try:
+            self._unsent = self._unsent[self._sock.send(self._unsent) :]
+        except BlockingIOError:
+            pass
+        except OSError:  # the next read brings the server's early answer, or the same error
+            self._unsent = memoryview(b"")
+
+    def _write_rest(self) -> None:
+        self._write()
+        if not self._unsent:
+            self._loop.remove_writer(self._sock)
+
+    def _read(self) -> None:
+        try:
+            data, at, stamped = self._receive()
+            plain = self._tls.open(data) if self._tls else data
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self.close(error)
+            return
+        if plain and self.listener:
+            self.listener.received(plain, at, stamped)
+        elif plain:
+            self.close()
+        if not data or (self._tls and self._tls.ended):
+            self.close()
+
+    def _receive(self) -> tuple[bytes, float, bool]:
+        if not self._stamps:
+            return self._sock.recv(READ_BYTES), perf_counter(), False
+        data, notes, _, _ = self._sock.recvmsg(READ_BYTES, 64)
+        now, wall_ns = perf_counter(), time_ns()
+        if not notes:  # the kernel takes a moment to begin stamping
+            return data, now, False
+        seconds, nanoseconds = TIMESPEC.unpack(notes[0][2])
+        return data, now - max(0, wall_ns - seconds * 10**9 - nanoseconds) / 1e9, True

@@ -1,0 +1,71 @@
+"""Sets a benchmark up, and runs it on one target after another."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+
+from llmconform.harness.background import Background
+from llmconform.harness.bench.channel import HttpChannel, channel_for
+from llmconform.harness.bench.clock import precise_loop
+from llmconform.harness.bench.plan import Plan
+from llmconform.harness.bench.rehearsal import RefusedError, rehearse
+from llmconform.harness.bench.series import Series, Subject, Watcher
+from llmconform.harness.bench.workers import Fleet, Handle, LocalHandle, ProcessHandle, Worker
+from llmconform.harness.probe import connect
+from llmconform.harness.run import Run
+from llmconform.harness.targets import Target
+from llmconform.providers.errors import SetupError
+
+
+class Benchmark:
+    """Made by `prepared`, and good for one run."""
+
+    def __init__(self, plan: Plan, subjects: list[Subject], fleet: Fleet, here: Worker) -> None:
+        self._plan, self._subjects, self._fleet, self._here = plan, subjects, fleet, here
+        self.targets = [subject.info for subject in subjects]
+
+    def run(self, run: Run, watcher: Watcher) -> None:
+        """Raises KeyboardInterrupt after an interrupted stage has been written down."""
+        for subject in self._subjects:
+            if self._plan.is_distributed:
+                aim = (subject.channel.provider.config,)
+                self._fleet.call("aim", dict.fromkeys(self._fleet.handles, aim))
+            self._here.use(subject.channel)
+            series = Series(self._plan, subject, self._fleet, run, watcher)
+            for workload, rehearsal in zip(self._plan.workloads, subject.rehearsals, strict=True):
+                series.run(workload, rehearsal)
+
+
+@contextmanager
+def prepared(targets: Sequence[Target], plan: Plan, *, wait: float = 0) -> Iterator[Benchmark]:
+    """Reaches every target and worker first, so that a set-up mistake costs no measurement."""
+    with closing(Background(precise_loop())) as background, ExitStack() as stack:
+        subjects = [_reach(target, plan, background, wait) for target in targets]
+        here = Worker(background)
+        handles: list[Handle] = [LocalHandle(here)]
+        if plan.ray:
+            from llmconform.harness.bench.cluster import ray_workers
+
+            handles = stack.enter_context(ray_workers(plan.ray, plan.processes))
+        elif plan.processes > 1:
+            handles = [ProcessHandle() for _ in range(plan.processes)]
+        yield Benchmark(plan, subjects, stack.enter_context(closing(Fleet(handles))), here)
+
+
+def _reach(target: Target, plan: Plan, background: Background, wait: float) -> Subject:
+    connection = background.enter(connect(target, wait=wait, greet=False))
+    channel, label = channel_for(connection.provider), target.label
+    if plan.is_distributed and not isinstance(channel, HttpChannel):
+        raise SetupError(
+            f"{label} runs inside this process. To load it from several, start "
+            "`llmconform serve` and name its URL."
+        )
+    subject = Subject(replace(connection.describe(), transport=channel.name), channel, [])
+    for workload in plan.workloads:
+        try:
+            subject.rehearsals.append(background.run(rehearse(label, channel, workload)))
+        except RefusedError as refusal:
+            if not workload.constrained:
+                raise SetupError(f"{label} refuses the requests ({refusal}).") from refusal
+            subject.rehearsals.append(refusal)
+    return subject

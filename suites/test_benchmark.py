@@ -1,0 +1,35 @@
+"""The load test, which runs with `pytest suites -m benchmark` and takes `bench`'s options."""
+
+import pytest
+
+from llmconform.harness.results import Outcome
+from llmconform.harness.run import Run
+from llmconform.harness.targets import Target
+
+
+@pytest.mark.benchmark
+def test_load(
+    targets: list[Target], run: Run, pytestconfig: pytest.Config, capsys: pytest.CaptureFixture[str]
+) -> None:
+    """Every reply under load obeys the rules."""
+    # Imported here because every check collects this file.
+    from llmconform.harness.bench.plan import plan_from
+    from llmconform.harness.bench.runner import prepared
+    from llmconform.reports.stages import StageProgress, dry_run_text, stages_text
+
+    options, labels = pytestconfig.option, [target.label for target in targets]
+    plan = plan_from(options, labels)
+    with capsys.disabled():
+        print()
+        if options.dry_run:
+            print(dry_run_text(plan, labels))
+            return
+        with prepared(targets, plan, wait=options.wait) as benchmark:
+            run.manifest.targets = benchmark.targets
+            run.manifest.settings["bench"] = plan.settings()
+            run.save_manifest()
+            benchmark.run(run, StageProgress())
+        print(stages_text(list(run.rows("stages"))))
+    if broken := [result for result in run.results() if result.outcome == Outcome.FAIL]:
+        stages = ", ".join(f"{result.target} {result.case}" for result in broken)
+        pytest.fail(f"Rules broke under load in {stages}.", pytrace=False)

@@ -1,0 +1,39 @@
+from itertools import islice, pairwise
+from statistics import fmean, stdev
+
+import pytest
+
+from llmconform.harness.bench.load import Share
+from llmconform.harness.bench.plan import Load
+from llmconform.harness.bench.workloads import Workload
+
+
+def test_poisson_gaps_are_exponential_and_the_same_for_every_worker():
+    load = Load(rate=50, poisson=True, seed=3)
+    times = list(islice(load.arrivals(), 5000))
+    gaps = [b - a for a, b in pairwise(times)]
+    assert (fmean(gaps), stdev(gaps)) == pytest.approx((0.02, 0.02), rel=0.05)
+    assert times[:9] == list(islice(load.arrivals(), 9))
+
+
+@pytest.mark.parametrize(
+    ("load", "requests"),
+    [
+        (Load(rate=10, duration=3), 30),
+        (Load(rate=10, duration=2.95, warmup=5), 30),
+        (Load(rate=10, duration=3, requests=7), 7),
+        (Load(rate=10), 100),
+        (Load(concurrency=1), 20),
+        (Load(concurrency=64), 320),
+        (Load(concurrency=64, duration=3), None),
+    ],
+)
+def test_a_stage_s_size(load, requests):
+    assert load.sized().requests == requests
+
+
+def test_workers_share_out_every_request_once_and_by_their_streams():
+    load = Load(concurrency=5, requests=48, warmup=2)
+    shares = [Share(load, Workload(), worker=n, workers=3) for n in range(3)]
+    assert sorted(index for share in shares for index in share.indices()) == list(range(50))
+    assert [len(list(share.indices())) / len(share.slots) for share in shares] == [10, 10, 10]
