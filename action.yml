@@ -15,7 +15,7 @@ inputs:
     description: The name of the environment variable that holds the key.
     default: ""
   baseline:
-    description: A run folder. With it, the step fails on regressions only.
+    description: A run folder. With it, the step also fails on a regression against that run.
     default: ""
   wait:
     description: Seconds to wait for a server that is still starting.

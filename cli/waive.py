@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from llmconform.providers.errors import SetupError
+from llmconform.providers.errors import SetupError, suggestion
 from llmconform.reports.text import one_line, plural, printable
 
 
@@ -25,9 +25,8 @@ def run(options: argparse.Namespace) -> int:
 
     from llmconform.harness.run import Run
     from llmconform.harness.settings import DEFAULT_FILE, load_settings
-    from llmconform.harness.textfiles import encoding_of, read_text
+    from llmconform.harness.textfiles import read_text
     from llmconform.harness.waiving import missing_waivers, saved_like, with_waivers
-    from llmconform.providers.errors import suggestion
     from llmconform.reports.files import write_file
 
     source, path = Run.open(options.folder), Path(options.settings or DEFAULT_FILE)
@@ -50,7 +49,7 @@ def run(options: argparse.Namespace) -> int:
         print(printable(with_waivers("", waivers)), end="")
     else:
         original, text = (path.read_bytes(), read_text(path)) if path.exists() else (b"", "")
-        write_file(path, saved_like(original, encoding_of(original), with_waivers(text, waivers)))
+        write_file(path, saved_like(original, with_waivers(text, waivers)))
         for waiver in waivers:
             scope = f" of {waiver.providers[0]}" if waiver.providers else ""
             print(one_line(f"{waiver.rule}: {plural(len(waiver.cases), 'case')}{scope}"))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from llmconform.harness.bench.stages import LENGTH_TOLERANCE, Row
 from llmconform.harness.compare_findings import (
     CaseRun,
     Change,
@@ -19,10 +20,9 @@ from llmconform.harness.compare_speed import (
 )
 from llmconform.harness.results import CaseResult, Outcome
 from llmconform.harness.run import Run, TargetInfo
-from llmconform.harness.samples import Row, Stage, read_stages
+from llmconform.harness.samples import Stage, read_stages
 
 DEFAULT_LIMITS = Limits()
-LENGTH_TOLERANCE = 0.10  # replies that differ more in length take different times anyway
 WORKLOAD = ("workload", "mode", "concurrency", "rate", "asked_input_tokens", "asked_output_tokens")
 
 
@@ -76,13 +76,13 @@ def compare(baseline: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Compari
     for name in names:
         old, now = old_targets[name], new_targets[name]
         target = TargetComparison(name, strict=bool(new.manifest.settings.get("strict")))
-        if baseline.manifest.settings.get("find_rate") and new.manifest.settings.get("find_rate"):
+        if _is_search(baseline) and _is_search(new):
             before.keep_sustained_rates(old.name, after.stages[name])
         _compare_cases(target, before.cases[old.name], after.cases[name])
         pairs = _stage_pairs(target, before.stages[old.name], after.stages[name])
         target.speed = speed_changes(_if_same_model(target, old, now, pairs), limits, len(names))
-        if not (before.cases[old.name].keys() & after.cases[name].keys() or pairs):
-            target.obstacles.append("The two runs have no case or stage in common.")
+        if not (pairs or _judged(before.cases[old.name]) & _judged(after.cases[name])):
+            target.obstacles.append("The two runs have no judged case or stage in common.")
         targets.append(target)
     runs = {"baseline": baseline, "new run": new}
     obstacles = [f"The {role} is partial." for role, run in runs.items() if run.partial]
@@ -90,6 +90,10 @@ def compare(baseline: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Compari
     obstacles += [] if names else ["The two runs have no provider label in common."]
     notes = [f"{name} has no baseline." for name in new_targets if name not in names]
     return Comparison(targets, obstacles, notes + _differences(baseline, new))
+
+
+def _is_search(run: Run) -> bool:
+    return bool(run.manifest.settings.get("bench", {}).get("find_rate"))
 
 
 class _Side:
@@ -141,6 +145,10 @@ def _was_served(result: CaseResult) -> bool:
     """A crash that became a clean refusal is no loss."""
     crashed = any(finding.rule == "http.request-served" for finding in result.findings)
     return not crashed and result.outcome not in (Outcome.UNSUPPORTED, Outcome.ERROR)
+
+
+def _judged(cases: dict[str, CaseRun]) -> set[str]:
+    return {name for name, case in cases.items() if case.result.exercised}
 
 
 def _features_judged(cases: dict[str, CaseRun]) -> set[str]:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import CaseResult, Finding, Level
+from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.run import Run
 from llmconform.harness.values import as_dict, as_list
@@ -40,6 +40,8 @@ class CaseRun(NamedTuple):
         return {f.rule: f for f in reversed(self.result.findings) if f.level in COMPARED_LEVELS}
 
     def judged_again(self) -> dict[str, Finding]:
+        if self.result.outcome == Outcome.ERROR:  # its last reply was about our account or quota
+            return self.stored()
         names = [*self.result.exchanges, *(finding.exchange for finding in self.result.findings)]
         kept = [
             self.run.exchanges[name] for name in dict.fromkeys(names) if name and self.has(name)

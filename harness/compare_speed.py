@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from statistics import NormalDist, fmean, median, quantiles
 from typing import NamedTuple
 
-from llmconform.harness.samples import Row, Stage
+from llmconform.harness.bench.stages import Row
+from llmconform.harness.samples import Stage
 
 FALSE_ALARMS = 0.025  # the chance for a whole comparison, shared out among its figures
 SECTIONS = 10

@@ -1,12 +1,17 @@
 """Reads a benchmark back from its run folder: each stage, with its requests' timings."""
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from llmconform.harness.bench.stages import Row
 from llmconform.harness.run import Run
 from llmconform.providers.errors import SetupError
 
-Row = dict[str, Any]
+STAGE_COLUMNS = {
+    *("target", "stage", "workload", "mode", "concurrency", "rate", "valid", "problems", "notes"),
+    *("requests", "failed", "errors", "ttft_ms", "tpot_ms", "latency_ms", "requests_per_s"),
+    *("output_tokens_per_s", "input_tokens", "output_tokens", "tokens_estimated", "meets_slo"),
+}
 
 
 class Sample(NamedTuple):
@@ -29,6 +34,8 @@ def read_stages(run: Run) -> defaultdict[str, dict[str, Stage]]:
     stages: defaultdict[str, dict[str, Stage]] = defaultdict(dict)
     try:
         for row in run.rows("stages"):
+            if missing := STAGE_COLUMNS - row.keys():
+                raise KeyError(min(missing))
             stages[row["target"]][row["stage"]] = Stage(row, [])
         for row in run.rows("samples"):
             stage = stages[row["target"]].get(row["stage"])  # an interrupted stage has no row

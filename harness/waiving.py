@@ -9,6 +9,7 @@ import tomlkit
 from tomlkit.items import Array
 
 from llmconform.harness.run import Run
+from llmconform.harness.textfiles import MARKS, encoding_of
 from llmconform.harness.waivers import Waiver
 
 
@@ -48,11 +49,14 @@ def with_waivers(text: str, waivers: Sequence[Waiver]) -> str:
     return text + gap + tomlkit.dumps({"waivers": tables})
 
 
-def saved_like(original: bytes, encoding: str, text: str) -> bytes:
+def saved_like(original: bytes, text: str) -> bytes:
     """`text` with the encoding, byte order mark and line ends of `original`."""
-    if "\r\n" in original.decode(encoding):
-        text = text.replace("\n", "\r\n")
-    return codecs.BOM_UTF8 * original.startswith(codecs.BOM_UTF8) + text.encode(encoding)
+    encoding = encoding_of(original)
+    if encoding in MARKS.values():  # the plain codec would write this machine's byte order
+        encoding += "-le" if original.startswith(codecs.BOM_LE) else "-be"
+    before = original.decode(encoding)
+    mark = "\ufeff" if before.startswith("\ufeff") else ""
+    return (mark + text.replace("\n", "\r\n" if "\r\n" in before else "\n")).encode(encoding)
 
 
 def _fields(waiver: Waiver) -> dict[str, Any]:

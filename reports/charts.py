@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from llmconform.harness.bench.stages import Row
 from llmconform.harness.bench.statistics import interval_ranks
-from llmconform.harness.samples import Row
 from llmconform.reports.subjects import Subject
 from llmconform.reports.timings import CaseTimings
 

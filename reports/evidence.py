@@ -57,10 +57,8 @@ class Evidence:
     def status(self) -> str:
         exchange = self.exchange
         parts = [f"HTTP {exchange.status}" if exchange.status else "no reply"]
-        parts += filter(
-            None, [self.reply.media_type, exchange.failure and exchange.failure.message]
-        )
-        return excerpt(", ".join(parts), LONGEST_EVENT)
+        parts += [self.reply.media_type or "", exchange.failure.message if exchange.failure else ""]
+        return excerpt(", ".join(filter(None, parts)), LONGEST_EVENT)
 
     @property
     def body(self) -> str:

@@ -48,9 +48,9 @@ class Occurrence:
         where = f" ({code(self.place)})" if self.place else ""
         parts = [
             f"### {code(broken.rule)} ({broken.level.upper()})",
-            rule and f"**Expected:** {rule.statement}",
+            f"**Expected:** {rule.statement}" if rule else None,
             f"**What happened:** {code(broken.example.message)}{where}",
-            rule and rule.breaks and f"**Why it matters:** {rule.breaks}",
+            f"**Why it matters:** {rule.breaks}" if rule and rule.breaks else None,
             broken.example.sdk and f"**In the `openai` SDK:** {code(broken.example.sdk)}",
         ]
         if evidence:

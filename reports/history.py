@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from llmconform.harness.samples import Row
+from llmconform.harness.bench.stages import Row
 from llmconform.reports.charts import Chart, Point, axis, drawable, series
 from llmconform.reports.subjects import Subject
 from llmconform.reports.words import Share

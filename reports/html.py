@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import json
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from llmconform.harness.bench.stages import highest_rate, length_warnings
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.run import Run
 from llmconform.reports.charts import distribution_charts, load_charts
@@ -67,7 +67,7 @@ def report_html(
         timings=timings,
         load_charts=load,
         distributions=distributions,
-        speed_warnings=[],
+        speed_warnings=length_warnings(row for one in subjects for row in one.summary.stages),
         history=history,
         home=home,
         style=_asset("report.css"),
@@ -91,7 +91,13 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": number, "plural": plural, "listed": listed, "slug": slug}
-    environment.filters |= {"tone": TONES.get, "topics": topics, "prose": _prose, "plain": _plain}
+    environment.filters |= {
+        "tone": TONES.get,
+        "topics": topics,
+        "prose": _prose,
+        "flattened": _flattened,
+    }
+    environment.filters |= {"highest_rate": highest_rate}
     environment.globals |= {"finding_anchor": finding_anchor, "Level": Level, "Outcome": Outcome}
     return environment
 
@@ -110,8 +116,22 @@ def _prose(text: str) -> Markup:
     )
 
 
-def _plain(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _flattened(settings: dict[str, Any]) -> list[tuple[str, str]]:
+    """The settings that are set, each with its distinct values, however deep they lie."""
+    found: dict[str, list[str]] = {}
+
+    def visit(name: str, value: object) -> None:
+        if isinstance(value, dict):
+            for key, item in value.items():
+                visit(f"{name} {key}" if name in ("slo", "prices") or " " in name else key, item)
+        elif isinstance(value, list):
+            for item in value:
+                visit(name, item)
+        elif value:
+            found.setdefault(name.replace("_", " "), []).append(str(value))
+
+    visit("", settings | {"waivers": len(settings.get("waivers", []))})
+    return [(name, ", ".join(dict.fromkeys(values))) for name, values in found.items()]
 
 
 def _asset(name: str) -> Markup:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from llmconform.harness.bench.stages import Row
 from llmconform.harness.compare import Comparison
 from llmconform.harness.results import Level
 from llmconform.harness.run import Run
-from llmconform.harness.samples import Row
 from llmconform.reports.comparison import VERDICTS, sections_by_target
 from llmconform.reports.quoting import code
 from llmconform.reports.subjects import Subject, join, read_sources

@@ -11,6 +11,7 @@ from llmconform.reports.words import Share
 
 # The rules that break when output does not fit its schema. Any other fault is beside the point.
 SCHEMA_RULES = ("structured.", "tool.strict")
+BASIC_AREA = "chat"
 
 
 class Cell(NamedTuple):
@@ -41,24 +42,37 @@ def keyword_matrix(subjects: Sequence[Subject]) -> list[MatrixRow]:
 def _matrix(
     subjects: Sequence[Subject],
     names: Callable[[CaseResult], Iterable[str]],
-    state: Callable[[list[CaseResult]], State],
+    state: Callable[[list[CaseResult], Subject], State],
 ) -> list[MatrixRow]:
-    def cell(results: list[CaseResult]) -> Cell:
+    def cell(results: list[CaseResult], subject: Subject) -> Cell:
         passed = sum(result.outcome in (Outcome.PASS, Outcome.WARN) for result in results)
         judged = any(result.exercised for result in results)
-        return Cell((state if judged else _unjudged_state)(results), Share(passed, len(results)))
+        shown = state(results, subject) if judged else _unjudged_state(results)
+        return Cell(shown, Share(passed, len(results)))
 
     groups: dict[str, list[list[CaseResult]]] = defaultdict(lambda: [[] for _ in subjects])
     for column, subject in enumerate(subjects):
         for result in subject.checks:
             for name in names(result):
                 groups[name][column].append(result)
-    return [MatrixRow(name, [*map(cell, groups[name])]) for name in sorted(groups, key=str.lower)]
+    return [
+        MatrixRow(name, [*map(cell, groups[name], subjects)])
+        for name in sorted(groups, key=str.lower)
+    ]
 
 
-def _feature_state(results: list[CaseResult]) -> State:
+def _must_rules(results: Iterable[CaseResult]) -> set[str]:
+    return {f.rule for result in results for f in result.findings if f.level == Level.MUST}
+
+
+def _feature_state(results: list[CaseResult], subject: Subject) -> State:
     counts = Counter(result.outcome for result in results)
-    if counts[Outcome.FAIL] or counts[Outcome.WAIVED]:
+    if failing := [r for r in results if r.outcome in (Outcome.FAIL, Outcome.WAIVED)]:
+        # A fault of every stream, say, fails cases everywhere and tells nothing about a feature.
+        general = _must_rules(r for r in subject.checks if topics(r) == [BASIC_AREA])
+        own, cut_short = _must_rules(failing), any(result.reason for result in failing)
+        if own and own <= general and not cut_short and topics(failing[0]) != [BASIC_AREA]:
+            return State("Affected", "note")
         some_work = counts[Outcome.PASS] or counts[Outcome.WARN]
         return State("Faults", "warn") if some_work else State("Broken", "bad")
     if counts[Outcome.UNSUPPORTED] or counts[Outcome.ERROR]:
@@ -66,9 +80,8 @@ def _feature_state(results: list[CaseResult]) -> State:
     return State("Works", "good")
 
 
-def _keyword_state(results: list[CaseResult]) -> State:
-    broken = {f.rule for result in results for f in result.findings if f.level == Level.MUST}
-    if any(rule.startswith(SCHEMA_RULES) for rule in broken):
+def _keyword_state(results: list[CaseResult], _: Subject) -> State:
+    if any(rule.startswith(SCHEMA_RULES) for rule in _must_rules(results)):
         return State("Ignored", "bad")
     if any(result.outcome == Outcome.UNSUPPORTED for result in results):
         return State("In part", "note")

@@ -9,22 +9,22 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
+from llmconform.harness.bench.stages import Row
 from llmconform.harness.run import Run, TargetInfo
-from llmconform.harness.samples import Row
 
 LEFT_OUT = "left out of this public report"
 URL = re.compile(r"\w+://\S+")
 PATH_START = re.compile(r"[/\\.~]|[A-Za-z]:[/\\]|arn:|\w+://")
-# The only text that passes. It is all chosen from our own vocabulary.
-PUBLIC_SETTINGS = ("require", "area", "slo")
-PUBLIC_STAGE_TEXT = ("target", "stage", "workload", "mode")
+# The keys whose text may pass, since it is a public label or comes from our own vocabulary.
+PUBLIC_TEXT = ("target", "stage", "workload", "mode", "kind", "unsupported", "require")
+KEYED_BY_LABEL = ("prices",)
 
 
 class Relabelled(Run):
     def __init__(self, run: Run, labels: dict[str, str]) -> None:
         self._run, self._labels = run, labels
         waivers = [
-            {**waiver, "providers": [self._label(name) for name in waiver["providers"]]}
+            {**waiver, "providers": [self._label(name) for name in waiver.get("providers", [])]}
             for waiver in run.manifest.settings.get("waivers", [])
         ]
         manifest = replace(
@@ -49,11 +49,8 @@ class Public(Relabelled):
         super().__init__(run, labels)
         settings = self.manifest.settings
         self.manifest.targets = [_public_target(info) for info in self.manifest.targets]
-        self.manifest.settings = {
-            name: value
-            for name, value in settings.items()
-            if isinstance(value, int | float) or name in PUBLIC_SETTINGS
-        } | {"waivers": [{**waiver, "reason": LEFT_OUT} for waiver in settings["waivers"]]}
+        waivers = [{**waiver, "reason": LEFT_OUT} for waiver in settings["waivers"]]
+        self.manifest.settings = {**_figures(settings), "waivers": waivers}
 
     def rows(self, table: str) -> Iterator[Row]:
         if table == "results":
@@ -116,8 +113,18 @@ def _public_result(row: Row) -> Row:
 
 
 def _public_stage(row: Row) -> Row:
-    def is_public(key: str, value: Any) -> bool:
-        return key in PUBLIC_STAGE_TEXT or not isinstance(value, str)
+    problems = [] if row.get("valid") else [f"The reasons are {LEFT_OUT}."]
+    return {**_figures(row), "notes": [], "problems": problems}
 
-    kept = {key: value for key, value in row.items() if is_public(key, value)}
-    return kept | {"notes": [], "problems": [f"The reasons are {LEFT_OUT}."] * (not row["valid"])}
+
+def _figures(value: Any) -> Any:
+    """`value` without its text, at any depth, other than that under PUBLIC_TEXT."""
+    if isinstance(value, list):
+        return [_figures(item) for item in value if not isinstance(item, str)]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: item if key in PUBLIC_TEXT else _figures(item)
+        for key, item in value.items()
+        if key in PUBLIC_TEXT or not (isinstance(item, str) or key in KEYED_BY_LABEL)
+    }

@@ -39,7 +39,7 @@ def listed(names: Sequence[str], most: int = 4) -> str:
 def slug(name: str) -> str:
     """Safe in a URL and as a file's name on any system. Different names get different slugs."""
     plain = re.sub(r"[^a-z0-9.]+", "-", name.lower()).strip("-.")[:60]
-    if plain == name:
+    if name and plain == name:
         return name
     digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:6]
     return f"{plain}-{digest}".lstrip("-")

@@ -1,0 +1,123 @@
+"""`llmconform waive` and `llmconform compare`."""
+
+import codecs
+import random
+
+import pytest
+
+from llmconform.cli.main import main
+from llmconform.harness.results import Finding, Level
+from llmconform.harness.run import TargetInfo
+from llmconform.harness.settings import load_settings
+from llmconform.harness.waivers import Waiver
+from tests.commands import llmconform
+from tests.runs import REPEATED_ROLE, Case, add_case, broken, make_run, simulated_stage
+
+SETTINGS = """\
+# Ours, and in no order.
+[[waivers]]
+rule   = 'stream.role-once'   # café
+cases  = ["a/old*"]
+reason = "Since always."
+
+# The one that we ship.
+[providers.mine]
+url = "http://127.0.0.1:9/v1\""""
+
+
+@pytest.fixture
+def settings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    should = Finding("chat.fresh-id", Level.SHOULD, "an id came twice")
+    make_run(
+        tmp_path / "run", broken("a/old[stream]"), broken("a/2", extra=[should]), broken("a/1")
+    )
+    return tmp_path / "llmconform.toml"
+
+
+def test_waive_names_the_failing_rules_and_their_cases(settings):
+    reason = 'A "quote", a \\ and ]] 日本語.'
+    assert main(["waive", "run", "--reason", reason]) == 0
+    cases = ("a/1", "a/2", "a/old[stream]")
+    assert load_settings().waivers == [Waiver(REPEATED_ROLE, reason, cases)]
+
+
+@pytest.mark.parametrize(
+    ("mark", "encoding", "line_end"),
+    [
+        (b"", "utf-8", "\n"),
+        (codecs.BOM_UTF8, "utf-8", "\r\n"),
+        (codecs.BOM_UTF16_LE, "utf-16-le", "\r\n"),
+        (codecs.BOM_UTF16_BE, "utf-16-be", "\n"),
+    ],
+)
+def test_waive_only_appends_and_only_what_is_not_covered(settings, mark, encoding, line_end):
+    original = mark + SETTINGS.replace("\n", line_end).encode(encoding)
+    settings.write_bytes(original)
+    settings.chmod(0o600)
+    assert main(["waive", "run"]) == 0
+    written = settings.read_bytes()
+    assert written.startswith(original + f"{line_end * 2}[[waivers]]{line_end}".encode(encoding))
+    assert [waiver.cases for waiver in load_settings().waivers] == [("a/old*",), ("a/1", "a/2")]
+    assert main(["waive", "run"]) == 0
+    assert (settings.read_bytes(), settings.stat().st_mode & 0o777) == (written, 0o600)
+
+
+def test_waive_adds_to_an_inline_list(settings):
+    settings.write_text("waivers = []  # none yet\n")
+    assert main(["waive", "run", "--flaky"]) == 0
+    assert [waiver.flaky for waiver in load_settings().waivers] == [True]
+    assert settings.read_text().endswith("# none yet\n")
+
+
+def test_a_run_of_several_providers_gives_waivers_for_each(settings, tmp_path):
+    targets = [TargetInfo(name, "http") for name in ("one", "two")]
+    run = make_run(tmp_path / "both", broken("a/1"), target="one", manifest={"targets": targets})
+    add_case(run, "two", broken("a/2"))
+    assert main(["waive", "both"]) == 0
+    scopes = [(waiver.providers, waiver.cases) for waiver in load_settings().waivers]
+    assert scopes == [(("one",), ("a/1",)), (("two",), ("a/2",))]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text", "status", "words"),
+    [
+        ("run --dry-run", "", 0, "[[waivers]]"),
+        ("run --rule stream.role", "", 2, f"Did you mean '{REPEATED_ROLE}'"),
+        ("partial", "", 2, "is partial"),
+        ("run", "[waivers", 2, "not valid TOML"),
+    ],
+)
+def test_when_waive_writes_nothing(settings, tmp_path, capsys, arguments, text, status, words):
+    make_run(tmp_path / "partial", broken(), finished=False)
+    settings.write_text(text)
+    assert main(["waive", *arguments.split()]) == status
+    assert words in "".join(capsys.readouterr())
+    assert settings.read_text() == text
+
+
+def test_compare_takes_its_limits_and_writes_markdown(settings, tmp_path):
+    for name, tpot in [("usual", 1), ("slow", 1.3)]:
+        make_run(tmp_path / name, Case("a/1"), simulated_stage(random.Random(0), tpot=tpot))
+    assert main(["compare", "usual", "slow", "--markdown", "gate.md"]) == 1
+    assert "**Slower**" in (tmp_path / "gate.md").read_text()
+    assert main(["compare", "usual", "slow", "--threshold", "50%"]) == 0
+    assert main(["compare", "usual", "slow", "--noise", "20"]) == 0
+    with pytest.raises(SystemExit, match="2"):
+        main(["compare", "usual", "slow", "--threshold", "nan"])
+
+
+@pytest.mark.slow
+def test_a_team_adopts_the_gate_breaks_something_and_mends_it_all(tmp_path):
+    def check(faults, *more):
+        provider = f"--provider=it=scripted:{faults}"
+        return llmconform("check", provider, "--area", "chat", *more, cwd=tmp_path)
+
+    assert check("stream-role-repeated", "--out", "baseline").returncode == 1
+    assert llmconform("waive", "baseline", cwd=tmp_path).returncode == 0
+    assert check("stream-role-repeated", "--baseline", "baseline").returncode == 0
+    worse = check("stream-role-repeated,sse-done-missing", "--baseline", "baseline")
+    assert (worse.returncode, "New findings\n    MUST sse.done" in worse.stdout) == (1, True)
+    mended = check("", "--baseline", "baseline")
+    assert (mended.returncode, "is stale" in mended.stdout) == (1, True)
+    assert f"Fixed\n    MUST {REPEATED_ROLE}" in mended.stdout

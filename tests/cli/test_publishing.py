@@ -1,0 +1,119 @@
+"""`llmconform report` and `llmconform site`."""
+
+import random
+
+import pytest
+
+from llmconform.cli.main import main
+from llmconform.harness.results import Finding, Level
+from llmconform.harness.run import TargetInfo
+from tests.runs import REPEATED_ROLE, Case, broken, make_run, simulated_stage, stopped, streamed
+
+HOST = "private.corp:8443"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def dated(day):
+    return {"started": f"2026-01-{day:02}T12:00:00+00:00"}
+
+
+def published(folder):
+    """Every name and every byte."""
+    paths = sorted(folder.rglob("*"))
+    return "\n".join(f"{p.relative_to(folder)} {p.is_file() and p.read_text()}" for p in paths)
+
+
+def private_run(folder):
+    """Whatever must not be published has the word `private` in it."""
+    exchange = streamed("private reply", "private", prompt="private prompt", repeat_role=True)
+    quoting = Finding("mine.own", Level.MUST, "private", exchange.id, 2, "$.private", "private")
+    stage = simulated_stage(random.Random(0), valid=False, problems=[HOST], notes=[HOST], more=HOST)
+    target = TargetInfo(HOST, "http", "/srv/private/smol.gguf", "arn:aws:private/titan")
+    target.url, target.options = f"https://{HOST}/private/v1", {"argument": "private"}
+    target.api_key_env, target.header_names = "PRIVATE_KEY", ["x-private"]
+    return make_run(
+        folder,
+        Case("a/1", [exchange], [quoting], fields={"title": f"As in https://{HOST}/wiki."}),
+        broken("a/2", waived="private ticket"),
+        stopped("a/3", "error", f"unreachable: {HOST}"),
+        stage,
+        target=target,
+        waivers=[
+            {"rule": "mine.stale", "reason": "private", "providers": [HOST], "cases": ["a/2"]}
+        ],
+        bench={"prices": {HOST: {"input": 1}}, "workloads": [{"file": "private.jsonl"}]},
+        case=["private/*"],
+    )
+
+
+@pytest.mark.parametrize("command", ["report out/report.html", "report out/report.md", "site out"])
+def test_public_leaves_out_prompts_replies_and_addresses(tmp_path, command):
+    name, out = command.split()
+    arguments = [name, str(private_run(tmp_path / "private-folder").path), "--out", out]
+    assert main(arguments) == 0
+    assert "private" in published(tmp_path / "out")
+    assert main([*arguments, "--public"]) == 0
+    text = published(tmp_path / "out")
+    assert "private" not in text.lower()
+    kept = ["provider-1", "smol.gguf", REPEATED_ROLE, "Does not conform", "mine.stale is stale"]
+    assert all(part in text for part in kept)
+
+
+def test_public_keeps_a_chosen_label_and_a_hub_model(tmp_path):
+    target = TargetInfo("vllm", "http", "meta-llama/Llama-3.2-1B", url=f"http://{HOST}/v1")
+    make_run(tmp_path / "run", Case("a/1"), target=target)
+    main(["report", "run", "--public", "--out", "it.md"])
+    assert "| `vllm` | `meta-llama/Llama-3.2-1B` |" in (tmp_path / "it.md").read_text()
+
+
+def test_two_runs_of_one_label_can_stand_side_by_side(tmp_path, capsys):
+    make_run(tmp_path / "runs/a", broken(), manifest=dated(1))
+    make_run(tmp_path / "runs/b", Case("chat/hello[stream]"), manifest=dated(2))
+    assert main(["report", "runs", "--out", "it.md"]) == 0
+    assert "A later run of it replaces an earlier one" in capsys.readouterr().err
+    assert "Does not conform" not in (tmp_path / "it.md").read_text()
+    assert main(["report", "old=runs/a", "new=runs/b", "--out", "it.md"]) == 0
+    text = (tmp_path / "it.md").read_text()
+    assert "| `old` | `m` | ❌" in text
+    assert "| `new` | `m` | ✅" in text
+
+
+def test_a_site_has_history_and_badges_and_leaves_other_files_alone(tmp_path):
+    make_run(tmp_path / "runs/a", broken(), manifest=dated(1))
+    make_run(tmp_path / "runs/b", Case("chat/hello[stream]"), manifest=dated(2))
+    site = tmp_path / "site"
+    assert main(["site", "runs", "--out", "site"]) == 0
+    first, second = sorted(site.glob("runs/*.html"))
+    assert REPEATED_ROLE in first.read_text()
+    assert all(
+        f'href="runs/{p.name}"' in (site / "index.html").read_text() for p in (first, second)
+    )
+    assert ">conforms<" in (site / "badges/it/verdict.svg").read_text()
+    (site / "CNAME").write_text("mine")
+    assert main(["site", "runs/b", "--out", "site"]) == 0
+    assert (first.exists(), second.exists(), (site / "CNAME").read_text()) == (False, True, "mine")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("report nowhere", "nowhere is not a run folder"),
+        ("report run --out run/results.jsonl", "ends in .html or .md"),
+        ("report run --out index.html/report.html", "Cannot write"),
+        ("site run --out .", "index.html is not from an earlier build"),
+        ("report damaged", "damaged"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_loses_nothing(tmp_path, capsys, arguments, words):
+    make_run(tmp_path / "run", Case("a/1"))
+    make_run(tmp_path / "damaged", Case("a/1")).append("stages", {"target": "it", "stage": "c1"})
+    (tmp_path / "index.html").write_text("mine")
+    before = published(tmp_path)
+    assert main(arguments.split()) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert words in line
+    assert published(tmp_path) == before

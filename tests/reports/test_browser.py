@@ -1,0 +1,177 @@
+"""Reports in headless Chromium. Every test also fails on a console error or a network request."""
+
+import csv
+import random
+
+import pytest
+
+from llmconform.harness.results import Finding, Level
+from llmconform.reports.html import write_report
+from llmconform.reports.site import write_site
+from tests.programs import required_program
+from tests.reports.hostile import SCRIPT, hostile_run
+from tests.runs import REPEATED_ROLE, Case, broken, make_run, simulated_run, stopped
+
+pytestmark = pytest.mark.slow
+
+QUIET = "background-networking component-update gpu quic sync"
+FINDING = f"#finding-faulty-{REPEATED_ROLE}"
+DRAWN = "[...document.querySelectorAll('canvas')].filter(Chart.getChart, Chart).length"
+FIRST_COLOUR = "Chart.getChart(document.querySelector('canvas')).data.datasets[0].borderColor"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = required_program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        flags = ["--no-first-run", *(f"--disable-{name}" for name in QUIET.split())]
+        yield playwright.chromium.launch(executable_path=program, args=flags)
+
+
+@pytest.fixture
+def visit(browser):
+    context, trouble = browser.new_context(), []
+
+    def visit(file, anchor=""):
+        page = context.new_page()
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", trouble.append)
+        page.on("dialog", trouble.append)
+        page.on("request", lambda r: r.is_navigation_request() or trouble.append(r.url))
+        page.goto(file.as_uri() + anchor)
+        return page
+
+    yield visit
+    context.close()
+    assert trouble == []
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder, draw = tmp_path_factory.mktemp("runs"), random.Random(0)
+    should = Finding("chat.fresh-id", Level.SHOULD, "an id came twice")
+    sdk = Finding("mine.own", Level.MUST, "it broke", sdk="raises KeyError")
+    tools = {"features": ["tools"]}
+    faulty = [broken(), Case("tools/call", extra=[sdk], fields=tools), *simulated_run(draw, tpot=2)]
+    sound = [
+        Case("chat/hello[stream]", extra=[should]),
+        stopped("tools/call", "unsupported", **tools),
+    ]
+    return [
+        make_run(folder / "faulty", *faulty, target="faulty"),
+        make_run(folder / "sound", *sound, *simulated_run(draw, valid=False), target="sound"),
+    ]
+
+
+@pytest.fixture(scope="module")
+def report(runs):
+    path = runs[0].path.with_name("report.html")
+    write_report(runs, path)
+    return path
+
+
+def shown(page, selector):
+    return page.locator(f"{selector} >> visible=true").all_inner_texts()
+
+
+def rules_shown(page):
+    return shown(page, ".what > code:first-child")
+
+
+def exported(page, table):
+    with page.expect_download() as download:
+        page.click(f"[data-download={table}-table]")
+    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file, strict=True))
+
+
+def test_filters_narrow_the_rules(visit, report):
+    page = visit(report)
+    assert rules_shown(page) == ["mine.own", REPEATED_ROLE, "chat.fresh-id"]
+    page.select_option("#rules [name=provider]", label="faulty")
+    assert rules_shown(page) == ["mine.own", REPEATED_ROLE]
+    page.fill("#rules [name=search]", "ROLE")
+    assert rules_shown(page) == [REPEATED_ROLE]
+    page.select_option("#rules [name=level]", "SHOULD")
+    assert shown(page, "#rule-list > *") == ["No broken rule matches these filters."]
+
+
+def test_a_finding_opens_to_its_evidence(visit, report):
+    page = visit(report)
+    assert shown(page, ".evidence") == []
+    page.click(f"[id='rule-{REPEATED_ROLE}'] > summary")
+    [evidence], [offending] = shown(page, ".evidence"), shown(page, ".offending")
+    assert all(part in evidence for part in ("Say hello.", "curl -sSiN", "[DONE]"))
+    assert all(part in offending for part in ("120 ms", "breaks the rule", '"role":"assistant"'))
+    page.click("text=Markdown for a bug report")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.click("details.copyable .copy")
+    page.wait_for_selector("text=Copied")
+    assert page.evaluate("navigator.clipboard.readText()").startswith(f"### `{REPEATED_ROLE}`")
+
+
+def test_a_link_opens_its_finding_even_behind_a_filter(visit, report):
+    assert "raises KeyError" in shown(visit(report, "#finding-faulty-mine.own"), ".evidence")[0]
+    page = visit(report)
+    page.select_option("#rules [name=provider]", label="sound")
+    page.click(f"#case-table a[href='{FINDING}']")
+    page.wait_for_selector(".offending")
+
+
+def test_a_cell_of_the_matrix_leads_to_its_cases(visit, report):
+    page = visit(report)
+    page.click("#feature-table >> text=Unsupported")
+    [row] = shown(page, "#case-table .item")
+    assert row.split()[:3] == ["tools/call", "sound", "unsupported"]
+    assert len(exported(page, "case")) == 2
+
+
+def test_tables_export_plain_numbers_under_their_headings(visit, report, runs):
+    page = visit(report)
+    for table in ("verdict", "feature", "timing", "case", "stage"):
+        heads, *rows = exported(page, table)
+        assert {len(row) for row in rows} == {len(heads)}
+    first, stage = dict(zip(heads, rows[0], strict=True)), next(runs[0].rows("stages"))
+    assert float(first["Latency p99, ms"]) == stage["latency_ms"]["p99"]
+    assert [row[heads.index("Valid")] for row in rows] == ["true"] * 3 + ["false"] * 3
+
+
+def test_charts_follow_the_chosen_load_the_theme_and_the_paper(visit, report):
+    page = visit(report)
+    assert page.evaluate(DRAWN) == 6
+    page.select_option("#load-picker", "Conformance cases")
+    assert page.evaluate(DRAWN) == 5
+    light = page.evaluate(FIRST_COLOUR)
+    for media, is_light in [({"color_scheme": "dark"}, False), ({"media": "print"}, True)]:
+        page.emulate_media(**media)
+        page.evaluate("new Promise(requestAnimationFrame)")
+        assert (page.evaluate(FIRST_COLOUR) == light) == is_light
+    assert page.pdf().startswith(b"%PDF")
+
+
+def test_hostile_text_stays_text_and_fits_a_phone(visit, tmp_path):
+    front = write_site([hostile_run(tmp_path / "run")], tmp_path / "site")
+    page = visit(front)
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+    assert page.title().endswith("llmconform")
+    assert (page.locator("script").count(), page.locator("img[src=x]").count()) == (3, 0)
+    for place in (".verdicts small", ".timeline", ".finding > summary", ".why", ".remarks"):
+        assert any(SCRIPT[:40] in text for text in shown(page, place)), place
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    for table in ("verdict", "keyword", "case", "stage", "run"):
+        cells = [cell for row in exported(page, table) for cell in row]
+        assert any(cell.startswith("'=") for cell in cells)
+        assert not any(cell.startswith(("=", "+", "@", "-")) for cell in cells)
+
+
+def test_a_site_leads_from_its_history_to_a_run_and_back(visit, runs, tmp_path):
+    page = visit(write_site(runs, tmp_path))
+    assert page.evaluate(DRAWN) == 10
+    assert page.evaluate("[...document.images].every((image) => image.naturalWidth)")
+    page.click("#run-table tr:has-text('faulty') a")
+    assert page.inner_text("h1").endswith("of faulty")
+    page.click("text=Latest")
+    assert page.inner_text("h1").endswith("of 2 providers")

@@ -1,0 +1,144 @@
+"""What a report says. How it behaves in a browser is in test_browser.py."""
+
+import random
+import sys
+
+import pytest
+
+from llmconform.harness.results import Finding, Level
+from llmconform.harness.run import TargetInfo
+from llmconform.reports.charts import distribution_charts, load_charts
+from llmconform.reports.findings import rule_reports
+from llmconform.reports.html import report_html
+from llmconform.reports.matrix import feature_matrix, keyword_matrix
+from llmconform.reports.subjects import join, read_sources
+from llmconform.reports.timings import case_timings
+from tests import commands
+from tests.runs import REPEATED_ROLE, Case, broken, make_run, simulated_stage, stopped, streamed
+
+SLIP = Finding("model.follows-prompt", Level.MODEL, "it said something else")
+
+
+def subjects_of(*runs):
+    return join(read_sources(runs))
+
+
+def test_conformance_coverage_and_the_models_score_are_separate(tmp_path):
+    tested = {"tests_model": True}
+    cases = [Case("a/1", fields=tested), Case("a/2", extra=[SLIP], fields=tested), broken("a/3")]
+    cases += [broken("a/4", waived="known"), stopped("a/5", "unsupported")]
+    [subject] = subjects_of(make_run(tmp_path / "run", *cases, simulated_stage(random.Random(0))))
+    assert (subject.conformance, subject.coverage, subject.model_score) == ((2, 4), (4, 5), (1, 2))
+
+
+@pytest.mark.parametrize(
+    ("items", "options", "word"),
+    [
+        ([Case("a/1", extra=[SLIP])], {}, "Conforms"),
+        ([Case("a/1")], {"every_case": False}, "Passes a selection"),
+        ([Case("a/1")], {"finished": False}, "Incomplete"),
+        ([Case("a/1"), stopped("a/2", "error")], {}, "Incomplete"),
+        ([], {}, "Incomplete"),
+        ([Case("a/1")], {"require": ["tools"]}, "Fails"),
+        ([broken(waived="known")], {}, "Passes with waivers"),
+        ([broken()], {"finished": False}, "Does not conform"),
+        ([simulated_stage(random.Random(0), requests=1)], {}, "Benchmark only"),
+    ],
+)
+def test_only_a_whole_clean_run_is_said_to_conform(tmp_path, items, options, word):
+    page = report_html(subjects_of(make_run(tmp_path / "run", *items, **options)))
+    assert f">{word}</span>" in page
+
+
+def test_runs_join_by_label_and_a_later_case_replaces_an_earlier_one(tmp_path):
+    early = {"started": "2020-01-01T00:00:00+00:00"}
+    later = make_run(tmp_path / "later", Case("a/mended"), Case("a/added"))
+    earlier = make_run(tmp_path / "earlier", broken("a/mended"), broken("a/kept"), manifest=early)
+    it, other = subjects_of(later, make_run(tmp_path / "other", target="other"), earlier)
+    outcomes = {result.case: result.outcome for result in it.checks}
+    assert outcomes == {"a/added": "pass", "a/kept": "fail", "a/mended": "pass"}
+    assert ([rule.cases for rule in it.summary.broken], other.name) == ([["a/kept"]], "other")
+
+
+def test_mixing_models_under_one_label_is_pointed_out(tmp_path):
+    runs = [
+        make_run(tmp_path / model, Case(f"a/{model}"), target=TargetInfo("it", "http", model))
+        for model in ("small", "large")
+    ]
+    assert "different models" in report_html(subjects_of(*runs))
+
+
+def test_broken_rules_come_worst_first(tmp_path):
+    rare = Finding("a.rare", Level.MUST, "once")
+    should = Finding("a.should", Level.SHOULD, "often")
+    cases = [broken(f"a/{n}", extra=[SLIP, should]) for n in range(2)]
+    run = make_run(tmp_path / "run", *cases, Case("a/last", extra=[should, rare]))
+    order = [report.id for report in rule_reports(subjects_of(run))]
+    assert order == [REPEATED_ROLE, "a.rare", "a.should", SLIP.rule]
+
+
+def test_a_long_stream_is_cut_down_to_its_ends_and_the_offending_event(tmp_path):
+    exchange = streamed(*["x" * 1000] * 500)
+    finding = Finding("mine.own", Level.MUST, "here", exchange.id, event=250)
+    subjects = subjects_of(make_run(tmp_path / "run", Case("a/1", [exchange], findings=[finding])))
+    timeline = rule_reports(subjects)[0].occurrences[0].evidence.timeline
+    assert [moment.number for moment in timeline if moment.offending] == [250]
+    assert sum(1 + moment.left_out for moment in timeline) == len(exchange.reads)
+    assert timeline[-1].text == "[DONE]"
+    assert sum(len(moment.text) for moment in timeline) < 10_000
+
+
+def test_the_matrices_tell_a_features_own_faults_from_general_ones(tmp_path):
+    ignored = Finding("structured.strict-schema", Level.MUST, "too small")
+    cases = [
+        Case("chat/plain"),
+        broken("chat/streamed"),
+        broken("params/seed", fields={"features": ["seed"]}),
+        Case("params/stop", fields={"features": ["stop"]}),
+        Case(
+            "params/n", extra=[Finding("choice.count", Level.MUST, "1")], fields={"features": ["n"]}
+        ),
+        stopped("tools/any", "unsupported", features=["tools"]),
+        Case("structured/minimum", extra=[ignored], fields={"keyword": "minimum"}),
+        broken("structured/enum", fields={"keyword": "enum"}),
+        stopped("structured/not", "unsupported", keyword="not"),
+    ]
+    subjects = subjects_of(make_run(tmp_path / "run", *cases))
+    words = {row.name: row.cells[0].state.word for row in feature_matrix(subjects)}
+    assert words == {
+        "chat": "Faults",
+        "seed": "Affected",
+        "stop": "Works",
+        "n": "Broken",
+        "tools": "Unsupported",
+        "structured": "Broken",
+    }
+    words = {row.name: row.cells[0].state.word for row in keyword_matrix(subjects)}
+    assert words == {"minimum": "Ignored", "enum": "Enforced", "not": "Unsupported"}
+
+
+def test_each_case_has_its_latency_first_token_and_token_rate(tmp_path):
+    run = make_run(tmp_path / "run", Case("a/1"), stopped("a/2", "unsupported"))
+    expected = {"latency_ms": 250, "ttft_ms": 110, "tokens_per_s": 40}
+    assert case_timings(subjects_of(run)).by_case == {(0, "a/1"): expected}
+
+
+def test_charts_agree_with_the_stage_and_mark_an_invalid_one(tmp_path):
+    draw = random.Random(0)
+    stages = [simulated_stage(draw, 8, valid=False), simulated_stage(draw, 1)]
+    subjects = subjects_of(make_run(tmp_path / "run", *stages))
+    points = load_charts(subjects)[0].series[0]["points"]
+    assert [point["invalid"] for point in points] == [False, True]
+    [curve] = distribution_charts(subjects, case_timings(subjects))["Stage c8"][0].series
+    [median] = [point for point in curve["points"] if point["y"] == 50]
+    spread = stages[0].row["ttft_ms"]
+    assert [median[key] for key in ("x", "low", "high")] == [spread["p50"], *spread["ci"]["p50"]]
+    assert curve["label"] == "it (invalid)"
+
+
+def test_a_benchmarks_report_imports_nothing_heavy(tmp_path):
+    run = make_run(tmp_path / "run", simulated_stage(random.Random(0), requests=1))
+    python = [sys.executable, "-X", "importtime", "-m", "llmconform.cli"]
+    done = commands.run(*python, "report", run.path, cwd=tmp_path)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, imported & {"jinja2", "pandas", "numpy", "openai"}) == (0, {"jinja2"})
