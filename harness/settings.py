@@ -14,10 +14,11 @@ from typing import Any
 from llmconform.harness.textfiles import read_text
 from llmconform.harness.waivers import Waiver
 from llmconform.providers.config import Feature, ProviderConfig
-from llmconform.providers.credentials import check_variable_name, clean_header
+from llmconform.providers.credentials import CREDENTIAL_NAME, check_variable_name, clean_header
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.exchange import encode_json
-from llmconform.providers.presets import find_preset, match_preset, moved, with_argument
+from llmconform.providers.presets import find_preset, match_preset, moved
+from llmconform.providers.urls import looks_like_url, with_url
 
 DEFAULT_FILE = "llmconform.toml"
 Place = tuple[str | int, ...]  # the keys that lead to a value
@@ -98,10 +99,26 @@ def _json_table(value: object) -> dict[str, Any]:
     return _table(value)
 
 
+def _options(value: object) -> dict[str, Any]:
+    if any(map(CREDENTIAL_NAME.search, _table(value))):
+        raise SetupError("Options are published with a run. Name a key with api_key_env.")
+    return _json_table(value)
+
+
 def _text_table(value: object) -> dict[str, str]:
     if any(isinstance(item, dict) for item in _table(value).values()):
         raise SetupError('A name with a dot in it needs quotes, as in "llama-3.3-70b" = "...".')
     return {name: _text(str(item)) for name, item in _table(value).items()}
+
+
+def _url(value: object) -> str:
+    with_url(ProviderConfig(), _text(value))
+    return _text(value)
+
+
+def _preset(value: object) -> str:
+    find_preset(_text(value))
+    return _text(value)
 
 
 def _headers(value: object) -> dict[str, str]:
@@ -119,7 +136,7 @@ def _features(value: object) -> frozenset[str]:
 
 
 PROVIDER_KEYS: Readers = {
-    "url": _text,
+    "url": _url,
     "model": _text,
     "embedding_model": _text,
     "api_key_env": lambda value: check_variable_name(_text(value)),
@@ -134,7 +151,7 @@ PROVIDER_KEYS: Readers = {
     "grammar_field": _text,
     "regex_field": _text,
     "aliases": _text_table,
-    "options": _json_table,
+    "options": _options,
 }
 WAIVER_KEYS: Readers = {
     "rule": _text,
@@ -180,20 +197,18 @@ def _read_settings(path: Path, document: dict[str, Any]) -> Settings:
 
 
 def _read_provider(place: tuple[str, str], table: object, folder: Path) -> ProviderConfig:
-    values = _read_table(place, table, PROVIDER_KEYS | {"preset": _text})
+    values = _read_table(place, table, PROVIDER_KEYS | {"preset": _preset})
     if "ca_bundle" in values:
         values["ca_bundle"] = str(folder / Path(values["ca_bundle"]).expanduser())
-    name = place[1]
-    base, _, argument = values.pop("preset", match_preset(name) or "").partition(":")
+    namesake = match_preset(place[1])
+    base, _, argument = values.pop("preset", namesake or "").partition(":")
     with _at(*place):
         if not base and "url" not in values:
             raise SetupError("A provider needs a url or a preset.")
-        config = find_preset(base).config if base else ProviderConfig()
-        if argument:
-            config = with_argument(config, base, argument)
-        if match_preset(name) != match_preset(base) and (argument or "url" in values):
-            config = replace(config, api_key_env=None)  # another server: the vendor's key stays
-        return configured(config, values)
+        config = find_preset(f"{base}:{argument}").config if base else ProviderConfig()
+    if namesake != match_preset(base) and ("url" in values or looks_like_url(argument)):
+        config = replace(config, api_key_env=None)  # another server does not get the vendor's key
+    return configured(config, values)
 
 
 def _read_waiver(place: Place, table: object) -> Waiver:

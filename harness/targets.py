@@ -3,9 +3,9 @@
 import argparse
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from llmconform.harness.run import Run, TargetInfo
 from llmconform.harness.settings import (
@@ -18,11 +18,20 @@ from llmconform.harness.settings import (
 from llmconform.providers.config import ProviderConfig
 from llmconform.providers.credentials import CREDENTIAL_NAME, check_variable_name, clean_header
 from llmconform.providers.errors import SetupError, suggestion
-from llmconform.providers.presets import find_preset, match_preset, preset_names, with_argument
+from llmconform.providers.presets import (
+    check_address,
+    find_preset,
+    match_preset,
+    preset_names,
+    with_argument,
+)
+from llmconform.providers.registry import RAW_PROMPT
 from llmconform.providers.urls import host_of, looks_like_url, with_url
 
 LABELLED = re.compile(r"([^=:/?#]+)=(.*)", re.DOTALL)
+T = TypeVar("T")
 IN_PROCESS = {"local", "scripted", "replay"}
+WITHOUT_OPTIONS = {"http", "openai", "groq", "centml"}
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,7 @@ def targets_from(options: argparse.Namespace) -> list[Target]:
     _make_labels_unique(drafts)
     for text in options.provider_option:
         _apply_option(text, drafts)
+    _check_options_are_read(drafts)
     for text in options.api_key_env:
         _apply_key(text, drafts)
     for text in options.header:
@@ -60,8 +70,7 @@ def targets_from(options: argparse.Namespace) -> list[Target]:
             draft.set(
                 timeout=_checked("--request-timeout", positive_number, options.request_timeout)
             )
-        if draft.config.url:  # an address may still be missing its argument
-            draft.config = with_argument(draft.config, draft.label, "")
+        check_address(draft.config, draft.label)
     return [Target(draft.label, draft.config.with_models_resolved()) for draft in drafts]
 
 
@@ -84,13 +93,16 @@ def _split_label(text: str) -> tuple[str | None, str]:
 
 def _find(text: str, settings: Settings) -> _Draft:
     typed, _, argument = text.partition(":")
-    has_login = re.match(r"[^/:]*@", argument) and looks_like_url(text)
-    if not has_login and (typed in settings.providers or match_preset(typed)):
-        name = typed if typed in settings.providers else match_preset(typed) or typed
-        config = settings.providers.get(name) or find_preset(name).config
-        config = with_argument(config, name, argument) if argument else config
-        is_address = config.url is not None and looks_like_url(argument)
-        return _Draft(f"{name}:{argument}" if argument and not is_address else name, config)
+    name = typed if typed in settings.providers else match_preset(typed)
+    is_login = re.fullmatch(r"[^/:]*@.+", argument) and looks_like_url(text)  # user:password@host
+    if name and not is_login:
+        if name not in settings.providers:
+            config = find_preset(text).config
+        else:
+            config = settings.providers[name]
+            config = with_argument(config, name, argument) if argument else config
+        in_label = argument and config.options.get("argument") == argument  # so never a URL
+        return _Draft(f"{name}:{argument}" if in_label else name, config)
     if looks_like_url(text):
         config = with_url(ProviderConfig(), text)
         return _Draft(_address(config), config, is_url=True)
@@ -131,7 +143,6 @@ def _replay_config(folder: str, info: TargetInfo) -> ProviderConfig:
         ProviderConfig(**shared),
         kind="replay",
         url=None,
-        api_key_env=info.api_key_env,
         lacks=frozenset(info.lacks),
         options={"argument": folder, "target": info.name, "recorded": source},
     )
@@ -164,11 +175,19 @@ def _apply_option(text: str, drafts: list[_Draft]) -> None:
     if not (key and equals):
         raise SetupError("--provider-option takes KEY=VALUE or LABEL=KEY=VALUE.")
     key = key.replace("-", "_")
+    setting, given = (key, value) if key in PROVIDER_KEYS else ("options", {key: value})
+    checked = _checked(f"--provider-option {key}", PROVIDER_KEYS[setting], given)
     for draft in chosen or drafts:
-        if key in PROVIDER_KEYS:
-            draft.set(**{key: _checked(f"--provider-option {key}", PROVIDER_KEYS[key], value)})
-        else:
-            draft.set(options={key: value})
+        draft.set(**{setting: checked})
+
+
+def _check_options_are_read(drafts: list[_Draft]) -> None:
+    """An option may be meant for just one of the targets, but it must be meant for one."""
+    configs = [draft.config for draft in drafts]
+    if all(c.kind in WITHOUT_OPTIONS and RAW_PROMPT not in c.options for c in configs):
+        for name in (name for config in configs for name in config.options):
+            hint = suggestion(name, [*PROVIDER_KEYS, RAW_PROMPT])
+            raise SetupError(f"No provider here takes the option {name!r}.{hint}")
 
 
 def _apply_key(text: str, drafts: list[_Draft]) -> None:
@@ -222,7 +241,7 @@ def _key_holders(drafts: list[_Draft], option: str, value: str) -> list[_Draft]:
     return chosen
 
 
-def _checked(option: str, reader: Any, value: object) -> Any:
+def _checked(option: str, reader: Callable[[Any], T], value: object) -> T:
     try:
         return reader(value)
     except SetupError as error:

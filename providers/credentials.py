@@ -80,9 +80,10 @@ def configured_secrets(config: ProviderConfig) -> set[str]:
         if not PUBLIC_NAME.fullmatch(name):
             secrets.update(read_key(variable) for variable in VARIABLE.findall(value))
             secrets.update(_header_secrets(expand({name: value})[name]))
-    # A gateway's routing header may name the model, which replies must keep.
-    models = f"{config.model} {config.embedding_model}"
-    return {secret for secret in secrets if secret not in re.split("[ /]", models) + models.split()}
+    # A gateway's header may name the model or a media type, which replies must keep.
+    models = [config.model or "", config.embedding_model or ""]
+    public = {*models, *(model.rpartition("/")[2] for model in models)}
+    return secrets - public - {"application/json", "text/event-stream"}
 
 
 def _header_secrets(value: str) -> Iterator[str]:

@@ -26,11 +26,11 @@ class Preset:
 
 def preset(name: str, **changes: Any) -> ProviderConfig:
     """The configuration of `NAME` or `NAME:ARGUMENT`, with `changes` to its fields."""
-    name, _, argument = name.partition(":")
     config = find_preset(name).config
     if url := changes.pop("url", None):
         config = moved(config, url)
-    return replace(with_argument(config, name, argument), **changes).with_models_resolved()
+    check_address(config, name)
+    return replace(config, **changes).with_models_resolved()
 
 
 def preset_names() -> list[str]:
@@ -47,11 +47,14 @@ def _letters(name: str) -> str:
 
 
 def find_preset(typed: str) -> Preset:
-    """The preset as this environment has it: at the address in its variable, if that is set."""
+    """`NAME:ARGUMENT`, or `NAME` at the address in its variable if that is set."""
+    typed, _, argument = typed.partition(":")
     name = match_preset(typed)
     if name is None:
         raise SetupError(f"Unknown provider {typed!r}.{suggestion(typed, preset_names())}")
     found = _built_in().get(name) or _from_plugin(name)
+    if argument:
+        return replace(found, config=with_argument(found.config, name, argument))
     if found.url_env and (url := os.environ.get(found.url_env, "").strip()):
         try:
             return replace(found, config=moved(found.config, url))
@@ -88,20 +91,20 @@ def moved(config: ProviderConfig, url: str) -> ProviderConfig:
 
 def with_argument(config: ProviderConfig, name: str, argument: str) -> ProviderConfig:
     """Applies what follows `NAME:`, which is an address, part of one, or the kind's to read."""
-    if argument and (config.url or config.kind == "bedrock") and looks_like_url(argument):
+    if (config.url or config.kind == "bedrock") and looks_like_url(argument):
         return moved(config, argument)
     if config.url is None:
-        options = {"argument": argument} if argument else {}
-        return replace(config, options=config.options | options)
-    if ARGUMENT in config.url:
-        if not re.fullmatch(r"[\w-]+", argument):
-            raise SetupError(f"{name} needs its address: write {name}:RESOURCE or {name}:URL.")
+        return replace(config, options=config.options | {"argument": argument})
+    if ARGUMENT in config.url and re.fullmatch(r"[\w-]+", argument):
         return replace(config, url=config.url.replace(ARGUMENT, argument))
     if argument.partition("/")[0].isdigit():
         raise SetupError(
             f"{name}:{argument} is ambiguous. Write http://{name}:{argument} for the host "
             f"{name}, or {name}:localhost:{argument} for the provider on that port."
         )
-    if argument:
-        raise SetupError(f"Only a URL may follow '{name}:'. A model follows #, as in {name}#MODEL.")
-    return config
+    raise SetupError(f"Only a URL may follow '{name}:'. A model follows #, as in {name}#MODEL.")
+
+
+def check_address(config: ProviderConfig, name: str) -> None:
+    if ARGUMENT in (config.url or ""):
+        raise SetupError(f"{name} needs its address: write {name}:RESOURCE or {name}:URL.")

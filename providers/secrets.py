@@ -15,9 +15,10 @@ from typing import Any
 from llmconform.providers.exchange import Exchange, Failure, Read
 
 SHORTEST_SECRET = 8
-# A key such as `EMPTY`, `password` or `12345678` may also be a reply's own word or number.
+TELLING_PREFIX = 20
+# A key such as `EMPTY`, `password` or `12345678` may also be an answer's own word or number.
 ORDINARY = re.compile(r"[A-Za-z][a-z]{0,12}|\d{1,12}")
-# So it is masked only where it is plainly quoted as a key.
+# So it is masked only where it is plainly quoted as a key, and more readily outside answers.
 AFTER_BEARER = rb"(?i:bearer) "
 AFTER_ANY_CUE = rb"(?i:bearer|key|token|provided|password|authorization)\W{1,6}"
 # The strings that a client joins across the events of a stream.
@@ -38,13 +39,11 @@ def redact(exchange: Exchange, secrets: Iterable[str]) -> Exchange:
         return exchange
     if (body := masked(exchange.request.body, secrets)) != exchange.request.body:
         exchange.request = replace(exchange.request, body=body)
-    loose = _pattern(secrets, AFTER_ANY_CUE)
+    loose = _pattern(secrets, in_answer=False)
     exchange.headers = {name: _mask_text(text, loose) for name, text in exchange.headers.items()}
     if failure := exchange.failure:
         exchange.failure = Failure(failure.kind, _mask_text(failure.message, loose))
-    _mask_body(
-        exchange, loose if (exchange.status or 0) >= 300 else _pattern(secrets, AFTER_BEARER)
-    )
+    _mask_body(exchange, _pattern(secrets, in_answer=(exchange.status or 0) < 300))
     return exchange
 
 
@@ -56,7 +55,7 @@ def masked(value: Any, secrets: Iterable[str]) -> Any:
     if isinstance(value, list):
         return [masked(item, secrets) for item in value]
     if isinstance(value, str) and secrets:
-        return _mask_text(value, _pattern(secrets, AFTER_BEARER))
+        return _mask_text(value, _pattern(secrets, in_answer=True))
     return value
 
 
@@ -114,14 +113,22 @@ def _spans_across_events(pattern: re.Pattern[bytes], body: bytes) -> Iterator[tu
 
 
 @lru_cache(maxsize=64)
-def _pattern(secrets: frozenset[str], cue: bytes) -> re.Pattern[bytes]:
+def _pattern(secrets: frozenset[str], *, in_answer: bool) -> re.Pattern[bytes]:
     """Matches any secret in any spelling. The last group to match is the part to mask."""
     choices = []
     for secret in sorted(secrets, key=len, reverse=True):
-        spelled = b"".join(map(_spellings, secret))
-        is_ordinary = len(secret) < SHORTEST_SECRET or ORDINARY.fullmatch(secret)
-        choices.append(rb"%b(%b)(?![\w-])" % (cue, spelled) if is_ordinary else b"(%b)" % spelled)
+        if len(secret) < SHORTEST_SECRET or (in_answer and ORDINARY.fullmatch(secret)):
+            cue = AFTER_BEARER if in_answer else AFTER_ANY_CUE
+            choices.append(rb"%b(%b)(?![\w-])" % (cue, _spelled(secret)))
+        else:
+            choices.append(b"(%b)" % _spelled(secret))
+        if len(secret) > TELLING_PREFIX:  # a message may have been cut off inside it
+            choices.append(rb"(%b[\w+/=-]*)" % _spelled(secret[:TELLING_PREFIX]))
     return re.compile(b"|".join(choices))
+
+
+def _spelled(text: str) -> bytes:
+    return b"".join(map(_spellings, text))
 
 
 def _spellings(character: str) -> bytes:

@@ -23,7 +23,7 @@ class Prepared:
     method: str
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)  # names in lower case
-    body: bytes
+    body: bytes = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)

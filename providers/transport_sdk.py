@@ -7,6 +7,7 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from importlib import import_module
 from typing import Any
 
@@ -38,6 +39,7 @@ class SdkTransport(Transport):
             verify=route.ssl_context,
             proxy=route.proxy,
             trust_env=False,
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # keeps none
             limits=self._http.Limits(max_connections=None, max_keepalive_connections=None),
             event_hooks={"request": [_watch_connection], "response": [_hide_from_sdk]},
         )
@@ -59,7 +61,8 @@ class SdkTransport(Transport):
         except self._sdk.APIConnectionError as error:
             raise self._failure(error.__cause__ or error, error.request) from error
         try:
-            yield Response(*reply.extensions["head"], self._reads(reply))
+            headers = folded(reply.headers.multi_items())
+            yield Response(reply.extensions["status"], headers, self._reads(reply))
         finally:
             await reply.aclose()
 
@@ -109,5 +112,5 @@ async def _watch_connection(request: Any) -> None:
 
 async def _hide_from_sdk(response: Any) -> None:
     """Shows the SDK a 200, or it would read and inflate an error's body without any limit."""
-    response.extensions["head"] = (response.status_code, folded(response.headers.multi_items()))
+    response.extensions["status"] = response.status_code
     response.status_code = 200

@@ -3,6 +3,7 @@
 import base64
 import ipaddress
 import re
+from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -98,9 +99,8 @@ def proxy_for(url: str) -> str | None:
 def _exempt(host: str | None, no_proxy: str) -> bool:
     """Whether NO_PROXY lists a network that holds `host`, which urllib does not check."""
     address = _ip_address(host or "")
-    networks = [entry.strip() for entry in no_proxy.split(",")]
-    return address is not None and any(
-        address in ipaddress.ip_network(network, strict=False)
-        for network in networks
-        if _ip_address(network.partition("/")[0])
-    )
+    for entry in no_proxy.split(","):
+        with suppress(ValueError):
+            if address and address in ipaddress.ip_network(entry.strip(), strict=False):
+                return True
+    return False

@@ -26,7 +26,7 @@ class OpenAIProvider(SdkProvider):
         """With the organization and project, which go only where OpenAI's own key goes."""
         if self.config.api_key_env != "OPENAI_API_KEY":
             return super().headers
-        account = {name: os.environ.get(variable) for name, variable in OPENAI_ACCOUNT.items()}
+        account = {name: os.environ.get(variable, "") for name, variable in OPENAI_ACCOUNT.items()}
         return dict(clean_header(*pair) for pair in account.items() if pair[1]) | super().headers
 
 

@@ -16,6 +16,7 @@ import boto3
 import botocore.session
 from botocore import UNSIGNED
 from botocore.awsrequest import AWSResponse
+from botocore.compat import HTTPHeaders
 from botocore.config import Config
 from botocore.exceptions import (
     BotoCoreError,
@@ -100,7 +101,9 @@ class Aws:
         outcome = parsed = None
         if response is not None:
             parsed = {"Error": {"Code": error_code(response.headers)}}
-            outcome = AWSResponse(self.url, response.status, response.headers, None)
+            outcome = AWSResponse(
+                self.url, response.status, HTTPHeaders.from_dict(response.headers), None
+            )
         events, context = self._client.meta.events, {"client_config": self._client.meta.config}
         answers = events.emit(
             "needs-retry.bedrock-runtime.Converse",

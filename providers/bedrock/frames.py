@@ -23,7 +23,7 @@ class FrameParser:
     """Gives the same frames however the bytes are split."""
 
     def __init__(self) -> None:
-        self._buffer = EventStreamBuffer()
+        self._buffer: Any = EventStreamBuffer()  # its type stubs are wrong
         self.pending = 0  # bytes of a frame that has not ended
 
     def feed(self, data: bytes) -> Iterator[Frame]:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 from llmconform.providers.bedrock.embeddings import EmbeddingsTranslator, invoke_request
 from llmconform.providers.bedrock.reply import ConverseTranslator
 from llmconform.providers.bedrock.request import converse_request
-from llmconform.providers.credentials import clean_key, read_key
+from llmconform.providers.config import ProviderConfig
+from llmconform.providers.credentials import clean_key
 from llmconform.providers.errors import ApiError, SetupError, TransportError, suggestion
 from llmconform.providers.exchange import Endpoint, Exchange, Request
 from llmconform.providers.provider import Response
@@ -40,6 +41,11 @@ class BedrockProvider(RemoteProvider):
     transport = "boto3 over aiohttp"
     is_adapter = True
 
+    def __init__(self, config: ProviderConfig) -> None:
+        if not config.api_key_env and os.environ.get(BEARER_VARIABLE, "").strip():
+            config = replace(config, api_key_env=BEARER_VARIABLE)  # as in boto3, it comes first
+        super().__init__(config)
+
     def native_request(self, request: Request) -> Request:
         if request.method != "POST" or request.path not in (Endpoint.CHAT, Endpoint.EMBEDDINGS):
             raise ApiError(f"{request.path} is not supported by Bedrock's runtime.", status=404)
@@ -64,12 +70,6 @@ class BedrockProvider(RemoteProvider):
             headers.pop("x-amz-security-token", None)
             headers["authorization"] = f"Bearer {clean_key(key)}".strip()
         return replace(prepared, headers=headers)
-
-    def api_key(self) -> str | None:
-        """As in boto3, a bearer token comes before any other credentials."""
-        if not self.config.api_key_env and os.environ.get(BEARER_VARIABLE, "").strip():
-            return read_key(BEARER_VARIABLE)
-        return super().api_key()
 
     def secrets(self) -> set[str]:
         return super().secrets() | self._aws.secrets

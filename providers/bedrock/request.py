@@ -65,7 +65,7 @@ def converse_request(request: Request) -> Request:
     _refuse_unsupported(params)
     system, turns = conversation(messages, has_tools=bool(tools))
     tier = params.pop("service_tier", "auto")
-    body = {
+    body: Json = {
         "system": system,
         "messages": turns,
         "inferenceConfig": _take_inference(params),

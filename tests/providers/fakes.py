@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
@@ -18,7 +19,6 @@ AWS_ENVIRONMENT = {
     "AWS_SECRET_ACCESS_KEY": AWS_SECRET,
     "AWS_REGION": "us-east-1",
 }
-KINDS = ["http", "openai", "groq", "centml", "bedrock"]
 
 
 def chat(content="Say hello.", **params):
@@ -104,15 +104,15 @@ def sse(*payloads):
     return "".join(f"data: {text}\n\n" for text in texts).encode()
 
 
-def openai_like(prefix, refuse=lambda request: None, *switches):
+def openai_like(prefix, refuse=lambda request: None):
     """The handler of a vendor that serves the scripted model under `prefix` to holders of KEY."""
-    model = create_provider(scripted(*switches))
+    model = create_provider(scripted())
 
     async def handle(incoming):
         try:
             if incoming.headers.get("authorization") != f"Bearer {KEY}":
                 raise ApiError("Invalid API Key", status=401, code="invalid_api_key")
-            if not incoming.path.startswith(f"{prefix}/"):
+            if not re.match(f"{prefix}/(chat|completions|embeddings|models)", incoming.path):
                 raise ApiError("Unknown request URL", status=404)
             request = _request(
                 incoming.path.removeprefix(prefix), incoming.method, await incoming.read()

@@ -25,7 +25,13 @@ CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
 EMPTY_OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}"
 
 
-@pytest.fixture(params=["http", "openai", "groq", "bedrock"])
+@pytest.fixture(
+    params=[
+        "http",
+        "openai",
+        *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("groq", "bedrock")),
+    ]
+)
 def connect(request, monkeypatch):
     return lambda url, **changes: remote(request.param, url, monkeypatch, **changes)
 
@@ -34,8 +40,7 @@ def connect(request, monkeypatch):
 def send(connect):
     async def send(url, **changes):
         async with connect(url, **changes) as provider:
-            exchange = await provider.send(chat())
-        return exchange
+            return await provider.send(chat())
 
     return send
 

@@ -67,6 +67,7 @@ def test_errors_keep_their_message(replies):
         assert reply.error == json.loads(reply.exchange.native.body)["message"]
 
 
+@pytest.mark.slow
 def test_only_the_two_true_faults_break_a_must_rule(replies):
     broken = {
         (reply.exchange.id[-6:], finding.rule)
