@@ -57,7 +57,7 @@ class Sender:
             raise NotSentError(f"not sent, after {STRIKES} requests in a row got no usable answer")
         began = time.monotonic()
         reply = Reply(await send_patiently(lambda: self._send_once(request, until)))
-        self._spent += _cost(reply)
+        self._spent += tokens_used(reply)
         if self._wasted_time(reply.exchange, time.monotonic() - began):
             self._strikes[request.streamed] += 1
         else:
@@ -95,7 +95,7 @@ def _runaway_detector(request: Request) -> Until:
     return ran_away
 
 
-def _cost(reply: Reply) -> int:
+def tokens_used(reply: Reply) -> int:
     if reply.status != 200:
         return 0
     if reply.usage and reply.usage.prompt_tokens:

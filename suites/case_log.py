@@ -11,7 +11,8 @@ from llmconform.harness.rules import RULES, judge
 from llmconform.harness.sender import NotSentError, Until
 from llmconform.providers.exchange import Exchange, Expect, FailureKind, Request
 
-REFUSALS = {400, 404, 405, 413, 415, 422, 501}
+# OpenAI answers 403 when a chat model is asked for embeddings.
+REFUSALS = {400, 403, 404, 405, 413, 415, 422, 501}
 NOT_OUR_TURN = {401, 402, 403, 407, 429}  # about the account, so they say nothing of conformance
 # OpenAI and Groq answer with an error when the model ran out of room or wrote a malformed call.
 MODEL_FAILURES = (
@@ -96,15 +97,15 @@ class CaseLog:
 
     async def _try_valid(self, request: Request, until: Until | None, optional: bool) -> Reply:
         reply = await self._transmit(request, until)
-        if reply.status in NOT_OUR_TURN:
-            self._keep(reply, None)
-            raise CaseEnded(Outcome.ERROR, what_came(reply))
         if _blames_the_model(reply):
             self._keep(reply, None)
             raise CaseEnded(Outcome.INCONCLUSIVE, what_came(reply))
         if optional and reply.status in REFUSALS:
             self._keep(reply, None)
             raise CaseEnded(Outcome.UNSUPPORTED, what_came(reply))
+        if reply.status in NOT_OUR_TURN:
+            self._keep(reply, None)
+            raise CaseEnded(Outcome.ERROR, what_came(reply))
         self._keep(reply, Expect.SERVED)
         return reply
 

@@ -36,6 +36,7 @@ def server_error():
         ([], False, Outcome.PASS),
         ([ApiError("No tools here.")], True, Outcome.UNSUPPORTED),
         ([ApiError("No tools here.", status=501)], True, Outcome.UNSUPPORTED),
+        ([ApiError("Not with this model.", status=403)], True, Outcome.UNSUPPORTED),
         ([ApiError("No chat here.")], False, Outcome.FAIL),
         ([ApiError("Bad call.", code="tool_use_failed")], True, Outcome.INCONCLUSIVE),
         ([server_error(), server_error()], True, Outcome.FAIL),
