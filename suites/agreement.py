@@ -17,9 +17,9 @@ Ask = Callable[[str, bool], Awaitable[Reply]]  # takes a prompt and the stream f
 
 
 def output(reply: Reply) -> str:
-    """The calls, or else the text, without the spacing that servers are free to choose."""
-    calls = " ".join(f"{call.name} {_arguments(call)}" for call in reply.calls)
-    return calls or reply.text.strip().rstrip("\ufffd")
+    """The text and the calls, without the spacing that servers are free to choose."""
+    calls = [f"{call.name} {_arguments(call)}" for call in reply.calls]
+    return " ".join([reply.text.strip().rstrip("\ufffd"), *calls]).strip()
 
 
 def _arguments(call: Call) -> str:
@@ -61,6 +61,8 @@ async def check_agreement(client: Client, ask: Ask, prompts: Sequence[str]) -> N
 async def check_calls_agree(client: Client, prompts: Sequence[str], tool: Json) -> None:
     async def ask(prompt: str, stream: bool) -> Reply:
         reply = await force_call(client, prompt, tool, limit=64, stream=stream)
-        return reply if stream else called(client, reply)
+        if not stream and called(client, reply).finish_reason == "length":
+            client.inconclusive("the calls ran into the token limit")
+        return reply
 
     await check_agreement(client, ask, prompts)

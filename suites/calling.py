@@ -20,8 +20,9 @@ async def force_call(
     """Requires a call where the provider allows that, and otherwise only asks for one."""
     params |= {"tools": list(tools), "limit": limit}
     if Feature.TOOL_CHOICE not in client.config.lacks:
+        forced: Json = params | {"tool_choice": "required", "optional": True}
         try:
-            return await client.chat(prompt, tool_choice="required", **params | {"optional": True})
+            return await client.chat(prompt, **forced)
         except CaseEnded as ending:
             if ending.outcome is not Outcome.UNSUPPORTED:
                 raise

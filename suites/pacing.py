@@ -2,11 +2,12 @@
 reports only what comes again in every round, so that neither slowness nor load is taken for it.
 """
 
-import asyncio
+from asyncio import sleep
 
 from llmconform.harness.reply import Reply
+from llmconform.harness.sender import Until
 from llmconform.suites.client import Client
-from llmconform.suites.prompts import FEW, count_to
+from llmconform.suites.prompts import FEW
 
 ROUNDS = 4
 NOTICEABLE = 0.05  # seconds of generation; below it, buffering can be neither seen nor felt
@@ -20,7 +21,7 @@ STALL = 0.25  # the share of an abandoned reply's time that the next request mus
 
 def slow_count(tokens: int) -> str:
     # The last word gives the scripted provider a pace, and so shows up a gateway in front of it.
-    return f"{count_to(tokens)} Go slowly."
+    return f"Count from 1 to {tokens}, with commas between the numbers. Go slowly."
 
 
 async def count(client: Client, tokens: int) -> Reply:
@@ -60,17 +61,19 @@ async def check_incremental(client: Client, tokens: int) -> None:
     client.check(False, "stream.incremental", message, long)
 
 
+def after_events(wanted: int) -> Until:
+    def enough(data: bytes) -> bool:
+        nonlocal wanted
+        wanted -= data.count(b"data:")
+        return wanted <= 0
+
+    return enough
+
+
 async def abandon(client: Client) -> None:
     """Hangs up on a long stream once it is under way."""
-    events = 0
-
-    def under_way(data: bytes) -> bool:
-        nonlocal events
-        events += data.count(b"data:")
-        return events >= 3
-
     prompt = slow_count(ABANDONED_TOKENS)
-    await client.chat(prompt, limit=ABANDONED_TOKENS, stream=True, until=under_way)
+    await client.chat(prompt, limit=ABANDONED_TOKENS, stream=True, until=after_events(3))
 
 
 async def wait_for_service(client: Client) -> float:
@@ -91,7 +94,7 @@ async def check_disconnect(client: Client) -> None:
         return
     for _ in range(ROUNDS - 1):
         if streams > 1:
-            await asyncio.sleep(wait)  # for the other slots to come free
+            await sleep(wait)  # for the other slots to come free
         usual = await wait_for_service(client)
         for _ in range(streams):
             await abandon(client)

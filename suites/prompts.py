@@ -44,11 +44,6 @@ def repeat(text: str) -> str:
     return f"Repeat exactly: {text}"
 
 
-def count_to(last: int) -> str:
-    """Gets at least `last` tokens from a model that obeys."""
-    return f"Count from 1 to {last}, with commas between the numbers."
-
-
 def time_call(id: str = "call_Vq3xT8mLw2Zr5YbN7cKd1HsE", timezone: str = "Europe/Oslo") -> Json:
     return tool_call(id, "get_time", {"timezone": timezone})
 

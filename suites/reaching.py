@@ -31,7 +31,7 @@ async def check_recall(client: Client, conversation: Conversation, **params: Any
     reply = await client.chat(conversation(FACT), limit=12, **params)
     recalled = CODE_WORD in reply.text.lower()
     if not recalled:
-        plain = params | {"stream": False}
+        plain: Json = params | {"stream": False}
         short = await client.chat(conversation(FACT), limit=FEW, **plain)
         long = await client.chat(conversation(FACT + PADDING), limit=FEW, **plain)
         if not grew(short, long) and await counts_prompts(client):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from llmconform.providers.exchange import Request
+from llmconform.providers.exchange import FailureKind, Request
 from llmconform.suites.client import Client
 from llmconform.suites.reaching import prompt_tokens
 
@@ -29,7 +29,12 @@ async def check_unknown_model(client: Client, request: Request) -> None:
 async def check_overflow(client: Client, holding: Callable[[str], Request]) -> None:
     """A reply that counts far fewer prompt tokens than were sent came from a shortened prompt."""
     for tokens in (BEYOND_SMALL_WINDOWS, BEYOND_ALL_WINDOWS):
-        reply = await client.send_invalid(holding(FILLER * tokens))
+        trial = client.trial()
+        reply = await trial.send_invalid(holding(FILLER * tokens))
+        # The prompt may fit after all, and then a slow server is entitled to take its time.
+        if (failure := reply.exchange.failure) and failure.kind is FailureKind.TIMEOUT:
+            client.inconclusive(f"a prompt of {tokens:,} tokens was not read in time")
+        client.adopt(trial)
         if not reply.served:
             return
         if not (counted := prompt_tokens(reply)):

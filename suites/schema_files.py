@@ -4,22 +4,19 @@ import json
 import re
 from pathlib import Path
 
-import jsonschema_rs
-
+from llmconform.harness.rules.jsonschemas import UncheckableError, schema_problem
 from llmconform.harness.textfiles import read_text
 from llmconform.harness.values import Json, as_dict, load_json
 from llmconform.providers.errors import SetupError
 
+ROOT_KEYWORDS = {"type", "properties", "items", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"}
 
-def load_schemas(place: str | Path) -> dict[str, Json]:
-    """Every schema in a folder, at any depth, or the one in a file, by a name fit for a case id."""
-    root = Path(place)
-    if not root.exists():
-        raise SetupError(f"--schemas: there is no folder {root}.")
+
+def load_schemas(root: Path) -> dict[str, Json]:
+    """Every schema in a folder, at any depth, by a name fit for a case id."""
     schemas: dict[str, Json] = {}
-    for path in _json_files(root) if root.is_dir() else [root]:
-        relative = path.relative_to(root if root.is_dir() else root.parent)
-        name = re.sub(r"[^\w.-]+", "-", relative.with_suffix("").as_posix())
+    for path in _json_files(root):
+        name = re.sub(r"[^\w.-]+", "-", path.relative_to(root).with_suffix("").as_posix())
         if name in schemas:
             raise SetupError(f"{path} would share the case name {name!r}. Rename it.")
         schemas[name] = _load(path)
@@ -45,13 +42,13 @@ def _load(path: Path) -> Json:
         raise SetupError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
     except ValueError as error:
         raise SetupError(f"{path} is not JSON: {error}.") from None
-    if not isinstance(schema, dict) or not schema:
-        raise SetupError(f"{path} should hold a JSON Schema, as an object with keywords.")
+    # Any object is a schema, but one with none of these is more likely a sample of data.
+    if not isinstance(schema, dict) or ROOT_KEYWORDS.isdisjoint(schema):
+        raise SetupError(f'{path} should hold a JSON Schema, such as {{"type": "object", ...}}.')
     try:
-        jsonschema_rs.validator_for(schema, retriever=_refuse_download)
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        cause = str(error).partition("\n")[0]
-        raise SetupError(f"{path} is not a usable JSON Schema: {cause}.") from None
+        schema_problem(schema, None)
+    except UncheckableError as error:
+        raise SetupError(f"{path} is not a usable JSON Schema: {error}.") from None
     return schema
 
 
@@ -59,7 +56,3 @@ def _unwrapped(value: object) -> object:
     """People also keep a whole `response_format`, or its `json_schema` member."""
     wrapper = as_dict(as_dict(value).get("json_schema", value))
     return wrapper["schema"] if "schema" in wrapper and "type" not in wrapper else value
-
-
-def _refuse_download(uri: str) -> Json:
-    raise ValueError("a schema is sent alone, so it cannot refer to another file")

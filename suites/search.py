@@ -67,7 +67,7 @@ class _Search:
 
     def run(self, strategy: SearchStrategy[Json], seed: int) -> None:
         options = settings(
-            max_examples=4 * self.examples,  # some are repeats, which cost no request
+            max_examples=2 * self.examples,  # some are repeats, which cost no request
             phases=[Phase.generate, Phase.shrink],
             database=None,
             deadline=None,

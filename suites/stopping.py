@@ -20,7 +20,8 @@ def exactly(client: Client, tokens: int) -> Json:
 
 def middle(text: str) -> str:
     """A stretch that begins inside a token and spans several, unless tokens are tiny."""
-    return text[len(text) // 2 :][:7].strip()
+    text = text.strip()
+    return text[len(text) // 2 :].lstrip()[:7].rstrip()
 
 
 def false_start(text: str) -> str:

@@ -30,8 +30,7 @@ KEYS = ["a", "b", "type", "items", "properties", "required", "constructor", "a-b
 WORDS = ["red", "dark green", "0", "true", "a|b", "(c)", "é", "森"]
 NAMES = ["f", "look_up", "look-up", "lookUp2", "_", "3d", "function"]
 
-texts = st.lists(st.sampled_from(FRAGMENTS), min_size=1, max_size=3).map(" ".join)
-contents = texts | st.lists(texts, min_size=1, max_size=2).map(lambda parts: text_parts(*parts))
+passages = st.lists(st.sampled_from(FRAGMENTS), min_size=1, max_size=3)
 enums = st.lists(st.sampled_from(WORDS), min_size=1, max_size=3, unique=True).map(
     lambda words: one_of(*words)
 )
@@ -59,17 +58,24 @@ strict_schemas = records(scalars | _containers(scalars | _containers(scalars)))
 
 @st.composite
 def conversations(draw: st.DrawFn) -> Json:
-    messages = [system(text) for text in draw(st.lists(texts, max_size=1))]
-    for question, answer in draw(st.lists(st.tuples(contents, texts), max_size=3)):
-        messages += [user(question), assistant(answer)]
-    return {"messages": [*messages, user(draw(contents))], "stream": draw(st.booleans())}
+    """Roles are dealt out from the end, so that any message can be shrunk away."""
+    messages: list[Json] = []
+    turns = st.lists(st.tuples(passages, st.booleans()), min_size=1, max_size=8)
+    for pieces, in_parts in draw(turns):
+        if len(messages) % 2:
+            messages.insert(0, assistant(" ".join(pieces)))
+        else:
+            messages.insert(0, user(text_parts(*pieces) if in_parts else " ".join(pieces)))
+    if messages[0]["role"] == "assistant":
+        messages[0] = system(messages[0]["content"])
+    return {"messages": messages, "stream": draw(st.booleans())}
 
 
 @st.composite
 def tool_requests(draw: st.DrawFn) -> Json:
     tools = []
     for name in draw(st.lists(st.sampled_from(NAMES), min_size=1, max_size=2, unique=True)):
-        fields = draw(st.fixed_dictionaries({}, optional={"description": texts}))
+        fields = draw(st.fixed_dictionaries({}, optional={"description": passages.map(" ".join)}))
         tools.append(tool(name, draw(strict_schemas), strict=draw(st.booleans()), **fields))
     return {"tools": tools, "stream": draw(st.booleans())}
 

@@ -52,7 +52,8 @@ async def test_loop(client: Client, stream: bool) -> None:
     seen: set[str] = set()
     for city in ("Oslo", "Lima", "Oslo"):
         messages = [*messages, user(f"What time is it in {city} now?")]
-        reply = await get_call(client, messages, TIME, stream=stream, optional=not seen)
+        optional = False if seen else None
+        reply = await get_call(client, messages, TIME, stream=stream, optional=optional)
         ids = {call.id for call in reply.calls if call.id}
         if reused := ids & seen:
             client.check(False, "tool.fresh-id", f"the id {show(min(reused))} was used before")

@@ -5,6 +5,7 @@ import pytest
 from llmconform.harness.values import Json, show
 from llmconform.suites.building import assistant, system, text_parts, user
 from llmconform.suites.client import OMIT, Client
+from llmconform.suites.pacing import after_events
 from llmconform.suites.prompts import (
     ABOUT_COLOUR,
     AWKWARD_TEXTS,
@@ -24,8 +25,10 @@ async def test_basic(client: Client, stream: bool) -> None:
 
 
 async def test_defaults(client: Client) -> None:
-    """A request with nothing but a model and messages is served."""
-    await client.chat(repeat("Good morning."), limit=None, temperature=OMIT)
+    """A request with no token limit and no temperature is served."""
+    prompt = repeat("Good morning.")
+    # Streamed, so that we can hang up on a model that never stops.
+    await client.chat(prompt, limit=None, temperature=OMIT, stream=True, until=after_events(32))
 
 
 @pytest.mark.quick("plain")
@@ -100,7 +103,7 @@ async def test_long_conversation(client: Client, stream: bool) -> None:
 
 async def test_reply_sent_back(client: Client) -> None:
     """OpenAI's own message, null fields and all, is accepted as history."""
-    earlier = assistant("Hello.") | {"refusal": None, "annotations": []}
+    earlier: Json = assistant("Hello.") | {"refusal": None, "annotations": []}
     await client.chat([user(HELLO), earlier, user("Again.")], limit=FEW, optional=True)
 
 

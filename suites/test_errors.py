@@ -1,5 +1,7 @@
 """Mistakes get a 4xx status and OpenAI's error envelope, never a 5xx or an answer."""
 
+from typing import Any
+
 import pytest
 
 from llmconform.harness.values import Json
@@ -14,13 +16,14 @@ from llmconform.suites.building import (
     with_usage,
 )
 from llmconform.suites.client import OMIT, Client
-from llmconform.suites.prompts import FEW, HELLO, TIME, repeat, time_call
+from llmconform.suites.prompts import FEW, HELLO, TIME, time_call
 from llmconform.suites.refusals import (
     NO_SUCH_MODEL,
     check_overflow,
     check_refused,
     check_unknown_model,
 )
+from llmconform.suites.stopping import exactly
 
 CALL, RESULT = tool_turn([time_call()], "14:05")
 
@@ -54,10 +57,8 @@ MISTAKES: dict[str, Json] = {
 BODIES = {"cut-short": b'{"model": "', "empty": b"", "array": b"[]", "not-utf8": b'{"\xff": 1}'}
 
 
-def chat_request(client: Client, **changes: object) -> Request:
-    # The prompt gets a short reply, in case a server that ignores the mistake ignores the limit.
-    params: Json = {**changes}
-    return Request(Endpoint.CHAT, client.chat_body(repeat("Hello."), limit=FEW, **params))
+def chat_request(client: Client, **changes: Any) -> Request:
+    return Request(Endpoint.CHAT, client.chat_body(HELLO, limit=FEW, **changes))
 
 
 @pytest.mark.quick("no-messages", "plain")
@@ -70,7 +71,8 @@ async def test_invalid(client: Client, stream: bool, mistake: str) -> None:
 
 async def test_negative_limit(client: Client, stream: bool) -> None:
     """A negative token limit is refused."""
-    request = chat_request(client, stream=stream, **{client.habits.limit_field: -5})
+    # Some servers read it as no limit, and then only a stop string ends a weak model's reply.
+    request = chat_request(client, stream=stream, stop=["e", "."], **exactly(client, -5))
     await check_refused(client, request, "a limit of -5")
 
 

@@ -11,7 +11,6 @@ from llmconform.suites.prompts import (
     FEW,
     HELLO,
     SENTENCE,
-    count_to,
     repeat,
 )
 from llmconform.suites.sampling import check_repeats, check_varies
@@ -23,20 +22,20 @@ from llmconform.suites.stopping import ABSENT, check_limit, check_stop, false_st
 @pytest.mark.quick("plain")
 async def test_max_tokens(client: Client, stream: bool) -> None:
     """`max_tokens` cuts the reply, which then finishes with `length`."""
-    ask = partial(client.chat, count_to(30), stream=stream, optional=True)
+    ask = partial(client.chat, repeat(SENTENCE), stream=stream, optional=True)
     await check_limit(client, ask, "max_tokens")
 
 
 @pytest.mark.quick("plain")
 async def test_max_completion_tokens(client: Client, stream: bool) -> None:
     """`max_completion_tokens` cuts the reply, which then finishes with `length`."""
-    ask = partial(client.chat, count_to(30), stream=stream, optional=True)
+    ask = partial(client.chat, repeat(SENTENCE), stream=stream, optional=True)
     await check_limit(client, ask, "max_completion_tokens")
 
 
 async def test_one_token(client: Client, stream: bool) -> None:
     """A reply of a single token is well formed."""
-    await client.chat(count_to(30), limit=1, stream=stream, optional=True)
+    await client.chat(repeat(SENTENCE), limit=1, stream=stream, optional=True)
 
 
 # Stop sequences
@@ -61,7 +60,7 @@ async def test_stop_list(client: Client, stream: bool) -> None:
 async def test_stop_earliest(client: Client, stream: bool) -> None:
     """The stop string that comes first in the text wins, wherever it is listed."""
     ask = partial(client.chat, repeat(SENTENCE), limit=16, stream=stream)
-    await check_stop(client, ask, lambda text: [text.strip()[-4:], middle(text)])
+    await check_stop(client, ask, lambda text: [text.strip()[-4:], middle(text)[:4]])
 
 
 @pytest.mark.feature("stop")
@@ -92,7 +91,7 @@ async def test_stop_false_start_at_limit(client: Client, stream: bool) -> None:
 @pytest.mark.feature("n")
 async def test_n(client: Client, stream: bool) -> None:
     """`n` gives that many choices."""
-    await client.chat(count_to(30), limit=6, n=2, temperature=1, stream=stream)
+    await client.chat(repeat(SENTENCE), limit=6, n=2, temperature=1, stream=stream)
 
 
 @pytest.mark.feature("n", "sampling")
@@ -125,8 +124,8 @@ async def test_top_p(client: Client, stream: bool) -> None:
 @pytest.mark.feature("seed", "sampling")
 async def test_seed_repeats(client: Client, stream: bool) -> None:
     """The same seed tends to give the same sample."""
-    if not client.habits.takes_temperature:
-        client.unsupported("the model's sampling cannot be controlled")
+    if client.habits.limit_field != "max_tokens":
+        client.unsupported("OpenAI's reasoning models, which this resembles, promise no repeats")
     await check_repeats(client, "seed.repeats", temperature=1, seed=7, stream=stream)
 
 

@@ -65,7 +65,7 @@ async def test_structured(client: Client, stream: bool) -> None:
 @pytest.mark.feature("tools")
 async def test_tool_round_trip(client: Client, stream: bool) -> None:
     """A call made after thinking is accepted back without the reasoning."""
-    params = await thinking(client) | {"stream": stream}
+    params: Json = await thinking(client) | {"stream": stream}
     reply = await get_call(client, ASK_TIME, TIME, **params)
     messages = [user(ASK_TIME), *answered(client, reply, "14:05")]
     await client.chat(messages, tools=[TIME], optional=False, **params)

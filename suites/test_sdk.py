@@ -58,7 +58,7 @@ async def test_text(client: Client, stream: bool) -> None:
 @pytest.mark.feature("n", "stream-usage")
 async def test_several_choices(client: Client) -> None:
     """`stream()` sorts interleaved choices, and copes with the usage chunk."""
-    check_sdk(client, await client.chat(HELLO, limit=8, n=2, **with_usage(True)))
+    check_sdk(client, await client.chat(HELLO, limit=8, n=2, temperature=1, **with_usage(True)))
 
 
 @pytest.mark.feature("tools")

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -108,14 +109,15 @@ async def test_escapes(client: Client, stream: bool, kind: str) -> None:
 async def test_truncated(client: Client, stream: bool) -> None:
     """JSON cut by the token limit finishes with `length`."""
     schema = json_schema(record(text=one_of(SENTENCE)))
-    params = exactly(client, 6) | {"response_format": schema, "stream": stream}
-    await client.chat(repeat_json({"text": SENTENCE}), optional=True, **params)
+    prompt = repeat_json({"text": SENTENCE})
+    await client.chat(prompt, response_format=schema, stream=stream, **exactly(client, 6))
 
 
 @pytest.mark.feature("structured", "n")
 async def test_several_choices(client: Client, stream: bool) -> None:
     """Every choice keeps to the schema."""
-    await constrain(client, HELLO, record(polite=BOOLEAN), n=2, stream=stream, optional=True)
+    schema = record(polite=BOOLEAN)
+    await constrain(client, HELLO, schema, n=2, temperature=1, stream=stream, optional=True)
 
 
 @pytest.mark.feature("structured", "tools")
@@ -139,8 +141,8 @@ async def test_keyword(client: Client, name: str) -> None:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "own_schema" in metafunc.fixturenames:
-        place = metafunc.config.getoption("schemas")
-        schemas = load_schemas(place) if place else {}
+        folder = metafunc.config.getoption("schemas")
+        schemas = load_schemas(Path(folder)) if folder else {}
         metafunc.parametrize("own_schema", schemas.values(), ids=list(schemas))
 
 

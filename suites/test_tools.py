@@ -133,7 +133,7 @@ async def test_long_name(client: Client, stream: bool) -> None:
 @pytest.mark.feature("n")
 async def test_several_choices(client: Client, stream: bool) -> None:
     """Each choice numbers its calls from 0."""
-    await get_call(client, ASK_TIME, TIME, n=2, stream=stream)
+    await get_call(client, ASK_TIME, TIME, n=2, temperature=1, stream=stream)
 
 
 # Arguments
@@ -188,7 +188,7 @@ async def test_awkward_arguments(client: Client, stream: bool, kind: str) -> Non
 
 
 async def test_definition_reaches_model(client: Client) -> None:
-    """Nested parameters are shown to the model, as the description is."""
+    """A tool's description and its nested parameters are both shown to the model."""
     wide = record(**{f"reading_{number}": STRING for number in range(8)})
     small, described, nested = [
         await client.chat(HELLO, limit=FEW, tools=[tool("log", record(entry=entry), **fields)])
@@ -198,10 +198,10 @@ async def test_definition_reaches_model(client: Client) -> None:
             (wide, {"description": "Logs."}),
         ]
     ]
-    if not grew(small, described):
+    if not (grew(small, described) or grew(small, nested)):
         client.inconclusive("prompt_tokens does not follow tool definitions")
-    message = "seven more nested properties added no prompt tokens"
-    client.check(grew(small, nested), "prompt.tools-seen", message)
+    for longer, part in [(described, "a longer description"), (nested, "more nested properties")]:
+        client.check(grew(small, longer), "prompt.tools-seen", f"{part} added no tokens", longer)
 
 
 async def test_truncated_call(client: Client, stream: bool) -> None:

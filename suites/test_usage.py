@@ -14,12 +14,17 @@ from llmconform.suites.prompts import (
     TIME,
     WITH_IMAGE,
     after_time_call,
-    count_to,
     repeat,
 )
 from llmconform.suites.reaching import grew, prompt_tokens
 
-pytestmark = pytest.mark.feature("stream-usage")
+stream_usage = pytest.mark.feature("stream-usage")
+
+
+@pytest.fixture(params=[False, pytest.param(True, marks=stream_usage)], ids=["plain", "stream"])
+def stream(request: pytest.FixtureRequest) -> bool:
+    """Here a stream needs a feature that the plain reply does not."""
+    return bool(request.param)
 
 
 def usage_of(client: Client, reply: Reply) -> Usage:
@@ -56,7 +61,7 @@ async def test_cached_prompt(client: Client, stream: bool) -> None:
 @pytest.mark.feature("n")
 async def test_several_choices(client: Client, stream: bool) -> None:
     """Usage covers every choice."""
-    await client.chat(count_to(30), limit=6, n=2, temperature=1, **with_usage(stream))
+    await client.chat(repeat(SENTENCE), limit=6, n=2, temperature=1, **with_usage(stream))
 
 
 CONVERSATION = [system("Be brief."), user(HELLO), assistant("Hello."), user("Again.")]
@@ -69,6 +74,7 @@ REQUESTS = [
 ]
 
 
+@stream_usage
 @pytest.mark.parametrize(("messages", "params"), REQUESTS)
 async def test_same_when_streamed(client: Client, messages: list[Json], params: Json) -> None:
     """A prompt counts the same, streamed or not."""

@@ -1,0 +1,44 @@
+"""Runs one case against the scripted provider, with a hand on its requests, replies or clock."""
+
+from dataclasses import replace
+
+from llmconform.harness.probe import Habits
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import decide
+from llmconform.providers import create_provider
+from llmconform.suites.case_log import CaseEnded, CaseLog
+from llmconform.suites.client import Client
+from tests.loopback import scripted
+
+
+def meddled(*switches, before=None, after=None, seed=0, habits=None):
+    """`before(body)` gives the body that the model sees. `after(exchange)` may edit the record."""
+    provider = create_provider(scripted(*switches))
+
+    async def transmit(request, until):
+        seen = replace(request, body=before(dict(request.body))) if before else request
+        exchange = replace(await provider.send(seen, until=until), request=request)
+        if after:
+            after(exchange)
+        return Reply(exchange)
+
+    return Client(
+        provider.config, habits or Habits(), seed, CaseLog(transmit, lambda _: None), True
+    )
+
+
+async def verdict(case, client, *arguments):
+    """The rules that would gate a strict run, or else the outcome."""
+    ending = None
+    try:
+        await case(client, *arguments)
+    except CaseEnded as ended:
+        ending = ended.outcome
+    broken = {finding.rule for finding in client.log.findings if finding.gates(strict=True)}
+    return " ".join(sorted(broken)) or decide(client.log.findings, ending)
+
+
+def reworded(body, old, new):
+    """The scripted model repeats its prompt, so this changes what it says."""
+    *earlier, last = body["messages"]
+    return body | {"messages": [*earlier, last | {"content": last["content"].replace(old, new)}]}
