@@ -84,7 +84,7 @@ def moved(config: ProviderConfig, url: str) -> ProviderConfig:
     """`config` at `url`. A bare host keeps the vendor's path, such as Groq's /openai/v1."""
     usual_path = urlsplit(config.url or "").path
     config = with_url(config, url)
-    if urlsplit(config.url or "").path:
+    if urlsplit(config.url or "").path or usual_path == "/v1":  # `start` looks for that one
         return config
     return replace(config, url=f"{config.url}{usual_path}")
 

@@ -38,7 +38,7 @@ class Route:
 
     def unreachable(self, error: BaseException) -> TransportError:
         server = _server(self.url) + (f" by the proxy {_server(self.proxy)}" if self.proxy else "")
-        return TransportError(FailureKind.UNREACHABLE, f"{server}: {_why_unreachable(error)}")
+        return TransportError(FailureKind.UNREACHABLE, _why_unreachable(error, server))
 
 
 class StaleConnectionError(Exception):
@@ -138,20 +138,21 @@ def _server(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
 
 
-def _why_unreachable(error: BaseException) -> str:
+def _why_unreachable(error: BaseException, server: str) -> str:
     """The first cause that a user can act on, from under the HTTP client's own wrappers."""
     cause: BaseException | None = error
     while cause is not None:
         if type(cause) is ssl.SSLCertVerificationError:  # aiohttp's subclasses lack the details
             reason = cause.verify_message.rstrip(".")
-            return f"its certificate is not trusted ({reason}). Set ca_bundle for a private CA."
+            return f"the certificate of {server} is not trusted ({reason}). Is ca_bundle needed?"
         if type(cause).__module__ == "ssl" and isinstance(cause, ssl.SSLError):
-            return f"TLS failed ({cause.reason}). If it speaks plain HTTP, write http://."
+            return f"TLS with {server} failed ({cause.reason}). If it speaks plain HTTP, write http://."
         if isinstance(cause, ConnectionRefusedError):
-            return "the connection was refused. Is the server running?"
+            return f"the connection to {server} was refused. Is the server running?"
         if isinstance(cause, TimeoutError):
-            return "connecting timed out."
+            return f"connecting to {server} timed out."
         error = cause if isinstance(cause, OSError) else error
         grouped = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else None
         cause = grouped or cause.__cause__ or cause.__context__
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+    detail = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return f"no connection to {server}: {detail}"

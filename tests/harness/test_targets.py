@@ -39,7 +39,7 @@ def named(*providers, options=()):
         ("openai:pw@a.test", "a.test", "https://a.test", None),
         ("Groq#llama-3.3-70b", "groq", "https://api.groq.com/openai/v1", "llama-3.3-70b-versatile"),
         ("groq:http://me:pw@gateway.test", "groq", "http://gateway.test/openai/v1", None),
-        ("vllm:gpu:8001", "vllm", "http://gpu:8001/v1", None),
+        ("vllm:gpu:8001", "vllm", "http://gpu:8001", None),
         ("llama.cpp", "llamacpp", "http://localhost:8080/v1", None),
         ("scripted:a,b", "scripted:a,b", None, None),
     ],

@@ -5,6 +5,7 @@ import json
 import re
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from aiohttp import web
 
@@ -32,9 +33,10 @@ def remote(kind, url, monkeypatch, **changes):
     changes = {"api_key_env": "TEST_KEY", **changes}
     if kind == "bedrock":
         changes["options"] = {"region": "us-east-1", **changes.get("options", {})}
-    elif kind == "http":
-        return create_provider(ProviderConfig(url=f"{url}/v1", **changes))
-    return create_provider(preset(kind, url=url, **changes))
+    elif kind in ("http", "openai"):
+        url += "/v1"  # which saves looking for it
+    make = ProviderConfig if kind == "http" else partial(preset, kind)
+    return create_provider(make(url=url, **changes))
 
 
 @dataclass

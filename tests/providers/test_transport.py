@@ -156,7 +156,7 @@ async def test_a_certificate_is_trusted_only_with_its_bundle(send, private_ca):
     async with raw_server(writing(EMPTY_OK), ssl=context) as url:
         refused, trusted = await send(url), await send(url, ca_bundle=bundle)
     assert refused.failure.kind == FailureKind.UNREACHABLE
-    assert "certificate is not trusted" in refused.failure.message
+    assert "is not trusted" in refused.failure.message
     assert on_the_wire(trusted).status == 200
 
 
