@@ -1,0 +1,149 @@
+"""Turns one sequence's tokens into the wire bytes of one choice."""
+
+import codecs
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from llmconform.providers.local.constraints.decoder import Matcher
+from llmconform.providers.local.engine.sequence import Sequence, Started, Token
+from llmconform.providers.local.text import Transcript, write_part
+from llmconform.providers.local.tools.parser import Content, Part
+from llmconform.providers.local.vocabulary import Vocabulary
+from llmconform.providers.wire import ChatWriter, CompletionWriter
+
+Json = dict[str, Any]
+Placed = list[tuple[int, Token]]  # each with the offset of its first character
+
+
+@dataclass
+class Choice(ABC):
+    index: int
+    sequence: Sequence
+    vocabulary: Vocabulary
+    transcript: Transcript
+    grammar: Matcher | None  # of the content
+    shows_markers: bool  # to a parser or a grammar; otherwise they vanish like any special token
+
+    tokens: int = field(default=0, init=False)
+    finished: bool = field(default=False, init=False)
+
+    def __post_init__(self) -> None:
+        # Keeps an unfinished character back until its last byte comes.
+        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        self._length = 0
+        self._unreported: Placed = []
+
+    def start(self, started: Started) -> bytes:
+        return b""
+
+    def add(self, token: Token) -> bytes:
+        self.tokens += 1
+        if token.id in self.vocabulary.markers.values() and not self.shows_markers:
+            return b""
+        piece = self.vocabulary.piece(token.id)
+        if piece and token.logprob is not None:
+            self._unreported.append((self._length, token))
+        text = self._utf8.decode(piece)
+        self._length += len(text)
+        written = self._write_all(self.transcript.feed(text))
+        return written + self.finish("stop") if self.transcript.stopped else written
+
+    def finish(self, reason: str) -> bytes:
+        self.finished = True
+        written = self._write_all(self.transcript.close(reason))
+        reason = self.transcript.finish_reason(reason)
+        if self.transcript.stopped and self.grammar:
+            # Clients take `stop` as a promise that the output is whole.
+            matcher = self.grammar.copy()
+            if not (matcher.feed(self.transcript.content.encode()) and matcher.is_complete()):
+                reason = "length"
+        return written + self._write_end(reason)
+
+    def _write_all(self, parts: Iterable[Part]) -> bytes:
+        return b"".join(map(self._write, parts))
+
+    def _due_logprobs(self) -> Placed | None:
+        """Those of the tokens that begin in the content released so far."""
+        if self.sequence.top_logprobs is None:
+            return None
+        due = [pair for pair in self._unreported if pair[0] < len(self.transcript.content)]
+        del self._unreported[: len(due)]
+        return due
+
+    def _name(self, token: int) -> str:
+        """OpenAI's way to show a token that is only part of a character."""
+        spelling = self.vocabulary.spelling(token)
+        try:
+            return spelling.decode()
+        except UnicodeDecodeError:
+            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in spelling)
+
+    @abstractmethod
+    def _write(self, part: Part) -> bytes: ...
+
+    @abstractmethod
+    def _write_end(self, reason: str) -> bytes: ...
+
+
+@dataclass
+class ChatChoice(Choice):
+    writer: ChatWriter
+
+    def _write(self, part: Part) -> bytes:
+        if not isinstance(part, Content) or (due := self._due_logprobs()) is None:
+            return write_part(self.writer, part, self.index)
+        entries = [
+            self._entry(token.id, token.logprob)
+            | {"top_logprobs": [self._entry(*other) for other in token.alternatives]}
+            for _, token in due
+        ]
+        return self.writer.text(part.text, self.index, logprobs=entries)
+
+    def _entry(self, token: int, logprob: float | None) -> Json:
+        spelling = self.vocabulary.spelling(token)
+        return {"token": self._name(token), "logprob": logprob, "bytes": list(spelling)}
+
+    def _write_end(self, reason: str) -> bytes:
+        return self.writer.finish(reason, self.index)
+
+
+@dataclass
+class TextChoice(Choice):
+    writer: CompletionWriter
+    prompt: str
+    echo: bool
+
+    def start(self, started: Started) -> bytes:
+        if not self.echo:
+            return b""
+        placed, length = [], 0
+        for token in [Token(self.sequence.prompt[0]), *started.scored_prompt]:
+            placed.append((length, token))
+            length += len(self._utf8.decode(self.vocabulary.piece(token.id)))
+        self._utf8.reset()
+        logprobs = self._lists(placed, 0) if self.sequence.scores_prompt else None
+        return self.writer.text(self.prompt, self.index, logprobs=logprobs)
+
+    def _write(self, part: Part) -> bytes:
+        assert isinstance(part, Content)
+        due = self._due_logprobs()
+        logprobs = None if due is None else self._lists(due, len(self.prompt))
+        return self.writer.text(part.text, self.index, logprobs=logprobs)
+
+    def _lists(self, placed: Placed, start: int) -> Json:
+        return {
+            "tokens": [self._name(token.id) for _, token in placed],
+            "token_logprobs": [token.logprob for _, token in placed],
+            "top_logprobs": [self._alternatives(token) for _, token in placed],
+            "text_offset": [start + offset for offset, _ in placed],
+        }
+
+    def _alternatives(self, token: Token) -> Json | None:
+        if token.logprob is None:
+            return None
+        return {self._name(other): logprob for other, logprob in token.alternatives}
+
+    def _write_end(self, reason: str) -> bytes:
+        return self.writer.finish(reason, self.index)

@@ -1,0 +1,92 @@
+"""Embeddings from a sentence-transformers model, run on transformers alone."""
+
+import base64
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModel, AutoTokenizer
+from transformers.utils.hub import cached_file
+
+from llmconform.providers.errors import ApiError, SetupError
+from llmconform.providers.local.hub import loading
+from llmconform.providers.local.params import check_tokens, texts_or_tokens
+from llmconform.providers.local.vocabulary import well_formed
+
+Json = dict[str, Any]
+# By the words in their names, which differ between versions of the file.
+POOLINGS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "cls": lambda states: states[0],
+    "lasttoken": lambda states: states[-1],
+    "max": lambda states: states.amax(0),
+    "mean": lambda states: states.mean(0),
+}
+
+
+class Embedder:
+    def __init__(self, name: str, device: torch.device) -> None:
+        self._name = name
+        with loading(name):
+            self._tokenizer: Any = AutoTokenizer.from_pretrained(name)
+            self._model = AutoModel.from_pretrained(name, dtype=torch.float32).to(device)
+            self._pool = self._pooling()
+            settings = self._read("sentence_bert_config.json") or {}
+        positions = getattr(self._model.config, "max_position_embeddings", 512)
+        self._context = settings.get("max_seq_length") or min(
+            positions, self._tokenizer.model_max_length
+        )
+        self._width = self._model.config.hidden_size
+
+    def tokenize(self, params: Json) -> list[list[int]]:
+        """Checks the request, and returns each input's tokens."""
+        if (params.get("dimensions") or 0) > self._width:
+            raise ApiError(f"This model has at most {self._width} dimensions.", param="dimensions")
+        inputs = [
+            self._tokenizer.encode(well_formed(item), split_special_tokens=True, verbose=False)
+            if isinstance(item, str)
+            else check_tokens(item, len(self._tokenizer), "input")
+            for item in texts_or_tokens(params["input"])
+        ]
+        if (longest := max(map(len, inputs))) > self._context:
+            raise ApiError(
+                f"This model's maximum context length is {self._context} tokens. However, an "
+                f"input has {longest} tokens.",
+                param="input",
+                code="context_length_exceeded",
+            )
+        return inputs
+
+    @torch.inference_mode()
+    def embed(self, tokens: list[int], params: Json) -> list[float] | str:
+        """One input at a time, so that a vector never depends on the rest of the request."""
+        states = self._model(torch.tensor([tokens], device=self._model.device)).last_hidden_state
+        vector = self._pool(states[0])[: params.get("dimensions")]
+        vector = torch.nn.functional.normalize(vector, dim=0).cpu()
+        if params.get("encoding_format") == "base64":
+            return base64.b64encode(vector.numpy().astype("<f4").tobytes()).decode()
+        return vector.tolist()
+
+    def _pooling(self) -> Callable[[torch.Tensor], torch.Tensor]:
+        modules = {
+            module["type"].rpartition(".")[2]: module for module in self._read("modules.json") or []
+        }
+        if modules.keys() - {"Normalize"} == {"Transformer", "Pooling"}:
+            config = self._read(f"{modules['Pooling']['path']}/config.json") or {}
+            modes = [
+                key.removeprefix("pooling_mode_")
+                for key, on in config.items()
+                if on is True and key.startswith("pooling_mode_")
+            ]
+            modes = modes or [str(config.get("pooling_mode"))]
+            if len(modes) == 1 and (pool := POOLINGS.get(modes[0].partition("_")[0])):
+                return pool
+        raise SetupError(
+            f"{self._name} is not a sentence-transformers model made of a transformer and one "
+            f"pooling ({', '.join(POOLINGS)})."
+        )
+
+    def _read(self, file: str) -> Any:
+        path = cached_file(self._name, file, _raise_exceptions_for_missing_entries=False)
+        return path and json.loads(Path(path).read_bytes())

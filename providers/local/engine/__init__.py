@@ -1,0 +1,1 @@
+"""Turns token ids into more token ids: scheduling, the cache, the forward pass and sampling."""

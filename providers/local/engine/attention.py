@@ -1,0 +1,149 @@
+"""Attention over the slot cache, which transformers calls in place of its own.
+
+The model sees the tokens of all sequences as one row, without padding. Only attention needs to
+know where one ends and the next begins.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
+
+from llmconform.providers.local.engine.cache import StaticCache
+
+NAME = "llmconform"
+LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attention"}
+OTHER_MECHANISMS = ("softcap", "s_aux", "position_bias")
+
+
+class Reach(NamedTuple):
+    """How far back a layer looks; 0 sets no limit."""
+
+    window: int = 0
+    chunk: int = 0
+
+
+class Group(NamedTuple):
+    """Tokens that attend in one call: several of one slot, or one each of neighbouring slots."""
+
+    tokens: slice
+    slots: slice
+    length: int
+
+
+@dataclass
+class Packing:
+    cache: StaticCache
+    slots: torch.Tensor  # of each token
+    positions: torch.Tensor
+    groups: list[Group]
+    _masks: dict[Reach, list[torch.Tensor]] = field(default_factory=dict)
+
+    def masks(self, reach: Reach, dtype: torch.dtype) -> list[torch.Tensor]:
+        if reach not in self._masks:
+            self._masks[reach] = [self._mask(group, reach, dtype) for group in self.groups]
+        return self._masks[reach]
+
+    def _mask(self, group: Group, reach: Reach, dtype: torch.dtype) -> torch.Tensor:
+        here = self.positions[group.tokens, None]
+        there = torch.arange(group.length, device=here.device)
+        hidden = there > here
+        if reach.window:
+            hidden = hidden | (there <= here - reach.window)
+        if reach.chunk:
+            hidden = hidden | (there // reach.chunk != here // reach.chunk)
+        return torch.zeros_like(hidden, dtype=dtype).masked_fill(hidden, torch.finfo(dtype).min)
+
+
+def is_supported(model: Any) -> bool:
+    """Whether attention is the only place where the model's tokens affect each other."""
+    config = model.config.get_text_config()
+    rope = str(getattr(config, "rope_parameters", ""))
+    return bool(
+        model.is_backend_compatible()
+        and not getattr(model, "_is_stateful", False)
+        and set(getattr(config, "layer_types", None) or ()) <= LAYER_TYPES
+        and not ("dynamic" in rope or "longrope" in rope)  # these follow the longest sequence
+    )
+
+
+def install(model: Any) -> None:
+    AttentionInterface.register(NAME, attend)
+    model.set_attn_implementation(NAME)
+    for module in model.modules():
+        if getattr(module, "attn_temperature_tuning", False):
+            # Llama 4 would count positions from the start of the packed row.
+            module.attn_temperature_tuning = False
+            module.tunes_by_position = not module.use_rope
+
+
+def attend(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: object,
+    *,
+    packing: Packing | None = None,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    **extras: object,
+) -> tuple[torch.Tensor, None]:
+    """Takes [1, heads, tokens, width] and returns [1, tokens, heads, width]."""
+    if packing is None or any(extras.get(name) is not None for name in OTHER_MECHANISMS):
+        raise NotImplementedError("the model needs its own attention")
+    keys, values = packing.cache.write(
+        module.layer_idx, packing.slots, packing.positions, key, value
+    )
+    query = query[0].transpose(0, 1)
+    if getattr(module, "tunes_by_position", False):
+        steps = ((packing.positions.float() + 1) / module.floor_scale).floor()
+        query = (query * (steps.log1p() * module.attn_scale + 1)[:, None, None]).to(query.dtype)
+    masks = packing.masks(_reach(module, sliding_window), query.dtype)
+    outputs = [
+        _attend_group(
+            query[tokens], keys[slots, :, :length], values[slots, :, :length], mask, scaling
+        )
+        for (tokens, slots, length), mask in zip(packing.groups, masks, strict=True)
+    ]
+    return (outputs[0] if len(outputs) == 1 else torch.cat(outputs))[None], None
+
+
+def _reach(module: Any, sliding_window: int | None) -> Reach:
+    if "reach" not in module.__dict__:  # reading a transformers config is slow
+        config = module.config
+        kinds = getattr(config, "layer_types", None)
+        kind = kinds[module.layer_idx] if kinds else None
+        if kind == "chunked_attention":
+            module.reach = Reach(chunk=config.attention_chunk_size)
+        elif kind == "full_attention":
+            module.reach = Reach()
+        else:
+            module.reach = Reach(window=sliding_window or getattr(config, "sliding_window", 0) or 0)
+    reach: Reach = module.reach
+    return reach
+
+
+def _attend_group(
+    query: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    mask: torch.Tensor,
+    scale: float | None,
+) -> torch.Tensor:
+    """Query heads that share a key head are folded into another axis, so no key is copied."""
+    tokens, heads, width = query.shape
+    query = query.reshape(tokens, keys.shape[1], -1, width)
+    if tokens == len(keys):
+        output = scaled_dot_product_attention(query, keys, values, mask[:, None, None], scale=scale)
+    else:
+        keys, values = (
+            part.transpose(0, 1).expand(-1, query.shape[2], -1, -1) for part in (keys, values)
+        )
+        output = scaled_dot_product_attention(
+            query.permute(1, 2, 0, 3), keys, values, mask, scale=scale
+        )
+        output = output.permute(2, 0, 1, 3)
+    return output.reshape(tokens, heads, -1)

@@ -1,0 +1,117 @@
+"""Runs the model on a thread of its own, a step at a time, for callers on an event loop."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
+
+import torch
+
+from llmconform.providers.errors import ApiError
+from llmconform.providers.local.engine.batch import Runner
+from llmconform.providers.local.engine.scheduler import Scheduler
+from llmconform.providers.local.engine.sequence import Ended, Event, Sequence
+
+T = TypeVar("T")
+Events = asyncio.Queue[tuple[int, Event]]  # each with the index of its sequence
+
+
+class Engine:
+    """Everything that touches the scheduler or torch is a job on one thread, so nothing locks.
+
+    One thread is also faster: each thread that calls torch gets its own pool of workers.
+    """
+
+    def __init__(self, queue: int) -> None:
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="llmconform-engine")
+        self._queue = queue
+        self._accepted = 0  # belongs to the event loop
+        self._stepping = False
+        self._runner: Runner | None = None
+
+    async def start(self, load: Callable[[], Runner]) -> None:
+        self._runner = await self.call(load)
+        self.capacity = self._runner.capacity
+        self._scheduler = Scheduler(self.capacity)
+
+    async def aclose(self) -> None:
+        await self.call(self._stop)
+        self._thread.shutdown(wait=False)
+
+    async def call(self, job: Callable[[], T]) -> T:
+        """Runs `job` between two steps."""
+        return await asyncio.wrap_future(self._thread.submit(job))
+
+    @contextmanager
+    def generating(self, sequences: list[Sequence]) -> Iterator[Events]:
+        """Leaving the context frees the sequences' slots, whether or not they have ended."""
+        room = self.capacity.slots + self._queue
+        if len(sequences) > room:
+            raise ApiError(f"A request may have at most {room} choices in all.", param="n")
+        if self._accepted + len(sequences) > room:
+            message = "The queue is full. Try again when some requests have finished."
+            raise ApiError(message, status=429, code="rate_limit_exceeded")
+        loop, events = asyncio.get_running_loop(), Events()
+        for index, sequence in enumerate(sequences):
+            sequence.report = partial(_deliver, loop, events, index)
+        self._thread.submit(self._add, sequences)
+        self._accepted += len(sequences)
+        try:
+            yield events
+        finally:
+            self._accepted -= len(sequences)
+            for sequence in sequences:
+                self.cancel(sequence)
+
+    def cancel(self, sequence: Sequence) -> None:
+        if self._runner:
+            self._thread.submit(self._scheduler.remove, sequence)
+
+    def _add(self, sequences: list[Sequence]) -> None:
+        self._scheduler.waiting += sequences
+        if not self._stepping:
+            self._continue()
+
+    def _continue(self) -> None:
+        self._stepping = bool(self._scheduler.waiting or self._scheduler.running)
+        if self._stepping:
+            self._thread.submit(self._step)
+
+    def _step(self) -> None:
+        try:
+            self._advance()
+        except Exception as error:  # such as running out of memory: later requests may still fit
+            self._scheduler.forget()
+            for sequence in list(self._scheduler.running):
+                self._end(sequence, error)
+        self._continue()
+
+    @torch.inference_mode()
+    def _advance(self) -> None:
+        batch, sequences = self._scheduler.plan()
+        if not (sequences and self._runner):
+            return
+        logits = self._runner.run(batch).split([piece.logits for piece in batch.pieces])
+        for piece, sequence, rows in zip(batch.pieces, sequences, logits, strict=True):
+            try:
+                if ended := sequence.advance(piece.end, rows):
+                    self._end(sequence, ended)
+            except Exception as error:  # one request's constraint must not end the others
+                self._end(sequence, error)
+
+    def _end(self, sequence: Sequence, outcome: Ended | Exception) -> None:
+        self._scheduler.remove(sequence)
+        sequence.report(outcome)
+
+    def _stop(self) -> None:
+        runner, self._runner = self._runner, None
+        if runner:
+            for sequence in [*self._scheduler.waiting, *self._scheduler.running]:
+                self._end(sequence, RuntimeError("the provider was closed"))
+            runner.close()
+
+
+def _deliver(loop: asyncio.AbstractEventLoop, events: Events, index: int, event: Event) -> None:
+    loop.call_soon_threadsafe(events.put_nowait, (index, event))

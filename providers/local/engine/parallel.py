@@ -1,0 +1,134 @@
+"""Tensor parallelism: one process a rank, each running every batch on its shard of the model.
+
+No rank lives in the caller's process, so a crashed one is an error here and not a hang.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed
+from transformers import AutoConfig
+from transformers.distributed import DistributedConfig
+
+from llmconform.providers.errors import SetupError
+from llmconform.providers.local.engine.batch import Batch, Capacity
+from llmconform.providers.local.engine.loading import choose_device, load_runner
+from llmconform.providers.local.hub import loading
+from llmconform.providers.local.options import Options
+
+
+class ParallelRunner:
+    def __init__(self, name: str, options: Options) -> None:
+        options = _checked(name, options)
+        self._meeting_place = tempfile.TemporaryDirectory(prefix="llmconform-")
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._links: list[Connection] = []
+        try:
+            for rank in range(options.tensor_parallel):
+                self._launch(rank, options)
+            self.capacity: Capacity = self._ask((name, options, self._meeting_place.name))
+        except RuntimeError as error:
+            raise SetupError(str(error)) from error
+
+    def run(self, batch: Batch) -> torch.Tensor:
+        return torch.from_numpy(self._ask(batch))
+
+    def close(self) -> None:
+        for process in self._processes:
+            process.kill()  # a rank has nothing to save, and may be waiting for a dead one
+            process.wait()
+        for link in self._links:
+            link.close()
+        self._meeting_place.cleanup()
+
+    def _launch(self, rank: int, options: Options) -> None:
+        variables = dict(os.environ, RANK=str(rank), LOCAL_RANK=str(rank))
+        variables["WORLD_SIZE"] = str(options.tensor_parallel)
+        if sys.platform == "linux":
+            variables.setdefault("GLOO_SOCKET_IFNAME", "lo")
+            variables.setdefault("NCCL_SOCKET_IFNAME", "lo")
+        if options.device == "cpu":
+            variables["CUDA_VISIBLE_DEVICES"] = ""  # transformers shards onto any GPU that it sees
+        ours, theirs = socket.socketpair()
+        self._links.append(Connection(ours.detach()))
+        with theirs:
+            command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
+            self._processes.append(
+                subprocess.Popen(
+                    command, env=variables, pass_fds=[theirs.fileno()], start_new_session=True
+                )
+            )
+
+    def _ask(self, message: object) -> Any:
+        """Sends a message to every rank, and returns the first rank's answer."""
+        answers: dict[object, Any] = {}
+        try:
+            for link in self._links:
+                link.send(message)
+            while pending := [link for link in self._links if link not in answers]:
+                for ready in wait(pending):
+                    answer = answers[ready] = ready.recv()  # type: ignore[union-attr]
+                    if isinstance(answer, RuntimeError):
+                        raise answer
+        except BaseException as error:
+            self.close()  # the ranks are out of step for good
+            if isinstance(error, EOFError | OSError):
+                raise RuntimeError("A tensor-parallel process has ended.") from error
+            raise
+        return answers[self._links[0]]
+
+
+def _checked(name: str, options: Options) -> Options:
+    ranks, device = options.tensor_parallel, choose_device(options.device).type
+    if device == "mps" or os.name != "posix":
+        raise SetupError("Tensor parallelism needs CUDA or the CPU, on Linux or macOS.")
+    if device == "cuda":
+        choose_device(f"cuda:{ranks - 1}")
+    with loading(name):
+        config = AutoConfig.from_pretrained(name).get_text_config()
+    heads = getattr(config, "num_key_value_heads", None) or getattr(
+        config, "num_attention_heads", 1
+    )
+    if not config.base_model_tp_plan:
+        raise SetupError(f"transformers has no plan for sharding {name}.")
+    if heads % ranks:
+        raise SetupError(f"tensor_parallel must divide the {heads} key-value heads of {name}.")
+    return replace(
+        options, device=device, threads=options.threads or max(1, torch.get_num_threads() // ranks)
+    )
+
+
+def _serve(link: Connection) -> None:
+    name, options, meeting_place = link.recv()
+    rank, ranks = int(os.environ["RANK"]), options.tensor_parallel
+    if options.device == "cuda":
+        torch.cuda.set_device(rank)
+    torch.distributed.init_process_group(
+        "nccl" if options.device == "cuda" else "gloo",
+        Path(meeting_place, "ranks").as_uri(),
+        rank=rank,
+        world_size=ranks,
+    )
+    runner = load_runner(name, options, distributed_config=DistributedConfig(tp_size=ranks))
+    link.send(runner.capacity)
+    with torch.inference_mode():
+        while True:
+            logits = runner.run(link.recv())
+            link.send(None if rank else logits.float().cpu().numpy())
+
+
+if __name__ == "__main__":
+    with Connection(int(sys.argv[1])) as parent, suppress(EOFError, ConnectionError):
+        try:
+            _serve(parent)
+        except Exception as failure:
+            parent.send(RuntimeError(" ".join(str(failure).split())))

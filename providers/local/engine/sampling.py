@@ -1,0 +1,78 @@
+"""Chooses each next token.
+
+Sampling adds Gumbel noise and takes the highest score. A constraint then only has to take the
+highest score that it allows, which is the same as sampling from the allowed tokens.
+"""
+
+import random
+from collections import Counter
+from dataclasses import dataclass, field
+
+import torch
+
+from llmconform.providers.local.constraints.decoder import Constraint
+
+# Taken from a token's score to make it a last resort, for when a constraint allows nothing else.
+DEMOTION = 1e4
+COLDEST = 1e-5
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+    seed: str | None = None
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    logit_bias: dict[int, float] = field(default_factory=dict)
+    min_tokens: int = 0
+
+
+class Sampler:
+    def __init__(
+        self, settings: Sampling, end_tokens: list[int], constraint: Constraint | None = None
+    ) -> None:
+        self.end_tokens = end_tokens
+        self._settings, self._constraint = settings, constraint
+        self._counts: Counter[int] = Counter()
+        self._random = random.Random(settings.seed)
+
+    def choose(self, logits: torch.Tensor) -> int:
+        scores = self._adjusted(logits)
+        if self._settings.temperature >= COLDEST:
+            scores = self._perturbed(scores)
+        if self._constraint:
+            token = self._constraint.choose(scores.cpu().numpy())
+        else:
+            token = int(scores.argmax())
+        self._counts[token] += 1
+        return token
+
+    def _adjusted(self, logits: torch.Tensor) -> torch.Tensor:
+        settings = self._settings
+        changes = list(settings.logit_bias.items())
+        if settings.frequency_penalty or settings.presence_penalty:
+            changes += [
+                (token, -count * settings.frequency_penalty - settings.presence_penalty)
+                for token, count in self._counts.items()
+            ]
+        if self._counts.total() < settings.min_tokens:
+            changes += [(token, -DEMOTION) for token in self.end_tokens]
+        scores = logits.to(torch.float32, copy=True)
+        if changes:
+            tokens, amounts = zip(*changes, strict=True)
+            scores.index_add_(0, torch.tensor(tokens).to(scores.device), scores.new_tensor(amounts))
+        return scores
+
+    def _perturbed(self, scores: torch.Tensor) -> torch.Tensor:
+        settings = self._settings
+        generator = torch.Generator(scores.device).manual_seed(self._random.getrandbits(63))
+        uniform = torch.rand(scores.shape, generator=generator, device=scores.device)
+        noisy = scores - settings.temperature * (-uniform.clamp_(min=1e-20).log_()).log_()
+        if settings.top_p == 1 and not settings.top_k:
+            return noisy
+        ranked = scores.topk(min(settings.top_k or len(scores), len(scores))).values
+        mass = (ranked / settings.temperature).softmax(0).cumsum(0)
+        last = min(int((mass < settings.top_p).sum()), len(ranked) - 1)
+        return torch.where(scores >= ranked[last], noisy, scores - DEMOTION)

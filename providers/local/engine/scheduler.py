@@ -1,0 +1,79 @@
+"""Continuous batching: decides which tokens the model reads next, and in which cache slots."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import count
+
+from llmconform.providers.local.engine.batch import Batch, Capacity, Copy, Piece
+from llmconform.providers.local.engine.sequence import Sequence
+
+PROMPT_TOKENS_PER_STEP = 512  # a long prompt is read in turns with the other streams
+WORTH_WAITING_FOR = 16  # shared tokens that another sequence is about to read
+
+
+@dataclass(eq=False)
+class Slot:
+    index: int
+    cached: list[int] = field(default_factory=list)  # outlives its sequence, to be reused
+    last_used: int = 0
+
+
+class Scheduler:
+    def __init__(self, capacity: Capacity) -> None:
+        self._slots = [Slot(index) for index in range(capacity.slots)]
+        self._reuses_prefixes = capacity.reuses_prefixes
+        self._clock = count(1)
+        self.waiting: deque[Sequence] = deque()
+        self.running: dict[Sequence, Slot] = {}  # oldest first
+
+    def plan(self) -> tuple[Batch, list[Sequence]]:
+        """The next batch, and the sequence of each piece. The slots count it as read."""
+        copies = self._admit()
+        budget, planned = PROMPT_TOKENS_PER_STEP, []
+        for sequence, slot in self.running.items():
+            start = len(slot.cached)
+            tokens = sequence.tokens[start : start + max(budget, 1)]
+            budget -= len(tokens) - 1
+            slot.cached += tokens
+            logits = len(tokens) if sequence.scores_prompt else 1
+            planned.append((Piece(slot.index, start, tokens, logits), sequence))
+        planned.sort(key=lambda pair: pair[0].slot)
+        return Batch([piece for piece, _ in planned], copies), [sequence for _, sequence in planned]
+
+    def remove(self, sequence: Sequence) -> None:
+        if slot := self.running.pop(sequence, None):
+            slot.last_used = next(self._clock)
+        elif sequence in self.waiting:
+            self.waiting.remove(sequence)
+
+    def forget(self) -> None:
+        """After a failed step, what the slots hold is unknown."""
+        for slot in self._slots:
+            slot.cached = []
+
+    def _admit(self) -> list[Copy]:
+        copies = []
+        while self.waiting and len(self.running) < len(self._slots):
+            sequence = self.waiting[0]
+            wanted = sequence.reusable if self._reuses_prefixes else []
+            free = [slot for slot in self._slots if slot not in self.running.values()]
+            source = max(self._slots, key=lambda slot: (_shared(slot.cached, wanted), slot in free))
+            length = _shared(source.cached, wanted)
+            if any(
+                _shared(other.prompt, wanted) >= length + WORTH_WAITING_FOR
+                for other in self.running
+            ):
+                break
+            # Taking over a slot for a small part of it would throw away another conversation.
+            in_place = source in free and 2 * length >= len(source.cached)
+            slot = source if in_place else min(free, key=lambda slot: slot.last_used)
+            if length and slot is not source:
+                copies.append(Copy(source.index, slot.index, length))
+            slot.cached, sequence.cached_tokens = wanted[:length], length
+            self.running[self.waiting.popleft()] = slot
+        return copies
+
+
+def _shared(first: list[int], second: list[int]) -> int:
+    differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))

@@ -1,0 +1,50 @@
+"""Finds a model on the Hugging Face hub or in a folder, and says what to do when it can't."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from huggingface_hub import errors
+from safetensors import SafetensorError
+from transformers.utils import logging
+
+from llmconform.providers.errors import SetupError
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Wraps `from_pretrained` calls: no chatter but download bars, and errors in one line."""
+    if name.startswith(("/", "./", "../", "~")) and not Path(name).is_dir():
+        raise SetupError(f"There is no model folder at {name}.")
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    previous_hook = logging.set_tqdm_hook(
+        lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True})
+    )
+    try:
+        yield
+    except (OSError, ValueError, KeyError, ImportError, RuntimeError, SafetensorError) as error:
+        raise SetupError(_advice(name, error)) from error
+    finally:
+        logging.set_tqdm_hook(previous_hook)
+        logging.set_verbosity(verbosity)
+
+
+def _advice(name: str, error: BaseException) -> str:
+    cause: BaseException | None = error
+    while cause:
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        if isinstance(cause, errors.GatedRepoError) or status == 403:
+            return (
+                f"Access to {name} was refused. If it is gated, accept its licence at "
+                f"https://huggingface.co/{name}, then run `hf auth login` or set HF_TOKEN."
+            )
+        if isinstance(cause, errors.RepositoryNotFoundError | errors.HFValidationError):
+            return (
+                f"{name} is neither a folder nor a model on the Hugging Face hub. Check the "
+                "spelling; for a private model, run `hf auth login` or set HF_TOKEN."
+            )
+        if isinstance(cause, errors.LocalEntryNotFoundError) and not cause.__cause__:
+            return f"{name} is not downloaded and the hub is out of reach. Name a model folder."
+        cause = cause.__cause__
+    return f"Could not load {name}: {' '.join(str(error).split())[:300]}"

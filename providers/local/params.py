@@ -1,0 +1,76 @@
+"""Checks on a request that go beyond its being valid for OpenAI."""
+
+from collections.abc import Collection
+from typing import Any
+
+from llmconform.providers.errors import ApiError
+
+Json = dict[str, Any]
+SAMPLING = {
+    *("frequency_penalty", "ignore_eos", "logit_bias", "logprobs", "max_tokens", "min_tokens", "n"),
+    *(
+        "presence_penalty",
+        "seed",
+        "stop",
+        "stream",
+        "stream_options",
+        "temperature",
+        "top_k",
+        "top_p",
+    ),
+}
+# These change nothing in a reply, wherever they are sent.
+LABELS = {"metadata", "model", "prompt_cache_key", "safety_identifier", "service_tier", "user"}
+CONSTRAINTS = {"grammar", "regex", "response_format"}
+CONVERSATION = {"max_completion_tokens", "messages", "parallel_tool_calls", "tool_choice", "tools"}
+CHAT = {*SAMPLING, *LABELS, *CONSTRAINTS, *CONVERSATION, "top_logprobs"}
+COMPLETIONS = {*SAMPLING, *LABELS, *CONSTRAINTS, "echo", "prompt"}
+EMBEDDINGS = {"dimensions", "encoding_format", "input", "model", "user"}
+# Values that ask for nothing, so clients may send them for any parameter.
+NEUTRAL = {
+    "best_of": 1,
+    "logprobs": False,
+    "modalities": ["text"],
+    "response_format": {"type": "text"},
+    "store": False,
+    "suffix": "",
+}
+EXTENSIONS = {"grammar": str, "ignore_eos": bool, "min_tokens": int, "regex": str, "top_k": int}
+
+
+def supported(params: Json, known: Collection[str]) -> Json:
+    """The parameters that are set. One that would have no effect is refused, never dropped."""
+    given = {}
+    for name, value in params.items():
+        if value is None or (name not in known and value == NEUTRAL.get(name)):
+            continue
+        if name not in known:
+            message = f"Unsupported parameter: '{name}' is not supported with this model."
+            raise ApiError(message, param=name, code="unsupported_parameter")
+        if name in EXTENSIONS and type(value) is not EXTENSIONS[name]:
+            message = f"Invalid '{name}': expected {EXTENSIONS[name].__name__}."
+            raise ApiError(message, param=name, code="invalid_type")
+        given[name] = value
+    return given
+
+
+def chat_limit(params: Json) -> int | None:
+    limits = [params[name] for name in ("max_completion_tokens", "max_tokens") if name in params]
+    return min(limits, default=None)
+
+
+def stops(params: Json) -> list[str]:
+    given = params.get("stop", [])
+    return list(filter(None, [given] if isinstance(given, str) else given))
+
+
+def texts_or_tokens(value: Any) -> list[str | list[int]]:
+    """A `prompt` or an `input`, which may be one or a list of either."""
+    return [value] if isinstance(value, str) or isinstance(value[0], int) else list(value)
+
+
+def check_tokens(tokens: list[int], vocabulary: int, param: str) -> list[int]:
+    if max(tokens, default=0) >= vocabulary:
+        message = f"Invalid '{param}': this model's token ids are below {vocabulary}."
+        raise ApiError(message, param=param, code="invalid_value")
+    return tokens

@@ -1,0 +1,134 @@
+"""Turns a chat or completions request into sequences for the engine, or refuses it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from llmconform.providers.errors import ApiError
+from llmconform.providers.exchange import Request
+from llmconform.providers.local import params as checks
+from llmconform.providers.local.choices import ChatChoice, Choice, TextChoice
+from llmconform.providers.local.constraints.compiler import Compiler
+from llmconform.providers.local.constraints.decoder import Constraint
+from llmconform.providers.local.engine.batch import Capacity
+from llmconform.providers.local.engine.sampling import Sampler, Sampling
+from llmconform.providers.local.engine.sequence import Sequence
+from llmconform.providers.local.prompt import Prompter
+from llmconform.providers.local.text import Transcript
+from llmconform.providers.local.tools.offer import Offer
+from llmconform.providers.local.tools.parser import CallParser
+from llmconform.providers.wire import ChatWriter, CompletionWriter
+
+Json = dict[str, Any]
+DEFAULT_COMPLETION_TOKENS = 16
+
+
+@dataclass
+class Plan:
+    writer: ChatWriter | CompletionWriter
+    choices: list[Choice]
+    per_prompt: int  # a prompt's choices are neighbours, and it is counted once
+
+
+class Planner:
+    def __init__(
+        self, model: str, prompter: Prompter, compiler: Compiler, capacity: Capacity
+    ) -> None:
+        self._model, self._prompter, self._compiler = model, prompter, compiler
+        self._capacity, self._vocabulary = capacity, prompter.vocabulary
+
+    def chat(self, request: Request) -> Plan:
+        params = checks.supported(request.params, checks.CHAT)
+        offer = Offer.read(params)
+        text = self._prompter.render(params["messages"], offer.functions.values())
+        prompt = self._vocabulary.encode(text)
+        limit = self._fitted(prompt, checks.chat_limit(params), "messages")
+        grammar = self._compiler.content(params)
+        constraint: Constraint | None = grammar
+        if offer.functions:
+            constraint = self._compiler.with_tools(params, offer)
+        elif offer.withheld and not grammar:
+            constraint = self._compiler.without_calls(offer.withheld)
+        top_logprobs = params.get("top_logprobs", 0) if params.get("logprobs") else None
+
+        plan = Plan(writer := ChatWriter(request, self._model), [], params.get("n", 1))
+        for index in range(plan.per_prompt):
+            sequence = Sequence(
+                prompt, limit, self._sampler(params, index, limit, constraint), top_logprobs
+            )
+            parser = None
+            if offer.functions:
+                parser = CallParser(self._prompter.form, offer, alone=bool(grammar))
+            transcript = Transcript(checks.stops(params), parser)
+            plan.choices.append(
+                ChatChoice(
+                    index, sequence, self._vocabulary, transcript, grammar, bool(constraint), writer
+                )
+            )
+        return plan
+
+    def completion(self, request: Request) -> Plan:
+        params = checks.supported(request.params, checks.COMPLETIONS)
+        grammar = self._compiler.content(params)
+        echo, top_logprobs = params.get("echo", False), params.get("logprobs")
+        plan = Plan(writer := CompletionWriter(request, self._model), [], params.get("n", 1))
+        for given in checks.texts_or_tokens(params["prompt"]):
+            text, prompt = self._both_forms(given)
+            limit = self._fitted(
+                prompt, params.get("max_tokens", DEFAULT_COMPLETION_TOKENS), "prompt"
+            )
+            for index in range(plan.per_prompt):
+                sampler = self._sampler(params, index, limit, grammar)
+                sequence = Sequence(
+                    prompt, limit, sampler, top_logprobs, echo and top_logprobs is not None
+                )
+                transcript = Transcript(checks.stops(params))
+                plan.choices.append(
+                    TextChoice(
+                        len(plan.choices),
+                        sequence,
+                        self._vocabulary,
+                        transcript,
+                        grammar,
+                        bool(grammar),
+                        writer,
+                        text,
+                        echo,
+                    )
+                )
+        return plan
+
+    def _both_forms(self, prompt: str | list[int]) -> tuple[str, list[int]]:
+        if isinstance(prompt, str):
+            return prompt, self._vocabulary.encode_document(prompt)
+        checks.check_tokens(prompt, self._capacity.vocabulary, "prompt")
+        return b"".join(map(self._vocabulary.piece, prompt)).decode(errors="replace"), prompt
+
+    def _fitted(self, prompt: list[int], limit: int | None, param: str) -> int:
+        """The token limit, if the context has room for it."""
+        room = self._capacity.context - len(prompt)
+        if room < (limit or 1):
+            raise ApiError(
+                f"This model's maximum context length is {self._capacity.context} tokens. However, "
+                f"you requested {len(prompt) + (limit or 1)} tokens ({len(prompt)} in the {param}, "
+                f"{limit or 1} in the completion). Please reduce the length of either.",
+                param=param,
+                code="context_length_exceeded",
+            )
+        return room if limit is None else limit
+
+    def _sampler(
+        self, params: Json, index: int, limit: int, constraint: Constraint | None
+    ) -> Sampler:
+        bias = {int(token): amount for token, amount in params.get("logit_bias", {}).items()}
+        checks.check_tokens(list(bias), self._capacity.vocabulary, "logit_bias")
+        settings = Sampling(
+            temperature=params.get("temperature", 1),
+            top_p=params.get("top_p", 1),
+            top_k=max(params.get("top_k", 0), 0),
+            seed=f"{params['seed']}/{index}" if "seed" in params else None,
+            frequency_penalty=params.get("frequency_penalty", 0),
+            presence_penalty=params.get("presence_penalty", 0),
+            logit_bias=bias,
+            min_tokens=limit if params.get("ignore_eos") else params.get("min_tokens", 0),
+        )
+        return Sampler(settings, self._vocabulary.end_tokens, constraint and constraint.copy())

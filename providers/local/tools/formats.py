@@ -1,0 +1,291 @@
+"""Each format says how to ask for calls, write them, constrain them and recognise them.
+
+The patterns are read by Python, llguidance and lm-format-enforcer, so they keep to plain syntax.
+"""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from llmconform.providers.local.constraints import schemas
+from llmconform.providers.local.constraints.grammar import (
+    Either,
+    Grammar,
+    Json,
+    Maybe,
+    Regex,
+    Repeat,
+    Schema,
+    Series,
+)
+from llmconform.providers.local.tools.arguments import CodeReader, JsonReader, PythonReader, Reader
+
+NAME = r"(?P<name>[\w.-]+)"
+GAP = r"[ \n]{0,5}"  # enough for Llama's indented JSON, and no room to ramble
+PYTHON_TAG = r"<\|python_tag\|>"
+JSON_HEAD = rf'"name"\s*:\s*"{NAME}"\s*,\s*"(?:arguments|parameters)"\s*:\s*(?=\{{)'
+
+
+class Call(NamedTuple):
+    name: str
+    arguments: dict[str, Any]
+
+
+class Head(NamedTuple):
+    """The part of a call that comes before its arguments."""
+
+    name: str
+    end: int
+    reader: Reader
+
+
+class ToolFormat(ABC):
+    how_to_call: str  # for models whose chat template does not explain it
+    tags: str  # a pattern for the markup, which is never content
+    separator: str  # a pattern for what stands between parallel calls
+    built_in: Collection[str] = ()
+
+    @abstractmethod
+    def write(self, calls: Sequence[Call]) -> str:
+        """The calls as the model would write them."""
+
+    @abstractmethod
+    def lead_in(self, name: str | None) -> str:
+        """The start of a call, to `name` or to any tool, for the model to continue."""
+
+    @abstractmethod
+    def opening(self, names: Collection[str]) -> str:
+        """A pattern for the first text that can only be a call. The grammar accepts it."""
+
+    @abstractmethod
+    def find_head(self, text: str, names: Collection[str], *, first: bool) -> Head | None:
+        """The next call in `text`, as soon as its name is certain."""
+
+    @abstractmethod
+    def call_grammar(self, name: str, schema: Schema) -> Grammar: ...
+
+    def grammar(self, tools: dict[str, Schema], *, parallel: bool) -> Grammar:
+        call = Either(*(self.call_grammar(name, schema) for name, schema in tools.items()))
+        between = Regex(self.separator)
+        return Series(call, Repeat(Series(between, call)), Maybe(between)) if parallel else call
+
+
+class Hermes(ToolFormat):
+    how_to_call = (
+        "To call a function, reply with one block like this for each call:\n"
+        '<tool_call>\n{"name": <function-name>, "arguments": <json-object>}\n</tool_call>'
+    )
+    tags = "</?tool_call>?"
+    separator = r"\n"
+
+    def write(self, calls: Sequence[Call]) -> str:
+        return "\n".join(f"<tool_call>\n{_json(call._asdict())}\n</tool_call>" for call in calls)
+
+    def lead_in(self, name: str | None) -> str:
+        return '<tool_call>\n{"name": "' + (f'{name}", "arguments":' if name else "")
+
+    def opening(self, names: Collection[str]) -> str:
+        return "<tool_call"
+
+    def find_head(self, text: str, names: Collection[str], *, first: bool) -> Head | None:
+        return _head(JSON_HEAD, text, JsonReader())
+
+    def call_grammar(self, name: str, schema: Schema) -> Grammar:
+        head = rf'<tool_call>\n?\{{"name": "{name}", "arguments": '
+        return Series(Regex(head), Json(schema), Regex(r"\}\n?</tool_call>"))
+
+
+class FunctionTag(ToolFormat):
+    how_to_call = (
+        "To call a function, reply with nothing but one line like this for each call:\n"
+        '<function=function_name>{"parameter": "value"}</function>'
+    )
+    tags = f"<function=|</function>|{PYTHON_TAG}"
+    separator = r"\n?"
+
+    def write(self, calls: Sequence[Call]) -> str:
+        return "\n".join(f"<function={name}>{_json(given)}</function>" for name, given in calls)
+
+    def lead_in(self, name: str | None) -> str:
+        return f"<function={name}>" if name else "<function="
+
+    def opening(self, names: Collection[str]) -> str:
+        return f"<function=|{PYTHON_TAG}"
+
+    def find_head(self, text: str, names: Collection[str], *, first: bool) -> Head | None:
+        return _head(rf"<function={NAME}>\s*(?=\{{)", text, JsonReader())
+
+    def call_grammar(self, name: str, schema: Schema) -> Grammar:
+        head = f"({PYTHON_TAG})?<function={name}>"
+        return Series(Regex(head), Json(schema), Regex("</function>"))
+
+
+class LlamaJson(ToolFormat):
+    """Llama 3.1's JSON. Its built-in tools are functions with these names, called in Python."""
+
+    how_to_call = (
+        "To call a function, reply with nothing but JSON of this form, and put a semicolon "
+        'between calls:\n{"name": <function-name>, "parameters": <json-object>}'
+    )
+    tags = PYTHON_TAG
+    separator = r"; ?|\n"
+    built_in = ("brave_search", "wolfram_alpha", "photogen", "code_interpreter")
+
+    def write(self, calls: Sequence[Call]) -> str:
+        if len(calls) == 1 and calls[0].name in self.built_in:
+            name, given = calls[0]
+            if name != "code_interpreter":
+                return f"<|python_tag|>{name}.call({_keywords(given)})"
+            code = given.get("code") if len(given) == 1 else None
+            if isinstance(code, str) and re.match(_code_but_no_call(self.built_in), code):
+                return f"<|python_tag|>{code}"
+        return "; ".join(_json({"name": name, "parameters": given}) for name, given in calls)
+
+    def lead_in(self, name: str | None) -> str:
+        return '{"name": "' + (f'{name}", "parameters":' if name else "")
+
+    def opening(self, names: Collection[str]) -> str:
+        return f"{PYTHON_TAG}|{self._up_to_name('|'.join(names))}"
+
+    def find_head(self, text: str, names: Collection[str], *, first: bool) -> Head | None:
+        tagged = re.match(rf"\s*{PYTHON_TAG}(?=\s*[^\s{{])", text)
+        if not (first and tagged):
+            return _head(JSON_HEAD, text, JsonReader())
+        code = text[tagged.end() :]
+        starts = {f"{name}.call(": name for name in self.built_in if name in names}
+        for start, name in starts.items():
+            if code.startswith(start):
+                return Head(name, tagged.end() + len(start), PythonReader())
+        if "code_interpreter" in names and not any(start.startswith(code) for start in starts):
+            return Head("code_interpreter", tagged.end(), CodeReader())
+        return None
+
+    def call_grammar(self, name: str, schema: Schema) -> Grammar:
+        head = rf'({PYTHON_TAG})?{self._up_to_name(name)},{GAP}"parameters": ?'
+        return Series(Regex(head), Json(schema), Regex(r"\n?\}"))
+
+    def grammar(self, tools: dict[str, Schema], *, parallel: bool) -> Grammar:
+        forms = [super().grammar(tools, parallel=parallel)]
+        for name, schema in tools.items():
+            if name == "code_interpreter":
+                if _takes_any_code(schema):
+                    forms.append(Regex(PYTHON_TAG + _code_but_no_call(self.built_in)))
+            elif name in self.built_in:
+                forms.append(_python_call(rf"{PYTHON_TAG}{name}\.call", schema))
+        return Either(*forms)
+
+    @staticmethod
+    def _up_to_name(name: str) -> str:
+        return rf'\{{{GAP}("type": ?"function",{GAP})?"name": ?"({name})"'
+
+
+class PythonList(ToolFormat):
+    how_to_call = (
+        "To call functions, reply with nothing but a list of calls with keyword arguments:\n"
+        '[function_name(parameter="value", other=2), another_function()]'
+    )
+    tags = r"<\|python_(?:tag|start|end)\|>"
+    separator = ", ?"
+
+    def write(self, calls: Sequence[Call]) -> str:
+        return f"[{', '.join(f'{name}({_keywords(given)})' for name, given in calls)}]"
+
+    def lead_in(self, name: str | None) -> str:
+        return f"[{name}(" if name else "["
+
+    def opening(self, names: Collection[str]) -> str:
+        return rf"<\|python_(tag|start)\|>|\[({'|'.join(names)})\("
+
+    def find_head(self, text: str, names: Collection[str], *, first: bool) -> Head | None:
+        before = r"\[" if first else r"\A\s*(?:,|\]\s*\[)"
+        return _head(rf"{before}\s*{NAME}\(", text, PythonReader())
+
+    def call_grammar(self, name: str, schema: Schema) -> Grammar:
+        return _python_call(name, schema)
+
+    def grammar(self, tools: dict[str, Schema], *, parallel: bool) -> Grammar:
+        calls = super().grammar(tools, parallel=parallel)
+        return Either(
+            Series(Regex(rf"({PYTHON_TAG})?\["), calls, Regex(r"\]")),
+            Series(Regex(r"<\|python_start\|>\["), calls, Regex(r"\]<\|python_end\|>")),
+        )
+
+
+FORMATS = {
+    "llama-json": LlamaJson(),
+    "function-tag": FunctionTag(),
+    "python-list": PythonList(),
+    "hermes": Hermes(),
+}
+
+
+def _head(pattern: str, text: str, reader: Reader) -> Head | None:
+    found = re.search(pattern, text)
+    return Head(found["name"], found.end(), reader) if found else None
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _is_keyword(key: str) -> bool:
+    return key.isascii() and key.isidentifier()
+
+
+def _keywords(arguments: dict[str, Any]) -> str:
+    if not all(map(_is_keyword, arguments)):
+        return f"**{_python(arguments)}"
+    return ", ".join(f"{key}={_python(value)}" for key, value in arguments.items())
+
+
+def _python(value: Any) -> str:
+    """Like `repr`, but with the double quotes that the grammar asks for."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_json(key)}: {_python(value[key])}" for key in value) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_python, value))}]"
+    return _json(value) if isinstance(value, str) else repr(value)
+
+
+def _python_call(callee: str, schema: Schema) -> Grammar:
+    """Keyword arguments with JSON values, or `**{...}` for a schema that keywords can't express."""
+    if not (schemas.lists_every_key(schema) and all(map(_is_keyword, schema["properties"]))):
+        return Series(Regex(rf"{callee}\(\*\*"), Json(schema), Regex(r"\)"))
+    # Built from the last argument backwards: `first` has no comma before it, and `later` has.
+    first: Grammar = Regex(r"\)")
+    later = first
+    for key in reversed(schema["properties"]):
+        value = Json(schemas.of_property(schema, key))
+        opening, following = (
+            Series(Regex(f"{key}="), value, later),
+            Series(Regex(f", ?{key}="), value),
+        )
+        if key in schema.get("required", []):
+            first, later = opening, Series(following, later)
+        else:
+            first, later = Either(opening, first), Series(Maybe(following), later)
+    return Series(Regex(rf"{callee}\("), first)
+
+
+def _takes_any_code(schema: Schema) -> bool:
+    if not (schemas.lists_every_key(schema) and set(schema.get("required", [])) <= {"code"}):
+        return False
+    code = schema["properties"].get("code")
+    return (
+        isinstance(code, dict)
+        and code.keys() - schemas.ANNOTATIONS == {"type"}
+        and code["type"] == "string"
+    )
+
+
+def _code_but_no_call(names: Collection[str]) -> str:
+    """Text that starts neither like JSON nor like a built-in call, whose schema it would dodge."""
+    starts = [f"{name}." for name in names]
+    prefixes = {start[:length] for start in starts for length in range(len(start))}
+    branches = []
+    for prefix in sorted(prefixes):
+        taken = {start[len(prefix)] for start in starts if start.startswith(prefix)}
+        branches.append(f"{prefix}[^{''.join(sorted(taken))}" + ("]" if prefix else r"\s{]"))
+    return rf"({'|'.join(branches)})(.|\n)*"

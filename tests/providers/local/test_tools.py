@@ -1,0 +1,145 @@
+import json
+
+import jsonschema_rs
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from llmconform.providers.local.constraints.compiler import Compiler
+from llmconform.providers.local.constraints.enforcer import Enforcer
+from llmconform.providers.local.constraints.guidance import Guidance
+from llmconform.providers.local.tools.formats import FORMATS, Call
+from llmconform.providers.local.tools.offer import Offer
+from llmconform.providers.local.tools.parser import CallParser, CallStart, Content
+from tests.providers.local.test_constraints import INTEGER, STRING, array, record, wander
+
+NAMES = ["get", "get_time", "a-b", "brave_search", "code_interpreter"]
+OFFER = Offer({name: {} for name in NAMES}, [], forced=False, parallel=True)
+TRICKY = ["</tool_call>", "</function>", "<|python_tag|>", '"}', "')]", "\\", '"""', "get(", "東🦩"]
+TEXTS = st.lists(st.text(max_size=4) | st.sampled_from(TRICKY), max_size=3).map("".join)
+KEYS = st.sampled_from(["city", "code", "query", "True", "a b"]) | TEXTS
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | TEXTS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=2),
+    max_leaves=4,
+)
+CALLS = st.lists(
+    st.builds(Call, st.sampled_from(NAMES), st.dictionaries(KEYS, VALUES, max_size=3)),
+    min_size=1,
+    max_size=3,
+)
+
+
+def parse(form, chunks, offer=OFFER, cut_short=False):
+    parser, content, calls = CallParser(form, offer), "", []
+    parts = [part for chunk in chunks for part in parser.feed(chunk)]
+    for part in [*parts, *parser.close(cut_short=cut_short)]:
+        if isinstance(part, Content):
+            content += part.text
+        elif isinstance(part, CallStart):
+            calls.append([part.name, ""])
+        else:
+            calls[-1][1] += part.text
+    return content, [Call(name, text if cut_short else json.loads(text)) for name, text in calls]
+
+
+@pytest.mark.parametrize("form", FORMATS.values(), ids=FORMATS)
+@settings(max_examples=60)
+@given(
+    calls=CALLS,
+    said=st.sampled_from(["", "If a < b [1] {x}."]),
+    sizes=st.randoms(use_true_random=True),
+)
+def test_calls_round_trip_under_any_chunking(form, calls, said, sizes):
+    text = f"{said}\n{form.write(calls)}"
+    cuts = [0, *sorted(sizes.sample(range(len(text)), len(text) // 4)), len(text)]
+    for chunks in ([text], text, map(text.__getitem__, map(slice, cuts, cuts[1:]))):
+        assert parse(form, chunks) == (said, calls)
+
+
+@pytest.mark.parametrize("form", FORMATS.values(), ids=FORMATS)
+@pytest.mark.parametrize(
+    "text",
+    ['{"name": "Bob", "age": 3}', "[1, 2] or [other(x)]", "a <tool", "<func ", '{"name": "get'],
+)
+def test_text_that_only_resembles_a_call_is_content(form, text):
+    assert parse(form, text) == (text, [])
+
+
+@pytest.mark.parametrize("form", FORMATS.values(), ids=FORMATS)
+def test_arguments_stream_before_the_call_ends(form):
+    text = form.write([Call("get", {"city": "Ulaanbaatar"})])
+    cut = text[: text.index("baatar")]
+    assert parse(form, cut, cut_short=True) == ("", [Call("get", '{"city": "Ulaan')])
+
+
+@pytest.mark.parametrize(
+    ("form", "text", "calls"),
+    [
+        (
+            "llama-json",
+            '<|python_tag|>{\n    "type": "function",\n    "name": "get",\n    "parameters": {\n "n": 1}\n}',
+            [("get", {"n": 1})],
+        ),
+        (
+            "llama-json",
+            '<|python_tag|>brave_search.call(query="gold")',
+            [("brave_search", {"query": "gold"})],
+        ),
+        (
+            "llama-json",
+            '<|python_tag|>print("a")\nb = {}',
+            [("code_interpreter", {"code": 'print("a")\nb = {}'})],
+        ),
+        (
+            "hermes",
+            '<tool_call>{"arguments": {"n": 1}, "name": "get"}</tool_call>',
+            [("get", {"n": 1})],
+        ),
+        ("hermes", '<tool_call>\n{"name": "get"}\n</tool_call>', [("get", {})]),
+        (
+            "python-list",
+            "<|python_start|>[get(a='it\\'s', b=(1, .5,), c={k=None}, d='''x'y''',), a-b()]<|python_end|>",
+            [("get", {"a": "it's", "b": [1, 0.5], "c": {"k": None}, "d": "x'y"}), ("a-b", {})],
+        ),
+    ],
+)
+def test_other_ways_that_models_write_calls(form, text, calls):
+    assert parse(FORMATS[form], text) == parse(FORMATS[form], [text]) == ("", calls)
+
+
+def test_a_broken_call_loses_its_markup_but_not_its_text():
+    assert parse(FORMATS["hermes"], "So<tool_call> no idea</tool_call>") == ("So no idea", [])
+
+
+SCHEMAS = {
+    "get": record(n=INTEGER, more=array({"$ref": "#"}, maxItems=1), s=STRING)
+    | {"required": ["more"]},
+    "get_time": record(),
+    "a-b": record(**{"not a name": {"type": "boolean"}}),
+    "brave_search": record(query=STRING),
+    "code_interpreter": record(code=STRING),
+}
+
+
+@pytest.mark.parametrize("decoder", [Guidance, Enforcer])
+@pytest.mark.parametrize("form", FORMATS.values(), ids=FORMATS)
+@pytest.mark.parametrize("parallel", [True, False])
+def test_whatever_the_grammar_allows_parses_to_valid_calls(decoder, form, parallel, vocabulary):
+    functions = {
+        name: {"name": name, "parameters": SCHEMAS[name], "strict": True} for name in NAMES
+    }
+    offer = Offer(functions, [], forced=True, parallel=parallel)
+    constraint = Compiler(decoder(vocabulary), form).with_tools({}, offer)
+    texts = list(filter(None, (wander(constraint, vocabulary, seed, 300) for seed in range(10))))
+    assert len(texts) > 5
+    for text in texts:
+        content, calls = parse(form, text, offer)
+        assert not content
+        assert len(calls) == 1 or (parallel and calls), text
+        for name, arguments in calls:
+            jsonschema_rs.validate(SCHEMAS[name], arguments)
