@@ -196,8 +196,11 @@ class Choice:
         return [entry for piece in given for entry in logprob_entries(piece)] if given else None
 
 
-def assemble(bodies: Iterable[tuple[int | None, Json]], key: str) -> list[Choice]:
-    """The choices in order of index. `key` is where their output should be."""
+def assemble(bodies: Iterable[tuple[int | None, Json]], key: str, *, lone: bool) -> list[Choice]:
+    """The choices in order of index. `key` is where their output should be.
+
+    Chunks that were to hold a `lone` choice do, even where a server counts chunks in `index`.
+    """
     choices: dict[tuple[int, int], Choice] = {}
     for event, body in bodies:
         for position, raw in enumerate(as_list(body.get("choices"))):
@@ -206,6 +209,8 @@ def assemble(bodies: Iterable[tuple[int | None, Json]], key: str) -> list[Choice
             index = as_int(raw.get("index"))
             # Within one body each entry is a choice of its own, whatever index it claims.
             slot = (position if index is None else index, position if event is None else 0)
+            if lone and event and choices:
+                slot = next(iter(choices))
             if slot not in choices:
                 choices[slot] = Choice(slot[0])
             choices[slot].pieces.append(_piece(event, position, raw, key))

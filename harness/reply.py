@@ -103,7 +103,10 @@ class Reply:
     @cached_property
     def choices(self) -> list[Choice]:
         key = "delta" if self.streamed else "message"
-        return assemble(self.bodies, "" if self.endpoint is Endpoint.COMPLETIONS else key)
+        lone = bool(self.asked.params) and self.asked.choice_count == 1
+        return assemble(
+            self.bodies, "" if self.endpoint is Endpoint.COMPLETIONS else key, lone=lone
+        )
 
     @property
     def text(self) -> str:
@@ -166,8 +169,10 @@ class Reply:
         if event := self.error_event:
             return _error_in(event.json) or _message(event.json) or show(event.data)
         for line in self.stream.stray_lines:
-            if line.field in ("error", '{"error"'):
-                return _message(parse_json(line.value.removesuffix("}") + "}")) or show(line.value)
+            if line.field == "error":
+                return _message(parse_json(line.value)) or show(line.value)
+            if message := _error_in(parse_json(f"{line.field}:{line.value}")):
+                return message
         if self.successful or self.status is None:
             return _error_in(self.json)
         text = self.body[:SNIFFED_BYTES].decode(errors="replace").strip()

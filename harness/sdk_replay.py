@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,13 @@ class Replay:
     events_read: int = 0
 
 
+def blocks(body: bytes) -> Iterator[tuple[bytes, int]]:
+    """The body cut after each blank line, and how many events each piece completes."""
+    parser = sse.Parser()
+    for match in BLOCK.finditer(body):
+        yield match[0], len(parser.feed(match[0]))
+
+
 def replay(reply: Reply, **params: Any) -> Replay:
     """Runs `chat.completions.stream` or, for a plain request, `parse` on the reply's bytes.
 
@@ -31,19 +38,15 @@ def replay(reply: Reply, **params: Any) -> Replay:
 
     events_read = 0
 
-    def count(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    def content() -> Iterator[bytes]:
         nonlocal events_read
-        parser = sse.Parser()
-        for block in blocks:
-            events_read += len(parser.feed(block))
+        for block, events in blocks(reply.body):
+            events_read += events
             yield block
 
     def respond(_: httpx2.Request) -> httpx2.Response:
-        label = "text/event-stream" if reply.streamed else "application/json"
-        content = count(BLOCK.findall(reply.body))
-        return httpx2.Response(
-            reply.status or 500, headers={"content-type": label}, content=content
-        )
+        headers = {"content-type": "text/event-stream" if reply.streamed else "application/json"}
+        return httpx2.Response(reply.status or 500, headers=headers, content=content())
 
     transport = httpx2.Client(transport=httpx2.MockTransport(respond), trust_env=False)
     client = openai.OpenAI(

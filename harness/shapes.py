@@ -9,10 +9,11 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, NamedTuple
 
 from llmconform.harness.choices import Place
+from llmconform.harness.sdk_types import JSON_TYPES, sdk_types
 from llmconform.harness.values import Json, clip, show
 from llmconform.providers.exchange import Endpoint, Request
 
@@ -93,57 +94,56 @@ class Record:
                 yield from shape.walk(item, (*path, key))
 
 
-def shape_of(annotation: Any, into: Shape | None = None) -> Shape:
-    shape = into or Shape()
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin in (Union, UnionType, Annotated):
-        for member in arguments[:1] if origin is Annotated else arguments:
-            shape_of(member, shape)
-    elif origin is Literal:
-        shape.literals += arguments
-    elif origin is list:
-        shape.items = shape_of(arguments[0])
-    elif origin is dict:
-        shape.values = shape_of(arguments[1])
-    elif hasattr(annotation, "model_fields"):
-        declared = annotation.model_fields
-        fields = {name: shape_of(info.annotation) for name, info in declared.items()}
-        shape.records.append(Record(fields, [n for n in declared if declared[n].is_required()]))
-    elif annotation in TYPE_NAMES:
-        shape.scalars |= {float, int} if annotation is float else {annotation}
-    else:  # a kind of type that a later SDK may bring
-        shape.scalars |= set(TYPE_NAMES)
+def shape_of(members: list[Any]) -> Shape:
+    """From a union as `sdk_types` describes it."""
+    shape = Shape()
+    for member in members:
+        match member:
+            case {"literal": values}:
+                shape.literals += values
+            case {"items": inner}:
+                shape.items = shape_of(inner)
+            case {"values": inner}:
+                shape.values = shape_of(inner)
+            case "float":
+                shape.scalars |= {float, int}
+            case name if name in JSON_TYPES:
+                shape.scalars.add(JSON_TYPES[name])
+            case name:
+                shape.records.append(_record(sdk_types()[name]))
     return shape
+
+
+def _record(described: Json) -> Record:
+    fields = {key.removesuffix("?"): shape_of(members) for key, members in described.items()}
+    return Record(fields, [key for key in described if not key.endswith("?")])
 
 
 @cache
 def response_shape(endpoint: Endpoint, streamed: bool, listing: bool) -> Shape:
     """The SDK's type, widened wherever OpenAI's own replies do not fit it."""
-    from openai import types  # takes half a second
-    from openai.types import chat
-
     match endpoint:
         case Endpoint.CHAT if streamed:
-            shape = shape_of(chat.ChatCompletionChunk)
+            shape = shape_of(["chat_completion_chunk.ChatCompletionChunk"])
             _at(shape, "choices.delta.tool_calls.type").literals.append("custom")
         case Endpoint.CHAT:
-            shape = shape_of(chat.ChatCompletion)
+            shape = shape_of(["chat_completion.ChatCompletion"])
         case Endpoint.COMPLETIONS:
-            shape = shape_of(types.Completion)
+            shape = shape_of(["completion.Completion"])
             _at(shape, "usage").records[0].required.remove("completion_tokens")  # when it is zero
-            for echoed_first in ("token_logprobs", "top_logprobs"):
-                _at(shape, f"choices.logprobs.{echoed_first}").scalars.add(NoneType)
+            for null_for_a_first_token in ("token_logprobs", "top_logprobs"):
+                _at(shape, f"choices.logprobs.{null_for_a_first_token}").scalars.add(NoneType)
             if streamed:
                 _at(shape, "choices").records[0].required.remove("finish_reason")
                 _at(shape, "choices.finish_reason").scalars.add(NoneType)
         case Endpoint.EMBEDDINGS:
-            shape = shape_of(types.CreateEmbeddingResponse)
+            shape = shape_of(["create_embedding_response.CreateEmbeddingResponse"])
             _at(shape, "data").records[0].fields["embedding"].scalars.add(str)  # base64
         case Endpoint.MODELS if listing:
-            fields = {"object": shape_of(Literal["list"]), "data": shape_of(list[types.Model])}
-            shape = Shape(records=[Record(fields, list(fields))])
+            page = {"object": [{"literal": ["list"]}], "data": [{"items": ["model.Model"]}]}
+            shape = Shape(records=[_record(page)])
         case Endpoint.MODELS:
-            shape = shape_of(types.Model)
+            shape = shape_of(["model.Model"])
     return shape
 
 

@@ -1,6 +1,7 @@
 """Reads and quotes JSON values that may be of any type, size or depth."""
 
 import json
+import re
 from itertools import islice
 from typing import Any, NoReturn
 
@@ -9,6 +10,7 @@ import orjson
 Json = dict[str, Any]
 QUOTED_LENGTH = 80
 QUOTED_ITEMS = 6
+UNFINISHED_TOKEN = re.compile(r"|t(ru?)?|f(a(ls?)?)?|n(ul?)?|[-.]|[eE][-+]?|\\?u[0-9a-fA-F]{0,4}")
 
 
 def load_json(text: str) -> Any:
@@ -42,13 +44,27 @@ def json_problem(text: str) -> str | None:
     except json.JSONDecodeError as error:
         if not text.strip():
             return "it is empty"
-        if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
+        if _ran_out(error):
             return f"it stops short after {show(text[-QUOTED_LENGTH:])}"
         cause = error.msg.removesuffix(" at").partition(" (")[0]
         return f"{cause[0].lower()}{cause[1:]} at {show(text[error.pos :])}"
     except ValueError as error:
         return str(error)
     return None
+
+
+def stops_short(text: str) -> bool:
+    """Whether `text` is the beginning of a JSON value, and no more."""
+    try:
+        load_json(text)
+    except ValueError as error:
+        return isinstance(error, json.JSONDecodeError) and bool(text.strip()) and _ran_out(error)
+    return False
+
+
+def _ran_out(error: json.JSONDecodeError) -> bool:
+    within_a_token = error.pos > 0 and UNFINISHED_TOKEN.fullmatch(error.doc, error.pos)
+    return error.msg != "Extra data" and (bool(within_a_token) or "Unterminated" in error.msg)
 
 
 def as_dict(value: object) -> Json:

@@ -74,10 +74,10 @@ class Tally:
         level = paint(f"{finding.level.upper():6}", COLOURS.get(finding.level, DIM))
         count = plural(self._counts[finding.rule], "exchange")
         yield f"{level} {paint(one_line(finding.rule), BOLD)}  {count}, as in {one_line(name)}"
-        place = ", ".join(filter(None, [finding.event and f"event {finding.event}", finding.path]))
+        event = f"event {finding.event}" if finding.event else None
         notes = {
             "": finding.message,
-            "At: ": place,
+            "At: ": ", ".join(filter(None, [event, finding.path])),
             "Breaks: ": finding.level is not Level.INFO and _breaks(finding),
             "In the openai SDK: ": finding.sdk,
             "Waived: ": finding.waived,

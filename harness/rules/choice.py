@@ -5,7 +5,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.harness.values import as_int, as_list, show
+from llmconform.harness.values import as_dict, as_int, as_list, show
 
 # A gateway may split a token over several chunks, but hardly over more than this.
 CHUNKS_A_TOKEN, SPARE_CHUNKS = 8, 128
@@ -53,10 +53,10 @@ def count(reply: Reply) -> Breaches:
 def indexes(reply: Reply) -> Breaches:
     """Choices are numbered from 0 without gaps, and listed in that order."""
     for rank, choice in enumerate(reply.choices):
-        first = choice.pieces[0]
-        wanted = rank if reply.streamed else first.position
-        if choice.index != wanted:
-            yield expected(f"the choice index {wanted}", show(choice.index), first.place("index"))
+        for piece in choice.pieces:
+            wanted, given = rank if reply.streamed else piece.position, piece.raw.get("index")
+            if given != wanted:
+                yield expected(f"the choice index {wanted}", show(given), piece.place("index"))
 
 
 @rule(
@@ -144,13 +144,15 @@ def no_echo_unasked(reply: Reply) -> Breaches:
 @rule(
     "choice.audio",
     Level.MUST,
-    evidence="API reference: `modalities`.",
+    evidence="API reference: `modalities`. OpenAI's users report text-only answers in later turns.",
     breaks="`message.audio` is None, and the caller has nothing to play.",
     on=scopes.chats,
 )
 def audio(reply: Reply) -> Breaches:
-    """When `modalities` includes audio, an answer comes with audio."""
-    if "audio" in as_list(reply.asked.params.get("modalities")):
+    """When `modalities` includes audio, the first answer of a conversation comes with audio."""
+    params = reply.asked.params
+    roles = [as_dict(message).get("role") for message in as_list(params.get("messages"))]
+    if "audio" in as_list(params.get("modalities")) and "assistant" not in roles:
         for choice in reply.choices:
             if choice.text and not (choice.has_audio or choice.calls):
                 wanted = 'audio, since modalities has "audio"'

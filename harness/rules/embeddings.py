@@ -87,7 +87,7 @@ def usable(reply: Reply) -> Breaches:
     evidence="API reference: `dimensions`.",
     breaks="The vector does not fit the index that was built for it.",
     on=scopes.embeddings,
-    unless=["schema.entries", "embeddings.usable"],
+    unless=[*UNREADABLE, "embeddings.usable"],
 )
 def dimensions(reply: Reply) -> Breaches:
     """Vectors have the number of `dimensions` that was asked for."""

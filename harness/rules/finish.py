@@ -8,7 +8,7 @@ from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breaches, expected, rule
 from llmconform.harness.rules.stream import AUDIO
-from llmconform.harness.values import as_str, json_problem, show
+from llmconform.harness.values import as_str, show, stops_short
 
 CALLING = ("tool_calls", "function_call")
 MID_SENTENCE = re.compile(r"\w \w+ \w+[, ]?\Z")
@@ -61,7 +61,7 @@ def key(reply: Reply) -> Breaches:
     evidence="The SDK keeps the last reason; clients that stop reading keep the first.",
     breaks="A late `stop` hides `tool_calls` or `length`, so the tool is never run.",
     on=scopes.streams,
-    unless=["schema.finish-reason", "choice.count"],
+    unless=["choice.indexes", "schema.finish-reason", "choice.count"],
 )
 def unchanged(reply: Reply) -> Breaches:
     """A choice that has finished does not finish again for another reason."""
@@ -79,7 +79,7 @@ def unchanged(reply: Reply) -> Breaches:
     evidence="OpenAI's recorded chat streams. Its legacy streams do repeat the reason.",
     breaks="Clients that act when a choice finishes, as by running its tools, act twice.",
     on=scopes.chat_streams,
-    unless=[*MISREPORTED, "finish.ends-output", "choice.count"],
+    unless=["choice.indexes", *MISREPORTED, "finish.ends-output", "choice.count"],
 )
 def once(reply: Reply) -> Breaches:
     """Each choice of a chat stream is given its `finish_reason` once."""
@@ -95,7 +95,7 @@ def once(reply: Reply) -> Breaches:
     evidence="OpenAI's recorded streams.",
     breaks="Clients that stop reading at the finish lose the rest.",
     on=scopes.streams,
-    unless=["schema.finish-reason", "choice.count"],
+    unless=["choice.indexes", "schema.finish-reason", "choice.count"],
 )
 def ends_output(reply: Reply) -> Breaches:
     """No text or call fragment follows a choice's `finish_reason`."""
@@ -159,13 +159,18 @@ def _spent_the_limit(reply: Reply) -> bool:
 def length_when_cut(reply: Reply) -> Breaches:
     """Arguments or JSON that the token limit cut off finish with `length`."""
     for choice in reply.choices if _spent_the_limit(reply) else ():
-        owed = [call.arguments for call in choice.calls if not call.custom][-1:]
-        if not choice.calls and reply.asked.json_mode:
-            owed = [choice.text]
-        problem = as_str(json_problem(owed[0])) if owed else ""
-        if choice.finish_reason in ("stop", *CALLING) and problem.startswith("it stops short"):
+        owed = _last_json(reply, choice)
+        if choice.finish_reason in ("stop", *CALLING) and (owed == "" or stops_short(owed or "")):
             wanted = f'finish_reason "length" for JSON truncated at the {reply.asked.limit_phrase}'
-            yield expected(wanted, f"{show(choice.finish_reason)}; {problem}", choice.finish_place)
+            came = f"{show(choice.finish_reason)} after {show(as_str(owed)[-60:])}"
+            yield expected(wanted, came, choice.finish_place)
+
+
+def _last_json(reply: Reply, choice: Choice) -> str | None:
+    """What the choice was writing when it ended, if that had to be JSON."""
+    if choice.calls:
+        return None if choice.calls[-1].custom else choice.calls[-1].arguments
+    return choice.text if reply.asked.json_mode and not choice.refusal else None
 
 
 @rule(

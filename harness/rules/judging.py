@@ -1,5 +1,7 @@
 """Applies every rule to one reply."""
 
+from collections.abc import Iterable
+
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Level
 from llmconform.harness.rules.registry import RULES, Breach, Rule, Scope, crash_site
@@ -40,10 +42,12 @@ def judge(reply: Reply, *, sdk: bool = True) -> list[Finding]:
 
 
 def _first_breach(rule: Rule, reply: Reply) -> Breach | str | None:
-    result = rule.check(reply) if rule.check else None
-    if result is None or isinstance(result, str | Breach):
-        return result
-    return next(iter(result), None)
+    result: object = rule.check(reply) if rule.check else None
+    if isinstance(result, Iterable) and not isinstance(result, str | Breach):
+        result = next(iter(result), None)
+    if not isinstance(result, str | Breach | None):
+        raise TypeError(f"a rule gives a message, a Breach or None, not {type(result).__name__}")
+    return result
 
 
 def _crash_report(rule: Rule, reply: Reply, error: Exception) -> str:

@@ -16,7 +16,7 @@ from llmconform.providers.errors import SetupError
 RULE_ID = re.compile(r"[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)+")
 LONGEST_MESSAGE = 400
 NOWHERE = Place()
-Check = Callable[[Reply], "Iterable[Breach | str] | str | None"]
+Check = Callable[[Reply], "Iterable[Breach | str] | Breach | str | None"]
 Scope = Callable[[Reply], bool]
 
 

@@ -4,6 +4,7 @@ Groups are separate so that waiving one deviation does not waive the whole schem
 """
 
 import re
+from collections.abc import Iterator
 from functools import cache
 
 from llmconform.harness.choices import Place
@@ -16,7 +17,7 @@ from llmconform.harness.values import as_dict, as_int, show
 from llmconform.providers.exchange import Endpoint
 
 SDK_TYPES = "The response types of the `openai` package."
-UNIX_SECONDS = range(10**9, 10**11)  # from 2001 on; today in milliseconds is far above it
+EARLIEST_SECOND, LATEST_SECOND = 10**9, 10**11  # the years 2001 and 5138
 
 # A field belongs to the first group that it matches.
 GROUPS = {
@@ -171,12 +172,34 @@ def envelope(reply: Reply) -> Breaches:
     on=scopes.successes,
 )
 def created_seconds(reply: Reply) -> Breaches:
-    """A completion's `created` is in Unix seconds."""
+    """`created` is in seconds, not milliseconds."""
+    for created, place in _creation_times(reply):
+        if created > LATEST_SECOND:
+            came = f"{show(created)}, which is in milliseconds or finer"
+            yield expected("created in Unix seconds", came, place)
+
+
+@rule(
+    "schema.created-set",
+    Level.SHOULD,
+    evidence="API reference: the time at which the completion was created.",
+    breaks="Logs date the reply to 1970.",
+    on=scopes.successes,
+)
+def created_set(reply: Reply) -> Breaches:
+    """`created` is a real time, not a placeholder such as 0."""
+    for created, place in _creation_times(reply):
+        if created < EARLIEST_SECOND:
+            yield expected("created to be the Unix time of the reply", show(created), place)
+
+
+def _creation_times(reply: Reply) -> Iterator[tuple[int, Place]]:
+    """Each change of a completion's `created`."""
+    latest = None
     for event, body in reply.bodies if reply.endpoint in scopes.GENERATING else ():
         created = as_int(body.get("created"))
-        if created is not None and created not in UNIX_SECONDS and not is_notice(body):
-            unit = ", which is in milliseconds or finer" * (created > UNIX_SECONDS.stop)
-            yield expected("created in Unix seconds", show(created) + unit, Place(event, "created"))
+        if created is not None and created != latest and not is_notice(body):
+            yield (latest := created), Place(event, "created")
 
 
 @rule(

@@ -115,7 +115,7 @@ def role_first(reply: Reply) -> Breaches:
     evidence=f"The SDK's accumulator joins strings.{AUDIO}",
     breaks="The role becomes `assistantassistant`, which is refused when sent back as history.",
     on=scopes.chat_streams,
-    unless=["choice.count", "schema.choices"],
+    unless=["choice.indexes", "choice.count", "schema.choices"],
 )
 def role_once(reply: Reply) -> Breaches:
     """The role is sent once for each choice."""

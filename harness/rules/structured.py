@@ -11,7 +11,7 @@ from llmconform.harness.rules import scopes
 from llmconform.harness.rules.finish import MISREPORTED, ran_to_its_end
 from llmconform.harness.rules.jsonschemas import UncheckableError, schema_problem
 from llmconform.harness.rules.registry import Breach, Breaches, expected, rule
-from llmconform.harness.values import as_dict, json_problem, parse_json, show
+from llmconform.harness.values import as_dict, json_problem, parse_json, show, stops_short
 
 # JSON that was damaged on its way breaks its schema too, but that is not the cause.
 DAMAGED = [*MISREPORTED, "stream.text-incremental", "schema.content"]
@@ -74,7 +74,7 @@ def bare_json(reply: Reply) -> Breaches:
     for choice in _answers(reply):
         # The API reference warns that a stop sequence may cut the JSON.
         problem = json_problem(choice.text)
-        if problem and not (reply.asked.stops and problem.startswith("it stops short")):
+        if problem and not (reply.asked.stops and stops_short(choice.text)):
             came = f"content that is not JSON: {problem}"
             if choice.text.lstrip().startswith("```"):
                 came = f"a Markdown code fence: {show(choice.text)}"

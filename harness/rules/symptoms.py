@@ -2,58 +2,83 @@
 
 import re
 import traceback
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from llmconform.harness.choices import Choice
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import Finding, Level
-from llmconform.harness.sdk_replay import BLOCK, Replay, replay
+from llmconform.harness.results import Finding
+from llmconform.harness.sdk_replay import Replay, blocks, replay
 from llmconform.harness.values import as_list, clip, json_problem, show
 from llmconform.providers.exchange import Endpoint, Read
 
-# The SDK is a hundred times slower than the rules, so of a long stream it gets only the ends.
-EVENTS_AT_EACH_END = 100
-MOST_BYTES = 2**19
+# The SDK is far slower than the rules, so of a long stream it gets only a few chunks of each kind.
+LONG_STREAM, OF_EACH_KIND = 50, 10
+MOST_BYTES = 2**18
 INDEXES = re.compile(r"\[\d+\]")
 
 
 def with_sdk_symptoms(reply: Reply, findings: list[Finding]) -> list[Finding]:
-    suspects = [finding for finding in findings if finding.level in (Level.MUST, Level.SHOULD)]
+    suspects = [finding for finding in findings if finding.gates(strict=True)]
     streamed_chat = reply.endpoint is Endpoint.CHAT and reply.request.streamed
     if not (suspects and streamed_chat and reply.successful) or reply.exchange.failure:
         return findings
-    sample = _ends_of(reply)
-    if len(sample.body) > MOST_BYTES:
+    if any(call.custom for choice in reply.choices for call in choice.calls):
+        return findings  # the SDK's helper raises on these even when they are right
+    routine = _routine_events(reply) - {finding.event for finding in suspects}
+    if (sample := _without(reply, routine)) is None:
         return findings
-    quotes = dict(_blame(sample, replay(sample), suspects, len(reply.events) - len(sample.events)))
+    result = replay(sample)
+    numbers = [event.number for event in reply.events if event.number not in routine]
+    stopped_at = max(numbers[: result.events_read] or numbers, default=0)
+    quotes = dict(_blame(sample, result, suspects, stopped_at, whole=not routine))
     return [replace(finding, sdk=quotes.get(finding.rule)) for finding in findings]
 
 
-def _ends_of(reply: Reply) -> Reply:
-    if len(reply.events) <= 2 * EVENTS_AT_EACH_END:
-        return reply
-    head = BLOCK.findall(reply.body[:MOST_BYTES])[:EVENTS_AT_EACH_END]
-    tail = BLOCK.findall(reply.body[sum(map(len, head)) :][-MOST_BYTES:])[-EVENTS_AT_EACH_END:]
-    return Reply(replace(reply.exchange, reads=[Read(None, b"".join(head + tail))]))
+def _routine_events(reply: Reply) -> set[int | None]:
+    """Those that differ from several before them only in their text or arguments."""
+    if len(reply.events) <= LONG_STREAM or reply.stream.glued:
+        return set()
+    seen = Counter[object]()
+    routine, telling = set[int | None](), set[int | None]()
+    for choice in reply.choices:
+        heads = {call.fragments[0].piece.event for call in choice.calls}
+        for piece in choice.pieces:
+            seen[kind := (choice.index, *piece.output)] += 1
+            new = seen[kind] <= OF_EACH_KIND or piece.event in heads
+            (telling if new else routine).add(piece.event)
+        telling |= {piece.event for piece in choice.finishes[-1:] + choice.pieces[-1:]}
+    return routine - telling
+
+
+def _without(reply: Reply, left_out: set[int | None]) -> Reply | None:
+    """The same bytes but for those events, or None if that is still too much."""
+    kept, count = bytearray(), 0
+    for block, events in blocks(reply.body):
+        if not events or not left_out.issuperset(range(count + 1, count + events + 1)):
+            kept += block
+        if len(kept) > MOST_BYTES:
+            return None
+        count += events
+    return Reply(replace(reply.exchange, reads=[Read(None, bytes(kept))]))
 
 
 def _blame(
-    sample: Reply, result: Replay, suspects: list[Finding], left_out: int
+    sample: Reply, result: Replay, suspects: list[Finding], event: int, *, whole: bool
 ) -> Iterator[tuple[str, str]]:
     """Pairs each symptom with the rule whose finding is at its event, or about its field."""
     worst = [finding for finding in suspects if finding.level is suspects[0].level]
     # Bad framing, or a chunk that the SDK skips, can show in any field.
     at_large = [finding for finding in worst if finding.path in (None, "object")]
     if result.completion is None:
-        event = result.events_read + left_out * (result.events_read > EVENTS_AT_EACH_END)
         here = [finding for finding in suspects if finding.event == event]
         earlier = [finding for finding in worst if (finding.event or 0) <= event]
         for finding in (here or at_large or earlier)[:1]:
             yield finding.rule, _safe(f"raises {_named(result.error)}")
         return
-    for key, text in reversed(list(_differences(sample, result.completion, whole=not left_out))):
+    for key, text in reversed(list(_differences(sample, result.completion, whole=whole))):
         about_it = [f for f in worst if INDEXES.sub("", f.path or "").endswith(key)]
         for finding in about_it[:1] or (at_large if len(worst) == 1 else []):
             yield finding.rule, _safe(f"silently returns {text}")
@@ -84,7 +109,7 @@ def _message_differences(meant: Choice, message: Any, *, whole: bool) -> Iterato
         yield "role", f"the role {show(_get(message, 'role'))}"
     if (_get(message, "content") or "") != meant.text:
         yield "content", f"the content {show(_get(message, 'content'))}"
-    calls = [call for call in meant.calls if not call.legacy and not call.custom]
+    calls = [call for call in meant.calls if not call.legacy]
     made = as_list(_get(message, "tool_calls"))
     if len(made) != len(calls):
         for key in ("tool_calls.index", "tool_calls.type"):

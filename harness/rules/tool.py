@@ -12,7 +12,7 @@ from llmconform.harness.rules.jsonschemas import UncheckableError, schema_proble
 from llmconform.harness.rules.registry import Breaches, expected, rule
 from llmconform.harness.rules.schema import SDK_TYPES, mistyped
 from llmconform.harness.rules.structured import DAMAGED, bound_arguments
-from llmconform.harness.values import as_dict, as_str, json_problem, parse_json, show
+from llmconform.harness.values import as_dict, as_str, json_problem, parse_json, show, stops_short
 
 GARBLED = [
     *DAMAGED,
@@ -199,12 +199,27 @@ def arguments_not_empty(reply: Reply) -> Breaches:
 
 
 @rule(
+    "tool.arguments-complete",
+    Level.SHOULD,
+    evidence="OpenAI's recordings. A model could stop there by itself, so this does not gate.",
+    breaks="`json.loads(arguments)` raises, and nothing tells the caller that the call was cut.",
+    on=scopes.chats,
+    unless=GARBLED,
+)
+def arguments_complete(reply: Reply) -> Breaches:
+    """Finished arguments do not stop short, as when a server loses their last fragment."""
+    for call in _unparsed(reply, strict=False):
+        if stops_short(call.arguments):
+            yield from _not_an_object(call)
+
+
+@rule(
     "tool.arguments-json",
     Level.MODEL,
     evidence="Without `strict`, the API reference warns that they may not be.",
     breaks="`json.loads(arguments)` raises, and the caller has to ask again.",
     on=scopes.chats,
-    unless=[*GARBLED, "tool.arguments-not-empty"],
+    unless=[*GARBLED, "tool.arguments-not-empty", "tool.arguments-complete"],
 )
 def arguments_json(reply: Reply) -> Breaches:
     """Without `strict`, finished arguments are still a JSON object."""
@@ -232,6 +247,7 @@ def loose_arguments(reply: Reply) -> Breaches:
     evidence="API reference: the `format` of a custom tool. Lark grammars are not checked.",
     breaks="The tool is run on input that its grammar rules out.",
     on=scopes.chats,
+    unless=["tool.call-form"],
 )
 def custom_input(reply: Reply) -> Breaches:
     """The finished input of a custom tool matches the tool's regular expression."""

@@ -12,6 +12,7 @@ from llmconform.harness.rules.text import CALL_MARKUP, TEMPLATE_MARKUP
 from llmconform.harness.values import as_dict, as_list, show
 
 TOOL_CHOICE = "API reference: `tool_choice` and the legacy `function_call`."
+LEAD_IN_WORDS = 7  # as in "Let me look that up for you."
 LOST_CALL = ["schema.calls", "finish.reason-has-calls"]
 
 
@@ -20,12 +21,12 @@ def _first_calls(reply: Reply) -> Iterator[Call]:
 
 
 def _answered_in_prose(choice: Choice) -> bool:
-    """A choice with no call. If it was cut, its text must not be a call or a thought begun."""
+    """A choice with no call. If it was cut, its text must be more than a lead-in or a thought."""
     if choice.calls:
         return False
     text = choice.text.strip()
     begun = text.startswith(("{", "[", "<", "`")) or CALL_MARKUP.search(text)
-    prose = bool(text) and not (begun or TEMPLATE_MARKUP.search(text))
+    prose = len(text.split()) > LEAD_IN_WORDS and not (begun or TEMPLATE_MARKUP.search(text))
     return ran_to_its_end(choice) or (choice.finish_reason == "length" and prose)
 
 

@@ -1,0 +1,54 @@
+import pytest
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.rules import judge, scopes
+from llmconform.harness.sdk_replay import replay
+from tests.harness.rules.build import ABSENT, broken, fragments, head, more, saying
+from tests.harness.rules.faulty import FAULTY
+from tests.harness.rules.legal import LEGAL
+
+CHATS = {name for name, exchange in LEGAL.items() if scopes.chats(Reply(exchange))}
+EXAMPLES = [
+    pytest.param(rule, exchange, id=f"{rule}-{number}")
+    for rule, exchanges in FAULTY.items()
+    for number, exchange in enumerate(exchanges)
+]
+
+
+@pytest.mark.parametrize(("rule", "exchange"), EXAMPLES)
+def test_one_fault_breaks_one_rule(rule, exchange):
+    assert broken(exchange) == [rule]
+
+
+@pytest.mark.parametrize("name", LEGAL)
+def test_a_legal_reply_breaks_none(name):
+    assert broken(LEGAL[name]) == []
+
+
+def test_two_faults_are_both_reported_worst_first_and_each_with_its_own_symptom():
+    exchange = fragments(head(), more(id="call_1"), head(1, "null", id="call_2"))
+    repeated, empty = judge(Reply(exchange))
+    assert (repeated.rule, repeated.level) == ("tool-stream.id-once", "must")
+    assert (repeated.event, repeated.path) == (3, "choices[0].delta.tool_calls[0].id")
+    assert repeated.exchange == exchange.id
+    assert repeated.sdk == 'silently returns a call with the id "call_1call_1"'
+    assert (empty.rule, empty.sdk) == ("tool.arguments-not-empty", None)
+
+
+def test_the_sdk_is_quoted_on_a_fault_in_the_middle_of_a_long_stream():
+    filler = [more(" ")] * 500
+    exchange = fragments(head(), *filler, more(function=ABSENT), *filler, more())
+    [finding] = judge(Reply(exchange))
+    assert finding.event == 503
+    assert finding.sdk == "raises AssertionError: assert tool_call_delta.function is not None"
+
+
+def test_the_sdks_refusal_to_parse_a_cut_answer_is_not_blamed_on_a_finding():
+    [finding] = judge(Reply(saying("<think>", finish="length")))
+    assert finding.sdk is None
+
+
+@pytest.mark.parametrize("name", sorted(CHATS - {"streamed-custom-call"}))
+def test_the_sdk_reads_a_legal_reply(name):
+    reply = Reply(LEGAL[name])
+    assert (replay(reply).completion.choices[0].message.content or "") == reply.text

@@ -1,0 +1,32 @@
+"""The rules against real recordings."""
+
+from collections import Counter
+
+import pytest
+
+from llmconform.harness.verdicts import Judged, judge_path
+
+
+def gating_rules(path):
+    judged = list(judge_path(path))
+    assert all(isinstance(item, Judged) for item in judged)
+    assert len(judged) == path.read_bytes().count(b"\n")
+    return Counter(f.rule for item in judged for f in item.findings if f.gates(strict=True))
+
+
+def test_openai_breaks_no_must_or_should_rule(shared):
+    assert gating_rules(shared / "traffic/openai.jsonl") == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "rule", "count"),
+    [
+        ("groq", "schema.content-key", 43),
+        ("groq", "tool.arguments-not-empty", 2),
+        ("others", "tool.type", 33),
+        ("others", "stream.role-once", 27),
+    ],
+)
+def test_other_providers_show_their_known_deviations(shared, name, rule, count):
+    assert gating_rules(shared / f"traffic/{name}.jsonl")[rule] == count
