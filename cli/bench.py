@@ -1,11 +1,11 @@
 """`llmconform bench`: loads providers, judges every reply, and writes a run folder."""
 
 import argparse
-from contextlib import suppress
 from dataclasses import asdict
 
 from llmconform.harness.bench.options import add_bench_options
 from llmconform.harness.options import add_run_options
+from llmconform.providers.errors import SetupError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,12 +38,17 @@ def run(options: argparse.Namespace) -> int:
     with prepared(targets, plan, wait=options.wait) as benchmark:
         manifest = Manifest("bench", benchmark.targets, options.seed, settings, rules=list(RULES))
         folder = Run.create(options.out, manifest)
-        with suppress(KeyboardInterrupt):  # the run stays partial, and is still reported
+        stopped: BaseException | None = None
+        try:
             benchmark.run(folder, StageProgress())
             folder.finish()
+        except (KeyboardInterrupt, SetupError) as error:  # the run is partial, and still reported
+            stopped = error
     print(stages_text(list(folder.rows("stages"))))
     text, status = close_run(
         folder, baseline=options.baseline, junit=options.junit, markdown=options.markdown
     )
     print(text)
+    if isinstance(stopped, SetupError):
+        raise stopped
     return status

@@ -1,7 +1,6 @@
 """Starts the metronome, and sets what a benchmark measured against what it really did."""
 
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
@@ -23,14 +22,12 @@ class Errors(NamedTuple):
 
 
 @contextmanager
-def running_metronome(ttft_ms: float, tpot_ms: float, core: int | None = None) -> Iterator[str]:
+def running_metronome(ttft_ms: float, tpot_ms: float) -> Iterator[str]:
     """Its base URL, while it runs in a process of its own."""
     timing = ["--ttft-ms", str(ttft_ms), "--tpot-ms", str(tpot_ms)]
     command = [sys.executable, "-m", "llmconform.harness.bench.metronome", *timing]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            if core is not None:
-                os.sched_setaffinity(process.pid, {core})
             if not (url := process.stdout and process.stdout.readline().strip()):
                 raise SetupError("The metronome did not start.")
             yield url

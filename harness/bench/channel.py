@@ -23,6 +23,8 @@ Send = Callable[[], Awaitable[Record]]
 class Channel:
     """Serves providers in this process, which need no connections."""
 
+    is_remote = False  # if not, the provider's own work cannot be told from the client's lag
+
     def __init__(self, provider: Provider) -> None:
         self.provider = provider
         self.name = provider.transport
@@ -50,6 +52,7 @@ class HttpChannel(Channel):
     """HTTP/1.1 with a connection for each request in flight. It follows no redirect."""
 
     provider: RemoteProvider
+    is_remote = True
 
     def __init__(self, provider: RemoteProvider) -> None:
         super().__init__(provider)

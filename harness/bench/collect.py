@@ -112,7 +112,7 @@ def collect(
     course.cut_short = fleet.lost[lost_before:]
     course.lost_workers = len(course.cut_short)
     if gave_up := next((effort.gave_up for effort in course.efforts if effort.gave_up), None):
-        course.cut_short.append(f"The stage was abandoned after {gave_up.rstrip('.')}.")
+        course.cut_short.append(f"The stage was abandoned: {gave_up.rstrip('.')}.")
     if spool.error:
         course.cut_short.append(f"Replies could not be spooled to disk: {spool.error.strerror}.")
     if interrupts.count:

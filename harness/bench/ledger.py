@@ -11,6 +11,7 @@ from llmconform.harness.bench.sample import Sample, gaps_ms, measure
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding
 from llmconform.harness.rules import judge
+from llmconform.harness.sender import tokens_used
 from llmconform.providers.exchange import Exchange, Expect, FailureKind
 from llmconform.providers.secrets import masked, redact
 
@@ -54,7 +55,7 @@ class Ledger:
         self.requests += 1
         self.next_index = max(self.next_index, record.index + 1)
         self.chunks += sample.chunks
-        self.tokens += (sample.input_tokens or 0) + (sample.output_tokens or 0)
+        self.tokens += tokens_used(reply)
         self.resent += record.resent
         self.kernel_stamped += record.kernel_stamped
         if record.index >= load.warmup:

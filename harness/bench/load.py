@@ -116,6 +116,8 @@ class Driver:
     async def run(self) -> None:
         gc.freeze()  # a full collection of everything imported would stall the loop for 20 ms
         watcher = asyncio.create_task(watch_lag(self._effort.lag_ms))
+        if not self._channel.is_remote:  # the heartbeat would only take time from the model
+            watcher.cancel()
         self._origin = self._last_alive = perf_counter() + LEAD
         cpu = thread_time()
         self._sending = asyncio.create_task(self._send_all())
@@ -125,8 +127,8 @@ class Driver:
             self._effort.cpu_share = spent / (perf_counter() - self._origin + LEAD)
             with suppress(asyncio.CancelledError):
                 self._sending.result()
-        except* SetupError as errors:
-            raise errors.exceptions[0] from None
+        except* SetupError as errors:  # such as credentials that have expired
+            self._effort.gave_up = str(errors.exceptions[0])
         finally:
             watcher.cancel()
             gc.unfreeze()

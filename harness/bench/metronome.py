@@ -11,6 +11,7 @@ import asyncio
 import gc
 import json
 import socket
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,7 +32,7 @@ STREAM_HEAD = (
 JSON_HEAD = b"HTTP/1.1 %d -\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 MODELS = {
     "object": "list",
-    "data": [{"id": MODEL, "object": "model", "created": 1, "owned_by": ""}],
+    "data": [{"id": MODEL, "object": "model", "created": int(time.time()), "owned_by": ""}],
 }
 
 

@@ -11,6 +11,7 @@ from llmconform.harness.bench.workloads import Dialect, Workload
 from llmconform.harness.probe import THINKING_TOKENS, check_access, what_came
 from llmconform.harness.reply import Reply
 from llmconform.harness.retry import send_patiently
+from llmconform.harness.sender import tokens_used
 from llmconform.providers.exchange import Exchange
 from llmconform.providers.secrets import redact
 
@@ -27,13 +28,15 @@ class RefusedError(Exception):
 class Rehearsal:
     workload: Workload  # as the provider takes it
     expected_latency: float  # seconds for one request alone
+    tokens_spent: int
 
 
 async def rehearse(label: str, channel: Channel, workload: Workload) -> Rehearsal:
     """A server's faults are left for the stages to count, and only refusals change the form."""
+    workload = replace(workload, salt=f"{workload.salt}/{label}")  # targets may share a cache
     roomy = (False, THINKING_TOKENS)
     lengths = [(False, 0), roomy] if workload.constrained else [(True, 0), (False, 0), roomy]
-    taken = None
+    taken, spent = None, 0
     try:
         for brief, thinking in lengths:
             if taken and thought_unseen(taken[1]) and not thinking:
@@ -41,8 +44,9 @@ async def rehearse(label: str, channel: Channel, workload: Workload) -> Rehearsa
             for form in _forms(workload, channel.provider.config.model, thinking):
                 reply = await _try(channel, form, brief)
                 check_access(label, channel.provider.config, reply)
+                spent += tokens_used(reply)
                 if reply.status not in REFUSALS:
-                    taken = Rehearsal(form, _expected_latency(reply, form, brief)), reply
+                    taken = Rehearsal(form, _expected_latency(reply, form, brief), spent), reply
                     break
             if taken and not _needs_room(taken[1]):
                 break
@@ -67,7 +71,7 @@ def _forms(workload: Workload, model: str | None, thinking: int) -> Iterator[Wor
 async def _try(channel: Channel, form: Workload, brief: bool) -> Reply:
     """Its prompt is its own, so that no measured one is left in the server's cache."""
     length = BRIEF if brief else form.output_tokens
-    request = replace(form, output_tokens=length, prompts=[], salt=f"{form.salt}!").request(0)
+    request = replace(form, output_tokens=length, prompts=[], first=-1).request(0)
 
     async def once() -> Exchange:
         return channel.exchange(await channel.ready(request)())

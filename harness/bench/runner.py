@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
 from llmconform.harness.background import Background
-from llmconform.harness.bench.channel import HttpChannel, channel_for
+from llmconform.harness.bench.channel import channel_for
 from llmconform.harness.bench.clock import precise_loop
 from llmconform.harness.bench.plan import Plan
 from llmconform.harness.bench.rehearsal import RefusedError, rehearse
@@ -55,7 +55,7 @@ def prepared(targets: Sequence[Target], plan: Plan, *, wait: float = 0) -> Itera
 def _reach(target: Target, plan: Plan, background: Background, wait: float) -> Subject:
     connection = background.enter(connect(target, wait=wait, greet=False))
     channel, label = channel_for(connection.provider), target.label
-    if plan.is_distributed and not isinstance(channel, HttpChannel):
+    if plan.is_distributed and not channel.is_remote:
         raise SetupError(
             f"{label} runs inside this process. To load it from several, start "
             "`llmconform serve` and name its URL."
@@ -63,7 +63,8 @@ def _reach(target: Target, plan: Plan, background: Background, wait: float) -> S
     subject = Subject(replace(connection.describe(), transport=channel.name), channel, [])
     for workload in plan.workloads:
         try:
-            subject.rehearsals.append(background.run(rehearse(label, channel, workload)))
+            subject.rehearsals.append(done := background.run(rehearse(label, channel, workload)))
+            subject.tokens_spent += done.tokens_spent
         except RefusedError as refusal:
             if not workload.constrained:
                 raise SetupError(f"{label} refuses the requests ({refusal}).") from refusal

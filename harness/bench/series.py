@@ -9,7 +9,7 @@ from typing import Protocol
 
 from llmconform.harness.bench import caveats
 from llmconform.harness.bench.budget import affordable
-from llmconform.harness.bench.channel import Channel, HttpChannel
+from llmconform.harness.bench.channel import Channel
 from llmconform.harness.bench.collect import Course, Interrupts, Pulse, Spool, collect
 from llmconform.harness.bench.figures import stage_figures
 from llmconform.harness.bench.ledger import Ledger
@@ -115,7 +115,7 @@ class Series:
     def _write_down(self, share: Share, ledger: Ledger, course: Course) -> Row:
         row = stage_figures(share, ledger, course, self._plan, self._label)
         problems = [*course.cut_short, *caveats.load_problems(row)]
-        if isinstance(self._subject.channel, HttpChannel):  # in-process, its work looks like lag
+        if self._subject.channel.is_remote:
             problems += caveats.client_problems(row, self._plan.max_lag_ms)
         notes = list(caveats.notes(row, share, ledger))
         row |= {"valid": not problems, "problems": problems, "notes": notes}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
 Row = dict[str, Any]
@@ -18,16 +19,17 @@ def length_warnings(rows: Iterable[Row]) -> list[str]:
     for row in rows:
         if row.get("output_tokens"):
             by_stage[row["stage"]].append(row)
-    warnings = []
+    warnings: dict[tuple[str, str], str] = {}  # one for each pair of targets
     for stage, alike in by_stage.items():
-        short, *_, long = sorted(alike * 2, key=lambda row: row["output_tokens"])
+        short, long = (pick(alike, key=itemgetter("output_tokens")) for pick in (min, max))
         if long["output_tokens"] > short["output_tokens"] * (1 + LENGTH_TOLERANCE):
-            warnings.append(
-                f"In {stage}, replies averaged {long['output_tokens']:,.0f} tokens from "
-                f"{long['target']} but {short['output_tokens']:,.0f} from {short['target']}, so "
-                "their latencies and rates do not compare."
+            warnings.setdefault(
+                (long["target"], short["target"]),
+                f"Replies averaged {long['output_tokens']:,.0f} tokens from {long['target']} but "
+                f"{short['output_tokens']:,.0f} from {short['target']} in {stage}, so their "
+                "latencies and rates do not compare.",
             )
-    return warnings
+    return list(warnings.values())
 
 
 def highest_rate(rows: Iterable[Row]) -> float | None:

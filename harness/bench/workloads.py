@@ -27,6 +27,7 @@ space spring star station stone story street summer sun table team time town tra
 wall water wave week west wheel wind window winter wood word world year
 """.split()  # noqa: SIM905
 WRITE_ON = "\n\nWrite a very long story that uses all of those words."
+WRITE_SO_MUCH = "\n\nWrite a story of about {} words that uses some of those words."
 DESCRIBE = "\n\nDescribe those words in a report."
 INSTRUCTION_TOKENS = 12
 FEWEST_WORDS = 4  # enough that no two prompts of a run begin alike
@@ -73,7 +74,8 @@ class Workload:
             asked = dict(self.prompts[number % len(self.prompts)])
             limit = asked.pop("max_tokens", limit)
         else:
-            asked = {"messages": [{"role": "user", "content": self._prompt(number, prompt_tokens)}]}
+            text = self._words(number, prompt_tokens) + self._instruction(limit)
+            asked = {"messages": [{"role": "user", "content": text}]}
         if self.constrained:
             asked |= self._constraint()
             limit = 2 * limit + 64  # the schema sets the length, and cut JSON can be an error
@@ -92,11 +94,19 @@ class Workload:
         fields = asdict(replace(self, prompts=[]))
         return {**{name: fields[name] for name in kept}, "prompts": len(self.prompts)}
 
-    def _prompt(self, number: int, tokens: int) -> str:
+    def _words(self, number: int, tokens: int) -> str:
         own = max(FEWEST_WORDS, tokens - self.shared_prefix - INSTRUCTION_TOKENS)
         words = random.Random(self.salt).choices(WORDS, k=self.shared_prefix)
         words += random.Random(f"{self.salt}/{number}").choices(WORDS, k=own)
-        return " ".join(words) + (DESCRIBE if self.constrained else WRITE_ON)
+        return " ".join(words)
+
+    def _instruction(self, limit: int) -> str:
+        """Where the limit leaves room for thinking, only the prompt can set the length."""
+        if self.constrained:
+            return DESCRIBE
+        return (
+            WRITE_SO_MUCH.format(limit * 3 // 4 + 1) if self.dialect.thinking_tokens else WRITE_ON
+        )
 
     def _constraint(self) -> Json:
         size = min(MOST_FIELDS, max(1, self.output_tokens.mean // FIELD_TOKENS))

@@ -16,7 +16,8 @@ DONE = b"data: [DONE]\n\n"
 
 def event(delta=None, finish=None, **fields):
     choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
-    body = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+    body = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "model": "m"}
+    body["created"] = 1_750_000_000
     return b"data: %b\n\n" % json.dumps({**body, "choices": choices, **fields}).encode()
 
 
