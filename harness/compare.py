@@ -4,11 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from llmconform.harness.bench.stages import LENGTH_TOLERANCE, Row
-from llmconform.harness.compare_findings import (
+from llmconform.harness.compare_cases import (
     CaseRun,
     Change,
     FindingChange,
     finding_changes,
+    lost_support,
     release,
 )
 from llmconform.harness.compare_speed import (
@@ -23,6 +24,7 @@ from llmconform.harness.run import Run, TargetInfo
 from llmconform.harness.samples import Stage, read_stages
 
 DEFAULT_LIMITS = Limits()
+NO_VERDICT = (Outcome.INCONCLUSIVE, Outcome.UNSUPPORTED)
 WORKLOAD = ("workload", "mode", "concurrency", "rate", "asked_input_tokens", "asked_output_tokens")
 
 
@@ -127,24 +129,18 @@ def _compare_cases(
         if old and old.result.outcome == Outcome.ERROR and any(map(target.is_regression, changes)):
             blind.append(case)
             changes = list(finding_changes(None, new))
-        elif old and new.result.outcome == Outcome.UNSUPPORTED and _was_served(old.result):
+        elif old and lost_support(old, new):
             target.lost_cases.append(new.result)
-        elif old and new.result.outcome == Outcome.INCONCLUSIVE and old.result.exercised:
+        elif old and old.result.exercised and new.result.outcome in NO_VERDICT:
             undecided.append(case)
         target.findings += changes
     if blind:
         target.obstacles.append(f"Failing now, and an error in the baseline: {', '.join(blind)}.")
     if undecided:
-        target.notes.append(f"Judged in the baseline, now inconclusive: {', '.join(undecided)}.")
+        target.notes.append(f"Judged in the baseline, and not now: {', '.join(undecided)}.")
     for feature in sorted(_features_judged(before) - _features_judged(after)):
         if any(feature in after[case].result.features for case in undecided):
             target.obstacles.append(f"No case of the feature {feature} reaches a verdict now.")
-
-
-def _was_served(result: CaseResult) -> bool:
-    """A crash that became a clean refusal is no loss."""
-    crashed = any(finding.rule == "http.request-served" for finding in result.findings)
-    return not crashed and result.outcome not in (Outcome.UNSUPPORTED, Outcome.ERROR)
 
 
 def _judged(cases: dict[str, CaseRun]) -> set[str]:

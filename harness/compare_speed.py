@@ -1,21 +1,22 @@
 """Tells a slowdown from noise.
 
-Each figure has two kinds of noise. That within a run is measured, by cutting the stage into
-stretches of time and seeing how far their figures scatter, which allows for neighbouring requests
-being slow together. That between runs cannot be seen in one pair, so it is a setting.
+A figure has two kinds of noise. That within a run is measured: both stages are cut into stretches
+of time, and each stretch is compared with its counterpart. This allows for neighbouring requests
+being slow together, and cancels a trend that both runs share, such as a queue filling up. The
+noise between runs cannot be seen in one pair of them, so it is a setting.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, fmean, median, quantiles
+from statistics import NormalDist, fmean, median_low
 from typing import NamedTuple
 
 from llmconform.harness.bench.stages import Row
 from llmconform.harness.samples import Stage
 
-FALSE_ALARMS = 0.025  # the chance for a whole comparison, shared out among its figures
-SECTIONS = 10
+FALSE_ALARMS = 0.01  # the chance for a whole comparison, shared out among its figures
+STRETCHES = 12
 FEWEST_REQUESTS = 5
 RESOLUTION_MS = 2.0  # a smaller change in a request's time may be the client's own doing
 
@@ -43,62 +44,39 @@ class SpeedChange:
         return self.slowdown > self.allowed
 
 
-@dataclass(frozen=True)
-class _Metric:
+class _Metric(NamedTuple):
     name: str
     column: str
     statistic: Callable[[list[float]], float]
     fewest: int = FEWEST_REQUESTS
-    is_throughput: bool = False
 
 
 def _p90(values: list[float]) -> float:
-    return quantiles(values, n=10)[-1]
+    return sorted(values)[math.ceil(len(values) * 9 / 10) - 1]
 
 
+# At a fixed concurrency, throughput is the inverse of mean latency and so shares its noise.
+THROUGHPUT = _Metric("output throughput", "latency_ms", fmean)
 METRICS = (
-    _Metric("time to first token, p50", "ttft_ms", median),
-    _Metric("time per output token, p50", "tpot_ms", median),
-    _Metric("latency, p50", "latency_ms", median),
+    _Metric("time to first token, p50", "ttft_ms", median_low),
+    _Metric("time per output token, p50", "tpot_ms", median_low),
+    _Metric("latency, p50", "latency_ms", median_low),
     _Metric("latency, p90", "latency_ms", _p90, fewest=100),
-    # At a fixed concurrency, throughput is the inverse of mean latency and so shares its noise.
-    _Metric("output throughput", "latency_ms", fmean, is_throughput=True),
+    THROUGHPUT,
 )
-
-
-class _Estimate(NamedTuple):
-    value: float
-    variance: float  # of its logarithm
-    freedom: int  # the degrees of freedom of that variance
-    resolution: float  # RESOLUTION_MS, as a share of the time that it was measured over
 
 
 def speed_changes(
     pairs: Sequence[tuple[Stage, Stage]], limits: Limits, targets: int = 1
 ) -> list[SpeedChange]:
     """Compares each baseline stage with its new one, for one of `targets` targets."""
-    estimates = [
-        (old.row["stage"], metric, before, after)
+    figures = [
+        (metric, old, new)
         for old, new in pairs
         for metric in METRICS
-        if (before := _estimate(old, metric)) and (after := _estimate(new, metric))
+        if _can_measure(metric, old) and _can_measure(metric, new)
     ]
-    changes = []
-    for stage, metric, before, after in estimates:
-        ratio = after.value / before.value
-        noise = _noise(before, after, limits.noise, FALSE_ALARMS / len(estimates) / targets)
-        changes.append(
-            SpeedChange(
-                stage,
-                metric.name,
-                "tokens/s" if metric.is_throughput else "ms",
-                before.value,
-                after.value,
-                slowdown=(1 / ratio if metric.is_throughput else ratio) - 1,
-                allowed=max(limits.slowdown, noise, before.resolution),
-            )
-        )
-    return changes
+    return [_change(*figure, limits, FALSE_ALARMS / len(figures) / targets) for figure in figures]
 
 
 def fails_more(old: Row, new: Row) -> bool:
@@ -114,28 +92,45 @@ def fails_more(old: Row, new: Row) -> bool:
     return bool(rise > max(0.01, 3 * error))
 
 
-def _estimate(stage: Stage, metric: _Metric) -> _Estimate | None:
-    values = [value for value in stage.values(metric.column) if value > 0]
-    if len(values) < metric.fewest:
-        return None
-    whole, count = metric.statistic(values), min(SECTIONS, len(values))
-    sections = [
-        values[len(values) * n // count : len(values) * (n + 1) // count] for n in range(count)
-    ]
-    scatter = sum(math.log(metric.statistic(section) / whole) ** 2 for section in sections)
-    value = whole
-    if metric.is_throughput:  # at a given rate, the client sets the throughput
-        value = stage.row["output_tokens_per_s"] if stage.row["concurrency"] else 0
-    steps = (stage.row.get("output_tokens") or 1) - 1 if metric.column == "tpot_ms" else 1
-    resolution = RESOLUTION_MS / (whole * max(1, steps))
-    return _Estimate(value, scatter / count / (count - 1), count - 1, resolution) if value else None
+def _values(metric: _Metric, stage: Stage) -> list[float]:
+    return [value for value in stage.values(metric.column) if value > 0]
 
 
-def _noise(before: _Estimate, after: _Estimate, between_runs: float, chance: float) -> float:
-    """The slowdown that two equal runs exceed with the given chance: Welch's test, on logs."""
-    variance = before.variance + after.variance + 2 * between_runs**2
-    uncertainty = sum(side.variance**2 / side.freedom for side in (before, after))
-    freedom = variance**2 / uncertainty if uncertainty else math.inf
+def _can_measure(metric: _Metric, stage: Stage) -> bool:
+    """At a given rate, it is the client that sets the throughput."""
+    if metric is THROUGHPUT and not (stage.row["concurrency"] and stage.row["output_tokens_per_s"]):
+        return False
+    return len(_values(metric, stage)) >= metric.fewest
+
+
+def _change(metric: _Metric, old: Stage, new: Stage, limits: Limits, chance: float) -> SpeedChange:
+    sides = _values(metric, old), _values(metric, new)
+    before, after = map(metric.statistic, sides)
+    steps = (old.row["output_tokens"] or 1) - 1 if metric.column == "tpot_ms" else 1
+    resolution = RESOLUTION_MS / (before * max(1, steps))
+    allowed = max(limits.slowdown, resolution, _noise(metric, *sides, limits.noise, chance))
+    unit, ratio = "ms", after / before
+    if metric is THROUGHPUT:
+        before, after = (stage.row["output_tokens_per_s"] for stage in (old, new))
+        unit, ratio = "tokens/s", before / after
+    return SpeedChange(old.row["stage"], metric.name, unit, before, after, ratio - 1, allowed)
+
+
+def _noise(
+    metric: _Metric, before: list[float], after: list[float], between_runs: float, chance: float
+) -> float:
+    """The slowdown that two equal runs exceed with the given chance: a t-test, on logarithms."""
+    count = min(STRETCHES, len(before), len(after))
+
+    def shape(values: list[float]) -> list[float]:
+        """How far each stretch lies from the whole."""
+        whole, size = metric.statistic(values), len(values)
+        stretches = (values[size * n // count : size * (n + 1) // count] for n in range(count))
+        return [math.log(metric.statistic(stretch) / whole) for stretch in stretches]
+
+    within = math.dist(shape(before), shape(after)) ** 2 / count / (count - 1)
+    variance = within + 2 * between_runs**2
+    freedom = (count - 1) * (variance / within) ** 2 if within > 1e-12 else math.inf
     return math.expm1(_student_quantile(1 - chance, freedom) * math.sqrt(variance))
 
 

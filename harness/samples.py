@@ -11,6 +11,7 @@ STAGE_COLUMNS = {
     *("target", "stage", "workload", "mode", "concurrency", "rate", "valid", "problems", "notes"),
     *("requests", "failed", "errors", "ttft_ms", "tpot_ms", "latency_ms", "requests_per_s"),
     *("output_tokens_per_s", "input_tokens", "output_tokens", "tokens_estimated", "meets_slo"),
+    *("first_answer_ms", "gap_ms", "goodput_per_s", "cost_per_million_output_tokens"),
 }
 
 

@@ -10,7 +10,7 @@ from llmconform.harness.bench.statistics import interval_ranks
 from llmconform.reports.subjects import Subject
 from llmconform.reports.timings import CaseTimings
 
-Point = dict[str, Any]  # x and y; optionally low and high (along x), note and invalid
+Point = dict[str, Any]  # x and y; maybe low and high (along x), invalid, a tag and a tooltip note
 DURATIONS = {
     "ttft_ms": "Time to first token",
     "tpot_ms": "Time per output token",
@@ -91,6 +91,7 @@ def _stage_point(row: Row, column: str) -> Point:
         "low": low,
         "high": high,
         "invalid": not row["valid"],
+        "tag": row["stage"] + ("" if row["valid"] else " invalid"),
         "note": f"Stage {row['stage']}{'' if row['valid'] else ', invalid'}",
     }
 

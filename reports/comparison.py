@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from llmconform.harness.compare import Comparison, TargetComparison
-from llmconform.harness.compare_findings import Change, FindingChange
+from llmconform.harness.compare_cases import Change, FindingChange
 from llmconform.harness.compare_speed import SpeedChange
 from llmconform.harness.results import Level
 from llmconform.reports.text import one_line, plural
@@ -56,7 +56,10 @@ def sections_by_target(comparison: Comparison) -> Iterator[tuple[str, list[Secti
 def _sections(target: TargetComparison) -> list[Section]:
     regressions = [item for item in target.findings if target.is_regression(item)]
     others = [item for item in target.findings if not target.is_regression(item)]
-    lost = [f"{result.case}: {result.reason}" for result in target.lost_cases]
+    refusals = defaultdict(list)
+    for result in target.lost_cases:
+        refusals[result.reason].append(result.case)
+    lost = [f"{listed(cases)}: {reason}" for reason, cases in refusals.items()]
     slower = [_speed_line(change) for change in target.speed if change.regressed]
     steady = [_speed_line(change) for change in target.speed if not change.regressed]
     return [

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from llmconform.harness.compare_findings import release
+from llmconform.harness.compare_cases import release
 from llmconform.harness.results import Level
 from llmconform.harness.rules import RULES, Rule
 from llmconform.harness.summary import BrokenRule

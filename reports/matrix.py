@@ -7,21 +7,15 @@ from typing import NamedTuple
 from llmconform.harness.results import CaseResult, Level, Outcome
 from llmconform.providers.config import Feature
 from llmconform.reports.subjects import State, Subject
-from llmconform.reports.words import Share
 
 # The rules that break when output does not fit its schema. Any other fault is beside the point.
 SCHEMA_RULES = ("structured.", "tool.strict")
-BASIC_AREA = "chat"
-
-
-class Cell(NamedTuple):
-    state: State
-    passed: Share
+GENERAL_SHARE = 0.25  # of the basic chat cases
 
 
 class MatrixRow(NamedTuple):
     name: str
-    cells: list[Cell]  # one a subject
+    cells: list[State]  # one a subject
 
 
 def topics(result: CaseResult) -> list[str]:
@@ -30,64 +24,69 @@ def topics(result: CaseResult) -> list[str]:
 
 
 def feature_matrix(subjects: Sequence[Subject]) -> list[MatrixRow]:
+    general = [_general_faults(subject) for subject in subjects]
     places: dict[str, int] = {feature: place for place, feature in enumerate(Feature)}
-    rows = _matrix(subjects, topics, _feature_state)
+    rows = [
+        MatrixRow(name, [*map(_feature_state, columns, general)])
+        for name, columns in _grouped(subjects, topics)
+    ]
     return sorted(rows, key=lambda row: places.get(row.name, -1))
 
 
 def keyword_matrix(subjects: Sequence[Subject]) -> list[MatrixRow]:
-    return _matrix(subjects, lambda result: filter(None, [result.keyword]), _keyword_state)
+    groups = _grouped(subjects, lambda result: filter(None, [result.keyword]))
+    return [MatrixRow(name, [*map(_keyword_state, columns)]) for name, columns in groups]
 
 
-def _matrix(
-    subjects: Sequence[Subject],
-    names: Callable[[CaseResult], Iterable[str]],
-    state: Callable[[list[CaseResult], Subject], State],
-) -> list[MatrixRow]:
-    def cell(results: list[CaseResult], subject: Subject) -> Cell:
-        passed = sum(result.outcome in (Outcome.PASS, Outcome.WARN) for result in results)
-        judged = any(result.exercised for result in results)
-        shown = state(results, subject) if judged else _unjudged_state(results)
-        return Cell(shown, Share(passed, len(results)))
-
+def _grouped(
+    subjects: Sequence[Subject], names: Callable[[CaseResult], Iterable[str]]
+) -> list[tuple[str, list[list[CaseResult]]]]:
+    """Each name, with each subject's cases that go by it."""
     groups: dict[str, list[list[CaseResult]]] = defaultdict(lambda: [[] for _ in subjects])
     for column, subject in enumerate(subjects):
         for result in subject.checks:
             for name in names(result):
                 groups[name][column].append(result)
-    return [
-        MatrixRow(name, [*map(cell, groups[name], subjects)])
-        for name in sorted(groups, key=str.lower)
-    ]
+    return sorted(groups.items(), key=lambda group: group[0].lower())
 
 
-def _must_rules(results: Iterable[CaseResult]) -> set[str]:
+def _must_rules(*results: CaseResult) -> set[str]:
     return {f.rule for result in results for f in result.findings if f.level == Level.MUST}
 
 
-def _feature_state(results: list[CaseResult], subject: Subject) -> State:
-    counts = Counter(result.outcome for result in results)
-    if failing := [r for r in results if r.outcome in (Outcome.FAIL, Outcome.WAIVED)]:
-        # A fault of every stream, say, fails cases everywhere and tells nothing about a feature.
-        general = _must_rules(r for r in subject.checks if topics(r) == [BASIC_AREA])
-        own, cut_short = _must_rules(failing), any(result.reason for result in failing)
-        if own and own <= general and not cut_short and topics(failing[0]) != [BASIC_AREA]:
-            return State("Affected", "note")
-        some_work = counts[Outcome.PASS] or counts[Outcome.WARN]
-        return State("Faults", "warn") if some_work else State("Broken", "bad")
-    if counts[Outcome.UNSUPPORTED] or counts[Outcome.ERROR]:
-        return State("In part", "note")
-    return State("Works", "good")
+def _general_faults(subject: Subject) -> set[str]:
+    """A fault of every stream, say, fails cases everywhere and tells nothing about a feature."""
+    basic = [result for result in subject.checks if topics(result) == ["chat"]]
+    counts = Counter(rule for result in basic for rule in _must_rules(result))
+    return {rule for rule, count in counts.items() if count >= GENERAL_SHARE * len(basic)}
 
 
-def _keyword_state(results: list[CaseResult], _: Subject) -> State:
-    if any(rule.startswith(SCHEMA_RULES) for rule in _must_rules(results)):
+def _feature_state(results: list[CaseResult], general: set[str]) -> State:
+    judged = [result for result in results if result.exercised]
+    failing = [result for result in judged if result.outcome in (Outcome.FAIL, Outcome.WAIVED)]
+    if not judged:
+        return _unjudged_state(results)
+    if not failing:
+        gaps = any(result.outcome in (Outcome.UNSUPPORTED, Outcome.ERROR) for result in results)
+        return State("In part", "note") if gaps else State("Works", "good")
+    rules, passed = _must_rules(*failing), len(judged) - len(failing)
+    if rules and rules <= general and all(r.features and not r.reason for r in failing):
+        return State("Affected", "note")
+    return State(f"{passed} of {len(judged)} pass", "warn") if passed else State("Broken", "bad")
+
+
+def _keyword_state(results: list[CaseResult]) -> State:
+    if not any(result.exercised for result in results):
+        return _unjudged_state(results)
+    if any(rule.startswith(SCHEMA_RULES) for rule in _must_rules(*results)):
         return State("Ignored", "bad")
     if any(result.outcome == Outcome.UNSUPPORTED for result in results):
         return State("In part", "note")
     if any(result.exercised and not result.reason for result in results):
         return State("Enforced", "good")
-    return State("Fails", "bad")  # every case stopped short on some other fault
+    if any(rule.startswith("http.") for rule in _must_rules(*results)):
+        return State("Broken", "bad")
+    return State("Inconclusive", "unknown")  # it stopped short, and failed for another fault
 
 
 def _unjudged_state(results: list[CaseResult]) -> State:

@@ -13,7 +13,7 @@ from llmconform.reports.badges import badges
 from llmconform.reports.files import write_file
 from llmconform.reports.history import Entry, history_charts
 from llmconform.reports.html import report_html
-from llmconform.reports.subjects import join, read_sources
+from llmconform.reports.subjects import Source, Subject, join, read_sources
 from llmconform.reports.words import slug
 
 INVENTORY = ".llmconform-site"  # lists the files that we wrote, and so may replace or remove
@@ -41,7 +41,8 @@ def write_site(runs: Sequence[Run], folder: Path) -> Path:
 
 
 def _files(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
-    sources, entries, stamps = [], [], Counter[str]()
+    latest: list[Source] = []
+    entries, stamps = [], Counter[str]()
     for run in sorted(runs, key=lambda run: run.manifest.started):
         stamp = re.sub(r"\D", "", run.manifest.started)[:14]
         stamps[stamp] += 1
@@ -50,24 +51,29 @@ def _files(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
         subjects = join(own)
         yield page, report_html(subjects, home="../index.html")
         vars(run).pop("exchanges", None)  # a year of nightly runs would not fit in memory
-        sources += own
+        latest = [old for old in latest if not any(_replaces(new, old) for new in own)] + own
         entries += [Entry(subject, run.manifest.started, page) for subject in subjects]
-    subjects = join(sources)
-    made = [
-        (
-            subject,
-            {f"badges/{slug(subject.name)}/{n}.svg": svg for n, svg in badges(subject).items()},
-        )
-        for subject in subjects
-    ]
-    for _, images in made:
-        yield from images.items()
-    history = {
-        "entries": entries[::-1],
-        "charts": history_charts(subjects, entries),
-        "badges": made,
-    }
+    subjects = join(sorted(latest, key=lambda source: source.summary.info.name))
+    images = {subject.name: _badge_files(subject) for subject in subjects}
+    for own_images in images.values():
+        yield from own_images.items()
+    history = {"entries": entries, "charts": history_charts(subjects, entries), "badges": images}
     yield "index.html", report_html(subjects, history=history)
+
+
+def _badge_files(subject: Subject) -> dict[str, str]:
+    return {f"badges/{slug(subject.name)}/{name}.svg": svg for name, svg in badges(subject).items()}
+
+
+def _replaces(new: Source, old: Source) -> bool:
+    """Otherwise a case or stage that is no longer run would stay on the front page for ever."""
+    manifest = new.run.manifest
+    alike = (new.summary.info.name, manifest.command) == (
+        old.summary.info.name,
+        old.run.manifest.command,
+    )
+    covers_all = manifest.command == "bench" or manifest.settings.get("every_case")
+    return alike and bool(covers_all) and not new.run.partial
 
 
 def _remove(path: Path) -> None:

@@ -37,12 +37,15 @@ def case_timings(subjects: Sequence[Subject]) -> CaseTimings:
         tokens_per_s=table.output_tokens / table.latency_s.where(table.latency_s > 0),
     )
 
-    def medians(*keys: str) -> dict[Any, Figures]:
-        middle = table.groupby(list(keys))[COLUMNS].median().round(3)
-        return middle.astype(object).where(middle.notna(), None).to_dict("index")  # type: ignore[return-value]
+    def medians(part: pd.DataFrame, *keys: str) -> dict[Any, Any]:
+        middle = part.groupby(list(keys))[COLUMNS].median().round(3)
+        return middle.astype(object).where(middle.notna(), None).to_dict("index")
 
     requests = {
         index: {column: own[column].dropna().tolist() for column in COLUMNS}
         for index, own in table.groupby("subject")
     }
-    return CaseTimings(medians("subject", "case"), medians("subject"), requests)
+    # Where a case streams, only its streams count, or its first token could follow its end.
+    streams = table.groupby(["subject", "case"]).ttft_ms.transform("count")
+    alike = table[table.ttft_ms.notna() | (streams == 0)]
+    return CaseTimings(medians(alike, "subject", "case"), medians(table, "subject"), requests)

@@ -80,6 +80,8 @@ def simulated_stage(draw, concurrency=8, requests=200, scatter=0.2, ttft=1.0, tp
         "notes": [],
         "errors": {},
         **{name: spread(getattr(s, name) for s in samples) for name in Sample._fields[1:]},
+        "first_answer_ms": spread(sample.ttft_ms for sample in samples),
+        "gap_ms": spread(sample.tpot_ms for sample in samples),
         "requests_per_s": per_second,
         "output_tokens_per_s": per_second * OUTPUT_TOKENS,
         "input_tokens": 100,

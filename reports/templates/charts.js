@@ -39,6 +39,27 @@ const intervals = {
   },
 };
 
+// Names each stage beside its point, unless that would cover another name.
+const tags = {
+  id: "tags",
+  afterDatasetsDraw(chart) {
+    const { ctx } = chart;
+    const taken = [];
+    ctx.save();
+    ctx.font = `10px ${theme("--sans")}`;
+    for (const meta of chart.getSortedVisibleDatasetMetas()) {
+      const { data, borderColor } = chart.data.datasets[meta.index];
+      ctx.fillStyle = borderColor;
+      meta.data.forEach(({ x, y }, n) => {
+        if (!data[n].tag || taken.some(([u, v]) => Math.abs(u - x) < 24 && Math.abs(v - y) < 12)) return;
+        taken.push([x, y]);
+        ctx.fillText(data[n].tag, x + 5, y - 6);
+      });
+    }
+    ctx.restore();
+  },
+};
+
 // A provider keeps its colour, shape and dashes in every chart. An invalid point is a cross.
 function dataset({ label, style, points, curve }) {
   const colours = theme("--series").split(/,\s*/);
@@ -51,6 +72,7 @@ function dataset({ label, style, points, curve }) {
     shape,
     data: points,
     showLine: true,
+    clip: 8,
     borderColor: colour,
     backgroundColor: colour,
     borderWidth: 1.75,
@@ -82,9 +104,10 @@ function scale({ label, kind }, points, direction) {
     const isRound = ({ value }) => (most > 300 * least ? /^1e/ : /^[13]e/).test(value.toExponential(6).replace(/\.0+e/, "e"));
     const afterBuildTicks = (axis) => (axis.ticks = axis.ticks.filter(isRound));
     const title = { display: true, text: `${label}, log scale` };
-    return { ...base, type: "logarithmic", title, afterBuildTicks, ticks: { maxRotation: 0, callback: figure } };
+    const ticks = { maxRotation: 0, callback: figure };
+    return { ...base, type: "logarithmic", min: least / 1.2, max: most * 1.2, title, afterBuildTicks, ticks };
   }
-  return { ...base, suggestedMin: 0, suggestedMax: most * 1.05, min: 0 };
+  return { ...base, min: 0, suggestedMax: most * 1.05 };
 }
 
 function describe({ x, y }, point) {
@@ -106,7 +129,7 @@ function draw(canvas) {
   new Chart(canvas, {
     type: "scatter",
     data: { datasets: spec.series.map(dataset) },
-    plugins: [intervals],
+    plugins: [intervals, tags],
     options: {
       animation: false,
       maintainAspectRatio: false,

@@ -83,7 +83,7 @@ def test_two_runs_of_one_label_can_stand_side_by_side(tmp_path, capsys):
 
 
 def test_a_site_has_history_and_badges_and_leaves_other_files_alone(tmp_path):
-    make_run(tmp_path / "runs/a", broken(), manifest=dated(1))
+    make_run(tmp_path / "runs/a", broken("mine/since-removed"), manifest=dated(1))
     make_run(tmp_path / "runs/b", Case("chat/hello[stream]"), manifest=dated(2))
     site = tmp_path / "site"
     assert main(["site", "runs", "--out", "site"]) == 0

@@ -102,6 +102,8 @@ def test_a_request_that_an_upgrade_added_to_a_case_is_no_regression(run):
     assert compare(run(Case(HELLO), manifest=OLD_RELEASE), run(deeper)).exit_status == 0
     assert compare(run(Case(HELLO), manifest=OLD_RELEASE), run(broken())).exit_status == 1
     assert compare(run(Case(HELLO)), run(deeper)).exit_status == 1
+    refused = run(Case(OTHER), Case(HELLO, [streamed(prompt="New.")], ending="unsupported"))
+    assert compare(run(Case(OTHER), Case(HELLO), manifest=OLD_RELEASE), refused).exit_status == 0
 
 
 def test_new_cases_are_listed_apart(run):

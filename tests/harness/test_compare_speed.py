@@ -37,11 +37,21 @@ def test_a_certain_slowdown_must_still_pass_the_threshold():
 
 def test_a_slowdown_beyond_the_threshold_must_also_pass_the_noise():
     def scattered(ttft):
-        return [simulated_stage(random.Random(0), requests=20, scatter=0.5, ttft=ttft)]
+        return [simulated_stage(random.Random(ttft), requests=20, scatter=0.5, ttft=ttft)]
 
-    assert not regressed(scattered(1), scattered(1.2))
+    [first_token, *_] = speed_changes([(*scattered(1), *scattered(1.5))], DEFAULTS)
+    assert 0.1 < first_token.slowdown < first_token.allowed
     assert regressed(scattered(1), scattered(5))
     assert not regressed(steady(), steady(ttft=1.2), Limits(noise=0.1))
+
+
+def test_a_trend_that_both_runs_share_is_not_noise():
+    def queueing(pace):
+        [stage] = steady(requests=64)
+        samples = [s._replace(ttft_ms=pace * (s.start_s + 1)) for s in stage.samples]
+        return [stage._replace(samples=samples)]
+
+    assert regressed(queueing(100), queueing(120)) == {"time to first token, p50"}
 
 
 def test_a_change_too_small_to_time_is_no_slowdown():

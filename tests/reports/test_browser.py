@@ -77,7 +77,7 @@ def shown(page, selector):
 
 
 def rules_shown(page):
-    return shown(page, ".what > code:first-child")
+    return shown(page, ".rule-id")
 
 
 def exported(page, table):

@@ -104,16 +104,16 @@ def test_the_matrices_tell_a_features_own_faults_from_general_ones(tmp_path):
         stopped("structured/not", "unsupported", keyword="not"),
     ]
     subjects = subjects_of(make_run(tmp_path / "run", *cases))
-    words = {row.name: row.cells[0].state.word for row in feature_matrix(subjects)}
+    words = {row.name: row.cells[0].word for row in feature_matrix(subjects)}
     assert words == {
-        "chat": "Faults",
+        "chat": "1 of 2 pass",
         "seed": "Affected",
         "stop": "Works",
         "n": "Broken",
         "tools": "Unsupported",
         "structured": "Broken",
     }
-    words = {row.name: row.cells[0].state.word for row in keyword_matrix(subjects)}
+    words = {row.name: row.cells[0].word for row in keyword_matrix(subjects)}
     assert words == {"minimum": "Ignored", "enum": "Enforced", "not": "Unsupported"}
 
 

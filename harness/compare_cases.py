@@ -1,4 +1,4 @@
-"""What changed in one case's findings, with both runs held to today's rules."""
+"""What changed in one case, with both runs held to today's rules."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -72,13 +72,23 @@ def finding_changes(old: CaseRun | None, new: CaseRun) -> Iterator[FindingChange
     }
     for rule, finding in (before | reported).items():
         if rule not in before:
-            unknown = rule in from_the_case and _is_new_rule(rule, old.run)
-            change = Change.UNMATCHED if unknown or _is_new_ask(finding, old, new) else Change.NEW
+            new_rule = rule in from_the_case and _is_new_rule(rule, old.run)
+            unmatched = new_rule or _is_new_request(finding.exchange, old, new)
+            change = Change.UNMATCHED if unmatched else Change.NEW
         elif rule in reported or rule in seen_now:
             change = Change.UNCHANGED
         else:
             change = Change.FIXED if _ran_to_its_end(new.result) else Change.UNCHECKED
         yield FindingChange(change, case, finding)
+
+
+def lost_support(old: CaseRun, new: CaseRun) -> bool:
+    """Whether what was served is now refused. A crash that became a clean refusal is no loss."""
+    if new.result.outcome != Outcome.UNSUPPORTED:
+        return False
+    crashed = any(finding.rule == "http.request-served" for finding in old.result.findings)
+    served = not crashed and old.result.outcome not in (Outcome.UNSUPPORTED, Outcome.ERROR)
+    return served and not _is_new_request(next(reversed(new.result.exchanges), None), old, new)
 
 
 def release(run: Run) -> str:
@@ -94,11 +104,11 @@ def _is_new_rule(rule: str, baseline: Run) -> bool:
     return bool(baseline.manifest.rules) and rule not in baseline.manifest.rules
 
 
-def _is_new_ask(finding: Finding, old: CaseRun, new: CaseRun) -> bool:
-    """Whether an upgrade changed the case, and the finding is in a request that it added."""
+def _is_new_request(exchange: str | None, old: CaseRun, new: CaseRun) -> bool:
+    """Whether an upgrade changed the case, and `exchange` is a request that it added."""
     if release(old.run) == release(new.run) or not _ran_to_its_end(old.result):
         return False
-    evidence = new.run.exchanges.get(finding.exchange or "")
+    evidence = new.run.exchanges.get(exchange or "")
     sent = [old.run.exchanges[name] for name in old.result.exchanges if old.has(name)]
     if evidence is None or not sent or new.run.manifest.command == "bench":
         return False
