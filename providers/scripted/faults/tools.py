@@ -10,7 +10,6 @@ from llmconform.providers.scripted.decoding import Kind
 from llmconform.providers.scripted.model import LONG_WORDS, Draft, compose, prose, token_limit
 from llmconform.providers.scripted.switches import Stage, Switches
 from llmconform.providers.scripted.turn import Turn
-from llmconform.providers.wire import Json
 
 FAULTS = Switches()
 
@@ -23,14 +22,14 @@ def tools_ignored(turn: Turn) -> None:
 
 
 @FAULTS.at(Stage.ACCEPTED)
-def tools_descriptions_dropped(turn: Turn) -> None:
-    """The model is shown each tool without its descriptions."""
-
-    def bare(fields: Json) -> Json:
-        return {k: v for k, v in fields.items() if k != "description" or not isinstance(v, str)}
-
-    if "tools" in turn.body:
-        turn.body["tools"] = json.loads(json.dumps(turn.body["tools"]), object_hook=bare)
+def tools_nested_properties_dropped(turn: Turn) -> None:
+    """A tool's schema is read one level deep, so the fields of an object argument are lost."""
+    for tool in turn.body.get("tools") or []:
+        parameters = tool.get("function", {}).get("parameters") or {}
+        for argument in parameters.get("properties", {}).values():
+            if isinstance(argument, dict):
+                argument.pop("properties", None)
+                argument.pop("required", None)
 
 
 @FAULTS.at(Stage.ACCEPTED)

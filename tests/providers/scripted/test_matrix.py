@@ -1,0 +1,82 @@
+"""The real suites against the scripted provider over HTTP: no false alarm, and no fault missed."""
+
+import os
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from llmconform.harness.results import Level, Outcome
+from llmconform.harness.rules import RULES
+from llmconform.providers.scripted.faults import FAULTS
+from llmconform.providers.scripted.modes import MODES
+from tests.commands import LLMCONFORM, REPOSITORY, run
+from tests.loopback import scripted, served
+from tests.providers.scripted import matrix
+from tests.providers.scripted.matrix import MATRIX
+from tests.verdicts import broken, results_of
+
+KEY = "dummy-key"
+CHECK = [*LLMCONFORM, "check"]
+DECLARED = ["--provider-option=grammar_field=grammar", "--provider-option=regex_field=regex"]
+# Each of these changes what the model says, which would hide what another one does to it.
+MODELS = [name for name in MODES if name.endswith(("-model", "-server", "-schema"))]
+DIALECTS = [name for name in MODES if name not in MODELS]
+
+
+def against(servers, command, folder, server_key=KEY):
+    """Runs the suites on a server for each label and its switches."""
+    with ExitStack() as stack:
+        targets = [
+            f"--provider={label}={stack.enter_context(served(scripted(*switches), server_key))}"
+            for label, switches in servers.items()
+        ]
+        options = [*targets, *DECLARED, "--api-key-env=KEY", f"--out={folder / 'run'}"]
+        done = run(*command, *options, cwd=REPOSITORY, env=os.environ | {"KEY": KEY}, timeout=900)
+    return results_of(done, folder / "run")
+
+
+@pytest.fixture(scope="module")
+def faulty_results(tmp_path_factory):
+    """Starting the suites costs far more than a case does, so all the rows share one run."""
+    command = [sys.executable, "-m", "pytest", "suites", "--tb=no", "-p", matrix.__name__]
+    return against({name: [name] for name in FAULTS}, command, tmp_path_factory.mktemp("matrix"))
+
+
+@pytest.mark.slow
+def test_without_a_fault_every_case_passes(tmp_path):
+    results = against({"plain": []}, CHECK, tmp_path)
+    assert {r.case: r.reason for r in results if r.outcome != Outcome.PASS} == {}
+    assert len(results) > 150
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "modes", [*([name] for name in MODELS), DIALECTS], ids=[*MODELS, "dialects"]
+)
+def test_what_is_odd_but_legal_breaks_no_rule(modes, tmp_path):
+    results = against({"odd": modes}, CHECK, tmp_path)
+    assert broken(results) == set()
+    assert [result.case for result in results if result.outcome == Outcome.ERROR] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("row", MATRIX, ids=lambda row: f"{row.fault}:{row.rule}")
+def test_a_fault_is_reported_under_its_rule(row, faulty_results):
+    assert row.rule in broken(r for r in faulty_results if row.covers(r.target, r.case))
+
+
+@pytest.mark.slow
+def test_a_server_that_takes_any_key_is_reported(tmp_path):
+    results = against({"open": []}, [*CHECK, "--case=errors/wrong-key"], tmp_path, server_key=None)
+    assert broken(results) == {"error.wrong-key"}
+
+
+def test_the_matrix_has_every_fault():
+    assert {row.fault for row in MATRIX} == FAULTS.keys()
+
+
+def test_every_rule_that_takes_several_requests_is_fired():
+    rules = [rule for rule in RULES.values() if rule.check is None and rule.area != "case"]
+    declared = {rule.id for rule in rules if rule.level != Level.MODEL}
+    assert declared - {row.rule for row in MATRIX} == {"error.wrong-key"}  # which has its own test
