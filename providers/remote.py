@@ -26,8 +26,6 @@ from llmconform.providers.translation import Translator, translated, translating
 from llmconform.providers.transport import Prepared, Route, Transport
 from llmconform.providers.urls import proxy_for, with_url
 
-__all__ = ["Prepared", "RemoteProvider", "proxy_for"]
-
 VERSIONED_PATH = re.compile(r"/v\d+[a-z]*\d*(/|$)")
 SEARCH_SECONDS = 10
 URL_SYNTAX = "/:@?=&%+,"
@@ -182,10 +180,9 @@ class RemoteProvider(Provider):
         return url + best
 
     async def _likeness(self, probe: Request) -> int:
-        """2 when the API answered, 1 when something guards the path, 0 when it is not there."""
+        """2 when the API answered, 0 when the path is not there, and 1 when that is unclear."""
         async with self.open_native(probe) as response:
-            if response.status in (401, 403, 429):
-                return 1
             is_page = "html" in response.headers.get("content-type", "")
-            expected = (200,) if probe.method == "GET" else (200, 400, 422)
-            return 2 if response.status in expected and not is_page else 0
+            if is_page or response.status in (404, 405, 501) or 300 <= response.status < 400:
+                return 0
+            return 2 if response.status in ((200,) if probe.method == "GET" else (400, 422)) else 1

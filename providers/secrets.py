@@ -30,7 +30,7 @@ FRAGMENT = re.compile(
 
 def redact(exchange: Exchange, secrets: Iterable[str]) -> Exchange:
     """Masks each secret in `exchange` and its native twin, in place."""
-    secrets = frozenset(filter(None, secrets))
+    secrets = frozenset(filter(None, map(str.strip, secrets)))
     if "set-cookie" in exchange.headers:
         exchange.headers = exchange.headers | {"set-cookie": "*"}
     if exchange.native:

@@ -61,7 +61,7 @@ def test_an_adapter_passes_the_suites_and_its_run_replays(vendor, tmp_path):
         secrets = [value for name, value in credentials.items() if "KEY" in name]
         assert not any(secret in file.read_text() for secret in secrets), file
 
-    if vendor == "groq":  # a replay of it would show nothing that OpenAI's does not
+    if vendor not in ("openai", "bedrock"):  # one that passes bytes on, and one that translates
         return
     replay = llmconform("check", "--provider", "replay:live", "--out", "again", cwd=tmp_path)
     assert replay.returncode == 0, replay.stdout + replay.stderr

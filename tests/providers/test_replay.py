@@ -7,6 +7,7 @@ from llmconform.harness.run import Manifest, Run, TargetInfo
 from llmconform.providers import Exchange, SetupError, create_provider
 from llmconform.providers.exchange import Failure, FailureKind, Read
 from llmconform.providers.replay import current_case
+from tests.commands import llmconform, summary_of
 from tests.harness.test_targets import targets
 from tests.providers.bedrock.fake import OPENING, delta, ending
 from tests.providers.fakes import chat
@@ -97,3 +98,17 @@ async def test_a_damaged_recording_is_named(replaying, tmp_path):
     (tmp_path / "run" / "exchanges.jsonl").write_text("{}\n[\n")
     with pytest.raises(SetupError, match=r"exchanges\.jsonl is damaged"):
         await provider.start()
+
+
+@pytest.mark.slow
+def test_faults_of_timing_are_found_again_in_a_replay(tmp_path):
+    findings = []
+    for provider, out in [
+        ("scripted:stream-buffered,stream-outlives-disconnect", "live"),
+        ("replay:live", "again"),
+    ]:
+        cases = ["--case", "streaming/incremental", "--case", "streaming/disconnect-frees-slot"]
+        llmconform("check", "--provider", provider, *cases, "--out", out, cwd=tmp_path)
+        findings.append(summary_of(tmp_path / out)["findings"])
+    assert findings[0]
+    assert findings[1] == findings[0]

@@ -128,7 +128,7 @@ async def test_nothing_secret_survives_a_server_that_echoes_everything(kind, mon
         remote(kind, url, monkeypatch, **changes) as provider,
     ):
         text = stored(await provider.send(chat()))
-        text += stored(await provider.send(replace(chat(), api_key="own-key-a81f44")))
+        text += stored(await provider.send(replace(chat(), api_key="own-key-a81f44\n")))
         text += repr(provider.config) + repr(provider.prepare(chat()))
     assert (seen[0].headers["x-odd"], "my-own-title" in text) == ("v=tenant-7f3a9c", True)
     for secret in (KEY, "7f3a9c", "91b2c4d7", "55e1a8f0", "0c6d3e2b", "a81f44", "abc123"):
