@@ -156,8 +156,8 @@ def check_access(label: str, config: ProviderConfig, reply: Reply) -> None:
     if exchange.failure and exchange.failure.kind == FailureKind.UNREACHABLE:
         raise SetupError(f"Cannot reach {label}: {came}")
     if status in (401, 403):
-        variable = config.api_key_env
-        advice = f"Check {variable}." if variable else "Name the key with --api-key-env."
+        source = config.api_key_env or ("the AWS credentials" if config.kind == "bedrock" else None)
+        advice = f"Check {source}." if source else "Name the key with --api-key-env."
         raise SetupError(f"{label} denied access ({came}). {advice}")
     if status in (402, 407, 429):
         raise SetupError(f"{label} takes no requests now ({came}).")
