@@ -168,7 +168,8 @@ def _suggested(functions: list[Json], prompt: Prompt) -> list[tuple[Json, Prompt
 
 def _documents(definition: Json, key: str, prompt: Prompt) -> list[str]:
     """JSON for a function's or a format's schema: the prompt's own if it fits, else made up."""
-    schema = Schema(definition.get(key) or {"type": "object"})
+    given = definition.get(key) or {}
+    schema = Schema({"type": "object"} | given if key == "parameters" or not given else given)
     documents: list[Any] = [schema.ordered(one) for one in prompt.documents if schema.allows(one)]
     if not documents:
         hints = [[value] for value in prompt.values] if schema.takes_one_string else []

@@ -26,6 +26,9 @@ MESSAGE_TOKENS = 3  # what a chat template adds
 ATTACHMENT_TOKENS = 85
 LEGACY_LIMIT = 16
 SLOW_PACE = 0.005
+GREEDY_TOP_P = 0.05
+PENALTIES = ("frequency_penalty", "presence_penalty")
+CHAT_ONLY = ("tools", "tool_choice", "response_format", "reasoning_effort", "max_completion_tokens")
 UNSUPPORTED = ("audio", "function_call", "moderation")
 # Nothing is fetched or decoded: each format is known by the way that it begins.
 IMAGE_URL = re.compile(r"https?://|data:[^,]*;base64,(iVBORw0KGg|/9j/|R0lGOD|UklGR)")
@@ -40,7 +43,7 @@ class Pipeline:
 
     def answer(self, request: Request) -> Turn:
         self._server.requests += 1
-        turn = Turn(self._server, request, deepcopy(request.params))
+        turn = Turn(self._server, request)
         try:
             self._serve(turn)
         except ApiError as refusal:
@@ -62,13 +65,13 @@ class Pipeline:
 
     def _serve(self, turn: Turn) -> None:
         endpoint = turn.request.endpoint
-        self._reach(Stage.RECEIVED, turn)
         if endpoint is None:
             raise ApiError(f"Unknown request URL: {turn.request.path}.", status=404)
         if endpoint is Endpoint.MODELS:
             turn.payloads = [self._models(turn.request.path)]
             return
         self._accept(turn)
+        self._read(turn)
         if endpoint is Endpoint.EMBEDDINGS:
             texts = [prompt.text for prompt in turn.prompts]
             turn.payloads = [embed(turn.body, texts, turn.prompt_tokens)]
@@ -88,16 +91,22 @@ class Pipeline:
         return {"id": name, "object": "model", "created": RELEASED, "owned_by": "llmconform"}
 
     def _accept(self, turn: Turn) -> None:
-        body = turn.body
-        validate(replace(turn.request, body=body) if body else turn.request)
-        self._model(body["model"])
+        try:
+            turn.body = deepcopy(turn.request.params)
+        except RecursionError:
+            raise ApiError("The body of the request is nested too deeply.") from None
+        self._reach(Stage.RECEIVED, turn)
+        validate(replace(turn.request, body=turn.body) if turn.body else turn.request)
+        self._model(turn.body["model"])
         _refuse_unusable(turn)
         self._reach(Stage.ACCEPTED, turn)
+
+    def _read(self, turn: Turn) -> None:
         if turn.is_chat:
             turn.prompts, sizes = [Prompt.of_chat(turn.messages)], [_chat_tokens(turn)]
         else:
             key = "input" if turn.request.endpoint is Endpoint.EMBEDDINGS else "prompt"
-            turn.prompts = [Prompt(text) for text in _texts(body[key])]
+            turn.prompts = [Prompt(text) for text in _texts(turn.body[key])]
             sizes = [max(1, tokens.count(prompt.text)) for prompt in turn.prompts]
         turn.prompt_tokens = sum(sizes)
         if (size := max(sizes)) >= self._server.context:
@@ -125,21 +134,16 @@ class Pipeline:
             decode(draft, stop_strings(body), min(limit, room)) for draft in turn.drafts
         ]
         if body.get("echo") and not turn.is_chat:
-            for text, output in zip(
-                _each_choice(body, _texts(body["prompt"])), turn.outputs, strict=True
-            ):
+            echoes = _each_choice(body, _texts(body["prompt"]))
+            for text, output in zip(echoes, turn.outputs, strict=True):
                 output.text = text + output.text
         self._reach(Stage.DECODED, turn)
 
     def _chance(self, body: Json, prompt: Prompt, index: int) -> Random:
         """Without a seed, sampling depends on how many requests came before, and nothing else."""
-        inputs = [
-            prompt.text,
-            body.get("frequency_penalty") or 0,
-            body.get("presence_penalty") or 0,
-        ]
+        inputs = [prompt.text, *(float(body.get(penalty) or 0) for penalty in PENALTIES)]
         top_p = body.get("top_p")
-        if body.get("temperature") != 0 and (top_p is None or top_p > 0.05):
+        if body.get("temperature") != 0 and (top_p is None or top_p > GREEDY_TOP_P):
             seed = body.get("seed")
             inputs += [index, f"request {self._server.requests}" if seed is None else seed]
         return Random(tokens.digest(repr(inputs)))
@@ -164,6 +168,9 @@ def _write(turn: Turn) -> None:
 def _refuse_unusable(turn: Turn) -> None:
     for param in UNSUPPORTED:
         if isinstance(turn.body.get(param), dict):
+            raise unsupported(param)
+    for param in () if turn.is_chat else CHAT_ONLY:
+        if turn.body.get(param) is not None:
             raise unsupported(param)
     for part in turn.attachments:
         if part["type"] == "image_url" and not IMAGE_URL.match(part["image_url"]["url"]):

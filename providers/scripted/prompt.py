@@ -21,6 +21,9 @@ class Prompt:
     earlier: list[str] = field(default_factory=list)  # the other messages, latest first
     results: list[str] = field(default_factory=list)  # of the calls made since `text`
 
+    def __post_init__(self) -> None:
+        self.text = _whole_characters(self.text)
+
     @classmethod
     def of_chat(cls, messages: list[Json]) -> Self:
         prompt = cls()
@@ -44,12 +47,13 @@ class Prompt:
 
     @cached_property
     def documents(self) -> list[Any]:
-        """The JSON objects and arrays written in the text."""
+        """The JSON objects and arrays written in the text, if they can be sent again."""
         found, end = [], 0
         for opening in islice(re.finditer(r"[{\[]", self.text), JSON_ATTEMPTS):
             if opening.start() >= end:
                 try:
                     document, end = json.JSONDecoder().raw_decode(self.text, opening.start())
+                    json.dumps(document, allow_nan=False, ensure_ascii=False).encode()
                 except (ValueError, RecursionError):
                     continue
                 found.append(document)
@@ -66,14 +70,19 @@ class Prompt:
 
 def text_of(message: Json) -> str:
     content = message.get("content") or ""
-    if isinstance(content, str):
-        return content
-    return "\n".join(part["text"] for part in content if part["type"] == "text")
+    if not isinstance(content, str):
+        content = "\n".join(part["text"] for part in content if part["type"] == "text")
+    return _whole_characters(content)
 
 
 def words_of(text: str) -> list[str]:
     """Splits prose, snake_case and camelCase alike."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+", text)]
+
+
+def _whole_characters(text: str) -> str:
+    """JSON can carry half a surrogate pair, which no model could say back."""
+    return text.encode(errors="replace").decode()
 
 
 def _quoted(text: str) -> list[str]:

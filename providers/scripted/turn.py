@@ -35,7 +35,7 @@ class Turn:
 
     server: Server
     request: Request  # as it was sent
-    body: Json  # as the server takes it: a copy for switches to edit
+    body: Json = field(default_factory=dict)  # a copy for switches to edit
 
     prompts: list[Prompt] = field(default_factory=list)
     prompt_tokens: int = 0
@@ -61,9 +61,7 @@ class Turn:
 
     @property
     def has_schema(self) -> bool:
-        return (
-            self.is_chat and (self.body.get("response_format") or {}).get("type") == "json_schema"
-        )
+        return bool((self.body.get("response_format") or {}).get("type") == "json_schema")
 
     @property
     def messages(self) -> list[Json]:
