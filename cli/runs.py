@@ -34,9 +34,9 @@ def _folders(argument: str) -> list[tuple[str, Path]]:
     from llmconform.harness.run import MANIFEST
 
     label, equals, rest = argument.partition("=")
-    label, path = (
-        (label, Path(rest)) if equals and not Path(argument).exists() else ("", Path(argument))
-    )
+    if not equals or Path(argument).exists():
+        label, rest = "", argument
+    path = Path(rest)
     inside = [] if (path / MANIFEST).exists() else sorted(path.glob(f"*/{MANIFEST}"))
     return [(label, folder) for folder in [file.parent for file in inside] or [path]]
 

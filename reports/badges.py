@@ -1,8 +1,8 @@
 """SVG badges for a README."""
 
-from llmconform.reports.html import render
 from llmconform.reports.quoting import xml_safe
 from llmconform.reports.subjects import Subject
+from llmconform.reports.templating import render
 
 COLOURS = {"good": "#1a7f45", "warn": "#946000", "bad": "#c22f26"}
 NEUTRAL = "#2f62c9"

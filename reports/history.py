@@ -18,6 +18,12 @@ class Entry(NamedTuple):
     page: str
 
 
+class History(NamedTuple):
+    entries: list[Entry]  # oldest first
+    charts: list[Chart]
+    badges: dict[str, dict[str, str]]  # by provider, and then by file
+
+
 def history_charts(subjects: Sequence[Subject], entries: Sequence[Entry]) -> list[Chart]:
     def own(subject: Subject) -> Iterator[Entry]:
         return (entry for entry in entries if entry.subject.name == subject.name)

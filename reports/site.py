@@ -11,7 +11,7 @@ from llmconform.harness.textfiles import read_text
 from llmconform.providers.errors import SetupError
 from llmconform.reports.badges import badges
 from llmconform.reports.files import write_file
-from llmconform.reports.history import Entry, history_charts
+from llmconform.reports.history import Entry, History, history_charts
 from llmconform.reports.html import report_html
 from llmconform.reports.subjects import Source, Subject, join, read_sources
 from llmconform.reports.words import slug
@@ -57,7 +57,7 @@ def _files(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
     images = {subject.name: _badge_files(subject) for subject in subjects}
     for own_images in images.values():
         yield from own_images.items()
-    history = {"entries": entries, "charts": history_charts(subjects, entries), "badges": images}
+    history = History(entries, history_charts(subjects, entries), images)
     yield "index.html", report_html(subjects, history=history)
 
 

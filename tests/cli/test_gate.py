@@ -111,7 +111,7 @@ def test_compare_takes_its_limits_and_writes_markdown(settings, tmp_path):
 def test_a_team_adopts_the_gate_breaks_something_and_mends_it_all(tmp_path):
     def check(faults, *more):
         provider = f"--provider=it=scripted:{faults}"
-        return llmconform("check", provider, "--area", "chat", *more, cwd=tmp_path)
+        return llmconform("check", provider, "--area", "chat", "--quick", *more, cwd=tmp_path)
 
     assert check("stream-role-repeated", "--out", "baseline").returncode == 1
     assert llmconform("waive", "baseline", cwd=tmp_path).returncode == 0

@@ -1,0 +1,79 @@
+"""The GitHub Action: linted, and with its check step run as a runner would run it."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.commands import REPOSITORY, run, summary_of
+from tests.programs import required_program
+
+ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
+STEPS = ACTION["runs"]["steps"]
+
+
+def run_check_step(folder, **given):
+    inputs = {name: given.get(name, spec.get("default")) for name, spec in ACTION["inputs"].items()}
+    [step] = [step for step in STEPS if step.get("id") == "check"]
+    variables = {
+        name: inputs[re.fullmatch(r"\$\{\{ inputs\.(\S+) }}", value)[1]]
+        for name, value in step["env"].items()
+    }
+    (folder / "llmconform-venv").symlink_to(Path(sys.executable).parents[1])
+    runner = {
+        "RUNNER_TEMP": str(folder),
+        "GITHUB_OUTPUT": "output",
+        "GITHUB_STEP_SUMMARY": "summary",
+    }
+    shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
+    return run(*shell, cwd=folder, env=os.environ | variables | runner)
+
+
+def test_no_input_is_pasted_into_a_script():
+    scripts = [step["run"] for step in STEPS if "run" in step]
+    assert scripts
+    assert not any("${{" in script for script in scripts)
+
+
+@pytest.mark.slow
+def test_actionlint_accepts_the_action_and_the_manuals_workflows(tmp_path):
+    """actionlint reads only an action's metadata, so its steps are wrapped in a workflow."""
+    actionlint = required_program("actionlint")
+    inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
+    wrapped = {
+        "on": {"workflow_call": {"inputs": inputs}},
+        "jobs": {"steps": {"runs-on": "ubuntu-latest", "steps": STEPS}},
+    }
+    examples = re.findall(
+        r"```yaml\n(# \.github.*?)```", (REPOSITORY / "docs/ci.md").read_text(), re.S
+    )
+    assert examples
+    workflows = tmp_path / ".github/workflows"
+    workflows.mkdir(parents=True)
+    (tmp_path / ".git").mkdir()
+    shutil.copy(REPOSITORY / "action.yml", tmp_path)
+    for number, text in enumerate([yaml.safe_dump(wrapped), *examples]):
+        (workflows / f"{number}.yml").write_text(re.sub(r"OWNER/llmconform@\S+", "./", text))
+    linted = run(actionlint, cwd=tmp_path)
+    assert linted.returncode == 0, linted.stdout + linted.stderr
+
+
+@pytest.mark.slow
+def test_the_check_step_passes_on_its_inputs_as_text_and_reports_a_failure(tmp_path):
+    out = "a run; $(touch expanded)"
+    done = run_check_step(
+        tmp_path,
+        provider="good=scripted\n\n  bad=scripted:stream-role-repeated\n",
+        arguments="--case 'chat/*'\n--quick",
+        out=out,
+    )
+    assert done.returncode == 1, done.stderr
+    assert [summary_of(tmp_path / out, n)["verdict"] for n in (0, 1)] == ["passed", "failed"]
+    assert (tmp_path / "output").read_text() == f"run={out}\nstatus=1\n"
+    assert "stream.role-once" in (tmp_path / "summary").read_text()
+    assert (tmp_path / out / "junit.xml").exists()
+    assert not (tmp_path / "expanded").exists()
