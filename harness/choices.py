@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from llmconform.harness.values import (
@@ -22,7 +23,8 @@ from llmconform.harness.values import (
 )
 
 OTHER_OUTPUT = ("tool_calls", "function_call", "refusal", "audio")
-LONGEST_NAME = 1024
+# Far beyond any real reply; these only bound the work that a hostile one can cause.
+LONGEST_NAME, MOST_ENTRIES, MOST_PIECES = 2**10, 2**15, 2**20
 
 
 class Place(NamedTuple):
@@ -172,7 +174,7 @@ class Choice:
 
     @cached_property
     def fragments(self) -> list[Fragment]:
-        return [fragment for piece in self.pieces for fragment in _fragments(piece)]
+        return list(islice(chain.from_iterable(map(_fragments, self.pieces)), MOST_PIECES))
 
     @cached_property
     def calls(self) -> list[Call]:
@@ -184,6 +186,8 @@ class Choice:
             if call is None and calls and not (fragment.name or fragment.raw.get("id")):
                 call = calls[-1]
             if call is None or fragment.piece.event is None or call.is_followed_by(fragment):
+                if len(calls) == MOST_ENTRIES:
+                    break
                 calls.append(call := Call())
             by_index[index] = call
             call.add(fragment)
@@ -202,18 +206,23 @@ def assemble(bodies: Iterable[tuple[int | None, Json]], key: str, *, lone: bool)
     Chunks that were to hold a `lone` choice do, even where a server counts chunks in `index`.
     """
     choices: dict[tuple[int, int], Choice] = {}
-    for event, body in bodies:
-        for position, raw in enumerate(as_list(body.get("choices"))):
-            if not isinstance(raw, dict):
-                continue
-            index = as_int(raw.get("index"))
-            # Within one body each entry is a choice of its own, whatever index it claims.
-            slot = (position if index is None else index, position if event is None else 0)
-            if lone and event and choices:
-                slot = next(iter(choices))
-            if slot not in choices:
-                choices[slot] = Choice(slot[0])
-            choices[slot].pieces.append(_piece(event, position, raw, key))
+    entries = (
+        (event, position, raw)
+        for event, body in bodies
+        for position, raw in enumerate(as_list(body.get("choices")))
+        if isinstance(raw, dict)
+    )
+    for event, position, raw in islice(entries, MOST_PIECES):
+        index = as_int(raw.get("index"))
+        # Within one body each entry is a choice of its own, whatever index it claims.
+        slot = (position if index is None else index, position if event is None else 0)
+        if lone and event and choices:
+            slot = next(iter(choices))
+        if slot not in choices:
+            if len(choices) == MOST_ENTRIES:
+                break
+            choices[slot] = Choice(slot[0])
+        choices[slot].pieces.append(_piece(event, position, raw, key))
     return [choices[slot] for slot in sorted(choices)]
 
 
@@ -241,7 +250,7 @@ def _fragments(piece: Piece) -> list[Fragment]:
         if not piece.carries("function_call"):
             return []
         return [_fragment(piece, None, {"function": piece.output["function_call"]})]
-    entries = entries if isinstance(entries, list) else [entries]
+    entries = entries[:MOST_ENTRIES] if isinstance(entries, list) else [entries]
     return [_fragment(piece, n, raw) for n, raw in enumerate(entries) if isinstance(raw, dict)]
 
 

@@ -17,6 +17,7 @@ from llmconform.providers.serialise import load_exchange
 
 STDIN = Path("-")
 UNDECODED = re.compile("[\udc80-\udcff]")
+STATUS = re.compile(r'"?[1-9]\d\d(\.0)?"?')  # a data frame may turn 200 into 200.0 or "200"
 SNIFFED_BYTES = 4096
 
 
@@ -110,21 +111,21 @@ def _load(record: Any, where: str) -> Recording | Problem:
 def _fault_in(record: Any) -> str | None:
     if not isinstance(record, dict):
         return f"expected an exchange, an object with request and response, got {show(record)}"
-    for key, needed, kinds, kind_name in (
-        ("request", "path", str, "a string"),
-        ("response", "status", int | None, "an integer"),
-    ):
+    for key in ("request", "response"):
         if not isinstance(record.get(key), dict):
             return f"expected the object {key}, got the keys {show(list(record))}"
-        if needed not in record[key] or not isinstance(record[key][needed], kinds):
-            came = show(record[key][needed]) if needed in record[key] else "no such key"
-            return f"expected {key}.{needed} to be {kind_name}, got {came}"
+    path, status = record["request"].get("path"), record["response"].get("status")
+    if not isinstance(path, str):
+        return f"expected request.path to be a string, got {show(path)}"
+    if not STATUS.fullmatch(show(status)) and (status is not None or not record.get("failure")):
+        return f"expected response.status to be an HTTP status, got {show(status)}"
     return None
 
 
 def _normalised(record: Json, where: str) -> Json:
     """Recorders differ in whether a body is text or parsed, and a header one value or a list."""
     request, response = dict(record["request"]), dict(record["response"])
+    response["status"] = response.get("status") and int(float(response["status"]))
     request["method"] = request.get("method", "POST").upper()
     if isinstance(request.get("body"), str):
         request["body"] = parse_json(request["body"]) or request["body"]

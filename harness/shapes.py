@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from llmconform.harness.values import Json, clip, show
 from llmconform.providers.exchange import Endpoint, Request
 
 MISSING = object()
+MOST_MISMATCHES = 1000  # looked at in one body
 TYPE_NAMES = {
     str: "a string",
     float: "a number",
@@ -177,7 +179,7 @@ def find_mismatches(request: Request, bodies: list[tuple[int | None, Json]]) -> 
         wrong = record.walk(body, ())
         if core and core not in body:
             wrong = iter([((core,), record.fields[core], MISSING)])
-        for path, wanted, value in wrong:
+        for path, wanted, value in islice(wrong, MOST_MISMATCHES):
             name = ".".join(key for key in path if isinstance(key, str))
             if name not in found:
                 found[name] = _mismatch(name, body, Place(event, _dotted(path)), wanted, value)

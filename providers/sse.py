@@ -27,7 +27,7 @@ class Parser:
         self._unended: list[bytes] = []  # the pieces of a line whose end has not come
         self._after_cr = False
         self._first_line = True
-        self._data: list[bytes] = []
+        self._data = bytearray()
         self._name = ""
         self._count = 0
 
@@ -68,7 +68,7 @@ class Parser:
         field, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
         if field == b"data":
-            self._data.append(value)
+            self._data += value + b"\n"
         elif field == b"event":
             self._name = _decode(value)
         if field not in (b"data", b"") and len(self.other_lines) < KEPT_LINES:
@@ -78,11 +78,11 @@ class Parser:
         name, self._name = self._name, ""
         if not self._data:
             return None
-        event = Event(_decode(b"\n".join(self._data)), name or "message")
+        event = Event(_decode(self._data[:-1]), name or "message")
         self._data.clear()
         self._count += 1
         return event
 
 
-def _decode(data: bytes) -> str:
+def _decode(data: bytes | bytearray) -> str:
     return data.decode(errors="replace")

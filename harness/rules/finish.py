@@ -144,9 +144,13 @@ def reason_has_calls(reply: Reply) -> Breaches:
             yield expected(wanted, "none", choice.finish_place)
 
 
-def _spent_the_limit(reply: Reply) -> bool:
+def _ended_at_the_limit(reply: Reply) -> list[Choice]:
+    """The choices that no stop sequence could have ended, if the whole limit was spent."""
     spent, limit = reply.usage and reply.usage.completion_tokens, reply.asked.limit
-    return limit is not None and spent == limit * len(reply.choices)
+    at_limit = limit is not None and spent == limit * len(reply.choices)
+    return [
+        choice for choice in reply.choices if at_limit and (choice.calls or not reply.asked.stops)
+    ]
 
 
 @rule(
@@ -158,7 +162,7 @@ def _spent_the_limit(reply: Reply) -> bool:
 )
 def length_when_cut(reply: Reply) -> Breaches:
     """Arguments or JSON that the token limit cut off finish with `length`."""
-    for choice in reply.choices if _spent_the_limit(reply) else ():
+    for choice in _ended_at_the_limit(reply):
         owed = _last_json(reply, choice)
         if choice.finish_reason in ("stop", *CALLING) and (owed == "" or stops_short(owed or "")):
             wanted = f'finish_reason "length" for JSON truncated at the {reply.asked.limit_phrase}'
@@ -183,9 +187,11 @@ def _last_json(reply: Reply, choice: Choice) -> str | None:
 )
 def stop_before_limit(reply: Reply) -> Breaches:
     """Text that spends the whole token limit and ends in mid-sentence finishes with `length`."""
-    for choice in reply.choices if _spent_the_limit(reply) and not reply.asked.stops else ():
+    for choice in _ended_at_the_limit(reply):
         end = choice.text[-60:]
-        if choice.finish_reason == "stop" and MID_SENTENCE.search(end):
+        unfinished = choice.finish_reason == "stop" and MID_SENTENCE.search(end)
+        # Words that the request dictated may end anywhere.
+        if unfinished and not any(unfinished[0] in text for text in reply.asked.strings()):
             wanted = f'finish_reason "length" for text truncated at the {reply.asked.limit_phrase}'
             yield expected(wanted, f'"stop" after {show(end)}', choice.finish_place)
 

@@ -1,10 +1,13 @@
 """Validates model output against a schema from the request, offline and in bounded time."""
 
+from collections.abc import Iterator
 from typing import Any
+from urllib.parse import unquote
 
-from llmconform.harness.values import clip
+from llmconform.harness.values import Json, as_dict, as_list, as_str, clip
 
 BACKTRACKS = 100_000
+REFERENCES = 20_000
 
 
 class UncheckableError(Exception):
@@ -27,6 +30,7 @@ def schema_problem(schema: Any, value: Any, *, formats: bool = False) -> str | N
         )
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         raise UncheckableError(_first_line(error)) from None
+    _refuse_if_exponential(schema, value)
     try:
         validator.validate(value)
     except jsonschema_rs.ValidationError as error:
@@ -38,6 +42,41 @@ def schema_problem(schema: Any, value: Any, *, formats: bool = False) -> str | N
     except ValueError as error:  # too deep, or half a surrogate pair
         raise UncheckableError(_first_line(error)) from None
     return None
+
+
+def _refuse_if_exponential(root: Json, value: Any) -> None:
+    """The validator cannot be interrupted, and unions of references can double its work a level."""
+    pending, followed = [(root, value)], 0
+    while pending:
+        schema, part = pending.pop()
+        if reference := as_str(schema.get("$ref")):
+            followed += 1
+            pending.append((_resolve(root, reference), part))
+        if followed > REFERENCES:
+            raise UncheckableError(f"it would follow more than {REFERENCES:,} references")
+        pending += (pair for pair in _applied(schema, part) if isinstance(pair[0], dict))
+
+
+def _applied(schema: Json, value: Any) -> Iterator[tuple[Any, Any]]:
+    """Each subschema that may be applied, with the part of `value` that it would get."""
+    for keyword in ("allOf", "anyOf", "oneOf"):
+        yield from ((member, value) for member in as_list(schema.get(keyword)))
+    yield from ((schema.get(keyword), value) for keyword in ("not", "if", "then", "else"))
+    yield from zip(as_list(schema.get("prefixItems")), as_list(value), strict=False)
+    for keyword in ("items", "contains"):
+        yield from ((schema[keyword], item) for item in as_list(value) if keyword in schema)
+    properties = as_dict(schema.get("properties"))
+    for key, item in as_dict(value).items():
+        yield properties.get(key, schema.get("additionalProperties")), item
+        yield from ((member, item) for member in as_dict(schema.get("patternProperties")).values())
+
+
+def _resolve(root: Json, reference: str) -> Json:
+    target: Any = root
+    for step in unquote(reference).split("/")[1:]:
+        members = {str(n): item for n, item in enumerate(as_list(target))} or as_dict(target)
+        target = members.get(step.replace("~1", "/").replace("~0", "~"))
+    return as_dict(target) if reference == "#" or reference.startswith("#/") else {}
 
 
 def _first_line(error: Exception) -> str:

@@ -1,7 +1,7 @@
 """Which replies a rule applies to."""
 
 from llmconform.harness.reply import Reply
-from llmconform.providers.exchange import Endpoint
+from llmconform.providers.exchange import Endpoint, Expect
 
 GENERATING = (Endpoint.CHAT, Endpoint.COMPLETIONS)
 # With one of these wrong there is no telling what the model said.
@@ -31,13 +31,14 @@ def chat_streams(reply: Reply) -> bool:
 
 
 def answers(reply: Reply) -> bool:
-    """A whole reply from an API that the rules know."""
-    return reply.endpoint is not None and reply.whole
+    """A whole reply from an API that the rules know. An invalid request has no right answer."""
+    invalid = reply.exchange.expect is Expect.REFUSED
+    return reply.endpoint is not None and reply.whole and not invalid
 
 
 def generations(reply: Reply) -> bool:
     """A whole chat or legacy completion whose output could be read."""
-    if reply.endpoint not in GENERATING or not reply.whole:
+    if reply.endpoint not in GENERATING or not answers(reply):
         return False
     return not any(mismatch.field in HOLD_THE_OUTPUT for mismatch in reply.mismatches)
 
@@ -51,11 +52,11 @@ def streamed_generations(reply: Reply) -> bool:
 
 
 def embeddings(reply: Reply) -> bool:
-    return reply.whole and reply.endpoint is Endpoint.EMBEDDINGS
+    return answers(reply) and reply.endpoint is Endpoint.EMBEDDINGS
 
 
 def models(reply: Reply) -> bool:
-    return reply.whole and reply.endpoint is Endpoint.MODELS
+    return answers(reply) and reply.endpoint is Endpoint.MODELS
 
 
 def errors(reply: Reply) -> bool:

@@ -150,7 +150,7 @@ def refusal_alone(reply: Reply) -> Breaches:
 @rule(
     "structured.checkable",
     Level.INFO,
-    evidence="A `$ref` is never fetched, and a pattern gets a bounded number of steps.",
+    evidence="A `$ref` is never fetched, and the work of validation is bounded.",
     breaks="Nothing, but the output was not checked against its schema.",
     on=scopes.chats,
 )

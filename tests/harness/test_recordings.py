@@ -39,7 +39,11 @@ def test_files_are_read_however_they_were_saved(tmp_path, data, name):
 
 def test_a_recorder_may_parse_bodies_list_headers_and_leave_out_the_id(tmp_path):
     request = {"path": "/v1/chat/completions", "method": "post", "body": '{"n": 2}'}
-    response = {"status": 200, "headers": {"Content-Type": ["application/json"]}, "body": {"a": 1}}
+    response = {
+        "status": 200.0,
+        "headers": {"Content-Type": ["application/json"]},
+        "body": {"a": 1},
+    }
     text = json.dumps({"request": request, "response": response}, indent=1)
     reply = Reply(*read(tmp_path, text, "one.json"))
     assert (reply.asked.n, reply.json, reply.media_type) == (2, {"a": 1}, "application/json")
@@ -54,14 +58,15 @@ def test_a_recorder_may_parse_bodies_list_headers_and_leave_out_the_id(tmp_path)
         (b'{"id": "caf\xe9"}', "not UTF-8"),
         (b"[" * 100_000, "cannot be read"),
         (b"7", "expected an exchange"),
+        (b'{"request": {"path": "/"}, "response": {}}', "HTTP status, got null"),
         (b'{"request": {"path": "/"}}', "expected the object response"),
         (
             LINE.replace('"status": 200', '"status": "OK"').encode(),
-            "response.status to be an integer",
+            "response.status to be an HTTP status",
         ),
         (LINE.replace('"body": "', '"body_base64": "é').encode(), "damaged"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_line_is_named_and_costs_no_other(tmp_path, line, cause, position):
     lines = [LINE.encode()] * 2

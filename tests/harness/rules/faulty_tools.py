@@ -8,6 +8,7 @@ from tests.harness.rules.build import (
     OPEN,
     SAY,
     SCHEMA,
+    TEXT,
     bound_to,
     call,
     calling,
@@ -114,7 +115,7 @@ FAULTY = {
         stream(tools=[tool()], tool_choice="required"),
         chat(choice(""), tools=[tool()], tool_choice="required"),
         chat(
-            choice("It is calm at Oban, and calm at Wick", "length"),
+            choice(f"{TEXT} {TEXT}", "length"),
             tools=[tool()],
             tool_choice="required",
         ),

@@ -61,6 +61,11 @@ LEGAL = {
     ),
     "json-cut-by-the-limit": b.chat(b.choice('{"har', "length"), response_format=b.bound_to()),
     "json-cut-by-a-stop": b.chat(b.choice('{"a": 1'), response_format=b.bound_to(), stop="}"),
+    "stop-on-the-last-token": b.chat(
+        b.choice('{"a": 1'), response_format=b.bound_to(), stop="}", max_tokens=9
+    ),
+    "dictation-ends-at-the-limit": b.chat(b.choice("How is the sea"), max_tokens=9),
+    "invalid-request-accepted": invalid(b.chat(tools=[b.tool()], tool_choice=t.named("absent"))),
     "call-under-a-response-format": b.calling(response_format=b.bound_to()),
     "keys-sorted-by-the-recorder": answering('{"why": 1, "answer": 2}', SORTED_KEYS),
     "call-cut-by-the-limit": b.calling(

@@ -113,7 +113,7 @@ def nested(depth):
         (answering('"\\ud800"', {"type": "string", "maxLength": 0}), "structured."),
         (answering(f'"{"a" * 5000}!"', {"pattern": "^(a+)+$"}), "structured.strict-schema"),
         (answering("1", {"$ref": "file:///boat.json"}), "structured.checkable"),
-        (b.chat(top={"choices": [0] * 50_000}), "schema.choices"),
+        (b.chat(top={"choices": [0] * 20_000}), "schema.choices"),
         (b.chat(n=10**12), "choice.count"),
         (b.fragments(b.head(10**18, b.ARGUMENTS)), "tool-stream.index"),
         (b.chat(b.choice(finish="\ud800\n" * 10_000)), "schema.finish-reason"),
@@ -137,6 +137,11 @@ def test_a_flood_of_events_is_read_only_so_far(monkeypatch):
     reply = Reply(b.stream("data: 1\n\n" * 50_000))
     assert not reply.served
     assert len(reply.events) < 10_000
+
+
+def test_a_schema_whose_work_doubles_at_each_level_is_given_up():
+    branch = {"items": {"$ref": "#"}, "minItems": 1}
+    assert b.broken(answering(nested(60), {"anyOf": [branch] * 2})) == ["structured.checkable"]
 
 
 def test_a_reference_in_a_schema_is_not_followed(tmp_path):

@@ -20,13 +20,11 @@ def test_openai_breaks_no_must_or_should_rule(shared):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "rule", "count"),
+    ("name", "known"),
     [
-        ("groq", "schema.content-key", 43),
-        ("groq", "tool.arguments-not-empty", 2),
-        ("others", "tool.type", 33),
-        ("others", "stream.role-once", 27),
+        ("groq", {"schema.content-key": 43, "tool.arguments-not-empty": 2, "stream.same-id": 1}),
+        ("others", {"tool.type": 33, "stream.role-once": 27, "structured.json": 1}),
     ],
 )
-def test_other_providers_show_their_known_deviations(shared, name, rule, count):
-    assert gating_rules(shared / f"traffic/{name}.jsonl")[rule] == count
+def test_other_providers_show_their_known_deviations(shared, name, known):
+    assert gating_rules(shared / f"traffic/{name}.jsonl").items() >= known.items()
