@@ -123,10 +123,8 @@ def calibration_text(stages: Sequence[tuple[Row, Errors]]) -> str:
 def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
     """The first column to the left and the others to the right."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return [
-        "  " + "  ".join([cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:])])
-        for cells in table
-    ]
+    padded = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in table)
+    return ["  ".join(["", *cells]).rstrip() for cells in padded]
 
 
 def _table(rows: Sequence[Row]) -> list[str]:

@@ -1,13 +1,16 @@
 """What a plan may cost, before anything is sent, and keeping a stage within a token budget."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import accumulate
 from statistics import fmean
 from typing import NamedTuple
 
 from llmconform.harness.bench.load import Share
 from llmconform.harness.bench.plan import Load, Plan
 from llmconform.harness.bench.workloads import Workload
+from llmconform.harness.sender import input_tokens, output_limit
 
 REQUESTS_SAMPLED = 64
 
@@ -21,7 +24,7 @@ class Estimate(NamedTuple):
 
 def estimates(plan: Plan) -> Iterator[Estimate]:
     for workload in plan.workloads:
-        tokens_in, tokens_out = _tokens_a_request(workload)
+        tokens_in, tokens_out = map(fmean, zip(*_one_round(workload), strict=True))
         for load in map(Load.sized, plan.loads):
             requests = load.requests and load.warmup + load.requests
             yield Estimate(Share(load, workload).name, requests, tokens_in, tokens_out)
@@ -29,12 +32,13 @@ def estimates(plan: Plan) -> Iterator[Estimate]:
 
 def affordable(share: Share, tokens: int) -> Share:
     """`share` with no more measured requests, perhaps none, than `tokens` can pay for."""
-    load = share.load
-    most = max(0, int(tokens // sum(_tokens_a_request(share.workload))) - load.warmup)
+    load, totals = share.load, list(accumulate(map(sum, _one_round(share.workload))))
+    rounds, change = divmod(max(0, tokens), totals[-1])
+    most = max(0, rounds * len(totals) + bisect_right(totals, change) - load.warmup)
     return replace(share, load=replace(load, requests=min(most, load.requests or most)))
 
 
-def _tokens_a_request(workload: Workload) -> tuple[float, float]:
-    indices = range(len(workload.prompts) or REQUESTS_SAMPLED)
-    tokens_in, tokens_out = zip(*map(workload.most_tokens, indices), strict=True)
-    return fmean(tokens_in), fmean(tokens_out)
+def _one_round(workload: Workload) -> Iterator[tuple[int, int]]:
+    """The estimated input and the output limit of each prompt of a file, or of a sample."""
+    for request in map(workload.request, range(len(workload.prompts) or REQUESTS_SAMPLED)):
+        yield input_tokens(request), output_limit(request) or 0

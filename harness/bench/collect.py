@@ -14,6 +14,7 @@ from typing import NamedTuple
 from llmconform.harness.bench.load import Batch, Effort, Share
 from llmconform.harness.bench.record import Record
 from llmconform.harness.bench.workers import Fleet, Handle
+from llmconform.providers.errors import SetupError
 
 
 class Pulse(NamedTuple):
@@ -29,7 +30,10 @@ class Spool:
     """Its file has no name, since replies are not yet redacted, and vanishes with the process."""
 
     def __init__(self, folder: Path) -> None:
-        self._file = TemporaryFile(dir=folder)  # noqa: SIM115
+        try:
+            self._file = TemporaryFile(dir=folder)  # noqa: SIM115
+        except OSError as error:
+            raise SetupError(f"Cannot write to {folder}: {error.strerror}.") from error
         self.count = 0
         self.error: OSError | None = None
 
@@ -90,7 +94,7 @@ def collect(
     fleet: Fleet, whole: Share, spool: Spool, interrupts: Interrupts, show: Callable[[Pulse], None]
 ) -> Course:
     """Returns once every worker has finished, been stopped or been lost."""
-    handles, lost_before = fleet.handles[: whole.load.concurrency], len(fleet.lost)
+    handles = fleet.handles[: whole.load.concurrency]
     shares = {h: (replace(whole, worker=n, workers=len(handles)),) for n, h in enumerate(handles)}
     fleet.call("prepare", dict(shares))
     course, began = Course(time(), len(handles)), monotonic()
@@ -109,7 +113,7 @@ def collect(
         if interrupts.count or spool.error:
             fleet.call("stop", dict.fromkeys(busy, ()))
     course.efforts = [batch.effort for batch in latest.values() if batch.effort]
-    course.cut_short = fleet.lost[lost_before:]
+    course.cut_short = fleet.take_losses()
     course.lost_workers = len(course.cut_short)
     if gave_up := next((effort.gave_up for effort in course.efforts if effort.gave_up), None):
         course.cut_short.append(f"The stage was abandoned: {gave_up.rstrip('.')}.")

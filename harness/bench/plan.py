@@ -139,6 +139,8 @@ def _loads(options: argparse.Namespace) -> list[Load]:
     if base.poisson and not rates:
         raise SetupError("--arrivals poisson needs a --rate.")
     closed = [replace(base, concurrency=number) for number in streams or ([] if rates else [1])]
+    if base.ramp and not closed:
+        raise SetupError("--ramp-up spreads the streams of a --concurrency. Sweep --rate instead.")
     return closed + [replace(base, rate=rate) for rate in rates]
 
 

@@ -13,7 +13,7 @@ from llmconform.providers.errors import SetupError, suggestion
 Json = dict[str, Any]
 Located = Iterator[tuple[str, Any]]  # each entry, with words that say where it stands
 
-PROMPT_FIELDS = ("messages", "prompt", "prompts", "question", "instruction", "input", "text")
+PROMPT_FIELDS = ("messages", "prompt", "question", "instruction", "input", "text", "prompts")
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "output_tokens")
 KEPT_FIELDS = ("tools", "tool_choice", "response_format", "temperature", "top_p", "stop")
 DELIMITERS = ",;\t|"
@@ -123,8 +123,13 @@ def _find_header(text: str, wanted: tuple[str, ...], path: str) -> tuple[int, st
                 found.append((number, delimiter, names))
     if not found:
         raise SetupError(f"{path}, line 1: no header names the prompts. {_advice(wanted, [])}")
-    # A title may be just `Prompts`, so the likeliest name counts before the earliest line.
-    return min(found, key=lambda row: min(wanted.index(n) for n in row[2] if n in wanted))
+
+    def doubt(header: tuple[int, str, list[str]]) -> tuple[int, bool]:
+        """A title may be just `Prompts`, so a likelier name or more columns beat an early line."""
+        names = [name for name in header[2] if name]
+        return min(wanted.index(name) for name in names if name in wanted), len(names) == 1
+
+    return min(found, key=doubt)
 
 
 def _prompt(entry: object, wanted: tuple[str, ...]) -> Json:
@@ -132,9 +137,10 @@ def _prompt(entry: object, wanted: tuple[str, ...]) -> Json:
         return {"messages": _messages(entry)}
     if isinstance(entry.get("body"), dict):  # a line of OpenAI's Batch API
         entry = entry["body"]
-    fields = {_key(name): value for name, value in entry.items() if value not in (None, "")}
-    name = next((name for name in wanted if name in fields), None)
-    if name is None:
+    given = {_key(name): value for name, value in entry.items() if value is not None}
+    fields = {name: value for name, value in given.items() if value != ""}
+    name = next((name for name in wanted if name in given), None)
+    if name not in fields:
         raise ValueError(f"there is no prompt. {_advice(wanted, list(fields))}")
     messages = _messages(fields[name])
     if name == "instruction" and isinstance(fields.get("input"), str):  # Alpaca's layout

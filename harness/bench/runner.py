@@ -28,8 +28,7 @@ class Benchmark:
         """Raises KeyboardInterrupt after an interrupted stage has been written down."""
         for subject in self._subjects:
             if self._plan.is_distributed:
-                aim = (subject.channel.provider.config,)
-                self._fleet.call("aim", dict.fromkeys(self._fleet.handles, aim))
+                self._fleet.aim(subject.channel.provider.config)
             self._here.use(subject.channel)
             series = Series(self._plan, subject, self._fleet, run, watcher)
             for workload, rehearsal in zip(self._plan.workloads, subject.rehearsals, strict=True):
@@ -49,7 +48,13 @@ def prepared(targets: Sequence[Target], plan: Plan, *, wait: float = 0) -> Itera
             handles = stack.enter_context(ray_workers(plan.ray, plan.processes))
         elif plan.processes > 1:
             handles = [ProcessHandle() for _ in range(plan.processes)]
-        yield Benchmark(plan, subjects, stack.enter_context(closing(Fleet(handles))), here)
+        fleet = stack.enter_context(closing(Fleet(handles)))
+        if plan.is_distributed:
+            for subject in subjects:
+                fleet.aim(subject.channel.provider.config)
+            if losses := fleet.take_losses():
+                raise SetupError(f"{losses[0]} Every machine needs this release of llmconform.")
+        yield Benchmark(plan, subjects, fleet, here)
 
 
 def _reach(target: Target, plan: Plan, background: Background, wait: float) -> Subject:

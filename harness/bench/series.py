@@ -78,7 +78,7 @@ class Series:
             share = affordable(wanted, budget - self._subject.tokens_spent)
         spent = f"The budget of {budget or 0:,} tokens is spent."
         if not self._fleet.handles:
-            self._dead_end = f"No worker is left. {self._fleet.lost[-1]}"
+            self._dead_end = " ".join(["No worker is left.", *self._fleet.take_losses()])
         if self._dead_end or share.load.requests == 0:
             self._dead_end = self._dead_end or spent
             self._skip(share, Outcome.ERROR, self._dead_end)

@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 from llmconform.harness.background import Background
 from llmconform.harness.bench.channel import Channel, channel_for
@@ -35,9 +35,8 @@ class Worker:
     def __init__(self, background: Background | None = None) -> None:
         self._background = background or Background(precise_loop())
 
-    def use(self, channel: Channel) -> Self:
+    def use(self, channel: Channel) -> None:
         self._channel = channel
-        return self
 
     def answer(self, method: str, *arguments: Any) -> Any:
         """Returns a SetupError in place of raising it, so that it reaches the user as it is."""
@@ -48,7 +47,9 @@ class Worker:
 
     def aim(self, config: ProviderConfig) -> None:
         """Keys are read from this worker's own environment, and never sent to it."""
-        self.use(channel_for(create_provider(config)))
+        provider = create_provider(config)
+        provider.secrets()  # a missing variable stops us here
+        self.use(channel_for(provider))
 
     def prepare(self, share: Share) -> None:
         self._driver = Driver(share, self._channel)
@@ -131,7 +132,15 @@ class Fleet:
 
     def __init__(self, handles: list[Handle]) -> None:
         self.handles = handles
-        self.lost: list[str] = []  # in words
+        self._lost: list[str] = []
+
+    def take_losses(self) -> list[str]:
+        """A sentence for each worker lost since the last call."""
+        lost, self._lost = self._lost, []
+        return lost
+
+    def aim(self, config: ProviderConfig) -> None:
+        self.call("aim", dict.fromkeys(self.handles, (config,)))
 
     def call(self, method: str, arguments: dict[Handle, tuple[Any, ...]]) -> dict[Handle, Any]:
         waits = {h: h.ask(method, *given) for h, given in arguments.items() if h in self.handles}
@@ -140,7 +149,7 @@ class Fleet:
             try:
                 answers[handle] = answer()
             except WorkerLostError as error:
-                self.lost.append(f"The worker in {handle.name} was lost: {error}.")
+                self._lost.append(f"The worker in {handle.name} was lost: {error}.")
                 self.handles.remove(handle)
                 handle.close()
         for handle, answer in answers.items():

@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from llmconform.harness.bench.options import Length
-from llmconform.harness.sender import input_tokens, output_limit
 from llmconform.providers.exchange import Endpoint, Request
 
 Json = dict[str, Any]
@@ -80,11 +79,6 @@ class Workload:
             asked |= self._constraint()
             limit = 2 * limit + 64  # the schema sets the length, and cut JSON can be an error
         return Request(Endpoint.CHAT, self._body(asked, limit))
-
-    def most_tokens(self, index: int) -> tuple[int, int]:
-        """An estimate of a request's input, and the limit on its output."""
-        request = self.request(index)
-        return input_tokens(request), output_limit(request) or 0
 
     def after(self, requests: int) -> Self:
         return replace(self, first=self.first + requests)

@@ -70,7 +70,7 @@ def test_a_full_disk(tmp_path):
 
 
 def test_a_starved_client_marks_its_stage_invalid_and_owns_up_to_the_wait(tmp_path):
-    options = "--rate 50 --requests 50 --max-lag 100"
+    options = "--rate 50 --requests 150 --max-lag 100"
     with raw_server() as server, bench_process(server.url, tmp_path, options) as process:
         wait_until(lambda: len(server.asked) > 2, process)
         process.send_signal(signal.SIGSTOP)
