@@ -16,7 +16,6 @@ BURST = 0.1  # output that arrives within this share of its generation time came
 ABANDONED_TOKENS = 256
 MOST_SLOTS = 8
 SHORTEST_STALL = 0.25  # seconds
-STALL = 0.25  # the share of an abandoned reply's time that the next request must lose
 
 
 def slow_count(tokens: int) -> str:
@@ -80,25 +79,38 @@ async def wait_for_service(client: Client) -> float:
     return (await count(client, FEW)).output_times[0]
 
 
-async def check_disconnect(client: Client) -> None:
-    """Abandons more and more streams, since a server stalls only once its slots are all held."""
-    sample = await count(client, 16)
-    pace = spread(sample) / max(1, len(sample.output_times) - 1)
-    stall = max(SHORTEST_STALL, STALL * pace * ABANDONED_TOKENS)
-    usual = await wait_for_service(client)
-    for streams in range(1, MOST_SLOTS + 1):  # noqa: B007
+async def first_stall(client: Client) -> tuple[int, float] | None:
+    """Abandons more and more streams, since a server stalls only once its slots are all held.
+
+    Returns how many it took, and how long the server needs for the whole of one.
+    """
+    usual, whole = await wait_for_service(client), None
+    for streams in range(1, MOST_SLOTS + 1):
         await abandon(client)
-        if (wait := await wait_for_service(client)) > 2 * usual + stall:
-            break
-    else:
+        if stalled(wait := await wait_for_service(client), usual):
+            whole = whole or spread(await count(client, ABANDONED_TOKENS))
+            if stalled(wait, usual, whole):
+                return streams, whole
+    return None
+
+
+def stalled(wait: float, usual: float, whole: float = 0) -> bool:
+    """A server may take a moment to notice a disconnect, but not half the time of the reply."""
+    return wait > 2 * usual + max(SHORTEST_STALL, whole / 2)
+
+
+async def check_disconnect(client: Client) -> None:
+    if not (found := await first_stall(client)):
         return
+    streams, whole = found
     for _ in range(ROUNDS - 1):
         if streams > 1:
-            await sleep(wait)  # for the other slots to come free
+            await sleep(whole)  # for the other slots to come free
         usual = await wait_for_service(client)
         for _ in range(streams):
             await abandon(client)
-        if (wait := await wait_for_service(client)) <= 2 * usual + stall:
+        if not stalled(wait := await wait_for_service(client), usual, whole):
             return
-    message = f"after {streams} abandoned, a request waited {wait:.2f} s and not {usual:.2f} s"
+    cause = "an abandoned stream" if streams == 1 else f"{streams} abandoned streams"
+    message = f"after {cause}, a request waited {wait:.2f} s instead of {usual:.2f} s"
     client.check(False, "stream.stops-on-disconnect", message)

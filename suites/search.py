@@ -22,6 +22,8 @@ from llmconform.suites.client import Client
 Ask = Callable[[Client, Json], Awaitable[object]]  # sends one example
 
 SHRINKS_PER_EXAMPLE = 6
+# Where `required` is ignored, the model's whim decides which requests fail, not what they hold.
+NOT_WORTH_SHRINKING = {"tool.choice-required"}
 
 
 class Attempt(NamedTuple):
@@ -61,7 +63,8 @@ class _Search:
             raise _Stop
         # The first example is the simplest. What it breaks needs no search, and must not end one.
         simplest = next(iter(self.attempts.values()))
-        self.target = self.target or min(attempt.broken - simplest.broken, default=None)
+        new = attempt.broken - simplest.broken - NOT_WORTH_SHRINKING
+        self.target = self.target or min(new, default=None)
         if self.target in attempt.broken:
             self.smallest = key
 

@@ -9,7 +9,7 @@ from llmconform.suites.client import Client
 Ask = Callable[..., Awaitable[Reply]]  # sends one greedy request, with any further parameters
 Fault = tuple[str, str]  # a rule and a message
 
-SHORTEST_TEXT = 12
+SHORTEST_TEXT = 8
 ABSENT = "§§"
 
 

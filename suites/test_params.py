@@ -14,7 +14,7 @@ from llmconform.suites.prompts import (
     repeat,
 )
 from llmconform.suites.sampling import check_repeats, check_varies
-from llmconform.suites.stopping import ABSENT, check_limit, check_stop, false_start, middle
+from llmconform.suites.stopping import ABSENT, check_limit, check_stop, exactly, false_start, middle
 
 # Token limits
 
@@ -144,10 +144,13 @@ async def test_penalties(client: Client, stream: bool) -> None:
 @pytest.mark.feature("logit-bias")
 async def test_logit_bias(client: Client, stream: bool) -> None:
     """A bias of 100 forces its token."""
-    free = await client.chat(repeat(SENTENCE), limit=FEW, stream=stream)
+    ask = partial(client.chat, repeat(SENTENCE), stream=stream, **exactly(client, FEW))
     # In the common vocabularies, token 5000 is ordinary text.
-    biased = await client.chat(repeat(SENTENCE), limit=FEW, logit_bias={"5000": 100}, stream=stream)
-    client.check(biased.text != free.text, "sampling.logit-bias", "the text did not change")
+    replies = [await ask(), await ask(logit_bias={"5000": 100})]
+    outputs = {choice.reasoning + choice.text for reply in replies for choice in reply.choices}
+    if not any(outputs):
+        client.inconclusive("the model's first tokens were hidden")
+    client.check(len(outputs) > 1, "sampling.logit-bias", "the text did not change")
 
 
 # Log probabilities

@@ -43,7 +43,7 @@ ASK_TWICE = "What time is it in Oslo and Lima?"
 
 
 def to_save(**arguments: object) -> str:
-    return f"Save this note: {json.dumps(arguments, ensure_ascii=False)}"
+    return f"Call save_note with {json.dumps(arguments, ensure_ascii=False)}"
 
 
 # Choosing a tool

@@ -71,7 +71,7 @@ async def test_a_loaded_server_is_not_blamed(seed):
     assert await verdict(pacing.check_disconnect, loaded(seed)) == "pass"
 
 
-def holding(slots, seconds):
+def holding(slots, seconds, *switches):
     """A server on which each abandoned stream keeps a slot, until a request has waited it out."""
     held, waits = [], {}
 
@@ -83,7 +83,7 @@ def holding(slots, seconds):
             held.extend([exchange.id] if exchange.failure else [])
         return waits[exchange.id] + 0.05 + 0.04 * n
 
-    return timed(arrival)
+    return timed(arrival, *switches)
 
 
 @pytest.mark.parametrize(
@@ -97,3 +97,8 @@ def holding(slots, seconds):
 )
 async def test_a_held_slot_is_told_from_a_late_cancellation(slots, seconds, expected):
     assert await verdict(pacing.check_disconnect, holding(slots, seconds)) == expected
+
+
+async def test_a_held_slot_shows_when_the_model_stops_early():
+    client = holding(1, 0.9, "weak-model")
+    assert await verdict(pacing.check_disconnect, client) == "stream.stops-on-disconnect"
