@@ -9,6 +9,7 @@ from llmconform.providers import sse
 from llmconform.providers.exchange import Read
 
 DONE = "[DONE]"
+FIELDS = ("data", "event", "id", "retry")
 MAX_EVENTS = 1_000_000  # twice what a body of the largest size holds, if its events are chunks
 FEED_BYTES = 2**16
 
@@ -38,7 +39,7 @@ class Stream:
     @property
     def stray_lines(self) -> list[sse.Line]:
         """Those with a field name that SSE does not have, which every client skips."""
-        return [line for line in self.other_lines if line.field not in ("event", "id", "retry")]
+        return [line for line in self.other_lines if line.field not in FIELDS]
 
     def add(self, framed: sse.Event, at: float | None) -> None:
         value = parse_json(framed.data)
@@ -61,7 +62,7 @@ def read_stream(reads: Sequence[Read]) -> Stream:
             return stream
     ended_lines = len(stream.other_lines)
     last = parser.close()
-    if not last and stream.other_lines[ended_lines:] and _starts_data(stream.other_lines[-1]):
+    if not last and stream.other_lines[ended_lines:] and _begins_a_field(stream.other_lines[-1]):
         stream.torn = stream.other_lines.pop().field
     if last:
         stream.add(last, reads[-1].at)
@@ -72,8 +73,8 @@ def read_stream(reads: Sequence[Read]) -> Stream:
     return stream
 
 
-def _starts_data(line: sse.Line) -> bool:
-    return "data".startswith(line.field)
+def _begins_a_field(line: sse.Line) -> bool:
+    return any(name.startswith(line.field) for name in FIELDS)
 
 
 def _bounded(reads: Sequence[Read]) -> Iterator[tuple[float | None, bytes]]:

@@ -63,8 +63,9 @@ def stops_short(text: str) -> bool:
 
 
 def _ran_out(error: json.JSONDecodeError) -> bool:
-    within_a_token = error.pos > 0 and UNFINISHED_TOKEN.fullmatch(error.doc, error.pos)
-    return error.msg != "Extra data" and (bool(within_a_token) or "Unterminated" in error.msg)
+    if error.msg == "Extra data" and not error.doc[error.pos - 1].isdigit():
+        return False
+    return bool(UNFINISHED_TOKEN.fullmatch(error.doc, error.pos)) or "Unterminated" in error.msg
 
 
 def as_dict(value: object) -> Json:

@@ -34,19 +34,19 @@ class Bound(NamedTuple):
 
 
 def _answers(reply: Reply) -> list[Choice]:
-    """The choices whose text has to be JSON."""
-    choices = reply.choices if reply.asked.json_mode else []
+    """The choices whose text has to be JSON or, where it was cut, the beginning of JSON."""
     return [
         choice
-        for choice in choices
-        if ran_to_its_end(choice) and not choice.calls and choice.finish_reason != "tool_calls"
+        for choice in (reply.choices if reply.asked.json_mode else ())
+        if not (choice.calls or choice.refusal)
+        and choice.finish_reason not in ("tool_calls", "content_filter")
     ]
 
 
 def bound_texts(reply: Reply) -> Iterator[Bound]:
     format = reply.asked.json_schema
     for choice in _answers(reply) if format else ():
-        if json_problem(choice.text) is None:
+        if ran_to_its_end(choice) and json_problem(choice.text) is None:
             value, strict = parse_json(choice.text), format.get("strict") is True
             yield Bound("the content", value, format.get("schema"), strict, choice.text_place)
 
@@ -69,18 +69,20 @@ def bound_arguments(reply: Reply) -> Iterator[Bound]:
     unless=DAMAGED,
 )
 def bare_json(reply: Reply) -> Breaches:
-    """Under `response_format`, finished text is bare JSON: for `json_object`, an object."""
+    """Under `response_format`, the text is bare JSON, even if cut: for `json_object`, an object."""
     mode = reply.asked.json_mode
     for choice in _answers(reply):
-        # The API reference warns that a stop sequence may cut the JSON.
-        problem = json_problem(choice.text)
-        if problem and not (reply.asked.stops and stops_short(choice.text)):
+        text, problem = choice.text, json_problem(choice.text)
+        may_be_cut = choice.finish_reason == "length" or reply.asked.stops
+        if may_be_cut and (stops_short(text) or not text.strip()):
+            continue
+        if problem:
             came = f"content that is not JSON: {problem}"
-            if choice.text.lstrip().startswith("```"):
-                came = f"a Markdown code fence: {show(choice.text)}"
+            if text.lstrip().startswith("```"):
+                came = f"a Markdown code fence: {show(text)}"
             yield expected(f"bare JSON for response_format {mode}", came, choice.text_place)
-        if not problem and mode == "json_object" and not isinstance(parse_json(choice.text), dict):
-            yield expected("a JSON object for json_object", show(choice.text), choice.text_place)
+        elif mode == "json_object" and not isinstance(parse_json(text), dict):
+            yield expected("a JSON object for json_object", show(text), choice.text_place)
 
 
 @rule(

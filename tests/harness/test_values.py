@@ -23,13 +23,18 @@ def test_every_beginning_of_an_object_stops_short(value):
         ("{} {}", 'extra data at "{}"'),
         ("[NaN]", "JSON has no NaN"),
         ("[" * 100_000, "it is nested too deeply"),
-        ("n", 'expecting value at "n"'),
+        ("no", 'expecting value at "no"'),
     ],
     ids=range(5),
 )
 def test_other_problems_are_named_for_what_they_are(text, problem):
     assert json_problem(text) == problem
     assert not stops_short(text)
+
+
+@pytest.mark.parametrize("text", ["tr", "-", "12.", "1e-", '"caf\\u00'])
+def test_the_beginning_of_a_scalar_stops_short(text):
+    assert stops_short(text)
 
 
 def test_half_a_surrogate_pair_is_json():

@@ -143,6 +143,7 @@ FAULTY = {
     ],
     "structured.json": [
         chat(response_format=JSON_MODE),
+        chat(choice("Sure! Here is", "length"), response_format=JSON_MODE),
         chat(choice("[1]"), response_format=JSON_MODE),
         saying("Here it is: ", ARGUMENTS, response_format=bound_to(strict=False)),
         answering(ARGUMENTS * 2),

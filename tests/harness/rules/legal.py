@@ -28,6 +28,7 @@ LEGAL = {
     "we-hung-up": valid(
         b.cut(b.stream(n=2, stream_options={"include_usage": True}), 300, "hung-up")
     ),
+    "we-hung-up-within-a-line": b.cut(b.stream(b.OPEN, end="event"), -2, "hung-up"),
     "clean-refusal": invalid(b.respond(b.ask(stream=True), b.error(), 400)),
     "endpoint-not-there": b.respond(Request("/embeddings", {}), "Not Found", 404, "text/plain"),
     "feature-not-built": b.respond(b.ask(), b.error(), 501),
