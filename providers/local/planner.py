@@ -45,7 +45,7 @@ class Planner:
         grammar = self._compiler.content(params)
         constraint: Constraint | None = grammar
         if offer.functions:
-            constraint = self._compiler.with_tools(params, offer)
+            constraint = self._compiler.with_tools(offer, grammar)
         elif offer.withheld and not grammar:
             constraint = self._compiler.without_calls(offer.withheld)
         top_logprobs = params.get("top_logprobs", 0) if params.get("logprobs") else None

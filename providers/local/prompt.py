@@ -128,7 +128,7 @@ class Prompter:
                 turns.append(_turn("user", f"{earlier}<tool_response>\n{text}\n</tool_response>"))
             else:
                 calls = [Call(*self._escaped(call)) for call in _calls_of(message)]
-                text = "\n".join(filter(None, [text, calls and self.form.write(calls)]))
+                text = "\n".join(filter(None, [text, self.form.write(calls) if calls else ""]))
                 turns.append(_turn("system" if role == "developer" else role, text))
             after_result = is_result
         return turns

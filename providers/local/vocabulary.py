@@ -26,7 +26,7 @@ class Vocabulary:
         self.special = {token.content: id_ for id_, token in added.items() if token.special}
         self.markers = {text: self.special[text] for text in MARKERS if text in self.special}
         ends = {*end_tokens, tokenizer.eos_token_id, *map(self.special.get, TURN_ENDS)}
-        self.end_tokens = sorted(ends - {None})
+        self.end_tokens = sorted(int(token) for token in ends if token is not None)
         if not self.end_tokens:
             raise SetupError("The model's tokenizer has no end-of-text token.")
 

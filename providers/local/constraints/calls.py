@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import regex
 
-from llmconform.providers.local.constraints.decoder import Matcher, Scores
+from llmconform.providers.local.constraints.decoder import Constraint, Matcher, Scores
 from llmconform.providers.local.vocabulary import Vocabulary
 
 
@@ -45,6 +45,7 @@ class TextThenCalls:
     def choose(self, scores: Scores) -> int:
         if self._calls:
             return self._calls.choose(scores)
+        scores = scores.copy()
         while not self._take(token := int(scores.argmax())):
             scores[token] = -np.inf
         return token
@@ -60,3 +61,33 @@ class TextThenCalls:
         if matcher and matcher.feed(text[found.start() :]):
             self._calls = Calls(self.vocabulary, matcher)
         return self._calls is not None
+
+
+@dataclass
+class CallsOrContent:
+    """Follows both grammars until the output fits only one.
+
+    They are kept apart because llguidance never backtracks, and Llama's calls begin like any JSON.
+    """
+
+    vocabulary: Vocabulary
+    calls: Matcher
+    content: Matcher
+    _decided: Constraint | None = None
+
+    def copy(self) -> Self:
+        decided = self._decided and self._decided.copy()
+        return replace(self, calls=self.calls.copy(), content=self.content.copy(), _decided=decided)
+
+    def choose(self, scores: Scores) -> int:
+        if self._decided:
+            return self._decided.choose(scores)
+        candidates = [matcher.copy().choose(scores) for matcher in (self.calls, self.content)]
+        token = max(candidates, key=scores.item)
+        piece = self.vocabulary.piece(token)
+        fits_calls, fits_content = self.calls.feed(piece), self.content.feed(piece)
+        if not fits_calls:
+            self._decided = self.content
+        elif not fits_content or self.calls.is_complete():
+            self._decided = Calls(self.vocabulary, self.calls)
+        return token

@@ -6,10 +6,10 @@ import regex
 
 from llmconform.providers.errors import ApiError
 from llmconform.providers.local.constraints import schemas
+from llmconform.providers.local.constraints.calls import Calls, CallsOrContent, TextThenCalls
 from llmconform.providers.local.constraints.decoder import Constraint, Decoder, Matcher
 from llmconform.providers.local.constraints.grammar import (
     ANY_OBJECT,
-    Either,
     Grammar,
     Json,
     Regex,
@@ -17,14 +17,13 @@ from llmconform.providers.local.constraints.grammar import (
     Source,
     UnenforceableError,
 )
-from llmconform.providers.local.constraints.calls import Calls, TextThenCalls
 from llmconform.providers.local.tools.formats import ToolFormat
 from llmconform.providers.local.tools.offer import Offer
 
 NO_PARAMETERS: Schema = {"type": "object", "properties": {}, "additionalProperties": False}
 
 
-def content_grammar(params: dict[str, Any]) -> tuple[str, Grammar] | None:
+def _content_grammar(params: dict[str, Any]) -> tuple[str, Grammar] | None:
     """The parameter that constrains the content, and what it allows."""
     asked: dict[str, Grammar] = {}
     match params.get("response_format", {"type": "text"}):
@@ -52,18 +51,17 @@ class Compiler:
         self._decoder, self._form = decoder, form
 
     def content(self, params: dict[str, Any]) -> Matcher | None:
-        asked = content_grammar(params)
+        asked = _content_grammar(params)
         return self._compile(*asked) if asked else None
 
-    def with_tools(self, params: dict[str, Any], offer: Offer) -> Constraint:
-        """For a request that lets the model call tools."""
+    def with_tools(self, offer: Offer, content: Matcher | None = None) -> Constraint:
         tools = {name: self._parameters(function) for name, function in offer.functions.items()}
-        calls = self._form.grammar(tools, parallel=offer.parallel)
+        calls = self._compile("tools", self._form.grammar(tools, parallel=offer.parallel))
         if offer.forced:
-            return Calls(self._decoder.vocabulary, self._compile("tools", calls))
-        if asked := content_grammar(params):
-            return self._compile(asked[0], Either(calls, asked[1]))
-        return self._after_text(list(tools), self._compile("tools", calls))
+            return Calls(self._decoder.vocabulary, calls)
+        if content:
+            return CallsOrContent(self._decoder.vocabulary, calls, content)
+        return self._after_text(list(tools), calls)
 
     def without_calls(self, names: list[str]) -> Constraint:
         """Calls in the history could lead the model to write one that it was not offered."""

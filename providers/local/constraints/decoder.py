@@ -18,7 +18,7 @@ class DeadEndError(Exception):
 
 class Constraint(Protocol):
     def choose(self, scores: Scores) -> int:
-        """Takes the allowed token with the highest score. May overwrite `scores`."""
+        """Takes the allowed token with the highest score."""
 
     def copy(self) -> Self: ...
 

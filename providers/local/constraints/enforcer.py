@@ -5,23 +5,23 @@ every step, which takes up to half a second, tokens are tried from the highest s
 """
 
 import codecs
+import json
 import string
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Self
 
 import numpy as np
-from lmformatenforcer import (
-    CharacterLevelParser,
-    CharacterLevelParserConfig,
-    SequenceParser,
-    StringParser,
-    UnionParser,
-)
 
 from llmconform.providers.local.constraints.decoder import DeadEndError, Decoder, Scores
-from llmconform.providers.local.constraints.enforcer_json import JsonText, regex_parser
+from llmconform.providers.local.constraints.enforcer_json import SchemaBuilder
+from llmconform.providers.local.constraints.enforcer_parsers import (
+    Parser,
+    Repeated,
+    either,
+    matching,
+    series,
+)
 from llmconform.providers.local.constraints.grammar import (
     Either,
     Grammar,
@@ -36,27 +36,41 @@ from llmconform.providers.local.vocabulary import Vocabulary
 
 # Parsers list the characters that they allow. This one stands for all that no grammar mentions.
 OTHER = "\U0010fffd"
-ASCII = string.ascii_letters + string.digits + string.punctuation + " "
+ASCII = string.ascii_letters + string.digits + string.punctuation + " \t\n\r"
 
 
 class Enforcer(Decoder):
     def compile(self, grammar: Grammar) -> "_Matcher":
-        builder = _Builder(_mentioned(grammar))
-        return _Matcher(self.vocabulary, builder.mentioned, builder.build(grammar))
+        mentioned = _mentioned(grammar)
+        parser = _build(grammar, ASCII + OTHER + mentioned)
+        return _Matcher(self.vocabulary, mentioned, _Node(parser))
+
+
+class _Node:
+    """A parser that remembers where each character leads, as many tokens begin alike."""
+
+    def __init__(self, parser: Parser) -> None:
+        self.parser, self.allowed = parser, parser.get_allowed_characters()
+        self._next: dict[str, _Node] = {}
+
+    def after(self, character: str) -> "_Node | None":
+        if character in self.allowed and character not in self._next:
+            self._next[character] = _Node(self.parser.add_character(character))
+        return self._next.get(character)
 
 
 @dataclass
 class _Matcher:
     vocabulary: Vocabulary
     mentioned: str
-    parser: CharacterLevelParser
+    node: _Node
     unfinished: bytes = b""  # the first bytes of a character
 
     def copy(self) -> Self:
-        return replace(self)  # parsers are immutable
+        return replace(self, node=_Node(self.node.parser))
 
     def is_complete(self) -> bool:
-        return not self.unfinished and self.parser.can_end()
+        return not self.unfinished and self.node.parser.can_end()
 
     def feed(self, data: bytes) -> bool:
         data = self.unfinished + data
@@ -64,24 +78,25 @@ class _Matcher:
             text, used = codecs.utf_8_decode(data, "strict", False)
         except UnicodeDecodeError:
             return False
-        parser = self.parser
+        node = self.node
         for character in text:
-            known = character if character.isascii() or character in self.mentioned else OTHER
-            if known not in parser.get_allowed_characters():
+            is_known = character.isascii() or character in self.mentioned
+            if not (following := node.after(character if is_known else OTHER)):
                 return False
-            parser = parser.add_character(known)
-        if used < len(data) and not _may_begin(data[used:], parser.get_allowed_characters()):
+            node = following
+        if used < len(data) and not _may_begin(data[used:], node.allowed):
             return False
-        self.parser, self.unfinished = parser, data[used:]
+        self.node, self.unfinished = node, data[used:]
         return True
 
     def choose(self, scores: Scores) -> int:
-        first_bytes = set(self.parser.get_allowed_characters().encode()) | set(range(128, 256))
+        allowed = self.node.allowed
+        first_bytes = set(allowed.encode()) | set(range(128, 256) if OTHER in allowed else ())
         for token in _best_first(scores):
-            if token in self.vocabulary.end_tokens and self.is_complete():
-                return token
-            piece = self.vocabulary.piece(token)
-            if piece and piece[0] in first_bytes and self.feed(piece):
+            if piece := self.vocabulary.piece(token):
+                if piece[0] in first_bytes and self.feed(piece):
+                    return token
+            elif token in self.vocabulary.end_tokens and self.is_complete():
                 return token
         raise DeadEndError("lm-format-enforcer allows no token here")
 
@@ -103,47 +118,27 @@ def _mentioned(grammar: Grammar) -> str:
             text = "".join(map(_mentioned, grammar.parts))
         case Repeat(part) | Maybe(part):
             text = _mentioned(part)
+        case Json(schema):
+            text = json.dumps(schema, ensure_ascii=False)
+        case Regex(pattern):
+            text = pattern
         case _:
-            text = repr(grammar)
+            text = ""
     return "".join({character for character in text if not character.isascii()})
 
 
-@dataclass
-class _Builder:
-    mentioned: str
-
-    def build(self, grammar: Grammar) -> CharacterLevelParser:
-        alphabet = ASCII + OTHER + self.mentioned
-        match grammar:
-            case Regex(pattern):
-                return _regex_parser(pattern, alphabet + "\t\n\r")
-            case Json(schema):
-                return JsonText.of(schema, alphabet)
-            case Repeat(part):
-                return _Repeat(self.build(part))
-            case Maybe(part):
-                return UnionParser([self.build(part), StringParser("")])
-            case Series():
-                return SequenceParser(list(map(self.build, grammar.parts)))
-            case Either():
-                return UnionParser(list(map(self.build, grammar.parts)))
-        raise UnenforceableError("lm-format-enforcer takes no grammars; llguidance does")
-
-
-@lru_cache(maxsize=256)
-def _regex_parser(pattern: str, alphabet: str) -> CharacterLevelParser:
-    return regex_parser(pattern, CharacterLevelParserConfig(alphabet=alphabet))
-
-
-class _Repeat(CharacterLevelParser):
-    def __init__(self, part: CharacterLevelParser) -> None:
-        self.part = part
-
-    def add_character(self, new_character: str) -> CharacterLevelParser:
-        return SequenceParser([self.part.add_character(new_character), self])
-
-    def get_allowed_characters(self) -> str:
-        return self.part.get_allowed_characters()
-
-    def can_end(self) -> bool:
-        return True
+def _build(grammar: Grammar, alphabet: str) -> Parser:
+    match grammar:
+        case Regex(pattern):
+            return matching(pattern, alphabet)
+        case Json(schema):
+            return SchemaBuilder(schema, alphabet).build(schema)
+        case Repeat(part):
+            return Repeated(_build(part, alphabet))
+        case Maybe(part):
+            return either(_build(part, alphabet), "")
+        case Series():
+            return series(*(_build(part, alphabet) for part in grammar.parts))
+        case Either():
+            return either(*(_build(part, alphabet) for part in grammar.parts))
+    raise UnenforceableError("lm-format-enforcer takes no grammars; llguidance does")

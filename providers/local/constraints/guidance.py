@@ -112,7 +112,7 @@ def _definition(grammar: Grammar) -> str:
                 return " ".join(map(rule, part.parts))
             case Either():
                 return " | ".join(map(rule, part.parts))
-        raise UnenforceableError("a grammar cannot be combined with tools")
+        raise TypeError("a whole grammar cannot be part of another")
 
     rule(grammar)
     return LLMatcher.grammar_from_lark("\n".join(rules))

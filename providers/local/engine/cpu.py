@@ -10,6 +10,11 @@ import torch
 from torch import nn
 
 TYPICAL_ROWS = 8
+# The layers that are only ever called. Some architectures read the weights of others.
+LAYERS = {
+    "lm_head",
+    *(f"{part}_proj" for part in ("q", "k", "v", "o", "qkv", "gate", "up", "gate_up", "down")),
+}
 
 
 class PackedLinear(nn.Module):
@@ -30,7 +35,7 @@ def pack_linears(model: Any) -> None:
         return
     for parent in list(model.modules()):
         for name, child in parent.named_children():
-            if type(child) is nn.Linear and name.endswith(("_proj", "lm_head")):
+            if type(child) is nn.Linear and name in LAYERS:
                 setattr(parent, name, PackedLinear(child))
 
 

@@ -93,7 +93,7 @@ class Engine:
         batch, sequences = self._scheduler.plan()
         if not (sequences and self._runner):
             return
-        logits = self._runner.run(batch).split([piece.logits for piece in batch.pieces])
+        logits = torch.split(self._runner.run(batch), [piece.logits for piece in batch.pieces])
         for piece, sequence, rows in zip(batch.pieces, sequences, logits, strict=True):
             try:
                 if ended := sequence.advance(piece.end, rows):

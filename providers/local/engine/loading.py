@@ -40,7 +40,8 @@ def load_runner(name: str, options: Options, **sharding: Any) -> Runner:
         torch.cuda.set_device(device)
     try:
         model = _load_model(name, options, device, sharding)
-        if device.type == "cpu" and options.quantization == "none" and not sharding:
+        is_plain = options.quantization == "none" and not sharding
+        if device.type == "cpu" and is_plain and attention.is_supported(model):
             cpu.pack_linears(model)
         return runner_for(
             model, options, graphs=options.cuda_graphs and device.type == "cuda" and not sharding
@@ -55,10 +56,10 @@ def load_runner(name: str, options: Options, **sharding: Any) -> Runner:
 def _load_model(name: str, options: Options, device: torch.device, sharding: dict[str, Any]) -> Any:
     dtype = DEFAULT_DTYPES.get(device.type, "float32") if options.dtype == "auto" else options.dtype
     with loading(name):
-        model: Any
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             name, dtype=getattr(torch, dtype), output_loading_info=True, **sharding
         )
+    model, report = loaded
     if missing := sorted(report["missing_keys"]):  # transformers would fill them in at random
         raise SetupError(f"{name} is not a whole causal language model: it lacks {missing[0]}.")
     model.requires_grad_(False)

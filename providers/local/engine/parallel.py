@@ -8,20 +8,16 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed
 from transformers import AutoConfig
-from transformers.distributed import DistributedConfig
 
 from llmconform.providers.errors import SetupError
 from llmconform.providers.local.engine.batch import Batch, Capacity
-from llmconform.providers.local.engine.loading import choose_device, load_runner
+from llmconform.providers.local.engine.loading import choose_device
 from llmconform.providers.local.hub import loading
 from llmconform.providers.local.options import Options
 
@@ -61,7 +57,7 @@ class ParallelRunner:
         ours, theirs = socket.socketpair()
         self._links.append(Connection(ours.detach()))
         with theirs:
-            command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
+            command = [sys.executable, "-P", "-m", f"{__package__}.rank", str(theirs.fileno())]
             self._processes.append(
                 subprocess.Popen(
                     command, env=variables, pass_fds=[theirs.fileno()], start_new_session=True
@@ -70,13 +66,14 @@ class ParallelRunner:
 
     def _ask(self, message: object) -> Any:
         """Sends a message to every rank, and returns the first rank's answer."""
-        answers: dict[object, Any] = {}
+        answers: dict[Connection, Any] = {}
         try:
             for link in self._links:
                 link.send(message)
             while pending := [link for link in self._links if link not in answers]:
-                for ready in wait(pending):
-                    answer = answers[ready] = ready.recv()  # type: ignore[union-attr]
+                ready = wait(pending)
+                for link in (link for link in pending if link in ready):
+                    answer = answers[link] = link.recv()
                     if isinstance(answer, RuntimeError):
                         raise answer
         except BaseException as error:
@@ -105,30 +102,3 @@ def _checked(name: str, options: Options) -> Options:
     return replace(
         options, device=device, threads=options.threads or max(1, torch.get_num_threads() // ranks)
     )
-
-
-def _serve(link: Connection) -> None:
-    name, options, meeting_place = link.recv()
-    rank, ranks = int(os.environ["RANK"]), options.tensor_parallel
-    if options.device == "cuda":
-        torch.cuda.set_device(rank)
-    torch.distributed.init_process_group(
-        "nccl" if options.device == "cuda" else "gloo",
-        Path(meeting_place, "ranks").as_uri(),
-        rank=rank,
-        world_size=ranks,
-    )
-    runner = load_runner(name, options, distributed_config=DistributedConfig(tp_size=ranks))
-    link.send(runner.capacity)
-    with torch.inference_mode():
-        while True:
-            logits = runner.run(link.recv())
-            link.send(None if rank else logits.float().cpu().numpy())
-
-
-if __name__ == "__main__":
-    with Connection(int(sys.argv[1])) as parent, suppress(EOFError, ConnectionError):
-        try:
-            _serve(parent)
-        except Exception as failure:
-            parent.send(RuntimeError(" ".join(str(failure).split())))

@@ -70,7 +70,7 @@ _ESCAPE = re.compile(
 )
 _UNFINISHED_ESCAPE = re.compile(r"\\([xuU][0-9a-fA-F]{0,7})?")
 _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
-_BRACKETS = {"(": "[]", "[": "[]", "{": "{}"}
+_BRACKETS = {"(": ("[", "]"), "[": ("[", "]"), "{": ("{", "}")}
 
 
 class PythonReader(Reader):

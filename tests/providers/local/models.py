@@ -54,7 +54,7 @@ def chat_template(start, end, turn_end):
     return (
         "{{ bos_token }}{% for m in messages %}"
         f"{start}{{{{ m.role }}}}{end}\n\n{{{{ m.content }}}}{turn_end}"
-        f"{{% endfor %}}{start}assistant{end}\n\n"
+        f"{{% endfor %}}{start}assistant{end}\n\n{{{{ '' }}}}"
     )
 
 

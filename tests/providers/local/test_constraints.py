@@ -33,14 +33,14 @@ FOR_BOTH = {
     "text": (record(s=STRING), {"s": '東京 🦩 "q" \\ \n <|eot_id|>'}),
     "length": (record(s=STRING | {"minLength": 2, "maxLength": 3}), {"s": "é b"}),
     "pattern": (record(s=STRING | {"pattern": "^[a-c]{2}-[0-9]+$"}), {"s": "ab-12"}),
-    "enum": (record(e={"enum": ["a", "ab", "鬱", 1, 12, None]}), {"e": "鬱"}),
+    "enum": (record(e={"enum": ["a", "ab", "鬱", 1, 12, None, '"', [1]]}), {"e": "鬱"}),
     "const": (record(c={"const": 7}, d={"const": "<|eot_id|>"}), {"c": 7, "d": "<|eot_id|>"}),
     "nullable": (
         record(o=record(i=INTEGER) | {"type": ["object", "null"]}, a=array(INTEGER)),
         {"o": {"i": 1}, "a": list(range(25))},
     ),
     "counts": (record(a=array(INTEGER, minItems=2, maxItems=3)), {"a": [1, 2, 3]}),
-    "nested": (record(a=array(array(STRING, maxItems=1))), {"a": [[], ["x"], []]}),
+    "nested": (record(a=array(array(STRING, maxItems=1), minItems=3)), {"a": [[], ["x"], []]}),
     "object-list": (record(a=array(record(s=STRING), maxItems=2)), {"a": [{"s": ""}, {"s": "]"}]}),
     "union": (
         record(u={"anyOf": [record(a=INTEGER), record(b=STRING), array(INTEGER), STRING]}),
@@ -64,9 +64,7 @@ FOR_LLGUIDANCE = {
     "multipleOf": INTEGER | {"multipleOf": 7},
     "format": STRING | {"format": "date"},
     "prefixItems": {"type": "array", "prefixItems": [INTEGER, STRING], "items": False},
-    "minItems": array(array(INTEGER), minItems=3),
     "allOf": {"allOf": [STRING, {"maxLength": 2}]},
-    "enum": {"enum": ['"', [1]]},
 }
 FOR_NEITHER = {
     "uniqueItems": array(INTEGER, uniqueItems=True),
@@ -190,12 +188,12 @@ SCHEMAS = st.recursive(
 @pytest.mark.slow
 @settings(max_examples=200)
 @given(schema=SCHEMAS)
-def test_any_schema_is_enforced_or_refused(decoder, schema):
-    try:
-        matcher = decoder.compile(Json(schema))
-    except UnenforceableError:
-        assert isinstance(decoder, Enforcer)
-        return
+def test_any_schema_is_enforced(decoder, schema):
+    matcher = decoder.compile(Json(schema))
     for seed in range(4):
         if text := wander(matcher, decoder.vocabulary, seed):
-            jsonschema_rs.validate(schema, json.loads(text))
+            # 1e999 is JSON too, though no float holds it.
+            jsonschema_rs.validate(
+                schema,
+                json.loads(text, parse_float=lambda digits: np.nan_to_num(float(digits)).item()),
+            )

@@ -8,7 +8,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import AutoConfig, AutoModelForImageTextToText
 
 from llmconform.providers import ApiError
-from llmconform.providers.local.engine import attention, scheduler
+from llmconform.providers.local.engine import attention, graphs, scheduler
 from llmconform.providers.local.engine.batch import Batch, Piece
 from llmconform.providers.local.engine.graphs import GraphRunner
 from llmconform.providers.local.engine.loading import load_runner
@@ -77,7 +77,7 @@ async def test_vision_checkpoints_run_as_text(kind, tmp_path, tokenizer):
 @pytest.mark.parametrize("kind", ["llama", "llama4_text"])
 async def test_recorded_steps_replay_on_new_inputs(kind, tmp_path, tokenizer, monkeypatch):
     """A trace has a CUDA graph's limits: no Python runs on replay, and shapes are fixed."""
-    monkeypatch.setattr("llmconform.providers.local.engine.graphs.SHORTEST_LENGTH", 32)
+    monkeypatch.setattr(graphs, "SHORTEST_LENGTH", 32)
     reference, model = (save_model(tmp_path, kind, tokenizer) for _ in range(2))
     attention.install(model.requires_grad_(False))
     replays = []

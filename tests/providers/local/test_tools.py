@@ -82,7 +82,8 @@ def test_arguments_stream_before_the_call_ends(form):
     [
         (
             "llama-json",
-            '<|python_tag|>{\n    "type": "function",\n    "name": "get",\n    "parameters": {\n "n": 1}\n}',
+            '<|python_tag|>{\n    "type": "function",\n    "name": "get",\n'
+            '    "parameters": {\n "n": 1}\n}',
             [("get", {"n": 1})],
         ),
         (
@@ -103,7 +104,8 @@ def test_arguments_stream_before_the_call_ends(form):
         ("hermes", '<tool_call>\n{"name": "get"}\n</tool_call>', [("get", {})]),
         (
             "python-list",
-            "<|python_start|>[get(a='it\\'s', b=(1, .5,), c={k=None}, d='''x'y''',), a-b()]<|python_end|>",
+            "<|python_start|>[get(a='it\\'s', b=(1, .5,), c={k=None}, "
+            "d='''x'y''',), a-b()]<|python_end|>",
             [("get", {"a": "it's", "b": [1, 0.5], "c": {"k": None}, "d": "x'y"}), ("a-b", {})],
         ),
     ],
@@ -134,7 +136,7 @@ def test_whatever_the_grammar_allows_parses_to_valid_calls(decoder, form, parall
         name: {"name": name, "parameters": SCHEMAS[name], "strict": True} for name in NAMES
     }
     offer = Offer(functions, [], forced=True, parallel=parallel)
-    constraint = Compiler(decoder(vocabulary), form).with_tools({}, offer)
+    constraint = Compiler(decoder(vocabulary), form).with_tools(offer)
     texts = list(filter(None, (wander(constraint, vocabulary, seed, 300) for seed in range(10))))
     assert len(texts) > 5
     for text in texts:
