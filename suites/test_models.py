@@ -15,7 +15,7 @@ pytestmark = pytest.mark.feature("models")
 async def retrieve(client: Client) -> None:
     listed = [as_str(entry.get("id")) for entry in (await client.get(Endpoint.MODELS)).data]
     model = client.model if client.model in listed else next(filter(None, listed), client.model)
-    path = f"{Endpoint.MODELS}/{quote(model, safe=':')}"
+    path = f"{Endpoint.MODELS}/{quote(model, safe=':', errors='replace')}"
     await client.send(Request(path, method="GET"), optional=True)
 
 

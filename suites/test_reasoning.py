@@ -9,7 +9,7 @@ from llmconform.suites.building import INTEGER, assistant, json_schema, record, 
 from llmconform.suites.calling import answered, get_call
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.overlap import check_isolation
-from llmconform.suites.prompts import ASK_TIME, FEW, TIME
+from llmconform.suites.prompts import ASK_TIME, TIME
 from llmconform.suites.reaching import check_follows
 from llmconform.suites.stopping import exactly
 
@@ -28,13 +28,13 @@ async def thinking(client: Client) -> Json:
     """The parameters that make this model think. Ends the case if none do."""
     if client.habits.reasons:
         return {}
-    thinks(client, await client.chat(PUZZLE, limit=FEW, **LOW_EFFORT))
+    thinks(client, await client.chat(PUZZLE, limit=16, **LOW_EFFORT))
     return LOW_EFFORT
 
 
 async def test_effort(client: Client, stream: bool) -> None:
     """`reasoning_effort` gives reasoning, and then an answer apart from it."""
-    reply = thinks(client, await client.chat(PUZZLE, limit=8, stream=stream, **LOW_EFFORT))
+    reply = thinks(client, await client.chat(PUZZLE, limit=16, stream=stream, **LOW_EFFORT))
     check_follows(client, "6" in reply.text, "6", reply)
 
 

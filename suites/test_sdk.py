@@ -28,6 +28,8 @@ class Harbour(BaseModel):
 
 def check_sdk(client: Client, reply: Reply, **params: Any) -> None:
     """Runs `stream()` or `parse()`, and compares its messages with what the provider meant."""
+    if any(choice.finish_reason == "content_filter" for choice in reply.choices):
+        client.inconclusive("a content filter stopped the reply, for which the helpers raise")
     result = replay(reply, **params)
     helper = "stream()" if reply.request.streamed else "parse()"
     # The helpers raise on purpose for a cut reply, and hand over what they had.

@@ -6,22 +6,8 @@ import pytest
 
 from llmconform.harness.values import Json, as_dict, show
 from llmconform.suites.agreement import abridges, check_calls_agree
-from llmconform.suites.building import (
-    BOOLEAN,
-    INTEGER,
-    STRING,
-    array,
-    named,
-    one_of,
-    record,
-    tool,
-)
-from llmconform.suites.calling import (
-    CALL_TOKENS,
-    called,
-    force_call,
-    get_call,
-)
+from llmconform.suites.building import BOOLEAN, INTEGER, STRING, array, named, one_of, record, tool
+from llmconform.suites.calling import CALL_TOKENS, called, force_call, get_call
 from llmconform.suites.client import Client
 from llmconform.suites.prompts import (
     ASK_TIME,
