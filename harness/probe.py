@@ -79,8 +79,8 @@ async def connect(
     `wait` allows that many seconds for a server that is still starting. Without `greet` no chat is
     sent, so the key goes untested and the habits are the usual ones.
     """
-    if wait:
-        await wait_for(lambda: _is_up(target), seconds=wait)
+    if wait and not await wait_for(lambda: _is_up(target), seconds=wait):
+        raise SetupError(f"{target.label} did not come up within {wait:g} s.")
     async with create_provider(target.config) as provider:
         probe = _Probe(target.label, provider)
         if not provider.config.model:

@@ -47,8 +47,11 @@ def retry_after(headers: dict[str, str]) -> float | None:
         return None
 
 
-async def wait_for(ready: Callable[[], Awaitable[bool]], *, seconds: float) -> None:
-    """Returns once `ready()` is true or the time is up."""
+async def wait_for(ready: Callable[[], Awaitable[bool]], *, seconds: float) -> bool:
+    """Whether `ready()` came true in time."""
     deadline = time.monotonic() + seconds
-    while not await ready() and time.monotonic() < deadline:
+    while not await ready():
+        if time.monotonic() > deadline:
+            return False
         await asyncio.sleep(0.25)
+    return True

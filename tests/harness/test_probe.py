@@ -69,6 +69,12 @@ async def test_waiting_outlasts_a_server_that_is_loading():
     assert [exchange.status for exchange in connection.probes] == [200]
 
 
+async def test_a_server_that_never_comes_up_is_not_judged():
+    server = served(Intercepted(lambda _: Response.json({}, 503)))
+    with server as url, pytest.raises(SetupError, match=r"did not come up within 0\.1 s"):
+        await connected(url, wait=0.1, model="scripted")
+
+
 @pytest.mark.parametrize(
     ("headers", "seconds"),
     [
