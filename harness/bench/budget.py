@@ -25,6 +25,10 @@ class Estimate(NamedTuple):
 def estimates(plan: Plan) -> Iterator[Estimate]:
     for workload in plan.workloads:
         tokens_in, tokens_out = map(fmean, zip(*_one_round(workload), strict=True))
+        if not workload.prompts:  # a synthetic prompt's length is known, and its size overstates it
+            request = workload.request(0)
+            around = replace(request, body={**request.body, "messages": []})
+            tokens_in = workload.input_tokens.mean + input_tokens(around)
         for load in map(Load.sized, plan.loads):
             requests = load.requests and load.warmup + load.requests
             yield Estimate(Share(load, workload).name, requests, tokens_in, tokens_out)

@@ -17,7 +17,7 @@ def load_problems(row: Row) -> Iterator[str]:
     if row["failed"] == row["requests"]:
         yield "No request succeeded."
     elif row["concurrency"] and row["requests"] < row["concurrency"]:
-        yield f"{row['requests']} requests cannot fill {row['concurrency']} streams."
+        yield f"There were fewer requests than the {row['concurrency']:,} streams."
 
 
 def client_problems(row: Row, max_lag_ms: float | None) -> Iterator[str]:

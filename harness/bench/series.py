@@ -115,7 +115,7 @@ class Series:
     def _write_down(self, share: Share, ledger: Ledger, course: Course) -> Row:
         row = stage_figures(share, ledger, course, self._plan, self._label)
         problems = [*course.cut_short, *caveats.load_problems(row)]
-        if self._subject.channel.is_remote:
+        if self._subject.channel.is_remote and row["failed"] < row["requests"]:
             problems += caveats.client_problems(row, self._plan.max_lag_ms)
         notes = list(caveats.notes(row, share, ledger))
         row |= {"valid": not problems, "problems": problems, "notes": notes}
