@@ -116,7 +116,8 @@ async def _relay(
     response: Response, incoming: web.Request, secrets: set[str]
 ) -> web.StreamResponse:
     headers = {k: v for k, v in response.headers.items() if k.startswith(PASSED_HEADERS)}
-    if not headers.get("content-type", "").startswith("text/event-stream"):
+    is_stream = headers.get("content-type", "").startswith("text/event-stream")
+    if response.status != 200 or not is_stream:
         reads = [Read(None, data) async for data in response.reads]
         # An upstream that rejects the provider's key may quote it.
         whole = redact(Exchange(Request(incoming.path), headers=headers, reads=reads), secrets)
