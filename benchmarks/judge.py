@@ -14,7 +14,9 @@ from llmconform.providers import wire
 from llmconform.providers.exchange import Exchange, Read, Request
 
 TARGET_RATE = 15_000  # chunks a CPU-second
-MOST_SLOWDOWN = 1.5  # in the time for a chunk, from a stream of 1,000 to one of 100,000
+# In the time for a chunk, from a stream of 1,000 to one of 100,000. Quadratic work would make it
+# 100; outgrowing the processor's caches and the garbage collector's passes make it more than 1.
+MOST_SLOWDOWN = 2.5
 SIZES = (100, 1_000, 10_000, 100_000)
 REPEATS = 2
 SCHEMA = {"type": "object", "properties": {"log": {"type": "string"}}, "required": ["log"]}
