@@ -159,16 +159,19 @@ def run_problems(target: TargetSummary) -> list[str]:
 
 
 def read_sources(runs: Sequence[Run]) -> list[Source]:
-    """Oldest first. Runs that began in the same second keep the order given."""
     sources = []
-    for run in sorted(runs, key=lambda run: run.manifest.started):
+    for run in runs:
         stages = read_stages(run)
         sources += [Source(run, part, stages[part.info.name]) for part in summarise(run).targets]
     return sources
 
 
 def join(sources: Sequence[Source]) -> list[Subject]:
+    """Providers keep the order given, and so do runs that began in the same second."""
     by_label: dict[str, list[Source]] = {}
     for source in sources:
         by_label.setdefault(source.summary.info.name, []).append(source)
-    return [Subject(index, own) for index, own in enumerate(by_label.values())]
+    return [
+        Subject(index, sorted(own, key=lambda source: source.run.manifest.started))
+        for index, own in enumerate(by_label.values())
+    ]

@@ -26,7 +26,7 @@ def number(value: float | None) -> str:
     if value is None:
         return NOTHING
     if 0 < abs(value) < 1:
-        return f"{value:.2g}"
+        return f"{value:#.2g}"
     decimals = 0 if abs(value) >= 99.95 or value == 0 else 1 if abs(value) >= 9.995 else 2
     return f"{value:,.{decimals}f}"
 
