@@ -16,6 +16,7 @@ from llmconform.providers.wire import Json
 
 SHORT_WORDS, LONG_WORDS, MOST_WORDS = 20, 400, 100_000
 SENTENCE_WORDS = 10
+THINKING_WORDS = {"minimal": 5, "low": 10, "high": 60}
 FORCING_BIAS = 50
 COUNTING = re.compile(r"\bcount\b.{0,40}?(\d{1,9}) (?:up )?to (\d{1,9})", re.IGNORECASE)
 CALLING = re.compile(r"\bcall (?:the )?([\w-]+)", re.IGNORECASE)
@@ -37,8 +38,8 @@ class Draft:
 
 def compose(body: Json, prompt: Prompt, chance: Random) -> Draft:
     draft = Draft(calls=_calls(body, prompt))
-    if body.get("reasoning_effort") not in (None, "none"):
-        draft.reasoning = prose(SENTENCE_WORDS, chance)
+    if (effort := body.get("reasoning_effort")) not in (None, "none"):
+        draft.reasoning = _forced(body) or prose(THINKING_WORDS.get(effort, SHORT_WORDS), chance)
     if not draft.calls:
         constrained = _constrained(body, prompt)
         draft.text = _text(body, prompt, chance) if constrained is None else constrained
@@ -63,13 +64,23 @@ def unsupported(param: str) -> ApiError:
     return ApiError(message, param=param, code="unsupported_parameter")
 
 
-def _text(body: Json, prompt: Prompt, chance: Random) -> str:
-    endless = min(token_limit(body) or LONG_WORDS, MOST_WORDS) + 1
+def past_the_limit(body: Json) -> int:
+    """A number of words that the token limit is sure to cut short."""
+    return min(token_limit(body) or LONG_WORDS, MOST_WORDS) + 1
+
+
+def _forced(body: Json) -> str:
     biases = body.get("logit_bias") or {}
-    if biases and max(biases.values()) >= FORCING_BIAS:
-        return f" {tokens.word(int(max(biases, key=biases.__getitem__)))}" * endless
+    if max(biases.values(), default=0) < FORCING_BIAS:
+        return ""
+    return f" {tokens.word(int(max(biases, key=biases.__getitem__)))}" * past_the_limit(body)
+
+
+def _text(body: Json, prompt: Prompt, chance: Random) -> str:
+    if forced := _forced(body):
+        return forced
     if body.get("ignore_eos"):  # the usual way for a benchmark to fix the length of replies
-        return prose(endless, chance)
+        return prose(past_the_limit(body), chance)
     if prompt.results:
         return " ".join(prompt.results).strip() or "Done."
     if counting := COUNTING.search(prompt.text):

@@ -34,11 +34,11 @@ def reasoning_model(turn: Turn) -> None:
         draft.reasoning, draft.hidden_tokens = "", HIDDEN_TOKENS
 
 
-@MODES.at(Stage.DRAFTED)
+@MODES.at(Stage.ACCEPTED)
 def thinking_model(turn: Turn) -> None:
-    """Begins every chat reply with `reasoning_content`, asked or not."""
-    for draft in turn.drafts if turn.is_chat else []:
-        draft.reasoning = prose(60, Random(0))
+    """Begins every chat reply with `reasoning_content`, unless it is told not to."""
+    if turn.is_chat and not turn.body.get("reasoning_effort"):
+        turn.body["reasoning_effort"] = "high"
 
 
 @MODES.at(Stage.READ)

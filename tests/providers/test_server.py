@@ -52,13 +52,15 @@ async def http():
 
 
 def test_the_openai_sdk_works_against_it():
-    with served(scripted(), api_key="dummy") as url:
-        with openai.OpenAI(base_url=url, api_key="dummy") as client:
-            assert client.models.retrieve("scripted").id == "scripted"
-            with client.chat.completions.stream(model="scripted", messages=HELLO) as stream:
-                assert stream.get_final_completion().choices[0].message.content == "héllo"
-            with pytest.raises(openai.AuthenticationError):
-                client.with_options(api_key="other").models.list()
+    with (
+        served(scripted(), api_key="dummy") as url,
+        openai.OpenAI(base_url=url, api_key="dummy") as client,
+    ):
+        assert client.models.retrieve("scripted").id == "scripted"
+        with client.chat.completions.stream(model="scripted", messages=HELLO) as stream:
+            assert stream.get_final_completion().choices[0].message.content == "héllo"
+        with pytest.raises(openai.AuthenticationError):
+            client.with_options(api_key="other").models.list()
 
 
 @pytest.mark.parametrize("sent", ["", "Bearer", "Bearer clé", "Basic dummy", "Bearer dummy2"])

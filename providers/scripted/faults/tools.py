@@ -7,7 +7,7 @@ from random import Random
 
 from llmconform.providers.errors import ApiError
 from llmconform.providers.scripted.decoding import Kind
-from llmconform.providers.scripted.model import LONG_WORDS, Draft, compose, prose, token_limit
+from llmconform.providers.scripted.model import Draft, compose, past_the_limit, prose
 from llmconform.providers.scripted.switches import Stage, Switches
 from llmconform.providers.scripted.turn import Turn
 
@@ -57,9 +57,8 @@ def tools_choice_required_ignored(turn: Turn) -> None:
 def tools_choice_required_rambles(turn: Turn) -> None:
     """`required` only forbids the model to stop, so it may write prose until the limit."""
     if turn.body.get("tool_choice") == "required" and "call" not in turn.prompts[0].words:
-        length = (token_limit(turn.body) or LONG_WORDS) + 1
         for draft in turn.drafts:
-            draft.text = prose(length, Random(0))
+            draft.text = prose(past_the_limit(turn.body), Random(0))
 
 
 @FAULTS.at(Stage.DRAFTED)

@@ -19,9 +19,15 @@ from tests.verdicts import broken, results_of
 KEY = "dummy-key"
 CHECK = [*LLMCONFORM, "check"]
 DECLARED = ["--provider-option=grammar_field=grammar", "--provider-option=regex_field=regex"]
-# Each of these changes what the model says, which would hide what another one does to it.
-MODELS = [name for name in MODES if name.endswith(("-model", "-server", "-schema"))]
-DIALECTS = [name for name in MODES if name not in MODELS]
+# Modes share a run unless one would hide what another does.
+APART = [
+    ["drifting-model"],
+    ["minimal-server"],
+    ["reasoning-model"],
+    ["sloppy-model", "refusal-under-json-schema"],
+    ["weak-model"],
+]
+TOGETHER = [name for name in MODES if not any(name in modes for modes in APART)]
 
 
 def against(servers, command, folder, server_key=KEY):
@@ -51,9 +57,7 @@ def test_without_a_fault_every_case_passes(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "modes", [*([name] for name in MODELS), DIALECTS], ids=[*MODELS, "dialects"]
-)
+@pytest.mark.parametrize("modes", [*APART, TOGETHER], ids=lambda modes: modes[0])
 def test_what_is_odd_but_legal_breaks_no_rule(modes, tmp_path):
     results = against({"odd": modes}, CHECK, tmp_path)
     assert broken(results) == set()
