@@ -279,6 +279,7 @@ _BODIES: dict[Endpoint | None, Check] = {
         echo=_boolean,
         logprobs=_integer(0, 20),
         max_tokens=_integer(0),
+        response_format=_RESPONSE_FORMAT,  # not OpenAI's, but common
         suffix=_string,
         **_GENERATION,
     ),
