@@ -1,5 +1,6 @@
 """First contact: is the provider there, does the key work, and what does its model accept?"""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from llmconform.providers.secrets import masked
 PROBE_CASE = "probe"  # what a run files these exchanges under
 PROBE_TOKENS = 16
 THINKING_TOKENS = 4096
+EMBEDDER = re.compile("embed|sentence-transformers|minilm", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ async def connect(
     async with create_provider(target.config) as provider:
         probe = _Probe(target.label, provider)
         if not provider.config.model:
-            provider.config = replace(provider.config, model=await probe.only_model())
+            await probe.choose_models()
         habits = await probe.habits() if greet else Habits()
         yield Connection(target.label, provider, habits, probe.exchanges)
 
@@ -108,13 +110,18 @@ class _Probe:
         self.label, self.provider = label, provider
         self.exchanges: list[Exchange] = []
 
-    async def only_model(self) -> str:
+    async def choose_models(self) -> None:
+        """Takes the only chat model listed, and the only embedding model if none is named."""
         reply = await self._send(Request(Endpoint.MODELS, method="GET"))
         entries = reply.json.get("data") if isinstance(reply.json, dict) else reply.json
         entries = entries if reply.served and isinstance(entries, list) else []
         models = sorted({str(e["id"]) for e in entries if isinstance(e, dict) and e.get("id")})
-        if len(models) == 1:
-            return models[0]
+        embedders = [model for model in models if len(models) > 1 and EMBEDDER.search(model)]
+        if len(models) - len(embedders) == 1:
+            config, [chat] = self.provider.config, set(models).difference(embedders)
+            embedder = config.embedding_model or (embedders[0] if len(embedders) == 1 else None)
+            self.provider.config = replace(config, model=chat, embedding_model=embedder)
+            return
         found = f"lists no models ({what_came(reply)})"
         if models:
             examples = ", ".join(models[:5]) + (", ..." if len(models) > 5 else "")

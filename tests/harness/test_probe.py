@@ -25,6 +25,12 @@ async def test_the_only_model_needs_no_naming():
     assert (connection.describe().model, connection.habits) == ("scripted", Habits())
 
 
+async def test_an_embedding_model_beside_it_is_taken_for_embeddings():
+    with served(Intercepted(in_turn(listing("nomic-embed-text", "scripted")))) as url:
+        target = (await connected(url)).describe()
+    assert (target.model, target.embedding_model) == ("scripted", "nomic-embed-text")
+
+
 async def test_several_models_are_offered_to_choose_from():
     server = served(Intercepted(in_turn(listing("a", "b"))))
     with server as url, pytest.raises(SetupError, match=r"2 models \(a, b\).*--model"):
