@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 from time import perf_counter, thread_time
 
 from llmconform.harness.bench.channel import Channel, Send
@@ -21,6 +21,7 @@ from llmconform.providers.exchange import FailureKind
 
 RAMP_STEP = 0.004  # seconds between two streams' starts, at most
 LEAD = 0.002  # lets the first request be made ready before it is due
+CATCH_UP = 16  # overdue requests sent in one turn of the loop, at most
 MOST_WARM_LINKS = 1024
 RESERVED_FILES = 64
 # A stage is abandoned after this many dead ends in a row, or after fewer that took this long.
@@ -63,6 +64,11 @@ class Share:
         load = self.load
         every = count() if load.requests is None else range(load.warmup + load.requests)
         return filter(self.owns, every)
+
+    def schedule(self) -> Iterator[tuple[int, float]]:
+        """Each request of a rate, with when it is due."""
+        arrivals = islice(self.load.arrivals(), self.load.warmup + (self.load.requests or 0))
+        return ((index, offset) for index, offset in enumerate(arrivals) if self.owns(index))
 
 
 @dataclass
@@ -166,15 +172,17 @@ class Driver:
             index = next(self._indices, None)
 
     async def _keep_rate(self, group: asyncio.TaskGroup) -> None:
-        load, links = self._share.load, asyncio.Semaphore(self._most_links)
-        for index, offset in zip(range(load.warmup + (load.requests or 0)), load.arrivals()):  # noqa: B905
-            if self._share.owns(index):
-                send, due = self._ready(index), self._origin + offset
+        links = asyncio.Semaphore(self._most_links)
+        for number, (index, offset) in enumerate(self._share.schedule()):
+            due = self._origin + offset
+            if due > perf_counter() or number % CATCH_UP == 0:
+                await asyncio.sleep(0)  # the requests before it leave first
+            send = self._ready(index)
+            if due > perf_counter():
                 await sleep_until(due)
-                await links.acquire()
-                task = group.create_task(self._request(index, send, due))
-                task.add_done_callback(lambda _: links.release())
-                await asyncio.sleep(0)  # it leaves before the next is made ready
+            await links.acquire()
+            task = group.create_task(self._request(index, send, due))
+            task.add_done_callback(lambda _: links.release())
 
     def _ready(self, index: int) -> Send:
         return self._channel.ready(self._share.workload.request(index))
