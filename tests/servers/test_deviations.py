@@ -24,8 +24,10 @@ DEVIATIONS = {
     "errors/unknown-model[plain]": ("error.unknown-model", ""),
     "errors/invalid[plain-temperature-too-high]": ("error.invalid-refused",) * 2,
     "errors/invalid[plain-unknown-role]": ("error.invalid-refused",) * 2,
-    "streaming/incremental": ("stream.same-created", "stream.same-created stream.role-once"),
+    "streaming/incremental": ("stream.same-created", "stream.role-once"),
 }
+# Ollama's `created` changes too, but its streams may be over within the second.
+BY_CHANCE = {"llama-server": set(), "ollama": {"stream.same-created"}}
 
 
 @pytest.fixture(scope="module", params=SERVERS)
@@ -47,4 +49,4 @@ def test_a_case_finds_what_the_server_is_known_for(server, results, case):
     expected = dict(zip(SERVERS, DEVIATIONS[case], strict=True))[server]
     matching = [result for result in results if case_matches(case, result.case)]
     assert any(result.exercised for result in matching)
-    assert broken(matching) == set(expected.split())
+    assert broken(matching) - BY_CHANCE[server] == set(expected.split())
