@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,6 @@ from llmconform.providers.local.params import check_tokens, texts_or_tokens
 from llmconform.providers.local.vocabulary import well_formed
 
 Json = dict[str, Any]
-# By the words in their names, which differ between versions of the file.
 POOLINGS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "cls": lambda states: states[0],
     "lasttoken": lambda states: states[-1],
@@ -29,8 +29,10 @@ class Embedder:
     def __init__(self, name: str, device: torch.device) -> None:
         self._name = name
         with loading(name):
-            self._tokenizer: Any = AutoTokenizer.from_pretrained(name)
-            self._model = AutoModel.from_pretrained(name, dtype=torch.float32).to(device)
+            self._tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            self._model = AutoModel.from_pretrained(
+                name, trust_remote_code=False, dtype=torch.float32
+            ).to(device)
             self._pool = self._pooling()
             settings = self._read("sentence_bert_config.json") or {}
         positions = getattr(self._model.config, "max_position_embeddings", 512)
@@ -74,13 +76,9 @@ class Embedder:
         }
         if modules.keys() - {"Normalize"} == {"Transformer", "Pooling"}:
             config = self._read(f"{modules['Pooling']['path']}/config.json") or {}
-            modes = [
-                key.removeprefix("pooling_mode_")
-                for key, on in config.items()
-                if on is True and key.startswith("pooling_mode_")
-            ]
-            modes = modes or [str(config.get("pooling_mode"))]
-            if len(modes) == 1 and (pool := POOLINGS.get(modes[0].partition("_")[0])):
+            flags = [key for key in config if key.startswith("pooling_mode_") and config[key]]
+            mode = str(config.get("pooling_mode") or "+".join(flags))
+            if pool := POOLINGS.get(re.sub("^pooling_mode_|_tokens?$", "", mode)):
                 return pool
         raise SetupError(
             f"{self._name} is not a sentence-transformers model made of a transformer and one "

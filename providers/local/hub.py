@@ -44,7 +44,5 @@ def _advice(name: str, error: BaseException) -> str:
                 f"{name} is neither a folder nor a model on the Hugging Face hub. Check the "
                 "spelling; for a private model, run `hf auth login` or set HF_TOKEN."
             )
-        if isinstance(cause, errors.LocalEntryNotFoundError) and not cause.__cause__:
-            return f"{name} is not downloaded and the hub is out of reach. Name a model folder."
         cause = cause.__cause__
     return f"Could not load {name}: {' '.join(str(error).split())[:300]}"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Request
+from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.local import params as checks
 from llmconform.providers.local.choices import ChatChoice, Choice, TextChoice
 from llmconform.providers.local.constraints.compiler import Compiler
@@ -36,10 +36,18 @@ class Planner:
         self._model, self._prompter, self._compiler = model, prompter, compiler
         self._capacity, self._vocabulary = capacity, prompter.vocabulary
 
-    def chat(self, request: Request) -> Plan:
+    def plan(self, request: Request) -> Plan:
+        try:
+            return (self._chat if request.endpoint is Endpoint.CHAT else self._completion)(request)
+        except RecursionError as error:
+            raise ApiError("The request is nested too deeply.") from error
+
+    def _chat(self, request: Request) -> Plan:
         params = checks.supported(request.params, checks.CHAT)
         offer = Offer.read(params)
-        text = self._prompter.render(params["messages"], offer.functions.values())
+        text = self._prompter.render(
+            params["messages"], offer.functions.values(), _schema(params), forced=offer.forced
+        )
         prompt = self._vocabulary.encode(text)
         limit = self._fitted(prompt, checks.chat_limit(params), "messages")
         grammar = self._compiler.content(params)
@@ -66,7 +74,7 @@ class Planner:
             )
         return plan
 
-    def completion(self, request: Request) -> Plan:
+    def _completion(self, request: Request) -> Plan:
         params = checks.supported(request.params, checks.COMPLETIONS)
         grammar = self._compiler.content(params)
         echo, top_logprobs = params.get("echo", False), params.get("logprobs")
@@ -132,3 +140,13 @@ class Planner:
             min_tokens=limit if params.get("ignore_eos") else params.get("min_tokens", 0),
         )
         return Sampler(settings, self._vocabulary.end_tokens, constraint and constraint.copy())
+
+
+def _schema(params: Json) -> Json | None:
+    """The decoder keeps the form, but only the prompt can tell the model what the fields mean."""
+    match params.get("response_format"):
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema), **spec}}:
+            return (
+                {"description": spec["description"]} if spec.get("description") else {}
+            ) | schema
+    return None

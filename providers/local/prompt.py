@@ -42,13 +42,20 @@ class Prompter:
     @classmethod
     def load(cls, name: str, tool_format: str = "auto") -> Self:
         with loading(name):
-            config = AutoConfig.from_pretrained(name)
+            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         vocabulary = Vocabulary.load(name)
         if tool_format == "auto":
             tool_format = format_of_family(vocabulary, config)
         return cls(vocabulary, FORMATS[tool_format])
 
-    def render(self, messages: list[Json], functions: Collection[Json] = ()) -> str:
+    def render(
+        self,
+        messages: list[Json],
+        functions: Collection[Json] = (),
+        schema: Json | None = None,
+        *,
+        forced: bool = False,
+    ) -> str:
         """Text for `Vocabulary.encode`, in which only the template's special tokens count."""
         tools = [
             {"type": "function", "function": self._escaped(_without_strict(function))}
@@ -58,6 +65,11 @@ class Prompter:
         if tools and not self._explains_tools:
             listing = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
             _instruct(turns, f"You can call these functions:\n{listing}\n\n{self.form.how_to_call}")
+            if not (self._knows_tools or forced):
+                turns[1:1] = self._examples()
+        if schema:
+            described = json.dumps(self._escaped(schema), ensure_ascii=False)
+            _instruct(turns, f"Answer in JSON that follows this schema:\n{described}")
         if not self._has_system_role:
             turns = _merged(
                 [turn | {"role": "user"} if turn["role"] == "system" else turn for turn in turns]
@@ -67,6 +79,20 @@ class Prompter:
         except (TemplateError, TypeError) as error:
             message = f"The model's chat template refused these messages: {error}"
             raise ApiError(message, param="messages") from error
+
+    def _examples(self) -> list[Json]:
+        """A model that was not trained on tools makes no call until it has seen one."""
+        call = self.form.write([Call("look_up_price", {"item": "tea"})])
+        exchanges = {
+            "Name a colour.": "Blue.",
+            "For example: what does tea cost?": call,
+            "That was the last example. Thanks!": "You are welcome!",
+        }
+        return [
+            turn
+            for question, answer in exchanges.items()
+            for turn in (_turn("user", question), _turn("assistant", answer))
+        ]
 
     def _apply(self, turns: list[Json], **variables: Any) -> str:
         text: str = self.vocabulary.tokenizer.apply_chat_template(
@@ -97,10 +123,10 @@ class Prompter:
         tools = [{"type": "function", "function": function}]
         calls = [{"id": "123456789", "type": "function", "function": call._asdict()}]
         user, assistant = _turn("user", "Hi"), _turn("assistant", "")
-        knows_tools = "<described>" in attempt(user, tools=tools)
+        self._knows_tools = "<described>" in attempt(user, tools=tools)
         written = attempt(user, assistant | {"tool_calls": calls}, tools=tools)
-        self._explains_tools = knows_tools and bare(self.form.write([call])) in bare(written)
-        self._has_tool_role = knows_tools and "<result>" in attempt(
+        self._explains_tools = self._knows_tools and bare(self.form.write([call])) in bare(written)
+        self._has_tool_role = self._knows_tools and "<result>" in attempt(
             user, assistant, _turn("tool", "<result>")
         )
         self._has_system_role = "<rule>" in attempt(_turn("system", "<rule>"), user)

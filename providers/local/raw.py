@@ -108,7 +108,10 @@ class RawPromptProvider(Provider):
             message = "Strict tools are not supported in raw-prompt mode."
             raise ApiError(message, param="tools", code="unsupported_value")
         vocabulary = self._prompter.vocabulary
-        prompt = self._prompter.render(params["messages"], offer.functions.values()) + lead_in
+        prompt = self._prompter.render(
+            params["messages"], offer.functions.values(), forced=offer.forced
+        )
+        prompt += lead_in
         body = {name: value for name, value in params.items() if name not in checks.CONVERSATION}
         body["prompt"] = (
             vocabulary.as_text(prompt) if self._prompt_as == "text" else vocabulary.encode(prompt)

@@ -77,10 +77,7 @@ class Service:
             )
         else:
             self._check_model(request, self._model)
-            is_chat = request.endpoint is Endpoint.CHAT
-            plan = await asyncio.to_thread(
-                self._planner.chat if is_chat else self._planner.completion, request
-            )
+            plan = await asyncio.to_thread(self._planner.plan, request)
             with self.engine.generating([choice.sequence for choice in plan.choices]) as events:
                 yield await respond(plan.writer, self._write(plan, events))
 

@@ -28,7 +28,9 @@ class Vocabulary:
         ends = {*end_tokens, tokenizer.eos_token_id, *map(self.special.get, TURN_ENDS)}
         self.end_tokens = sorted(int(token) for token in ends if token is not None)
         if not self.end_tokens:
-            raise SetupError("The model's tokenizer has no end-of-text token.")
+            raise SetupError(
+                f"{tokenizer.name_or_path} writes no text: it has no end-of-text token."
+            )
 
         self._backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self._backend.no_truncation()
@@ -49,7 +51,7 @@ class Vocabulary:
     @classmethod
     def load(cls, name: str) -> Self:
         with loading(name):
-            tokenizer = AutoTokenizer.from_pretrained(name)
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) < 256:
                 raise SetupError(f"{name} has no usable tokenizer: it needs a tokenizer.json.")
             ends: Any = None

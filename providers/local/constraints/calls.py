@@ -65,9 +65,9 @@ class TextThenCalls:
 
 @dataclass
 class CallsOrContent:
-    """Follows both grammars until the output fits only one.
+    """Calls, if that is what the model sets out to write, and otherwise content.
 
-    They are kept apart because llguidance never backtracks, and Llama's calls begin like any JSON.
+    These are two grammars because llguidance never backtracks, and Llama's calls begin like JSON.
     """
 
     vocabulary: Vocabulary
@@ -82,12 +82,11 @@ class CallsOrContent:
     def choose(self, scores: Scores) -> int:
         if self._decided:
             return self._decided.choose(scores)
-        candidates = [matcher.copy().choose(scores) for matcher in (self.calls, self.content)]
-        token = max(candidates, key=scores.item)
+        token = int(scores.argmax())
         piece = self.vocabulary.piece(token)
-        fits_calls, fits_content = self.calls.feed(piece), self.content.feed(piece)
-        if not fits_calls:
+        if not (piece and self.calls.feed(piece)):
             self._decided = self.content
-        elif not fits_content or self.calls.is_complete():
+            return self.content.choose(scores)
+        if not self.content.feed(piece) or self.calls.is_complete():
             self._decided = Calls(self.vocabulary, self.calls)
         return token

@@ -119,6 +119,7 @@ def _definition(grammar: Grammar) -> str:
 
 
 def _explain(error: str, grammar: Grammar) -> str:
+    error = error.rpartition("failed to compile JSON schema: ")[2]
     error = " ".join(error.partition("\n   1 |")[0].split())[:300]  # without the grammar's listing
     if isinstance(grammar, Json):
         for sign, keyword in KEYWORD_OF_ERROR.items():

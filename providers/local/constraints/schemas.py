@@ -42,13 +42,19 @@ def lists_every_key(schema: Schema) -> bool:
 
 
 def closed(schema: Schema) -> Schema:
-    """Rules out keys that the schema allows only by not mentioning them."""
+    """Rules out keys that the schema allows only by not mentioning them.
 
-    def close(inner: Schema) -> Schema:
-        return {**inner, "additionalProperties": False} if lists_every_key(inner) else inner
+    It stays out of unions and references, where closing one object can change what another means.
+    """
 
-    result: Schema = rewrite(schema, close)
-    return result
+    def inner(part: Any) -> Any:
+        is_free_form = not isinstance(part, dict) or part.get("properties") == {}
+        return part if is_free_form else closed(part)
+
+    if lists_every_key(schema):
+        properties = {name: inner(part) for name, part in schema["properties"].items()}
+        return schema | {"properties": properties, "additionalProperties": False}
+    return schema | {"items": inner(schema["items"])} if "items" in schema else schema
 
 
 def of_property(schema: Schema, name: str) -> Schema:

@@ -25,6 +25,9 @@ class Reach(NamedTuple):
     chunk: int = 0
 
 
+UNLIMITED = Reach()
+
+
 class Group(NamedTuple):
     """Tokens that attend in one call: several of one slot, or one each of neighbouring slots."""
 
@@ -41,10 +44,26 @@ class Packing:
     groups: list[Group]
     _masks: dict[Reach, list[torch.Tensor]] = field(default_factory=dict)
 
-    def masks(self, reach: Reach, dtype: torch.dtype) -> list[torch.Tensor]:
+    def attend(
+        self,
+        layer: int,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        scale: float | None = None,
+        reach: Reach = UNLIMITED,
+    ) -> torch.Tensor:
+        """Each tensor, and the result, is [tokens, heads, width]."""
+        keys, values = self.cache.write(layer, self.slots, self.positions, key, value)
         if reach not in self._masks:
-            self._masks[reach] = [self._mask(group, reach, dtype) for group in self.groups]
-        return self._masks[reach]
+            self._masks[reach] = [self._mask(group, reach, query.dtype) for group in self.groups]
+        outputs = [
+            _attend_group(
+                query[tokens], keys[slots, :, :length], values[slots, :, :length], mask, scale
+            )
+            for (tokens, slots, length), mask in zip(self.groups, self._masks[reach], strict=True)
+        ]
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
     def _mask(self, group: Group, reach: Reach, dtype: torch.dtype) -> torch.Tensor:
         here = self.positions[group.tokens, None]
@@ -70,7 +89,7 @@ def is_supported(model: Any) -> bool:
 
 
 def install(model: Any) -> None:
-    AttentionInterface.register(NAME, attend)
+    AttentionInterface.register(NAME, _attend_for_transformers)
     model.set_attn_implementation(NAME)
     for module in model.modules():
         if getattr(module, "attn_temperature_tuning", False):
@@ -79,7 +98,7 @@ def install(model: Any) -> None:
             module.tunes_by_position = not module.use_rope
 
 
-def attend(
+def _attend_for_transformers(
     module: Any,
     query: torch.Tensor,
     key: torch.Tensor,
@@ -94,21 +113,12 @@ def attend(
     """Takes [1, heads, tokens, width] and returns [1, tokens, heads, width]."""
     if packing is None or any(extras.get(name) is not None for name in OTHER_MECHANISMS):
         raise NotImplementedError("the model needs its own attention")
-    keys, values = packing.cache.write(
-        module.layer_idx, packing.slots, packing.positions, key, value
-    )
-    query = query[0].transpose(0, 1)
+    query, key, value = (part[0].transpose(0, 1) for part in (query, key, value))
     if getattr(module, "tunes_by_position", False):
         steps = ((packing.positions.float() + 1) / module.floor_scale).floor()
         query = (query * (steps.log1p() * module.attn_scale + 1)[:, None, None]).to(query.dtype)
-    masks = packing.masks(_reach(module, sliding_window), query.dtype)
-    outputs = [
-        _attend_group(
-            query[tokens], keys[slots, :, :length], values[slots, :, :length], mask, scaling
-        )
-        for (tokens, slots, length), mask in zip(packing.groups, masks, strict=True)
-    ]
-    return (outputs[0] if len(outputs) == 1 else torch.cat(outputs))[None], None
+    reach = _reach(module, sliding_window)
+    return packing.attend(module.layer_idx, query, key, value, scaling, reach)[None], None
 
 
 def _reach(module: Any, sliding_window: int | None) -> Reach:
@@ -119,7 +129,7 @@ def _reach(module: Any, sliding_window: int | None) -> Reach:
         if kind == "chunked_attention":
             module.reach = Reach(chunk=config.attention_chunk_size)
         elif kind == "full_attention":
-            module.reach = Reach()
+            module.reach = UNLIMITED
         else:
             module.reach = Reach(window=sliding_window or getattr(config, "sliding_window", 0) or 0)
     reach: Reach = module.reach

@@ -17,7 +17,7 @@ class StaticCache:
     def write(
         self, layer: int, slots: torch.Tensor, positions: torch.Tensor, *states: torch.Tensor
     ) -> list[torch.Tensor]:
-        """Stores a layer's keys and values, each [1, heads, tokens, width].
+        """Stores a layer's keys and values, each [tokens, heads, width].
 
         Returns all that the layer holds, each [slots, heads, context, width]. Sizes come from the
         first write, since they vary by layer and shrink under tensor parallelism.
@@ -25,7 +25,7 @@ class StaticCache:
         if layer not in self._layers:
             self._layers[layer] = [self._allocate(like) for like in states]
         for stored, new in zip(self._layers[layer], states, strict=True):
-            stored[slots, :, positions] = new[0].transpose(0, 1)
+            stored[slots, :, positions] = new
         return self._layers[layer]
 
     def copy(self, copy: Copy) -> None:
@@ -35,7 +35,7 @@ class StaticCache:
 
     def _allocate(self, like: torch.Tensor) -> torch.Tensor:
         # Zeros, because attention multiplies masked values by zero, and that keeps a NaN.
-        shape = (self._slots, like.shape[1], self._context, like.shape[3])
+        shape = (self._slots, like.shape[1], self._context, like.shape[2])
         if like.device.type != "cpu":
             return like.new_zeros(shape)
         # An anonymous mapping takes memory only for the pages that get written.

@@ -42,7 +42,7 @@ def load_runner(name: str, options: Options, **sharding: Any) -> Runner:
         model = _load_model(name, options, device, sharding)
         is_plain = options.quantization == "none" and not sharding
         if device.type == "cpu" and is_plain and attention.is_supported(model):
-            cpu.pack_linears(model)
+            cpu.speed_up(model)
         return runner_for(
             model, options, graphs=options.cuda_graphs and device.type == "cuda" and not sharding
         )
@@ -57,7 +57,11 @@ def _load_model(name: str, options: Options, device: torch.device, sharding: dic
     dtype = DEFAULT_DTYPES.get(device.type, "float32") if options.dtype == "auto" else options.dtype
     with loading(name):
         loaded: Any = AutoModelForCausalLM.from_pretrained(
-            name, dtype=getattr(torch, dtype), output_loading_info=True, **sharding
+            name,
+            trust_remote_code=False,
+            dtype=getattr(torch, dtype),
+            output_loading_info=True,
+            **sharding,
         )
     model, report = loaded
     if missing := sorted(report["missing_keys"]):  # transformers would fill them in at random

@@ -91,7 +91,7 @@ def _checked(name: str, options: Options) -> Options:
     if device == "cuda":
         choose_device(f"cuda:{ranks - 1}")
     with loading(name):
-        config = AutoConfig.from_pretrained(name).get_text_config()
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False).get_text_config()
     heads = getattr(config, "num_key_value_heads", None) or getattr(
         config, "num_attention_heads", 1
     )

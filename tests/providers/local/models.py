@@ -112,6 +112,9 @@ def save_model(folder, kind, tokenizer, **changes):
     """Returns the model, as a reference for what the engine makes of the folder."""
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(tiny_config(kind, tokenizer, **changes)).eval()
+    for weight in model.parameters():
+        if weight.ndim == 1:  # gains start as ones and biases as zeros, which would hide a mix-up
+            weight.data += torch.randn_like(weight) / 4
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return model
