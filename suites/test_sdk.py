@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-import openai
 import pytest
 from pydantic import BaseModel
 
@@ -24,6 +23,12 @@ class Boat(BaseModel):
 class Harbour(BaseModel):
     flagship: Boat
     tide: Literal["high", "low"] | None
+
+
+def as_tool(model: type[BaseModel]) -> Json:
+    from openai import pydantic_function_tool  # slow, and every run collects this file
+
+    return dict(pydantic_function_tool(model, name=f"log_{model.__name__.lower()}"))
 
 
 def check_sdk(client: Client, reply: Reply, **params: Any) -> None:
@@ -72,15 +77,15 @@ async def test_tool_call(client: Client, stream: bool) -> None:
 @pytest.mark.feature("tools", "strict-tools")
 async def test_pydantic_tool(client: Client, stream: bool) -> None:
     """A tool made from a Pydantic model gets arguments that parse into it."""
-    tool: Json = {**openai.pydantic_function_tool(Boat, name="log_boat")}
-    reply = await get_call(client, "Log a boat of wood that is afloat.", tool, stream=stream)
+    tool = as_tool(Boat)
+    reply = await get_call(client, "Call log_boat for a boat of wood.", tool, stream=stream)
     check_sdk(client, reply, tools=[tool])
 
 
 @pytest.mark.feature("structured")
 async def test_pydantic_format(client: Client, stream: bool) -> None:
     """A Pydantic model as `response_format` gets a reply that parses into it."""
-    schema = openai.pydantic_function_tool(Harbour)["function"]["parameters"]
+    schema = as_tool(Harbour)["function"]["parameters"]
     params: Json = {"response_format": json_schema(schema), "stream": stream}
     reply = finished(client, await client.chat("Describe a harbour.", limit=64, **params))
     check_sdk(client, reply, response_format=Harbour)
