@@ -61,7 +61,7 @@ PROBES = {
     "pattern": _bound("pattern", STRING, "^[A-Z]{2}-[0-9]{2}$", "ab12"),
     "date": _format("date", "next Friday"),
     "date-time": _format("date-time", "2031-05-17 at noon"),
-    "email": _format("email", "anna at example.com"),
+    "email": _format("email", "anna@example com"),
     "ipv4": _format("ipv4", "192.0.2"),
     "uuid": _format("uuid", "3f2b8c1e"),
     # Arrays
