@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from llmconform.harness.options import add_check_options
+from llmconform.harness.options import NO_PROVIDER, add_check_options
 from llmconform.providers.errors import SetupError
 
 SUITES = Path(__file__).resolve().parents[1] / "suites"
@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
     import pytest
 
     if not options.provider:
-        raise SetupError("Name a provider, such as --provider local or --provider URL.")
+        raise SetupError(NO_PROVIDER)
     for path in options.paths:
         if not Path(path).exists():
             raise SetupError(f"There is no case file or folder at {path}.")

@@ -5,6 +5,7 @@ from argparse import ArgumentTypeError
 from collections.abc import Callable
 
 AddOption = Callable[..., object]  # argparse's `add_argument`, or pytest's `addoption`
+NO_PROVIDER = "Name a provider, such as --provider local or --provider URL."
 
 
 def add_target_options(add: AddOption) -> None:

@@ -18,7 +18,11 @@ Until = Callable[[bytes], bool]
 
 
 class NotSentError(Exception):
-    """The budget is spent, or the server has stopped answering."""
+    """Sending the request would only waste time or money."""
+
+
+class OverBudgetError(NotSentError):
+    """The request, at its full length, could cost more than is left."""
 
 
 def input_tokens(request: Request) -> int:
@@ -51,8 +55,9 @@ class Sender:
         self, request: Request, until: Until | None = None, case: str | None = None
     ) -> Reply:
         current_case.set(case)
-        if self._budget is not None and self._spent >= self._budget:
-            raise NotSentError(f"the budget of {self._budget:,} tokens is spent")
+        most = input_tokens(request) + (output_limit(request) or 0)
+        if self._budget is not None and self._spent + most > self._budget:
+            raise OverBudgetError(f"the budget of {self._budget:,} tokens is spent")
         if self._strikes[request.streamed] >= STRIKES:
             raise NotSentError(f"not sent, after {STRIKES} requests in a row got no usable answer")
         began = time.monotonic()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
+from llmconform.harness.options import NO_PROVIDER
 from llmconform.harness.run import Run, TargetInfo
 from llmconform.harness.settings import (
     PROVIDER_KEYS,
@@ -54,7 +55,7 @@ class _Draft:
 def targets_from(options: argparse.Namespace) -> list[Target]:
     """The targets named by the options of `add_target_options`."""
     if not options.provider:
-        raise SetupError("Name a provider, such as --provider local or --provider URL.")
+        raise SetupError(NO_PROVIDER)
     settings = load_settings(options.settings)
     drafts = [draft for text in options.provider for draft in _parse(text, settings, options)]
     _make_labels_unique(drafts)

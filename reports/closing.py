@@ -15,6 +15,7 @@ def close_run(
     summary, report = write_summary(run), run.path / "report.html"
     write_report([run], report)
     paragraphs, status, comparison = [summary_text(run, summary)], summary.exit_status, None
+    # Each extra is imported only when asked for, since a short benchmark would feel the wait.
     if baseline:
         from llmconform.harness.compare import compare
         from llmconform.reports.comparison import comparison_text

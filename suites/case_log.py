@@ -113,7 +113,7 @@ class CaseLog:
         try:
             reply = await self.transmit(request, until)
         except NotSentError as reason:
-            raise CaseEnded(Outcome.ERROR, str(reason)) from None
+            raise CaseEnded(Outcome.ERROR, str(reason)) from reason
         failure = reply.exchange.failure
         if failure and failure.kind == FailureKind.UNREACHABLE:
             raise CaseEnded(Outcome.ERROR, f"unreachable: {failure.message}")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from llmconform.harness.bench.options import add_bench_options
-from llmconform.harness.options import add_check_options
+from llmconform.harness.options import NO_PROVIDER, add_check_options
 from llmconform.providers.errors import SetupError
 from llmconform.reports.text import one_line
 from llmconform.suites.cases import TARGET_MARK, as_case, has_no_input
@@ -27,7 +27,6 @@ MARKS = (
     "keyword(name): the JSON Schema keyword that the case probes",
     "benchmark: a load test, which runs only with -m benchmark",
 )
-NO_PROVIDER = "Name a provider, such as --provider local or --provider URL."
 RUNNER: "pytest.StashKey[Runner]" = pytest.StashKey()
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
+from llmconform.harness.sender import OverBudgetError
 from llmconform.providers.exchange import FailureKind, Request
+from llmconform.suites.case_log import CaseEnded
 from llmconform.suites.client import Client
 from llmconform.suites.reaching import prompt_tokens
 
@@ -30,7 +32,12 @@ async def check_overflow(client: Client, holding: Callable[[str], Request]) -> N
     """A reply that counts far fewer prompt tokens than were sent came from a shortened prompt."""
     for tokens in (BEYOND_SMALL_WINDOWS, BEYOND_ALL_WINDOWS):
         trial = client.trial()
-        reply = await trial.send_invalid(holding(FILLER * tokens))
+        try:
+            reply = await trial.send_invalid(holding(FILLER * tokens))
+        except CaseEnded as ending:
+            if isinstance(ending.__cause__, OverBudgetError):
+                client.inconclusive(f"the budget does not cover a prompt of {tokens:,} tokens")
+            raise
         # The prompt may fit after all, and then a slow server is entitled to take its time.
         if (failure := reply.exchange.failure) and failure.kind is FailureKind.TIMEOUT:
             client.inconclusive(f"a prompt of {tokens:,} tokens was not read in time")

@@ -5,10 +5,12 @@ from llmconform.harness.results import Outcome, decide
 from llmconform.harness.sender import STRIKES, Sender
 from llmconform.providers import ApiError, Request, Response
 from llmconform.providers.errors import TransportError
+from llmconform.providers.exchange import Endpoint
 from llmconform.providers.provider import STREAM_HEADERS
 from llmconform.providers.wire import ChatWriter
 from llmconform.suites.case_log import CaseEnded, CaseLog
 from llmconform.suites.client import OMIT, Client
+from llmconform.suites.refusals import check_overflow
 from tests.stubs import Intercepted, in_turn, rate_limited
 
 
@@ -67,11 +69,19 @@ async def test_a_mandatory_step_of_an_optional_feature_cannot_be_refused():
     assert await outcome_of(client, optional=False) == Outcome.FAIL
 
 
-async def test_nothing_is_sent_once_the_budget_is_spent():
+async def test_the_budget_is_never_passed():
+    client = client_of(Intercepted(in_turn()), budget=200)
+    outcomes = [await outcome_of(client) for _ in range(20)]
+    assert (outcomes[0], outcomes[-1]) == (Outcome.PASS, Outcome.ERROR)
+    assert 100 < sum(reply.usage.total_tokens for reply in client.log.replies) <= 200
+
+
+async def test_an_overflow_beyond_the_budget_is_inconclusive_and_unsent():
     provider = Intercepted(in_turn())
-    client = client_of(provider, budget=5)
-    assert [await outcome_of(client), await outcome_of(client)] == [Outcome.PASS, Outcome.ERROR]
-    assert len(provider.requests) == 1
+    client = client_of(provider, budget=200)
+    with pytest.raises(CaseEnded) as ended:
+        await check_overflow(client, lambda text: Request(Endpoint.CHAT, client.chat_body(text)))
+    assert (ended.value.outcome, provider.requests) == (Outcome.INCONCLUSIVE, [])
 
 
 async def test_a_server_that_hangs_on_streams_is_still_checked_without_them():
