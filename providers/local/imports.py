@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -24,5 +25,8 @@ def quiet_imports() -> Iterator[None]:
 
 async def import_heavy(name: str) -> ModuleType:
     """One of this package's modules, imported off the event loop."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # torch's idle workers spin for milliseconds, which starves the rest when a core is busy.
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     with quiet_imports():
         return await asyncio.to_thread(import_module, f"{__package__}.{name}")

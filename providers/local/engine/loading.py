@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, TorchAoConfig
 
 from llmconform.providers.errors import SetupError
 from llmconform.providers.local.engine import attention, cpu
@@ -46,7 +46,9 @@ def load_runner(name: str, options: Options, **sharding: Any) -> Runner:
         return runner_for(
             model, options, graphs=options.cuda_graphs and device.type == "cuda" and not sharding
         )
-    except torch.OutOfMemoryError as error:
+    except (SetupError, torch.OutOfMemoryError) as error:
+        if not isinstance(error.__cause__ or error, torch.OutOfMemoryError):
+            raise
         raise SetupError(
             f"{name} does not fit on {device}. Lower the options context or slots, or set "
             "quantization or tensor_parallel."
@@ -55,34 +57,25 @@ def load_runner(name: str, options: Options, **sharding: Any) -> Runner:
 
 def _load_model(name: str, options: Options, device: torch.device, sharding: dict[str, Any]) -> Any:
     dtype = DEFAULT_DTYPES.get(device.type, "float32") if options.dtype == "auto" else options.dtype
+    settings = {"dtype": getattr(torch, dtype), **(sharding or {"device_map": device})}
+    if options.quantization != "none":
+        settings["quantization_config"] = _quantization(options.quantization)
     with loading(name):
         loaded: Any = AutoModelForCausalLM.from_pretrained(
-            name,
-            trust_remote_code=False,
-            dtype=getattr(torch, dtype),
-            output_loading_info=True,
-            **sharding,
+            name, trust_remote_code=False, output_loading_info=True, **settings
         )
     model, report = loaded
     if missing := sorted(report["missing_keys"]):  # transformers would fill them in at random
         raise SetupError(f"{name} is not a whole causal language model: it lacks {missing[0]}.")
-    model.requires_grad_(False)
-    if options.quantization != "none":
-        _quantize(model, options.quantization, device)
-    return model if sharding else model.to(device)
+    return model.requires_grad_(False)
 
 
-def _quantize(model: Any, kind: str, device: torch.device) -> None:
-    """Moves and converts one layer at a time, so the device never holds the full-size weights."""
+def _quantization(kind: str) -> TorchAoConfig:
     with quiet_imports():
-        from torchao.quantization import Float8WeightOnlyConfig, Int8WeightOnlyConfig, quantize_
+        from torchao.quantization import Float8WeightOnlyConfig, Int8WeightOnlyConfig
 
-    head = model.get_output_embeddings()
-    layers = [layer for layer in model.modules() if type(layer) is torch.nn.Linear]
-    config = Int8WeightOnlyConfig if kind == "int8" else Float8WeightOnlyConfig
-    for layer in layers:
-        if layer is not head:
-            quantize_(layer.to(device), config(set_inductor_config=False))
+    weights = Int8WeightOnlyConfig if kind == "int8" else Float8WeightOnlyConfig
+    return TorchAoConfig(weights(set_inductor_config=False))
 
 
 @torch.inference_mode()

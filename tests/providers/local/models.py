@@ -77,6 +77,7 @@ def tiny_tokenizer():
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
+        vocab_size=330,  # even, to be split over two ranks
         special_tokens=["<|begin_of_text|>", *LLAMA3_TOKENS, "<|python_tag|>"],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -12,6 +13,7 @@ from llmconform.providers.local.engine import attention, graphs, scheduler
 from llmconform.providers.local.engine.batch import Batch, Piece
 from llmconform.providers.local.engine.graphs import GraphRunner
 from llmconform.providers.local.engine.loading import load_runner
+from llmconform.providers.local.engine.parallel import ParallelRunner
 from llmconform.providers.local.engine.runners import PackedRunner, SerialRunner
 from llmconform.providers.local.options import Options
 from tests.providers.local.driving import complete, greedy, mixed_work, running
@@ -97,8 +99,6 @@ async def test_recorded_steps_replay_on_new_inputs(kind, tmp_path, tokenizer, mo
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["llama", "llama4_text"])
 async def test_two_ranks_match_one(kind, tmp_path, tokenizer):
-    from llmconform.providers.local.engine.parallel import ParallelRunner
-
     model = save_model(tmp_path, kind, tokenizer)
     runner = ParallelRunner(str(tmp_path), Options(device="cpu", slots=3, tensor_parallel=2))
     async with running(lambda: runner) as engine:
@@ -111,14 +111,21 @@ async def test_two_ranks_match_one(kind, tmp_path, tokenizer):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "options", [{"quantization": "int8"}, {"quantization": "fp8"}, {"dtype": "bfloat16"}], ids=str
+    "options",
+    [
+        {"quantization": "int8"},
+        {"quantization": "fp8"},
+        {"quantization": "int8", "tensor_parallel": 2},
+        {"dtype": "bfloat16"},
+    ],
+    ids=str,
 )
 def test_smaller_weights_give_nearly_the_same_logits(options, folder):
     batch = Batch([Piece(0, 0, list(range(5, 45)), logits=40)])
     with torch.inference_mode():
         exact = load_runner(folder, SMALL).run(batch)
-    runner = load_runner(folder, Options(device="cpu", **options))
-    with torch.inference_mode():
+    load = ParallelRunner if "tensor_parallel" in options else load_runner
+    with closing(load(folder, Options(device="cpu", **options))) as runner, torch.inference_mode():
         rounded = runner.run(batch).float()
     assert 1e-4 < (rounded - exact).norm() / exact.norm() < 0.25
 

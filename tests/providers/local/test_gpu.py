@@ -6,6 +6,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from llmconform.providers.local.engine.batch import Batch, Piece
 from llmconform.providers.local.engine.loading import load_runner
+from llmconform.providers.local.engine.parallel import ParallelRunner
 from llmconform.providers.local.options import Options
 from tests.providers.local.driving import (
     ask,
@@ -60,8 +61,6 @@ async def test_greedy_equals_generate(saved, graphs):
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 async def test_two_ranks_match_one(saved):
-    from llmconform.providers.local.engine.parallel import ParallelRunner
-
     folder, expected = saved
     options = Options("cuda", "float32", tensor_parallel=2, context=512)
     assert await outputs(lambda: ParallelRunner(folder, options)) == expected

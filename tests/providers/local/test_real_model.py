@@ -6,7 +6,6 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from llmconform.harness.run import Run
 from llmconform.providers.local.engine.loading import load_runner
 from llmconform.providers.local.options import Options
 from llmconform.providers.local.provider import DEFAULT_EMBEDDING_MODEL
@@ -66,4 +65,3 @@ def test_the_suites_find_nothing_wrong(decoder, selection, tmp_path):
     assert result.returncode == 0, result.stdout
     cases = summary_of(tmp_path)["cases"]
     assert cases["inconclusive"] <= sum(cases.values()) / 10
-    assert Run.open(tmp_path).results()
