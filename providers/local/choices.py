@@ -24,7 +24,6 @@ class Choice(ABC):
     vocabulary: Vocabulary
     transcript: Transcript
     grammar: Matcher | None  # of the content
-    shows_markers: bool  # to a parser or a grammar; otherwise they vanish like any special token
 
     tokens: int = field(default=0, init=False)
     finished: bool = field(default=False, init=False)
@@ -40,8 +39,8 @@ class Choice(ABC):
 
     def add(self, token: Token) -> bytes:
         self.tokens += 1
-        if token.id in self.vocabulary.markers.values() and not self.shows_markers:
-            return b""
+        if token.id in self.vocabulary.markers.values() and not self.sequence.sampler.constraint:
+            return b""  # with no tools and no grammar, it is a special token like any other
         piece = self.vocabulary.piece(token.id)
         if piece and token.logprob is not None:
             self._unreported.append((self._length, token))

@@ -68,9 +68,7 @@ class Planner:
                 parser = CallParser(self._prompter.form, offer, alone=bool(grammar))
             transcript = Transcript(checks.stops(params), parser)
             plan.choices.append(
-                ChatChoice(
-                    index, sequence, self._vocabulary, transcript, grammar, bool(constraint), writer
-                )
+                ChatChoice(index, sequence, self._vocabulary, transcript, grammar, writer)
             )
         return plan
 
@@ -90,19 +88,8 @@ class Planner:
                     prompt, limit, sampler, top_logprobs, echo and top_logprobs is not None
                 )
                 transcript = Transcript(checks.stops(params))
-                plan.choices.append(
-                    TextChoice(
-                        len(plan.choices),
-                        sequence,
-                        self._vocabulary,
-                        transcript,
-                        grammar,
-                        bool(grammar),
-                        writer,
-                        text,
-                        echo,
-                    )
-                )
+                common = (len(plan.choices), sequence, self._vocabulary, transcript, grammar)
+                plan.choices.append(TextChoice(*common, writer, text, echo))
         return plan
 
     def _both_forms(self, prompt: str | list[int]) -> tuple[str, list[int]]:
@@ -146,7 +133,6 @@ def _schema(params: Json) -> Json | None:
     """The decoder keeps the form, but only the prompt can tell the model what the fields mean."""
     match params.get("response_format"):
         case {"type": "json_schema", "json_schema": {"schema": dict(schema), **spec}}:
-            return (
-                {"description": spec["description"]} if spec.get("description") else {}
-            ) | schema
+            description = spec.get("description")
+            return {"description": description, **schema} if description else schema
     return None

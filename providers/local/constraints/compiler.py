@@ -2,12 +2,18 @@
 
 from typing import Any
 
+import numpy as np
 import regex
 
 from llmconform.providers.errors import ApiError
 from llmconform.providers.local.constraints import schemas
 from llmconform.providers.local.constraints.calls import Calls, CallsOrContent, TextThenCalls
-from llmconform.providers.local.constraints.decoder import Constraint, Decoder, Matcher
+from llmconform.providers.local.constraints.decoder import (
+    Constraint,
+    DeadEndError,
+    Decoder,
+    Matcher,
+)
 from llmconform.providers.local.constraints.grammar import (
     ANY_OBJECT,
     Grammar,
@@ -26,17 +32,11 @@ NO_PARAMETERS: Schema = {"type": "object", "properties": {}, "additionalProperti
 def _content_grammar(params: dict[str, Any]) -> tuple[str, Grammar] | None:
     """The parameter that constrains the content, and what it allows."""
     asked: dict[str, Grammar] = {}
-    match params.get("response_format", {"type": "text"}):
-        case {"type": "text"}:
-            pass
+    match params.get("response_format"):
         case {"type": "json_object"}:
             asked["response_format"] = Json(ANY_OBJECT)
-        case {"type": "json_schema", "json_schema": dict(spec)} if isinstance(
-            spec.get("schema") or {}, dict
-        ):
+        case {"type": "json_schema", "json_schema": spec}:
             asked["response_format"] = Json(spec.get("schema") or ANY_OBJECT)
-        case _:
-            raise ApiError("Invalid 'response_format'.", param="response_format")
     if "regex" in params:
         asked["regex"] = Regex(params["regex"])
     if "grammar" in params:
@@ -88,7 +88,10 @@ class Compiler:
 
     def _compile(self, param: str, grammar: Grammar) -> Matcher:
         try:
-            return self._decoder.compile(grammar)
-        except (UnenforceableError, RecursionError) as error:
+            matcher = self._decoder.compile(grammar)
+            if param != "tools":  # a call always has a way to begin
+                matcher.copy().choose(np.zeros(len(self._decoder.vocabulary.pieces), np.float32))
+        except (UnenforceableError, DeadEndError, UnicodeError, RecursionError) as error:
             message = f"Unsupported '{param}': {error}"
             raise ApiError(message, param=param, code="unsupported_value") from error
+        return matcher

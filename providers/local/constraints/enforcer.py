@@ -132,7 +132,10 @@ def _build(grammar: Grammar, alphabet: str) -> Parser:
         case Regex(pattern):
             return matching(pattern, alphabet)
         case Json(schema):
-            return SchemaBuilder(schema, alphabet).build(schema)
+            try:
+                return SchemaBuilder(schema, alphabet).build(schema)
+            except (LookupError, TypeError, AttributeError) as error:  # `$defs` is not validated
+                raise UnenforceableError(f"the schema is malformed: {error!r}") from error
         case Repeat(part):
             return Repeated(_build(part, alphabet))
         case Maybe(part):

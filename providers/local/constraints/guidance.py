@@ -77,7 +77,9 @@ class _Matcher:
         allowed = np.unpackbits(bits, count=len(scores), bitorder="little").view(bool)
         allowed[self.vocabulary.end_tokens] = self.is_complete()
         if self.inner.is_error() or not allowed.any():
-            raise DeadEndError(self.inner.get_error().partition("\n")[0])
+            raise DeadEndError(
+                "llguidance allows no token here: " + self.inner.get_error().partition("\n")[0]
+            )
         token = int(np.where(allowed, scores, -np.inf).argmax())
         if token not in self.vocabulary.end_tokens:
             self.inner.consume_token(token)

@@ -82,7 +82,7 @@ def speed_up(model: Any) -> None:
         return
     for parent in model.modules():
         for name, child in list(parent.named_children()):
-            if type(child) is LlamaDecoderLayer and model.config.hidden_act == "silu":
+            if type(child) is LlamaDecoderLayer and child.mlp.config.hidden_act == "silu":
                 setattr(parent, name, FusedLlamaLayer(child))
             elif type(child) is nn.Linear and name in PACKABLE:
                 setattr(parent, name, PackedLinear(child))

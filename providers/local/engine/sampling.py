@@ -33,8 +33,7 @@ class Sampler:
     def __init__(
         self, settings: Sampling, end_tokens: list[int], constraint: Constraint | None = None
     ) -> None:
-        self.end_tokens = end_tokens
-        self._settings, self._constraint = settings, constraint
+        self._settings, self.end_tokens, self.constraint = settings, end_tokens, constraint
         self._counts: Counter[int] = Counter()
         self._random = random.Random(settings.seed)
 
@@ -42,8 +41,8 @@ class Sampler:
         scores = self._adjusted(logits)
         if self._settings.temperature >= COLDEST:
             scores = self._perturbed(scores)
-        if self._constraint:
-            token = self._constraint.choose(scores.cpu().numpy())
+        if self.constraint:
+            token = self.constraint.choose(scores.cpu().numpy())
         else:
             token = int(scores.argmax())
         self._counts[token] += 1

@@ -159,7 +159,9 @@ def test_grammars(vocabulary, source):
         Enforcer(vocabulary).compile(Source(source))
 
 
-@pytest.mark.parametrize("grammar", [Regex("(a"), Source("root ::= missing"), Source("")])
+@pytest.mark.parametrize(
+    "grammar", [Regex("(a"), Source("root ::= missing"), Source(""), Json({"type": "colour"})]
+)
 def test_malformed_constraints_are_refused(decoder, grammar):
     with pytest.raises(UnenforceableError):
         decoder.compile(grammar)

@@ -215,6 +215,7 @@ def test_penalties(penalty, tokens):
         ({"max_tokens": 3000, "stream": True}, 400, "context_length_exceeded"),
         ({"logit_bias": {"99999": 1}}, 400, "logit_bias"),
         ({"verbosity": "low"}, 400, "verbosity"),
+        ({"response_format": schema_format({"$ref": "#"})}, 400, "no token"),
         ({"regex": 1}, 400, "regex"),
         ({"regex": "a", "grammar": 'root ::= "a"'}, 400, "only one"),
         ({"response_format": schema_format({"uniqueItems": True})}, 400, "uniqueItems"),
