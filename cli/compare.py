@@ -28,9 +28,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.compare import compare
+    from llmconform.harness.files import write_file
     from llmconform.harness.run import Run
     from llmconform.reports.comparison import comparison_text
-    from llmconform.reports.files import write_file
     from llmconform.reports.markdown import summary_markdown
 
     baseline, new = Run.open(options.baseline), Run.open(options.new)

@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmconform.reports.files import write_file
+    from llmconform.harness.files import write_file
     from llmconform.reports.html import report_html
     from llmconform.reports.markdown import subjects_markdown
     from llmconform.reports.subjects import join, read_sources

@@ -23,11 +23,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from dataclasses import replace
 
+    from llmconform.harness.files import write_file
     from llmconform.harness.run import Run
     from llmconform.harness.settings import DEFAULT_FILE, load_settings
     from llmconform.harness.textfiles import read_text
     from llmconform.harness.waiving import missing_waivers, saved_like, with_waivers
-    from llmconform.reports.files import write_file
 
     source, path = Run.open(options.folder), Path(options.settings or DEFAULT_FILE)
     if source.partial:

@@ -15,6 +15,7 @@ from typing import Any, Self, TypeVar
 
 from filelock import FileLock
 
+from llmconform.harness.files import write_file
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome, Timing
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Exchange, encode_json
@@ -133,17 +134,7 @@ class Run:
             self.path.rmdir()
 
     def save_manifest(self) -> None:
-        self.write(MANIFEST, json.dumps(asdict(self.manifest), indent=2) + "\n")
-
-    def write(self, name: str, text: str) -> Path:
-        """Replaces a whole file, so that a reader sees the old one or the new one."""
-        draft = self.path / f".{name}.draft"
-        try:
-            draft.write_bytes(text.encode(errors="backslashreplace"))
-            return draft.replace(self.path / name)
-        except OSError as error:
-            draft.unlink(missing_ok=True)
-            raise self._write_error(error) from error
+        write_file(self.path / MANIFEST, json.dumps(asdict(self.manifest), indent=2) + "\n")
 
     def append(self, table: str, *rows: dict[str, Any]) -> None:
         lines = b"".join(encode_json(row) + b"\n" for row in rows)
@@ -151,7 +142,7 @@ class Run:
             with FileLock(self.path / ".lock"), (self.path / f"{table}.jsonl").open("ab") as file:
                 file.write(lines)
         except OSError as error:
-            raise self._write_error(error) from error
+            raise SetupError(f"Cannot write to {self.path}: {error.strerror}.") from error
 
     def rows(self, table: str) -> Iterator[dict[str, Any]]:
         path, found = self.path / f"{table}.jsonl", 0
@@ -184,9 +175,6 @@ class Run:
             return {row["id"]: load_exchange(row) for row in self.rows("exchanges")}
         except (ValueError, KeyError, TypeError) as error:
             raise SetupError(f"{self.path / 'exchanges.jsonl'} is damaged: {error!r}.") from error
-
-    def _write_error(self, error: OSError) -> SetupError:
-        return SetupError(f"Cannot write to {self.path}: {error.strerror}. The run is partial.")
 
 
 def from_row(cls: type[T], row: dict[str, Any]) -> T:

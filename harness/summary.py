@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from llmconform.harness.files import write_file
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.run import FORMAT, Run, TargetInfo, from_row
 from llmconform.harness.waivers import Waiver
@@ -107,7 +108,7 @@ def write_summary(run: Run) -> Summary:
         "partial": summary.partial,
         "targets": [_target_json(target) for target in summary.targets],
     }
-    run.write("summary.json", json.dumps(document, indent=2) + "\n")
+    write_file(run.path / "summary.json", json.dumps(document, indent=2) + "\n")
     return summary
 
 

@@ -1,8 +1,8 @@
 """The last step of every run: its summary, its report and any other files asked for."""
 
+from llmconform.harness.files import write_file
 from llmconform.harness.run import Run
 from llmconform.harness.summary import write_summary
-from llmconform.reports.files import write_file
 from llmconform.reports.html import write_report
 from llmconform.reports.terminal import summary_text
 from llmconform.reports.text import printable

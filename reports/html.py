@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from llmconform.harness.bench.stages import length_warnings
+from llmconform.harness.files import write_file
 from llmconform.harness.run import Run
 from llmconform.reports.charts import distribution_charts, load_charts
-from llmconform.reports.files import write_file
 from llmconform.reports.findings import rule_reports
 from llmconform.reports.history import History
 from llmconform.reports.matrix import feature_matrix, keyword_matrix

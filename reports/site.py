@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from llmconform.harness.files import write_file
 from llmconform.harness.run import Run
 from llmconform.harness.textfiles import read_text
 from llmconform.providers.errors import SetupError
 from llmconform.reports.badges import badges
-from llmconform.reports.files import write_file
 from llmconform.reports.history import Entry, History, history_charts
 from llmconform.reports.html import report_html
 from llmconform.reports.subjects import Source, Subject, join, read_sources

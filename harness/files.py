@@ -1,4 +1,4 @@
-"""Writes a file that the user asked for, so that a failure leaves the old one whole."""
+"""Writes a whole file, so that a failure leaves the old one whole."""
 
 import os
 import shutil
