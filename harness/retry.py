@@ -7,6 +7,7 @@ from email.utils import parsedate_to_datetime
 
 from llmconform.providers.exchange import Exchange
 
+ACCOUNT_STATUSES = (401, 402, 403, 407, 429)  # about the caller, and so not about conformance
 RATE_LIMIT_RETRIES = 5
 LONGEST_PAUSE = 60.0
 

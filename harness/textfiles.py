@@ -37,6 +37,6 @@ def encoding_of(data: bytes) -> str:
             return encoding
     # Without a mark, UTF-16 shows in the zero half of each ASCII character.
     even_zeros, odd_zeros = data[0:4096:2].count(0), data[1:4096:2].count(0)
-    if even_zeros == odd_zeros:
+    if abs(even_zeros - odd_zeros) <= min(len(data), 4096) // 16:
         return "utf-8"
     return "utf-16-le" if odd_zeros > even_zeros else "utf-16-be"

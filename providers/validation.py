@@ -15,8 +15,8 @@ import jsonschema_rs
 
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Endpoint, Request
+from llmconform.providers.wire import Json
 
-Json = dict[str, Any]
 Check = Callable[[Any, str], None]  # takes a value and its path in the body
 
 

@@ -6,14 +6,13 @@ from dataclasses import dataclass, field, replace
 from llmconform.harness.probe import what_came
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Level, Outcome, Timing
-from llmconform.harness.retry import is_too_large
+from llmconform.harness.retry import ACCOUNT_STATUSES, is_too_large
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.sender import NotSentError, Until
 from llmconform.providers.exchange import Exchange, Expect, FailureKind, Request
 
 # OpenAI answers 403 when a chat model is asked for embeddings.
 REFUSALS = {400, 403, 404, 405, 413, 415, 422, 501}
-NOT_OUR_TURN = {401, 402, 403, 407, 429}  # about the account, so they say nothing of conformance
 # OpenAI and Groq answer with an error when the model ran out of room or wrote a malformed call.
 MODEL_FAILURES = (
     b"model output limit was reached",
@@ -58,7 +57,7 @@ class CaseLog:
         if is_too_large(reply.exchange):
             self._keep(reply, None)
             return reply
-        if reply.status in NOT_OUR_TURN - {401, 403}:
+        if reply.status in ACCOUNT_STATUSES and reply.status not in (401, 403):
             self._keep(reply, None)
             raise CaseEnded(Outcome.ERROR, what_came(reply))
         self._keep(reply, Expect.REFUSED)
@@ -103,7 +102,7 @@ class CaseLog:
         if optional and reply.status in REFUSALS:
             self._keep(reply, None)
             raise CaseEnded(Outcome.UNSUPPORTED, what_came(reply))
-        if reply.status in NOT_OUR_TURN:
+        if reply.status in ACCOUNT_STATUSES:
             self._keep(reply, None)
             raise CaseEnded(Outcome.ERROR, what_came(reply))
         self._keep(reply, Expect.SERVED)
@@ -123,7 +122,7 @@ class CaseLog:
         reply.exchange.expect = expect
         self.store(reply.exchange)
         self.replies.append(reply)
-        if reply.status not in NOT_OUR_TURN or expect:
+        if reply.status not in ACCOUNT_STATUSES or expect:
             for finding in judge(reply):
                 self.add(finding)
 

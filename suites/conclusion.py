@@ -80,7 +80,8 @@ class Conclusion:
     def _close(self, whole: bool) -> int:
         options = self._config.option
         if options.dry_run:
-            self._closing_text = printable(dry_run_text(self._run))
+            if self._run.manifest.command == "check":  # a load test prints its own estimate
+                self._closing_text = printable(dry_run_text(self._run))
             return 0 if whole else 2
         self._run.manifest.rules = self._news.get("rules", [])
         if whole:

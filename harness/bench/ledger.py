@@ -10,13 +10,13 @@ from llmconform.harness.bench.record import Record
 from llmconform.harness.bench.sample import Sample, gaps_ms, measure
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding
+from llmconform.harness.retry import ACCOUNT_STATUSES
 from llmconform.harness.rules import judge
 from llmconform.harness.sender import tokens_used
 from llmconform.providers.exchange import Exchange, Expect, FailureKind
 from llmconform.providers.secrets import masked, redact
 
 KEPT_SUCCESSES, KEPT_FAILURES = 3, 10  # the latter for each kind of error
-OUR_ACCOUNT = (401, 402, 403, 407, 429)  # statuses that say nothing of conformance
 BAD_PROMPT = (400, 413, 422)
 
 
@@ -66,7 +66,7 @@ class Ledger:
         self.cpu_seconds += thread_time() - began
 
     def _expectation(self, exchange: Exchange) -> Expect | None:
-        excused = OUR_ACCOUNT + (BAD_PROMPT if self._share.workload.prompts else ())
+        excused = ACCOUNT_STATUSES + (BAD_PROMPT if self._share.workload.prompts else ())
         unsent = exchange.failure and exchange.failure.kind == FailureKind.UNREACHABLE
         return None if unsent or exchange.status in excused else Expect.SERVED
 

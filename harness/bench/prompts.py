@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from llmconform.harness.textfiles import read_text
+from llmconform.harness.values import Json
 from llmconform.providers.errors import SetupError, suggestion
 
-Json = dict[str, Any]
 Located = Iterator[tuple[str, Any]]  # each entry, with words that say where it stands
 
 PROMPT_FIELDS = ("messages", "prompt", "question", "instruction", "input", "text", "prompts")

@@ -3,12 +3,11 @@
 import random
 import secrets
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 from llmconform.harness.bench.options import Length
+from llmconform.harness.values import Json
 from llmconform.providers.exchange import Endpoint, Request
-
-Json = dict[str, Any]
 
 # Each is one token, after a space, in the tokenizers of GPT, Llama, Qwen and their kin.
 WORDS = """

@@ -24,6 +24,11 @@ def test_a_legacy_encoding_is_named_with_its_line(tmp_path):
         read_text(tmp_path / "file")
 
 
+def test_a_stray_zero_byte_is_not_taken_for_utf_16(tmp_path):
+    (tmp_path / "file").write_bytes(b"a plain line\0 and another")
+    assert read_text(tmp_path / "file") == "a plain line\0 and another"
+
+
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(SetupError, match=r"Cannot read .*absent: No such file"):
         read_text(tmp_path / "absent")
