@@ -8,16 +8,17 @@ import argparse
 import asyncio
 import os
 import random
+import re
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from llmconform.harness.reply import Reply
 from llmconform.providers import ProviderConfig, Request, create_provider
@@ -36,8 +37,15 @@ class Job(NamedTuple):
 Contender = Callable[[list[Job]], None]
 
 
+@cache
+def words() -> list[int]:
+    """Whole words only: llama-server answers 500 when the model repeats part of a character."""
+    vocabulary = AutoTokenizer.from_pretrained(CHECKPOINT).get_vocab()
+    return sorted(token for text, token in vocabulary.items() if re.fullmatch("Ġ[a-z]+", text))
+
+
 def tokens(draw: random.Random, count: int) -> list[int]:
-    return [draw.randrange(1000, 40000) for _ in range(count)]
+    return draw.choices(words(), k=count)
 
 
 def uniform(streams: int, draw: random.Random) -> list[Job]:
