@@ -119,7 +119,8 @@ async def test_long_name(client: Client, stream: bool) -> None:
 @pytest.mark.feature("n")
 async def test_several_choices(client: Client, stream: bool) -> None:
     """Each choice numbers its calls from 0."""
-    await get_call(client, ASK_TIME, TIME, n=2, temperature=1, stream=stream)
+    clock = tool("get_time", record(city=one_of("Oslo", "Lima")))  # leaves no room to ramble
+    await get_call(client, ASK_TIME, clock, n=2, temperature=1, stream=stream)
 
 
 # Arguments
