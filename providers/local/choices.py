@@ -4,16 +4,14 @@ import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from llmconform.providers.local.constraints.decoder import Matcher
 from llmconform.providers.local.engine.sequence import Sequence, Started, Token
 from llmconform.providers.local.text import Transcript, write_part
 from llmconform.providers.local.tools.parser import Content, Part
 from llmconform.providers.local.vocabulary import Vocabulary
-from llmconform.providers.wire import ChatWriter, CompletionWriter
+from llmconform.providers.wire import ChatWriter, CompletionWriter, Json
 
-Json = dict[str, Any]
 Placed = list[tuple[int, Token]]  # each with the offset of its first character
 
 

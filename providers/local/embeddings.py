@@ -15,8 +15,8 @@ from llmconform.providers.errors import ApiError, SetupError
 from llmconform.providers.local.hub import loading
 from llmconform.providers.local.params import check_tokens, texts_or_tokens
 from llmconform.providers.local.vocabulary import well_formed
+from llmconform.providers.wire import Json
 
-Json = dict[str, Any]
 POOLINGS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "cls": lambda states: states[0],
     "lasttoken": lambda states: states[-1],

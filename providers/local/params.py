@@ -4,8 +4,8 @@ from collections.abc import Collection
 from typing import Any
 
 from llmconform.providers.errors import ApiError
+from llmconform.providers.wire import Json
 
-Json = dict[str, Any]
 SAMPLING = {
     *("frequency_penalty", "ignore_eos", "logit_bias", "logprobs", "max_tokens", "min_tokens", "n"),
     *(

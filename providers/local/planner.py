@@ -1,7 +1,6 @@
 """Turns a chat or completions request into sequences for the engine, or refuses it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Endpoint, Request
@@ -16,9 +15,8 @@ from llmconform.providers.local.prompt import Prompter
 from llmconform.providers.local.text import Transcript
 from llmconform.providers.local.tools.offer import Offer
 from llmconform.providers.local.tools.parser import CallParser
-from llmconform.providers.wire import ChatWriter, CompletionWriter
+from llmconform.providers.wire import ChatWriter, CompletionWriter, Json
 
-Json = dict[str, Any]
 DEFAULT_COMPLETION_TOKENS = 16
 
 

@@ -12,8 +12,8 @@ from llmconform.providers.errors import ApiError
 from llmconform.providers.local.hub import loading
 from llmconform.providers.local.tools.formats import FORMATS, Call, ToolFormat
 from llmconform.providers.local.vocabulary import Vocabulary
+from llmconform.providers.wire import Json
 
-Json = dict[str, Any]
 # For base models, which have no template.
 TRANSCRIPT = (
     "{{ bos_token or '' }}{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n"

@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from llmconform.providers import sse
 from llmconform.providers.config import Feature
@@ -21,7 +21,7 @@ from llmconform.providers.local.imports import import_heavy
 from llmconform.providers.local.options import read_option
 from llmconform.providers.provider import Provider, Response
 from llmconform.providers.validation import validate
-from llmconform.providers.wire import ChatWriter
+from llmconform.providers.wire import ChatWriter, Json
 
 with needs_extra("local"):
     from llmconform.providers.local.text import Transcript, respond, write_part
@@ -31,7 +31,6 @@ with needs_extra("local"):
 if TYPE_CHECKING:
     from llmconform.providers.local.prompt import Prompter
 
-Json = dict[str, Any]
 DEFAULT_LIMIT = 1024  # left out, it would be the 16 tokens of legacy completions
 CHAT_ONLY = {"logprobs", "reasoning_effort", "response_format", "top_logprobs"}
 # A prompt can ask for these, but only the server's decoder could guarantee them.

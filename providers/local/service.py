@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
 from urllib.parse import unquote
 
 from llmconform.providers.errors import ApiError, SetupError
@@ -26,9 +25,8 @@ from llmconform.providers.local.prompt import Prompter
 from llmconform.providers.local.text import respond
 from llmconform.providers.provider import Response
 from llmconform.providers.validation import validate
-from llmconform.providers.wire import ChatWriter, usage
+from llmconform.providers.wire import ChatWriter, Json, usage
 
-Json = dict[str, Any]
 DECODERS: dict[str, type[Decoder]] = {"llguidance": Guidance, "lm-format-enforcer": Enforcer}
 
 
