@@ -4,10 +4,24 @@ import json
 
 import pytest
 
+from llmconform.harness.results import Outcome
 from llmconform.harness.values import Json, as_dict, show
 from llmconform.suites.agreement import abridges, check_calls_agree
-from llmconform.suites.building import BOOLEAN, INTEGER, STRING, array, named, one_of, record, tool
+from llmconform.suites.building import (
+    BOOLEAN,
+    INTEGER,
+    STRING,
+    array,
+    assistant,
+    named,
+    one_of,
+    record,
+    tool,
+    tool_turn,
+    user,
+)
 from llmconform.suites.calling import CALL_TOKENS, called, force_call, get_call
+from llmconform.suites.case_log import CaseEnded
 from llmconform.suites.client import Client
 from llmconform.suites.prompts import (
     ASK_TIME,
@@ -19,6 +33,7 @@ from llmconform.suites.prompts import (
     TIME,
     WEATHER,
     after_time_call,
+    time_call,
 )
 from llmconform.suites.reaching import check_follows, grew
 from llmconform.suites.stopping import exactly
@@ -30,6 +45,13 @@ ASK_TWICE = "What time is it in Oslo and Lima?"
 
 def to_save(**arguments: object) -> str:
     return f"Call save_note with {json.dumps(arguments, ensure_ascii=False)}"
+
+
+def two_calls_shown() -> list[Json]:
+    """An example for a model that would not think of making two calls at once."""
+    calls = [time_call("call_rome", "Europe/Rome"), time_call("call_cairo", "Africa/Cairo")]
+    answer = assistant("It is 14:05 in both.")
+    return [user("What time is it in Rome and Cairo?"), *tool_turn(calls, "14:05"), answer]
 
 
 # Choosing a tool
@@ -87,20 +109,24 @@ async def test_required_after_result(client: Client, stream: bool) -> None:
 @pytest.mark.feature("parallel-tools")
 async def test_parallel(client: Client, stream: bool) -> None:
     """Two calls in one turn have their own ids and indexes."""
-    reply = await get_call(
-        client, ASK_TWICE, TIME, limit=2 * CALL_TOKENS, parallel_tool_calls=True, stream=stream
-    )
-    if len(reply.calls) < 2:
-        client.inconclusive("the model made only one call")
+    params: Json = {"limit": 2 * CALL_TOKENS, "parallel_tool_calls": True, "stream": stream}
+    for prompt in (ASK_TWICE, [*two_calls_shown(), user(ASK_TWICE)]):
+        if len((await get_call(client, prompt, TIME, **params)).calls) > 1:
+            return
+    client.inconclusive("the model made only one call")
 
 
 @pytest.mark.quick("plain")
 @pytest.mark.feature("parallel-tools")
 async def test_parallel_off(client: Client, stream: bool) -> None:
     """`parallel_tool_calls: false` gives one call, though the prompt needs two."""
-    await get_call(
-        client, ASK_TWICE, TIME, limit=2 * CALL_TOKENS, parallel_tool_calls=False, stream=stream
-    )
+    params: Json = {"limit": 2 * CALL_TOKENS, "parallel_tool_calls": False, "stream": stream}
+    await get_call(client, ASK_TWICE, TIME, **params)
+    try:
+        await force_call(client, [*two_calls_shown(), user(ASK_TWICE)], TIME, **params)
+    except CaseEnded as ending:
+        if ending.outcome is Outcome.ERROR:  # a template for single calls may refuse the example
+            raise
 
 
 async def test_many_tools(client: Client, stream: bool) -> None:
