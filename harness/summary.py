@@ -11,7 +11,7 @@ from llmconform.harness.files import write_file
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.run import FORMAT, Run, TargetInfo, from_row
 from llmconform.harness.waivers import Waiver
-from llmconform.providers.exchange import Exchange
+from llmconform.providers.exchange import Exchange, Expect
 
 
 class Verdict(StrEnum):
@@ -26,7 +26,7 @@ class BrokenRule:
     level: Level
     count: int  # of findings
     cases: list[str]
-    example: Finding  # the one with the smallest exchange
+    example: Finding  # with the smallest exchange, and a valid request if any had one
     example_case: str
     waived: bool  # in every case
 
@@ -123,11 +123,12 @@ def broken_rules(
 ) -> list[BrokenRule]:
     """Each broken rule once, worst first."""
 
-    def weight(occurrence: tuple[str, Finding]) -> tuple[bool, float]:
+    def weight(occurrence: tuple[str, Finding]) -> tuple[bool, bool, float]:
         finding = occurrence[1]
         exchange = find_exchange(finding.exchange or "")
         size = len(exchange.request.encode()) + len(exchange.body) if exchange else float("inf")
-        return finding.waived is not None, size
+        invalid = exchange is not None and exchange.expect is Expect.REFUSED
+        return finding.waived is not None, invalid, size
 
     by_rule: defaultdict[str, list[tuple[str, Finding]]] = defaultdict(list)
     for result in results:

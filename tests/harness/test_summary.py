@@ -7,7 +7,7 @@ from llmconform.harness.results import CaseResult, Finding, Level, Outcome, deci
 from llmconform.harness.run import Manifest, Run, TargetInfo
 from llmconform.harness.summary import summarise, write_summary
 from llmconform.harness.waivers import Waiver, apply_waivers, case_matches
-from llmconform.providers.exchange import Exchange, Read, Request
+from llmconform.providers.exchange import Exchange, Expect, Read, Request
 
 MUST, SHOULD = Finding("a.must", Level.MUST, "broke"), Finding("a.should", Level.SHOULD, "bent")
 WAIVED = Finding("a.must", Level.MUST, "broke", waived="known")
@@ -78,6 +78,15 @@ def test_a_rule_is_listed_once_with_its_smallest_example(tmp_path):
     found = [(f["rule"], f["count"], f["message"]) for f in target["findings"]]
     assert found == [("a.must", 2, "small"), ("a.should", 1, "bent")]
     assert target["cases"] == {**dict.fromkeys(Outcome, 0), "fail": 2, "warn": 1}
+
+
+def test_a_valid_request_makes_a_better_example_than_a_smaller_invalid_one(tmp_path):
+    run = run_of(tmp_path)
+    for name, size, expect in [("invalid", 10, Expect.REFUSED), ("valid", 90, Expect.SERVED)]:
+        exchange = Exchange(Request("/"), 200, {}, [Read(0, b"x" * size)], expect=expect, id=name)
+        run.add_exchange(exchange, "it", name)
+        run.add_result(result("fail", name, findings=[Finding("a.must", Level.MUST, name, name)]))
+    assert summarise(run).targets[0].broken[0].example_case == "valid"
 
 
 @pytest.mark.parametrize(
