@@ -49,7 +49,7 @@ class CaseLog:
             raise CaseEnded(None, f"not served: {what_came(reply)}")
         if until is None and reply.exchange.failure:
             raise CaseEnded(Outcome.INCONCLUSIVE, "cut off far beyond its token limit")
-        self.tests_model |= bool(reply.calls) or "response_format" in request.params
+        self.tests_model |= _left_to_the_model(reply)
         return reply
 
     async def send_invalid(self, request: Request) -> Reply:
@@ -125,6 +125,14 @@ class CaseLog:
         if reply.status not in ACCOUNT_STATUSES or expect:
             for finding in judge(reply):
                 self.add(finding)
+
+
+def _left_to_the_model(reply: Reply) -> bool:
+    """Whether the reply had to fit a schema that the server did not promise to enforce."""
+    asked = reply.asked
+    schemas = [asked.tools.get(call.name, {}) for call in reply.calls]
+    schemas += [asked.json_schema] if asked.json_schema else []
+    return any(not schema.get("strict") for schema in schemas)
 
 
 def _blames_the_model(reply: Reply) -> bool:

@@ -8,6 +8,7 @@ from llmconform.providers.errors import TransportError
 from llmconform.providers.exchange import Endpoint
 from llmconform.providers.provider import STREAM_HEADERS
 from llmconform.providers.wire import ChatWriter
+from llmconform.suites.building import BOOLEAN, json_schema, record
 from llmconform.suites.case_log import CaseEnded, CaseLog
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.refusals import check_overflow
@@ -107,6 +108,13 @@ async def test_a_stream_that_ignores_its_limit_is_cut_off_and_fails():
     )
     assert await outcome_of(client, stream=True, limit=4) == Outcome.FAIL
     assert len(client.log.replies[0].events) < 300
+
+
+@pytest.mark.parametrize("strict", [True, False])
+async def test_only_an_unenforced_schema_counts_toward_the_models_score(strict):
+    client = client_of(Intercepted(in_turn()))
+    await client.chat("Hello.", response_format=json_schema(record(done=BOOLEAN), strict=strict))
+    assert client.log.tests_model != strict
 
 
 def test_a_body_suits_the_models_habits():
