@@ -36,6 +36,11 @@ class Finding:
     waived: str | None = None  # the waiver's reason
     count: int = 1  # a benchmark keeps one finding for all the requests that broke a rule
 
+    @property
+    def place(self) -> str:
+        """Such as `event 2, choices[0].delta.role`; empty for the reply as a whole."""
+        return ", ".join(filter(None, [f"event {self.event}" if self.event else None, self.path]))
+
     def gates(self, strict: bool) -> bool:
         """Whether its level fails a run, waivers aside."""
         return self.level == Level.MUST or (strict and self.level == Level.SHOULD)

@@ -29,9 +29,7 @@ class Occurrence:
 
     @property
     def place(self) -> str:
-        example = self.broken.example
-        event = f"event {example.event}" if example.event else None
-        return ", ".join(filter(None, [event, example.path]))
+        return self.broken.example.place
 
     @cached_property
     def evidence(self) -> Evidence | None:

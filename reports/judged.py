@@ -74,10 +74,9 @@ class Tally:
         level = paint(f"{finding.level.upper():6}", COLOURS.get(finding.level, DIM))
         count = plural(self._counts[finding.rule], "exchange")
         yield f"{level} {paint(one_line(finding.rule), BOLD)}  {count}, as in {one_line(name)}"
-        event = f"event {finding.event}" if finding.event else None
         notes = {
             "": finding.message,
-            "At: ": ", ".join(filter(None, [event, finding.path])),
+            "At: ": finding.place,
             "Breaks: ": finding.level is not Level.INFO and _breaks(finding),
             "In the openai SDK: ": finding.sdk,
             "Waived: ": finding.waived,

@@ -136,9 +136,8 @@ def _broken_lines(run: Run, target: TargetInfo, broken: BrokenRule) -> Iterator[
 
 
 def _notes(finding: Finding) -> Iterator[str]:
-    place = [f"event {finding.event}" if finding.event else "", finding.path or ""]
-    if any(place):
-        yield f"  At {one_line(', '.join(filter(None, place)))}"
+    if finding.place:
+        yield f"  At: {one_line(finding.place)}"
     if finding.sdk:
         yield f"  In the openai SDK: {one_line(finding.sdk)}"
     if finding.waived is not None:

@@ -96,5 +96,6 @@ def test_the_wheel_checks_a_remote_provider_without_torch(scripts, wheel, projec
 
 
 def test_a_git_url_with_the_extra_runs_a_local_model(scripts, source, project):
-    install(scripts, f"llmconform[local] @ git+{source.as_uri()}")
+    # Older releases of pip take a URL only if it names a host.
+    install(scripts, f"llmconform[local] @ git+file://localhost{source}")
     check_bench_and_report(scripts, project, f"local#{SMALL_MODEL}", "--case", "tools/named-choice")
