@@ -4,12 +4,15 @@ A command is a module with `configure(parser)` and `run(options) -> int`.
 """
 
 import argparse
+import logging
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
+from typing import NoReturn
 
 from llmconform.providers.errors import SetupError
 from llmconform.reports.text import one_line
@@ -44,7 +47,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             subparser.set_defaults(run=command.run)
     options = parser.parse_args(arguments)
     # A cancelled CI job gets SIGTERM, and should keep its results as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _interrupt)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
     try:
         return int(options.run(options))
     except SetupError as error:
@@ -56,3 +61,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `llmconform rules | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 2
+
+
+def _interrupt(*_: object) -> NoReturn:
+    """A signal may land in a half-built loop or task, whose remains would then print tracebacks."""
+    sys.unraisablehook = lambda _: None
+    warnings.showwarning = lambda *_, **__: None
+    logging.getLogger("asyncio").disabled = True
+    raise KeyboardInterrupt

@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -40,6 +41,16 @@ def pytest_collection_modifyitems(config, items):
     dropped = {item for item in items if any(map(item.get_closest_marker, left_out))}
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
+
+
+@pytest.fixture(autouse=True)
+def own_signal_handlers():
+    """`main` installs handlers, which must not outlive a test that calls it in this process."""
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    yield
+    for number, handler in before.items():
+        if signal.getsignal(number) is not handler:
+            signal.signal(number, handler)
 
 
 @pytest.fixture(scope="session")

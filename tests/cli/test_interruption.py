@@ -19,6 +19,7 @@ import asyncio, os, pytest
 async def test_numbered(client, number):
     await client.chat("Hello.")
     if number == 3 and "PAUSE" in os.environ:
+        print("paused", flush=True)
         await asyncio.sleep(60)
 """
 CHECK = ["check", "test_own.py", "--area", "own", "--provider", "scripted", "--out"]
@@ -56,7 +57,7 @@ def test_a_signal(project, stop, monkeypatch):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        next(line for line in process.stdout if "numbered[2]" in line)
+        next(line for line in process.stdout if "paused" in line)
         process.send_signal(stop)
         output = process.stdout.read()
     if stop != signal.SIGKILL:
