@@ -1,4 +1,4 @@
-"""Times the commands from start to exit, beside what Python and pytest take to do nothing."""
+"""Times the commands from start to exit, beside what Python takes to do nothing."""
 
 import statistics
 import subprocess
@@ -29,7 +29,6 @@ def main() -> None:
             check = [*LLMCONFORM, "check", "--provider", url, "--model", "scripted"]
             commands = {
                 "baseline: `python -c pass`": [sys.executable, "-c", "pass"],
-                "baseline: `pytest --help`": [sys.executable, "-m", "pytest", "--help"],
                 "`llmconform --help`": [*LLMCONFORM, "--help"],
                 "`llmconform check --help`": [*LLMCONFORM, "check", "--help"],
                 "`check --quick`, scripted provider over HTTP": [*check, "--quick"],
