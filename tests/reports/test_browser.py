@@ -146,7 +146,10 @@ def test_charts_follow_the_chosen_load_the_theme_and_the_paper(visit, report):
     light = page.evaluate(FIRST_COLOUR)
     for media, is_light in [({"color_scheme": "dark"}, False), ({"media": "print"}, True)]:
         page.emulate_media(**media)
-        page.evaluate("new Promise(requestAnimationFrame)")
+        for _ in range(200):  # the browser tells the page of the change some frames later
+            if (page.evaluate(FIRST_COLOUR) == light) == is_light:
+                break
+            page.wait_for_timeout(50)
         assert (page.evaluate(FIRST_COLOUR) == light) == is_light
     assert page.pdf().startswith(b"%PDF")
 
