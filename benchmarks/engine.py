@@ -22,8 +22,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from llmconform.harness.reply import Reply
 from llmconform.providers import ProviderConfig, Request, create_provider
-from tests.commands import LLMCONFORM
 from tests.servers.launch import CHECKPOINT, free_port, program, running, weights
+from tests.support.commands import LLMCONFORM
 
 SLOTS = 8
 ENGINE, BASELINE = "local engine", "generate()"

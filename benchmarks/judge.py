@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
-from llmconform.harness.sdk_replay import replay
-from llmconform.providers import wire
+from llmconform.harness.sdk.helpers import replay
+from llmconform.providers.dialects.chat.writer import ChatWriter, usage
 from llmconform.providers.exchange import Exchange, Read, Request
 
 TARGET_RATE = 15_000  # chunks a CPU-second
@@ -23,28 +23,28 @@ SCHEMA = {"type": "object", "properties": {"log": {"type": "string"}}, "required
 TOOL = {"type": "function", "function": {"name": "note", "strict": True, "parameters": SCHEMA}}
 
 
-def text(writer: wire.ChatWriter, count: int) -> Iterator[bytes]:
+def text(writer: ChatWriter, count: int) -> Iterator[bytes]:
     yield from (writer.text(f" tide{number % 97}") for number in range(count))
     yield writer.finish("stop")
 
 
-def tool_call(writer: wire.ChatWriter, count: int) -> Iterator[bytes]:
+def tool_call(writer: ChatWriter, count: int) -> Iterator[bytes]:
     yield writer.call("note") + writer.arguments('{"log":"')
     yield from (writer.arguments(f" tide{number % 97}") for number in range(count))
     yield writer.arguments('"}') + writer.finish("tool_calls")
 
 
-def faulty_text(writer: wire.ChatWriter, count: int) -> Iterator[bytes]:
+def faulty_text(writer: ChatWriter, count: int) -> Iterator[bytes]:
     for data in text(writer, count):
         yield data.replace(b'{"content"', b'{"role":"assistant","content"')
 
 
-def stream(write: Callable[[wire.ChatWriter, int], Iterator[bytes]], count: int) -> Exchange:
+def stream(write: Callable[[ChatWriter, int], Iterator[bytes]], count: int) -> Exchange:
     """One read a chunk, as on a network."""
     options = {"stream": True, "stream_options": {"include_usage": True}, "tools": [TOOL]}
     request = Request("/chat/completions", {"model": "m", "messages": [], **options})
-    writer = wire.ChatWriter(request, "m")
-    reads = [writer.open(), *write(writer, count), writer.close(wire.usage(10, count))]
+    writer = ChatWriter(request, "m")
+    reads = [writer.open(), *write(writer, count), writer.close(usage(10, count))]
     return Exchange(request, 200, writer.headers, [Read(0.0, data) for data in reads])
 
 

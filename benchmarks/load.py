@@ -17,9 +17,9 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.load_peers import PEERS, Reported
-from llmconform.harness.bench.calibration import errors, fetch_truth, running_metronome
-from llmconform.harness.bench.statistics import spread
-from llmconform.harness.run import Run
+from llmconform.harness.bench.calibration.accuracy import errors, fetch_truth, running_metronome
+from llmconform.harness.stats import spread
+from llmconform.harness.store.run import Run
 
 STREAMS, REQUESTS, TOKENS = 256, 2560, 100
 CLIENT_CORE, SERVER_CORE = sorted(os.sched_getaffinity(0))[:2]

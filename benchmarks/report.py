@@ -10,10 +10,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from llmconform.harness.compare_speed import Limits, speed_changes
-from llmconform.harness.run import Manifest, Run, TargetInfo
-from tests.commands import llmconform
-from tests.runs import add_stage, simulated_run, simulated_stage
+from llmconform.harness.compare.speed import Limits, speed_changes
+from llmconform.harness.store.run import Manifest, Run, TargetInfo
+from tests.support.commands import llmconform
+from tests.support.runs import add_stage, simulated_run, simulated_stage
 
 PROVIDERS, STREAMS, REQUESTS_A_STAGE = 10, (1, 4, 16, 64, 256), 2000
 MOST_SECONDS, MOST_MEGABYTES = 20, 10

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import asdict
 
 from llmconform.harness.bench.options import add_bench_options
-from llmconform.harness.options import add_run_options
+from llmconform.harness.config.options import add_run_options
 from llmconform.providers.errors import SetupError
 
 
@@ -17,12 +17,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.bench.plan import plan_from
     from llmconform.harness.bench.runner import prepared
+    from llmconform.harness.config.settings import load_settings
+    from llmconform.harness.config.targets import targets_from
     from llmconform.harness.rules import RULES
-    from llmconform.harness.run import Manifest, Run
-    from llmconform.harness.settings import load_settings
-    from llmconform.harness.targets import targets_from
-    from llmconform.reports.closing import close_run
-    from llmconform.reports.stages import StageProgress, dry_run_text, stages_text
+    from llmconform.harness.store.run import Manifest, Run
+    from llmconform.reports.finish_run import close_run
+    from llmconform.reports.terminal.bench import BenchDisplay, dry_run_text, stages_text
 
     targets = targets_from(options)
     labels = [target.label for target in targets]
@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
         folder = Run.create(options.out, manifest)
         stopped: BaseException | None = None
         try:
-            benchmark.run(folder, StageProgress())
+            benchmark.run(folder, BenchDisplay())
             folder.finish()
         except (KeyboardInterrupt, SetupError) as error:  # the run is partial, and still reported
             stopped = error

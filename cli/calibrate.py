@@ -25,24 +25,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmconform.harness.bench.calibration import errors, fetch_truth, running_metronome
-    from llmconform.harness.bench.metronome import MODEL
-    from llmconform.harness.bench.plan import Load, Plan
+    from llmconform.harness.bench.calibration.accuracy import errors, fetch_truth, running_metronome
+    from llmconform.harness.bench.calibration.metronome import MODEL
+    from llmconform.harness.bench.plan import BenchPlan, Load
     from llmconform.harness.bench.runner import prepared
-    from llmconform.harness.bench.workloads import Workload
-    from llmconform.harness.run import Manifest, Run
-    from llmconform.harness.targets import Target
-    from llmconform.providers.config import ProviderConfig
-    from llmconform.reports.stages import StageProgress, calibration_text
+    from llmconform.harness.bench.workload.requests import Workload
+    from llmconform.harness.config.targets import Target
+    from llmconform.harness.store.run import Manifest, Run
+    from llmconform.providers.config.fields import ProviderConfig
+    from llmconform.reports.terminal.bench import BenchDisplay, calibration_text
 
     loads = [Load(n, requests=options.requests or WAVES * n) for n in options.concurrency]
-    plan = Plan(
+    plan = BenchPlan(
         loads, [Workload(output_tokens=Length(TOKENS, TOKENS))], processes=options.processes
     )
     with running_metronome(TTFT_MS, TPOT_MS) as url, tempfile.TemporaryDirectory() as scratch:
         with prepared([Target(MODEL, ProviderConfig(url=url, model=MODEL))], plan) as benchmark:
             folder = Run.create(Path(scratch), Manifest("bench", benchmark.targets))
-            benchmark.run(folder, StageProgress())
+            benchmark.run(folder, BenchDisplay())
         truth, samples = fetch_truth(url), list(folder.rows("samples"))
         stages = [
             (row, errors((s for s in samples if s["stage"] == row["stage"]), truth))

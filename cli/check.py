@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from llmconform.harness.options import NO_PROVIDER, add_check_options
+from llmconform.harness.config.options import NO_PROVIDER, add_check_options
 from llmconform.providers.errors import SetupError
 
 SUITES = Path(__file__).resolve().parents[1] / "suites"

@@ -3,7 +3,7 @@
 import argparse
 from contextlib import suppress
 
-from llmconform.harness.compare_speed import Limits
+from llmconform.harness.compare.speed import Limits
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,11 +27,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmconform.harness.compare import compare
+    from llmconform.harness.compare.gate import compare
     from llmconform.harness.files import write_file
-    from llmconform.harness.run import Run
-    from llmconform.reports.comparison import comparison_text
+    from llmconform.harness.store.run import Run
     from llmconform.reports.markdown import summary_markdown
+    from llmconform.reports.model.comparison import comparison_text
 
     baseline, new = Run.open(options.baseline), Run.open(options.new)
     comparison = compare(baseline, new, Limits(options.threshold, options.noise))

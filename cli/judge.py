@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from llmconform.cli.rules import add_rules_option, load_user_rules
-from llmconform.reports.text import one_line
+from llmconform.reports.escaping import one_line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,9 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmconform.harness.recordings import Problem
-    from llmconform.harness.verdicts import judge_path
-    from llmconform.reports.judged import Tally, json_line
+    from llmconform.harness.store.recordings import Problem
+    from llmconform.harness.store.rejudge import judge_path
+    from llmconform.reports.terminal.judge import Tally, json_line
 
     load_user_rules(options)
     tally, failed, incomplete = Tally(), False, False

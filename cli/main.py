@@ -15,7 +15,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from llmconform.providers.errors import SetupError
-from llmconform.reports.text import one_line
+from llmconform.reports.escaping import one_line
 
 COMMANDS = {
     "check": "run the conformance suites against providers",

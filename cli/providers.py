@@ -3,10 +3,10 @@
 import argparse
 import os
 
-from llmconform.providers.config import ProviderConfig
-from llmconform.providers.credentials import VARIABLE
+from llmconform.providers.config.credentials import VARIABLE
+from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError
-from llmconform.reports.text import one_line
+from llmconform.reports.escaping import one_line
 
 HEADINGS = ("PROVIDER", "ADDRESS", "KEY", "NOTES")
 AWS_VARIABLES = ("AWS_BEARER_TOKEN_BEDROCK", "AWS_ACCESS_KEY_ID", "AWS_PROFILE")
@@ -19,8 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmconform.harness.settings import load_settings
-    from llmconform.providers.presets import find_preset, preset_names
+    from llmconform.harness.config.settings import load_settings
+    from llmconform.providers.config.presets import find_preset, preset_names
 
     settings = load_settings(options.settings)
     rows = [

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from llmconform.cli.runs import add_run_arguments, runs_from
 from llmconform.providers.errors import SetupError
-from llmconform.reports.text import one_line, printable
+from llmconform.reports.escaping import one_line, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,9 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.files import write_file
-    from llmconform.reports.html import report_html
+    from llmconform.reports.html.page import report_html
     from llmconform.reports.markdown import subjects_markdown
-    from llmconform.reports.subjects import join, read_sources
+    from llmconform.reports.model.providers import join, read_sources
 
     suffix = options.out.suffix.lower()
     if suffix not in (".html", ".htm", ".md"):  # a slip must not overwrite a run's own files

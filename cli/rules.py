@@ -3,7 +3,7 @@
 import argparse
 
 from llmconform.providers.errors import SetupError, suggestion
-from llmconform.reports.text import printable
+from llmconform.reports.escaping import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def load_user_rules(options: argparse.Namespace) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.rules import RULES
-    from llmconform.reports import rulebook
+    from llmconform.reports.terminal.rules import explanations, json_lines, listing, markdown
 
     load_user_rules(options)
     rules = [rule for rule in RULES.values() if options.id in (None, rule.id, rule.area)]
@@ -43,10 +43,10 @@ def run(options: argparse.Namespace) -> int:
         hint = suggestion(options.id, [*RULES, *(rule.area for rule in RULES.values())])
         raise SetupError(f"There is no rule {options.id!r}.{hint} `llmconform rules` lists them.")
     if options.json:
-        text = rulebook.json_lines(rules)
+        text = json_lines(rules)
     elif options.markdown:
-        text = rulebook.markdown(rules)
+        text = markdown(rules)
     else:
-        text = rulebook.explanations(rules) if options.id else rulebook.listing(rules)
+        text = explanations(rules) if options.id else listing(rules)
     print(printable(text))
     return 0

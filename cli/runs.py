@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from llmconform.providers.errors import SetupError
 
 if TYPE_CHECKING:
-    from llmconform.harness.run import Run
+    from llmconform.harness.store.run import Run
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def runs_from(options: argparse.Namespace) -> "list[Run]":
-    from llmconform.reports.views import public
+    from llmconform.reports.model.public import public
 
     named = dict.fromkeys(pair for argument in options.runs for pair in _folders(argument))
     runs = [_open(folder, label) for label, folder in named]
@@ -31,7 +31,7 @@ def runs_from(options: argparse.Namespace) -> "list[Run]":
 
 
 def _folders(argument: str) -> list[tuple[str, Path]]:
-    from llmconform.harness.run import MANIFEST
+    from llmconform.harness.store.run import MANIFEST
 
     label, equals, rest = argument.partition("=")
     if not equals or Path(argument).exists():
@@ -42,8 +42,8 @@ def _folders(argument: str) -> list[tuple[str, Path]]:
 
 
 def _open(folder: Path, label: str) -> "Run":
-    from llmconform.harness.run import Run
-    from llmconform.reports.views import Relabelled
+    from llmconform.harness.store.run import Run
+    from llmconform.reports.model.public import Relabelled
 
     run = Run.open(folder)
     if label and len(run.manifest.targets) != 1:

@@ -6,7 +6,7 @@ import os
 import signal
 from contextlib import AbstractAsyncContextManager, suppress
 
-from llmconform.harness.options import add_target_options
+from llmconform.harness.config.options import add_target_options
 from llmconform.providers.errors import SetupError
 
 
@@ -33,9 +33,9 @@ def run(options: argparse.Namespace) -> int:
         _list_faults()
         return 0
 
-    from llmconform.harness.targets import targets_from
+    from llmconform.harness.config.targets import targets_from
+    from llmconform.providers.http.server import serve
     from llmconform.providers.registry import create_provider
-    from llmconform.providers.server import serve
 
     target, *others = targets_from(options)
     if others:
@@ -72,7 +72,7 @@ def _port(text: str) -> int:
 
 def _list_faults() -> None:
     from llmconform.providers.scripted.faults import FAULTS
-    from llmconform.providers.scripted.modes import MODES
+    from llmconform.providers.scripted.faults.modes import MODES
 
     width = max(map(len, FAULTS | MODES))
     for heading, switches in (("Faults", FAULTS), ("Modes that are odd but legal", MODES)):

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from llmconform.cli.runs import add_run_arguments, runs_from
-from llmconform.reports.text import plural, printable
+from llmconform.reports.escaping import printable
+from llmconform.reports.wording import plural
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmconform.reports.site import write_site
+    from llmconform.reports.html.site import write_site
 
     runs = runs_from(options)
     print(printable(f"Site of {plural(len(runs), 'run')}: {write_site(runs, options.out)}"))

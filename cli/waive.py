@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from llmconform.providers.errors import SetupError, suggestion
-from llmconform.reports.text import one_line, plural, printable
+from llmconform.reports.escaping import one_line, printable
+from llmconform.reports.wording import plural
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,11 +24,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from dataclasses import replace
 
-    from llmconform.harness.files import write_file
-    from llmconform.harness.run import Run
-    from llmconform.harness.settings import DEFAULT_FILE, load_settings
-    from llmconform.harness.textfiles import read_text
-    from llmconform.harness.waiving import missing_waivers, saved_like, with_waivers
+    from llmconform.harness.config.settings import DEFAULT_FILE, load_settings
+    from llmconform.harness.config.waiver_file import missing_waivers, saved_like, with_waivers
+    from llmconform.harness.files import read_text, write_file
+    from llmconform.harness.store.run import Run
 
     source, path = Run.open(options.folder), Path(options.settings or DEFAULT_FILE)
     if source.partial:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 
 class Level(StrEnum):
@@ -91,3 +92,13 @@ def decide(
         return ending
     warned = any(finding.level == Level.SHOULD for finding in findings)
     return Outcome.WARN if warned else Outcome.PASS
+
+
+class Place(NamedTuple):
+    """Where a value stands: its event, if it was streamed, and its JSON path."""
+
+    event: int | None = None
+    path: str | None = None
+
+    def at(self, key: str) -> "Place":
+        return Place(self.event, f"{self.path}.{key}" if self.path else key)

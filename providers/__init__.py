@@ -1,9 +1,9 @@
 """Sends OpenAI-shaped requests to any provider and records the replies byte for byte."""
 
-from llmconform.providers.config import ProviderConfig
+from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.config.presets import preset
 from llmconform.providers.errors import ApiError, SetupError
 from llmconform.providers.exchange import Exchange, Request
-from llmconform.providers.presets import preset
 from llmconform.providers.provider import Provider, Response
 from llmconform.providers.registry import create_provider
 

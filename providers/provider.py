@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from typing import Self
 
-from llmconform.providers.config import ProviderConfig
+from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import ApiError, TransportError
 from llmconform.providers.exchange import (
     Exchange,
@@ -18,7 +18,7 @@ from llmconform.providers.exchange import (
     Request,
     encode_json,
 )
-from llmconform.providers.secrets import redact
+from llmconform.providers.redaction import redact
 
 JSON_HEADERS = {"content-type": "application/json"}
 STREAM_HEADERS = {"content-type": "text/event-stream; charset=utf-8"}

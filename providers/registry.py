@@ -4,7 +4,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
 
-from llmconform.providers.config import ProviderConfig
+from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.provider import Provider
 
@@ -14,10 +14,10 @@ KINDS = {
     "local": "llmconform.providers.local.provider:LocalProvider",
     "scripted": "llmconform.providers.scripted.provider:ScriptedProvider",
     "replay": "llmconform.providers.replay:ReplayProvider",
-    "openai": "llmconform.providers.vendors:OpenAIProvider",
-    "groq": "llmconform.providers.vendors:GroqProvider",
-    "centml": "llmconform.providers.centml:CentMLProvider",
-    "bedrock": "llmconform.providers.bedrock.provider:BedrockProvider",
+    "openai": "llmconform.providers.vendors.sdks:OpenAIProvider",
+    "groq": "llmconform.providers.vendors.sdks:GroqProvider",
+    "centml": "llmconform.providers.vendors.centml:CentMLProvider",
+    "bedrock": "llmconform.providers.vendors.bedrock.provider:BedrockProvider",
 }
 RAW_PROMPT = "raw_prompt"  # the option that puts our own chat template in front of a provider
 
@@ -26,7 +26,7 @@ def create_provider(config: ProviderConfig) -> Provider:
     """The provider for `config`, not yet started. Its `config` has the kind's defaults."""
     provider = _provider_class(config.kind)(config.with_models_resolved())
     if RAW_PROMPT in config.options:
-        provider = resolve_name("llmconform.providers.local.raw:RawPromptProvider")(provider)
+        provider = resolve_name("llmconform.providers.local.raw_prompt:RawPromptProvider")(provider)
     return provider
 
 

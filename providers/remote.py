@@ -11,20 +11,20 @@ from functools import cached_property
 from pkgutil import resolve_name
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
-from llmconform.providers.config import ProviderConfig
-from llmconform.providers.credentials import (
+from llmconform.providers.config.credentials import (
     clean_header,
     clean_key,
     configured_secrets,
     expand,
     read_key,
 )
+from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.config.urls import proxy_for, with_url
 from llmconform.providers.errors import SetupError, TransportError
 from llmconform.providers.exchange import Endpoint, Exchange, Request
+from llmconform.providers.http.transport import Prepared, Route, Transport
 from llmconform.providers.provider import JSON_HEADERS, Provider, Response
 from llmconform.providers.translation import Translator, translated, translating
-from llmconform.providers.transport import Prepared, Route, Transport
-from llmconform.providers.urls import proxy_for, with_url
 
 VERSIONED_PATH = re.compile(r"/v\d+[a-z]*\d*(/|$)")
 SEARCH_SECONDS = 10
@@ -128,7 +128,7 @@ class RemoteProvider(Provider):
         return self._transport
 
     async def connect(self, route: Route) -> Transport:
-        name = "llmconform.providers.transport_aiohttp:AiohttpTransport"
+        name = "llmconform.providers.http.aiohttp_client:AiohttpTransport"
         transport: Transport = (await asyncio.to_thread(resolve_name, name))(route)
         return transport
 

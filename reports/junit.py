@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from llmconform.harness.curl import short_curl
 from llmconform.harness.results import CaseResult, Finding, Outcome
-from llmconform.harness.run import Run, TargetInfo
-from llmconform.harness.summary import TargetSummary, Verdict, summarise
-from llmconform.reports.quoting import xml_safe
-from llmconform.reports.subjects import run_problems
+from llmconform.harness.store.run import Run, TargetInfo
+from llmconform.harness.store.summary import TargetSummary, Verdict, summarise
+from llmconform.reports.curl import short_curl
+from llmconform.reports.escaping import xml_safe
+from llmconform.reports.model.providers import run_problems
 
 TAGS = {
     Outcome.FAIL: "failure",

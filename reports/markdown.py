@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from llmconform.harness.bench.stages import Row
-from llmconform.harness.compare import Comparison
+from llmconform.harness.bench.rate_search import Row
+from llmconform.harness.compare.gate import Comparison
 from llmconform.harness.results import Level
-from llmconform.harness.run import Run
-from llmconform.reports.comparison import VERDICTS, sections_by_target
-from llmconform.reports.quoting import code
-from llmconform.reports.subjects import Subject, join, read_sources
-from llmconform.reports.words import number
+from llmconform.harness.store.run import Run
+from llmconform.reports.escaping import code
+from llmconform.reports.model.comparison import VERDICTS, sections_by_target
+from llmconform.reports.model.providers import ProviderReport, join, read_sources
+from llmconform.reports.wording import number
 
 SIGNS = {"good": "✅", "warn": "⚠️", "bad": "❌", "unknown": "❓", "quiet": "➖"}
 LONGEST = 60_000  # GitHub refuses a comment of more than 65,536 characters
@@ -21,7 +21,9 @@ def summary_markdown(run: Run, comparison: Comparison | None = None) -> str:
     return subjects_markdown(join(read_sources([run])), comparison)
 
 
-def subjects_markdown(subjects: Sequence[Subject], comparison: Comparison | None = None) -> str:
+def subjects_markdown(
+    subjects: Sequence[ProviderReport], comparison: Comparison | None = None
+) -> str:
     blocks = ["## llmconform"]
     if comparison:
         blocks += _comparison(comparison)
@@ -46,7 +48,7 @@ def _comparison(comparison: Comparison) -> Iterator[str]:
             yield f"**{title}**\n\n{body}" if blocks else _folded(f"{title} ({len(lines)})", body)
 
 
-def _verdicts(subjects: Sequence[Subject]) -> str:
+def _verdicts(subjects: Sequence[ProviderReport]) -> str:
     rows = [
         [
             code(subject.name),
@@ -61,7 +63,7 @@ def _verdicts(subjects: Sequence[Subject]) -> str:
     )
 
 
-def _details(subject: Subject, folded: bool) -> Iterator[str]:
+def _details(subject: ProviderReport, folded: bool) -> Iterator[str]:
     broken = [b for b in subject.summary.broken if b.level in (Level.MUST, Level.SHOULD)]
     if broken or subject.problems or subject.stages:
         yield f"### {code(subject.name)}{' in this run' if folded else ''}"

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final, NoReturn
 
-from llmconform.harness.probe import Habits, thought
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.rules import RULES
-from llmconform.harness.sender import Until
-from llmconform.providers.config import ProviderConfig
+from llmconform.harness.sending.connect import Habits, thought
+from llmconform.harness.sending.sender import Until
+from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import suggestion
 from llmconform.providers.exchange import Endpoint, Request
-from llmconform.suites.case_log import CaseEnded, CaseLog
+from llmconform.suites.driver.case_log import CaseEnded, CaseLog
 
 OMIT: Final[Any] = object()  # as a parameter's value, leaves it out of the request
 LIMIT_FIELDS = {"max_tokens", "max_completion_tokens"}

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 import pytest
 
 from llmconform.harness.bench.options import add_bench_options
-from llmconform.harness.options import NO_PROVIDER, add_check_options
+from llmconform.harness.config.options import NO_PROVIDER, add_check_options
 from llmconform.providers.errors import SetupError
-from llmconform.reports.text import one_line
-from llmconform.suites.cases import TARGET_MARK, as_case, has_no_input
+from llmconform.reports.escaping import one_line
+from llmconform.suites.driver.selection import TARGET_MARK, as_case, has_no_input
 
 if TYPE_CHECKING:
-    from llmconform.harness.run import Run
-    from llmconform.harness.targets import Target
+    from llmconform.harness.config.targets import Target
+    from llmconform.harness.store.run import Run
     from llmconform.suites.client import Client
-    from llmconform.suites.runner import Runner
+    from llmconform.suites.driver.runner import CaseRunner
 
 MARKS = (
     "quick(variant): the case, or one variant of it, is part of --quick",
@@ -27,7 +27,7 @@ MARKS = (
     "keyword(name): the JSON Schema keyword that the case probes",
     "benchmark: a load test, which runs only with -m benchmark",
 )
-RUNNER: "pytest.StashKey[Runner]" = pytest.StashKey()
+RUNNER: "pytest.StashKey[CaseRunner]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -41,7 +41,7 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
     only_lists = ("help", "version", "markers", "collectonly", "showfixtures")
     if not config.getoption("provider") or any(config.getoption(o, None) for o in only_lists):
         return None
-    from llmconform.suites.startup import start
+    from llmconform.suites.driver.startup import start
 
     try:
         config.stash[RUNNER] = start(config)
@@ -92,7 +92,7 @@ def _is_load_test(item: pytest.Item) -> bool:
     return uses_run and item.get_closest_marker("benchmark") is not None
 
 
-def _runner(request: pytest.FixtureRequest) -> "Runner":
+def _runner(request: pytest.FixtureRequest) -> "CaseRunner":
     if RUNNER not in request.config.stash:
         pytest.skip(NO_PROVIDER)
     return request.config.stash[RUNNER]

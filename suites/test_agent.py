@@ -5,12 +5,27 @@ Where a provider takes tools at all, it must take their results.
 
 import pytest
 
-from llmconform.harness.values import Json, show
-from llmconform.suites.building import assistant, text_parts, tool, tool_call, tool_turn, user
-from llmconform.suites.calling import answered, get_call, require_tools
+from llmconform.harness.quoting import show
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.prompt_delivery import check_recall
+from llmconform.suites.checks.tool_calls import answered, get_call, require_tools
 from llmconform.suites.client import Client
-from llmconform.suites.prompts import ASK_TIME, FEW, QUESTION, TIME, after_time_call, time_call
-from llmconform.suites.reaching import check_recall
+from llmconform.suites.inputs.builders import (
+    assistant,
+    text_parts,
+    tool,
+    tool_call,
+    tool_turn,
+    user,
+)
+from llmconform.suites.inputs.prompts import (
+    ASK_TIME,
+    FEW,
+    QUESTION,
+    TIME,
+    after_time_call,
+    time_call,
+)
 
 pytestmark = pytest.mark.feature("tools")
 

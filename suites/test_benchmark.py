@@ -2,9 +2,9 @@
 
 import pytest
 
+from llmconform.harness.config.targets import Target
 from llmconform.harness.results import Outcome
-from llmconform.harness.run import Run
-from llmconform.harness.targets import Target
+from llmconform.harness.store.run import Run
 
 
 @pytest.mark.benchmark
@@ -15,7 +15,7 @@ def test_load(
     # Imported here because every check collects this file.
     from llmconform.harness.bench.plan import plan_from
     from llmconform.harness.bench.runner import prepared
-    from llmconform.reports.stages import StageProgress, dry_run_text, stages_text
+    from llmconform.reports.terminal.bench import BenchDisplay, dry_run_text, stages_text
 
     options, labels = pytestconfig.option, [target.label for target in targets]
     plan = plan_from(options, labels)
@@ -28,7 +28,7 @@ def test_load(
             run.manifest.targets = benchmark.targets
             run.manifest.settings["bench"] = plan.settings()
             run.save_manifest()
-            benchmark.run(run, StageProgress())
+            benchmark.run(run, BenchDisplay())
         print(stages_text(list(run.rows("stages"))))
     if broken := [result for result in run.results() if result.outcome == Outcome.FAIL]:
         stages = ", ".join(f"{result.target} {result.case}" for result in broken)

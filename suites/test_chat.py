@@ -2,11 +2,18 @@
 
 import pytest
 
-from llmconform.harness.values import Json, show
-from llmconform.suites.building import assistant, system, text_parts, user
+from llmconform.harness.quoting import show
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.prompt_delivery import (
+    check_follows,
+    check_recall,
+    counts_prompts,
+    grew,
+)
+from llmconform.suites.checks.timing import after_events
 from llmconform.suites.client import OMIT, Client
-from llmconform.suites.pacing import after_events
-from llmconform.suites.prompts import (
+from llmconform.suites.inputs.builders import assistant, system, text_parts, user
+from llmconform.suites.inputs.prompts import (
     ABOUT_COLOUR,
     AWKWARD_TEXTS,
     FEW,
@@ -15,7 +22,6 @@ from llmconform.suites.prompts import (
     WITH_IMAGE,
     repeat,
 )
-from llmconform.suites.reaching import check_follows, check_recall, counts_prompts, grew
 
 
 @pytest.mark.quick

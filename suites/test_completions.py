@@ -5,12 +5,12 @@ from functools import partial
 import pytest
 
 from llmconform.providers.exchange import Endpoint, Request
-from llmconform.suites.agreement import check_agreement
-from llmconform.suites.building import with_usage
+from llmconform.suites.checks.limits import check_limit, check_stop, false_start, middle
+from llmconform.suites.checks.refusals import check_refused
+from llmconform.suites.checks.stream_vs_plain import check_agreement
 from llmconform.suites.client import Client
-from llmconform.suites.prompts import FEW
-from llmconform.suites.refusals import check_refused
-from llmconform.suites.stopping import check_limit, check_stop, false_start, middle
+from llmconform.suites.inputs.builders import with_usage
+from llmconform.suites.inputs.prompts import FEW
 
 pytestmark = pytest.mark.feature("completions")
 

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 import pytest
 
-from llmconform.harness.values import Json
 from llmconform.providers.exchange import Endpoint, Request
-from llmconform.suites.client import Client
-from llmconform.suites.prompts import AWKWARD_TEXTS, SENTENCE
-from llmconform.suites.refusals import (
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.refusals import (
     NO_SUCH_MODEL,
     check_overflow,
     check_refused,
     check_unknown_model,
 )
+from llmconform.suites.client import Client
+from llmconform.suites.inputs.prompts import AWKWARD_TEXTS, SENTENCE
 
 pytestmark = pytest.mark.feature("embeddings")
 

@@ -4,9 +4,17 @@ from typing import Any
 
 import pytest
 
-from llmconform.harness.values import Json
 from llmconform.providers.exchange import Endpoint, Request
-from llmconform.suites.building import (
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.limits import exactly
+from llmconform.suites.checks.refusals import (
+    NO_SUCH_MODEL,
+    check_overflow,
+    check_refused,
+    check_unknown_model,
+)
+from llmconform.suites.client import OMIT, Client
+from llmconform.suites.inputs.builders import (
     image_part,
     json_schema,
     named,
@@ -15,15 +23,7 @@ from llmconform.suites.building import (
     user,
     with_usage,
 )
-from llmconform.suites.client import OMIT, Client
-from llmconform.suites.prompts import FEW, HELLO, TIME, time_call
-from llmconform.suites.refusals import (
-    NO_SUCH_MODEL,
-    check_overflow,
-    check_refused,
-    check_unknown_model,
-)
-from llmconform.suites.stopping import exactly
+from llmconform.suites.inputs.prompts import FEW, HELLO, TIME, time_call
 
 CALL, RESULT = tool_turn([time_call()], "14:05")
 

@@ -2,13 +2,13 @@
 
 import pytest
 
-from llmconform.harness.values import Json
-from llmconform.suites.calling import get_call
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.shrinking import search
+from llmconform.suites.checks.structured import finished
+from llmconform.suites.checks.tool_calls import get_call
 from llmconform.suites.client import Client
-from llmconform.suites.formats import finished
-from llmconform.suites.prompts import FEW
-from llmconform.suites.search import search
-from llmconform.suites.strategies import conversations, schema_requests, tool_requests
+from llmconform.suites.inputs.prompts import FEW
+from llmconform.suites.inputs.strategies import conversations, schema_requests, tool_requests
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ from urllib.parse import quote
 
 import pytest
 
-from llmconform.harness.values import as_str
 from llmconform.providers.exchange import Endpoint, Request
+from llmconform.providers.jsonvalues import as_str
+from llmconform.suites.checks.refusals import NO_SUCH_MODEL, check_unknown_model
 from llmconform.suites.client import Client
-from llmconform.suites.refusals import NO_SUCH_MODEL, check_unknown_model
 
 pytestmark = pytest.mark.feature("models")
 

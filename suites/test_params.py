@@ -4,17 +4,18 @@ from functools import partial
 
 import pytest
 
-from llmconform.harness.values import Json
-from llmconform.suites.client import Client
-from llmconform.suites.prompts import (
-    AWKWARD_TEXTS,
-    FEW,
-    HELLO,
-    SENTENCE,
-    repeat,
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.limits import (
+    ABSENT,
+    check_limit,
+    check_stop,
+    exactly,
+    false_start,
+    middle,
 )
-from llmconform.suites.sampling import check_repeats, check_varies
-from llmconform.suites.stopping import ABSENT, check_limit, check_stop, exactly, false_start, middle
+from llmconform.suites.checks.sampling import check_repeats, check_varies
+from llmconform.suites.client import Client
+from llmconform.suites.inputs.prompts import AWKWARD_TEXTS, FEW, HELLO, SENTENCE, repeat
 
 # Token limits
 

@@ -2,16 +2,23 @@
 
 import pytest
 
-from llmconform.harness.probe import thought
 from llmconform.harness.reply import Reply
-from llmconform.harness.values import Json
-from llmconform.suites.building import INTEGER, assistant, json_schema, record, user, with_usage
-from llmconform.suites.calling import answered, get_call
+from llmconform.harness.sending.connect import thought
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.isolation import check_isolation
+from llmconform.suites.checks.limits import exactly
+from llmconform.suites.checks.prompt_delivery import check_follows
+from llmconform.suites.checks.tool_calls import answered, get_call
 from llmconform.suites.client import OMIT, Client
-from llmconform.suites.overlap import check_isolation
-from llmconform.suites.prompts import ASK_TIME, TIME
-from llmconform.suites.reaching import check_follows
-from llmconform.suites.stopping import exactly
+from llmconform.suites.inputs.builders import (
+    INTEGER,
+    assistant,
+    json_schema,
+    record,
+    user,
+    with_usage,
+)
+from llmconform.suites.inputs.prompts import ASK_TIME, TIME
 
 pytestmark = pytest.mark.feature("reasoning")
 

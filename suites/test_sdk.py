@@ -5,14 +5,15 @@ from typing import Any, Literal
 import pytest
 from pydantic import BaseModel
 
+from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.sdk_replay import replay
-from llmconform.harness.values import Json, show
-from llmconform.suites.building import json_schema, with_usage
-from llmconform.suites.calling import get_call
+from llmconform.harness.sdk.helpers import replay
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.structured import finished
+from llmconform.suites.checks.tool_calls import get_call
 from llmconform.suites.client import Client
-from llmconform.suites.formats import finished
-from llmconform.suites.prompts import ASK_TIME, HELLO, SENTENCE, TIME, repeat
+from llmconform.suites.inputs.builders import json_schema, with_usage
+from llmconform.suites.inputs.prompts import ASK_TIME, HELLO, SENTENCE, TIME, repeat
 
 
 class Boat(BaseModel):

@@ -3,13 +3,13 @@
 import pytest
 
 from llmconform.harness.reply import Reply
-from llmconform.suites.agreement import check_agreement
-from llmconform.suites.building import json_schema, one_of, record, tool, with_usage
-from llmconform.suites.calling import force_call, get_call
+from llmconform.suites.checks.isolation import MARKERS, check_isolation, together
+from llmconform.suites.checks.stream_vs_plain import check_agreement
+from llmconform.suites.checks.timing import abandon, check_disconnect, check_incremental
+from llmconform.suites.checks.tool_calls import force_call, get_call
 from llmconform.suites.client import Client
-from llmconform.suites.overlap import MARKERS, check_isolation, together
-from llmconform.suites.pacing import abandon, check_disconnect, check_incremental
-from llmconform.suites.prompts import ASK_TIME, HELLO, OPEN_ENDED, SENTENCE, TIME, repeat
+from llmconform.suites.inputs.builders import json_schema, one_of, record, tool, with_usage
+from llmconform.suites.inputs.prompts import ASK_TIME, HELLO, OPEN_ENDED, SENTENCE, TIME, repeat
 
 
 @pytest.mark.quick

@@ -7,12 +7,21 @@ from typing import Any
 
 import pytest
 
-from llmconform.harness.values import Json, show
-from llmconform.suites.building import BOOLEAN, INTEGER, STRING, array, json_schema, one_of, record
+from llmconform.harness.quoting import show
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.limits import exactly
+from llmconform.suites.checks.structured import constrain, finished
 from llmconform.suites.client import Client
-from llmconform.suites.formats import constrain, finished
-from llmconform.suites.keywords import PROBES
-from llmconform.suites.prompts import (
+from llmconform.suites.inputs.builders import (
+    BOOLEAN,
+    INTEGER,
+    STRING,
+    array,
+    json_schema,
+    one_of,
+    record,
+)
+from llmconform.suites.inputs.prompts import (
     AWKWARD_TEXTS,
     HELLO,
     SENTENCE,
@@ -20,8 +29,8 @@ from llmconform.suites.prompts import (
     after_time_call,
     repeat,
 )
-from llmconform.suites.schema_files import load_schemas
-from llmconform.suites.stopping import exactly
+from llmconform.suites.inputs.schema_files import load_schemas
+from llmconform.suites.inputs.schema_keywords import PROBES
 
 structured = pytest.mark.feature("structured")
 

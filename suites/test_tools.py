@@ -4,10 +4,16 @@ import json
 
 import pytest
 
+from llmconform.harness.quoting import show
 from llmconform.harness.results import Outcome
-from llmconform.harness.values import Json, as_dict, show
-from llmconform.suites.agreement import abridges, check_calls_agree
-from llmconform.suites.building import (
+from llmconform.providers.jsonvalues import Json, as_dict
+from llmconform.suites.checks.limits import exactly
+from llmconform.suites.checks.prompt_delivery import check_follows, grew
+from llmconform.suites.checks.stream_vs_plain import abridges, check_calls_agree
+from llmconform.suites.checks.tool_calls import CALL_TOKENS, called, force_call, get_call
+from llmconform.suites.client import Client
+from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.inputs.builders import (
     BOOLEAN,
     INTEGER,
     STRING,
@@ -20,10 +26,7 @@ from llmconform.suites.building import (
     tool_turn,
     user,
 )
-from llmconform.suites.calling import CALL_TOKENS, called, force_call, get_call
-from llmconform.suites.case_log import CaseEnded
-from llmconform.suites.client import Client
-from llmconform.suites.prompts import (
+from llmconform.suites.inputs.prompts import (
     ASK_TIME,
     AWKWARD_TEXTS,
     FEW,
@@ -35,8 +38,6 @@ from llmconform.suites.prompts import (
     after_time_call,
     time_call,
 )
-from llmconform.suites.reaching import check_follows, grew
-from llmconform.suites.stopping import exactly
 
 pytestmark = pytest.mark.feature("tools")
 

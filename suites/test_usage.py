@@ -3,10 +3,11 @@
 import pytest
 
 from llmconform.harness.reply import Reply, Usage
-from llmconform.harness.values import Json
-from llmconform.suites.building import assistant, system, user, with_usage
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.prompt_delivery import grew, prompt_tokens
 from llmconform.suites.client import Client
-from llmconform.suites.prompts import (
+from llmconform.suites.inputs.builders import assistant, system, user, with_usage
+from llmconform.suites.inputs.prompts import (
     FEW,
     HELLO,
     PADDING,
@@ -16,7 +17,6 @@ from llmconform.suites.prompts import (
     after_time_call,
     repeat,
 )
-from llmconform.suites.reaching import grew, prompt_tokens
 
 stream_usage = pytest.mark.feature("stream-usage")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.commands import REPOSITORY, run, summary_of
-from tests.programs import required_program
+from tests.support.commands import REPOSITORY, run, summary_of
+from tests.support.programs import required_program
 
 ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
 STEPS = ACTION["runs"]["steps"]

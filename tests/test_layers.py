@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.commands import REPOSITORY
+from tests.support.commands import REPOSITORY
 
 LAYERS = ["providers", "harness", "reports", "suites", "cli"]
 # Also finds a module named in a string, to be imported later.

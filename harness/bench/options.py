@@ -6,7 +6,7 @@ from argparse import ArgumentTypeError
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from llmconform.harness.options import AddOption
+from llmconform.harness.config.options import AddOption
 
 T = TypeVar("T")
 WORKLOADS = ("text", "tools", "structured")

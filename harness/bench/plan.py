@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field, replace
 from itertools import accumulate, count
 from typing import Any, Self
 
-from llmconform.harness.bench.prompts import read_prompts
-from llmconform.harness.bench.workloads import Workload
+from llmconform.harness.bench.workload.prompt_files import read_prompts
+from llmconform.harness.bench.workload.requests import Workload
 from llmconform.providers.errors import SetupError, suggestion
 
 FEWEST_REQUESTS = 20
@@ -72,7 +72,7 @@ class Price:
 
 
 @dataclass(frozen=True)
-class Plan:
+class BenchPlan:
     loads: list[Load]  # a search for the highest rate starts from the only one
     workloads: list[Workload]
     find_rate: bool = False
@@ -101,12 +101,12 @@ class Plan:
         }
 
 
-def plan_from(options: argparse.Namespace, labels: list[str]) -> Plan:
+def plan_from(options: argparse.Namespace, labels: list[str]) -> BenchPlan:
     """The plan that the options of `add_bench_options` describe, for targets with these labels."""
     for label, _ in options.price:
         if label and label not in labels:
             raise SetupError(f"--price names no provider: {label!r}.{suggestion(label, labels)}")
-    return Plan(
+    return BenchPlan(
         loads=_loads(options),
         workloads=_workloads(options),
         find_rate=options.find_rate,

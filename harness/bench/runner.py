@@ -4,23 +4,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
-from llmconform.harness.background import Background
-from llmconform.harness.bench.channel import channel_for
-from llmconform.harness.bench.clock import precise_loop
-from llmconform.harness.bench.plan import Plan
-from llmconform.harness.bench.rehearsal import RefusedError, rehearse
-from llmconform.harness.bench.series import Series, Subject, Watcher
-from llmconform.harness.bench.workers import Fleet, Handle, LocalHandle, ProcessHandle, Worker
-from llmconform.harness.probe import connect
-from llmconform.harness.run import Run
-from llmconform.harness.targets import Target
+from llmconform.harness.bench.load.channel import channel_for
+from llmconform.harness.bench.load.clock import precise_loop
+from llmconform.harness.bench.load.workers import Fleet, Handle, LocalHandle, ProcessHandle, Worker
+from llmconform.harness.bench.plan import BenchPlan
+from llmconform.harness.bench.stage_runner import BenchTarget, StageRunner, Watcher
+from llmconform.harness.bench.workload.warm_up import RefusedError, rehearse
+from llmconform.harness.config.targets import Target
+from llmconform.harness.sending.connect import connect
+from llmconform.harness.sending.loop_thread import Background
+from llmconform.harness.store.run import Run
 from llmconform.providers.errors import SetupError
 
 
 class Benchmark:
     """Made by `prepared`, and good for one run."""
 
-    def __init__(self, plan: Plan, subjects: list[Subject], fleet: Fleet, here: Worker) -> None:
+    def __init__(
+        self, plan: BenchPlan, subjects: list[BenchTarget], fleet: Fleet, here: Worker
+    ) -> None:
         self._plan, self._subjects, self._fleet, self._here = plan, subjects, fleet, here
         self.targets = [subject.info for subject in subjects]
 
@@ -30,20 +32,20 @@ class Benchmark:
             if self._plan.is_distributed:
                 self._fleet.aim(subject.channel.provider.config)
             self._here.use(subject.channel)
-            series = Series(self._plan, subject, self._fleet, run, watcher)
+            series = StageRunner(self._plan, subject, self._fleet, run, watcher)
             for workload, rehearsal in zip(self._plan.workloads, subject.rehearsals, strict=True):
                 series.run(workload, rehearsal)
 
 
 @contextmanager
-def prepared(targets: Sequence[Target], plan: Plan, *, wait: float = 0) -> Iterator[Benchmark]:
+def prepared(targets: Sequence[Target], plan: BenchPlan, *, wait: float = 0) -> Iterator[Benchmark]:
     """Reaches every target and worker first, so that a set-up mistake costs no measurement."""
     with closing(Background(precise_loop())) as background, ExitStack() as stack:
         subjects = [_reach(target, plan, background, wait) for target in targets]
         here = Worker(background)
         handles: list[Handle] = [LocalHandle(here)]
         if plan.ray:
-            from llmconform.harness.bench.cluster import ray_workers
+            from llmconform.harness.bench.load.ray_workers import ray_workers
 
             handles = stack.enter_context(ray_workers(plan.ray, plan.processes))
         elif plan.processes > 1:
@@ -57,7 +59,7 @@ def prepared(targets: Sequence[Target], plan: Plan, *, wait: float = 0) -> Itera
         yield Benchmark(plan, subjects, fleet, here)
 
 
-def _reach(target: Target, plan: Plan, background: Background, wait: float) -> Subject:
+def _reach(target: Target, plan: BenchPlan, background: Background, wait: float) -> BenchTarget:
     connection = background.enter(connect(target, wait=wait, greet=False))
     channel, label = channel_for(connection.provider), target.label
     if plan.is_distributed and not channel.is_remote:
@@ -65,7 +67,7 @@ def _reach(target: Target, plan: Plan, background: Background, wait: float) -> S
             f"{label} runs inside this process. To load it from several, start "
             "`llmconform serve` and name its URL."
         )
-    subject = Subject(replace(connection.describe(), transport=channel.name), channel, [])
+    subject = BenchTarget(replace(connection.describe(), transport=channel.name), channel, [])
     for workload in plan.workloads:
         try:
             subject.rehearsals.append(done := background.run(rehearse(label, channel, workload)))

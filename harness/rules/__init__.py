@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from llmconform.harness.choices import Place
+from llmconform.harness.results import Place
 from llmconform.harness.rules.judging import RuleCrashError, judge
 from llmconform.harness.rules.registry import RULES, Breach, Rule, declare, rule
 
@@ -10,8 +10,9 @@ __all__ = ["RULES", "Breach", "Place", "Rule", "RuleCrashError", "declare", "jud
 
 # From the wire inwards, which is the order in which findings and the reference list them.
 for _module in (
-    *("http", "sse", "schema", "stream", "finish", "choice", "text", "usage", "structured"),
-    *("tool", "tool_choice", "tool_stream", "logprobs", "embeddings", "models", "error"),
-    *("live", "case"),
+    *("transport.http", "transport.sse", "chat.types", "chat.stream", "output.finish"),
+    *("output.limits", "output.text", "output.usage", "output.structured", "output.tool"),
+    *("output.tool_choice", "chat.tool_stream", "output.logprobs", "embeddings", "models"),
+    *("transport.error", "declared"),
 ):
     import_module(f"{__name__}.{_module}")

@@ -2,12 +2,13 @@
 
 import math
 
-from llmconform.harness.choices import Place
-from llmconform.harness.reply import Reply, decode_vector
-from llmconform.harness.results import Level
+from llmconform.harness.quoting import show
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.embeddings import decode_vector
+from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.harness.values import as_int, as_str, show
+from llmconform.providers.jsonvalues import as_int, as_str
 
 UNREADABLE = ["schema.entries", "embeddings.encoding"]
 NORM_TOLERANCE = 0.01

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Level
 from llmconform.harness.rules.registry import RULES, Breach, Rule, Scope, crash_site
-from llmconform.harness.rules.symptoms import with_sdk_symptoms
+from llmconform.harness.sdk.symptoms import with_sdk_symptoms
 from llmconform.providers.errors import SetupError
 
 LEVELS = list(Level)

@@ -2,13 +2,13 @@
 
 from urllib.parse import unquote
 
-from llmconform.harness.choices import Place
+from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import Level
+from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.harness.shapes import is_listing
-from llmconform.harness.values import as_dict, as_str, show
+from llmconform.harness.sdk.type_check import is_listing
+from llmconform.providers.jsonvalues import as_dict, as_str
 
 
 @rule(

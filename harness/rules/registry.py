@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from llmconform.harness.choices import Place
+from llmconform.harness.files import read_text
+from llmconform.harness.quoting import clip
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import Finding, Level
-from llmconform.harness.textfiles import read_text
-from llmconform.harness.values import clip
+from llmconform.harness.results import Finding, Level, Place
 from llmconform.providers.errors import SetupError
 
 RULE_ID = re.compile(r"[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)+")

@@ -5,18 +5,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from llmconform.providers.dialects.chat.writer import ChatWriter, CompletionWriter
+from llmconform.providers.jsonvalues import Json
 from llmconform.providers.local.constraints.decoder import Matcher
 from llmconform.providers.local.engine.sequence import Sequence, Started, Token
-from llmconform.providers.local.text import Transcript, write_part
 from llmconform.providers.local.tools.parser import Content, Part
+from llmconform.providers.local.transcript import Transcript, write_part
 from llmconform.providers.local.vocabulary import Vocabulary
-from llmconform.providers.wire import ChatWriter, CompletionWriter, Json
 
 Placed = list[tuple[int, Token]]  # each with the offset of its first character
 
 
 @dataclass
-class Choice(ABC):
+class ChoiceWriter(ABC):
     index: int
     sequence: Sequence
     vocabulary: Vocabulary
@@ -85,7 +86,7 @@ class Choice(ABC):
 
 
 @dataclass
-class ChatChoice(Choice):
+class ChatChoice(ChoiceWriter):
     writer: ChatWriter
 
     def _write(self, part: Part) -> bytes:
@@ -107,7 +108,7 @@ class ChatChoice(Choice):
 
 
 @dataclass
-class TextChoice(Choice):
+class TextChoice(ChoiceWriter):
     writer: CompletionWriter
     prompt: str
     echo: bool

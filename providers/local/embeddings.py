@@ -12,10 +12,10 @@ from transformers import AutoModel, AutoTokenizer
 from transformers.utils.hub import cached_file
 
 from llmconform.providers.errors import ApiError, SetupError
+from llmconform.providers.jsonvalues import Json
 from llmconform.providers.local.hub import loading
 from llmconform.providers.local.params import check_tokens, texts_or_tokens
 from llmconform.providers.local.vocabulary import well_formed
-from llmconform.providers.wire import Json
 
 POOLINGS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "cls": lambda states: states[0],

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from llmconform.providers.errors import ApiError
-from llmconform.providers.wire import Json
+from llmconform.providers.jsonvalues import Json
 
 SAMPLING = {
     *("frequency_penalty", "ignore_eos", "logit_bias", "logprobs", "max_tokens", "min_tokens", "n"),

@@ -2,28 +2,29 @@
 
 from dataclasses import dataclass
 
+from llmconform.providers.dialects.chat.writer import ChatWriter, CompletionWriter
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Endpoint, Request
+from llmconform.providers.jsonvalues import Json
 from llmconform.providers.local import params as checks
-from llmconform.providers.local.choices import ChatChoice, Choice, TextChoice
+from llmconform.providers.local.chat_template import Prompter
+from llmconform.providers.local.choices import ChatChoice, ChoiceWriter, TextChoice
 from llmconform.providers.local.constraints.compiler import Compiler
 from llmconform.providers.local.constraints.decoder import Constraint
 from llmconform.providers.local.engine.batch import Capacity
 from llmconform.providers.local.engine.sampling import Sampler, Sampling
 from llmconform.providers.local.engine.sequence import Sequence
-from llmconform.providers.local.prompt import Prompter
-from llmconform.providers.local.text import Transcript
 from llmconform.providers.local.tools.offer import Offer
 from llmconform.providers.local.tools.parser import CallParser
-from llmconform.providers.wire import ChatWriter, CompletionWriter, Json
+from llmconform.providers.local.transcript import Transcript
 
 DEFAULT_COMPLETION_TOKENS = 16
 
 
 @dataclass
-class Plan:
+class Generation:
     writer: ChatWriter | CompletionWriter
-    choices: list[Choice]
+    choices: list[ChoiceWriter]
     per_prompt: int  # a prompt's choices are neighbours, and it is counted once
 
 
@@ -34,13 +35,13 @@ class Planner:
         self._model, self._prompter, self._compiler = model, prompter, compiler
         self._capacity, self._vocabulary = capacity, prompter.vocabulary
 
-    def plan(self, request: Request) -> Plan:
+    def plan(self, request: Request) -> Generation:
         try:
             return (self._chat if request.endpoint is Endpoint.CHAT else self._completion)(request)
         except RecursionError as error:
             raise ApiError("The request is nested too deeply.") from error
 
-    def _chat(self, request: Request) -> Plan:
+    def _chat(self, request: Request) -> Generation:
         params = checks.supported(request.params, checks.CHAT)
         offer = Offer.read(params)
         text = self._prompter.render(
@@ -56,7 +57,7 @@ class Planner:
             constraint = self._compiler.without_calls(offer.withheld)
         top_logprobs = params.get("top_logprobs", 0) if params.get("logprobs") else None
 
-        plan = Plan(writer := ChatWriter(request, self._model), [], params.get("n", 1))
+        plan = Generation(writer := ChatWriter(request, self._model), [], params.get("n", 1))
         for index in range(plan.per_prompt):
             sequence = Sequence(
                 prompt, limit, self._sampler(params, index, limit, constraint), top_logprobs
@@ -70,11 +71,11 @@ class Planner:
             )
         return plan
 
-    def _completion(self, request: Request) -> Plan:
+    def _completion(self, request: Request) -> Generation:
         params = checks.supported(request.params, checks.COMPLETIONS)
         grammar = self._compiler.content(params)
         echo, top_logprobs = params.get("echo", False), params.get("logprobs")
-        plan = Plan(writer := CompletionWriter(request, self._model), [], params.get("n", 1))
+        plan = Generation(writer := CompletionWriter(request, self._model), [], params.get("n", 1))
         for given in checks.texts_or_tokens(params["prompt"]):
             text, prompt = self._both_forms(given)
             limit = self._fitted(

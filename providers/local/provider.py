@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from llmconform.providers.config import Feature, ProviderConfig
+from llmconform.providers.config.fields import Feature, ProviderConfig
 from llmconform.providers.exchange import Request
 from llmconform.providers.local.imports import import_heavy
 from llmconform.providers.local.options import Options

@@ -7,12 +7,16 @@ from contextlib import asynccontextmanager
 from functools import partial
 from urllib.parse import unquote
 
+from llmconform.providers.dialects.chat.validation import validate
+from llmconform.providers.dialects.chat.writer import ChatWriter, usage
 from llmconform.providers.errors import ApiError, SetupError
 from llmconform.providers.exchange import Endpoint, Request
+from llmconform.providers.jsonvalues import Json
 from llmconform.providers.local import params as checks
+from llmconform.providers.local.chat_template import Prompter
 from llmconform.providers.local.constraints.compiler import Compiler
 from llmconform.providers.local.constraints.decoder import Decoder
-from llmconform.providers.local.constraints.enforcer import Enforcer
+from llmconform.providers.local.constraints.enforcer.decoder import Enforcer
 from llmconform.providers.local.constraints.guidance import Guidance
 from llmconform.providers.local.embeddings import Embedder
 from llmconform.providers.local.engine.batch import Runner
@@ -20,12 +24,9 @@ from llmconform.providers.local.engine.engine import Engine, Events
 from llmconform.providers.local.engine.loading import choose_device, load_runner
 from llmconform.providers.local.engine.sequence import Ended, Started, Token
 from llmconform.providers.local.options import Options
-from llmconform.providers.local.planner import Plan, Planner
-from llmconform.providers.local.prompt import Prompter
-from llmconform.providers.local.text import respond
+from llmconform.providers.local.planner import Generation, Planner
+from llmconform.providers.local.transcript import respond
 from llmconform.providers.provider import Response
-from llmconform.providers.validation import validate
-from llmconform.providers.wire import ChatWriter, Json, usage
 
 DECODERS: dict[str, type[Decoder]] = {"llguidance": Guidance, "lm-format-enforcer": Enforcer}
 
@@ -79,7 +80,7 @@ class Service:
             with self.engine.generating([choice.sequence for choice in plan.choices]) as events:
                 yield await respond(plan.writer, self._write(plan, events))
 
-    async def _write(self, plan: Plan, events: Events) -> AsyncIterator[bytes]:
+    async def _write(self, plan: Generation, events: Events) -> AsyncIterator[bytes]:
         if isinstance(plan.writer, ChatWriter):
             yield plan.writer.open()
         while not all(choice.finished for choice in plan.choices):
@@ -144,7 +145,7 @@ def _no_such_model(name: str) -> ApiError:
     return ApiError(message, status=404, param="model", code="model_not_found")
 
 
-def _usage(plan: Plan) -> Json:
+def _usage(plan: Generation) -> Json:
     firsts = [choice.sequence for choice in plan.choices[:: plan.per_prompt]]
     return usage(
         sum(len(sequence.prompt) for sequence in firsts),

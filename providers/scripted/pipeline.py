@@ -9,18 +9,20 @@ from random import Random
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
+from llmconform.providers.dialects.chat.validation import validate
+from llmconform.providers.dialects.chat.writer import DONE, event
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Endpoint, Request, encode_json
+from llmconform.providers.jsonvalues import Json
 from llmconform.providers.provider import STREAM_HEADERS
-from llmconform.providers.scripted import tokens, writing
-from llmconform.providers.scripted.decoding import decode, stop_strings
-from llmconform.providers.scripted.embeddings import embed
-from llmconform.providers.scripted.model import compose, token_limit, unsupported
-from llmconform.providers.scripted.prompt import Prompt, text_of
-from llmconform.providers.scripted.switches import Stage, Switch
-from llmconform.providers.scripted.turn import Frame, Server, Turn
-from llmconform.providers.validation import validate
-from llmconform.providers.wire import DONE, Json, event
+from llmconform.providers.scripted import writing
+from llmconform.providers.scripted.faults.switches import Stage, Switch
+from llmconform.providers.scripted.model import tokens
+from llmconform.providers.scripted.model.decoding import decode, stop_strings
+from llmconform.providers.scripted.model.draft import compose, token_limit, unsupported
+from llmconform.providers.scripted.model.embeddings import embed
+from llmconform.providers.scripted.model.prompt import Prompt, text_of
+from llmconform.providers.scripted.turn import Server, TimedWrite, Turn
 
 MESSAGE_TOKENS = 3  # what a chat template adds
 ATTACHMENT_TOKENS = 85
@@ -50,11 +52,11 @@ class Pipeline:
             turn.status, turn.payloads = refusal.status, [refusal.body()]
         self._reach(Stage.WRITTEN, turn)
         if turn.is_stream:
-            turn.frames = [Frame(turn.pace, event(chunk)) for chunk in turn.chunks]
-            turn.frames.append(Frame(0, DONE))
+            turn.frames = [TimedWrite(turn.pace, event(chunk)) for chunk in turn.chunks]
+            turn.frames.append(TimedWrite(0, DONE))
         else:
             wait = turn.pace * sum(len(output.pieces) for output in turn.outputs)
-            turn.frames = [Frame(wait, encode_json(turn.payloads[0]))]
+            turn.frames = [TimedWrite(wait, encode_json(turn.payloads[0]))]
         self._reach(Stage.FRAMED, turn)
         return turn
 

@@ -6,15 +6,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from llmconform.providers.config import ProviderConfig
+from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.exchange import Request
 from llmconform.providers.provider import Provider, Response
 from llmconform.providers.scripted.faults import FAULTS
-from llmconform.providers.scripted.modes import MODES
+from llmconform.providers.scripted.faults.modes import MODES
+from llmconform.providers.scripted.faults.switches import Switch
 from llmconform.providers.scripted.pipeline import Pipeline
-from llmconform.providers.scripted.switches import Switch
-from llmconform.providers.scripted.turn import Frame, Server
+from llmconform.providers.scripted.turn import Server, TimedWrite
 
 DEFAULTS = {"context": 8192, "token_ms": 0}
 
@@ -54,7 +54,7 @@ class ScriptedProvider(Provider):
             self._server.active.remove(turn)
 
 
-async def _deliver(frames: list[Frame]) -> AsyncIterator[bytes]:
+async def _deliver(frames: list[TimedWrite]) -> AsyncIterator[bytes]:
     """Keeps to a timetable, so that late wake-ups do not add up."""
     clock = asyncio.get_running_loop().time
     due = clock()

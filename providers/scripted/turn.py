@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from llmconform.providers.exchange import Endpoint, Request
+from llmconform.providers.jsonvalues import Json
 from llmconform.providers.provider import JSON_HEADERS, STREAM_HEADERS
-from llmconform.providers.scripted.decoding import Output
-from llmconform.providers.scripted.model import Draft
-from llmconform.providers.scripted.prompt import Prompt
-from llmconform.providers.wire import Json
+from llmconform.providers.scripted.model.decoding import Output
+from llmconform.providers.scripted.model.draft import Draft
+from llmconform.providers.scripted.model.prompt import Prompt
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Server:
 
 
 @dataclass(slots=True)
-class Frame:
+class TimedWrite:
     wait: float  # seconds since the frame before
     data: bytes
 
@@ -49,7 +49,7 @@ class Turn:
     headers: dict[str, str] = field(default_factory=lambda: dict(JSON_HEADERS))
     payloads: list[Json] = field(default_factory=list)  # the body, or the chunks of a stream
 
-    frames: list[Frame] = field(default_factory=list)
+    frames: list[TimedWrite] = field(default_factory=list)
 
     @property
     def is_chat(self) -> bool:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from itertools import zip_longest
 
+from llmconform.providers.dialects.chat.writer import ChatWriter, CompletionWriter, usage
 from llmconform.providers.exchange import Request
-from llmconform.providers.scripted import tokens
-from llmconform.providers.scripted.decoding import Kind, Output, Piece
-from llmconform.providers.wire import ChatWriter, CompletionWriter, Json, usage
+from llmconform.providers.jsonvalues import Json
+from llmconform.providers.scripted.model import tokens
+from llmconform.providers.scripted.model.decoding import Kind, Output, OutputToken
 
 
 def chat(request: Request, outputs: list[Output], prompt_tokens: int) -> bytes:
@@ -43,7 +44,7 @@ def completion(request: Request, outputs: list[Output], prompt_tokens: int) -> b
     return b"".join([*written, writer.close(usage(prompt_tokens, _spent(outputs)))])
 
 
-def _interleaved(outputs: list[Output]) -> Iterator[tuple[int, Piece | None]]:
+def _interleaved(outputs: list[Output]) -> Iterator[tuple[int, OutputToken | None]]:
     """A piece of each choice in turn. None ends a choice."""
     queues = [
         [(index, piece) for piece in [*output.pieces, None]] for index, output in enumerate(outputs)

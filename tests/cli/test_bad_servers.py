@@ -16,10 +16,10 @@ from contextlib import contextmanager, suppress
 import pytest
 import trustme
 
-from llmconform.harness.run import Run
+from llmconform.harness.store.run import Run
 from llmconform.providers import Request
-from llmconform.providers.wire import ChatWriter, usage
-from tests import commands
+from llmconform.providers.dialects.chat.writer import ChatWriter, usage
+from tests.support import commands
 
 pytestmark = pytest.mark.slow
 

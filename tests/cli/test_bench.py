@@ -6,7 +6,6 @@ from itertools import pairwise
 import pytest
 
 from llmconform.cli.main import main
-from tests.commands import summary_of
 from tests.harness.bench.running import bench
 from tests.harness.bench.servers import (
     DONE,
@@ -21,9 +20,10 @@ from tests.harness.bench.servers import (
     stream,
     usage,
 )
-from tests.loopback import served_app
-from tests.providers.bedrock.fake import MODEL, bedrock
 from tests.providers.fakes import AWS_ENVIRONMENT, KEY, application
+from tests.providers.vendors.bedrock.fake import MODEL, bedrock
+from tests.support.commands import summary_of
+from tests.support.loopback import served_app
 
 
 @pytest.fixture

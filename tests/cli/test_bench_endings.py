@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from llmconform.harness.run import Run
-from tests.commands import llmconform, summary_of
+from llmconform.harness.store.run import Run
 from tests.harness.bench.running import Benched, bench_process, wait_until
 from tests.harness.bench.servers import raw_server, stream
+from tests.support.commands import llmconform, summary_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs signals")]
 

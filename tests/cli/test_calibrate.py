@@ -1,7 +1,7 @@
 import pytest
 
 from llmconform.cli.main import main
-from llmconform.harness.bench.calibration import errors, fetch_truth, running_metronome
+from llmconform.harness.bench.calibration.accuracy import errors, fetch_truth, running_metronome
 from tests.harness.bench.running import bench
 
 pytestmark = pytest.mark.slow

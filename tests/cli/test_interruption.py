@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from llmconform.harness.run import Run
-from tests import commands
+from llmconform.harness.store.run import Run
+from tests.support import commands
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs signals")]
 

@@ -5,11 +5,11 @@ import pytest
 
 from llmconform.cli.main import main
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
-from llmconform.harness.run import Manifest, Run, TargetInfo
+from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.providers.exchange import Expect
-from tests.commands import llmconform
 from tests.faults.corpus import exchange, record
 from tests.harness.rules.build import ask, error, respond
+from tests.support.commands import llmconform
 
 CLEAN = record("stream-role-repeated")
 MUST = record("stream-role-repeated", "faulty")

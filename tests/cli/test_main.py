@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from llmconform.cli.main import COMMANDS, main
-from tests import commands
+from tests.support import commands
 
 HEAVY = {"aiohttp", "boto3", "groq", "hypothesis", "openai", "pandas", "pytest", "ray", "torch"}
 EVERY_HELP = """

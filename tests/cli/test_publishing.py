@@ -6,8 +6,16 @@ import pytest
 
 from llmconform.cli.main import main
 from llmconform.harness.results import Finding, Level
-from llmconform.harness.run import TargetInfo
-from tests.runs import REPEATED_ROLE, Case, broken, make_run, simulated_stage, stopped, streamed
+from llmconform.harness.store.run import TargetInfo
+from tests.support.runs import (
+    REPEATED_ROLE,
+    Case,
+    broken,
+    make_run,
+    simulated_stage,
+    stopped,
+    streamed,
+)
 
 HOST = "private.corp:8443"
 

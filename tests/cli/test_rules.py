@@ -2,7 +2,7 @@ import json
 
 from llmconform.cli.main import main
 from llmconform.harness.rules import RULES
-from tests.commands import REPOSITORY
+from tests.support.commands import REPOSITORY
 
 REFERENCE_HEADING = "\n## Reference\n\n"
 

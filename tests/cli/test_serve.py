@@ -7,10 +7,10 @@ import urllib.request
 import pytest
 
 from llmconform.cli.main import main
-from llmconform.providers import server
+from llmconform.providers.http import server
 from llmconform.providers.scripted.faults import FAULTS
-from llmconform.providers.scripted.modes import MODES
-from tests.commands import LLMCONFORM
+from llmconform.providers.scripted.faults.modes import MODES
+from tests.support.commands import LLMCONFORM
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

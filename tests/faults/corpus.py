@@ -7,7 +7,7 @@ twin. A body is stored as a list of its lines.
 import json
 from pathlib import Path
 
-from llmconform.providers.serialise import load_exchange
+from llmconform.providers.serialisation import load_exchange
 
 
 def _entries(folder):

@@ -7,9 +7,9 @@ import zipfile
 
 import pytest
 
-from tests import commands
-from tests.commands import REPOSITORY
-from tests.loopback import scripted, served
+from tests.support import commands
+from tests.support.commands import REPOSITORY
+from tests.support.loopback import scripted, served
 
 pytestmark = pytest.mark.install
 

@@ -10,8 +10,8 @@ from functools import partial
 from aiohttp import web
 
 from llmconform.providers import ApiError, ProviderConfig, Request, create_provider, preset
-from llmconform.providers.server import listen
-from tests.loopback import scripted
+from llmconform.providers.http.server import listen
+from tests.support.loopback import scripted
 
 KEY = "sk-test-4f9a1c7e2b8d6035"
 AWS_SECRET = "wJalr/test+SECRET/0123456789abcdefghijkl"

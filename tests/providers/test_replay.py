@@ -3,14 +3,14 @@ from dataclasses import replace
 import pytest
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.run import Manifest, Run, TargetInfo
+from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.providers import Exchange, SetupError, create_provider
 from llmconform.providers.exchange import Failure, FailureKind, Read
 from llmconform.providers.replay import current_case
-from tests.commands import llmconform, summary_of
-from tests.harness.test_targets import targets
-from tests.providers.bedrock.fake import OPENING, delta, ending
+from tests.harness.config.test_targets import targets
 from tests.providers.fakes import chat
+from tests.providers.vendors.bedrock.fake import OPENING, delta, ending
+from tests.support.commands import llmconform, summary_of
 
 HUNG_UP = Failure(FailureKind.HUNG_UP, "the client hung up")
 

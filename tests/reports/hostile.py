@@ -4,9 +4,9 @@ import random
 from dataclasses import replace
 
 from llmconform.harness.results import Finding, Level
-from llmconform.harness.run import TargetInfo
+from llmconform.harness.store.run import TargetInfo
 from llmconform.providers.exchange import Exchange, Expect, Read, Request, encode_json
-from tests.runs import Case, make_run, simulated_stage, stopped, streamed
+from tests.support.runs import Case, make_run, simulated_stage, stopped, streamed
 
 SCRIPT = "</script><script>document.title='ran'</script><img src=x onerror=\"alert('ran')\">"
 MARKDOWN = "`` @team [link](https://x.invalid) \\| | ``` ]]>\n# heading"

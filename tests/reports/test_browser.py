@@ -6,11 +6,11 @@ import random
 import pytest
 
 from llmconform.harness.results import Finding, Level
-from llmconform.reports.html import write_report
-from llmconform.reports.site import write_site
-from tests.programs import required_program
+from llmconform.reports.html.page import write_report
+from llmconform.reports.html.site import write_site
 from tests.reports.hostile import SCRIPT, hostile_run
-from tests.runs import REPEATED_ROLE, Case, broken, make_run, simulated_run, stopped
+from tests.support.programs import required_program
+from tests.support.runs import REPEATED_ROLE, Case, broken, make_run, simulated_run, stopped
 
 pytestmark = pytest.mark.slow
 

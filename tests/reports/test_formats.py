@@ -8,18 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from llmconform.harness.compare import compare
+from llmconform.harness.compare.gate import compare
 from llmconform.harness.results import Finding, Level
-from llmconform.reports.badges import badges
-from llmconform.reports.findings import rule_reports
+from llmconform.reports.escaping import code, code_block, one_line, printable
+from llmconform.reports.html.badges import badges
 from llmconform.reports.junit import junit_xml
 from llmconform.reports.markdown import summary_markdown
-from llmconform.reports.quoting import code, code_block
-from llmconform.reports.subjects import join, read_sources
-from llmconform.reports.text import one_line, printable
-from llmconform.reports.words import Share, number, slug
+from llmconform.reports.model.findings import rule_reports
+from llmconform.reports.model.providers import join, read_sources
+from llmconform.reports.wording import Ratio, number, slug
 from tests.reports.hostile import SCRIPT, hostile_run
-from tests.runs import REPEATED_ROLE, Case, broken, make_run, stopped
+from tests.support.runs import REPEATED_ROLE, Case, broken, make_run, stopped
 
 MARKDOWN = MarkdownIt("commonmark").enable("table")
 AWKWARD = st.text("`|\\ \n<>&*[]()@#~a\x1b", min_size=1)
@@ -107,7 +106,7 @@ def test_a_badge_says_when_its_figure_is_not_of_a_whole_run(tmp_path):
 
 
 def test_figures_are_rounded_honestly():
-    assert str(Share(999, 1000)) == "99% (999 of 1000)"
+    assert str(Ratio(999, 1000)) == "99% (999 of 1000)"
     shown = [number(value) for value in (None, 0, 0.01234, 1.234, 12.34, 99.99, 12345.6)]
     assert shown == ["–", "0", "0.012", "1.23", "12.3", "100", "12,346"]
 

@@ -6,15 +6,23 @@ import sys
 import pytest
 
 from llmconform.harness.results import Finding, Level
-from llmconform.harness.run import TargetInfo
-from llmconform.reports.charts import distribution_charts, load_charts
-from llmconform.reports.findings import rule_reports
-from llmconform.reports.html import report_html
-from llmconform.reports.matrix import feature_matrix, keyword_matrix
-from llmconform.reports.subjects import join, read_sources
-from llmconform.reports.timings import case_timings
-from tests import commands
-from tests.runs import REPEATED_ROLE, Case, broken, make_run, simulated_stage, stopped, streamed
+from llmconform.harness.store.run import TargetInfo
+from llmconform.reports.html.charts import distribution_charts, load_charts
+from llmconform.reports.html.page import report_html
+from llmconform.reports.model.findings import rule_reports
+from llmconform.reports.model.matrix import feature_matrix, keyword_matrix
+from llmconform.reports.model.providers import join, read_sources
+from llmconform.reports.model.timings import case_timings
+from tests.support import commands
+from tests.support.runs import (
+    REPEATED_ROLE,
+    Case,
+    broken,
+    make_run,
+    simulated_stage,
+    stopped,
+    streamed,
+)
 
 SLIP = Finding("model.follows-prompt", Level.MODEL, "it said something else")
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from llmconform.harness.waivers import case_matches
-from tests.commands import llmconform
+from llmconform.harness.config.waivers import case_matches
 from tests.servers.launch import MODEL, SERVERS, free_port
-from tests.verdicts import broken, results_of
+from tests.support.commands import llmconform
+from tests.support.verdicts import broken, results_of
 
 pytestmark = pytest.mark.servers
 

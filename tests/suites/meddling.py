@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from llmconform.harness.probe import Habits
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import decide
+from llmconform.harness.sending.connect import Habits
 from llmconform.providers import create_provider
-from llmconform.suites.case_log import CaseEnded, CaseLog
 from llmconform.suites.client import Client
-from tests.loopback import scripted
+from llmconform.suites.driver.case_log import CaseEnded, CaseLog
+from tests.support.loopback import scripted
 
 
 def meddled(*switches, before=None, after=None, seed=0, habits=None):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests import commands
+from tests.support import commands
 
 pytestmark = pytest.mark.slow
 

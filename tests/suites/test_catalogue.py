@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from llmconform.suites import test_sdk as sdk
-from tests.commands import REPOSITORY, llmconform, run, summary_of
 from tests.suites.meddling import meddled, verdict
+from tests.support.commands import REPOSITORY, llmconform, run, summary_of
 
 LIST_CASES = """
 import dataclasses, json, sys, pytest
-from llmconform.suites.cases import as_case
+from llmconform.suites.driver.selection import as_case
 
 class Lister:
     def pytest_collection_finish(self, session):

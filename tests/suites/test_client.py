@@ -1,18 +1,18 @@
 import pytest
 
-from llmconform.harness.probe import Connection, Habits
 from llmconform.harness.results import Outcome, decide
-from llmconform.harness.sender import STRIKES, Sender
+from llmconform.harness.sending.connect import Connection, Habits
+from llmconform.harness.sending.sender import STRIKES, Sender
 from llmconform.providers import ApiError, Request, Response
+from llmconform.providers.dialects.chat.writer import ChatWriter
 from llmconform.providers.errors import TransportError
 from llmconform.providers.exchange import Endpoint
 from llmconform.providers.provider import STREAM_HEADERS
-from llmconform.providers.wire import ChatWriter
-from llmconform.suites.building import BOOLEAN, json_schema, record
-from llmconform.suites.case_log import CaseEnded, CaseLog
+from llmconform.suites.checks.refusals import check_overflow
 from llmconform.suites.client import OMIT, Client
-from llmconform.suites.refusals import check_overflow
-from tests.stubs import Intercepted, in_turn, rate_limited
+from llmconform.suites.driver.case_log import CaseEnded, CaseLog
+from llmconform.suites.inputs.builders import BOOLEAN, json_schema, record
+from tests.support.stubs import Intercepted, in_turn, rate_limited
 
 
 def client_of(provider, *, optional=False, budget=None, habits=None):

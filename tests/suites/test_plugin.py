@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from llmconform.harness.run import Run
-from tests import commands
-from tests.loopback import scripted, served
+from llmconform.harness.store.run import Run
+from tests.support import commands
+from tests.support.loopback import scripted, served
 
 pytestmark = pytest.mark.slow
 

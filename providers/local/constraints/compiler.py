@@ -17,7 +17,7 @@ from llmconform.providers.local.constraints.decoder import (
 from llmconform.providers.local.constraints.grammar import (
     ANY_OBJECT,
     Grammar,
-    Json,
+    JsonValue,
     Regex,
     Schema,
     Source,
@@ -34,9 +34,9 @@ def _content_grammar(params: dict[str, Any]) -> tuple[str, Grammar] | None:
     asked: dict[str, Grammar] = {}
     match params.get("response_format"):
         case {"type": "json_object"}:
-            asked["response_format"] = Json(ANY_OBJECT)
+            asked["response_format"] = JsonValue(ANY_OBJECT)
         case {"type": "json_schema", "json_schema": spec}:
-            asked["response_format"] = Json(spec.get("schema") or ANY_OBJECT)
+            asked["response_format"] = JsonValue(spec.get("schema") or ANY_OBJECT)
     if "regex" in params:
         asked["regex"] = Regex(params["regex"])
     if "grammar" in params:
@@ -79,7 +79,7 @@ class Compiler:
             raise ApiError(message, param="tools", code="invalid_function_parameters")
         schema = schemas.closed(schema | {"type": "object"})
         try:
-            self._compile("tools", Json(schema))
+            self._compile("tools", JsonValue(schema))
         except ApiError:
             if function.get("strict"):
                 raise

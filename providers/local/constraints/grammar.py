@@ -19,7 +19,7 @@ class Regex:
 
 
 @dataclass(frozen=True, eq=False)
-class Json:
+class JsonValue:
     """One JSON value on one line, with at most a space after each comma and colon."""
 
     schema: Schema
@@ -54,4 +54,4 @@ class Source:
     text: str
 
 
-Grammar = Regex | Json | Repeat | Maybe | Series | Either | Source
+Grammar = Regex | JsonValue | Repeat | Maybe | Series | Either | Source

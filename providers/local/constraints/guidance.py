@@ -11,7 +11,7 @@ from llmconform.providers.local.constraints.decoder import DeadEndError, Decoder
 from llmconform.providers.local.constraints.grammar import (
     Either,
     Grammar,
-    Json,
+    JsonValue,
     Maybe,
     Regex,
     Repeat,
@@ -104,7 +104,7 @@ def _definition(grammar: Grammar) -> str:
         match part:
             case Regex(pattern):
                 return "/" + pattern.replace("/", r"\/") + "/"
-            case Json(schema):
+            case JsonValue(schema):
                 return "%json " + json.dumps({**schema, "x-guidance": JSON_STYLE})
             case Repeat(inner):
                 return rule(inner) + "*"
@@ -123,7 +123,7 @@ def _definition(grammar: Grammar) -> str:
 def _explain(error: str, grammar: Grammar) -> str:
     error = error.rpartition("failed to compile JSON schema: ")[2]
     error = " ".join(error.partition("\n   1 |")[0].split())[:300]  # without the grammar's listing
-    if isinstance(grammar, Json):
+    if isinstance(grammar, JsonValue):
         for sign, keyword in KEYWORD_OF_ERROR.items():
             if sign in error:
                 return f"'{keyword}': {error}"

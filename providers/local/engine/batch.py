@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import torch
 
 
-class Piece(NamedTuple):
+class Span(NamedTuple):
     """Tokens to read into a slot after its first `start`, and how many last ones need logits."""
 
     slot: int
@@ -27,7 +27,7 @@ class Copy(NamedTuple):
 
 @dataclass
 class Batch:
-    pieces: list[Piece]  # in slot order
+    pieces: list[Span]  # in slot order
     copies: list[Copy] = field(default_factory=list)  # made first, in order
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from llmconform.providers.local.engine.attention import Group
-from llmconform.providers.local.engine.batch import Piece
+from llmconform.providers.local.engine.batch import Span
 from llmconform.providers.local.engine.runners import PackedRunner
 
 Forward = Callable[[], torch.Tensor]
@@ -60,7 +60,7 @@ class GraphRunner(PackedRunner):
     def _decode(self, width: int, length: int) -> torch.Tensor:
         return self.forward(self._rows[:width], [Group(slice(width), slice(width), length)])
 
-    def read(self, pieces: list[Piece]) -> torch.Tensor:
+    def read(self, pieces: list[Span]) -> torch.Tensor:
         if not self._graphs or any(len(piece.tokens) > 1 for piece in pieces):
             return super().read(pieces)
         rows = list(self._idle)

@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, TorchAoConfig
 
 from llmconform.providers.errors import SetupError
 from llmconform.providers.local.engine import attention, cpu
-from llmconform.providers.local.engine.batch import Batch, Piece, Runner
+from llmconform.providers.local.engine.batch import Batch, Runner, Span
 from llmconform.providers.local.engine.graphs import CudaCapture, GraphRunner
 from llmconform.providers.local.engine.runners import PackedRunner, SerialRunner
 from llmconform.providers.local.hub import loading
@@ -109,8 +109,8 @@ def _context(model: Any, asked: int) -> int:
 
 def _warm_up(runner: Runner) -> None:
     """The first pass allocates and pages in, which would count against the first request."""
-    runner.run(Batch([Piece(0, 0, [0, 0, 0, 0])]))
-    runner.run(Batch([Piece(0, 4, [0])]))
+    runner.run(Batch([Span(0, 0, [0, 0, 0, 0])]))
+    runner.run(Batch([Span(0, 4, [0])]))
 
 
 def _record_graphs(runner: GraphRunner) -> None:

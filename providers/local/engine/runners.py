@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from llmconform.providers.local.engine.attention import Group, Packing
-from llmconform.providers.local.engine.batch import Batch, Capacity, Piece
+from llmconform.providers.local.engine.batch import Batch, Capacity, Span
 from llmconform.providers.local.engine.cache import StaticCache
 
 MOST_PADDING = 256  # masked positions that cost about as much as another attention call
@@ -26,7 +26,7 @@ class PackedRunner:
             self.cache.copy(copy)
         return self.read(batch.pieces)
 
-    def read(self, pieces: list[Piece]) -> torch.Tensor:
+    def read(self, pieces: list[Span]) -> torch.Tensor:
         rows: list[tuple[int, int, int]] = []
         wanted: list[int] = []
         for piece in pieces:
@@ -54,8 +54,8 @@ class PackedRunner:
         del self._model, self.cache
 
 
-def _groups(pieces: list[Piece]) -> list[Group]:
-    runs: list[list[Piece]] = []
+def _groups(pieces: list[Span]) -> list[Group]:
+    runs: list[list[Span]] = []
     for piece in pieces:
         if runs and _can_join(runs[-1], piece):
             runs[-1].append(piece)
@@ -70,7 +70,7 @@ def _groups(pieces: list[Piece]) -> list[Group]:
     return groups
 
 
-def _can_join(run: list[Piece], piece: Piece) -> bool:
+def _can_join(run: list[Span], piece: Span) -> bool:
     return (
         len(run[-1].tokens) == len(piece.tokens) == 1
         and run[-1].slot + 1 == piece.slot
@@ -92,7 +92,7 @@ class SerialRunner:
     def run(self, batch: Batch) -> torch.Tensor:
         return torch.cat([self._read(piece) for piece in batch.pieces])
 
-    def _read(self, piece: Piece) -> torch.Tensor:
+    def _read(self, piece: Span) -> torch.Tensor:
         # Recurrent models take a whole prompt at once, but only single tokens after it.
         parts = [[token] for token in piece.tokens] if piece.start else [piece.tokens]
         cache = self._caches[piece.slot] if piece.start else None

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from itertools import count
 
-from llmconform.providers.local.engine.batch import Batch, Capacity, Copy, Piece
+from llmconform.providers.local.engine.batch import Batch, Capacity, Copy, Span
 from llmconform.providers.local.engine.sequence import Sequence
 
 PROMPT_TOKENS_PER_STEP = 512  # a long prompt is read in turns with the other streams
@@ -36,7 +36,7 @@ class Scheduler:
             budget -= len(tokens) - 1
             slot.cached += tokens
             logits = len(tokens) if sequence.scores_prompt else 1
-            planned.append((Piece(slot.index, start, tokens, logits), sequence))
+            planned.append((Span(slot.index, start, tokens, logits), sequence))
         planned.sort(key=lambda pair: pair[0].slot)
         return Batch([piece for piece, _ in planned], copies), [sequence for _, sequence in planned]
 

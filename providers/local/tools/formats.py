@@ -13,7 +13,7 @@ from llmconform.providers.local.constraints import schemas
 from llmconform.providers.local.constraints.grammar import (
     Either,
     Grammar,
-    Json,
+    JsonValue,
     Maybe,
     Regex,
     Repeat,
@@ -28,7 +28,7 @@ PYTHON_TAG = r"<\|python_tag\|>"
 JSON_HEAD = rf'"name"\s*:\s*"{NAME}"\s*,\s*"(?:arguments|parameters)"\s*:\s*(?=\{{)'
 
 
-class Call(NamedTuple):
+class PastCall(NamedTuple):
     name: str
     arguments: dict[str, Any]
 
@@ -48,7 +48,7 @@ class ToolFormat(ABC):
     built_in: Collection[str] = ()
 
     @abstractmethod
-    def write(self, calls: Sequence[Call]) -> str:
+    def write(self, calls: Sequence[PastCall]) -> str:
         """The calls as the model would write them."""
 
     @abstractmethod
@@ -80,7 +80,7 @@ class Hermes(ToolFormat):
     tags = "</?tool_call>?"
     separator = r"\n"
 
-    def write(self, calls: Sequence[Call]) -> str:
+    def write(self, calls: Sequence[PastCall]) -> str:
         return "\n".join(f"<tool_call>\n{_json(call._asdict())}\n</tool_call>" for call in calls)
 
     def lead_in(self, name: str | None) -> str:
@@ -94,7 +94,7 @@ class Hermes(ToolFormat):
 
     def call_grammar(self, name: str, schema: Schema) -> Grammar:
         head = rf'<tool_call>\n?\{{"name": "{name}", "arguments": '
-        return Series(Regex(head), Json(schema), Regex(r"\}\n?</tool_call>"))
+        return Series(Regex(head), JsonValue(schema), Regex(r"\}\n?</tool_call>"))
 
 
 class FunctionTag(ToolFormat):
@@ -105,7 +105,7 @@ class FunctionTag(ToolFormat):
     tags = f"<function=|</function>|{PYTHON_TAG}"
     separator = r"\n?"
 
-    def write(self, calls: Sequence[Call]) -> str:
+    def write(self, calls: Sequence[PastCall]) -> str:
         return "\n".join(f"<function={name}>{_json(given)}</function>" for name, given in calls)
 
     def lead_in(self, name: str | None) -> str:
@@ -119,7 +119,7 @@ class FunctionTag(ToolFormat):
 
     def call_grammar(self, name: str, schema: Schema) -> Grammar:
         head = f"({PYTHON_TAG})?<function={name}>"
-        return Series(Regex(head), Json(schema), Regex("</function>"))
+        return Series(Regex(head), JsonValue(schema), Regex("</function>"))
 
 
 class LlamaJson(ToolFormat):
@@ -133,7 +133,7 @@ class LlamaJson(ToolFormat):
     separator = r"; ?|\n"
     built_in = ("brave_search", "wolfram_alpha", "photogen", "code_interpreter")
 
-    def write(self, calls: Sequence[Call]) -> str:
+    def write(self, calls: Sequence[PastCall]) -> str:
         if len(calls) == 1 and calls[0].name in self.built_in:
             name, given = calls[0]
             if name != "code_interpreter":
@@ -164,7 +164,7 @@ class LlamaJson(ToolFormat):
 
     def call_grammar(self, name: str, schema: Schema) -> Grammar:
         head = rf'({PYTHON_TAG})?{self._up_to_name(name)},{GAP}"parameters": ?'
-        return Series(Regex(head), Json(schema), Regex(r"\n?\}"))
+        return Series(Regex(head), JsonValue(schema), Regex(r"\n?\}"))
 
     def grammar(self, tools: dict[str, Schema], *, parallel: bool) -> Grammar:
         forms = [super().grammar(tools, parallel=parallel)]
@@ -189,7 +189,7 @@ class PythonList(ToolFormat):
     tags = r"<\|python_(?:tag|start|end)\|>"
     separator = ", ?"
 
-    def write(self, calls: Sequence[Call]) -> str:
+    def write(self, calls: Sequence[PastCall]) -> str:
         return f"[{', '.join(f'{name}({_keywords(given)})' for name, given in calls)}]"
 
     def lead_in(self, name: str | None) -> str:
@@ -252,12 +252,12 @@ def _python(value: Any) -> str:
 def _python_call(callee: str, schema: Schema) -> Grammar:
     """Keyword arguments with JSON values, or `**{...}` for a schema that keywords can't express."""
     if not (schemas.lists_every_key(schema) and all(map(_is_keyword, schema["properties"]))):
-        return Series(Regex(rf"{callee}\(\*\*"), Json(schema), Regex(r"\)"))
+        return Series(Regex(rf"{callee}\(\*\*"), JsonValue(schema), Regex(r"\)"))
     # Built from the last argument backwards: `first` has no comma before it, and `later` has.
     first: Grammar = Regex(r"\)")
     later = first
     for key in reversed(schema["properties"]):
-        value = Json(schemas.of_property(schema, key))
+        value = JsonValue(schemas.of_property(schema, key))
         opening, following = (
             Series(Regex(f"{key}="), value, later),
             Series(Regex(f", ?{key}="), value),

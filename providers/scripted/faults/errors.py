@@ -1,6 +1,6 @@
 """Faults in what is refused, and how."""
 
-from llmconform.providers.scripted.switches import Stage, Switches
+from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.turn import Turn
 
 FAULTS = Switches()

@@ -2,11 +2,11 @@
 
 import json
 
-from llmconform.providers.scripted import tokens
-from llmconform.providers.scripted.decoding import stop_strings
-from llmconform.providers.scripted.switches import Stage, Switch, Switches
+from llmconform.providers.jsonvalues import Json
+from llmconform.providers.scripted.faults.switches import Stage, Switch, Switches
+from llmconform.providers.scripted.model import tokens
+from llmconform.providers.scripted.model.decoding import stop_strings
 from llmconform.providers.scripted.turn import Turn
-from llmconform.providers.wire import Json
 
 FAULTS = Switches()
 BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}

@@ -3,11 +3,11 @@
 import base64
 import struct
 
+from llmconform.providers.dialects.chat.writer import usage
 from llmconform.providers.exchange import Endpoint
-from llmconform.providers.scripted.embeddings import floats
-from llmconform.providers.scripted.switches import Stage, Switches
+from llmconform.providers.scripted.faults.switches import Stage, Switches
+from llmconform.providers.scripted.model.embeddings import floats
 from llmconform.providers.scripted.turn import Turn
-from llmconform.providers.wire import usage
 
 FAULTS = Switches()
 

@@ -2,13 +2,13 @@
 
 import time
 
+from llmconform.providers.dialects.chat.writer import DONE
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import encode_json
-from llmconform.providers.scripted import tokens
-from llmconform.providers.scripted.decoding import Kind, Piece
-from llmconform.providers.scripted.switches import Stage, Switches
-from llmconform.providers.scripted.turn import Frame, Turn
-from llmconform.providers.wire import DONE
+from llmconform.providers.scripted.faults.switches import Stage, Switches
+from llmconform.providers.scripted.model import tokens
+from llmconform.providers.scripted.model.decoding import Kind, OutputToken
+from llmconform.providers.scripted.turn import TimedWrite, Turn
 
 FAULTS = Switches()
 BUFFER_BYTES = 16 * 1024
@@ -40,7 +40,7 @@ def errors_midstream_unknown_sse_field(turn: Turn) -> None:
     """A long stream fails part of the way, and says so in an SSE field named `error`."""
     if len(turn.frames) > CHUNKS_BEFORE_FAILURE:
         error = ApiError("Generation failed.", status=500).body()["error"]
-        turn.frames[CHUNKS_BEFORE_FAILURE:] = [Frame(0, b"error: %b\n\n" % encode_json(error))]
+        turn.frames[CHUNKS_BEFORE_FAILURE:] = [TimedWrite(0, b"error: %b\n\n" % encode_json(error))]
 
 
 @FAULTS.at(Stage.WRITTEN)
@@ -108,7 +108,7 @@ def stream_utf8_split_replaced(turn: Turn) -> None:
     """Tokens are decoded one by one, so a character that spans two becomes U+FFFD."""
     for output in turn.outputs if turn.request.streamed else []:
         output.pieces = [
-            Piece(kind, token.decode(errors="replace"))
+            OutputToken(kind, token.decode(errors="replace"))
             for kind, text in output.pieces
             for token in tokens.tokens(text)
         ]
@@ -126,10 +126,10 @@ def stream_buffered(turn: Turn) -> None:
     """A gateway holds 16 KB of events before it sends any."""
     if not turn.is_stream:
         return
-    blocks = [Frame(0, b"")]
+    blocks = [TimedWrite(0, b"")]
     for frame in turn.frames:
         if len(blocks[-1].data) >= BUFFER_BYTES:
-            blocks.append(Frame(0, b""))
+            blocks.append(TimedWrite(0, b""))
         blocks[-1].wait += frame.wait or PACE
         blocks[-1].data += frame.data
     turn.frames = blocks
@@ -150,7 +150,7 @@ def stream_parser_shared(turn: Turn) -> None:
     """Overlapping streams share a parser, which passes the later one's reasoning as content."""
     for output in turn.outputs if _overlapped(turn) else []:
         output.pieces = [
-            Piece(Kind.CONTENT if kind is Kind.REASONING else kind, text)
+            OutputToken(Kind.CONTENT if kind is Kind.REASONING else kind, text)
             for kind, text in output.pieces
         ]
 

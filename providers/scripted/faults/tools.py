@@ -6,9 +6,9 @@ from contextlib import suppress
 from random import Random
 
 from llmconform.providers.errors import ApiError
-from llmconform.providers.scripted.decoding import Kind
-from llmconform.providers.scripted.model import Draft, compose, past_the_limit, prose
-from llmconform.providers.scripted.switches import Stage, Switches
+from llmconform.providers.scripted.faults.switches import Stage, Switches
+from llmconform.providers.scripted.model.decoding import Kind
+from llmconform.providers.scripted.model.draft import Draft, compose, past_the_limit, prose
 from llmconform.providers.scripted.turn import Turn
 
 FAULTS = Switches()

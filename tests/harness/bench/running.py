@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from llmconform.cli.main import main
-from llmconform.harness.run import Run
-from tests.commands import LLMCONFORM
+from llmconform.harness.store.run import Run
+from tests.support.commands import LLMCONFORM
 
 # A busy test machine must not make stages invalid, unless a test asks for that.
 USUAL = ["--model", "m", "--output-tokens", "4", "--max-lag", "60000"]

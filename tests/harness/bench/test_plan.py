@@ -3,9 +3,9 @@ from statistics import fmean, stdev
 
 import pytest
 
-from llmconform.harness.bench.load import Share
+from llmconform.harness.bench.load.driver import WorkerLoad
 from llmconform.harness.bench.plan import Load
-from llmconform.harness.bench.workloads import Workload
+from llmconform.harness.bench.workload.requests import Workload
 
 
 def test_poisson_gaps_are_exponential_and_the_same_for_every_worker():
@@ -34,6 +34,6 @@ def test_a_stage_s_size(load, requests):
 
 def test_workers_share_out_every_request_once_and_by_their_streams():
     load = Load(concurrency=5, requests=48, warmup=2)
-    shares = [Share(load, Workload(), worker=n, workers=3) for n in range(3)]
+    shares = [WorkerLoad(load, Workload(), worker=n, workers=3) for n in range(3)]
     assert sorted(index for share in shares for index in share.indices()) == list(range(50))
     assert [len(list(share.indices())) / len(share.slots) for share in shares] == [10, 10, 10]

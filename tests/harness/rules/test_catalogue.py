@@ -3,9 +3,9 @@ from graphlib import TopologicalSorter
 import pytest
 
 from llmconform.harness.rules import RULES
-from tests.commands import llmconform, summary_of
 from tests.harness.rules.faulty import FAULTY
 from tests.providers.scripted.test_matrix import MATRIX
+from tests.support.commands import llmconform, summary_of
 
 OWN_CASES = """
 import pytest

@@ -9,8 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmconform.harness import events
-from llmconform.harness.reply import Reply
+from llmconform.harness.reply import Reply, stream
 from llmconform.providers.exchange import Read
 from tests.faults.corpus import every_exchange
 from tests.harness.rules import build as b
@@ -133,7 +132,7 @@ def test_a_hostile_reply_is_judged_in_little_memory(exchange, rule):
 
 
 def test_a_flood_of_events_is_read_only_so_far(monkeypatch):
-    monkeypatch.setattr(events, "MAX_EVENTS", 100)
+    monkeypatch.setattr(stream, "MAX_EVENTS", 100)
     reply = Reply(b.stream("data: 1\n\n" * 50_000))
     assert not reply.served
     assert len(reply.events) < 10_000

@@ -2,7 +2,7 @@ import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge, scopes
-from llmconform.harness.sdk_replay import replay
+from llmconform.harness.sdk.helpers import replay
 from tests.harness.rules.build import ABSENT, broken, fragments, head, more, saying
 from tests.harness.rules.faulty import FAULTY
 from tests.harness.rules.legal import LEGAL

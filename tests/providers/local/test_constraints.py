@@ -7,8 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmconform.providers.local.constraints.enforcer import Enforcer
-from llmconform.providers.local.constraints.grammar import Json, Regex, Source, UnenforceableError
+from llmconform.providers.local.constraints.enforcer.decoder import Enforcer
+from llmconform.providers.local.constraints.grammar import (
+    JsonValue,
+    Regex,
+    Source,
+    UnenforceableError,
+)
 from llmconform.providers.local.constraints.guidance import Guidance
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
@@ -107,7 +112,7 @@ def accepts(matcher, text):
 @pytest.mark.parametrize("name", FOR_BOTH)
 def test_output_satisfies_the_schema(decoder, name):
     schema, _ = FOR_BOTH[name]
-    for text in samples(decoder, Json(schema)):
+    for text in samples(decoder, JsonValue(schema)):
         jsonschema_rs.validate(schema, json.loads(text))
 
 
@@ -116,33 +121,33 @@ def test_output_satisfies_the_schema(decoder, name):
 def test_valid_output_is_not_blocked(decoder, name, separators):
     schema, value = FOR_BOTH[name]
     text = json.dumps(value, ensure_ascii=False, separators=separators)
-    assert accepts(decoder.compile(Json(schema)), text)
+    assert accepts(decoder.compile(JsonValue(schema)), text)
 
 
 @pytest.mark.parametrize("text", ['{"a": 1,}', '{"a": [1,]}', '{"a": "\n"}', '{"a": 01}', "[]"])
 def test_json_mode_allows_only_a_json_object(decoder, text):
-    assert not accepts(decoder.compile(Json({"type": "object"})), text)
+    assert not accepts(decoder.compile(JsonValue({"type": "object"})), text)
 
 
 @pytest.mark.parametrize("keyword", FOR_LLGUIDANCE)
 def test_what_only_llguidance_enforces(vocabulary, keyword):
     schema = record(value=FOR_LLGUIDANCE[keyword])
-    for text in samples(Guidance(vocabulary), Json(schema)):
+    for text in samples(Guidance(vocabulary), JsonValue(schema)):
         jsonschema_rs.validate(schema, json.loads(text), validate_formats=True)
     with pytest.raises(UnenforceableError, match=f"'{keyword}'"):
-        Enforcer(vocabulary).compile(Json(schema))
+        Enforcer(vocabulary).compile(JsonValue(schema))
 
 
 @pytest.mark.parametrize("keyword", FOR_NEITHER)
 def test_a_refusal_names_the_keyword(decoder, keyword):
     with pytest.raises(UnenforceableError, match=re.escape(keyword)):
-        decoder.compile(Json(record(value=FOR_NEITHER[keyword])))
+        decoder.compile(JsonValue(record(value=FOR_NEITHER[keyword])))
 
 
 def test_a_schema_cannot_switch_enforcement_off(vocabulary):
     with pytest.raises(UnenforceableError, match="uniqueItems"):
         Guidance(vocabulary).compile(
-            Json(FOR_NEITHER["uniqueItems"] | {"x-guidance": {"lenient": True}})
+            JsonValue(FOR_NEITHER["uniqueItems"] | {"x-guidance": {"lenient": True}})
         )
 
 
@@ -160,7 +165,7 @@ def test_grammars(vocabulary, source):
 
 
 @pytest.mark.parametrize(
-    "grammar", [Regex("(a"), Source("root ::= missing"), Source(""), Json({"type": "colour"})]
+    "grammar", [Regex("(a"), Source("root ::= missing"), Source(""), JsonValue({"type": "colour"})]
 )
 def test_malformed_constraints_are_refused(decoder, grammar):
     with pytest.raises(UnenforceableError):
@@ -191,7 +196,7 @@ SCHEMAS = st.recursive(
 @settings(max_examples=200)
 @given(schema=SCHEMAS)
 def test_any_schema_is_enforced(decoder, schema):
-    matcher = decoder.compile(Json(schema))
+    matcher = decoder.compile(JsonValue(schema))
     for seed in range(4):
         if text := wander(matcher, decoder.vocabulary, seed):
             # 1e999 is JSON too, though no float holds it.

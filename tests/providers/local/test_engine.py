@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 
 from llmconform.providers import ApiError
 from llmconform.providers.local.engine import attention, graphs, scheduler
-from llmconform.providers.local.engine.batch import Batch, Piece
+from llmconform.providers.local.engine.batch import Batch, Span
 from llmconform.providers.local.engine.graphs import GraphRunner
 from llmconform.providers.local.engine.loading import load_runner
 from llmconform.providers.local.engine.parallel import ParallelRunner
@@ -89,7 +89,7 @@ async def test_recorded_steps_replay_on_new_inputs(kind, tmp_path, tokenizer, mo
         return lambda: replays.append(1) or traced()
 
     runner = GraphRunner(model, slots=3, context=64)
-    runner.run(Batch([Piece(0, 0, [0, 0])]))
+    runner.run(Batch([Span(0, 0, [0, 0])]))
     runner.record(capture)
     async with running(lambda: runner) as engine:
         await check_against_generate(engine, reference)
@@ -121,7 +121,7 @@ async def test_two_ranks_match_one(kind, tmp_path, tokenizer):
     ids=str,
 )
 def test_smaller_weights_give_nearly_the_same_logits(options, folder):
-    batch = Batch([Piece(0, 0, list(range(5, 45)), logits=40)])
+    batch = Batch([Span(0, 0, list(range(5, 45)), logits=40)])
     with torch.inference_mode():
         exact = load_runner(folder, SMALL).run(batch)
     load = ParallelRunner if "tensor_parallel" in options else load_runner

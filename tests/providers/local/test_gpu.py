@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from llmconform.providers.local.engine.batch import Batch, Piece
+from llmconform.providers.local.engine.batch import Batch, Span
 from llmconform.providers.local.engine.loading import load_runner
 from llmconform.providers.local.engine.parallel import ParallelRunner
 from llmconform.providers.local.options import Options
@@ -71,8 +71,8 @@ def test_quantized_graphs_stay_close(saved, quantization):
     def logits(**options):
         runner = load_runner(saved[0], Options("cuda", context=512, **options))
         with torch.inference_mode():
-            runner.run(Batch([Piece(0, 0, list(range(5, 45)))]))
-            return runner.run(Batch([Piece(0, 40, [7])])).float()
+            runner.run(Batch([Span(0, 0, list(range(5, 45)))]))
+            return runner.run(Batch([Span(0, 40, [7])])).float()
 
     exact = logits()
     assert 0 < (logits(quantization=quantization) - exact).norm() / exact.norm() < 0.25

@@ -3,8 +3,8 @@ from aiohttp import web
 from huggingface_hub import constants
 
 from llmconform.providers import SetupError
-from tests.loopback import served_app
 from tests.providers.local.driving import local
+from tests.support.loopback import served_app
 
 
 @pytest.mark.parametrize(

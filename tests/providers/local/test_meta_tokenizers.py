@@ -5,7 +5,7 @@ from copy import copy
 import pytest
 
 from llmconform.providers.local import service
-from llmconform.providers.local.prompt import Prompter
+from llmconform.providers.local.chat_template import Prompter
 from llmconform.providers.local.tools.formats import FORMATS
 from tests.providers.local.driving import Puppet, ask, function, local
 from tests.providers.local.models import LLAMA3_TOKENS, LLAMA4_TOKENS, meta_tokenizers, save_model

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 
 from llmconform.providers import Request, SetupError
 from llmconform.providers.local.engine.sampling import Sampler, Sampling
-from llmconform.providers.local.tools.formats import FORMATS, Call
+from llmconform.providers.local.tools.formats import FORMATS, PastCall
 from tests.providers.local.driving import ask, function, local
 
 TIME = function("get_time", zone={"type": "string"})
@@ -91,16 +91,16 @@ async def test_special_token_text_stays_text(puppeteer, puppet, vocabulary):
 @pytest.mark.parametrize("decoder", ["llguidance", "lm-format-enforcer"])
 @pytest.mark.parametrize("name", FORMATS)
 async def test_parallel_calls_stream_in_every_format(folder, puppet, name, decoder):
-    calls = [Call("get_time", {"zone": "東京"}), Call("get_weather", {"sunny": False})]
+    calls = [PastCall("get_time", {"zone": "東京"}), PastCall("get_weather", {"sunny": False})]
     puppet.script = "Let me see.\n" + FORMATS[name].write(calls).replace("False", "false")
     async with local(folder, tool_format=name, decoder=decoder) as provider:
         body = {"tools": [TIME, WEATHER], "temperature": 0, "stream": True, "stop": "zone"}
         reply = await ask(provider, **body)
         single = await ask(provider, **body, parallel_tool_calls=False)
     assert (reply.text, reply.finish_reason) == ("Let me see.", "tool_calls")
-    assert [Call(call.name, call.parsed) for call in reply.calls] == calls
+    assert [PastCall(call.name, call.parsed) for call in reply.calls] == calls
     assert len(reply.output_times) > 10
-    assert [Call(call.name, call.parsed) for call in single.calls] == calls[:1]
+    assert [PastCall(call.name, call.parsed) for call in single.calls] == calls[:1]
 
 
 async def test_prose_after_a_call_starts_no_second_call(puppeteer):

@@ -9,10 +9,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from llmconform.providers.local.engine.loading import load_runner
 from llmconform.providers.local.options import Options
 from llmconform.providers.local.provider import DEFAULT_EMBEDDING_MODEL
-from tests.commands import llmconform, summary_of
-from tests.loopback import served
 from tests.providers.local.driving import complete, greedy, local, running
 from tests.providers.local.models import SMOL, generate
+from tests.support.commands import llmconform, summary_of
+from tests.support.loopback import served
 
 pytestmark = pytest.mark.slow
 

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llmconform.providers.local.constraints.compiler import Compiler
-from llmconform.providers.local.constraints.enforcer import Enforcer
+from llmconform.providers.local.constraints.enforcer.decoder import Enforcer
 from llmconform.providers.local.constraints.guidance import Guidance
-from llmconform.providers.local.tools.formats import FORMATS, Call
+from llmconform.providers.local.tools.formats import FORMATS, PastCall
 from llmconform.providers.local.tools.offer import Offer
 from llmconform.providers.local.tools.parser import CallParser, CallStart, Content
 from tests.providers.local.test_constraints import INTEGER, STRING, array, record, wander
@@ -28,7 +28,7 @@ VALUES = st.recursive(
     max_leaves=4,
 )
 CALLS = st.lists(
-    st.builds(Call, st.sampled_from(NAMES), st.dictionaries(KEYS, VALUES, max_size=3)),
+    st.builds(PastCall, st.sampled_from(NAMES), st.dictionaries(KEYS, VALUES, max_size=3)),
     min_size=1,
     max_size=3,
 )
@@ -44,7 +44,9 @@ def parse(form, chunks, offer=OFFER, cut_short=False):
             calls.append([part.name, ""])
         else:
             calls[-1][1] += part.text
-    return content, [Call(name, text if cut_short else json.loads(text)) for name, text in calls]
+    return content, [
+        PastCall(name, text if cut_short else json.loads(text)) for name, text in calls
+    ]
 
 
 @pytest.mark.parametrize("form", FORMATS.values(), ids=FORMATS)
@@ -72,9 +74,9 @@ def test_text_that_only_resembles_a_call_is_content(form, text):
 
 @pytest.mark.parametrize("form", FORMATS.values(), ids=FORMATS)
 def test_arguments_stream_before_the_call_ends(form):
-    text = form.write([Call("get", {"city": "Ulaanbaatar"})])
+    text = form.write([PastCall("get", {"city": "Ulaanbaatar"})])
     cut = text[: text.index("baatar")]
-    assert parse(form, cut, cut_short=True) == ("", [Call("get", '{"city": "Ulaan')])
+    assert parse(form, cut, cut_short=True) == ("", [PastCall("get", '{"city": "Ulaan')])
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from llmconform.harness.waivers import case_matches
-from llmconform.suites.cases import as_case
+from llmconform.harness.config.waivers import case_matches
+from llmconform.suites.driver.selection import as_case
 
 
 class Row(NamedTuple):

@@ -11,10 +11,10 @@ from llmconform.harness.rules import judge
 from llmconform.providers import ProviderConfig, Request, create_provider
 from llmconform.providers.exchange import Endpoint
 from llmconform.providers.scripted.faults import FAULTS
-from llmconform.providers.scripted.modes import MODES
+from llmconform.providers.scripted.faults.modes import MODES
 from llmconform.providers.scripted.pipeline import Pipeline
 from llmconform.providers.scripted.turn import Server
-from tests.providers.scripted.test_instances import SCHEMAS, closed
+from tests.providers.scripted.test_examples import SCHEMAS, closed
 
 PHRASES = ["Repeat: ", 'Say "', '"', "Count from 3 to 9", "call tide ", "wind", " then ", "in Oban"]
 AWKWARD = ['{"a": 1}', '{"a": NaN}', '{"a": "\\ud800"}', "[", "潮🌊", "\ud83d", "\n", " ", "\u2028"]

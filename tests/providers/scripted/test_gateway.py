@@ -7,9 +7,9 @@ import pytest
 from aiohttp import web
 
 from llmconform.providers import ProviderConfig
-from tests.commands import llmconform
-from tests.loopback import scripted, served, served_app
-from tests.verdicts import broken, results_of
+from tests.support.commands import llmconform
+from tests.support.loopback import scripted, served, served_app
+from tests.support.verdicts import broken, results_of
 
 pytestmark = pytest.mark.slow
 

@@ -9,12 +9,12 @@ import pytest
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.rules import RULES
 from llmconform.providers.scripted.faults import FAULTS
-from llmconform.providers.scripted.modes import MODES
-from tests.commands import LLMCONFORM, REPOSITORY, run
-from tests.loopback import scripted, served
+from llmconform.providers.scripted.faults.modes import MODES
 from tests.providers.scripted import matrix
 from tests.providers.scripted.matrix import MATRIX
-from tests.verdicts import broken, results_of
+from tests.support.commands import LLMCONFORM, REPOSITORY, run
+from tests.support.loopback import scripted, served
+from tests.support.verdicts import broken, results_of
 
 KEY = "dummy-key"
 CHECK = [*LLMCONFORM, "check"]

@@ -10,9 +10,9 @@ from llmconform.harness.rules import judge
 from llmconform.providers import ProviderConfig, Request, SetupError, create_provider
 from llmconform.providers.exchange import Endpoint
 from llmconform.providers.scripted.faults import FAULTS
-from llmconform.providers.scripted.modes import MODES
-from llmconform.providers.serialise import load_exchange
-from tests.loopback import scripted
+from llmconform.providers.scripted.faults.modes import MODES
+from llmconform.providers.serialisation import load_exchange
+from tests.support.loopback import scripted
 
 
 def tool(name, **properties):

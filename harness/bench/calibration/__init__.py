@@ -1,0 +1,1 @@
+"""Measuring the benchmark's own error."""

@@ -1,0 +1,51 @@
+"""Starts the metronome, and sets what a benchmark measured against what it really did."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from llmconform.harness.bench.rate_search import Row
+from llmconform.harness.stats import Spread, spread
+from llmconform.providers.errors import SetupError
+
+
+class Errors(NamedTuple):
+    """How far each request's figure was from that request's truth, in either direction."""
+
+    ttft_ms: Spread
+    tpot_percent: Spread
+
+
+@contextmanager
+def running_metronome(ttft_ms: float, tpot_ms: float) -> Iterator[str]:
+    """Its base URL, while it runs in a process of its own."""
+    timing = ["--ttft-ms", str(ttft_ms), "--tpot-ms", str(tpot_ms)]
+    command = [sys.executable, "-m", "llmconform.harness.bench.calibration.metronome", *timing]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            if not (url := process.stdout and process.stdout.readline().strip()):
+                raise SetupError("The metronome did not start.")
+            yield url
+        finally:
+            process.kill()
+
+
+def fetch_truth(url: str) -> dict[str, Any]:
+    """What the metronome did since it was last asked."""
+    with closing(HTTPConnection(urlsplit(url).netloc, timeout=30)) as connection:
+        connection.request("GET", "/truth")
+        truth: dict[str, Any] = json.load(connection.getresponse())
+    return truth
+
+
+def errors(samples: Iterable[Row], truth: dict[str, Any]) -> Errors:
+    pairs = [(row, truth["replies"][row["reply_id"]]) for row in samples if not row["error"]]
+    return Errors(
+        spread(abs(row["ttft_ms"] - real["ttft_ms"]) for row, real in pairs),
+        spread(abs(row["tpot_ms"] / real["tpot_ms"] - 1) * 100 for row, real in pairs),
+    )

@@ -1,0 +1,174 @@
+"""A server whose timing is known, against which to measure a load generator's error.
+
+It sends token N at `ttft + N * tpot` after reading a request, each in a write of its own, and notes
+when it really did. `GET /truth` hands over those notes, by reply id, and forgets them.
+
+    python -m llmconform.harness.bench.metronome --port 8900
+"""
+
+import argparse
+import asyncio
+import gc
+import json
+import socket
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import httptools
+
+from llmconform.harness.bench.http.connection import Link, ask_for_stamps
+from llmconform.harness.bench.load.clock import precise_loop
+from llmconform.providers.dialects.chat.writer import ChatWriter, usage
+from llmconform.providers.errors import ApiError
+from llmconform.providers.exchange import Endpoint, Request, encode_json
+
+MODEL = "metronome"
+WORD = " the"  # one token in common tokenizers
+STREAM_HEAD = (
+    b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+)
+JSON_HEAD = b"HTTP/1.1 %d -\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
+MODELS = {
+    "object": "list",
+    "data": [{"id": MODEL, "object": "model", "created": int(time.time()), "owned_by": ""}],
+}
+
+
+@dataclass
+class Metronome:
+    ttft: float  # seconds
+    tpot: float
+    truth: dict[str, dict[str, float]] = field(default_factory=dict)
+    streams: int = 0
+    peak_streams: int = 0
+
+    async def serve(self, listener: socket.socket) -> None:
+        ask_for_stamps(listener)  # so that even a connection's first request is stamped
+        listener.setblocking(False)
+        while True:
+            sock, _ = await asyncio.get_running_loop().sock_accept(listener)
+            sock.setblocking(False)
+            link = Link(sock)
+            link.listener = _Conversation(self, link)
+
+    def confess(self) -> dict[str, Any]:
+        report = {"peak_streams": self.peak_streams, "replies": self.truth}
+        self.truth, self.peak_streams = {}, self.streams
+        return report
+
+
+class _Conversation:
+    """A link's listener. The `on_` methods are the parser's callbacks."""
+
+    def __init__(self, metronome: Metronome, link: Link) -> None:
+        self._metronome, self._link = metronome, link
+        self._path, self._body, self._arrived = b"", bytearray(), 0.0
+        self.on_body = self._body.extend
+        self._parser = httptools.HttpRequestParser(self)
+
+    def received(self, data: bytes, at: float, stamped: bool) -> None:
+        self._arrived = at
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._link.close()
+
+    def closed(self, error: OSError | None) -> None:
+        pass
+
+    def on_url(self, piece: bytes) -> None:
+        self._path += piece
+
+    def on_message_complete(self) -> None:
+        path, body = self._path, bytes(self._body)
+        self._path = b""
+        self._body.clear()
+        if path == b"/v1/chat/completions":
+            try:
+                _Reply(self._metronome, self._link, body, self._arrived)
+            except (ValueError, TypeError, AttributeError) as error:
+                self._answer(ApiError(str(error)).body(), 400)
+        elif path == b"/truth":
+            self._answer(self._metronome.confess())
+        elif path in (b"/v1/models", b"/health"):
+            self._answer(MODELS)
+        else:
+            self._answer(ApiError("Not found.").body(), 404)
+
+    def _answer(self, value: object, status: int = 200) -> None:
+        self._link.send(_whole(encode_json(value), status))
+
+
+class _Reply:
+    """Keeps itself going on timers. Its truth counts from when the kernel had the request."""
+
+    def __init__(self, metronome: Metronome, link: Link, body: bytes, arrived: float) -> None:
+        request = Request(Endpoint.CHAT, json.loads(body))
+        limit = request.body.get("max_completion_tokens") or request.body.get("max_tokens") or 16
+        self._metronome, self._link, self._arrived = metronome, link, arrived
+        self._tokens, self._sent, self._first = max(1, int(limit)), 0, 0.0
+        self._usage = usage(len(body) // 4, self._tokens)
+        self._writer = writer = ChatWriter(request, MODEL)
+        self._loop = asyncio.get_running_loop()
+        self._first_due = self._loop.time() + metronome.ttft
+        metronome.streams += 1
+        metronome.peak_streams = max(metronome.peak_streams, metronome.streams)
+        if writer.streamed:
+            link.send(STREAM_HEAD + _chunk(writer.open()))
+            self._token = _chunk(writer.text(WORD))
+            self._loop.call_at(self._first_due, self._tick)
+        else:
+            self._loop.call_at(self._first_due + metronome.tpot * (self._tokens - 1), self._at_once)
+
+    def _tick(self) -> None:
+        metronome = self._metronome
+        if not self._link.is_open:
+            metronome.streams -= 1
+            return
+        now = self._link.send(self._token)
+        self._first = self._first or now
+        self._sent += 1
+        if self._sent < self._tokens:
+            self._loop.call_at(self._first_due + self._sent * metronome.tpot, self._tick)
+            return
+        self._link.send(_chunk(self._ending()) + _chunk(b""))
+        metronome.truth[self._writer.envelope["id"]] = {
+            "ttft_ms": (self._first - self._arrived) * 1000,
+            "tpot_ms": (now - self._first) * 1000 / max(1, self._tokens - 1),
+        }
+
+    def _at_once(self) -> None:
+        self._writer.text(WORD * self._tokens)
+        self._link.send(_whole(self._ending()))
+
+    def _ending(self) -> bytes:
+        self._metronome.streams -= 1
+        return self._writer.finish("length") + self._writer.close(self._usage)
+
+
+def _chunk(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+def _whole(body: bytes, status: int = 200) -> bytes:
+    return JSON_HEAD % (status, len(body)) + body
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="A chat server whose timing is known.")
+    parser.add_argument("--port", type=int, default=0, help="on 127.0.0.1 (default: a free one)")
+    parser.add_argument("--ttft-ms", type=float, default=100)
+    parser.add_argument("--tpot-ms", type=float, default=10)
+    options = parser.parse_args()
+    metronome = Metronome(options.ttft_ms / 1000, options.tpot_ms / 1000)
+    listener = socket.create_server(("127.0.0.1", options.port), backlog=4096)
+    print(f"http://127.0.0.1:{listener.getsockname()[1]}/v1", flush=True)
+    gc.freeze()
+    with suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=precise_loop) as runner:
+        runner.run(metronome.serve(listener))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Sending it on time, from one process or many."""

@@ -1,0 +1,103 @@
+"""How a benchmark's requests travel: over lean HTTP, or into a provider in this process."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from time import perf_counter, time
+
+from llmconform.harness.bench.http.connect import Dialler
+from llmconform.harness.bench.http.pool import Pool
+from llmconform.harness.bench.load.record import Record, TimedBody
+from llmconform.harness.sending.sender import output_limit
+from llmconform.providers.errors import ApiError, TransportError
+from llmconform.providers.exchange import Exchange, Failure, FailureKind, Request
+from llmconform.providers.provider import MAX_BODY_BYTES, Provider
+from llmconform.providers.remote import RemoteProvider
+
+# Hundreds of replies are in memory at once, so each gets what its token limit could need.
+BASE_BYTES, BYTES_PER_TOKEN = 2**20, 2**11
+
+Send = Callable[[], Awaitable[Record]]
+
+
+class Channel:
+    """Serves providers in this process, which need no connections."""
+
+    is_remote = False  # if not, the provider's own work cannot be told from the client's lag
+
+    def __init__(self, provider: Provider) -> None:
+        self.provider = provider
+        self.name = provider.transport
+
+    def ready(self, request: Request) -> Send:
+        """Does all that can be done before the clock starts."""
+        return partial(self._send_in_process, request)
+
+    async def warm(self, connections: int, rate: float | None) -> None:
+        """Opens connections ahead of need, and keeps some spare for `rate`."""
+
+    async def cool(self) -> None:
+        """Closes every connection."""
+
+    def exchange(self, record: Record) -> Exchange:
+        """The record in OpenAI's protocol, secrets and all. This is off the timed path."""
+        return record.unpack()
+
+    async def _send_in_process(self, request: Request) -> Record:
+        sent = perf_counter()
+        return Record(await self.provider.send(request), sent, perf_counter())
+
+
+class HttpChannel(Channel):
+    """HTTP/1.1 with a connection for each request in flight. It follows no redirect."""
+
+    provider: RemoteProvider
+    is_remote = True
+
+    def __init__(self, provider: RemoteProvider) -> None:
+        super().__init__(provider)
+        self.name = "lean HTTP/1.1"
+        self._dialler = Dialler(provider.route)
+        self._pool = Pool(self._dialler)
+
+    def ready(self, request: Request) -> Send:
+        request = self.provider.with_extra_body(request)
+        try:
+            prepared = self.provider.prepare(request)
+        except ApiError:  # the adapter refuses it, and `send` records that without a network
+            return super().ready(request)
+        return partial(self._send, request, self._dialler.encode(prepared))
+
+    async def warm(self, connections: int, rate: float | None) -> None:
+        await self._pool.warm(connections, rate)
+
+    async def cool(self) -> None:
+        await self._pool.close()
+
+    def exchange(self, record: Record) -> Exchange:
+        if record.tape is None:
+            return record.exchange
+        native = record.unpack()
+        return self.provider.translate(native.request, native)
+
+    async def _send(self, request: Request, wire: bytes) -> Record:
+        began, timeout = perf_counter(), self.provider.config.timeout
+        tape = TimedBody(
+            min(MAX_BODY_BYTES, BASE_BYTES + BYTES_PER_TOKEN * (output_limit(request) or 0))
+        )
+        record = Record(Exchange(request, started=time()), began, began, tape)
+        try:
+            async with asyncio.timeout(timeout):
+                await self._pool.exchange(wire, record, tape)
+            return record
+        except TransportError as error:
+            failure = Failure(FailureKind(error.kind), str(error))
+        except TimeoutError:
+            waited_for = "no reply" if record.exchange.status is None else "the reply did not end"
+            failure = Failure(FailureKind.TIMEOUT, f"{waited_for} within {timeout:g} s")
+        record.exchange.failure, record.ended = failure, perf_counter()
+        return record
+
+
+def channel_for(provider: Provider) -> Channel:
+    return HttpChannel(provider) if isinstance(provider, RemoteProvider) else Channel(provider)

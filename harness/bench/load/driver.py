@@ -1,0 +1,227 @@
+"""Sends one worker's share of a stage, on time, and keeps the raw records."""
+
+import asyncio
+import gc
+import math
+import pickle
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count, islice
+from time import perf_counter, thread_time
+
+from llmconform.harness.bench.load.channel import Channel, Send
+from llmconform.harness.bench.load.clock import sleep_until, watch_lag
+from llmconform.harness.bench.load.record import Record
+from llmconform.harness.bench.plan import Load
+from llmconform.harness.bench.workload.requests import Workload
+from llmconform.providers.errors import SetupError
+from llmconform.providers.exchange import FailureKind
+
+RAMP_STEP = 0.004  # seconds between two streams' starts, at most
+LEAD = 0.002  # lets the first request be made ready before it is due
+CATCH_UP = 16  # overdue requests sent in one turn of the loop, at most
+MOST_WARM_LINKS = 1024
+RESERVED_FILES = 64
+# A stage is abandoned after this many dead ends in a row, or after fewer that took this long.
+MANY_DEAD_ENDS, FEW_DEAD_ENDS, PATIENCE = 50, 3, 30.0
+DEAD_ENDS = (FailureKind.UNREACHABLE, FailureKind.TIMEOUT, FailureKind.OVERSIZE)
+
+
+@dataclass(frozen=True)
+class WorkerLoad:
+    load: Load
+    workload: Workload
+    expected_latency: float = 0.0  # seconds
+    worker: int = 0
+    workers: int = 1
+
+    @property
+    def name(self) -> str:
+        return (
+            f"{self.workload.kind}-{self.load.name}"
+            if self.workload.constrained
+            else self.load.name
+        )
+
+    @property
+    def slots(self) -> range:
+        return range(self.worker, self.load.concurrency or 0, self.workers)
+
+    @property
+    def ramp(self) -> float:
+        """By default short enough that every stream is open before the first one ends."""
+        if self.load.ramp is not None:
+            return self.load.ramp
+        return min(self.expected_latency / 2, RAMP_STEP * (self.load.concurrency or 0))
+
+    def owns(self, index: int) -> bool:
+        """Workers get requests in proportion to their streams, so that they finish together."""
+        return index % (self.load.concurrency or self.workers) % self.workers == self.worker
+
+    def indices(self) -> Iterator[int]:
+        load = self.load
+        every = count() if load.requests is None else range(load.warmup + load.requests)
+        return filter(self.owns, every)
+
+    def schedule(self) -> Iterator[tuple[int, float]]:
+        """Each request of a rate, with when it is due."""
+        arrivals = islice(self.load.arrivals(), self.load.warmup + (self.load.requests or 0))
+        return ((index, offset) for index, offset in enumerate(arrivals) if self.owns(index))
+
+
+@dataclass
+class ClientCost:
+    """What a share cost the client."""
+
+    cpu_seconds: float = 0.0
+    cpu_share: float = 0.0  # of one core
+    lag_ms: Counter[float] = field(default_factory=Counter)
+    gave_up: str | None = None
+
+
+@dataclass(frozen=True)
+class WorkerNews:
+    """A worker's news since its last batch."""
+
+    records: list[bytes]  # pickled
+    in_flight: int
+    failed: int  # so far, by status or transport alone
+    effort: ClientCost | None  # in the last batch
+
+
+class Driver:
+    """`run` and `prepare` belong on the event loop; `batch` may be called from any thread."""
+
+    def __init__(self, share: WorkerLoad, channel: Channel) -> None:
+        self._share, self._channel = share, channel
+        self._indices = share.indices()
+        self._records: deque[bytes] = deque()
+        self._effort, self._finished = ClientCost(), False
+        self._in_flight = self._failed = self._dead_ends = 0
+        self._origin = self._last_alive = 0.0
+        self._deadline = math.inf
+        self._sending: asyncio.Task[None] | None = None
+        self._most_links = _open_file_allowance()
+
+    async def prepare(self) -> None:
+        share, load = self._share, self._share.load
+        rate = load.rate and load.rate / share.workers
+        links = len(share.slots)
+        if links > self._most_links:
+            raise SetupError(
+                f"{links:,} streams need more open files than `ulimit -n` allows. "
+                "Raise it, or add --processes."
+            )
+        if rate:
+            links = min(math.ceil(rate * share.expected_latency), MOST_WARM_LINKS, self._most_links)
+        most = load.warmup + load.requests if load.requests else links
+        await self._channel.warm(min(links, most), rate)
+
+    async def run(self) -> None:
+        gc.freeze()  # a full collection of everything imported would stall the loop for 20 ms
+        watcher = asyncio.create_task(watch_lag(self._effort.lag_ms))
+        if not self._channel.is_remote:  # the heartbeat would only take time from the model
+            watcher.cancel()
+        self._origin = self._last_alive = perf_counter() + LEAD
+        cpu = thread_time()
+        self._sending = asyncio.create_task(self._send_all())
+        try:
+            await asyncio.wait([self._sending])
+            self._effort.cpu_seconds = spent = thread_time() - cpu
+            self._effort.cpu_share = spent / (perf_counter() - self._origin + LEAD)
+            with suppress(asyncio.CancelledError):
+                self._sending.result()
+        except* SetupError as errors:  # such as credentials that have expired
+            self._effort.gave_up = str(errors.exceptions[0])
+        finally:
+            watcher.cancel()
+            gc.unfreeze()
+            await self._channel.cool()
+        self._finished = True
+
+    async def stop(self) -> None:
+        """Abandons the requests in flight, which then count neither way."""
+        if self._sending:
+            self._sending.cancel()
+
+    def batch(self) -> WorkerNews:
+        effort = self._effort if self._finished else None  # read first, so no record is left behind
+        records = [self._records.popleft() for _ in range(len(self._records))]
+        return WorkerNews(records, self._in_flight, self._failed, effort)
+
+    async def _send_all(self) -> None:
+        share, streams = self._share, self._share.load.concurrency
+        async with asyncio.TaskGroup() as group:
+            if not streams:
+                await self._keep_rate(group)
+            for slot in share.slots:
+                first = next(self._indices, None)
+                group.create_task(self._keep_stream(first, share.ramp * slot / (streams or 1)))
+
+    async def _keep_stream(self, index: int | None, delay: float) -> None:
+        due = self._origin + delay
+        await sleep_until(due - LEAD)
+        while index is not None and due < self._deadline:
+            send = self._ready(index)
+            await sleep_until(due)
+            if index >= self._share.load.warmup and self._share.load.duration:
+                self._deadline = min(self._deadline, due + self._share.load.duration)
+            due = (await self._request(index, send, due)).ended
+            index = next(self._indices, None)
+
+    async def _keep_rate(self, group: asyncio.TaskGroup) -> None:
+        links = asyncio.Semaphore(self._most_links)
+        for number, (index, offset) in enumerate(self._share.schedule()):
+            due = self._origin + offset
+            if due > perf_counter() or number % CATCH_UP == 0:
+                await asyncio.sleep(0)  # the requests before it leave first
+            send = self._ready(index)
+            if due > perf_counter():
+                await sleep_until(due)
+            await links.acquire()
+            task = group.create_task(self._request(index, send, due))
+            task.add_done_callback(lambda _: links.release())
+
+    def _ready(self, index: int) -> Send:
+        return self._channel.ready(self._share.workload.request(index))
+
+    async def _request(self, index: int, send: Send, due: float) -> Record:
+        self._in_flight += 1
+        try:
+            record = await send()
+        finally:
+            self._in_flight -= 1
+        record.index, record.worker = index, self._share.worker
+        record.due, record.origin = due, self._origin
+        self._records.append(pickle.dumps(record, pickle.HIGHEST_PROTOCOL))
+        await self._note_outcome(record)
+        return record
+
+    async def _note_outcome(self, record: Record) -> None:
+        failure = record.exchange.failure
+        self._failed += bool(failure) or record.exchange.status != 200
+        if not (failure and failure.kind in DEAD_ENDS):
+            self._dead_ends, self._last_alive = 0, record.ended
+            return
+        self._dead_ends += 1
+        slow = record.ended - self._last_alive > PATIENCE and self._dead_ends >= FEW_DEAD_ENDS
+        if slow or self._dead_ends >= max(MANY_DEAD_ENDS, len(self._share.slots)):
+            self._effort.gave_up = f"{self._dead_ends} requests in a row failed: {failure.message}"
+            await self.stop()
+
+
+def _open_file_allowance() -> int:
+    """Lifts the soft limit, often only 256 or 1,024, as far as it goes."""
+    try:
+        import resource
+    except ImportError:  # Windows, whose `select` takes 512 sockets
+        return 512 - RESERVED_FILES
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (2**16, hard, 10240):  # the last is macOS's ceiling
+        if soft < wanted:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                return wanted - RESERVED_FILES
+    return soft - RESERVED_FILES

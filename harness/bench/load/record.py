@@ -1,0 +1,63 @@
+"""What the timed path keeps of a request: raw bytes and times, to be read between stages."""
+
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+from llmconform.providers.errors import TransportError
+from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read
+from llmconform.providers.http.transport import Inflater
+
+
+@dataclass(slots=True)
+class TimedBody:
+    """A body and its arrival times, in a form that is quick to add to and to pickle."""
+
+    limit: int  # in bytes, before or after decompression
+    body: bytearray = field(default_factory=bytearray)
+    ends: "array[int]" = field(default_factory=lambda: array("L", [0]))
+    times: "array[float]" = field(default_factory=lambda: array("d"))
+
+    def reads(self, encoding: str) -> Iterator[Read]:
+        """Raises TransportError at the point where the body cannot be decompressed."""
+        body, inflater, size = bytes(self.body), Inflater(encoding), 0
+        for at, (start, end) in zip(self.times, pairwise(self.ends), strict=True):
+            for data in inflater.feed(body[start:end]):
+                if (size := size + len(data)) > self.limit:
+                    raise self.oversize()
+                yield Read(at, data)
+        inflater.end()
+
+    def oversize(self) -> TransportError:
+        message = f"the reply passed {self.limit / 2**20:.1f} MiB, far beyond its token limit"
+        return TransportError(FailureKind.OVERSIZE, message)
+
+
+@dataclass(slots=True)
+class Record:
+    """Moments are on the sender's clock, whose reading at the stage's start is `origin`."""
+
+    exchange: Exchange  # in the vendor's protocol, and without its reads, if there is a tape
+    sent: float
+    ended: float
+    tape: TimedBody | None = None
+    connecting: float = 0.0  # seconds spent waiting for a connection
+    resent: bool = False  # the server had closed the kept-alive connection tried first
+    kernel_stamped: bool = False
+    index: int = 0
+    worker: int = 0
+    due: float = 0.0  # when it should have been sent
+    origin: float = 0.0
+
+    def unpack(self) -> Exchange:
+        """The exchange with its body decompressed into timed reads."""
+        if self.tape is None:
+            return self.exchange
+        exchange = replace(self.exchange, reads=[])
+        try:
+            for read in self.tape.reads(exchange.headers.get("content-encoding", "")):
+                exchange.reads.append(read)
+        except TransportError as error:
+            exchange.failure = exchange.failure or Failure(FailureKind(error.kind), str(error))
+        return exchange

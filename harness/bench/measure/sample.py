@@ -1,0 +1,135 @@
+"""One request's figures, read from its reply."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from llmconform.harness.bench.load.record import Record
+from llmconform.harness.reply import Reply
+from llmconform.harness.sending.sender import BYTES_PER_TOKEN, input_tokens
+from llmconform.providers.jsonvalues import as_dict, as_int, as_str
+
+ABORTED = ("abort", "error")  # finish reasons with which servers end a failed generation
+
+
+@dataclass(slots=True)
+class Sample:
+    """A row of the `samples` table. A failed request has no timings and no tokens."""
+
+    index: int
+    worker: int
+    start_s: float  # from the stage's start: when it was sent, or for a rate when it was due
+    end_s: float
+    send_lag_ms: float
+    connect_ms: float
+    status: int | None
+    error: str | None
+    ttft_ms: float | None = None
+    first_answer_ms: float | None = None
+    tpot_ms: float | None = None
+    max_gap_ms: float | None = None
+    latency_ms: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cached_tokens: int | None = None
+    tokens_estimated: bool = False
+    chunks: int = 0
+    finish_reason: str | None = None
+    reply_id: str | None = None
+    exchange: str | None = None
+
+
+def measure(reply: Reply, record: Record, *, from_schedule: bool) -> Sample:
+    """With `from_schedule`, every wait after the request was due counts against it."""
+    start = min(record.due, record.sent) if from_schedule else record.sent
+    sample = Sample(
+        index=record.index,
+        worker=record.worker,
+        start_s=round(start - record.origin, 6),
+        end_s=round(record.ended - record.origin, 6),
+        send_lag_ms=_ms(max(0.0, record.sent - record.due - record.connecting)),
+        connect_ms=_ms(record.connecting),
+        status=reply.status,
+        error=error_kind(reply),
+        chunks=len(reply.output_times),
+        finish_reason=reply.finish_reason and reply.finish_reason[:64],
+        reply_id=next((as_str(body.get("id"))[:128] for _, body in reply.bodies), None),
+    )
+    if sample.error is None:
+        _count_tokens(sample, reply)
+        _time(sample, reply, waited=record.sent - start)
+    return sample
+
+
+def gaps_ms(reply: Reply) -> list[float]:
+    """Between each chunk of output and the next, to 10 µs."""
+    return [round((b - a) * 1e5) / 100 for a, b in pairwise(reply.output_times)]
+
+
+def error_kind(reply: Reply) -> str | None:
+    """None for a reply that is whole and holds output."""
+    failure = reply.exchange.failure
+    if reply.status is not None and not reply.successful:
+        return f"http-{reply.status}"
+    if reply.error is not None or reply.finish_reason in ABORTED:
+        return "in-band"
+    if failure:
+        return failure.kind.value
+    if not reply.served:
+        return "cut"
+    if not reply.whole:
+        return "unreadable"
+    return None if has_output(reply) or thought_unseen(reply) else "empty"
+
+
+def has_output(reply: Reply) -> bool:
+    return any(p.answers or p.reasoning for choice in reply.choices for p in choice.pieces)
+
+
+def thought_unseen(reply: Reply) -> int:
+    """The reasoning tokens that usage counts and no chunk showed."""
+    counted = max(0, (reply.usage and reply.usage.reasoning_tokens) or 0)
+    return 0 if not counted or any(choice.reasoning for choice in reply.choices) else counted
+
+
+def _count_tokens(sample: Sample, reply: Reply) -> None:
+    if usage := reply.usage:
+        sample.input_tokens, sample.output_tokens = usage.prompt_tokens, usage.completion_tokens
+        sample.reasoning_tokens = usage.reasoning_tokens
+        details = as_dict(usage.raw.get("prompt_tokens_details"))
+        sample.cached_tokens = as_int(details.get("cached_tokens"))
+    if not _is_count(sample.input_tokens):
+        sample.input_tokens, sample.tokens_estimated = input_tokens(reply.request), True
+    if not _is_count(sample.output_tokens):
+        size = sum(
+            len(choice.text + choice.reasoning + choice.refusal)
+            + sum(len(call.name + call.arguments) for call in choice.calls)
+            for choice in reply.choices
+        )
+        sample.output_tokens = max(1, sample.chunks, size // BYTES_PER_TOKEN)
+        sample.tokens_estimated = True
+
+
+def _is_count(tokens: int | None) -> bool:
+    return tokens is not None and 0 < tokens < 2**31
+
+
+def _time(sample: Sample, reply: Reply, waited: float) -> None:
+    times = reply.output_times
+    if not times:  # not a stream, or all of it was thought unseen
+        sample.latency_ms = _ms(waited + (reply.exchange.reads[-1].at or 0))
+        return
+    sample.ttft_ms, sample.latency_ms = _ms(waited + times[0]), _ms(waited + times[-1])
+    if reply.first_answer_at is not None:
+        sample.first_answer_ms = _ms(waited + reply.first_answer_at)
+    if len(times) > 1:
+        sample.max_gap_ms = _ms(max(b - a for a, b in pairwise(times)))
+        shown = (sample.output_tokens or 0) - thought_unseen(reply)
+        if shown < 2:  # usage must have left the reasoning out already
+            shown = sample.output_tokens or 0
+        if shown > 1:
+            sample.tpot_ms = round((times[-1] - times[0]) * 1000 / (shown - 1), 4)
+
+
+def _ms(seconds: float) -> float:
+    return round(seconds * 1000, 3)

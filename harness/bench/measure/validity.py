@@ -1,0 +1,69 @@
+"""The self-checks: why a stage's figures cannot be trusted, or should be read with care."""
+
+from collections.abc import Iterator
+
+from llmconform.harness.bench.load.driver import WorkerLoad
+from llmconform.harness.bench.measure.ledger import Ledger
+from llmconform.harness.bench.rate_search import LENGTH_TOLERANCE, Row
+
+LEAST_LAG_LIMIT_MS = 10
+LAG_SHARE_OF_TTFT = 0.1
+IDLE_SHARE_OF_LATENCY, LEAST_IDLE_LIMIT_MS = 0.05, 2
+BUSIEST = 0.9
+ADVICE = "Add --processes or --ray, or use a quieter machine."
+
+
+def load_problems(row: Row) -> Iterator[str]:
+    if row["failed"] == row["requests"]:
+        yield "No request succeeded."
+    elif row["concurrency"] and row["requests"] < row["concurrency"]:
+        yield f"There were fewer requests than the {row['concurrency']:,} streams."
+
+
+def client_problems(row: Row, max_lag_ms: float | None) -> Iterator[str]:
+    """The signs that the client, and not the server, set the pace."""
+    client = row["client"]
+    first_output = row["ttft_ms"]["p50"] or row["latency_ms"]["p50"] or 0
+    limit = max_lag_ms or max(LEAST_LAG_LIMIT_MS, LAG_SHARE_OF_TTFT * first_output)
+    idle_limit = max_lag_ms or max(
+        LEAST_IDLE_LIMIT_MS, IDLE_SHARE_OF_LATENCY * (row["latency_ms"]["mean"] or 0)
+    )
+    read_lag, send_lag = client["lag_ms"]["p99"] or 0, client["send_lag_ms"]
+    signs = []
+    if read_lag > limit:
+        signs.append(f"it ran {read_lag:,.0f} ms late at p99 (the limit is {limit:,.3g})")
+    if row["rate"] and (send_lag["p99"] or 0) > limit:
+        signs.append(f"it sent requests {send_lag['p99']:,.0f} ms behind schedule at p99")
+    if row["concurrency"] and (send_lag["mean"] or 0) > idle_limit:
+        signs.append(f"each stream waited {send_lag['mean']:,.0f} ms for its next request")
+    if client["cpu_share"] > BUSIEST and row["seconds"] > 1:
+        signs.append(f"it used {client['cpu_share']:.0%} of a core")
+    if signs:
+        yield f"The client was the bottleneck: {'; '.join(signs)}. {ADVICE}"
+
+
+def notes(row: Row, share: WorkerLoad, ledger: Ledger) -> Iterator[str]:
+    workload, made, asked = share.workload, row["output_tokens"], row["asked_output_tokens"]
+    if limited := row["errors"].get("http-429"):
+        yield f"{limited:,} of the requests were rate limited (429), and none was sent again."
+    if row["tokens_estimated"]:
+        yield "The provider sent no usable token counts, so tokens are estimates."
+    if workload.dialect.thinking_tokens:
+        yield (
+            f"The model thinks unseen, so each limit was raised by "
+            f"{workload.dialect.thinking_tokens:,} tokens and TTFT includes the thinking."
+        )
+    elif made and workload.kind == "text":
+        shortest, longest = workload.output_tokens
+        if not shortest * (1 - LENGTH_TOLERANCE) <= made <= longest * (1 + LENGTH_TOLERANCE):
+            yield f"Replies averaged {made:,.0f} tokens, where {asked:,} were asked for."
+    if workload.prompts and workload.first + ledger.requests > len(workload.prompts):
+        yield "Prompts were sent more than once, so a prefix cache may have flattered TTFT."
+    if not workload.shared_prefix and (row["cached_tokens"] or 0) > (row["input_tokens"] or 0) / 2:
+        yield "The provider says that most of each prompt came from its cache."
+    if row["concurrency"] and row["requests"] >= row["concurrency"] > row["peak_concurrency"]:
+        yield f"At most {row['peak_concurrency']:,} of the requests were in flight at once."
+    if ledger.resent:
+        yield f"{ledger.resent:,} of the requests found their connection closed and took a new one."
+    if row["rate"] and (slow := sum(sample.connect_ms > 1 for sample in ledger.samples)):
+        yield f"{slow:,} of the requests waited for a connection, which counts in their timings."

@@ -1,0 +1,94 @@
+"""A few unmeasured requests that warm a provider up and find out how it must be asked."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+
+from llmconform.harness.bench.load.channel import Channel
+from llmconform.harness.bench.measure.sample import has_output, thought_unseen
+from llmconform.harness.bench.options import Length
+from llmconform.harness.bench.workload.requests import Dialect, Workload
+from llmconform.harness.reply import Reply
+from llmconform.harness.sending.connect import THINKING_TOKENS, check_access, what_came
+from llmconform.harness.sending.retry import send_patiently
+from llmconform.harness.sending.sender import tokens_used
+from llmconform.providers.exchange import Exchange
+from llmconform.providers.redaction import redact
+
+BRIEF = Length(4, 4)
+REFUSALS = (400, 413, 422)
+USUAL_TPOT = 0.01  # seconds, for when a brief reply does not show it
+
+
+class RefusedError(Exception):
+    """The provider takes the workload in no form."""
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    workload: Workload  # as the provider takes it
+    expected_latency: float  # seconds for one request alone
+    tokens_spent: int
+
+
+async def rehearse(label: str, channel: Channel, workload: Workload) -> Rehearsal:
+    """A server's faults are left for the stages to count, and only refusals change the form."""
+    workload = replace(workload, salt=f"{workload.salt}/{label}")  # targets may share a cache
+    roomy = (False, THINKING_TOKENS)
+    lengths = [(False, 0), roomy] if workload.constrained else [(True, 0), (False, 0), roomy]
+    taken, spent = None, 0
+    try:
+        for brief, thinking in lengths:
+            if taken and thought_unseen(taken[1]) and not thinking:
+                continue
+            for form in _forms(workload, channel.provider.config.model, thinking):
+                reply = await _try(channel, form, brief)
+                check_access(label, channel.provider.config, reply)
+                spent += tokens_used(reply)
+                if reply.status not in REFUSALS:
+                    taken = Rehearsal(form, _expected_latency(reply, form, brief), spent), reply
+                    break
+            if taken and not _needs_room(taken[1]):
+                break
+    finally:
+        await channel.cool()
+    if taken is None:
+        raise RefusedError(what_came(reply))
+    return taken[0]
+
+
+def _forms(workload: Workload, model: str | None, thinking: int) -> Iterator[Workload]:
+    """Best first. OpenAI refuses `ignore_eos`, and its reasoning models `max_tokens` too."""
+    can_force = workload.forced and not (thinking or workload.constrained)
+    for usage, limit_field, forced in product(
+        (True, False) if workload.stream else (False,),
+        ("max_tokens", "max_completion_tokens"),
+        (True, False) if can_force else (False,),
+    ):
+        yield replace(workload, dialect=Dialect(model, limit_field, usage, thinking), forced=forced)
+
+
+async def _try(channel: Channel, form: Workload, brief: bool) -> Reply:
+    """Its prompt is its own, so that no measured one is left in the server's cache."""
+    length = BRIEF if brief else form.output_tokens
+    request = replace(form, output_tokens=length, prompts=[], first=-1).request(0)
+
+    async def once() -> Exchange:
+        return channel.exchange(await channel.ready(request)())
+
+    return Reply(redact(await send_patiently(once), channel.provider.secrets()))
+
+
+def _needs_room(reply: Reply) -> bool:
+    """Whether unseen thinking uses up the token limit."""
+    silent = reply.finish_reason == "length" and not has_output(reply)
+    return silent or thought_unseen(reply) > 0
+
+
+def _expected_latency(reply: Reply, workload: Workload, brief: bool) -> float:
+    reads, times = reply.exchange.reads, reply.output_times
+    taken = (reads[-1].at or 0.0) if reads else 0.0
+    if not brief:
+        return taken
+    tpot = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else USUAL_TPOT
+    return taken + tpot * max(0, workload.output_tokens.mean - BRIEF.mean)

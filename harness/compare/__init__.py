@@ -1,0 +1,1 @@
+"""The gate, which compares a run with its baseline."""

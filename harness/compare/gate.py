@@ -1,0 +1,223 @@
+"""The gate: compares a run with its baseline, and fails only on what got worse."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from llmconform.harness.bench.rate_search import LENGTH_TOLERANCE, Row
+from llmconform.harness.compare.cases import (
+    CaseRun,
+    Change,
+    FindingChange,
+    finding_changes,
+    lost_support,
+    release,
+)
+from llmconform.harness.compare.speed import (
+    FEWEST_REQUESTS,
+    Limits,
+    SpeedChange,
+    fails_more,
+    speed_changes,
+)
+from llmconform.harness.results import CaseResult, Outcome
+from llmconform.harness.store.run import Run, TargetInfo
+from llmconform.harness.store.stages import StoredStage, read_stages
+
+DEFAULT_LIMITS = Limits()
+NO_VERDICT = (Outcome.INCONCLUSIVE, Outcome.UNSUPPORTED)
+WORKLOAD = ("workload", "mode", "concurrency", "rate", "asked_input_tokens", "asked_output_tokens")
+
+
+@dataclass
+class TargetComparison:
+    name: str
+    strict: bool = False
+    findings: list[FindingChange] = field(default_factory=list)
+    lost_cases: list[CaseResult] = field(default_factory=list)  # served before, now unsupported
+    missing_cases: list[str] = field(default_factory=list)
+    new_cases: list[str] = field(default_factory=list)
+    speed: list[SpeedChange] = field(default_factory=list)
+    failing_stages: list[str] = field(default_factory=list)  # a sentence each
+    obstacles: list[str] = field(default_factory=list)  # why the runs cannot be compared
+    notes: list[str] = field(default_factory=list)
+
+    def is_regression(self, item: FindingChange) -> bool:
+        gates = item.finding.gates(self.strict) and item.finding.waived is None
+        return gates and item.change == Change.NEW
+
+    @property
+    def regressed(self) -> bool:
+        slower = any(change.regressed for change in self.speed)
+        broke = any(map(self.is_regression, self.findings))
+        return broke or slower or bool(self.lost_cases or self.failing_stages)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    targets: list[TargetComparison]
+    obstacles: list[str]
+    notes: list[str]
+
+    @property
+    def exit_status(self) -> int:
+        """1 on a regression; otherwise 2 when the runs cannot be compared in full."""
+        if any(target.regressed for target in self.targets):
+            return 1
+        blocked = any(target.obstacles or target.missing_cases for target in self.targets)
+        return 2 if blocked or self.obstacles else 0
+
+
+def compare(baseline: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Comparison:
+    old_targets = {info.name: info for info in baseline.manifest.targets}
+    new_targets = {info.name: info for info in new.manifest.targets}
+    if len(old_targets) == len(new_targets) == 1:  # ports change in CI, and labels with them
+        old_targets = dict(zip(new_targets, old_targets.values(), strict=True))
+    names = [name for name in new_targets if name in old_targets]
+    before, after = _Side(baseline), _Side(new)
+    targets = []
+    for name in names:
+        old, now = old_targets[name], new_targets[name]
+        target = TargetComparison(name, strict=bool(new.manifest.settings.get("strict")))
+        if _is_search(baseline) and _is_search(new):
+            before.keep_sustained_rates(old.name, after.stages[name])
+        _compare_cases(target, before.cases[old.name], after.cases[name])
+        pairs = _stage_pairs(target, before.stages[old.name], after.stages[name])
+        target.speed = speed_changes(_if_same_model(target, old, now, pairs), limits, len(names))
+        if not (pairs or _judged(before.cases[old.name]) & _judged(after.cases[name])):
+            target.obstacles.append("The two runs have no judged case or stage in common.")
+        targets.append(target)
+    runs = {"baseline": baseline, "new run": new}
+    obstacles = [f"The {role} is partial." for role, run in runs.items() if run.partial]
+    obstacles += [f"The new run lacks {name}." for name in old_targets if name not in names]
+    obstacles += [] if names else ["The two runs have no provider label in common."]
+    notes = [f"{name} has no baseline." for name in new_targets if name not in names]
+    return Comparison(targets, obstacles, notes + _differences(baseline, new))
+
+
+def _is_search(run: Run) -> bool:
+    return bool(run.manifest.settings.get("bench", {}).get("find_rate"))
+
+
+class _Side:
+    """A run's cases and stages, by target and then by name."""
+
+    def __init__(self, run: Run) -> None:
+        self.cases: dict[str, dict[str, CaseRun]] = defaultdict(dict)
+        for result in run.results():
+            self.cases[result.target][result.case] = CaseRun(result, run)
+        self.stages = read_stages(run)
+
+    def keep_sustained_rates(self, target: str, tried_again: dict[str, StoredStage]) -> None:
+        """Two searches for the highest rate try different rates, and overload proves nothing."""
+        for name, stage in list(self.stages[target].items()):
+            if name not in tried_again or not stage.row["meets_slo"]:
+                del self.stages[target][name]
+                self.cases[target].pop(f"bench/{name}", None)
+
+
+def _compare_cases(
+    target: TargetComparison, before: dict[str, CaseRun], after: dict[str, CaseRun]
+) -> None:
+    target.missing_cases = sorted(before.keys() - after.keys())
+    target.new_cases = sorted(after.keys() - before.keys())
+    blind, undecided = [], []
+    for case, new in sorted(after.items()):
+        old = before.get(case)
+        changes = list(finding_changes(old, new))
+        if new.result.outcome == Outcome.ERROR:
+            target.missing_cases.append(case)
+        if old and old.result.outcome == Outcome.ERROR and any(map(target.is_regression, changes)):
+            blind.append(case)
+            changes = list(finding_changes(None, new))
+        elif old and lost_support(old, new):
+            target.lost_cases.append(new.result)
+        elif old and old.result.exercised and new.result.outcome in NO_VERDICT:
+            undecided.append(case)
+        target.findings += changes
+    if blind:
+        target.obstacles.append(f"Failing now, and an error in the baseline: {', '.join(blind)}.")
+    if undecided:
+        target.notes.append(f"Judged in the baseline, and not now: {', '.join(undecided)}.")
+    for feature in sorted(_features_judged(before) - _features_judged(after)):
+        if any(feature in after[case].result.features for case in undecided):
+            target.obstacles.append(f"No case of the feature {feature} reaches a verdict now.")
+
+
+def _judged(cases: dict[str, CaseRun]) -> set[str]:
+    return {name for name, case in cases.items() if case.result.exercised}
+
+
+def _features_judged(cases: dict[str, CaseRun]) -> set[str]:
+    return {
+        feature for result, _ in cases.values() if result.exercised for feature in result.features
+    }
+
+
+def _stage_pairs(
+    target: TargetComparison, before: dict[str, StoredStage], after: dict[str, StoredStage]
+) -> list[tuple[StoredStage, StoredStage]]:
+    """The stages whose timings can be compared. The others are reported."""
+    pairs = []
+    for name, old in before.items():
+        new = after.get(name)
+        if new and fails_more(old.row, new.row):
+            target.failing_stages.append(
+                f"Stage {name}: {_failures(new.row)} requests failed, against "
+                f"{_failures(old.row)} in the baseline."
+            )
+        if new and not (reason := _mismatch(old, new)):
+            pairs.append((old, new))
+        else:
+            target.obstacles.append(f"Stage {name}: {reason if new else 'the new run lacks it'}.")
+    return pairs
+
+
+def _failures(stage: Row) -> str:
+    return f"{stage['failed']:,} of {stage['requests']:,}"
+
+
+def _mismatch(old: StoredStage, new: StoredStage) -> str | None:
+    for key in WORKLOAD:
+        if old.row.get(key) != new.row.get(key):
+            return f"{key.replace('_', ' ')} changed from {old.row.get(key)} to {new.row.get(key)}"
+    for role, stage in (("baseline", old), ("new run", new)):
+        if not stage.row["valid"]:
+            return f"it is invalid in the {role}. {' '.join(stage.row['problems'])}".rstrip(". ")
+        if len(stage.samples) < FEWEST_REQUESTS:
+            return f"fewer than {FEWEST_REQUESTS} requests succeeded in the {role}"
+    for side in ("input", "output"):
+        was, now = (stage.row.get(f"{side}_tokens") or 0 for stage in (old, new))
+        if abs(now - was) > LENGTH_TOLERANCE * was:
+            return f"the mean {side} length changed from {was:g} to {now:g} tokens"
+    return None
+
+
+def _if_same_model(
+    target: TargetComparison,
+    old: TargetInfo,
+    new: TargetInfo,
+    pairs: list[tuple[StoredStage, StoredStage]],
+) -> list[tuple[StoredStage, StoredStage]]:
+    """The rules are about the server, whatever its model. Timings are not."""
+    if old.model == new.model:
+        return pairs
+    remark = f"The model changed from {old.model} to {new.model}"
+    if pairs:
+        target.obstacles.append(f"{remark}, so the timings cannot be compared.")
+    else:
+        target.notes.append(f"{remark}, and another model may provoke other faults.")
+    return []
+
+
+def _differences(baseline: Run, new: Run) -> list[str]:
+    def facts(run: Run) -> dict[str, object]:
+        machine = run.manifest.environment.get("machine")
+        seed = run.manifest.seed if run.manifest.command == "check" else None
+        return {"llmconform release": release(run), "seed": seed, "client's machine": machine}
+
+    before, after = facts(baseline), facts(new)
+    return [
+        f"The {name} changed from {was} to {after[name]}."
+        for name, was in before.items()
+        if was != after[name] and None not in (was, after[name])
+    ]

@@ -1,0 +1,1 @@
+"""What the user asked for: options, settings, providers and waivers."""

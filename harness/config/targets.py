@@ -1,0 +1,253 @@
+"""Turns `[LABEL=]NAME_OR_URL[#MODEL]` and the options beside it into configured providers."""
+
+import argparse
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeVar
+
+from llmconform.harness.config.options import NO_PROVIDER
+from llmconform.harness.config.settings import (
+    PROVIDER_KEYS,
+    Settings,
+    configured,
+    load_settings,
+    positive_number,
+)
+from llmconform.harness.store.run import Run, TargetInfo
+from llmconform.providers.config.credentials import (
+    CREDENTIAL_NAME,
+    check_variable_name,
+    clean_header,
+)
+from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.config.presets import (
+    check_address,
+    find_preset,
+    match_preset,
+    preset_names,
+    with_argument,
+)
+from llmconform.providers.config.urls import host_of, looks_like_url, with_url
+from llmconform.providers.errors import SetupError, suggestion
+from llmconform.providers.registry import RAW_PROMPT
+
+LABELLED = re.compile(r"([^=:/?#]+)=(.*)", re.DOTALL)
+T = TypeVar("T")
+IN_PROCESS = {"local", "scripted", "replay"}
+WITHOUT_OPTIONS = {"http", "openai", "groq", "centml"}
+
+
+@dataclass(frozen=True)
+class Target:
+    label: str
+    config: ProviderConfig
+
+
+@dataclass
+class _Draft:
+    label: str
+    config: ProviderConfig
+    labelled: bool = False  # by the user
+    is_url: bool = False
+
+    def set(self, **values: Any) -> None:
+        self.config = configured(self.config, values)
+
+
+def targets_from(options: argparse.Namespace) -> list[Target]:
+    """The targets named by the options of `add_target_options`."""
+    if not options.provider:
+        raise SetupError(NO_PROVIDER)
+    settings = load_settings(options.settings)
+    drafts = [draft for text in options.provider for draft in _parse(text, settings, options)]
+    _make_labels_unique(drafts)
+    for text in options.provider_option:
+        _apply_option(text, drafts)
+    _check_options_are_read(drafts)
+    for text in options.api_key_env:
+        _apply_key(text, drafts)
+    for text in options.header:
+        _apply_header(text, drafts)
+    for draft in drafts:
+        if options.request_timeout is not None:
+            draft.set(
+                timeout=_checked("--request-timeout", positive_number, options.request_timeout)
+            )
+        check_address(draft.config, draft.label)
+    return [Target(draft.label, draft.config.with_models_resolved()) for draft in drafts]
+
+
+def _parse(text: str, settings: Settings, options: argparse.Namespace) -> Iterator[_Draft]:
+    label, text = _split_label(text.strip())
+    text, _, model = text.partition("#")
+    draft = _find(text.strip(), settings)
+    if draft.config.kind == "replay":
+        yield from _replayed(draft.config, label)
+        return
+    models = {"model": model.strip() or options.model, "embedding_model": options.embedding_model}
+    draft.set(**{key: value for key, value in models.items() if value})
+    yield replace(draft, label=label, labelled=True) if label else draft
+
+
+def _split_label(text: str) -> tuple[str | None, str]:
+    match = LABELLED.fullmatch(text)
+    return (match[1].strip(), match[2].strip()) if match else (None, text)
+
+
+def _find(text: str, settings: Settings) -> _Draft:
+    typed, _, argument = text.partition(":")
+    name = typed if typed in settings.providers else match_preset(typed)
+    is_login = re.fullmatch(r"[^/:]*@.+", argument) and looks_like_url(text)  # user:password@host
+    if name and not is_login:
+        if name not in settings.providers:
+            config = find_preset(text).config
+        else:
+            config = settings.providers[name]
+            config = with_argument(config, name, argument) if argument else config
+        in_label = argument and config.options.get("argument") == argument  # so never a URL
+        return _Draft(f"{name}:{argument}" if in_label else name, config)
+    if looks_like_url(text):
+        config = with_url(ProviderConfig(), text)
+        return _Draft(_address(config), config, is_url=True)
+    hint = suggestion(typed, [*settings.providers, *preset_names()])
+    raise SetupError(
+        f"Unknown provider {re.split('[?@]', typed)[0]!r}."
+        + (hint or " Give a URL, or a name that `llmconform providers` lists.")
+    )
+
+
+def _address(config: ProviderConfig) -> str:
+    """The same label for every spelling of a URL."""
+    return (config.url or "").partition("://")[2].removesuffix("/v1")
+
+
+def _replayed(config: ProviderConfig, label: str | None) -> Iterator[_Draft]:
+    """A run's targets under their own labels, or the one that `label` picks or renames."""
+    folder = config.options.get("argument")
+    if not folder:
+        raise SetupError("Name the run folder to replay, as in --provider replay:runs/baseline.")
+    recorded = Run.open(folder).manifest.targets
+    if label and len(recorded) > 1:
+        names = ", ".join(info.name for info in recorded)
+        recorded = [info for info in recorded if info.name == label]
+        if not recorded:
+            raise SetupError(f"{folder} has no target {label!r}. It has {names}.")
+    for info in recorded:
+        yield _Draft(label or info.name, _replay_config(folder, info), labelled=bool(label))
+
+
+def _replay_config(folder: str, info: TargetInfo) -> ProviderConfig:
+    """Has what shaped the recorded requests, so that the cases make the same ones."""
+    shared = {
+        f.name: getattr(info, f.name) for f in fields(ProviderConfig) if hasattr(info, f.name)
+    }
+    source = {"kind": info.kind, "options": info.options, "is_adapter": info.is_adapter}
+    return replace(
+        ProviderConfig(**shared),
+        kind="replay",
+        url=None,
+        lacks=frozenset(info.lacks),
+        options={"argument": folder, "target": info.name, "recorded": source},
+    )
+
+
+def _make_labels_unique(drafts: list[_Draft]) -> None:
+    """Tells namesakes apart by model, or else by number. The user's own labels never change."""
+    models: dict[str, set[str | None]] = {}
+    for draft in drafts:
+        models.setdefault(draft.label, set()).add(draft.config.model)
+    taken = Counter(draft.label for draft in drafts if draft.labelled)
+    if repeated := [label for label, count in taken.items() if count > 1]:
+        raise SetupError(f"Two providers have the label {repeated[0]!r}. Give each its own.")
+    for draft in drafts:
+        if draft.labelled:
+            continue
+        if len(models[draft.label]) > 1 and draft.config.model:
+            draft.label += f"#{draft.config.model}"
+        stem, number = draft.label, 1
+        while draft.label in taken:
+            number += 1
+            draft.label = f"{stem}-{number}"
+        taken[draft.label] += 1
+
+
+def _apply_option(text: str, drafts: list[_Draft]) -> None:
+    label, rest = _split_label(text)
+    chosen = [draft for draft in drafts if draft.label == label and "=" in rest]
+    key, equals, value = (part.strip() for part in (rest if chosen else text).partition("="))
+    if not (key and equals):
+        raise SetupError("--provider-option takes KEY=VALUE or LABEL=KEY=VALUE.")
+    key = key.replace("-", "_")
+    setting, given = (key, value) if key in PROVIDER_KEYS else ("options", {key: value})
+    checked = _checked(f"--provider-option {key}", PROVIDER_KEYS[setting], given)
+    for draft in chosen or drafts:
+        draft.set(**{setting: checked})
+
+
+def _check_options_are_read(drafts: list[_Draft]) -> None:
+    """An option may be meant for just one of the targets, but it must be meant for one."""
+    configs = [draft.config for draft in drafts]
+    if all(c.kind in WITHOUT_OPTIONS and RAW_PROMPT not in c.options for c in configs):
+        for name in (name for config in configs for name in config.options):
+            hint = suggestion(name, [*PROVIDER_KEYS, RAW_PROMPT])
+            raise SetupError(f"No provider here takes the option {name!r}.{hint}")
+
+
+def _apply_key(text: str, drafts: list[_Draft]) -> None:
+    label, variable = _split_label(text)
+    if not variable.strip("="):  # not a label but a key that ends in base64 padding
+        label, variable = None, text
+    variable = _checked("--api-key-env", check_variable_name, variable)
+    chosen = _labelled(label, drafts) if label else _key_holders(drafts, "--api-key-env", "VAR")
+    for draft in chosen:
+        draft.set(api_key_env=variable)
+
+
+def _apply_header(text: str, drafts: list[_Draft]) -> None:
+    label, header = _split_label(text)
+    name, colon, value = header.partition(":")
+    if not colon:
+        raise SetupError("--header takes NAME:VALUE, with a colon between the two.")
+    name, value = clean_header(name, value)
+    if label:
+        chosen = _labelled(label, drafts)
+    elif CREDENTIAL_NAME.search(name):
+        chosen = _key_holders(drafts, "--header", f"{name}:VALUE")
+    else:
+        chosen = _remote(drafts)
+    for draft in chosen:
+        draft.set(headers={name: value})
+
+
+def _remote(drafts: list[_Draft]) -> list[_Draft]:
+    return [draft for draft in drafts if draft.config.kind not in IN_PROCESS]
+
+
+def _labelled(label: str, drafts: list[_Draft]) -> list[_Draft]:
+    labels = [draft.label for draft in drafts]
+    if label not in labels:
+        raise SetupError(f"An option begins with a label that is none of {', '.join(labels)}.")
+    return [drafts[labels.index(label)]]
+
+
+def _key_holders(drafts: list[_Draft], option: str, value: str) -> list[_Draft]:
+    """Whom a credential without a label is for: the URLs if any, and never two hosts."""
+    remote = _remote(drafts)
+    chosen = [draft for draft in remote if draft.is_url] or remote
+    vendors = {(host_of(draft.config.url), draft.config.kind) for draft in chosen}
+    if len(vendors) > 1:
+        labels = " and ".join(draft.label for draft in chosen)
+        raise SetupError(
+            f"{option} would send one credential to {labels}. Say whose it is: label the provider "
+            f"(--provider LABEL=...) and write {option} LABEL={value}."
+        )
+    return chosen
+
+
+def _checked(option: str, reader: Callable[[Any], T], value: object) -> T:
+    try:
+        return reader(value)
+    except SetupError as error:
+        raise SetupError(f"{option}: {error}") from None

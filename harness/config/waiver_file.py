@@ -1,0 +1,65 @@
+"""Writes waivers for what a run broke, adding them to a settings file and changing nothing else."""
+
+import codecs
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import tomlkit
+from tomlkit.items import Array
+
+from llmconform.harness.config.waivers import Waiver
+from llmconform.harness.files import MARKS, encoding_of
+from llmconform.harness.store.run import Run
+
+
+def missing_waivers(run: Run, existing: Sequence[Waiver], reason: str) -> list[Waiver]:
+    """A waiver for each rule that fails the run, naming the cases that none of `existing` covers.
+
+    A run of one provider gives waivers for any label, since a URL's port changes in CI.
+    """
+    strict, several = bool(run.manifest.settings.get("strict")), len(run.manifest.targets) > 1
+    cases = defaultdict(set)
+    for result in run.results():
+        covered = {w.rule for w in existing if w.covers(result.target, result.case)}
+        for finding in result.findings:
+            if finding.gates(strict) and finding.rule not in covered:
+                flaky = result.flaky and finding.rule == "http.request-served"
+                cases[result.target, finding.rule, flaky].add(result.case)
+    return [
+        Waiver(rule, reason, sorted(own), [target] if several else [], flaky)
+        for (target, rule, flaky), own in sorted(cases.items())
+    ]
+
+
+def with_waivers(text: str, waivers: Sequence[Waiver]) -> str:
+    """The TOML `text` with the new waivers at its end, or in its inline list if it has one."""
+    document = tomlkit.parse(text)
+    for name, inline in document.items():
+        if name == "waivers" and isinstance(inline, Array):
+            for waiver in waivers:
+                table = tomlkit.inline_table()
+                table.update(_fields(waiver))
+                inline.append(table)
+            return tomlkit.dumps(document)
+    tables = [_fields(waiver) for waiver in waivers]
+    for fields in tables:
+        fields["cases"] = tomlkit.item(fields["cases"]).multiline(len(fields["cases"]) > 1)
+    gap = "\n" * (2 - len(text[-2:]) + len(text[-2:].rstrip("\n"))) if text else ""
+    return text + gap + tomlkit.dumps({"waivers": tables})
+
+
+def saved_like(original: bytes, text: str) -> bytes:
+    """`text` with the encoding, byte order mark and line ends of `original`."""
+    encoding = encoding_of(original)
+    if encoding in MARKS.values():  # the plain codec would write this machine's byte order
+        encoding += "-le" if original.startswith(codecs.BOM_LE) else "-be"
+    before = original.decode(encoding)
+    mark = "\ufeff" if before.startswith("\ufeff") else ""
+    return (mark + text.replace("\n", "\r\n" if "\r\n" in before else "\n")).encode(encoding)
+
+
+def _fields(waiver: Waiver) -> dict[str, Any]:
+    optional = {"providers": waiver.providers, "flaky": waiver.flaky}
+    given = {name: value for name, value in optional.items() if value}
+    return {"rule": waiver.rule, "reason": waiver.reason, **given, "cases": waiver.cases}

@@ -1,0 +1,1 @@
+"""Rules about the JSON of Chat Completions and the classic endpoints beside it."""

@@ -1,0 +1,168 @@
+"""Streamed tool calls: that the fragments can be put together as clients do it."""
+
+from collections.abc import Iterator
+
+from llmconform.harness.quoting import show
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.output import Call
+from llmconform.harness.results import Level
+from llmconform.harness.rules import scopes
+from llmconform.harness.rules.chat.types import SDK_TYPES, mistyped
+from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.providers.jsonvalues import as_int, parse_json
+
+JOINS_STRINGS = "The SDK's accumulator joins strings."
+
+
+def _calls(reply: Reply) -> Iterator[Call]:
+    choices = reply.choices if reply.legible else ()
+    return (call for choice in choices for call in choice.calls)
+
+
+def _modern_calls(reply: Reply) -> Iterator[Call]:
+    return (call for call in _calls(reply) if not call.legacy)
+
+
+@rule(
+    "tool-stream.index",
+    Level.MUST,
+    evidence=f"{SDK_TYPES} Its accumulator keeps calls in a list.",
+    breaks="The SDK raises TypeError or IndexError, or merges two calls into one.",
+    on=scopes.chat_streams,
+)
+def index(reply: Reply) -> Breaches:
+    """Every fragment has its call's `index`, and calls are numbered from 0 as they open."""
+    yield from mistyped(reply, "call-index")
+    for choice in reply.choices if reply.legible else ():
+        for number, call in enumerate(choice.calls):
+            for fragment in () if call.legacy else call.fragments:
+                if (given := fragment.raw.get("index")) != number:
+                    wanted = f"the index {number} for tool call {number + 1} of the message"
+                    yield expected(wanted, show(given), fragment.place.at("index"))
+
+
+@rule(
+    "tool-stream.head-complete",
+    Level.SHOULD,
+    evidence="OpenAI's recorded streams. The Python SDK tolerates late parts.",
+    breaks="Clients that announce a call on its first fragment raise, or drop it.",
+    on=scopes.chat_streams,
+    unless=["tool.id", "tool.type", "tool.name", "tool-stream.index", "tool-stream.name-once"],
+)
+def head_complete(reply: Reply) -> Breaches:
+    """A call's first fragment has its id, its type and its whole name."""
+    for call in _modern_calls(reply):
+        head = call.fragments[0]
+        for key in ("id", "type"):
+            if not head.raw.get(key):
+                yield expected(f"the {key} in a call's first fragment", "none", head.place.at(key))
+        if head.name != call.name:
+            wanted = f"the whole name {show(call.name)} in a call's first fragment"
+            yield expected(wanted, show(head.name), head.inner_place("name"))
+
+
+@rule(
+    "tool-stream.id-once",
+    Level.MUST,
+    evidence=JOINS_STRINGS,
+    breaks="The id becomes `call_1call_1`, which matches no call when the result is sent back.",
+    on=scopes.chat_streams,
+)
+def id_once(reply: Reply) -> Breaches:
+    """A call's id is sent once."""
+    for call in _modern_calls(reply):
+        with_id = [fragment for fragment in call.fragments if fragment.raw.get("id")]
+        if len(with_id) > 1:
+            came = f"{show(with_id[1].raw['id'])} in a later fragment too"
+            yield expected("the tool call's id once", came, with_id[1].place.at("id"))
+
+
+@rule(
+    "tool-stream.name-once",
+    Level.MUST,
+    evidence=JOINS_STRINGS,
+    breaks="The name becomes `lookuplookup`, and the caller has no such tool.",
+    on=scopes.chat_streams,
+)
+def name_once(reply: Reply) -> Breaches:
+    """A call's name is not repeated."""
+    for call in _calls(reply):
+        named = [fragment for fragment in call.fragments if fragment.name]
+        if len(named) > 1 and named[1].name == named[0].name:
+            came = f"{show(named[0].name)} repeated in {len(named)} fragments"
+            yield expected("the function name once", came, named[1].inner_place("name"))
+
+
+@rule(
+    "tool-stream.type-kept",
+    Level.MUST,
+    evidence="The SDK's accumulator overwrites `type` with whatever comes last.",
+    breaks="The SDK raises AssertionError.",
+    on=scopes.chat_streams,
+    unless=["tool.type"],
+)
+def type_kept(reply: Reply) -> Breaches:
+    """A later fragment leaves `type` out or repeats it, and does not set it to null."""
+    for call in _modern_calls(reply):
+        for fragment in call.fragments[1:] if call.fragments[0].raw.get("type") else ():
+            if fragment.raw.get("type", "absent") is None:
+                yield expected("type to be left out or repeated", "null", fragment.place.at("type"))
+
+
+@rule(
+    "tool-stream.function-each",
+    Level.MUST,
+    evidence="The SDK's stream helper asserts it.",
+    breaks="The SDK raises AssertionError.",
+    on=scopes.chat_streams,
+    unless=["schema.calls"],
+)
+def function_each(reply: Reply) -> Breaches:
+    """Every fragment of a function call has a `function` object."""
+    for call in _modern_calls(reply):
+        for fragment in () if call.custom else call.fragments:
+            if fragment.raw.get("function") is None:
+                place = fragment.place.at("function")
+                yield expected("a function object in each fragment", show(fragment.raw), place)
+
+
+@rule(
+    "tool-stream.arguments-incremental",
+    Level.MUST,
+    evidence=JOINS_STRINGS,
+    breaks="The joined arguments are not JSON.",
+    on=scopes.chat_streams,
+)
+def arguments_incremental(reply: Reply) -> Breaches:
+    """Fragments do not restate arguments already sent, nor follow a placeholder `{}`."""
+    for call in _calls(reply):
+        parts = [fragment for fragment in call.fragments if fragment.arguments]
+        if len(parts) < 2 or call.custom or call.parsed is not None:
+            continue
+        first, last = parts[0].arguments, parts[-1].arguments
+        restated = isinstance(parse_json(last), dict) and (last.startswith(first) or last == "{}")
+        after_placeholder = first == "{}" and parse_json(call.arguments[2:]) is not None
+        if restated or after_placeholder:
+            came = f"fragments that start over, and join to {show(call.arguments)}"
+            at = parts[-1] if restated else parts[1]
+            yield expected("only new arguments in a fragment", came, at.inner_place("arguments"))
+
+
+@rule(
+    "tool-stream.no-interleave",
+    Level.SHOULD,
+    evidence="OpenAI's recorded streams.",
+    breaks="Clients take a call for complete when the next begins, and run it on half its input.",
+    on=scopes.chat_streams,
+    unless=["tool-stream.index"],
+)
+def no_interleave(reply: Reply) -> Breaches:
+    """One call's fragments end before the next call's begin."""
+    for choice in reply.choices:
+        latest = 0
+        for fragment in choice.fragments:
+            number = as_int(fragment.raw.get("index")) or 0
+            if number < latest:
+                came = f"more of the call at index {number}"
+                yield expected(f"index {latest} or later", came, fragment.place.at("index"))
+            latest = number

@@ -1,0 +1,233 @@
+"""Rules that one exchange cannot show. The cases in `suites/` make the requests and report here."""
+
+from llmconform.harness.rules.registry import declare
+
+# What reaches the model
+
+declare(
+    "prompt.complete",
+    "must",
+    "Every message and content part reaches the model.",
+    evidence="spec: `messages`; the model misses a fact, and lengthening it adds no prompt tokens",
+    breaks="Instructions, history or tool results are lost without an error.",
+)
+declare(
+    "prompt.image-seen",
+    "should",
+    "An image reaches the model, or is refused.",
+    evidence="spec: `image_url`; not gated, since some servers leave images out of usage",
+    breaks="The model answers about an image that it never saw.",
+)
+declare(
+    "prompt.tools-seen",
+    "should",
+    "A tool's whole definition reaches the model.",
+    evidence="spec: `tools`; not gated, since a chat template may abridge a definition",
+    breaks="The model has to guess at a tool's arguments.",
+)
+declare(
+    "prompt.not-truncated",
+    "must",
+    "Input beyond the context window is refused, not shortened.",
+    evidence="OpenAI answers 400 `context_length_exceeded`; ollama#4967",
+    breaks="The answer rests on part of the input, and nothing says so.",
+)
+declare(
+    "model.follows-prompt",
+    "model",
+    "The model does the simple thing that the prompt asks for.",
+    evidence="depends on the model, so it is scored apart",
+    breaks="Nothing in the protocol; the answer is wrong.",
+)
+
+# Parameters
+
+declare(
+    "limit.reported",
+    "must",
+    "A reply that the token limit cut short finishes with `length`.",
+    evidence="spec: `finish_reason`; a higher limit continues the same text",
+    breaks="Half an answer passes for a whole one.",
+)
+declare(
+    "stop.ends-text",
+    "must",
+    "The text ends where a stop sequence begins, and finishes with `stop`.",
+    evidence="spec: `stop`, `finish_reason`",
+    breaks="Parsers that rely on the stop get text from beyond it, or retry a finished reply.",
+)
+declare(
+    "stop.keeps-text",
+    "must",
+    "Text before a stop sequence, or that only resembles its start, is delivered.",
+    evidence="spec: `stop`; llama.cpp#15007",
+    breaks="The last characters of a reply are lost.",
+)
+declare(
+    "sampling.varies",
+    "must",
+    "At temperature 1, repeated requests and the choices of one request differ.",
+    evidence="spec: `temperature`, `n`; LocalAI#676",
+    breaks="Retries, voting and best-of-n see the same answer every time.",
+)
+declare(
+    "sampling.greedy",
+    "must",
+    "Temperature 0, or a tiny `top_p`, stops random sampling.",
+    evidence="spec: `temperature`, `top_p`; only replies that all open differently break it",
+    breaks="Extraction and evaluation runs get random answers.",
+)
+declare(
+    "seed.keeps-sampling",
+    "must",
+    "At temperature 1, different seeds give different text.",
+    evidence="spec: `temperature`; ollama#5044, text-generation-inference#687",
+    breaks="A seed silently turns sampling off.",
+)
+declare(
+    "seed.repeats",
+    "should",
+    "The same seed tends to give the same text.",
+    evidence="spec: `seed`, a best effort; only replies that all open differently break it",
+    breaks="Runs cannot be reproduced.",
+)
+declare(
+    "sampling.logit-bias",
+    "should",
+    "A `logit_bias` of 100 changes the text, or is refused.",
+    evidence="spec: `logit_bias`; not gated, since the token ids of a model are unknown",
+    breaks="Classifiers that pin the answer to a few tokens get free text.",
+)
+
+# Usage and identity
+
+declare(
+    "usage.follows-text",
+    "must",
+    "Longer prompts and longer replies count more tokens.",
+    evidence="spec: `usage`",
+    breaks="Cost and context accounting are wrong.",
+)
+declare(
+    "usage.same-when-streamed",
+    "must",
+    "`prompt_tokens` does not depend on the `stream` flag.",
+    evidence="spec: `usage`; litellm#6488",
+    breaks="The same prompt is billed differently, or part of it is lost on one path.",
+)
+declare(
+    "chat.fresh-id",
+    "should",
+    "Each completion has an id of its own.",
+    evidence="spec: `id` is a unique identifier",
+    breaks="Logs, caches and message stores merge different replies.",
+)
+declare(
+    "tool.fresh-id",
+    "must",
+    "A call's id differs from the earlier ones in its conversation.",
+    evidence="results are matched by id; fireconnect#16",
+    breaks="An agent pairs a result with the wrong call, or skips a call as already run.",
+)
+
+# Streams
+
+declare(
+    "stream.matches-plain",
+    "must",
+    "A stream carries the same text and calls as the plain reply, floating-point drift aside.",
+    evidence="spec: `stream`; vllm#9693",
+    breaks="Switching streaming on loses or changes output.",
+)
+declare(
+    "stream.incremental",
+    "must",
+    "A stream is delivered as it is generated, not in one piece at the end.",
+    evidence="spec: `stream`; dstack#4269",
+    breaks="The user sees nothing until the reply is complete, and idle timeouts fire.",
+)
+declare(
+    "stream.stops-on-disconnect",
+    "must",
+    "A stream that its client abandoned does not hold up later requests.",
+    evidence="llama.cpp#11720",
+    breaks="After a cancelled reply, the next request waits or times out.",
+)
+declare(
+    "stream.isolated",
+    "must",
+    "Concurrent requests do not affect one another's output.",
+    evidence="vllm-mlx#649",
+    breaks="One user gets another's text, or reasoning in place of the answer.",
+)
+
+# Other endpoints
+
+declare(
+    "embeddings.encodings-agree",
+    "must",
+    "`float` and `base64` give the same vector.",
+    evidence="spec: `encoding_format`; the SDK asks for base64 by default; vllm#6744",
+    breaks="The SDK returns a vector of the wrong width or values.",
+)
+declare(
+    "embeddings.follow-input",
+    "must",
+    "Each vector belongs to the input at its index, alone or in a batch.",
+    evidence="spec: `index`",
+    breaks="Documents are stored under one another's vectors.",
+)
+declare(
+    "structured.grammar",
+    "must",
+    "Untruncated text matches the grammar or regular expression that was sent.",
+    evidence="the provider's settings declare the field",
+    breaks="Code that relies on the constraint gets free text.",
+)
+declare(
+    "sdk.helpers",
+    "must",
+    "The `openai` package's `stream()` and `parse()` return what the provider meant.",
+    evidence="the installed SDK, run on the captured bytes",
+    breaks="The official client raises, or returns a damaged message.",
+)
+
+# Refusals
+
+declare(
+    "error.invalid-refused",
+    "should",
+    "A request that the API forbids is refused, not served.",
+    evidence="spec: the request's schema; OpenAI answers 400",
+    breaks="A mistake goes unnoticed until the client meets a stricter provider.",
+)
+declare(
+    "error.unknown-model",
+    "should",
+    "An unknown model gets 404.",
+    evidence="OpenAI: 10 of 10 recordings",
+    breaks="A mistyped name is served by some other model, or raises the wrong SDK exception.",
+)
+declare(
+    "error.wrong-key",
+    "should",
+    "A wrong key gets 401.",
+    evidence="OpenAI: 10 of 10 recordings; the SDK picks its exception by status",
+    breaks="The SDK does not raise AuthenticationError.",
+)
+
+# What the pytest plugin reports about a case as a whole.
+declare(
+    "case.assertion",
+    "must",
+    "Every `assert` in a case of your own holds.",
+    evidence="The case's author.",
+    breaks="Whatever the case was written to protect.",
+)
+declare(
+    "case.required-feature",
+    "must",
+    "A feature named in `--require` is not refused.",
+    evidence="The run's options.",
+    breaks="Callers that depend on the feature get an error.",
+)

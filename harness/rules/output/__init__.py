@@ -1,0 +1,1 @@
+"""Rules about what a reply says, which hold in every dialect."""

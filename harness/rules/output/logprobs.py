@@ -1,0 +1,180 @@
+"""Log probabilities: that they come when asked for, and describe the text that came."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise, takewhile
+
+from llmconform.harness.quoting import show
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.output import Choice, logprob_entries
+from llmconform.harness.results import Level, Place
+from llmconform.harness.rules import scopes
+from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.providers.exchange import Endpoint
+from llmconform.providers.jsonvalues import Json, as_dict, as_float, as_list, as_str
+
+ROUNDING = 1e-3  # OpenAI has sent +3.05e-05
+CLEAR_LEAD = 0.5  # in nats; batched inference moves near ties by far less
+# With only these parameters, nothing but the temperature stands between logits and choice.
+PLAIN_SAMPLING = {
+    *("model", "messages", "temperature", "top_p", "logprobs", "top_logprobs", "max_tokens"),
+    *("max_completion_tokens", "n", "seed", "stop", "stream", "stream_options", "user", "store"),
+}
+
+
+def _entries(reply: Reply) -> Iterator[tuple[Json, Place]]:
+    for choice in reply.choices if reply.asked.logprobs else ():
+        for piece in choice.pieces:
+            for position, entry in enumerate(logprob_entries(piece)):
+                yield (
+                    entry,
+                    piece.place(f"logprobs.content[{position}]" if piece.key else "logprobs"),
+                )
+
+
+def _alternatives(entry: Json) -> list[float]:
+    given = (as_float(as_dict(top).get("logprob")) for top in as_list(entry.get("top_logprobs")))
+    return [logprob for logprob in given if logprob is not None]
+
+
+@rule(
+    "logprobs.present",
+    Level.MUST,
+    evidence="API reference: `logprobs`.",
+    breaks="`choice.logprobs.content` raises; classifiers and evaluations have no scores.",
+    on=scopes.generations,
+    unless=["schema.logprobs"],
+)
+def present(reply: Reply) -> Breaches:
+    """A request for `logprobs` gets entries for its text, streamed or not."""
+    for choice in reply.choices if reply.asked.logprobs else ():
+        if choice.text and not choice.logprobs and not choice.calls:
+            came = "null" if choice.logprobs is None else "no entries"
+            place = choice.pieces[-1].place("logprobs")
+            yield expected("the logprobs that were asked for", came, place)
+
+
+@rule(
+    "logprobs.not-unasked",
+    Level.SHOULD,
+    evidence="OpenAI's recordings.",
+    breaks="Replies are several times their size.",
+    on=scopes.generations,
+    unless=["http.known-request"],
+)
+def not_unasked(reply: Reply) -> Breaches:
+    """There are no log probabilities unless they were asked for."""
+    for choice in () if reply.asked.logprobs else reply.choices:
+        if choice.logprobs:
+            came = f"{len(choice.logprobs)} entries"
+            yield expected("no logprobs unasked", came, choice.pieces[-1].place("logprobs"))
+
+
+@rule(
+    "logprobs.are-logs",
+    Level.MUST,
+    evidence="Arithmetic, with room for rounding: OpenAI has sent +3.05e-05.",
+    breaks="Raw logits or probabilities pass for logs, so every confidence is wrong.",
+    on=scopes.generations,
+)
+def are_logs(reply: Reply) -> Breaches:
+    """Each logprob is at most 0, and a token's alternatives have a total probability within 1."""
+    for entry, place in _entries(reply):
+        alternatives = _alternatives(entry)
+        highest = max([as_float(entry.get("logprob")) or 0, *alternatives])
+        if highest > ROUNDING:
+            yield expected("a logprob of at most 0", show(highest), place)
+        elif (total := sum(map(math.exp, alternatives))) > 1.1:
+            yield expected("top_logprobs with a total probability within 1", f"{total:.2f}", place)
+
+
+@rule(
+    "logprobs.top-count",
+    Level.MUST,
+    evidence="API reference: there may be fewer than asked, and in legacy completions one more.",
+    breaks="The caller has no alternatives to score, or more than it made room for.",
+    on=scopes.generations,
+    unless=["schema.logprobs"],
+)
+def top_count(reply: Reply) -> Breaches:
+    """Tokens have at most `top_logprobs` alternatives, and some when any were asked for."""
+    asked = reply.asked.top_logprobs
+    most = asked + (reply.endpoint is Endpoint.COMPLETIONS)
+    counts = [(len(as_list(entry.get("top_logprobs"))), place) for entry, place in _entries(reply)]
+    for count, place in counts:
+        if count > most:
+            yield expected(f"at most {most} top_logprobs", str(count), place)
+    # An echoed prompt's first token has nothing before it, and so no alternatives.
+    if asked and counts[reply.asked.echo :] and not any(count for count, _ in counts):
+        yield expected(f"up to {asked} top_logprobs", "none for any token", counts[0][1])
+
+
+@rule(
+    "logprobs.top-sorted",
+    Level.SHOULD,
+    evidence="OpenAI's recordings.",
+    breaks="`top_logprobs[0]` is not the likeliest token.",
+    on=scopes.chats,
+)
+def top_sorted(reply: Reply) -> Breaches:
+    """Alternatives are ordered from most to least likely."""
+    for entry, place in _entries(reply):
+        alternatives = _alternatives(entry)
+        if any(later > earlier + ROUNDING for earlier, later in pairwise(alternatives)):
+            yield expected("top_logprobs in falling order", show(alternatives), place)
+
+
+@rule(
+    "logprobs.rebuild-text",
+    Level.SHOULD,
+    evidence="OpenAI's recordings. A stop sequence may cut the text within a token.",
+    breaks="Scores are attached to the wrong words.",
+    on=scopes.chats,
+    unless=["schema.logprobs", "stream.text-incremental", "text.no-replacement-character"],
+)
+def rebuild_text(reply: Reply) -> Breaches:
+    """The entries' bytes join up to the text."""
+    for choice in reply.choices if reply.asked.logprobs else ():
+        if not (choice.logprobs and choice.text) or choice.calls:
+            continue
+        spelled, text = _spelled(choice), choice.text
+        if choice.finish_reason == "length":  # perhaps within a character
+            spelled, text = spelled.rstrip("\ufffd"), text.rstrip("\ufffd")
+        stopped = reply.asked.stops and (spelled.startswith(text) or text.startswith(spelled))
+        if spelled != text and not stopped:
+            alike = takewhile(bool, map(str.__eq__, spelled, text))
+            start = max(sum(alike) - 20, 0)
+            wanted = f"logprobs tokens that spell {show(text[start:])}"
+            yield expected(wanted, show(spelled[start:]), choice.pieces[-1].place("logprobs"))
+
+
+def _spelled(choice: Choice) -> str:
+    return b"".join(map(_token_bytes, choice.logprobs or ())).decode(errors="replace")
+
+
+def _token_bytes(entry: Json) -> bytes:
+    try:
+        if isinstance(entry.get("bytes"), list):
+            return bytes(entry["bytes"])
+    except (TypeError, ValueError):
+        pass
+    return as_str(entry.get("token")).encode(errors="replace")
+
+
+@rule(
+    "logprobs.greedy",
+    Level.SHOULD,
+    evidence="API reference: `temperature`. Near ties, and any other sampling option, are exempt.",
+    breaks="The temperature is ignored, or a penalty that nobody asked for is applied.",
+    on=scopes.chats,
+    unless=["logprobs.are-logs"],
+)
+def greedy(reply: Reply) -> Breaches:
+    """At temperature 0, each token is the likeliest one."""
+    params = reply.asked.params
+    plain = all(key in PLAIN_SAMPLING for key, value in params.items() if value)
+    for entry, place in _entries(reply) if plain and params.get("temperature") == 0 else ():
+        chosen, best = as_float(entry.get("logprob")), max(_alternatives(entry), default=None)
+        if chosen is not None and best is not None and best - chosen > CLEAR_LEAD:
+            came = f"{show(entry.get('token'))} at {chosen:.2f} where another had {best:.2f}"
+            yield expected("the likeliest token at temperature 0", came, place)

@@ -1,0 +1,166 @@
+"""Structured output: text and tool arguments that the request bound to JSON or to a schema."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from llmconform.harness.json_schema import UncheckableError, schema_problem
+from llmconform.harness.quoting import json_problem, show, stops_short
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.output import Choice
+from llmconform.harness.results import Level, Place
+from llmconform.harness.rules import scopes
+from llmconform.harness.rules.output.finish import MISREPORTED, ran_to_its_end
+from llmconform.harness.rules.registry import Breach, Breaches, expected, rule
+from llmconform.providers.jsonvalues import as_dict, parse_json
+
+# JSON that was damaged on its way breaks its schema too, but that is not the cause.
+DAMAGED = [*MISREPORTED, "stream.text-incremental", "schema.content"]
+
+
+class Bound(NamedTuple):
+    """A JSON value that the model wrote, and the schema that the request gave for it."""
+
+    what: str
+    value: Any
+    schema: Any
+    strict: bool
+    place: Place
+
+    def breaches(self, *, formats: bool = False) -> Breaches:
+        with suppress(UncheckableError):
+            if problem := schema_problem(self.schema, self.value, formats=formats):
+                wanted = f"{self.what} to satisfy the {'strict ' * self.strict}schema"
+                yield Breach(f"expected {wanted}, but {problem}", self.place)
+
+
+def _answers(reply: Reply) -> list[Choice]:
+    """The choices whose text has to be JSON or, where it was cut, the beginning of JSON."""
+    return [
+        choice
+        for choice in (reply.choices if reply.asked.json_mode else ())
+        if not (choice.calls or choice.refusal)
+        and choice.finish_reason not in ("tool_calls", "content_filter")
+    ]
+
+
+def bound_texts(reply: Reply) -> Iterator[Bound]:
+    format = reply.asked.json_schema
+    for choice in _answers(reply) if format else ():
+        if ran_to_its_end(choice) and json_problem(choice.text) is None:
+            value, strict = parse_json(choice.text), format.get("strict") is True
+            yield Bound("the content", value, format.get("schema"), strict, choice.text_place)
+
+
+def bound_arguments(reply: Reply) -> Iterator[Bound]:
+    for choice in reply.choices:
+        for call in choice.calls:
+            tool = reply.asked.tools.get(call.name, {})
+            if isinstance(call.parsed, dict) and not call.custom:
+                what, strict = f"the arguments of {show(call.name)}", tool.get("strict") is True
+                yield Bound(what, call.parsed, tool.get("parameters"), strict, call.arguments_place)
+
+
+@rule(
+    "structured.json",
+    Level.MUST,
+    evidence="API reference: `response_format`.",
+    breaks="`json.loads` and the SDK's `parse` raise.",
+    on=scopes.chats,
+    unless=DAMAGED,
+)
+def bare_json(reply: Reply) -> Breaches:
+    """Under `response_format`, the text is bare JSON, even if cut: for `json_object`, an object."""
+    mode = reply.asked.json_mode
+    for choice in _answers(reply):
+        text, problem = choice.text, json_problem(choice.text)
+        may_be_cut = choice.finish_reason == "length" or reply.asked.stops
+        if may_be_cut and (stops_short(text) or not text.strip()):
+            continue
+        if problem:
+            came = f"content that is not JSON: {problem}"
+            if text.lstrip().startswith("```"):
+                came = f"a Markdown code fence: {show(text)}"
+            yield expected(f"bare JSON for response_format {mode}", came, choice.text_place)
+        elif mode == "json_object" and not isinstance(parse_json(text), dict):
+            yield expected("a JSON object for json_object", show(text), choice.text_place)
+
+
+@rule(
+    "structured.strict-schema",
+    Level.MUST,
+    evidence="API reference: `strict`.",
+    breaks="The SDK's `parse` raises ValidationError; callers that trust `strict` read bad data.",
+    on=scopes.chats,
+)
+def strict_schema(reply: Reply) -> Breaches:
+    """With `strict: true`, finished text satisfies the schema."""
+    for bound in bound_texts(reply):
+        if bound.strict:
+            yield from bound.breaches(formats=True)
+
+
+@rule(
+    "structured.loose-schema",
+    Level.MODEL,
+    evidence="Without `strict`, the API reference promises nothing.",
+    breaks="The caller's own validation fails, and it has to ask again.",
+    on=scopes.chats,
+)
+def loose_schema(reply: Reply) -> Breaches:
+    """Without `strict`, finished text still satisfies the schema."""
+    for bound in bound_texts(reply):
+        if not bound.strict:
+            yield from bound.breaches()
+
+
+@rule(
+    "structured.key-order",
+    Level.SHOULD,
+    evidence="OpenAI's guide to structured outputs, and its recordings.",
+    breaks="A schema that puts reasoning before the answer gets the answer first.",
+    on=scopes.chats,
+    unless=["structured.strict-schema"],
+)
+def key_order(reply: Reply) -> Breaches:
+    """Strict text keeps the order of the schema's top-level keys."""
+    for bound in bound_texts(reply):
+        schema, value = as_dict(bound.schema), as_dict(bound.value)
+        properties = as_dict(schema.get("properties"))
+        declared = [key for key in properties if key in value]
+        given = [key for key in value if key in properties]
+        # Recorders often sort a request's keys; `required`, an array, then keeps the order sent.
+        as_required = declared == sorted(declared) and given == schema.get("required")
+        if bound.strict and given != declared and not as_required:
+            yield expected(f"the keys in the order {show(declared)}", show(given), bound.place)
+
+
+@rule(
+    "structured.refusal-alone",
+    Level.SHOULD,
+    evidence="OpenAI's recordings.",
+    breaks="Callers that check `refusal` first throw a good answer away.",
+    on=scopes.chats,
+)
+def refusal_alone(reply: Reply) -> Breaches:
+    """A refusal comes in `refusal`, with no content beside it."""
+    for choice in reply.choices:
+        if choice.refusal and choice.text:
+            wanted = f"no content beside the refusal {show(choice.refusal)}"
+            yield expected(wanted, show(choice.text), choice.text_place)
+
+
+@rule(
+    "structured.checkable",
+    Level.INFO,
+    evidence="A `$ref` is never fetched, and the work of validation is bounded.",
+    breaks="Nothing, but the output was not checked against its schema.",
+    on=scopes.chats,
+)
+def checkable(reply: Reply) -> Breaches:
+    """The request's schema is valid, self-contained and cheap enough to apply."""
+    for bound in (*bound_texts(reply), *bound_arguments(reply)):
+        try:
+            schema_problem(bound.schema, bound.value)
+        except UncheckableError as error:
+            yield Breach(f"could not check {bound.what} against the schema: {error}", bound.place)

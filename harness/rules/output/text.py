@@ -1,0 +1,137 @@
+"""Generated text: signs that the server damaged it, or let its own markup through."""
+
+import re
+
+from llmconform.harness.quoting import show
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.output import Choice
+from llmconform.harness.results import Level
+from llmconform.harness.rules import scopes
+from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.providers.jsonvalues import as_dict, as_float, as_list, parse_json
+
+REPLACEMENT = re.compile("\ufffd")
+HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+# The first two bytes of an accented letter, a dash or quote, and an emoji, read as Latin-1.
+MOJIBAKE = re.compile("Ã[\x80-\xbf]|â[€\x80]|ð[Ÿ\x9f]")
+CALL_MARKUP = re.compile(
+    r"</?(?:\w+:)?(?:tool_calls?|function_calls?)>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>"
+    r"|<[|｜]tool[_▁]calls?[\w▁]{0,20}[|｜]>|\bto=functions\.|```tool_(?:code|call)"
+)
+TEMPLATE_MARKUP = re.compile(
+    r"<\|[a-z_]{2,30}\|>|<｜[\w▁]{2,30}｜>|</?think>|\[/?(?:INST|THINK)\]|<(?:start|end)_of_turn>"
+    r"|</s>\s{0,9}\Z|<(?:eos|bos|unk)>|<0x[0-9A-F]{2}>|[a-z][Ġ▁][a-z]"
+)
+FENCE = re.compile(r"\A```\w*|```\Z")
+
+
+def _uninvited(reply: Reply, pattern: re.Pattern[str], text: str) -> str | None:
+    """The first match and what surrounds it, unless the request showed the model the like."""
+    match = pattern.search(text)
+    if match is None or any(map(pattern.search, reply.asked.strings())):
+        return None
+    return show(text[max(match.start() - 20, 0) : match.end() + 40])
+
+
+def _everything_said(choice: Choice) -> str:
+    arguments = (call.arguments for call in choice.calls)
+    return " ".join(filter(None, (choice.reasoning, choice.refusal, choice.text, *arguments)))
+
+
+@rule(
+    "text.no-replacement-character",
+    Level.SHOULD,
+    evidence="OpenAI holds back a token that ends within a character. A model can produce "
+    "invalid bytes by itself, so this does not gate.",
+    breaks="Emoji and many scripts reach the user as U+FFFD.",
+    on=scopes.generations,
+    unless=["http.utf8"],
+)
+def no_replacement_character(reply: Reply) -> Breaches:
+    """Text holds no U+FFFD, unless the request did, or the limit cut its last character."""
+    params = reply.asked.params
+    if params.get("logit_bias") or (as_float(params.get("temperature")) or 0) > 1:
+        return  # sampling this wild does pick stray bytes
+    for choice in reply.choices:
+        said = _everything_said(choice)
+        said = said.rstrip("\ufffd") if choice.finish_reason == "length" else said
+        if found := _uninvited(reply, REPLACEMENT, said):
+            piece = next((p for p in choice.pieces if "\ufffd" in p.text), choice.pieces[0])
+            came = f"the replacement character U+FFFD in {found}, as when UTF-8 is split by token"
+            yield expected("whole characters", came, piece.output_place("content"))
+
+
+@rule(
+    "text.no-lone-surrogate",
+    Level.MUST,
+    evidence="RFC 8259, section 8.2.",
+    breaks="Python raises UnicodeEncodeError on printing or sending the text; Rust rejects it.",
+    on=scopes.successes,
+)
+def no_lone_surrogate(reply: Reply) -> Breaches:
+    """No string holds half of a surrogate pair, as when a chunk ends within an emoji."""
+    for choice in reply.choices:
+        if found := _uninvited(reply, HALF_CHARACTER, _everything_said(choice)):
+            pieces = (piece for piece in choice.pieces if HALF_CHARACTER.search(piece.text))
+            place = next(pieces, choice.pieces[0]).output_place("content")
+            yield expected("whole characters", f"a lone surrogate in {found}", place)
+
+
+@rule(
+    "text.no-mojibake",
+    Level.SHOULD,
+    evidence="A heuristic; no OpenAI recording has any.",
+    breaks="The user reads `Ã©` for `é`.",
+    on=scopes.generations,
+)
+def no_mojibake(reply: Reply) -> Breaches:
+    """Text is not UTF-8 that was decoded as Latin-1 on its way."""
+    for choice in reply.choices:
+        if found := _uninvited(reply, MOJIBAKE, _everything_said(choice)):
+            yield expected(
+                "text encoded once", f"UTF-8 read as Latin-1: {found}", choice.text_place
+            )
+
+
+@rule(
+    "text.no-call-markup",
+    Level.SHOULD,
+    evidence="OpenAI's recordings. A weak model can write a call that no parser could take, "
+    "so this does not gate.",
+    breaks="The tool is never run, and the user is shown raw markup.",
+    on=scopes.chats,
+)
+def no_call_markup(reply: Reply) -> Breaches:
+    """A tool call comes in `tool_calls`, not as the model's own markup or JSON in the text."""
+    for choice in reply.choices:
+        found = _uninvited(reply, CALL_MARKUP, choice.text) or _bare_call(reply, choice)
+        if found:
+            came = f"tool-call markup in the content: {found}"
+            yield expected("calls parsed into tool_calls", came, choice.text_place)
+
+
+def _bare_call(reply: Reply, choice: Choice) -> str | None:
+    asked = reply.asked
+    if not asked.tools or choice.calls or asked.json_mode or asked.tool_choice.mode == "none":
+        return None
+    value = parse_json(FENCE.sub("", choice.text.strip()))
+    call = as_dict(next(iter(as_list(value)), value))
+    named = isinstance(call.get("name"), str) and call["name"] in asked.tools
+    return show(choice.text) if named and call.keys() & {"arguments", "parameters"} else None
+
+
+@rule(
+    "text.no-template-markup",
+    Level.SHOULD,
+    evidence="A heuristic; no OpenAI recording has any.",
+    breaks="The user is shown special tokens or the model's reasoning.",
+    on=scopes.chats,
+    unless=["text.no-call-markup"],
+)
+def no_template_markup(reply: Reply) -> Breaches:
+    """Chat text holds no special tokens, think tags or tokenizer marks."""
+    if reply.asked.params.get("ignore_eos") is True:
+        return  # the caller asked to go on past the end of the turn
+    for choice in reply.choices:
+        if found := _uninvited(reply, TEMPLATE_MARKUP, choice.text):
+            yield expected("only the answer", f"template markup in {found}", choice.text_place)

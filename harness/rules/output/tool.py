@@ -1,0 +1,280 @@
+"""Tool calls: what each call must hold. A stream is judged after reassembly."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from llmconform.harness.json_schema import UncheckableError, schema_problem
+from llmconform.harness.quoting import json_problem, show, stops_short
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.output import Call
+from llmconform.harness.results import Level
+from llmconform.harness.rules import scopes
+from llmconform.harness.rules.chat.types import SDK_TYPES, mistyped
+from llmconform.harness.rules.output.finish import ran_to_its_end
+from llmconform.harness.rules.output.structured import DAMAGED, bound_arguments
+from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.providers.jsonvalues import as_dict, as_str, parse_json
+
+GARBLED = [
+    *DAMAGED,
+    "schema.calls",
+    "tool.arguments-string",
+    "tool.arguments-encoded-once",
+    "tool-stream.arguments-incremental",
+    "tool-stream.index",
+]
+
+
+def _calls(reply: Reply) -> Iterator[Call]:
+    return (call for choice in reply.choices for call in choice.calls)
+
+
+def _finished_calls(reply: Reply) -> Iterator[Call]:
+    """A cut can only damage a choice's last call."""
+    for choice in reply.choices:
+        yield from choice.calls if ran_to_its_end(choice) else choice.calls[:-1]
+
+
+def _unparsed(reply: Reply, *, strict: bool) -> Iterator[Call]:
+    for call in _finished_calls(reply):
+        is_strict = reply.asked.tools.get(call.name, {}).get("strict") is True
+        if is_strict == strict and not call.custom and not isinstance(call.parsed, dict):
+            yield call
+
+
+def _not_an_object(call: Call, promise: str = "") -> Breaches:
+    problem = json_problem(call.arguments)
+    came = f"arguments that are not JSON: {problem}" if problem else show(call.arguments)
+    if not call.arguments:
+        came = 'an empty string, where a call with no arguments has "{}"'
+    wanted = f"a JSON object as the arguments of {promise}{show(call.name)}"
+    yield expected(wanted, came, call.arguments_place)
+
+
+@rule(
+    "tool.id",
+    Level.MUST,
+    evidence=SDK_TYPES,
+    breaks="The caller cannot say which call a result answers, so the next request is refused.",
+    on=scopes.chats,
+)
+def call_id(reply: Reply) -> Breaches:
+    """Each call has an `id`: a string that is not empty."""
+    yield from mistyped(reply, "call-id")
+    for call in _calls(reply):
+        if not call.id and not call.legacy:
+            head = call.fragments[0]
+            came = "an empty string" if head.raw.get("id") == "" else "none"
+            yield expected("an id for the tool call", came, head.place.at("id"))
+
+
+@rule(
+    "tool.id-unique",
+    Level.SHOULD,
+    evidence="OpenAI's recordings.",
+    breaks="Results are matched by id, so one call gets the other's result.",
+    on=scopes.chats,
+)
+def id_unique(reply: Reply) -> Breaches:
+    """The calls of one message have different ids."""
+    for choice in reply.choices:
+        seen = set()
+        for call in choice.calls:
+            if call.id and call.id in seen:
+                place = call.fragments[0].place.at("id")
+                yield expected("a new id for each tool call", f"{show(call.id)} again", place)
+            seen.add(call.id)
+
+
+@rule(
+    "tool.type",
+    Level.MUST,
+    evidence=SDK_TYPES,
+    breaks="The SDK's helpers drop or reject the call, and it is refused when sent back.",
+    on=scopes.chats,
+)
+def call_type(reply: Reply) -> Breaches:
+    """Each call has the `type` `function`, or `custom` for a custom tool."""
+    yield from mistyped(reply, "call-type")
+    for call in _calls(reply):
+        if not call.legacy and not any(fragment.raw.get("type") for fragment in call.fragments):
+            head = call.fragments[0]
+            yield expected(f'the tool call type "{head.kind}"', "none", head.place.at("type"))
+
+
+@rule(
+    "tool.name",
+    Level.MUST,
+    evidence=SDK_TYPES,
+    breaks="The caller cannot tell which tool to run.",
+    on=scopes.chats,
+    unless=["schema.calls"],
+)
+def name(reply: Reply) -> Breaches:
+    """Each call has a name."""
+    yield from mistyped(reply, "call-name")
+    for call in _finished_calls(reply):
+        if not call.name:
+            yield expected("the tool's name", "none", call.fragments[0].inner_place("name"))
+
+
+@rule(
+    "tool.name-offered",
+    Level.MODEL,
+    evidence="OpenAI's recordings; the API reference does not promise it.",
+    breaks="The caller has no such tool to run.",
+    on=scopes.chats,
+    unless=[
+        "http.known-request",
+        "tool.offered",
+        "tool.choice-named",
+        "tool.choice-allowed",
+        "tool-stream.name-once",
+    ],
+)
+def name_offered(reply: Reply) -> Breaches:
+    """Each call names one of the offered tools."""
+    for call in _finished_calls(reply):
+        if call.name and call.name not in reply.asked.tools:
+            wanted = f"one of the tools {show(list(reply.asked.tools))}"
+            yield expected(wanted, show(call.name), call.fragments[0].inner_place("name"))
+
+
+@rule(
+    "tool.arguments-string",
+    Level.MUST,
+    evidence=SDK_TYPES,
+    breaks="`json.loads(arguments)` raises TypeError.",
+    on=scopes.successes,
+)
+def arguments_string(reply: Reply) -> Breaches:
+    """`arguments` is a string that holds JSON, not an object or null."""
+    yield from mistyped(reply, "call-arguments")
+
+
+@rule(
+    "tool.arguments-encoded-once",
+    Level.MUST,
+    evidence="API reference: `arguments`.",
+    breaks="`json.loads(arguments)` gives a string where the caller needs an object.",
+    on=scopes.chats,
+)
+def arguments_encoded_once(reply: Reply) -> Breaches:
+    """The arguments are not serialised a second time."""
+    for call in _calls(reply):
+        if not call.custom and isinstance(parse_json(as_str(call.parsed)), dict):
+            came = f"arguments encoded twice: {show(call.parsed)} within a JSON string"
+            yield expected("a JSON object", came, call.arguments_place)
+
+
+@rule(
+    "tool.strict-arguments",
+    Level.MUST,
+    evidence="API reference: `strict`.",
+    breaks="The SDK's `parse` raises; callers that trust `strict` run the tool on bad input.",
+    on=scopes.chats,
+    unless=GARBLED,
+)
+def strict_arguments(reply: Reply) -> Breaches:
+    """With `strict: true`, finished arguments are JSON that satisfies the tool's schema."""
+    for call in _unparsed(reply, strict=True):
+        yield from _not_an_object(call, "the strict tool ")
+    for bound in bound_arguments(reply):
+        if bound.strict:
+            yield from bound.breaches(formats=True)
+
+
+@rule(
+    "tool.arguments-not-empty",
+    Level.SHOULD,
+    evidence="OpenAI's recordings: a tool without parameters gets `{}`.",
+    breaks="`json.loads(arguments)` raises, or gives None.",
+    on=scopes.chats,
+    unless=GARBLED,
+)
+def arguments_not_empty(reply: Reply) -> Breaches:
+    """A finished call with no arguments has `{}`, not an empty string or `null`."""
+    for call in _unparsed(reply, strict=False):
+        if call.arguments.strip() in ("", "null"):
+            yield from _not_an_object(call)
+
+
+@rule(
+    "tool.arguments-complete",
+    Level.SHOULD,
+    evidence="OpenAI's recordings. A model could stop there by itself, so this does not gate.",
+    breaks="`json.loads(arguments)` raises, and nothing tells the caller that the call was cut.",
+    on=scopes.chats,
+    unless=GARBLED,
+)
+def arguments_complete(reply: Reply) -> Breaches:
+    """Finished arguments do not stop short, as when a server loses their last fragment."""
+    for call in _unparsed(reply, strict=False):
+        if stops_short(call.arguments):
+            yield from _not_an_object(call)
+
+
+@rule(
+    "tool.arguments-json",
+    Level.MODEL,
+    evidence="Without `strict`, the API reference warns that they may not be.",
+    breaks="`json.loads(arguments)` raises, and the caller has to ask again.",
+    on=scopes.chats,
+    unless=[*GARBLED, "tool.arguments-not-empty", "tool.arguments-complete"],
+)
+def arguments_json(reply: Reply) -> Breaches:
+    """Without `strict`, finished arguments are still a JSON object."""
+    for call in _unparsed(reply, strict=False):
+        yield from _not_an_object(call)
+
+
+@rule(
+    "tool.loose-arguments",
+    Level.MODEL,
+    evidence="Without `strict`, the API reference warns that they may not.",
+    breaks="The tool is run on input that it does not expect.",
+    on=scopes.chats,
+)
+def loose_arguments(reply: Reply) -> Breaches:
+    """Without `strict`, arguments still satisfy the tool's schema."""
+    for bound in bound_arguments(reply):
+        if not bound.strict:
+            yield from bound.breaches()
+
+
+@rule(
+    "tool.custom-input",
+    Level.MUST,
+    evidence="API reference: the `format` of a custom tool. Lark grammars are not checked.",
+    breaks="The tool is run on input that its grammar rules out.",
+    on=scopes.chats,
+    unless=["tool.call-form"],
+)
+def custom_input(reply: Reply) -> Breaches:
+    """The finished input of a custom tool matches the tool's regular expression."""
+    for call in _finished_calls(reply):
+        tool = reply.asked.tools.get(call.name, {})
+        grammar = as_dict(as_dict(tool.get("format")).get("grammar"))
+        pattern = as_str(grammar.get("definition")) if grammar.get("syntax") == "regex" else ""
+        with suppress(UncheckableError):
+            if pattern and schema_problem({"pattern": f"^(?:{pattern})$"}, call.arguments):
+                wanted = f"input that matches {show(pattern)}"
+                yield expected(wanted, show(call.arguments), call.arguments_place)
+
+
+@rule(
+    "tool.no-empty-list",
+    Level.SHOULD,
+    evidence="OpenAI's recordings; the API reference does not allow null.",
+    breaks="Callers that test for the key take it for a tool turn; OpenAI refuses `[]` as history.",
+    on=scopes.chats,
+    unless=["finish.reason-has-calls"],
+)
+def no_empty_list(reply: Reply) -> Breaches:
+    """With no calls, `tool_calls` is absent: not `[]`, and outside a stream not null."""
+    for choice in reply.choices:
+        for piece in () if choice.calls else choice.pieces:
+            calls = piece.output.get("tool_calls", False)
+            if calls == [] or (calls is None and not reply.streamed):
+                place = piece.output_place("tool_calls")
+                yield expected("no tool_calls key without calls", show(calls), place)

@@ -1,0 +1,168 @@
+"""Tool choice: that the calls made are the calls that the request allowed or demanded."""
+
+from collections.abc import Iterator
+
+from llmconform.harness.quoting import show
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.output import Call, Choice
+from llmconform.harness.results import Level
+from llmconform.harness.rules import scopes
+from llmconform.harness.rules.output.finish import ran_to_its_end
+from llmconform.harness.rules.output.text import CALL_MARKUP, TEMPLATE_MARKUP
+from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.providers.jsonvalues import as_dict, as_list
+
+TOOL_CHOICE = "API reference: `tool_choice` and the legacy `function_call`."
+LEAD_IN_WORDS = 7  # as in "Let me look that up for you."
+LOST_CALL = ["schema.calls", "finish.reason-has-calls"]
+
+
+def _first_calls(reply: Reply) -> Iterator[Call]:
+    return (choice.calls[0] for choice in reply.choices if choice.calls)
+
+
+def _answered_in_prose(choice: Choice) -> bool:
+    """A choice with no call. If it was cut, its text must be more than a lead-in or a thought."""
+    if choice.calls:
+        return False
+    text = choice.text.strip()
+    begun = text.startswith(("{", "[", "<", "`")) or CALL_MARKUP.search(text)
+    prose = len(text.split()) > LEAD_IN_WORDS and not (begun or TEMPLATE_MARKUP.search(text))
+    return ran_to_its_end(choice) or (choice.finish_reason == "length" and prose)
+
+
+def _missing_calls(reply: Reply, wanted: str) -> Breaches:
+    for choice in filter(_answered_in_prose, reply.choices):
+        came = f"no call, only the text {show(choice.text)}" if choice.text else "no call"
+        yield expected(wanted, came, choice.pieces[-1].output_place("tool_calls"))
+
+
+def _other_calls(reply: Reply, wanted: str) -> Breaches:
+    names = reply.asked.tool_choice.names
+    for choice in reply.choices if names is not None else ():
+        for call in choice.calls:
+            cut = not ran_to_its_end(choice) and any(n.startswith(call.name) for n in names or ())
+            if call.name and call.name not in (names or ()) and not cut:
+                place = call.fragments[0].inner_place("name")
+                yield expected(wanted, f"a call to {show(call.name)}", place)
+
+
+@rule(
+    "tool.offered",
+    Level.MUST,
+    evidence="API reference: `tool_choice` defaults to `none` without tools.",
+    breaks="A caller with no tools finds no text, and has nothing to run.",
+    on=scopes.chats,
+    unless=["http.known-request"],
+)
+def offered(reply: Reply) -> Breaches:
+    """A request that offers no tools gets no calls."""
+    params = reply.asked.params
+    if not (params.get("tools") or params.get("functions")):
+        for call in _first_calls(reply):
+            came = f"a call to {show(call.name)}"
+            yield expected("no tool call, since no tool was offered", came, call.fragments[0].place)
+
+
+@rule(
+    "tool.call-form",
+    Level.MUST,
+    evidence="API reference: `functions`, `tools` and custom tools.",
+    breaks="The caller looks for the call in the field that it asked for, and finds nothing.",
+    on=scopes.chats,
+    unless=["http.known-request", "tool.offered"],
+)
+def call_form(reply: Reply) -> Breaches:
+    """Legacy `functions` get a `function_call`; `tools` get `tool_calls` of the tool's type."""
+    asked = reply.asked
+    customs = [as_dict(as_dict(tool).get("custom")) for tool in as_list(asked.params.get("tools"))]
+    for choice in reply.choices:
+        for call in choice.calls:
+            head = call.fragments[0]
+            if call.legacy != asked.legacy_functions:
+                wanted = (
+                    "function_call for functions" if not call.legacy else "tool_calls for tools"
+                )
+                yield expected(wanted, "function_call" if call.legacy else "tool_calls", head.place)
+            if not call.custom and any(call.name == tool.get("name") for tool in customs):
+                wanted = f"a custom call to the custom tool {show(call.name)}"
+                yield expected(wanted, "a function call", head.place.at("type"))
+
+
+@rule(
+    "tool.choice-none",
+    Level.MUST,
+    evidence=TOOL_CHOICE,
+    breaks="An agent that forbids tools to get its final answer never gets one.",
+    on=scopes.chats,
+    unless=["tool.offered"],
+)
+def choice_none(reply: Reply) -> Breaches:
+    """`tool_choice: none` yields no call."""
+    for call in _first_calls(reply) if reply.asked.tool_choice.mode == "none" else ():
+        came = f"a call to {show(call.name)}"
+        yield expected('no tool call for tool_choice "none"', came, call.fragments[0].place)
+
+
+@rule(
+    "tool.choice-required",
+    Level.MUST,
+    evidence=TOOL_CHOICE,
+    breaks="`message.tool_calls[0]` raises TypeError.",
+    on=scopes.chats,
+    unless=LOST_CALL,
+)
+def choice_required(reply: Reply) -> Breaches:
+    """`tool_choice: required` yields a call, not prose, even when the limit cuts it short."""
+    if reply.asked.tool_choice.mode == "required" and reply.asked.tools:
+        yield from _missing_calls(reply, 'a tool call for tool_choice "required"')
+
+
+@rule(
+    "tool.choice-named",
+    Level.MUST,
+    evidence=TOOL_CHOICE,
+    breaks="Extraction libraries, which force one function, get prose or another function's data.",
+    on=scopes.chats,
+    unless=[*LOST_CALL, "tool-stream.name-once"],
+)
+def choice_named(reply: Reply) -> Breaches:
+    """A named `tool_choice` yields calls to that tool and no other."""
+    tool_choice = reply.asked.tool_choice
+    if tool_choice.mode == "named" and tool_choice.names:
+        wanted = f"a call to {show(min(tool_choice.names))}, which tool_choice named"
+        yield from _missing_calls(reply, wanted)
+        yield from _other_calls(reply, wanted)
+
+
+@rule(
+    "tool.choice-allowed",
+    Level.MUST,
+    evidence="API reference: `allowed_tools`.",
+    breaks="The model calls a tool that the caller had put out of reach.",
+    on=scopes.chats,
+    unless=["tool-stream.name-once"],
+)
+def choice_allowed(reply: Reply) -> Breaches:
+    """Under `allowed_tools`, only the tools listed there are called."""
+    tool_choice = reply.asked.tool_choice
+    if tool_choice.mode != "named":
+        allowed = show(sorted(tool_choice.names or ()))
+        yield from _other_calls(reply, f"only calls to the allowed_tools {allowed}")
+
+
+@rule(
+    "tool.parallel-off",
+    Level.MUST,
+    evidence="API reference: `parallel_tool_calls`.",
+    breaks="A caller that answers one call leaves the rest unanswered, and is refused next turn.",
+    on=scopes.chats,
+    unless=["tool-stream.index"],
+)
+def parallel_off(reply: Reply) -> Breaches:
+    """`parallel_tool_calls: false` yields at most one call."""
+    if reply.asked.params.get("parallel_tool_calls") is False:
+        for choice in reply.choices:
+            if len(choice.calls) > 1:
+                wanted = "at most one tool call for parallel_tool_calls=false"
+                yield expected(wanted, str(len(choice.calls)), choice.calls[1].fragments[0].place)

@@ -1,0 +1,1 @@
+"""Rules about HTTP and event streams, which hold in every dialect."""

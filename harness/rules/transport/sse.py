@@ -1,0 +1,167 @@
+"""Server-sent events: the framing of a stream, from its label to its last line."""
+
+import codecs
+
+from llmconform.harness.quoting import json_problem, show
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Level, Place
+from llmconform.harness.rules import scopes
+from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.rules.transport.http import mislabelled
+from llmconform.providers.http.sse import Line
+
+
+@rule(
+    "sse.content-type",
+    Level.MUST,
+    evidence="The WHATWG standard, and the API reference.",
+    breaks="EventSource clients refuse the stream, and proxies buffer it.",
+    on=scopes.streams,
+    unless=["http.stream-honoured"],
+)
+def content_type(reply: Reply) -> Breaches:
+    """A stream is labelled `text/event-stream`."""
+    yield from mislabelled(reply, "text/event-stream")
+
+
+@rule(
+    "sse.json",
+    Level.MUST,
+    evidence="API reference; the SDK parses every payload.",
+    breaks="The SDK raises JSONDecodeError in mid-stream.",
+    on=scopes.streams,
+)
+def json_payloads(reply: Reply) -> Breaches:
+    """Every data payload except `[DONE]` is one JSON object."""
+    for event in reply.events:
+        if not (isinstance(event.json, dict) or event.done or event.name == "error"):
+            problem = json_problem(event.data)
+            came = f"data that is not JSON: {problem}" if problem else show(event.json)
+            yield expected("a JSON object or [DONE]", came, Place(event.number))
+
+
+@rule(
+    "sse.blank-line-between",
+    Level.MUST,
+    evidence="The WHATWG standard: only a blank line ends an event.",
+    breaks="Payloads merge into one event, so the SDK raises JSONDecodeError or sees nothing.",
+    on=scopes.streams,
+)
+def blank_line_between(reply: Reply) -> Breaches:
+    """A blank line separates each payload from the next."""
+    if reply.stream.glued:
+        came = "the next data line straight after"
+        yield expected("a blank line between events", came, Place(reply.stream.glued))
+
+
+@rule(
+    "sse.final-blank-line",
+    Level.MUST,
+    evidence="The WHATWG standard: an unfinished event is discarded.",
+    breaks="The last event is silently lost.",
+    on=scopes.streams,
+    unless=["sse.blank-line-between"],
+)
+def final_blank_line(reply: Reply) -> Breaches:
+    """A blank line closes the last event too."""
+    if reply.stream.unclosed and reply.exchange.failure is None:
+        last = reply.events[-1]
+        wanted = f"a blank line after the last event, {show(last.data)}"
+        yield expected(wanted, "the end of the body", Place(last.number))
+
+
+@rule(
+    "sse.known-fields",
+    Level.MUST,
+    evidence="The WHATWG standard: a line with any other field name is ignored.",
+    breaks="What the line carried never reaches the caller: an error looks like a normal end.",
+    on=scopes.streams,
+)
+def known_fields(reply: Reply) -> Breaches:
+    """Every line is blank, a comment, or a `data`, `event`, `id` or `retry` field."""
+    for line in reply.stream.stray_lines:
+        came = f"the unknown SSE field {show(line.field)}, which clients skip: {_quoted(line)}"
+        yield expected("each payload or error in a data: line", came, Place(line.after + 1))
+
+
+@rule(
+    "sse.data-only",
+    Level.SHOULD,
+    evidence="API reference: data-only server-sent events. OpenAI sends no other field.",
+    breaks="`onmessage` misses named events; the Python SDK raises on one that has no data.",
+    on=scopes.streams,
+    unless=["sse.known-fields"],
+)
+def data_only(reply: Reply) -> Breaches:
+    """A stream holds only `data` lines and comments, except that an error may be named."""
+    for line in reply.stream.other_lines:
+        if (line.field, line.value) != ("event", "error"):
+            yield expected("only data: lines and comments", _quoted(line), Place(line.after + 1))
+
+
+@rule(
+    "sse.done",
+    Level.MUST,
+    evidence="API reference: `stream`.",
+    breaks="A client cannot tell a finished stream from a cut one; some wait for the sentinel.",
+    on=scopes.streams,
+    unless=["http.request-served", "sse.json", "sse.known-fields"],
+)
+def done(reply: Reply) -> Breaches:
+    """A stream that does not end in an error ends with `data: [DONE]`."""
+    if reply.hung_up or reply.error is not None or any(event.done for event in reply.events):
+        return
+    count, torn = len(reply.events), reply.stream.torn
+    came = f"the end of the body after event {count}" if count else "a body with no events"
+    if torn is not None:
+        came = f"a body that stops within an event, at {show(torn[-40:])}"
+    elif reply.choices and reply.stopped_short:
+        came += ", before any finish_reason: the stream was cut"
+    yield expected("data: [DONE] to end the stream", came, Place(count or None))
+
+
+@rule(
+    "sse.done-last",
+    Level.MUST,
+    evidence="API reference: `stream`.",
+    breaks="Clients stop reading at `[DONE]`, and lose whatever follows.",
+    on=scopes.streams,
+)
+def done_last(reply: Reply) -> Breaches:
+    """No event follows `[DONE]`."""
+    for event in reply.events[:-1]:
+        if event.done:
+            following = reply.events[event.number]
+            yield expected("nothing after [DONE]", show(following.data), Place(following.number))
+
+
+@rule(
+    "sse.no-inband-error",
+    Level.SHOULD,
+    evidence="No OpenAI recording has one. The framing is legal, but the request failed.",
+    breaks="The SDK raises APIError in mid-stream, and does not retry.",
+    on=scopes.streams,
+    unless=["http.request-served"],
+)
+def no_inband_error(reply: Reply) -> Breaches:
+    """A stream that began with a successful status does not end in an error."""
+    if event := reply.error_event:
+        came = f"an error after HTTP {reply.status}: {show(reply.error)}"
+        yield expected("the stream to finish", came, Place(event.number))
+
+
+@rule(
+    "sse.no-byte-order-mark",
+    Level.INFO,
+    evidence="The WHATWG standard allows one; OpenAI sends none.",
+    breaks="The Python SDK loses the first line.",
+    on=scopes.streams,
+)
+def no_byte_order_mark(reply: Reply) -> Breaches:
+    """A stream does not begin with a byte order mark."""
+    if reply.body.startswith(codecs.BOM_UTF8):
+        yield expected("the first line", "a byte order mark before it", Place(1))
+
+
+def _quoted(line: Line) -> str:
+    return show(f"{line.field}: {line.value}" if line.value else line.field)

@@ -1,0 +1,1 @@
+"""The official SDKs as witnesses: their types, and what they make of a reply."""

@@ -1,0 +1,65 @@
+"""Feeds captured bytes to the official `openai` SDK, offline, to see what its users would get."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from llmconform.harness.reply import Reply
+from llmconform.providers.http import sse
+
+# One event with the blank line that closes it, or else the rest of the body.
+BLOCK = re.compile(rb".*?(?:\r\n\r\n|\n\n|\r\r)|.+", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    # The SDK's final ChatCompletion. Both are set where it refuses to parse a cut answer.
+    completion: Any = None
+    error: Exception | None = None
+    events_read: int = 0
+
+
+def blocks(body: bytes) -> Iterator[tuple[bytes, int]]:
+    """The body cut after each blank line, and how many events each piece completes."""
+    parser = sse.Parser()
+    for match in BLOCK.finditer(body):
+        yield match[0], len(parser.feed(match[0]))
+
+
+def replay(reply: Reply, **params: Any) -> Replay:
+    """Runs `chat.completions.stream` or, for a plain request, `parse` on the reply's bytes.
+
+    `params` go to the SDK's helper: a pydantic `response_format`, say, or `tools`.
+    """
+    import httpx2
+    import openai
+
+    events_read = 0
+
+    def content() -> Iterator[bytes]:
+        nonlocal events_read
+        for block, events in blocks(reply.body):
+            events_read += events
+            yield block
+
+    def respond(_: httpx2.Request) -> httpx2.Response:
+        headers = {"content-type": "text/event-stream" if reply.streamed else "application/json"}
+        return httpx2.Response(reply.status or 500, headers=headers, content=content())
+
+    transport = httpx2.Client(transport=httpx2.MockTransport(respond), trust_env=False)
+    client = openai.OpenAI(
+        api_key="unused", base_url="http://replay.invalid", http_client=transport, max_retries=0
+    )
+    request = {"model": "unused", "messages": [], **params}
+    with client, warnings.catch_warnings(action="ignore"):  # pydantic warns of each wrong type
+        try:
+            if not reply.request.streamed:
+                return Replay(client.chat.completions.parse(**request))
+            with client.chat.completions.stream(**request) as stream:
+                for _ in stream:
+                    pass
+                return Replay(stream.get_final_completion(), None, events_read)
+        except Exception as error:
+            return Replay(getattr(error, "completion", None), error, events_read)

@@ -1,0 +1,1 @@
+"""Talking to a provider: first contact, patience and budgets."""

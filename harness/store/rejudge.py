@@ -1,0 +1,103 @@
+"""Judges what is on disk: files of recordings, run folders, and folders of either."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from llmconform.harness.config.waivers import Waiver, apply_waivers
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import CaseResult, Finding
+from llmconform.harness.rules import RULES, RuleCrashError, judge
+from llmconform.harness.store.recordings import Problem, read_recordings
+from llmconform.harness.store.run import MANIFEST, Run, from_row
+from llmconform.providers.errors import SetupError
+from llmconform.providers.exchange import Exchange
+
+SUFFIXES = (".json", ".jsonl", ".ndjson")
+
+
+class Judged(NamedTuple):
+    id: str  # the exchange's or, for findings that have none, the case's
+    findings: list[Finding]
+    size: int = 0  # of the reply, in bytes
+    target: str | None = None
+    case: str | None = None
+
+
+def judge_path(path: Path) -> Iterator[Judged | Problem]:
+    try:
+        if (path / MANIFEST).is_file():
+            yield from _judge_run(Run.open(path))
+        elif path.is_dir():
+            yield from _judge_folder(path)
+        else:
+            for item in read_recordings(path):
+                yield from [item] if isinstance(item, Problem) else _judge(item.exchange)
+    except SetupError as error:
+        yield Problem(str(error))
+    except OSError as error:
+        yield Problem(f"Cannot read {path}: {error.strerror}.")
+
+
+def _judge_folder(folder: Path) -> Iterator[Judged | Problem]:
+    inside = [
+        path
+        for path in sorted(folder.iterdir())
+        if (path / MANIFEST).is_file() or (path.suffix in SUFFIXES and path.is_file())
+    ]
+    if not inside:
+        yield Problem(f"{folder} is not a run folder, and holds no run, .json or .jsonl file.")
+    for path in inside:
+        yield from judge_path(path)
+
+
+def _judge(exchange: Exchange) -> Iterator[Judged | Problem]:
+    reply = Reply(exchange)
+    try:
+        findings = judge(reply)
+    except RuleCrashError as crash:
+        findings = crash.findings
+        yield Problem(str(crash))
+    yield Judged(exchange.id, findings, len(reply.body))
+
+
+def _judge_run(run: Run) -> Iterator[Judged | Problem]:
+    """Today's rules on the stored exchanges, with what only the run's cases could see."""
+    try:
+        results = run.results()
+    except SetupError as error:
+        results = None
+        yield Problem(str(error))
+    yield from _judge_exchanges(run, results)
+    if run.partial:
+        yield Problem(f"{run.path} is a partial run: it stopped before its end.")
+
+
+def _judge_exchanges(run: Run, results: list[CaseResult] | None) -> Iterator[Judged | Problem]:
+    waivers = [from_row(Waiver, row) for row in run.manifest.settings.get("waivers", [])]
+    stored: defaultdict[str | None, list[tuple[CaseResult, Finding]]] = defaultdict(list)
+    for result in results or ():
+        for finding in result.findings:
+            stored[finding.exchange].append((result, finding))
+    counted = {name for result in results or () for name in result.exchanges} | stored.keys()
+    table = run.path / "exchanges.jsonl"
+    for item in read_recordings(table) if table.exists() else ():
+        if isinstance(item, Problem):
+            yield item
+            continue
+        exchange, target, case = item.exchange, item.record.get("target"), item.record.get("case")
+        if results is not None and exchange.id not in counted:
+            exchange.expect = None  # a case was feeling for a limit, and a refusal is no fault
+        kept = [found for _, found in stored.pop(exchange.id, ()) if not _checked_here(found)]
+        for judged in _judge(exchange):
+            if isinstance(judged, Judged):
+                findings = apply_waivers(judged.findings + kept, waivers, str(target), str(case))
+                judged = judged._replace(findings=findings, target=target, case=case)
+            yield judged
+    for result, finding in (pair for pairs in stored.values() for pair in pairs):
+        yield Judged(result.case, [finding], target=result.target, case=result.case)
+
+
+def _checked_here(finding: Finding) -> bool:
+    return finding.rule in RULES and RULES[finding.rule].check is not None

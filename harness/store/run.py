@@ -1,0 +1,217 @@
+"""The run folder: a manifest, and append-only JSON Lines that survive any interruption."""
+
+import json
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from filelock import FileLock
+
+from llmconform.harness.files import write_file
+from llmconform.harness.results import CaseResult, Finding, Level, Outcome, Timing
+from llmconform.providers.errors import SetupError
+from llmconform.providers.exchange import Exchange, encode_json
+from llmconform.providers.serialisation import dump_exchange, load_exchange
+
+FORMAT = 1
+MANIFEST = "run.json"
+T = TypeVar("T")
+
+
+@dataclass
+class TargetInfo:
+    """What a run may publish about a target."""
+
+    name: str  # its label
+    kind: str
+    model: str | None = None
+    embedding_model: str | None = None
+    url: str | None = None
+    api_key_env: str | None = None
+    header_names: list[str] = field(default_factory=list)
+    query_shown: dict[str, str | None] = field(default_factory=dict)  # None for a private value
+    extra_body: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    lacks: list[str] = field(default_factory=list)
+    grammar_field: str | None = None
+    regex_field: str | None = None
+    transport: str = ""
+    is_adapter: bool = False
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def _environment() -> dict[str, str]:
+    return {
+        "llmconform": version("llmconform"),
+        "openai": version("openai"),
+        "python": platform.python_version(),
+        "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
+    }
+
+
+@dataclass
+class Manifest:
+    command: str  # `check` or `bench`
+    targets: list[TargetInfo]
+    seed: int = 0
+    settings: dict[str, Any] = field(default_factory=dict)  # the options that shaped the run
+    rules: list[str] = field(default_factory=list)  # the ids that this run could have reported
+    environment: dict[str, str] = field(default_factory=_environment)
+    started: str = field(default_factory=_now)
+    finished: str | None = None  # None in a partial run
+    rows: dict[str, int] = field(default_factory=dict)  # of each table, counted when it finished
+    format: int = FORMAT
+
+
+class Run:
+    """One folder. Several processes may append to it at once."""
+
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self.path, self.manifest = path, manifest
+
+    @classmethod
+    def create(cls, out: str | Path | None, manifest: Manifest) -> Self:
+        """Starts a run in `out`, which must be new or empty, or else under `runs/`."""
+        cls.check_unused(out)
+        try:
+            run = cls(_claim(Path(out)) if out else _claim_dated(Path("runs")), manifest)
+        except OSError as error:
+            raise SetupError(f"Cannot create {error.filename}: {error.strerror}.") from error
+        run.save_manifest()
+        return run
+
+    @staticmethod
+    def check_unused(out: str | Path | None) -> None:
+        if out and Path(out).is_dir() and any(Path(out).iterdir()):
+            raise SetupError(
+                f"{out} is not empty, and a run is never overwritten. Use another --out."
+            )
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        file = Path(path, MANIFEST)
+        if not file.is_file():
+            raise SetupError(f"{path} is not a run folder: it has no {MANIFEST}.")
+        try:
+            stored = json.loads(file.read_bytes())
+            if stored["format"] > FORMAT:
+                raise SetupError(
+                    f"{path} is in run format {stored['format']}, and this llmconform reads up to "
+                    f"format {FORMAT}. Upgrade llmconform to open it."
+                )
+            targets = [from_row(TargetInfo, target) for target in stored["targets"]]
+            return cls(Path(path), from_row(Manifest, {**stored, "targets": targets}))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise SetupError(f"{file} is damaged: {error!r}.") from error
+
+    @property
+    def partial(self) -> bool:
+        """True when the run was interrupted, or is still going. It never passes a gate."""
+        return self.manifest.finished is None
+
+    def finish(self) -> None:
+        for path in self.path.glob("*.jsonl"):
+            self.manifest.rows[path.stem] = sum(1 for _ in _numbered_lines(path))
+        self.manifest.finished = _now()
+        self.save_manifest()
+
+    def discard(self) -> None:
+        """Takes back a run that stopped before its first request."""
+        for name in (MANIFEST, ".lock", "exchanges.jsonl"):
+            (self.path / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
+
+    def save_manifest(self) -> None:
+        write_file(self.path / MANIFEST, json.dumps(asdict(self.manifest), indent=2) + "\n")
+
+    def append(self, table: str, *rows: dict[str, Any]) -> None:
+        lines = b"".join(encode_json(row) + b"\n" for row in rows)
+        try:
+            with FileLock(self.path / ".lock"), (self.path / f"{table}.jsonl").open("ab") as file:
+                file.write(lines)
+        except OSError as error:
+            raise SetupError(f"Cannot write to {self.path}: {error.strerror}.") from error
+
+    def rows(self, table: str) -> Iterator[dict[str, Any]]:
+        path, found = self.path / f"{table}.jsonl", 0
+        for number, line in _numbered_lines(path):
+            try:
+                yield json.loads(line)
+                found += 1
+            except ValueError as error:
+                if not self.partial:  # an interruption may tear the line being written
+                    raise SetupError(f"{path}, line {number} is damaged: {error}.") from error
+        if found < (written := self.manifest.rows.get(table, 0)):
+            raise SetupError(f"{path} has {found} of its {written} rows. Was it copied in full?")
+
+    def add_exchange(self, exchange: Exchange, target: str, case: str) -> None:
+        self.append("exchanges", {"target": target, "case": case, **dump_exchange(exchange)})
+
+    def add_result(self, result: CaseResult) -> None:
+        self.append("results", asdict(result))
+
+    def results(self) -> list[CaseResult]:
+        try:
+            return [load_result(row) for row in self.rows("results")]
+        except (ValueError, KeyError, TypeError) as error:
+            raise SetupError(f"{self.path / 'results.jsonl'} is damaged: {error!r}.") from error
+
+    @cached_property
+    def exchanges(self) -> dict[str, Exchange]:
+        """By id, read once on first use."""
+        try:
+            return {row["id"]: load_exchange(row) for row in self.rows("exchanges")}
+        except (ValueError, KeyError, TypeError) as error:
+            raise SetupError(f"{self.path / 'exchanges.jsonl'} is damaged: {error!r}.") from error
+
+
+def from_row(cls: type[T], row: dict[str, Any]) -> T:
+    """Builds a dataclass, passing over the keys that a later release has added."""
+    return cls(**{f.name: row[f.name] for f in fields(cls) if f.name in row})  # type: ignore[arg-type]
+
+
+def load_result(row: dict[str, Any]) -> CaseResult:
+    result = from_row(CaseResult, row)
+    result.outcome = Outcome(result.outcome)
+    result.findings = [
+        from_row(Finding, {**f, "level": Level(f["level"])}) for f in row["findings"]
+    ]
+    result.timings = [from_row(Timing, timing) for timing in row["timings"]]
+    return result
+
+
+def _numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    if path.exists():
+        with path.open("rb") as file:
+            yield from ((number, line) for number, line in enumerate(file, 1) if line.strip())
+
+
+def _claim(path: Path) -> Path:
+    path.mkdir(parents=True, exist_ok=True)
+    (path / ".lock").touch(exist_ok=False)  # of two runs started together, one loses here
+    return path
+
+
+def _claim_dated(parent: Path) -> Path:
+    stamp = datetime.now().strftime("%Y-%m-%d-%H%M%S")
+    parent.mkdir(exist_ok=True)
+    for attempt in count(1):
+        path = parent / (stamp if attempt == 1 else f"{stamp}-{attempt}")
+        try:
+            path.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return path

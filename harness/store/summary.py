@@ -1,0 +1,166 @@
+"""A run's verdict: the distinct broken rules of each target, and the exit status."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from llmconform.harness.config.waivers import Waiver
+from llmconform.harness.files import write_file
+from llmconform.harness.results import CaseResult, Finding, Level, Outcome
+from llmconform.harness.store.run import FORMAT, Run, TargetInfo, from_row
+from llmconform.providers.exchange import Exchange, Expect
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    INCOMPLETE = "incomplete"  # nothing failed, but something could not be judged
+
+
+@dataclass(frozen=True)
+class BrokenRule:
+    rule: str
+    level: Level
+    count: int  # of findings
+    cases: list[str]
+    example: Finding  # with the smallest exchange, and a valid request if any had one
+    example_case: str
+    waived: bool  # in every case
+
+
+@dataclass(frozen=True)
+class TargetSummary:
+    info: TargetInfo
+    results: list[CaseResult]
+    broken: list[BrokenRule]  # worst first
+    stages: list[dict[str, Any]]
+    missing_features: list[str]  # required, but never seen to work
+    stale_waivers: list[Waiver]
+    partial: bool
+
+    @property
+    def cases(self) -> dict[Outcome, int]:
+        counts = Counter(result.outcome for result in self.results)
+        return {outcome: counts[outcome] for outcome in Outcome}
+
+    @property
+    def model_score(self) -> tuple[int, int]:
+        """Of the cases that test the model itself: how many it got right, and how many ran."""
+        tested = [result for result in self.results if result.tests_model]
+        slips = sum(any(f.level == Level.MODEL for f in result.findings) for result in tested)
+        return len(tested) - slips, len(tested)
+
+    @property
+    def verdict(self) -> Verdict:
+        cases = self.cases
+        if cases[Outcome.FAIL] or self.missing_features or self.stale_waivers:
+            return Verdict.FAILED
+        judged = any(result.exercised for result in self.results)
+        complete = judged and not self.partial and not cases[Outcome.ERROR]
+        return Verdict.PASSED if complete else Verdict.INCOMPLETE
+
+
+@dataclass(frozen=True)
+class Summary:
+    targets: list[TargetSummary]
+    partial: bool
+
+    @property
+    def exit_status(self) -> int:
+        verdicts = {target.verdict for target in self.targets}
+        if Verdict.FAILED in verdicts:
+            return 1
+        return 0 if verdicts == {Verdict.PASSED} else 2
+
+
+def summarise(run: Run) -> Summary:
+    settings, results, stages = run.manifest.settings, run.results(), list(run.rows("stages"))
+    waivers = [from_row(Waiver, row) for row in settings.get("waivers", [])]
+    every_case_ran = bool(settings.get("every_case")) and not run.partial
+    stale = [
+        waiver for waiver in waivers if waiver.is_stale(results, every_case_ran=every_case_ran)
+    ]
+    required = [] if run.partial else settings.get("require", [])
+    targets = []
+    for info in run.manifest.targets:
+        own = [result for result in results if result.target == info.name]
+        targets.append(
+            TargetSummary(
+                info,
+                results=own,
+                broken=broken_rules(own, lambda id: run.exchanges.get(id)),
+                stages=[stage for stage in stages if stage["target"] == info.name],
+                missing_features=[feature for feature in required if _is_missing(feature, own)],
+                stale_waivers=[waiver for waiver in stale if waiver.applies_to(info.name)],
+                partial=run.partial,
+            )
+        )
+    return Summary(targets, run.partial)
+
+
+def write_summary(run: Run) -> Summary:
+    summary = summarise(run)
+    document = {
+        "format": FORMAT,
+        "partial": summary.partial,
+        "targets": [_target_json(target) for target in summary.targets],
+    }
+    write_file(run.path / "summary.json", json.dumps(document, indent=2) + "\n")
+    return summary
+
+
+def _is_missing(feature: str, results: list[CaseResult]) -> bool:
+    """An error leaves the question open, and is reported as an error."""
+    cases = [result for result in results if feature in result.features]
+    return not any(result.exercised or result.outcome == Outcome.ERROR for result in cases)
+
+
+def broken_rules(
+    results: list[CaseResult], find_exchange: Callable[[str], Exchange | None]
+) -> list[BrokenRule]:
+    """Each broken rule once, worst first."""
+
+    def weight(occurrence: tuple[str, Finding]) -> tuple[bool, bool, float]:
+        finding = occurrence[1]
+        exchange = find_exchange(finding.exchange or "")
+        size = len(exchange.request.encode()) + len(exchange.body) if exchange else float("inf")
+        invalid = exchange is not None and exchange.expect is Expect.REFUSED
+        return finding.waived is not None, invalid, size
+
+    by_rule: defaultdict[str, list[tuple[str, Finding]]] = defaultdict(list)
+    for result in results:
+        for finding in result.findings:
+            by_rule[finding.rule].append((result.case, finding))
+    broken = []
+    for rule, found in by_rule.items():
+        example_case, example = min(found, key=weight)
+        count = sum(finding.count for _, finding in found)
+        cases = sorted({case for case, _ in found})
+        waived = example.waived is not None
+        broken.append(BrokenRule(rule, example.level, count, cases, example, example_case, waived))
+    return sorted(broken, key=lambda b: (list(Level).index(b.level), b.waived, -b.count, b.rule))
+
+
+def _target_json(target: TargetSummary) -> dict[str, Any]:
+    return {
+        "name": target.info.name,
+        "model": target.info.model,
+        "verdict": target.verdict,
+        "cases": target.cases,
+        "findings": [
+            {
+                "rule": broken.rule,
+                "level": broken.level,
+                "count": broken.count,
+                "message": broken.example.message,
+                "waived": broken.waived,
+            }
+            for broken in target.broken
+        ],
+        "missing_features": target.missing_features,
+        "stale_waivers": [waiver.rule for waiver in target.stale_waivers],
+        "stages": [{k: v for k, v in stage.items() if k != "target"} for stage in target.stages],
+    }

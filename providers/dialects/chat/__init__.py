@@ -1,0 +1,1 @@
+"""OpenAI's Chat Completions, and the classic endpoints beside it."""

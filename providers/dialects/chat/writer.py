@@ -1,0 +1,169 @@
+"""Writes OpenAI's wire format, for the providers that do not get it from a server.
+
+A writer is told what the model produced, and each call returns the bytes to send now. When the
+request is not streamed those are empty until `close`, so one code path serves both modes.
+"""
+
+import time
+import uuid
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from llmconform.providers.errors import ApiError
+from llmconform.providers.exchange import Request, encode_json
+from llmconform.providers.jsonvalues import Json
+from llmconform.providers.provider import JSON_HEADERS, STREAM_HEADERS
+
+DONE = b"data: [DONE]\n\n"
+
+
+def event(payload: object) -> bytes:
+    return b"data: %b\n\n" % encode_json(payload)
+
+
+def usage(prompt_tokens: int, completion_tokens: int, **details: Json) -> Json:
+    return {
+        "prompt_tokens": prompt_tokens,
+        "completion_tokens": completion_tokens,
+        "total_tokens": prompt_tokens + completion_tokens,
+        **details,
+    }
+
+
+class _Writer:
+    id_prefix: str
+    chunk_object: str
+    reply_object: str
+
+    def __init__(self, request: Request, model: str) -> None:
+        self.streamed = request.streamed
+        self.headers = dict(STREAM_HEADERS if self.streamed else JSON_HEADERS)
+        self._usage_asked = bool((request.params.get("stream_options") or {}).get("include_usage"))
+        self.envelope: Json = {
+            "id": self.id_prefix + uuid.uuid4().hex[:24],
+            "object": self.chunk_object if self.streamed else self.reply_object,
+            "created": int(time.time()),
+            "model": model,
+        }
+
+    def close(self, token_counts: Json | None) -> bytes:
+        if not self.streamed:
+            return encode_json({**self.envelope, "choices": self._choices(), "usage": token_counts})
+        if self._usage_asked and token_counts:
+            return event({**self.envelope, "choices": [], "usage": token_counts}) + DONE
+        return DONE
+
+    def fail(self, error: ApiError) -> bytes:
+        """Ends a stream whose status has already been sent."""
+        return event(error.body())
+
+    def _chunk(self, choice: Json) -> bytes:
+        if not self.streamed:
+            return b""
+        pending_usage = {"usage": None} if self._usage_asked else {}
+        return event({**self.envelope, "choices": [choice], **pending_usage})
+
+    def _choices(self) -> list[Json]:
+        raise NotImplementedError
+
+
+@dataclass
+class _Message:
+    texts: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    calls: list[Json] = field(default_factory=list)
+    logprobs: list[Json] | None = None
+    finish_reason: str | None = None
+
+
+class ChatWriter(_Writer):
+    id_prefix, chunk_object, reply_object = "chatcmpl-", "chat.completion.chunk", "chat.completion"
+
+    def __init__(self, request: Request, model: str) -> None:
+        super().__init__(request, model)
+        self._messages = [_Message() for _ in range(request.params.get("n") or 1)]
+
+    def open(self) -> bytes:
+        opening = {"role": "assistant", "content": ""}
+        return b"".join(self._delta(index, opening) for index in range(len(self._messages)))
+
+    def text(
+        self, text: str, index: int = 0, *, logprobs: list[Json] | None = None, key: str = "content"
+    ) -> bytes:
+        """`key` may also be `refusal` or `reasoning_content`."""
+        message = self._messages[index]
+        message.texts[key].append(text)
+        if logprobs is not None:
+            message.logprobs = message.logprobs or []
+            message.logprobs += logprobs
+        return self._delta(index, {key: text}, logprobs=logprobs)
+
+    def call(self, name: str, index: int = 0, *, call_id: str | None = None) -> bytes:
+        calls = self._messages[index].calls
+        call_id = call_id or f"call_{uuid.uuid4().hex[:24]}"
+        calls.append(
+            {"id": call_id, "type": "function", "function": {"name": name, "arguments": ""}}
+        )
+        return self._delta(index, {"tool_calls": [{"index": len(calls) - 1, **calls[-1]}]})
+
+    def arguments(self, fragment: str, index: int = 0, *, call: int = -1) -> bytes:
+        """Continues one of the choice's calls, by default the latest."""
+        calls = self._messages[index].calls
+        calls[call]["function"]["arguments"] += fragment
+        piece = {"index": call % len(calls), "function": {"arguments": fragment}}
+        return self._delta(index, {"tool_calls": [piece]})
+
+    def finish(self, reason: str, index: int = 0) -> bytes:
+        self._messages[index].finish_reason = reason
+        return self._delta(index, {}, reason=reason)
+
+    def _delta(
+        self, index: int, delta: Json, logprobs: list[Json] | None = None, reason: str | None = None
+    ) -> bytes:
+        return self._chunk(_chat_choice(index, {"delta": delta}, logprobs, reason))
+
+    def _choices(self) -> list[Json]:
+        choices = []
+        for index, made in enumerate(self._messages):
+            silent = None if made.calls or "refusal" in made.texts else ""
+            message: Json = {"role": "assistant", "content": silent, "refusal": None}
+            message |= {key: "".join(pieces) for key, pieces in made.texts.items()}
+            if made.calls:
+                message["tool_calls"] = made.calls
+            choices.append(
+                _chat_choice(index, {"message": message}, made.logprobs, made.finish_reason)
+            )
+        return choices
+
+
+def _chat_choice(index: int, output: Json, logprobs: list[Json] | None, reason: str | None) -> Json:
+    wrapped = None if logprobs is None else {"content": logprobs, "refusal": None}
+    return {"index": index, **output, "logprobs": wrapped, "finish_reason": reason}
+
+
+class CompletionWriter(_Writer):
+    id_prefix, chunk_object, reply_object = "cmpl-", "text_completion", "text_completion"
+
+    def __init__(self, request: Request, model: str) -> None:
+        super().__init__(request, model)
+        self._made: dict[int, Json] = {}
+
+    def text(self, text: str, index: int = 0, *, logprobs: Json | None = None) -> bytes:
+        """`logprobs` holds the legacy parallel lists: `tokens`, `token_logprobs` and so on."""
+        made = self._made.setdefault(index, _text_choice(index))
+        made["text"] += text
+        if logprobs is not None:
+            made["logprobs"] = made["logprobs"] or {}
+            for key, values in logprobs.items():
+                made["logprobs"].setdefault(key, []).extend(values)
+        return self._chunk(_text_choice(index) | {"text": text, "logprobs": logprobs})
+
+    def finish(self, reason: str, index: int = 0) -> bytes:
+        self._made.setdefault(index, _text_choice(index))["finish_reason"] = reason
+        return self._chunk(_text_choice(index) | {"finish_reason": reason})
+
+    def _choices(self) -> list[Json]:
+        return [self._made[index] for index in sorted(self._made)]
+
+
+def _text_choice(index: int) -> Json:
+    return {"index": index, "text": "", "logprobs": None, "finish_reason": None}

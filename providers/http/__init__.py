@@ -1,0 +1,1 @@
+"""HTTP in both directions: the clients that reach a provider, and the server that offers one."""

@@ -1,0 +1,143 @@
+"""Serves any provider over HTTP as an OpenAI endpoint."""
+
+import hmac
+import ipaddress
+import json
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NoReturn
+from urllib.parse import quote
+
+from aiohttp import web
+
+from llmconform.providers.errors import ApiError, SetupError, TransportError
+from llmconform.providers.exchange import Endpoint, Exchange, FailureKind, Read, Request
+from llmconform.providers.provider import MAX_BODY_BYTES, Provider, Response
+from llmconform.providers.redaction import redact
+
+LOOPBACK = "127.0.0.1"
+BACKLOG = 4096  # a load test opens its connections all at once
+# The rest of an upstream's headers describe its connection or its account, not the reply.
+PASSED_HEADERS = ("content-type", "retry-after", "x-ratelimit-", "x-request-id")
+
+log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def serve(
+    provider: Provider, host: str = LOOPBACK, port: int = 0, api_key: str | None = None
+) -> AsyncIterator[str]:
+    """Starts the provider and serves it, giving the base URL. Port 0 takes a free one."""
+    if not (api_key or is_loopback(host)):
+        raise SetupError(
+            f"Other machines could reach {host or 'every address'}, so clients must need a key: "
+            "name the variable that holds it with --require-key-env."
+        )
+    async with provider, listen(create_app(provider, api_key), host, port) as origin:
+        yield f"{origin}/v1"
+
+
+@asynccontextmanager
+async def listen(app: web.Application, host: str = LOOPBACK, port: int = 0) -> AsyncIterator[str]:
+    """Serves an application, cancelling the handler of any client that leaves."""
+    runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port, backlog=BACKLOG).start()
+        except OSError as error:
+            why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise SetupError(f"Cannot listen on {host} port {port}: {why}.") from error
+        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def create_app(provider: Provider, api_key: str | None = None) -> web.Application:
+    """The HTTP face of a started provider. With `api_key`, clients must send that key."""
+
+    async def handle(incoming: web.Request) -> web.StreamResponse:
+        try:
+            _authorise(incoming, api_key)
+            request = provider.with_extra_body(await _read(incoming))
+            async with provider.open(request) as response:
+                return await _relay(response, incoming, provider.secrets())
+        except Exception as error:
+            refusal = _as_refusal(error)
+            if incoming.writer.output_size and incoming.transport:
+                # Too late for a status. A clean end would pass half a reply off as a whole one.
+                incoming.transport.close()
+            return web.json_response(refusal.body(), status=refusal.status)
+
+    app = web.Application(client_max_size=MAX_BODY_BYTES)
+    app.router.add_route("*", "/{path:.*}", handle)
+    return app
+
+
+def _authorise(incoming: web.Request, api_key: str | None) -> None:
+    if not api_key:
+        return
+    scheme, _, sent = incoming.headers.get("authorization", "").partition(" ")
+    matches = hmac.compare_digest(os.fsencode(sent.strip()), os.fsencode(api_key))
+    if not (matches and scheme.lower() == "bearer"):
+        raise ApiError("The API key is missing or wrong.", status=401, code="invalid_api_key")
+
+
+async def _read(incoming: web.Request) -> Request:
+    """The provider's request. None of the client's headers is in it, so neither is its key."""
+    path = incoming.path.removeprefix("/v1").rstrip("/")
+    # The provider may sign whatever it is given with its own key, so only the API gets through.
+    if incoming.method == "GET" and f"{path}/".startswith("/models/") and ".." not in path:
+        return Request(quote(path, safe="/:@"), method="GET")
+    if incoming.method != "POST" or path not in set(Endpoint) - {Endpoint.MODELS}:
+        message = f"Unknown request URL: {incoming.method} {incoming.path}."
+        raise ApiError(message, status=404, code="unknown_url")
+    data = await incoming.read()
+    try:
+        return Request(path, json.loads(data.decode(), parse_constant=_not_json))
+    except (ValueError, RecursionError):
+        return Request(path, raw=data)
+
+
+def _not_json(constant: str) -> NoReturn:
+    raise ValueError(constant)
+
+
+async def _relay(
+    response: Response, incoming: web.Request, secrets: set[str]
+) -> web.StreamResponse:
+    headers = {k: v for k, v in response.headers.items() if k.startswith(PASSED_HEADERS)}
+    is_stream = headers.get("content-type", "").startswith("text/event-stream")
+    if response.status != 200 or not is_stream:
+        reads = [Read(None, data) async for data in response.reads]
+        # An upstream that rejects the provider's key may quote it.
+        whole = redact(Exchange(Request(incoming.path), headers=headers, reads=reads), secrets)
+        return web.Response(status=response.status, headers=whole.headers, body=whole.body)
+    headers["cache-control"] = "no-cache"
+    outgoing = web.StreamResponse(status=response.status, headers=headers)
+    await outgoing.prepare(incoming)
+    async for data in response.reads:
+        await outgoing.write(data)
+    return outgoing
+
+
+def _as_refusal(error: Exception) -> ApiError:
+    match error:
+        case ApiError():
+            return error
+        case web.HTTPException():
+            return ApiError(error.text or error.reason, status=error.status)
+        case TransportError() | ConnectionError():
+            timed_out = getattr(error, "kind", None) == FailureKind.TIMEOUT
+            return ApiError(f"The provider failed: {error}", status=504 if timed_out else 502)
+    log.error("The provider raised an exception.", exc_info=error)
+    return ApiError("The server had an error while processing the request.", status=500)

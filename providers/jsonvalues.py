@@ -1,0 +1,54 @@
+"""Reads JSON values that may be of any type, size or depth."""
+
+import json
+from typing import Any, NoReturn
+
+import orjson
+
+Json = dict[str, Any]
+
+
+def load_json(text: str) -> Any:
+    """Raises ValueError, saying why, unless `text` is one JSON value. NaN is not JSON."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        pass  # orjson also refuses half a surrogate pair, which JSON's grammar allows
+    try:
+        return json.loads(text, parse_constant=_refuse_constant)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"JSON has no {name}")
+
+
+def parse_json(text: str) -> Any:
+    """The value, or None if `text` is not JSON."""
+    try:
+        return load_json(text)
+    except ValueError:
+        return None
+
+
+def as_dict(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def as_str(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_int(value: object) -> int | None:
+    return value if type(value) is int else None
+
+
+def as_float(value: object) -> float | None:
+    if type(value) is float:
+        return value
+    return float(value) if type(value) is int and value.bit_length() < 1024 else None

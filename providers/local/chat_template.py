@@ -1,0 +1,226 @@
+"""Renders a conversation with the model's chat template, supplying what the template lacks."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Any, Self
+
+from jinja2 import TemplateError
+from transformers import AutoConfig
+
+from llmconform.providers.errors import ApiError
+from llmconform.providers.jsonvalues import Json
+from llmconform.providers.local.hub import loading
+from llmconform.providers.local.tools.formats import FORMATS, PastCall, ToolFormat
+from llmconform.providers.local.vocabulary import Vocabulary
+
+# For base models, which have no template.
+TRANSCRIPT = (
+    "{{ bos_token or '' }}{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n"
+    "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}"
+)
+
+
+def format_of_family(vocabulary: Vocabulary, config: Any) -> str:
+    """Told from the tokenizer and the shapes, since a fine-tune or a folder can have any name."""
+    if "<tool_call>" in str(vocabulary.tokenizer.chat_template):
+        return "hermes"
+    if "<|header_start|>" in vocabulary.special:  # Llama 4
+        return "python-list"
+    if "<|start_header_id|>" not in vocabulary.special or "<|im_start|>" in vocabulary.special:
+        return "hermes"
+    # Among Llama 3 models, only the 3.2 text models tie their embeddings.
+    return "python-list" if config.get_text_config().tie_word_embeddings else "llama-json"
+
+
+class Prompter:
+    def __init__(self, vocabulary: Vocabulary, form: ToolFormat) -> None:
+        self.vocabulary, self.form = vocabulary, form
+        self._template = None if vocabulary.tokenizer.chat_template else TRANSCRIPT
+        self._learn_template()
+
+    @classmethod
+    def load(cls, name: str, tool_format: str = "auto") -> Self:
+        with loading(name):
+            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        vocabulary = Vocabulary.load(name)
+        if tool_format == "auto":
+            tool_format = format_of_family(vocabulary, config)
+        return cls(vocabulary, FORMATS[tool_format])
+
+    def render(
+        self,
+        messages: list[Json],
+        functions: Collection[Json] = (),
+        schema: Json | None = None,
+        *,
+        forced: bool = False,
+    ) -> str:
+        """Text for `Vocabulary.encode`, in which only the template's special tokens count."""
+        tools = [
+            {"type": "function", "function": self._escaped(_without_strict(function))}
+            for function in functions
+        ]
+        turns = self._turns(messages)
+        if tools and not self._explains_tools:
+            listing = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+            _instruct(turns, f"You can call these functions:\n{listing}\n\n{self.form.how_to_call}")
+            if not (self._knows_tools or forced):
+                turns[1:1] = self._examples()
+        if schema:
+            described = json.dumps(self._escaped(schema), ensure_ascii=False)
+            _instruct(turns, f"Answer in JSON that follows this schema:\n{described}")
+        if not self._has_system_role:
+            turns = _merged(
+                [turn | {"role": "user"} if turn["role"] == "system" else turn for turn in turns]
+            )
+        try:
+            return self._apply(turns, **self._tool_variables(tools))
+        except (TemplateError, TypeError) as error:
+            message = f"The model's chat template refused these messages: {error}"
+            raise ApiError(message, param="messages") from error
+
+    def _examples(self) -> list[Json]:
+        """A model that was not trained on tools makes no call until it has seen one."""
+        call = self.form.write([PastCall("look_up_price", {"item": "tea"})])
+        exchanges = {
+            "Name a colour.": "Blue.",
+            "For example: what does tea cost?": call,
+            "That was the last example. Thanks!": "You are welcome!",
+        }
+        return [
+            turn
+            for question, answer in exchanges.items()
+            for turn in (_turn("user", question), _turn("assistant", answer))
+        ]
+
+    def _apply(self, turns: list[Json], **variables: Any) -> str:
+        text: str = self.vocabulary.tokenizer.apply_chat_template(
+            turns,
+            chat_template=self._template,
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=False,  # a grammar holds from the first token
+            **variables,
+        )
+        return text
+
+    def _learn_template(self) -> None:
+        """Finds out what the template can do by trying it."""
+
+        def attempt(*turns: Json, **variables: Any) -> str:
+            try:
+                return self._apply(list(turns), **variables)
+            except (TemplateError, TypeError):
+                return ""
+
+        def bare(text: str) -> str:
+            return re.sub(rf"\s|{self.form.tags}", "", text)
+
+        call = PastCall("probe", {"key": "value"})
+        schema = {"type": "object", "properties": {"key": {"type": "string", "description": ""}}}
+        function = {"name": call.name, "description": "<described>", "parameters": schema}
+        tools = [{"type": "function", "function": function}]
+        calls = [{"id": "123456789", "type": "function", "function": call._asdict()}]
+        user, assistant = _turn("user", "Hi"), _turn("assistant", "")
+        self._knows_tools = "<described>" in attempt(user, tools=tools)
+        written = attempt(user, assistant | {"tool_calls": calls}, tools=tools)
+        self._explains_tools = self._knows_tools and bare(self.form.write([call])) in bare(written)
+        self._has_tool_role = self._knows_tools and "<result>" in attempt(
+            user, assistant, _turn("tool", "<result>")
+        )
+        self._has_system_role = "<rule>" in attempt(_turn("system", "<rule>"), user)
+        self._lists_built_ins = "<built-in>" in attempt(user, builtin_tools=["<built-in>"])
+
+    def _tool_variables(self, tools: list[Json]) -> Json:
+        if not (tools and self._explains_tools):
+            return {}
+        known = self.form.built_in if self._lists_built_ins else ()
+        built_in = [tool["function"]["name"] for tool in tools if tool["function"]["name"] in known]
+        others = [tool for tool in tools if tool["function"]["name"] not in known]
+        return {"tools": others or None} | ({"builtin_tools": built_in} if built_in else {})
+
+    def _turns(self, messages: list[Json]) -> list[Json]:
+        """Roles and plain text only. Llama's own templates refuse a message with several calls."""
+        turns: list[Json] = []
+        after_result = False
+        for message in messages:
+            role, text = message["role"], self.vocabulary.escape(_text_of(message))
+            is_result = role in ("tool", "function")
+            if is_result and self._has_tool_role:
+                turns.append(_turn("tool", text))
+            elif is_result:
+                earlier = turns.pop()["content"] + "\n" if after_result else ""
+                turns.append(_turn("user", f"{earlier}<tool_response>\n{text}\n</tool_response>"))
+            else:
+                calls = [PastCall(*self._escaped(call)) for call in _calls_of(message)]
+                text = "\n".join(filter(None, [text, self.form.write(calls) if calls else ""]))
+                turns.append(_turn("system" if role == "developer" else role, text))
+            after_result = is_result
+        return turns
+
+    def _escaped(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._escaped(key): self._escaped(inner) for key, inner in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(self._escaped, value))
+        return self.vocabulary.escape(value) if isinstance(value, str) else value
+
+
+def _turn(role: str, content: str) -> Json:
+    return {"role": role, "content": content}
+
+
+def _instruct(turns: list[Json], instruction: str) -> None:
+    if turns[0]["role"] == "system":
+        instruction = f"{turns.pop(0)['content']}\n\n{instruction}"
+    turns.insert(0, _turn("system", instruction))
+
+
+def _merged(turns: list[Json]) -> list[Json]:
+    merged = turns[:1]
+    for turn in turns[1:]:
+        if turn["role"] == merged[-1]["role"]:
+            turn = _turn(turn["role"], f"{merged.pop()['content']}\n\n{turn['content']}")
+        merged.append(turn)
+    return merged
+
+
+def _without_strict(function: Json) -> Json:
+    return {key: value for key, value in function.items() if key != "strict" and value is not None}
+
+
+def _text_of(message: Json) -> str:
+    content = message.get("content") or message.get("refusal") or ""
+    if isinstance(content, list):
+        for kind in {part["type"] for part in content} - {"text", "refusal"}:
+            problem = f"Invalid content type. {kind} is not supported: this model reads only text."
+            raise ApiError(problem, param="messages", code="unsupported_value")
+        content = "\n".join(part[part["type"]] for part in content)
+    is_named = message.get("name") and message["role"] in (
+        "user",
+        "assistant",
+        "system",
+        "developer",
+    )
+    return f"{message['name']}: {content}" if is_named and content else str(content)
+
+
+def _calls_of(message: Json) -> list[PastCall]:
+    if message["role"] != "assistant":
+        return []
+    if message.get("function_call"):
+        problem = "The deprecated 'function_call' is not supported. Use 'tool_calls'."
+        raise ApiError(problem, param="messages", code="unsupported_value")
+    calls = []
+    for call in message.get("tool_calls") or []:
+        details = call[call["type"]]
+        text = details.get("arguments", details.get("input"))
+        try:
+            arguments = json.loads(text or "{}")
+        except ValueError:
+            arguments = None
+        calls.append(
+            PastCall(details["name"], arguments if isinstance(arguments, dict) else {"input": text})
+        )
+    return calls

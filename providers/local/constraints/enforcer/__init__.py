@@ -1,0 +1,1 @@
+"""Constrained decoding with lm-format-enforcer."""

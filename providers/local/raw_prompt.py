@@ -1,0 +1,175 @@
+"""Raw-prompt mode: the chat template and the tool parser run here, and only the model runs there.
+
+A case that fails on a server's own chat endpoint and passes this way is a fault of the server's
+template or parser. One that fails both ways is the model's.
+"""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from llmconform.providers.config.fields import Feature
+from llmconform.providers.dialects.chat.validation import validate
+from llmconform.providers.dialects.chat.writer import ChatWriter
+from llmconform.providers.errors import ApiError, needs_extra
+from llmconform.providers.exchange import Endpoint, Exchange, Read, Request
+from llmconform.providers.http import sse
+from llmconform.providers.jsonvalues import Json
+from llmconform.providers.local import params as checks
+from llmconform.providers.local.imports import import_heavy
+from llmconform.providers.local.options import read_option
+from llmconform.providers.provider import Provider, Response
+
+with needs_extra("local"):
+    from llmconform.providers.local.tools.offer import Offer
+    from llmconform.providers.local.tools.parser import CallParser
+    from llmconform.providers.local.transcript import Transcript, respond, write_part
+
+if TYPE_CHECKING:
+    from llmconform.providers.local.chat_template import Prompter
+
+DEFAULT_LIMIT = 1024  # left out, it would be the 16 tokens of legacy completions
+CHAT_ONLY = {"logprobs", "reasoning_effort", "response_format", "top_logprobs"}
+# A prompt can ask for these, but only the server's decoder could guarantee them.
+LACKS = {
+    *(Feature.IMAGES, Feature.JSON_MODE, Feature.LOGPROBS, Feature.REASONING),
+    *(Feature.STRICT_TOOLS, Feature.STRUCTURED),
+}
+
+
+class RawPromptProvider(Provider):
+    is_adapter = True
+
+    def __init__(self, inner: Provider) -> None:
+        self._inner = inner
+        self.transport = f"{inner.transport}, raw prompt"
+        options = inner.config.options
+        self._tool_format = read_option("tool_format", options.get("tool_format", "auto"), "")
+        self._prompt_as = read_option("prompt_as", options.get("prompt_as", "tokens"), "")
+        self._adopt_config()
+
+    def _adopt_config(self) -> None:
+        self.config = replace(self._inner.config, lacks=self._inner.config.lacks | LACKS)
+
+    async def start(self) -> None:
+        module = await import_heavy("chat_template")
+        name = str(self.config.options["raw_prompt"])
+        self._prompter: Prompter = await asyncio.to_thread(
+            module.Prompter.load, name, self._tool_format
+        )
+        await self._inner.start()
+        self._adopt_config()
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()
+
+    def secrets(self) -> set[str]:
+        return self._inner.secrets()
+
+    @asynccontextmanager
+    async def open(self, request: Request) -> AsyncIterator[Response]:
+        if request.endpoint is not Endpoint.CHAT:
+            async with self._inner.open(request) as response:
+                yield response
+            return
+        validate(request)
+        params = checks.supported(request.params, request.params.keys() - CHAT_ONLY)
+        offer = Offer.read(params)
+        lead_in = self._lead_in(offer)
+        body = await asyncio.to_thread(self._completion_body, params, offer, lead_in)
+        native = Exchange(
+            replace(request, path=Endpoint.COMPLETIONS, body=body), started=time.time()
+        )
+        sent = time.perf_counter()
+        async with self._inner.open(native.request) as response:
+            if response.status != 200:
+                yield response
+                return
+            native.status, native.headers = response.status, response.headers
+            writer = ChatWriter(request, params["model"])
+            transcripts = [self._transcript(params, offer) for _ in range(params.get("n", 1))]
+            payloads = _payloads(response, native, sent)
+            reply = await respond(writer, _translate(payloads, writer, transcripts, lead_in))
+            yield replace(reply, native=native)
+
+    def _lead_in(self, offer: Offer) -> str:
+        """With no decoder to force a call, the prompt itself begins one."""
+        if not offer.forced:
+            return ""
+        first, *others = offer.functions
+        return self._prompter.form.lead_in(None if others else first)
+
+    def _completion_body(self, params: Json, offer: Offer, lead_in: str) -> Json:
+        if any(function.get("strict") for function in offer.functions.values()):
+            message = "Strict tools are not supported in raw-prompt mode."
+            raise ApiError(message, param="tools", code="unsupported_value")
+        vocabulary = self._prompter.vocabulary
+        prompt = self._prompter.render(
+            params["messages"], offer.functions.values(), forced=offer.forced
+        )
+        prompt += lead_in
+        body = {name: value for name, value in params.items() if name not in checks.CONVERSATION}
+        body["prompt"] = (
+            vocabulary.as_text(prompt) if self._prompt_as == "text" else vocabulary.encode(prompt)
+        )
+        body["max_tokens"] = checks.chat_limit(params) or DEFAULT_LIMIT
+        if offer.functions:
+            body.pop("stop", None)  # applied here instead, where it cannot cut a call
+        return body
+
+    def _transcript(self, params: Json, offer: Offer) -> Transcript:
+        parser = CallParser(self._prompter.form, offer) if offer.functions else None
+        return Transcript(checks.stops(params), parser)
+
+
+async def _payloads(response: Response, native: Exchange, sent: float) -> AsyncIterator[str]:
+    """The JSON texts of a completions reply, which is recorded in `native` as it is read."""
+    events = sse.Parser()
+    async for data in response.reads:
+        native.reads.append(Read(time.perf_counter() - sent, data))
+        for event in events.feed(data) if native.request.streamed else ():
+            if event.data != "[DONE]":
+                yield event.data
+    if not native.request.streamed:
+        yield native.body.decode(errors="replace")
+
+
+async def _translate(
+    payloads: AsyncIterator[str], writer: ChatWriter, transcripts: list[Transcript], lead_in: str
+) -> AsyncIterator[bytes]:
+    def write(index: int, text: str) -> bytes:
+        return b"".join(write_part(writer, part, index) for part in transcripts[index].feed(text))
+
+    unfinished, counts = dict(enumerate(transcripts)), None
+    yield writer.open() + b"".join(write(index, lead_in) for index in unfinished)
+    async for payload in payloads:
+        choices, usage = _read_completion(payload)
+        counts = usage or counts
+        for index, text, reason in choices:
+            if transcript := unfinished.get(index):
+                yield write(index, text)
+                if reason:
+                    yield b"".join(
+                        write_part(writer, part, index) for part in transcript.close(reason)
+                    )
+                    yield writer.finish(unfinished.pop(index).finish_reason(reason), index)
+    if unfinished:
+        raise ApiError("The server's completion ended without a finish reason.", status=502)
+    yield writer.close(counts)
+
+
+def _read_completion(payload: str) -> tuple[list[tuple[int, str, str | None]], Json | None]:
+    try:
+        value = json.loads(payload)
+        choices = [
+            (int(choice.get("index", 0)), "" + choice["text"], choice.get("finish_reason"))
+            for choice in value["choices"]
+        ]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        message = f"The server sent something other than a completion: {payload[:200]}"
+        raise ApiError(message, status=502) from error
+    return choices, value.get("usage")

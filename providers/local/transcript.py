@@ -1,0 +1,85 @@
+"""The way from a model's text to a reply."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator
+
+from llmconform.providers.dialects.chat.writer import ChatWriter, CompletionWriter
+from llmconform.providers.errors import ApiError
+from llmconform.providers.local.tools.parser import Arguments, CallParser, CallStart, Content, Part
+from llmconform.providers.provider import Response
+
+
+class Transcript:
+    """Parses calls, and ends the content at a stop string. Arguments are never cut by one."""
+
+    def __init__(self, stops: list[str], parser: CallParser | None = None) -> None:
+        self._stops, self._parser = stops, parser
+        self._held = ""  # may turn out to be the start of a stop string
+        self.content = ""
+        self.stopped = False
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._parser and self._parser.calls) and not self.stopped
+
+    def feed(self, text: str) -> Iterator[Part]:
+        if not self.stopped:
+            yield from self._filter(self._parser.feed(text) if self._parser else [Content(text)])
+
+    def close(self, reason: str) -> Iterator[Part]:
+        if self._parser and not self.stopped:
+            yield from self._filter(self._parser.close(cut_short=reason != "stop"))
+        yield from self._release(len(self._held))
+
+    def finish_reason(self, reason: str) -> str:
+        if self.stopped:
+            return "stop"
+        return "tool_calls" if self.has_calls and reason == "stop" else reason
+
+    def _filter(self, parts: Iterable[Part]) -> Iterator[Part]:
+        for part in parts:
+            if not isinstance(part, Content):
+                yield from self._release(len(self._held))
+                yield part
+                continue
+            self._held += part.text
+            if found := [at for stop in self._stops if (at := self._held.find(stop)) >= 0]:
+                self._held, self.stopped = self._held[: min(found)], True
+                return
+            yield from self._release(self._certain_length())
+
+    def _certain_length(self) -> int:
+        starts = range(len(self._held))
+        doubtful = (at for at in starts if any(s.startswith(self._held[at:]) for s in self._stops))
+        return next(doubtful, len(self._held))
+
+    def _release(self, length: int) -> Iterator[Part]:
+        if length:
+            text, self._held = self._held[:length], self._held[length:]
+            self.content += text
+            yield Content(text)
+
+
+def write_part(writer: ChatWriter, part: Part, index: int) -> bytes:
+    match part:
+        case CallStart(name):
+            return writer.call(name, index)
+        case Arguments(text):
+            return writer.arguments(text, index)
+    return writer.text(part.text, index)
+
+
+async def respond(writer: ChatWriter | CompletionWriter, written: AsyncIterator[bytes]) -> Response:
+    """An ApiError from `written` becomes the status of a plain reply, or ends a stream."""
+    whole = None if writer.streamed else b"".join([data async for data in written])
+
+    async def reads() -> AsyncIterator[bytes]:
+        if whole:
+            yield whole
+        try:
+            async for data in written:
+                if data:
+                    yield data
+        except ApiError as error:
+            yield writer.fail(error)
+
+    return Response(200, writer.headers, reads())

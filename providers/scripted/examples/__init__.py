@@ -1,0 +1,1 @@
+"""Makes up text that fits a schema, a regular expression or a grammar."""

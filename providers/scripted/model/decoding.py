@@ -1,0 +1,87 @@
+"""Plays a draft out token by token, until a stop string or the token limit cuts it short."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from llmconform.providers.jsonvalues import Json
+from llmconform.providers.scripted.model import tokens
+from llmconform.providers.scripted.model.draft import Draft
+
+
+class Kind(StrEnum):
+    """The values of the three kinds of text are their keys in a message."""
+
+    CONTENT = "content"
+    REASONING = "reasoning_content"
+    REFUSAL = "refusal"
+    HIDDEN = "hidden"
+    NAME = "name"
+    ARGUMENTS = "arguments"
+
+
+class OutputToken(NamedTuple):
+    kind: Kind
+    text: str
+
+
+@dataclass
+class Output:
+    """One choice, as the model left it."""
+
+    pieces: list[OutputToken] = field(default_factory=list)
+    finish_reason: str = "stop"
+    stopped_by: str = ""
+    tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def text(self) -> str:
+        return "".join(piece.text for piece in self.pieces if piece.kind is Kind.CONTENT)
+
+    @text.setter
+    def text(self, text: str) -> None:
+        others = [piece for piece in self.pieces if piece.kind is not Kind.CONTENT]
+        self.pieces = [*others, *_split(Kind.CONTENT, text)]
+
+
+def stop_strings(body: Json) -> list[str]:
+    stop = body.get("stop") or []
+    return [text for text in ([stop] if isinstance(stop, str) else stop) if text]
+
+
+def decode(draft: Draft, stops: list[str], limit: int) -> Output:
+    found = [stop for stop in stops if stop in draft.text]
+    stop = min(found, key=draft.text.index, default="")
+    text = draft.text.partition(stop)[0] if stop else draft.text
+    output = Output()
+    for piece in _pieces(draft, text):
+        cost = 1 if piece.kind is Kind.NAME else len(tokens.tokens(piece.text))
+        if output.tokens + cost > limit:
+            output.tokens, output.finish_reason = limit, "length"
+            return output
+        output.tokens += cost
+        if piece.kind in (Kind.HIDDEN, Kind.REASONING):
+            output.reasoning_tokens += cost
+        if piece.kind is not Kind.HIDDEN:
+            output.pieces.append(piece)
+    output.stopped_by = stop
+    output.finish_reason = "tool_calls" if draft.calls else "stop"
+    if stop and output.tokens < limit:
+        output.tokens += 1
+    return output
+
+
+def _pieces(draft: Draft, text: str) -> Iterator[OutputToken]:
+    yield from [OutputToken(Kind.HIDDEN, "")] * draft.hidden_tokens
+    yield from _split(Kind.REASONING, draft.reasoning)
+    yield from _split(Kind.REFUSAL, draft.refusal)
+    yield from _split(Kind.CONTENT, text)
+    for call in draft.calls:
+        yield OutputToken(Kind.NAME, call.name)
+        yield from _split(Kind.ARGUMENTS, call.arguments)
+
+
+def _split(kind: Kind, text: str) -> Iterator[OutputToken]:
+    return (OutputToken(kind, piece) for piece in tokens.pieces(text))

@@ -1,0 +1,46 @@
+"""Bag-of-words embeddings: texts that share words lie close together."""
+
+import base64
+import math
+import struct
+from collections import Counter
+from functools import lru_cache
+from random import Random
+
+from llmconform.providers.errors import ApiError
+from llmconform.providers.jsonvalues import Json
+from llmconform.providers.scripted.model import tokens
+
+WIDTH = 256
+
+
+def embed(body: Json, texts: list[str], prompt_tokens: int) -> Json:
+    width = body.get("dimensions") or WIDTH
+    if width > WIDTH:
+        raise ApiError(f"This model has at most {WIDTH} dimensions.", param="dimensions")
+    data = []
+    for index, text in enumerate(texts):
+        packed = struct.pack(f"<{width}f", *_vector(text, width))
+        as_base64 = body.get("encoding_format") == "base64"
+        value = base64.b64encode(packed).decode() if as_base64 else floats(packed)
+        data.append({"object": "embedding", "index": index, "embedding": value})
+    usage = {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens}
+    return {"object": "list", "data": data, "model": body["model"], "usage": usage}
+
+
+def floats(packed: bytes) -> list[float]:
+    return [value for (value,) in struct.iter_unpack("<f", packed)]
+
+
+def _vector(text: str, width: int) -> list[float]:
+    words = Counter(piece.strip().lower() for piece in tokens.pieces(text) or [""])
+    directions = [[times * value for value in _direction(word)] for word, times in words.items()]
+    total = [sum(column) for column in zip(*directions, strict=True)][:width]
+    length = math.hypot(*total)
+    return [value / length for value in total]
+
+
+@lru_cache(maxsize=1024)
+def _direction(word: str) -> list[float]:
+    chance = Random(tokens.digest(word))
+    return [chance.gauss() for _ in range(WIDTH)]

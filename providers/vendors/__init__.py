@@ -1,0 +1,1 @@
+"""The vendors that need more than a preset."""

@@ -1,0 +1,162 @@
+"""boto3's part: credentials, region, endpoint, serialising, signing and the retry policy.
+
+Each call is stopped just before boto3 would send it, and our own transport carries it. boto3's
+would hold a thread for each stream, could not be cancelled, and would read errors without limit.
+"""
+
+import base64
+import copy
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+from urllib.parse import unquote
+
+import boto3
+import botocore.session
+from botocore import UNSIGNED
+from botocore.awsrequest import AWSResponse
+from botocore.compat import HTTPHeaders
+from botocore.config import Config
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    ConnectionClosedError,
+    NoRegionError,
+    ParamValidationError,
+)
+
+from llmconform.providers.errors import ApiError, SetupError
+from llmconform.providers.exchange import Request
+from llmconform.providers.http.transport import Prepared
+from llmconform.providers.provider import Response
+from llmconform.providers.vendors.bedrock.errors import error_code
+
+OPERATIONS = {
+    "converse": "converse",
+    "converse-stream": "converse_stream",
+    "invoke": "invoke_model",
+}
+# The transport sets or leaves out these itself, and none is signed.
+UNSIGNED_HEADERS = ("content-length", "expect")
+
+
+class _ReadyToSend(BaseException):
+    """Carries the request out of boto3, whose retry loop would catch an Exception."""
+
+    def __init__(self, request: Any) -> None:
+        self.request = request
+
+
+def _intercept(request: Any, **_: object) -> NoReturn:
+    raise _ReadyToSend(request)
+
+
+class Aws:
+    """Every method may block, since credentials may have to be fetched."""
+
+    def __init__(self, url: str | None, options: dict[str, Any], *, signed: bool) -> None:
+        with _as_setup_error():
+            core = botocore.session.get_session()
+            session = boto3.Session(botocore_session=core, profile_name=options.get("profile"))
+            region = options.get("region") or os.environ.get("AWS_REGION") or None
+            retries = _retries(options, core.get_scoped_config())
+            config = Config(signature_version="v4" if signed else UNSIGNED, retries=retries)
+            self._client: Any = session.client(
+                "bedrock-runtime", region_name=region, endpoint_url=url, config=config
+            )
+            self._credentials = session.get_credentials() if signed else None
+        if signed and self._credentials is None:
+            raise SetupError(
+                "No AWS credentials were found. Set AWS_PROFILE, AWS_BEARER_TOKEN_BEDROCK, or "
+                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
+        self._client.meta.events.register_last("before-send", _intercept)
+        self.url: str = self._client.meta.endpoint_url
+        self.ca_bundle: str | None = core.get_config_variable("ca_bundle")
+        self.secrets: frozenset[str] = frozenset()
+        self._note_secrets()
+
+    def prepare(self, native: Request) -> Prepared:
+        _, _, model, operation = native.path.split("/")
+        if operation == "invoke":
+            arguments = {"body": native.encode(), "contentType": "application/json"}
+        else:
+            arguments = _with_raw_media(native.params)
+        try:
+            with _as_setup_error():
+                getattr(self._client, OPERATIONS[operation])(modelId=unquote(model), **arguments)
+        except _ReadyToSend as ready:
+            request = ready.request
+        self._note_secrets()
+        headers = {
+            name.lower(): value.decode() if isinstance(value, bytes) else value
+            for name, value in request.headers.items()
+            if name.lower() not in UNSIGNED_HEADERS
+        }
+        return Prepared(request.method, request.url, headers, request.body)
+
+    def retry_delay(self, attempt: int, response: Response | None) -> float | None:
+        """What boto3's policy says after `response`, or after a broken connection."""
+        outcome = parsed = None
+        if response is not None:
+            parsed = {"Error": {"Code": error_code(response.headers)}}
+            outcome = AWSResponse(
+                self.url, response.status, HTTPHeaders.from_dict(response.headers), None
+            )
+        events, context = self._client.meta.events, {"client_config": self._client.meta.config}
+        answers = events.emit(
+            "needs-retry.bedrock-runtime.Converse",
+            response=outcome and (outcome, parsed),
+            caught_exception=None if outcome else ConnectionClosedError(endpoint_url=self.url),
+            operation=self._client.meta.service_model.operation_model("Converse"),
+            attempts=attempt,
+            request_dict={"context": context},
+            endpoint=None,
+        )
+        if outcome:  # a success refills the quota of retries
+            events.emit(
+                "after-call.bedrock-runtime.Converse", http_response=outcome, context=context
+            )
+        delays = (answer for _, answer in answers if answer is not None and answer is not False)
+        return next(delays, None)
+
+    def _note_secrets(self) -> None:
+        """Keeps the earlier ones too, since temporary credentials are renewed during a run."""
+        if self._credentials:
+            with _as_setup_error():
+                now = self._credentials.get_frozen_credentials()
+            self.secrets |= {part for part in (now.access_key, now.secret_key, now.token) if part}
+
+
+def _retries(options: dict[str, Any], profile: dict[str, Any]) -> Any:
+    """One attempt, unless the user has set retries for AWS: a retry hides a fault."""
+    keys = {"retry_mode": "mode", "max_attempts": "total_max_attempts"}
+    if any(key in options or key in profile or f"AWS_{key.upper()}" in os.environ for key in keys):
+        return {theirs: options[ours] for ours, theirs in keys.items() if ours in options}
+    return {"total_max_attempts": 1}
+
+
+def _with_raw_media(body: dict[str, Any]) -> dict[str, Any]:
+    """boto3 takes images and documents as bytes, and encodes them itself."""
+    body = copy.deepcopy(body)
+    for turn in body["messages"]:
+        for block in turn["content"]:
+            source = (block.get("image") or block.get("document") or {}).get("source", {})
+            if "bytes" in source:
+                source["bytes"] = base64.b64decode(source["bytes"])
+    return body
+
+
+@contextmanager
+def _as_setup_error() -> Iterator[None]:
+    try:
+        yield
+    except ParamValidationError as error:
+        raise ApiError(" ".join(str(error).split())[:500]) from error
+    except NoRegionError:
+        raise SetupError(
+            "Bedrock needs a region. Set AWS_REGION, or write bedrock:REGION."
+        ) from None
+    except (BotoCoreError, ClientError, ValueError) as error:
+        raise SetupError(f"AWS: {error}") from error

@@ -1,0 +1,144 @@
+"""The Bedrock provider, which joins the translations, boto3 and the transport."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from functools import cached_property
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from llmconform.providers.config.credentials import clean_key
+from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.config.urls import host_of
+from llmconform.providers.dialects.chat.validation import validate
+from llmconform.providers.errors import ApiError, SetupError, TransportError, suggestion
+from llmconform.providers.exchange import Endpoint, Exchange, Request
+from llmconform.providers.http.transport import Prepared
+from llmconform.providers.provider import Response
+from llmconform.providers.remote import RemoteProvider
+from llmconform.providers.translation import Translator, played, recorded
+from llmconform.providers.vendors.bedrock.embeddings import EmbeddingsTranslator, invoke_request
+from llmconform.providers.vendors.bedrock.reply import ConverseTranslator
+from llmconform.providers.vendors.bedrock.request import converse_request
+
+if TYPE_CHECKING:
+    from llmconform.providers.vendors.bedrock.aws import Aws
+
+BEARER_VARIABLE = "AWS_BEARER_TOKEN_BEDROCK"
+READ_TIMEOUT = 60  # boto3's
+OPTIONS = {
+    "region": str,
+    "profile": str,
+    "retry_mode": str,
+    "max_attempts": int,
+    "read_timeout": float,
+}
+
+
+class BedrockProvider(RemoteProvider):
+    transport = "boto3 over aiohttp"
+    is_adapter = True
+
+    def __init__(self, config: ProviderConfig) -> None:
+        if not config.api_key_env and os.environ.get(BEARER_VARIABLE, "").strip():
+            config = replace(config, api_key_env=BEARER_VARIABLE)  # as in boto3, it comes first
+        super().__init__(config)
+
+    def native_request(self, request: Request) -> Request:
+        if request.method != "POST" or request.path not in (Endpoint.CHAT, Endpoint.EMBEDDINGS):
+            raise ApiError(f"{request.path} is not supported by Bedrock's runtime.", status=404)
+        validate(request)
+        return (
+            converse_request(request) if request.path == Endpoint.CHAT else invoke_request(request)
+        )
+
+    def translator(self, request: Request) -> Translator:
+        is_chat = request.endpoint is Endpoint.CHAT
+        return ConverseTranslator(request) if is_chat else EmbeddingsTranslator(request)
+
+    def prepare_native(self, native: Request) -> Prepared:
+        """Blocks while temporary credentials are renewed."""
+        if isinstance(native.body, list):
+            raise ApiError("One request to Titan takes one text.", param="input")
+        prepared = self._aws.prepare(native)
+        headers = self.headers | prepared.headers
+        if (key := native.api_key if native.api_key is not None else self.api_key()) is not None:
+            if not prepared.url.startswith("https:") and host_of(prepared.url) != "localhost":
+                raise SetupError("A bearer token for Bedrock is sent only over HTTPS.")
+            headers.pop("x-amz-security-token", None)
+            headers["authorization"] = f"Bearer {clean_key(key)}".strip()
+        return replace(prepared, headers=headers)
+
+    def secrets(self) -> set[str]:
+        return super().secrets() | self._aws.secrets
+
+    def ca_bundle(self) -> str | None:
+        return super().ca_bundle() or self._aws.ca_bundle
+
+    @cached_property
+    def _aws(self) -> "Aws":
+        from llmconform.providers.vendors.bedrock.aws import Aws  # boto3 is slow to import
+
+        return Aws(self.config.url, self._options, signed=self.api_key() is None)
+
+    @cached_property
+    def _options(self) -> dict[str, Any]:
+        options = {}
+        for name, value in self.config.options.items():
+            name = "region" if name == "argument" else name
+            if name in OPTIONS:
+                try:
+                    options[name] = OPTIONS[name](value)
+                except (TypeError, ValueError):
+                    raise SetupError(f"Bedrock's option {name} must be a number.") from None
+            elif hint := suggestion(name, OPTIONS):  # any other is for another provider
+                raise SetupError(f"Bedrock has no option {name!r}.{hint}")
+        return options
+
+    def base_url(self) -> str:
+        return self._aws.url
+
+    def read_timeout(self) -> float:
+        return float(self._options.get("read_timeout", READ_TIMEOUT))
+
+    async def find_base_url(self, url: str) -> str:
+        return url
+
+    @asynccontextmanager
+    async def open_native(self, native: Request) -> AsyncIterator[Response]:
+        async with AsyncExitStack() as stack:
+            if isinstance(native.body, list):
+                yield await self._call_for_each(native, stack)
+            else:
+                yield await self._call(native, stack)
+
+    async def _call(self, native: Request, stack: AsyncExitStack) -> Response:
+        """The reply to the last attempt that the retry policy allows, open until `stack` ends."""
+        attempts = count(1)
+        while True:
+            prepared = await asyncio.to_thread(self.prepare_native, native)
+            try:
+                response = await stack.enter_async_context(self.transmit(prepared))
+            except TransportError:
+                if (delay := self._aws.retry_delay(next(attempts), None)) is None:
+                    raise
+            else:
+                if (delay := self._aws.retry_delay(next(attempts), response)) is None:
+                    return response
+            await stack.aclose()
+            await asyncio.sleep(delay)
+
+    async def _call_for_each(self, native: Request, stack: AsyncExitStack) -> Response:
+        """One reply that holds every call's body in turn, or else the first that failed."""
+        whole = Exchange(native)
+        for body in native.body:
+            response = await self._call(replace(native, body=body), stack)
+            if response.status != 200:
+                return response
+            whole.status, whole.headers = response.status, response.headers
+            async for _ in recorded(response.reads, whole, sent=0):
+                pass
+            await stack.aclose()
+        return played(whole)

@@ -1,0 +1,84 @@
+"""The shell command that sends a request again. It names keys by their variables."""
+
+import re
+import shlex
+from pathlib import Path
+from urllib.parse import quote
+
+from llmconform.harness.store.run import TargetInfo
+from llmconform.providers.exchange import Exchange, Request
+
+SERVE_PORT = 8765
+LONGEST_INLINE_BODY = 4000
+# Legal inside a JSON string, but a terminal may obey them.
+INVISIBLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def curl(target: TargetInfo, request: Request) -> str:
+    body = request.encode()
+    if not body:
+        return _command(target, request)
+    if request.raw is None:
+        text = INVISIBLE.sub(lambda match: f"\\u{ord(match[0]):04x}", body.decode())
+        return _command(target, request, data=f"--data-raw {shlex.quote(text)}")
+    escaped = "".join(chr(b) if 32 <= b < 127 and b not in b"%\\" else f"\\{b:03o}" for b in body)
+    return _command(target, request, source=f"printf -- {shlex.quote(escaped)}")
+
+
+def short_curl(target: TargetInfo, exchange: Exchange, run_folder: Path) -> str:
+    """Like `curl`, but a long body is read from the run folder."""
+    request = exchange.request
+    if request.raw is not None or len(request.encode()) <= LONGEST_INLINE_BODY:
+        return curl(target, request)
+    query = f'select(.id == "{exchange.id}").request.body'
+    source = shlex.join(["jq", "-c", query, str(run_folder / "exchanges.jsonl")])
+    return _command(target, request, source=source)
+
+
+def _command(target: TargetInfo, request: Request, data: str = "", source: str = "") -> str:
+    direct = target.url is not None and not target.is_adapter
+    base = target.url if direct else f"http://127.0.0.1:{SERVE_PORT}/v1"
+    words = ["curl -sSiN", shlex.quote(f"{base}{request.path}")]
+    headers = {}
+    if direct:
+        words[-1] += _query(target.query_shown)
+        if target.api_key_env:
+            headers["authorization"] = _then_variable("authorization: Bearer ", target.api_key_env)
+        headers |= {name: _then_variable(f"{name}: ", name.upper()) for name in target.header_names}
+    if request.api_key:
+        headers["authorization"] = "'authorization: Bearer a-wrong-key'"
+    words += [f"-H {header}" for header in headers.values()]
+    if data or source:
+        words += ["-H 'content-type: application/json'", data or "--data-binary @-"]
+    command = " ".join([source, "|", *words] if source else words)
+    return command if direct else f"{command}  # with this running: {_serve_command(target)}"
+
+
+def _query(shown: dict[str, str | None]) -> str:
+    parts: list[str] = []
+    for name, value in shown.items():
+        start = f"{'&' if parts else '?'}{quote(name)}="
+        private = _then_variable(start, name.upper())
+        parts.append(private if value is None else shlex.quote(start + quote(value)))
+    return "".join(parts)
+
+
+def _then_variable(text: str, variable: str) -> str:
+    """One shell word: `text` as it is, and then the variable's value."""
+    variable = re.sub(r"\W", "_", variable, flags=re.ASCII)
+    return f'{shlex.quote(text)}"${variable}"'
+
+
+def _serve_command(target: TargetInfo) -> str:
+    provider = target.kind
+    if target.url:
+        provider = target.url if target.kind == "http" else f"{target.kind}:{target.url}"
+    options = {name: v for name, v in target.options.items() if not isinstance(v, dict)}
+    if not target.url and "argument" in options:
+        provider += f":{options.pop('argument')}"
+    words = ["llmconform", "serve", "--provider", provider, "--port", str(SERVE_PORT)]
+    if target.model:
+        words += ["--model", target.model]
+    for name, value in options.items():
+        words += ["--provider-option", f"{name}={value}"]
+    return " ".join(shlex.join(words).split())  # a line break would end the comment

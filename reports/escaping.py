@@ -1,0 +1,38 @@
+"""Keeps a provider's words as text in a terminal, in Markdown and in XML."""
+
+import re
+
+
+def code(text: str) -> str:
+    """A Markdown code span, in which nothing becomes a link, a mention, an image or HTML."""
+    text = one_line(text)
+    fence = _fence(text, shortest=1)
+    padding = " " if "`" in text else ""
+    return f"{fence}{padding}{text}{padding}{fence}" if text else ""
+
+
+def code_block(text: str, language: str = "text") -> str:
+    fence = _fence(text, shortest=3)
+    return f"{fence}{language}\n{printable(text)}\n{fence}"
+
+
+def xml_safe(text: str) -> str:
+    """XML cannot hold most control characters, even as references, nor these two."""
+    return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))
+
+
+def _fence(text: str, shortest: int) -> str:
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+# Control characters, the marks that reorder a line, and halves of surrogate pairs.
+UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` with everything that a terminal would obey spelled out as an escape."""
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))

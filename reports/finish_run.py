@@ -1,0 +1,34 @@
+"""The last step of every run: its summary, its report and any other files asked for."""
+
+from llmconform.harness.files import write_file
+from llmconform.harness.store.run import Run
+from llmconform.harness.store.summary import write_summary
+from llmconform.reports.escaping import printable
+from llmconform.reports.html.page import write_report
+from llmconform.reports.terminal.check import summary_text
+
+
+def close_run(
+    run: Run, *, baseline: str | None = None, junit: str | None = None, markdown: str | None = None
+) -> tuple[str, int]:
+    """Gives the text to print and the exit status. Call `run.finish()` first if it is whole."""
+    summary, report = write_summary(run), run.path / "report.html"
+    write_report([run], report)
+    paragraphs, status, comparison = [summary_text(run, summary)], summary.exit_status, None
+    # Each extra is imported only when asked for, since a short benchmark would feel the wait.
+    if baseline:
+        from llmconform.harness.compare.gate import compare
+        from llmconform.reports.model.comparison import comparison_text
+
+        comparison = compare(Run.open(baseline), run)
+        paragraphs.append(comparison_text(comparison))
+        status = 1 if 1 in (status, comparison.exit_status) else max(status, comparison.exit_status)
+    if junit:
+        from llmconform.reports.junit import junit_xml
+
+        write_file(junit, junit_xml(run))
+    if markdown:
+        from llmconform.reports.markdown import summary_markdown
+
+        write_file(markdown, summary_markdown(run, comparison))
+    return "\n\n".join([*paragraphs, printable(f"Report: {report}")]), status

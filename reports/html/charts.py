@@ -1,0 +1,131 @@
+"""Describes charts as data. templates/charts.js draws them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from llmconform.harness.bench.rate_search import Row
+from llmconform.harness.stats import interval_ranks
+from llmconform.reports.model.providers import ProviderReport
+from llmconform.reports.model.timings import CaseTimings
+
+Point = dict[str, Any]  # x and y; maybe low and high (along x), invalid, a tag and a tooltip note
+DURATIONS = {
+    "ttft_ms": "Time to first token",
+    "tpot_ms": "Time per output token",
+    "latency_ms": "Whole latency",
+}
+PERCENTILES = (1, 2, 5, *range(10, 95, 5), 95, 98, 99)
+
+
+class Chart(NamedTuple):
+    title: str
+    x: dict[str, str]
+    y: dict[str, str]
+    series: list[dict[str, Any]]
+
+
+def axis(label: str, kind: str = "number") -> dict[str, str]:
+    """`kind` may also be `percent`, `date`, or `duration`, which turns logarithmic when wide."""
+    return {"label": label, "kind": kind}
+
+
+def series(
+    subject: ProviderReport, points: list[Point], suffix: str = "", **more: Any
+) -> dict[str, Any]:
+    name = subject.name if len(subject.name) <= 32 else f"…{subject.name[-31:]}"
+    return {"label": name + suffix, "style": subject.index, "points": points, **more}
+
+
+def drawable(charts: Iterable[Chart]) -> list[Chart]:
+    trimmed = (c._replace(series=[line for line in c.series if line["points"]]) for c in charts)
+    return [chart for chart in trimmed if chart.series]
+
+
+def load_charts(subjects: Sequence[ProviderReport]) -> list[Chart]:
+    """Throughput against each kind of latency, with a point a stage."""
+    return drawable(
+        Chart(
+            title,
+            axis("Median, ms", "duration"),
+            axis("Output tokens a second"),
+            [line for subject in subjects for line in _sweeps(subject, column)],
+        )
+        for column, title in DURATIONS.items()
+    )
+
+
+def distribution_charts(
+    subjects: Sequence[ProviderReport], timings: CaseTimings
+) -> dict[str, list[Chart]]:
+    """By load: each stage, and then the conformance cases."""
+
+    def of_stage(name: str) -> list[Chart]:
+        stages = {s.index: s.stages[name] for s in subjects if name in s.stages}
+        invalid = {index for index, stage in stages.items() if not stage.row["valid"]}
+        return _distributions(
+            subjects, lambda i, column: stages[i].values(column) if i in stages else [], invalid
+        )
+
+    names = dict.fromkeys(name for subject in subjects for name in subject.stages)
+    groups = {f"Stage {name}": of_stage(name) for name in names}
+    groups["Conformance cases"] = _distributions(
+        subjects, lambda i, column: timings.requests.get(i, {}).get(column, []), set()
+    )
+    return {name: charts for name, charts in groups.items() if charts}
+
+
+def _sweeps(subject: ProviderReport, column: str) -> list[dict[str, Any]]:
+    """A line joins only the stages that differ in nothing but their load."""
+    sweeps = defaultdict(list)
+    for row in sorted(subject.summary.stages, key=lambda row: row["concurrency"] or row["rate"]):
+        if row[column]["p50"] is not None and row["output_tokens_per_s"] is not None:
+            sweeps[f" ({row['workload']}, {row['mode']})"].append(_stage_point(row, column))
+    return [series(subject, points, name * (len(sweeps) > 1)) for name, points in sweeps.items()]
+
+
+def _stage_point(row: Row, column: str) -> Point:
+    low, high = row[column]["ci"]["p50"]
+    return {
+        "x": row[column]["p50"],
+        "y": row["output_tokens_per_s"],
+        "low": low,
+        "high": high,
+        "invalid": not row["valid"],
+        "tag": row["stage"] + ("" if row["valid"] else " invalid"),
+        "note": f"Stage {row['stage']}{'' if row['valid'] else ', invalid'}",
+    }
+
+
+def _distributions(
+    subjects: Sequence[ProviderReport], values: Callable[[int, str], list[float]], invalid: set[int]
+) -> list[Chart]:
+    def line(subject: ProviderReport, column: str) -> dict[str, Any]:
+        suffix = " (invalid)" if subject.index in invalid else ""
+        return series(subject, _curve(values(subject.index, column)), suffix, curve=True)
+
+    return drawable(
+        Chart(
+            title,
+            axis("Milliseconds", "duration"),
+            axis("Percentile", "percent"),
+            [line(subject, column) for subject in subjects],
+        )
+        for column, title in DURATIONS.items()
+    )
+
+
+def _curve(values: list[float]) -> list[Point]:
+    """The percentiles by nearest rank, as in the tables, each with its 95% interval."""
+    ordered = sorted(values)
+
+    def ranked(rank: int) -> float | None:
+        return round(ordered[rank - 1], 3) if 1 <= rank <= len(ordered) else None
+
+    points = []
+    for percentile in PERCENTILES if ordered else ():
+        low, high = map(ranked, interval_ranks(len(ordered), percentile / 100))
+        value = ranked(math.ceil(len(ordered) * percentile / 100))
+        points.append({"x": value, "y": percentile, "low": low, "high": high})
+    return points

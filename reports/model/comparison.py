@@ -1,0 +1,113 @@
+"""Puts a comparison into words, for the terminal and for Markdown."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from llmconform.harness.compare.cases import Change, FindingChange
+from llmconform.harness.compare.gate import Comparison, TargetComparison
+from llmconform.harness.compare.speed import SpeedChange
+from llmconform.harness.results import Level
+from llmconform.reports.escaping import one_line
+from llmconform.reports.wording import listed, number, plural
+
+VERDICTS = {
+    0: "No regression against the baseline.",
+    1: "Regressed against the baseline.",
+    2: "Not comparable with the baseline in full, so the gate does not pass.",
+}
+FINDING_TITLES = {
+    Change.NEW: "New findings that do not fail the gate",
+    Change.FIXED: "Fixed",
+    Change.UNCHANGED: "Unchanged",
+    Change.UNCHECKED: "In the baseline, and not checked this time",
+    Change.UNMATCHED: "Findings in new cases, or under new rules",
+}
+
+
+class Section(NamedTuple):
+    title: str
+    lines: list[str]  # they quote providers, so each format escapes them
+    blocks: bool = False  # whether it keeps the gate from passing
+
+
+def comparison_text(comparison: Comparison) -> str:
+    lines = []
+    for name, sections in sections_by_target(comparison):
+        lines += [one_line(name)]
+        for section in sections:
+            lines += [f"  {section.title}", *(f"    {one_line(line)}" for line in section.lines)]
+        lines += [""]
+    return "\n".join([*lines, VERDICTS[comparison.exit_status]])
+
+
+def sections_by_target(comparison: Comparison) -> Iterator[tuple[str, list[Section]]]:
+    """Worst first, without the sections that have nothing to say."""
+    overall = [
+        Section("Not comparable", comparison.obstacles, True),
+        Section("Notes", comparison.notes),
+    ]
+    groups = [(target.name, _sections(target)) for target in comparison.targets]
+    for name, sections in [*groups, ("Both runs", overall)]:
+        if shown := [section for section in sections if section.lines]:
+            yield name, shown
+
+
+def _sections(target: TargetComparison) -> list[Section]:
+    regressions = [item for item in target.findings if target.is_regression(item)]
+    others = [item for item in target.findings if not target.is_regression(item)]
+    refusals = defaultdict(list)
+    for result in target.lost_cases:
+        refusals[result.reason].append(result.case)
+    lost = [f"{listed(cases)}: {reason}" for reason, cases in refusals.items()]
+    slower = [_speed_line(change) for change in target.speed if change.regressed]
+    steady = [_speed_line(change) for change in target.speed if not change.regressed]
+    return [
+        Section("New findings", _finding_lines(regressions), True),
+        Section("No longer supported", lost, True),
+        Section("Slower", slower, True),
+        Section("More failures", target.failing_stages, True),
+        Section(
+            "Missing from the new run, or errors in it", _case_lines(target.missing_cases), True
+        ),
+        Section("Not comparable", target.obstacles, True),
+        *(
+            Section(title, _finding_lines(item for item in others if item.change == change))
+            for change, title in FINDING_TITLES.items()
+        ),
+        Section("New cases", _case_lines(target.new_cases)),
+        Section("No slower than allowed", steady),
+        Section("Notes", target.notes),
+    ]
+
+
+def _finding_lines(items: Iterable[FindingChange]) -> list[str]:
+    """One a rule, since one fault usually touches many cases."""
+    groups = defaultdict(list)
+    for item in items:
+        finding = item.finding
+        groups[list(Level).index(finding.level), finding.waived is not None, finding.rule].append(
+            item
+        )
+    lines = []
+    for (_, waived, rule), group in sorted(groups.items()):
+        first = group[0]
+        line = f"{first.finding.level.upper()} {rule}{' (waived)' if waived else ''}"
+        line += f" in {listed([item.case for item in group])}"
+        is_news = first.change in (Change.NEW, Change.UNMATCHED)
+        lines.append(f"{line}: {first.finding.message}" if is_news else line)
+    return lines
+
+
+def _case_lines(cases: list[str]) -> list[str]:
+    return [f"{plural(len(cases), 'case')}: {listed(cases, most=12)}"] if cases else []
+
+
+def _speed_line(change: SpeedChange) -> str:
+    slower = change.slowdown >= 0
+    share = change.slowdown if slower else 1 / (1 + change.slowdown) - 1
+    return (
+        f"{change.stage} {change.metric}: {number(change.before)} to {number(change.after)} "
+        f"{change.unit}, {share:.0%} {'slower' if slower else 'faster'} "
+        f"(up to {change.allowed:.0%} slower passes)"
+    )

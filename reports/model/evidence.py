@@ -1,0 +1,132 @@
+"""The evidence for a finding: its request, its reply as a timeline, and a bug report."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.stream import Event
+from llmconform.harness.results import Finding
+from llmconform.harness.store.run import TargetInfo
+from llmconform.providers.exchange import Exchange, Request, encode_json
+from llmconform.providers.jsonvalues import as_dict
+from llmconform.reports.curl import short_curl
+
+# A report quotes enough to show the fault. The run folder has the rest.
+LONGEST_QUOTE = 3000
+LONGEST_EVENT = 400
+SHORT_STREAM = 16
+NEIGHBOURS = 3
+
+
+class Moment(NamedTuple):
+    """One event of a timeline."""
+
+    number: int
+    at_ms: float | None
+    progress: float  # from 0 at the request to 1 at the last event
+    text: str
+    offending: bool
+    left_out: int  # how many events between the previous moment and this one
+
+
+@dataclass
+class Evidence:
+    finding: Finding
+    exchange: Exchange
+    target: TargetInfo
+    run_folder: Path
+
+    @cached_property
+    def reply(self) -> Reply:
+        return Reply(self.exchange)
+
+    @property
+    def request(self) -> str:
+        return _request_text(self.exchange.request)
+
+    @property
+    def native_request(self) -> str | None:
+        native = self.exchange.native
+        return _request_text(native.request) if native else None
+
+    @property
+    def status(self) -> str:
+        exchange = self.exchange
+        parts = [f"HTTP {exchange.status}" if exchange.status else "no reply"]
+        parts += [self.reply.media_type or "", exchange.failure.message if exchange.failure else ""]
+        return excerpt(", ".join(filter(None, parts)), LONGEST_EVENT)
+
+    @property
+    def body(self) -> str:
+        return excerpt(self.reply.body.decode(errors="backslashreplace"), LONGEST_QUOTE)
+
+    @property
+    def curl(self) -> str:
+        return short_curl(self.target, self.exchange, self.run_folder)
+
+    @property
+    def offending_event(self) -> str | None:
+        return next((moment.text for moment in self.timeline if moment.offending), None)
+
+    @cached_property
+    def timeline(self) -> list[Moment]:
+        return list(_moments(self.reply.events, self.finding.event))
+
+
+def excerpt(text: str, length: int) -> str:
+    """Both ends, since a fault is as often in the last bytes as in the first."""
+    if len(text) <= length + 50:
+        return text
+    half = length // 2
+    return f"{text[:half]} [… {len(text) - 2 * half:,} characters left out …] {text[-half:]}"
+
+
+def _request_text(request: Request) -> str:
+    if request.raw is None and request.params:  # a field a line
+        fields = [f"  {_json(name)}: {_json(value)}" for name, value in request.params.items()]
+        body = "\n".join(["{", ",\n".join(fields), "}"])
+    else:
+        body = request.encode().decode(errors="backslashreplace")
+    return excerpt(f"{request.method} {request.path}\n{body}".strip(), LONGEST_QUOTE)
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _moments(events: list[Event], offending: int | None) -> Iterator[Moment]:
+    anchors = [1, len(events), offending or 1]
+    end, previous = (events[-1].at if events else None), 0
+    for event in events:
+        near = any(abs(event.number - anchor) <= NEIGHBOURS for anchor in anchors)
+        if near or len(events) <= SHORT_STREAM:
+            is_offending = event.number == offending
+            whole = is_offending or event is events[0]
+            text = event.data if whole else _without_repeats(event, events[0])
+            yield Moment(
+                event.number,
+                at_ms=None if event.at is None else event.at * 1000,
+                progress=round(event.at / end, 3) if event.at and end else 0,
+                text=_named(event) + excerpt(text, LONGEST_QUOTE if whole else LONGEST_EVENT),
+                offending=is_offending,
+                left_out=event.number - previous - 1,
+            )
+            previous = event.number
+
+
+def _named(event: Event) -> str:
+    return "" if event.name == "message" else f"event: {excerpt(event.name, 40)}\n"
+
+
+def _without_repeats(event: Event, first: Event) -> str:
+    """Drops the id, model and so on where they repeat the first event's, so that changes show."""
+    envelope = {k: v for k, v in as_dict(first.json).items() if isinstance(v, str | int | None)}
+    fields = as_dict(event.json)
+    own = {k: v for k, v in fields.items() if k not in envelope or envelope[k] != v}
+    if len(own) == len(fields) or len(event.data) > LONGEST_QUOTE:
+        return event.data
+    return "{…, " + encode_json(own).decode()[1:] if own else "{…}"

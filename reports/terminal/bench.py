@@ -1,0 +1,195 @@
+"""A benchmark in the terminal: progress while it goes, then a table of its stages."""
+
+import shutil
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from time import monotonic
+
+from llmconform.harness.bench.calibration.accuracy import Errors
+from llmconform.harness.bench.load.collect import StageProgress
+from llmconform.harness.bench.load.driver import WorkerLoad
+from llmconform.harness.bench.plan import BenchPlan
+from llmconform.harness.bench.rate_search import Row, highest_rate, length_warnings
+from llmconform.harness.bench.workload.budget import estimates
+from llmconform.harness.results import CaseResult
+from llmconform.harness.stats import Spread
+from llmconform.reports.escaping import one_line
+from llmconform.reports.terminal.check import BOLD, CLEAR_LINE, RED, paint
+from llmconform.reports.wording import NOTHING, listed, number, plural
+
+LIVE_SECONDS, LOG_SECONDS = 0.25, 15  # between updates on a terminal, and in a log
+UNSUPPORTED = "?"
+ESTIMATED = "~"
+
+
+class BenchDisplay:
+    """One line that changes on a terminal, and a line that stays for each finished stage."""
+
+    def __init__(self) -> None:
+        self._live = sys.stdout.isatty()
+        self._shown = monotonic()
+
+    def sending(self, label: str, share: WorkerLoad, pulse: StageProgress) -> None:
+        load = share.load
+        of = f" of {load.warmup + load.requests:,}" if load.requests and not load.duration else ""
+        self._update(
+            f"{share.name}: {pulse.finished:,}{of} done, {pulse.failed:,} failed, "
+            f"{pulse.in_flight:,} in flight, {pulse.seconds:.0f} s ({label})"
+        )
+
+    def judging(self, label: str, share: WorkerLoad, done: int, total: int) -> None:
+        self._update(f"{share.name}: judged {done:,} of {total:,} ({label})")
+
+    def finished(self, result: CaseResult, row: Row | None) -> None:
+        news = f"{result.outcome}: {result.reason}"
+        if row:
+            news = (
+                f"{plural(row['requests'], 'request')} in {number(row['seconds'])} s, "
+                f"{row['failed']:,} failed, median TTFT {number(row['ttft_ms']['p50'])} ms, "
+                f"{number(row['output_tokens_per_s'])} tokens/s"
+            )
+            news += "" if row["valid"] else ", invalid"
+        line = one_line(f"{result.target} {result.case.removeprefix('bench/')}: {news}")
+        print(CLEAR_LINE + line if self._live else line, flush=True)
+        self._shown = monotonic()
+
+    def _update(self, text: str) -> None:
+        if monotonic() - self._shown < (LIVE_SECONDS if self._live else LOG_SECONDS):
+            return
+        self._shown = monotonic()
+        if self._live:
+            width = shutil.get_terminal_size().columns - 1
+            print(CLEAR_LINE + one_line(text)[:width], end="", flush=True)
+        else:
+            print(one_line(text), flush=True)
+
+
+def stages_text(rows: Sequence[Row]) -> str:
+    by_target: defaultdict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        by_target[row["target"]].append(row)
+    lines = []
+    for target, own in by_target.items():
+        lines += ["", paint(one_line(target), BOLD), *_table(own), *_remarks(own)]
+    if any(UNSUPPORTED in cell for row in rows for cell in _cells(row).values()):
+        lines += ["", f"{UNSUPPORTED} marks a percentile that the sample is too small to bound."]
+    return "\n".join([*lines, *map(one_line, length_warnings(rows))])
+
+
+def dry_run_text(plan: BenchPlan, labels: Sequence[str]) -> str:
+    lines, stages = [], list(estimates(plan))
+    for stage, requests, tokens_in, tokens_out in stages:
+        count = plural(requests, "request") if requests else "as many requests as time allows"
+        lines.append(
+            f"{stage}: {count}, each of about {tokens_in:,.0f} input tokens "
+            f"and up to {tokens_out:,.0f} output tokens."
+        )
+    total_in = sum((stage.requests or 0) * stage.input_tokens for stage in stages)
+    total_out = sum((stage.requests or 0) * stage.output_tokens for stage in stages)
+    for label in labels:
+        total = f"about {total_in:,.0f} input tokens and up to {total_out:,.0f} output tokens"
+        if (price := plan.price(label)) and (cost := price.of(total_in, total_out, 0)):
+            total += f", costing up to {number(cost)}"
+        if plan.find_rate or not all(stage.requests for stage in stages):
+            total = "the total depends on the provider's speed"
+        cap = "" if plan.budget is None else f"; --budget stops it at {plan.budget:,} tokens"
+        lines.append(f"{one_line(label)}: {total}{cap}.")
+    return "\n".join([*lines, "Nothing was sent. A warm-up request and unseen thinking are extra."])
+
+
+def calibration_text(stages: Sequence[tuple[Row, Errors]]) -> str:
+    table = [
+        ["", "TTFT error ms", "", "", "TPOT error %", "", "client lag", "CPU µs a chunk", ""],
+        ["streams", "p50", "p99", "max", "p50", "p99", "ms p99", "timed", "judging"],
+    ]
+    for row, (ttft, tpot) in stages:
+        client = row["client"]
+        figures = [ttft["p50"], ttft["p99"], ttft["max"], tpot["p50"], tpot["p99"]]
+        costs = [
+            client["lag_ms"]["p99"],
+            client["cpu_us_per_chunk"],
+            client["judging_us_per_chunk"],
+        ]
+        table.append([f"{row['concurrency']:,}", *map(number, figures + costs)])
+    rows = [row for row, _ in stages]
+    method = (
+        "Each request is compared with the server's own note of when it sent its tokens. "
+        f"Reads were timed by the {rows[0]['client']['clock']}."
+    )
+    return "\n".join(["", *_aligned(table), *_remarks(rows), "", method])
+
+
+def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    """The first column to the left and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    padded = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in table)
+    return ["  ".join(["", *cells]).rstrip() for cells in padded]
+
+
+def _table(rows: Sequence[Row]) -> list[str]:
+    cells = [_cells(row) for row in rows]
+    shown = [title for title in cells[0] if any(row[title] != NOTHING for row in cells)]
+    heads = [title.rpartition("|") for title in shown]
+    body = [[row[title] for title in shown] for row in cells]
+    return _aligned([[head[0] for head in heads], [head[2] for head in heads], *body])
+
+
+def _cells(row: Row) -> dict[str, str]:
+    """By title, whose two lines a bar divides. A column of NOTHING is left out."""
+    rough = ESTIMATED if row["tokens_estimated"] else ""
+    thinks = row["first_answer_ms"]["mean"] != row["ttft_ms"]["mean"]
+    return {
+        "stage": row["stage"] + ("" if row["valid"] else " (invalid)"),
+        "ok": f"{row['requests'] - row['failed']:,}/{row['requests']:,}",
+        "TTFT ms|p50": _percentile(row["ttft_ms"], "p50"),
+        "|p90": _percentile(row["ttft_ms"], "p90"),
+        "|p99": _percentile(row["ttft_ms"], "p99"),
+        "answer|ms p50": _percentile(row["first_answer_ms"], "p50") if thinks else NOTHING,
+        "TPOT ms|p50": _percentile(row["tpot_ms"], "p50", rough),
+        " |p99": _percentile(row["tpot_ms"], "p99", rough),
+        "latency|ms p50": _percentile(row["latency_ms"], "p50"),
+        "tokens|each": rough + number(row["output_tokens"]),
+        "tokens/s": rough + number(row["output_tokens_per_s"]),
+        "req/s": number(row["requests_per_s"]),
+        "good|req/s": number(row["goodput_per_s"]),
+        "SLO|met": NOTHING if row["slo_met"] is None else f"{row['slo_met']:.1%}",
+        "cost a|M out": number(row["cost_per_million_output_tokens"]),
+    }
+
+
+def _percentile(figures: Spread, name: str, prefix: str = "") -> str:
+    if not figures["n"]:
+        return NOTHING
+    value: float = figures[name]  # type: ignore[literal-required]
+    text = f"{value:.1f}" if 100 <= value < 1000 else number(value)
+    return prefix + text + (UNSUPPORTED if name in figures["unsupported"] else "")
+
+
+def _remarks(rows: Sequence[Row]) -> Iterator[str]:
+    stages_by_note: defaultdict[str, list[str]] = defaultdict(list)
+    for row in rows:
+        if not row["valid"]:
+            verdict = paint(f"{row['stage']} is invalid.", RED)
+            yield f"  {verdict} {one_line(' '.join(row['problems']))}"
+        if row["errors"]:
+            kinds = ", ".join(f"{count:,} {kind}" for kind, count in row["errors"].items())
+            yield f"  {row['stage']}: errors: {kinds}."
+        for note in row["notes"]:
+            stages_by_note[note].append(row["stage"])
+    for note, stages in stages_by_note.items():
+        yield f"  {listed(stages)}: {one_line(note)}"
+    for workload in dict.fromkeys(row["workload"] for row in rows):
+        rated = [
+            r for r in rows if r["workload"] == workload and r["rate"] and r["slo_met"] is not None
+        ]
+        if len(rated) > 1 or any(not row["meets_slo"] for row in rated):
+            yield f"  {_rate_verdict(rated, workload)}"
+
+
+def _rate_verdict(rows: Sequence[Row], workload: str) -> str:
+    if (rate := highest_rate(rows)) is None:
+        return f"No rate tried met the targets ({workload})."
+    bounded = any(row["valid"] and row["rate"] > rate for row in rows)
+    more = "" if bounded else " No higher rate was validly measured."
+    return f"The highest rate that met the targets ({workload}): {rate:g} requests/s.{more}"

@@ -1,0 +1,155 @@
+"""A run in the terminal: progress while it goes, and a summary that leads with the broken rules."""
+
+import os
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Iterator
+
+from llmconform.harness.results import CaseResult, Finding, Level, Outcome
+from llmconform.harness.sending.sender import input_tokens, output_limit
+from llmconform.harness.store.run import Run, TargetInfo
+from llmconform.harness.store.summary import BrokenRule, Summary, TargetSummary, Verdict
+from llmconform.providers.serialisation import load_exchange
+from llmconform.reports.curl import short_curl
+from llmconform.reports.escaping import one_line, printable
+from llmconform.reports.wording import plural
+
+RED, GREEN, YELLOW, BOLD, DIM = "31", "32", "33", "1", "2"
+COLOURS: dict[str, str] = {
+    Outcome.PASS: GREEN,
+    Outcome.WARN: YELLOW,
+    Outcome.FAIL: RED,
+    Outcome.ERROR: RED,
+    Level.MUST: RED,
+    Level.SHOULD: YELLOW,
+    Verdict.PASSED: GREEN,
+    Verdict.FAILED: RED,
+    Verdict.INCOMPLETE: YELLOW,
+}
+CLEAR_LINE = "\r\x1b[K"
+
+
+def paint(text: str, colour: str) -> str:
+    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    return f"\x1b[{colour}m{text}\x1b[0m" if coloured else text
+
+
+class Progress:
+    """A line a case. On a terminal, only those that need attention stay on the screen."""
+
+    def __init__(self, targets: list[TargetInfo], total: int) -> None:
+        self._targets = {target.name: target for target in targets}
+        self._total, self._done = total, 0
+        self._current: str | None = None
+        self._live = sys.stdout.isatty()
+
+    def show(self, result: CaseResult) -> None:
+        self.clear()
+        if result.target != self._current:
+            self._current = result.target
+            print(paint(f"Checking {_title(self._targets[result.target])}", BOLD))
+        self._done += 1
+        count = f"{self._done:{len(str(self._total)) + 2}}/{self._total}"
+        outcome = paint(f"{result.outcome:12}", COLOURS.get(result.outcome, DIM))
+        rules = {f.rule: None for f in result.findings if f.level in (Level.MUST, Level.SHOULD)}
+        detail = one_line(f"{result.case}  ") + "  " + one_line(", ".join(rules) or result.reason)
+        if self._live:
+            detail = detail[: max(20, shutil.get_terminal_size().columns - len(count) - 16)]
+        stays = not self._live or result.outcome in (Outcome.FAIL, Outcome.ERROR)
+        print(f"{count} {outcome} {detail}".rstrip(), end="\n" if stays else "", flush=True)
+
+    def clear(self) -> None:
+        if self._live:
+            print(CLEAR_LINE, end="")
+
+
+def summary_text(run: Run, summary: Summary) -> str:
+    lines = [line for target in summary.targets for line in ["", *_target_lines(run, target)]]
+    if summary.partial:
+        lines += ["", "This run is partial: it stopped before its end, and passes no gate."]
+    return "\n".join(lines)
+
+
+def finding_lines(finding: Finding) -> list[str]:
+    return [
+        f"{finding.level.upper()} {finding.rule}: {one_line(finding.message)}",
+        *_notes(finding),
+    ]
+
+
+def dry_run_text(rehearsal: Run) -> str:
+    requests, tokens_in, tokens_out = Counter[str](), Counter[str](), Counter[str]()
+    for row in rehearsal.rows("exchanges"):
+        exchange, target = load_exchange(row), row["target"]
+        requests[target] += 1
+        if exchange.status == 200:
+            tokens_in[target] += input_tokens(exchange.request)
+            tokens_out[target] += output_limit(exchange.request) or 0
+    cases = Counter(result.target for result in rehearsal.results())
+    lines = [
+        f"{one_line(target)}: {plural(cases[target], 'case')}, {plural(count, 'request')}, about "
+        f"{tokens_in[target]:,} input tokens and up to {tokens_out[target]:,} output tokens."
+        for target, count in requests.items()
+    ]
+    note = "Nothing was sent. Retries, a reasoning model's thinking and refused prompts are extra."
+    return "\n".join([*lines, note])
+
+
+def _title(target: TargetInfo) -> str:
+    named = not target.model or target.model in target.name
+    return one_line(target.name if named else f"{target.name} ({target.model})")
+
+
+def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
+    verdict = paint(target.verdict.upper(), COLOURS[target.verdict])
+    yield f"{paint(_title(target.info), BOLD)}: {verdict}"
+    if not any(broken.level in (Level.MUST, Level.SHOULD) for broken in target.broken):
+        yield "  No MUST or SHOULD rule broke."
+    for broken in target.broken:
+        yield from _broken_lines(run, target.info, broken)
+    for feature in target.missing_features:
+        yield f"  The required feature {feature} was never seen to work."
+    for waiver in target.stale_waivers:
+        yield f"  The waiver of {one_line(waiver.rule)} is stale: the rule held. Remove the waiver."
+    errors = Counter(result.reason for result in target.results if result.outcome == Outcome.ERROR)
+    for reason, count in errors.most_common(3):
+        yield f"  {plural(count, 'case')} could not be judged: {one_line(reason)}"
+    if run.manifest.command == "check":
+        yield from _count_lines(target)
+
+
+def _broken_lines(run: Run, target: TargetInfo, broken: BrokenRule) -> Iterator[str]:
+    level = paint(f"{broken.level.upper():6}", COLOURS.get(broken.level, DIM))
+    where = f"{plural(broken.count, 'time')}, as in {one_line(broken.example_case)}"
+    yield f"  {level} {paint(broken.rule, BOLD)}  {where}"
+    if broken.level == Level.INFO:
+        return
+    details = [f"  {one_line(broken.example.message)}", *_notes(broken.example)]
+    exchange = run.exchanges.get(broken.example.exchange or "")
+    if (
+        exchange
+        and not broken.waived
+        and broken.example.gates(bool(run.manifest.settings.get("strict")))
+    ):
+        details.append("  " + paint(printable(short_curl(target, exchange, run.path)), DIM))
+    yield from (" " * 7 + line for line in details)
+
+
+def _notes(finding: Finding) -> Iterator[str]:
+    if finding.place:
+        yield f"  At: {one_line(finding.place)}"
+    if finding.sdk:
+        yield f"  In the openai SDK: {one_line(finding.sdk)}"
+    if finding.waived is not None:
+        yield f"  Waived: {one_line(finding.waived)}"
+
+
+def _count_lines(target: TargetSummary) -> Iterator[str]:
+    counts = [f"{count} {outcome}" for outcome, count in target.cases.items() if count]
+    if flaky := sum(result.flaky for result in target.results):
+        counts.append(f"{flaky} of them flaky")
+    yield f"  {plural(len(target.results), 'case')}: {', '.join(counts) or 'none ran'}."
+    right, tested = target.model_score
+    if tested:
+        yield f"  The model itself got {right} of {tested} right; the verdict is on the server."

@@ -1,0 +1,85 @@
+"""What `llmconform judge` prints."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+from llmconform.harness.results import Finding, Level
+from llmconform.harness.rules import RULES
+from llmconform.harness.store.rejudge import Judged
+from llmconform.reports.escaping import one_line
+from llmconform.reports.terminal.check import BOLD, COLOURS, DIM, paint
+from llmconform.reports.wording import plural
+
+LEVELS = list(Level)
+
+
+def json_line(judged: Judged) -> str:
+    origin = {"target": judged.target, "case": judged.case} if judged.case else {}
+    findings = [_finding_json(finding) for finding in judged.findings]
+    return json.dumps({"id": judged.id, **origin, "findings": findings})
+
+
+def _finding_json(finding: Finding) -> dict[str, object]:
+    fields = {
+        "rule": finding.rule,
+        "level": finding.level,
+        "message": finding.message,
+        "event": finding.event,
+        "path": finding.path,
+        "breaks": _breaks(finding),
+        "sdk": finding.sdk,
+        "waived": finding.waived,
+    }
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _breaks(finding: Finding) -> str | None:
+    return RULES[finding.rule].breaks or None if finding.rule in RULES else None
+
+
+class Tally:
+    """Each broken rule once, with a count and its smallest example."""
+
+    def __init__(self) -> None:
+        self.exchanges = 0
+        self._worst = Counter[Level]()
+        self._counts = Counter[str]()
+        self._examples: dict[str, tuple[tuple[bool, int], str, Finding]] = {}
+
+    def add(self, judged: Judged) -> None:
+        self.exchanges += 1
+        levels = [finding.level for finding in judged.findings if finding.waived is None]
+        self._worst[min(levels, key=LEVELS.index, default=Level.INFO)] += 1
+        name = f"{judged.target}, {judged.case}, {judged.id}" if judged.case else judged.id
+        for finding in judged.findings:
+            self._counts[finding.rule] += 1
+            weight = (finding.waived is not None, judged.size)
+            if finding.rule not in self._examples or weight < self._examples[finding.rule][0]:
+                self._examples[finding.rule] = (weight, name, finding)
+
+    def text(self) -> str:
+        examples = sorted(
+            self._examples.values(),
+            key=lambda example: (LEVELS.index(example[2].level), -self._counts[example[2].rule]),
+        )
+        lines = [line for _, name, finding in examples for line in self._lines(name, finding)]
+        must, should = self._worst[Level.MUST], self._worst[Level.SHOULD]
+        total = (
+            f"{plural(self.exchanges, 'exchange')} judged: {must:,} broke a MUST rule, "
+            f"{should:,} only SHOULD rules, and {self.exchanges - must - should:,} neither."
+        )
+        return "\n".join([*lines, *[""] * bool(lines), total])
+
+    def _lines(self, name: str, finding: Finding) -> Iterator[str]:
+        level = paint(f"{finding.level.upper():6}", COLOURS.get(finding.level, DIM))
+        count = plural(self._counts[finding.rule], "exchange")
+        yield f"{level} {paint(one_line(finding.rule), BOLD)}  {count}, as in {one_line(name)}"
+        notes = {
+            "": finding.message,
+            "At: ": finding.place,
+            "Breaks: ": finding.level is not Level.INFO and _breaks(finding),
+            "In the openai SDK: ": finding.sdk,
+            "Waived: ": finding.waived,
+        }
+        yield from (f"{'':7}{label}{one_line(note)}" for label, note in notes.items() if note)

@@ -1,0 +1,1 @@
+"""Checks that take several requests, shared by the cases."""

@@ -1,0 +1,69 @@
+"""Compares a streamed reply with the plain one, allowing for floating-point drift.
+
+Drift makes two greedy runs part ways now and then. A fault does so on every prompt, the same way
+each time, and leaves one output a damaged copy of the other or wholly unlike it.
+"""
+
+import json
+from collections.abc import Awaitable, Callable, Sequence
+
+from llmconform.harness.quoting import show
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.output import Call
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.tool_calls import called, force_call
+from llmconform.suites.client import Client
+
+Ask = Callable[[str, bool], Awaitable[Reply]]  # takes a prompt and the stream flag
+
+
+def output(reply: Reply) -> str:
+    """The text and the calls, without the spacing that servers are free to choose."""
+    calls = [f"{call.name} {_arguments(call)}" for call in reply.calls]
+    return " ".join([reply.text.strip().rstrip("\ufffd"), *calls]).strip()
+
+
+def _arguments(call: Call) -> str:
+    if call.parsed is None:
+        return "".join(call.arguments.split())
+    return json.dumps(call.parsed, ensure_ascii=False, separators=(",", ":"))
+
+
+def abridges(part: Reply, whole: Reply) -> bool:
+    """Whether `part` is `whole` with some characters taken out, or replaced by U+FFFD."""
+    rest, kept = iter(output(whole)), output(part).replace("\ufffd", "")
+    return output(part) != output(whole) and all(character in rest for character in kept)
+
+
+def may_be_drift(plain: Reply, streamed: Reply) -> bool:
+    same_start = output(plain).split()[:1] == output(streamed).split()[:1]
+    return same_start and not abridges(plain, streamed) and not abridges(streamed, plain)
+
+
+async def check_agreement(client: Client, ask: Ask, prompts: Sequence[str]) -> None:
+    """One prompt on which the two agree is enough."""
+    drifted = False
+    for prompt in prompts:
+        plain, streamed = await ask(prompt, False), await ask(prompt, True)
+        if output(plain) == output(streamed):
+            return
+        drifted = (
+            drifted
+            or may_be_drift(plain, streamed)
+            or output(await ask(prompt, False)) != output(plain)
+            or output(await ask(prompt, True)) != output(streamed)
+        )
+    if drifted:
+        client.inconclusive("the replies differ, but only as drift or sampling would make them")
+    message = f"the plain reply is {show(output(plain))}, the stream {show(output(streamed))}"
+    client.check(False, "stream.matches-plain", message, streamed)
+
+
+async def check_calls_agree(client: Client, prompts: Sequence[str], tool: Json) -> None:
+    async def ask(prompt: str, stream: bool) -> Reply:
+        reply = await force_call(client, prompt, tool, limit=64, stream=stream)
+        if not stream and called(client, reply).finish_reason == "length":
+            client.inconclusive("the calls ran into the token limit")
+        return reply
+
+    await check_agreement(client, ask, prompts)

@@ -1,0 +1,59 @@
+"""Gets a tool call out of any model, and sends it back as a standard client would."""
+
+from typing import Any
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Outcome
+from llmconform.providers.config.fields import Feature
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.client import Client, Prompt
+from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.inputs.builders import tool_call, tool_turn
+from llmconform.suites.inputs.prompts import FEW, HELLO, TIME
+
+CALL_TOKENS = 48  # one short call in the wordiest template
+
+
+async def force_call(
+    client: Client, prompt: Prompt, *tools: Json, limit: int = CALL_TOKENS, **params: Any
+) -> Reply:
+    """Requires a call where the provider allows that, and otherwise only asks for one."""
+    params |= {"tools": list(tools), "limit": limit}
+    if Feature.TOOL_CHOICE not in client.config.lacks:
+        forced: Json = params | {"tool_choice": "required", "optional": True}
+        try:
+            return await client.chat(prompt, **forced)
+        except CaseEnded as ending:
+            if ending.outcome is not Outcome.UNSUPPORTED:
+                raise
+    return await client.chat(prompt, **params)
+
+
+def called(client: Client, reply: Reply) -> Reply:
+    """Ends the case as inconclusive unless `reply` has a call that was not cut short."""
+    if not reply.calls:
+        client.inconclusive("the model called no tool")
+    if reply.finish_reason == "length" and reply.calls[0].parsed is None:
+        client.inconclusive("the call ran into the token limit")
+    return reply
+
+
+async def get_call(client: Client, prompt: Prompt, *tools: Json, **params: Any) -> Reply:
+    return called(client, await force_call(client, prompt, *tools, **params))
+
+
+def answered(client: Client, reply: Reply, result: str) -> list[Json]:
+    """The reply's calls, with only the fields that OpenAI defines, and a result for each."""
+    calls = [
+        tool_call(call.id, call.name, call.parsed)
+        for call in reply.calls
+        if call.id and call.name in reply.asked.tools and isinstance(call.parsed, dict)
+    ]
+    if not calls:
+        client.inconclusive("no call was fit to send back")
+    return tool_turn(calls, result, reply.text.strip() or None)
+
+
+async def require_tools(client: Client) -> None:
+    """Ends the case as unsupported if tools are refused. If not, tool history is mandatory."""
+    await client.chat(HELLO, limit=FEW, tools=[TIME])

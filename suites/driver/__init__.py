@@ -1,0 +1,1 @@
+"""Runs the cases under pytest, and records what became of each."""

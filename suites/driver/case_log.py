@@ -1,0 +1,154 @@
+"""What one case sent and found. A reply that leaves nothing to check ends the case."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Finding, Level, Outcome, Timing
+from llmconform.harness.rules import RULES, judge
+from llmconform.harness.sending.connect import what_came
+from llmconform.harness.sending.retry import ACCOUNT_STATUSES, is_too_large
+from llmconform.harness.sending.sender import NotSentError, Until
+from llmconform.providers.exchange import Exchange, Expect, FailureKind, Request
+
+# OpenAI answers 403 when a chat model is asked for embeddings.
+REFUSALS = {400, 403, 404, 405, 413, 415, 422, 501}
+# OpenAI and Groq answer with an error when the model ran out of room or wrote a malformed call.
+MODEL_FAILURES = (
+    b"model output limit was reached",
+    b'"tool_use_failed"',
+    b'"json_validate_failed"',
+)
+
+
+class CaseEnded(Exception):  # noqa: N818
+    """Stops a case early. Without an outcome, its findings decide."""
+
+    def __init__(self, outcome: Outcome | None, reason: str) -> None:
+        super().__init__(reason)
+        self.outcome = outcome
+        self.excused = False  # a refusal that --require does not hold against the provider
+
+
+@dataclass
+class CaseLog:
+    transmit: Callable[[Request, Until | None], Awaitable[Reply]]
+    store: Callable[[Exchange], None]
+    replies: list[Reply] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    flaky: bool = False
+    tests_model: bool = False
+
+    async def send_valid(self, request: Request, until: Until | None, optional: bool) -> Reply:
+        """Returns only a reply that was served."""
+        reply = await self._try_valid(request, until, optional)
+        if not reply.served and _may_pass(reply):
+            reply = await self._try_valid(request, until, optional)
+            self.flaky |= reply.served
+        if not reply.served:
+            raise CaseEnded(None, f"not served: {what_came(reply)}")
+        if until is None and reply.exchange.failure:
+            raise CaseEnded(Outcome.INCONCLUSIVE, "cut off far beyond its token limit")
+        self.tests_model |= _left_to_the_model(reply)
+        return reply
+
+    async def send_invalid(self, request: Request) -> Reply:
+        reply = await self._transmit(request, None)
+        if is_too_large(reply.exchange):
+            self._keep(reply, None)
+            return reply
+        if reply.status in ACCOUNT_STATUSES and reply.status not in (401, 403):
+            self._keep(reply, None)
+            raise CaseEnded(Outcome.ERROR, what_came(reply))
+        self._keep(reply, Expect.REFUSED)
+        return reply
+
+    def report(self, rule: str, message: str, reply: Reply | None = None) -> None:
+        evidence = reply or next(reversed(self.replies), None)
+        self.add(RULES[rule].finding(message, evidence.exchange.id if evidence else None))
+
+    def add(self, finding: Finding) -> None:
+        self.tests_model |= finding.level == Level.MODEL
+        known = any((f.rule, f.exchange) == (finding.rule, finding.exchange) for f in self.findings)
+        if not known:
+            self.findings.append(finding)
+
+    def conclusions(self) -> list[Finding]:
+        """The findings, saying so where a retry went well."""
+        note = " (flaky: a retry was served)" if self.flaky else ""
+        return [
+            replace(f, message=f.message + note) if f.rule == "http.request-served" else f
+            for f in self.findings
+        ]
+
+    def timings(self) -> list[Timing]:
+        whole = [reply for reply in self.replies if reply.served and not reply.exchange.failure]
+        return [
+            Timing(
+                reply.exchange.id,
+                latency_s=end,
+                ttft_s=reply.output_times[0] if reply.streamed and reply.output_times else None,
+                output_tokens=reply.usage.completion_tokens if reply.usage else None,
+            )
+            for reply in whole
+            if reply.choices and (end := _end_of_output(reply)) is not None
+        ]
+
+    async def _try_valid(self, request: Request, until: Until | None, optional: bool) -> Reply:
+        reply = await self._transmit(request, until)
+        if _blames_the_model(reply):
+            self._keep(reply, None)
+            raise CaseEnded(Outcome.INCONCLUSIVE, what_came(reply))
+        if optional and reply.status in REFUSALS:
+            self._keep(reply, None)
+            raise CaseEnded(Outcome.UNSUPPORTED, what_came(reply))
+        if reply.status in ACCOUNT_STATUSES:
+            self._keep(reply, None)
+            raise CaseEnded(Outcome.ERROR, what_came(reply))
+        self._keep(reply, Expect.SERVED)
+        return reply
+
+    async def _transmit(self, request: Request, until: Until | None) -> Reply:
+        try:
+            reply = await self.transmit(request, until)
+        except NotSentError as reason:
+            raise CaseEnded(Outcome.ERROR, str(reason)) from reason
+        failure = reply.exchange.failure
+        if failure and failure.kind == FailureKind.UNREACHABLE:
+            raise CaseEnded(Outcome.ERROR, f"unreachable: {failure.message}")
+        return reply
+
+    def _keep(self, reply: Reply, expect: Expect | None) -> None:
+        reply.exchange.expect = expect
+        self.store(reply.exchange)
+        self.replies.append(reply)
+        if reply.status not in ACCOUNT_STATUSES or expect:
+            for finding in judge(reply):
+                self.add(finding)
+
+
+def _left_to_the_model(reply: Reply) -> bool:
+    """Whether the reply had to fit a schema that the server did not promise to enforce."""
+    asked = reply.asked
+    schemas = [asked.tools.get(call.name, {}) for call in reply.calls]
+    schemas += [asked.json_schema] if asked.json_schema else []
+    return any(not schema.get("strict") for schema in schemas)
+
+
+def _blames_the_model(reply: Reply) -> bool:
+    is_error = reply.error is not None and reply.status in (200, 400)
+    return is_error and any(words in reply.exchange.body for words in MODEL_FAILURES)
+
+
+def _may_pass(reply: Reply) -> bool:
+    """Whether a second try is cheap and could go differently."""
+    if failure := reply.exchange.failure:
+        return failure.kind == FailureKind.CUT
+    return not 300 <= (reply.status or 0) < 500
+
+
+def _end_of_output(reply: Reply) -> float | None:
+    """The usage chunk holds no token, so it does not extend a stream's latency."""
+    if reply.streamed and reply.output_times:
+        return reply.output_times[-1]
+    return reply.exchange.reads[-1].at

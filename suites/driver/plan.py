@@ -1,0 +1,72 @@
+"""What a check run will do, with every option checked before anything slow or costly begins."""
+
+import argparse
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import pytest
+
+from llmconform.harness.config.settings import load_settings
+from llmconform.harness.config.targets import Target, targets_from
+from llmconform.harness.config.waivers import Waiver
+from llmconform.harness.store.run import Run
+from llmconform.providers.config.fields import Feature
+from llmconform.providers.errors import SetupError, suggestion
+from llmconform.suites.driver.selection import listed
+
+SUITES = Path(__file__).resolve().parents[1]
+NARROWING = ("quick", "area", "case", "keyword", "markexpr", "deselect", "ignore", "lf")
+
+
+@dataclass(frozen=True)
+class CheckPlan:
+    targets: list[Target]
+    waivers: list[Waiver]
+    require: list[str]
+    strict: bool
+    every_case: bool  # no option leaves out any of the built-in cases
+    load_test: bool
+
+    @classmethod
+    def from_config(cls, config: pytest.Config) -> Self:
+        options = config.option
+        _check_folders(options)
+        paths = [Path(argument).resolve() for argument in config.args]
+        markers = options.markexpr.split()
+        return cls(
+            targets=targets_from(options),
+            waivers=list(load_settings(options.settings).waivers),
+            require=_required_features(options),
+            strict=bool(options.strict),
+            every_case=any(SUITES.is_relative_to(path) for path in paths)
+            and not any(getattr(options, name, None) for name in NARROWING),
+            load_test="benchmark" in markers and "not" not in markers,
+        )
+
+    def settings(self, options: argparse.Namespace) -> dict[str, Any]:
+        """What the run's manifest records."""
+        shaping = ("quick", "area", "case", "examples", "budget")
+        return {
+            "strict": self.strict,
+            "require": self.require,
+            "waivers": [asdict(waiver) for waiver in self.waivers],
+            "every_case": self.every_case,
+            **{name: getattr(options, name) for name in shaping},
+        }
+
+
+def _required_features(options: argparse.Namespace) -> list[str]:
+    names = [name.lower() for name in listed(options.require)]
+    for name in names:
+        if name not in list(Feature):
+            hint = suggestion(name, map(str, Feature)) or f" The features are {', '.join(Feature)}."
+            raise SetupError(f"Unknown feature {name!r} in --require.{hint}")
+    return names
+
+
+def _check_folders(options: argparse.Namespace) -> None:
+    if options.baseline:
+        Run.open(options.baseline)
+    if options.schemas and not Path(options.schemas).is_dir():
+        raise SetupError(f"--schemas needs a folder, and {options.schemas} is not one.")

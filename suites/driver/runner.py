@@ -1,0 +1,194 @@
+"""Runs the cases: selects them, gives each a client, and records what became of it."""
+
+from collections.abc import Generator
+from dataclasses import asdict
+from typing import Any
+
+import pytest
+
+from llmconform.harness.config.waivers import apply_waivers
+from llmconform.harness.results import CaseResult, Outcome, decide
+from llmconform.harness.rules import RULES
+from llmconform.harness.sending.loop_thread import Background
+from llmconform.harness.sending.sender import Sender
+from llmconform.harness.store.run import Run
+from llmconform.providers.errors import SetupError, suggestion
+from llmconform.providers.exchange import encode_json
+from llmconform.reports.curl import short_curl
+from llmconform.reports.escaping import one_line, printable
+from llmconform.reports.terminal.check import finding_lines
+from llmconform.suites.client import Client
+from llmconform.suites.driver.case_log import CaseEnded, CaseLog
+from llmconform.suites.driver.plan import CheckPlan
+from llmconform.suites.driver.selection import Case, as_case, select
+
+CASE = pytest.StashKey[tuple[Case, CaseLog]]()
+Report = Generator[None, pytest.TestReport, pytest.TestReport]
+
+
+class CaseRunner:
+    def __init__(
+        self,
+        config: pytest.Config,
+        plan: CheckPlan,
+        run: Run,
+        background: Background,
+        senders: list[Sender],
+    ) -> None:
+        self.plan, self.run = plan, run
+        self._options, self._background = config.option, background
+        self._senders = {sender.connection.label: sender for sender in senders}
+        # Under xdist, this travels from a worker to the leader.
+        self.news: dict[str, Any] = getattr(config, "workeroutput", {}).setdefault("llmconform", {})
+
+    def client_for(self, item: pytest.Item) -> Client:
+        case, log = item.stash[CASE]
+        connection = self._senders[case.target].connection
+        config = connection.provider.config
+        if lacking := config.lacks.intersection(case.features):
+            raise CaseEnded(Outcome.UNSUPPORTED, f"declared to lack {', '.join(sorted(lacking))}")
+        return Client(config, connection.habits, self._options.seed, log, bool(case.features))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if (case := as_case(item)) is None:
+            return (yield)
+        sender = self._senders[case.target]
+        log = CaseLog(
+            transmit=lambda request, until: self._background.call(
+                sender.send(request, until, case.id)
+            ),
+            store=lambda exchange: self.run.add_exchange(exchange, case.target, case.id),
+        )
+        item.stash[CASE] = case, log
+        try:
+            return (yield)
+        finally:
+            del item.stash[CASE]  # pytest keeps every item, and replies can be large
+
+    def pytest_exception_interact(
+        self, node: pytest.Collector, call: pytest.CallInfo[Any], report: pytest.CollectReport
+    ) -> None:
+        if call.when != "collect" or call.excinfo is None:
+            return
+        error = call.excinfo.value
+        if isinstance(error, SetupError):
+            self.news["problem"] = report.longrepr = one_line(str(error))
+        else:
+            self.news["problem"] = f"Cannot load {node.path}: {error.__cause__ or error!r}"
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        cases = {item: case for item in items if (case := as_case(item))}
+        try:
+            self._check_waivers()
+            chosen = select(list(cases.values()), self._options)
+        except SetupError as error:
+            self.news.setdefault("problem", str(error))
+            items.clear()
+            return
+        dropped = {item for item, case in cases.items() if case.id not in chosen}
+        config.hook.pytest_deselected(items=list(dropped))
+        order = {label: place for place, label in enumerate(self._senders)}
+        kept = (item for item in items if item not in dropped)
+        items[:] = sorted(kept, key=lambda i: order[cases[i].target] if i in cases else -1)
+        self.news["rules"] = sorted(RULES)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Report:
+        report = yield
+        error = call.excinfo.value if call.excinfo else None
+        if CASE in item.stash and (call.when == "call" or (call.when == "setup" and error)):
+            case, log = item.stash[CASE]
+            result = self._result(case, log, error, call.duration)
+            self._restate(report, result, log, error)
+            try:
+                self.run.add_result(result)
+            except SetupError as disk_error:
+                error = disk_error
+        if isinstance(error, SetupError):
+            self.news["problem"] = item.session.shouldstop = one_line(str(error))
+        return report
+
+    def _result(
+        self, case: Case, log: CaseLog, error: BaseException | None, seconds: float
+    ) -> CaseResult:
+        ending, reason = _ending(log, error)
+        excused = case.keyword or (isinstance(error, CaseEnded) and error.excused)
+        required = case.features and set(case.features) <= set(self.plan.require)
+        if ending == Outcome.UNSUPPORTED and required and not excused:
+            log.report("case.required-feature", f"{', '.join(case.features)}: {reason}")
+        findings = apply_waivers(log.conclusions(), self.plan.waivers, case.target, case.id)
+        return CaseResult(
+            case.target,
+            case.id,
+            decide(findings, ending, strict=self.plan.strict),
+            title=case.title,
+            reason=reason,
+            features=case.features,
+            keyword=case.keyword,
+            findings=findings,
+            exchanges=[reply.exchange.id for reply in log.replies],
+            timings=log.timings(),
+            flaky=log.flaky,
+            tests_model=log.tests_model,
+            seconds=round(seconds, 3),
+        )
+
+    def _restate(
+        self, report: pytest.TestReport, result: CaseResult, log: CaseLog, error: object
+    ) -> None:
+        """Puts the outcome in pytest's terms."""
+        report.__dict__["llmconform_result"] = encode_json(asdict(result))
+        reason = f"{result.outcome}: {one_line(result.reason)}"
+        match result.outcome:
+            case Outcome.PASS | Outcome.WARN:
+                report.outcome, report.longrepr = "passed", None
+            case Outcome.FAIL:
+                report.outcome, report.longrepr = "failed", self._failure_text(result, log)
+            case Outcome.WAIVED:
+                report.outcome, report.longrepr = "skipped", None
+                report.wasxfail = next(f.waived for f in result.findings if f.waived is not None)
+            case Outcome.ERROR:
+                crashed = not isinstance(error, CaseEnded | SetupError)
+                report.outcome = "failed"
+                report.longrepr = printable(report.longreprtext) if crashed else reason
+            case _:
+                path, line, _ = report.location
+                report.outcome, report.longrepr = "skipped", (path, (line or 0) + 1, reason)
+
+    def _failure_text(self, result: CaseResult, log: CaseLog) -> str:
+        failing = [f for f in result.findings if f.gates(self.plan.strict) and f.waived is None]
+        lines = [line for finding in failing for line in finding_lines(finding)]
+        info = next(info for info in self.run.manifest.targets if info.name == result.target)
+        shown = next((r for r in log.replies if r.exchange.id == failing[0].exchange), None)
+        if shown:
+            lines += ["", printable(short_curl(info, shown.exchange, self.run.path))]
+        return "\n".join(lines)
+
+    def _check_waivers(self) -> None:
+        """Waits for collection, since a user's case files may declare rules."""
+        for rule in (waiver.rule for waiver in self.plan.waivers):
+            if rule not in RULES:
+                raise SetupError(
+                    f"A waiver names the unknown rule {rule!r}.{suggestion(rule, RULES)}"
+                )
+
+
+def _ending(log: CaseLog, error: BaseException | None) -> tuple[Outcome | None, str]:
+    """Why a case stopped short, if it did."""
+    match error:
+        case None:
+            return (None, "") if log.replies else (Outcome.INCONCLUSIVE, "the case sent nothing")
+        case CaseEnded():
+            return error.outcome, str(error)
+        case AssertionError() | pytest.fail.Exception():
+            log.report("case.assertion", str(error).partition("\n")[0] or "an assert failed")
+            return None, ""
+        case pytest.skip.Exception():
+            return Outcome.INCONCLUSIVE, str(error)
+        case SetupError():
+            return Outcome.ERROR, str(error)
+    return Outcome.ERROR, f"the case raised {error!r}"[:500]

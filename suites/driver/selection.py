@@ -1,0 +1,77 @@
+"""What a pytest item is as a case: its stable id, its marks, and whether the options select it."""
+
+import argparse
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pytest
+
+from llmconform.harness.config.waivers import case_matches
+from llmconform.providers.errors import SetupError, suggestion
+
+TARGET_MARK = "@"  # in a node id, what follows it is the target's label
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str  # `tools/named-choice[stream]`, for test_named_choice in test_tools.py
+    target: str  # its label
+    title: str
+    features: list[str]
+    keyword: str | None
+    quick: bool
+
+    @property
+    def area(self) -> str:
+        return self.id.partition("/")[0]
+
+
+def as_case(item: pytest.Item) -> Case | None:
+    """None for a test that does not use the `client` fixture."""
+    if not isinstance(item, pytest.Function) or "target_label" not in item.fixturenames:
+        return None
+    name, variant = item.originalname, item.callspec.id.rpartition(TARGET_MARK)[0].rstrip("-")
+    keyword, quick = item.get_closest_marker("keyword"), item.get_closest_marker("quick")
+    return Case(
+        id=f"{_slug(item.path.stem)}/{_slug(name)}" + (f"[{variant}]" if variant else ""),
+        target=str(item.callspec.params["target_label"]),
+        title=" ".join((inspect.getdoc(item.function) or "").partition("\n\n")[0].split()),
+        features=sorted({str(f) for mark in item.iter_markers("feature") for f in mark.args}),
+        keyword=keyword.args[0] if keyword else None,
+        quick=quick is not None and all(f"-{part}-" in f"-{variant}-" for part in quick.args),
+    )
+
+
+def has_no_input(item: pytest.Item) -> bool:
+    """A case parametrized over nothing, as when there is no --schemas."""
+    reasons = (mark.kwargs.get("reason", "") for mark in item.iter_markers("skip"))
+    return as_case(item) is not None and any("empty parameter set" in text for text in reasons)
+
+
+def listed(values: Sequence[str]) -> list[str]:
+    """The names in an option that may be repeated or hold commas."""
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def select(cases: Sequence[Case], options: argparse.Namespace) -> set[str]:
+    """The ids that --quick, --area and --case leave. A name that matches nothing is an error."""
+    areas, patterns = listed(options.area), listed(options.case)
+    known_areas = sorted({case.area for case in cases})
+    for area in areas:
+        if area not in known_areas:
+            raise SetupError(f"Unknown area {area!r}. The areas are {', '.join(known_areas)}.")
+    for pattern in patterns:
+        if not any(case_matches(pattern, case.id) for case in cases):
+            hint = suggestion(pattern, (case.id for case in cases))
+            raise SetupError(f"No case matches {pattern!r}.{hint}")
+
+    def is_named(case: Case) -> bool:
+        return case.area in areas or any(case_matches(pattern, case.id) for pattern in patterns)
+
+    named = filter(is_named, cases) if areas or patterns else cases
+    return {case.id for case in named if case.quick or not options.quick}
+
+
+def _slug(name: str) -> str:
+    return name.removeprefix("test_").replace("_", "-")

@@ -1,0 +1,97 @@
+"""Connects to the providers and opens the run folder: alone, or across pytest-xdist's workers."""
+
+import pickle
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from llmconform.harness.config.targets import Target
+from llmconform.harness.sending.connect import PROBE_CASE, Connection, connect
+from llmconform.harness.sending.loop_thread import Background
+from llmconform.harness.sending.sender import Sender
+from llmconform.harness.store.run import Manifest, Run
+from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.http.server import create_app, listen
+from llmconform.providers.registry import create_provider
+from llmconform.suites.driver.finish import Conclusion
+from llmconform.suites.driver.plan import CheckPlan
+from llmconform.suites.driver.runner import CaseRunner
+
+
+def start(config: pytest.Config) -> CaseRunner:
+    """Registers the plugins that run the cases and conclude the run."""
+    background = Background()
+    config.add_cleanup(background.close)
+    if worker_input := getattr(config, "workerinput", None):
+        runner = _start_worker(config, background, worker_input)
+    else:
+        runner = _start_leader(config, background)
+        config.pluginmanager.register(Conclusion(config, runner), "llmconform-conclusion")
+    config.pluginmanager.register(runner, "llmconform-runner")
+    return runner
+
+
+def _start_leader(config: pytest.Config, background: Background) -> CaseRunner:
+    options, plan = config.option, CheckPlan.from_config(config)
+    targets, out = [] if plan.load_test else plan.targets, options.out
+    if options.dry_run:
+        targets = [_stand_in(target) for target in targets]
+        scratch = tempfile.TemporaryDirectory()
+        config.add_cleanup(scratch.cleanup)
+        out = Path(scratch.name, "run")
+    Run.check_unused(out)
+    connections = [background.enter(connect(target, wait=options.wait)) for target in targets]
+    described = [connection.describe() for connection in connections]
+    command = "bench" if plan.load_test else "check"
+    run = Run.create(out, Manifest(command, described, options.seed, plan.settings(options)))
+    for connection in connections:
+        for exchange in connection.probes:
+            run.add_exchange(exchange, connection.label, PROBE_CASE)
+    if config.getoption("dist", "no") != "no":
+        shared = [_for_workers(connection, background) for connection in connections]
+        config.pluginmanager.register(_Handover(pickle.dumps((plan, run.path.resolve(), shared))))
+    budget = None if options.dry_run else options.budget
+    senders = [Sender(connection, budget) for connection in connections]
+    return CaseRunner(config, plan, run, background, senders)
+
+
+def _stand_in(target: Target) -> Target:
+    """A dry run rehearses against the scripted provider, declared to lack the same features."""
+    real = create_provider(target.config).config
+    return Target(target.label, ProviderConfig(kind="scripted", lacks=real.lacks))
+
+
+def _for_workers(connection: Connection, background: Background) -> tuple[Any, ...]:
+    config = connection.provider.config
+    if config.kind == "local":  # one copy of the weights, served to all the workers
+        origin = background.enter(listen(create_app(connection.provider)))
+        config = replace(config, kind="http", url=f"{origin}/v1", options={})
+    return connection.label, config, connection.habits
+
+
+@dataclass(frozen=True)
+class _Handover:
+    state: bytes
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["llmconform"] = self.state
+
+
+def _start_worker(
+    config: pytest.Config, background: Background, given: dict[str, Any]
+) -> CaseRunner:
+    plan, run_path, shared = pickle.loads(given["llmconform"])
+    workers, budget = given["workercount"], config.option.budget
+    senders = []
+    for label, provider_config, habits in shared:
+        if rate := provider_config.requests_per_minute:
+            provider_config = replace(provider_config, requests_per_minute=rate / workers)
+        provider = background.enter(create_provider(provider_config))
+        senders.append(
+            Sender(Connection(label, provider, habits, []), budget and budget // workers)
+        )
+    return CaseRunner(config, plan, Run.open(run_path), background, senders)

@@ -1,0 +1,1 @@
+"""What the cases send: prompts, tools and schemas."""

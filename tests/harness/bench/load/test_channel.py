@@ -1,0 +1,250 @@
+"""The lean HTTP transport, against servers that are odd, hostile or behind a proxy."""
+
+import asyncio
+import base64
+import gzip
+import select
+import socket
+import ssl
+import struct
+import sys
+import threading
+import time
+import zlib
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+import trustme
+from hypothesis import given
+from hypothesis import strategies as st
+
+from llmconform.harness.bench.http import connection, pool
+from llmconform.harness.bench.http.response import Reading
+from llmconform.harness.bench.load.channel import channel_for
+from llmconform.harness.bench.load.record import Record, TimedBody
+from llmconform.harness.bench.options import Length
+from llmconform.harness.bench.workload.requests import Workload
+from llmconform.providers import Exchange, ProviderConfig, create_provider
+from tests.harness.bench.servers import STREAM_HEAD, TOKEN, chunk, events, raw_server, stream
+
+REQUEST = Workload(output_tokens=Length(4, 4)).request(0)
+OK = b"HTTP/1.1 200 OK\r\n"
+
+
+def channel_to(url, **config):
+    return channel_for(create_provider(ProviderConfig(url=url, **config)))
+
+
+async def exchanges(url, count=1, request=REQUEST, **config):
+    channel = channel_to(url, **config)
+    try:
+        return [channel.exchange(await channel.ready(request)()) for _ in range(count)]
+    finally:
+        await channel.cool()
+
+
+def encoded(encoding, body):
+    return OK + b"content-encoding: %b\r\ncontent-length: %d\r\n\r\n%b" % (
+        encoding,
+        len(body),
+        body,
+    )
+
+
+def then_close(data):
+    return lambda asked: asked.sock.sendall(data)
+
+
+def forever(head, piece, pause=0.0):
+    def answer(asked):
+        asked.sock.sendall(head)
+        while True:
+            asked.sock.sendall(piece)
+            time.sleep(pause)
+
+    return answer
+
+
+def reset(asked):
+    asked.sock.sendall(STREAM_HEAD + chunk(TOKEN))
+    asked.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+@pytest.fixture(scope="module")
+def tls(tmp_path_factory):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    bundle = tmp_path_factory.mktemp("tls") / "ca.pem"
+    authority.cert_pem.write_to_path(bundle)
+    return context, str(bundle)
+
+
+LEGAL = {
+    "chunked": lambda _: stream(),
+    "after an interim reply": lambda _: b"HTTP/1.1 103 Early Hints\r\nlink: x\r\n\r\n" + stream(),
+    "ended by closing": then_close(b"HTTP/1.0 200 OK\r\n\r\n" + events()),
+    "closed without notice": then_close(stream()),
+    "followed by rubbish": lambda _: stream() + stream(9) + b"\0",
+    "gzip": lambda _: encoded(b"gzip", gzip.compress(events())),
+    "deflate": lambda _: encoded(b"deflate", zlib.compress(events())),
+}
+
+
+@pytest.mark.parametrize("name", LEGAL)
+async def test_every_way_to_frame_a_body_gives_its_bytes(name):
+    with raw_server(LEGAL[name]) as server:
+        for exchange in await exchanges(server.url, 3):
+            assert (exchange.status, exchange.failure, exchange.body) == (200, None, events())
+
+
+BAD = {
+    "a hang": ("timeout", lambda asked: asked.hang()),
+    "a trickle": ("timeout", forever(STREAM_HEAD, chunk(b":"), pause=0.01)),
+    "a reset": ("cut", reset),
+    "a close between chunks": ("cut", then_close(STREAM_HEAD + chunk(TOKEN))),
+    "a short body": ("cut", then_close(OK + b"content-length: 99\r\n\r\n{}")),
+    "no reply": ("cut", lambda _: None),
+    "another protocol": ("cut", lambda _: b"SSH-2.0-OpenSSH\r\n"),
+    "a broken chunk size": ("cut", lambda _: STREAM_HEAD + b"zz\r\n"),
+    "an endless stream": ("oversize", forever(STREAM_HEAD, chunk(TOKEN * 99))),
+    "an endless line": ("oversize", forever(STREAM_HEAD, chunk(b"x" * 9999))),
+    "an endless header": ("oversize", forever(OK + b"x: ", b"x" * 9999)),
+    "a bomb": ("oversize", lambda _: encoded(b"gzip", gzip.compress(bytes(2**24), 1))),
+    "false gzip": ("cut", lambda _: encoded(b"gzip", events())),
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+async def test_a_bad_server_ends_in_a_named_failure_with_little_kept(name):
+    kind, answer = BAD[name]
+    with raw_server(answer) as server:
+        [exchange] = await exchanges(server.url, timeout=0.1 if kind == "timeout" else 30)
+    assert exchange.failure.kind == kind
+    assert len(exchange.body) < 2**21
+
+
+async def test_a_connection_is_kept_alive_and_a_redirect_is_not_followed():
+    moved = b"HTTP/1.1 307 Moved\r\nlocation: /elsewhere\r\ncontent-length: 0\r\n\r\n"
+    with raw_server(lambda _: moved) as server:
+        assert [exchange.status for exchange in await exchanges(server.url, 3)] == [307] * 3
+    assert (server.connections, len(server.asked)) == (1, 3)
+
+
+async def test_a_request_that_a_working_connection_drops_is_not_sent_again(monkeypatch):
+    monkeypatch.setattr(pool, "LONG_IDLE", 60)
+    with raw_server(lambda asked: None if asked.number == 2 else stream()) as server:
+        failures = [exchange.failure for exchange in await exchanges(server.url, 4)]
+    assert [failure and failure.kind for failure in failures] == [None, None, "cut", None]
+
+
+async def test_a_large_request_with_headers_and_extra_body_goes_over_tls(tls):
+    request = replace(REQUEST, body={**REQUEST.body, "user": "x" * 2**23})
+    config = {"ca_bundle": tls[1], "headers": {"X-Team": "a"}, "extra_body": {"top_k": 1}}
+    with raw_server(lambda _: stream(999), tls[0]) as server:
+        [exchange] = await exchanges(server.url, request=request, **config)
+    assert exchange.body == events(999)
+    assert server.asked[0].body == {**request.body, "top_k": 1}
+    assert server.asked[0].headers["x-team"] == "a"
+
+
+async def test_an_untrusted_certificate_gets_no_request(tls):
+    with raw_server(tls=tls[0]) as server:
+        [exchange] = await exchanges(server.url)
+    assert (exchange.failure.kind, server.asked) == ("unreachable", [])
+    assert "certificate" in exchange.failure.message
+
+
+async def test_a_handshake_is_not_part_of_the_server_s_time(tls):
+    class Slow:
+        def wrap_socket(self, sock, **options):
+            time.sleep(0.2)
+            return tls[0].wrap_socket(sock, **options)
+
+    with raw_server(tls=Slow()) as server:
+        channel = channel_to(server.url, ca_bundle=tls[1])
+        began, cold = time.perf_counter(), await channel.ready(REQUEST)()
+        await channel.warm(3, None)
+        warm = await asyncio.gather(*(channel.ready(REQUEST)() for _ in range(3)))
+        await channel.cool()
+    assert min(cold.connecting, cold.sent - began) >= 0.2
+    assert ([record.connecting for record in warm], server.connections) == ([0, 0, 0], 3)
+
+
+@pytest.fixture
+def use_proxy(monkeypatch):
+    def use_proxy(proxy):
+        for name in ("NO_PROXY", "no_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        for name in ("http_proxy", "https_proxy"):
+            monkeypatch.setenv(name, f"http://me:p%40ss@127.0.0.1:{proxy.port}")
+
+    return use_proxy
+
+
+async def test_plain_http_is_handed_to_the_proxy(use_proxy):
+    with raw_server() as server, raw_server() as proxy:
+        use_proxy(proxy)
+        [exchange] = await exchanges(server.url)
+    assert (exchange.body, server.asked) == (events(), [])
+    assert proxy.asked[0].line == f"POST {server.url}/chat/completions HTTP/1.1"
+    assert base64.b64decode(proxy.asked[0].headers["proxy-authorization"][6:]) == b"me:p@ss"
+
+
+async def test_tls_goes_through_a_tunnel_that_may_be_refused(tls, use_proxy):
+    def tunnel(asked):
+        if asked.number:
+            return b"HTTP/1.1 407 Who\r\n\r\n"
+        with socket.create_connection(("127.0.0.1", server.port)) as onward:
+            asked.sock.sendall(b"HTTP/1.1 200 Connected\r\n\r\n")
+            other = {onward: asked.sock, asked.sock: onward}
+            while data := (ready := select.select(other, [], [])[0][0]).recv(2**16):
+                other[ready].sendall(data)
+        return None
+
+    with raw_server(tls=tls[0]) as server, raw_server(tunnel) as proxy:
+        use_proxy(proxy)
+        [served], [refused] = [await exchanges(server.url, ca_bundle=tls[1]) for _ in range(2)]
+    assert served.body == events()
+    assert proxy.asked[0].line == f"CONNECT 127.0.0.1:{server.port} HTTP/1.1"
+    assert "proxy-authorization" not in server.asked[0].headers
+    assert "407" in refused.failure.message
+
+
+@pytest.mark.parametrize("clock", ["kernel", "kernel under tls", "process"])
+async def test_a_busy_client_does_not_move_the_kernel_s_stamps(clock, tls, monkeypatch):
+    if clock == "process":
+        monkeypatch.setattr(connection, "ask_for_stamps", lambda _: False)
+    elif sys.platform != "linux":
+        pytest.skip("only Linux stamps TCP packets")
+    written = threading.Event()
+
+    def answer(asked):
+        time.sleep(0.05)  # for the kernel to begin stamping
+        asked.sock.sendall(stream())
+        written.set()
+        asked.hang()
+
+    with raw_server(answer, tls[0] if "tls" in clock else None) as server:
+        channel = channel_to(server.url, ca_bundle=tls[1])
+        await channel.warm(1, None)
+        sending = asyncio.ensure_future(channel.ready(REQUEST)())
+        await asyncio.sleep(0)
+        written.wait()  # blocks the loop, as a busy client does
+        time.sleep(0.05)
+        free_again, record = time.perf_counter(), await sending
+        await channel.cool()
+    assert (record.ended < free_again) == record.kernel_stamped == (clock != "process")
+
+
+@given(st.sets(st.integers(1, len(stream()) - 1), max_size=30))
+async def test_a_reply_reads_the_same_however_it_is_split(cuts):
+    wire, tape, edges = stream(), TimedBody(2**20), [0, *sorted(cuts), len(stream())]
+    record = Record(Exchange(REQUEST), 0, 0, tape)
+    reading = Reading(record, tape)
+    for start, end in pairwise(edges):
+        assert not reading.done.done()
+        reading.received(wire[start:end], end, stamped=False)
+    assert reading.keep_alive
+    assert record.unpack().body == events()
+    assert {read.at for read in record.unpack().reads} <= set(edges)

@@ -1,0 +1,23 @@
+import pytest
+
+from llmconform.harness.bench.load.driver import WorkerLoad
+from llmconform.harness.bench.plan import Load
+from llmconform.harness.bench.workload.budget import affordable
+from llmconform.harness.bench.workload.requests import Workload
+
+PROMPTS = [{"messages": [], "max_tokens": limit} for limit in (9000, 100, 100)]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "load", "requests"),
+    [
+        (5000, Load(1, requests=9), 0),
+        (-1, Load(1, requests=9), 0),
+        (10_000, Load(1, requests=9), 3),
+        (20_000, Load(1, duration=60, warmup=2), 4),
+        (10**15, Load(1, requests=9), 9),
+    ],
+)
+def test_a_budget_pays_for_the_prompts_in_their_order(tokens, load, requests):
+    share = WorkerLoad(load, Workload("file", prompts=PROMPTS))
+    assert affordable(share, tokens).load.requests == requests

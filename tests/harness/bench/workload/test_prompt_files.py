@@ -1,0 +1,101 @@
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from llmconform.harness.bench.workload.prompt_files import read_prompts
+from llmconform.providers.errors import SetupError
+
+FIRST, SECOND = "Name a café, please", "Why; and how?"
+
+
+def asking(text, **fields):
+    return {"messages": [{"role": "user", "content": text}], **fields}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, text, encoding="utf-8", field=None):
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return read_prompts(str(tmp_path / name), field)
+
+    return read
+
+
+LAYOUTS = {
+    "plain.txt": f"{FIRST}\n\n{SECOND}\n",
+    "lines.jsonl": f'{{"prompt": "{FIRST}"}}\n\n{{"Prompt": "{SECOND}", "id": 2}}',
+    "strings.jsonl": f'"{FIRST}"\n"{SECOND}"\n',
+    "array.json": json.dumps([asking(FIRST), {"question": SECOND}], indent=2),
+    "batch.jsonl": "\n".join(json.dumps({"body": asking(t, model="x")}) for t in (FIRST, SECOND)),
+    "no-suffix": f'{{"text": "{FIRST}"}}\n{{"text": "{SECOND}"}}\n',
+    "commas.csv": f'id,prompt\n1,"{FIRST}"\n2,{SECOND}\n',
+    "semicolons.csv": f'ID;PROMPT\n1;{FIRST}\n;\n\n2;"{SECOND}"\n',
+    "tabs.tsv": f" Prompt \tid\n{FIRST}\t1\n{SECOND}\t2\n",
+    "titled.csv": f'Prompts,\nExported today,\n,\nid,Prompt\n1,"{FIRST}"\n2,{SECOND}\n',
+    "titled-alike.csv": f'Prompt\nid,prompt\n1,"{FIRST}"\n2,{SECOND}\n',
+    "titled-column.csv": f"Prompts\nQuestion\n{FIRST}\n{SECOND}\n",
+    "hinted.csv": f'sep=;\nid;prompt\n1;{FIRST}\n2;"{SECOND}"\n',
+    "one-column.csv": f"prompt\n{FIRST}\n{SECOND}\n",
+    "quoted-column.csv": f'"prompt"\n"{FIRST}"\n{SECOND}\n',
+    "joined.csv": f'id,prompt\n1,"{FIRST}"\nid,prompt\n2,{SECOND}\n',
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_every_layout_in_every_encoding_gives_the_same_prompts(read, name):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be"):
+        for newline in ("\n", "\r\n"):
+            text = LAYOUTS[name].replace("\n", newline)
+            assert read(name, text, encoding) == [asking(FIRST), asking(SECOND)]
+
+
+def test_a_row_may_set_its_limit_system_prompt_and_tools(read):
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    cell = json.dumps(tools).replace('"', '""')
+    [prompt] = read("a.csv", f'Max Tokens,System,prompt,tools\n32.0,Be brief.,Hi,"{cell}"\n')
+    assert [turn["content"] for turn in prompt["messages"]] == ["Be brief.", "Hi"]
+    assert (prompt["max_tokens"], prompt["tools"]) == (32, tools)
+
+
+def test_an_instruction_keeps_its_input(read):
+    assert read("a.jsonl", '{"instruction": "Sum", "input": "1 2"}') == [asking("Sum\n\n1 2")]
+
+
+def test_any_column_can_be_named(read):
+    assert read("a.csv", "prompt,User Query\nno,yes\n", field="user-query") == [asking("yes")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("a.csv", "a,b\n1,2\n", "line 1: no header .* --prompt-field"),
+        ("a.csv", "id,prompt\n1,one\n2,two, three\n", "line 3: there are more cells"),
+        ("a.csv", 'id,prompt\n1,"one\n2,two\n', "never closed"),
+        ("a.csv", "text,prompt\na,one\nb,\n", "line 3: there is no prompt"),
+        ("a.csv", "prompt;max_tokens\none;1.024\n", "line 2: max_tokens is '1.024'"),
+        ("a.jsonl", '{"prompt": "a"}\n\n{"prompt": }\n', "line 3: this is not JSON"),
+        ("a.jsonl", '{"prompt": "a"}\n{"prompt": 5}\n', "line 2: a prompt should be text"),
+        ("a.json", '["a", {"name": "b"}]', "entry 2: there is no prompt"),
+        ("a.json", "[" * 100_000, "line 1: this is not JSON"),
+        ("a.txt", " \n\n", "holds no prompts"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_doubtful_file_is_refused_with_its_line_and_cause(read, name, text, words):
+    with pytest.raises(SetupError, match=f"{name}.*{words}"):
+        read(name, text)
+
+
+@given(
+    st.lists(st.text('ab,;\t|" \né').map(lambda text: f"x{text}x"), min_size=1, max_size=4),
+    st.sampled_from(",;\t|"),
+)
+def test_what_a_spreadsheet_writes_is_read_back(tmp_path_factory, prompts, delimiter):
+    file, text = tmp_path_factory.getbasetemp() / "written.csv", io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([("id", "prompt"), *enumerate(prompts)])
+    file.write_bytes(text.getvalue().encode())
+    assert read_prompts(str(file)) == [asking(prompt) for prompt in prompts]

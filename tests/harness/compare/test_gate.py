@@ -1,0 +1,220 @@
+import random
+from itertools import count
+
+import pytest
+
+from llmconform.harness.compare.gate import compare
+from llmconform.harness.results import Finding, Level
+from llmconform.harness.rules import RULES
+from llmconform.harness.store.run import TargetInfo
+from llmconform.reports.model.comparison import comparison_text
+from tests.support.runs import (
+    REPEATED_ROLE,
+    Case,
+    broken,
+    make_run,
+    simulated_stage,
+    stopped,
+    streamed,
+)
+
+HELLO, OTHER = "chat/hello[stream]", "chat/other"
+SEVERAL_REQUESTS = Finding("stream.isolated", Level.MUST, "two streams got mixed")
+SHOULD = Finding("chat.fresh-id", Level.SHOULD, "an id came twice")
+OLD_RELEASE = {"environment": {"llmconform": "0.0.1"}}
+
+
+@pytest.fixture
+def run(tmp_path):
+    numbers = count()
+    return lambda *items, **options: make_run(tmp_path / str(next(numbers)), *items, **options)
+
+
+def changes(comparison):
+    [target] = comparison.targets
+    return {(item.finding.rule, item.case): item.change for item in target.findings}
+
+
+def stage(seed=0, **options):
+    return simulated_stage(random.Random(seed), **options)
+
+
+def test_findings_are_new_fixed_or_unchanged_by_rule_and_case(run):
+    baseline = run(broken("a/stays"), broken("a/mended"), Case("a/breaks"))
+    comparison = compare(baseline, run(broken("a/stays"), Case("a/mended"), broken("a/breaks")))
+    assert changes(comparison) == {
+        (REPEATED_ROLE, "a/stays"): "unchanged",
+        (REPEATED_ROLE, "a/mended"): "fixed",
+        (REPEATED_ROLE, "a/breaks"): "new",
+    }
+    assert comparison.exit_status == 1
+    assert f"New findings\n    MUST {REPEATED_ROLE} in a/breaks: " in comparison_text(comparison)
+
+
+def test_known_faults_pass_and_one_target_is_matched_whatever_its_label(run):
+    comparison = compare(run(broken(), target="host:8001"), run(broken(), target="host:8002"))
+    assert comparison.exit_status == 0
+    assert comparison_text(comparison).endswith("No regression against the baseline.")
+
+
+@pytest.mark.parametrize(
+    ("new", "settings", "status"),
+    [
+        (Case(HELLO, extra=[SHOULD]), {}, 0),
+        (Case(HELLO, extra=[SHOULD]), {"strict": True}, 1),
+        (broken(waived="known"), {}, 0),
+        (Case(HELLO, extra=[SEVERAL_REQUESTS]), {}, 1),
+        (Case(HELLO, extra=[Finding("model.follows-prompt", Level.MODEL, "slip")]), {}, 0),
+    ],
+)
+def test_which_new_findings_fail(run, new, settings, status):
+    assert compare(run(Case(HELLO)), run(new, **settings)).exit_status == status
+
+
+def test_the_baseline_is_judged_again_with_todays_rules(run):
+    comparison = compare(run(broken(findings=[]), manifest=OLD_RELEASE), run(broken()))
+    assert changes(comparison) == {(REPEATED_ROLE, HELLO): "unchanged"}
+    assert comparison.exit_status == 0
+
+
+def test_an_old_false_alarm_neither_hides_a_fault_nor_counts_as_fixed(run):
+    exchange = streamed()
+    alarm = Finding(REPEATED_ROLE, Level.MUST, "wrongly", exchange.id)
+    baseline = run(Case(HELLO, [exchange], findings=[alarm]))
+    assert compare(baseline, run(broken())).exit_status == 1
+    assert changes(compare(baseline, run(Case(HELLO)))) == {}
+
+
+@pytest.mark.parametrize("rule", [SEVERAL_REQUESTS.rule, "mine.own-rule", REPEATED_ROLE])
+def test_what_a_case_reported_survives_judging_again(run, rule):
+    def reporting():
+        exchange = streamed()
+        return run(Case(HELLO, [exchange], [Finding(rule, Level.MUST, "seen", exchange.id)]))
+
+    assert changes(compare(reporting(), reporting())) == {(rule, HELLO): "unchanged"}
+
+
+def test_a_rule_that_the_baseline_could_not_have_reported_is_no_regression(run):
+    def without(rule):
+        return run(Case(HELLO), manifest={"rules": sorted(set(RULES) - {rule})})
+
+    comparison = compare(without(SEVERAL_REQUESTS.rule), run(Case(HELLO, extra=[SEVERAL_REQUESTS])))
+    assert changes(comparison) == {(SEVERAL_REQUESTS.rule, HELLO): "unmatched"}
+    assert comparison.exit_status == 0
+    # One exchange is enough for this rule, so the baseline's own bytes show that it held.
+    assert compare(without(REPEATED_ROLE), run(broken())).exit_status == 1
+
+
+def test_a_request_that_an_upgrade_added_to_a_case_is_no_regression(run):
+    deeper = Case(HELLO, [streamed(), streamed(prompt="Something new.", repeat_role=True)])
+    assert compare(run(Case(HELLO), manifest=OLD_RELEASE), run(deeper)).exit_status == 0
+    assert compare(run(Case(HELLO), manifest=OLD_RELEASE), run(broken())).exit_status == 1
+    assert compare(run(Case(HELLO)), run(deeper)).exit_status == 1
+    refused = run(Case(OTHER), Case(HELLO, [streamed(prompt="New.")], ending="unsupported"))
+    assert compare(run(Case(OTHER), Case(HELLO), manifest=OLD_RELEASE), refused).exit_status == 0
+
+
+def test_new_cases_are_listed_apart(run):
+    comparison = compare(run(Case(OTHER)), run(Case(OTHER), broken()))
+    assert (comparison.exit_status, comparison.targets[0].new_cases) == (0, [HELLO])
+    assert changes(comparison) == {(REPEATED_ROLE, HELLO): "unmatched"}
+
+
+def test_a_feature_that_became_unsupported_fails(run):
+    refusing = run(Case(OTHER), stopped(HELLO, "unsupported", "HTTP 400: no tools"))
+    comparison = compare(run(Case(OTHER), broken()), refusing)
+    assert comparison.exit_status == 1
+    assert f"No longer supported\n    {HELLO}: HTTP 400: no tools" in comparison_text(comparison)
+    assert compare(refusing, refusing).exit_status == 0
+
+
+def test_a_crash_that_became_a_clean_refusal_passes(run):
+    crash = Case(HELLO, [], [Finding("http.request-served", Level.MUST, "HTTP 500")])
+    refusing = run(Case(OTHER), stopped(HELLO, "unsupported"))
+    assert compare(run(Case(OTHER), crash), refusing).exit_status == 0
+
+
+@pytest.mark.parametrize("rest", [[], [stopped(HELLO, "error")]])
+def test_a_case_that_went_missing_never_passes_nor_counts_as_fixed(run, rest):
+    comparison = compare(run(Case(OTHER), broken()), run(Case(OTHER), *rest))
+    assert (comparison.exit_status, comparison.targets[0].missing_cases) == (2, [HELLO])
+    assert "fixed" not in changes(comparison).values()
+
+
+def test_a_feature_may_lose_some_verdicts_to_the_model_but_not_all(run):
+    tools = {"features": ["tools"]}
+    baseline = run(Case(OTHER), Case("tools/a", fields=tools), Case("tools/b", fields=tools))
+    a, b = (stopped(case, "inconclusive", **tools) for case in ("tools/a", "tools/b"))
+    assert compare(baseline, run(Case(OTHER), a, Case("tools/b", fields=tools))).exit_status == 0
+    assert compare(baseline, run(Case(OTHER), a, b)).exit_status == 2
+
+
+def test_runs_that_cannot_be_compared_say_why(run):
+    whole, errors = run(Case(HELLO)), run(stopped(HELLO, "error"))
+    two = run(Case(HELLO))
+    two.manifest.targets.append(TargetInfo("gone", "http"))
+    idle = run(stopped(HELLO, "inconclusive"))
+    pairs = {
+        "The new run is partial": (whole, run(Case(HELLO), finished=False)),
+        "The baseline is partial": (run(Case(HELLO), finished=False), whole),
+        "The new run lacks gone": (two, whole),
+        "no provider label in common": (two, run(Case(HELLO), target="other")),
+        "an error in the baseline": (errors, run(broken())),
+        "no judged case or stage in common": (run(), whole),
+        "no judged case or stage in": (whole, idle),
+    }
+    for reason, pair in pairs.items():
+        comparison = compare(*pair)
+        assert comparison.exit_status == 2, reason
+        assert reason in comparison_text(comparison)
+
+
+def test_a_slowdown_fails_and_a_speed_up_passes(run):
+    usual, slow = run(stage(1)), run(stage(2, tpot=1.3))
+    assert compare(usual, run(stage(3))).exit_status == 0
+    assert compare(slow, usual).exit_status == 0
+    comparison = compare(usual, slow)
+    assert comparison.exit_status == 1
+    assert "Slower\n    c8 time per output token, p50: " in comparison_text(comparison)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        (
+            {"valid": False, "problems": ["The client lagged."]},
+            "invalid in the new run. The client",
+        ),
+        ({"asked_input_tokens": 500}, "asked input tokens changed from 100 to 500"),
+        ({"output_tokens": 25}, "output length changed from 50 to 25"),
+        ({"requests": 3}, "fewer than 5 requests"),
+        ({"concurrency": 16}, "the new run lacks it"),
+    ],
+)
+def test_timings_that_do_not_compare_neither_pass_nor_regress(run, options, reason):
+    comparison = compare(run(stage()), run(stage(tpot=2, **options)))
+    assert comparison.exit_status == 2
+    assert reason in comparison_text(comparison)
+
+
+def test_another_model_stops_timings_but_not_rules_from_being_compared(run):
+    other = TargetInfo("it", "http", "bigger")
+    assert compare(run(stage()), run(stage(tpot=2), target=other)).exit_status == 2
+    comparison = compare(run(Case(HELLO)), run(Case(HELLO), target=other))
+    assert comparison.exit_status == 0
+    assert "The model changed from m to bigger" in comparison_text(comparison)
+
+
+def test_shedding_load_is_a_regression(run):
+    assert compare(run(stage(failed=1)), run(stage(failed=3))).exit_status == 0
+    assert compare(run(stage(failed=1)), run(stage(tpot=0.5, failed=60))).exit_status == 1
+
+
+def test_two_searches_are_compared_at_the_rates_that_the_baseline_sustained(run):
+    def search(*rates):
+        stages = [stage(tpot=tpot, stage=f"r{rate}", meets_slo=tpot < 2) for rate, tpot in rates]
+        return run(*stages, bench={"find_rate": True})
+
+    baseline = search((2, 1), (4, 1), (8, 5), (5.66, 1))
+    assert compare(baseline, search((2, 1), (4, 1), (8, 9), (6, 1))).exit_status == 0
+    assert compare(baseline, search((2, 1), (4, 5), (2.83, 1))).exit_status == 1

@@ -1,0 +1,96 @@
+import socket
+
+import pytest
+
+from llmconform.harness.config.targets import Target
+from llmconform.harness.sending.connect import Habits, connect
+from llmconform.harness.sending.retry import retry_after
+from llmconform.providers import ApiError, ProviderConfig, Response, SetupError
+from tests.support.loopback import scripted, served
+from tests.support.stubs import Intercepted, in_turn
+
+
+async def connected(url, wait=0, **settings):
+    async with connect(Target("it", ProviderConfig(url=url, **settings)), wait=wait) as connection:
+        return connection
+
+
+def listing(*models):
+    return Response.json({"object": "list", "data": [{"id": model} for model in models]})
+
+
+async def test_the_only_model_needs_no_naming():
+    with served(Intercepted(in_turn(listing("scripted")))) as url:
+        connection = await connected(url)
+    assert (connection.describe().model, connection.habits) == ("scripted", Habits())
+
+
+async def test_an_embedding_model_beside_it_is_taken_for_embeddings():
+    with served(Intercepted(in_turn(listing("nomic-embed-text", "scripted")))) as url:
+        target = (await connected(url)).describe()
+    assert (target.model, target.embedding_model) == ("scripted", "nomic-embed-text")
+
+
+async def test_several_models_are_offered_to_choose_from():
+    server = served(Intercepted(in_turn(listing("a", "b"))))
+    with server as url, pytest.raises(SetupError, match=r"2 models \(a, b\).*--model"):
+        await connected(url)
+
+
+async def test_a_reasoning_models_refusals_become_habits():
+    with served(scripted("reasoning-model")) as url:
+        connection = await connected(url, model="scripted")
+    assert connection.habits == Habits("max_completion_tokens", False, reasons=True)
+
+
+async def test_a_wrong_key_names_its_variable(monkeypatch):
+    monkeypatch.setenv("DUMMY_KEY", "the-wrong-dummy-key")
+    server = served(scripted(), api_key="the-right-dummy-key")
+    with server as url, pytest.raises(SetupError, match=r"401.*Check DUMMY_KEY"):
+        await connected(url, model="scripted", api_key_env="DUMMY_KEY")
+
+
+async def test_an_unknown_model_is_the_users_to_mend():
+    with served(scripted()) as url, pytest.raises(SetupError, match="no chat with 'typo'"):
+        await connected(url, model="typo")
+
+
+async def test_a_refused_connection_is_the_users_to_mend():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(SetupError, match="Cannot reach it"):
+            await connected(f"http://127.0.0.1:{unused.getsockname()[1]}/v1")
+
+
+async def test_a_server_error_is_left_for_the_cases_to_judge():
+    with served(Intercepted(in_turn(ApiError("Broken.", status=500)))) as url:
+        connection = await connected(url, model="scripted")
+    assert [exchange.status for exchange in connection.probes] == [500]
+
+
+async def test_waiting_outlasts_a_server_that_is_loading():
+    loading = [ApiError("Loading model.", status=503) for _ in range(2)]
+    with served(Intercepted(in_turn(*loading))) as url:
+        connection = await connected(url, wait=30, model="scripted")
+    assert [exchange.status for exchange in connection.probes] == [200]
+
+
+async def test_a_server_that_never_comes_up_is_not_judged():
+    server = served(Intercepted(lambda _: Response.json({}, 503)))
+    with server as url, pytest.raises(SetupError, match=r"did not come up within 0\.1 s"):
+        await connected(url, wait=0.1, model="scripted")
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"retry-after": "2"}, 2),
+        ({"retry-after": "2", "retry-after-ms": "1500"}, 1.5),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({"retry-after": "-3"}, 0),
+        ({"retry-after": "soon"}, None),
+        ({}, None),
+    ],
+)
+def test_retry_after(headers, seconds):
+    assert retry_after(headers) == seconds

@@ -1,0 +1,48 @@
+import math
+import random
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from llmconform.harness.stats import QUANTILES, interval_ranks, spread
+
+
+def test_percentiles_are_by_nearest_rank():
+    figures = spread(range(1, 101))
+    assert [figures[name] for name in ("p50", "p90", "p99", "max", "mean")] == [
+        50,
+        90,
+        99,
+        100,
+        50.5,
+    ]
+    assert figures["ci"]["p50"] == [40, 61]  # as in the printed tables for n = 100
+
+
+@pytest.mark.parametrize(("name", "fewest"), [("p50", 6), ("p90", 36), ("p99", 368)])
+def test_a_percentile_needs_enough_values(name, fewest):
+    assert name in spread(range(fewest - 1))["unsupported"]
+    assert name not in spread(range(fewest))["unsupported"]
+
+
+def test_no_values_give_no_figures():
+    figures = spread([None])
+    assert (figures["n"], figures["p50"], figures["mean"]) == (0, None, None)
+
+
+@pytest.mark.parametrize("quantile", QUANTILES.values())
+def test_intervals_cover_the_truth_of_a_skewed_distribution(quantile):
+    draw, truth = random.Random(0).expovariate, -math.log(1 - quantile)
+    low, high = interval_ranks(400, quantile)
+    samples = (sorted(draw(1) for _ in range(400)) for _ in range(300))
+    assert 0.93 <= sum(s[low - 1] <= truth <= s[high - 1] for s in samples) / 300 < 1
+
+
+@given(st.lists(st.integers(0, 50), min_size=1))
+def test_counts_give_what_values_give(values):
+    figures = spread(values)
+    assert figures == spread(Counter(values))
+    for name, (low, high) in figures["ci"].items():
+        assert (low or 0) <= figures[name] <= (50 if high is None else high)

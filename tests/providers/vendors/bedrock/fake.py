@@ -1,0 +1,254 @@
+"""Bedrock's runtime on loopback, with the scripted model behind it.
+
+It checks signatures and Converse's request rules, and streams real event-stream frames.
+"""
+
+import hashlib
+import hmac
+import json
+import re
+import struct
+import zlib
+from functools import cache
+from itertools import pairwise
+from urllib.parse import quote, unquote
+
+import botocore.session
+from aiohttp import web
+from botocore.validate import ParamValidator
+
+from llmconform.harness.reply import Reply
+from llmconform.providers import Request, create_provider
+from llmconform.providers.http.sse import Parser
+from llmconform.providers.vendors.bedrock.frames import CONTENT_TYPE
+from llmconform.providers.vendors.bedrock.recording import openai_request
+from tests.providers.fakes import AWS_SECRET, KEY
+from tests.support.loopback import scripted
+
+MODEL = "us.scripted.model-v1:0"
+TITAN = "amazon.titan-embed-text-v2:0"
+COHERE = "cohere.embed-english-v3"
+STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
+
+
+def frame(name, payload, kind="event"):
+    named = {":message-type": kind, f":{kind}-type": name, ":content-type": "application/json"}
+    headers = b"".join(
+        struct.pack(f"!B{len(k)}sBH{len(v)}s", len(k), k.encode(), 7, len(v), v.encode())
+        for k, v in named.items()
+    )
+    body = json.dumps(payload).encode()
+    prelude = struct.pack("!II", 16 + len(headers) + len(body), len(headers))
+    message = prelude + zlib.crc32(prelude).to_bytes(4) + headers + body
+    return message + zlib.crc32(message).to_bytes(4)
+
+
+def start(index, **content):
+    return frame("contentBlockStart", {"contentBlockIndex": index, "start": content})
+
+
+def delta(index, **content):
+    return frame("contentBlockDelta", {"contentBlockIndex": index, "delta": content})
+
+
+def stop(index):
+    return frame("contentBlockStop", {"contentBlockIndex": index})
+
+
+def counts(inputs=7, outputs=3):
+    return {"inputTokens": inputs, "outputTokens": outputs, "totalTokens": inputs + outputs}
+
+
+def ending(reason="end_turn", usage=None):
+    return frame("messageStop", {"stopReason": reason}) + frame(
+        "metadata", {"usage": usage or counts()}
+    )
+
+
+def converse_reply(*content, reason="end_turn", usage=None):
+    message = {"role": "assistant", "content": list(content)}
+    return {"output": {"message": message}, "stopReason": reason, "usage": usage or counts()}
+
+
+OPENING = frame("messageStart", {"role": "assistant"})
+
+
+class RefusedError(Exception):
+    def __init__(self, message, status=400, code="ValidationException"):
+        headers = {"x-amzn-errortype": f"{code}:http://internal.amazon.com/coral/"}
+        self.response = web.json_response({"message": message}, status=status, headers=headers)
+
+
+def bedrock(*switches):
+    """The server's handler."""
+    model = create_provider(scripted(*switches))
+
+    async def handle(incoming):
+        try:
+            data = await incoming.read()
+            _authenticate(incoming, data)
+            _, _, name, operation = incoming.raw_path.split("/")
+            if unquote(name) not in ((TITAN, COHERE) if operation == "invoke" else (MODEL,)):
+                raise RefusedError("The provided model identifier is invalid.")
+            if operation == "invoke":
+                return await _embed(model, json.loads(data))
+            enforce_rules(body := json.loads(data))
+            request = openai_request(Request(incoming.raw_path, body))
+            request.body["model"] = "scripted"
+            return await (
+                _stream(model, request, incoming) if request.streamed else _converse(model, request)
+            )
+        except RefusedError as refusal:
+            return refusal.response
+
+    return handle
+
+
+def _authenticate(incoming, data):
+    sent = incoming.headers.get("authorization", "")
+    if sent == f"Bearer {KEY}":
+        return
+    match = re.fullmatch(
+        r"AWS4-HMAC-SHA256 Credential=\w+/(\S+), SignedHeaders=(\S+), Signature=(\w+)", sent
+    )
+    if not match or match[3] != _signature(incoming, data, match[1], match[2]):
+        message = "The security token included in the request is invalid."
+        raise RefusedError(message, 403, "UnrecognizedClientException")
+
+
+def _signature(incoming, data, scope, names):
+    headers = "".join(f"{name}:{incoming.headers[name]}\n" for name in names.split(";"))
+    parts = ["POST", quote(incoming.raw_path), "", headers, names, hashlib.sha256(data).hexdigest()]
+    digest = hashlib.sha256("\n".join(parts).encode()).hexdigest()
+    text = "\n".join(["AWS4-HMAC-SHA256", incoming.headers["x-amz-date"], scope, digest])
+    key = f"AWS4{AWS_SECRET}".encode()
+    for part in [*scope.split("/"), text]:
+        key = hmac.digest(key, part.encode(), "sha256")
+    return key.hex()
+
+
+@cache
+def _converse_shape():
+    service = botocore.session.get_session().get_service_model("bedrock-runtime")
+    return service.operation_model("Converse").input_shape
+
+
+def enforce_rules(body):
+    """AWS's published shapes, and the rejections that its users have reported."""
+    report = ParamValidator().validate({"modelId": MODEL, **body}, _converse_shape())
+    if report.has_errors():
+        raise RefusedError(report.generate_report())
+    turns = body["messages"]
+    blocks = [block for turn in turns for block in turn["content"]]
+    results = [block["toolResult"] for block in blocks if "toolResult" in block]
+    texts = blocks + body.get("system", []) + [b for result in results for b in result["content"]]
+    rules = {
+        "A conversation must start with a user message.": turns and turns[0]["role"] == "user",
+        "Roles must alternate.": all(a["role"] != b["role"] for a, b in pairwise(turns)),
+        "The content field is empty.": all(turn["content"] for turn in turns),
+        "The text field is blank.": all(block.get("text", ".").strip() for block in texts),
+        "toolConfig must be defined with toolUse and toolResult.": "toolConfig" in body
+        or not results,
+        "Expected toolResult blocks for each toolUse.": all(
+            _ids(a, "toolUse") == _ids(b, "toolResult") for a, b in pairwise(turns)
+        ),
+        "toolUseId is not valid.": all(
+            re.fullmatch(r"[\w.:-]{1,64}", r["toolUseId"]) for r in results
+        ),
+        "temperature must be at most 1.": body.get("inferenceConfig", {}).get("temperature", 0)
+        <= 1,
+        "Malformed input request: extraneous key is not permitted.": set(
+            body.get("additionalModelRequestFields", {})
+        )
+        <= {"top_k", "reasoning_effort"},
+    }
+    for message, holds in rules.items():
+        if not holds:
+            raise RefusedError(message)
+
+
+def _ids(turn, kind):
+    return {block[kind]["toolUseId"] for block in turn["content"] if kind in block}
+
+
+async def _ask(model, request):
+    reply = Reply(await model.send(request))
+    if not reply.served:
+        raise RefusedError(f"The model returned the following errors: {reply.error}")
+    return reply
+
+
+async def _converse(model, request):
+    reply = await _ask(model, request)
+    thinking = {"reasoningText": {"text": reply.choices[0].reasoning, "signature": "c2lnbmVk"}}
+    content = [{"reasoningContent": thinking}] if reply.choices[0].reasoning else []
+    content += [{"text": reply.text}] if reply.text else []
+    content += [
+        {"toolUse": {"toolUseId": call.id, "name": call.name, "input": call.parsed}}
+        for call in reply.calls
+        if call.parsed is not None
+    ]
+    usage = counts(reply.usage.prompt_tokens, reply.usage.completion_tokens)
+    reason = STOP_REASONS[reply.finish_reason]
+    return web.json_response(converse_reply(*content, reason=reason, usage=usage))
+
+
+async def _stream(model, request, incoming):
+    await _ask(model, Request(request.path, request.body | {"max_tokens": 1}))  # refuses up front
+    outgoing = web.StreamResponse(headers={"content-type": CONTENT_TYPE})
+    await outgoing.prepare(incoming)
+    await outgoing.write(OPENING)
+    parser, blocks = Parser(), _Blocks()
+    async with model.open(request) as response:
+        async for data in response.reads:
+            for event in parser.feed(data):
+                if event.data != "[DONE]":
+                    await outgoing.write(b"".join(blocks.frames(json.loads(event.data))))
+    return outgoing
+
+
+class _Blocks:
+    """Numbers the content blocks of a stream, which a call or a change of kind begins."""
+
+    def __init__(self):
+        self.index, self.kind, self.reason = -1, None, None
+
+    def frames(self, chunk):
+        for choice in chunk["choices"]:
+            said = choice["delta"]
+            if text := said.get("reasoning_content"):
+                yield self._enter("reasoning") + delta(self.index, reasoningContent={"text": text})
+            if text := said.get("content"):
+                yield self._enter("text") + delta(self.index, text=text)
+            for call in said.get("tool_calls", []):
+                yield self._enter(call["index"])
+                if "id" in call:
+                    use = {"toolUseId": call["id"], "name": call["function"]["name"]}
+                    yield start(self.index, toolUse=use)
+                yield delta(self.index, toolUse={"input": call["function"]["arguments"]})
+            self.reason = choice["finish_reason"]
+        if usage := chunk.get("usage"):
+            used = counts(usage["prompt_tokens"], usage["completion_tokens"])
+            yield self._enter(None) + ending(STOP_REASONS[self.reason], used)
+
+    def _enter(self, kind):
+        if kind == self.kind:
+            return b""
+        closing = stop(self.index) if self.index >= 0 else b""
+        self.index, self.kind = self.index + 1, kind
+        return closing
+
+
+async def _embed(model, body):
+    size = {"dimensions": body["dimensions"]} if "dimensions" in body else {}
+    texts = body.get("texts") or body["inputText"]
+    if "inputText" in body and not (isinstance(texts, str) and texts):
+        raise RefusedError("Malformed input request: inputText must be a string.")
+    reply = await _ask(model, Request("/embeddings", {"model": "scripted", "input": texts, **size}))
+    vectors, tokens = [item["embedding"] for item in reply.json["data"]], reply.usage.prompt_tokens
+    answer = (
+        {"embeddings": vectors}
+        if "texts" in body
+        else {"embedding": vectors[0], "inputTextTokenCount": tokens}
+    )
+    return web.json_response(answer, headers={"x-amzn-bedrock-input-token-count": str(tokens)})

@@ -1,0 +1,116 @@
+"""Cases that compare replies tell a server's fault from drift and from a weak model."""
+
+from itertools import count, cycle
+
+import pytest
+
+from llmconform.suites import test_chat as chat
+from llmconform.suites import test_params as params
+from llmconform.suites import test_streaming as streaming
+from llmconform.suites import test_tools as tools
+from llmconform.suites import test_usage as usage
+from llmconform.suites.inputs.prompts import OPEN_ENDED
+from tests.suites.meddling import meddled, reworded, verdict
+
+
+def when_streamed(old, new):
+    return lambda body: reworded(body, old, new) if body.get("stream") else body
+
+
+def on_request(number, old, new):
+    numbers = count(1)
+    return lambda body: reworded(body, old, new) if next(numbers) == number else body
+
+
+@pytest.mark.parametrize(
+    ("before", "expected"),
+    [
+        (when_streamed("\n\n  ", " "), "stream.matches-plain"),
+        (when_streamed(" 0 ", " "), "stream.matches-plain"),
+        (when_streamed("sky", "sky sky"), "stream.matches-plain"),
+        (when_streamed("exactly: ", "exactly: Other "), "stream.matches-plain"),
+        (when_streamed("café", "tea"), "inconclusive"),
+        (when_streamed("Red sky,", "Red"), "pass"),
+        (on_request(1, "<b> 森.", ""), "pass"),
+    ],
+    ids=["spacing", "zero", "doubled", "prefixed", "other-word", "one-prompt", "once"],
+)
+async def test_only_steady_damage_is_a_disagreement(before, expected):
+    assert await verdict(streaming.test_matches_plain, meddled(before=before)) == expected
+
+
+async def test_characters_split_in_a_stream_gate():
+    found = await verdict(streaming.test_matches_plain, meddled("stream-utf8-split-replaced"))
+    assert "stream.matches-plain" in found
+
+
+async def test_a_model_that_never_says_the_same_twice_is_not_blamed():
+    numbers = count()
+    client = meddled(before=lambda body: reworded(body, ": ", f": {next(numbers)} "))
+    assert await verdict(streaming.test_matches_plain, client) == "inconclusive"
+
+
+@pytest.mark.parametrize("case", [params.test_stop, params.test_stop_false_start])
+@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize(("old", "new"), [("dog.", "dog"), ("fox", "cat"), ("ck brown fox", "ck")])
+async def test_drift_is_no_fault_of_a_stop(case, number, old, new):
+    assert await verdict(case, meddled(before=on_request(number, old, new)), False) == "pass"
+
+
+async def test_the_start_of_a_stop_must_not_leak():
+    def stop_late(body):
+        return body | {"stop": body["stop"][4:]} if "stop" in body else body
+
+    assert await verdict(params.test_stop, meddled(before=stop_late), True) == "stop.ends-text"
+
+
+async def test_a_few_variants_at_temperature_zero_are_drift():
+    variants = cycle(["Repeat: one", "Repeat: two", "Repeat: three", "Repeat: four"])
+    client = meddled(before=lambda body: reworded(body, OPEN_ENDED, next(variants)))
+    assert await verdict(params.test_temperature_zero, client, False) == "pass"
+
+
+async def test_a_confident_opening_is_not_greedy_decoding():
+    numbers = count()
+
+    def vary_late(body):
+        return reworded(body, OPEN_ENDED, f"Repeat: {'word ' * 30}{next(numbers)}.")
+
+    assert await verdict(params.test_temperature, meddled(before=vary_late), False) == "pass"
+
+
+async def test_back_ends_that_count_differently_are_not_blamed_on_streaming():
+    extra = cycle(["", " one", " one two"])
+    client = meddled(before=lambda body: reworded(body, "Again.", "Again." + next(extra)))
+    assert await verdict(usage.test_same_when_streamed, client, usage.CONVERSATION, {}) == "pass"
+
+
+@pytest.mark.parametrize(
+    ("switches", "expected"),
+    [
+        (["weak-model"], "pass"),
+        (["weak-model", "usage-prompt-constant"], "pass"),
+        (["weak-model", "prompt-system-dropped"], "prompt.complete"),
+    ],
+)
+async def test_a_missed_fact_is_the_models_unless_counts_show_it_dropped(switches, expected):
+    assert await verdict(chat.test_system_role, meddled(*switches), False) == expected
+
+
+async def test_a_call_that_was_cut_and_then_closed_is_reported():
+    def close_early(exchange):
+        if exchange.request.params["max_tokens"] < 64:
+            body = exchange.body.replace(b'"length"', b'"tool_calls"')
+            head, mark, rest = body.partition(b'"arguments":"')
+            body = head + mark + b'{\\"text\\":\\"The\\"}' + rest[rest.index(b'"}') :]
+            exchange.reads = [exchange.reads[0]._replace(data=body)]
+
+    found = await verdict(tools.test_truncated_call, meddled(after=close_early), False)
+    assert found == "limit.reported"
+
+
+async def test_a_call_is_only_asked_for_where_tool_choice_is_refused():
+    def refuse_choice(body):
+        return body | {"tool_choice": "no"} if "tool_choice" in body else body
+
+    assert await verdict(tools.test_no_arguments, meddled(before=refuse_choice), False) == "pass"
