@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Self
 
 
 class SetupError(Exception):
@@ -26,6 +26,11 @@ class ApiError(Exception):
     ) -> None:
         super().__init__(message)
         self.status, self.param, self.code = status, param, code
+
+    @classmethod
+    def unsupported(cls, param: str) -> Self:
+        message = f"Unsupported parameter: '{param}' is not supported with this model."
+        return cls(message, param=param, code="unsupported_parameter")
 
     def body(self) -> dict[str, Any]:
         kind = "server_error" if self.status >= 500 else "invalid_request_error"

@@ -1,0 +1,26 @@
+"""Chat Completions as a dialect. Cases are written in it, so there is nothing to translate."""
+
+from llmconform.providers.dialects.base import AsChat, Dialect
+from llmconform.providers.exchange import Endpoint, Request
+from llmconform.providers.jsonvalues import Json
+
+
+class ChatDialect(Dialect):
+    name = "chat"
+    title = "OpenAI's Chat Completions API"
+    endpoint = Endpoint.CHAT
+    split_fields = frozenset(
+        {"content", "text", "reasoning", "reasoning_content", "refusal"}
+        | {"arguments", "input", "token"}
+    )
+
+    def request(self, chat: Json) -> Request:
+        return Request(self.endpoint, chat)
+
+    def as_chat(self, request: Request) -> AsChat:
+        return AsChat(request.params, [])
+
+    def validate(self, request: Request) -> None:
+        from llmconform.providers.dialects.chat.validation import validate  # slow to import
+
+        validate(request)
