@@ -7,7 +7,7 @@ from typing import Any, Final, NoReturn
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.rules import RULES
-from llmconform.harness.sending.connect import Habits, thought
+from llmconform.harness.sending.habits import LIMIT_FIELDS, Habits, only_thought
 from llmconform.harness.sending.sender import Until
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import suggestion
@@ -15,7 +15,6 @@ from llmconform.providers.exchange import Endpoint, Request
 from llmconform.suites.driver.case_log import CaseEnded, CaseLog
 
 OMIT: Final[Any] = object()  # as a parameter's value, leaves it out of the request
-LIMIT_FIELDS = {"max_tokens", "max_completion_tokens"}
 
 Prompt = str | Sequence[dict[str, Any]]
 
@@ -36,7 +35,7 @@ class Client:
         """A greedy request for at most `limit` tokens of answer, in terms the model accepts."""
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         body = {"model": self.model, "messages": messages, **self.habits.greedy()}
-        if limit is not None and not LIMIT_FIELDS & params.keys():
+        if limit is not None and not params.keys() & LIMIT_FIELDS:
             body |= self.habits.limit(limit)
         return _without_omitted(body | params)
 
@@ -51,7 +50,7 @@ class Client:
     ) -> Reply:
         body = self.chat_body(prompt, limit=limit, **params)
         reply = await self.send(Request(Endpoint.CHAT, body), optional=optional, until=until)
-        if _only_thought(reply) and not self.habits.reasons and not LIMIT_FIELDS & params.keys():
+        if only_thought(reply) and not self.habits.reasons and not params.keys() & LIMIT_FIELDS:
             # Some models think only when the question is hard, so the probe could not tell.
             self.habits = replace(self.habits, reasons=True)
             return await self.chat(prompt, limit=limit, optional=optional, until=until, **params)
@@ -118,8 +117,3 @@ class Client:
 
 def _without_omitted(body: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in body.items() if value is not OMIT}
-
-
-def _only_thought(reply: Reply) -> bool:
-    answered = reply.calls or (reply.text and not reply.text.lstrip().startswith("<think>"))
-    return reply.finish_reason == "length" and thought(reply) and not answered

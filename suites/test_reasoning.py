@@ -3,7 +3,7 @@
 import pytest
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.sending.connect import thought
+from llmconform.harness.sending.habits import thought
 from llmconform.providers.jsonvalues import Json
 from llmconform.suites.checks.isolation import check_isolation
 from llmconform.suites.checks.limits import exactly

@@ -9,6 +9,7 @@ from typing import Any
 
 from llmconform.harness.config.targets import Target
 from llmconform.harness.reply import Reply
+from llmconform.harness.sending.habits import LIMIT_FIELDS, Habits, cut_off_in_silence, thought
 from llmconform.harness.sending.retry import send_patiently, wait_for
 from llmconform.harness.store.run import TargetInfo
 from llmconform.providers.config.credentials import PUBLIC_NAME
@@ -22,24 +23,7 @@ from llmconform.providers.replay import current_case
 
 PROBE_CASE = "probe"  # what a run files these exchanges under
 PROBE_TOKENS = 16
-THINKING_TOKENS = 4096
 EMBEDDER = re.compile("embed|sentence-transformers|minilm", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Habits:
-    """How to ask this model. OpenAI's reasoning models refuse `max_tokens` and `temperature`."""
-
-    limit_field: str = "max_tokens"
-    takes_temperature: bool = True
-    reasons: bool = False
-
-    def limit(self, answer_tokens: int) -> dict[str, int]:
-        """The token limit that leaves `answer_tokens` after any thinking."""
-        return {self.limit_field: answer_tokens + (THINKING_TOKENS if self.reasons else 0)}
-
-    def greedy(self) -> dict[str, int]:
-        return {"temperature": 0} if self.takes_temperature else {}
 
 
 @dataclass(frozen=True)
@@ -91,12 +75,6 @@ async def connect(
         yield Connection(target.label, provider, habits, probe.exchanges)
 
 
-def thought(reply: Reply) -> bool:
-    """Whether the model spent tokens on thinking, shown or hidden."""
-    shown = any(c.reasoning or c.text.lstrip().startswith("<think>") for c in reply.choices)
-    return shown or bool(reply.usage and reply.usage.reasoning_tokens)
-
-
 async def _is_up(target: Target) -> bool:
     if not target.config.url:
         return True
@@ -130,13 +108,13 @@ class _Probe:
 
     async def habits(self) -> Habits:
         refusals = []
-        variants = product((False, True), (True, False), ("max_tokens", "max_completion_tokens"))
+        variants = product((False, True), (True, False), LIMIT_FIELDS)
         for reasons, takes_temperature, limit_field in variants:
             habits = Habits(limit_field, takes_temperature, reasons)
             reply = await self._send(Request(Endpoint.CHAT, self._greeting(habits)))
             if reply.status not in (400, 422):
-                silent = reply.finish_reason == "length" and not reply.text
-                return replace(habits, reasons=reasons or silent or thought(reply))
+                thinks = reasons or cut_off_in_silence(reply) or thought(reply)
+                return replace(habits, reasons=thinks)
             refusals.append(what_came(reply))
         raise SetupError(f"{self.label} refuses the simplest chat request ({refusals[0]}).")
 

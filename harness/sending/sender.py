@@ -8,10 +8,10 @@ from collections.abc import Callable
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.connect import Connection
 from llmconform.harness.sending.retry import send_patiently
+from llmconform.harness.sending.tokens import input_tokens, output_limit, tokens_used
 from llmconform.providers.exchange import Exchange, FailureKind, Request
 from llmconform.providers.replay import current_case
 
-BYTES_PER_TOKEN = 4
 STRIKES = 3  # slow failures in a row, after which more requests would only waste time
 
 Until = Callable[[bytes], bool]
@@ -23,24 +23,6 @@ class NotSentError(Exception):
 
 class OverBudgetError(NotSentError):
     """The request, at its full length, could cost more than is left."""
-
-
-def input_tokens(request: Request) -> int:
-    """An estimate from the request's size."""
-    return len(request.encode()) // BYTES_PER_TOKEN
-
-
-def output_limit(request: Request) -> int | None:
-    """The most tokens that the request allows, over all its choices."""
-    params = request.params
-    limit, choices = (
-        params.get("max_completion_tokens") or params.get("max_tokens"),
-        params.get("n"),
-    )
-    if not isinstance(limit, int) or limit < 1:
-        return None
-    prompts = len(params["prompt"]) if isinstance(params.get("prompt"), list) else 1
-    return limit * prompts * (choices if isinstance(choices, int) and choices > 1 else 1)
 
 
 class Sender:
@@ -98,12 +80,3 @@ def _runaway_detector(request: Request) -> Until:
         return events_left < 0
 
     return ran_away
-
-
-def tokens_used(reply: Reply) -> int:
-    if reply.status != 200:
-        return 0
-    if reply.usage and reply.usage.prompt_tokens:
-        return reply.usage.prompt_tokens + max(0, reply.usage.completion_tokens or 0)
-    text_bytes = sum(len(choice.text) + len(choice.reasoning) for choice in reply.choices)
-    return input_tokens(reply.request) + max(len(reply.events), text_bytes // BYTES_PER_TOKEN)

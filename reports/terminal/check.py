@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
-from llmconform.harness.sending.sender import input_tokens, output_limit
+from llmconform.harness.sending.tokens import input_tokens, output_limit
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.summary import BrokenRule, Summary, TargetSummary, Verdict
 from llmconform.providers.serialisation import load_exchange

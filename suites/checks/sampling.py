@@ -5,7 +5,7 @@ from itertools import combinations
 from typing import Any
 
 from llmconform.harness.quoting import show
-from llmconform.harness.sending.connect import thought
+from llmconform.harness.sending.habits import thought
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.prompts import OPEN_ENDED
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import decide
-from llmconform.harness.sending.connect import Habits
+from llmconform.harness.sending.habits import Habits
 from llmconform.providers import create_provider
 from llmconform.suites.client import Client
 from llmconform.suites.driver.case_log import CaseEnded, CaseLog

@@ -5,7 +5,8 @@ from itertools import pairwise
 
 from llmconform.harness.bench.load.record import Record
 from llmconform.harness.reply import Reply
-from llmconform.harness.sending.sender import BYTES_PER_TOKEN, input_tokens
+from llmconform.harness.sending.habits import has_output, thought_unseen
+from llmconform.harness.sending.tokens import BYTES_PER_TOKEN, input_tokens
 from llmconform.providers.jsonvalues import as_dict, as_int, as_str
 
 ABORTED = ("abort", "error")  # finish reasons with which servers end a failed generation
@@ -80,16 +81,6 @@ def error_kind(reply: Reply) -> str | None:
     if not reply.whole:
         return "unreadable"
     return None if has_output(reply) or thought_unseen(reply) else "empty"
-
-
-def has_output(reply: Reply) -> bool:
-    return any(p.answers or p.reasoning for choice in reply.choices for p in choice.pieces)
-
-
-def thought_unseen(reply: Reply) -> int:
-    """The reasoning tokens that usage counts and no chunk showed."""
-    counted = max(0, (reply.usage and reply.usage.reasoning_tokens) or 0)
-    return 0 if not counted or any(choice.reasoning for choice in reply.choices) else counted
 
 
 def _count_tokens(sample: Sample, reply: Reply) -> None:

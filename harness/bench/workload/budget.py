@@ -10,7 +10,7 @@ from typing import NamedTuple
 from llmconform.harness.bench.load.driver import WorkerLoad
 from llmconform.harness.bench.plan import BenchPlan, Load
 from llmconform.harness.bench.workload.requests import Workload
-from llmconform.harness.sending.sender import input_tokens, output_limit
+from llmconform.harness.sending.tokens import input_tokens, output_limit
 
 REQUESTS_SAMPLED = 64
 

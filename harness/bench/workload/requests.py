@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Self
 
 from llmconform.harness.bench.options import Length
+from llmconform.harness.sending.habits import Habits
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
 
@@ -34,16 +35,6 @@ MOST_FIELDS = 100
 
 
 @dataclass(frozen=True)
-class Dialect:
-    """How one provider must be asked."""
-
-    model: str | None = None
-    limit_field: str = "max_tokens"
-    stream_usage: bool = True
-    thinking_tokens: int = 0  # added to the limit, for a model that thinks unseen
-
-
-@dataclass(frozen=True)
 class Workload:
     """Makes request number N, the same in whichever process asks."""
 
@@ -55,10 +46,15 @@ class Workload:
     forced: bool = True  # whether to send `ignore_eos`, where the kind allows it
     seed: int = 0
     prompts: list[Json] = field(default_factory=list, repr=False)  # body fields, from a file
-    dialect: Dialect = Dialect()
+    model: str | None = None
+    habits: Habits = Habits()  # noqa: RUF009
     # The seed fixes lengths, never words: a run must not find its prompts in a server's cache.
     salt: str = field(default_factory=secrets.token_hex, repr=False)
     first: int = 0  # how many requests earlier stages have used up
+
+    @property
+    def dialect(self) -> Habits:
+        return self.habits
 
     @property
     def constrained(self) -> bool:
@@ -97,9 +93,7 @@ class Workload:
         """Where the limit leaves room for thinking, only the prompt can set the length."""
         if self.constrained:
             return DESCRIBE
-        return (
-            WRITE_SO_MUCH.format(limit * 3 // 4 + 1) if self.dialect.thinking_tokens else WRITE_ON
-        )
+        return WRITE_SO_MUCH.format(limit * 3 // 4 + 1) if self.habits.reasons else WRITE_ON
 
     def _constraint(self) -> Json:
         size = min(MOST_FIELDS, max(1, self.output_tokens.mean // FIELD_TOKENS))
@@ -120,13 +114,9 @@ class Workload:
         }
 
     def _body(self, asked: Json, limit: int) -> Json:
-        dialect = self.dialect
-        body = {**asked, "model": dialect.model}
-        body[dialect.limit_field] = limit + dialect.thinking_tokens
+        body = {**asked, "model": self.model, **self.habits.limit(limit)}
         if self.stream:
-            body["stream"] = True
-            if dialect.stream_usage:
-                body["stream_options"] = {"include_usage": True}
+            body |= self.habits.streaming()
         # Past its natural end, a constrained reply would stop being JSON.
         if self.forced and not body.keys() & {"tools", "response_format"}:
             body["ignore_eos"] = True

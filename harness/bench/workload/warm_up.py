@@ -5,13 +5,18 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from llmconform.harness.bench.load.channel import Channel
-from llmconform.harness.bench.measure.sample import has_output, thought_unseen
 from llmconform.harness.bench.options import Length
-from llmconform.harness.bench.workload.requests import Dialect, Workload
+from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.reply import Reply
-from llmconform.harness.sending.connect import THINKING_TOKENS, check_access, what_came
+from llmconform.harness.sending.connect import check_access, what_came
+from llmconform.harness.sending.habits import (
+    LIMIT_FIELDS,
+    Habits,
+    cut_off_in_silence,
+    thought_unseen,
+)
 from llmconform.harness.sending.retry import send_patiently
-from llmconform.harness.sending.sender import tokens_used
+from llmconform.harness.sending.tokens import tokens_used
 from llmconform.providers.exchange import Exchange
 from llmconform.providers.redaction import redact
 
@@ -34,8 +39,10 @@ class Rehearsal:
 async def rehearse(label: str, channel: Channel, workload: Workload) -> Rehearsal:
     """A server's faults are left for the stages to count, and only refusals change the form."""
     workload = replace(workload, salt=f"{workload.salt}/{label}")  # targets may share a cache
-    roomy = (False, THINKING_TOKENS)
-    lengths = [(False, 0), roomy] if workload.constrained else [(True, 0), (False, 0), roomy]
+    roomy = (False, True)
+    lengths = (
+        [(False, False), roomy] if workload.constrained else [(True, False), (False, False), roomy]
+    )
     taken, spent = None, 0
     try:
         for brief, thinking in lengths:
@@ -57,15 +64,16 @@ async def rehearse(label: str, channel: Channel, workload: Workload) -> Rehearsa
     return taken[0]
 
 
-def _forms(workload: Workload, model: str | None, thinking: int) -> Iterator[Workload]:
+def _forms(workload: Workload, model: str | None, thinking: bool) -> Iterator[Workload]:
     """Best first. OpenAI refuses `ignore_eos`, and its reasoning models `max_tokens` too."""
     can_force = workload.forced and not (thinking or workload.constrained)
     for usage, limit_field, forced in product(
         (True, False) if workload.stream else (False,),
-        ("max_tokens", "max_completion_tokens"),
+        LIMIT_FIELDS,
         (True, False) if can_force else (False,),
     ):
-        yield replace(workload, dialect=Dialect(model, limit_field, usage, thinking), forced=forced)
+        habits = Habits(limit_field, reasons=thinking, takes_stream_usage=usage)
+        yield replace(workload, model=model, habits=habits, forced=forced)
 
 
 async def _try(channel: Channel, form: Workload, brief: bool) -> Reply:
@@ -81,8 +89,7 @@ async def _try(channel: Channel, form: Workload, brief: bool) -> Reply:
 
 def _needs_room(reply: Reply) -> bool:
     """Whether unseen thinking uses up the token limit."""
-    silent = reply.finish_reason == "length" and not has_output(reply)
-    return silent or thought_unseen(reply) > 0
+    return cut_off_in_silence(reply) or thought_unseen(reply) > 0
 
 
 def _expected_latency(reply: Reply, workload: Workload, brief: bool) -> float:

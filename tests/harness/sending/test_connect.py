@@ -3,7 +3,8 @@ import socket
 import pytest
 
 from llmconform.harness.config.targets import Target
-from llmconform.harness.sending.connect import Habits, connect
+from llmconform.harness.sending.connect import connect
+from llmconform.harness.sending.habits import Habits
 from llmconform.harness.sending.retry import retry_after
 from llmconform.providers import ApiError, ProviderConfig, Response, SetupError
 from tests.support.loopback import scripted, served

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from llmconform.harness.sending.connect import Habits
+from llmconform.harness.sending.habits import Habits
 from llmconform.suites.checks import timing
 from tests.suites.meddling import meddled, reworded, verdict
 

@@ -1,7 +1,8 @@
 import pytest
 
 from llmconform.harness.bench.options import Length
-from llmconform.harness.bench.workload.requests import Dialect, Workload
+from llmconform.harness.bench.workload.requests import Workload
+from llmconform.harness.sending.habits import Habits
 from llmconform.providers.dialects.chat.validation import validate
 
 
@@ -33,16 +34,14 @@ def test_the_seed_fixes_lengths_within_their_range():
 
 @pytest.mark.parametrize("kind", ["text", "tools", "structured"])
 def test_requests_are_valid_and_only_text_is_forced_past_its_end(kind):
-    request = Workload(kind, dialect=Dialect("m")).request(0)
+    request = Workload(kind, model="m").request(0)
     validate(request)
     assert request.body.get("ignore_eos", False) == (kind == "text")
 
 
 def test_a_file_is_continued_from_stage_to_stage():
     prompts = [{"messages": [{"role": "user", "content": text}], "max_tokens": 7} for text in "abc"]
-    later = Workload("file", prompts=prompts, dialect=Dialect("m", "max_completion_tokens")).after(
-        2
-    )
+    later = Workload("file", prompts=prompts, habits=Habits("max_completion_tokens")).after(2)
     assert [prompt(later, n) for n in range(3)] == ["c", "a", "b"]
     assert later.request(0).body["max_completion_tokens"] == 7
     assert "max_tokens" not in later.request(0).body

@@ -1,0 +1,67 @@
+"""How a model must be asked, and how its replies show that it thinks."""
+
+from dataclasses import dataclass
+
+from llmconform.harness.reply import Reply
+from llmconform.providers.jsonvalues import Json
+
+LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
+THINKING_TOKENS = 4096
+
+
+@dataclass(frozen=True)
+class Habits:
+    """How to ask this model. OpenAI's reasoning models refuse `max_tokens` and `temperature`."""
+
+    limit_field: str = "max_tokens"
+    takes_temperature: bool = True
+    reasons: bool = False
+    takes_stream_usage: bool = True
+
+    @property
+    def thinking_tokens(self) -> int:
+        return THINKING_TOKENS if self.reasons else 0
+
+    def limit(self, answer_tokens: int) -> dict[str, int]:
+        """The token limit that leaves `answer_tokens` after any thinking."""
+        return {self.limit_field: answer_tokens + self.thinking_tokens}
+
+    def greedy(self) -> dict[str, int]:
+        return {"temperature": 0} if self.takes_temperature else {}
+
+    def streaming(self) -> Json:
+        """Asks for a stream, with its usage where the provider allows."""
+        if not self.takes_stream_usage:
+            return {"stream": True}
+        return {"stream": True, "stream_options": {"include_usage": True}}
+
+
+def thought(reply: Reply) -> bool:
+    """Whether the model spent tokens on thinking, shown or hidden."""
+    shown = any(choice.reasoning or _opens_a_thought(choice.text) for choice in reply.choices)
+    return shown or bool(reply.usage and reply.usage.reasoning_tokens)
+
+
+def thought_unseen(reply: Reply) -> int:
+    """The reasoning tokens that usage counts and no chunk showed."""
+    counted = max(0, (reply.usage and reply.usage.reasoning_tokens) or 0)
+    return 0 if not counted or any(choice.reasoning for choice in reply.choices) else counted
+
+
+def only_thought(reply: Reply) -> bool:
+    """Whether thinking used up the token limit before any answer came."""
+    answered = reply.calls or (reply.text and not _opens_a_thought(reply.text))
+    return reply.finish_reason == "length" and thought(reply) and not answered
+
+
+def has_output(reply: Reply) -> bool:
+    return any(p.answers or p.reasoning for choice in reply.choices for p in choice.pieces)
+
+
+def cut_off_in_silence(reply: Reply) -> bool:
+    """Whether the limit was reached with nothing shown, as by hidden, uncounted thinking."""
+    return reply.finish_reason == "length" and not has_output(reply)
+
+
+def _opens_a_thought(text: str) -> bool:
+    return text.lstrip().startswith("<think>")

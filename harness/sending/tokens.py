@@ -1,0 +1,27 @@
+"""Estimates what a request may cost in tokens, and what its reply did."""
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.request import Asked
+from llmconform.providers.exchange import Request
+
+BYTES_PER_TOKEN = 4
+
+
+def input_tokens(request: Request) -> int:
+    """An estimate from the request's size."""
+    return len(request.encode()) // BYTES_PER_TOKEN
+
+
+def output_limit(request: Request) -> int | None:
+    """The most tokens that the request allows, over all its choices."""
+    asked = Asked(request)
+    return asked.limit and asked.limit * asked.choice_count
+
+
+def tokens_used(reply: Reply) -> int:
+    if reply.status != 200:
+        return 0
+    if reply.usage and reply.usage.prompt_tokens:
+        return reply.usage.prompt_tokens + max(0, reply.usage.completion_tokens or 0)
+    text_bytes = sum(len(choice.text) + len(choice.reasoning) for choice in reply.choices)
+    return input_tokens(reply.request) + max(len(reply.events), text_bytes // BYTES_PER_TOKEN)
