@@ -38,18 +38,16 @@ SLOWDOWNS = {"none": {}, "all 20%": {"ttft": 1.2, "tpot": 1.2}, "first token 20%
 
 
 def make_runs(folder: Path) -> None:
-    """A full check and a benchmark for each provider, with sample rows of the real width."""
+    """A full check and a benchmark for each provider."""
     labels = [f"provider-{number}" for number in range(PROVIDERS)]
     providers = [f"--provider={label}=scripted:{FAULTS}" for label in labels]
     checked = llmconform("check", *providers, "--out", folder / "check", timeout=900)
     assert checked.returncode == 1, checked.stderr
-    llmconform("bench", "--provider", "scripted", "--requests", 1, "--out", folder / "real")
-    real_row = next(Run.open(folder / "real").rows("samples"))
     targets = [TargetInfo(label, "scripted", "scripted") for label in labels]
     bench, draw = Run.create(folder / "bench", Manifest("bench", targets)), random.Random(0)
     for label in labels:
         for streams in STREAMS:
-            add_stage(bench, label, simulated_stage(draw, streams, REQUESTS_A_STAGE), real_row)
+            add_stage(bench, label, simulated_stage(draw, streams, REQUESTS_A_STAGE))
     bench.finish()
 
 

@@ -16,11 +16,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.bench.plan import plan_from
-    from llmconform.harness.bench.runner import prepared
+    from llmconform.harness.bench.runner import run_benchmark
     from llmconform.harness.config.settings import load_settings
     from llmconform.harness.config.targets import targets_from
     from llmconform.harness.rules import RULES
-    from llmconform.harness.store.run import Manifest, Run
+    from llmconform.harness.store.run import Manifest, Run, RunSettings
+    from llmconform.harness.store.stages import stage_rows
     from llmconform.reports.finish_run import close_run
     from llmconform.reports.terminal.bench import BenchDisplay, dry_run_text, stages_text
 
@@ -34,17 +35,15 @@ def run(options: argparse.Namespace) -> int:
     if options.baseline:
         Run.open(options.baseline)
     waivers = [asdict(waiver) for waiver in load_settings(options.settings).waivers]
-    settings = {"strict": options.strict, "waivers": waivers, "bench": plan.settings()}
-    with prepared(targets, plan, wait=options.wait) as benchmark:
-        manifest = Manifest("bench", benchmark.targets, options.seed, settings, rules=list(RULES))
-        folder = Run.create(options.out, manifest)
-        stopped: BaseException | None = None
-        try:
-            benchmark.run(folder, BenchDisplay())
-            folder.finish()
-        except (KeyboardInterrupt, SetupError) as error:  # the run is partial, and still reported
-            stopped = error
-    print(stages_text(list(folder.rows("stages"))))
+    settings = RunSettings(strict=options.strict, waivers=waivers)
+
+    def open_run() -> Run:
+        return Run.create(options.out, Manifest("bench", [], options.seed, settings, list(RULES)))
+
+    folder, stopped = run_benchmark(targets, plan, open_run, BenchDisplay(), wait=options.wait)
+    if not stopped:  # otherwise the run is partial, and still reported
+        folder.finish()
+    print(stages_text(stage_rows(folder)))
     text, status = close_run(
         folder, baseline=options.baseline, junit=options.junit, markdown=options.markdown
     )

@@ -2,7 +2,7 @@
 
 import argparse
 import tempfile
-from pathlib import Path
+from functools import partial
 
 from llmconform.harness.bench.options import Length, amount, count, several
 
@@ -28,10 +28,11 @@ def run(options: argparse.Namespace) -> int:
     from llmconform.harness.bench.calibration.accuracy import errors, fetch_truth, running_metronome
     from llmconform.harness.bench.calibration.metronome import MODEL
     from llmconform.harness.bench.plan import BenchPlan, Load
-    from llmconform.harness.bench.runner import prepared
+    from llmconform.harness.bench.runner import run_benchmark
     from llmconform.harness.bench.workload.requests import Workload
     from llmconform.harness.config.targets import Target
     from llmconform.harness.store.run import Manifest, Run
+    from llmconform.harness.store.stages import stage_rows
     from llmconform.providers.config.fields import ProviderConfig
     from llmconform.reports.terminal.bench import BenchDisplay, calibration_text
 
@@ -40,13 +41,15 @@ def run(options: argparse.Namespace) -> int:
         loads, [Workload(output_tokens=Length(TOKENS, TOKENS))], processes=options.processes
     )
     with running_metronome(TTFT_MS, TPOT_MS) as url, tempfile.TemporaryDirectory() as scratch:
-        with prepared([Target(MODEL, ProviderConfig(url=url, model=MODEL))], plan) as benchmark:
-            folder = Run.create(Path(scratch), Manifest("bench", benchmark.targets))
-            benchmark.run(folder, BenchDisplay())
+        target = Target(MODEL, ProviderConfig(url=url, model=MODEL))
+        open_run = partial(Run.create, scratch, Manifest("bench", []))
+        folder, stopped = run_benchmark([target], plan, open_run, BenchDisplay())
+        if stopped:
+            raise stopped
         truth, samples = fetch_truth(url), list(folder.rows("samples"))
         stages = [
             (row, errors((s for s in samples if s["stage"] == row["stage"]), truth))
-            for row in folder.rows("stages")
+            for row in stage_rows(folder)
         ]
     print(calibration_text(stages))
     if options.tolerance is None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+STAGE_PREFIX = "bench/"  # before a stage's name, in the id that waivers and baselines know it by
+
 
 class Level(StrEnum):
     """Declared worst first."""
@@ -72,6 +74,7 @@ class CaseResult:
     flaky: bool = False  # a request was served only when sent again
     tests_model: bool = False  # the model's own ability was put to the test
     seconds: float = 0.0
+    stage: str | None = None  # the benchmark stage that it stands for, if it is no case
 
     @property
     def exercised(self) -> bool:

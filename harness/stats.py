@@ -1,11 +1,13 @@
-"""Percentiles with confidence intervals that assume no particular distribution."""
+"""Percentiles by nearest rank, with intervals that assume no particular distribution."""
 
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
+
+Values = Iterable[float | None] | Mapping[float, int]
 
 QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 TAIL = 0.025  # left on each side of a 95% interval
@@ -24,28 +26,61 @@ class Spread(TypedDict):
     unsupported: list[str]  # the percentiles whose interval lacks a bound
 
 
-def spread(values: Iterable[float | None] | Mapping[float, int]) -> Spread:
-    """Sums up values, or a count of each value. Percentiles are by nearest rank."""
-    counts = values if isinstance(values, Mapping) else Counter(v for v in values if v is not None)
-    ordered = sorted(counts)
-    last_ranks = list(accumulate(counts[value] for value in ordered))
-    n = last_ranks[-1] if ordered else 0
+class Estimate(NamedTuple):
+    """A percentile and its 95% interval. None where there are too few values."""
 
-    def ranked(rank: int) -> float | None:
-        return round(ordered[bisect_left(last_ranks, rank)], 3) if 1 <= rank <= n else None
+    value: float | None
+    low: float | None
+    high: float | None
 
-    p50, p90, p99 = (ranked(math.ceil(round(n * q, 6))) for q in QUANTILES.values())
-    ci = {name: [ranked(rank) for rank in interval_ranks(n, q)] for name, q in QUANTILES.items()}
+
+class Distribution:
+    """Values, or a count of each value, in order."""
+
+    def __init__(self, values: Values) -> None:
+        if not isinstance(values, Mapping):
+            values = Counter(value for value in values if value is not None)
+        self._counts, self._ordered = values, sorted(values)
+        self._last_ranks = list(accumulate(values[value] for value in self._ordered))
+        self.n = self._last_ranks[-1] if self._ordered else 0
+
+    @property
+    def mean(self) -> float | None:
+        total = math.fsum(value * count for value, count in self._counts.items())
+        return round(total / self.n, 3) if self.n else None
+
+    def ranked(self, rank: int) -> float | None:
+        if not 1 <= rank <= self.n:
+            return None
+        return round(self._ordered[bisect_left(self._last_ranks, rank)], 3)
+
+    def estimate(self, quantile: float) -> Estimate:
+        ranks = nearest_rank(self.n, quantile), *interval_ranks(self.n, quantile)
+        return Estimate(*map(self.ranked, ranks))
+
+
+def spread(values: Values) -> Spread:
+    distribution = Distribution(values)
+    found = {name: distribution.estimate(quantile) for name, quantile in QUANTILES.items()}
     return Spread(
-        n=n,
-        mean=round(math.fsum(value * counts[value] for value in ordered) / n, 3) if n else None,
-        p50=p50,
-        p90=p90,
-        p99=p99,
-        max=ranked(n),
-        ci=ci,
-        unsupported=[name for name, bounds in ci.items() if None in bounds],
+        n=distribution.n,
+        mean=distribution.mean,
+        p50=found["p50"].value,
+        p90=found["p90"].value,
+        p99=found["p99"].value,
+        max=distribution.ranked(distribution.n),
+        ci={name: [low, high] for name, (_, low, high) in found.items()},
+        unsupported=[name for name, (_, low, high) in found.items() if None in (low, high)],
     )
+
+
+def percentile(values: Sequence[float], quantile: float) -> float:
+    """Of at least one value, unrounded and without an interval."""
+    return sorted(values)[nearest_rank(len(values), quantile) - 1]
+
+
+def nearest_rank(n: int, quantile: float) -> int:
+    return math.ceil(round(n * quantile, 6))  # 0.07 * 100 is a little over 7
 
 
 def interval_ranks(n: int, quantile: float) -> tuple[int, int]:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from llmconform.harness.bench.rate_search import Row
 from llmconform.harness.compare.gate import Comparison
 from llmconform.harness.results import Level
 from llmconform.harness.store.run import Run
+from llmconform.harness.store.stages import StageRow
 from llmconform.reports.escaping import code
 from llmconform.reports.model.comparison import VERDICTS, sections_by_target
 from llmconform.reports.model.providers import ProviderReport, join, read_sources
@@ -93,7 +93,7 @@ def _details(subject: ProviderReport, folded: bool) -> Iterator[str]:
         yield _table(heads, [_stage(stage.row) for stage in subject.stages.values()])
 
 
-def _stage(row: Row) -> list[str]:
+def _stage(row: StageRow) -> list[str]:
     return [
         code(row["stage"]) + ("" if row["valid"] else " **invalid**"),
         f"{row['requests']:,}",

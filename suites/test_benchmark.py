@@ -5,6 +5,7 @@ import pytest
 from llmconform.harness.config.targets import Target
 from llmconform.harness.results import Outcome
 from llmconform.harness.store.run import Run
+from llmconform.harness.store.stages import stage_rows
 
 
 @pytest.mark.benchmark
@@ -14,7 +15,7 @@ def test_load(
     """Every reply under load obeys the rules."""
     # Imported here because every check collects this file.
     from llmconform.harness.bench.plan import plan_from
-    from llmconform.harness.bench.runner import prepared
+    from llmconform.harness.bench.runner import run_benchmark
     from llmconform.reports.terminal.bench import BenchDisplay, dry_run_text, stages_text
 
     options, labels = pytestconfig.option, [target.label for target in targets]
@@ -24,12 +25,10 @@ def test_load(
         if options.dry_run:
             print(dry_run_text(plan, labels))
             return
-        with prepared(targets, plan, wait=options.wait) as benchmark:
-            run.manifest.targets = benchmark.targets
-            run.manifest.settings["bench"] = plan.settings()
-            run.save_manifest()
-            benchmark.run(run, BenchDisplay())
-        print(stages_text(list(run.rows("stages"))))
+        _, stopped = run_benchmark(targets, plan, lambda: run, BenchDisplay(), wait=options.wait)
+        if stopped:
+            raise stopped
+        print(stages_text(stage_rows(run)))
     if broken := [result for result in run.results() if result.outcome == Outcome.FAIL]:
         stages = ", ".join(f"{result.target} {result.case}" for result in broken)
         pytest.fail(f"Rules broke under load in {stages}.", pytrace=False)

@@ -6,10 +6,11 @@ import random
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from itertools import accumulate, count
-from typing import Any, Self
+from typing import Self
 
 from llmconform.harness.bench.workload.prompt_files import read_prompts
 from llmconform.harness.bench.workload.requests import Workload
+from llmconform.harness.store.run import BenchSettings
 from llmconform.providers.errors import SetupError, suggestion
 
 FEWEST_REQUESTS = 20
@@ -91,14 +92,19 @@ class BenchPlan:
     def price(self, label: str) -> Price | None:
         return self.prices.get(label, self.prices.get(""))
 
-    def settings(self) -> dict[str, Any]:
-        """What a run folder keeps of it."""
-        workloads = [workload.settings() for workload in self.workloads]
-        return {
-            **asdict(replace(self, workloads=[])),
-            "workloads": workloads,
-            "ray": bool(self.ray),
-        }
+    def settings(self) -> BenchSettings:
+        return BenchSettings(
+            loads=[asdict(load) for load in self.loads],
+            workloads=[workload.settings() for workload in self.workloads],
+            find_rate=self.find_rate,
+            slo=self.slo,
+            attainment=self.attainment,
+            prices={label: asdict(price) for label, price in self.prices.items()},
+            max_lag_ms=self.max_lag_ms,
+            processes=self.processes,
+            ray=bool(self.ray),
+            budget=self.budget,
+        )
 
 
 def plan_from(options: argparse.Namespace, labels: list[str]) -> BenchPlan:

@@ -1,8 +1,9 @@
 """Sets a benchmark up, and runs it on one target after another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 from llmconform.harness.bench.load.channel import channel_for
 from llmconform.harness.bench.load.clock import precise_loop
@@ -17,32 +18,44 @@ from llmconform.harness.store.run import Run
 from llmconform.providers.errors import SetupError
 
 
-class Benchmark:
-    """Made by `prepared`, and good for one run."""
-
-    def __init__(
-        self, plan: BenchPlan, subjects: list[BenchTarget], fleet: Fleet, here: Worker
-    ) -> None:
-        self._plan, self._subjects, self._fleet, self._here = plan, subjects, fleet, here
-        self.targets = [subject.info for subject in subjects]
-
-    def run(self, run: Run, watcher: Watcher) -> None:
-        """Raises KeyboardInterrupt after an interrupted stage has been written down."""
-        for subject in self._subjects:
-            if self._plan.is_distributed:
-                self._fleet.aim(subject.channel.provider.config)
-            self._here.use(subject.channel)
-            series = StageRunner(self._plan, subject, self._fleet, run, watcher)
-            for workload, rehearsal in zip(self._plan.workloads, subject.rehearsals, strict=True):
-                series.run(workload, rehearsal)
+class BenchEnding(NamedTuple):
+    run: Run
+    stopped: KeyboardInterrupt | SetupError | None  # what cut it short; earlier stages are kept
 
 
-@contextmanager
-def prepared(targets: Sequence[Target], plan: BenchPlan, *, wait: float = 0) -> Iterator[Benchmark]:
-    """Reaches every target and worker first, so that a set-up mistake costs no measurement."""
+def run_benchmark(
+    targets: Sequence[Target],
+    plan: BenchPlan,
+    open_run: Callable[[], Run],
+    watcher: Watcher,
+    *,
+    wait: float = 0,
+) -> BenchEnding:
+    """Reaches every target and worker before `open_run`, so that a mistake leaves no folder."""
     with closing(Background(precise_loop())) as background, ExitStack() as stack:
         subjects = [_reach(target, plan, background, wait) for target in targets]
         here = Worker(background)
+        fleet = stack.enter_context(_fleet(plan, subjects, here))
+        run = open_run()
+        run.manifest.targets = [subject.info for subject in subjects]
+        run.manifest.settings["bench"] = plan.settings()
+        run.save_manifest()
+        try:
+            for subject in subjects:
+                if plan.is_distributed:
+                    fleet.aim(subject.channel.provider.config)
+                here.use(subject.channel)
+                stages = StageRunner(plan, subject, fleet, run, watcher)
+                for workload, rehearsal in zip(plan.workloads, subject.rehearsals, strict=True):
+                    stages.run(workload, rehearsal)
+        except (KeyboardInterrupt, SetupError) as error:
+            return BenchEnding(run, error)
+    return BenchEnding(run, None)
+
+
+@contextmanager
+def _fleet(plan: BenchPlan, subjects: list[BenchTarget], here: Worker) -> Iterator[Fleet]:
+    with ExitStack() as stack:
         handles: list[Handle] = [LocalHandle(here)]
         if plan.ray:
             from llmconform.harness.bench.load.ray_workers import ray_workers
@@ -56,7 +69,7 @@ def prepared(targets: Sequence[Target], plan: BenchPlan, *, wait: float = 0) -> 
                 fleet.aim(subject.channel.provider.config)
             if losses := fleet.take_losses():
                 raise SetupError(f"{losses[0]} Every machine needs this release of llmconform.")
-        yield Benchmark(plan, subjects, fleet, here)
+        yield fleet
 
 
 def _reach(target: Target, plan: BenchPlan, background: Background, wait: float) -> BenchTarget:

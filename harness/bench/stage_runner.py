@@ -21,13 +21,14 @@ from llmconform.harness.bench.measure import validity
 from llmconform.harness.bench.measure.ledger import Ledger
 from llmconform.harness.bench.measure.stage_row import stage_figures
 from llmconform.harness.bench.plan import BenchPlan, Load
-from llmconform.harness.bench.rate_search import Row, next_rate
+from llmconform.harness.bench.rate_search import next_rate
 from llmconform.harness.bench.workload.budget import affordable
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.warm_up import RefusedError, Rehearsal
 from llmconform.harness.config.waivers import Waiver, apply_waivers
-from llmconform.harness.results import CaseResult, Outcome, decide
+from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome, decide
 from llmconform.harness.store.run import Run, TargetInfo, from_row
+from llmconform.harness.store.stages import StageRow
 from llmconform.providers.errors import SetupError
 
 ROWS_A_WRITE = 1000
@@ -40,7 +41,7 @@ class Watcher(Protocol):
 
     def judging(self, label: str, share: WorkerLoad, done: int, total: int) -> None: ...
 
-    def finished(self, result: CaseResult, row: Row | None) -> None: ...
+    def finished(self, result: CaseResult, row: StageRow | None) -> None: ...
 
 
 @dataclass
@@ -63,7 +64,7 @@ class StageRunner:
         self._dead_end: str | None = None  # why no more stages can run
 
     def run(self, workload: Workload, rehearsal: Rehearsal | RefusedError) -> None:
-        rows: list[Row] = []
+        rows: list[StageRow] = []
         for load in self._loads(rows):
             if isinstance(rehearsal, RefusedError):
                 self._skip(WorkerLoad(load, workload), Outcome.UNSUPPORTED, str(rehearsal))
@@ -72,13 +73,13 @@ class StageRunner:
             if row := self._stage(WorkerLoad(load.sized(), fresh, rehearsal.expected_latency)):
                 rows.append(row)
 
-    def _loads(self, rows: list[Row]) -> Iterator[Load]:
+    def _loads(self, rows: list[StageRow]) -> Iterator[Load]:
         """In a search, each load follows from the `rows` of those before it."""
         yield from self._plan.loads
         while self._plan.find_rate and rows and not self._dead_end and (rate := next_rate(rows)):
             yield replace(self._plan.loads[0], rate=rate)
 
-    def _stage(self, wanted: WorkerLoad) -> Row | None:
+    def _stage(self, wanted: WorkerLoad) -> StageRow | None:
         share, budget = wanted, self._plan.budget
         if budget is not None:
             share = affordable(wanted, budget - self._subject.tokens_spent)
@@ -120,13 +121,13 @@ class StageRunner:
                 self._watcher.judging(self._label, share, ledger.requests, spool.count)
         return ledger
 
-    def _write_down(self, share: WorkerLoad, ledger: Ledger, course: StageOutcome) -> Row:
+    def _write_down(self, share: WorkerLoad, ledger: Ledger, course: StageOutcome) -> StageRow:
         row = stage_figures(share, ledger, course, self._plan, self._label)
         problems = [*course.cut_short, *validity.load_problems(row)]
         if self._subject.channel.is_remote and row["failed"] < row["requests"]:
             problems += validity.client_problems(row, self._plan.max_lag_ms)
-        notes = list(validity.notes(row, share, ledger))
-        row |= {"valid": not problems, "problems": problems, "notes": notes}
+        row["valid"], row["problems"] = not problems, problems
+        row["notes"] = list(validity.notes(row, share, ledger))
         result = self._result(share, ledger, course, row)
         try:
             for exchange in ledger.exchanges:
@@ -142,9 +143,9 @@ class StageRunner:
         return row
 
     def _result(
-        self, share: WorkerLoad, ledger: Ledger, course: StageOutcome, row: Row
+        self, share: WorkerLoad, ledger: Ledger, course: StageOutcome, row: StageRow
     ) -> CaseResult:
-        case, settings = f"bench/{share.name}", self._run.manifest.settings
+        case, settings = STAGE_PREFIX + share.name, self._run.manifest.settings
         waivers = [from_row(Waiver, waiver) for waiver in settings.get("waivers", [])]
         findings = apply_waivers(ledger.findings, waivers, self._label, case)
         reason = " ".join(course.cut_short)
@@ -160,9 +161,12 @@ class StageRunner:
             findings=findings,
             exchanges=[exchange.id for exchange in ledger.exchanges],
             seconds=row["seconds"],
+            stage=share.name,
         )
 
     def _skip(self, share: WorkerLoad, outcome: Outcome, reason: str) -> None:
-        result = CaseResult(self._label, f"bench/{share.name}", outcome, reason=reason)
+        result = CaseResult(
+            self._label, STAGE_PREFIX + share.name, outcome, reason=reason, stage=share.name
+        )
         self._run.add_result(result)
         self._watcher.finished(result, None)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from llmconform.harness.bench.rate_search import LENGTH_TOLERANCE, Row
 from llmconform.harness.compare.cases import (
     CaseRun,
     Change,
@@ -12,6 +11,7 @@ from llmconform.harness.compare.cases import (
     lost_support,
     release,
 )
+from llmconform.harness.compare.lengths import LENGTH_TOLERANCE
 from llmconform.harness.compare.speed import (
     FEWEST_REQUESTS,
     Limits,
@@ -21,7 +21,7 @@ from llmconform.harness.compare.speed import (
 )
 from llmconform.harness.results import CaseResult, Outcome
 from llmconform.harness.store.run import Run, TargetInfo
-from llmconform.harness.store.stages import StoredStage, read_stages
+from llmconform.harness.store.stages import StageRow, StoredStage, read_stages
 
 DEFAULT_LIMITS = Limits()
 NO_VERDICT = (Outcome.INCONCLUSIVE, Outcome.UNSUPPORTED)
@@ -112,7 +112,11 @@ class _Side:
         for name, stage in list(self.stages[target].items()):
             if name not in tried_again or not stage.row["meets_slo"]:
                 del self.stages[target][name]
-                self.cases[target].pop(f"bench/{name}", None)
+                self.cases[target] = {
+                    case: run
+                    for case, run in self.cases[target].items()
+                    if run.result.stage != name
+                }
 
 
 def _compare_cases(
@@ -172,7 +176,7 @@ def _stage_pairs(
     return pairs
 
 
-def _failures(stage: Row) -> str:
+def _failures(stage: StageRow) -> str:
     return f"{stage['failed']:,} of {stage['requests']:,}"
 
 
@@ -185,8 +189,11 @@ def _mismatch(old: StoredStage, new: StoredStage) -> str | None:
             return f"it is invalid in the {role}. {' '.join(stage.row['problems'])}".rstrip(". ")
         if len(stage.samples) < FEWEST_REQUESTS:
             return f"fewer than {FEWEST_REQUESTS} requests succeeded in the {role}"
-    for side in ("input", "output"):
-        was, now = (stage.row.get(f"{side}_tokens") or 0 for stage in (old, new))
+    lengths = {
+        "input": (old.row["input_tokens"] or 0, new.row["input_tokens"] or 0),
+        "output": (old.row["output_tokens"] or 0, new.row["output_tokens"] or 0),
+    }
+    for side, (was, now) in lengths.items():
         if abs(now - was) > LENGTH_TOLERANCE * was:
             return f"the mean {side} length changed from {was:g} to {now:g} tokens"
     return None

@@ -9,11 +9,12 @@ noise between runs cannot be seen in one pair of them, so it is a setting.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, fmean, median_low
+from functools import partial
+from statistics import NormalDist, fmean
 from typing import NamedTuple
 
-from llmconform.harness.bench.rate_search import Row
-from llmconform.harness.store.stages import StoredStage
+from llmconform.harness.stats import percentile
+from llmconform.harness.store.stages import StageRow, StoredStage
 
 FALSE_ALARMS = 0.01  # the chance for a whole comparison, shared out among its figures
 STRETCHES = 12
@@ -51,16 +52,14 @@ class _Metric(NamedTuple):
     fewest: int = FEWEST_REQUESTS
 
 
-def _p90(values: list[float]) -> float:
-    return sorted(values)[math.ceil(len(values) * 9 / 10) - 1]
-
+_p50, _p90 = partial(percentile, quantile=0.5), partial(percentile, quantile=0.9)
 
 # At a fixed concurrency, throughput is the inverse of mean latency and so shares its noise.
 THROUGHPUT = _Metric("output throughput", "latency_ms", fmean)
 METRICS = (
-    _Metric("time to first token, p50", "ttft_ms", median_low),
-    _Metric("time per output token, p50", "tpot_ms", median_low),
-    _Metric("latency, p50", "latency_ms", median_low),
+    _Metric("time to first token, p50", "ttft_ms", _p50),
+    _Metric("time per output token, p50", "tpot_ms", _p50),
+    _Metric("latency, p50", "latency_ms", _p50),
     _Metric("latency, p90", "latency_ms", _p90, fewest=100),
     THROUGHPUT,
 )
@@ -79,7 +78,7 @@ def speed_changes(
     return [_change(*figure, limits, FALSE_ALARMS / len(figures) / targets) for figure in figures]
 
 
-def fails_more(old: Row, new: Row) -> bool:
+def fails_more(old: StageRow, new: StageRow) -> bool:
     """Whether the share of failed requests rose by more than chance explains.
 
     A server that sheds load serves the rest faster, so timings alone would call it better.
@@ -113,7 +112,7 @@ def _change(
     allowed = max(limits.slowdown, resolution, _noise(metric, *sides, limits.noise, chance))
     unit, ratio = "ms", after / before
     if metric is THROUGHPUT:
-        before, after = (stage.row["output_tokens_per_s"] for stage in (old, new))
+        before, after = old.row["output_tokens_per_s"], new.row["output_tokens_per_s"]
         unit, ratio = "tokens/s", before / after
     return SpeedChange(old.row["stage"], metric.name, unit, before, after, ratio - 1, allowed)
 

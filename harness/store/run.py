@@ -3,7 +3,7 @@
 import json
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
@@ -11,12 +11,12 @@ from functools import cached_property
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypedDict, TypeVar
 
 from filelock import FileLock
 
 from llmconform.harness.files import write_file
-from llmconform.harness.results import CaseResult, Finding, Level, Outcome, Timing
+from llmconform.harness.results import STAGE_PREFIX, CaseResult, Finding, Level, Outcome, Timing
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Exchange, encode_json
 from llmconform.providers.serialisation import dump_exchange, load_exchange
@@ -47,6 +47,36 @@ class TargetInfo:
     is_adapter: bool = False
 
 
+class BenchSettings(TypedDict, total=False):
+    """What a run keeps of a benchmark's plan."""
+
+    loads: list[dict[str, Any]]
+    workloads: list[dict[str, Any]]
+    find_rate: bool
+    slo: dict[str, float]
+    attainment: float
+    prices: dict[str, dict[str, float]]
+    max_lag_ms: float | None
+    processes: int
+    ray: bool
+    budget: int | None
+
+
+class RunSettings(TypedDict, total=False):
+    """The options that shaped a run. Each command stores only its own."""
+
+    strict: bool
+    waivers: list[dict[str, Any]]
+    require: list[str]
+    every_case: bool  # no option left out any of the built-in cases
+    quick: bool
+    area: list[str]
+    case: list[str]
+    examples: int | None
+    budget: int | None
+    bench: BenchSettings
+
+
 def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
@@ -65,7 +95,7 @@ class Manifest:
     command: str  # `check` or `bench`
     targets: list[TargetInfo]
     seed: int = 0
-    settings: dict[str, Any] = field(default_factory=dict)  # the options that shaped the run
+    settings: RunSettings = field(default_factory=RunSettings)
     rules: list[str] = field(default_factory=list)  # the ids that this run could have reported
     environment: dict[str, str] = field(default_factory=_environment)
     started: str = field(default_factory=_now)
@@ -136,7 +166,7 @@ class Run:
     def save_manifest(self) -> None:
         write_file(self.path / MANIFEST, json.dumps(asdict(self.manifest), indent=2) + "\n")
 
-    def append(self, table: str, *rows: dict[str, Any]) -> None:
+    def append(self, table: str, *rows: Mapping[str, Any]) -> None:
         lines = b"".join(encode_json(row) + b"\n" for row in rows)
         try:
             with FileLock(self.path / ".lock"), (self.path / f"{table}.jsonl").open("ab") as file:
@@ -185,6 +215,8 @@ def from_row(cls: type[T], row: dict[str, Any]) -> T:
 def load_result(row: dict[str, Any]) -> CaseResult:
     result = from_row(CaseResult, row)
     result.outcome = Outcome(result.outcome)
+    if "stage" not in row and result.case.startswith(STAGE_PREFIX):  # as older runs have it
+        result.stage = result.case.removeprefix(STAGE_PREFIX)
     result.findings = [
         from_row(Finding, {**f, "level": Level(f["level"])}) for f in row["findings"]
     ]

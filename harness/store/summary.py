@@ -11,6 +11,7 @@ from llmconform.harness.config.waivers import Waiver
 from llmconform.harness.files import write_file
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.store.run import FORMAT, Run, TargetInfo, from_row
+from llmconform.harness.store.stages import StageRow, stage_rows
 from llmconform.providers.exchange import Exchange, Expect
 
 
@@ -36,7 +37,7 @@ class TargetSummary:
     info: TargetInfo
     results: list[CaseResult]
     broken: list[BrokenRule]  # worst first
-    stages: list[dict[str, Any]]
+    stages: list[StageRow]
     missing_features: list[str]  # required, but never seen to work
     stale_waivers: list[Waiver]
     partial: bool
@@ -77,7 +78,7 @@ class Summary:
 
 
 def summarise(run: Run) -> Summary:
-    settings, results, stages = run.manifest.settings, run.results(), list(run.rows("stages"))
+    settings, results, stages = run.manifest.settings, run.results(), stage_rows(run)
     waivers = [from_row(Waiver, row) for row in settings.get("waivers", [])]
     every_case_ran = bool(settings.get("every_case")) and not run.partial
     stale = [

@@ -1,17 +1,16 @@
 """Describes charts as data. templates/charts.js draws them."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from llmconform.harness.bench.rate_search import Row
-from llmconform.harness.stats import interval_ranks
+from llmconform.harness.stats import Distribution
+from llmconform.harness.store.stages import Duration, StageRow, load_of
 from llmconform.reports.model.providers import ProviderReport
 from llmconform.reports.model.timings import CaseTimings
 
 Point = dict[str, Any]  # x and y; maybe low and high (along x), invalid, a tag and a tooltip note
-DURATIONS = {
+DURATIONS: dict[Duration, str] = {
     "ttft_ms": "Time to first token",
     "tpot_ms": "Time per output token",
     "latency_ms": "Whole latency",
@@ -76,16 +75,16 @@ def distribution_charts(
     return {name: charts for name, charts in groups.items() if charts}
 
 
-def _sweeps(subject: ProviderReport, column: str) -> list[dict[str, Any]]:
+def _sweeps(subject: ProviderReport, column: Duration) -> list[dict[str, Any]]:
     """A line joins only the stages that differ in nothing but their load."""
     sweeps = defaultdict(list)
-    for row in sorted(subject.summary.stages, key=lambda row: row["concurrency"] or row["rate"]):
+    for row in sorted(subject.summary.stages, key=load_of):
         if row[column]["p50"] is not None and row["output_tokens_per_s"] is not None:
             sweeps[f" ({row['workload']}, {row['mode']})"].append(_stage_point(row, column))
     return [series(subject, points, name * (len(sweeps) > 1)) for name, points in sweeps.items()]
 
 
-def _stage_point(row: Row, column: str) -> Point:
+def _stage_point(row: StageRow, column: Duration) -> Point:
     low, high = row[column]["ci"]["p50"]
     return {
         "x": row[column]["p50"],
@@ -118,14 +117,10 @@ def _distributions(
 
 def _curve(values: list[float]) -> list[Point]:
     """The percentiles by nearest rank, as in the tables, each with its 95% interval."""
-    ordered = sorted(values)
-
-    def ranked(rank: int) -> float | None:
-        return round(ordered[rank - 1], 3) if 1 <= rank <= len(ordered) else None
-
-    points = []
-    for percentile in PERCENTILES if ordered else ():
-        low, high = map(ranked, interval_ranks(len(ordered), percentile / 100))
-        value = ranked(math.ceil(len(ordered) * percentile / 100))
+    if not values:
+        return []
+    distribution, points = Distribution(values), []
+    for percentile in PERCENTILES:
+        value, low, high = distribution.estimate(percentile / 100)
         points.append({"x": value, "y": percentile, "low": low, "high": high})
     return points

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from llmconform.harness.bench.rate_search import Row
+from llmconform.harness.store.stages import StageRow, load_of
 from llmconform.reports.html.charts import Chart, Point, axis, drawable, series
 from llmconform.reports.model.providers import ProviderReport
 from llmconform.reports.wording import Ratio
@@ -36,7 +36,7 @@ def history_charts(subjects: Sequence[ProviderReport], entries: Sequence[Entry])
         lines = [series(subject, points(subject)) for subject in subjects]
         return Chart(title, axis("Date", "date"), axis("Percent of cases", "percent"), lines)
 
-    def of_stage(title: str, unit: str, figure: Callable[[Row], float | None]) -> Chart:
+    def of_stage(title: str, unit: str, figure: Callable[[StageRow], float | None]) -> Chart:
         def points(subject: ProviderReport, name: str) -> list[Point]:
             stages = [(entry, entry.subject.stages.get(name)) for entry in own(subject)]
             return [
@@ -63,7 +63,7 @@ def history_charts(subjects: Sequence[ProviderReport], entries: Sequence[Entry])
 
 def _heaviest_stage(subject: ProviderReport) -> str:
     latest = next(source.stages for source in reversed(subject.sources) if source.stages)
-    return max(latest, key=lambda name: latest[name].row["concurrency"] or latest[name].row["rate"])
+    return max(latest, key=lambda name: load_of(latest[name].row))
 
 
 def _point(entry: Entry, value: float, valid: bool = True) -> Point:

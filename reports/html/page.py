@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from llmconform.harness.bench.rate_search import length_warnings
+from llmconform.harness.compare.lengths import length_warnings
 from llmconform.harness.files import write_file
 from llmconform.harness.store.run import Run
 from llmconform.reports.html.charts import distribution_charts, load_charts

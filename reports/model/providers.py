@@ -87,7 +87,7 @@ class ProviderReport:
     @cached_property
     def checks(self) -> list[CaseResult]:
         """The conformance cases, without those that stand for a benchmark's stages."""
-        return [result for result in self.summary.results if not result.case.startswith("bench/")]
+        return [result for result in self.summary.results if result.stage is None]
 
     @property
     def conformance(self) -> Ratio:

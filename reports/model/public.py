@@ -9,8 +9,9 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from llmconform.harness.bench.rate_search import Row
 from llmconform.harness.store.run import Run, TargetInfo
+
+Row = dict[str, Any]  # of any table
 
 LEFT_OUT = "left out of this public report"
 URL = re.compile(r"\w+://\S+")
@@ -50,7 +51,8 @@ class Public(Relabelled):
         settings = self.manifest.settings
         self.manifest.targets = [_public_target(info) for info in self.manifest.targets]
         waivers = [{**waiver, "reason": LEFT_OUT} for waiver in settings["waivers"]]
-        self.manifest.settings = {**_figures(settings), "waivers": waivers}
+        self.manifest.settings = _figures(settings)
+        self.manifest.settings["waivers"] = waivers
 
     def rows(self, table: str) -> Iterator[Row]:
         if table == "results":

@@ -10,10 +10,12 @@ from llmconform.harness.bench.calibration.accuracy import Errors
 from llmconform.harness.bench.load.collect import StageProgress
 from llmconform.harness.bench.load.driver import WorkerLoad
 from llmconform.harness.bench.plan import BenchPlan
-from llmconform.harness.bench.rate_search import Row, highest_rate, length_warnings
+from llmconform.harness.bench.rate_search import highest_rate
 from llmconform.harness.bench.workload.budget import estimates
+from llmconform.harness.compare.lengths import length_warnings
 from llmconform.harness.results import CaseResult
 from llmconform.harness.stats import Spread
+from llmconform.harness.store.stages import StageRow, load_of
 from llmconform.reports.escaping import one_line
 from llmconform.reports.terminal.check import BOLD, CLEAR_LINE, RED, paint
 from llmconform.reports.wording import NOTHING, listed, number, plural
@@ -41,7 +43,7 @@ class BenchDisplay:
     def judging(self, label: str, share: WorkerLoad, done: int, total: int) -> None:
         self._update(f"{share.name}: judged {done:,} of {total:,} ({label})")
 
-    def finished(self, result: CaseResult, row: Row | None) -> None:
+    def finished(self, result: CaseResult, row: StageRow | None) -> None:
         news = f"{result.outcome}: {result.reason}"
         if row:
             news = (
@@ -50,7 +52,7 @@ class BenchDisplay:
                 f"{number(row['output_tokens_per_s'])} tokens/s"
             )
             news += "" if row["valid"] else ", invalid"
-        line = one_line(f"{result.target} {result.case.removeprefix('bench/')}: {news}")
+        line = one_line(f"{result.target} {result.stage}: {news}")
         print(CLEAR_LINE + line if self._live else line, flush=True)
         self._shown = monotonic()
 
@@ -65,8 +67,8 @@ class BenchDisplay:
             print(one_line(text), flush=True)
 
 
-def stages_text(rows: Sequence[Row]) -> str:
-    by_target: defaultdict[str, list[Row]] = defaultdict(list)
+def stages_text(rows: Sequence[StageRow]) -> str:
+    by_target: defaultdict[str, list[StageRow]] = defaultdict(list)
     for row in rows:
         by_target[row["target"]].append(row)
     lines = []
@@ -98,7 +100,7 @@ def dry_run_text(plan: BenchPlan, labels: Sequence[str]) -> str:
     return "\n".join([*lines, "Nothing was sent. A warm-up request and unseen thinking are extra."])
 
 
-def calibration_text(stages: Sequence[tuple[Row, Errors]]) -> str:
+def calibration_text(stages: Sequence[tuple[StageRow, Errors]]) -> str:
     table = [
         ["", "TTFT error ms", "", "", "TPOT error %", "", "client lag", "CPU µs a chunk", ""],
         ["streams", "p50", "p99", "max", "p50", "p99", "ms p99", "timed", "judging"],
@@ -127,7 +129,7 @@ def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(["", *cells]).rstrip() for cells in padded]
 
 
-def _table(rows: Sequence[Row]) -> list[str]:
+def _table(rows: Sequence[StageRow]) -> list[str]:
     cells = [_cells(row) for row in rows]
     shown = [title for title in cells[0] if any(row[title] != NOTHING for row in cells)]
     heads = [title.rpartition("|") for title in shown]
@@ -135,7 +137,7 @@ def _table(rows: Sequence[Row]) -> list[str]:
     return _aligned([[head[0] for head in heads], [head[2] for head in heads], *body])
 
 
-def _cells(row: Row) -> dict[str, str]:
+def _cells(row: StageRow) -> dict[str, str]:
     """By title, whose two lines a bar divides. A column of NOTHING is left out."""
     rough = ESTIMATED if row["tokens_estimated"] else ""
     thinks = row["first_answer_ms"]["mean"] != row["ttft_ms"]["mean"]
@@ -166,7 +168,7 @@ def _percentile(figures: Spread, name: str, prefix: str = "") -> str:
     return prefix + text + (UNSUPPORTED if name in figures["unsupported"] else "")
 
 
-def _remarks(rows: Sequence[Row]) -> Iterator[str]:
+def _remarks(rows: Sequence[StageRow]) -> Iterator[str]:
     stages_by_note: defaultdict[str, list[str]] = defaultdict(list)
     for row in rows:
         if not row["valid"]:
@@ -187,9 +189,9 @@ def _remarks(rows: Sequence[Row]) -> Iterator[str]:
             yield f"  {_rate_verdict(rated, workload)}"
 
 
-def _rate_verdict(rows: Sequence[Row], workload: str) -> str:
+def _rate_verdict(rows: Sequence[StageRow], workload: str) -> str:
     if (rate := highest_rate(rows)) is None:
         return f"No rate tried met the targets ({workload})."
-    bounded = any(row["valid"] and row["rate"] > rate for row in rows)
+    bounded = any(row["valid"] and load_of(row) > rate for row in rows)
     more = "" if bounded else " No higher rate was validly measured."
     return f"The highest rate that met the targets ({workload}): {rate:g} requests/s.{more}"

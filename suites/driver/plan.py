@@ -3,14 +3,14 @@
 import argparse
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import pytest
 
 from llmconform.harness.config.settings import load_settings
 from llmconform.harness.config.targets import Target, targets_from
 from llmconform.harness.config.waivers import Waiver
-from llmconform.harness.store.run import Run
+from llmconform.harness.store.run import Run, RunSettings
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.suites.driver.selection import listed
@@ -44,16 +44,18 @@ class CheckPlan:
             load_test="benchmark" in markers and "not" not in markers,
         )
 
-    def settings(self, options: argparse.Namespace) -> dict[str, Any]:
-        """What the run's manifest records."""
-        shaping = ("quick", "area", "case", "examples", "budget")
-        return {
-            "strict": self.strict,
-            "require": self.require,
-            "waivers": [asdict(waiver) for waiver in self.waivers],
-            "every_case": self.every_case,
-            **{name: getattr(options, name) for name in shaping},
-        }
+    def settings(self, options: argparse.Namespace) -> RunSettings:
+        return RunSettings(
+            strict=self.strict,
+            require=self.require,
+            waivers=[asdict(waiver) for waiver in self.waivers],
+            every_case=self.every_case,
+            quick=options.quick,
+            area=options.area,
+            case=options.case,
+            examples=options.examples,
+            budget=options.budget,
+        )
 
 
 def _required_features(options: argparse.Namespace) -> list[str]:

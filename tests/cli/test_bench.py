@@ -47,7 +47,7 @@ def test_a_sweep_writes_a_summary_a_report_and_a_row_for_each_request(out, capsy
     assert (done.status, len(done.samples), len(server.asked)) == (0, 24, 1 + 2 * 15)
     assert len({asked.body["messages"][0]["content"][:40] for asked in server.asked}) == 31
     assert len(done.run.exchanges) == 6
-    assert "c4" in (out / "report.html").read_text()
+    assert "<code>c4</code>" in (out / "report.html").read_text()
     assert "12/12" in capsys.readouterr().out
 
 

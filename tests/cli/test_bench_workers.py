@@ -69,7 +69,7 @@ def cluster(monkeypatch):
         own = {"RAY_TMPDIR": scratch, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token_hex()}
         for name, value in (STAY_LOCAL | own).items():
             monkeypatch.setenv(name, value)
-        command = [sys.executable, "-m", "tests.ray_cluster"]
+        command = [sys.executable, "-m", "tests.support.ray_cluster"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, cwd=REPOSITORY, **pipes) as process:
             yield process.stdout.readline().strip(), process

@@ -1,4 +1,4 @@
-"""A real two-node Ray cluster that stays on loopback, run as `python -m tests.ray_cluster`.
+"""A real two-node Ray cluster on loopback, run as `python -m tests.support.ray_cluster`.
 
 It prints its address, kills its second node at the first line of input, and ends with the input.
 """

@@ -1,15 +1,24 @@
 """Builds run folders by hand, for the tests of reports and of the gate."""
 
+import heapq
 import math
-from dataclasses import dataclass, field, replace
-from statistics import fmean
+from collections import Counter
+from dataclasses import asdict, dataclass, field, replace
+from types import SimpleNamespace
 
+from llmconform.harness.bench.load.collect import StageOutcome
+from llmconform.harness.bench.load.driver import WorkerLoad
+from llmconform.harness.bench.measure.ledger import Ledger
+from llmconform.harness.bench.measure.sample import Sample
+from llmconform.harness.bench.measure.stage_row import stage_figures
+from llmconform.harness.bench.options import Length
+from llmconform.harness.bench.plan import BenchPlan, Load
+from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import CaseResult, Outcome, Timing, decide
+from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome, Timing, decide
 from llmconform.harness.rules import RULES, judge
-from llmconform.harness.stats import spread
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
-from llmconform.harness.store.stages import SampleTimes, StoredStage
+from llmconform.harness.store.stages import StoredStage
 from llmconform.providers.dialects.chat.writer import ChatWriter, usage
 from llmconform.providers.exchange import Endpoint, Exchange, Expect, Read, Request
 
@@ -61,37 +70,24 @@ def simulated_stage(draw, concurrency=8, requests=200, scatter=0.2, ttft=1.0, tp
             yield round(typical * math.exp(level), 3)
 
     crowding = 1 + concurrency / 16
-    timings = zip(range(requests), wander(100 * crowding * ttft), wander(10 * crowding * tpot))  # noqa: B905
-    samples = [
-        SampleTimes(start, first, each, round(first + each * (OUTPUT_TOKENS - 1), 3))
-        for start, first, each in timings
-    ]
-    per_second = concurrency * 1000 / fmean(sample.latency_ms for sample in samples)
-    figures = {
-        "stage": f"c{concurrency}",
-        "workload": "text",
-        "mode": "concurrency",
-        "concurrency": concurrency,
-        "rate": None,
-        "requests": requests,
-        "failed": 0,
-        "valid": True,
-        "problems": [],
-        "notes": [],
-        "errors": {},
-        **{name: spread(getattr(s, name) for s in samples) for name in SampleTimes._fields[1:]},
-        "first_answer_ms": spread(sample.ttft_ms for sample in samples),
-        "gap_ms": spread(sample.tpot_ms for sample in samples),
-        "requests_per_s": per_second,
-        "output_tokens_per_s": per_second * OUTPUT_TOKENS,
-        "input_tokens": 100,
-        "output_tokens": OUTPUT_TOKENS,
-        "asked_input_tokens": 100,
-        "asked_output_tokens": OUTPUT_TOKENS,
-        "tokens_estimated": False,
-        **dict.fromkeys(["goodput_per_s", "meets_slo", "cost_per_million_output_tokens"]),
-    }
-    return StoredStage(figures | row, samples)
+    firsts, steps = wander(100 * crowding * ttft), wander(10 * crowding * tpot)
+    samples, free_at = [], [0.0] * concurrency
+    for index in range(requests):
+        start, first, each = free_at[0], next(firsts), next(steps)
+        latency = round(first + each * (OUTPUT_TOKENS - 1), 3)
+        end = round(start + latency / 1000, 6)
+        heapq.heapreplace(free_at, end)
+        sample = Sample(
+            index, 0, start, end, 0.0, 0.0, 200, None, first, first, each, each, latency
+        )
+        sample.input_tokens, sample.output_tokens = 100, OUTPUT_TOKENS
+        samples.append(sample)
+    workload = Workload("text", Length(100, 100), Length(OUTPUT_TOKENS, OUTPUT_TOKENS))
+    share = WorkerLoad(Load(concurrency), workload)
+    ledger = Ledger(share, SimpleNamespace(provider=SimpleNamespace(secrets=list)))
+    ledger.samples, ledger.gaps_ms = samples, Counter(sample.tpot_ms for sample in samples)
+    plan = BenchPlan([share.load], [workload])
+    return StoredStage(stage_figures(share, ledger, StageOutcome(0, 1), plan, "it") | row, samples)
 
 
 def simulated_run(draw, drift=0.02, ttft=1.0, tpot=1.0, **options):
@@ -138,9 +134,8 @@ def add_case(run, target, case):
     )
 
 
-def add_stage(run, target, stage, more_columns=()):
+def add_stage(run, target, stage):
     name = stage.row["stage"]
-    run.append("stages", {"target": target} | stage.row)
-    common = dict(more_columns, target=target, stage=name, error=None)
-    run.append("samples", *(common | sample._asdict() for sample in stage.samples))
-    add_case(run, target, Case(f"bench/{name}", []))
+    run.append("stages", stage.row | {"target": target})
+    run.append("samples", *({"target": target, "stage": name} | asdict(s) for s in stage.samples))
+    add_case(run, target, Case(STAGE_PREFIX + name, [], fields={"stage": name}))

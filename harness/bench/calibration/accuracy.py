@@ -9,7 +9,6 @@ from http.client import HTTPConnection
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from llmconform.harness.bench.rate_search import Row
 from llmconform.harness.stats import Spread, spread
 from llmconform.providers.errors import SetupError
 
@@ -43,7 +42,7 @@ def fetch_truth(url: str) -> dict[str, Any]:
     return truth
 
 
-def errors(samples: Iterable[Row], truth: dict[str, Any]) -> Errors:
+def errors(samples: Iterable[dict[str, Any]], truth: dict[str, Any]) -> Errors:
     pairs = [(row, truth["replies"][row["reply_id"]]) for row in samples if not row["error"]]
     return Errors(
         spread(abs(row["ttft_ms"] - real["ttft_ms"]) for row, real in pairs),

@@ -15,15 +15,13 @@ from llmconform.harness.bench.measure.throughput import (
     whole_window,
 )
 from llmconform.harness.bench.plan import BenchPlan, Price
-from llmconform.harness.bench.rate_search import Row
 from llmconform.harness.stats import spread
-
-TIMINGS = ("ttft_ms", "first_answer_ms", "tpot_ms", "latency_ms")
+from llmconform.harness.store.stages import ClientFigures, Cost, Goodput, StageRow
 
 
 def stage_figures(
     share: WorkerLoad, ledger: Ledger, course: StageOutcome, plan: BenchPlan, label: str
-) -> Row:
+) -> StageRow:
     """Failed requests count as errors and as missed targets, and in no timing or rate."""
     load, workload, samples = share.load, share.workload, ledger.samples
     served = [sample for sample in samples if not sample.error]
@@ -38,7 +36,10 @@ def stage_figures(
         "requests": len(samples),
         "failed": len(samples) - len(served),
         "errors": dict(Counter(sample.error for sample in samples if sample.error)),
-        **{name: spread(getattr(sample, name) for sample in served) for name in TIMINGS},
+        "ttft_ms": spread(sample.ttft_ms for sample in served),
+        "first_answer_ms": spread(sample.first_answer_ms for sample in served),
+        "tpot_ms": spread(sample.tpot_ms for sample in served),
+        "latency_ms": spread(sample.latency_ms for sample in served),
         "gap_ms": spread(ledger.gaps_ms),
         "requests_per_s": round(window.per_second((sample, 1) for sample in served), 4),
         "output_tokens_per_s": round(_token_rate(window, served, "output_tokens"), 3),
@@ -56,6 +57,9 @@ def stage_figures(
         "achieved_concurrency": round(window.mean_concurrency(samples), 2),
         "peak_concurrency": peak_concurrency(samples),
         "client": _client(ledger, course),
+        "valid": True,  # until the self-checks, which read the figures, say otherwise
+        "problems": [],
+        "notes": [],
     }
 
 
@@ -67,9 +71,9 @@ def _meets(sample: Sample, slo: dict[str, float]) -> bool:
     )
 
 
-def _goodput(samples: list[Sample], window: Window, plan: BenchPlan) -> Row:
+def _goodput(samples: list[Sample], window: Window, plan: BenchPlan) -> Goodput:
     if not plan.slo:
-        return dict.fromkeys(("goodput_per_s", "slo_met", "meets_slo"))
+        return Goodput(goodput_per_s=None, slo_met=None, meets_slo=None)
     good = [sample for sample in samples if _meets(sample, plan.slo)]
     met = len(good) / max(1, len(samples))
     return {
@@ -79,9 +83,9 @@ def _goodput(samples: list[Sample], window: Window, plan: BenchPlan) -> Row:
     }
 
 
-def _cost(served: list[Sample], window: Window, seconds: float, price: Price | None) -> Row:
+def _cost(served: list[Sample], window: Window, seconds: float, price: Price | None) -> Cost:
     if price is None:
-        return dict.fromkeys(("cost", "cost_per_million_output_tokens"))
+        return Cost(cost=None, cost_per_million_output_tokens=None)
     columns = ("input_tokens", "output_tokens")
     tokens_in, tokens_out = (sum(getattr(s, column) for s in served) for column in columns)
     rate_in, rate_out = (_token_rate(window, served, column) for column in columns)
@@ -92,7 +96,7 @@ def _cost(served: list[Sample], window: Window, seconds: float, price: Price | N
     }
 
 
-def _client(ledger: Ledger, course: StageOutcome) -> Row:
+def _client(ledger: Ledger, course: StageOutcome) -> ClientFigures:
     efforts = course.efforts
 
     def per_chunk(seconds: float) -> float | None:

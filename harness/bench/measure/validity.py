@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from llmconform.harness.bench.load.driver import WorkerLoad
 from llmconform.harness.bench.measure.ledger import Ledger
-from llmconform.harness.bench.rate_search import LENGTH_TOLERANCE, Row
+from llmconform.harness.compare.lengths import LENGTH_TOLERANCE
+from llmconform.harness.store.stages import StageRow
 
 LEAST_LAG_LIMIT_MS = 10
 LAG_SHARE_OF_TTFT = 0.1
@@ -13,14 +14,14 @@ BUSIEST = 0.9
 ADVICE = "Add --processes or --ray, or use a quieter machine."
 
 
-def load_problems(row: Row) -> Iterator[str]:
+def load_problems(row: StageRow) -> Iterator[str]:
     if row["failed"] == row["requests"]:
         yield "No request succeeded."
     elif row["concurrency"] and row["requests"] < row["concurrency"]:
         yield f"There were fewer requests than the {row['concurrency']:,} streams."
 
 
-def client_problems(row: Row, max_lag_ms: float | None) -> Iterator[str]:
+def client_problems(row: StageRow, max_lag_ms: float | None) -> Iterator[str]:
     """The signs that the client, and not the server, set the pace."""
     client = row["client"]
     first_output = row["ttft_ms"]["p50"] or row["latency_ms"]["p50"] or 0
@@ -42,7 +43,7 @@ def client_problems(row: Row, max_lag_ms: float | None) -> Iterator[str]:
         yield f"The client was the bottleneck: {'; '.join(signs)}. {ADVICE}"
 
 
-def notes(row: Row, share: WorkerLoad, ledger: Ledger) -> Iterator[str]:
+def notes(row: StageRow, share: WorkerLoad, ledger: Ledger) -> Iterator[str]:
     workload, made, asked = share.workload, row["output_tokens"], row["asked_output_tokens"]
     if limited := row["errors"].get("http-429"):
         yield f"{limited:,} of the requests were rate limited (429), and none was sent again."

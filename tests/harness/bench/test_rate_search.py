@@ -1,13 +1,13 @@
 import pytest
 
-from llmconform.harness.bench.rate_search import highest_rate, length_warnings, next_rate
+from llmconform.harness.bench.rate_search import highest_rate, next_rate
 
 
 def search(capacity, *, client_limit=float("inf"), overlap=2):
     rows, rate = [], 2.0
     while rate:
         verdicts = {"meets_slo": rate <= capacity, "valid": rate <= client_limit}
-        rows.append({"rate": rate, "peak_concurrency": overlap, **verdicts})
+        rows.append({"concurrency": None, "rate": rate, "peak_concurrency": overlap, **verdicts})
         rate = next_rate(rows)
     return rows
 
@@ -24,12 +24,3 @@ def test_the_search_stops_where_the_client_is_the_limit():
 
 def test_the_search_gives_up_on_targets_that_no_rate_meets():
     assert (len(search(0)), len(search(0, overlap=1)), highest_rate(search(0))) == (4, 1, None)
-
-
-def test_targets_whose_replies_differ_in_length_get_a_warning():
-    def rows(*lengths):
-        return [{"target": f"t{n}", "stage": "c8", "output_tokens": n} for n in lengths]
-
-    assert length_warnings(rows(100)) == length_warnings(rows(100, 95, None)) == []
-    [warning] = length_warnings(rows(60, 100, 80))
-    assert "100 tokens from t100 but 60 from t60" in warning

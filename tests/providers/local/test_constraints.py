@@ -1,5 +1,6 @@
 import json
 import re
+from itertools import islice
 
 import jsonschema_rs
 import numpy as np
@@ -197,10 +198,11 @@ SCHEMAS = st.recursive(
 @given(schema=SCHEMAS)
 def test_any_schema_is_enforced(decoder, schema):
     matcher = decoder.compile(JsonValue(schema))
-    for seed in range(4):
-        if text := wander(matcher, decoder.vocabulary, seed):
-            # 1e999 is JSON too, though no float holds it.
-            jsonschema_rs.validate(
-                schema,
-                json.loads(text, parse_float=lambda digits: np.nan_to_num(float(digits)).item()),
-            )
+    walks = (wander(matcher, decoder.vocabulary, seed) for seed in range(40))
+    texts = list(islice(filter(None, walks), 3))
+    assert texts, "No walk came to an end."
+    for text in texts:
+        # 1e999 is JSON too, though no float holds it.
+        jsonschema_rs.validate(
+            schema, json.loads(text, parse_float=lambda digits: np.nan_to_num(float(digits)).item())
+        )
