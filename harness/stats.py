@@ -38,10 +38,9 @@ class Distribution:
     """Values, or a count of each value, in order."""
 
     def __init__(self, values: Values) -> None:
-        if not isinstance(values, Mapping):
-            values = Counter(value for value in values if value is not None)
-        self._counts, self._ordered = values, sorted(values)
-        self._last_ranks = list(accumulate(values[value] for value in self._ordered))
+        self._counts = _counted(values)
+        self._ordered = sorted(self._counts)
+        self._last_ranks = list(accumulate(self._counts[value] for value in self._ordered))
         self.n = self._last_ranks[-1] if self._ordered else 0
 
     @property
@@ -94,6 +93,10 @@ def interval_ranks(n: int, quantile: float) -> tuple[int, int]:
     last = min(n, int(n * quantile + reach))
     at_most = list(accumulate(_binomial(n, k, quantile) for k in range(first, last + 1)))
     return first + bisect_left(at_most, TAIL), first + bisect_left(at_most, 1 - TAIL) + 1
+
+
+def _counted(values: Values) -> Mapping[float, int]:
+    return values if isinstance(values, Mapping) else Counter(v for v in values if v is not None)
 
 
 def _binomial(n: int, k: int, p: float) -> float:

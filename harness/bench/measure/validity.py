@@ -49,10 +49,10 @@ def notes(row: StageRow, share: WorkerLoad, ledger: Ledger) -> Iterator[str]:
         yield f"{limited:,} of the requests were rate limited (429), and none was sent again."
     if row["tokens_estimated"]:
         yield "The provider sent no usable token counts, so tokens are estimates."
-    if workload.dialect.thinking_tokens:
+    if workload.habits.thinking_tokens:
         yield (
             f"The model thinks unseen, so each limit was raised by "
-            f"{workload.dialect.thinking_tokens:,} tokens and TTFT includes the thinking."
+            f"{workload.habits.thinking_tokens:,} tokens and TTFT includes the thinking."
         )
     elif made and workload.kind == "text":
         shortest, longest = workload.output_tokens

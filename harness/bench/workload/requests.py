@@ -53,10 +53,6 @@ class Workload:
     first: int = 0  # how many requests earlier stages have used up
 
     @property
-    def dialect(self) -> Habits:
-        return self.habits
-
-    @property
     def constrained(self) -> bool:
         return self.kind in ("tools", "structured")
 

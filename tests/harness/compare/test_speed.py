@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -48,7 +49,7 @@ def test_a_slowdown_beyond_the_threshold_must_also_pass_the_noise():
 def test_a_trend_that_both_runs_share_is_not_noise():
     def queueing(pace):
         [stage] = steady(requests=64)
-        samples = [s._replace(ttft_ms=pace * (s.start_s + 1)) for s in stage.samples]
+        samples = [replace(s, ttft_ms=pace * (s.index + 1)) for s in stage.samples]
         return [stage._replace(samples=samples)]
 
     assert regressed(queueing(100), queueing(120)) == {"time to first token, p50"}
