@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
     from llmconform.harness.files import write_file
     from llmconform.harness.store.run import Run
     from llmconform.reports.markdown import summary_markdown
-    from llmconform.reports.model.comparison import comparison_text
+    from llmconform.reports.terminal.compare import comparison_text
 
     baseline, new = Run.open(options.baseline), Run.open(options.new)
     comparison = compare(baseline, new, Limits(options.threshold, options.noise))

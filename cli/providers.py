@@ -6,10 +6,10 @@ import os
 from llmconform.providers.config.credentials import VARIABLE
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError
+from llmconform.providers.kinds import kind_of
 from llmconform.reports.escaping import one_line
 
 HEADINGS = ("PROVIDER", "ADDRESS", "KEY", "NOTES")
-AWS_VARIABLES = ("AWS_BEARER_TOKEN_BEDROCK", "AWS_ACCESS_KEY_ID", "AWS_PROFILE")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.config.settings import load_settings
     from llmconform.providers.config.presets import find_preset, preset_names
+    from llmconform.reports.terminal.screen import aligned
 
     settings = load_settings(options.settings)
     rows = [
@@ -36,9 +37,7 @@ def run(options: argparse.Namespace) -> int:
         else:
             rows.append(_row(name, found.config, found.note))
     table = [HEADINGS, *([one_line(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print("\n".join(aligned(table, left=len(HEADINGS), indent="")))
     return 0
 
 
@@ -51,8 +50,8 @@ def _row(name: str, config: ProviderConfig, note: str) -> tuple[str, ...]:
 def _keys(config: ProviderConfig) -> str:
     variables = [config.api_key_env] if config.api_key_env else []
     variables += VARIABLE.findall(" ".join([*config.headers.values(), *config.query.values()]))
-    if config.kind == "bedrock" and not variables:
-        variables = [next(filter(_is_set, AWS_VARIABLES), "AWS_PROFILE")]
+    if not variables and (own := kind_of(config).credential_variables):
+        variables = [next(filter(_is_set, own), own[-1])]
     return ", ".join(f"{name} {'set' if _is_set(name) else 'not set'}" for name in variables) or "-"
 
 

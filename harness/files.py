@@ -1,12 +1,17 @@
 """Reads a user's text file, and writes a whole file so that a failure leaves the old one."""
 
-import codecs
 import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from llmconform.providers.errors import SetupError
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def write_file(path: str | Path, content: str | bytes) -> None:
@@ -32,38 +37,31 @@ def _replace(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-
-
 def read_text(path: str | Path) -> str:
     """The text without a byte order mark and with LF line ends, or a SetupError saying why not."""
     try:
         data = Path(path).read_bytes()
     except OSError as error:
         raise SetupError(f"Cannot read {path}: {error.strerror}.") from error
-    encoding = encoding_of(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, errors="replace").count("\n") + 1
+    match = decoded(data)
+    if match is None or "\0" in str(match).rstrip("\0"):
         raise SetupError(
-            f"{path}, line {line}: the text is not {encoding.upper()}. Save the file as UTF-8."
-        ) from error
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+            f"{path} is not text in UTF-8, Windows-1252, or UTF-16 or UTF-32 with a byte order "
+            "mark. Save the file as UTF-8."
+        )
+    return str(match).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def encoding_of(data: bytes) -> str:
-    for mark, encoding in MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero half of each ASCII character.
-    even_zeros, odd_zeros = data[0:4096:2].count(0), data[1:4096:2].count(0)
-    if abs(even_zeros - odd_zeros) <= min(len(data), 4096) // 16:
-        return "utf-8"
-    return "utf-16-le" if odd_zeros > even_zeros else "utf-16-be"
+def decoded(data: bytes) -> "CharsetMatch | None":
+    from charset_normalizer import from_bytes
+
+    # Judged by its letters, short UTF-8 such as "€5 or £5?" is taken for Windows-1252. A sample of
+    # one byte leaves the choice to the byte order mark and to which encodings fit the whole file.
+    return from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=100,
+        cp_isolation=ENCODINGS,
+        preemptive_behaviour=False,
+    ).best()

@@ -6,19 +6,10 @@ from pkgutil import resolve_name
 
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError, suggestion
+from llmconform.providers.kinds import KINDS
 from llmconform.providers.provider import Provider
 
 ENTRY_POINT_GROUP = "llmconform.providers"
-KINDS = {
-    "http": "llmconform.providers.remote:RemoteProvider",
-    "local": "llmconform.providers.local.provider:LocalProvider",
-    "scripted": "llmconform.providers.scripted.provider:ScriptedProvider",
-    "replay": "llmconform.providers.replay:ReplayProvider",
-    "openai": "llmconform.providers.vendors.sdks:OpenAIProvider",
-    "groq": "llmconform.providers.vendors.sdks:GroqProvider",
-    "centml": "llmconform.providers.vendors.centml:CentMLProvider",
-    "bedrock": "llmconform.providers.vendors.bedrock.provider:BedrockProvider",
-}
 RAW_PROMPT = "raw_prompt"  # the option that puts our own chat template in front of a provider
 
 
@@ -31,9 +22,12 @@ def create_provider(config: ProviderConfig) -> Provider:
 
 
 def _provider_class(kind: str) -> type[Provider]:
-    if kind not in KINDS and kind not in plugins():
+    if kind in KINDS:
+        built_in: type[Provider] = resolve_name(f"llmconform.providers.{KINDS[kind].class_path}")
+        return built_in
+    if kind not in plugins():
         raise SetupError(f"Unknown kind of provider {kind!r}.{suggestion(kind, KINDS)}")
-    found = resolve_name(KINDS[kind]) if kind in KINDS else load_plugin(kind)
+    found = load_plugin(kind)
     if isinstance(found, ProviderConfig):
         raise SetupError(f"{kind!r} is a preset, not a kind of provider.")
     return found

@@ -18,7 +18,7 @@ def close_run(
     # Each extra is imported only when asked for, since a short benchmark would feel the wait.
     if baseline:
         from llmconform.harness.compare.gate import compare
-        from llmconform.reports.model.comparison import comparison_text
+        from llmconform.reports.terminal.compare import comparison_text
 
         comparison = compare(Run.open(baseline), run)
         paragraphs.append(comparison_text(comparison))

@@ -31,12 +31,11 @@ from llmconform.providers.config.presets import (
 )
 from llmconform.providers.config.urls import host_of, looks_like_url, with_url
 from llmconform.providers.errors import SetupError, suggestion
+from llmconform.providers.kinds import kind_of
 from llmconform.providers.registry import RAW_PROMPT
 
 LABELLED = re.compile(r"([^=:/?#]+)=(.*)", re.DOTALL)
 T = TypeVar("T")
-IN_PROCESS = {"local", "scripted", "replay"}
-WITHOUT_OPTIONS = {"http", "openai", "groq", "centml"}
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ def _parse(text: str, settings: Settings, options: argparse.Namespace) -> Iterat
     label, text = _split_label(text.strip())
     text, _, model = text.partition("#")
     draft = _find(text.strip(), settings)
-    if draft.config.kind == "replay":
+    if kind_of(draft.config).replays_a_run:
         yield from _replayed(draft.config, label)
         return
     models = {"model": model.strip() or options.model, "embedding_model": options.embedding_model}
@@ -189,7 +188,7 @@ def _apply_option(text: str, drafts: list[_Draft]) -> None:
 def _check_options_are_read(drafts: list[_Draft]) -> None:
     """An option may be meant for just one of the targets, but it must be meant for one."""
     configs = [draft.config for draft in drafts]
-    if all(c.kind in WITHOUT_OPTIONS and RAW_PROMPT not in c.options for c in configs):
+    if not any(kind_of(c).reads_options or RAW_PROMPT in c.options for c in configs):
         for name in (name for config in configs for name in config.options):
             hint = suggestion(name, [*PROVIDER_KEYS, RAW_PROMPT])
             raise SetupError(f"No provider here takes the option {name!r}.{hint}")
@@ -222,7 +221,7 @@ def _apply_header(text: str, drafts: list[_Draft]) -> None:
 
 
 def _remote(drafts: list[_Draft]) -> list[_Draft]:
-    return [draft for draft in drafts if draft.config.kind not in IN_PROCESS]
+    return [draft for draft in drafts if not kind_of(draft.config).in_process]
 
 
 def _labelled(label: str, drafts: list[_Draft]) -> list[_Draft]:

@@ -9,7 +9,7 @@ import tomlkit
 from tomlkit.items import Array
 
 from llmconform.harness.config.waivers import Waiver
-from llmconform.harness.files import MARKS, encoding_of
+from llmconform.harness.files import decoded
 from llmconform.harness.store.run import Run
 
 
@@ -51,12 +51,14 @@ def with_waivers(text: str, waivers: Sequence[Waiver]) -> str:
 
 def saved_like(original: bytes, text: str) -> bytes:
     """`text` with the encoding, byte order mark and line ends of `original`."""
-    encoding = encoding_of(original)
-    if encoding in MARKS.values():  # the plain codec would write this machine's byte order
-        encoding += "-le" if original.startswith(codecs.BOM_LE) else "-be"
+    match = decoded(original)
+    encoding = match.encoding if match is not None else "utf_8"
+    if encoding in ("utf_16", "utf_32"):  # the plain codec would write this machine's byte order
+        encoding += "_le" if original.startswith(codecs.BOM_LE) else "_be"
     before = original.decode(encoding)
     mark = "\ufeff" if before.startswith("\ufeff") else ""
-    return (mark + text.replace("\n", "\r\n" if "\r\n" in before else "\n")).encode(encoding)
+    text = text.replace("\n", "\r\n" if "\r\n" in before else "\n")
+    return (mark + text).encode(encoding, "backslashreplace")  # which is also TOML's escape
 
 
 def _fields(waiver: Waiver) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from llmconform.providers.config.credentials import PUBLIC_NAME
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Endpoint, Exchange, FailureKind, Request
+from llmconform.providers.kinds import kind_of
 from llmconform.providers.provider import Provider
 from llmconform.providers.redaction import masked
 from llmconform.providers.registry import create_provider
@@ -141,7 +142,7 @@ def check_access(label: str, config: ProviderConfig, reply: Reply) -> None:
     if exchange.failure and exchange.failure.kind == FailureKind.UNREACHABLE:
         raise SetupError(f"Cannot reach {label}: {came}")
     if status in (401, 403):
-        source = config.api_key_env or ("the AWS credentials" if config.kind == "bedrock" else None)
+        source = config.api_key_env or kind_of(config).credentials
         advice = f"Check {source}." if source else "Name the key with --api-key-env."
         raise SetupError(f"{label} denied access ({came}). {advice}")
     if status in (402, 407, 429):

@@ -9,7 +9,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from llmconform.harness.files import encoding_of
 from llmconform.harness.quoting import show
 from llmconform.providers.exchange import Exchange
 from llmconform.providers.jsonvalues import Json, as_dict, parse_json
@@ -19,7 +18,6 @@ from llmconform.providers.vendors.bedrock.recording import as_openai, is_convers
 STDIN = Path("-")
 UNDECODED = re.compile("[\udc80-\udcff]")
 STATUS = re.compile(r'"?[1-9]\d\d(\.0)?"?')  # a data frame may turn 200 into 200.0 or "200"
-SNIFFED_BYTES = 4096
 
 
 class Recording(NamedTuple):
@@ -48,8 +46,8 @@ def _open(path: Path) -> TextIO:
     binary = (
         io.BufferedReader(io.BytesIO(sys.stdin.buffer.read())) if path == STDIN else path.open("rb")
     )
-    encoding = encoding_of(binary.peek(SNIFFED_BYTES))
-    errors = "surrogateescape" if encoding == "utf-8" else "replace"
+    encoding = json.detect_encoding(binary.peek())
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
     return io.TextIOWrapper(binary, encoding, errors)
 
 

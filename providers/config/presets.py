@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.config.urls import looks_like_url, with_url
 from llmconform.providers.errors import SetupError, suggestion
+from llmconform.providers.kinds import kind_of
 from llmconform.providers.registry import load_plugin, plugins
 
 ARGUMENT = "{argument}"
@@ -93,7 +94,7 @@ def moved(config: ProviderConfig, url: str) -> ProviderConfig:
 
 def with_argument(config: ProviderConfig, name: str, argument: str) -> ProviderConfig:
     """Applies what follows `NAME:`, which is an address, part of one, or the kind's to read."""
-    if (config.url or config.kind == "bedrock") and looks_like_url(argument):
+    if (config.url or kind_of(config).has_own_address) and looks_like_url(argument):
         return moved(config, argument)
     if config.url is None:
         return replace(config, options=config.options | {"argument": argument})

@@ -8,7 +8,6 @@ from llmconform.harness.compare.cases import Change, FindingChange
 from llmconform.harness.compare.gate import Comparison, TargetComparison
 from llmconform.harness.compare.speed import SpeedChange
 from llmconform.harness.results import Level
-from llmconform.reports.escaping import one_line
 from llmconform.reports.wording import listed, number, plural
 
 VERDICTS = {
@@ -29,16 +28,6 @@ class Section(NamedTuple):
     title: str
     lines: list[str]  # they quote providers, so each format escapes them
     blocks: bool = False  # whether it keeps the gate from passing
-
-
-def comparison_text(comparison: Comparison) -> str:
-    lines = []
-    for name, sections in sections_by_target(comparison):
-        lines += [one_line(name)]
-        for section in sections:
-            lines += [f"  {section.title}", *(f"    {one_line(line)}" for line in section.lines)]
-        lines += [""]
-    return "\n".join([*lines, VERDICTS[comparison.exit_status]])
 
 
 def sections_by_target(comparison: Comparison) -> Iterator[tuple[str, list[Section]]]:

@@ -1,38 +1,17 @@
 """A run in the terminal: progress while it goes, and a summary that leads with the broken rules."""
 
-import os
-import shutil
-import sys
 from collections import Counter
 from collections.abc import Iterator
 
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.sending.tokens import input_tokens, output_limit
 from llmconform.harness.store.run import Run, TargetInfo
-from llmconform.harness.store.summary import BrokenRule, Summary, TargetSummary, Verdict
+from llmconform.harness.store.summary import BrokenRule, Summary, TargetSummary
 from llmconform.providers.serialisation import load_exchange
 from llmconform.reports.curl import short_curl
 from llmconform.reports.escaping import one_line, printable
+from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, LiveLine, paint
 from llmconform.reports.wording import plural
-
-RED, GREEN, YELLOW, BOLD, DIM = "31", "32", "33", "1", "2"
-COLOURS: dict[str, str] = {
-    Outcome.PASS: GREEN,
-    Outcome.WARN: YELLOW,
-    Outcome.FAIL: RED,
-    Outcome.ERROR: RED,
-    Level.MUST: RED,
-    Level.SHOULD: YELLOW,
-    Verdict.PASSED: GREEN,
-    Verdict.FAILED: RED,
-    Verdict.INCOMPLETE: YELLOW,
-}
-CLEAR_LINE = "\r\x1b[K"
-
-
-def paint(text: str, colour: str) -> str:
-    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    return f"\x1b[{colour}m{text}\x1b[0m" if coloured else text
 
 
 class Progress:
@@ -42,26 +21,25 @@ class Progress:
         self._targets = {target.name: target for target in targets}
         self._total, self._done = total, 0
         self._current: str | None = None
-        self._live = sys.stdout.isatty()
+        self._line = LiveLine()
 
     def show(self, result: CaseResult) -> None:
-        self.clear()
         if result.target != self._current:
             self._current = result.target
-            print(paint(f"Checking {_title(self._targets[result.target])}", BOLD))
+            self._line.keep(paint(f"Checking {_title(self._targets[result.target])}", BOLD))
         self._done += 1
         count = f"{self._done:{len(str(self._total)) + 2}}/{self._total}"
         outcome = paint(f"{result.outcome:12}", COLOURS.get(result.outcome, DIM))
         rules = {f.rule: None for f in result.findings if f.level in (Level.MUST, Level.SHOULD)}
         detail = one_line(f"{result.case}  ") + "  " + one_line(", ".join(rules) or result.reason)
-        if self._live:
-            detail = detail[: max(20, shutil.get_terminal_size().columns - len(count) - 16)]
-        stays = not self._live or result.outcome in (Outcome.FAIL, Outcome.ERROR)
-        print(f"{count} {outcome} {detail}".rstrip(), end="\n" if stays else "", flush=True)
+        line = f"{count} {outcome} {self._line.fit(detail, beside=len(count) + 15)}".rstrip()
+        if result.outcome in (Outcome.FAIL, Outcome.ERROR):
+            self._line.keep(line)
+        else:
+            self._line.show(line)
 
     def clear(self) -> None:
-        if self._live:
-            print(CLEAR_LINE, end="")
+        self._line.clear()
 
 
 def summary_text(run: Run, summary: Summary) -> str:

@@ -8,7 +8,7 @@ from llmconform.harness.results import Finding, Level
 from llmconform.harness.rules import RULES
 from llmconform.harness.store.rejudge import Judged
 from llmconform.reports.escaping import one_line
-from llmconform.reports.terminal.check import BOLD, COLOURS, DIM, paint
+from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, paint
 from llmconform.reports.wording import plural
 
 LEVELS = list(Level)
@@ -69,7 +69,7 @@ class Tally:
             f"{plural(self.exchanges, 'exchange')} judged: {must:,} broke a MUST rule, "
             f"{should:,} only SHOULD rules, and {self.exchanges - must - should:,} neither."
         )
-        return "\n".join([*lines, *[""] * bool(lines), total])
+        return "\n".join([*lines, "", total]) if lines else total
 
     def _lines(self, name: str, finding: Finding) -> Iterator[str]:
         level = paint(f"{finding.level.upper():6}", COLOURS.get(finding.level, DIM))

@@ -15,6 +15,7 @@ from llmconform.harness.sending.sender import Sender
 from llmconform.harness.store.run import Manifest, Run
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.http.server import create_app, listen
+from llmconform.providers.kinds import kind_of
 from llmconform.providers.registry import create_provider
 from llmconform.suites.driver.finish import Conclusion
 from llmconform.suites.driver.plan import CheckPlan
@@ -66,7 +67,7 @@ def _stand_in(target: Target) -> Target:
 
 def _for_workers(connection: Connection, background: Background) -> tuple[Any, ...]:
     config = connection.provider.config
-    if config.kind == "local":  # one copy of the weights, served to all the workers
+    if kind_of(config).holds_weights:  # one copy of the weights, served to all the workers
         origin = background.enter(listen(create_app(connection.provider)))
         config = replace(config, kind="http", url=f"{origin}/v1", options={})
     return connection.label, config, connection.habits

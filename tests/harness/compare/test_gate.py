@@ -7,7 +7,7 @@ from llmconform.harness.compare.gate import compare
 from llmconform.harness.results import Finding, Level
 from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import TargetInfo
-from llmconform.reports.model.comparison import comparison_text
+from llmconform.reports.terminal.compare import comparison_text
 from tests.support.runs import (
     REPEATED_ROLE,
     Case,

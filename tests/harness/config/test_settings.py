@@ -69,7 +69,7 @@ def test_every_key_is_read(load, tmp_path):
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
-        CLEAN.encode("utf-16-be"),
+        f"\ufeff{CLEAN}".encode("utf-16-be"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\n\n"),
         CLEAN.replace("[providers", "[Providers")
@@ -81,7 +81,7 @@ def test_every_key_is_read(load, tmp_path):
     ids=[
         "BOM",
         "UTF-16",
-        "UTF-16 unmarked",
+        "UTF-16 big-endian",
         "CRLF",
         "blank lines",
         "case",

@@ -10,7 +10,7 @@ from tests.support.commands import llmconform, summary_of
 SCHEMA = record(größe=one_of("klein"), schema=BOOLEAN)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("form", [SCHEMA, json_schema(SCHEMA), json_schema(SCHEMA)["json_schema"]])
 def test_a_schema_is_read_however_it_was_saved(tmp_path, encoding, form):
     text = json.dumps(form, indent=1, ensure_ascii=False)
@@ -32,7 +32,7 @@ def test_names_are_fit_for_case_ids_and_other_files_are_passed_over(tmp_path):
         ({"a.json": b""}, "a.json, line 1: not JSON"),
         ({"a.json": b'{\n"type": "object",\n}'}, "a.json, line 3: not JSON"),
         ({"a.json": b'{"maximum": NaN}'}, "JSON has no NaN"),
-        ({"a.json": b'{"title": "gr\xf6\xdfe"}'}, "Save the file as UTF-8"),
+        ({"a.json": b'{"title": "\x81"}'}, "Save the file as UTF-8"),
         ({"a.json": b"[]"}, "should hold a JSON Schema"),
         ({"a.json": b'{"name": "Anna", "age": 3}'}, "should hold a JSON Schema"),
         ({"a.json": b'{"type": "colour"}'}, "not a usable JSON Schema"),

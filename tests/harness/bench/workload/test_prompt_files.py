@@ -47,7 +47,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_every_layout_in_every_encoding_gives_the_same_prompts(read, name):
-    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be"):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32"):
         for newline in ("\n", "\r\n"):
             text = LAYOUTS[name].replace("\n", newline)
             assert read(name, text, encoding) == [asking(FIRST), asking(SECOND)]

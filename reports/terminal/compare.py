@@ -1,0 +1,15 @@
+"""What `llmconform compare` prints."""
+
+from llmconform.harness.compare.gate import Comparison
+from llmconform.reports.escaping import one_line
+from llmconform.reports.model.comparison import VERDICTS, sections_by_target
+
+
+def comparison_text(comparison: Comparison) -> str:
+    lines = []
+    for name, sections in sections_by_target(comparison):
+        lines += [one_line(name)]
+        for section in sections:
+            lines += [f"  {section.title}", *(f"    {one_line(line)}" for line in section.lines)]
+        lines += [""]
+    return "\n".join([*lines, VERDICTS[comparison.exit_status]])

@@ -1,0 +1,63 @@
+"""What every command draws with: colour, one line that changes, and a table."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+
+from llmconform.harness.results import Level, Outcome
+from llmconform.harness.store.summary import Verdict
+
+RED, GREEN, YELLOW, BOLD, DIM = "31", "32", "33", "1", "2"
+COLOURS: dict[str, str] = {
+    Outcome.PASS: GREEN,
+    Outcome.WARN: YELLOW,
+    Outcome.FAIL: RED,
+    Outcome.ERROR: RED,
+    Level.MUST: RED,
+    Level.SHOULD: YELLOW,
+    Verdict.PASSED: GREEN,
+    Verdict.FAILED: RED,
+    Verdict.INCOMPLETE: YELLOW,
+}
+CLEAR_LINE = "\r\x1b[K"
+
+
+def paint(text: str, colour: str) -> str:
+    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    return f"\x1b[{colour}m{text}\x1b[0m" if coloured else text
+
+
+class LiveLine:
+    """On a terminal, a line that the next one replaces. In a log, every line stays."""
+
+    def __init__(self) -> None:
+        self.on_terminal = sys.stdout.isatty()
+
+    def fit(self, text: str, *, beside: int = 0) -> str:
+        """`text` cut so that it does not wrap, with `beside` columns left for the rest."""
+        if not self.on_terminal:
+            return text
+        return text[: max(20, shutil.get_terminal_size().columns - 1 - beside)]
+
+    def show(self, text: str) -> None:
+        self.clear()
+        print(text, end="" if self.on_terminal else "\n", flush=True)
+
+    def keep(self, text: str) -> None:
+        self.clear()
+        print(text, flush=True)
+
+    def clear(self) -> None:
+        if self.on_terminal:
+            print(CLEAR_LINE, end="")
+
+
+def aligned(rows: Sequence[Sequence[str]], *, left: int = 1, indent: str = "  ") -> list[str]:
+    """A table's lines, with the first `left` columns to the left and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        cells = [*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])]
+        lines.append((indent + "  ".join(cells)).rstrip())
+    return lines
