@@ -1,7 +1,5 @@
 """A benchmark in the terminal: progress while it goes, then a table of its stages."""
 
-import shutil
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from time import monotonic
@@ -17,7 +15,7 @@ from llmconform.harness.results import CaseResult
 from llmconform.harness.stats import Spread
 from llmconform.harness.store.stages import StageRow, load_of
 from llmconform.reports.escaping import one_line
-from llmconform.reports.terminal.check import BOLD, CLEAR_LINE, RED, paint
+from llmconform.reports.terminal.screen import BOLD, RED, LiveLine, aligned, paint
 from llmconform.reports.wording import NOTHING, listed, number, plural
 
 LIVE_SECONDS, LOG_SECONDS = 0.25, 15  # between updates on a terminal, and in a log
@@ -29,7 +27,7 @@ class BenchDisplay:
     """One line that changes on a terminal, and a line that stays for each finished stage."""
 
     def __init__(self) -> None:
-        self._live = sys.stdout.isatty()
+        self._line = LiveLine()
         self._shown = monotonic()
 
     def sending(self, label: str, share: WorkerLoad, pulse: StageProgress) -> None:
@@ -53,18 +51,14 @@ class BenchDisplay:
             )
             news += "" if row["valid"] else ", invalid"
         line = one_line(f"{result.target} {result.stage}: {news}")
-        print(CLEAR_LINE + line if self._live else line, flush=True)
+        self._line.keep(line)
         self._shown = monotonic()
 
     def _update(self, text: str) -> None:
-        if monotonic() - self._shown < (LIVE_SECONDS if self._live else LOG_SECONDS):
+        if monotonic() - self._shown < (LIVE_SECONDS if self._line.on_terminal else LOG_SECONDS):
             return
         self._shown = monotonic()
-        if self._live:
-            width = shutil.get_terminal_size().columns - 1
-            print(CLEAR_LINE + one_line(text)[:width], end="", flush=True)
-        else:
-            print(one_line(text), flush=True)
+        self._line.show(self._line.fit(one_line(text)))
 
 
 def stages_text(rows: Sequence[StageRow]) -> str:
@@ -119,14 +113,7 @@ def calibration_text(stages: Sequence[tuple[StageRow, Errors]]) -> str:
         "Each request is compared with the server's own note of when it sent its tokens. "
         f"Reads were timed by the {rows[0]['client']['clock']}."
     )
-    return "\n".join(["", *_aligned(table), *_remarks(rows), "", method])
-
-
-def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
-    """The first column to the left and the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    padded = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in table)
-    return ["  ".join(["", *cells]).rstrip() for cells in padded]
+    return "\n".join(["", *aligned(table), *_remarks(rows), "", method])
 
 
 def _table(rows: Sequence[StageRow]) -> list[str]:
@@ -134,7 +121,7 @@ def _table(rows: Sequence[StageRow]) -> list[str]:
     shown = [title for title in cells[0] if any(row[title] != NOTHING for row in cells)]
     heads = [title.rpartition("|") for title in shown]
     body = [[row[title] for title in shown] for row in cells]
-    return _aligned([[head[0] for head in heads], [head[2] for head in heads], *body])
+    return aligned([[head[0] for head in heads], [head[2] for head in heads], *body])
 
 
 def _cells(row: StageRow) -> dict[str, str]:
