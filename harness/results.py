@@ -105,3 +105,6 @@ class Place(NamedTuple):
 
     def at(self, key: str) -> "Place":
         return Place(self.event, f"{self.path}.{key}" if self.path else key)
+
+
+NOWHERE = Place()

@@ -2,7 +2,8 @@
 
 import pytest
 
-from llmconform.harness.reply import Reply, Usage
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.output import Usage
 from llmconform.providers.jsonvalues import Json
 from llmconform.suites.checks.prompt_delivery import grew, prompt_tokens
 from llmconform.suites.client import Client

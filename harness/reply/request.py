@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json, as_dict, as_int, as_list, as_str
 
@@ -17,7 +18,7 @@ class ToolChoice:
 
 class Asked:
     def __init__(self, request: Request) -> None:
-        self.params = request.params
+        self.params = dialect_of(request).as_chat(request).body  # in Chat's form
         self.endpoint = request.endpoint
         self.stream_options = as_dict(self.params.get("stream_options"))
         self.usage = self.stream_options.get("include_usage") is True
@@ -25,7 +26,7 @@ class Asked:
         self.echo = self.endpoint is Endpoint.COMPLETIONS and self.params.get("echo") is True
         newer = _positive(self.params.get("max_completion_tokens"))
         self.limit = newer or _positive(self.params.get("max_tokens"))
-        self.limit_phrase = f"limit of max_{'completion_' * bool(newer)}tokens={self.limit}"
+        self.limit_field = "max_completion_tokens" if newer else "max_tokens"
 
     @cached_property
     def inputs(self) -> list[Any]:

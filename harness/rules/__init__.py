@@ -10,9 +10,10 @@ __all__ = ["RULES", "Breach", "Place", "Rule", "RuleCrashError", "declare", "jud
 
 # From the wire inwards, which is the order in which findings and the reference list them.
 for _module in (
-    *("transport.http", "transport.sse", "chat.types", "chat.stream", "output.finish"),
-    *("output.limits", "output.text", "output.usage", "output.structured", "output.tool"),
-    *("output.tool_choice", "chat.tool_stream", "output.logprobs", "embeddings", "models"),
-    *("transport.error", "declared"),
+    *("transport.http", "transport.sse", "chat.sse", "chat.types", "chat.stream", "chat.finish"),
+    *("output.finish", "chat.choices", "output.limits", "output.text", "output.usage"),
+    *("chat.usage", "output.structured", "output.tool", "chat.calls", "output.tool_choice"),
+    *("chat.tool_stream", "output.deltas", "output.logprobs", "embeddings", "models"),
+    *("transport.error", "openai_errors", "declared"),
 ):
     import_module(f"{__name__}.{_module}")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Level
-from llmconform.harness.rules.registry import RULES, Breach, Rule, Scope, crash_site
+from llmconform.harness.rules.registry import RULES, Breach, Rule, Scope, better_causes, crash_site
 from llmconform.harness.sdk.symptoms import with_sdk_symptoms
 from llmconform.providers.errors import SetupError
 
@@ -25,6 +25,8 @@ def judge(reply: Reply, *, sdk: bool = True) -> list[Finding]:
     in_scope: dict[Scope, bool] = {}
     crashes = []
     for rule in RULES.values():
+        if rule.dialects is not None and reply.dialect.name not in rule.dialects:
+            continue
         try:
             if rule.on not in in_scope:
                 in_scope[rule.on] = rule.on(reply)
@@ -32,7 +34,7 @@ def judge(reply: Reply, *, sdk: bool = True) -> list[Finding]:
                 found[rule.id] = rule.finding(breach, reply.exchange.id)
         except Exception as error:
             crashes.append(_crash_report(rule, reply, error))
-    causes = [f for f in found.values() if found.keys().isdisjoint(RULES[f.rule].unless)]
+    causes = [f for f in found.values() if found.keys().isdisjoint(better_causes(f.rule))]
     findings = sorted(causes, key=lambda finding: LEVELS.index(finding.level))
     if sdk:
         findings = with_sdk_symptoms(reply, findings)

@@ -7,7 +7,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.harness.sdk.type_check import is_listing
+from llmconform.harness.sdk.types.chat import is_listing
 from llmconform.providers.jsonvalues import as_dict, as_str
 
 

@@ -4,17 +4,17 @@ import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from llmconform.harness.files import read_text
 from llmconform.harness.quoting import clip
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import Finding, Level, Place
+from llmconform.harness.results import NOWHERE, Finding, Level, Place
 from llmconform.providers.errors import SetupError
 
 RULE_ID = re.compile(r"[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)+")
 LONGEST_MESSAGE = 400
-NOWHERE = Place()
 Check = Callable[[Reply], "Iterable[Breach | str] | Breach | str | None"]
 Scope = Callable[[Reply], bool]
 
@@ -47,6 +47,8 @@ class Rule:
     check: Check | None = None  # None when it takes several requests, and so a case, to see
     on: Scope = served
     unless: tuple[str, ...] = ()  # rules that name the cause better, when they break too
+    explains: tuple[str, ...] = ()  # and those that step back for this one
+    dialects: frozenset[str] | None = None  # None for all
 
     @property
     def area(self) -> str:
@@ -70,18 +72,31 @@ def rule(
     breaks: str = "",
     on: Scope = served,
     unless: Iterable[str] = (),
+    explains: Iterable[str] = (),
+    dialects: Iterable[str] | None = ("chat",),
 ) -> Callable[[Check], Check]:
     """Registers a check of every reply for which `on` holds. Its docstring is the statement.
 
     The check yields a message or a `Breach` for each thing wrong, and the first is reported.
+    A rule that reads a reply's own JSON holds in one dialect, so the default is Chat alone.
     """
 
     def register(check: Check) -> Check:
         statement = " ".join((check.__doc__ or "").split())
-        _add(Rule(id, _level(id, level), statement, evidence, breaks, check, on, tuple(unless)))
+        spoken = None if dialects is None else frozenset(dialects)
+        words, links = (statement, evidence, breaks), (tuple(unless), tuple(explains))
+        _add(Rule(id, _level(id, level), *words, check, on, *links, spoken))
         return check
 
     return register
+
+
+shared_rule = partial(rule, dialects=None)
+
+
+def better_causes(id: str) -> list[str]:
+    """The rules for which this one steps back."""
+    return [*RULES[id].unless, *(other.id for other in RULES.values() if id in other.explains)]
 
 
 def declare(

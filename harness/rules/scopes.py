@@ -3,10 +3,6 @@
 from llmconform.harness.reply import Reply
 from llmconform.providers.exchange import Endpoint, Expect
 
-GENERATING = (Endpoint.CHAT, Endpoint.COMPLETIONS)
-# With one of these wrong there is no telling what the model said.
-HOLD_THE_OUTPUT = ("choices.message", "choices.delta", "choices.text")
-
 
 def every(reply: Reply) -> bool:
     return True
@@ -27,7 +23,7 @@ def streams(reply: Reply) -> bool:
 
 
 def chat_streams(reply: Reply) -> bool:
-    return streams(reply) and reply.endpoint is Endpoint.CHAT
+    return streams(reply) and reply.reader.converses
 
 
 def answers(reply: Reply) -> bool:
@@ -37,14 +33,14 @@ def answers(reply: Reply) -> bool:
 
 
 def generations(reply: Reply) -> bool:
-    """A whole chat or legacy completion whose output could be read."""
-    if reply.endpoint not in GENERATING or not answers(reply):
+    """A whole reply from a model, whose output could be read."""
+    if not reply.reader.generates or not answers(reply):
         return False
-    return not any(mismatch.field in HOLD_THE_OUTPUT for mismatch in reply.mismatches)
+    return not any(map(reply.reader.hides_output, reply.mismatches))
 
 
 def chats(reply: Reply) -> bool:
-    return generations(reply) and reply.endpoint is Endpoint.CHAT
+    return generations(reply) and reply.reader.converses
 
 
 def streamed_generations(reply: Reply) -> bool:

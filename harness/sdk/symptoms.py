@@ -9,6 +9,7 @@ from typing import Any
 
 from llmconform.harness.quoting import clip, json_problem, show
 from llmconform.harness.reply import Reply
+from llmconform.harness.reply.chat import chat_choices
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Finding
 from llmconform.harness.sdk.helpers import Replay, blocks, replay
@@ -44,8 +45,8 @@ def _routine_events(reply: Reply) -> set[int | None]:
         return set()
     seen = Counter[object]()
     routine, telling = set[int | None](), set[int | None]()
-    for choice in reply.choices:
-        heads = {call.fragments[0].piece.event for call in choice.calls}
+    for choice in chat_choices(reply.reader):
+        heads = {call.place.event for call in choice.calls}
         for piece in choice.pieces:
             seen[kind := (choice.index, *piece.output)] += 1
             new = seen[kind] <= OF_EACH_KIND or piece.event in heads
@@ -96,7 +97,7 @@ def _differences(reply: Reply, completion: Any, *, whole: bool) -> Iterator[tupl
     made = as_list(completion.choices)
     if len(made) != reply.asked.choice_count:
         yield "choices", f"{len(made)} of {reply.asked.choice_count} choices"
-    for meant, choice in zip(reply.choices, made, strict=False):
+    for meant, choice in zip(chat_choices(reply.reader), made, strict=False):
         first = meant.finishes[0].raw["finish_reason"] if meant.finishes else "any"
         if _get(choice, "finish_reason") != first:
             yield "finish_reason", f"the finish_reason {show(_get(choice, 'finish_reason'))}"

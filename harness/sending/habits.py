@@ -55,7 +55,7 @@ def only_thought(reply: Reply) -> bool:
 
 
 def has_output(reply: Reply) -> bool:
-    return any(p.answers or p.reasoning for choice in reply.choices for p in choice.pieces)
+    return any(choice.deltas for choice in reply.choices)
 
 
 def cut_off_in_silence(reply: Reply) -> bool:

@@ -5,6 +5,7 @@ import textwrap
 from collections import defaultdict
 
 from llmconform.harness.rules import RULES, Rule
+from llmconform.harness.rules.registry import better_causes
 
 WIDTH = 100
 LIVE = "A case checks this, since one exchange cannot show it."
@@ -23,11 +24,12 @@ def explanations(rules: list[Rule]) -> str:
 
 
 def _explanation(rule: Rule) -> str:
+    causes = [id for id in better_causes(rule.id) if id in RULES]
     paragraphs = [
         rule.statement,
         rule.breaks and f"What breaks: {rule.breaks}",
         rule.evidence and f"Evidence: {rule.evidence}",
-        rule.unless and f"Not reported beside: {', '.join(r for r in rule.unless if r in RULES)}",
+        causes and f"Not reported beside: {', '.join(causes)}",
         rule.check is None and LIVE,
     ]
     wrapper = textwrap.TextWrapper(WIDTH, "  ", "  ", break_on_hyphens=False)

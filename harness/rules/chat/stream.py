@@ -4,10 +4,11 @@ from itertools import pairwise
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
+from llmconform.harness.reply.chat import chat_choices
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.harness.sdk.type_check import is_notice
+from llmconform.harness.sdk.types.chat import is_notice
 from llmconform.providers.jsonvalues import as_int, as_str
 
 # OpenAI's audio streams repeat the role and never name a finish reason; its SDKs allow for that.
@@ -86,7 +87,7 @@ def empty_choices(reply: Reply) -> Breaches:
 )
 def choices_open_in_order(reply: Reply) -> Breaches:
     """Choices first appear in order of index; after that they may interleave."""
-    for earlier, later in pairwise(reply.choices if reply.legible else ()):
+    for earlier, later in pairwise(chat_choices(reply.reader) if reply.legible else ()):
         if (later.pieces[0].event or 0) < (earlier.pieces[0].event or 0):
             wanted = f"choice {earlier.index} to open first"
             yield expected(wanted, f"choice {later.index}", later.pieces[0].place("index"))
@@ -102,7 +103,7 @@ def choices_open_in_order(reply: Reply) -> Breaches:
 )
 def role_first(reply: Reply) -> Breaches:
     """Each choice's first delta has the role `assistant`."""
-    for choice in reply.choices if reply.legible else ():
+    for choice in chat_choices(reply.reader) if reply.legible else ():
         first = choice.pieces[0]
         if (role := first.output.get("role")) != "assistant":
             came = "no role" if role is None else show(role)
@@ -119,34 +120,11 @@ def role_first(reply: Reply) -> Breaches:
 )
 def role_once(reply: Reply) -> Breaches:
     """The role is sent once for each choice."""
-    for choice in reply.choices:
+    for choice in chat_choices(reply.reader):
         roles = [piece for piece in choice.pieces if piece.output.get("role")]
         if len(roles) > 1 and not choice.has_audio:
             came = f"it repeated in {len(roles)} deltas"
             yield expected("the role once", came, roles[1].output_place("role"))
-
-
-@rule(
-    "stream.text-incremental",
-    Level.MUST,
-    evidence="API reference: a delta holds only what is new.",
-    breaks="Clients join the deltas, and so show the text several times over.",
-    on=scopes.streams,
-)
-def text_incremental(reply: Reply) -> Breaches:
-    """A delta does not repeat the text that came before it."""
-    for choice in reply.choices:
-        pieces = [piece for piece in choice.pieces if piece.text]
-        if len(pieces) < 3:
-            continue
-        texts = [piece.text for piece in pieces]
-        growing = all(later.startswith(earlier) for earlier, later in pairwise(texts))
-        summed_up = choice.text == texts[-1] * 2
-        # A model that repeats one token, or draws a line, looks the same but has few characters.
-        if (summed_up or (growing and len(set(texts)) > 2)) and len(set(texts[-1])) > 4:
-            at = pieces[-1] if summed_up else pieces[1]
-            came = f"{show(at.text)}, which repeats the text so far"
-            yield expected("only new text in a delta", came, at.output_place("content"))
 
 
 @rule(

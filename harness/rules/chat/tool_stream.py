@@ -4,22 +4,22 @@ from collections.abc import Iterator
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.output import Call
+from llmconform.harness.reply.chat import chat_calls, chat_choices
+from llmconform.harness.reply.chunks import ChatCall
 from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
-from llmconform.harness.rules.chat.types import SDK_TYPES, mistyped
+from llmconform.harness.rules.mismatches import SDK_TYPES, mistyped
 from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.providers.jsonvalues import as_int, parse_json
+from llmconform.providers.jsonvalues import as_int
 
 JOINS_STRINGS = "The SDK's accumulator joins strings."
 
 
-def _calls(reply: Reply) -> Iterator[Call]:
-    choices = reply.choices if reply.legible else ()
-    return (call for choice in choices for call in choice.calls)
+def _calls(reply: Reply) -> Iterator[ChatCall]:
+    return chat_calls(reply.reader) if reply.legible else iter([])
 
 
-def _modern_calls(reply: Reply) -> Iterator[Call]:
+def _modern_calls(reply: Reply) -> Iterator[ChatCall]:
     return (call for call in _calls(reply) if not call.legacy)
 
 
@@ -33,8 +33,8 @@ def _modern_calls(reply: Reply) -> Iterator[Call]:
 def index(reply: Reply) -> Breaches:
     """Every fragment has its call's `index`, and calls are numbered from 0 as they open."""
     yield from mistyped(reply, "call-index")
-    for choice in reply.choices if reply.legible else ():
-        for number, call in enumerate(choice.calls):
+    for choice in chat_choices(reply.reader) if reply.legible else ():
+        for number, call in enumerate(choice.chat_calls):
             for fragment in () if call.legacy else call.fragments:
                 if (given := fragment.raw.get("index")) != number:
                     wanted = f"the index {number} for tool call {number + 1} of the message"
@@ -127,28 +127,6 @@ def function_each(reply: Reply) -> Breaches:
 
 
 @rule(
-    "tool-stream.arguments-incremental",
-    Level.MUST,
-    evidence=JOINS_STRINGS,
-    breaks="The joined arguments are not JSON.",
-    on=scopes.chat_streams,
-)
-def arguments_incremental(reply: Reply) -> Breaches:
-    """Fragments do not restate arguments already sent, nor follow a placeholder `{}`."""
-    for call in _calls(reply):
-        parts = [fragment for fragment in call.fragments if fragment.arguments]
-        if len(parts) < 2 or call.custom or call.parsed is not None:
-            continue
-        first, last = parts[0].arguments, parts[-1].arguments
-        restated = isinstance(parse_json(last), dict) and (last.startswith(first) or last == "{}")
-        after_placeholder = first == "{}" and parse_json(call.arguments[2:]) is not None
-        if restated or after_placeholder:
-            came = f"fragments that start over, and join to {show(call.arguments)}"
-            at = parts[-1] if restated else parts[1]
-            yield expected("only new arguments in a fragment", came, at.inner_place("arguments"))
-
-
-@rule(
     "tool-stream.no-interleave",
     Level.SHOULD,
     evidence="OpenAI's recorded streams.",
@@ -158,7 +136,7 @@ def arguments_incremental(reply: Reply) -> Breaches:
 )
 def no_interleave(reply: Reply) -> Breaches:
     """One call's fragments end before the next call's begin."""
-    for choice in reply.choices:
+    for choice in chat_choices(reply.reader):
         latest = 0
         for fragment in choice.fragments:
             number = as_int(fragment.raw.get("index")) or 0

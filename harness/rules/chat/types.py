@@ -3,55 +3,20 @@
 Groups are separate so that waiving one deviation does not waive the whole schema.
 """
 
-import re
 from collections.abc import Iterator
-from functools import cache
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
+from llmconform.harness.reply.chat import chat_choices
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
-from llmconform.harness.rules.registry import Breach, Breaches, expected, rule
-from llmconform.harness.sdk.type_check import is_notice
+from llmconform.harness.rules.mismatches import SDK_TYPES, mistyped
+from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.sdk.types.chat import is_notice
 from llmconform.providers.exchange import Endpoint
 from llmconform.providers.jsonvalues import as_dict, as_int
 
-SDK_TYPES = "The response types of the `openai` package."
 EARLIEST_SECOND, LATEST_SECOND = 10**9, 10**11  # the years 2001 and 5138
-
-# A field belongs to the first group that it matches.
-GROUPS = {
-    "object": r"object",
-    "envelope": r"id|model|created",
-    "entries": r"data\b.*|owned_by",
-    "choices": r"choices(\.index|\.message|\.delta)?",
-    "content": r"choices\.(text|(message|delta)\.content)",
-    "role": r".*\.role",
-    "finish-reason": r".*\.finish_reason",
-    "call-index": r".*\.tool_calls\.index",
-    "call-id": r".*\.tool_calls\.id",
-    "call-type": r".*\.tool_calls\.type",
-    "call-name": r".*_calls?\b.*\.name",
-    "call-arguments": r".*_calls?\b.*\.(arguments|input)",
-    "calls": r".*_calls?\b.*",
-    "usage": r"usage\b.*",
-    "logprobs": r"choices\.logprobs\b.*",
-    "service-tier": r"service_tier",
-    "other": r".*",
-}
-
-
-@cache
-def _group_of(field: str) -> str:
-    return next(group for group, pattern in GROUPS.items() if re.fullmatch(pattern, field))
-
-
-def mistyped(reply: Reply, group: str) -> Breaches:
-    """The group's mismatches in one breach: the first in full, and the other fields by name."""
-    found = [mismatch for mismatch in reply.mismatches if _group_of(mismatch.field) == group]
-    if found:
-        others = ", ".join(mismatch.field for mismatch in found[1:])
-        yield Breach(found[0].message + (f"; also wrong: {others}" * bool(others)), found[0].place)
 
 
 def _group_rule(group: str, level: Level, statement: str, breaks: str) -> None:
@@ -196,7 +161,9 @@ def created_set(reply: Reply) -> Breaches:
 def _creation_times(reply: Reply) -> Iterator[tuple[int, Place]]:
     """Each change of a completion's `created`."""
     latest = None
-    for event, body in reply.bodies if reply.endpoint in scopes.GENERATING else ():
+    if not reply.reader.generates:
+        return
+    for event, body in reply.bodies:
         created = as_int(body.get("created"))
         if created is not None and created != latest and not is_notice(body):
             yield (latest := created), Place(event, "created")
@@ -211,7 +178,7 @@ def _creation_times(reply: Reply) -> Iterator[tuple[int, Place]]:
 )
 def content_key(reply: Reply) -> Breaches:
     """A message has the `content` key, even beside tool calls."""
-    for choice in () if reply.streamed else reply.choices:
+    for choice in () if reply.streamed else chat_choices(reply.reader):
         piece = choice.pieces[0]
         if "content" not in as_dict(piece.raw.get("message")):
             wanted = "message.content to be a string or null"

@@ -1,15 +1,14 @@
 """Log probabilities: that they come when asked for, and describe the text that came."""
 
 import math
-from collections.abc import Iterator
 from itertools import pairwise, takewhile
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.output import Choice, logprob_entries
-from llmconform.harness.results import Level, Place
+from llmconform.harness.reply.output import Choice, TokenScore
+from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
-from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.rules.registry import Breaches, expected, shared_rule
 from llmconform.providers.exchange import Endpoint
 from llmconform.providers.jsonvalues import Json, as_dict, as_float, as_list, as_str
 
@@ -22,14 +21,10 @@ PLAIN_SAMPLING = {
 }
 
 
-def _entries(reply: Reply) -> Iterator[tuple[Json, Place]]:
-    for choice in reply.choices if reply.asked.logprobs else ():
-        for piece in choice.pieces:
-            for position, entry in enumerate(logprob_entries(piece)):
-                yield (
-                    entry,
-                    piece.place(f"logprobs.content[{position}]" if piece.key else "logprobs"),
-                )
+def _entries(reply: Reply) -> list[TokenScore]:
+    if not reply.asked.logprobs:
+        return []
+    return [score for choice in reply.choices for score in choice.scores or []]
 
 
 def _alternatives(entry: Json) -> list[float]:
@@ -37,7 +32,7 @@ def _alternatives(entry: Json) -> list[float]:
     return [logprob for logprob in given if logprob is not None]
 
 
-@rule(
+@shared_rule(
     "logprobs.present",
     Level.MUST,
     evidence="API reference: `logprobs`.",
@@ -50,11 +45,10 @@ def present(reply: Reply) -> Breaches:
     for choice in reply.choices if reply.asked.logprobs else ():
         if choice.text and not choice.logprobs and not choice.calls:
             came = "null" if choice.logprobs is None else "no entries"
-            place = choice.pieces[-1].place("logprobs")
-            yield expected("the logprobs that were asked for", came, place)
+            yield expected("the logprobs that were asked for", came, choice.logprobs_place)
 
 
-@rule(
+@shared_rule(
     "logprobs.not-unasked",
     Level.SHOULD,
     evidence="OpenAI's recordings.",
@@ -67,10 +61,10 @@ def not_unasked(reply: Reply) -> Breaches:
     for choice in () if reply.asked.logprobs else reply.choices:
         if choice.logprobs:
             came = f"{len(choice.logprobs)} entries"
-            yield expected("no logprobs unasked", came, choice.pieces[-1].place("logprobs"))
+            yield expected("no logprobs unasked", came, choice.logprobs_place)
 
 
-@rule(
+@shared_rule(
     "logprobs.are-logs",
     Level.MUST,
     evidence="Arithmetic, with room for rounding: OpenAI has sent +3.05e-05.",
@@ -88,7 +82,7 @@ def are_logs(reply: Reply) -> Breaches:
             yield expected("top_logprobs with a total probability within 1", f"{total:.2f}", place)
 
 
-@rule(
+@shared_rule(
     "logprobs.top-count",
     Level.MUST,
     evidence="API reference: there may be fewer than asked, and in legacy completions one more.",
@@ -109,7 +103,7 @@ def top_count(reply: Reply) -> Breaches:
         yield expected(f"up to {asked} top_logprobs", "none for any token", counts[0][1])
 
 
-@rule(
+@shared_rule(
     "logprobs.top-sorted",
     Level.SHOULD,
     evidence="OpenAI's recordings.",
@@ -124,7 +118,7 @@ def top_sorted(reply: Reply) -> Breaches:
             yield expected("top_logprobs in falling order", show(alternatives), place)
 
 
-@rule(
+@shared_rule(
     "logprobs.rebuild-text",
     Level.SHOULD,
     evidence="OpenAI's recordings. A stop sequence may cut the text within a token.",
@@ -145,7 +139,7 @@ def rebuild_text(reply: Reply) -> Breaches:
             alike = takewhile(bool, map(str.__eq__, spelled, text))
             start = max(sum(alike) - 20, 0)
             wanted = f"logprobs tokens that spell {show(text[start:])}"
-            yield expected(wanted, show(spelled[start:]), choice.pieces[-1].place("logprobs"))
+            yield expected(wanted, show(spelled[start:]), choice.logprobs_place)
 
 
 def _spelled(choice: Choice) -> str:
@@ -161,7 +155,7 @@ def _token_bytes(entry: Json) -> bytes:
     return as_str(entry.get("token")).encode(errors="replace")
 
 
-@rule(
+@shared_rule(
     "logprobs.greedy",
     Level.SHOULD,
     evidence="API reference: `temperature`. Near ties, and any other sampling option, are exempt.",

@@ -10,12 +10,10 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
-from llmconform.harness.rules.output.finish import MISREPORTED, ran_to_its_end
-from llmconform.harness.rules.registry import Breach, Breaches, expected, rule
+from llmconform.harness.rules.causes import DAMAGED
+from llmconform.harness.rules.output.finish import ran_to_its_end
+from llmconform.harness.rules.registry import Breach, Breaches, expected, shared_rule
 from llmconform.providers.jsonvalues import as_dict, parse_json
-
-# JSON that was damaged on its way breaks its schema too, but that is not the cause.
-DAMAGED = [*MISREPORTED, "stream.text-incremental", "schema.content"]
 
 
 class Bound(NamedTuple):
@@ -61,7 +59,7 @@ def bound_arguments(reply: Reply) -> Iterator[Bound]:
                 yield Bound(what, call.parsed, tool.get("parameters"), strict, call.arguments_place)
 
 
-@rule(
+@shared_rule(
     "structured.json",
     Level.MUST,
     evidence="API reference: `response_format`.",
@@ -86,7 +84,7 @@ def bare_json(reply: Reply) -> Breaches:
             yield expected("a JSON object for json_object", show(text), choice.text_place)
 
 
-@rule(
+@shared_rule(
     "structured.strict-schema",
     Level.MUST,
     evidence="API reference: `strict`.",
@@ -100,7 +98,7 @@ def strict_schema(reply: Reply) -> Breaches:
             yield from bound.breaches(formats=True)
 
 
-@rule(
+@shared_rule(
     "structured.loose-schema",
     Level.MODEL,
     evidence="Without `strict`, the API reference promises nothing.",
@@ -114,7 +112,7 @@ def loose_schema(reply: Reply) -> Breaches:
             yield from bound.breaches()
 
 
-@rule(
+@shared_rule(
     "structured.key-order",
     Level.SHOULD,
     evidence="OpenAI's guide to structured outputs, and its recordings.",
@@ -135,7 +133,7 @@ def key_order(reply: Reply) -> Breaches:
             yield expected(f"the keys in the order {show(declared)}", show(given), bound.place)
 
 
-@rule(
+@shared_rule(
     "structured.refusal-alone",
     Level.SHOULD,
     evidence="OpenAI's recordings.",
@@ -150,7 +148,7 @@ def refusal_alone(reply: Reply) -> Breaches:
             yield expected(wanted, show(choice.text), choice.text_place)
 
 
-@rule(
+@shared_rule(
     "structured.checkable",
     Level.INFO,
     evidence="A `$ref` is never fetched, and the work of validation is bounded.",

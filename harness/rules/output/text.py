@@ -4,10 +4,10 @@ import re
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.output import Choice
-from llmconform.harness.results import Level
+from llmconform.harness.reply.output import Choice, Kind
+from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
-from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.rules.registry import Breaches, expected, shared_rule
 from llmconform.providers.jsonvalues import as_dict, as_float, as_list, parse_json
 
 REPLACEMENT = re.compile("\ufffd")
@@ -33,12 +33,17 @@ def _uninvited(reply: Reply, pattern: re.Pattern[str], text: str) -> str | None:
     return show(text[max(match.start() - 20, 0) : match.end() + 40])
 
 
+def _place_of(pattern: re.Pattern[str], choice: Choice) -> Place:
+    places = (delta.place for delta in choice.deltas_of(Kind.TEXT) if pattern.search(delta.text))
+    return next(places, choice.text_place)
+
+
 def _everything_said(choice: Choice) -> str:
     arguments = (call.arguments for call in choice.calls)
     return " ".join(filter(None, (choice.reasoning, choice.refusal, choice.text, *arguments)))
 
 
-@rule(
+@shared_rule(
     "text.no-replacement-character",
     Level.SHOULD,
     evidence="OpenAI holds back a token that ends within a character. A model can produce "
@@ -56,12 +61,11 @@ def no_replacement_character(reply: Reply) -> Breaches:
         said = _everything_said(choice)
         said = said.rstrip("\ufffd") if choice.finish_reason == "length" else said
         if found := _uninvited(reply, REPLACEMENT, said):
-            piece = next((p for p in choice.pieces if "\ufffd" in p.text), choice.pieces[0])
             came = f"the replacement character U+FFFD in {found}, as when UTF-8 is split by token"
-            yield expected("whole characters", came, piece.output_place("content"))
+            yield expected("whole characters", came, _place_of(REPLACEMENT, choice))
 
 
-@rule(
+@shared_rule(
     "text.no-lone-surrogate",
     Level.MUST,
     evidence="RFC 8259, section 8.2.",
@@ -72,12 +76,11 @@ def no_lone_surrogate(reply: Reply) -> Breaches:
     """No string holds half of a surrogate pair, as when a chunk ends within an emoji."""
     for choice in reply.choices:
         if found := _uninvited(reply, HALF_CHARACTER, _everything_said(choice)):
-            pieces = (piece for piece in choice.pieces if HALF_CHARACTER.search(piece.text))
-            place = next(pieces, choice.pieces[0]).output_place("content")
+            place = _place_of(HALF_CHARACTER, choice)
             yield expected("whole characters", f"a lone surrogate in {found}", place)
 
 
-@rule(
+@shared_rule(
     "text.no-mojibake",
     Level.SHOULD,
     evidence="A heuristic; no OpenAI recording has any.",
@@ -93,7 +96,7 @@ def no_mojibake(reply: Reply) -> Breaches:
             )
 
 
-@rule(
+@shared_rule(
     "text.no-call-markup",
     Level.SHOULD,
     evidence="OpenAI's recordings. A weak model can write a call that no parser could take, "
@@ -120,7 +123,7 @@ def _bare_call(reply: Reply, choice: Choice) -> str | None:
     return show(choice.text) if named and call.keys() & {"arguments", "parameters"} else None
 
 
-@rule(
+@shared_rule(
     "text.no-template-markup",
     Level.SHOULD,
     evidence="A heuristic; no OpenAI recording has any.",

@@ -9,20 +9,12 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Call
 from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
-from llmconform.harness.rules.chat.types import SDK_TYPES, mistyped
+from llmconform.harness.rules.causes import GARBLED
+from llmconform.harness.rules.mismatches import SDK_TYPES, mistyped
 from llmconform.harness.rules.output.finish import ran_to_its_end
-from llmconform.harness.rules.output.structured import DAMAGED, bound_arguments
-from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.rules.output.structured import bound_arguments
+from llmconform.harness.rules.registry import Breaches, expected, shared_rule
 from llmconform.providers.jsonvalues import as_dict, as_str, parse_json
-
-GARBLED = [
-    *DAMAGED,
-    "schema.calls",
-    "tool.arguments-string",
-    "tool.arguments-encoded-once",
-    "tool-stream.arguments-incremental",
-    "tool-stream.index",
-]
 
 
 def _calls(reply: Reply) -> Iterator[Call]:
@@ -51,7 +43,7 @@ def _not_an_object(call: Call, promise: str = "") -> Breaches:
     yield expected(wanted, came, call.arguments_place)
 
 
-@rule(
+@shared_rule(
     "tool.id",
     Level.MUST,
     evidence=SDK_TYPES,
@@ -63,12 +55,11 @@ def call_id(reply: Reply) -> Breaches:
     yield from mistyped(reply, "call-id")
     for call in _calls(reply):
         if not call.id and not call.legacy:
-            head = call.fragments[0]
-            came = "an empty string" if head.raw.get("id") == "" else "none"
-            yield expected("an id for the tool call", came, head.place.at("id"))
+            came = "an empty string" if call.blank_id else "none"
+            yield expected("an id for the tool call", came, call.id_place)
 
 
-@rule(
+@shared_rule(
     "tool.id-unique",
     Level.SHOULD,
     evidence="OpenAI's recordings.",
@@ -81,28 +72,13 @@ def id_unique(reply: Reply) -> Breaches:
         seen = set()
         for call in choice.calls:
             if call.id and call.id in seen:
-                place = call.fragments[0].place.at("id")
-                yield expected("a new id for each tool call", f"{show(call.id)} again", place)
+                yield expected(
+                    "a new id for each tool call", f"{show(call.id)} again", call.id_place
+                )
             seen.add(call.id)
 
 
-@rule(
-    "tool.type",
-    Level.MUST,
-    evidence=SDK_TYPES,
-    breaks="The SDK's helpers drop or reject the call, and it is refused when sent back.",
-    on=scopes.chats,
-)
-def call_type(reply: Reply) -> Breaches:
-    """Each call has the `type` `function`, or `custom` for a custom tool."""
-    yield from mistyped(reply, "call-type")
-    for call in _calls(reply):
-        if not call.legacy and not any(fragment.raw.get("type") for fragment in call.fragments):
-            head = call.fragments[0]
-            yield expected(f'the tool call type "{head.kind}"', "none", head.place.at("type"))
-
-
-@rule(
+@shared_rule(
     "tool.name",
     Level.MUST,
     evidence=SDK_TYPES,
@@ -115,10 +91,10 @@ def name(reply: Reply) -> Breaches:
     yield from mistyped(reply, "call-name")
     for call in _finished_calls(reply):
         if not call.name:
-            yield expected("the tool's name", "none", call.fragments[0].inner_place("name"))
+            yield expected("the tool's name", "none", call.name_place)
 
 
-@rule(
+@shared_rule(
     "tool.name-offered",
     Level.MODEL,
     evidence="OpenAI's recordings; the API reference does not promise it.",
@@ -137,22 +113,10 @@ def name_offered(reply: Reply) -> Breaches:
     for call in _finished_calls(reply):
         if call.name and call.name not in reply.asked.tools:
             wanted = f"one of the tools {show(list(reply.asked.tools))}"
-            yield expected(wanted, show(call.name), call.fragments[0].inner_place("name"))
+            yield expected(wanted, show(call.name), call.name_place)
 
 
-@rule(
-    "tool.arguments-string",
-    Level.MUST,
-    evidence=SDK_TYPES,
-    breaks="`json.loads(arguments)` raises TypeError.",
-    on=scopes.successes,
-)
-def arguments_string(reply: Reply) -> Breaches:
-    """`arguments` is a string that holds JSON, not an object or null."""
-    yield from mistyped(reply, "call-arguments")
-
-
-@rule(
+@shared_rule(
     "tool.arguments-encoded-once",
     Level.MUST,
     evidence="API reference: `arguments`.",
@@ -167,7 +131,7 @@ def arguments_encoded_once(reply: Reply) -> Breaches:
             yield expected("a JSON object", came, call.arguments_place)
 
 
-@rule(
+@shared_rule(
     "tool.strict-arguments",
     Level.MUST,
     evidence="API reference: `strict`.",
@@ -184,7 +148,7 @@ def strict_arguments(reply: Reply) -> Breaches:
             yield from bound.breaches(formats=True)
 
 
-@rule(
+@shared_rule(
     "tool.arguments-not-empty",
     Level.SHOULD,
     evidence="OpenAI's recordings: a tool without parameters gets `{}`.",
@@ -199,7 +163,7 @@ def arguments_not_empty(reply: Reply) -> Breaches:
             yield from _not_an_object(call)
 
 
-@rule(
+@shared_rule(
     "tool.arguments-complete",
     Level.SHOULD,
     evidence="OpenAI's recordings. A model could stop there by itself, so this does not gate.",
@@ -214,7 +178,7 @@ def arguments_complete(reply: Reply) -> Breaches:
             yield from _not_an_object(call)
 
 
-@rule(
+@shared_rule(
     "tool.arguments-json",
     Level.MODEL,
     evidence="Without `strict`, the API reference warns that they may not be.",
@@ -228,7 +192,7 @@ def arguments_json(reply: Reply) -> Breaches:
         yield from _not_an_object(call)
 
 
-@rule(
+@shared_rule(
     "tool.loose-arguments",
     Level.MODEL,
     evidence="Without `strict`, the API reference warns that they may not.",
@@ -242,7 +206,7 @@ def loose_arguments(reply: Reply) -> Breaches:
             yield from bound.breaches()
 
 
-@rule(
+@shared_rule(
     "tool.custom-input",
     Level.MUST,
     evidence="API reference: the `format` of a custom tool. Lark grammars are not checked.",
@@ -260,21 +224,3 @@ def custom_input(reply: Reply) -> Breaches:
             if pattern and schema_problem({"pattern": f"^(?:{pattern})$"}, call.arguments):
                 wanted = f"input that matches {show(pattern)}"
                 yield expected(wanted, show(call.arguments), call.arguments_place)
-
-
-@rule(
-    "tool.no-empty-list",
-    Level.SHOULD,
-    evidence="OpenAI's recordings; the API reference does not allow null.",
-    breaks="Callers that test for the key take it for a tool turn; OpenAI refuses `[]` as history.",
-    on=scopes.chats,
-    unless=["finish.reason-has-calls"],
-)
-def no_empty_list(reply: Reply) -> Breaches:
-    """With no calls, `tool_calls` is absent: not `[]`, and outside a stream not null."""
-    for choice in reply.choices:
-        for piece in () if choice.calls else choice.pieces:
-            calls = piece.output.get("tool_calls", False)
-            if calls == [] or (calls is None and not reply.streamed):
-                place = piece.output_place("tool_calls")
-                yield expected("no tool_calls key without calls", show(calls), place)

@@ -7,14 +7,13 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Call, Choice
 from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
+from llmconform.harness.rules.causes import LOST_CALL
 from llmconform.harness.rules.output.finish import ran_to_its_end
 from llmconform.harness.rules.output.text import CALL_MARKUP, TEMPLATE_MARKUP
-from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.providers.jsonvalues import as_dict, as_list
+from llmconform.harness.rules.registry import Breaches, expected, shared_rule
 
 TOOL_CHOICE = "API reference: `tool_choice` and the legacy `function_call`."
 LEAD_IN_WORDS = 7  # as in "Let me look that up for you."
-LOST_CALL = ["schema.calls", "finish.reason-has-calls"]
 
 
 def _first_calls(reply: Reply) -> Iterator[Call]:
@@ -34,7 +33,7 @@ def _answered_in_prose(choice: Choice) -> bool:
 def _missing_calls(reply: Reply, wanted: str) -> Breaches:
     for choice in filter(_answered_in_prose, reply.choices):
         came = f"no call, only the text {show(choice.text)}" if choice.text else "no call"
-        yield expected(wanted, came, choice.pieces[-1].output_place("tool_calls"))
+        yield expected(wanted, came, choice.calls_place)
 
 
 def _other_calls(reply: Reply, wanted: str) -> Breaches:
@@ -43,11 +42,10 @@ def _other_calls(reply: Reply, wanted: str) -> Breaches:
         for call in choice.calls:
             cut = not ran_to_its_end(choice) and any(n.startswith(call.name) for n in names or ())
             if call.name and call.name not in (names or ()) and not cut:
-                place = call.fragments[0].inner_place("name")
-                yield expected(wanted, f"a call to {show(call.name)}", place)
+                yield expected(wanted, f"a call to {show(call.name)}", call.name_place)
 
 
-@rule(
+@shared_rule(
     "tool.offered",
     Level.MUST,
     evidence="API reference: `tool_choice` defaults to `none` without tools.",
@@ -61,35 +59,10 @@ def offered(reply: Reply) -> Breaches:
     if not (params.get("tools") or params.get("functions")):
         for call in _first_calls(reply):
             came = f"a call to {show(call.name)}"
-            yield expected("no tool call, since no tool was offered", came, call.fragments[0].place)
+            yield expected("no tool call, since no tool was offered", came, call.place)
 
 
-@rule(
-    "tool.call-form",
-    Level.MUST,
-    evidence="API reference: `functions`, `tools` and custom tools.",
-    breaks="The caller looks for the call in the field that it asked for, and finds nothing.",
-    on=scopes.chats,
-    unless=["http.known-request", "tool.offered"],
-)
-def call_form(reply: Reply) -> Breaches:
-    """Legacy `functions` get a `function_call`; `tools` get `tool_calls` of the tool's type."""
-    asked = reply.asked
-    customs = [as_dict(as_dict(tool).get("custom")) for tool in as_list(asked.params.get("tools"))]
-    for choice in reply.choices:
-        for call in choice.calls:
-            head = call.fragments[0]
-            if call.legacy != asked.legacy_functions:
-                wanted = (
-                    "function_call for functions" if not call.legacy else "tool_calls for tools"
-                )
-                yield expected(wanted, "function_call" if call.legacy else "tool_calls", head.place)
-            if not call.custom and any(call.name == tool.get("name") for tool in customs):
-                wanted = f"a custom call to the custom tool {show(call.name)}"
-                yield expected(wanted, "a function call", head.place.at("type"))
-
-
-@rule(
+@shared_rule(
     "tool.choice-none",
     Level.MUST,
     evidence=TOOL_CHOICE,
@@ -101,10 +74,10 @@ def choice_none(reply: Reply) -> Breaches:
     """`tool_choice: none` yields no call."""
     for call in _first_calls(reply) if reply.asked.tool_choice.mode == "none" else ():
         came = f"a call to {show(call.name)}"
-        yield expected('no tool call for tool_choice "none"', came, call.fragments[0].place)
+        yield expected('no tool call for tool_choice "none"', came, call.place)
 
 
-@rule(
+@shared_rule(
     "tool.choice-required",
     Level.MUST,
     evidence=TOOL_CHOICE,
@@ -118,7 +91,7 @@ def choice_required(reply: Reply) -> Breaches:
         yield from _missing_calls(reply, 'a tool call for tool_choice "required"')
 
 
-@rule(
+@shared_rule(
     "tool.choice-named",
     Level.MUST,
     evidence=TOOL_CHOICE,
@@ -135,7 +108,7 @@ def choice_named(reply: Reply) -> Breaches:
         yield from _other_calls(reply, wanted)
 
 
-@rule(
+@shared_rule(
     "tool.choice-allowed",
     Level.MUST,
     evidence="API reference: `allowed_tools`.",
@@ -151,7 +124,7 @@ def choice_allowed(reply: Reply) -> Breaches:
         yield from _other_calls(reply, f"only calls to the allowed_tools {allowed}")
 
 
-@rule(
+@shared_rule(
     "tool.parallel-off",
     Level.MUST,
     evidence="API reference: `parallel_tool_calls`.",
@@ -165,4 +138,4 @@ def parallel_off(reply: Reply) -> Breaches:
         for choice in reply.choices:
             if len(choice.calls) > 1:
                 wanted = "at most one tool call for parallel_tool_calls=false"
-                yield expected(wanted, str(len(choice.calls)), choice.calls[1].fragments[0].place)
+                yield expected(wanted, str(len(choice.calls)), choice.calls[1].place)

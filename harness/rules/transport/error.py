@@ -4,7 +4,7 @@ from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
-from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.rules.registry import Breaches, expected, shared_rule
 from llmconform.harness.rules.transport.http import mislabelled, opening
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Expect, FailureKind
@@ -12,22 +12,16 @@ from llmconform.providers.jsonvalues import Json, as_dict, as_int, as_str
 
 ERROR_OBJECT = "API reference: the error object."
 OVERLOADED = (503, 504, 529)  # a busy server may never have looked at the request
-STATUSES = {
-    "invalid_api_key": (401,),
-    "model_not_found": (404, 403),  # 403 when the model exists but is out of the key's reach
-    "rate_limit_exceeded": (429, 413),  # 413 when one request is over the limit by itself
-    "context_length_exceeded": (400,),
-}
 
 
-def _error(reply: Reply) -> Json:
+def error_object(reply: Reply) -> Json:
     return as_dict(as_dict(reply.json).get("error"))
 
 
 def _why_invalid(reply: Reply) -> str | None:
     from llmconform.providers.dialects.chat.validation import validate  # loads the schema validator
 
-    error = _error(reply)
+    error = error_object(reply)
     if reply.exchange.expect is Expect.REFUSED:
         return "an invalid request"
     if error.get("type") == "invalid_request_error" or as_int(error.get("code")) in range(400, 500):
@@ -43,7 +37,7 @@ def _why_invalid(reply: Reply) -> str | None:
     return None
 
 
-@rule(
+@shared_rule(
     "error.invalid-gets-4xx",
     Level.MUST,
     evidence="RFC 9110, and OpenAI's recordings.",
@@ -63,7 +57,7 @@ def invalid_gets_4xx(reply: Reply) -> Breaches:
         yield expected(f"a 4xx status for {why}", f"HTTP {reply.status}: {show(reply.error)}")
 
 
-@rule(
+@shared_rule(
     "error.no-server-error",
     Level.INFO,
     evidence="A recording does not say whether the request should have been served.",
@@ -77,7 +71,7 @@ def no_server_error(reply: Reply) -> Breaches:
         yield expected("an answer or a refusal", f"HTTP {reply.status}: {show(reply.error)}")
 
 
-@rule(
+@shared_rule(
     "error.envelope",
     Level.MUST,
     evidence=ERROR_OBJECT,
@@ -87,13 +81,13 @@ def no_server_error(reply: Reply) -> Breaches:
 )
 def envelope(reply: Reply) -> Breaches:
     """An error's body is JSON of the form `{"error": {"message": "..."}}`."""
-    if not as_str(_error(reply).get("message")):
+    if not as_str(error_object(reply).get("message")):
         came = opening(reply) if reply.json is None else show(reply.json)
         wanted = f"an error object with a message in the body of HTTP {reply.status}"
         yield expected(wanted, came, Place(path="error.message"))
 
 
-@rule(
+@shared_rule(
     "error.not-streamed",
     Level.SHOULD,
     evidence="OpenAI's recordings.",
@@ -106,7 +100,7 @@ def not_streamed(reply: Reply) -> Breaches:
         yield expected(f"a JSON body with HTTP {reply.status}", "an event stream")
 
 
-@rule(
+@shared_rule(
     "error.content-type",
     Level.SHOULD,
     evidence=f"{ERROR_OBJECT} OpenAI's SDKs parse an error whatever its label.",
@@ -115,56 +109,5 @@ def not_streamed(reply: Reply) -> Breaches:
 )
 def content_type(reply: Reply) -> Breaches:
     """A JSON error is labelled `application/json`."""
-    if _error(reply):
+    if error_object(reply):
         yield from mislabelled(reply, "application/json")
-
-
-@rule(
-    "error.field-types",
-    Level.SHOULD,
-    evidence=ERROR_OBJECT,
-    breaks="Typed clients fail to parse the error, and report that instead of its message.",
-    on=scopes.errors,
-    unless=["error.envelope"],
-)
-def field_types(reply: Reply) -> Breaches:
-    """`error.type` is a string, and `error.code` and `error.param` are strings or null."""
-    error = _error(reply)
-    if error and not isinstance(error.get("type"), str):
-        came = show(error["type"]) if "type" in error else "no such key"
-        yield expected("error.type to be a string", came, Place(path="error.type"))
-    for key in ("code", "param"):
-        if not isinstance(error.get(key), str | None):
-            wanted = f"error.{key} to be a string or null"
-            yield expected(wanted, show(error[key]), Place(path=f"error.{key}"))
-
-
-@rule(
-    "error.all-keys",
-    Level.INFO,
-    evidence=f"{ERROR_OBJECT} The SDKs tolerate their absence.",
-    breaks='`error["code"]` raises KeyError.',
-    on=scopes.errors,
-    unless=["error.envelope"],
-)
-def all_keys(reply: Reply) -> Breaches:
-    """An error has the `param` and `code` keys, if only as null."""
-    error = _error(reply)
-    for key in ("param", "code") if error else ():
-        if key not in error:
-            yield expected(f"error.{key}, or null", "no such key", Place(path=f"error.{key}"))
-
-
-@rule(
-    "error.status-fits-code",
-    Level.SHOULD,
-    evidence="OpenAI's recordings.",
-    breaks="The SDK picks its exception, and whether to retry, by the status.",
-    on=scopes.errors,
-    unless=["error.invalid-gets-4xx"],
-)
-def status_fits_code(reply: Reply) -> Breaches:
-    """A wrong key is a 401, an unknown model a 404, a rate limit a 429, an overflow a 400."""
-    code = as_str(_error(reply).get("code"))
-    if code in STATUSES and reply.status not in STATUSES[code]:
-        yield expected(f"HTTP {STATUSES[code][0]} for the code {code}", f"HTTP {reply.status}")

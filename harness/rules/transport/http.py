@@ -5,11 +5,11 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.stream import read_stream
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
-from llmconform.harness.rules.registry import Breach, Breaches, expected, rule
+from llmconform.harness.rules.registry import Breach, Breaches, expected, shared_rule
 from llmconform.providers.exchange import Expect, Read
 
 
-@rule(
+@shared_rule(
     "http.request-served",
     Level.MUST,
     evidence="The sender knew the request to be valid.",
@@ -23,7 +23,7 @@ def request_served(reply: Reply) -> Breaches:
         yield expected("an answer", reply.problem, Place(event.number if event else None))
 
 
-@rule(
+@shared_rule(
     "http.stream-honoured",
     Level.MUST,
     evidence="API reference: `stream`.",
@@ -40,7 +40,7 @@ def stream_honoured(reply: Reply) -> Breaches:
         yield expected("an event stream for stream=true", came)
 
 
-@rule(
+@shared_rule(
     "http.json-body",
     Level.MUST,
     evidence="API reference: every response.",
@@ -56,7 +56,7 @@ def json_body(reply: Reply) -> Breaches:
         yield expected("a JSON object", came)
 
 
-@rule(
+@shared_rule(
     "http.json-content-type",
     Level.MUST,
     evidence="API reference: the media type of every response.",
@@ -69,7 +69,7 @@ def json_content_type(reply: Reply) -> Breaches:
     yield from mislabelled(reply, "application/json")
 
 
-@rule(
+@shared_rule(
     "http.no-error-in-200",
     Level.MUST,
     evidence="API reference: an error has a 4xx or 5xx status.",
@@ -83,7 +83,7 @@ def no_error_in_200(reply: Reply) -> Breaches:
         yield expected("a 4xx or 5xx status for an error body", came, Place(path="error"))
 
 
-@rule(
+@shared_rule(
     "http.utf8",
     Level.MUST,
     evidence="RFC 8259 and the WHATWG standard allow no other encoding.",
@@ -103,7 +103,7 @@ def utf8(reply: Reply) -> Breaches:
         yield expected("valid UTF-8", f"{came} at offset {error.start}", place)
 
 
-@rule(
+@shared_rule(
     "http.known-request",
     Level.INFO,
     evidence="The rules cover chat completions, completions, embeddings and models.",

@@ -6,12 +6,12 @@ from llmconform.harness.quoting import json_problem, show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
-from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.rules.registry import Breaches, expected, shared_rule
 from llmconform.harness.rules.transport.http import mislabelled
 from llmconform.providers.http.sse import Line
 
 
-@rule(
+@shared_rule(
     "sse.content-type",
     Level.MUST,
     evidence="The WHATWG standard, and the API reference.",
@@ -24,7 +24,7 @@ def content_type(reply: Reply) -> Breaches:
     yield from mislabelled(reply, "text/event-stream")
 
 
-@rule(
+@shared_rule(
     "sse.json",
     Level.MUST,
     evidence="API reference; the SDK parses every payload.",
@@ -40,7 +40,7 @@ def json_payloads(reply: Reply) -> Breaches:
             yield expected("a JSON object or [DONE]", came, Place(event.number))
 
 
-@rule(
+@shared_rule(
     "sse.blank-line-between",
     Level.MUST,
     evidence="The WHATWG standard: only a blank line ends an event.",
@@ -54,7 +54,7 @@ def blank_line_between(reply: Reply) -> Breaches:
         yield expected("a blank line between events", came, Place(reply.stream.glued))
 
 
-@rule(
+@shared_rule(
     "sse.final-blank-line",
     Level.MUST,
     evidence="The WHATWG standard: an unfinished event is discarded.",
@@ -70,7 +70,7 @@ def final_blank_line(reply: Reply) -> Breaches:
         yield expected(wanted, "the end of the body", Place(last.number))
 
 
-@rule(
+@shared_rule(
     "sse.known-fields",
     Level.MUST,
     evidence="The WHATWG standard: a line with any other field name is ignored.",
@@ -80,62 +80,11 @@ def final_blank_line(reply: Reply) -> Breaches:
 def known_fields(reply: Reply) -> Breaches:
     """Every line is blank, a comment, or a `data`, `event`, `id` or `retry` field."""
     for line in reply.stream.stray_lines:
-        came = f"the unknown SSE field {show(line.field)}, which clients skip: {_quoted(line)}"
+        came = f"the unknown SSE field {show(line.field)}, which clients skip: {quoted_line(line)}"
         yield expected("each payload or error in a data: line", came, Place(line.after + 1))
 
 
-@rule(
-    "sse.data-only",
-    Level.SHOULD,
-    evidence="API reference: data-only server-sent events. OpenAI sends no other field.",
-    breaks="`onmessage` misses named events; the Python SDK raises on one that has no data.",
-    on=scopes.streams,
-    unless=["sse.known-fields"],
-)
-def data_only(reply: Reply) -> Breaches:
-    """A stream holds only `data` lines and comments, except that an error may be named."""
-    for line in reply.stream.other_lines:
-        if (line.field, line.value) != ("event", "error"):
-            yield expected("only data: lines and comments", _quoted(line), Place(line.after + 1))
-
-
-@rule(
-    "sse.done",
-    Level.MUST,
-    evidence="API reference: `stream`.",
-    breaks="A client cannot tell a finished stream from a cut one; some wait for the sentinel.",
-    on=scopes.streams,
-    unless=["http.request-served", "sse.json", "sse.known-fields"],
-)
-def done(reply: Reply) -> Breaches:
-    """A stream that does not end in an error ends with `data: [DONE]`."""
-    if reply.hung_up or reply.error is not None or any(event.done for event in reply.events):
-        return
-    count, torn = len(reply.events), reply.stream.torn
-    came = f"the end of the body after event {count}" if count else "a body with no events"
-    if torn is not None:
-        came = f"a body that stops within an event, at {show(torn[-40:])}"
-    elif reply.choices and reply.stopped_short:
-        came += ", before any finish_reason: the stream was cut"
-    yield expected("data: [DONE] to end the stream", came, Place(count or None))
-
-
-@rule(
-    "sse.done-last",
-    Level.MUST,
-    evidence="API reference: `stream`.",
-    breaks="Clients stop reading at `[DONE]`, and lose whatever follows.",
-    on=scopes.streams,
-)
-def done_last(reply: Reply) -> Breaches:
-    """No event follows `[DONE]`."""
-    for event in reply.events[:-1]:
-        if event.done:
-            following = reply.events[event.number]
-            yield expected("nothing after [DONE]", show(following.data), Place(following.number))
-
-
-@rule(
+@shared_rule(
     "sse.no-inband-error",
     Level.SHOULD,
     evidence="No OpenAI recording has one. The framing is legal, but the request failed.",
@@ -150,7 +99,7 @@ def no_inband_error(reply: Reply) -> Breaches:
         yield expected("the stream to finish", came, Place(event.number))
 
 
-@rule(
+@shared_rule(
     "sse.no-byte-order-mark",
     Level.INFO,
     evidence="The WHATWG standard allows one; OpenAI sends none.",
@@ -163,5 +112,5 @@ def no_byte_order_mark(reply: Reply) -> Breaches:
         yield expected("the first line", "a byte order mark before it", Place(1))
 
 
-def _quoted(line: Line) -> str:
+def quoted_line(line: Line) -> str:
     return show(f"{line.field}: {line.value}" if line.value else line.field)

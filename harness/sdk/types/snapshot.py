@@ -1,7 +1,7 @@
 """The response types of the installed `openai` package, described as plain data.
 
 Importing that package takes half a second, so the description of one release is kept in a file.
-`python -m llmconform.harness.sdk.types` renews it; any other release is described afresh.
+`python -m llmconform.harness.sdk.types.snapshot` renews it; any other release is described afresh.
 """
 
 import json

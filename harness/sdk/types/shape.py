@@ -6,17 +6,16 @@ memory and reports a wrong tool call once for each member of a union.
 """
 
 import json
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import islice
 from types import NoneType
 from typing import Any, NamedTuple
 
 from llmconform.harness.quoting import clip, show
 from llmconform.harness.results import Place
-from llmconform.harness.sdk.types import JSON_TYPES, sdk_types
-from llmconform.providers.exchange import Endpoint, Request
+from llmconform.harness.sdk.types.snapshot import JSON_TYPES, sdk_types
 from llmconform.providers.jsonvalues import Json
 
 MISSING = object()
@@ -31,12 +30,14 @@ TYPE_NAMES = {
     NoneType: "null",
 }
 Path = tuple[str | int, ...]  # an index, or the key of a free-form object, is always an int
+Misfits = Iterator[tuple[Path, "Shape", Any]]  # each with what was wanted, and what came
 
 
 class Mismatch(NamedTuple):
     field: str  # the path without its indexes: `choices.delta.content`
     message: str
     place: Place
+    group: str  # the rule that reports it goes by this
 
 
 @dataclass(slots=True)
@@ -58,7 +59,7 @@ class Shape:
         names = [*map(json.dumps, self.literals), *(n for t, n in TYPE_NAMES.items() if t in kinds)]
         return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
-    def walk(self, value: Any, path: Path) -> Iterator[tuple[Path, "Shape", Any]]:
+    def walk(self, value: Any, path: Path) -> Misfits:
         """Each position at or under `path` whose value does not fit."""
         if type(value) is dict and self.records:
             yield from self._record_for(value).walk(value, path)
@@ -69,7 +70,7 @@ class Shape:
         elif type(value) not in self.scalars and value not in self.literals:
             yield path, self, value
 
-    def _walk_each(self, values: Iterable[Any], path: Path) -> Iterator[tuple[Path, "Shape", Any]]:
+    def _walk_each(self, values: Iterable[Any], path: Path) -> Misfits:
         for position, value in enumerate(values):
             if type(value) not in self.scalars:
                 yield from self.walk(value, (*path, position))
@@ -87,7 +88,7 @@ class ObjectShape:
     fields: dict[str, Shape]
     required: list[str]
 
-    def walk(self, value: Json, path: Path) -> Iterator[tuple[Path, Shape, Any]]:
+    def walk(self, value: Json, path: Path) -> Misfits:
         for key in self.required:
             if key not in value:
                 yield (*path, key), self.fields[key], MISSING
@@ -113,86 +114,45 @@ def shape_of(members: list[Any]) -> Shape:
             case name if name in JSON_TYPES:
                 shape.scalars.add(JSON_TYPES[name])
             case name:
-                shape.records.append(_record(sdk_types()[name]))
+                shape.records.append(object_shape(sdk_types()[name]))
     return shape
 
 
-def _record(described: Json) -> ObjectShape:
+def object_shape(described: Json) -> ObjectShape:
     fields = {key.removesuffix("?"): shape_of(members) for key, members in described.items()}
     return ObjectShape(fields, [key for key in described if not key.endswith("?")])
 
 
-@cache
-def response_shape(endpoint: Endpoint, streamed: bool, listing: bool) -> Shape:
-    """The SDK's type, widened wherever OpenAI's own replies do not fit it."""
-    match endpoint:
-        case Endpoint.CHAT if streamed:
-            shape = shape_of(["chat_completion_chunk.ChatCompletionChunk"])
-            _at(shape, "choices.delta.tool_calls.type").literals.append("custom")
-        case Endpoint.CHAT:
-            shape = shape_of(["chat_completion.ChatCompletion"])
-        case Endpoint.COMPLETIONS:
-            shape = shape_of(["completion.Completion"])
-            _at(shape, "usage").records[0].required.remove("completion_tokens")  # when it is zero
-            for null_for_a_first_token in ("token_logprobs", "top_logprobs"):
-                _at(shape, f"choices.logprobs.{null_for_a_first_token}").scalars.add(NoneType)
-            if streamed:
-                _at(shape, "choices").records[0].required.remove("finish_reason")
-                _at(shape, "choices.finish_reason").scalars.add(NoneType)
-        case Endpoint.EMBEDDINGS:
-            shape = shape_of(["create_embedding_response.CreateEmbeddingResponse"])
-            _at(shape, "data").records[0].fields["embedding"].scalars.add(str)  # base64
-        case Endpoint.MODELS if listing:
-            page = {"object": [{"literal": ["list"]}], "data": [{"items": ["model.Model"]}]}
-            shape = Shape(records=[_record(page)])
-        case Endpoint.MODELS:
-            shape = shape_of(["model.Model"])
-    return shape
-
-
-def _at(shape: Shape, dotted: str) -> Shape:
+def shape_at(shape: Shape, dotted: str) -> Shape:
     for key in dotted.split("."):
         shape = shape.records[0].fields[key]
         shape = shape.items or shape
     return shape
 
 
-def is_listing(request: Request) -> bool:
-    return request.path.partition("?")[0].rstrip("/").endswith(Endpoint.MODELS)
-
-
-def is_notice(body: Json) -> bool:
-    """A chunk with an empty `choices` and no usage, such as a report of a content filter."""
-    return body.get("choices") == [] and not body.get("usage")
-
-
-def find_mismatches(request: Request, bodies: list[tuple[int | None, Json]]) -> list[Mismatch]:
-    if request.endpoint is None or not bodies:
-        return []
-    shape = response_shape(request.endpoint, bodies[0][0] is not None, is_listing(request))
-    record = shape.records[0]
-    core = next((key for key in ("choices", "data") if key in record.fields), None)
+def find_mismatches(
+    bodies: Iterable[tuple[int | None, Json]],
+    misfits: Callable[[Json], Misfits],
+    groups: dict[str, str],
+) -> list[Mismatch]:
+    """Once for each field, which belongs to the first of `groups` whose pattern it matches."""
     found: dict[str, Mismatch] = {}
     for event, body in bodies:
-        if event and is_notice(body) and not body.get("object"):
-            continue  # the SDK skips these
-        # What lacks its core is some other kind of object, and the rest follows from that.
-        wrong = record.walk(body, ())
-        if core and core not in body:
-            wrong = iter([((core,), record.fields[core], MISSING)])
-        for path, wanted, value in islice(wrong, MOST_MISMATCHES):
+        for path, wanted, value in islice(misfits(body), MOST_MISMATCHES):
             name = ".".join(key for key in path if isinstance(key, str))
             if name not in found:
-                found[name] = _mismatch(name, body, Place(event, _dotted(path)), wanted, value)
+                group = next(group for group in groups if re.fullmatch(groups[group], name))
+                message = _message(name, body, wanted, value)
+                found[name] = Mismatch(name, message, Place(event, _dotted(path)), group)
     return list(found.values())
 
 
-def _mismatch(name: str, body: Json, place: Place, wanted: Shape, value: Any) -> Mismatch:
+def _message(name: str, body: Json, wanted: Shape, value: Any) -> str:
     came = show(value)
     if value is MISSING:
         came = "no such key" if "." in name else f"no such key among {show(list(body))}"
     subject = ".".join(name.split(".")[-2:])
-    return Mismatch(name, f"expected {subject} to be {clip(str(wanted), 150)}, got {came}", place)
+    return f"expected {subject} to be {clip(str(wanted), 150)}, got {came}"
 
 
 def _dotted(path: Path) -> str:

@@ -1,0 +1,81 @@
+"""The JSON of a tool call."""
+
+from llmconform.harness.quoting import show
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.chat import chat_calls, chat_choices
+from llmconform.harness.results import Level
+from llmconform.harness.rules import scopes
+from llmconform.harness.rules.mismatches import SDK_TYPES, mistyped
+from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.providers.jsonvalues import as_dict, as_list
+
+
+@rule(
+    "tool.type",
+    Level.MUST,
+    evidence=SDK_TYPES,
+    breaks="The SDK's helpers drop or reject the call, and it is refused when sent back.",
+    on=scopes.chats,
+)
+def call_type(reply: Reply) -> Breaches:
+    """Each call has the `type` `function`, or `custom` for a custom tool."""
+    yield from mistyped(reply, "call-type")
+    for call in chat_calls(reply.reader):
+        if not call.legacy and not any(fragment.raw.get("type") for fragment in call.fragments):
+            head = call.fragments[0]
+            yield expected(f'the tool call type "{head.kind}"', "none", head.place.at("type"))
+
+
+@rule(
+    "tool.arguments-string",
+    Level.MUST,
+    evidence=SDK_TYPES,
+    breaks="`json.loads(arguments)` raises TypeError.",
+    on=scopes.successes,
+)
+def arguments_string(reply: Reply) -> Breaches:
+    """`arguments` is a string that holds JSON, not an object or null."""
+    yield from mistyped(reply, "call-arguments")
+
+
+@rule(
+    "tool.no-empty-list",
+    Level.SHOULD,
+    evidence="OpenAI's recordings; the API reference does not allow null.",
+    breaks="Callers that test for the key take it for a tool turn; OpenAI refuses `[]` as history.",
+    on=scopes.chats,
+    unless=["finish.reason-has-calls"],
+)
+def no_empty_list(reply: Reply) -> Breaches:
+    """With no calls, `tool_calls` is absent: not `[]`, and outside a stream not null."""
+    for choice in chat_choices(reply.reader):
+        for piece in () if choice.calls else choice.pieces:
+            calls = piece.output.get("tool_calls", False)
+            if calls == [] or (calls is None and not reply.streamed):
+                place = piece.output_place("tool_calls")
+                yield expected("no tool_calls key without calls", show(calls), place)
+
+
+@rule(
+    "tool.call-form",
+    Level.MUST,
+    evidence="API reference: `functions`, `tools` and custom tools.",
+    breaks="The caller looks for the call in the field that it asked for, and finds nothing.",
+    on=scopes.chats,
+    unless=["http.known-request", "tool.offered"],
+)
+def call_form(reply: Reply) -> Breaches:
+    """Legacy `functions` get a `function_call`; `tools` get `tool_calls` of the tool's type."""
+    asked = reply.asked
+    customs = [as_dict(as_dict(tool).get("custom")) for tool in as_list(asked.params.get("tools"))]
+    for choice in chat_choices(reply.reader):
+        for call in choice.chat_calls:
+            head = call.fragments[0]
+            if call.legacy != asked.legacy_functions:
+                wanted = (
+                    "function_call for functions" if not call.legacy else "tool_calls for tools"
+                )
+                yield expected(wanted, "function_call" if call.legacy else "tool_calls", head.place)
+            if not call.custom and any(call.name == tool.get("name") for tool in customs):
+                wanted = f"a custom call to the custom tool {show(call.name)}"
+                yield expected(wanted, "a function call", head.place.at("type"))

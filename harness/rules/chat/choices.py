@@ -1,0 +1,113 @@
+"""Choices: that what the request asked of them was done, and not just accepted."""
+
+from llmconform.harness.quoting import show
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.chat import chat_choices
+from llmconform.harness.results import Level, Place
+from llmconform.harness.rules import scopes
+from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.providers.jsonvalues import as_dict, as_list
+
+SHORTEST_TELLING_PROMPT = 12
+
+
+@rule(
+    "choice.count",
+    Level.MUST,
+    evidence="API reference: `n`.",
+    breaks="The caller gets fewer samples than it asked for, or raises IndexError.",
+    on=scopes.generations,
+    unless=["http.known-request", "schema.choices"],
+)
+def count(reply: Reply) -> Breaches:
+    """There are `n` choices for each prompt."""
+    wanted = reply.asked.choice_count
+    if len(reply.choices) != wanted:
+        phrase = f"{wanted} choice{'s' * (wanted > 1)} for n={reply.asked.n}"
+        yield expected(phrase, str(len(reply.choices)), Place(path="choices"))
+
+
+@rule(
+    "choice.indexes",
+    Level.MUST,
+    evidence="API reference: `index` is the position in the list.",
+    breaks="The SDK raises IndexError, or pairs a prompt with another's answer.",
+    on=scopes.generations,
+    unless=["schema.choices", "choice.count"],
+)
+def indexes(reply: Reply) -> Breaches:
+    """Choices are numbered from 0 without gaps, and listed in that order."""
+    for rank, choice in enumerate(chat_choices(reply.reader)):
+        for piece in choice.pieces:
+            wanted, given = rank if reply.streamed else piece.position, piece.raw.get("index")
+            if given != wanted:
+                yield expected(f"the choice index {wanted}", show(given), piece.place("index"))
+
+
+@rule(
+    "choice.echo",
+    Level.MUST,
+    evidence="API reference: `echo`.",
+    breaks="Evaluation harnesses, which score the echoed prompt, score the wrong tokens.",
+    on=scopes.generations,
+    unless=["choice.indexes"],
+)
+def echo(reply: Reply) -> Breaches:
+    """With `echo: true`, a legacy completion begins with its prompt."""
+    for choice in chat_choices(reply.reader) if reply.asked.echo else ():
+        prompt = reply.asked.prompt_of(choice.index)
+        if not choice.text.startswith(prompt):
+            wanted = f"the prompt {show(prompt)} first, for echo=true"
+            yield expected(wanted, show(choice.text), choice.text_place)
+
+
+@rule(
+    "choice.no-echo-unasked",
+    Level.SHOULD,
+    evidence="API reference: `echo`. A model could repeat its prompt, so this does not gate.",
+    breaks="The caller shows or stores the prompt twice.",
+    on=scopes.generations,
+)
+def no_echo_unasked(reply: Reply) -> Breaches:
+    """Without `echo`, a legacy completion does not begin with its prompt."""
+    for choice in () if reply.asked.echo else chat_choices(reply.reader):
+        prompt = reply.asked.prompt_of(choice.index)
+        # A model may well repeat a line, but seldom with no space before it.
+        telling = len(prompt) >= SHORTEST_TELLING_PROMPT and prompt == prompt.strip()
+        if telling and choice.text.startswith(prompt):
+            came = f"the prompt echoed: {show(choice.text)}"
+            yield expected("only the continuation", came, choice.text_place)
+
+
+@rule(
+    "choice.audio",
+    Level.MUST,
+    evidence="API reference: `modalities`. OpenAI's users report text-only answers in later turns.",
+    breaks="`message.audio` is None, and the caller has nothing to play.",
+    on=scopes.chats,
+)
+def audio(reply: Reply) -> Breaches:
+    """When `modalities` includes audio, the first answer of a conversation comes with audio."""
+    params = reply.asked.params
+    roles = [as_dict(message).get("role") for message in as_list(params.get("messages"))]
+    if "audio" in as_list(params.get("modalities")) and "assistant" not in roles:
+        for choice in chat_choices(reply.reader):
+            if choice.text and not (choice.has_audio or choice.calls):
+                wanted = 'audio, since modalities has "audio"'
+                yield expected(wanted, "only text", choice.pieces[0].output_place("audio"))
+
+
+@rule(
+    "choice.moderation",
+    Level.MUST,
+    evidence="API reference: `moderation`.",
+    breaks="The caller believes that content was screened when it was not.",
+    on=scopes.chats,
+)
+def moderation(reply: Reply) -> Breaches:
+    """A request for `moderation` gets its results."""
+    asked = reply.asked.params.get("moderation")
+    if asked and not any(body.get("moderation") for _, body in reply.bodies):
+        yield expected(
+            "the moderation results that were asked for", "none", Place(path="moderation")
+        )

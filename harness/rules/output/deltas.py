@@ -1,0 +1,58 @@
+"""Deltas: that each holds only what is new."""
+
+from itertools import pairwise
+
+from llmconform.harness.quoting import show
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.output import Kind
+from llmconform.harness.results import Level
+from llmconform.harness.rules import scopes
+from llmconform.harness.rules.registry import Breaches, expected, shared_rule
+from llmconform.providers.jsonvalues import parse_json
+
+
+@shared_rule(
+    "stream.text-incremental",
+    Level.MUST,
+    evidence="API reference: a delta holds only what is new.",
+    breaks="Clients join the deltas, and so show the text several times over.",
+    on=scopes.streams,
+)
+def text_incremental(reply: Reply) -> Breaches:
+    """A delta does not repeat the text that came before it."""
+    for choice in reply.choices:
+        deltas = choice.deltas_of(Kind.TEXT)
+        if len(deltas) < 3:
+            continue
+        texts = [delta.text for delta in deltas]
+        growing = all(later.startswith(earlier) for earlier, later in pairwise(texts))
+        summed_up = choice.text == texts[-1] * 2
+        # A model that repeats one token, or draws a line, looks the same but has few characters.
+        if (summed_up or (growing and len(set(texts)) > 2)) and len(set(texts[-1])) > 4:
+            at = deltas[-1] if summed_up else deltas[1]
+            came = f"{show(at.text)}, which repeats the text so far"
+            yield expected("only new text in a delta", came, at.place)
+
+
+@shared_rule(
+    "tool-stream.arguments-incremental",
+    Level.MUST,
+    evidence="The SDK's accumulator joins strings.",
+    breaks="The joined arguments are not JSON.",
+    on=scopes.chat_streams,
+)
+def arguments_incremental(reply: Reply) -> Breaches:
+    """Fragments do not restate arguments already sent, nor follow a placeholder `{}`."""
+    if not reply.legible:
+        return
+    for call in (call for choice in reply.choices for call in choice.calls):
+        parts = [delta for delta in call.deltas if delta.text]
+        if len(parts) < 2 or call.custom or call.parsed is not None:
+            continue
+        first, last = parts[0].text, parts[-1].text
+        restated = isinstance(parse_json(last), dict) and (last.startswith(first) or last == "{}")
+        after_placeholder = first == "{}" and parse_json(call.arguments[2:]) is not None
+        if restated or after_placeholder:
+            came = f"fragments that start over, and join to {show(call.arguments)}"
+            at = parts[-1] if restated else parts[1]
+            yield expected("only new arguments in a fragment", came, at.place)
