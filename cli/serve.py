@@ -71,8 +71,7 @@ def _port(text: str) -> int:
 
 
 def _list_faults() -> None:
-    from llmconform.providers.scripted.faults import FAULTS
-    from llmconform.providers.scripted.faults.modes import MODES
+    from llmconform.providers.scripted.faults import FAULTS, MODES
 
     width = max(map(len, FAULTS | MODES))
     for heading, switches in (("Faults", FAULTS), ("Modes that are odd but legal", MODES)):

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from llmconform.harness.quoting import clip
-from llmconform.providers.jsonvalues import Json, as_dict, as_list, as_str
+from llmconform.providers.jsonvalues import Json, as_dict, as_list, as_str, follow_reference
 
 BACKTRACKS = 100_000
 REFERENCES = 20_000
@@ -73,11 +72,10 @@ def _applied(schema: Json, value: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _resolve(root: Json, reference: str) -> Json:
-    target: Any = root
-    for step in unquote(reference).split("/")[1:]:
-        members = {str(n): item for n, item in enumerate(as_list(target))} or as_dict(target)
-        target = members.get(step.replace("~1", "/").replace("~0", "~"))
-    return as_dict(target) if reference == "#" or reference.startswith("#/") else {}
+    try:
+        return as_dict(follow_reference(root, reference))
+    except LookupError:
+        return {}
 
 
 def _first_line(error: Exception) -> str:

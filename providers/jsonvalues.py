@@ -2,6 +2,7 @@
 
 import json
 from typing import Any, NoReturn
+from urllib.parse import unquote
 
 import orjson
 
@@ -52,3 +53,14 @@ def as_float(value: object) -> float | None:
     if type(value) is float:
         return value
     return float(value) if type(value) is int and value.bit_length() < 1024 else None
+
+
+def follow_reference(document: Any, reference: str) -> Any:
+    """What a `$ref` such as `#/$defs/name` points to. Raises LookupError if nothing in here."""
+    if reference != "#" and not reference.startswith("#/"):
+        raise LookupError(reference)
+    target = document
+    for step in unquote(reference).split("/")[1:]:
+        members = {str(at): item for at, item in enumerate(as_list(target))} or as_dict(target)
+        target = members[step.replace("~1", "/").replace("~0", "~")]
+    return target

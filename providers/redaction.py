@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.exchange import Exchange, Failure, Read
 
 SHORTEST_SECRET = 8
@@ -22,10 +23,8 @@ ORDINARY = re.compile(r"[A-Za-z][a-z]{0,12}|\d{1,12}")
 AFTER_BEARER = rb"(?i:bearer) "
 AFTER_ANY_CUE = rb"(?i:bearer|key|token|provided|password|authorization)\W{1,6}"
 # The strings that a client joins across the events of a stream.
-FRAGMENT = re.compile(
-    rb'"(content|text|reasoning|reasoning_content|refusal|arguments|input|token)"\s*:\s*'
-    rb'"((?:[^"\\]++|\\.)*+)"'
-)
+SPLIT_FIELDS = sorted({name for dialect in DIALECTS.values() for name in dialect.split_fields})
+FRAGMENT = re.compile(rb'"(%b)"\s*:\s*"((?:[^"\\]++|\\.)*+)"' % "|".join(SPLIT_FIELDS).encode())
 
 
 def redact(exchange: Exchange, secrets: Iterable[str]) -> Exchange:

@@ -20,6 +20,7 @@ from llmconform.providers.config.credentials import (
 )
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.config.urls import proxy_for, with_url
+from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.errors import SetupError, TransportError
 from llmconform.providers.exchange import Endpoint, Exchange, Request
 from llmconform.providers.http.transport import Prepared, Route, Transport
@@ -59,10 +60,11 @@ class RemoteProvider(Provider):
     def prepare_native(self, native: Request) -> Prepared:
         body = native.encode()
         headers = (JSON_HEADERS if body else {}) | self.headers
+        dialect = dialect_of(native)
         if native.api_key is not None:
-            headers["authorization"] = f"Bearer {clean_key(native.api_key)}".strip()
+            headers.update([dialect.key_header(clean_key(native.api_key))])
         elif key := self.api_key():
-            headers.setdefault("authorization", f"Bearer {key}")
+            headers.setdefault(*dialect.key_header(key))
         url = quote(f"{self.config.url}{native.path}", safe=URL_SYNTAX + "[]")
         if self.config.query:
             url += ("&" if "?" in url else "?") + urlencode(expand(self.config.query))

@@ -57,6 +57,7 @@ class ProviderConfig:
     regex_field: str | None = None  # and of the one that takes a regular expression
     aliases: dict[str, str] = field(default_factory=dict)  # a model's common name to the vendor's
     options: dict[str, Any] = field(default_factory=dict)  # particular to the kind
+    dialect: str = "chat"  # the API in which cases and benchmarks ask
 
     def with_models_resolved(self) -> Self:
         """With the vendor's own names for models that were given by alias."""

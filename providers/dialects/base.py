@@ -9,8 +9,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Endpoint, Request
+from llmconform.providers.exchange import Endpoint, Request, encode_json
 from llmconform.providers.jsonvalues import Json
+
+JSON_HEADERS = {"content-type": "application/json"}
+STREAM_HEADERS = {"content-type": "text/event-stream; charset=utf-8"}
 
 
 class InexpressibleError(Exception):
@@ -24,6 +27,77 @@ class InexpressibleError(Exception):
 class AsChat(NamedTuple):
     body: Json
     left_over: list[str]  # the paths of what Chat cannot say
+
+
+class Framer(ABC):
+    """Puts the JSON payloads of one reply on the wire: its body, or the events of its stream."""
+
+    trailer = b""  # what follows the last event of a stream
+
+    def __init__(self, request: Request) -> None:
+        self.streamed = request.streamed
+        self.headers = dict(STREAM_HEADERS if self.streamed else JSON_HEADERS)
+        self._held: list[Json] | None = None
+
+    def hold(self) -> list[Json]:
+        """The list that takes every payload from now on, for a caller that will frame them."""
+        self._held = []
+        return self._held
+
+    def frame(self, payload: Json) -> bytes:
+        return b"data: %b\n\n" % encode_json(payload)
+
+    @abstractmethod
+    def close(self, usage: Json | None) -> bytes:
+        """The body of a plain reply, or the end of a stream."""
+
+    @abstractmethod
+    def fail(self, error: ApiError) -> bytes:
+        """Ends a stream whose status has already been sent."""
+
+    def _events(self, *payloads: Json) -> bytes:
+        """Nothing unless streamed. A payload may be held, so it must share no changing part."""
+        if not self.streamed:
+            return b""
+        if self._held is not None:
+            self._held += payloads
+            return b""
+        return b"".join(map(self.frame, payloads))
+
+    def _body(self, payload: Json) -> bytes:
+        if self._held is not None:
+            self._held.append(payload)
+            return b""
+        return encode_json(payload)
+
+
+class Writer(Framer):
+    """Is told what the model produced, and returns from each call the bytes to send now.
+
+    When the request is not streamed those are empty until `close`, so one code path serves both
+    modes. `index` is that of the choice.
+    """
+
+    @abstractmethod
+    def open(self, usage: Json | None = None) -> bytes:
+        """`usage` counts the prompt, if that is known so early."""
+
+    @abstractmethod
+    def text(
+        self, text: str, index: int = 0, *, logprobs: list[Json] | None = None, key: str = "content"
+    ) -> bytes:
+        """`key` may also be `refusal`, `reasoning_content` or `reasoning_signature`."""
+
+    @abstractmethod
+    def call(self, name: str, index: int = 0, *, call_id: str | None = None) -> bytes: ...
+
+    @abstractmethod
+    def arguments(self, fragment: str, index: int = 0, *, call: int = -1) -> bytes:
+        """Continues one of the choice's calls, by default the latest."""
+
+    @abstractmethod
+    def finish(self, reason: str, index: int = 0, *, stop_string: str = "") -> bytes:
+        """`stop_string` is the one that ended the text, if any did."""
 
 
 class Dialect(ABC):
@@ -43,6 +117,10 @@ class Dialect(ABC):
     @abstractmethod
     def validate(self, request: Request) -> None:
         """Raises ApiError, naming the parameter, if the API's vendor would refuse `request`."""
+
+    @abstractmethod
+    def writer(self, request: Request, model: str) -> Writer:
+        """For the reply to a valid `request` to `endpoint`."""
 
     def accept(self, request: Request) -> Request:
         """`request` for a provider that knows only Chat and the classic endpoints, or ApiError."""

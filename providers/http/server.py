@@ -12,6 +12,9 @@ from urllib.parse import quote
 
 from aiohttp import web
 
+from llmconform.providers.dialects.base import Dialect
+from llmconform.providers.dialects.chat import envelopes
+from llmconform.providers.dialects.registry import DIALECTS, dialect_of
 from llmconform.providers.errors import ApiError, SetupError, TransportError
 from llmconform.providers.exchange import Endpoint, Exchange, FailureKind, Read, Request
 from llmconform.providers.provider import MAX_BODY_BYTES, Provider, Response
@@ -21,6 +24,7 @@ LOOPBACK = "127.0.0.1"
 BACKLOG = 4096  # a load test opens its connections all at once
 # The rest of an upstream's headers describe its connection or its account, not the reply.
 PASSED_HEADERS = ("content-type", "retry-after", "x-ratelimit-", "x-request-id")
+POST_PATHS = {Endpoint.COMPLETIONS, Endpoint.EMBEDDINGS, *(d.endpoint for d in DIALECTS.values())}
 
 log = logging.getLogger(__name__)
 
@@ -66,8 +70,9 @@ def create_app(provider: Provider, api_key: str | None = None) -> web.Applicatio
     """The HTTP face of a started provider. With `api_key`, clients must send that key."""
 
     async def handle(incoming: web.Request) -> web.StreamResponse:
+        dialect = dialect_of(Request(incoming.path, method=incoming.method))
         try:
-            _authorise(incoming, api_key)
+            _authorise(incoming, dialect, api_key)
             request = provider.with_extra_body(await _read(incoming))
             async with provider.open(request) as response:
                 return await _relay(response, incoming, provider.secrets())
@@ -76,19 +81,22 @@ def create_app(provider: Provider, api_key: str | None = None) -> web.Applicatio
             if incoming.writer.output_size and incoming.transport:
                 # Too late for a status. A clean end would pass half a reply off as a whole one.
                 incoming.transport.close()
-            return web.json_response(refusal.body(), status=refusal.status)
+            return web.json_response(dialect.error_body(refusal), status=refusal.status)
 
     app = web.Application(client_max_size=MAX_BODY_BYTES)
     app.router.add_route("*", "/{path:.*}", handle)
     return app
 
 
-def _authorise(incoming: web.Request, api_key: str | None) -> None:
+def _authorise(incoming: web.Request, dialect: Dialect, api_key: str | None) -> None:
     if not api_key:
         return
-    scheme, _, sent = incoming.headers.get("authorization", "").partition(" ")
-    matches = hmac.compare_digest(os.fsencode(sent.strip()), os.fsencode(api_key))
-    if not (matches and scheme.lower() == "bearer"):
+    scheme, _, bearer = incoming.headers.get("authorization", "").partition(" ")
+    offered = [bearer] if scheme.lower() == "bearer" else []  # which every API takes
+    if (own_header := dialect.key_header(api_key)[0]) != "authorization":
+        offered.append(incoming.headers.get(own_header, ""))
+    expected = os.fsencode(api_key)
+    if not any(hmac.compare_digest(os.fsencode(key.strip()), expected) for key in offered):
         raise ApiError("The API key is missing or wrong.", status=401, code="invalid_api_key")
 
 
@@ -98,9 +106,8 @@ async def _read(incoming: web.Request) -> Request:
     # The provider may sign whatever it is given with its own key, so only the API gets through.
     if incoming.method == "GET" and f"{path}/".startswith("/models/") and ".." not in path:
         return Request(quote(path, safe="/:@"), method="GET")
-    if incoming.method != "POST" or path not in set(Endpoint) - {Endpoint.MODELS}:
-        message = f"Unknown request URL: {incoming.method} {incoming.path}."
-        raise ApiError(message, status=404, code="unknown_url")
+    if incoming.method != "POST" or path not in POST_PATHS:
+        raise envelopes.unknown_url(incoming.method, incoming.path)
     data = await incoming.read()
     try:
         return Request(path, json.loads(data.decode(), parse_constant=_not_json))

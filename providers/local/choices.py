@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from llmconform.providers.dialects.chat.writer import ChatWriter, CompletionWriter
+from llmconform.providers.dialects.base import Writer
+from llmconform.providers.dialects.chat.writer import CompletionWriter
 from llmconform.providers.jsonvalues import Json
 from llmconform.providers.local.constraints.decoder import Matcher
 from llmconform.providers.local.engine.sequence import Sequence, Started, Token
@@ -87,7 +88,7 @@ class ChoiceWriter(ABC):
 
 @dataclass
 class ChatChoice(ChoiceWriter):
-    writer: ChatWriter
+    writer: Writer
 
     def _write(self, part: Part) -> bytes:
         if not isinstance(part, Content) or (due := self._due_logprobs()) is None:
@@ -104,7 +105,7 @@ class ChatChoice(ChoiceWriter):
         return {"token": self._name(token), "logprob": logprob, "bytes": list(spelling)}
 
     def _write_end(self, reason: str) -> bytes:
-        return self.writer.finish(reason, self.index)
+        return self.writer.finish(reason, self.index, stop_string=self.transcript.stopped_by)
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """Embeddings from a sentence-transformers model, run on transformers alone."""
 
-import base64
 import json
 import re
 from collections.abc import Callable
@@ -11,10 +10,12 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 from transformers.utils.hub import cached_file
 
+from llmconform.providers.dialects.chat import envelopes
+from llmconform.providers.dialects.chat.params import texts_or_tokens
 from llmconform.providers.errors import ApiError, SetupError
 from llmconform.providers.jsonvalues import Json
 from llmconform.providers.local.hub import loading
-from llmconform.providers.local.params import check_tokens, texts_or_tokens
+from llmconform.providers.local.params import check_tokens
 from llmconform.providers.local.vocabulary import well_formed
 
 POOLINGS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
@@ -52,23 +53,16 @@ class Embedder:
             for item in texts_or_tokens(params["input"])
         ]
         if (longest := max(map(len, inputs))) > self._context:
-            raise ApiError(
-                f"This model's maximum context length is {self._context} tokens. However, an "
-                f"input has {longest} tokens.",
-                param="input",
-                code="context_length_exceeded",
-            )
+            detail = f"an input has {longest} tokens"
+            raise envelopes.context_overflow(self._context, detail, "input")
         return inputs
 
     @torch.inference_mode()
-    def embed(self, tokens: list[int], params: Json) -> list[float] | str:
+    def embed(self, tokens: list[int], params: Json) -> list[float]:
         """One input at a time, so that a vector never depends on the rest of the request."""
         states = self._model(torch.tensor([tokens], device=self._model.device)).last_hidden_state
         vector = self._pool(states[0])[: params.get("dimensions")]
-        vector = torch.nn.functional.normalize(vector, dim=0).cpu()
-        if params.get("encoding_format") == "base64":
-            return base64.b64encode(vector.numpy().astype("<f4").tobytes()).decode()
-        return vector.tolist()
+        return torch.nn.functional.normalize(vector, dim=0).tolist()
 
     def _pooling(self) -> Callable[[torch.Tensor], torch.Tensor]:
         modules = {

@@ -1,7 +1,6 @@
 """Checks on a request that go beyond its being valid for OpenAI."""
 
 from collections.abc import Collection
-from typing import Any
 
 from llmconform.providers.errors import ApiError
 from llmconform.providers.jsonvalues import Json
@@ -45,28 +44,12 @@ def supported(params: Json, known: Collection[str]) -> Json:
         if value is None or (name not in known and value == NEUTRAL.get(name)):
             continue
         if name not in known:
-            message = f"Unsupported parameter: '{name}' is not supported with this model."
-            raise ApiError(message, param=name, code="unsupported_parameter")
+            raise ApiError.unsupported(name)
         if name in EXTENSIONS and type(value) is not EXTENSIONS[name]:
             message = f"Invalid '{name}': expected {EXTENSIONS[name].__name__}."
             raise ApiError(message, param=name, code="invalid_type")
         given[name] = value
     return given
-
-
-def chat_limit(params: Json) -> int | None:
-    limits = [params[name] for name in ("max_completion_tokens", "max_tokens") if name in params]
-    return min(limits, default=None)
-
-
-def stops(params: Json) -> list[str]:
-    given = params.get("stop", [])
-    return list(filter(None, [given] if isinstance(given, str) else given))
-
-
-def texts_or_tokens(value: Any) -> list[str | list[int]]:
-    """A `prompt` or an `input`, which may be one or a list of either."""
-    return [value] if isinstance(value, str) or isinstance(value[0], int) else list(value)
 
 
 def check_tokens(tokens: list[int], vocabulary: int, param: str) -> list[int]:

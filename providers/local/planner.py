@@ -2,7 +2,17 @@
 
 from dataclasses import dataclass
 
-from llmconform.providers.dialects.chat.writer import ChatWriter, CompletionWriter
+from llmconform.providers.dialects.base import Writer
+from llmconform.providers.dialects.chat import envelopes
+from llmconform.providers.dialects.chat.params import (
+    Offer,
+    refuse_custom_tools,
+    stop_strings,
+    texts_or_tokens,
+    token_limit,
+)
+from llmconform.providers.dialects.chat.writer import CompletionWriter
+from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
@@ -14,7 +24,6 @@ from llmconform.providers.local.constraints.decoder import Constraint
 from llmconform.providers.local.engine.batch import Capacity
 from llmconform.providers.local.engine.sampling import Sampler, Sampling
 from llmconform.providers.local.engine.sequence import Sequence
-from llmconform.providers.local.tools.offer import Offer
 from llmconform.providers.local.tools.parser import CallParser
 from llmconform.providers.local.transcript import Transcript
 
@@ -23,7 +32,7 @@ DEFAULT_COMPLETION_TOKENS = 16
 
 @dataclass
 class Generation:
-    writer: ChatWriter | CompletionWriter
+    writer: Writer | CompletionWriter
     choices: list[ChoiceWriter]
     per_prompt: int  # a prompt's choices are neighbours, and it is counted once
 
@@ -35,20 +44,24 @@ class Planner:
         self._model, self._prompter, self._compiler = model, prompter, compiler
         self._capacity, self._vocabulary = capacity, prompter.vocabulary
 
-    def plan(self, request: Request) -> Generation:
+    def plan(self, request: Request, accepted: Request) -> Generation:
+        """`accepted` is what the dialect of `request` made of it."""
         try:
-            return (self._chat if request.endpoint is Endpoint.CHAT else self._completion)(request)
+            if accepted.endpoint is Endpoint.COMPLETIONS:
+                return self._completion(accepted)
+            return self._chat(accepted, dialect_of(request).writer(request, self._model))
         except RecursionError as error:
             raise ApiError("The request is nested too deeply.") from error
 
-    def _chat(self, request: Request) -> Generation:
+    def _chat(self, request: Request, writer: Writer) -> Generation:
         params = checks.supported(request.params, checks.CHAT)
+        refuse_custom_tools(params)
         offer = Offer.read(params)
         text = self._prompter.render(
             params["messages"], offer.functions.values(), _schema(params), forced=offer.forced
         )
         prompt = self._vocabulary.encode(text)
-        limit = self._fitted(prompt, checks.chat_limit(params), "messages")
+        limit = self._fitted(prompt, token_limit(params), "messages")
         grammar = self._compiler.content(params)
         constraint: Constraint | None = grammar
         if offer.functions:
@@ -57,7 +70,7 @@ class Planner:
             constraint = self._compiler.without_calls(offer.withheld)
         top_logprobs = params.get("top_logprobs", 0) if params.get("logprobs") else None
 
-        plan = Generation(writer := ChatWriter(request, self._model), [], params.get("n", 1))
+        plan = Generation(writer, [], params.get("n", 1))
         for index in range(plan.per_prompt):
             sequence = Sequence(
                 prompt, limit, self._sampler(params, index, limit, constraint), top_logprobs
@@ -65,7 +78,7 @@ class Planner:
             parser = None
             if offer.functions:
                 parser = CallParser(self._prompter.form, offer, alone=bool(grammar))
-            transcript = Transcript(checks.stops(params), parser)
+            transcript = Transcript(stop_strings(params), parser)
             plan.choices.append(
                 ChatChoice(index, sequence, self._vocabulary, transcript, grammar, writer)
             )
@@ -76,7 +89,7 @@ class Planner:
         grammar = self._compiler.content(params)
         echo, top_logprobs = params.get("echo", False), params.get("logprobs")
         plan = Generation(writer := CompletionWriter(request, self._model), [], params.get("n", 1))
-        for given in checks.texts_or_tokens(params["prompt"]):
+        for given in texts_or_tokens(params["prompt"]):
             text, prompt = self._both_forms(given)
             limit = self._fitted(
                 prompt, params.get("max_tokens", DEFAULT_COMPLETION_TOKENS), "prompt"
@@ -86,7 +99,7 @@ class Planner:
                 sequence = Sequence(
                     prompt, limit, sampler, top_logprobs, echo and top_logprobs is not None
                 )
-                transcript = Transcript(checks.stops(params))
+                transcript = Transcript(stop_strings(params))
                 common = (len(plan.choices), sequence, self._vocabulary, transcript, grammar)
                 plan.choices.append(TextChoice(*common, writer, text, echo))
         return plan
@@ -101,13 +114,11 @@ class Planner:
         """The token limit, if the context has room for it."""
         room = self._capacity.context - len(prompt)
         if room < (limit or 1):
-            raise ApiError(
-                f"This model's maximum context length is {self._capacity.context} tokens. However, "
+            detail = (
                 f"you requested {len(prompt) + (limit or 1)} tokens ({len(prompt)} in the {param}, "
-                f"{limit or 1} in the completion). Please reduce the length of either.",
-                param=param,
-                code="context_length_exceeded",
+                f"{limit or 1} in the completion). Please reduce the length of either"
             )
+            raise envelopes.context_overflow(self._capacity.context, detail, param)
         return room if limit is None else limit
 
     def _sampler(

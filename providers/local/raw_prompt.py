@@ -13,8 +13,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from llmconform.providers.config.fields import Feature
-from llmconform.providers.dialects.chat.validation import validate
-from llmconform.providers.dialects.chat.writer import ChatWriter
+from llmconform.providers.dialects.base import Writer
+from llmconform.providers.dialects.chat.params import (
+    Offer,
+    refuse_custom_tools,
+    stop_strings,
+    token_limit,
+)
+from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.errors import ApiError, needs_extra
 from llmconform.providers.exchange import Endpoint, Exchange, Read, Request
 from llmconform.providers.http import sse
@@ -25,7 +31,6 @@ from llmconform.providers.local.options import read_option
 from llmconform.providers.provider import Provider, Response
 
 with needs_extra("local"):
-    from llmconform.providers.local.tools.offer import Offer
     from llmconform.providers.local.tools.parser import CallParser
     from llmconform.providers.local.transcript import Transcript, respond, write_part
 
@@ -72,12 +77,14 @@ class RawPromptProvider(Provider):
 
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Response]:
-        if request.endpoint is not Endpoint.CHAT:
+        dialect = dialect_of(request)
+        if request.endpoint is not dialect.endpoint:
             async with self._inner.open(request) as response:
                 yield response
             return
-        validate(request)
-        params = checks.supported(request.params, request.params.keys() - CHAT_ONLY)
+        chat = dialect.accept(request).params
+        params = checks.supported(chat, chat.keys() - CHAT_ONLY)
+        refuse_custom_tools(params)
         offer = Offer.read(params)
         lead_in = self._lead_in(offer)
         body = await asyncio.to_thread(self._completion_body, params, offer, lead_in)
@@ -90,7 +97,7 @@ class RawPromptProvider(Provider):
                 yield response
                 return
             native.status, native.headers = response.status, response.headers
-            writer = ChatWriter(request, params["model"])
+            writer = dialect.writer(request, params["model"])
             transcripts = [self._transcript(params, offer) for _ in range(params.get("n", 1))]
             payloads = _payloads(response, native, sent)
             reply = await respond(writer, _translate(payloads, writer, transcripts, lead_in))
@@ -116,14 +123,14 @@ class RawPromptProvider(Provider):
         body["prompt"] = (
             vocabulary.as_text(prompt) if self._prompt_as == "text" else vocabulary.encode(prompt)
         )
-        body["max_tokens"] = checks.chat_limit(params) or DEFAULT_LIMIT
+        body["max_tokens"] = token_limit(params) or DEFAULT_LIMIT
         if offer.functions:
             body.pop("stop", None)  # applied here instead, where it cannot cut a call
         return body
 
     def _transcript(self, params: Json, offer: Offer) -> Transcript:
         parser = CallParser(self._prompter.form, offer) if offer.functions else None
-        return Transcript(checks.stops(params), parser)
+        return Transcript(stop_strings(params), parser)
 
 
 async def _payloads(response: Response, native: Exchange, sent: float) -> AsyncIterator[str]:
@@ -139,7 +146,7 @@ async def _payloads(response: Response, native: Exchange, sent: float) -> AsyncI
 
 
 async def _translate(
-    payloads: AsyncIterator[str], writer: ChatWriter, transcripts: list[Transcript], lead_in: str
+    payloads: AsyncIterator[str], writer: Writer, transcripts: list[Transcript], lead_in: str
 ) -> AsyncIterator[bytes]:
     def write(index: int, text: str) -> bytes:
         return b"".join(write_part(writer, part, index) for part in transcripts[index].feed(text))
@@ -156,7 +163,8 @@ async def _translate(
                     yield b"".join(
                         write_part(writer, part, index) for part in transcript.close(reason)
                     )
-                    yield writer.finish(unfinished.pop(index).finish_reason(reason), index)
+                    reason = unfinished.pop(index).finish_reason(reason)
+                    yield writer.finish(reason, index, stop_string=transcript.stopped_by)
     if unfinished:
         raise ApiError("The server's completion ended without a finish reason.", status=502)
     yield writer.close(counts)

@@ -5,10 +5,11 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
-from urllib.parse import unquote
 
-from llmconform.providers.dialects.chat.validation import validate
-from llmconform.providers.dialects.chat.writer import ChatWriter, usage
+from llmconform.providers.dialects.base import Writer
+from llmconform.providers.dialects.chat import envelopes
+from llmconform.providers.dialects.chat.writer import usage
+from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.errors import ApiError, SetupError
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
@@ -63,12 +64,12 @@ class Service:
 
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Response]:
-        validate(request)
+        accepted = dialect_of(request).accept(request)
         if request.endpoint is None:
-            message = f"Unknown request URL: {request.method} {request.path}."
-            raise ApiError(message, status=404, code="unknown_url")
+            raise envelopes.unknown_url(request.method, request.path)
         if request.endpoint is Endpoint.MODELS:
-            yield Response.json(self._describe(request.path))
+            names = (self._model, self._embedding_model)
+            yield Response.json(envelopes.models(request, names, self._created))
         elif request.endpoint is Endpoint.EMBEDDINGS:
             self._check_model(request, self._embedding_model)
             yield Response.json(
@@ -76,13 +77,13 @@ class Service:
             )
         else:
             self._check_model(request, self._model)
-            plan = await asyncio.to_thread(self._planner.plan, request)
+            plan = await asyncio.to_thread(self._planner.plan, request, accepted)
             with self.engine.generating([choice.sequence for choice in plan.choices]) as events:
                 yield await respond(plan.writer, self._write(plan, events))
 
     async def _write(self, plan: Generation, events: Events) -> AsyncIterator[bytes]:
-        if isinstance(plan.writer, ChatWriter):
-            yield plan.writer.open()
+        if isinstance(plan.writer, Writer):
+            yield plan.writer.open(_usage(plan))
         while not all(choice.finished for choice in plan.choices):
             index, event = await events.get()
             choice = plan.choices[index]
@@ -107,42 +108,15 @@ class Service:
         except SetupError as error:
             raise ApiError(str(error), status=404, param="model", code="model_not_found") from error
         inputs = await self.engine.call(partial(embedder.tokenize, params))
-        data = []
-        for index, tokens in enumerate(inputs):
-            vector = await self.engine.call(partial(embedder.embed, tokens, params))
-            data.append({"object": "embedding", "index": index, "embedding": vector})
-        count = sum(map(len, inputs))
-        counts = {"prompt_tokens": count, "total_tokens": count}
-        return {"object": "list", "data": data, "model": self._embedding_model, "usage": counts}
-
-    def _describe(self, path: str) -> Json:
-        entries = {
-            name: {
-                "id": name,
-                "object": "model",
-                "created": self._created,
-                "owned_by": "llmconform",
-            }
-            for name in (self._model, self._embedding_model)
-        }
-        name = unquote(path.partition("?")[0].partition("/models/")[2])
-        if not name:
-            return {"object": "list", "data": list(entries.values())}
-        if name not in entries:
-            raise _no_such_model(name)
-        return entries[name]
+        vectors = [await self.engine.call(partial(embedder.embed, one, params)) for one in inputs]
+        return envelopes.embeddings(params, vectors, sum(map(len, inputs)))
 
     def _check_model(self, request: Request, served: str) -> None:
         name = request.params["model"]
         if name not in (self._model, self._embedding_model):
-            raise _no_such_model(name)
+            raise envelopes.no_such_model(name)
         if name != served:
             raise ApiError(f"This endpoint serves '{served}', not '{name}'.", param="model")
-
-
-def _no_such_model(name: str) -> ApiError:
-    message = f"The model '{name}' does not exist."
-    return ApiError(message, status=404, param="model", code="model_not_found")
 
 
 def _usage(plan: Generation) -> Json:

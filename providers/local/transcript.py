@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable, Iterator
 
-from llmconform.providers.dialects.chat.writer import ChatWriter, CompletionWriter
+from llmconform.providers.dialects.base import Framer, Writer
 from llmconform.providers.errors import ApiError
 from llmconform.providers.local.tools.parser import Arguments, CallParser, CallStart, Content, Part
 from llmconform.providers.provider import Response
@@ -15,7 +15,11 @@ class Transcript:
         self._stops, self._parser = stops, parser
         self._held = ""  # may turn out to be the start of a stop string
         self.content = ""
-        self.stopped = False
+        self.stopped_by = ""
+
+    @property
+    def stopped(self) -> bool:
+        return bool(self.stopped_by)
 
     @property
     def has_calls(self) -> bool:
@@ -42,8 +46,9 @@ class Transcript:
                 yield part
                 continue
             self._held += part.text
-            if found := [at for stop in self._stops if (at := self._held.find(stop)) >= 0]:
-                self._held, self.stopped = self._held[: min(found)], True
+            if found := [stop for stop in self._stops if stop in self._held]:
+                self.stopped_by = min(found, key=self._held.index)
+                self._held = self._held.partition(self.stopped_by)[0]
                 return
             yield from self._release(self._certain_length())
 
@@ -59,7 +64,7 @@ class Transcript:
             yield Content(text)
 
 
-def write_part(writer: ChatWriter, part: Part, index: int) -> bytes:
+def write_part(writer: Writer, part: Part, index: int) -> bytes:
     match part:
         case CallStart(name):
             return writer.call(name, index)
@@ -68,7 +73,7 @@ def write_part(writer: ChatWriter, part: Part, index: int) -> bytes:
     return writer.text(part.text, index)
 
 
-async def respond(writer: ChatWriter | CompletionWriter, written: AsyncIterator[bytes]) -> Response:
+async def respond(writer: Framer, written: AsyncIterator[bytes]) -> Response:
     """An ApiError from `written` becomes the status of a plain reply, or ends a stream."""
     whole = None if writer.streamed else b"".join([data async for data in written])
 

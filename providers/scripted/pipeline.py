@@ -7,19 +7,17 @@ from copy import deepcopy
 from dataclasses import replace
 from random import Random
 from typing import Any, TypeVar
-from urllib.parse import unquote
 
-from llmconform.providers.dialects.chat.validation import validate
-from llmconform.providers.dialects.chat.writer import DONE, event
+from llmconform.providers.dialects.chat import envelopes
+from llmconform.providers.dialects.chat.params import stop_strings, texts_or_tokens, token_limit
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Endpoint, Request, encode_json
 from llmconform.providers.jsonvalues import Json
-from llmconform.providers.provider import STREAM_HEADERS
 from llmconform.providers.scripted import writing
 from llmconform.providers.scripted.faults.switches import Stage, Switch
 from llmconform.providers.scripted.model import tokens
-from llmconform.providers.scripted.model.decoding import decode, stop_strings
-from llmconform.providers.scripted.model.draft import compose, token_limit, unsupported
+from llmconform.providers.scripted.model.decoding import decode
+from llmconform.providers.scripted.model.draft import compose
 from llmconform.providers.scripted.model.embeddings import embed
 from llmconform.providers.scripted.model.prompt import Prompt, text_of
 from llmconform.providers.scripted.turn import Server, TimedWrite, Turn
@@ -49,11 +47,12 @@ class Pipeline:
         try:
             self._serve(turn)
         except ApiError as refusal:
-            turn.status, turn.payloads = refusal.status, [refusal.body()]
+            turn.status, turn.payloads = refusal.status, [turn.dialect.error_body(refusal)]
         self._reach(Stage.WRITTEN, turn)
-        if turn.is_stream:
-            turn.frames = [TimedWrite(turn.pace, event(chunk)) for chunk in turn.chunks]
-            turn.frames.append(TimedWrite(0, DONE))
+        if turn.writer and turn.is_stream:
+            turn.frames = [TimedWrite(turn.pace, turn.writer.frame(chunk)) for chunk in turn.chunks]
+            if turn.writer.trailer:
+                turn.frames.append(TimedWrite(0, turn.writer.trailer))
         else:
             wait = turn.pace * sum(len(output.pieces) for output in turn.outputs)
             turn.frames = [TimedWrite(wait, encode_json(turn.payloads[0]))]
@@ -62,15 +61,15 @@ class Pipeline:
 
     def _reach(self, stage: Stage, turn: Turn) -> None:
         for switch in self._switches:
-            if hook := switch.hooks.get(stage):
+            if (hook := switch.hooks.get(stage)) and turn.dialect.name in switch.dialects:
                 hook(turn)
 
     def _serve(self, turn: Turn) -> None:
         endpoint = turn.request.endpoint
         if endpoint is None:
-            raise ApiError(f"Unknown request URL: {turn.request.path}.", status=404)
+            raise envelopes.unknown_url(turn.request.method, turn.request.path)
         if endpoint is Endpoint.MODELS:
-            turn.payloads = [self._models(turn.request.path)]
+            turn.payloads = [envelopes.models(turn.request, self._server.models, RELEASED)]
             return
         self._accept(turn)
         self._read(turn)
@@ -79,27 +78,18 @@ class Pipeline:
             turn.payloads = [embed(turn.body, texts, turn.prompt_tokens)]
         else:
             self._generate(turn)
-            _write(turn)
-
-    def _models(self, path: str) -> Json:
-        if name := unquote(path.partition("?")[0].partition("/models")[2].strip("/")):
-            return self._model(name)
-        return {"object": "list", "data": [self._model(name) for name in self._server.models]}
-
-    def _model(self, name: str) -> Json:
-        if name not in self._server.models:
-            message = f"The model `{name}` does not exist."
-            raise ApiError(message, status=404, param="model", code="model_not_found")
-        return {"id": name, "object": "model", "created": RELEASED, "owned_by": "llmconform"}
+            writing.write(turn)
 
     def _accept(self, turn: Turn) -> None:
         try:
-            turn.body = deepcopy(turn.request.params)
+            turn.received = deepcopy(turn.request.params)
         except RecursionError:
             raise ApiError("The body of the request is nested too deeply.") from None
         self._reach(Stage.RECEIVED, turn)
-        validate(replace(turn.request, body=turn.body) if turn.body else turn.request)
-        self._model(turn.body["model"])
+        request = replace(turn.request, body=turn.received) if turn.received else turn.request
+        turn.body = turn.dialect.accept(request).body
+        if turn.body["model"] not in self._server.models:
+            raise envelopes.no_such_model(turn.body["model"])
         _refuse_unusable(turn)
         self._reach(Stage.ACCEPTED, turn)
 
@@ -112,11 +102,7 @@ class Pipeline:
             sizes = [max(1, tokens.count(prompt.text)) for prompt in turn.prompts]
         turn.prompt_tokens = sum(sizes)
         if (size := max(sizes)) >= self._server.context:
-            raise ApiError(
-                f"This model's maximum context length is {self._server.context} tokens, "
-                f"but the request has {size}.",
-                code="context_length_exceeded",
-            )
+            raise envelopes.context_overflow(self._server.context, f"the request has {size}")
         slowly = "slowly" in turn.prompts[0].words
         turn.pace = self._server.pace or (SLOW_PACE if slowly else 0.0)
 
@@ -155,25 +141,13 @@ def _each_choice(body: Json, prompts: list[T]) -> list[T]:
     return [prompt for prompt in prompts for _ in range(body.get("n") or 1)]
 
 
-def _write(turn: Turn) -> None:
-    request = replace(turn.request, body=turn.body)
-    write = writing.chat if turn.is_chat else writing.completion
-    written = write(request, turn.outputs, turn.prompt_tokens)
-    if request.streamed:
-        turn.headers = dict(STREAM_HEADERS)
-        events = written.removesuffix(DONE).split(b"\n\n")[:-1]
-        turn.payloads = [json.loads(data.removeprefix(b"data: ")) for data in events]
-    else:
-        turn.payloads = [json.loads(written)]
-
-
 def _refuse_unusable(turn: Turn) -> None:
     for param in UNSUPPORTED:
         if isinstance(turn.body.get(param), dict):
-            raise unsupported(param)
+            raise ApiError.unsupported(param)
     for param in () if turn.is_chat else CHAT_ONLY:
         if turn.body.get(param) is not None:
-            raise unsupported(param)
+            raise ApiError.unsupported(param)
     for part in turn.attachments:
         if part["type"] == "image_url" and not IMAGE_URL.match(part["image_url"]["url"]):
             message = "An image must be a web address, or a base64 PNG, JPEG, GIF or WebP."
@@ -181,8 +155,7 @@ def _refuse_unusable(turn: Turn) -> None:
 
 
 def _texts(given: Any) -> list[str]:
-    """A prompt or an input, in any of its four forms."""
-    items = [given] if isinstance(given, str) or isinstance(given[0], int) else given
+    items = texts_or_tokens(given)
     return [item if isinstance(item, str) else " ".join(map(tokens.word, item)) for item in items]
 
 

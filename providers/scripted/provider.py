@@ -10,8 +10,7 @@ from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.exchange import Request
 from llmconform.providers.provider import Provider, Response
-from llmconform.providers.scripted.faults import FAULTS
-from llmconform.providers.scripted.faults.modes import MODES
+from llmconform.providers.scripted.faults import FAULTS, MODES
 from llmconform.providers.scripted.faults.switches import Switch
 from llmconform.providers.scripted.pipeline import Pipeline
 from llmconform.providers.scripted.turn import Server, TimedWrite

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from llmconform.providers.exchange import Endpoint, Request
+from llmconform.providers.dialects.base import Dialect, Framer
+from llmconform.providers.dialects.registry import dialect_of
+from llmconform.providers.exchange import Request
 from llmconform.providers.jsonvalues import Json
 from llmconform.providers.provider import JSON_HEADERS, STREAM_HEADERS
 from llmconform.providers.scripted.model.decoding import Output
@@ -35,7 +37,9 @@ class Turn:
 
     server: Server
     request: Request  # as it was sent
-    body: Json = field(default_factory=dict)  # a copy for switches to edit
+    received: Json = field(default_factory=dict)  # a copy of its body, for switches to edit
+
+    body: Json = field(default_factory=dict)  # that in Chat's JSON; in Chat, the same object
 
     prompts: list[Prompt] = field(default_factory=list)
     prompt_tokens: int = 0
@@ -45,6 +49,7 @@ class Turn:
 
     outputs: list[Output] = field(default_factory=list)
 
+    writer: Framer | None = None
     status: int = 200
     headers: dict[str, str] = field(default_factory=lambda: dict(JSON_HEADERS))
     payloads: list[Json] = field(default_factory=list)  # the body, or the chunks of a stream
@@ -52,8 +57,13 @@ class Turn:
     frames: list[TimedWrite] = field(default_factory=list)
 
     @property
+    def dialect(self) -> Dialect:
+        return dialect_of(self.request)
+
+    @property
     def is_chat(self) -> bool:
-        return self.request.endpoint is Endpoint.CHAT
+        """Whether it is a conversation, in whichever dialect."""
+        return self.request.endpoint is self.dialect.endpoint
 
     @property
     def is_stream(self) -> bool:
@@ -73,53 +83,20 @@ class Turn:
     def attachments(self) -> list[Json]:
         """The parts of the conversation that are not text."""
         parted = [message for message in self.messages if isinstance(message.get("content"), list)]
-        return [part for part in _listed(parted, "content") if part["type"] != "text"]
+        return [part for part in listed(parted, "content") if part["type"] != "text"]
 
     @property
     def calls_sent_back(self) -> list[Json]:
-        return _listed([m for m in self.messages if m["role"] == "assistant"], "tool_calls")
+        return listed([m for m in self.messages if m["role"] == "assistant"], "tool_calls")
 
     @property
     def chunks(self) -> list[Json]:
         return self.payloads if self.is_stream else []
 
-    @property
-    def choices(self) -> list[Json]:
-        """Every choice of every payload."""
-        return _listed(self.payloads, "choices")
 
-    @property
-    def deltas(self) -> list[Json]:
-        return _found(self.choices, "delta")
-
-    @property
-    def answers(self) -> list[Json]:
-        """The messages of a reply that is not streamed."""
-        return _found(self.choices, "message")
-
-    @property
-    def fragments(self) -> list[Json]:
-        """The tool-call fragments of a stream."""
-        return _listed(self.deltas, "tool_calls")
-
-    @property
-    def calls(self) -> list[Json]:
-        """Whole tool calls, or the fragments that open them."""
-        opening = [fragment for fragment in self.fragments if "id" in fragment]
-        return opening + _listed(self.answers, "tool_calls")
-
-    @property
-    def usages(self) -> list[Json]:
-        return _found(self.payloads, "usage")
-
-    def entries(self, endpoint: Endpoint) -> list[Json]:
-        """The embeddings or the models listed."""
-        return _listed(self.payloads, "data") if self.request.endpoint is endpoint else []
-
-
-def _found(holders: list[Json], key: str) -> list[Any]:
+def found(holders: list[Json], key: str) -> list[Any]:
     return [holder[key] for holder in holders if holder.get(key) is not None]
 
 
-def _listed(holders: list[Json], key: str) -> list[Json]:
-    return [item for items in _found(holders, key) for item in items]
+def listed(holders: list[Json], key: str) -> list[Json]:
+    return [item for items in found(holders, key) for item in items]

@@ -1,47 +1,57 @@
-"""Puts decoded choices into OpenAI's wire format, interleaving them as a batch does."""
+"""Puts decoded choices into the payloads of a reply, interleaving them as a batch does."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import zip_longest
 
-from llmconform.providers.dialects.chat.writer import ChatWriter, CompletionWriter, usage
-from llmconform.providers.exchange import Request
+from llmconform.providers.dialects.base import Writer
+from llmconform.providers.dialects.chat.writer import CompletionWriter, usage
 from llmconform.providers.jsonvalues import Json
 from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.model.decoding import Kind, Output, OutputToken
+from llmconform.providers.scripted.turn import Turn
 
 
-def chat(request: Request, outputs: list[Output], prompt_tokens: int) -> bytes:
-    body = request.body
-    writer = ChatWriter(request, body["model"])
-    written = [writer.open()]
+def write(turn: Turn) -> None:
+    request, model = replace(turn.request, body=turn.received), turn.body["model"]
+    writer = (turn.dialect.writer if turn.is_chat else CompletionWriter)(request, model)
+    turn.writer, turn.headers, turn.payloads = writer, writer.headers, writer.hold()
+    if isinstance(writer, Writer):
+        _conversation(turn, writer)
+    else:
+        _completion(turn, writer)
+
+
+def _conversation(turn: Turn, writer: Writer) -> None:
+    body, outputs = turn.body, turn.outputs
+    writer.open(usage(turn.prompt_tokens, 0))
     for index, piece in _interleaved(outputs):
         if piece is None:
-            written.append(writer.finish(outputs[index].finish_reason, index))
+            output = outputs[index]
+            writer.finish(output.finish_reason, index, stop_string=output.stopped_by)
         elif piece.kind is Kind.NAME:
-            written.append(writer.call(piece.text, index))
+            writer.call(piece.text, index)
         elif piece.kind is Kind.ARGUMENTS:
-            written.append(writer.arguments(piece.text, index))
+            writer.arguments(piece.text, index)
         else:
             scored = body.get("logprobs") and piece.kind is Kind.CONTENT
             logprobs = _chat_logprobs(piece.text, body.get("top_logprobs") or 0) if scored else None
-            written.append(writer.text(piece.text, index, logprobs=logprobs, key=piece.kind.value))
+            writer.text(piece.text, index, logprobs=logprobs, key=piece.kind.value)
     details = {"reasoning_tokens": sum(output.reasoning_tokens for output in outputs)}
-    counts = usage(prompt_tokens, _spent(outputs), completion_tokens_details=details)
-    return b"".join([*written, writer.close(counts)])
+    writer.close(usage(turn.prompt_tokens, _spent(outputs), completion_tokens_details=details))
 
 
-def completion(request: Request, outputs: list[Output], prompt_tokens: int) -> bytes:
-    writer = CompletionWriter(request, request.body["model"])
-    top = request.body.get("logprobs")
-    written, offsets = [], [0] * len(outputs)
+def _completion(turn: Turn, writer: CompletionWriter) -> None:
+    top, outputs = turn.body.get("logprobs"), turn.outputs
+    offsets = [0] * len(outputs)
     for index, piece in _interleaved(outputs):
         if piece is None:
-            written.append(writer.finish(outputs[index].finish_reason, index))
+            writer.finish(outputs[index].finish_reason, index)
         else:
             logprobs = None if top is None else _legacy_logprobs(piece.text, top, offsets[index])
-            written.append(writer.text(piece.text, index, logprobs=logprobs))
+            writer.text(piece.text, index, logprobs=logprobs)
             offsets[index] += len(piece.text)
-    return b"".join([*written, writer.close(usage(prompt_tokens, _spent(outputs)))])
+    writer.close(usage(turn.prompt_tokens, _spent(outputs)))
 
 
 def _interleaved(outputs: list[Output]) -> Iterator[tuple[int, OutputToken | None]]:

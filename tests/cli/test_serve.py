@@ -8,8 +8,7 @@ import pytest
 
 from llmconform.cli.main import main
 from llmconform.providers.http import server
-from llmconform.providers.scripted.faults import FAULTS
-from llmconform.providers.scripted.faults.modes import MODES
+from llmconform.providers.scripted.faults import FAULTS, MODES
 from tests.support.commands import LLMCONFORM
 
 

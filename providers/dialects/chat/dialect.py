@@ -1,6 +1,7 @@
 """Chat Completions as a dialect. Cases are written in it, so there is nothing to translate."""
 
 from llmconform.providers.dialects.base import AsChat, Dialect
+from llmconform.providers.dialects.chat.writer import ChatWriter
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
 
@@ -24,3 +25,6 @@ class ChatDialect(Dialect):
         from llmconform.providers.dialects.chat.validation import validate  # slow to import
 
         validate(request)
+
+    def writer(self, request: Request, model: str) -> ChatWriter:
+        return ChatWriter(request, model)

@@ -1,24 +1,18 @@
-"""Writes OpenAI's wire format, for the providers that do not get it from a server.
-
-A writer is told what the model produced, and each call returns the bytes to send now. When the
-request is not streamed those are empty until `close`, so one code path serves both modes.
-"""
+"""Writes chat and legacy completions, for the providers that do not get them from a server."""
 
 import time
 import uuid
+from abc import abstractmethod
 from collections import defaultdict
+from copy import deepcopy
 from dataclasses import dataclass, field
 
+from llmconform.providers.dialects.base import Framer, Writer
 from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Request, encode_json
+from llmconform.providers.exchange import Request
 from llmconform.providers.jsonvalues import Json
-from llmconform.providers.provider import JSON_HEADERS, STREAM_HEADERS
 
 DONE = b"data: [DONE]\n\n"
-
-
-def event(payload: object) -> bytes:
-    return b"data: %b\n\n" % encode_json(payload)
 
 
 def usage(prompt_tokens: int, completion_tokens: int, **details: Json) -> Json:
@@ -30,14 +24,14 @@ def usage(prompt_tokens: int, completion_tokens: int, **details: Json) -> Json:
     }
 
 
-class _Writer:
+class _ChoicesWriter(Framer):
+    trailer = DONE
     id_prefix: str
     chunk_object: str
     reply_object: str
 
     def __init__(self, request: Request, model: str) -> None:
-        self.streamed = request.streamed
-        self.headers = dict(STREAM_HEADERS if self.streamed else JSON_HEADERS)
+        super().__init__(request)
         self._usage_asked = bool((request.params.get("stream_options") or {}).get("include_usage"))
         self.envelope: Json = {
             "id": self.id_prefix + uuid.uuid4().hex[:24],
@@ -46,25 +40,22 @@ class _Writer:
             "model": model,
         }
 
-    def close(self, token_counts: Json | None) -> bytes:
+    def close(self, usage: Json | None) -> bytes:
         if not self.streamed:
-            return encode_json({**self.envelope, "choices": self._choices(), "usage": token_counts})
-        if self._usage_asked and token_counts:
-            return event({**self.envelope, "choices": [], "usage": token_counts}) + DONE
+            return self._body({**self.envelope, "choices": self._choices(), "usage": usage})
+        if self._usage_asked and usage:
+            return self._events({**self.envelope, "choices": [], "usage": usage}) + DONE
         return DONE
 
     def fail(self, error: ApiError) -> bytes:
-        """Ends a stream whose status has already been sent."""
-        return event(error.body())
+        return self._events(error.body())
 
     def _chunk(self, choice: Json) -> bytes:
-        if not self.streamed:
-            return b""
         pending_usage = {"usage": None} if self._usage_asked else {}
-        return event({**self.envelope, "choices": [choice], **pending_usage})
+        return self._events({**self.envelope, "choices": [choice], **pending_usage})
 
-    def _choices(self) -> list[Json]:
-        raise NotImplementedError
+    @abstractmethod
+    def _choices(self) -> list[Json]: ...
 
 
 @dataclass
@@ -75,21 +66,20 @@ class _Message:
     finish_reason: str | None = None
 
 
-class ChatWriter(_Writer):
+class ChatWriter(_ChoicesWriter, Writer):
     id_prefix, chunk_object, reply_object = "chatcmpl-", "chat.completion.chunk", "chat.completion"
 
     def __init__(self, request: Request, model: str) -> None:
         super().__init__(request, model)
         self._messages = [_Message() for _ in range(request.params.get("n") or 1)]
 
-    def open(self) -> bytes:
-        opening = {"role": "assistant", "content": ""}
-        return b"".join(self._delta(index, opening) for index in range(len(self._messages)))
+    def open(self, usage: Json | None = None) -> bytes:
+        indexes = range(len(self._messages))
+        return b"".join(self._delta(at, {"role": "assistant", "content": ""}) for at in indexes)
 
     def text(
         self, text: str, index: int = 0, *, logprobs: list[Json] | None = None, key: str = "content"
     ) -> bytes:
-        """`key` may also be `refusal` or `reasoning_content`."""
         message = self._messages[index]
         message.texts[key].append(text)
         if logprobs is not None:
@@ -103,16 +93,16 @@ class ChatWriter(_Writer):
         calls.append(
             {"id": call_id, "type": "function", "function": {"name": name, "arguments": ""}}
         )
-        return self._delta(index, {"tool_calls": [{"index": len(calls) - 1, **calls[-1]}]})
+        piece = {"index": len(calls) - 1, **deepcopy(calls[-1])}
+        return self._delta(index, {"tool_calls": [piece]})
 
     def arguments(self, fragment: str, index: int = 0, *, call: int = -1) -> bytes:
-        """Continues one of the choice's calls, by default the latest."""
         calls = self._messages[index].calls
         calls[call]["function"]["arguments"] += fragment
         piece = {"index": call % len(calls), "function": {"arguments": fragment}}
         return self._delta(index, {"tool_calls": [piece]})
 
-    def finish(self, reason: str, index: int = 0) -> bytes:
+    def finish(self, reason: str, index: int = 0, *, stop_string: str = "") -> bytes:
         self._messages[index].finish_reason = reason
         return self._delta(index, {}, reason=reason)
 
@@ -140,7 +130,7 @@ def _chat_choice(index: int, output: Json, logprobs: list[Json] | None, reason: 
     return {"index": index, **output, "logprobs": wrapped, "finish_reason": reason}
 
 
-class CompletionWriter(_Writer):
+class CompletionWriter(_ChoicesWriter):
     id_prefix, chunk_object, reply_object = "cmpl-", "text_completion", "text_completion"
 
     def __init__(self, request: Request, model: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import regex
 
+from llmconform.providers.dialects.chat.params import Offer
 from llmconform.providers.errors import ApiError
 from llmconform.providers.local.constraints import schemas
 from llmconform.providers.local.constraints.calls import Calls, CallsOrContent, TextThenCalls
@@ -24,7 +25,6 @@ from llmconform.providers.local.constraints.grammar import (
     UnenforceableError,
 )
 from llmconform.providers.local.tools.formats import ToolFormat
-from llmconform.providers.local.tools.offer import Offer
 
 NO_PARAMETERS: Schema = {"type": "object", "properties": {}, "additionalProperties": False}
 

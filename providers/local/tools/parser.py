@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import regex
 
+from llmconform.providers.dialects.chat.params import Offer
 from llmconform.providers.local.tools.arguments import Reader
 from llmconform.providers.local.tools.formats import ToolFormat
-from llmconform.providers.local.tools.offer import Offer
 
 
 class Content(NamedTuple):

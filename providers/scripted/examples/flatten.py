@@ -1,11 +1,9 @@
 """Flattens the references and combinators of a JSON Schema into plain alternatives."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
 from typing import Any
-from urllib.parse import unquote
 
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.jsonvalues import Json, follow_reference
 
 MAPS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 DATA = {"const", "enum", "default", "examples", "dependentRequired"}
@@ -71,14 +69,9 @@ def types_of(shape: Json) -> list[str]:
 
 def _resolve(reference: str, document: Json) -> Any:
     """What a reference points to; anything, if it is not a pointer into the document."""
-
-    def step(node: Any, name: str) -> Any:
-        name = unquote(name).replace("~1", "/").replace("~0", "~")
-        return node[int(name) if isinstance(node, list) else name]
-
     try:
-        return reduce(step, reference.split("/")[1:], document) if "/" in reference else True
-    except (LookupError, TypeError, ValueError):
+        return follow_reference(document, reference)
+    except LookupError:
         return True
 
 

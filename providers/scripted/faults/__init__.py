@@ -1,5 +1,21 @@
-"""Faults of real servers, each to be switched on by name."""
+"""Faults of real servers, and modes that are odd but legal, each to be switched on by name."""
 
-from llmconform.providers.scripted.faults import errors, generation, replies, streams, tools
+from llmconform.providers.scripted.faults import errors, generation, modes, streams, tools
+from llmconform.providers.scripted.faults.chat import modes as chat_modes
+from llmconform.providers.scripted.faults.chat import replies as chat_replies
+from llmconform.providers.scripted.faults.chat import streams as chat_streams
+from llmconform.providers.scripted.faults.chat import tools as chat_tools
 
-FAULTS = errors.FAULTS | generation.FAULTS | replies.FAULTS | streams.FAULTS | tools.FAULTS
+FAULTS = {
+    **errors.FAULTS,
+    **generation.FAULTS,
+    **streams.FAULTS,
+    **tools.FAULTS,
+    **chat_replies.FAULTS,
+    **chat_streams.FAULTS,
+    **chat_tools.FAULTS,
+}
+MODES = {
+    **modes.MODES,
+    **chat_modes.MODES,
+}

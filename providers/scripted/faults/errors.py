@@ -27,14 +27,6 @@ def errors_500_for_malformed_json(turn: Turn) -> None:
         turn.status = 500
 
 
-@FAULTS.at(Stage.FRAMED)
-def errors_500_in_plain_text(turn: Turn) -> None:
-    """A chat request without `messages` crashes the handler."""
-    if turn.is_chat and turn.body and "messages" not in turn.body:
-        turn.status, turn.headers = 500, {"content-type": "text/plain"}
-        turn.frames[0].data = b"Internal Server Error"
-
-
 @FAULTS.at(Stage.WRITTEN)
 def errors_without_envelope(turn: Turn) -> None:
     """Errors are a web framework's own: `detail`, with 422 for bad JSON and otherwise 400."""
@@ -46,16 +38,16 @@ def errors_without_envelope(turn: Turn) -> None:
 @FAULTS.at(Stage.RECEIVED)
 def errors_unknown_model_served(turn: Turn) -> None:
     """Any model name is served."""
-    if "model" in turn.body:
-        turn.body["model"] = turn.server.models[0]
+    if "model" in turn.received:
+        turn.received["model"] = turn.server.models[0]
 
 
 @FAULTS.at(Stage.RECEIVED)
 def errors_invalid_values_served(turn: Turn) -> None:
     """A temperature above 2 and an unknown role are served."""
-    match turn.body:
+    match turn.received:
         case {"temperature": int(given) | float(given)} if given > 2:
-            turn.body["temperature"] = 2
+            turn.received["temperature"] = 2
         case {"messages": list(messages)}:
             for message in messages:
                 if isinstance(message, dict) and message.get("role", "user") not in ROLES:

@@ -2,10 +2,10 @@
 
 import json
 
+from llmconform.providers.dialects.chat.params import stop_strings
 from llmconform.providers.jsonvalues import Json
 from llmconform.providers.scripted.faults.switches import Stage, Switch, Switches
 from llmconform.providers.scripted.model import tokens
-from llmconform.providers.scripted.model.decoding import stop_strings
 from llmconform.providers.scripted.turn import Turn
 
 FAULTS = Switches()
@@ -147,3 +147,9 @@ def structured_bounds_ignored(turn: Turn) -> None:
     if turn.has_schema:
         written = json.dumps(turn.body["response_format"])
         turn.body["response_format"] = json.loads(written, object_hook=unbounded)
+
+
+@FAULTS.at(Stage.DECODED)
+def usage_prompt_constant(turn: Turn) -> None:
+    """`prompt_tokens` is the same for every prompt."""
+    turn.prompt_tokens = 10

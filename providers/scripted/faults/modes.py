@@ -1,12 +1,11 @@
 """Behaviour that is odd but legal. No check may fail a server for any of it."""
 
-from itertools import pairwise
 from random import Random
 
 from llmconform.providers.errors import ApiError
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.model import tokens
-from llmconform.providers.scripted.model.draft import DraftCall, prose, unsupported
+from llmconform.providers.scripted.model.draft import DraftCall, prose
 from llmconform.providers.scripted.model.prompt import Prompt
 from llmconform.providers.scripted.turn import TimedWrite, Turn
 
@@ -25,7 +24,7 @@ def reasoning_model(turn: Turn) -> None:
         raise ApiError("This is a chat model: use /chat/completions.", status=404, param="model")
     for param in REASONING_MODELS_REFUSE:
         if turn.body.get(param):
-            raise unsupported(param)
+            raise ApiError.unsupported(param)
     for param, only in REASONING_MODELS_FIX.items():
         if turn.body.get(param) not in (None, only):
             message = f"Unsupported value: '{param}' can only be {only} with this model."
@@ -76,9 +75,9 @@ def minimal_server(turn: Turn) -> None:
     if not turn.is_chat:
         raise ApiError(f"Unknown request URL: {turn.request.path}.", status=404)
     for param in sorted(turn.body.keys() - ESSENTIAL):
-        raise unsupported(param)
+        raise ApiError.unsupported(param)
     if turn.attachments:
-        raise unsupported("image_url")
+        raise ApiError.unsupported("image_url")
 
 
 @MODES.at(Stage.DRAFTED)
@@ -103,39 +102,6 @@ def named_tool_choice_finishes_with_stop(turn: Turn) -> None:
     for output in turn.outputs if isinstance(choice, dict) and "function" in choice else []:
         if output.finish_reason == "tool_calls":
             output.finish_reason = "stop"
-
-
-@MODES.at(Stage.WRITTEN)
-def extra_unknown_fields(turn: Turn) -> None:
-    """Adds a vendor's field to every object."""
-    for holder in [*turn.payloads, *turn.choices, *turn.answers, *turn.deltas, *turn.usages]:
-        holder["x_vendor"] = {"region": "north"}
-
-
-@MODES.at(Stage.WRITTEN)
-def last_content_with_finish_reason(turn: Turn) -> None:
-    """The last text of a stream shares its chunk with `finish_reason`."""
-    for before, last in pairwise([chunk for chunk in turn.chunks if chunk["choices"]]):
-        (speaking,), (ending,) = before["choices"], last["choices"]
-        said = speaking.get("delta", {}).get("content")
-        if said and ending["finish_reason"] and speaking["index"] == ending["index"]:
-            speaking["finish_reason"] = ending["finish_reason"]
-            turn.payloads.remove(last)
-
-
-@MODES.at(Stage.WRITTEN)
-def whole_tool_call_in_one_chunk(turn: Turn) -> None:
-    """A streamed call arrives whole, in one delta."""
-    opened, kept = {}, []
-    for chunk in turn.payloads:
-        match chunk.get("choices"):
-            case [{"index": index, "delta": {"tool_calls": [{"id": _, "function": function}]}}]:
-                opened[index] = function
-            case [{"index": index, "delta": {"tool_calls": [{"function": function}]}}]:
-                opened[index]["arguments"] += function["arguments"]
-                continue
-        kept.append(chunk)
-    turn.payloads = kept
 
 
 @MODES.at(Stage.FRAMED)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.scripted.turn import Turn
 
 Hook = Callable[[Turn], None]
@@ -12,8 +13,8 @@ Hook = Callable[[Turn], None]
 class Stage(Enum):
     """Each comment names what a hook may change."""
 
-    RECEIVED = auto()  # `body`, which is unchecked and may hold anything
-    ACCEPTED = auto()  # `body`, now known to be valid
+    RECEIVED = auto()  # `received`, which is unchecked and may hold anything
+    ACCEPTED = auto()  # `body`, which is valid and in Chat's JSON
     READ = auto()  # `prompts`
     DRAFTED = auto()  # `drafts`
     DECODED = auto()  # `outputs`
@@ -25,15 +26,20 @@ class Stage(Enum):
 class Switch:
     summary: str
     hooks: dict[Stage, Hook]
+    dialects: frozenset[str] = frozenset(DIALECTS)  # it leaves requests in the others alone
 
 
 class Switches(dict[str, Switch]):
+    def __init__(self, *dialects: str) -> None:
+        """Switches for the dialects named, or else for all."""
+        self.dialects = frozenset(dialects or DIALECTS)
+
     def at(self, stage: Stage, also: dict[Stage, Hook] | None = None) -> Callable[[Hook], Hook]:
         """Adds a function under its own name, with hyphens. Its docstring is the summary."""
 
         def add(hook: Hook) -> Hook:
             hooks = {stage: hook, **(also or {})}
-            self[hook.__name__.replace("_", "-")] = Switch(hook.__doc__ or "", hooks)
+            self[hook.__name__.replace("_", "-")] = Switch(hook.__doc__ or "", hooks, self.dialects)
             return hook
 
         return add

@@ -1,11 +1,7 @@
 """Faults in tool calling."""
 
-import json
-import re
-from contextlib import suppress
 from random import Random
 
-from llmconform.providers.errors import ApiError
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.model.decoding import Kind
 from llmconform.providers.scripted.model.draft import Draft, compose, past_the_limit, prose
@@ -110,21 +106,6 @@ def tools_arguments_last_brace_lost(turn: Turn) -> None:
         draft.calls = [call._replace(arguments=call.arguments[:-1]) for call in draft.calls]
 
 
-@FAULTS.at(Stage.WRITTEN)
-def tools_arguments_not_streamed(turn: Turn) -> None:
-    """A stream has only the name of a call whose plain reply has arguments too."""
-    for fragment in turn.fragments:
-        fragment["function"]["arguments"] = ""
-
-
-@FAULTS.at(Stage.WRITTEN)
-def tools_arguments_object(turn: Turn) -> None:
-    """`arguments` is an object, not a string that holds one."""
-    for call in [] if turn.is_stream else turn.calls:
-        with suppress(ValueError):
-            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
-
-
 @FAULTS.at(Stage.DECODED)
 def tools_finish_reason_stop(turn: Turn) -> None:
     """A turn with a call finishes with `stop`."""
@@ -147,72 +128,3 @@ def tools_truncation_reported_as_tool_calls(turn: Turn) -> None:
     for output in turn.outputs:
         if any(piece.kind is Kind.NAME for piece in output.pieces):
             output.finish_reason = "tool_calls"
-
-
-@FAULTS.at(Stage.WRITTEN)
-def tools_id_empty(turn: Turn) -> None:
-    """The id of a call is an empty string."""
-    for call in turn.calls:
-        call["id"] = ""
-
-
-@FAULTS.at(Stage.WRITTEN)
-def tools_ids_repeat(turn: Turn) -> None:
-    """Ids are made from a call's name and position, so later turns repeat them."""
-    for position, call in enumerate(turn.calls):
-        call["id"] = f"functions.{call['function']['name']}:{position}"
-
-
-@FAULTS.at(Stage.WRITTEN)
-def tools_index_missing(turn: Turn) -> None:
-    """The fragments of a streamed call have no index."""
-    for fragment in turn.fragments:
-        del fragment["index"]
-
-
-@FAULTS.at(Stage.WRITTEN)
-def tools_index_starts_at_one(turn: Turn) -> None:
-    """Text counts as a block, so the calls that follow it are numbered from 1."""
-    if any(delta.get("content") for delta in turn.deltas):
-        for fragment in turn.fragments:
-            fragment["index"] = fragment.get("index", 0) + 1
-
-
-@FAULTS.at(Stage.WRITTEN)
-def tools_name_repeated(turn: Turn) -> None:
-    """Every fragment of a call repeats its name."""
-    name = None
-    for fragment in turn.fragments:
-        name = fragment["function"].setdefault("name", name)
-
-
-@FAULTS.at(Stage.WRITTEN)
-def tools_type_missing(turn: Turn) -> None:
-    """No fragment of a streamed call has its type."""
-    for fragment in turn.fragments:
-        fragment.pop("type", None)
-
-
-def _sign_calls(turn: Turn) -> None:
-    for call in turn.calls:
-        call["signature"] = "c2lnbmVk"
-
-
-@FAULTS.at(Stage.ACCEPTED, also={Stage.WRITTEN: _sign_calls})
-def tools_vendor_field_required(turn: Turn) -> None:
-    """A call that is sent back without the vendor's own field on it is refused."""
-    if not all("signature" in call for call in turn.calls_sent_back):
-        raise ApiError("A function call is missing its signature.", param="messages")
-
-
-def _shorten_ids(turn: Turn) -> None:
-    for call in turn.calls:
-        call["id"] = call["id"][-9:]
-
-
-@FAULTS.at(Stage.ACCEPTED, also={Stage.WRITTEN: _shorten_ids})
-def tools_foreign_ids_rejected(turn: Turn) -> None:
-    """A history is refused unless its call ids are, like the server's own, nine characters."""
-    for call in turn.calls_sent_back:
-        if not re.fullmatch("[a-zA-Z0-9]{9}", call["id"]):
-            raise ApiError("A tool call id must be nine letters or digits.", param="messages")

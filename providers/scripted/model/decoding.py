@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.model.draft import Draft
 
@@ -44,11 +43,6 @@ class Output:
     def text(self, text: str) -> None:
         others = [piece for piece in self.pieces if piece.kind is not Kind.CONTENT]
         self.pieces = [*others, *_split(Kind.CONTENT, text)]
-
-
-def stop_strings(body: Json) -> list[str]:
-    stop = body.get("stop") or []
-    return [text for text in ([stop] if isinstance(stop, str) else stop) if text]
 
 
 def decode(draft: Draft, stops: list[str], limit: int) -> Output:

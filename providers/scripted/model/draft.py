@@ -7,6 +7,7 @@ from itertools import zip_longest
 from random import Random
 from typing import Any, NamedTuple
 
+from llmconform.providers.dialects.chat.params import Offer, token_limit
 from llmconform.providers.errors import ApiError
 from llmconform.providers.jsonvalues import Json
 from llmconform.providers.scripted.examples.gbnf import as_pattern
@@ -52,16 +53,6 @@ def prose(length: int, chance: Random) -> str:
     words = chance.choices(tokens.WORDS, k=min(length, MOST_WORDS))
     starts = range(0, len(words), SENTENCE_WORDS)
     return " ".join(f"{' '.join(words[at : at + SENTENCE_WORDS]).capitalize()}." for at in starts)
-
-
-def token_limit(body: Json) -> int | None:
-    limits = (body.get("max_completion_tokens"), body.get("max_tokens"))
-    return next((limit for limit in limits if limit is not None), None)
-
-
-def unsupported(param: str) -> ApiError:
-    message = f"Unsupported parameter: '{param}' is not supported with this model."
-    return ApiError(message, param=param, code="unsupported_parameter")
 
 
 def past_the_limit(body: Json) -> int:
@@ -119,39 +110,20 @@ def _matching(pattern: str, prompt: Prompt, param: str) -> str:
 
 
 def _calls(body: Json, prompt: Prompt) -> list[DraftCall]:
-    mode, functions = _choice(body)
-    if mode == "none":
-        return []
+    offer = Offer.read(body)
+    functions = list(offer.functions.values())
     planned = [
         DraftCall(function["name"], arguments)
         for function, words in _named(functions, prompt) or _suggested(functions, prompt)
         for arguments in _documents(function, "parameters", words)
     ]
     calls = planned[len(prompt.results) :]
-    if mode == "required" and not calls:
+    if offer.forced and not calls:
         if not functions:
             raise ApiError("The scripted model calls function tools only.", param="tool_choice")
         return [DraftCall(functions[0]["name"], _documents(functions[0], "parameters", prompt)[0])]
     one_a_turn = body.get("parallel_tool_calls") is False or "then" in prompt.words
     return calls[:1] if one_a_turn else calls
-
-
-def _choice(body: Json) -> tuple[str, list[Json]]:
-    """Whether a call is forbidden, optional or required, and of which functions."""
-    functions = _functions(body.get("tools") or [])
-    match body.get("tool_choice"):
-        case {"type": "allowed_tools", "allowed_tools": allowed}:
-            mode, named = allowed["mode"], allowed["tools"]
-        case dict() as single:
-            mode, named = "required", [single]
-        case mode:
-            return mode or "auto", functions
-    names = {function["name"] for function in _functions(named)}
-    return mode, [function for function in functions if function["name"] in names]
-
-
-def _functions(tools: list[Json]) -> list[Json]:
-    return [tool["function"] for tool in tools if tool["type"] == "function"]
 
 
 def _named(functions: list[Json], prompt: Prompt) -> list[tuple[Json, Prompt]]:

@@ -1,12 +1,12 @@
 """Bag-of-words embeddings: texts that share words lie close together."""
 
-import base64
 import math
 import struct
 from collections import Counter
 from functools import lru_cache
 from random import Random
 
+from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.errors import ApiError
 from llmconform.providers.jsonvalues import Json
 from llmconform.providers.scripted.model import tokens
@@ -18,14 +18,8 @@ def embed(body: Json, texts: list[str], prompt_tokens: int) -> Json:
     width = body.get("dimensions") or WIDTH
     if width > WIDTH:
         raise ApiError(f"This model has at most {WIDTH} dimensions.", param="dimensions")
-    data = []
-    for index, text in enumerate(texts):
-        packed = struct.pack(f"<{width}f", *_vector(text, width))
-        as_base64 = body.get("encoding_format") == "base64"
-        value = base64.b64encode(packed).decode() if as_base64 else floats(packed)
-        data.append({"object": "embedding", "index": index, "embedding": value})
-    usage = {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens}
-    return {"object": "list", "data": data, "model": body["model"], "usage": usage}
+    singles = (floats(struct.pack(f"<{width}f", *_vector(text, width))) for text in texts)
+    return envelopes.embeddings(body, singles, prompt_tokens)
 
 
 def floats(packed: bytes) -> list[float]:

@@ -1,10 +1,9 @@
 """OpenAI's embeddings by way of InvokeModel, for Titan and Cohere."""
 
-import base64
 import json
-import struct
 from collections.abc import Iterator
 
+from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Exchange, Request, encode_json
 from llmconform.providers.jsonvalues import Json
@@ -47,18 +46,7 @@ class EmbeddingsTranslator(BedrockTranslator):
         vectors = [vector for reply in replies for vector in _vectors(reply)]
         tokens = sum(reply.get("inputTextTokenCount", 0) for reply in replies)
         tokens = tokens or int(native.headers.get(TOKEN_COUNT, 0))
-        data = [
-            {"object": "embedding", "index": index, "embedding": self._encoded(vector)}
-            for index, vector in enumerate(vectors)
-        ]
-        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-        model = self.request.params["model"]
-        return encode_json({"object": "list", "data": data, "model": model, "usage": usage})
-
-    def _encoded(self, vector: list[float]) -> list[float] | str:
-        if self.request.params.get("encoding_format") != "base64":
-            return vector
-        return base64.b64encode(struct.pack(f"<{len(vector)}f", *map(float, vector))).decode()
+        return encode_json(envelopes.embeddings(self.request.params, vectors, tokens))
 
 
 def _json_values(text: str) -> Iterator[Json]:

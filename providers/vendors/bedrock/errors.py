@@ -4,6 +4,7 @@ import json
 import re
 from abc import abstractmethod
 
+from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Exchange, encode_json
 from llmconform.providers.translation import Translator
@@ -34,10 +35,11 @@ class BedrockTranslator(Translator):
                 raise _http_error(native)
             return 200, self.body(native)
         except ApiError as error:
-            return error.status, encode_json(error.body())
+            refusal = error
         except MISSHAPEN as error:
             message = f"Bedrock's reply is not in its documented form: {error!r:.200}"
-            return 502, encode_json(ApiError(message, status=502).body())
+            refusal = ApiError(message, status=502)
+        return refusal.status, encode_json(dialect_of(self.request).error_body(refusal))
 
     @abstractmethod
     def body(self, native: Exchange) -> bytes:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from llmconform.providers.config.credentials import clean_key
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.config.urls import host_of
-from llmconform.providers.dialects.chat.validation import validate
+from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.errors import ApiError, SetupError, TransportError, suggestion
 from llmconform.providers.exchange import Endpoint, Exchange, Request
 from llmconform.providers.http.transport import Prepared
@@ -47,16 +47,18 @@ class BedrockProvider(RemoteProvider):
         super().__init__(config)
 
     def native_request(self, request: Request) -> Request:
-        if request.method != "POST" or request.path not in (Endpoint.CHAT, Endpoint.EMBEDDINGS):
+        dialect = dialect_of(request)
+        if request.method != "POST" or request.path not in (dialect.endpoint, Endpoint.EMBEDDINGS):
             raise ApiError(f"{request.path} is not supported by Bedrock's runtime.", status=404)
-        validate(request)
-        return (
-            converse_request(request) if request.path == Endpoint.CHAT else invoke_request(request)
-        )
+        accepted = dialect.accept(request)
+        if accepted.endpoint is Endpoint.EMBEDDINGS:
+            return invoke_request(accepted)
+        return converse_request(accepted)
 
     def translator(self, request: Request) -> Translator:
-        is_chat = request.endpoint is Endpoint.CHAT
-        return ConverseTranslator(request) if is_chat else EmbeddingsTranslator(request)
+        if request.endpoint is Endpoint.EMBEDDINGS:
+            return EmbeddingsTranslator(request)
+        return ConverseTranslator(request)
 
     def prepare_native(self, native: Request) -> Prepared:
         """Blocks while temporary credentials are renewed."""

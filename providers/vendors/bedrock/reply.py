@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from llmconform.providers.dialects.chat.writer import ChatWriter, usage
+from llmconform.providers.dialects.chat.writer import usage
+from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Exchange, Failure, FailureKind, Request, encode_json
 from llmconform.providers.jsonvalues import Json
@@ -26,7 +27,7 @@ MALFORMED = {"malformed_model_output", "malformed_tool_use"}
 class ConverseTranslator(BedrockTranslator):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self._writer = ChatWriter(request, request.params["model"])
+        self._writer = dialect_of(request).writer(request, request.params["model"])
         self._parser = FrameParser()
         self._calls: dict[int, int] = {}  # from block index to call index, for the client's tools
         self._without_arguments: set[int] = set()  # of those blocks

@@ -4,18 +4,12 @@ import json
 from typing import Any, NoReturn
 from urllib.parse import quote
 
+from llmconform.providers.dialects.chat.params import Offer, functions_of, stop_strings, token_limit
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Request
 from llmconform.providers.jsonvalues import Json
 from llmconform.providers.vendors.bedrock.messages import conversation
 
-INFERENCE = {
-    "max_tokens": "maxTokens",
-    "max_completion_tokens": "maxTokens",
-    "temperature": "temperature",
-    "top_p": "topP",
-    "stop": "stopSequences",
-}
 # Converse has nothing for these, so each is accepted only with the values that change nothing.
 NEUTRAL: dict[str, list[Any]] = {
     "audio": [],
@@ -59,7 +53,7 @@ def converse_request(request: Request) -> Request:
     model, messages = params.pop("model"), params.pop("messages")
     for name in ("stream", "stream_options"):  # they shape the reply, not the request
         params.pop(name, None)
-    tools = _tool_config(params.pop("tools", []), params.pop("tool_choice", "auto"))
+    tools = _take_tools(params)
     if not tools:
         params.pop("parallel_tool_calls", None)
     _refuse_unsupported(params)
@@ -95,9 +89,15 @@ def _refuse_unsupported(params: Json) -> None:
 
 
 def _take_inference(params: Json) -> Json:
-    if isinstance(params.get("stop"), str):
-        params["stop"] = [params["stop"]]
-    return {theirs: params.pop(ours) for ours, theirs in INFERENCE.items() if ours in params}
+    settings = {
+        "maxTokens": token_limit(params),
+        "temperature": params.pop("temperature", None),
+        "topP": params.pop("top_p", None),
+        "stopSequences": stop_strings(params) or None,
+    }
+    for name in ("max_tokens", "max_completion_tokens", "stop"):
+        params.pop(name, None)
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 def _take_metadata(params: Json) -> Json:
@@ -123,21 +123,19 @@ def _take_reasoning(params: Json, model: str) -> Json:
     return {"reasoningConfig": {"type": "enabled", "maxReasoningEffort": effort}}
 
 
-def _tool_config(tools: list[Json], choice: str | Json) -> Json:
+def _take_tools(params: Json) -> Json:
     """Converse has no `none`, so then the tools are not offered."""
+    offer, tools = Offer.read(params), params.pop("tools", [])
+    params.pop("tool_choice", None)
     if any(tool["type"] != "function" for tool in tools):
         _unsupported("tools", "A tool that is not a function")
-    functions = [tool["function"] for tool in tools]
-    if isinstance(choice, dict) and choice["type"] == "allowed_tools":
-        allowed = [tool[tool["type"]]["name"] for tool in choice["allowed_tools"]["tools"]]
-        functions = [function for function in functions if function["name"] in allowed]
-        choice = choice["allowed_tools"]["mode"]
-    if choice == "none" or not functions:
+    if not offer.functions:
         return {}
-    config: Json = {"tools": [{"toolSpec": _tool_spec(function)} for function in functions]}
-    if isinstance(choice, dict):
-        config["toolChoice"] = {"tool": {"name": choice[choice["type"]]["name"]}}
-    elif choice == "required":
+    shown = functions_of(tools) if offer.named else offer.functions
+    config: Json = {"tools": [{"toolSpec": _tool_spec(function)} for function in shown.values()]}
+    if offer.named:
+        config["toolChoice"] = {"tool": {"name": next(iter(offer.functions))}}
+    elif offer.forced:
         config["toolChoice"] = {"any": {}}
     return config  # `auto` is the default, and some models refuse any toolChoice
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from llmconform.providers.dialects.chat.params import Offer
 from llmconform.providers.local.constraints.compiler import Compiler
 from llmconform.providers.local.constraints.enforcer.decoder import Enforcer
 from llmconform.providers.local.constraints.guidance import Guidance
 from llmconform.providers.local.tools.formats import FORMATS, PastCall
-from llmconform.providers.local.tools.offer import Offer
 from llmconform.providers.local.tools.parser import CallParser, CallStart, Content
 from tests.providers.local.test_constraints import INTEGER, STRING, array, record, wander
 

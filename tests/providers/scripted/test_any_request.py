@@ -10,8 +10,7 @@ from llmconform.harness.results import Level
 from llmconform.harness.rules import judge
 from llmconform.providers import ProviderConfig, Request, create_provider
 from llmconform.providers.exchange import Endpoint
-from llmconform.providers.scripted.faults import FAULTS
-from llmconform.providers.scripted.faults.modes import MODES
+from llmconform.providers.scripted.faults import FAULTS, MODES
 from llmconform.providers.scripted.pipeline import Pipeline
 from llmconform.providers.scripted.turn import Server
 from tests.providers.scripted.test_examples import SCHEMAS, closed

@@ -8,8 +8,7 @@ import pytest
 
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.rules import RULES
-from llmconform.providers.scripted.faults import FAULTS
-from llmconform.providers.scripted.faults.modes import MODES
+from llmconform.providers.scripted.faults import FAULTS, MODES
 from tests.providers.scripted import matrix
 from tests.providers.scripted.matrix import MATRIX
 from tests.support.commands import LLMCONFORM, REPOSITORY, run

@@ -6,10 +6,10 @@ trailing commas, and all manner of things once two branches of an `anyOf` are al
 
 import json
 from typing import Any, NoReturn
-from urllib.parse import unquote
 
 import jsonschema_rs
 
+from llmconform.providers.jsonvalues import follow_reference
 from llmconform.providers.local.constraints.enforcer.parsers import (
     Deferred,
     Escaped,
@@ -75,14 +75,10 @@ class SchemaBuilder:
     def _resolve(self, reference: str) -> Any:
         if reference != "#" and not reference.startswith("#/"):
             _refuse("$ref", " to another document or an anchor")
-        target: Any = self._root
         try:
-            for step in unquote(reference).split("/")[1:]:
-                key = step.replace("~1", "/").replace("~0", "~")
-                target = target[int(key) if isinstance(target, list) else key]
-        except (LookupError, TypeError, ValueError):
+            return follow_reference(self._root, reference)
+        except LookupError:
             _refuse("$ref", f" to {reference}, which does not exist")
-        return target
 
     def _typed(self, kind: str, schema: Schema) -> Parser:
         if kind == "object":

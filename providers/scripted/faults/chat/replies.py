@@ -5,17 +5,18 @@ import struct
 
 from llmconform.providers.dialects.chat.writer import usage
 from llmconform.providers.exchange import Endpoint
+from llmconform.providers.scripted.faults.chat import parts
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.model.embeddings import floats
 from llmconform.providers.scripted.turn import Turn
 
-FAULTS = Switches()
+FAULTS = Switches("chat")
 
 
 @FAULTS.at(Stage.WRITTEN)
 def schema_content_is_array(turn: Turn) -> None:
     """`message.content` is a list of blocks."""
-    for answer in turn.answers:
+    for answer in parts.answers(turn):
         if answer["content"]:
             answer["content"] = [{"type": "text", "text": answer["content"]}]
 
@@ -31,21 +32,21 @@ def schema_finish_reason_unknown(turn: Turn) -> None:
 @FAULTS.at(Stage.WRITTEN)
 def schema_object_wrong(turn: Turn) -> None:
     """A chat completion calls itself a `text_completion`."""
-    if turn.answers:
+    if parts.answers(turn):
         turn.payloads[0]["object"] = "text_completion"
 
 
 @FAULTS.at(Stage.WRITTEN)
 def schema_id_constant(turn: Turn) -> None:
     """Every completion has the same id."""
-    for payload in turn.payloads if turn.choices else []:
+    for payload in turn.payloads if parts.choices(turn) else []:
         payload["id"] = "chatcmpl-0"
 
 
 @FAULTS.at(Stage.WRITTEN)
 def completions_usage_all_zero(turn: Turn) -> None:
     """A legacy completion counts no tokens at all."""
-    for counts in turn.usages if turn.request.endpoint is Endpoint.COMPLETIONS else []:
+    for counts in parts.usages(turn) if turn.request.endpoint is Endpoint.COMPLETIONS else []:
         counts.update(usage(0, 0))
 
 
@@ -58,7 +59,7 @@ def usage_chunk_unrequested(turn: Turn) -> None:
 @FAULTS.at(Stage.WRITTEN)
 def usage_total_not_sum(turn: Turn) -> None:
     """`total_tokens` is 0."""
-    for counts in turn.usages if turn.choices else []:
+    for counts in parts.usages(turn) if parts.choices(turn) else []:
         counts["total_tokens"] = 0
 
 
@@ -69,16 +70,10 @@ def usage_counts_one_choice(turn: Turn) -> None:
         output.tokens = output.reasoning_tokens = 0
 
 
-@FAULTS.at(Stage.DECODED)
-def usage_prompt_constant(turn: Turn) -> None:
-    """`prompt_tokens` is the same for every prompt."""
-    turn.prompt_tokens = 10
-
-
 @FAULTS.at(Stage.WRITTEN)
 def embeddings_base64_doubles(turn: Turn) -> None:
     """Base64 vectors are packed as 64-bit floats, so the SDK reads twice the width."""
-    for entry in turn.entries(Endpoint.EMBEDDINGS):
+    for entry in parts.entries(turn, Endpoint.EMBEDDINGS):
         if isinstance(entry["embedding"], str):
             vector = floats(base64.b64decode(entry["embedding"]))
             entry["embedding"] = base64.b64encode(struct.pack(f"<{len(vector)}d", *vector)).decode()
@@ -94,5 +89,13 @@ def embeddings_batch_reordered(turn: Turn) -> None:
 @FAULTS.at(Stage.WRITTEN)
 def models_required_fields_missing(turn: Turn) -> None:
     """Listed models have no `object` or `owned_by`."""
-    for entry in turn.entries(Endpoint.MODELS):
+    for entry in parts.entries(turn, Endpoint.MODELS):
         del entry["object"], entry["owned_by"]
+
+
+@FAULTS.at(Stage.FRAMED)
+def errors_500_in_plain_text(turn: Turn) -> None:
+    """A chat request without `messages` crashes the handler."""
+    if turn.is_chat and turn.received and "messages" not in turn.received:
+        turn.status, turn.headers = 500, {"content-type": "text/plain"}
+        turn.frames[0].data = b"Internal Server Error"

@@ -1,0 +1,66 @@
+"""Reads a valid Chat body, for the providers that answer it themselves."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from llmconform.providers.errors import ApiError
+from llmconform.providers.jsonvalues import Json
+
+
+def token_limit(body: Json) -> int | None:
+    limits = (body.get("max_completion_tokens"), body.get("max_tokens"))
+    return next((limit for limit in limits if limit is not None), None)
+
+
+def stop_strings(body: Json) -> list[str]:
+    stop = body.get("stop") or []
+    return [text for text in ([stop] if isinstance(stop, str) else stop) if text]
+
+
+def texts_or_tokens(value: Any) -> list[str | list[int]]:
+    """A `prompt` or an `input`, which may be one or a list of either."""
+    return [value] if isinstance(value, str) or isinstance(value[0], int) else list(value)
+
+
+def functions_of(tools: list[Json]) -> dict[str, Json]:
+    """The definitions of the function tools, by name."""
+    functions = (tool["function"] for tool in tools if tool["type"] == "function")
+    return {function["name"]: function for function in functions}
+
+
+def refuse_custom_tools(body: Json) -> None:
+    if any(tool["type"] != "function" for tool in body.get("tools") or []):
+        message = "Only tools of type 'function' are supported."
+        raise ApiError(message, param="tools", code="unsupported_value")
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Which functions a request offers, and how free the model is to use them."""
+
+    functions: dict[str, Json]  # by name: those that the model may call
+    withheld: list[str]  # named in the request, but ruled out by `tool_choice: none`
+    forced: bool
+    parallel: bool
+    named: bool = False  # whether `tool_choice` is the one tool to call
+
+    @classmethod
+    def read(cls, body: Json) -> Self:
+        functions = functions_of(body.get("tools") or [])
+        parallel = body.get("parallel_tool_calls") is not False
+        match body.get("tool_choice"):
+            case "none":
+                return cls({}, list(functions), forced=False, parallel=False)
+            case {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": tools}}:
+                return cls(_only(functions, tools), [], mode == "required", parallel)
+            case dict(tool):
+                return cls(_only(functions, [tool]), [], forced=True, parallel=False, named=True)
+            case mode:
+                return cls(functions, [], mode == "required", parallel)
+
+
+def _only(functions: dict[str, Json], tools: list[Json]) -> dict[str, Json]:
+    allowed = functions_of(tools)
+    for name in allowed.keys() - functions.keys():
+        raise ApiError(f"No tool is named '{name}'.", param="tool_choice")
+    return {name: function for name, function in functions.items() if name in allowed}

@@ -1,0 +1,135 @@
+"""Small checks of a request's fields, to be combined. Each raises ApiError naming the field."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import jsonschema_rs
+
+from llmconform.providers.errors import ApiError
+from llmconform.providers.exchange import Request
+
+Check = Callable[[Any, str], None]  # takes a value and its path in the body
+
+
+def check_body(request: Request, check: Check) -> None:
+    if request.raw is not None:
+        raise ApiError("The body of the request is not valid JSON.")
+    if not isinstance(request.body, dict):
+        raise ApiError("The body of the request must be a JSON object.")
+    check(request.body, "")
+
+
+def refuse(path: str, why: str, code: str = "invalid_value") -> NoReturn:
+    raise ApiError(f"Invalid '{path}': {why}.", param=path, code=code)
+
+
+def expect(holds: bool, path: str, kind: str, value: Any) -> None:
+    if not holds:
+        refuse(path, f"expected {kind}, but got {json.dumps(value)[:60]}", "invalid_type")
+
+
+def anything(value: Any, path: str) -> None:
+    pass
+
+
+def string(value: Any, path: str) -> None:
+    expect(isinstance(value, str), path, "a string", value)
+
+
+def boolean(value: Any, path: str) -> None:
+    expect(isinstance(value, bool), path, "a boolean", value)
+
+
+def identifier(value: Any, path: str) -> None:
+    string(value, path)
+    if not re.fullmatch(r"[a-zA-Z0-9_-]+", value):
+        refuse(path, "expected only letters, digits, underscores and hyphens")
+
+
+def number(least: float, most: float = math.inf, *, whole: bool = False) -> Check:
+    kind, noun = ("integer", "an integer") if whole else ("decimal", "a number")
+
+    def check(value: Any, path: str) -> None:
+        is_decimal = type(value) is float and math.isfinite(value) and not whole
+        expect(type(value) is int or is_decimal, path, noun, value)
+        if value < least:
+            refuse(path, f"expected at least {least}, but got {value}", f"{kind}_below_min_value")
+        if value > most:
+            refuse(path, f"expected at most {most}, but got {value}", f"{kind}_above_max_value")
+
+    return check
+
+
+def integer(least: float, most: float = math.inf) -> Check:
+    return number(least, most, whole=True)
+
+
+def one_of(*allowed: str) -> Check:
+    def check(value: Any, path: str) -> None:
+        if value not in allowed:
+            refuse(path, f"expected one of {', '.join(allowed)}, but got {json.dumps(value)[:60]}")
+
+    return check
+
+
+def array(item: Check, least: int = 1, most: float = math.inf) -> Check:
+    def check(value: Any, path: str) -> None:
+        expect(isinstance(value, list), path, "an array", value)
+        if len(value) < least:
+            refuse(path, "the array is empty", "empty_array")
+        if len(value) > most:
+            refuse(path, f"expected at most {most} items", "array_above_max_length")
+        for index, element in enumerate(value):
+            item(element, f"{path}[{index}]")
+
+    return check
+
+
+def fields(required: dict[str, Check] | None = None, /, **optional: Check) -> Check:
+    """An optional field may be null, which means the same as leaving it out."""
+
+    def check(value: Any, path: str) -> None:
+        expect(isinstance(value, dict), path, "an object", value)
+        for key, field in {**(required or {}), **optional}.items():
+            inner = f"{path}.{key}" if path else key
+            if value.get(key) is not None:
+                field(value[key], inner)
+            elif key not in optional:
+                message = f"Missing required parameter: '{inner}'."
+                raise ApiError(message, param=inner, code="missing_required_parameter")
+
+    return check
+
+
+def tagged(tag: str, **variants: Check) -> Check:
+    """An object whose shape depends on its `tag` field."""
+    has_tag = fields({tag: one_of(*variants)})
+
+    def check(value: Any, path: str) -> None:
+        has_tag(value, path)
+        variants[value[tag]](value, path)
+
+    return check
+
+
+def string_or(other: Check, text: Check = string) -> Check:
+    return lambda value, path: (text if isinstance(value, str) else other)(value, path)
+
+
+def json_schema(value: Any, path: str) -> None:
+    fields()(value, path)
+    try:
+        _DRAFT_7.validate(value)
+    except jsonschema_rs.ValidationError as error:
+        refuse(path, f"not a JSON Schema: {error.message[:200]}")
+    except ValueError:  # a lone surrogate, or nesting too deep to check
+        pass
+
+
+# Later drafts only add keywords, and this one also takes the older array form of `items`.
+_DRAFT_7 = jsonschema_rs.Draft7Validator(
+    {"$ref": "http://json-schema.org/draft-07/schema#"}, validate_formats=False
+)

@@ -1,0 +1,1 @@
+"""Faults and modes that edit the wire format of Chat and the classic endpoints."""
