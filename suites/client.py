@@ -49,7 +49,7 @@ class Client:
         **params: Any,
     ) -> Reply:
         body = self.chat_body(prompt, limit=limit, **params)
-        reply = await self.send(Request(Endpoint.CHAT, body), optional=optional, until=until)
+        reply = await self.send(self.habits.request(body), optional=optional, until=until)
         if only_thought(reply) and not self.habits.reasons and not params.keys() & LIMIT_FIELDS:
             # Some models think only when the question is hard, so the probe could not tell.
             self.habits = replace(self.habits, reasons=True)

@@ -72,7 +72,7 @@ async def connect(
         probe = _Probe(target.label, provider)
         if not provider.config.model:
             await probe.choose_models()
-        habits = await probe.habits() if greet else Habits()
+        habits = await probe.habits() if greet else Habits(dialect=provider.config.dialect)
         yield Connection(target.label, provider, habits, probe.exchanges)
 
 
@@ -108,11 +108,11 @@ class _Probe:
         raise SetupError(f"{self.label} {found}. Name one with --model.")
 
     async def habits(self) -> Habits:
-        refusals = []
+        refusals, dialect = [], self.provider.config.dialect
         variants = product((False, True), (True, False), LIMIT_FIELDS)
         for reasons, takes_temperature, limit_field in variants:
-            habits = Habits(limit_field, takes_temperature, reasons)
-            reply = await self._send(Request(Endpoint.CHAT, self._greeting(habits)))
+            habits = Habits(limit_field, takes_temperature, reasons, dialect=dialect)
+            reply = await self._send(habits.request(self._greeting(habits)))
             if reply.status not in (400, 422):
                 thinks = reasons or cut_off_in_silence(reply) or thought(reply)
                 return replace(habits, reasons=thinks)
@@ -147,7 +147,7 @@ def check_access(label: str, config: ProviderConfig, reply: Reply) -> None:
         raise SetupError(f"{label} denied access ({came}). {advice}")
     if status in (402, 407, 429):
         raise SetupError(f"{label} takes no requests now ({came}).")
-    if status in (404, 405) and reply.request.endpoint == Endpoint.CHAT:
+    if status in (404, 405) and reply.request.method == "POST":
         raise SetupError(
             f"{label} has no chat with {config.model!r} ({came}). Check the URL and the model."
         )

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from llmconform.harness.reply import Reply
+from llmconform.providers.dialects.registry import DIALECTS
+from llmconform.providers.exchange import Request
 from llmconform.providers.jsonvalues import Json
 
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
@@ -17,6 +19,11 @@ class Habits:
     takes_temperature: bool = True
     reasons: bool = False
     takes_stream_usage: bool = True
+    dialect: str = "chat"
+
+    def request(self, chat: Json) -> Request:
+        """A body in Chat's JSON, as a request in this target's API."""
+        return DIALECTS[self.dialect].request(chat)
 
     @property
     def thinking_tokens(self) -> int:

@@ -7,7 +7,7 @@ from typing import Self
 
 from llmconform.harness.bench.options import Length
 from llmconform.harness.sending.habits import Habits
-from llmconform.providers.exchange import Endpoint, Request
+from llmconform.providers.exchange import Request
 from llmconform.providers.jsonvalues import Json
 
 # Each is one token, after a space, in the tokenizers of GPT, Llama, Qwen and their kin.
@@ -69,7 +69,7 @@ class Workload:
         if self.constrained:
             asked |= self._constraint()
             limit = 2 * limit + 64  # the schema sets the length, and cut JSON can be an error
-        return Request(Endpoint.CHAT, self._body(asked, limit))
+        return self.habits.request(self._body(asked, limit))
 
     def after(self, requests: int) -> Self:
         return replace(self, first=self.first + requests)

@@ -67,12 +67,13 @@ async def rehearse(label: str, channel: Channel, workload: Workload) -> Rehearsa
 def _forms(workload: Workload, model: str | None, thinking: bool) -> Iterator[Workload]:
     """Best first. OpenAI refuses `ignore_eos`, and its reasoning models `max_tokens` too."""
     can_force = workload.forced and not (thinking or workload.constrained)
+    dialect = workload.habits.dialect
     for usage, limit_field, forced in product(
         (True, False) if workload.stream else (False,),
         LIMIT_FIELDS,
         (True, False) if can_force else (False,),
     ):
-        habits = Habits(limit_field, reasons=thinking, takes_stream_usage=usage)
+        habits = Habits(limit_field, reasons=thinking, takes_stream_usage=usage, dialect=dialect)
         yield replace(workload, model=model, habits=habits, forced=forced)
 
 
