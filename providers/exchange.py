@@ -74,6 +74,13 @@ class Failure:
     message: str
 
 
+class Resend(StrEnum):
+    """Why a request whose kept-alive connection died unanswered was sent again."""
+
+    IDLE = "idle"  # the connection had been unused for long enough to expire
+    UNANNOUNCED = "unannounced"  # the server closes after such replies, without saying so
+
+
 class Expect(StrEnum):
     """What the sender knows about its request. A recording knows nothing."""
 
@@ -93,6 +100,7 @@ class Exchange:
     head_at: float | None = None  # seconds until the status line
     native: "Exchange | None" = None  # the vendor's own protocol, where an adapter translated
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
+    resent: Resend | None = None
 
     @property
     def body(self) -> bytes:

@@ -16,14 +16,15 @@ from llmconform.providers.exchange import (
     FailureKind,
     Read,
     Request,
+    Resend,
     encode_json,
 )
+from llmconform.providers.http.policy import MAX_BODY_BYTES as MAX_BODY_BYTES
+from llmconform.providers.http.policy import check_size, timed_out
 from llmconform.providers.redaction import redact
 
 JSON_HEADERS = {"content-type": "application/json"}
 STREAM_HEADERS = {"content-type": "text/event-stream; charset=utf-8"}
-MAX_BODY_BYTES = 64 * 2**20  # after decompression; a stream of 128,000 tokens takes about 40 MiB
-MAX_READS = 2**20
 EVIDENCE_BYTES = 2**20  # how much is kept of a reply that never ended
 
 
@@ -35,6 +36,7 @@ class Response:
     headers: dict[str, str]  # names in lower case
     reads: AsyncIterator[bytes]
     native: Exchange | None = None  # an adapter fills this in as it reads
+    resent: Resend | None = None
 
     @classmethod
     def json(cls, value: object, status: int = 200) -> Self:
@@ -88,9 +90,7 @@ class Provider(ABC):
         except TransportError as error:
             exchange.failure = Failure(FailureKind(error.kind), str(error))
         except TimeoutError:
-            waited_for = "no reply" if exchange.status is None else "the reply did not end"
-            message = f"{waited_for} within {self.config.timeout:g} s"
-            exchange.failure = Failure(FailureKind.TIMEOUT, message)
+            exchange.failure = timed_out(exchange, self.config.timeout)
         if exchange.failure and exchange.failure.kind in (
             FailureKind.OVERSIZE,
             FailureKind.TIMEOUT,
@@ -104,17 +104,12 @@ class Provider(ABC):
         async with self.open(exchange.request) as response:
             exchange.head_at = time.perf_counter() - sent
             exchange.status, exchange.headers = response.status, response.headers
-            exchange.native = response.native
+            exchange.native, exchange.resent = response.native, response.resent
             size = 0
             async for data in response.reads:
                 exchange.reads.append(Read(time.perf_counter() - sent, data))
                 size += len(data)
-                if size > MAX_BODY_BYTES:
-                    message = f"the reply passed {MAX_BODY_BYTES >> 20} MiB"
-                    raise TransportError(FailureKind.OVERSIZE, message)
-                if len(exchange.reads) > MAX_READS:
-                    message = f"the reply passed {MAX_READS:,} reads"
-                    raise TransportError(FailureKind.OVERSIZE, message)
+                check_size(size, len(exchange.reads))
                 if until and until(data):
                     raise TransportError(FailureKind.HUNG_UP, "the client hung up")
 

@@ -3,7 +3,15 @@
 import base64
 from typing import Any
 
-from llmconform.providers.exchange import Exchange, Expect, Failure, FailureKind, Read, Request
+from llmconform.providers.exchange import (
+    Exchange,
+    Expect,
+    Failure,
+    FailureKind,
+    Read,
+    Request,
+    Resend,
+)
 
 UNSTORED_KEY = "a-key-that-was-not-stored"  # stands in for the key that a request carried itself
 
@@ -25,6 +33,7 @@ def dump_exchange(exchange: Exchange) -> dict[str, Any]:
         "started": exchange.started,
         "head_at": _round(exchange.head_at),
         "expect": exchange.expect,
+        "resent": exchange.resent,
         "failure": failure and {"kind": failure.kind, "message": failure.message},
         "native": exchange.native and dump_exchange(exchange.native),
     }
@@ -45,6 +54,7 @@ def load_exchange(record: dict[str, Any]) -> Exchange:
         reads=_load_reads(response),
         failure=Failure(FailureKind(failure["kind"]), failure["message"]) if failure else None,
         expect=Expect(record["expect"]) if record.get("expect") else None,
+        resent=Resend(record["resent"]) if record.get("resent") else None,
         started=record.get("started"),
         head_at=record.get("head_at"),
         native=load_exchange(record["native"]) if record.get("native") else None,

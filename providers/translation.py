@@ -8,10 +8,9 @@ from dataclasses import replace
 
 from llmconform.providers.errors import TransportError
 from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read, Request
+from llmconform.providers.http.policy import check_size
 from llmconform.providers.provider import (
     JSON_HEADERS,
-    MAX_BODY_BYTES,
-    MAX_READS,
     STREAM_HEADERS,
     Response,
 )
@@ -71,9 +70,12 @@ async def translating(
     native = Exchange(
         request, response.status, response.headers, started=time.time() - head_at, head_at=head_at
     )
+    native.resent = response.resent
     reads = recorded(response.reads, native, sent)
     if translator.is_stream(native):
-        return Response(200, translator.headers(native), _streamed(translator, reads), native)
+        return Response(
+            200, translator.headers(native), _streamed(translator, reads), native, native.resent
+        )
     with suppress(TransportError):  # it is in `native`, and `played` raises it again
         async for _ in reads:
             pass
@@ -90,7 +92,9 @@ def played(exchange: Exchange) -> Response:
 
     if exchange.status is None:
         _raise(exchange.failure)
-    return Response(exchange.status or 0, exchange.headers, reads(), exchange.native)
+    return Response(
+        exchange.status or 0, exchange.headers, reads(), exchange.native, exchange.resent
+    )
 
 
 async def recorded(
@@ -102,9 +106,7 @@ async def recorded(
         async for data in reads:
             native.reads.append(Read(time.perf_counter() - sent, data))
             size += len(data)
-            if size > MAX_BODY_BYTES or len(native.reads) > MAX_READS:
-                message = f"the reply passed {MAX_BODY_BYTES >> 20} MiB or {MAX_READS:,} reads"
-                raise TransportError(FailureKind.OVERSIZE, message)
+            check_size(size, len(native.reads))
             yield data
     except TransportError as error:
         native.failure = Failure(FailureKind(error.kind), str(error))

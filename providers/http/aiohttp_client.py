@@ -4,26 +4,23 @@ import asyncio
 import weakref
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from llmconform.providers.errors import TransportError
-from llmconform.providers.exchange import FailureKind
+from llmconform.providers.http.compression import ACCEPT_ENCODING
+from llmconform.providers.http.policy import MAX_HEAD_BYTES, cut_short, folded, not_http
 from llmconform.providers.http.transport import (
-    ACCEPT_ENCODING,
+    Connection,
+    NoReplyError,
     Prepared,
     Route,
-    StaleConnectionError,
     Transport,
-    cut,
-    folded,
 )
 from llmconform.providers.provider import Response
 
-LONGEST_HEADER = 2**16
 NEVER_CONNECTED = (
     aiohttp.ClientConnectorError,
     aiohttp.ClientHttpProxyError,
@@ -33,10 +30,15 @@ NEVER_CONNECTED = (
 
 
 class AiohttpTransport(Transport):
+    def _connection(self) -> Connection:
+        return AiohttpConnection(self.route)
+
+
+class AiohttpConnection(Connection):
     def __init__(self, route: Route) -> None:
-        super().__init__(route)
+        self.route = route
         trace = aiohttp.TraceConfig()
-        trace.on_connection_reuseconn.append(_note_reuse)
+        trace.on_connection_reuseconn.append(self._note_reuse)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=route.ssl_context),
             timeout=aiohttp.ClientTimeout(
@@ -46,16 +48,17 @@ class AiohttpTransport(Transport):
             proxy=route.proxy,
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
-            max_field_size=LONGEST_HEADER,
+            max_field_size=MAX_HEAD_BYTES,
             trace_configs=[trace],
+            middlewares=[_send_once],
         )
 
     async def aclose(self) -> None:
         await self._session.close()
 
     @asynccontextmanager
-    async def _attempt(self, prepared: Prepared) -> AsyncIterator[Response]:
-        connection = {"reused": False}
+    async def send(self, prepared: Prepared) -> AsyncIterator[Response]:
+        self.reused = False
         try:
             reply = await self._session.request(
                 prepared.method,
@@ -63,17 +66,14 @@ class AiohttpTransport(Transport):
                 headers=prepared.headers,
                 data=prepared.body or None,
                 allow_redirects=False,
-                trace_request_ctx=connection,
             )
         except NEVER_CONNECTED as error:
             raise self.route.unreachable(error) from error
         except aiohttp.ClientError as error:
-            if connection["reused"] and _died_silently(error):
-                raise StaleConnectionError from error
             raise self._broken(error) from error
         async with reply:
             _wake_on_bad_framing(reply)
-            yield Response(reply.status, folded(reply.headers.items()), self._reads(reply))
+            yield Response(reply.status, folded(reply.raw_headers), self._reads(reply))
 
     async def _reads(self, reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         try:
@@ -81,19 +81,21 @@ class AiohttpTransport(Transport):
                 yield data
         except (aiohttp.ClientError, HttpProcessingError) as error:
             # aiohttp raises ahead of the bytes that came with the break, and they are evidence.
-            if last := reply.content._read_nowait(-1):
+            # Only a private method reaches them. Without it, they alone are lost.
+            read_rest = getattr(reply.content, "_read_nowait", None)
+            if read_rest and (last := read_rest(-1)):
                 yield last
             raise self._broken(error) from error
 
     def _broken(self, error: Exception) -> TransportError:
         if isinstance(error, aiohttp.SocketTimeoutError):
-            return TransportError(FailureKind.TIMEOUT, f"silence for {self.route.read_timeout:g} s")
+            return self.route.silent()
         if isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):
-            reason = error.message.partition("\n")[0].rstrip(":")[:200]
-            return TransportError(FailureKind.CUT, f"the reply is not valid HTTP: {reason}")
-        if isinstance(error, aiohttp.ClientPayloadError):
-            return TransportError(FailureKind.CUT, "the connection broke before the body ended")
-        return cut(error)
+            return not_http(error.message)
+        return cut_short()
+
+    async def _note_reuse(self, *_details: object) -> None:
+        self.reused = True
 
 
 def _wake_on_bad_framing(reply: aiohttp.ClientResponse) -> None:
@@ -116,11 +118,21 @@ def _wake_on_bad_framing(reply: aiohttp.ClientResponse) -> None:
         wake()
 
 
-async def _note_reuse(_session: object, context: SimpleNamespace, _params: object) -> None:
-    context.trace_request_ctx["reused"] = True
+async def _send_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """Keeps a dropped connection from aiohttp, which would send a GET again without a word."""
+    try:
+        return await send(request)
+    except aiohttp.ClientError as error:
+        if _died_silently(error):
+            raise NoReplyError from error
+        raise
 
 
 def _died_silently(error: aiohttp.ClientError) -> bool:
+    if isinstance(error, NEVER_CONNECTED):
+        return False
     if isinstance(error, aiohttp.ServerDisconnectedError):
         return isinstance(error.message, str)  # otherwise it holds the part of a head that came
     return isinstance(error, aiohttp.ClientOSError | aiohttp.ClientConnectionResetError)

@@ -1,24 +1,26 @@
-"""Sends prepared requests through the `openai` or `groq` SDK, and reads the raw bytes.
+"""Has the `openai` or `groq` SDK build each request, and the SDK's HTTP library send it.
 
-Both SDKs come from one generator and differ only in names, so they are handled as `Any`.
+The SDK is stopped just before it would send, since it reads and inflates an error's body without
+any limit. Both SDKs come from one generator and differ only in names, so they are `Any` here.
 """
 
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from http.cookiejar import CookieJar, DefaultCookiePolicy
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
+from llmconform.providers.errors import TransportError
+from llmconform.providers.http.compression import ACCEPT_ENCODING
+from llmconform.providers.http.policy import cut_short, folded, not_http
 from llmconform.providers.http.transport import (
-    ACCEPT_ENCODING,
+    Connection,
+    NoReplyError,
     Prepared,
+    RequestBuilt,
     Route,
-    StaleConnectionError,
     Transport,
-    cut,
-    folded,
 )
 from llmconform.providers.provider import Response
 
@@ -33,84 +35,92 @@ class Sdk:
 class SdkTransport(Transport):
     def __init__(self, route: Route, sdk: Sdk) -> None:
         super().__init__(route)
-        self._sdk, self._http = import_module(sdk.package), import_module(sdk.http_package)
-        timeout = self._http.Timeout(route.read_timeout, connect=route.connect_timeout)
-        http_client = self._http.AsyncClient(
-            verify=route.ssl_context,
-            proxy=route.proxy,
-            trust_env=False,
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # keeps none
-            limits=self._http.Limits(max_connections=None, max_keepalive_connections=None),
-            event_hooks={"request": [_watch_connection], "response": [_hide_from_sdk]},
-        )
-        self._client = _without_ambient_headers(getattr(self._sdk, sdk.client_class))(
+        package, self.http = import_module(sdk.package), import_module(sdk.http_package)
+        self._client = getattr(package, sdk.client_class)(
             api_key="unused",  # without one, the SDK takes its vendor's key from the environment
             base_url=route.url,
             max_retries=0,
-            timeout=timeout,
-            http_client=http_client,
+            timeout=self.http.Timeout(route.read_timeout, connect=route.connect_timeout),
+            http_client=self.http.AsyncClient(transport=self.http.MockTransport(_intercept)),
+        )
+        # The SDKs add headers from OPENAI_CUSTOM_HEADERS and the like, whatever the address.
+        self._omitted = dict.fromkeys(
+            ["Authorization", *self._client.default_headers], package.omit
+        )
+        self._headers = {
+            "accept": "application/json",
+            "accept-encoding": ACCEPT_ENCODING,
+            "user-agent": self._client.user_agent,
+            **self._client.platform_headers(),
+        }
+        self._connection()  # imports the rest of the library before any clock starts
+
+    async def build(self, prepared: Prepared) -> Any:
+        arguments = {"cast_to": self.http.Response, "options": {"headers": self._omitted}}
+        try:
+            if prepared.method == "GET":
+                await self._client.get(prepared.url, **arguments)
+            else:
+                await self._client.post(prepared.url, content=prepared.body, **arguments)
+        except RequestBuilt as built:
+            request = built.request
+        request.headers.update(self._headers)
+        request.headers.update(prepared.headers)
+        return request
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        await self._client.close()
+
+    def _connection(self) -> Connection:
+        return SdkConnection(self)
+
+
+class SdkConnection(Connection):
+    def __init__(self, transport: SdkTransport) -> None:
+        self._build, self._http, self._route = transport.build, transport.http, transport.route
+        self._sender = self._http.AsyncHTTPTransport(
+            verify=self._route.ssl_context, proxy=self._route.proxy, trust_env=False
         )
 
     async def aclose(self) -> None:
-        await self._client.close()
+        await self._sender.aclose()
 
     @asynccontextmanager
-    async def _attempt(self, prepared: Prepared) -> AsyncIterator[Response]:
+    async def send(self, prepared: Prepared) -> AsyncIterator[Response]:
+        http, request = self._http, await self._build(prepared)
+        self.reused, request.extensions["trace"] = True, self._note_connecting
         try:
-            reply = await self._send(prepared)
-        except self._sdk.APIConnectionError as error:
-            raise self._failure(error.__cause__ or error, error.request) from error
+            reply = await self._sender.handle_async_request(request)
+        except (http.ConnectError, http.ConnectTimeout, http.ProxyError) as error:
+            raise self._route.unreachable(error) from error
+        except (http.TransportError, ssl.SSLError) as error:
+            if isinstance(error, http.NetworkError) or "disconnected" in str(error):
+                raise NoReplyError from error
+            raise self._broken(error) from error
         try:
-            headers = folded(reply.headers.multi_items())
-            yield Response(reply.extensions["status"], headers, self._reads(reply))
+            yield Response(reply.status_code, folded(reply.headers.raw), self._reads(reply))
         finally:
             await reply.aclose()
-
-    async def _send(self, prepared: Prepared) -> Any:
-        headers = {"Accept-Encoding": ACCEPT_ENCODING, "Authorization": self._sdk.omit}
-        headers |= {name.title(): value for name, value in prepared.headers.items()}
-        arguments = {"cast_to": self._http.Response, "options": {"headers": headers}}
-        if prepared.method == "GET":
-            return await self._client.get(prepared.url, stream=True, **arguments)
-        return await self._client.post(
-            prepared.url, content=prepared.body, stream=True, **arguments
-        )
 
     async def _reads(self, reply: Any) -> AsyncIterator[bytes]:
         try:
             async for data in reply.aiter_raw():
                 yield data
         except (self._http.TransportError, ssl.SSLError) as error:
-            raise cut(error) from error
+            raise self._broken(error) from error
 
-    def _failure(self, error: BaseException, request: Any) -> Exception:
-        http = self._http
-        if isinstance(error, http.ConnectError | http.ConnectTimeout | http.ProxyError):
-            return self.route.unreachable(error)
-        died = isinstance(error, http.NetworkError) or "disconnected" in str(error)
-        return StaleConnectionError() if died and request.extensions["reused"] else cut(error)
+    def _broken(self, error: Exception) -> TransportError:
+        if isinstance(error, self._http.ReadTimeout) and self._route.read_timeout:
+            return self._route.silent()
+        if isinstance(error, self._http.ProtocolError) and "peer closed" not in str(error):
+            return not_http(str(error))
+        return cut_short()
 
-
-def _without_ambient_headers(client_class: Any) -> Any:
-    """The SDKs add headers from OPENAI_CUSTOM_HEADERS and the like, whatever the address."""
-
-    def default_headers(client: Any) -> dict[str, str]:
-        own = {"Accept": "application/json", "User-Agent": client.user_agent}
-        return own | dict(client.platform_headers())
-
-    members = {"default_headers": property(default_headers)}
-    return type(client_class.__name__, (client_class,), members)
-
-
-async def _watch_connection(request: Any) -> None:
-    async def trace(event: str, _details: object) -> None:
+    async def _note_connecting(self, event: str, _details: object) -> None:
         if event.endswith("connect_tcp.started"):
-            request.extensions["reused"] = False
-
-    request.extensions.update(reused=True, trace=trace)
+            self.reused = False
 
 
-async def _hide_from_sdk(response: Any) -> None:
-    """Shows the SDK a 200, or it would read and inflate an error's body without any limit."""
-    response.extensions["status"] = response.status_code
-    response.status_code = 200
+def _intercept(request: Any) -> NoReturn:
+    raise RequestBuilt(request)

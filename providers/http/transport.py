@@ -1,19 +1,19 @@
-"""What every HTTP client must do alike: no redirects, no hidden retries, bounded memory."""
+"""Carries requests with an HTTP library: no redirects, no hidden retries, bounded memory."""
 
 import ssl
-import zlib
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
 from urllib.parse import urlsplit
 
 from llmconform.providers.errors import TransportError
 from llmconform.providers.exchange import FailureKind
+from llmconform.providers.http.compression import Inflater, inflated
+from llmconform.providers.http.policy import KeepAlive, ReplyKind, dropped, reply_kind
 from llmconform.providers.provider import Response
-
-ACCEPT_ENCODING = "gzip, deflate"
-INFLATED_READ_BYTES = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,98 +40,100 @@ class Route:
         server = _server(self.url) + (f" by the proxy {_server(self.proxy)}" if self.proxy else "")
         return TransportError(FailureKind.UNREACHABLE, _why_unreachable(error, server))
 
+    def silent(self) -> TransportError:
+        return TransportError(FailureKind.TIMEOUT, f"silence for {self.read_timeout:g} s")
 
-class StaleConnectionError(Exception):
-    """A kept-alive connection died before any reply, as when the server had just closed it."""
+
+class RequestBuilt(BaseException):
+    """Carries a request out of a vendor's SDK, whose retry loop would catch an Exception."""
+
+    def __init__(self, request: Any) -> None:
+        self.request = request
 
 
-class Transport(ABC):
-    def __init__(self, route: Route) -> None:
-        self.route = route
+class NoReplyError(Exception):
+    """The connection died before any of the reply came."""
 
-    @asynccontextmanager
-    async def open(self, prepared: Prepared) -> AsyncIterator[Response]:
-        """Starts a reply, whatever its status. Raises TransportError, then or while it is read."""
-        async with AsyncExitStack() as stack:
-            response = None
-            while response is None:
-                try:
-                    response = await stack.enter_async_context(self._attempt(prepared))
-                except StaleConnectionError:  # each one leaves the pool, so this ends
-                    continue
-            if encoding := response.headers.get("content-encoding"):
-                response.reads = _inflated(response.reads, Inflater(encoding))
-            yield response
+
+class Connection(ABC):
+    """An HTTP library's client, kept to one request at a time and so to one socket.
+
+    The libraries' own pools do not tell how long a socket was idle, or what it carried last.
+    """
+
+    reused = False  # whether the latest request went on the socket of the one before
+    last_reply: ReplyKind | None = None
+    idle_since = 0.0
 
     @abstractmethod
-    def _attempt(self, prepared: Prepared) -> AbstractAsyncContextManager[Response]:
-        """Sends once, and yields the body undecoded."""
+    def send(self, prepared: Prepared) -> AbstractAsyncContextManager[Response]:
+        """Sends once, and yields the body undecoded. Raises NoReplyError or TransportError."""
 
     @abstractmethod
     async def aclose(self) -> None: ...
 
 
-def folded(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Names in lower case, with the values of a repeated name joined."""
-    result: dict[str, str] = {}
-    for name, value in headers:
-        name = name.lower()
-        result[name] = f"{result[name]}, {value}" if name in result else value
-    return result
+class Transport(ABC):
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self._keep_alive = KeepAlive()
+        self._connections: set[Connection] = set()
+        self._idle: list[Connection] = []
 
+    @abstractmethod
+    def _connection(self) -> Connection: ...
 
-def cut(error: BaseException) -> TransportError:
-    detail = " ".join(str(error).split())[:300] or type(error).__name__
-    return TransportError(FailureKind.CUT, f"the connection broke: {detail}")
-
-
-class Inflater:
-    """Decompresses a bounded piece at a time, so that the reader's size limit stops a bomb."""
-
-    def __init__(self, content_encoding: str) -> None:
-        self._encoding = content_encoding.strip().lower()
-        self._stream: zlib._Decompress | None = None
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        if self._encoding in ("br", "zstd", "compress"):
-            raise self._broken("is in {}, which was not offered")
-        if self._encoding not in ("gzip", "x-gzip", "deflate"):
-            yield data
-            return
-        more = bool(data)
-        while more:
-            if self._stream is None or self._stream.eof:  # a gzip body may have several members
-                self._stream = zlib.decompressobj(_window_bits(self._encoding, data[0]))
-            stream = self._stream
+    @asynccontextmanager
+    async def open(self, prepared: Prepared) -> AsyncIterator[Response]:
+        """Starts a reply, whatever its status. Raises TransportError, then or while it is read."""
+        async with AsyncExitStack() as stack:
             try:
-                piece = stream.decompress(data, INFLATED_READ_BYTES)
-            except zlib.error as error:
-                raise self._broken("is not valid {}") from error
-            data = stream.unused_data if stream.eof else stream.unconsumed_tail
-            more = bool(data) or (len(piece) == INFLATED_READ_BYTES and not stream.eof)
-            if piece:
-                yield piece
+                response = await self._start(prepared, stack)
+            except NoReplyError as error:
+                raise dropped() from error
+            if encoding := response.headers.get("content-encoding"):
+                response.reads = inflated(response.reads, Inflater(encoding))
+            yield response
 
-    def end(self) -> None:
-        if self._stream and not self._stream.eof:
-            raise self._broken("stops before the end of its {} stream")
+    async def aclose(self) -> None:
+        self._idle.clear()
+        while self._connections:
+            await self._connections.pop().aclose()
 
-    def _broken(self, how: str) -> TransportError:
-        return TransportError(FailureKind.CUT, f"the body {how.format(self._encoding)}")
+    async def _start(self, prepared: Prepared, stack: AsyncExitStack) -> Response:
+        connection = self._idle.pop() if self._idle else self._connection()
+        after, sent = connection.last_reply, perf_counter()
+        try:
+            response = await stack.enter_async_context(self._send(connection, prepared))
+        except NoReplyError:
+            if not connection.reused:
+                raise
+            idle, waited = sent - connection.idle_since, perf_counter() - sent
+            if not (excuse := self._keep_alive.excuse(after, idle=idle, waited=waited)):
+                raise
+            response = await stack.enter_async_context(self._send(self._connection(), prepared))
+            response.resent = excuse
+            return response
+        if after and connection.reused:
+            self._keep_alive.note_reuse(after)
+        return response
 
-
-async def _inflated(reads: AsyncIterator[bytes], inflater: Inflater) -> AsyncIterator[bytes]:
-    async for data in reads:
-        for piece in inflater.feed(data):
-            yield piece
-    inflater.end()
-
-
-def _window_bits(encoding: str, first_byte: int) -> int:
-    if encoding != "deflate":
-        return zlib.MAX_WBITS | 16
-    has_zlib_header = first_byte & 0x0F == zlib.DEFLATED
-    return zlib.MAX_WBITS if has_zlib_header else -zlib.MAX_WBITS
+    @asynccontextmanager
+    async def _send(self, connection: Connection, prepared: Prepared) -> AsyncIterator[Response]:
+        self._connections.add(connection)
+        keep = False
+        try:
+            async with connection.send(prepared) as response:
+                kind = reply_kind(response.status, response.headers)
+                yield response
+            connection.last_reply, connection.idle_since = kind, perf_counter()
+            keep = self._keep_alive.may_reuse(kind)
+        finally:
+            if keep:
+                self._idle.append(connection)
+            else:
+                await connection.aclose()
+                self._connections.discard(connection)
 
 
 def _server(url: str) -> str:

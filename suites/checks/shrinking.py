@@ -9,7 +9,7 @@ from random import Random
 from typing import NamedTuple
 
 from hypothesis import HealthCheck, Phase, Verbosity, find, settings
-from hypothesis.configuration import set_hypothesis_home_dir, storage_directory
+from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import NoSuchExample
 from hypothesis.strategies import SearchStrategy
 
@@ -79,13 +79,12 @@ class _Search:
             verbosity=Verbosity.quiet,
         )
         # Even with no database, hypothesis keeps caches in a folder of the working directory.
-        usual_home = storage_directory(intent_to_write=False).path
         with tempfile.TemporaryDirectory() as home, suppress(_Stop, NoSuchExample):
             set_hypothesis_home_dir(home)
             try:
                 find(strategy, self.fails, settings=options, random=Random(seed))
             finally:
-                set_hypothesis_home_dir(usual_home)
+                set_hypothesis_home_dir(None)
 
 
 async def search(client: Client, strategy: SearchStrategy[Json], ask: Ask, examples: int) -> None:

@@ -1,25 +1,17 @@
 """`llmconform check` against servers that misbehave below the API."""
 
-import itertools
 import json
 import os
-import socket
-import socketserver
-import ssl
-import struct
 import subprocess
-import threading
-import time
-import zlib
-from contextlib import contextmanager, suppress
 
 import pytest
-import trustme
 
 from llmconform.harness.store.run import Run
 from llmconform.providers import Request
 from llmconform.providers.dialects.chat.writer import ChatWriter, usage
 from tests.support import commands
+from tests.support.bad_servers import BAD_SERVERS, then_close
+from tests.support.raw_server import private_ca, raw_server
 
 pytestmark = pytest.mark.slow
 
@@ -33,7 +25,6 @@ async def test_second(client):
 async def test_third(client):
     await client.chat("Hello.")
 """
-STREAM = b"text/event-stream"
 ESCAPES = "\x1b]0;planted\x07\x1b[2J\x9b31m"
 MEMORY_LIMIT_KIB = 2**20  # a runaway takes many times this
 
@@ -56,86 +47,26 @@ def good_reply():
     return head() + chat.close(usage(3, 2))
 
 
-def hang(peer):
-    peer.recv(1)
-
-
-def trickle(peer):
-    peer.sendall(head(STREAM))
-    while True:
-        peer.sendall(b":")
-        time.sleep(0.05)
-
-
-def reset_mid_stream(peer):
-    peer.sendall(head(STREAM) + writer(stream=True).open())
-    peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    peer.close()
-
-
-def repeating(opening, piece):
-    def misbehave(peer):
-        for data in itertools.chain([opening], itertools.repeat(piece)):
-            peer.sendall(data)
-
-    return misbehave
-
-
-def sending(data):
-    return lambda peer: peer.sendall(data)
-
-
-def compression_bomb(peer):
-    packer = zlib.compressobj(wbits=31)
-    peer.sendall(head(extra=b"content-encoding: gzip\r\n"))
-    opening, block = (packer.compress(b" " * 2**24) + packer.flush(zlib.Z_FULL_FLUSH) for _ in "12")
-    peer.sendall(opening + block * 500)
-
-
 MISBEHAVIOURS = {
-    "hang": (hang, False, "http.request-served"),
-    "trickle": (trickle, True, "http.request-served"),
-    "reset": (reset_mid_stream, True, "http.request-served"),
-    "endless": (repeating(head(STREAM), writer(True).text("x") * 500), True, "http.request-served"),
-    "tiny-events": (repeating(head(STREAM), b"data:1\n\n" * 9000), True, "http.request-served"),
-    "huge-line": (repeating(head(STREAM) + b"data: ", b"x" * 2**16), True, "http.request-served"),
-    "huge-header": (
-        repeating(b"HTTP/1.1 200 OK\r\nx: ", b"x" * 2**16),
+    name: (bad.answer, True, "http.request-served") for name, bad in BAD_SERVERS.items()
+}
+MISBEHAVIOURS |= {
+    "deep JSON": (then_close(head() + b"[" * 10**5 + b"]" * 10**5), False, "http.json-body"),
+    "bad UTF-8": (then_close(good_reply().replace(b"Hello", b"\xff\xfe")), False, "http.utf8"),
+    "a page": (
+        then_close(head(b"text/html", b"502 Bad") + b"<h1>Bad</h1>"),
         False,
         "http.request-served",
     ),
-    "bomb": (compression_bomb, False, "http.request-served"),
-    "deep-json": (sending(head() + b"[" * 10**5 + b"]" * 10**5), False, "http.json-body"),
-    "bad-utf8": (sending(good_reply().replace(b"Hello", b"\xff\xfe")), False, "http.utf8"),
-    "html": (
-        sending(head(b"text/html", b"502 Bad") + b"<h1>Bad</h1>"),
-        False,
-        "http.request-served",
-    ),
-    "not-http": (sending(b"SSH-2.0-OpenSSH\r\n"), False, "http.request-served"),
 }
 
 
-@contextmanager
 def server(misbehave, tls=None):
     """Answers well, except to the prompt `Misbehave.`"""
-
-    class Handler(socketserver.StreamRequestHandler):
-        def handle(self):
-            with suppress(OSError):
-                lines = iter(lambda: self.rfile.readline().strip().lower(), b"")
-                headers = dict(line.partition(b": ")[::2] for line in lines)
-                body = self.rfile.read(int(headers.get(b"content-length", 0)))
-                (misbehave if b"Misbehave" in body else sending(good_reply()))(self.connection)
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as listener:
-        listener.daemon_threads = True
-        if tls:
-            listener.socket = tls.wrap_socket(listener.socket, server_side=True)
-        listener.url = f"http{'s' if tls else ''}://127.0.0.1:{listener.server_address[1]}/v1"
-        threading.Thread(target=listener.serve_forever, args=[0.01], daemon=True).start()
-        yield listener
-        listener.shutdown()
+    behave = then_close(good_reply())
+    return raw_server(
+        lambda asked: (misbehave if "Misbehave" in str(asked.body) else behave)(asked), tls
+    )
 
 
 def check(folder, url, *, stream=False, timeout=20):
@@ -161,7 +92,7 @@ def outcomes(folder):
 def test_one_bad_reply_fails_only_its_case(tmp_path, name):
     misbehave, stream, rule = MISBEHAVIOURS[name]
     with server(misbehave) as listener:
-        timeout = 2 if misbehave in (hang, trickle) else 20
+        timeout = 2 if name in ("a hang", "a trickle") else 20
         status, output = check(tmp_path, listener.url, stream=stream, timeout=timeout)
     assert (status, outcomes(tmp_path)) == (1, ["pass", "fail", "pass"])
     assert rule in output
@@ -170,7 +101,7 @@ def test_one_bad_reply_fails_only_its_case(tmp_path, name):
 
 
 def test_a_server_that_dies_keeps_its_earlier_results(tmp_path):
-    def die(peer):
+    def die(_asked):
         listener.shutdown()
         listener.socket.close()
 
@@ -181,9 +112,7 @@ def test_a_server_that_dies_keeps_its_earlier_results(tmp_path):
 
 
 def test_a_bad_certificate_takes_one_line(tmp_path):
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    trustme.CA().issue_cert("127.0.0.1").configure_cert(tls)
-    with server(hang, tls) as listener:
+    with raw_server(tls=private_ca(tmp_path)[0]) as listener:
         status, output = check(tmp_path, listener.url)
     assert (status, len(output.splitlines())) == (2, 1)
     assert "certificate" in output
@@ -191,7 +120,7 @@ def test_a_bad_certificate_takes_one_line(tmp_path):
 
 def test_terminal_escapes_are_shown_and_not_sent(tmp_path):
     error = json.dumps({"error": {"message": ESCAPES, "type": ESCAPES}}).encode()
-    with server(sending(head(status=b"500 Oops") + error)) as listener:
+    with server(then_close(head(status=b"500 Oops") + error)) as listener:
         _, output = check(tmp_path, listener.url)
     assert "planted" in output
     assert not set("\x1b\x07\x9b") & set(output)

@@ -9,8 +9,8 @@ import pytest
 
 from llmconform.harness.store.run import Run
 from tests.harness.bench.running import Benched, bench_process, wait_until
-from tests.harness.bench.servers import raw_server, stream
 from tests.support.commands import llmconform, summary_of
+from tests.support.raw_server import raw_server, stream
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs signals")]
 

@@ -1,9 +1,8 @@
 """Loopback servers that stand in for vendors, and for servers that misbehave."""
 
-import asyncio
 import json
 import re
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -74,31 +73,6 @@ async def answering(body=b"{}", status=200, headers=None, handle=None):
     seen = []
     async with listen(application(handle or fixed, seen)) as url:
         yield url, seen
-
-
-@asynccontextmanager
-async def raw_server(behave, ssl=None):
-    """Calls `behave(writer)` after each request, and closes unless it returns True."""
-    tasks = set()
-
-    async def on_connection(reader, writer):
-        tasks.add(asyncio.current_task())
-        with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
-            keep_alive = True
-            while keep_alive:
-                head = (await reader.readuntil(b"\r\n\r\n")).lower()
-                await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
-                keep_alive = await behave(writer)
-                await writer.drain()
-        writer.close()
-
-    async with await asyncio.start_server(on_connection, "127.0.0.1", 0, ssl=ssl) as server:
-        try:
-            yield f"http{'s' * bool(ssl)}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks)
 
 
 def sse(*payloads):

@@ -14,6 +14,8 @@ from contextlib import suppress
 from time import perf_counter, time_ns
 from typing import Protocol
 
+from llmconform.providers.http.policy import ReplyKind
+
 SO_TIMESTAMPNS = 35  # Linux's; the socket module does not name it
 TIMESPEC = struct.Struct("@ll")
 READ_BYTES = 2**16
@@ -81,7 +83,7 @@ class Link:
         self._loop.add_reader(sock, self._read)
         self.listener: Listener | None = None
         self.is_open = True
-        self.replies = 0
+        self.last_reply: ReplyKind | None = None
         self.idle_since = perf_counter()
 
     @property

@@ -11,10 +11,10 @@ from llmconform.harness.bench.http.connection import Link
 from llmconform.harness.bench.http.response import Reading
 from llmconform.harness.bench.load.record import Record, TimedBody
 from llmconform.providers.errors import TransportError
+from llmconform.providers.http.policy import KeepAlive, reply_kind
 
 PARALLEL_HANDSHAKES = 16
 SLOW_HANDSHAKE = 0.001  # seconds; anything quicker can be done when a request needs it
-LONG_IDLE = 1.0  # seconds, after which a server may be closing a kept-alive connection
 
 
 class Pool:
@@ -26,7 +26,7 @@ class Pool:
         self._opening: set[asyncio.Task[None]] = set()
         self._spares = 0
         self._quickest_handshake = math.inf
-        self._keeps_alive: bool | None = None  # unknown until a link has been used twice
+        self._keep_alive = KeepAlive()
 
     async def warm(self, connections: int, rate: float | None) -> None:
         while (missing := connections - len(self._idle)) > 0:
@@ -48,30 +48,22 @@ class Pool:
     async def exchange(self, wire: bytes, record: Record, tape: TimedBody) -> None:
         began = perf_counter()
         if link := self._take():
-            idle, reused = began - link.idle_since, link.replies > 0
+            idle, after = began - link.idle_since, link.last_reply
             try:
                 await self._converse(link, wire, record, tape)
-                if reused:
-                    self._keeps_alive = True
+                if after:
+                    self._keep_alive.note_reuse(after)
                 return
             except TransportError:
-                if not self._was_stale(record, idle, reused):
+                if record.ended > record.sent:  # some of a reply came
                     raise
-            record.resent = True
+                waited = perf_counter() - record.sent
+                record.exchange.resent = self._keep_alive.excuse(after, idle=idle, waited=waited)
+                if not record.exchange.resent:
+                    raise
         link = await self._open()
         record.connecting = perf_counter() - began
         await self._converse(link, wire, record, tape)
-
-    def _was_stale(self, record: Record, idle: float, reused: bool) -> bool:
-        """Whether the server was closing the link as we wrote, which HTTP allows it to do."""
-        if record.ended > record.sent or perf_counter() - record.sent > LONG_IDLE:
-            return False
-        if idle > LONG_IDLE:
-            return True
-        if reused and not self._keeps_alive:  # it closes after every reply, without saying so
-            self._keeps_alive = False
-            return True
-        return False
 
     async def _converse(self, link: Link, wire: bytes, record: Record, tape: TimedBody) -> None:
         link.listener = reading = Reading(record, tape)
@@ -81,9 +73,9 @@ class Pool:
         finally:
             link.listener = None
             reading.release()
-            if reading.keep_alive and self._keeps_alive is not False and not link.is_sending:
-                link.replies += 1
-                link.idle_since = record.ended
+            kind = reply_kind(record.exchange.status, record.exchange.headers)
+            if reading.keep_alive and self._keep_alive.may_reuse(kind) and not link.is_sending:
+                link.last_reply, link.idle_since = kind, record.ended
                 self._idle.appendleft(link)  # a server with a thread for each link favours these
             else:
                 link.close()

@@ -6,9 +6,14 @@ import httptools
 
 from llmconform.harness.bench.load.record import Record, TimedBody
 from llmconform.providers.errors import TransportError
-from llmconform.providers.exchange import FailureKind
-
-MAX_HEAD_BYTES = 2**18
+from llmconform.providers.http.policy import (
+    MAX_HEAD_BYTES,
+    cut_short,
+    dropped,
+    folded,
+    not_http,
+    oversize,
+)
 
 
 class Reading:
@@ -21,6 +26,7 @@ class Reading:
         self.on_body = tape.body.extend
         self._record, self._exchange, self._tape = record, record.exchange, tape
         self._limit = MAX_HEAD_BYTES
+        self._headers: list[tuple[bytes, bytes]] = []
         self._parser = httptools.HttpResponseParser(self)
 
     def received(self, data: bytes, at: float, stamped: bool) -> None:
@@ -35,22 +41,20 @@ class Reading:
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            self._fail(TransportError(FailureKind.CUT, f"the reply is not HTTP/1.1 ({error})"))
+            self._fail(not_http(str(error)))
         if len(tape.body) > tape.ends[-1]:
             tape.ends.append(len(tape.body))
             tape.times.append(record.ended - record.sent)
         if self.bytes_seen > self._limit:
-            long_head = TransportError(FailureKind.OVERSIZE, "the reply's headers did not end")
-            self._fail(tape.oversize() if self._exchange.status else long_head)
+            long_head = not_http("its headers did not end")
+            self._fail(oversize(tape.limit) if self._exchange.status else long_head)
 
     def closed(self, error: OSError | None) -> None:
         headers, began = self._exchange.headers, self._exchange.status is not None
         framed = "content-length" in headers or "transfer-encoding" in headers
         if began and not (framed or error or self.done.done()):
             self.done.set_result(None)
-        how = f"broke ({error.strerror or error})" if error else "closed"
-        when = "before the reply ended" if began else "without a reply"
-        self._fail(TransportError(FailureKind.CUT, f"the connection {how} {when}"))
+        self._fail(cut_short() if self.bytes_seen else dropped())
 
     def release(self) -> None:
         """Frees the body now, and not when the collector finds the cycle through the parser."""
@@ -59,16 +63,14 @@ class Reading:
     def on_message_begin(self) -> None:
         if self.done.done():
             raise ValueError("a second reply to one request")
-        self._exchange.headers = {}
+        self._headers.clear()
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        headers = self._exchange.headers
-        key, text = name.decode("latin-1").lower(), value.decode("latin-1").strip()
-        headers[key] = f"{headers[key]}, {text}" if key in headers else text
+        self._headers.append((name, value))
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:
-            self._exchange.status = status
+            self._exchange.status, self._exchange.headers = status, folded(self._headers)
             self._exchange.head_at = self._record.ended - self._record.sent
             self._limit = self._tape.limit
 

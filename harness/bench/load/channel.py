@@ -11,7 +11,8 @@ from llmconform.harness.bench.load.record import Record, TimedBody
 from llmconform.harness.sending.sender import output_limit
 from llmconform.providers.errors import ApiError, TransportError
 from llmconform.providers.exchange import Exchange, Failure, FailureKind, Request
-from llmconform.providers.provider import MAX_BODY_BYTES, Provider
+from llmconform.providers.http.policy import MAX_BODY_BYTES, timed_out
+from llmconform.providers.provider import Provider
 from llmconform.providers.remote import RemoteProvider
 
 # Hundreds of replies are in memory at once, so each gets what its token limit could need.
@@ -93,8 +94,7 @@ class HttpChannel(Channel):
         except TransportError as error:
             failure = Failure(FailureKind(error.kind), str(error))
         except TimeoutError:
-            waited_for = "no reply" if record.exchange.status is None else "the reply did not end"
-            failure = Failure(FailureKind.TIMEOUT, f"{waited_for} within {timeout:g} s")
+            failure = timed_out(record.exchange, timeout)
         record.exchange.failure, record.ended = failure, perf_counter()
         return record
 

@@ -7,7 +7,8 @@ from itertools import pairwise
 
 from llmconform.providers.errors import TransportError
 from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read
-from llmconform.providers.http.transport import Inflater
+from llmconform.providers.http.compression import Inflater
+from llmconform.providers.http.policy import oversize
 
 
 @dataclass(slots=True)
@@ -25,13 +26,9 @@ class TimedBody:
         for at, (start, end) in zip(self.times, pairwise(self.ends), strict=True):
             for data in inflater.feed(body[start:end]):
                 if (size := size + len(data)) > self.limit:
-                    raise self.oversize()
+                    raise oversize(self.limit)
                 yield Read(at, data)
         inflater.end()
-
-    def oversize(self) -> TransportError:
-        message = f"the reply passed {self.limit / 2**20:.1f} MiB, far beyond its token limit"
-        return TransportError(FailureKind.OVERSIZE, message)
 
 
 @dataclass(slots=True)
@@ -43,7 +40,6 @@ class Record:
     ended: float
     tape: TimedBody | None = None
     connecting: float = 0.0  # seconds spent waiting for a connection
-    resent: bool = False  # the server had closed the kept-alive connection tried first
     kernel_stamped: bool = False
     index: int = 0
     worker: int = 0

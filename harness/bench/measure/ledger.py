@@ -56,7 +56,7 @@ class Ledger:
         self.next_index = max(self.next_index, record.index + 1)
         self.chunks += sample.chunks
         self.tokens += tokens_used(reply)
-        self.resent += record.resent
+        self.resent += record.exchange.resent is not None
         self.kernel_stamped += record.kernel_stamped
         if record.index >= load.warmup:
             sample.index -= load.warmup

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "output_tokens")
 KEPT_FIELDS = ("tools", "tool_choice", "response_format", "temperature", "top_p", "stop")
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_ROWS = 20
+NOT_SPACE = re.compile(r"[^ \t\r\n]")
 
 
 def read_prompts(path: str, field: str | None = None) -> list[Json]:
@@ -61,7 +63,7 @@ def _json(text: str, path: str) -> Located:
     """Takes one value after another, so an array and indented objects work as well as lines."""
     decoder, position, line = json.JSONDecoder(), 0, 1
     while True:
-        start = json.decoder.WHITESPACE.match(text, position).end()  # type: ignore[attr-defined]
+        start = found.start() if (found := NOT_SPACE.search(text, position)) else len(text)
         line += text.count("\n", position, start)
         if start == len(text):
             return

@@ -8,8 +8,7 @@ from importlib import import_module
 from random import Random
 from typing import Any
 
-# The standard library has no public way to the syntax tree of a pattern.
-_parser = import_module("re._parser")
+from llmconform.providers.errors import ApiError
 
 ATTEMPTS = 200
 ALPHABET = string.ascii_letters + string.digits + string.punctuation + " \t\né"
@@ -21,12 +20,20 @@ def matches(pattern: str, length: int = 0) -> Iterator[str]:
     """Likely matches, some about `length` long. Lookarounds are left to luck, so check each."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = _parser.parse(_in_python(pattern))
+            tree = _parser().parse(_in_python(pattern))
     except (re.error, OverflowError):
         return
     chance = Random(0)
     for attempt in range(ATTEMPTS):
         yield _Expansion(chance, stretch=1 + attempt // 20 + attempt % 2 * length).sequence(tree)
+
+
+def _parser() -> Any:
+    """The standard library has no public way to the syntax tree of a pattern."""
+    try:
+        return import_module("re._parser")
+    except ImportError as error:
+        raise ApiError("Patterns are not supported under this version of Python.") from error
 
 
 def _in_python(pattern: str) -> str:

@@ -28,7 +28,7 @@ from botocore.exceptions import (
 
 from llmconform.providers.errors import ApiError, SetupError
 from llmconform.providers.exchange import Request
-from llmconform.providers.http.transport import Prepared
+from llmconform.providers.http.transport import Prepared, RequestBuilt
 from llmconform.providers.provider import Response
 from llmconform.providers.vendors.bedrock.errors import error_code
 
@@ -41,15 +41,8 @@ OPERATIONS = {
 UNSIGNED_HEADERS = ("content-length", "expect")
 
 
-class _ReadyToSend(BaseException):
-    """Carries the request out of boto3, whose retry loop would catch an Exception."""
-
-    def __init__(self, request: Any) -> None:
-        self.request = request
-
-
 def _intercept(request: Any, **_: object) -> NoReturn:
-    raise _ReadyToSend(request)
+    raise RequestBuilt(request)
 
 
 class Aws:
@@ -86,8 +79,8 @@ class Aws:
         try:
             with _as_setup_error():
                 getattr(self._client, OPERATIONS[operation])(modelId=unquote(model), **arguments)
-        except _ReadyToSend as ready:
-            request = ready.request
+        except RequestBuilt as built:
+            request = built.request
         self._note_secrets()
         headers = {
             name.lower(): value.decode() if isinstance(value, bytes) else value
@@ -98,6 +91,16 @@ class Aws:
 
     def retry_delay(self, attempt: int, response: Response | None) -> float | None:
         """What boto3's policy says after `response`, or after a broken connection."""
+        if self._client.meta.config.retries.get("total_max_attempts") == 1:
+            return None
+        try:
+            return self._ask_retry_handlers(attempt, response)
+        except (AttributeError, KeyError, TypeError) as error:  # their arguments are not public
+            raise SetupError(
+                f"Retries do not work with botocore {botocore.__version__}. Set max_attempts to 1."
+            ) from error
+
+    def _ask_retry_handlers(self, attempt: int, response: Response | None) -> float | None:
         outcome = parsed = None
         if response is not None:
             parsed = {"Error": {"Code": error_code(response.headers)}}

@@ -13,11 +13,12 @@ from tests.providers.fakes import (
     answering,
     chat,
     openai_like,
-    raw_server,
     refuse_as_centml,
     remote,
     sse,
 )
+from tests.support.bad_servers import then_close
+from tests.support.raw_server import STREAM_HEAD, chunk, raw_server
 
 CALL = {"id": "a", "type": "function", "function": {"name": "f", "arguments": "{}"}}
 USAGE = {"prompt_tokens": 3, "completion_tokens": 2, "total_tokens": 5}
@@ -90,14 +91,9 @@ async def test_a_reply_arrives_byte_for_byte(send, kind, name):
 async def test_a_groq_stream_cut_short_keeps_its_text(monkeypatch):
     event = sse({"choices": [{"index": 0, "delta": {"content": "A"}}]})
 
-    async def half(writer):
-        writer.write(
-            b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n%x\r\n%b\r\n"
-            % (len(event), event)
-        )
-
-    async with raw_server(half) as url, remote("groq", url, monkeypatch) as provider:
-        reply = Reply(await provider.send(chat(stream=True)))
+    with raw_server(then_close(STREAM_HEAD + chunk(event))) as server:
+        async with remote("groq", server.origin, monkeypatch) as provider:
+            reply = Reply(await provider.send(chat(stream=True)))
     assert (reply.text, reply.exchange.failure.kind) == ("A", FailureKind.CUT)
 
 

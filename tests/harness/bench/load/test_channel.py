@@ -5,8 +5,6 @@ import base64
 import gzip
 import select
 import socket
-import ssl
-import struct
 import sys
 import threading
 import time
@@ -15,21 +13,25 @@ from dataclasses import replace
 from itertools import pairwise
 
 import pytest
-import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.harness.bench.http import connection, pool
+from llmconform.harness.bench.http import connection
 from llmconform.harness.bench.http.response import Reading
 from llmconform.harness.bench.load.channel import channel_for
 from llmconform.harness.bench.load.record import Record, TimedBody
 from llmconform.harness.bench.options import Length
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.providers import Exchange, ProviderConfig, create_provider
-from tests.harness.bench.servers import STREAM_HEAD, TOKEN, chunk, events, raw_server, stream
+from tests.support.bad_servers import encoded, then_close
+from tests.support.raw_server import (
+    events,
+    private_ca,
+    raw_server,
+    stream,
+)
 
 REQUEST = Workload(output_tokens=Length(4, 4)).request(0)
-OK = b"HTTP/1.1 200 OK\r\n"
 
 
 def channel_to(url, **config):
@@ -44,40 +46,9 @@ async def exchanges(url, count=1, request=REQUEST, **config):
         await channel.cool()
 
 
-def encoded(encoding, body):
-    return OK + b"content-encoding: %b\r\ncontent-length: %d\r\n\r\n%b" % (
-        encoding,
-        len(body),
-        body,
-    )
-
-
-def then_close(data):
-    return lambda asked: asked.sock.sendall(data)
-
-
-def forever(head, piece, pause=0.0):
-    def answer(asked):
-        asked.sock.sendall(head)
-        while True:
-            asked.sock.sendall(piece)
-            time.sleep(pause)
-
-    return answer
-
-
-def reset(asked):
-    asked.sock.sendall(STREAM_HEAD + chunk(TOKEN))
-    asked.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-
-
 @pytest.fixture(scope="module")
 def tls(tmp_path_factory):
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    bundle = tmp_path_factory.mktemp("tls") / "ca.pem"
-    authority.cert_pem.write_to_path(bundle)
-    return context, str(bundle)
+    return private_ca(tmp_path_factory.mktemp("tls"))
 
 
 LEGAL = {
@@ -98,44 +69,11 @@ async def test_every_way_to_frame_a_body_gives_its_bytes(name):
             assert (exchange.status, exchange.failure, exchange.body) == (200, None, events())
 
 
-BAD = {
-    "a hang": ("timeout", lambda asked: asked.hang()),
-    "a trickle": ("timeout", forever(STREAM_HEAD, chunk(b":"), pause=0.01)),
-    "a reset": ("cut", reset),
-    "a close between chunks": ("cut", then_close(STREAM_HEAD + chunk(TOKEN))),
-    "a short body": ("cut", then_close(OK + b"content-length: 99\r\n\r\n{}")),
-    "no reply": ("cut", lambda _: None),
-    "another protocol": ("cut", lambda _: b"SSH-2.0-OpenSSH\r\n"),
-    "a broken chunk size": ("cut", lambda _: STREAM_HEAD + b"zz\r\n"),
-    "an endless stream": ("oversize", forever(STREAM_HEAD, chunk(TOKEN * 99))),
-    "an endless line": ("oversize", forever(STREAM_HEAD, chunk(b"x" * 9999))),
-    "an endless header": ("oversize", forever(OK + b"x: ", b"x" * 9999)),
-    "a bomb": ("oversize", lambda _: encoded(b"gzip", gzip.compress(bytes(2**24), 1))),
-    "false gzip": ("cut", lambda _: encoded(b"gzip", events())),
-}
-
-
-@pytest.mark.parametrize("name", BAD)
-async def test_a_bad_server_ends_in_a_named_failure_with_little_kept(name):
-    kind, answer = BAD[name]
-    with raw_server(answer) as server:
-        [exchange] = await exchanges(server.url, timeout=0.1 if kind == "timeout" else 30)
-    assert exchange.failure.kind == kind
-    assert len(exchange.body) < 2**21
-
-
 async def test_a_connection_is_kept_alive_and_a_redirect_is_not_followed():
     moved = b"HTTP/1.1 307 Moved\r\nlocation: /elsewhere\r\ncontent-length: 0\r\n\r\n"
     with raw_server(lambda _: moved) as server:
         assert [exchange.status for exchange in await exchanges(server.url, 3)] == [307] * 3
     assert (server.connections, len(server.asked)) == (1, 3)
-
-
-async def test_a_request_that_a_working_connection_drops_is_not_sent_again(monkeypatch):
-    monkeypatch.setattr(pool, "LONG_IDLE", 60)
-    with raw_server(lambda asked: None if asked.number == 2 else stream()) as server:
-        failures = [exchange.failure for exchange in await exchanges(server.url, 4)]
-    assert [failure and failure.kind for failure in failures] == [None, None, "cut", None]
 
 
 async def test_a_large_request_with_headers_and_extra_body_goes_over_tls(tls):

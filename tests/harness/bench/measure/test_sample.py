@@ -9,7 +9,7 @@ from llmconform.harness.bench.measure.sample import gaps_ms, measure
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.reply import Reply
 from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read
-from tests.harness.bench.servers import DONE, FINISH, ROLE, TOKEN, event, usage
+from tests.support.raw_server import DONE, FINISH, ROLE, TOKEN, event, usage
 
 THOUGHT = event({"reasoning_content": "Hm"})
 
