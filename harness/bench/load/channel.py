@@ -8,7 +8,7 @@ from time import perf_counter, time
 from llmconform.harness.bench.http.connect import Dialler
 from llmconform.harness.bench.http.pool import Pool
 from llmconform.harness.bench.load.record import Record, TimedBody
-from llmconform.harness.sending.sender import output_limit
+from llmconform.harness.sending.tokens import output_limit
 from llmconform.providers.errors import ApiError, TransportError
 from llmconform.providers.exchange import Exchange, Failure, FailureKind, Request
 from llmconform.providers.http.policy import MAX_BODY_BYTES, timed_out

@@ -12,7 +12,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding
 from llmconform.harness.rules import judge
 from llmconform.harness.sending.retry import ACCOUNT_STATUSES
-from llmconform.harness.sending.sender import tokens_used
+from llmconform.harness.sending.tokens import tokens_used
 from llmconform.providers.exchange import Exchange, Expect, FailureKind
 from llmconform.providers.redaction import masked, redact
 
