@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.errors import ApiError, TransportError
 from llmconform.providers.exchange import (
+    JSON_HEADERS,
     Exchange,
     Failure,
     FailureKind,
@@ -23,8 +25,6 @@ from llmconform.providers.http.policy import MAX_BODY_BYTES as MAX_BODY_BYTES
 from llmconform.providers.http.policy import check_size, timed_out
 from llmconform.providers.redaction import redact
 
-JSON_HEADERS = {"content-type": "application/json"}
-STREAM_HEADERS = {"content-type": "text/event-stream; charset=utf-8"}
 EVIDENCE_BYTES = 2**20  # how much is kept of a reply that never ended
 
 
@@ -86,7 +86,9 @@ class Provider(ABC):
         except ApiError as refusal:
             exchange.status, exchange.headers = refusal.status, dict(JSON_HEADERS)
             exchange.head_at = time.perf_counter() - sent
-            exchange.reads = [Read(exchange.head_at, encode_json(refusal.body()))]
+            exchange.reads = [
+                Read(exchange.head_at, encode_json(dialect_of(request).error_body(refusal)))
+            ]
         except TransportError as error:
             exchange.failure = Failure(FailureKind(error.kind), str(error))
         except TimeoutError:

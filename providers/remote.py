@@ -22,9 +22,9 @@ from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.config.urls import proxy_for, with_url
 from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.errors import SetupError, TransportError
-from llmconform.providers.exchange import Endpoint, Exchange, Request
+from llmconform.providers.exchange import JSON_HEADERS, Endpoint, Exchange, Request
 from llmconform.providers.http.transport import Prepared, Route, Transport
-from llmconform.providers.provider import JSON_HEADERS, Provider, Response
+from llmconform.providers.provider import Provider, Response
 from llmconform.providers.translation import Translator, translated, translating
 
 VERSIONED_PATH = re.compile(r"/v\d+[a-z]*\d*(/|$)")

@@ -7,13 +7,17 @@ from contextlib import suppress
 from dataclasses import replace
 
 from llmconform.providers.errors import TransportError
-from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read, Request
-from llmconform.providers.http.policy import check_size
-from llmconform.providers.provider import (
+from llmconform.providers.exchange import (
     JSON_HEADERS,
     STREAM_HEADERS,
-    Response,
+    Exchange,
+    Failure,
+    FailureKind,
+    Read,
+    Request,
 )
+from llmconform.providers.http.policy import check_size
+from llmconform.providers.provider import Response
 
 
 class Translator(ABC):

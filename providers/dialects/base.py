@@ -9,11 +9,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Endpoint, Request, encode_json
+from llmconform.providers.exchange import (
+    JSON_HEADERS,
+    STREAM_HEADERS,
+    Endpoint,
+    Request,
+    encode_json,
+)
 from llmconform.providers.jsonvalues import Json
-
-JSON_HEADERS = {"content-type": "application/json"}
-STREAM_HEADERS = {"content-type": "text/event-stream; charset=utf-8"}
 
 
 class InexpressibleError(Exception):

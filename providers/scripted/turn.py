@@ -5,9 +5,8 @@ from typing import Any
 
 from llmconform.providers.dialects.base import Dialect, Framer
 from llmconform.providers.dialects.registry import dialect_of
-from llmconform.providers.exchange import Request
+from llmconform.providers.exchange import JSON_HEADERS, STREAM_HEADERS, Request
 from llmconform.providers.jsonvalues import Json
-from llmconform.providers.provider import JSON_HEADERS, STREAM_HEADERS
 from llmconform.providers.scripted.model.decoding import Output
 from llmconform.providers.scripted.model.draft import Draft
 from llmconform.providers.scripted.model.prompt import Prompt

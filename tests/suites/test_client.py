@@ -6,8 +6,7 @@ from llmconform.harness.sending.sender import STRIKES, Sender
 from llmconform.providers import ApiError, Request, Response
 from llmconform.providers.dialects.chat.writer import ChatWriter
 from llmconform.providers.errors import TransportError
-from llmconform.providers.exchange import Endpoint
-from llmconform.providers.provider import STREAM_HEADERS
+from llmconform.providers.exchange import STREAM_HEADERS, Endpoint
 from llmconform.suites.checks.refusals import check_overflow
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.driver.case_log import CaseEnded, CaseLog

@@ -9,9 +9,9 @@ from aiohttp import web
 
 from llmconform.providers import Provider, ProviderConfig, Response, SetupError, create_provider
 from llmconform.providers.errors import TransportError
+from llmconform.providers.exchange import STREAM_HEADERS
 from llmconform.providers.http import server as server_module
 from llmconform.providers.http.server import is_loopback, listen, serve
-from llmconform.providers.provider import STREAM_HEADERS
 from tests.support.loopback import scripted, served
 
 HELLO = [{"role": "user", "content": "Repeat exactly: héllo"}]
