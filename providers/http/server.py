@@ -17,7 +17,8 @@ from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.dialects.registry import DIALECTS, dialect_of
 from llmconform.providers.errors import ApiError, SetupError, TransportError
 from llmconform.providers.exchange import Endpoint, Exchange, FailureKind, Read, Request
-from llmconform.providers.provider import MAX_BODY_BYTES, Provider, Response
+from llmconform.providers.http.policy import MAX_BODY_BYTES
+from llmconform.providers.provider import Provider, Response
 from llmconform.providers.redaction import redact
 
 LOOPBACK = "127.0.0.1"
