@@ -10,7 +10,7 @@ from llmconform.harness.bench.load.clock import precise_loop
 from llmconform.harness.bench.load.workers import Fleet, Handle, LocalHandle, ProcessHandle, Worker
 from llmconform.harness.bench.plan import BenchPlan
 from llmconform.harness.bench.stage_runner import BenchTarget, StageRunner, Watcher
-from llmconform.harness.bench.workload.warm_up import RefusedError, rehearse
+from llmconform.harness.bench.warm_up import RefusedError, rehearse
 from llmconform.harness.config.targets import Target
 from llmconform.harness.sending.connect import connect
 from llmconform.harness.sending.loop_thread import Background

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Protocol
 
+from llmconform.harness.bench.budget import affordable
 from llmconform.harness.bench.load.channel import Channel
 from llmconform.harness.bench.load.collect import (
     Interrupts,
@@ -22,9 +23,8 @@ from llmconform.harness.bench.measure.ledger import Ledger
 from llmconform.harness.bench.measure.stage_row import stage_figures
 from llmconform.harness.bench.plan import BenchPlan, Load
 from llmconform.harness.bench.rate_search import next_rate
-from llmconform.harness.bench.workload.budget import affordable
+from llmconform.harness.bench.warm_up import RefusedError, Rehearsal
 from llmconform.harness.bench.workload.requests import Workload
-from llmconform.harness.bench.workload.warm_up import RefusedError, Rehearsal
 from llmconform.harness.config.waivers import Waiver, apply_waivers
 from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome, decide
 from llmconform.harness.store.run import Run, TargetInfo, from_row

@@ -13,7 +13,7 @@ from llmconform.providers.errors import TransportError
 from llmconform.providers.http.compression import ACCEPT_ENCODING
 from llmconform.providers.http.policy import MAX_HEAD_BYTES, cut_short, folded, not_http
 from llmconform.providers.http.transport import (
-    Connection,
+    HttpConnection,
     NoReplyError,
     Prepared,
     Route,
@@ -30,11 +30,11 @@ NEVER_CONNECTED = (
 
 
 class AiohttpTransport(Transport):
-    def _connection(self) -> Connection:
+    def _connection(self) -> HttpConnection:
         return AiohttpConnection(self.route)
 
 
-class AiohttpConnection(Connection):
+class AiohttpConnection(HttpConnection):
     def __init__(self, route: Route) -> None:
         self.route = route
         trace = aiohttp.TraceConfig()

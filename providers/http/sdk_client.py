@@ -15,7 +15,7 @@ from llmconform.providers.errors import TransportError
 from llmconform.providers.http.compression import ACCEPT_ENCODING
 from llmconform.providers.http.policy import cut_short, folded, not_http
 from llmconform.providers.http.transport import (
-    Connection,
+    HttpConnection,
     NoReplyError,
     Prepared,
     RequestBuilt,
@@ -72,11 +72,11 @@ class SdkTransport(Transport):
         await super().aclose()
         await self._client.close()
 
-    def _connection(self) -> Connection:
+    def _connection(self) -> HttpConnection:
         return SdkConnection(self)
 
 
-class SdkConnection(Connection):
+class SdkConnection(HttpConnection):
     def __init__(self, transport: SdkTransport) -> None:
         self._build, self._http, self._route = transport.build, transport.http, transport.route
         self._sender = self._http.AsyncHTTPTransport(

@@ -55,7 +55,7 @@ class NoReplyError(Exception):
     """The connection died before any of the reply came."""
 
 
-class Connection(ABC):
+class HttpConnection(ABC):
     """An HTTP library's client, kept to one request at a time and so to one socket.
 
     The libraries' own pools do not tell how long a socket was idle, or what it carried last.
@@ -77,11 +77,11 @@ class Transport(ABC):
     def __init__(self, route: Route) -> None:
         self.route = route
         self._keep_alive = KeepAlive()
-        self._connections: set[Connection] = set()
-        self._idle: list[Connection] = []
+        self._connections: set[HttpConnection] = set()
+        self._idle: list[HttpConnection] = []
 
     @abstractmethod
-    def _connection(self) -> Connection: ...
+    def _connection(self) -> HttpConnection: ...
 
     @asynccontextmanager
     async def open(self, prepared: Prepared) -> AsyncIterator[Response]:
@@ -119,7 +119,9 @@ class Transport(ABC):
         return response
 
     @asynccontextmanager
-    async def _send(self, connection: Connection, prepared: Prepared) -> AsyncIterator[Response]:
+    async def _send(
+        self, connection: HttpConnection, prepared: Prepared
+    ) -> AsyncIterator[Response]:
         self._connections.add(connection)
         keep = False
         try:

@@ -87,7 +87,7 @@ class ChoiceWriter(ABC):
 
 
 @dataclass
-class ChatChoice(ChoiceWriter):
+class ChatChoiceWriter(ChoiceWriter):
     writer: Writer
 
     def _write(self, part: Part) -> bytes:
@@ -109,7 +109,7 @@ class ChatChoice(ChoiceWriter):
 
 
 @dataclass
-class TextChoice(ChoiceWriter):
+class TextChoiceWriter(ChoiceWriter):
     writer: CompletionWriter
     prompt: str
     echo: bool

@@ -18,7 +18,7 @@ from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
 from llmconform.providers.local import params as checks
 from llmconform.providers.local.chat_template import Prompter
-from llmconform.providers.local.choices import ChatChoice, ChoiceWriter, TextChoice
+from llmconform.providers.local.choices import ChatChoiceWriter, ChoiceWriter, TextChoiceWriter
 from llmconform.providers.local.constraints.compiler import Compiler
 from llmconform.providers.local.constraints.decoder import Constraint
 from llmconform.providers.local.engine.batch import Capacity
@@ -80,7 +80,7 @@ class Planner:
                 parser = CallParser(self._prompter.form, offer, alone=bool(grammar))
             transcript = Transcript(stop_strings(params), parser)
             plan.choices.append(
-                ChatChoice(index, sequence, self._vocabulary, transcript, grammar, writer)
+                ChatChoiceWriter(index, sequence, self._vocabulary, transcript, grammar, writer)
             )
         return plan
 
@@ -101,7 +101,7 @@ class Planner:
                 )
                 transcript = Transcript(stop_strings(params))
                 common = (len(plan.choices), sequence, self._vocabulary, transcript, grammar)
-                plan.choices.append(TextChoice(*common, writer, text, echo))
+                plan.choices.append(TextChoiceWriter(*common, writer, text, echo))
         return plan
 
     def _both_forms(self, prompt: str | list[int]) -> tuple[str, list[int]]:

@@ -8,7 +8,7 @@ from llmconform.providers.dialects.base import Writer
 from llmconform.providers.dialects.chat.writer import CompletionWriter, usage
 from llmconform.providers.jsonvalues import Json
 from llmconform.providers.scripted.model import tokens
-from llmconform.providers.scripted.model.decoding import Kind, Output, OutputToken
+from llmconform.providers.scripted.model.decoding import Output, OutputToken, TokenKind
 from llmconform.providers.scripted.turn import Turn
 
 
@@ -29,12 +29,12 @@ def _conversation(turn: Turn, writer: Writer) -> None:
         if piece is None:
             output = outputs[index]
             writer.finish(output.finish_reason, index, stop_string=output.stopped_by)
-        elif piece.kind is Kind.NAME:
+        elif piece.kind is TokenKind.NAME:
             writer.call(piece.text, index)
-        elif piece.kind is Kind.ARGUMENTS:
+        elif piece.kind is TokenKind.ARGUMENTS:
             writer.arguments(piece.text, index)
         else:
-            scored = body.get("logprobs") and piece.kind is Kind.CONTENT
+            scored = body.get("logprobs") and piece.kind is TokenKind.CONTENT
             logprobs = _chat_logprobs(piece.text, body.get("top_logprobs") or 0) if scored else None
             writer.text(piece.text, index, logprobs=logprobs, key=piece.kind.value)
     details = {"reasoning_tokens": sum(output.reasoning_tokens for output in outputs)}

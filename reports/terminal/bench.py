@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from time import monotonic
 
+from llmconform.harness.bench.budget import estimates
 from llmconform.harness.bench.calibration.accuracy import Errors
 from llmconform.harness.bench.load.collect import StageProgress
 from llmconform.harness.bench.load.driver import WorkerLoad
 from llmconform.harness.bench.plan import BenchPlan
 from llmconform.harness.bench.rate_search import highest_rate
-from llmconform.harness.bench.workload.budget import estimates
 from llmconform.harness.compare.lengths import length_warnings
 from llmconform.harness.results import CaseResult
 from llmconform.harness.stats import Spread

@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 
 
-class Reader(ABC):
+class ArgumentReader(ABC):
     rest: str | None = None  # once the arguments have ended, the text that came after them
 
     @abstractmethod
@@ -17,7 +17,7 @@ class Reader(ABC):
         return ""
 
 
-class JsonReader(Reader):
+class JsonReader(ArgumentReader):
     """Passes an object through and finds where it ends."""
 
     def __init__(self) -> None:
@@ -40,7 +40,7 @@ class JsonReader(Reader):
         return text
 
 
-class CodeReader(Reader):
+class CodeReader(ArgumentReader):
     """Llama's code interpreter takes the rest of the message as its one argument."""
 
     def __init__(self) -> None:
@@ -73,7 +73,7 @@ _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _BRACKETS = {"(": ("[", "]"), "[": ("[", "]"), "{": ("{", "}")}
 
 
-class PythonReader(Reader):
+class PythonReader(ArgumentReader):
     """Translates keyword arguments, from after the opening parenthesis. Takes JSON values too."""
 
     def __init__(self) -> None:

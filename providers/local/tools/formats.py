@@ -20,7 +20,12 @@ from llmconform.providers.local.constraints.grammar import (
     Schema,
     Series,
 )
-from llmconform.providers.local.tools.arguments import CodeReader, JsonReader, PythonReader, Reader
+from llmconform.providers.local.tools.arguments import (
+    ArgumentReader,
+    CodeReader,
+    JsonReader,
+    PythonReader,
+)
 
 NAME = r"(?P<name>[\w.-]+)"
 GAP = r"[ \n]{0,5}"  # enough for Llama's indented JSON, and no room to ramble
@@ -38,7 +43,7 @@ class Head(NamedTuple):
 
     name: str
     end: int
-    reader: Reader
+    reader: ArgumentReader
 
 
 class ToolFormat(ABC):
@@ -221,7 +226,7 @@ FORMATS = {
 }
 
 
-def _head(pattern: str, text: str, reader: Reader) -> Head | None:
+def _head(pattern: str, text: str, reader: ArgumentReader) -> Head | None:
     found = re.search(pattern, text)
     return Head(found["name"], found.end(), reader) if found else None
 

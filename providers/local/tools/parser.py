@@ -7,7 +7,7 @@ from typing import NamedTuple
 import regex
 
 from llmconform.providers.dialects.chat.params import Offer
-from llmconform.providers.local.tools.arguments import Reader
+from llmconform.providers.local.tools.arguments import ArgumentReader
 from llmconform.providers.local.tools.formats import ToolFormat
 
 
@@ -36,7 +36,7 @@ class CallParser:
         self._text = ""
         self._in_calls = offer.forced
         self._content_only = False
-        self._reader: Reader | None = None
+        self._reader: ArgumentReader | None = None
         self.calls = 0
 
     def feed(self, text: str) -> Iterator[Part]:

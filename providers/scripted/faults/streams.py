@@ -6,7 +6,7 @@ from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import encode_json
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.model import tokens
-from llmconform.providers.scripted.model.decoding import Kind, OutputToken
+from llmconform.providers.scripted.model.decoding import OutputToken, TokenKind
 from llmconform.providers.scripted.turn import TimedWrite, Turn
 
 FAULTS = Switches()
@@ -83,7 +83,7 @@ def stream_parser_shared(turn: Turn) -> None:
     """Overlapping streams share a parser, which passes the later one's reasoning as content."""
     for output in turn.outputs if _overlapped(turn) else []:
         output.pieces = [
-            OutputToken(Kind.CONTENT if kind is Kind.REASONING else kind, text)
+            OutputToken(TokenKind.CONTENT if kind is TokenKind.REASONING else kind, text)
             for kind, text in output.pieces
         ]
 

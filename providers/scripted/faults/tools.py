@@ -3,7 +3,7 @@
 from random import Random
 
 from llmconform.providers.scripted.faults.switches import Stage, Switches
-from llmconform.providers.scripted.model.decoding import Kind
+from llmconform.providers.scripted.model.decoding import TokenKind
 from llmconform.providers.scripted.model.draft import Draft, compose, past_the_limit, prose
 from llmconform.providers.scripted.turn import Turn
 
@@ -126,5 +126,5 @@ def tools_finish_reason_without_call(turn: Turn) -> None:
 def tools_truncation_reported_as_tool_calls(turn: Turn) -> None:
     """A call cut off by the token limit finishes with `tool_calls`."""
     for output in turn.outputs:
-        if any(piece.kind is Kind.NAME for piece in output.pieces):
+        if any(piece.kind is TokenKind.NAME for piece in output.pieces):
             output.finish_reason = "tool_calls"

@@ -9,7 +9,7 @@ from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.model.draft import Draft
 
 
-class Kind(StrEnum):
+class TokenKind(StrEnum):
     """The values of the three kinds of text are their keys in a message."""
 
     CONTENT = "content"
@@ -21,7 +21,7 @@ class Kind(StrEnum):
 
 
 class OutputToken(NamedTuple):
-    kind: Kind
+    kind: TokenKind
     text: str
 
 
@@ -37,12 +37,12 @@ class Output:
 
     @property
     def text(self) -> str:
-        return "".join(piece.text for piece in self.pieces if piece.kind is Kind.CONTENT)
+        return "".join(piece.text for piece in self.pieces if piece.kind is TokenKind.CONTENT)
 
     @text.setter
     def text(self, text: str) -> None:
-        others = [piece for piece in self.pieces if piece.kind is not Kind.CONTENT]
-        self.pieces = [*others, *_split(Kind.CONTENT, text)]
+        others = [piece for piece in self.pieces if piece.kind is not TokenKind.CONTENT]
+        self.pieces = [*others, *_split(TokenKind.CONTENT, text)]
 
 
 def decode(draft: Draft, stops: list[str], limit: int) -> Output:
@@ -51,14 +51,14 @@ def decode(draft: Draft, stops: list[str], limit: int) -> Output:
     text = draft.text.partition(stop)[0] if stop else draft.text
     output = Output()
     for piece in _pieces(draft, text):
-        cost = 1 if piece.kind is Kind.NAME else len(tokens.tokens(piece.text))
+        cost = 1 if piece.kind is TokenKind.NAME else len(tokens.tokens(piece.text))
         if output.tokens + cost > limit:
             output.tokens, output.finish_reason = limit, "length"
             return output
         output.tokens += cost
-        if piece.kind in (Kind.HIDDEN, Kind.REASONING):
+        if piece.kind in (TokenKind.HIDDEN, TokenKind.REASONING):
             output.reasoning_tokens += cost
-        if piece.kind is not Kind.HIDDEN:
+        if piece.kind is not TokenKind.HIDDEN:
             output.pieces.append(piece)
     output.stopped_by = stop
     output.finish_reason = "tool_calls" if draft.calls else "stop"
@@ -68,14 +68,14 @@ def decode(draft: Draft, stops: list[str], limit: int) -> Output:
 
 
 def _pieces(draft: Draft, text: str) -> Iterator[OutputToken]:
-    yield from [OutputToken(Kind.HIDDEN, "")] * draft.hidden_tokens
-    yield from _split(Kind.REASONING, draft.reasoning)
-    yield from _split(Kind.REFUSAL, draft.refusal)
-    yield from _split(Kind.CONTENT, text)
+    yield from [OutputToken(TokenKind.HIDDEN, "")] * draft.hidden_tokens
+    yield from _split(TokenKind.REASONING, draft.reasoning)
+    yield from _split(TokenKind.REFUSAL, draft.refusal)
+    yield from _split(TokenKind.CONTENT, text)
     for call in draft.calls:
-        yield OutputToken(Kind.NAME, call.name)
-        yield from _split(Kind.ARGUMENTS, call.arguments)
+        yield OutputToken(TokenKind.NAME, call.name)
+        yield from _split(TokenKind.ARGUMENTS, call.arguments)
 
 
-def _split(kind: Kind, text: str) -> Iterator[OutputToken]:
+def _split(kind: TokenKind, text: str) -> Iterator[OutputToken]:
     return (OutputToken(kind, piece) for piece in tokens.pieces(text))

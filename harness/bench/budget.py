@@ -15,14 +15,14 @@ from llmconform.harness.sending.tokens import input_tokens, output_limit
 REQUESTS_SAMPLED = 64
 
 
-class Estimate(NamedTuple):
+class StageCost(NamedTuple):
     stage: str
     requests: int | None  # warm-up included; None when the server's speed decides
     input_tokens: float  # for each request
     output_tokens: float
 
 
-def estimates(plan: BenchPlan) -> Iterator[Estimate]:
+def estimates(plan: BenchPlan) -> Iterator[StageCost]:
     for workload in plan.workloads:
         tokens_in, tokens_out = map(fmean, zip(*_one_round(workload), strict=True))
         if not workload.prompts:  # a synthetic prompt's length is known, and its size overstates it
@@ -31,7 +31,7 @@ def estimates(plan: BenchPlan) -> Iterator[Estimate]:
             tokens_in = workload.input_tokens.mean + input_tokens(around)
         for load in map(Load.sized, plan.loads):
             requests = load.requests and load.warmup + load.requests
-            yield Estimate(WorkerLoad(load, workload).name, requests, tokens_in, tokens_out)
+            yield StageCost(WorkerLoad(load, workload).name, requests, tokens_in, tokens_out)
 
 
 def affordable(share: WorkerLoad, tokens: int) -> WorkerLoad:

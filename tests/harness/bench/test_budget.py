@@ -1,8 +1,8 @@
 import pytest
 
+from llmconform.harness.bench.budget import affordable
 from llmconform.harness.bench.load.driver import WorkerLoad
 from llmconform.harness.bench.plan import Load
-from llmconform.harness.bench.workload.budget import affordable
 from llmconform.harness.bench.workload.requests import Workload
 
 PROMPTS = [{"messages": [], "max_tokens": limit} for limit in (9000, 100, 100)]
