@@ -20,7 +20,8 @@ providers.scripted providers.local providers
 harness.results harness.files harness.quoting harness.json_schema harness.stats
 harness.sdk.types harness.reply harness.sdk
 harness.rules.registry harness.rules.scopes harness.rules.causes harness.rules.mismatches
-harness.rules.transport harness.rules.output harness.rules.chat harness.rules
+harness.rules.event_order harness.rules.transport harness.rules.output harness.rules.chat
+harness.rules
 harness.config.waivers harness.store harness.config harness.sending harness.compare
 
 harness.bench.options harness.bench.workload harness.bench.plan harness.bench.load.record

@@ -7,15 +7,24 @@ from llmconform.harness.sdk.types.shape import (
     MISSING,
     Misfits,
     Mismatch,
+    ObjectShape,
     Shape,
+    ShapeBuilder,
     find_mismatches,
-    object_shape,
     shape_at,
-    shape_of,
 )
+from llmconform.harness.sdk.types.snapshot import FOLDER, Snapshot
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
 
+SNAPSHOT = Snapshot(
+    FOLDER / "chat.json",
+    "openai",
+    [
+        *("openai.types.chat:ChatCompletion", "openai.types.chat:ChatCompletionChunk"),
+        *("openai.types:Completion", "openai.types:CreateEmbeddingResponse", "openai.types:Model"),
+    ],
+)
 # A field belongs to the first group that it matches.
 GROUPS = {
     "object": r"object",
@@ -41,14 +50,15 @@ GROUPS = {
 @cache
 def response_shape(endpoint: Endpoint, streamed: bool, listing: bool) -> Shape:
     """The SDK's type, widened wherever OpenAI's own replies do not fit it."""
+    types = ShapeBuilder(SNAPSHOT)
     match endpoint:
         case Endpoint.CHAT if streamed:
-            shape = shape_of(["chat_completion_chunk.ChatCompletionChunk"])
+            shape = types.root("ChatCompletionChunk")
             shape_at(shape, "choices.delta.tool_calls.type").literals.append("custom")
         case Endpoint.CHAT:
-            shape = shape_of(["chat_completion.ChatCompletion"])
+            shape = types.root("ChatCompletion")
         case Endpoint.COMPLETIONS:
-            shape = shape_of(["completion.Completion"])
+            shape = types.root("Completion")
             shape_at(shape, "usage").records[0].required.remove(
                 "completion_tokens"
             )  # when it is zero
@@ -58,13 +68,13 @@ def response_shape(endpoint: Endpoint, streamed: bool, listing: bool) -> Shape:
                 shape_at(shape, "choices").records[0].required.remove("finish_reason")
                 shape_at(shape, "choices.finish_reason").scalars.add(NoneType)
         case Endpoint.EMBEDDINGS:
-            shape = shape_of(["create_embedding_response.CreateEmbeddingResponse"])
+            shape = types.root("CreateEmbeddingResponse")
             shape_at(shape, "data").records[0].fields["embedding"].scalars.add(str)  # base64
         case Endpoint.MODELS if listing:
-            page = {"object": [{"literal": ["list"]}], "data": [{"items": ["model.Model"]}]}
-            shape = Shape(records=[object_shape(page)])
+            page = {"object": Shape(literals=["list"]), "data": Shape(items=types.root("Model"))}
+            shape = Shape(records=[ObjectShape(page, list(page))])
         case Endpoint.MODELS:
-            shape = shape_of(["model.Model"])
+            shape = types.root("Model")
     return shape
 
 

@@ -1,4 +1,4 @@
-"""Compares JSON with the response types of the installed `openai` package.
+"""Compares JSON with the response types of an official SDK.
 
 The types are the schema because the published OpenAPI document rejects half of OpenAI's own
 replies. They are walked here, not by pydantic, which keeps every error of a hostile reply in
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from llmconform.harness.quoting import clip, show
 from llmconform.harness.results import Place
-from llmconform.harness.sdk.types.snapshot import JSON_TYPES, sdk_types
+from llmconform.harness.sdk.types.snapshot import JSON_TYPES, Snapshot
 from llmconform.providers.jsonvalues import Json
 
 MISSING = object()
@@ -49,6 +49,7 @@ class Shape:
     items: "Shape | None" = None
     values: "Shape | None" = None  # of an object with any keys
     records: "list[ObjectShape]" = field(default_factory=list)
+    growing: bool = False  # an object of an unknown `type` is newer than the SDK, and legal
 
     def __str__(self) -> str:
         kinds = self.scalars - {int} if float in self.scalars else set(self.scalars)
@@ -62,7 +63,8 @@ class Shape:
     def walk(self, value: Any, path: Path) -> Misfits:
         """Each position at or under `path` whose value does not fit."""
         if type(value) is dict and self.records:
-            yield from self._record_for(value).walk(value, path)
+            if record := self._record_for(value):
+                yield from record.walk(value, path)
         elif type(value) is dict and self.values:
             yield from self.values._walk_each(value.values(), path)
         elif type(value) is list and self.items:
@@ -75,12 +77,15 @@ class Shape:
             if type(value) not in self.scalars:
                 yield from self.walk(value, (*path, position))
 
-    def _record_for(self, value: Json) -> "ObjectShape":
+    def _record_for(self, value: Json) -> "ObjectShape | None":
         """The SDK's unions of objects are told apart by `type`."""
-        for record in self.records[1:]:
-            if "type" in record.fields and value.get("type") in record.fields["type"].literals:
+        if len(self.records) == 1:
+            return self.records[0]
+        kind = value.get("type")
+        for record in self.records:
+            if "type" in record.fields and kind in record.fields["type"].literals:
                 return record
-        return self.records[0]
+        return None if self.growing and isinstance(kind, str) else self.records[0]
 
 
 @dataclass(slots=True)
@@ -98,29 +103,41 @@ class ObjectShape:
                 yield from shape.walk(item, (*path, key))
 
 
-def shape_of(members: list[Any]) -> Shape:
-    """From a union as `sdk_types` describes it."""
-    shape = Shape()
-    for member in members:
-        match member:
-            case {"literal": values}:
-                shape.literals += values
-            case {"items": inner}:
-                shape.items = shape_of(inner)
-            case {"values": inner}:
-                shape.values = shape_of(inner)
-            case "float":
-                shape.scalars |= {float, int}
-            case name if name in JSON_TYPES:
-                shape.scalars.add(JSON_TYPES[name])
-            case name:
-                shape.records.append(object_shape(sdk_types()[name]))
-    return shape
+class ShapeBuilder:
+    """Makes each class's shape once, so that widening it holds wherever the class is used."""
 
+    def __init__(self, snapshot: Snapshot, *, growing: bool = False) -> None:
+        self._described, self._growing = snapshot.description, growing
+        self._made: dict[str, ObjectShape] = {}
 
-def object_shape(described: Json) -> ObjectShape:
-    fields = {key.removesuffix("?"): shape_of(members) for key, members in described.items()}
-    return ObjectShape(fields, [key for key in described if not key.endswith("?")])
+    def root(self, name: str) -> Shape:
+        return self.union(self._described["roots"][name])
+
+    def record(self, name: str) -> ObjectShape:
+        if name not in self._made:
+            self._made[name] = made = ObjectShape({}, [])
+            for key, members in self._described["classes"][name].items():
+                made.fields[key.removesuffix("?")] = self.union(members)
+                made.required += [] if key.endswith("?") else [key]
+        return self._made[name]
+
+    def union(self, members: list[Any]) -> Shape:
+        shape = Shape(growing=self._growing)
+        for member in members:
+            match member:
+                case {"literal": values}:
+                    shape.literals += values
+                case {"items": inner}:
+                    shape.items = self.union(inner)
+                case {"values": inner}:
+                    shape.values = self.union(inner)
+                case "float":
+                    shape.scalars |= {float, int}
+                case name if name in JSON_TYPES:
+                    shape.scalars.add(JSON_TYPES[name])
+                case name:
+                    shape.records.append(self.record(name))
+        return shape
 
 
 def shape_at(shape: Shape, dotted: str) -> Shape:

@@ -1,38 +1,56 @@
-"""The response types of the installed `openai` package, described as plain data.
+"""The reply types of an official SDK, described as plain data.
 
-Importing that package takes half a second, so the description of one release is kept in a file.
-`python -m llmconform.harness.sdk.types.snapshot` renews it; any other release is described afresh.
+Importing an SDK takes half a second, so the description of one release is kept in a file for each
+dialect. `python -m llmconform.harness.sdk.types` renews them; any other release that is installed
+is described afresh.
 """
 
 import json
-from functools import cache
-from importlib.metadata import version
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from pkgutil import resolve_name
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from llmconform.providers.jsonvalues import Json
 
-SNAPSHOT = Path(__file__).with_name("openai.json")
+FOLDER = Path(__file__).parent
 JSON_TYPES = {kind.__name__: kind for kind in (str, float, int, bool, list, dict, NoneType)}
 
 
-@cache
-def sdk_types() -> Json:
-    """The fields of each class by its name. A field's key ends in `?` if it may be absent."""
-    snapshot = json.loads(SNAPSHOT.read_bytes())
-    current = snapshot if snapshot["openai"] == version("openai") else describe_installed()
-    return dict(current["classes"])
+@dataclass
+class Snapshot:
+    file: Path
+    package: str
+    roots: list[str]  # the classes or unions that a reply may be, as `module:Name`
 
+    @cached_property
+    def description(self) -> Json:
+        """Each root's members, and each class's fields. A key ends in `?` if it may be absent."""
+        stored: Json = json.loads(self.file.read_bytes())
+        with suppress(PackageNotFoundError):  # an SDK may be an extra
+            if stored["release"] != version(self.package):
+                return self.describe_installed()
+        return stored
 
-def describe_installed() -> Json:
-    from openai.types import Completion, CreateEmbeddingResponse, Model
-    from openai.types.chat import ChatCompletion, ChatCompletionChunk
+    def describe_installed(self) -> Json:
+        classes: Json = {}
+        roots = {
+            root.partition(":")[2]: _members(resolve_name(root), classes) for root in self.roots
+        }
+        return {"release": version(self.package), "roots": roots, "classes": classes}
 
-    classes: Json = {}
-    for root in (ChatCompletion, ChatCompletionChunk, Completion, CreateEmbeddingResponse, Model):
-        _members(root, classes)
-    return {"openai": version("openai"), "classes": classes}
+    def current_text(self) -> str:
+        """One class a line, so that a diff shows what a release changed."""
+        described = self.describe_installed()
+        head = json.dumps({key: described[key] for key in ("release", "roots")})[:-1]
+        lines = (
+            f'  "{name}": {json.dumps(fields)}' for name, fields in described["classes"].items()
+        )
+        return head + ', "classes": {\n' + ",\n".join(lines) + "\n}}\n"
 
 
 def _members(annotation: Any, classes: Json) -> list[Any]:
@@ -48,24 +66,11 @@ def _members(annotation: Any, classes: Json) -> list[Any]:
         return [{"items" if origin is list else "values": _members(arguments[-1], classes)}]
     if hasattr(annotation, "model_fields"):
         name = f"{annotation.__module__.rpartition('.')[2]}.{annotation.__name__}"
-        classes[name] = {
-            key + "?" * (not field.is_required()): _members(field.annotation, classes)
-            for key, field in annotation.model_fields.items()
-        }
+        if name not in classes:
+            classes[name] = {}  # a class may hold itself
+            for key, field in annotation.model_fields.items():
+                key = (field.alias or key) + ("" if field.is_required() else "?")
+                classes[name][key] = _members(field.annotation, classes)
         return [name]
     # A kind of type that a later release brings accepts anything.
     return [annotation.__name__] if annotation in JSON_TYPES.values() else list(JSON_TYPES)
-
-
-def snapshot_text(description: Json) -> str:
-    """One class a line, so that a diff shows what a release changed."""
-    classes = (
-        f'  "{name}": {json.dumps(fields)}' for name, fields in description["classes"].items()
-    )
-    return (
-        f'{{"openai": "{description["openai"]}", "classes": {{\n' + ",\n".join(classes) + "\n}}\n"
-    )
-
-
-if __name__ == "__main__":
-    SNAPSHOT.write_text(snapshot_text(describe_installed()), encoding="utf-8")

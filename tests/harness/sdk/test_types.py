@@ -1,18 +1,63 @@
 import json
+from dataclasses import replace
 from importlib.metadata import version
+from typing import Literal
 
 import pytest
+from pydantic import BaseModel
 
-from llmconform.harness.sdk.types import snapshot
-
-
-def test_the_snapshot_is_what_its_release_says():
-    if json.loads(snapshot.SNAPSHOT.read_bytes())["openai"] != version("openai"):
-        pytest.skip("another release of openai is installed, so the snapshot is not used")
-    assert snapshot.SNAPSHOT.read_text() == snapshot.snapshot_text(snapshot.describe_installed())
+from llmconform.harness.sdk.types import chat
+from llmconform.harness.sdk.types.__main__ import SNAPSHOTS
+from llmconform.harness.sdk.types.shape import ShapeBuilder
+from llmconform.harness.sdk.types.snapshot import Snapshot
 
 
-def test_another_release_is_described_afresh(monkeypatch, tmp_path):
-    monkeypatch.setattr(snapshot, "SNAPSHOT", tmp_path / "old.json")
-    snapshot.SNAPSHOT.write_text('{"openai": "0.1", "classes": {}}')
-    assert snapshot.sdk_types.__wrapped__()["model.Model"]["created"] == ["int"]
+class Opened(BaseModel):
+    type: Literal["opened"]
+    index: int
+
+
+class Closed(BaseModel):
+    type: Literal["closed"]
+    inside: "Closed | None" = None
+
+
+Happening = Opened | Closed
+
+
+@pytest.fixture
+def stale(tmp_path):
+    (tmp_path / "old.json").write_text('{"release": "0.1", "roots": {}, "classes": {}}')
+    return tmp_path / "old.json"
+
+
+@pytest.mark.parametrize("snapshot", SNAPSHOTS, ids=lambda snapshot: snapshot.file.stem)
+def test_the_snapshot_is_what_its_release_says(snapshot):
+    if json.loads(snapshot.file.read_bytes())["release"] != version(snapshot.package):
+        pytest.skip("another release is installed, so the snapshot is not used")
+    assert snapshot.file.read_text() == snapshot.current_text()
+
+
+def test_another_release_is_described_afresh(stale):
+    classes = replace(chat.SNAPSHOT, file=stale).description["classes"]
+    assert classes["model.Model"]["created"] == ["int"]
+
+
+def test_without_the_sdk_the_snapshot_stands(stale):
+    assert Snapshot(stale, "not-installed", []).description["release"] == "0.1"
+
+
+@pytest.mark.parametrize(
+    ("value", "wrong"),
+    [
+        ({"type": "opened", "index": 0}, []),
+        ({"type": "opened"}, [("index",)]),
+        ({"type": "closed", "inside": {"type": "closed", "inside": 1}}, [("inside", "inside")]),
+        ({"type": "newer than the SDK"}, []),
+        ({"index": 0}, [("type",)]),
+    ],
+)
+def test_a_growing_union_is_told_apart_by_type(stale, value, wrong):
+    snapshot = Snapshot(stale, "pydantic", [f"{__name__}:Happening"])
+    shape = ShapeBuilder(snapshot, growing=True).root("Happening")
+    assert [path for path, _, _ in shape.walk(value, ())] == wrong

@@ -1,0 +1,9 @@
+"""Renews each dialect's snapshot from the SDKs that are installed."""
+
+from llmconform.harness.sdk.types import chat
+
+SNAPSHOTS = [chat.SNAPSHOT]
+
+if __name__ == "__main__":
+    for snapshot in SNAPSHOTS:
+        snapshot.file.write_text(snapshot.current_text(), encoding="utf-8")
