@@ -59,6 +59,15 @@ class Timing:
     output_tokens: int | None = None  # from usage
 
 
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """What came of one turn of a conversation."""
+
+    prompt: str  # a digest of the last user message
+    streamed: bool
+    opening: str | None  # empty if no answer came, and None if the request left no room for one
+
+
 @dataclass(slots=True)
 class CaseResult:
     target: str  # its label
@@ -75,6 +84,8 @@ class CaseResult:
     tests_model: bool = False  # the model's own ability was put to the test
     seconds: float = 0.0
     stage: str | None = None  # the benchmark stage that it stands for, if it is no case
+    answers: list[Answer] = field(default_factory=list)
+    shown: list[str] | None = None  # the features seen at work; None where a run does not say
 
     @property
     def exercised(self) -> bool:

@@ -9,20 +9,29 @@ from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar
 
 from filelock import FileLock
 
 from llmconform.harness.files import write_file
-from llmconform.harness.results import STAGE_PREFIX, CaseResult, Finding, Level, Outcome, Timing
+from llmconform.harness.results import (
+    STAGE_PREFIX,
+    Answer,
+    CaseResult,
+    Finding,
+    Level,
+    Outcome,
+    Timing,
+)
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Exchange, encode_json
 from llmconform.providers.serialisation import dump_exchange, load_exchange
 
 FORMAT = 1
 MANIFEST = "run.json"
+PROBE_CASE = "probe"  # what the exchanges of first contact are filed under
 T = TypeVar("T")
 
 
@@ -198,6 +207,11 @@ class Run:
         except (ValueError, KeyError, TypeError) as error:
             raise SetupError(f"{self.path / 'results.jsonl'} is damaged: {error!r}.") from error
 
+    def probes(self, target: str) -> list[Exchange]:
+        """The exchanges of first contact, which come first in their table."""
+        rows = takewhile(lambda row: row.get("case") == PROBE_CASE, self.rows("exchanges"))
+        return [load_exchange(row) for row in rows if row.get("target") == target]
+
     @cached_property
     def exchanges(self) -> dict[str, Exchange]:
         """By id, read once on first use."""
@@ -221,6 +235,7 @@ def load_result(row: dict[str, Any]) -> CaseResult:
         from_row(Finding, {**f, "level": Level(f["level"])}) for f in row["findings"]
     ]
     result.timings = [from_row(Timing, timing) for timing in row["timings"]]
+    result.answers = [from_row(Answer, answer) for answer in row.get("answers", [])]
     return result
 
 

@@ -5,11 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from llmconform.harness.config.waivers import Waiver
 from llmconform.harness.files import write_file
-from llmconform.harness.results import CaseResult, Finding, Level, Outcome
+from llmconform.harness.proof import answers_in, feature_works, shortfalls
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Answer, CaseResult, Finding, Level, Outcome
 from llmconform.harness.store.run import FORMAT, Run, TargetInfo, from_row
 from llmconform.harness.store.stages import StageRow, stage_rows
 from llmconform.providers.exchange import Exchange, Expect
@@ -18,7 +21,7 @@ from llmconform.providers.exchange import Exchange, Expect
 class Verdict(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
-    INCOMPLETE = "incomplete"  # nothing failed, but something could not be judged
+    INCOMPLETE = "incomplete"  # nothing failed, but something was not judged or not shown to work
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class TargetSummary:
     missing_features: list[str]  # required, but never seen to work
     stale_waivers: list[Waiver]
     partial: bool
+    greetings: list[Answer]  # from first contact
 
     @property
     def cases(self) -> dict[Outcome, int]:
@@ -54,13 +58,17 @@ class TargetSummary:
         slips = sum(any(f.level == Level.MODEL for f in result.findings) for result in tested)
         return len(tested) - slips, len(tested)
 
+    @cached_property
+    def shortfalls(self) -> list[str]:
+        """What it was not shown to do."""
+        return [] if self.partial else shortfalls(self.results, self.greetings)
+
     @property
     def verdict(self) -> Verdict:
         cases = self.cases
         if cases[Outcome.FAIL] or self.missing_features or self.stale_waivers:
             return Verdict.FAILED
-        judged = any(result.exercised for result in self.results)
-        complete = judged and not self.partial and not cases[Outcome.ERROR]
+        complete = not (self.partial or self.shortfalls or cases[Outcome.ERROR])
         return Verdict.PASSED if complete else Verdict.INCOMPLETE
 
 
@@ -97,6 +105,7 @@ def summarise(run: Run) -> Summary:
                 missing_features=[feature for feature in required if _is_missing(feature, own)],
                 stale_waivers=[waiver for waiver in stale if waiver.applies_to(info.name)],
                 partial=run.partial,
+                greetings=answers_in(r for r in map(Reply, run.probes(info.name)) if r.served),
             )
         )
     return Summary(targets, run.partial)
@@ -116,7 +125,8 @@ def write_summary(run: Run) -> Summary:
 def _is_missing(feature: str, results: list[CaseResult]) -> bool:
     """An error leaves the question open, and is reported as an error."""
     cases = [result for result in results if feature in result.features]
-    return not any(result.exercised or result.outcome == Outcome.ERROR for result in cases)
+    undecided = any(result.outcome == Outcome.ERROR for result in cases)
+    return not (undecided or feature_works(feature, cases))
 
 
 def broken_rules(
@@ -162,6 +172,7 @@ def _target_json(target: TargetSummary) -> dict[str, Any]:
             for broken in target.broken
         ],
         "missing_features": target.missing_features,
+        "shortfalls": target.shortfalls,
         "stale_waivers": [waiver.rule for waiver in target.stale_waivers],
         "stages": [{k: v for k, v in stage.items() if k != "target"} for stage in target.stages],
     }

@@ -2,8 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
+from llmconform.harness.proof import feature_works
 from llmconform.harness.results import CaseResult, Level, Outcome
 from llmconform.providers.config.fields import Feature
 from llmconform.reports.model.providers import ProviderReport, State
@@ -27,7 +29,7 @@ def feature_matrix(subjects: Sequence[ProviderReport]) -> list[MatrixRow]:
     general = [_general_faults(subject) for subject in subjects]
     places: dict[str, int] = {feature: place for place, feature in enumerate(Feature)}
     rows = [
-        MatrixRow(name, [*map(_feature_state, columns, general)])
+        MatrixRow(name, [*map(partial(_feature_state, name), columns, general)])
         for name, columns in _grouped(subjects, topics)
     ]
     return sorted(rows, key=lambda row: places.get(row.name, -1))
@@ -61,12 +63,14 @@ def _general_faults(subject: ProviderReport) -> set[str]:
     return {rule for rule, count in counts.items() if count >= GENERAL_SHARE * len(basic)}
 
 
-def _feature_state(results: list[CaseResult], general: set[str]) -> State:
+def _feature_state(name: str, results: list[CaseResult], general: set[str]) -> State:
     judged = [result for result in results if result.exercised]
     failing = [result for result in judged if result.outcome in (Outcome.FAIL, Outcome.WAIVED)]
     if not judged:
         return _unjudged_state(results)
     if not failing:
+        if name in judged[0].features and not feature_works(name, judged):
+            return State("Not shown", "unknown")
         gaps = any(result.outcome in (Outcome.UNSUPPORTED, Outcome.ERROR) for result in results)
         return State("In part", "note") if gaps else State("Works", "good")
     rules, passed = _must_rules(*failing), len(judged) - len(failing)

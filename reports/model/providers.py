@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from llmconform.harness.proof import shortfalls
 from llmconform.harness.results import CaseResult, Level, Outcome
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.stages import StoredStage, read_stages
@@ -66,6 +67,7 @@ class ProviderReport:
             missing_features=sorted({name for part in parts for name in part.missing_features}),
             stale_waivers=[waiver for part in parts for waiver in part.stale_waivers],
             partial=any(part.partial for part in parts),
+            greetings=[answer for part in parts for answer in part.greetings],
         )
 
     @cached_property
@@ -91,7 +93,9 @@ class ProviderReport:
 
     @property
     def conformance(self) -> Ratio:
-        """Of the cases that reached a verdict, those that passed."""
+        """Of the cases that reached a verdict, those that passed. A mute server has none."""
+        if self.checks and shortfalls(self.checks, self.summary.greetings):
+            return Ratio(0, 0)
         passed = sum(result.outcome in (Outcome.PASS, Outcome.WARN) for result in self.checks)
         return Ratio(passed, self.coverage.part)
 
@@ -137,13 +141,17 @@ class ProviderReport:
         broken = [f"{count} {level.upper()}" for level, count in counts.items() if count]
         noun = "rule" if sum(counts.values()) == 1 else "rules"
         text = f"{' and '.join(broken)} {noun} broken" if broken else "no rule broken"
+        if self.summary.shortfalls:
+            text += "; not shown to work"
         errors = self.summary.cases[Outcome.ERROR]
         return f"{text}; {plural(errors, 'error')}" if errors else text
 
     @property
     def problems(self) -> list[str]:
-        mixed = ["Runs of different models are joined under this label."] * (len(self.models) > 1)
-        return run_problems(self.summary) + mixed
+        problems = run_problems(self.summary)
+        if len(self.models) > 1:
+            problems.append("Runs of different models are joined under this label.")
+        return problems
 
 
 def run_problems(target: TargetSummary) -> list[str]:
@@ -152,9 +160,7 @@ def run_problems(target: TargetSummary) -> list[str]:
     problems += [f"The waiver of {waiver.rule} is stale." for waiver in target.stale_waivers]
     if target.partial:
         problems.append("The run is partial: it stopped before its end.")
-    elif not any(result.exercised for result in target.results):
-        problems.append("No case reached a verdict.")
-    return problems
+    return problems + target.shortfalls
 
 
 def read_sources(runs: Sequence[Run]) -> list[ProviderRun]:

@@ -86,6 +86,7 @@ def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
         yield "  No MUST or SHOULD rule broke."
     for broken in target.broken:
         yield from _broken_lines(run, target.info, broken)
+    yield from (f"  {one_line(shortfall)}" for shortfall in target.shortfalls)
     for feature in target.missing_features:
         yield f"  The required feature {feature} was never seen to work."
     for waiver in target.stale_waivers:

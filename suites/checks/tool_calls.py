@@ -12,6 +12,7 @@ from llmconform.suites.inputs.builders import tool_call, tool_turn
 from llmconform.suites.inputs.prompts import FEW, HELLO, TIME
 
 CALL_TOKENS = 48  # one short call in the wordiest template
+LOSE_CALLS = ("tool.choice-", "text.no-call-markup", "finish.reason-has-calls", "prompt.tools-")
 
 
 async def force_call(
@@ -31,11 +32,15 @@ async def force_call(
 
 def called(client: Client, reply: Reply) -> Reply:
     """Ends the case as inconclusive unless `reply` has a call that was not cut short."""
+    lapse = None
     if not reply.calls:
-        client.inconclusive("the model called no tool")
-    if reply.finish_reason == "length" and reply.calls[0].parsed is None:
-        client.inconclusive("the call ran into the token limit")
-    return reply
+        lapse = "the model called no tool"
+    elif reply.finish_reason == "length" and reply.calls[0].parsed is None:
+        lapse = "the call ran into the token limit"
+    # The model is scored whether or not it calls, unless its server is known to have lost the call.
+    if not (lapse and any(finding.rule.startswith(LOSE_CALLS) for finding in client.log.findings)):
+        client.check(not lapse, "model.follows-prompt", f"expected a call, but {lapse}", reply)
+    return client.inconclusive(lapse) if lapse else reply
 
 
 async def get_call(client: Client, prompt: Prompt, *tools: Json, **params: Any) -> Reply:

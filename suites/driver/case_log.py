@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import Finding, Level, Outcome, Timing
+from llmconform.harness.results import Finding, Outcome, Timing
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.sending.connect import what_came
 from llmconform.harness.sending.retry import ACCOUNT_STATUSES, is_too_large
@@ -68,7 +68,6 @@ class CaseLog:
         self.add(RULES[rule].finding(message, evidence.exchange.id if evidence else None))
 
     def add(self, finding: Finding) -> None:
-        self.tests_model |= finding.level == Level.MODEL
         known = any((f.rule, f.exchange) == (finding.rule, finding.exchange) for f in self.findings)
         if not known:
             self.findings.append(finding)
@@ -129,10 +128,8 @@ class CaseLog:
 
 def _left_to_the_model(reply: Reply) -> bool:
     """Whether the reply had to fit a schema that the server did not promise to enforce."""
-    asked = reply.asked
-    schemas = [asked.tools.get(call.name, {}) for call in reply.calls]
-    schemas += [asked.json_schema] if asked.json_schema else []
-    return any(not schema.get("strict") for schema in schemas)
+    schema = reply.asked.json_schema
+    return bool(schema) and not schema.get("strict")
 
 
 def _blames_the_model(reply: Reply) -> bool:

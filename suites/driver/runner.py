@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 
 from llmconform.harness.config.waivers import apply_waivers
+from llmconform.harness.proof import answers_in, features_shown, owed, said_nothing
 from llmconform.harness.results import CaseResult, Outcome, decide
 from llmconform.harness.rules import RULES
 from llmconform.harness.sending.loop_thread import Background
@@ -135,6 +136,8 @@ class CaseRunner:
             flaky=log.flaky,
             tests_model=log.tests_model,
             seconds=round(seconds, 3),
+            answers=answers_in(owed(log.replies)),
+            shown=features_shown(case.features, owed(log.replies)),
         )
 
     def _restate(
@@ -180,6 +183,8 @@ class CaseRunner:
 def _ending(log: CaseLog, error: BaseException | None) -> tuple[Outcome | None, str]:
     """Why a case stopped short, if it did."""
     match error:
+        case None if said_nothing(owed(log.replies)):
+            return Outcome.INCONCLUSIVE, "the model said nothing"
         case None:
             return (None, "") if log.replies else (Outcome.INCONCLUSIVE, "the case sent nothing")
         case CaseEnded():
