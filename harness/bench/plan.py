@@ -169,4 +169,8 @@ def _workloads(options: argparse.Namespace) -> list[Workload]:
         return [replace(base, kind=kind) for kind in options.workload]
     if options.workload != ["text"] or options.shared_prefix:
         raise SetupError("--prompts are sent as they are, without --workload or --shared-prefix.")
-    return [replace(base, kind="file", prompts=read_prompts(options.prompts, options.prompt_field))]
+    prompts, unsent = read_prompts(options.prompts, options.prompt_field)
+    remarks = (
+        [f"These fields of the file are not sent: {', '.join(unsent):.200}."] if unsent else []
+    )
+    return [replace(base, kind="file", prompts=prompts, remarks=remarks)]

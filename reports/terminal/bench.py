@@ -74,7 +74,8 @@ def stages_text(rows: Sequence[StageRow]) -> str:
 
 
 def dry_run_text(plan: BenchPlan, labels: Sequence[str]) -> str:
-    lines, stages = [], list(estimates(plan))
+    lines = [one_line(remark) for workload in plan.workloads for remark in workload.remarks]
+    stages = list(estimates(plan))
     for stage, requests, tokens_in, tokens_out in stages:
         count = plural(requests, "request") if requests else "as many requests as time allows"
         lines.append(

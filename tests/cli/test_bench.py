@@ -7,7 +7,11 @@ import pytest
 
 from llmconform.cli.main import main
 from tests.harness.bench.running import bench
-from tests.harness.bench.servers import (
+from tests.providers.fakes import AWS_ENVIRONMENT, KEY, application
+from tests.providers.vendors.bedrock.fake import MODEL, bedrock
+from tests.support.commands import summary_of
+from tests.support.loopback import served_app
+from tests.support.raw_server import (
     DONE,
     FINISH,
     ROLE,
@@ -20,10 +24,6 @@ from tests.harness.bench.servers import (
     stream,
     usage,
 )
-from tests.providers.fakes import AWS_ENVIRONMENT, KEY, application
-from tests.providers.vendors.bedrock.fake import MODEL, bedrock
-from tests.support.commands import summary_of
-from tests.support.loopback import served_app
 
 
 @pytest.fixture

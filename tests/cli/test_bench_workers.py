@@ -13,8 +13,8 @@ import pytest
 from llmconform.harness.stats import spread
 from llmconform.harness.store.run import Run
 from tests.harness.bench.running import Benched, bench, bench_process, wait_until
-from tests.harness.bench.servers import raw_server, stream
 from tests.support.commands import REPOSITORY
+from tests.support.raw_server import raw_server, stream
 from tests.support.ray_cluster import STAY_LOCAL
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs signals")]

@@ -45,6 +45,7 @@ def client_problems(row: StageRow, max_lag_ms: float | None) -> Iterator[str]:
 
 def notes(row: StageRow, share: WorkerLoad, ledger: Ledger) -> Iterator[str]:
     workload, made, asked = share.workload, row["output_tokens"], row["asked_output_tokens"]
+    yield from workload.remarks
     if limited := row["errors"].get("http-429"):
         yield f"{limited:,} of the requests were rate limited (429), and none was sent again."
     if row["tokens_estimated"]:

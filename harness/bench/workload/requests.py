@@ -46,6 +46,7 @@ class Workload:
     forced: bool = True  # whether to send `ignore_eos`, where the kind allows it
     seed: int = 0
     prompts: list[Json] = field(default_factory=list, repr=False)  # body fields, from a file
+    remarks: list[str] = field(default_factory=list)  # how its file was understood
     model: str | None = None
     habits: Habits = Habits()  # noqa: RUF009
     # The seed fixes lengths, never words: a run must not find its prompts in a server's cache.
@@ -115,5 +116,5 @@ class Workload:
             body |= self.habits.streaming()
         # Past its natural end, a constrained reply would stop being JSON.
         if self.forced and not body.keys() & {"tools", "response_format"}:
-            body["ignore_eos"] = True
+            body.setdefault("ignore_eos", True)
         return body

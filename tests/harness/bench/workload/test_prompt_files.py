@@ -20,7 +20,7 @@ def asking(text, **fields):
 def read(tmp_path):
     def read(name, text, encoding="utf-8", field=None):
         (tmp_path / name).write_bytes(text.encode(encoding))
-        return read_prompts(str(tmp_path / name), field)
+        return read_prompts(str(tmp_path / name), field).prompts
 
     return read
 
@@ -41,6 +41,8 @@ LAYOUTS = {
     "hinted.csv": f'sep=;\nid;prompt\n1;{FIRST}\n2;"{SECOND}"\n',
     "one-column.csv": f"prompt\n{FIRST}\n{SECOND}\n",
     "quoted-column.csv": f'"prompt"\n"{FIRST}"\n{SECOND}\n',
+    "lines.jsonl.txt": f'{{"prompt": "{FIRST}"}}\n{{"prompt": "{SECOND}"}}\n',
+    "unicode-text.txt": f"id\tprompt\n1\t{FIRST}\n2\t{SECOND}\n",
     "joined.csv": f'id,prompt\n1,"{FIRST}"\nid,prompt\n2,{SECOND}\n',
 }
 
@@ -59,6 +61,56 @@ def test_a_row_may_set_its_limit_system_prompt_and_tools(read):
     [prompt] = read("a.csv", f'Max Tokens,System,prompt,tools\n32.0,Be brief.,Hi,"{cell}"\n')
     assert [turn["content"] for turn in prompt["messages"]] == ["Be brief.", "Hi"]
     assert (prompt["max_tokens"], prompt["tools"]) == (32, tools)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "prompts"),
+    [
+        ("a.csv", "id,question,answer\n1,Name it?,prompt\n2,Sum?,4\n", ["Name it?", "Sum?"]),
+        ("a.csv", "question,answer\nName it,prompt\nSum,4\n", ["Name it", "Sum"]),
+        ("a.csv", "question\none\nprompt\ntwo\n", ["one", "prompt", "two"]),
+        ("a.csv", "prompt\nPut these in order: cat, text\n", ["Put these in order: cat, text"]),
+        (
+            "a.tsv",
+            'id\tprompt\n1\t"To be" - who?\n2\t"Open\n3\tA 12" pizza\n',
+            ['"To be" - who?', '"Open', 'A 12" pizza'],
+        ),
+        ("a.tsv", 'id\tprompt\n1\t"Open\n2\tSize 12"\n', ['"Open', 'Size 12"']),
+        ("a.txt", '{"a": 1} is what?\n[1] Why?\n', ['{"a": 1} is what?', "[1] Why?"]),
+        ("a.txt", "Sum this up, text\nand more\n", ["Sum this up, text", "and more"]),
+    ],
+)
+def test_a_prompt_that_looks_like_structure_stays_as_typed(read, name, text, prompts):
+    assert read(name, text) == list(map(asking, prompts))
+
+
+def test_a_file_saved_by_excel_for_windows_is_read(read):
+    text = "Café, s\u2019il vous plaît"
+    assert read("a.csv", f"prompt\r\n{text}\r\n", "cp1252") == [asking(text)]
+
+
+def test_a_cell_takes_the_type_of_its_parameter(read):
+    text = "prompt;temperature;seed;stop;parallel_tool_calls;prompt_cache_key\nHi;0,5;-7;5;FALSE;12"
+    wanted = {"temperature": 0.5, "seed": -7, "stop": "5", "parallel_tool_calls": False}
+    assert read("a.csv", text) == [asking("Hi", **wanted, prompt_cache_key="12")]
+
+
+@pytest.mark.parametrize("stop", ["5", "true", '"end"', "[]", ["a", "b"]])
+def test_a_string_stays_a_string(read, stop):
+    assert read("a.jsonl", json.dumps({"prompt": "7", "stop": stop})) == [asking("7", stop=stop)]
+
+
+def test_every_field_is_sent_or_named(tmp_path):
+    sent = {"seed": 1, "reasoning_effort": "low", "parallel_tool_calls": False}
+    rows = [
+        {"prompt": "a", "answer": "b", "metadata": {"set": "c"}, **sent},
+        asking("a", model="other", stream=False, vendor_knob=3),
+    ]
+    (file := tmp_path / "a.json").write_text(json.dumps(rows))
+    assert read_prompts(str(file)) == (
+        [asking("a", **sent), asking("a", vendor_knob=3)],
+        ["answer", "metadata", "model", "stream"],
+    )
 
 
 def test_an_instruction_keeps_its_input(read):
@@ -81,6 +133,12 @@ def test_any_column_can_be_named(read):
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": 5}\n', "line 2: a prompt should be text"),
         ("a.json", '["a", {"name": "b"}]', "entry 2: there is no prompt"),
         ("a.json", "[" * 100_000, "line 1: this is not JSON"),
+        ("a.csv", "id,frage,antwort\n1,Was,prompt\n2,Wie,so\n", "no header"),
+        ("a.csv", 'id,prompt\n1,one\n2,"To be" - who?\n', "line 3: a quote"),
+        ("a.csv", "prompt,temperature\none,warm\n", "line 2: temperature is 'warm'"),
+        ("a.csv", "prompt,tools\none,[{\n", "line 2: tools is .* JSON"),
+        ("a.csv", "messages\n[{'role': 'user'}]\n", "line 2: messages looks like"),
+        ("a.txt", '{"a": 1}\n', "line 1: there is no prompt"),
         ("a.txt", " \n\n", "holds no prompts"),
     ],
     ids=lambda value: value[:20],
@@ -98,4 +156,4 @@ def test_what_a_spreadsheet_writes_is_read_back(tmp_path_factory, prompts, delim
     file, text = tmp_path_factory.getbasetemp() / "written.csv", io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([("id", "prompt"), *enumerate(prompts)])
     file.write_bytes(text.getvalue().encode())
-    assert read_prompts(str(file)) == [asking(prompt) for prompt in prompts]
+    assert read_prompts(str(file)).prompts == [asking(prompt) for prompt in prompts]

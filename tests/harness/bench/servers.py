@@ -1,1 +1,0 @@
-from tests.support.raw_server import *  # noqa: F403
