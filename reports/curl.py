@@ -6,9 +6,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from llmconform.harness.store.run import TargetInfo
+from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.exchange import Exchange, Request
 
 SERVE_PORT = 8765
+WRONG_KEY = "a-wrong-key"
 LONGEST_INLINE_BODY = 4000
 # Legal inside a JSON string, but a terminal may obey them.
 INVISIBLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -39,14 +41,16 @@ def _command(target: TargetInfo, request: Request, data: str = "", source: str =
     direct = target.url is not None and not target.is_adapter
     base = target.url if direct else f"http://127.0.0.1:{SERVE_PORT}/v1"
     words = ["curl -sSiN", shlex.quote(f"{base}{request.path}")]
-    headers = {}
+    headers, dialect = {}, dialect_of(request)
+    key_name, placeholder = dialect.key_header(WRONG_KEY)
     if direct:
         words[-1] += _query(target.query_shown)
         if target.api_key_env:
-            headers["authorization"] = _then_variable("authorization: Bearer ", target.api_key_env)
+            lead_in = f"{key_name}: {placeholder.removesuffix(WRONG_KEY)}"
+            headers[key_name] = _then_variable(lead_in, target.api_key_env)
         headers |= {name: _then_variable(f"{name}: ", name.upper()) for name in target.header_names}
     if request.api_key:
-        headers["authorization"] = "'authorization: Bearer a-wrong-key'"
+        headers[key_name] = shlex.quote(f"{key_name}: {placeholder}")
     words += [f"-H {header}" for header in headers.values()]
     if data or source:
         words += ["-H 'content-type: application/json'", data or "--data-binary @-"]

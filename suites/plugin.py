@@ -5,6 +5,7 @@ Until a provider is named it does nothing else, and imports nothing heavy.
 
 import inspect
 import sys
+from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 import pytest
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 MARKS = (
     "quick(variant): the case, or one variant of it, is part of --quick",
     "feature(*names): the case needs these optional features",
+    "dialects(*names): the case runs only in these APIs",
     "keyword(name): the JSON Schema keyword that the case probes",
     "benchmark: a load test, which runs only with -m benchmark",
 )
@@ -72,11 +74,30 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("target_label", labels, ids=ids)
 
 
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(
+    config: pytest.Config, items: list[pytest.Item]
+) -> Generator[None]:
     unasked = "benchmark" not in config.getoption("markexpr")
     dropped = {item for item in items if (unasked and _is_load_test(item)) or has_no_input(item)}
     items[:] = [item for item in items if item not in dropped]
     config.hook.pytest_deselected(items=list(dropped))
+    yield
+    if runner := config.stash.get(RUNNER, None):
+        _keep_what_can_be_said(items, runner)
+
+
+def _keep_what_can_be_said(items: list[pytest.Item], runner: "CaseRunner") -> None:
+    """A case that a target's API cannot say is no case of that target, and lowers no score."""
+    spoken = {target.label: target.config.dialect for target in runner.plan.targets}
+    cases = {item: as_case(item) for item in items}
+    unsaid = {
+        i: case for i, case in cases.items() if case and spoken[case.target] not in case.dialects
+    }
+    items[:] = [item for item in items if item not in unsaid]
+    if unsaid and not items:
+        needed = sorted({name for case in unsaid.values() for name in case.dialects})
+        runner.news.setdefault("problem", f"The cases chosen need --api {' or '.join(needed)}.")
 
 
 def pytest_runtestloop(session: pytest.Session) -> None:

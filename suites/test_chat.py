@@ -107,6 +107,7 @@ async def test_long_conversation(client: Client, stream: bool) -> None:
     await check_recall(client, conversation, stream=stream)
 
 
+@pytest.mark.dialects("chat")
 async def test_reply_sent_back(client: Client) -> None:
     """OpenAI's own message, null fields and all, is accepted as history."""
     earlier: Json = assistant("Hello.") | {"refusal": None, "annotations": []}
@@ -183,7 +184,7 @@ async def test_image(client: Client, stream: bool) -> None:
 async def test_fresh_ids(client: Client, stream: bool) -> None:
     """Different completions have different ids."""
     replies = [await client.chat(repeat(word), limit=FEW, stream=stream) for word in "ABC"]
-    ids = [body.get("id") for reply in replies for _, body in reply.bodies[:1]]
+    ids = [reply.id for reply in replies]
     # Ids drawn from a small range may collide once by chance, but not twice.
-    constant = len(ids) == len(replies) and ids[0] and ids.count(ids[0]) == len(ids)
+    constant = ids[0] and ids.count(ids[0]) == len(ids)
     client.check(not constant, "chat.fresh-id", f"three completions had the ids {show(ids)}")

@@ -1,10 +1,11 @@
-"""Mistakes get a 4xx status and OpenAI's error envelope, never a 5xx or an answer."""
+"""Mistakes get a 4xx status and the API's error envelope, never a 5xx or an answer."""
 
+from dataclasses import replace
 from typing import Any
 
 import pytest
 
-from llmconform.providers.exchange import Endpoint, Request
+from llmconform.providers.exchange import Request
 from llmconform.providers.jsonvalues import Json
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.checks.refusals import (
@@ -58,17 +59,19 @@ BODIES = {"cut-short": b'{"model": "', "empty": b"", "array": b"[]", "not-utf8":
 
 
 def chat_request(client: Client, **changes: Any) -> Request:
-    return Request(Endpoint.CHAT, client.chat_body(HELLO, limit=FEW, **changes))
+    return client.habits.request(client.chat_body(HELLO, limit=FEW, **changes))
 
 
 @pytest.mark.quick("no-messages", "plain")
 @pytest.mark.parametrize("mistake", MISTAKES)
+@pytest.mark.dialects("chat")
 async def test_invalid(client: Client, stream: bool, mistake: str) -> None:
     """A missing or invalid field is refused."""
     request = chat_request(client, stream=stream, **MISTAKES[mistake])
     await check_refused(client, request, f"the mistake {mistake}")
 
 
+@pytest.mark.dialects("chat")
 async def test_negative_limit(client: Client, stream: bool) -> None:
     """A negative token limit is refused."""
     # Some servers read it as no limit, and then only a stop string ends a weak model's reply.
@@ -80,12 +83,13 @@ async def test_negative_limit(client: Client, stream: bool) -> None:
 @pytest.mark.parametrize("body", BODIES)
 async def test_malformed_json(client: Client, body: str) -> None:
     """A body that is not a JSON object is refused."""
-    await check_refused(client, Request(Endpoint.CHAT, raw=BODIES[body]), "a malformed body")
+    request = Request(chat_request(client).path, raw=BODIES[body])
+    await check_refused(client, request, "a malformed body")
 
 
 @pytest.mark.quick("plain")
 async def test_unknown_model(client: Client, stream: bool) -> None:
-    """An unknown model gets 404."""
+    """An unknown model gets 404 or, in the Responses API, 400."""
     await check_unknown_model(client, chat_request(client, model=NO_SUCH_MODEL, stream=stream))
 
 
@@ -93,8 +97,8 @@ async def test_wrong_key(client: Client, stream: bool) -> None:
     """A wrong key gets 401."""
     if not client.config.api_key_env:
         client.unsupported("the provider is used without a key")
-    body = chat_request(client, stream=stream).body
-    reply = await client.send_invalid(Request(Endpoint.CHAT, body, api_key="llmconform-wrong-key"))
+    request = replace(chat_request(client, stream=stream), api_key="llmconform-wrong-key")
+    reply = await client.send_invalid(request)
     client.check(reply.status == 401, "error.wrong-key", f"expected HTTP 401, got {reply.status}")
 
 
@@ -105,6 +109,7 @@ async def test_context_overflow(client: Client, stream: bool) -> None:
     )
 
 
+@pytest.mark.dialects("chat")
 async def test_serves_after_error(client: Client, stream: bool) -> None:
     """A refusal leaves the connection and the server fit for the next request."""
     await client.send_invalid(chat_request(client, messages=HELLO, stream=stream))

@@ -21,6 +21,7 @@ from llmconform.suites.inputs.prompts import AWKWARD_TEXTS, FEW, HELLO, SENTENCE
 
 
 @pytest.mark.quick("plain")
+@pytest.mark.dialects("chat", "messages")
 async def test_max_tokens(client: Client, stream: bool) -> None:
     """`max_tokens` cuts the reply, which then finishes with `length`."""
     ask = partial(client.chat, repeat(SENTENCE), stream=stream, optional=True)
@@ -28,12 +29,14 @@ async def test_max_tokens(client: Client, stream: bool) -> None:
 
 
 @pytest.mark.quick("plain")
+@pytest.mark.dialects("chat")
 async def test_max_completion_tokens(client: Client, stream: bool) -> None:
     """`max_completion_tokens` cuts the reply, which then finishes with `length`."""
     ask = partial(client.chat, repeat(SENTENCE), stream=stream, optional=True)
     await check_limit(client, ask, "max_completion_tokens")
 
 
+@pytest.mark.dialects("chat", "messages")
 async def test_one_token(client: Client, stream: bool) -> None:
     """A reply of a single token is well formed."""
     await client.chat(repeat(SENTENCE), limit=1, stream=stream, optional=True)

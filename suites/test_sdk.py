@@ -15,6 +15,8 @@ from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import json_schema, with_usage
 from llmconform.suites.inputs.prompts import ASK_TIME, HELLO, SENTENCE, TIME, repeat
 
+pytestmark = pytest.mark.dialects("chat")
+
 
 class Boat(BaseModel):
     hull: Literal["wood", "steel"]

@@ -14,18 +14,20 @@ from llmconform.suites.inputs.prompts import ASK_TIME, HELLO, OPEN_ENDED, SENTEN
 
 @pytest.mark.quick
 async def test_order(client: Client) -> None:
-    """The role comes first, then text, one finish reason and `[DONE]`, with no usage unasked."""
+    """A stream opens, carries its text and ends, in the order that its API lays down."""
     await client.chat(repeat(SENTENCE), stream=True)
 
 
 @pytest.mark.quick
 @pytest.mark.feature("stream-usage")
+@pytest.mark.dialects("chat")
 async def test_usage(client: Client) -> None:
     """`include_usage` adds a chunk of usage after the output."""
     await client.chat(repeat(SENTENCE), **with_usage(True))
 
 
 @pytest.mark.feature("stream-usage")
+@pytest.mark.dialects("chat")
 async def test_usage_declined(client: Client) -> None:
     """`include_usage: false` adds none."""
     await client.chat(HELLO, limit=8, stream=True, stream_options={"include_usage": False})

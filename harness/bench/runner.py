@@ -11,10 +11,12 @@ from llmconform.harness.bench.load.workers import Fleet, Handle, LocalHandle, Pr
 from llmconform.harness.bench.plan import BenchPlan
 from llmconform.harness.bench.stage_runner import BenchTarget, StageRunner, Watcher
 from llmconform.harness.bench.warm_up import RefusedError, rehearse
+from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.config.targets import Target
-from llmconform.harness.sending.connect import connect
+from llmconform.harness.sending.connect import Connection, connect_all
 from llmconform.harness.sending.loop_thread import Background
 from llmconform.harness.store.run import Run
+from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.errors import SetupError
 
 
@@ -33,7 +35,8 @@ def run_benchmark(
 ) -> BenchEnding:
     """Reaches every target and worker before `open_run`, so that a mistake leaves no folder."""
     with closing(Background(precise_loop())) as background, ExitStack() as stack:
-        subjects = [_reach(target, plan, background, wait) for target in targets]
+        connections = background.enter(connect_all(targets, wait=wait, greet=False))
+        subjects = [_reach(connection, plan, background) for connection in connections]
         here = Worker(background)
         fleet = stack.enter_context(_fleet(plan, subjects, here))
         run = open_run()
@@ -41,7 +44,9 @@ def run_benchmark(
         run.manifest.settings["bench"] = plan.settings()
         run.save_manifest()
         try:
-            for subject in subjects:
+            for before, subject in zip([None, *subjects], subjects, strict=False):
+                if before and before.channel.provider is subject.channel.provider:
+                    subject.tokens_spent += before.tokens_spent  # its APIs share one budget
                 if plan.is_distributed:
                     fleet.aim(subject.channel.provider.config)
                 here.use(subject.channel)
@@ -72,16 +77,17 @@ def _fleet(plan: BenchPlan, subjects: list[BenchTarget], here: Worker) -> Iterat
         yield fleet
 
 
-def _reach(target: Target, plan: BenchPlan, background: Background, wait: float) -> BenchTarget:
-    connection = background.enter(connect(target, wait=wait, greet=False))
-    channel, label = channel_for(connection.provider), target.label
+def _reach(connection: Connection, plan: BenchPlan, background: Background) -> BenchTarget:
+    channel, label = channel_for(connection.provider), connection.label
     if plan.is_distributed and not channel.is_remote:
         raise SetupError(
             f"{label} runs inside this process. To load it from several, start "
             "`llmconform serve` and name its URL."
         )
     subject = BenchTarget(replace(connection.describe(), transport=channel.name), channel, [])
-    for workload in plan.workloads:
+    for planned in plan.workloads:
+        workload = replace(planned, habits=connection.habits)
+        _check_prompts(workload, label)
         try:
             subject.rehearsals.append(done := background.run(rehearse(label, channel, workload)))
             subject.tokens_spent += done.tokens_spent
@@ -90,3 +96,11 @@ def _reach(target: Target, plan: BenchPlan, background: Background, wait: float)
                 raise SetupError(f"{label} refuses the requests ({refusal}).") from refusal
             subject.rehearsals.append(refusal)
     return subject
+
+
+def _check_prompts(workload: Workload, label: str) -> None:
+    for number in range(len(workload.prompts)):
+        try:
+            workload.request(number)
+        except InexpressibleError as error:
+            raise SetupError(f"Prompt {number + 1} cannot be sent to {label}: {error}.") from None

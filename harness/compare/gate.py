@@ -78,6 +78,10 @@ def compare(baseline: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Compari
     for name in names:
         old, now = old_targets[name], new_targets[name]
         target = TargetComparison(name, strict=bool(new.manifest.settings.get("strict")))
+        targets.append(target)
+        if old.dialect != now.dialect:
+            target.obstacles.append(f"The API changed from {old.dialect} to {now.dialect}.")
+            continue
         if _is_search(baseline) and _is_search(new):
             before.keep_sustained_rates(old.name, after.stages[name])
         _compare_cases(target, before.cases[old.name], after.cases[name])
@@ -85,7 +89,6 @@ def compare(baseline: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Compari
         target.speed = speed_changes(_if_same_model(target, old, now, pairs), limits, len(names))
         if not (pairs or _judged(before.cases[old.name]) & _judged(after.cases[name])):
             target.obstacles.append("The two runs have no judged case or stage in common.")
-        targets.append(target)
     runs = {"baseline": baseline, "new run": new}
     obstacles = [f"The {role} is partial." for role, run in runs.items() if run.partial]
     obstacles += [f"The new run lacks {name}." for name in old_targets if name not in names]

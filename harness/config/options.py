@@ -45,6 +45,13 @@ def add_target_options(add: AddOption) -> None:
 def add_run_options(add: AddOption) -> None:
     """What a check and a benchmark share."""
     add_target_options(add)
+    add(
+        "--api",
+        action="append",
+        default=[],
+        metavar="APIS",
+        help="chat (the default), responses and messages, or all those that the server has",
+    )
     add("--out", metavar="DIR", help="a new folder for the run (default: runs/DATE-TIME)")
     add("--seed", type=whole_number, default=0, metavar="N", help="for generated requests")
     add("--budget", type=whole_number, metavar="TOKENS", help="the most to spend on a provider")

@@ -30,11 +30,13 @@ from llmconform.providers.config.presets import (
     with_argument,
 )
 from llmconform.providers.config.urls import host_of, looks_like_url, with_url
+from llmconform.providers.dialects.registry import CHAT, DIALECTS
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.kinds import kind_of
 from llmconform.providers.registry import RAW_PROMPT
 
 LABELLED = re.compile(r"([^=:/?#]+)=(.*)", re.DOTALL)
+ALL_APIS = "all"
 T = TypeVar("T")
 
 
@@ -42,6 +44,8 @@ T = TypeVar("T")
 class Target:
     label: str
     config: ProviderConfig
+    provider_label: str = ""  # the same for the APIs of one provider, which is started once
+    if_offered: bool = False  # whether to go on without it if the server lacks its API
 
 
 @dataclass
@@ -75,7 +79,36 @@ def targets_from(options: argparse.Namespace) -> list[Target]:
                 timeout=_checked("--request-timeout", positive_number, options.request_timeout)
             )
         check_address(draft.config, draft.label)
-    return [Target(draft.label, draft.config.with_models_resolved()) for draft in drafts]
+    apis = _apis(getattr(options, "api", []))
+    targets = [target for draft in drafts for target in _for_each_api(draft, apis)]
+    if not targets:
+        raise SetupError(f"The run that is replayed has no target for --api {','.join(apis)}.")
+    for label, count in Counter(target.label for target in targets).items():
+        if count > 1:
+            raise SetupError(f"Two providers have the label {label!r}. Give each its own.")
+    return targets
+
+
+def _apis(given: list[str]) -> list[str]:
+    names = [name.strip().lower() for text in given for name in text.split(",") if name.strip()]
+    for name in names:
+        if name not in (*DIALECTS, ALL_APIS):
+            hint = suggestion(name, DIALECTS) or f" Use {', '.join(DIALECTS)} or {ALL_APIS}."
+            raise SetupError(f"Unknown API {name!r} in --api.{hint}")
+    return names
+
+
+def _for_each_api(draft: _Draft, apis: list[str]) -> Iterator[Target]:
+    config = draft.config.with_models_resolved()
+    if kind_of(config).replays_a_run:  # each recorded target has its API already
+        if not apis or ALL_APIS in apis or config.dialect in apis:
+            yield Target(draft.label, config, draft.label)
+        return
+    for name in DIALECTS:
+        named = name in (apis or [CHAT.name])
+        if named or ALL_APIS in apis:
+            label = draft.label if name == CHAT.name else f"{draft.label}+{name}"
+            yield Target(label, replace(config, dialect=name), draft.label, if_offered=not named)
 
 
 def _parse(text: str, settings: Settings, options: argparse.Namespace) -> Iterator[_Draft]:

@@ -10,6 +10,7 @@ from llmconform.harness.reply.output import Call, Choice, Usage
 from llmconform.harness.reply.reader import Reader
 from llmconform.harness.reply.stream import MAX_EVENTS, Event
 from llmconform.harness.sdk.types.shape import Mismatch
+from llmconform.providers.dialects.base import NATIVE_TURN
 from llmconform.providers.exchange import Endpoint
 from llmconform.providers.jsonvalues import Json, as_dict, as_list
 
@@ -67,6 +68,14 @@ class Reply(Body):
     @cached_property
     def usage(self) -> Usage | None:
         return self.reader.usage()
+
+    def as_history(self) -> Json:
+        """The assistant's turn as a Chat message, which loses nothing when it is sent back."""
+        message: Json = {"role": "assistant", "content": self.text or None}
+        if self.calls:
+            message["tool_calls"] = [_as_tool_call(call) for call in self.calls]
+        native = self.reader.native_turn()
+        return message | {NATIVE_TURN: native} if native else message
 
     @property
     def data(self) -> list[Json]:
@@ -135,3 +144,8 @@ class Reply(Body):
     def whole(self) -> bool:
         """True when it was served, read to the end and understood, so its sum can be judged."""
         return self.served and self.legible and not self.hung_up and self.stream.torn is None
+
+
+def _as_tool_call(call: Call) -> Json:
+    kind, key = ("custom", "input") if call.custom else ("function", "arguments")
+    return {"id": call.id, "type": kind, kind: {"name": call.name, key: call.arguments}}

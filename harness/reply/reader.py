@@ -8,7 +8,7 @@ from llmconform.harness.reply.body import SNIFFED_BYTES, Body, error_in, error_m
 from llmconform.harness.reply.output import Choice, Usage
 from llmconform.harness.reply.stream import Event
 from llmconform.harness.sdk.types.shape import Mismatch
-from llmconform.providers.jsonvalues import parse_json
+from llmconform.providers.jsonvalues import Json, parse_json
 
 
 class Reader(ABC):
@@ -44,6 +44,10 @@ class Reader(ABC):
     @abstractmethod
     def ended(self) -> bool:
         """Whether a stream has its closing event."""
+
+    def native_turn(self) -> list[Json]:
+        """The items or blocks that a client sends back as history, if Chat cannot say them."""
+        return []
 
     def error_event(self) -> Event | None:
         return next((e for e in self.body.events if e.name == "error" or error_in(e.json)), None)

@@ -1,10 +1,12 @@
 """First contact: is the provider there, does the key work, and what does its model accept?"""
 
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
-from itertools import product
+from functools import partial
+from itertools import groupby, product
 from typing import Any
 
 from llmconform.harness.config.targets import Target
@@ -14,6 +16,7 @@ from llmconform.harness.sending.retry import send_patiently, wait_for
 from llmconform.harness.store.run import TargetInfo
 from llmconform.providers.config.credentials import PUBLIC_NAME
 from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.dialects.registry import CHAT
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Endpoint, Exchange, FailureKind, Request
 from llmconform.providers.kinds import kind_of
@@ -25,6 +28,18 @@ from llmconform.providers.replay import current_case
 PROBE_CASE = "probe"  # what a run files these exchanges under
 PROBE_TOKENS = 16
 EMBEDDER = re.compile("embed|sentence-transformers|minilm", re.IGNORECASE)
+
+
+class AbsentApiError(SetupError):
+    """The server has no such route, or no such model on it."""
+
+    def __init__(self, label: str, model: str | None, reply: Reply) -> None:
+        self.label, self.reason = label, f"{reply.request.path} gave HTTP {reply.status}"
+        what = "chat" if reply.dialect is CHAT else f"{reply.request.path} route"
+        super().__init__(
+            f"{label} has no {what} with {model!r} ({what_came(reply)}). "
+            "Check the URL and the model."
+        )
 
 
 @dataclass(frozen=True)
@@ -54,6 +69,7 @@ class Connection:
             regex_field=config.regex_field,
             transport=self.provider.transport,
             is_adapter=self.provider.is_adapter,
+            dialect=self.habits.dialect,
         )
 
 
@@ -66,14 +82,46 @@ async def connect(
     `wait` allows that many seconds for a server that is still starting. Without `greet` no chat is
     sent, so the key goes untested and the habits are the usual ones.
     """
-    if wait and not await wait_for(lambda: _is_up(target), seconds=wait):
-        raise SetupError(f"{target.label} did not come up within {wait:g} s.")
-    async with create_provider(target.config) as provider:
-        probe = _Probe(target.label, provider)
+    async with connect_all([target], wait=wait, greet=greet) as [connection]:
+        yield connection
+
+
+@asynccontextmanager
+async def connect_all(
+    targets: Sequence[Target], *, wait: float = 0, greet: bool = True
+) -> AsyncIterator[list[Connection]]:
+    """Like `connect`. The APIs of one provider share it, and `--api all` drops those it lacks."""
+    async with AsyncExitStack() as stack:
+        connections = []
+        for label, group in groupby(targets, lambda target: target.provider_label or target.label):
+            apis = list(group)
+            if wait and not await wait_for(partial(_is_up, apis[0]), seconds=wait):
+                raise SetupError(f"{label} did not come up within {wait:g} s.")
+            provider = await stack.enter_async_context(create_provider(apis[0].config))
+            connections += await _offered(apis, provider, greet)
+        yield connections
+
+
+async def _offered(apis: list[Target], provider: Provider, greet: bool) -> list[Connection]:
+    connections, absences = [], []
+    for target in apis:
+        probe, dialect = _Probe(target.label, provider), target.config.dialect
         if not provider.config.model:
             await probe.choose_models()
-        habits = await probe.habits() if greet else Habits(dialect=provider.config.dialect)
-        yield Connection(target.label, provider, habits, probe.exchanges)
+        try:
+            asks = greet or target.if_offered
+            habits = await probe.habits(dialect) if asks else Habits(dialect=dialect)
+        except AbsentApiError as absence:
+            if not target.if_offered:
+                raise
+            absences.append(absence)
+        else:
+            connections.append(Connection(target.label, provider, habits, probe.exchanges))
+    if not connections:
+        raise absences[0]
+    for gap in absences:
+        print(f"llmconform: leaving out {gap.label}: {gap.reason}.", file=sys.stderr)
+    return connections
 
 
 async def _is_up(target: Target) -> bool:
@@ -107,8 +155,8 @@ class _Probe:
             found = f"serves {len(models)} models ({examples})"
         raise SetupError(f"{self.label} {found}. Name one with --model.")
 
-    async def habits(self) -> Habits:
-        refusals, dialect = [], self.provider.config.dialect
+    async def habits(self, dialect: str) -> Habits:
+        refusals = []
         variants = product((False, True), (True, False), LIMIT_FIELDS)
         for reasons, takes_temperature, limit_field in variants:
             habits = Habits(limit_field, takes_temperature, reasons, dialect=dialect)
@@ -147,10 +195,8 @@ def check_access(label: str, config: ProviderConfig, reply: Reply) -> None:
         raise SetupError(f"{label} denied access ({came}). {advice}")
     if status in (402, 407, 429):
         raise SetupError(f"{label} takes no requests now ({came}).")
-    if status in (404, 405) and reply.request.method == "POST":
-        raise SetupError(
-            f"{label} has no chat with {config.model!r} ({came}). Check the URL and the model."
-        )
+    if status in (404, 405, 501) and reply.request.method == "POST":
+        raise AbsentApiError(label, config.model, reply)
     if 300 <= status < 400:
         place = exchange.headers.get("location", "another address")[:200]
         raise SetupError(f"{label} redirects to {place}. Give the final URL instead.")

@@ -2,14 +2,16 @@
 
 import asyncio
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.connect import Connection
 from llmconform.harness.sending.retry import send_patiently
 from llmconform.harness.sending.tokens import input_tokens, output_limit, tokens_used
 from llmconform.providers.exchange import Exchange, FailureKind, Request
+from llmconform.providers.provider import Provider
 from llmconform.providers.replay import current_case
 
 STRIKES = 3  # slow failures in a row, after which more requests would only waste time
@@ -25,11 +27,24 @@ class OverBudgetError(NotSentError):
     """The request, at its full length, could cost more than is left."""
 
 
+@dataclass
+class Account:
+    """What has been used of one provider's budget and rate limit, in whichever of its APIs."""
+
+    spent: int = 0
+    next_slot: float = 0.0
+
+
+def senders_for(connections: Iterable[Connection], budget: int | None) -> list["Sender"]:
+    accounts: defaultdict[Provider, Account] = defaultdict(Account)
+    return [Sender(one, budget, accounts[one.provider]) for one in connections]
+
+
 class Sender:
-    def __init__(self, connection: Connection, budget: int | None = None) -> None:
-        self.connection, self._budget = connection, budget
-        self._spent = 0
-        self._next_slot = 0.0
+    def __init__(
+        self, connection: Connection, budget: int | None = None, account: Account | None = None
+    ) -> None:
+        self.connection, self._budget, self._account = connection, budget, account or Account()
         # Kept apart for streamed and plain requests, since a server may hang on only one kind.
         self._strikes: Counter[bool] = Counter()
 
@@ -38,13 +53,13 @@ class Sender:
     ) -> Reply:
         current_case.set(case)
         most = input_tokens(request) + (output_limit(request) or 0)
-        if self._budget is not None and self._spent + most > self._budget:
+        if self._budget is not None and self._account.spent + most > self._budget:
             raise OverBudgetError(f"the budget of {self._budget:,} tokens is spent")
         if self._strikes[request.streamed] >= STRIKES:
             raise NotSentError(f"not sent, after {STRIKES} requests in a row got no usable answer")
         began = time.monotonic()
         reply = Reply(await send_patiently(lambda: self._send_once(request, until)))
-        self._spent += tokens_used(reply)
+        self._account.spent += tokens_used(reply)
         if self._wasted_time(reply.exchange, time.monotonic() - began):
             self._strikes[request.streamed] += 1
         else:
@@ -54,8 +69,8 @@ class Sender:
     async def _send_once(self, request: Request, until: Until | None) -> Exchange:
         provider = self.connection.provider
         if rate := provider.config.requests_per_minute:
-            slot = max(self._next_slot, time.monotonic())
-            self._next_slot = slot + 60 / rate
+            slot = max(self._account.next_slot, time.monotonic())
+            self._account.next_slot = slot + 60 / rate
             await asyncio.sleep(slot - time.monotonic())
         ran_away = _runaway_detector(request)
         return await provider.send(

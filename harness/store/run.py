@@ -54,6 +54,7 @@ class TargetInfo:
     regex_field: str | None = None
     transport: str = ""
     is_adapter: bool = False
+    dialect: str = "chat"
 
 
 class BenchSettings(TypedDict, total=False):

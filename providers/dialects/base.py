@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import NamedTuple
 
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import (
     JSON_HEADERS,
@@ -17,6 +18,11 @@ from llmconform.providers.exchange import (
     encode_json,
 )
 from llmconform.providers.jsonvalues import Json
+
+# An assistant message may hold, under this key, its turn as the dialect's own list of items. Those
+# are sent back in its place, since Chat has no way to say signed or encrypted reasoning.
+NATIVE_TURN = "native_turn"
+CLASSIC_ENDPOINTS = frozenset({Feature.COMPLETIONS, Feature.EMBEDDINGS, Feature.MODELS})
 
 
 class InexpressibleError(Exception):
@@ -106,8 +112,22 @@ class Writer(Framer):
 class Dialect(ABC):
     name: str  # as in `--api`
     title: str  # as in a report
+    short_title: str  # as on a badge
+    sdk = "openai"  # the package of its official SDK
     endpoint: Endpoint  # where it generates
+    counting: Endpoint | None = None  # where it counts the tokens of a prompt
+    lacks: frozenset[Feature] = frozenset()  # what it has no field for
+    least_limit = 1  # the lowest token limit that its vendor takes
+    unknown_model_statuses: tuple[int, ...] = (404,)
     split_fields: frozenset[str]  # the strings that a client joins across the events of a stream
+
+    @property
+    def endpoints(self) -> tuple[Endpoint, ...]:
+        return (self.endpoint, self.counting) if self.counting else (self.endpoint,)
+
+    def converses(self, request: Request) -> bool:
+        """Whether `request` holds a conversation, to be answered or counted."""
+        return request.endpoint is not None and request.endpoint in (self.endpoint, self.counting)
 
     @abstractmethod
     def request(self, chat: Json) -> Request:
@@ -128,12 +148,16 @@ class Dialect(ABC):
     def accept(self, request: Request) -> Request:
         """`request` for a provider that knows only Chat and the classic endpoints, or ApiError."""
         self.validate(request)
-        if request.endpoint is not self.endpoint:
+        if not self.converses(request):
             return request
         body, left_over = self.as_chat(request)
         if left_over:
             raise ApiError.unsupported(left_over[0])
         return replace(request, path=Endpoint.CHAT, body=body)
+
+    def count_body(self, tokens: int) -> Json:
+        """The reply from `counting`."""
+        return {"input_tokens": tokens}
 
     def error_body(self, error: ApiError) -> Json:
         return error.body()

@@ -11,4 +11,4 @@ DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (CHAT,)}
 def dialect_of(request: Request) -> Dialect:
     """Told by the path, so that a recording needs no more. Chat has whatever no other claims."""
     endpoint = request.endpoint
-    return next((dialect for dialect in DIALECTS.values() if dialect.endpoint is endpoint), CHAT)
+    return next((one for one in DIALECTS.values() if endpoint in one.endpoints), CHAT)

@@ -53,14 +53,21 @@ class Planner:
         except RecursionError as error:
             raise ApiError("The request is nested too deeply.") from error
 
-    def _chat(self, request: Request, writer: Writer) -> Generation:
-        params = checks.supported(request.params, checks.CHAT)
+    def count(self, request: Request) -> int:
+        """The tokens in the prompt of a chat request."""
+        return len(self._prompt(checks.supported(request.params, checks.CHAT))[1])
+
+    def _prompt(self, params: Json) -> tuple[Offer, list[int]]:
         refuse_custom_tools(params)
         offer = Offer.read(params)
         text = self._prompter.render(
             params["messages"], offer.functions.values(), _schema(params), forced=offer.forced
         )
-        prompt = self._vocabulary.encode(text)
+        return offer, self._vocabulary.encode(text)
+
+    def _chat(self, request: Request, writer: Writer) -> Generation:
+        params = checks.supported(request.params, checks.CHAT)
+        offer, prompt = self._prompt(params)
         limit = self._fitted(prompt, token_limit(params), "messages")
         grammar = self._compiler.content(params)
         constraint: Constraint | None = grammar

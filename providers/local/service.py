@@ -64,7 +64,8 @@ class Service:
 
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Response]:
-        accepted = dialect_of(request).accept(request)
+        dialect = dialect_of(request)
+        accepted = dialect.accept(request)
         if request.endpoint is None:
             raise envelopes.unknown_url(request.method, request.path)
         if request.endpoint is Endpoint.MODELS:
@@ -75,6 +76,10 @@ class Service:
             yield Response.json(
                 await self._embed(checks.supported(request.params, checks.EMBEDDINGS))
             )
+        elif request.endpoint is dialect.counting:
+            self._check_model(request, self._model)
+            tokens = await asyncio.to_thread(self._planner.count, accepted)
+            yield Response.json(dialect.count_body(tokens))
         else:
             self._check_model(request, self._model)
             plan = await asyncio.to_thread(self._planner.plan, request, accepted)

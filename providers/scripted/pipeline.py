@@ -76,6 +76,8 @@ class Pipeline:
         if endpoint is Endpoint.EMBEDDINGS:
             texts = [prompt.text for prompt in turn.prompts]
             turn.payloads = [embed(turn.body, texts, turn.prompt_tokens)]
+        elif endpoint is turn.dialect.counting:
+            turn.payloads = [turn.dialect.count_body(turn.prompt_tokens)]
         else:
             self._generate(turn)
             writing.write(turn)

@@ -62,7 +62,7 @@ class Turn:
     @property
     def is_chat(self) -> bool:
         """Whether it is a conversation, in whichever dialect."""
-        return self.request.endpoint is self.dialect.endpoint
+        return self.dialect.converses(self.request)
 
     @property
     def is_stream(self) -> bool:

@@ -1,5 +1,6 @@
 """SVG badges for a README."""
 
+from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.reports.escaping import xml_safe
 from llmconform.reports.html.templating import render
 from llmconform.reports.model.providers import ProviderReport
@@ -13,7 +14,8 @@ CHARACTER_WIDTH, PADDING = 6.4, 7  # the text is fitted to this width, whatever 
 def badges(subject: ProviderReport) -> dict[str, str]:
     """By name. A run that was not whole never shows a bare percentage."""
     word, tone = subject.standing
-    made = {"verdict": _badge(subject, "OpenAI API", word.lower(), COLOURS.get(tone, UNDECIDED))}
+    api = DIALECTS[subject.info.dialect].short_title
+    made = {"verdict": _badge(subject, api, word.lower(), COLOURS.get(tone, UNDECIDED))}
     for name, share in {"conformance": subject.conformance, "coverage": subject.coverage}.items():
         if share.whole:
             caveat = (

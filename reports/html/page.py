@@ -8,6 +8,7 @@ from pathlib import Path
 from llmconform.harness.compare.lengths import length_warnings
 from llmconform.harness.files import write_file
 from llmconform.harness.store.run import Run
+from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.reports.html.charts import distribution_charts, load_charts
 from llmconform.reports.html.history import History
 from llmconform.reports.html.templating import asset, render
@@ -37,6 +38,7 @@ def report_html(
         "report.html",
         subjects=subjects,
         dates=sorted({s.run.manifest.started[:10] for one in subjects for s in one.current}),
+        apis=list(dict.fromkeys(DIALECTS[one.info.dialect].title for one in subjects)),
         rules=rule_reports(subjects),
         features=feature_matrix(subjects),
         keywords=keyword_matrix(subjects),

@@ -48,7 +48,7 @@ class Occurrence:
             f"**Expected:** {rule.statement}" if rule else None,
             f"**What happened:** {code(broken.example.message)}{where}",
             f"**Why it matters:** {rule.breaks}" if rule and rule.breaks else None,
-            broken.example.sdk and f"**In the `openai` SDK:** {code(broken.example.sdk)}",
+            broken.example.sdk and f"**In the official SDK:** {code(broken.example.sdk)}",
         ]
         if evidence:
             event = evidence.offending_event

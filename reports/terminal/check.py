@@ -119,7 +119,7 @@ def _notes(finding: Finding) -> Iterator[str]:
     if finding.place:
         yield f"  At: {one_line(finding.place)}"
     if finding.sdk:
-        yield f"  In the openai SDK: {one_line(finding.sdk)}"
+        yield f"  In the official SDK: {one_line(finding.sdk)}"
     if finding.waived is not None:
         yield f"  Waived: {one_line(finding.waived)}"
 

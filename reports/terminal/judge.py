@@ -79,7 +79,7 @@ class Tally:
             "": finding.message,
             "At: ": finding.place,
             "Breaks: ": finding.level is not Level.INFO and _breaks(finding),
-            "In the openai SDK: ": finding.sdk,
+            "In the official SDK: ": finding.sdk,
             "Waived: ": finding.waived,
         }
         yield from (f"{'':7}{label}{one_line(note)}" for label, note in notes.items() if note)

@@ -24,8 +24,10 @@ async def check_refused(client: Client, request: Request, mistake: str) -> None:
 
 
 async def check_unknown_model(client: Client, request: Request) -> None:
-    status = (await client.send_invalid(request)).status
-    client.check(status == 404, "error.unknown-model", f"expected HTTP 404, got {status}")
+    reply = await client.send_invalid(request)
+    wanted = reply.dialect.unknown_model_statuses
+    message = f"expected HTTP {' or '.join(map(str, wanted))}, got {reply.status}"
+    client.check(reply.status in wanted, "error.unknown-model", message)
 
 
 async def check_overflow(client: Client, holding: Callable[[str], Request]) -> None:

@@ -56,7 +56,10 @@ def answered(client: Client, reply: Reply, result: str) -> list[Json]:
     ]
     if not calls:
         client.inconclusive("no call was fit to send back")
-    return tool_turn(calls, result, reply.text.strip() or None)
+    turn, *results = tool_turn(calls, result, reply.text.strip() or None)
+    if len(calls) == len(reply.calls):
+        turn = reply.as_history() | turn  # with any reasoning that the API wants back
+    return [turn, *results]
 
 
 async def require_tools(client: Client) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from llmconform.harness.config.waivers import case_matches
+from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.errors import SetupError, suggestion
 
 TARGET_MARK = "@"  # in a node id, what follows it is the target's label
@@ -21,6 +22,7 @@ class Case:
     features: list[str]
     keyword: str | None
     quick: bool
+    dialects: list[str]  # those that can say it
 
     @property
     def area(self) -> str:
@@ -33,13 +35,20 @@ def as_case(item: pytest.Item) -> Case | None:
         return None
     name, variant = item.originalname, item.callspec.id.rpartition(TARGET_MARK)[0].rstrip("-")
     keyword, quick = item.get_closest_marker("keyword"), item.get_closest_marker("quick")
+    features = sorted({str(f) for mark in item.iter_markers("feature") for f in mark.args})
     return Case(
         id=f"{_slug(item.path.stem)}/{_slug(name)}" + (f"[{variant}]" if variant else ""),
         target=str(item.callspec.params["target_label"]),
         title=" ".join((inspect.getdoc(item.function) or "").partition("\n\n")[0].split()),
-        features=sorted({str(f) for mark in item.iter_markers("feature") for f in mark.args}),
+        features=features,
         keyword=keyword.args[0] if keyword else None,
         quick=quick is not None and all(f"-{part}-" in f"-{variant}-" for part in quick.args),
+        dialects=[
+            name
+            for name, dialect in DIALECTS.items()
+            if dialect.lacks.isdisjoint(features)
+            and all(name in mark.args for mark in item.iter_markers("dialects"))
+        ],
     )
 
 

@@ -9,13 +9,14 @@ from typing import Any
 import pytest
 
 from llmconform.harness.config.targets import Target
-from llmconform.harness.sending.connect import PROBE_CASE, Connection, connect
+from llmconform.harness.sending.connect import PROBE_CASE, Connection, connect_all
 from llmconform.harness.sending.loop_thread import Background
-from llmconform.harness.sending.sender import Sender
+from llmconform.harness.sending.sender import senders_for
 from llmconform.harness.store.run import Manifest, Run
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.http.server import create_app, listen
 from llmconform.providers.kinds import kind_of
+from llmconform.providers.provider import Provider
 from llmconform.providers.registry import create_provider
 from llmconform.suites.driver.finish import Conclusion
 from llmconform.suites.driver.plan import CheckPlan
@@ -44,7 +45,10 @@ def _start_leader(config: pytest.Config, background: Background) -> CaseRunner:
         config.add_cleanup(scratch.cleanup)
         out = Path(scratch.name, "run")
     Run.check_unused(out)
-    connections = [background.enter(connect(target, wait=options.wait)) for target in targets]
+    connections = background.enter(connect_all(targets, wait=options.wait))
+    if not plan.load_test:
+        offered = {connection.label for connection in connections}
+        plan = replace(plan, targets=[one for one in plan.targets if one.label in offered])
     described = [connection.describe() for connection in connections]
     command = "bench" if plan.load_test else "check"
     run = Run.create(out, Manifest(command, described, options.seed, plan.settings(options)))
@@ -52,25 +56,31 @@ def _start_leader(config: pytest.Config, background: Background) -> CaseRunner:
         for exchange in connection.probes:
             run.add_exchange(exchange, connection.label, PROBE_CASE)
     if config.getoption("dist", "no") != "no":
-        shared = [_for_workers(connection, background) for connection in connections]
+        shared = [
+            (
+                _for_workers(provider, background),
+                [(one.label, one.habits) for one in connections if one.provider is provider],
+            )
+            for provider in dict.fromkeys(connection.provider for connection in connections)
+        ]
         config.pluginmanager.register(_Handover(pickle.dumps((plan, run.path.resolve(), shared))))
     budget = None if options.dry_run else options.budget
-    senders = [Sender(connection, budget) for connection in connections]
-    return CaseRunner(config, plan, run, background, senders)
+    return CaseRunner(config, plan, run, background, senders_for(connections, budget))
 
 
 def _stand_in(target: Target) -> Target:
     """A dry run rehearses against the scripted provider, declared to lack the same features."""
     real = create_provider(target.config).config
-    return Target(target.label, ProviderConfig(kind="scripted", lacks=real.lacks))
+    scripted = ProviderConfig(kind="scripted", lacks=real.lacks, dialect=real.dialect)
+    return replace(target, config=scripted)
 
 
-def _for_workers(connection: Connection, background: Background) -> tuple[Any, ...]:
-    config = connection.provider.config
+def _for_workers(provider: Provider, background: Background) -> ProviderConfig:
+    config = provider.config
     if kind_of(config).holds_weights:  # one copy of the weights, served to all the workers
-        origin = background.enter(listen(create_app(connection.provider)))
+        origin = background.enter(listen(create_app(provider)))
         config = replace(config, kind="http", url=f"{origin}/v1", options={})
-    return connection.label, config, connection.habits
+    return config
 
 
 @dataclass(frozen=True)
@@ -87,12 +97,11 @@ def _start_worker(
 ) -> CaseRunner:
     plan, run_path, shared = pickle.loads(given["llmconform"])
     workers, budget = given["workercount"], config.option.budget
-    senders = []
-    for label, provider_config, habits in shared:
+    connections = []
+    for provider_config, apis in shared:
         if rate := provider_config.requests_per_minute:
             provider_config = replace(provider_config, requests_per_minute=rate / workers)
         provider = background.enter(create_provider(provider_config))
-        senders.append(
-            Sender(Connection(label, provider, habits, []), budget and budget // workers)
-        )
+        connections += [Connection(label, provider, habits, []) for label, habits in apis]
+    senders = senders_for(connections, budget and budget // workers)
     return CaseRunner(config, plan, Run.open(run_path), background, senders)

@@ -19,8 +19,6 @@ def error_object(reply: Reply) -> Json:
 
 
 def _why_invalid(reply: Reply) -> str | None:
-    from llmconform.providers.dialects.chat.validation import validate  # loads the schema validator
-
     error = error_object(reply)
     if reply.exchange.expect is Expect.REFUSED:
         return "an invalid request"
@@ -29,7 +27,7 @@ def _why_invalid(reply: Reply) -> str | None:
     recorded = reply.request.body is not None or reply.request.raw is not None
     if recorded and reply.exchange.expect is None and reply.status not in OVERLOADED:
         try:
-            validate(reply.request)
+            reply.dialect.validate(reply.request)
         except ApiError as refusal:
             return f"an invalid request ({show(refusal.param or str(refusal))})"
         except RecursionError:

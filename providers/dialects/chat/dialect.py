@@ -9,6 +9,7 @@ from llmconform.providers.jsonvalues import Json
 class ChatDialect(Dialect):
     name = "chat"
     title = "OpenAI's Chat Completions API"
+    short_title = "OpenAI API"
     endpoint = Endpoint.CHAT
     split_fields = frozenset(
         {"content", "text", "reasoning", "reasoning_content", "refusal"}

@@ -1,4 +1,4 @@
-"""Reads matrix.txt. As a pytest plugin, it gives each fault's server only the cases of its rows."""
+"""Reads the matrix of each API. As a pytest plugin, it gives a fault only the cases of its rows."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -8,16 +8,22 @@ from llmconform.suites.driver.selection import as_case
 
 
 class Row(NamedTuple):
+    dialect: str
     fault: str
     case: str
     rule: str
 
     def covers(self, target, case):
-        return target == self.fault and case_matches(self.case, case)
+        label = self.fault if self.dialect == "chat" else f"{self.fault}+{self.dialect}"
+        return target == label and case_matches(self.case, case)
 
 
-_, *LINES = Path(__file__).with_name("matrix.txt").read_text().splitlines()
-MATRIX = [Row(*line.split()) for line in LINES]
+# matrix.txt is Chat's, and matrix-NAME.txt that of another API.
+MATRIX = [
+    Row(path.stem.partition("-")[2] or "chat", *line.split())
+    for path in sorted(Path(__file__).parent.glob("matrix*.txt"))
+    for line in path.read_text().splitlines()[1:]
+]
 
 
 def pytest_collection_modifyitems(items):

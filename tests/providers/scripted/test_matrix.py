@@ -3,11 +3,13 @@
 import os
 import sys
 from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.rules import RULES
+from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.scripted.faults import FAULTS, MODES
 from tests.providers.scripted import matrix
 from tests.providers.scripted.matrix import MATRIX
@@ -43,30 +45,38 @@ def against(servers, command, folder, server_key=KEY):
 
 @pytest.fixture(scope="module")
 def faulty_results(tmp_path_factory):
-    """Starting the suites costs far more than a case does, so all the rows share one run."""
+    """Starting the suites costs far more than a case does, so the rows of an API share one run."""
     command = [sys.executable, "-m", "pytest", "suites", "--tb=no", "-p", matrix.__name__]
-    return against({name: [name] for name in FAULTS}, command, tmp_path_factory.mktemp("matrix"))
+
+    @cache
+    def in_dialect(dialect):
+        servers = {row.fault: [row.fault] for row in MATRIX if row.dialect == dialect}
+        return against(servers, [*command, f"--api={dialect}"], tmp_path_factory.mktemp(dialect))
+
+    return in_dialect
 
 
 @pytest.mark.slow
-def test_without_a_fault_every_case_passes(tmp_path):
-    results = against({"plain": []}, CHECK, tmp_path)
+@pytest.mark.parametrize("api", DIALECTS)
+def test_without_a_fault_every_case_passes(api, tmp_path):
+    results = against({"plain": []}, [*CHECK, f"--api={api}"], tmp_path)
     assert {r.case: r.reason for r in results if r.outcome != Outcome.PASS} == {}
-    assert len(results) > 150
+    assert len(results) >= 200
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("modes", [*APART, TOGETHER], ids=lambda modes: modes[0])
 def test_what_is_odd_but_legal_breaks_no_rule(modes, tmp_path):
-    results = against({"odd": modes}, CHECK, tmp_path)
+    results = against({"odd": modes}, [*CHECK, "--api=all"], tmp_path)
     assert broken(results) == set()
     assert [result.case for result in results if result.outcome == Outcome.ERROR] == []
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("row", MATRIX, ids=lambda row: f"{row.fault}:{row.rule}")
+@pytest.mark.parametrize("row", MATRIX, ids=lambda row: f"{row.dialect}:{row.fault}:{row.rule}")
 def test_a_fault_is_reported_under_its_rule(row, faulty_results):
-    assert row.rule in broken(r for r in faulty_results if row.covers(r.target, r.case))
+    results = faulty_results(row.dialect)
+    assert row.rule in broken(r for r in results if row.covers(r.target, r.case))
 
 
 @pytest.mark.slow
@@ -77,6 +87,7 @@ def test_a_server_that_takes_any_key_is_reported(tmp_path):
 
 def test_the_matrix_has_every_fault():
     assert {row.fault for row in MATRIX} == FAULTS.keys()
+    assert [row for row in MATRIX if row.dialect not in FAULTS[row.fault].dialects] == []
 
 
 def test_every_rule_that_takes_several_requests_is_fired():
