@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from llmconform.harness.results import NOWHERE, Place
-from llmconform.providers.jsonvalues import Json, parse_json
+from llmconform.providers.jsonvalues import Json, as_str, parse_json
 
 # Far beyond any real reply; these only bound the work that a hostile one can cause.
 MOST_ENTRIES, MOST_PIECES = 2**15, 2**20
@@ -31,6 +31,15 @@ class Delta(NamedTuple):
 class TokenScore(NamedTuple):
     entry: Json  # in Chat's form: `token`, `logprob`, `bytes` and `top_logprobs`
     place: Place
+
+
+def token_bytes(entry: Json) -> bytes:
+    try:
+        if isinstance(entry.get("bytes"), list):
+            return bytes(entry["bytes"])
+    except (TypeError, ValueError):
+        pass
+    return as_str(entry.get("token")).encode(errors="replace")
 
 
 @dataclass

@@ -5,12 +5,12 @@ from itertools import pairwise, takewhile
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.output import Choice, TokenScore
+from llmconform.harness.reply.output import Choice, TokenScore, token_bytes
 from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breaches, expected, shared_rule
 from llmconform.providers.exchange import Endpoint
-from llmconform.providers.jsonvalues import Json, as_dict, as_float, as_list, as_str
+from llmconform.providers.jsonvalues import Json, as_dict, as_float, as_list
 
 ROUNDING = 1e-3  # OpenAI has sent +3.05e-05
 CLEAR_LEAD = 0.5  # in nats; batched inference moves near ties by far less
@@ -143,16 +143,7 @@ def rebuild_text(reply: Reply) -> Breaches:
 
 
 def _spelled(choice: Choice) -> str:
-    return b"".join(map(_token_bytes, choice.logprobs or ())).decode(errors="replace")
-
-
-def _token_bytes(entry: Json) -> bytes:
-    try:
-        if isinstance(entry.get("bytes"), list):
-            return bytes(entry["bytes"])
-    except (TypeError, ValueError):
-        pass
-    return as_str(entry.get("token")).encode(errors="replace")
+    return b"".join(map(token_bytes, choice.logprobs or ())).decode(errors="replace")
 
 
 @shared_rule(

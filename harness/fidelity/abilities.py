@@ -1,0 +1,104 @@
+"""What an endpoint lets a comparison see, and so how each item is asked."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from llmconform.harness.fidelity.answers import Answer
+from llmconform.harness.fidelity.items import TOKENS, Item, Part
+from llmconform.harness.reply import Reply
+from llmconform.harness.sending.connect import PROBE_CASE, what_came
+from llmconform.harness.sending.habits import Habits, has_output, thought, thought_unseen
+from llmconform.harness.sending.sender import Sender
+from llmconform.providers.config.fields import Feature
+from llmconform.providers.dialects.base import InexpressibleError
+from llmconform.providers.errors import SetupError
+from llmconform.providers.exchange import Exchange
+from llmconform.providers.jsonvalues import Json
+
+SAMPLED_TOP, GREEDY_TOP = 20, 5  # alternatives for each token; more do little for greedy replies
+TRIAL = Item(
+    PROBE_CASE,
+    Part.SAMPLED,
+    {"messages": [{"role": "user", "content": "Describe a garden."}]},
+    TOKENS[Part.SAMPLED],
+)
+
+
+@dataclass(frozen=True)
+class Abilities:
+    top_logprobs: int = SAMPLED_TOP  # the most that it gives
+    takes_temperature: bool = True
+    takes_top_p: bool = True
+    takes_tools: bool = True
+    thinking: Literal["none", "shown", "hidden"] = "none"
+
+    @property
+    def repeats_itself(self) -> bool:
+        """Whether its replies can be compared token by token, from their start."""
+        return self.takes_temperature and self.thinking != "hidden"
+
+    def can_answer(self, part: Part) -> bool:
+        if part is Part.TOOLS:
+            return self.takes_tools
+        return part is Part.SAMPLED or self.repeats_itself
+
+    def body(self, item: Item, model: str | None, habits: Habits) -> Json:
+        # Thinking that is shown is text like any other, so there is no need to wait for its end.
+        waits = item.part is Part.TOOLS or self.thinking == "hidden"
+        limit = habits.limit(item.tokens) if waits else {habits.limit_field: item.tokens}
+        body: Json = {"model": model, **item.fields, **limit}
+        sampled = item.part is Part.SAMPLED
+        if self.takes_temperature:
+            body["temperature"] = 1 if sampled else 0
+        if self.takes_top_p and sampled:
+            body["top_p"] = 1
+        if self.top_logprobs and item.part is not Part.TOOLS:
+            top = self.top_logprobs if sampled else min(self.top_logprobs, GREEDY_TOP)
+            body |= {"logprobs": True, "top_logprobs": top}
+        return body
+
+
+def declared_abilities(lacks: frozenset[str], habits: Habits) -> Abilities:
+    """The most that can be hoped for, before any trial."""
+    samples = habits.takes_temperature and Feature.SAMPLING not in lacks
+    return Abilities(
+        top_logprobs=0 if Feature.LOGPROBS in lacks else SAMPLED_TOP,
+        takes_temperature=samples,
+        takes_top_p=samples,
+        takes_tools=Feature.TOOLS not in lacks,
+    )
+
+
+async def find_abilities(sender: Sender) -> tuple[Abilities, list[Exchange]]:
+    """Asks for less and less, until the endpoint answers."""
+    connection = sender.connection
+    config, habits = connection.provider.config, connection.habits
+    hoped = declared_abilities(config.lacks, habits)
+    trials = dict.fromkeys(
+        replace(hoped, top_logprobs=min(top, hoped.top_logprobs), takes_top_p=top_p)
+        for top in (SAMPLED_TOP, GREEDY_TOP, 0)
+        for top_p in (hoped.takes_top_p, False)
+    )
+    replies: list[Reply] = []
+    for trial in trials:
+        try:
+            request = habits.request(trial.body(TRIAL, config.model, habits))
+        except InexpressibleError:
+            continue
+        replies.append(await sender.send(request, case=PROBE_CASE))
+        if replies[-1].served:
+            return _as_shown(trial, replies[-1], habits), [reply.exchange for reply in replies]
+    came = what_came(replies[-1]) if replies else "its API cannot express it"
+    raise SetupError(f"{connection.label} does not answer a plain chat request ({came}).")
+
+
+def _as_shown(trial: Abilities, reply: Reply, habits: Habits) -> Abilities:
+    if (habits.reasons and not has_output(reply)) or thought_unseen(reply):
+        return replace(trial, thinking="hidden")
+    # Many servers take `logprobs` and ignore it.
+    gives_logprobs = any(token.top for token in Answer.of(TRIAL.id, reply).tokens)
+    return replace(
+        trial,
+        top_logprobs=trial.top_logprobs if gives_logprobs else 0,
+        thinking="shown" if thought(reply) else "none",
+    )

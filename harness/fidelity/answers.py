@@ -1,0 +1,78 @@
+"""What is kept of a reply: a fifth of its size, and all that a comparison reads."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.output import token_bytes
+from llmconform.harness.store.run import from_row
+from llmconform.providers.jsonvalues import Json, as_dict, as_float, as_list
+
+NEVER = -100.0  # for a logprob that is missing, infinite, or OpenAI's -9999
+DIGITS = 4
+
+
+class ScoredToken(NamedTuple):
+    """Tokens are spelled by their bytes, with a part of a character as Python escapes it."""
+
+    text: str
+    logprob: float
+    top: list[tuple[str, float]]  # the likeliest tokens at this position
+
+
+@dataclass
+class Answer:
+    item: str
+    repeat: bool = False  # from a recording's second pass, which measures its noise
+    problem: str | None = None  # what came instead of an answer
+    text: str = ""
+    reasoning: str = ""
+    calls: list[tuple[str, str]] = field(default_factory=list)  # names and arguments
+    cut: bool = False  # by the token limit
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    tokens: list[ScoredToken] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, item: str, reply: Reply, *, repeat: bool = False) -> Self:
+        if not (reply.whole and reply.choices):
+            return cls(item, repeat, problem=(reply.problem or "a reply without a choice")[:300])
+        choice, usage = reply.choices[0], reply.usage
+        return cls(
+            item,
+            repeat,
+            text=choice.text or choice.refusal,
+            reasoning=choice.reasoning,
+            calls=[(call.name, call.arguments) for call in choice.calls],
+            cut=choice.finish_reason == "length",
+            prompt_tokens=(usage.prompt_tokens or None) if usage else None,
+            completion_tokens=(usage.completion_tokens or None) if usage else None,
+            reasoning_tokens=usage.reasoning_tokens if usage else None,
+            tokens=[_scored(entry) for entry in choice.logprobs or []],
+        )
+
+    @classmethod
+    def load(cls, row: Json) -> Self:
+        answer = from_row(cls, row)
+        answer.calls = [(name, arguments) for name, arguments in answer.calls]
+        answer.tokens = [
+            ScoredToken(text, float(logprob), [(other, float(value)) for other, value in top])
+            for text, logprob, top in answer.tokens
+        ]
+        return answer
+
+
+def _scored(entry: Json) -> ScoredToken:
+    others = map(as_dict, as_list(entry.get("top_logprobs")))
+    top = [(_spelling(other), _logprob(other)) for other in others]
+    return ScoredToken(_spelling(entry), _logprob(entry), sorted(top, key=lambda pair: -pair[1]))
+
+
+def _spelling(entry: Json) -> str:
+    return token_bytes(entry).decode(errors="surrogateescape")
+
+
+def _logprob(entry: Json) -> float:
+    value = as_float(entry.get("logprob"))
+    return round(min(value, 0.0), DIGITS) if value is not None and value > NEVER else NEVER

@@ -1,0 +1,44 @@
+"""Puts the items to one provider, several at a time."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from llmconform.harness.fidelity.abilities import Abilities
+from llmconform.harness.fidelity.answers import Answer
+from llmconform.harness.fidelity.items import Item
+from llmconform.harness.sending.sender import NotSentError, Sender
+from llmconform.providers.dialects.base import InexpressibleError
+from llmconform.providers.exchange import Exchange
+
+Keep = Callable[[Item, Answer, Exchange | None], None]
+
+
+async def ask(
+    sender: Sender,
+    abilities: Abilities,
+    items: Sequence[Item],
+    keep: Keep,
+    *,
+    concurrency: int,
+    repeat: bool = False,
+) -> None:
+    """Gives `keep` an answer for every item, if only one that says why there is none."""
+    model, habits = sender.connection.provider.config.model, sender.connection.habits
+    waiting = iter(items)
+
+    async def work() -> None:
+        for item in waiting:
+            try:
+                request = habits.request(abilities.body(item, model, habits))
+                reply = await sender.send(request, case=item.id)
+            except (NotSentError, InexpressibleError) as error:
+                keep(item, Answer(item.id, repeat, problem=str(error)), None)
+            else:
+                keep(item, Answer.of(item.id, reply, repeat=repeat), reply.exchange)
+
+    workers = [asyncio.create_task(work()) for _ in range(min(concurrency, len(items)))]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
