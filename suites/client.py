@@ -7,7 +7,8 @@ from typing import Any, Final, NoReturn
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.rules import RULES
-from llmconform.harness.sending.habits import LIMIT_FIELDS, Habits, only_thought
+from llmconform.harness.sending.habits import LIMIT_FIELDS, Habits, wanted_room
+from llmconform.harness.sending.learning import with_room
 from llmconform.harness.sending.sender import Until
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import suggestion
@@ -37,6 +38,8 @@ class Client:
         body = {"model": self.model, "messages": messages, **self.habits.greedy()}
         if limit is not None and not params.keys() & LIMIT_FIELDS:
             body |= self.habits.limit(limit)
+        if params.get("tools"):
+            body |= self.habits.for_tools()
         return _without_omitted(body | params)
 
     async def chat(
@@ -50,9 +53,10 @@ class Client:
     ) -> Reply:
         body = self.chat_body(prompt, limit=limit, **params)
         reply = await self.send(self.habits.request(body), optional=optional, until=until)
-        if only_thought(reply) and not self.habits.reasons and not params.keys() & LIMIT_FIELDS:
-            # Some models think only when the question is hard, so the probe could not tell.
-            self.habits = replace(self.habits, reasons=True)
+        had_room = self.habits.room is not None or self.habits.reasons
+        if wanted_room(reply) and not had_room and not params.keys() & LIMIT_FIELDS:
+            # Some models think only when the question is hard, so first contact could not tell.
+            self.habits = await with_room(self.log.send_unjudged, self.config, self.habits)
             return await self.chat(prompt, limit=limit, optional=optional, until=until, **params)
         return reply
 

@@ -41,7 +41,11 @@ async def thinking(client: Client) -> Json:
 
 async def test_effort(client: Client, stream: bool) -> None:
     """`reasoning_effort` gives reasoning, and then an answer apart from it."""
-    reply = thinks(client, await client.chat(PUZZLE, limit=16, stream=stream, **LOW_EFFORT))
+    reply = await client.chat(PUZZLE, limit=16, stream=stream, **LOW_EFFORT)
+    if stream and not thought(reply):  # hidden reasoning shows only in usage, which a stream lacks
+        thinks(client, await client.chat(PUZZLE, limit=16, **LOW_EFFORT))
+    else:
+        thinks(client, reply)
     check_follows(client, "6" in reply.text, "6", reply)
 
 
@@ -72,6 +76,8 @@ async def test_structured(client: Client, stream: bool) -> None:
 @pytest.mark.feature("tools")
 async def test_tool_round_trip(client: Client, stream: bool) -> None:
     """A call made after thinking is accepted back without the reasoning."""
+    if client.habits.tool_effort:
+        client.unsupported("the model takes tools only with its reasoning off")
     params: Json = await thinking(client) | {"stream": stream}
     reply = await get_call(client, ASK_TIME, TIME, **params)
     messages = [user(ASK_TIME), *answered(client, reply, "14:05")]

@@ -13,8 +13,10 @@ from llmconform.harness.bench.stage_runner import BenchTarget, StageRunner, Watc
 from llmconform.harness.bench.warm_up import RefusedError, rehearse
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.config.targets import Target
+from llmconform.harness.reply import Reply
 from llmconform.harness.sending.connect import Connection, connect_all
 from llmconform.harness.sending.loop_thread import Background
+from llmconform.harness.sending.tokens import tokens_used
 from llmconform.harness.store.run import Run
 from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.errors import SetupError
@@ -35,7 +37,8 @@ def run_benchmark(
 ) -> BenchEnding:
     """Reaches every target and worker before `open_run`, so that a mistake leaves no folder."""
     with closing(Background(precise_loop())) as background, ExitStack() as stack:
-        connections = background.enter(connect_all(targets, wait=wait, greet=False))
+        tools = any(workload.offers_tools for workload in plan.workloads)
+        connections = background.enter(connect_all(targets, wait=wait, tools=tools))
         subjects = [_reach(connection, plan, background) for connection in connections]
         here = Worker(background)
         fleet = stack.enter_context(_fleet(plan, subjects, here))
@@ -85,6 +88,7 @@ def _reach(connection: Connection, plan: BenchPlan, background: Background) -> B
             "`llmconform serve` and name its URL."
         )
     subject = BenchTarget(replace(connection.describe(), transport=channel.name), channel, [])
+    subject.tokens_spent += sum(tokens_used(Reply(probe)) for probe in connection.probes)
     for planned in plan.workloads:
         workload = replace(planned, habits=connection.habits)
         _check_prompts(workload, label)

@@ -1,4 +1,4 @@
-"""A few unmeasured requests that warm a provider up and find out how it must be asked."""
+"""A few unmeasured requests that warm a provider up and find how it takes a workload."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,9 +10,8 @@ from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.connect import check_access, what_came
 from llmconform.harness.sending.habits import (
-    LIMIT_FIELDS,
-    Habits,
     cut_off_in_silence,
+    thought_uncounted,
     thought_unseen,
 )
 from llmconform.harness.sending.retry import send_patiently
@@ -46,7 +45,7 @@ async def rehearse(label: str, channel: Channel, workload: Workload) -> Rehearsa
     taken, spent = None, 0
     try:
         for brief, thinking in lengths:
-            if taken and thought_unseen(taken[1]) and not thinking:
+            if taken and _hid_thinking(taken[1]) and not thinking:
                 continue
             for form in _forms(workload, channel.provider.config.model, thinking):
                 reply = await _try(channel, form, brief)
@@ -65,15 +64,14 @@ async def rehearse(label: str, channel: Channel, workload: Workload) -> Rehearsa
 
 
 def _forms(workload: Workload, model: str | None, thinking: bool) -> Iterator[Workload]:
-    """Best first. OpenAI refuses `ignore_eos`, and its reasoning models `max_tokens` too."""
+    """Best first. OpenAI refuses `ignore_eos`, and some servers `stream_options`."""
     can_force = workload.forced and not (thinking or workload.constrained)
-    dialect = workload.habits.dialect
-    for usage, limit_field, forced in product(
-        (True, False) if workload.stream else (False,),
-        LIMIT_FIELDS,
-        (True, False) if can_force else (False,),
+    # Thinking that is shown is output like any other, so only unseen thinking is given room.
+    room = replace(workload.habits, reasons=True).thinking_tokens if thinking else 0
+    for usage, forced in product(
+        (True, False) if workload.stream else (False,), (True, False) if can_force else (False,)
     ):
-        habits = Habits(limit_field, reasons=thinking, takes_stream_usage=usage, dialect=dialect)
+        habits = replace(workload.habits, room=room, takes_stream_usage=usage)
         yield replace(workload, model=model, habits=habits, forced=forced)
 
 
@@ -90,7 +88,11 @@ async def _try(channel: Channel, form: Workload, brief: bool) -> Reply:
 
 def _needs_room(reply: Reply) -> bool:
     """Whether unseen thinking uses up the token limit."""
-    return cut_off_in_silence(reply) or thought_unseen(reply) > 0
+    return cut_off_in_silence(reply) or _hid_thinking(reply)
+
+
+def _hid_thinking(reply: Reply) -> bool:
+    return thought_unseen(reply) > 0 or thought_uncounted(reply)
 
 
 def _expected_latency(reply: Reply, workload: Workload, brief: bool) -> float:

@@ -89,6 +89,12 @@ def positive_number(value: object) -> float:
     raise SetupError("Expected a number above zero.")
 
 
+def _count(value: object) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", str(value).strip()):
+        raise SetupError("Expected a whole number, zero or more.")
+    return int(str(value))
+
+
 def _table(value: object) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise SetupError('Expected a table, such as { name = "value" }.')
@@ -151,6 +157,7 @@ PROVIDER_KEYS: Readers = {
     "connect_timeout": positive_number,
     "timeout": positive_number,
     "requests_per_minute": positive_number,
+    "thinking_tokens": _count,
     "lacks": _features,
     "grammar_field": _text,
     "regex_field": _text,

@@ -5,17 +5,18 @@ import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import partial
-from itertools import groupby, product
-from typing import Any
+from itertools import groupby
 
 from llmconform.harness.config.targets import Target
 from llmconform.harness.reply import Reply
-from llmconform.harness.sending.habits import LIMIT_FIELDS, Habits, cut_off_in_silence, thought
+from llmconform.harness.sending.habits import Habits
+from llmconform.harness.sending.learning import REFUSALS, greet, learn
 from llmconform.harness.sending.retry import send_patiently, wait_for
-from llmconform.harness.store.run import TargetInfo
+from llmconform.harness.store.run import PROBE_CASE, TargetInfo
 from llmconform.providers.config.credentials import PUBLIC_NAME
-from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.config.fields import Feature, ProviderConfig
 from llmconform.providers.dialects.registry import CHAT
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Endpoint, Exchange, FailureKind, Request
@@ -25,8 +26,8 @@ from llmconform.providers.redaction import masked
 from llmconform.providers.registry import create_provider
 from llmconform.providers.replay import current_case
 
-PROBE_CASE = "probe"  # what a run files these exchanges under
-PROBE_TOKENS = 16
+STARTING = (None, 502, 503, 504)  # what a server, or the proxy before it, answers until it is up
+LOADING_SECONDS = 2.0  # that a 503 is borne without --wait
 EMBEDDER = re.compile("embed|sentence-transformers|minilm", re.IGNORECASE)
 
 
@@ -70,25 +71,26 @@ class Connection:
             transport=self.provider.transport,
             is_adapter=self.provider.is_adapter,
             dialect=self.habits.dialect,
+            thinking_tokens=config.thinking_tokens,
         )
 
 
 @asynccontextmanager
 async def connect(
-    target: Target, *, wait: float = 0, greet: bool = True
+    target: Target, *, wait: float = 0, tools: bool = True
 ) -> AsyncIterator[Connection]:
     """Raises SetupError for what only the user can mend. A server's own faults are left to judge.
 
-    `wait` allows that many seconds for a server that is still starting. Without `greet` no chat is
-    sent, so the key goes untested and the habits are the usual ones.
+    `wait` allows that many seconds for a server that is still starting. Without `tools`, what they
+    need is not learnt.
     """
-    async with connect_all([target], wait=wait, greet=greet) as [connection]:
+    async with connect_all([target], wait=wait, tools=tools) as [connection]:
         yield connection
 
 
 @asynccontextmanager
 async def connect_all(
-    targets: Sequence[Target], *, wait: float = 0, greet: bool = True
+    targets: Sequence[Target], *, wait: float = 0, tools: bool = True
 ) -> AsyncIterator[list[Connection]]:
     """Like `connect`. The APIs of one provider share it, and `--api all` drops those it lacks."""
     async with AsyncExitStack() as stack:
@@ -98,19 +100,20 @@ async def connect_all(
             if wait and not await wait_for(partial(_is_up, apis[0]), seconds=wait):
                 raise SetupError(f"{label} did not come up within {wait:g} s.")
             provider = await stack.enter_async_context(create_provider(apis[0].config))
-            connections += await _offered(apis, provider, greet)
+            connections += await _offered(apis, provider, wait, tools)
         yield connections
 
 
-async def _offered(apis: list[Target], provider: Provider, greet: bool) -> list[Connection]:
+async def _offered(
+    apis: list[Target], provider: Provider, wait: float, tools: bool
+) -> list[Connection]:
     connections, absences = [], []
     for target in apis:
-        probe, dialect = _Probe(target.label, provider), target.config.dialect
+        probe, dialect = _Probe(target.label, provider, wait), target.config.dialect
         if not provider.config.model:
             await probe.choose_models()
         try:
-            asks = greet or target.if_offered
-            habits = await probe.habits(dialect) if asks else Habits(dialect=dialect)
+            habits = await probe.habits(dialect, tools)
         except AbsentApiError as absence:
             if not target.if_offered:
                 raise
@@ -129,20 +132,19 @@ async def _is_up(target: Target) -> bool:
         return True
     async with create_provider(replace(target.config, timeout=5)) as provider:
         exchange = await provider.send(Request(Endpoint.MODELS, method="GET"))
-    return exchange.status not in (None, 502, 503, 504)
+    return exchange.status not in STARTING
 
 
 class _Probe:
-    def __init__(self, label: str, provider: Provider) -> None:
-        self.label, self.provider = label, provider
+    def __init__(self, label: str, provider: Provider, wait: float) -> None:
+        self.label, self.provider, self._wait = label, provider, wait
         self.exchanges: list[Exchange] = []
 
     async def choose_models(self) -> None:
         """Takes the only chat model listed, and the only embedding model if none is named."""
         reply = await self._send(Request(Endpoint.MODELS, method="GET"))
-        entries = reply.json.get("data") if isinstance(reply.json, dict) else reply.json
-        entries = entries if reply.served and isinstance(entries, list) else []
-        models = sorted({str(e["id"]) for e in entries if isinstance(e, dict) and e.get("id")})
+        check_access(self.label, self.provider.config, reply)
+        models = _listed(reply)
         embedders = [model for model in models if len(models) > 1 and EMBEDDER.search(model)]
         if len(models) - len(embedders) == 1:
             config, [chat] = self.provider.config, set(models).difference(embedders)
@@ -151,37 +153,73 @@ class _Probe:
             return
         found = f"lists no models ({what_came(reply)})"
         if models:
-            examples = ", ".join(models[:5]) + (", ..." if len(models) > 5 else "")
-            found = f"serves {len(models)} models ({examples})"
+            found = f"serves {len(models)} models ({_some(models)})"
         raise SetupError(f"{self.label} {found}. Name one with --model.")
 
-    async def habits(self, dialect: str) -> Habits:
-        refusals = []
-        variants = product((False, True), (True, False), LIMIT_FIELDS)
-        for reasons, takes_temperature, limit_field in variants:
-            habits = Habits(limit_field, takes_temperature, reasons, dialect=dialect)
-            reply = await self._send(habits.request(self._greeting(habits)))
-            if reply.status not in (400, 422):
-                thinks = reasons or cut_off_in_silence(reply) or thought(reply)
-                return replace(habits, reasons=thinks)
-            refusals.append(what_came(reply))
-        raise SetupError(f"{self.label} refuses the simplest chat request ({refusals[0]}).")
+    async def habits(self, dialect: str, tools: bool) -> Habits:
+        config = self.provider.config
+        habits, reply = await greet(self._greet, config, dialect)
+        if reply.status in REFUSALS:
+            await self._check_model_is_listed(reply)
+            raise SetupError(
+                f"{self.label} refuses the simplest chat request ({what_came(reply)})."
+            )
+        return await learn(self._send, config, habits, reply, tools=tools)
 
-    def _greeting(self, habits: Habits) -> dict[str, Any]:
-        return {
-            "model": self.provider.config.model,
-            "messages": [{"role": "user", "content": "Say hello."}],
-            **habits.limit(PROBE_TOKENS),
-            **habits.greedy(),
-        }
+    async def _greet(self, request: Request) -> Reply:
+        """Outlasts a model that is still loading, and checks the address, key and model."""
+        statuses = STARTING if self._wait else (503,)
+
+        async def is_ready() -> bool:
+            if (await self._send(request)).status not in statuses:
+                return True
+            starting.append(self.exchanges.pop())
+            return False
+
+        starting: list[Exchange] = []
+        if not await wait_for(is_ready, seconds=self._wait or LOADING_SECONDS):
+            came = what_came(Reply(starting[-1]))
+            if self._wait:
+                raise SetupError(f"{self.label} did not come up within {self._wait:g} s ({came}).")
+            raise SetupError(f"{self.label} is not ready ({came}). Allow it time with --wait.")
+        reply = Reply(self.exchanges[-1])
+        if reply.status == 404:
+            await self._check_model_is_listed(reply)
+        check_access(self.label, self.provider.config, reply)
+        return reply
+
+    async def _check_model_is_listed(self, refusal: Reply) -> None:
+        config = self.provider.config
+        if Feature.MODELS in config.lacks or config.model is None:
+            return
+        models = _listed(await self._send(Request(Endpoint.MODELS, method="GET")))
+        # Some servers answer to any name, so only a refusal that speaks of the model is about it.
+        if not models or config.model in models or "model" not in (refusal.error or "").lower():
+            return
+        aliases = [alias for alias, name in config.aliases.items() if name == config.model]
+        cause = "It lists no such model."
+        if aliases:
+            cause = f"The alias {aliases[0]} stands for it, but it is not listed: was it retired?"
+        raise SetupError(
+            f"{self.label} has no chat with {config.model!r} ({what_came(refusal)}). {cause} "
+            f"Name one of these with --model: {_some(models, like=config.model)}."
+        )
 
     async def _send(self, request: Request) -> Reply:
         current_case.set(PROBE_CASE)
-        exchange = await send_patiently(lambda: self.provider.send(request))
-        self.exchanges.append(exchange)
-        reply = Reply(exchange)
-        check_access(self.label, self.provider.config, reply)
-        return reply
+        self.exchanges.append(await send_patiently(lambda: self.provider.send(request)))
+        return Reply(self.exchanges[-1])
+
+
+def _listed(reply: Reply) -> list[str]:
+    entries = reply.json.get("data") if isinstance(reply.json, dict) else reply.json
+    entries = entries if reply.served and isinstance(entries, list) else []
+    return sorted({str(e["id"]) for e in entries if isinstance(e, dict) and e.get("id")})
+
+
+def _some(models: list[str], like: str = "") -> str:
+    shown = get_close_matches(like, models, n=5, cutoff=0) if like else models[:5]
+    return ", ".join([*shown, "..."] if len(models) > len(shown) else shown)
 
 
 def check_access(label: str, config: ProviderConfig, reply: Reply) -> None:

@@ -9,6 +9,7 @@ from llmconform.providers.jsonvalues import Json
 
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 THINKING_TOKENS = 4096
+SHORTEST_THOUGHT = 8  # tokens; fewer may be a template's markers
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Habits:
     reasons: bool = False
     takes_stream_usage: bool = True
     dialect: str = "chat"
+    room: int | None = None  # the tokens added to a limit for thinking, once that is known
+    tool_effort: str | None = None  # the `reasoning_effort` without which tools are refused
 
     def request(self, chat: Json) -> Request:
         """A body in Chat's JSON, as a request in this target's API."""
@@ -27,6 +30,8 @@ class Habits:
 
     @property
     def thinking_tokens(self) -> int:
+        if self.room is not None:
+            return self.room
         return THINKING_TOKENS if self.reasons else 0
 
     def limit(self, answer_tokens: int) -> dict[str, int]:
@@ -35,6 +40,9 @@ class Habits:
 
     def greedy(self) -> dict[str, int]:
         return {"temperature": 0} if self.takes_temperature else {}
+
+    def for_tools(self) -> Json:
+        return {"reasoning_effort": self.tool_effort} if self.tool_effort else {}
 
     def streaming(self) -> Json:
         """Asks for a stream, with its usage where the provider allows."""
@@ -46,7 +54,16 @@ class Habits:
 def thought(reply: Reply) -> bool:
     """Whether the model spent tokens on thinking, shown or hidden."""
     shown = any(choice.reasoning or _opens_a_thought(choice.text) for choice in reply.choices)
-    return shown or bool(reply.usage and reply.usage.reasoning_tokens)
+    return shown or bool(reply.usage and reply.usage.reasoning_tokens) or thought_uncounted(reply)
+
+
+def thought_uncounted(reply: Reply) -> bool:
+    """Whether `total_tokens` holds more than its parts, which is all that Gemini tells of it."""
+    usage = reply.usage
+    if not (usage and usage.total_tokens and usage.prompt_tokens):
+        return False
+    rest = usage.total_tokens - usage.prompt_tokens - (usage.completion_tokens or 0)
+    return rest >= SHORTEST_THOUGHT
 
 
 def thought_unseen(reply: Reply) -> int:
@@ -55,10 +72,14 @@ def thought_unseen(reply: Reply) -> int:
     return 0 if not counted or any(choice.reasoning for choice in reply.choices) else counted
 
 
-def only_thought(reply: Reply) -> bool:
+def wanted_room(reply: Reply) -> bool:
     """Whether thinking used up the token limit before any answer came."""
-    answered = reply.calls or (reply.text and not _opens_a_thought(reply.text))
-    return reply.finish_reason == "length" and thought(reply) and not answered
+    answered = reply.calls or (reply.text.strip() and not _opens_a_thought(reply.text))
+    if answered or reply.finish_reason != "length":
+        return False
+    # A stream without usage does not tell of hidden thinking, but a cut call may be withheld too.
+    unexplained = (reply.asked.limit or 0) > SHORTEST_THOUGHT and not reply.asked.tools
+    return thought(reply) or (unexplained and cut_off_in_silence(reply))
 
 
 def has_output(reply: Reply) -> bool:

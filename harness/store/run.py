@@ -55,6 +55,7 @@ class TargetInfo:
     transport: str = ""
     is_adapter: bool = False
     dialect: str = "chat"
+    thinking_tokens: int | None = None  # as its settings state them
 
 
 class BenchSettings(TypedDict, total=False):

@@ -58,6 +58,7 @@ class ProviderConfig:
     aliases: dict[str, str] = field(default_factory=dict)  # a model's common name to the vendor's
     options: dict[str, Any] = field(default_factory=dict)  # particular to the kind
     dialect: str = "chat"  # the API in which cases and benchmarks ask
+    thinking_tokens: int | None = None  # added to every token limit; by default, what fits
 
     def with_models_resolved(self) -> Self:
         """With the vendor's own names for models that were given by alias."""

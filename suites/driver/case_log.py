@@ -63,6 +63,12 @@ class CaseLog:
         self._keep(reply, Expect.REFUSED)
         return reply
 
+    async def send_unjudged(self, request: Request) -> Reply:
+        """For learning how to ask. The exchange is stored, but is no part of the case."""
+        reply = await self._transmit(request, None)
+        self.store(reply.exchange)
+        return reply
+
     def report(self, rule: str, message: str, reply: Reply | None = None) -> None:
         evidence = reply or next(reversed(self.replies), None)
         self.add(RULES[rule].finding(message, evidence.exchange.id if evidence else None))

@@ -9,10 +9,10 @@ from typing import Any
 import pytest
 
 from llmconform.harness.config.targets import Target
-from llmconform.harness.sending.connect import PROBE_CASE, Connection, connect_all
+from llmconform.harness.sending.connect import Connection, connect_all
 from llmconform.harness.sending.loop_thread import Background
 from llmconform.harness.sending.sender import senders_for
-from llmconform.harness.store.run import Manifest, Run
+from llmconform.harness.store.run import PROBE_CASE, Manifest, Run
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.http.server import create_app, listen
 from llmconform.providers.kinds import kind_of

@@ -11,6 +11,8 @@ from http.client import parse_headers
 
 import trustme
 
+from llmconform.harness.sending.learning import GREETING, PROBE_TOKENS, QUESTION
+
 STREAM_HEAD = (
     b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 )
@@ -52,6 +54,17 @@ def error(status, message="No."):
     return head % (status, len(body)) + body
 
 
+GREETED = (
+    b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n"
+    b'{"choices": [{"index": 0, "message": {"content": "Hello."}, "finish_reason": "stop"}]}'
+)
+
+
+def _is_first_contact(body):
+    prompts = [[{"role": "user", "content": prompt}] for prompt in (GREETING, QUESTION)]
+    return body.get("messages") in prompts and body.get("max_tokens") == PROBE_TOKENS
+
+
 @dataclass
 class Asked:
     number: int  # counted from 0; a benchmark's first request is its rehearsal
@@ -73,9 +86,10 @@ class Asked:
 class Server(socketserver.ThreadingTCPServer):
     daemon_threads, request_queue_size = True, 512
 
-    def __init__(self, answer, tls):
+    def __init__(self, answer, tls, greets):
         super().__init__(("127.0.0.1", 0), None)
         self.answer, self.tls, self.asked, self.connections = answer, tls, [], 0
+        self.greets = greets
         self.port, self.lock = self.server_address[1], threading.Lock()
         self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.url = f"{self.origin}/v1"
@@ -94,6 +108,11 @@ class Server(socketserver.ThreadingTCPServer):
     def _converse(self, line, incoming, sock, turn):
         headers = {name.lower(): value for name, value in parse_headers(incoming).items()}
         body = json.loads(incoming.read(int(headers.get("content-length", 0))) or "{}")
+        if self.greets and _is_first_contact(body):
+            with self.lock:
+                self.connections -= 1
+            sock.sendall(GREETED)
+            return False
         with self.lock:
             asked = Asked(len(self.asked), line.decode().strip(), headers, body, sock, turn)
             self.asked.append(asked)
@@ -103,9 +122,12 @@ class Server(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def raw_server(answer=lambda asked: stream(asked.limit), tls=None):
-    """`answer(asked)` returns the bytes to send, or None to close the connection."""
-    with Server(answer, tls) as server:
+def raw_server(answer=lambda asked: stream(asked.limit), tls=None, greets=True):
+    """`answer(asked)` returns the bytes to send, or None to close the connection.
+
+    With `greets`, first contact is answered well and leaves no trace.
+    """
+    with Server(answer, tls, greets) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield server

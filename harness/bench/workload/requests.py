@@ -57,6 +57,10 @@ class Workload:
     def constrained(self) -> bool:
         return self.kind in ("tools", "structured")
 
+    @property
+    def offers_tools(self) -> bool:
+        return self.kind == "tools" or any(prompt.get("tools") for prompt in self.prompts)
+
     def request(self, index: int) -> Request:
         number = self.first + index
         draw = random.Random(f"{self.seed}/{index}").randint
@@ -90,7 +94,7 @@ class Workload:
         """Where the limit leaves room for thinking, only the prompt can set the length."""
         if self.constrained:
             return DESCRIBE
-        return WRITE_SO_MUCH.format(limit * 3 // 4 + 1) if self.habits.reasons else WRITE_ON
+        return WRITE_SO_MUCH.format(limit * 3 // 4 + 1) if self.habits.thinking_tokens else WRITE_ON
 
     def _constraint(self) -> Json:
         size = min(MOST_FIELDS, max(1, self.output_tokens.mean // FIELD_TOKENS))
@@ -112,6 +116,8 @@ class Workload:
 
     def _body(self, asked: Json, limit: int) -> Json:
         body = {**asked, "model": self.model, **self.habits.limit(limit)}
+        if body.get("tools"):
+            body = self.habits.for_tools() | body
         if self.stream:
             body |= self.habits.streaming()
         # Past its natural end, a constrained reply would stop being JSON.

@@ -115,7 +115,7 @@ def covers_output(reply: Reply) -> Breaches:
     evidence="OpenAI's recordings. It does not apply where the context window may have run out.",
     breaks="The caller raises a limit that was never reached, or takes a whole answer for cut.",
     on=scopes.generations,
-    unless=["usage.nonzero", "schema.usage", "usage.covers-output"],
+    unless=["usage.nonzero", "schema.usage", "usage.covers-output", "usage.sum"],
 )
 def length_spends_limit(reply: Reply) -> Breaches:
     """Choices that finish with `length` have used the whole token limit."""

@@ -1,6 +1,6 @@
 """Faults of real servers, and modes that are odd but legal, each to be switched on by name."""
 
-from llmconform.providers.scripted.faults import errors, generation, modes, streams, tools
+from llmconform.providers.scripted.faults import errors, generation, modes, streams, tools, vendors
 from llmconform.providers.scripted.faults.chat import modes as chat_modes
 from llmconform.providers.scripted.faults.chat import replies as chat_replies
 from llmconform.providers.scripted.faults.chat import streams as chat_streams
@@ -17,5 +17,6 @@ FAULTS = {
 }
 MODES = {
     **modes.MODES,
+    **vendors.MODES,
     **chat_modes.MODES,
 }

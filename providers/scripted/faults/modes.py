@@ -29,8 +29,9 @@ def reasoning_model(turn: Turn) -> None:
         if turn.body.get(param) not in (None, only):
             message = f"Unsupported value: '{param}' can only be {only} with this model."
             raise ApiError(message, param=param, code="unsupported_value")
-    for draft in turn.drafts:
-        draft.reasoning, draft.hidden_tokens = "", HIDDEN_TOKENS
+    if turn.body.get("reasoning_effort") != "none":
+        for draft in turn.drafts:
+            draft.reasoning, draft.hidden_tokens = "", HIDDEN_TOKENS
 
 
 @MODES.at(Stage.ACCEPTED)

@@ -41,7 +41,7 @@ async def test_several_models_are_offered_to_choose_from():
 async def test_a_reasoning_models_refusals_become_habits():
     with served(scripted("reasoning-model")) as url:
         connection = await connected(url, model="scripted")
-    assert connection.habits == Habits("max_completion_tokens", False, reasons=True)
+    assert connection.habits == Habits("max_completion_tokens", False, reasons=True, room=4096)
 
 
 async def test_a_wrong_key_names_its_variable(monkeypatch):
@@ -73,7 +73,7 @@ async def test_waiting_outlasts_a_server_that_is_loading():
     loading = [ApiError("Loading model.", status=503) for _ in range(2)]
     with served(Intercepted(in_turn(*loading))) as url:
         connection = await connected(url, wait=30, model="scripted")
-    assert [exchange.status for exchange in connection.probes] == [200]
+    assert {exchange.status for exchange in connection.probes} == {200}
 
 
 async def test_a_server_that_never_comes_up_is_not_judged():
@@ -95,3 +95,28 @@ async def test_a_server_that_never_comes_up_is_not_judged():
 )
 def test_retry_after(headers, seconds):
     assert retry_after(headers) == seconds
+
+
+async def test_waiting_goes_on_until_chat_is_served_too():
+    with served(scripted("model-still-loading")) as url:
+        connection = await connected(url, wait=30)
+    assert {exchange.status for exchange in connection.probes} == {200}
+
+
+async def test_a_model_that_stays_unready_is_not_judged(monkeypatch):
+    monkeypatch.setattr("llmconform.harness.sending.connect.LOADING_SECONDS", 0)
+    server = served(Intercepted(lambda r: r.method == "POST" and Response.json({}, 503)))
+    with server as url, pytest.raises(SetupError, match=r"not ready \(HTTP 503.*--wait"):
+        await connected(url)
+
+
+@pytest.mark.parametrize("status", [400, 404])
+async def test_an_alias_of_a_retired_model_is_explained(status):
+    def retired(request):
+        if request.method == "GET":
+            return listing("llama-4-scout", "whisper")
+        raise ApiError("The model has been decommissioned.", status=status)
+
+    wanted = "The alias llama stands for it.*retired.*--model: llama-4-scout, whisper"
+    with served(Intercepted(retired)) as url, pytest.raises(SetupError, match=wanted):
+        await connected(url, model="llama", aliases={"llama": "llama-3.3-70b-versatile"})

@@ -11,6 +11,7 @@ from llmconform.providers.scripted.model.embeddings import floats
 from llmconform.providers.scripted.turn import Turn
 
 FAULTS = Switches("chat")
+UNCOUNTED_TOKENS = 90
 
 
 @FAULTS.at(Stage.WRITTEN)
@@ -61,6 +62,21 @@ def usage_total_not_sum(turn: Turn) -> None:
     """`total_tokens` is 0."""
     for counts in parts.usages(turn) if parts.choices(turn) else []:
         counts["total_tokens"] = 0
+
+
+def _think_unseen(turn: Turn) -> None:
+    for draft in turn.drafts if turn.is_chat else []:
+        if turn.body.get("reasoning_effort") != "none":
+            draft.reasoning, draft.hidden_tokens = "", UNCOUNTED_TOKENS
+
+
+@FAULTS.at(Stage.WRITTEN, also={Stage.DRAFTED: _think_unseen})
+def usage_thinking_only_in_total(turn: Turn) -> None:
+    """Thinks unseen, and counts that in `total_tokens` alone, as Gemini does."""
+    for counts in parts.usages(turn):
+        details = counts.pop("completion_tokens_details", {})
+        if thinking := details.get("reasoning_tokens"):
+            counts["completion_tokens"] -= thinking
 
 
 @FAULTS.at(Stage.DECODED)

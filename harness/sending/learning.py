@@ -1,0 +1,96 @@
+"""Learns how a model must be asked from a few small requests, before anything is judged."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from itertools import product
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.sending.habits import LIMIT_FIELDS, Habits, cut_off_in_silence, thought
+from llmconform.providers.config.fields import Feature, ProviderConfig
+from llmconform.providers.dialects.base import InexpressibleError
+from llmconform.providers.exchange import Request
+from llmconform.providers.jsonvalues import Json
+
+Send = Callable[[Request], Awaitable[Reply]]
+
+GREETING, QUESTION = "Say hello.", "Name the capital of Norway."
+PROBE_TOKENS = 16
+REFUSALS = (400, 422)
+# If a token limit this large is taken, so much thinking leaves enough for any case's own tokens.
+ROOMS = {6144: 4096, 3840: 2048, 1920: 1024, 896: 384, 384: 128}
+CLOCK = {
+    "type": "function",
+    "function": {
+        "name": "get_time",
+        "description": "Tells the time in a place.",
+        "parameters": {"type": "object", "properties": {"place": {"type": "string"}}},
+    },
+}
+
+
+async def greet(send: Send, config: ProviderConfig, dialect: str) -> tuple[Habits, Reply]:
+    """The first form of a request that is not refused, and its reply; or else the first refusal."""
+    refused = []
+    # A model that must think may refuse a limit too small to think in.
+    for reasons, takes_temperature, field in product((False, True), (True, False), LIMIT_FIELDS):
+        room = config.thinking_tokens if reasons else None
+        habits = Habits(field, takes_temperature, reasons, dialect=dialect, room=room)
+        reply = await send(_asking(GREETING, config, habits))
+        if reply.status not in REFUSALS:
+            return habits, reply
+        refused.append((habits, reply))
+    return refused[0]
+
+
+async def learn(
+    send: Send, config: ProviderConfig, habits: Habits, greeting: Reply, *, tools: bool
+) -> Habits:
+    """Whether the model thinks, how much room it can have, and what its tools need."""
+    habits = replace(habits, reasons=habits.reasons or _thinks(greeting))
+    # OpenAI's models that refuse `max_tokens` all can think, but often don't for a greeting.
+    may_think = habits.reasons or habits.limit_field != "max_tokens"
+    if not greeting.served:
+        return replace(habits, room=config.thinking_tokens)
+    if not may_think:
+        may_think = _thinks(await send(_asking(QUESTION, config, habits)))
+        habits = replace(habits, reasons=may_think)
+    if may_think or config.thinking_tokens is not None:
+        habits = await with_room(send, config, habits)
+    if tools and Feature.TOOLS not in config.lacks:
+        habits = await _with_tools(send, config, habits)
+    return habits
+
+
+async def with_room(send: Send, config: ProviderConfig, habits: Habits) -> Habits:
+    """With the most room to think that the server takes, or with what the settings state."""
+    if config.thinking_tokens is not None:
+        habits = replace(habits, room=config.thinking_tokens)
+        await send(_asking(QUESTION, config, habits))
+        return habits
+    for limit, room in ROOMS.items():
+        reply = await send(_asking(QUESTION, config, habits, **{habits.limit_field: limit}))
+        if (reply.status or 0) < 400 and reply.error is None:
+            return replace(habits, room=room, reasons=habits.reasons or thought(reply))
+    return replace(habits, room=0)
+
+
+async def _with_tools(send: Send, config: ProviderConfig, habits: Habits) -> Habits:
+    """gpt-5.6 takes tools on Chat Completions only with its reasoning turned off."""
+    for form in (habits, replace(habits, tool_effort="none")):
+        try:
+            request = _asking(GREETING, config, form, tools=[CLOCK], **form.for_tools())
+        except InexpressibleError:
+            break
+        reply = await send(request)
+        if reply.status not in REFUSALS:
+            return form if reply.served else habits
+    return habits
+
+
+def _thinks(reply: Reply) -> bool:
+    return thought(reply) or cut_off_in_silence(reply)
+
+
+def _asking(prompt: str, config: ProviderConfig, habits: Habits, **params: object) -> Request:
+    body: Json = {"model": config.model, "messages": [{"role": "user", "content": prompt}]}
+    return habits.request(body | habits.limit(PROBE_TOKENS) | habits.greedy() | params)

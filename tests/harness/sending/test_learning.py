@@ -1,0 +1,73 @@
+from dataclasses import replace
+
+import pytest
+
+from llmconform.harness.config.targets import Target
+from llmconform.harness.results import Level
+from llmconform.harness.sending.connect import connect
+from llmconform.harness.sending.sender import Sender
+from llmconform.providers import ApiError
+from llmconform.suites.client import Client
+from llmconform.suites.driver.case_log import CaseLog
+from tests.harness.bench.running import bench
+from tests.support.loopback import scripted
+from tests.support.stubs import Intercepted
+
+
+async def habits_of(*switches, **settings):
+    async with connect(Target("it", replace(scripted(*switches), **settings))) as connection:
+        return connection.habits
+
+
+@pytest.mark.parametrize(
+    ("switch", "reasons", "room", "for_tools"),
+    [
+        ("", False, 0, {}),
+        ("minimal-server", False, 0, {}),
+        ("thinking-model", True, 4096, {}),
+        ("reasoning-model", True, 4096, {}),
+        ("adaptive-reasoning-model", False, 4096, {}),
+        ("thinking-model-in-small-window", True, 2048, {}),
+        ("tools-need-reasoning-off", True, 4096, {"reasoning_effort": "none"}),
+        ("usage-thinking-only-in-total", True, 4096, {}),
+    ],
+)
+async def test_a_vendors_habits_are_learnt(switch, reasons, room, for_tools):
+    habits = await habits_of(switch)
+    assert (habits.reasons, habits.thinking_tokens, habits.for_tools()) == (
+        reasons,
+        room,
+        for_tools,
+    )
+
+
+@pytest.mark.parametrize(("switch", "room"), [("thinking-model", 0), ("", 300)])
+async def test_the_settings_may_state_the_room(switch, room):
+    assert (await habits_of(switch, thinking_tokens=room)).thinking_tokens == room
+
+
+async def test_a_model_that_thinks_only_when_asked_gets_the_room_that_fits():
+    def small_window(request):
+        if request.params.get("max_tokens", 0) > 2000:
+            raise ApiError("The limit is beyond the context window.")
+
+    async with connect(Target("it", scripted())) as connection:
+        sender = Sender(replace(connection, provider=Intercepted(small_window)))
+        log = CaseLog(sender.send, lambda _: None)
+        client = Client(connection.provider.config, connection.habits, 0, log, False)
+        reply = await client.chat("Say hello.", reasoning_effort="high")
+    assert reply.text
+    assert reply.asked.limit == 32 + 1024
+    assert not [finding for finding in log.findings if finding.level is Level.MUST]
+
+
+@pytest.mark.parametrize(
+    ("switch", "options"),
+    [("usage-thinking-only-in-total", ""), ("tools-need-reasoning-off", "--workload tools")],
+)
+def test_a_benchmark_learns_them_too(tmp_path, switch, options):
+    done = bench(
+        f"scripted:{switch}", tmp_path / "run", f"--requests 3 --output-tokens 100 {options}"
+    )
+    assert done.stage["failed"] == 0
+    assert done.stage["output_tokens"] > 50
