@@ -140,13 +140,13 @@ def enough_answered(answered: int, asked: int) -> bool:
 
 def shortfalls(results: Sequence[CaseResult], greetings: Sequence[Answer] = ()) -> list[str]:
     """What a finished run of one provider did not show, in sentences. With any, it is no pass."""
-    if not any(result.exercised for result in results):
-        return ["No case reached a verdict."]
     stages = [
         f"The stage {result.stage} was not shown to work: {result.reason.rstrip('.')}."
         for result in results
-        if result.stage is not None and result.outcome == Outcome.INCONCLUSIVE
+        if result.stage is not None and result.outcome in (Outcome.INCONCLUSIVE, Outcome.ERROR)
     ]
+    if not any(result.exercised for result in results):
+        return stages or ["No case reached a verdict."]
     return [*_chat_shortfalls(results, greetings), *stages]
 
 

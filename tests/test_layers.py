@@ -17,7 +17,7 @@ providers.redaction providers.provider providers.translation providers.registry
 providers.config.presets providers.http providers.remote providers.replay providers.vendors
 providers.scripted providers.local providers
 
-harness.results harness.files harness.quoting harness.json_schema harness.stats
+harness.results harness.files harness.quoting harness.json_schema harness.stats harness.signals
 harness.sdk.types harness.reply harness.sdk
 harness.rules.registry harness.rules.scopes harness.rules.causes harness.rules.mismatches
 harness.rules.event_order harness.rules.transport harness.rules.output harness.rules.chat

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from llmconform.harness.store.stages import StageRow, load_of
+from llmconform.harness.store.stages import StageRow, load_of, mostly_served
 
 SEARCH_PRECISION = 1.1  # the search ends once a rate that fails is this close to one that holds
 MOST_SEARCH_STAGES = 16
@@ -19,7 +19,8 @@ def next_rate(rows: Sequence[StageRow]) -> float | None:
     """Doubles the rate until it fails, then narrows in on the limit. None ends the search."""
     last, holds = rows[-1], highest_rate(rows)
     fails = min((load_of(row) for row in rows if not row["meets_slo"]), default=None)
-    if not last["valid"] or len(rows) >= MOST_SEARCH_STAGES:
+    spoilt = not last["valid"] and mostly_served(last)  # being turned away is a plain miss
+    if spoilt or len(rows) >= MOST_SEARCH_STAGES:
         return None
     if holds and fails:
         close = fails <= holds * SEARCH_PRECISION
@@ -27,5 +28,5 @@ def next_rate(rows: Sequence[StageRow]) -> float | None:
     if holds:
         return holds * 2
     # When requests that never overlap miss the targets, fewer of them will too.
-    hopeless = last["peak_concurrency"] <= 1 or len(rows) > MOST_HALVINGS
+    hopeless = (last["peak_concurrency"] <= 1 and not last["failed"]) or len(rows) > MOST_HALVINGS
     return None if hopeless else load_of(last) / 2

@@ -19,8 +19,9 @@ from llmconform.harness.bench.load.collect import (
 from llmconform.harness.bench.load.driver import WorkerLoad
 from llmconform.harness.bench.load.workers import Fleet
 from llmconform.harness.bench.measure import validity
+from llmconform.harness.bench.measure.ending import key_refused, stage_ending
 from llmconform.harness.bench.measure.ledger import Ledger
-from llmconform.harness.bench.measure.stage_row import stage_figures
+from llmconform.harness.bench.measure.stage_row import slo_in_doubt, stage_figures
 from llmconform.harness.bench.plan import BenchPlan, Load
 from llmconform.harness.bench.rate_search import next_rate
 from llmconform.harness.bench.warm_up import RefusedError, Rehearsal
@@ -62,10 +63,12 @@ class StageRunner:
         self._plan, self._subject, self._fleet = plan, subject, fleet
         self._run, self._watcher, self._label = run, watcher, subject.info.name
         self._dead_end: str | None = None  # why no more stages can run
+        self._met_targets = False  # in an earlier stage of this workload
 
     def run(self, workload: Workload, rehearsal: Rehearsal | RefusedError) -> None:
         rows: list[StageRow] = []
         for load in self._loads(rows):
+            self._met_targets = any(row["meets_slo"] for row in rows)
             if isinstance(rehearsal, RefusedError):
                 self._skip(WorkerLoad(load, workload), Outcome.UNSUPPORTED, str(rehearsal))
                 continue
@@ -104,6 +107,8 @@ class StageRunner:
             raise SetupError(f"Cannot write to {self._run.path}: {spool.error.strerror}.")
         if any(effort.gave_up for effort in course.efforts):
             self._dead_end = f"Not sent, since {share.name} was abandoned."
+        elif key_refused(row):
+            self._dead_end = f"Not sent, since the key was not accepted in {share.name}."
         self._subject.tokens_spent += ledger.tokens
         self._subject.requests_sent += ledger.next_index
         return row
@@ -128,6 +133,7 @@ class StageRunner:
             problems += validity.client_problems(row, self._plan.max_lag_ms)
         row["valid"], row["problems"] = not problems, problems
         row["notes"] = list(validity.notes(row, share, ledger))
+        row["slo_in_doubt"] = bool(self._plan.slo) and slo_in_doubt(row, ledger.samples, self._plan)
         result = self._result(share, ledger, course, row)
         try:
             for exchange in ledger.exchanges:
@@ -148,10 +154,10 @@ class StageRunner:
         case, settings = STAGE_PREFIX + share.name, self._run.manifest.settings
         waivers = [from_row(Waiver, waiver) for waiver in settings.get("waivers", [])]
         findings = apply_waivers(ledger.findings, waivers, self._label, case)
-        reason = " ".join(course.cut_short)
-        if not reason and (row["failed"] == row["requests"] or "unreachable" in row["errors"]):
-            reason = f"{row['failed']:,} of the requests failed, first with {ledger.first_problem}"
-        ending = Outcome.ERROR if reason else None
+        may_overload = self._plan.find_rate or self._met_targets
+        ending, reason = stage_ending(row, ledger.problems, may_overload=may_overload)
+        if course.cut_short and not key_refused(row):
+            ending, reason = Outcome.ERROR, " ".join(course.cut_short)
         return CaseResult(
             self._label,
             case,

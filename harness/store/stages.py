@@ -1,8 +1,9 @@
 """A benchmark in its run folder: a row for each stage, with its requests' timings."""
 
 from collections import defaultdict
-from typing import Literal, NamedTuple, TypedDict, cast
+from typing import Literal, NamedTuple, NotRequired, TypedDict, cast
 
+from llmconform.harness.proof import enough_answered
 from llmconform.harness.stats import Spread
 from llmconform.harness.store.run import Run
 from llmconform.providers.errors import SetupError
@@ -72,11 +73,16 @@ class StageRow(Goodput, Cost):
     valid: bool
     problems: list[str]
     notes: list[str]
+    slo_in_doubt: NotRequired[bool]  # whether the client or the account may have set `meets_slo`
 
 
 def load_of(row: StageRow) -> float:
     """Its streams, or else its rate."""
     return row["concurrency"] or row["rate"] or 0
+
+
+def mostly_served(row: StageRow) -> bool:
+    return enough_answered(row["requests"] - row["failed"], row["requests"])
 
 
 class SampleTimes(NamedTuple):

@@ -13,6 +13,7 @@ from llmconform.harness.files import write_file
 from llmconform.harness.proof import answers_in, feature_works, shortfalls
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Answer, CaseResult, Finding, Level, Outcome
+from llmconform.harness.store.latency_targets import target_misses
 from llmconform.harness.store.run import FORMAT, Run, TargetInfo, from_row
 from llmconform.harness.store.stages import StageRow, stage_rows
 from llmconform.providers.exchange import Exchange, Expect
@@ -61,12 +62,24 @@ class TargetSummary:
     @cached_property
     def shortfalls(self) -> list[str]:
         """What it was not shown to do."""
-        return [] if self.partial else shortfalls(self.results, self.greetings)
+        if self.partial:
+            return []
+        return shortfalls(self.results, self.greetings) + target_misses(self.stages).doubtful
+
+    @cached_property
+    def missed_targets(self) -> list[str]:
+        """The workloads of a benchmark that never met its `--slo`, in sentences."""
+        return [] if self.partial else target_misses(self.stages).sure
 
     @property
     def verdict(self) -> Verdict:
         cases = self.cases
-        if cases[Outcome.FAIL] or self.missing_features or self.stale_waivers:
+        if (
+            cases[Outcome.FAIL]
+            or self.missing_features
+            or self.stale_waivers
+            or self.missed_targets
+        ):
             return Verdict.FAILED
         complete = not (self.partial or self.shortfalls or cases[Outcome.ERROR])
         return Verdict.PASSED if complete else Verdict.INCOMPLETE
@@ -173,6 +186,7 @@ def _target_json(target: TargetSummary) -> dict[str, Any]:
         ],
         "missing_features": target.missing_features,
         "shortfalls": target.shortfalls,
+        "missed_targets": target.missed_targets,
         "stale_waivers": [waiver.rule for waiver in target.stale_waivers],
         "stages": [{k: v for k, v in stage.items() if k != "target"} for stage in target.stages],
     }

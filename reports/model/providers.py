@@ -141,6 +141,8 @@ class ProviderReport:
         broken = [f"{count} {level.upper()}" for level, count in counts.items() if count]
         noun = "rule" if sum(counts.values()) == 1 else "rules"
         text = f"{' and '.join(broken)} {noun} broken" if broken else "no rule broken"
+        if self.summary.missed_targets:
+            text += "; latency targets missed"
         if self.summary.shortfalls:
             text += "; not shown to work"
         errors = self.summary.cases[Outcome.ERROR]
@@ -160,7 +162,7 @@ def run_problems(target: TargetSummary) -> list[str]:
     problems += [f"The waiver of {waiver.rule} is stale." for waiver in target.stale_waivers]
     if target.partial:
         problems.append("The run is partial: it stopped before its end.")
-    return problems + target.shortfalls
+    return problems + target.missed_targets + target.shortfalls
 
 
 def read_sources(runs: Sequence[Run]) -> list[ProviderRun]:

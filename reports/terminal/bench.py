@@ -13,7 +13,7 @@ from llmconform.harness.bench.rate_search import highest_rate
 from llmconform.harness.compare.lengths import length_warnings
 from llmconform.harness.results import CaseResult
 from llmconform.harness.stats import Spread
-from llmconform.harness.store.stages import StageRow, load_of
+from llmconform.harness.store.stages import StageRow, load_of, mostly_served
 from llmconform.reports.escaping import one_line
 from llmconform.reports.terminal.screen import BOLD, RED, LiveLine, aligned, paint
 from llmconform.reports.wording import NOTHING, listed, number, plural
@@ -180,6 +180,6 @@ def _remarks(rows: Sequence[StageRow]) -> Iterator[str]:
 def _rate_verdict(rows: Sequence[StageRow], workload: str) -> str:
     if (rate := highest_rate(rows)) is None:
         return f"No rate tried met the targets ({workload})."
-    bounded = any(row["valid"] and load_of(row) > rate for row in rows)
+    bounded = any((row["valid"] or not mostly_served(row)) and load_of(row) > rate for row in rows)
     more = "" if bounded else " No higher rate was validly measured."
     return f"The highest rate that met the targets ({workload}): {rate:g} requests/s.{more}"

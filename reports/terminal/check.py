@@ -86,12 +86,13 @@ def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
         yield "  No MUST or SHOULD rule broke."
     for broken in target.broken:
         yield from _broken_lines(run, target.info, broken)
-    yield from (f"  {one_line(shortfall)}" for shortfall in target.shortfalls)
+    yield from (f"  {one_line(lack)}" for lack in target.missed_targets + target.shortfalls)
     for feature in target.missing_features:
         yield f"  The required feature {feature} was never seen to work."
     for waiver in target.stale_waivers:
         yield f"  The waiver of {one_line(waiver.rule)} is stale: the rule held. Remove the waiver."
-    errors = Counter(result.reason for result in target.results if result.outcome == Outcome.ERROR)
+    unsaid = [result for result in target.results if result.stage is None or target.partial]
+    errors = Counter(result.reason for result in unsaid if result.outcome == Outcome.ERROR)
     for reason, count in errors.most_common(3):
         yield f"  {plural(count, 'case')} could not be judged: {one_line(reason)}"
     if run.manifest.command == "check":

@@ -21,6 +21,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reas
         (signal.SIGINT, 1, [10, 5]),
         (signal.SIGINT, 2, [10, 5]),
         (signal.SIGTERM, 1, [10, 5]),
+        (signal.SIGHUP, 2, [10, 5]),
         (signal.SIGKILL, 2, [10]),
     ],
 )
@@ -37,7 +38,10 @@ def test_a_signal(tmp_path, stop, processes, kept):
     with raw_server(answer) as server, bench_process(server.url, tmp_path, options) as process:
         wait_until(lambda: len(server.asked) > 16, process)
         time.sleep(0.5)
-        (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)
+        (os.kill if stop == signal.SIGKILL else os.killpg)(process.pid, stop)
+        if stop == signal.SIGHUP:  # the shell passes on its own
+            time.sleep(0.05)
+            os.killpg(process.pid, stop)
         output = process.communicate(timeout=60)[0]  # ends only once no worker holds the pipe
     done = Benched(process.returncode, Run.open(tmp_path))
     assert (done.run.partial, [stage["requests"] for stage in done.stages]) == (True, kept)

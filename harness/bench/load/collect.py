@@ -1,7 +1,6 @@
 """Runs one stage across the workers, spooling their raw records to disk as they come."""
 
 import pickle
-import signal
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from llmconform.harness.bench.load.driver import ClientCost, WorkerLoad, WorkerNews
 from llmconform.harness.bench.load.record import Record
 from llmconform.harness.bench.load.workers import Fleet, Handle
+from llmconform.harness.signals import on_stop, restore
 from llmconform.providers.errors import SetupError
 
 
@@ -60,23 +60,20 @@ class Spool:
 
 @dataclass
 class Interrupts:
-    """Counts Ctrl-C and SIGTERM, so that a stage can end in good order."""
+    """Counts Ctrl-C and its like, so that a stage can end in good order."""
 
     count: int = 0
 
     @contextmanager
     def counted(self) -> Iterator[None]:
-        def note(*_: object) -> None:
+        def note() -> None:
             self.count += 1
 
-        is_main = threading.current_thread() is threading.main_thread()
-        kinds = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-        before = {kind: signal.signal(kind, note) for kind in kinds}
+        before = on_stop(note) if threading.current_thread() is threading.main_thread() else {}
         try:
             yield
         finally:
-            for kind, handler in before.items():
-                signal.signal(kind, handler or signal.SIG_DFL)
+            restore(before)
 
 
 @dataclass

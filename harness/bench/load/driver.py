@@ -26,6 +26,7 @@ MOST_WARM_LINKS = 1024
 RESERVED_FILES = 64
 # A stage is abandoned after this many dead ends in a row, or after fewer that took this long.
 MANY_DEAD_ENDS, FEW_DEAD_ENDS, PATIENCE = 50, 3, 30.0
+KEY_STATUSES = (401, 402, 403, 407)  # no waiting mends these
 DEAD_ENDS = (FailureKind.UNREACHABLE, FailureKind.TIMEOUT, FailureKind.OVERSIZE)
 
 
@@ -200,15 +201,16 @@ class Driver:
         return record
 
     async def _note_outcome(self, record: Record) -> None:
-        failure = record.exchange.failure
-        self._failed += bool(failure) or record.exchange.status != 200
-        if not (failure and failure.kind in DEAD_ENDS):
+        failure, status = record.exchange.failure, record.exchange.status
+        self._failed += bool(failure) or status != 200
+        if not (status in KEY_STATUSES or (failure and failure.kind in DEAD_ENDS)):
             self._dead_ends, self._last_alive = 0, record.ended
             return
         self._dead_ends += 1
         slow = record.ended - self._last_alive > PATIENCE and self._dead_ends >= FEW_DEAD_ENDS
         if slow or self._dead_ends >= max(MANY_DEAD_ENDS, len(self._share.slots)):
-            self._effort.gave_up = f"{self._dead_ends} requests in a row failed: {failure.message}"
+            cause = failure.message if failure else f"HTTP {status}"
+            self._effort.gave_up = f"{self._dead_ends} requests in a row failed: {cause}"
             await self.stop()
 
 

@@ -1,7 +1,6 @@
 """The workers that send a stage's load: in this process, in others, or on a Ray cluster."""
 
 import multiprocessing
-import signal
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -13,6 +12,7 @@ from llmconform.harness.bench.load.channel import Channel, channel_for
 from llmconform.harness.bench.load.clock import precise_loop
 from llmconform.harness.bench.load.driver import Driver, WorkerLoad, WorkerNews
 from llmconform.harness.sending.loop_thread import Background
+from llmconform.harness.signals import leave_stops_to_parent
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError
 from llmconform.providers.registry import create_provider
@@ -120,7 +120,7 @@ class ProcessHandle:
 
 
 def _serve(pipe: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
+    leave_stops_to_parent()
     worker = Worker()
     with suppress(EOFError, ConnectionError):  # the parent is gone
         while True:

@@ -29,7 +29,7 @@ class Ledger:
         self.samples: list[Sample] = []
         self.exchanges: list[Exchange] = []
         self.gaps_ms = Counter[float]()
-        self.first_problem = ""
+        self.problems: dict[str, str] = {}  # the first of each kind of error
         self.requests = self.chunks = self.tokens = self.resent = self.kernel_stamped = 0
         self.next_index = 0
         self.cpu_seconds = 0.0
@@ -80,8 +80,9 @@ class Ledger:
         self.exchanges.append(exchange)
         self._kept[sample.error] += 1
         sample.exchange = exchange.id
-        if sample.error and not self.first_problem:
-            self.first_problem = (reply.problem or f"an {sample.error} reply")[:300]
+        if sample.error:
+            problem = reply.problem or f"an {sample.error} reply"
+            self.problems.setdefault(sample.error, problem[:300])
         if new := [finding for finding in findings if finding.rule not in self._examples]:
             worded = {finding.rule: finding for finding in judge(reply, sdk=False)}
             for finding in new:

@@ -80,7 +80,12 @@ def error_kind(reply: Reply) -> str | None:
         return "cut"
     if not reply.whole:
         return "unreadable"
-    return None if has_output(reply) or thought_unseen(reply) else "empty"
+    return None if _says_something(reply) or thought_unseen(reply) else "empty"
+
+
+def _says_something(reply: Reply) -> bool:
+    is_blank = all(c.text.isspace() and not (c.reasoning or c.calls) for c in reply.choices)
+    return has_output(reply) and not is_blank
 
 
 def _count_tokens(sample: Sample, reply: Reply) -> None:

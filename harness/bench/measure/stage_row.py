@@ -16,7 +16,7 @@ from llmconform.harness.bench.measure.throughput import (
 )
 from llmconform.harness.bench.plan import BenchPlan, Price
 from llmconform.harness.stats import spread
-from llmconform.harness.store.stages import ClientFigures, Cost, Goodput, StageRow
+from llmconform.harness.store.stages import ClientFigures, Cost, Goodput, StageRow, mostly_served
 
 
 def stage_figures(
@@ -69,6 +69,17 @@ def _meets(sample: Sample, slo: dict[str, float]) -> bool:
     return not sample.error and all(
         metric == "tpot" if ms is None else ms <= slo[metric] for metric, ms in timings.items()
     )
+
+
+def slo_in_doubt(row: StageRow, samples: list[Sample], plan: BenchPlan) -> bool:
+    """Whether an invalid stage could have gone the other way. A slow client only adds time."""
+    if row["valid"] or row["meets_slo"]:
+        return not row["valid"] and (plan.find_rate or not mostly_served(row))
+    client = row["client"]
+    lag = (client["lag_ms"]["max"] or 0) + (client["send_lag_ms"]["max"] or 0)
+    lenient = {metric: ms + lag for metric, ms in plan.slo.items()}
+    excused = sum(bool(sample.error) or _meets(sample, lenient) for sample in samples)
+    return excused >= plan.attainment * len(samples)
 
 
 def _goodput(samples: list[Sample], window: Window, plan: BenchPlan) -> Goodput:

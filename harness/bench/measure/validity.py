@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from llmconform.harness.bench.load.driver import WorkerLoad
 from llmconform.harness.bench.measure.ledger import Ledger
 from llmconform.harness.compare.lengths import LENGTH_TOLERANCE
-from llmconform.harness.store.stages import StageRow
+from llmconform.harness.store.stages import StageRow, mostly_served
 
 LEAST_LAG_LIMIT_MS = 10
 LAG_SHARE_OF_TTFT = 0.1
@@ -17,6 +17,8 @@ ADVICE = "Add --processes or --ray, or use a quieter machine."
 def load_problems(row: StageRow) -> Iterator[str]:
     if row["failed"] == row["requests"]:
         yield "No request succeeded."
+    elif not mostly_served(row):
+        yield "Too few requests succeeded to speak for the rest."
     elif row["concurrency"] and row["requests"] < row["concurrency"]:
         yield f"There were fewer requests than the {row['concurrency']:,} streams."
 
@@ -59,6 +61,8 @@ def notes(row: StageRow, share: WorkerLoad, ledger: Ledger) -> Iterator[str]:
         shortest, longest = workload.output_tokens
         if not shortest * (1 - LENGTH_TOLERANCE) <= made <= longest * (1 + LENGTH_TOLERANCE):
             yield f"Replies averaged {made:,.0f} tokens, where {asked:,} were asked for."
+    if _came_at_once(row):
+        yield "Each reply came all at once, as through a buffer, so its TPOT means little."
     if workload.prompts and workload.first + ledger.requests > len(workload.prompts):
         yield "Prompts were sent more than once, so a prefix cache may have flattered TTFT."
     if not workload.shared_prefix and (row["cached_tokens"] or 0) > (row["input_tokens"] or 0) / 2:
@@ -69,3 +73,9 @@ def notes(row: StageRow, share: WorkerLoad, ledger: Ledger) -> Iterator[str]:
         yield f"{ledger.resent:,} of the requests found their connection closed and took a new one."
     if row["rate"] and (slow := sum(sample.connect_ms > 1 for sample in ledger.samples)):
         yield f"{slow:,} of the requests waited for a connection, which counts in their timings."
+
+
+def _came_at_once(row: StageRow) -> bool:
+    first, last = row["ttft_ms"]["p50"] or 0, row["latency_ms"]["p50"] or 0
+    is_long = (row["output_tokens"] or 0) >= 20 and first > 50
+    return is_long and last - first < 0.01 * first

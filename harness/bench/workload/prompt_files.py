@@ -1,5 +1,6 @@
 """Reads a user's prompts from JSON Lines, JSON, CSV or plain text, as people save them."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -118,6 +119,8 @@ def _messages(value: Any) -> list[Json]:
 
 def _typed(name: str, value: object) -> object:
     """Every cell of a table is text, so the parameter says what the text stands for."""
+    if isinstance(value, float) and not math.isfinite(value):
+        value = str(value)  # JSON has no way to send it
     if not isinstance(value, str) or name in WORDS:
         return value
     if name in INTEGERS:

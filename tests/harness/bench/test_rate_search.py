@@ -7,7 +7,16 @@ def search(capacity, *, client_limit=float("inf"), overlap=2):
     rows, rate = [], 2.0
     while rate:
         verdicts = {"meets_slo": rate <= capacity, "valid": rate <= client_limit}
-        rows.append({"concurrency": None, "rate": rate, "peak_concurrency": overlap, **verdicts})
+        rows.append(
+            {
+                "requests": 9,
+                "failed": 0,
+                "concurrency": None,
+                "rate": rate,
+                "peak_concurrency": overlap,
+                **verdicts,
+            }
+        )
         rate = next_rate(rows)
     return rows
 

@@ -139,6 +139,7 @@ def test_any_column_can_be_named(read):
         ("a.csv", "prompt,tools\none,[{\n", "line 2: tools is .* JSON"),
         ("a.csv", "messages\n[{'role': 'user'}]\n", "line 2: messages looks like"),
         ("a.txt", '{"a": 1}\n', "line 1: there is no prompt"),
+        ("a.jsonl", '{"prompt": "a", "top_p": NaN}', "line 1: top_p is 'nan'"),
         ("a.txt", " \n\n", "holds no prompts"),
     ],
     ids=lambda value: value[:20],
