@@ -3,11 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from llmconform.harness.fidelity.answers import Answer
 from llmconform.harness.fidelity.items import TOKENS, Item, Part
+from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.connect import PROBE_CASE, what_came
-from llmconform.harness.sending.habits import Habits, has_output, thought, thought_unseen
+from llmconform.harness.sending.habits import (
+    Habits,
+    has_output,
+    thought,
+    thought_uncounted,
+    thought_unseen,
+)
 from llmconform.harness.sending.sender import Sender
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.dialects.base import InexpressibleError
@@ -47,6 +53,8 @@ class Abilities:
         waits = item.part is Part.TOOLS or self.thinking == "hidden"
         limit = habits.limit(item.tokens) if waits else {habits.limit_field: item.tokens}
         body: Json = {"model": model, **item.fields, **limit}
+        if item.part is Part.TOOLS:
+            body |= habits.for_tools()
         sampled = item.part is Part.SAMPLED
         if self.takes_temperature:
             body["temperature"] = 1 if sampled else 0
@@ -93,10 +101,11 @@ async def find_abilities(sender: Sender) -> tuple[Abilities, list[Exchange]]:
 
 
 def _as_shown(trial: Abilities, reply: Reply, habits: Habits) -> Abilities:
-    if (habits.reasons and not has_output(reply)) or thought_unseen(reply):
+    uncounted = thought_uncounted(reply) and not any(choice.reasoning for choice in reply.choices)
+    if (habits.reasons and not has_output(reply)) or thought_unseen(reply) or uncounted:
         return replace(trial, thinking="hidden")
     # Many servers take `logprobs` and ignore it.
-    gives_logprobs = any(token.top for token in Answer.of(TRIAL.id, reply).tokens)
+    gives_logprobs = any(token.top for token in ItemReply.of(TRIAL.id, reply).tokens)
     return replace(
         trial,
         top_logprobs=trial.top_logprobs if gives_logprobs else 0,

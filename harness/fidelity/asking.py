@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from llmconform.harness.fidelity.abilities import Abilities
-from llmconform.harness.fidelity.answers import Answer
 from llmconform.harness.fidelity.items import Item
+from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.sending.sender import NotSentError, Sender
 from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.exchange import Exchange
 
-Keep = Callable[[Item, Answer, Exchange | None], None]
+Keep = Callable[[Item, ItemReply, Exchange | None], None]
 
 
 async def ask(
@@ -32,9 +32,9 @@ async def ask(
                 request = habits.request(abilities.body(item, model, habits))
                 reply = await sender.send(request, case=item.id)
             except (NotSentError, InexpressibleError) as error:
-                keep(item, Answer(item.id, repeat, problem=str(error)), None)
+                keep(item, ItemReply(item.id, repeat, problem=str(error)), None)
             else:
-                keep(item, Answer.of(item.id, reply, repeat=repeat), reply.exchange)
+                keep(item, ItemReply.of(item.id, reply, repeat=repeat), reply.exchange)
 
     workers = [asyncio.create_task(work()) for _ in range(min(concurrency, len(items)))]
     try:

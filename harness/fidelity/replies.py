@@ -21,7 +21,7 @@ class ScoredToken(NamedTuple):
 
 
 @dataclass
-class Answer:
+class ItemReply:
     item: str
     repeat: bool = False  # from a recording's second pass, which measures its noise
     problem: str | None = None  # what came instead of an answer
