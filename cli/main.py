@@ -3,17 +3,18 @@
 A command is a module with `configure(parser)` and `run(options) -> int`.
 """
 
-import argparse
 import logging
-import os
-import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
 from importlib.metadata import version
 from typing import NoReturn
 
+from llmconform.cli.output import SafeOutput
+from llmconform.cli.parser import CommandParser
+from llmconform.harness.signals import on_stop
 from llmconform.providers.errors import SetupError
 from llmconform.reports.escaping import one_line
 
@@ -33,8 +34,17 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(
+    out, err = SafeOutput(sys.stdout), SafeOutput(sys.stderr)
+    with redirect_stdout(out), redirect_stderr(err):
+        status = _run(list(sys.argv[1:] if argv is None else argv))
+        out.flush()
+        if out.failure and not isinstance(out.failure, BrokenPipeError):  # as after `| head`
+            print(f"llmconform: Some output was lost: {out.failure.strerror}.", file=sys.stderr)
+    return status or (2 if out.failure else 0)
+
+
+def _run(arguments: list[str]) -> int:
+    parser = CommandParser(
         prog="llmconform", description="Does a provider really speak OpenAI's API, and how fast?"
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('llmconform')}")
@@ -47,9 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             subparser.set_defaults(run=command.run)
     options = parser.parse_args(arguments)
     # A cancelled CI job gets SIGTERM, and should keep its results as Ctrl-C does.
-    signal.signal(signal.SIGTERM, _interrupt)
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, _interrupt)
+    on_stop(_interrupt)
     try:
         return int(options.run(options))
     except SetupError as error:
@@ -57,9 +65,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         print("llmconform: interrupted", file=sys.stderr)
-        return 2
-    except BrokenPipeError:  # as in `llmconform rules | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 2
 
 

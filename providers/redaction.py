@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from llmconform.providers.config.credentials import CREDENTIAL_NAME
 from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.exchange import Exchange, Failure, Read
 
@@ -46,16 +47,25 @@ def redact(exchange: Exchange, secrets: Iterable[str]) -> Exchange:
     return exchange
 
 
-def masked(value: Any, secrets: Iterable[str]) -> Any:
+def masked(value: Any, secrets: Iterable[str], *, is_credential: bool = False) -> Any:
     """A JSON value with each secret masked in its strings."""
     secrets = frozenset(filter(None, secrets))
     if isinstance(value, dict):
-        return {key: masked(item, secrets) for key, item in value.items()}
+        return {
+            key: masked(item, secrets, is_credential=is_credential or _holds_credentials(key))
+            for key, item in value.items()
+        }
     if isinstance(value, list):
-        return [masked(item, secrets) for item in value]
+        return [masked(item, secrets, is_credential=is_credential) for item in value]
+    if is_credential and isinstance(value, str) and value in secrets:  # however short or ordinary
+        return "*" * len(value)
     if isinstance(value, str) and secrets:
         return _mask_text(value, _pattern(secrets, in_answer=True))
     return value
+
+
+def _holds_credentials(name: str) -> bool:
+    return bool(CREDENTIAL_NAME.search(name)) or name.lower().endswith("headers")
 
 
 def _mask_text(text: str, pattern: re.Pattern[bytes]) -> str:

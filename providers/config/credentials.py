@@ -8,7 +8,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError
@@ -16,9 +15,12 @@ from llmconform.providers.errors import SetupError
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 CREDENTIAL_NAME = re.compile(
-    r"auth|secret|passw|credential|cookie|session|signature|(key|token|jwt)$|^(sig|code)$",
+    r"auth|secret|passw|credential|cookie|session|signature|(keys?|token|jwt)$|^(sig|code)$",
     re.IGNORECASE,
 )
+URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+# A field of a URL's query, or of JSON that was put in a string.
+NAMED_VALUE = re.compile(r"""[?&"]([\w-]+)(?:=|"\s*:\s*")([^&"]+)""")
 # Any other header or query value may be a credential under a name that we cannot guess.
 PUBLIC_NAME = re.compile(
     r"accept.*|content-type|host|user-agent|(http-)?referer|x-title|.*(version|beta|model)",
@@ -74,8 +76,8 @@ def _sendable(value: str, what: str) -> str:
 
 
 def configured_secrets(config: ProviderConfig) -> set[str]:
-    """The values in `config`'s headers, query and extra body that must never be stored."""
-    secrets = set(_body_secrets(config.extra_body))
+    """The values in `config`'s headers, query, options and extra body that are never stored."""
+    secrets = set(_nested_secrets([config.extra_body, config.options]))
     for name, value in [*config.headers.items(), *config.query.items()]:
         if not PUBLIC_NAME.fullmatch(name):
             secrets.update(read_key(variable) for variable in VARIABLE.findall(value))
@@ -95,9 +97,24 @@ def _header_secrets(value: str) -> Iterator[str]:
             yield password or user
 
 
-def _body_secrets(body: dict[str, Any]) -> Iterator[str]:
-    for name, value in body.items():
-        if isinstance(value, dict):
-            yield from _body_secrets(value)
-        elif isinstance(value, str) and CREDENTIAL_NAME.search(name):
-            yield value
+def _nested_secrets(value: object, is_credential: bool = False) -> Iterator[str]:
+    """Every string at any depth under a credential's name, and the passwords in URLs."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            if name.lower().endswith("headers") and isinstance(item, dict):
+                item = [text for key, text in item.items() if not PUBLIC_NAME.fullmatch(key)]
+                yield from _nested_secrets(item, True)
+            else:
+                yield from _nested_secrets(
+                    item, is_credential or bool(CREDENTIAL_NAME.search(name))
+                )
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _nested_secrets(item, is_credential)
+    elif isinstance(value, str) and is_credential:
+        yield from _header_secrets(value)
+    elif isinstance(value, str):
+        yield from URL_PASSWORD.findall(value)
+        for name, text in NAMED_VALUE.findall(value):
+            if CREDENTIAL_NAME.search(name):
+                yield from _header_secrets(text)

@@ -45,7 +45,7 @@ def assert_partial(project, name):
 
 
 @pytest.mark.parametrize(
-    "stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
+    "stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL], ids=lambda s: s.name
 )
 def test_a_signal(project, stop, monkeypatch):
     monkeypatch.setenv("PAUSE", "1")
