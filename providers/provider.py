@@ -21,7 +21,6 @@ from llmconform.providers.exchange import (
     Resend,
     encode_json,
 )
-from llmconform.providers.http.policy import MAX_BODY_BYTES as MAX_BODY_BYTES
 from llmconform.providers.http.policy import check_size, timed_out
 from llmconform.providers.redaction import redact
 

@@ -17,12 +17,12 @@ from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.dialects.registry import DIALECTS, dialect_of
 from llmconform.providers.errors import ApiError, SetupError, TransportError
 from llmconform.providers.exchange import Endpoint, Exchange, FailureKind, Read, Request
+from llmconform.providers.http.compression import Inflater
+from llmconform.providers.http.listener import LOOPBACK, listen
 from llmconform.providers.http.policy import MAX_BODY_BYTES
 from llmconform.providers.provider import Provider, Response
 from llmconform.providers.redaction import redact
 
-LOOPBACK = "127.0.0.1"
-BACKLOG = 4096  # a load test opens its connections all at once
 # The rest of an upstream's headers describe its connection or its account, not the reply.
 PASSED_HEADERS = ("content-type", "retry-after", "x-ratelimit-", "x-request-id")
 POST_PATHS = {Endpoint.COMPLETIONS, Endpoint.EMBEDDINGS, *(d.endpoint for d in DIALECTS.values())}
@@ -42,22 +42,6 @@ async def serve(
         )
     async with provider, listen(create_app(provider, api_key), host, port) as origin:
         yield f"{origin}/v1"
-
-
-@asynccontextmanager
-async def listen(app: web.Application, host: str = LOOPBACK, port: int = 0) -> AsyncIterator[str]:
-    """Serves an application, cancelling the handler of any client that leaves."""
-    runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host, port, backlog=BACKLOG).start()
-        except OSError as error:
-            why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise SetupError(f"Cannot listen on {host} port {port}: {why}.") from error
-        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
 
 
 def is_loopback(host: str) -> bool:
@@ -109,11 +93,24 @@ async def _read(incoming: web.Request) -> Request:
         return Request(quote(path, safe="/:@"), method="GET")
     if incoming.method != "POST" or path not in POST_PATHS:
         raise envelopes.unknown_url(incoming.method, incoming.path)
-    data = await incoming.read()
+    data = _inflate(await incoming.read(), incoming.headers.get("content-encoding", ""))
     try:
         return Request(path, json.loads(data.decode(), parse_constant=_not_json))
     except (ValueError, RecursionError):
         return Request(path, raw=data)
+
+
+def _inflate(data: bytes, encoding: str) -> bytes:
+    inflater, body = Inflater(encoding), bytearray()
+    try:
+        for piece in inflater.feed(data):
+            body += piece
+            if len(body) > MAX_BODY_BYTES:
+                raise ApiError(f"The body is over {MAX_BODY_BYTES >> 20} MiB.", status=413)
+        inflater.end()
+    except TransportError as error:
+        raise ApiError(f"The request cannot be read: {error}.") from error
+    return bytes(body)
 
 
 def _not_json(constant: str) -> NoReturn:
@@ -144,6 +141,8 @@ def _as_refusal(error: Exception) -> ApiError:
             return error
         case web.HTTPException():
             return ApiError(error.text or error.reason, status=error.status)
+        case web.RequestPayloadError():
+            return ApiError("The request's body is not valid HTTP.")
         case TransportError() | ConnectionError():
             timed_out = getattr(error, "kind", None) == FailureKind.TIMEOUT
             return ApiError(f"The provider failed: {error}", status=504 if timed_out else 502)
