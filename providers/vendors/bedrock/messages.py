@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import re
+from collections.abc import Iterator
 
 from llmconform.providers.errors import ApiError
 from llmconform.providers.jsonvalues import Json
@@ -11,10 +12,15 @@ from llmconform.providers.jsonvalues import Json
 BLANK = {"text": "(empty)"}  # stands where Converse requires content and OpenAI does not
 DATA_URL = re.compile(r"data:\w+/([\w.+-]+)[^,]*;base64,(.+)", re.DOTALL)
 TOOL_USE_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
+CLAUDE_TOOL_USE_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
+KEEPS_TOOLS_APART = re.compile(r"meta\.llama|mistral\.")
+TOOL_BLOCKS = {"toolUse", "toolResult"}
 FORMAT_NAMES = {"jpg": "jpeg", "plain": "txt", "markdown": "md"}
 
 
-def conversation(messages: list[Json], *, has_tools: bool) -> tuple[list[Json], list[Json]]:
+def conversation(
+    messages: list[Json], model: str, *, has_tools: bool
+) -> tuple[list[Json], list[Json]]:
     """The system blocks and the turns.
 
     Converse refuses tool blocks when no tools are offered, so then past calls are told as text.
@@ -35,7 +41,25 @@ def conversation(messages: list[Json], *, has_tools: bool) -> tuple[list[Json], 
         turns.insert(0, {"role": "user", "content": []})
     for turn in turns:
         turn["content"] = turn["content"] or [BLANK]
+    _rename_calls(turns, CLAUDE_TOOL_USE_ID if "anthropic." in model else TOOL_USE_ID)
+    if KEEPS_TOOLS_APART.search(model):
+        turns = [part for turn in turns for part in _tools_apart(turn)]
     return system, turns
+
+
+def _tools_apart(turn: Json) -> Iterator[Json]:
+    """One turn as several, where it has tool blocks beside others. Roles must still alternate."""
+    other_role = "user" if turn["role"] == "assistant" else "assistant"
+    tools = [block for block in turn["content"] if block.keys() & TOOL_BLOCKS]
+    rest = [block for block in turn["content"] if not block.keys() & TOOL_BLOCKS]
+    if not (tools and rest):
+        yield turn
+        return
+    # Calls must come straight before their results.
+    first, second = (rest, tools) if turn["role"] == "assistant" else (tools, rest)
+    yield {"role": turn["role"], "content": first}
+    yield {"role": other_role, "content": [BLANK]}
+    yield {"role": turn["role"], "content": second}
 
 
 def _refusal(what: str, param: str) -> ApiError:
@@ -116,16 +140,18 @@ def _tool_use(call: Json, where: str, has_tools: bool) -> Json:
         arguments = None
     if not isinstance(arguments, dict):
         raise _refusal("A call whose arguments are not a JSON object", f"{where}.tool_calls")
-    return {"toolUse": {"toolUseId": _tool_use_id(call["id"]), "name": name, "input": arguments}}
+    return {"toolUse": {"toolUseId": call["id"], "name": name, "input": arguments}}
 
 
 def _tool_result(call_id: str, content: list[Json], has_tools: bool) -> list[Json]:
     if not has_tools:
         return [{"text": f"[Result of call {call_id}]"}, *content]
-    return [{"toolResult": {"toolUseId": _tool_use_id(call_id), "content": content or [BLANK]}}]
+    return [{"toolResult": {"toolUseId": call_id, "content": content or [BLANK]}}]
 
 
-def _tool_use_id(call_id: str) -> str:
-    if TOOL_USE_ID.fullmatch(call_id):
-        return call_id
-    return f"call_{hashlib.sha256(call_id.encode(errors='surrogatepass')).hexdigest()[:24]}"
+def _rename_calls(turns: list[Json], valid: re.Pattern[str]) -> None:
+    blocks = [block for turn in turns for block in turn["content"]]
+    for tool in (block[kind] for block in blocks for kind in block.keys() & TOOL_BLOCKS):
+        if not valid.fullmatch(tool["toolUseId"]):
+            digest = hashlib.sha256(tool["toolUseId"].encode(errors="surrogatepass"))
+            tool["toolUseId"] = f"call_{digest.hexdigest()[:24]}"

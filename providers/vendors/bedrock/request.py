@@ -1,6 +1,7 @@
 """An OpenAI chat request as a Converse request. Each parameter is either sent or refused."""
 
 import json
+import re
 from typing import Any, NoReturn
 from urllib.parse import quote
 
@@ -39,6 +40,9 @@ NATIVE = {
     "requestMetadata",
 }
 THINKING_BUDGETS = {"minimal": 1024, "low": 1024, "medium": 2048, "high": 4096, "xhigh": 8192}
+LEAST_BUDGET = 1024
+# Claude up to 4.6. Later ones take only adaptive thinking.
+THINKS_BY_BUDGET = re.compile(r"claude-(3|[a-z]+-4(-[0-6])?(?!-\d{1,2}\b)\b)")
 
 
 def model_path(model: str, operation: str) -> str:
@@ -57,8 +61,8 @@ def converse_request(request: Request) -> Request:
     if not tools:
         params.pop("parallel_tool_calls", None)
     _refuse_unsupported(params)
-    system, turns = conversation(messages, has_tools=bool(tools))
-    tier = params.pop("service_tier", "auto")
+    system, turns = conversation(messages, model, has_tools=bool(tools))
+    tier, limit = params.pop("service_tier", "auto"), token_limit(params)
     body: Json = {
         "system": system,
         "messages": turns,
@@ -70,7 +74,7 @@ def converse_request(request: Request) -> Request:
     }
     native = {name: params.pop(name) for name in sorted(NATIVE & params.keys())}
     # The model accepts or refuses whatever is left, such as top_k.
-    body["additionalModelRequestFields"] = _take_reasoning(params, model) | params
+    body["additionalModelRequestFields"] = _take_reasoning(params, model, limit) | params
     for name, value in native.items():
         body[name] = body[name] | value if name in body and isinstance(value, dict) else value
     path = model_path(model, "converse-stream" if request.streamed else "converse")
@@ -108,7 +112,7 @@ def _take_metadata(params: Json) -> Json:
     return metadata | {name: params.pop(name) for name in tags if name in params}
 
 
-def _take_reasoning(params: Json, model: str) -> Json:
+def _take_reasoning(params: Json, model: str, limit: int | None) -> Json:
     """Each family of models has its own switch. The others take `reasoning_effort` as it is."""
     is_claude = "anthropic." in model
     if "reasoning_effort" not in params or not (is_claude or "amazon.nova" in model):
@@ -119,8 +123,22 @@ def _take_reasoning(params: Json, model: str) -> Json:
     if effort not in THINKING_BUDGETS:
         _unsupported("reasoning_effort", f"A 'reasoning_effort' of {effort!r}")
     if is_claude:
-        return {"thinking": {"type": "enabled", "budget_tokens": THINKING_BUDGETS[effort]}}
+        return _claude_thinking(model, effort, limit)
     return {"reasoningConfig": {"type": "enabled", "maxReasoningEffort": effort}}
+
+
+def _claude_thinking(model: str, effort: str, limit: int | None) -> Json:
+    if not THINKS_BY_BUDGET.search(model):
+        return {
+            "thinking": {"type": "adaptive", "display": "summarized"},
+            "output_config": {"effort": "low" if effort == "minimal" else effort},
+        }
+    budget = THINKING_BUDGETS[effort]
+    if limit is not None:
+        if limit <= LEAST_BUDGET:
+            _unsupported("reasoning_effort", f"Thinking with a limit of {LEAST_BUDGET} or less")
+        budget = min(budget, max(LEAST_BUDGET, limit * 3 // 4))  # the rest is for the answer
+    return {"thinking": {"type": "enabled", "budget_tokens": budget}}
 
 
 def _take_tools(params: Json) -> Json:

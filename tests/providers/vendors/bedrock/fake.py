@@ -9,7 +9,7 @@ import json
 import re
 import struct
 import zlib
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from urllib.parse import quote, unquote
 
@@ -26,6 +26,9 @@ from tests.providers.fakes import AWS_SECRET, KEY
 from tests.support.loopback import scripted
 
 MODEL = "us.scripted.model-v1:0"
+LLAMA = "us.meta.llama3-3-70b-instruct-v1:0"
+CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
+ADAPTIVE_CLAUDE = "us.anthropic.claude-opus-4-7"
 TITAN = "amazon.titan-embed-text-v2:0"
 COHERE = "cohere.embed-english-v3"
 STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
@@ -88,12 +91,19 @@ def bedrock(*switches):
             data = await incoming.read()
             _authenticate(incoming, data)
             _, _, name, operation = incoming.raw_path.split("/")
-            if unquote(name) not in ((TITAN, COHERE) if operation == "invoke" else (MODEL,)):
+            if unquote(name) not in (
+                (TITAN, COHERE) if operation == "invoke" else (MODEL, *HABITS)
+            ):
                 raise RefusedError("The provided model identifier is invalid.")
             if operation == "invoke":
                 return await _embed(model, json.loads(data))
             enforce_rules(body := json.loads(data))
+            for message, holds in HABITS.get(unquote(name), _no_habits)(body, operation).items():
+                if not holds:
+                    raise RefusedError(message)
             request = openai_request(Request(incoming.raw_path, body))
+            if "thinking" in body.get("additionalModelRequestFields", {}):
+                request.body["reasoning_effort"] = "low"
             request.body["model"] = "scripted"
             return await (
                 _stream(model, request, incoming) if request.streamed else _converse(model, request)
@@ -160,11 +170,48 @@ def enforce_rules(body):
         "Malformed input request: extraneous key is not permitted.": set(
             body.get("additionalModelRequestFields", {})
         )
-        <= {"top_k", "reasoning_effort"},
+        <= {"top_k", "reasoning_effort", "thinking", "output_config"},
     }
     for message, holds in rules.items():
         if not holds:
             raise RefusedError(message)
+
+
+def _no_habits(body, operation):
+    return {}
+
+
+def _llama(body, operation):
+    def mixes(kind):
+        return any(len({kind in block for block in t["content"]}) > 1 for t in body["messages"])
+
+    tools = body.get("toolConfig", {})
+    return {
+        "This model doesn't support tool use in streaming mode.": not tools
+        or operation == "converse",
+        "This model doesn't support the toolConfig.toolChoice field.": "toolChoice" not in tools,
+        "Conversation blocks and tool use blocks cannot share a turn.": not mixes("toolUse"),
+        "Conversation blocks and tool result blocks cannot share a turn.": not mixes("toolResult"),
+    }
+
+
+def _claude(body, operation, way="enabled"):
+    thinking = body.get("additionalModelRequestFields", {}).get("thinking")
+    sampling, budget = body.get("inferenceConfig", {}), (thinking or {}).get("budget_tokens")
+    ids = [id for turn in body["messages"] for id in _ids(turn, "toolUse")]
+    return {
+        "tool_use.id does not match its pattern.": all(re.fullmatch(r"[\w-]+", id) for id in ids),
+        f"This model thinks only with the type {way}.": not thinking or thinking["type"] == way,
+        "The budget must be from 1024 to below max_tokens.": not budget
+        or 1024 <= budget < sampling.get("maxTokens", 4096),
+        "temperature may only be 1 while thinking.": sampling.get("temperature", 1) == 1
+        or (way == "enabled" and not thinking),
+        "Thinking is not allowed when a tool is forced.": not budget
+        or "toolChoice" not in body.get("toolConfig", {}),
+    }
+
+
+HABITS = {LLAMA: _llama, CLAUDE: _claude, ADAPTIVE_CLAUDE: partial(_claude, way="adaptive")}
 
 
 def _ids(turn, kind):
