@@ -87,7 +87,7 @@ SERVERS = {"llama-server": llama_server, "ollama": ollama}
 
 
 @contextmanager
-def running(command, url, environment):
+def running(command, url, environment, path="/models"):
     """Waits for the server to answer, and afterwards ends it and its children."""
     log = STORE / f"{Path(command[0]).name}.log"
     with log.open("ab") as output:
@@ -96,7 +96,7 @@ def running(command, url, environment):
         )
     try:
         deadline = time.monotonic() + STARTUP_SECONDS
-        while not answers(url):
+        while not answers(url + path):
             if process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"The server did not start: see {log}.")
             time.sleep(0.2)
@@ -110,7 +110,7 @@ def running(command, url, environment):
 def answers(url):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        with direct.open(f"{url}/models", timeout=5):
+        with direct.open(url, timeout=5):
             return True
     except OSError:
         return False
