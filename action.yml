@@ -27,7 +27,9 @@ inputs:
     description: The run folder to write. It must be new or empty.
     default: llmconform-run
   artifact:
-    description: The name to upload the run folder under. Empty uploads nothing.
+    description: >-
+      The name to upload the run folder under. In a matrix, the default gains the job's id and
+      index. Empty uploads nothing.
     default: llmconform-run
   extras:
     description: Extras to install, such as `local`.
@@ -43,13 +45,16 @@ outputs:
   status:
     description: The exit status of `llmconform check`.
     value: ${{ steps.check.outputs.status }}
+  artifact:
+    description: The name that the run folder was uploaded under.
+    value: ${{ steps.check.outputs.artifact }}
 
 # Inputs reach the scripts through the environment only, so that none is ever read as shell code.
 runs:
   using: composite
   steps:
     - id: python
-      uses: actions/setup-python@v5
+      uses: actions/setup-python@v7
       with:
         python-version: ${{ inputs.python-version }}
         update-environment: false
@@ -61,6 +66,8 @@ runs:
         PYTHON: ${{ steps.python.outputs.python-path }}
         EXTRAS: ${{ inputs.extras }}
       run: |
+        # In a container or on a self-hosted runner, this Python cannot find its own library.
+        export LD_LIBRARY_PATH="${PYTHON%/*/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         venv="$RUNNER_TEMP/llmconform-venv"
         "$PYTHON" -m venv "$venv"
         "$venv/bin/pip" install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
@@ -76,7 +83,17 @@ runs:
         WAIT: ${{ inputs.wait }}
         ARGUMENTS: ${{ inputs.arguments }}
         OUT: ${{ inputs.out }}
+        ARTIFACT: ${{ inputs.artifact }}
+        PYTHON: ${{ steps.python.outputs.python-path }}
+        JOB_INDEX: ${{ strategy.job-index }}
+        JOB_TOTAL: ${{ strategy.job-total }}
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/*/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+        if [ "$ARTIFACT" = llmconform-run ] && [ "${JOB_TOTAL:-1}" -gt 1 ]; then
+          ARTIFACT="$ARTIFACT-$GITHUB_JOB-$JOB_INDEX"
+        fi
+        printf 'artifact=%s\n' "$ARTIFACT" >> "$GITHUB_OUTPUT"
+
         options=("--out=$OUT" "--junit=$OUT/junit.xml" "--markdown=$OUT/summary.md")
         while read -r provider; do
           options+=(${provider:+"--provider=$provider"})
@@ -99,9 +116,9 @@ runs:
         exit "$status"
 
     - name: Upload the run
-      if: ${{ !cancelled() && inputs.artifact != '' }}
-      uses: actions/upload-artifact@v4
+      if: ${{ !cancelled() && steps.check.outputs.artifact != '' }}
+      uses: actions/upload-artifact@v7
       with:
-        name: ${{ inputs.artifact }}
+        name: ${{ steps.check.outputs.artifact }}
         path: ${{ inputs.out }}
         if-no-files-found: ignore

@@ -16,16 +16,19 @@ ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
 STEPS = ACTION["runs"]["steps"]
 
 
-def run_check_step(folder, **given):
-    inputs = {name: given.get(name, spec.get("default")) for name, spec in ACTION["inputs"].items()}
-    [step] = [step for step in STEPS if step.get("id") == "check"]
-    variables = {
-        name: inputs[re.fullmatch(r"\$\{\{ inputs\.(\S+) }}", value)[1]]
-        for name, value in step["env"].items()
+def run_check_step(folder, *, venv=Path(sys.executable).parents[1], jobs="1", **given):
+    context = {
+        f"inputs.{name}": given.get(name, spec.get("default"))
+        for name, spec in ACTION["inputs"].items()
     }
-    (folder / "llmconform-venv").symlink_to(Path(sys.executable).parents[1])
+    context |= {"strategy.job-index": "0", "strategy.job-total": jobs}
+    context["steps.python.outputs.python-path"] = "/tools/Python/x64/bin/python"
+    [step] = [step for step in STEPS if step.get("id") == "check"]
+    variables = {name: context[value.split()[1]] for name, value in step["env"].items()}
+    (folder / "llmconform-venv").symlink_to(venv)
     runner = {
         "RUNNER_TEMP": str(folder),
+        "GITHUB_JOB": "test",
         "GITHUB_OUTPUT": "output",
         "GITHUB_STEP_SUMMARY": "summary",
     }
@@ -37,6 +40,19 @@ def test_no_input_is_pasted_into_a_script():
     scripts = [step["run"] for step in STEPS if "run" in step]
     assert scripts
     assert not any("${{" in script for script in scripts)
+
+
+@pytest.mark.parametrize(
+    ("given", "name"), [({}, "llmconform-run-test-0"), ({"artifact": "mine"}, "mine")]
+)
+def test_in_a_matrix_python_finds_its_library_and_artifacts_differ(tmp_path, given, name):
+    (tmp_path / "bin").mkdir()
+    for program, script in {"python": "", "llmconform": 'echo "$LD_LIBRARY_PATH"'}.items():
+        (tmp_path / "bin" / program).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "bin" / program).chmod(0o755)
+    done = run_check_step(tmp_path, venv=tmp_path, jobs="2", provider="scripted", **given)
+    assert done.stdout.strip().split(":")[0] == "/tools/Python/x64/lib"
+    assert f"artifact={name}\n" in (tmp_path / "output").read_text()
 
 
 @pytest.mark.slow
@@ -73,7 +89,7 @@ def test_the_check_step_passes_on_its_inputs_as_text_and_reports_a_failure(tmp_p
     )
     assert done.returncode == 1, done.stderr
     assert [summary_of(tmp_path / out, n)["verdict"] for n in (0, 1)] == ["passed", "failed"]
-    assert (tmp_path / "output").read_text() == f"run={out}\nstatus=1\n"
+    assert (tmp_path / "output").read_text() == f"artifact=llmconform-run\nrun={out}\nstatus=1\n"
     assert "stream.role-once" in (tmp_path / "summary").read_text()
     assert (tmp_path / out / "junit.xml").exists()
     assert not (tmp_path / "expanded").exists()
