@@ -14,7 +14,8 @@ from llmconform.harness.sending.loop_thread import Background
 from llmconform.harness.sending.sender import senders_for
 from llmconform.harness.store.run import PROBE_CASE, Manifest, Run
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.http.server import create_app, listen
+from llmconform.providers.http.listener import listen
+from llmconform.providers.http.server import create_app
 from llmconform.providers.kinds import kind_of
 from llmconform.providers.provider import Provider
 from llmconform.providers.registry import create_provider

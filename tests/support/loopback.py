@@ -6,7 +6,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 
 from llmconform.providers import ProviderConfig, create_provider
-from llmconform.providers.http.server import listen, serve
+from llmconform.providers.http.listener import listen
+from llmconform.providers.http.server import serve
 
 
 def scripted(*switches):

@@ -11,7 +11,8 @@ from llmconform.providers import Provider, ProviderConfig, Response, SetupError,
 from llmconform.providers.errors import TransportError
 from llmconform.providers.exchange import STREAM_HEADERS
 from llmconform.providers.http import server as server_module
-from llmconform.providers.http.server import is_loopback, listen, serve
+from llmconform.providers.http.listener import listen
+from llmconform.providers.http.server import is_loopback, serve
 from tests.support.loopback import scripted, served
 
 HELLO = [{"role": "user", "content": "Repeat exactly: héllo"}]
