@@ -12,7 +12,8 @@ from tests.support.commands import REPOSITORY
 # Each may import only those before it. A module belongs to the longest name that it lies under.
 LAYERS = """
 providers.jsonvalues providers.errors providers.exchange providers.serialisation providers.config
-providers.open_files providers.kinds providers.dialects providers.http.policy providers.vendors.bedrock.frames
+providers.open_files providers.kinds
+providers.dialects providers.http.policy providers.vendors.bedrock.frames
 providers.redaction providers.provider providers.translation providers.registry
 providers.config.presets providers.http providers.remote providers.replay providers.vendors
 providers.scripted providers.local providers
