@@ -39,7 +39,7 @@ FOREIGN_IDS = {
 
 
 async def send_history(client: Client, messages: list[Json], stream: bool) -> None:
-    await require_tools(client)
+    await require_tools(client, stream)
     await client.chat(messages, limit=FEW, tools=[TIME], stream=stream, optional=False)
 
 
@@ -57,7 +57,7 @@ async def test_result_reaches_model(client: Client, stream: bool) -> None:
     def conversation(fact: str) -> list[Json]:
         return [user(QUESTION), *tool_turn([tool_call("a1B2c3D4e", "look_up", {})], fact)]
 
-    await require_tools(client)
+    await require_tools(client, stream)
     await check_recall(client, conversation, tools=[tool("look_up")], stream=stream, optional=False)
 
 
@@ -86,7 +86,7 @@ async def test_chained_calls(client: Client, stream: bool) -> None:
 async def test_parallel_results(client: Client, stream: bool) -> None:
     """Results of parallel calls are accepted in any order."""
     calls, first, second = tool_turn([time_call(), time_call("call_lima", "America/Lima")], "14:05")
-    await require_tools(client)
+    await require_tools(client, stream)
     messages = [user("What time is it in Oslo and Lima?"), calls, second, first]
     await client.chat(messages, limit=FEW, tools=[TIME], stream=stream, optional=True)
 
@@ -129,7 +129,7 @@ async def test_user_after_result(client: Client, stream: bool) -> None:
 
 async def test_history_without_tools(client: Client, stream: bool) -> None:
     """Earlier calls are accepted when no tools are on offer any more."""
-    await require_tools(client)
+    await require_tools(client, stream)
     await client.chat(after_time_call(), limit=FEW, stream=stream, optional=False)
 
 

@@ -46,7 +46,6 @@ def repeat_json(value: Json) -> str:
 # JSON mode
 
 
-@pytest.mark.quick("plain")
 @pytest.mark.feature("json-mode")
 async def test_json_object(client: Client, stream: bool) -> None:
     """`json_object` gives one JSON object."""
@@ -54,6 +53,7 @@ async def test_json_object(client: Client, stream: bool) -> None:
     finished(client, await client.chat(prompt, response_format=JSON_MODE, stream=stream))
 
 
+@pytest.mark.quick("plain")
 @pytest.mark.feature("json-mode")
 async def test_json_object_tempted(client: Client, stream: bool) -> None:
     """`json_object` gives bare JSON, though the prompt asks for a code fence."""

@@ -10,7 +10,13 @@ from llmconform.providers.jsonvalues import Json, as_dict
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.checks.prompt_delivery import check_follows, grew
 from llmconform.suites.checks.stream_vs_plain import abridges, check_calls_agree
-from llmconform.suites.checks.tool_calls import CALL_TOKENS, called, force_call, get_call
+from llmconform.suites.checks.tool_calls import (
+    CALL_TOKENS,
+    called,
+    calls_unbidden,
+    force_call,
+    get_call,
+)
 from llmconform.suites.client import Client
 from llmconform.suites.driver.case_log import CaseEnded
 from llmconform.suites.inputs.builders import (
@@ -61,8 +67,8 @@ def two_calls_shown() -> list[Json]:
 @pytest.mark.quick("stream")
 async def test_auto(client: Client, stream: bool) -> None:
     """Left to itself, the model calls a tool, and the turn finishes with `tool_calls`."""
-    reply = await client.chat(ASK_TIME, limit=CALL_TOKENS, tools=[TIME, WEATHER], stream=stream)
-    check_follows(client, called(client, reply).calls[0].name == "get_time", "get_time", reply)
+    reply = await calls_unbidden(client, stream)
+    check_follows(client, reply.calls[0].name == "get_time", "get_time", reply)
 
 
 async def test_auto_without_call(client: Client, stream: bool) -> None:
@@ -82,6 +88,7 @@ async def test_text_before_call(client: Client, stream: bool) -> None:
 async def test_none_choice(client: Client, stream: bool) -> None:
     """`none` gives text, though the prompt begs for a call."""
     await client.chat(ASK_TIME, limit=CALL_TOKENS, tools=[TIME], tool_choice="none", stream=stream)
+    await calls_unbidden(client, stream)  # or the absence of a call shows nothing
 
 
 @pytest.mark.quick("plain")
@@ -213,6 +220,7 @@ async def test_definition_reaches_model(client: Client) -> None:
         ]
     ]
     if not (grew(small, described) or grew(small, nested)):
+        await calls_unbidden(client, stream=False)
         client.inconclusive("prompt_tokens does not follow tool definitions")
     for longer, part in [(described, "a longer description"), (nested, "more nested properties")]:
         client.check(grew(small, longer), "prompt.tools-seen", f"{part} added no tokens", longer)

@@ -11,7 +11,8 @@ from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.exchange import Exchange, FailureKind
 from llmconform.providers.jsonvalues import Json, as_dict, as_str, parse_json
 
-SSE_LINE = re.compile(rb"(?:\A(?:\xef\xbb\xbf)?|[\r\n])(?:data|event)?:")
+SSE_LINE = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*(?:data|event)?:|[\r\n](?:data|event):")
+PAGE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")  # whose styles and scripts may look like SSE
 JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
 SNIFFED_BYTES = 2**16
 
@@ -48,6 +49,8 @@ class Body:
         if self.json is not None:
             return False
         promised = self.successful and self.media_type == "text/event-stream"
+        if PAGE_START.match(self.body):
+            return False
         return promised or bool(SSE_LINE.search(self.body, 0, SNIFFED_BYTES))
 
     @cached_property

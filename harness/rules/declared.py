@@ -19,6 +19,13 @@ declare(
     breaks="The model answers about an image that it never saw.",
 )
 declare(
+    "prompt.tools-offered",
+    "must",
+    "Tools that are accepted are shown to the model.",
+    evidence="spec: `tools`; the model calls none, and a longer list adds no prompt tokens",
+    breaks="An agent never gets a call, and nothing says why.",
+)
+declare(
     "prompt.tools-seen",
     "should",
     "A tool's whole definition reaches the model.",

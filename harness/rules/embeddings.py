@@ -7,10 +7,12 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.embeddings import decode_vector
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
-from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.rules.causes import wrong_field
+from llmconform.harness.rules.registry import Breaches, Cause, expected, rule
 from llmconform.providers.jsonvalues import as_int, as_str
 
-UNREADABLE = ["schema.entries", "embeddings.encoding"]
+UNREAD_VECTOR = wrong_field("schema.entries", "data", "embedding")
+UNREADABLE: list[str | Cause] = [UNREAD_VECTOR, "embeddings.encoding"]
 NORM_TOLERANCE = 0.01
 COMPARED_CHARACTERS = 200  # any model reads this much before it truncates
 
@@ -29,7 +31,7 @@ def _is_unit(vector: list[float]) -> bool:
     evidence="API reference: `input` and `index`.",
     breaks="Documents are stored under one another's vectors.",
     on=scopes.embeddings,
-    unless=["http.known-request", "schema.entries"],
+    unless=["http.known-request", wrong_field("schema.entries", "data", "index")],
 )
 def one_per_input(reply: Reply) -> Breaches:
     """There is one vector for each input, indexed in order."""
@@ -49,7 +51,7 @@ def one_per_input(reply: Reply) -> Breaches:
     evidence="API reference: `encoding_format`. The SDKs ask for base64 unless told otherwise.",
     breaks="The Node SDK decodes whatever comes as base64, and silently gets a wrong vector.",
     on=scopes.embeddings,
-    unless=["http.known-request", "schema.entries"],
+    unless=["http.known-request", UNREAD_VECTOR],
 )
 def encoding(reply: Reply) -> Breaches:
     """Vectors are arrays of numbers or, for `base64`, packed little-endian float32."""

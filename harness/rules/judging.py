@@ -1,6 +1,6 @@
 """Applies every rule to one reply."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Level
@@ -34,13 +34,18 @@ def judge(reply: Reply, *, sdk: bool = True) -> list[Finding]:
                 found[rule.id] = rule.finding(breach, reply.exchange.id)
         except Exception as error:
             crashes.append(_crash_report(rule, reply, error))
-    causes = [f for f in found.values() if found.keys().isdisjoint(better_causes(f.rule))]
+    causes = [f for f in found.values() if not _explained(f, reply, found)]
     findings = sorted(causes, key=lambda finding: LEVELS.index(finding.level))
     if sdk:
         findings = with_sdk_symptoms(reply, findings)
     if crashes:
         raise RuleCrashError(crashes[0], findings)
     return findings
+
+
+def _explained(finding: Finding, reply: Reply, broken: Container[str]) -> bool:
+    causes = better_causes(finding.rule)
+    return any(cause.rule in broken and cause.explains(reply) for cause in causes)
 
 
 def _first_breach(rule: Rule, reply: Reply) -> Breach | str | None:

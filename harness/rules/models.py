@@ -6,6 +6,7 @@ from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
+from llmconform.harness.rules.causes import wrong_field
 from llmconform.harness.rules.registry import Breaches, expected, rule
 from llmconform.harness.sdk.types.chat import is_listing
 from llmconform.providers.jsonvalues import as_dict, as_str
@@ -34,7 +35,7 @@ def unique(reply: Reply) -> Breaches:
     evidence="API reference: retrieve model.",
     breaks="The caller is told that a model exists, or what it is, on another model's word.",
     on=scopes.models,
-    unless=["schema.envelope"],
+    unless=[wrong_field("schema.envelope", "id")],
 )
 def retrieve(reply: Reply) -> Breaches:
     """`GET /models/{id}` returns that model."""

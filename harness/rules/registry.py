@@ -37,6 +37,17 @@ def served(reply: Reply) -> bool:
     return reply.served
 
 
+class Cause(NamedTuple):
+    """A rule for which another steps back, perhaps only where its fault is of a certain kind."""
+
+    rule: str
+    when: str = ""  # `explains`, in words
+    explains: Scope = lambda reply: True
+
+    def __str__(self) -> str:
+        return f"{self.rule} (if {self.when})" if self.when else self.rule
+
+
 @dataclass(frozen=True, slots=True)
 class Rule:
     id: str
@@ -46,7 +57,7 @@ class Rule:
     breaks: str  # what goes wrong in a client
     check: Check | None = None  # None when it takes several requests, and so a case, to see
     on: Scope = served
-    unless: tuple[str, ...] = ()  # rules that name the cause better, when they break too
+    unless: tuple[Cause, ...] = ()  # rules that name the cause better, when they break too
     explains: tuple[str, ...] = ()  # and those that step back for this one
     dialects: frozenset[str] | None = None  # None for all
 
@@ -71,7 +82,7 @@ def rule(
     evidence: str = "",
     breaks: str = "",
     on: Scope = served,
-    unless: Iterable[str] = (),
+    unless: Iterable[str | Cause] = (),
     explains: Iterable[str] = (),
     dialects: Iterable[str] | None = ("chat",),
 ) -> Callable[[Check], Check]:
@@ -84,7 +95,8 @@ def rule(
     def register(check: Check) -> Check:
         statement = " ".join((check.__doc__ or "").split())
         spoken = None if dialects is None else frozenset(dialects)
-        words, links = (statement, evidence, breaks), (tuple(unless), tuple(explains))
+        causes = tuple(Cause(cause) if isinstance(cause, str) else cause for cause in unless)
+        words, links = (statement, evidence, breaks), (causes, tuple(explains))
         _add(Rule(id, _level(id, level), *words, check, on, *links, spoken))
         return check
 
@@ -94,9 +106,12 @@ def rule(
 shared_rule = partial(rule, dialects=None)
 
 
-def better_causes(id: str) -> list[str]:
+def better_causes(id: str) -> list[Cause]:
     """The rules for which this one steps back."""
-    return [*RULES[id].unless, *(other.id for other in RULES.values() if id in other.explains)]
+    return [
+        *RULES[id].unless,
+        *(Cause(other.id) for other in RULES.values() if id in other.explains),
+    ]
 
 
 def declare(

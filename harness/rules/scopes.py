@@ -36,7 +36,8 @@ def generations(reply: Reply) -> bool:
     """A whole reply from a model, whose output could be read."""
     if not reply.reader.generates or not answers(reply):
         return False
-    return not any(map(reply.reader.hides_output, reply.mismatches))
+    said = any(choice.deltas for choice in reply.choices)
+    return said or not any(map(reply.reader.hides_output, reply.mismatches))
 
 
 def chats(reply: Reply) -> bool:

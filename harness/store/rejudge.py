@@ -70,6 +70,8 @@ def _judge_run(run: Run) -> Iterator[Judged | Problem]:
         results = None
         yield Problem(str(error))
     yield from _judge_exchanges(run, results)
+    for shortage in run.missing_rows(besides="results"):
+        yield Problem(shortage)
     if run.partial:
         yield Problem(f"{run.path} is a partial run: it stopped before its end.")
 

@@ -194,8 +194,19 @@ class Run:
             except ValueError as error:
                 if not self.partial:  # an interruption may tear the line being written
                     raise SetupError(f"{path}, line {number} is damaged: {error}.") from error
-        if found < (written := self.manifest.rows.get(table, 0)):
-            raise SetupError(f"{path} has {found} of its {written} rows. Was it copied in full?")
+        if found < self.manifest.rows.get(table, 0):
+            raise SetupError(self._shortage(table, found))
+
+    def missing_rows(self, besides: str) -> Iterator[str]:
+        """A sentence for each other table that is shorter than it was when the run finished."""
+        for table, written in self.manifest.rows.items():
+            found = sum(1 for _ in _numbered_lines(self.path / f"{table}.jsonl"))
+            if found < written and table != besides:
+                yield self._shortage(table, found)
+
+    def _shortage(self, table: str, found: int) -> str:
+        path, written = self.path / f"{table}.jsonl", self.manifest.rows[table]
+        return f"{path} has {found} of its {written} rows: the copy is incomplete."
 
     def add_exchange(self, exchange: Exchange, target: str, case: str) -> None:
         self.append("exchanges", {"target": target, "case": case, **dump_exchange(exchange)})

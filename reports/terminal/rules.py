@@ -24,7 +24,7 @@ def explanations(rules: list[Rule]) -> str:
 
 
 def _explanation(rule: Rule) -> str:
-    causes = [id for id in better_causes(rule.id) if id in RULES]
+    causes = [str(cause) for cause in better_causes(rule.id) if cause.rule in RULES]
     paragraphs = [
         rule.statement,
         rule.breaks and f"What breaks: {rule.breaks}",
@@ -55,7 +55,7 @@ def markdown(rules: list[Rule]) -> str:
 
 
 def _row(rule: Rule) -> str:
-    level = rule.level.upper() + ", live" * (rule.check is None)
+    level = rule.level.upper() + (", live" if rule.check is None else "")
     cells = (f"`{rule.id}`", level, rule.statement, rule.breaks, rule.evidence)
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 

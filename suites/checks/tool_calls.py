@@ -6,10 +6,11 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.prompt_delivery import counts_prompts, grew, prompt_tokens
 from llmconform.suites.client import Client, Prompt
 from llmconform.suites.driver.case_log import CaseEnded
-from llmconform.suites.inputs.builders import tool_call, tool_turn
-from llmconform.suites.inputs.prompts import FEW, HELLO, TIME
+from llmconform.suites.inputs.builders import STRING, record, tool, tool_call, tool_turn
+from llmconform.suites.inputs.prompts import ASK_TIME, FEW, HELLO, PADDING, TIME, WEATHER
 
 CALL_TOKENS = 48  # one short call in the wordiest template
 LOSE_CALLS = ("tool.choice-", "text.no-call-markup", "finish.reason-has-calls", "prompt.tools-")
@@ -62,6 +63,22 @@ def answered(client: Client, reply: Reply, result: str) -> list[Json]:
     return [turn, *results]
 
 
-async def require_tools(client: Client) -> None:
+async def require_tools(client: Client, stream: bool) -> None:
     """Ends the case as unsupported if tools are refused. If not, tool history is mandatory."""
-    await client.chat(HELLO, limit=FEW, tools=[TIME])
+    await client.chat(HELLO, limit=FEW, tools=[TIME], stream=stream)
+
+
+async def calls_unbidden(client: Client, stream: bool) -> Reply:
+    """A call that the model makes by itself. If none comes, token counts say who is at fault."""
+    reply = await client.chat(ASK_TIME, limit=CALL_TOKENS, tools=[TIME, WEATHER], stream=stream)
+    if not reply.calls and "get_time" not in reply.text:
+        wordy = tool("get_forecast", record(city=STRING), description=PADDING)
+        few = await client.chat(HELLO, limit=FEW, tools=[TIME])
+        many = await client.chat(HELLO, limit=FEW, tools=[TIME, WEATHER, wordy])
+        if not grew(few, many) and await counts_prompts(client):
+            message = (
+                f"the model called no tool, and prompt_tokens stayed at {prompt_tokens(many)} "
+                "when two more tools were offered"
+            )
+            client.check(False, "prompt.tools-offered", message, many)
+    return called(client, reply)

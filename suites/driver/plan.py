@@ -1,6 +1,8 @@
 """What a check run will do, with every option checked before anything slow or costly begins."""
 
 import argparse
+import re
+from collections.abc import Container
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
@@ -16,6 +18,7 @@ from llmconform.providers.errors import SetupError, suggestion
 from llmconform.suites.driver.selection import listed
 
 SUITES = Path(__file__).resolve().parents[1]
+MARK_SYNTAX = {"(", ")", "and", "or", "not"}
 NARROWING = ("quick", "area", "case", "keyword", "markexpr", "deselect", "ignore", "lf")
 
 
@@ -33,7 +36,6 @@ class CheckPlan:
         options = config.option
         _check_folders(options)
         paths = [Path(argument).resolve() for argument in config.args]
-        markers = options.markexpr.split()
         return cls(
             targets=targets_from(options),
             waivers=list(load_settings(options.settings).waivers),
@@ -41,7 +43,7 @@ class CheckPlan:
             strict=bool(options.strict),
             every_case=any(SUITES.is_relative_to(path) for path in paths)
             and not any(getattr(options, name, None) for name in NARROWING),
-            load_test="benchmark" in markers and "not" not in markers,
+            load_test=asks_for_load(options.markexpr),
         )
 
     def settings(self, options: argparse.Namespace) -> RunSettings:
@@ -56,6 +58,26 @@ class CheckPlan:
             examples=options.examples,
             budget=options.budget,
         )
+
+
+def asks_for_load(expression: str) -> bool:
+    """Whether `-m` selects the load test. That must be known before anything is collected."""
+    words = re.findall(r"[()]|[^\s()]+", expression)
+    marks = sorted(set(words) - MARK_SYNTAX)
+
+    def selects(given: Container[str]) -> bool:
+        source = " ".join(word if word in MARK_SYNTAX else str(word in given) for word in words)
+        try:
+            return bool(eval(source, {"__builtins__": {}}))  # only True, False and MARK_SYNTAX
+        except (SyntaxError, TypeError):
+            return False  # pytest says what is wrong with it
+
+    if "benchmark" not in marks or not selects({"benchmark"}):
+        return False
+    others = [mark for mark in marks if mark != "benchmark"]
+    if any(map(selects, [(), others, *([mark] for mark in others)])):
+        raise SetupError("-m selects both the load test and cases. A run holds one or the other.")
+    return True
 
 
 def _required_features(options: argparse.Namespace) -> list[str]:

@@ -10,6 +10,7 @@ from llmconform.providers.exchange import Expect
 from tests.faults.corpus import exchange, record
 from tests.harness.rules.build import ask, error, respond
 from tests.support.commands import llmconform
+from tests.support.runs import Case, make_run
 
 CLEAN = record("stream-role-repeated")
 MUST = record("stream-role-repeated", "faulty")
@@ -131,3 +132,12 @@ def test_a_rules_file_that_does_not_load_is_one_line(judge, tmp_path):
     assert status == 2
     assert "ModuleNotFoundError" in err
     assert err.endswith("house.py, line 2).\n")
+
+
+def test_an_incomplete_copy_of_a_run_says_so(judge, tmp_path):
+    make_run(tmp_path / "copy", Case("chat/one"), Case("chat/two"))
+    table = tmp_path / "copy/exchanges.jsonl"
+    table.write_text(table.read_text().splitlines(keepends=True)[0])
+    status, _, err = judge(path=tmp_path / "copy")
+    assert status == 2
+    assert "has 1 of its 2 rows: the copy is incomplete" in err

@@ -5,6 +5,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_choices
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
+from llmconform.harness.rules.causes import UNREAD_CHOICES, wrong_field
 from llmconform.harness.rules.registry import Breaches, expected, rule
 from llmconform.providers.jsonvalues import as_dict, as_list
 
@@ -17,7 +18,7 @@ SHORTEST_TELLING_PROMPT = 12
     evidence="API reference: `n`.",
     breaks="The caller gets fewer samples than it asked for, or raises IndexError.",
     on=scopes.generations,
-    unless=["http.known-request", "schema.choices"],
+    unless=["http.known-request", UNREAD_CHOICES],
 )
 def count(reply: Reply) -> Breaches:
     """There are `n` choices for each prompt."""
@@ -33,7 +34,7 @@ def count(reply: Reply) -> Breaches:
     evidence="API reference: `index` is the position in the list.",
     breaks="The SDK raises IndexError, or pairs a prompt with another's answer.",
     on=scopes.generations,
-    unless=["schema.choices", "choice.count"],
+    unless=[wrong_field("schema.choices", "choices", "index"), "choice.count"],
 )
 def indexes(reply: Reply) -> Breaches:
     """Choices are numbered from 0 without gaps, and listed in that order."""

@@ -4,8 +4,18 @@ from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
-from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.rules.registry import Breaches, Cause, expected, rule
 from llmconform.harness.rules.transport.sse import quoted_line
+
+
+def _end_is_spoiled(reply: Reply) -> bool:
+    return b"DONE" in reply.body[-64:] or reply.error is not None
+
+
+SPOILED_END = [
+    Cause(id, "[DONE] or an error came in a spoiled form", _end_is_spoiled)
+    for id in ("sse.json", "sse.known-fields")
+]
 
 
 @rule(
@@ -31,7 +41,7 @@ def data_only(reply: Reply) -> Breaches:
     evidence="API reference: `stream`.",
     breaks="A client cannot tell a finished stream from a cut one; some wait for the sentinel.",
     on=scopes.streams,
-    unless=["http.request-served", "sse.json", "sse.known-fields"],
+    unless=["http.request-served", *SPOILED_END],
 )
 def done(reply: Reply) -> Breaches:
     """A stream that does not end in an error ends with `data: [DONE]`."""

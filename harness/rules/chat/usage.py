@@ -3,6 +3,7 @@
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
+from llmconform.harness.rules.causes import UNREAD_COUNTS
 from llmconform.harness.rules.registry import Breaches, expected, rule
 from llmconform.providers.jsonvalues import Json
 
@@ -19,7 +20,7 @@ def _usage_chunks(reply: Reply) -> list[tuple[int | None, Json]]:
     evidence=INCLUDE_USAGE,
     breaks="Streamed requests go uncounted.",
     on=scopes.streamed_generations,
-    unless=["schema.usage", "http.stream-honoured"],
+    unless=[UNREAD_COUNTS, "http.stream-honoured"],
 )
 def streamed(reply: Reply) -> Breaches:
     """With `include_usage`, a stream has a chunk with `usage`."""

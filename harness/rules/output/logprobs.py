@@ -8,6 +8,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice, TokenScore, token_bytes
 from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
+from llmconform.harness.rules.causes import wrong_field
 from llmconform.harness.rules.registry import Breaches, expected, shared_rule
 from llmconform.providers.exchange import Endpoint
 from llmconform.providers.jsonvalues import Json, as_dict, as_float, as_list
@@ -88,7 +89,7 @@ def are_logs(reply: Reply) -> Breaches:
     evidence="API reference: there may be fewer than asked, and in legacy completions one more.",
     breaks="The caller has no alternatives to score, or more than it made room for.",
     on=scopes.generations,
-    unless=["schema.logprobs"],
+    unless=[wrong_field("schema.logprobs", "top_logprobs")],
 )
 def top_count(reply: Reply) -> Breaches:
     """Tokens have at most `top_logprobs` alternatives, and some when any were asked for."""

@@ -1,5 +1,6 @@
 """Tool choice: that the calls made are the calls that the request allowed or demanded."""
 
+import re
 from collections.abc import Iterator
 
 from llmconform.harness.quoting import show
@@ -7,13 +8,16 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Call, Choice
 from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
-from llmconform.harness.rules.causes import LOST_CALL
+from llmconform.harness.rules.causes import LOST_CALL, SPLIT_CALL
 from llmconform.harness.rules.output.finish import ran_to_its_end
 from llmconform.harness.rules.output.text import CALL_MARKUP, TEMPLATE_MARKUP
 from llmconform.harness.rules.registry import Breaches, expected, shared_rule
 
 TOOL_CHOICE = "API reference: `tool_choice` and the legacy `function_call`."
 LEAD_IN_WORDS = 7  # as in "Let me look that up for you."
+CHOICE_IGNORED = re.compile(r"tool choice is \w+, but (the )?model (did not call|called)", re.I)
+PROSE_IN_ERROR = re.compile(rb'"failed_generation": ?"[^"]')
+ROOM_TO_THINK = 1024  # tokens
 
 
 def _first_calls(reply: Reply) -> Iterator[Call]:
@@ -30,7 +34,20 @@ def _answered_in_prose(choice: Choice) -> bool:
     return ran_to_its_end(choice) or (choice.finish_reason == "length" and prose)
 
 
+def _admits(reply: Reply) -> bool:
+    """Groq does not enforce a tool choice, but answers with an error when the model ignores it."""
+    cramped = (reply.asked.limit or ROOM_TO_THINK) < ROOM_TO_THINK
+    said = PROSE_IN_ERROR.search(reply.body)  # without it, thinking may have used up the limit
+    return bool(CHOICE_IGNORED.search(reply.error or "") and (said or not cramped))
+
+
+def _answered_or_admitted(reply: Reply) -> bool:
+    return scopes.chats(reply) or _admits(reply)
+
+
 def _missing_calls(reply: Reply, wanted: str) -> Breaches:
+    if reply.error is not None:
+        yield expected(wanted, f"the error {show(reply.error)}")
     for choice in filter(_answered_in_prose, reply.choices):
         came = f"no call, only the text {show(choice.text)}" if choice.text else "no call"
         yield expected(wanted, came, choice.calls_place)
@@ -67,11 +84,13 @@ def offered(reply: Reply) -> Breaches:
     Level.MUST,
     evidence=TOOL_CHOICE,
     breaks="An agent that forbids tools to get its final answer never gets one.",
-    on=scopes.chats,
+    on=_answered_or_admitted,
     unless=["tool.offered"],
 )
 def choice_none(reply: Reply) -> Breaches:
     """`tool_choice: none` yields no call."""
+    if reply.error is not None and reply.asked.tool_choice.mode == "none":
+        yield expected('no tool call for tool_choice "none"', f"the error {show(reply.error)}")
     for call in _first_calls(reply) if reply.asked.tool_choice.mode == "none" else ():
         came = f"a call to {show(call.name)}"
         yield expected('no tool call for tool_choice "none"', came, call.place)
@@ -82,7 +101,7 @@ def choice_none(reply: Reply) -> Breaches:
     Level.MUST,
     evidence=TOOL_CHOICE,
     breaks="`message.tool_calls[0]` raises TypeError.",
-    on=scopes.chats,
+    on=_answered_or_admitted,
     unless=LOST_CALL,
 )
 def choice_required(reply: Reply) -> Breaches:
@@ -96,7 +115,7 @@ def choice_required(reply: Reply) -> Breaches:
     Level.MUST,
     evidence=TOOL_CHOICE,
     breaks="Extraction libraries, which force one function, get prose or another function's data.",
-    on=scopes.chats,
+    on=_answered_or_admitted,
     unless=[*LOST_CALL, "tool-stream.name-once"],
 )
 def choice_named(reply: Reply) -> Breaches:
@@ -130,7 +149,7 @@ def choice_allowed(reply: Reply) -> Breaches:
     evidence="API reference: `parallel_tool_calls`.",
     breaks="A caller that answers one call leaves the rest unanswered, and is refused next turn.",
     on=scopes.chats,
-    unless=["tool-stream.index"],
+    unless=[SPLIT_CALL],
 )
 def parallel_off(reply: Reply) -> Breaches:
     """`parallel_tool_calls: false` yields at most one call."""

@@ -4,6 +4,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Usage
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
+from llmconform.harness.rules.causes import UNREAD_CHOICES, UNREAD_COUNTS
 from llmconform.harness.rules.output.limits import fewest_tokens
 from llmconform.harness.rules.registry import Breaches, expected, shared_rule
 
@@ -23,7 +24,7 @@ def _place(reply: Reply, usage: Usage, count: str) -> Place:
     evidence="Optional in the API reference; OpenAI always sends it.",
     breaks="`reply.usage.total_tokens` raises AttributeError.",
     on=scopes.generations,
-    unless=["schema.usage", "schema.choices"],
+    unless=[UNREAD_COUNTS, UNREAD_CHOICES],
 )
 def present(reply: Reply) -> Breaches:
     """A completion that is not streamed has `usage`."""
@@ -37,7 +38,6 @@ def present(reply: Reply) -> Breaches:
     evidence="OpenAI's recordings.",
     breaks="Budgets, billing and context tracking count nothing.",
     on=scopes.answers,
-    unless=["schema.usage"],
 )
 def nonzero(reply: Reply) -> Breaches:
     """A prompt that was read and output that was made are counted as more than zero tokens."""
@@ -57,7 +57,7 @@ def nonzero(reply: Reply) -> Breaches:
     evidence="API reference: `total_tokens`.",
     breaks="Budgets and bills are wrong.",
     on=scopes.answers,
-    unless=["schema.usage", "usage.nonzero"],
+    unless=[UNREAD_COUNTS, "usage.nonzero"],
 )
 def total(reply: Reply) -> Breaches:
     """`total_tokens` is the prompt tokens plus the completion tokens."""
@@ -96,7 +96,7 @@ def breakdown(reply: Reply) -> Breaches:
     evidence="OpenAI's recordings. A word takes at least one token in every common tokenizer.",
     breaks="Cost and throughput are understated, as when only one of `n` choices is counted.",
     on=scopes.generations,
-    unless=["usage.nonzero", "schema.usage", "stream.text-incremental", "choice.no-echo-unasked"],
+    unless=["usage.nonzero", UNREAD_COUNTS, "stream.text-incremental", "choice.no-echo-unasked"],
 )
 def covers_output(reply: Reply) -> Breaches:
     """`completion_tokens` is at least the number of words in all choices."""
@@ -115,7 +115,7 @@ def covers_output(reply: Reply) -> Breaches:
     evidence="OpenAI's recordings. It does not apply where the context window may have run out.",
     breaks="The caller raises a limit that was never reached, or takes a whole answer for cut.",
     on=scopes.generations,
-    unless=["usage.nonzero", "schema.usage", "usage.covers-output", "usage.sum"],
+    unless=["usage.nonzero", UNREAD_COUNTS, "usage.covers-output", "usage.sum"],
 )
 def length_spends_limit(reply: Reply) -> Breaches:
     """Choices that finish with `length` have used the whole token limit."""

@@ -4,7 +4,7 @@ from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
-from llmconform.harness.rules.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.registry import Breaches, Cause, expected, shared_rule
 from llmconform.harness.rules.transport.http import mislabelled, opening
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Expect, FailureKind
@@ -75,7 +75,11 @@ def no_server_error(reply: Reply) -> Breaches:
     evidence=ERROR_OBJECT,
     breaks="Callers that read `error.message` raise, or show the user nothing.",
     on=scopes.errors,
-    unless=["error.not-streamed", "http.request-served", "error.invalid-gets-4xx"],
+    unless=[
+        Cause("error.not-streamed", "an event holds the error", lambda r: bool(r.error_event)),
+        "http.request-served",
+        "error.invalid-gets-4xx",
+    ],
 )
 def envelope(reply: Reply) -> Breaches:
     """An error's body is JSON of the form `{"error": {"message": "..."}}`."""

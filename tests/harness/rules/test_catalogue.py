@@ -43,5 +43,5 @@ def test_every_rule_explains_itself():
 
 
 def test_rules_step_back_only_for_rules_that_exist_and_never_in_a_circle():
-    better_causes = {rule.id: rule.unless for rule in RULES.values()}
+    better_causes = {rule.id: [cause.rule for cause in rule.unless] for rule in RULES.values()}
     assert set(TopologicalSorter(better_causes).static_order()) == set(RULES)

@@ -1,0 +1,26 @@
+import pytest
+
+from llmconform.providers import SetupError
+from llmconform.suites.driver.plan import asks_for_load
+
+
+@pytest.mark.parametrize(
+    ("expression", "load"),
+    [
+        ("", False),
+        ("not quick", False),
+        ("not benchmark", False),
+        ("quick and not(benchmark)", False),
+        ("benchmark and and", False),
+        ("benchmark", True),
+        ("(benchmark)", True),
+        ("benchmark and not quick", True),
+    ],
+)
+def test_a_mark_expression_is_read_as_pytest_reads_it(expression, load):
+    assert asks_for_load(expression) == load
+
+
+def test_cases_and_load_do_not_share_a_run():
+    with pytest.raises(SetupError, match="both the load test and cases"):
+        asks_for_load("benchmark or quick")
