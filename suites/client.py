@@ -11,6 +11,7 @@ from llmconform.harness.sending.habits import LIMIT_FIELDS, Habits, wanted_room
 from llmconform.harness.sending.learning import with_room
 from llmconform.harness.sending.sender import Until
 from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.errors import suggestion
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.suites.driver.case_log import CaseEnded, CaseLog
@@ -52,7 +53,11 @@ class Client:
         **params: Any,
     ) -> Reply:
         body = self.chat_body(prompt, limit=limit, **params)
-        reply = await self.send(self.habits.request(body), optional=optional, until=until)
+        try:
+            request = self.habits.request(body)
+        except InexpressibleError as error:
+            self.unsupported(str(error))
+        reply = await self.send(request, optional=optional, until=until)
         had_room = self.habits.room is not None or self.habits.reasons
         if wanted_room(reply) and not had_room and not params.keys() & LIMIT_FIELDS:
             # Some models think only when the question is hard, so first contact could not tell.

@@ -36,7 +36,12 @@ class Habits:
 
     def limit(self, answer_tokens: int) -> dict[str, int]:
         """The token limit that leaves `answer_tokens` after any thinking."""
-        return {self.limit_field: answer_tokens + self.thinking_tokens}
+        return self.exact_limit(answer_tokens + self.thinking_tokens)
+
+    def exact_limit(self, tokens: int) -> dict[str, int]:
+        """Or the lowest limit that the API takes, if that is higher."""
+        least = DIALECTS[self.dialect].least_limit
+        return {self.limit_field: least if 0 < tokens < least else tokens}
 
     def greedy(self) -> dict[str, int]:
         return {"temperature": 0} if self.takes_temperature else {}

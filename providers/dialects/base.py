@@ -116,6 +116,7 @@ class Dialect(ABC):
     sdk = "openai"  # the package of its official SDK
     endpoint: Endpoint  # where it generates
     counting: Endpoint | None = None  # where it counts the tokens of a prompt
+    retrieval: Endpoint | None = None  # where it returns a reply that it has stored
     lacks: frozenset[Feature] = frozenset()  # what it has no field for
     least_limit = 1  # the lowest token limit that its vendor takes
     unknown_model_statuses: tuple[int, ...] = (404,)
@@ -123,7 +124,7 @@ class Dialect(ABC):
 
     @property
     def endpoints(self) -> tuple[Endpoint, ...]:
-        return (self.endpoint, self.counting) if self.counting else (self.endpoint,)
+        return tuple(filter(None, (self.endpoint, self.counting, self.retrieval)))
 
     def converses(self, request: Request) -> bool:
         """Whether `request` holds a conversation, to be answered or counted."""
@@ -158,6 +159,10 @@ class Dialect(ABC):
     def count_body(self, tokens: int) -> Json:
         """The reply from `counting`."""
         return {"input_tokens": tokens}
+
+    def stored(self, request: Request) -> Json:
+        """The reply from `retrieval`, which one of this dialect's writers wrote. Or ApiError."""
+        raise ApiError(f"Nothing is stored at {request.path}.", status=404)
 
     def error_body(self, error: ApiError) -> Json:
         return error.body()

@@ -5,6 +5,7 @@ import ipaddress
 import json
 import logging
 import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NoReturn
@@ -25,7 +26,10 @@ from llmconform.providers.redaction import redact
 
 # The rest of an upstream's headers describe its connection or its account, not the reply.
 PASSED_HEADERS = ("content-type", "retry-after", "x-ratelimit-", "x-request-id")
-POST_PATHS = {Endpoint.COMPLETIONS, Endpoint.EMBEDDINGS, *(d.endpoint for d in DIALECTS.values())}
+POST_PATHS = {Endpoint.COMPLETIONS, Endpoint.EMBEDDINGS} | {
+    path for dialect in DIALECTS.values() for path in (dialect.endpoint, dialect.counting) if path
+}
+GET_PATH = re.compile(r"/models(/.*)?|/responses/[^/]+")
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +93,7 @@ async def _read(incoming: web.Request) -> Request:
     """The provider's request. None of the client's headers is in it, so neither is its key."""
     path = incoming.path.removeprefix("/v1").rstrip("/")
     # The provider may sign whatever it is given with its own key, so only the API gets through.
-    if incoming.method == "GET" and f"{path}/".startswith("/models/") and ".." not in path:
+    if incoming.method == "GET" and GET_PATH.fullmatch(path) and ".." not in path:
         return Request(quote(path, safe="/:@"), method="GET")
     if incoming.method != "POST" or path not in POST_PATHS:
         raise envelopes.unknown_url(incoming.method, incoming.path)

@@ -76,6 +76,8 @@ class Service:
             yield Response.json(
                 await self._embed(checks.supported(request.params, checks.EMBEDDINGS))
             )
+        elif request.endpoint is dialect.retrieval:
+            yield Response.json(dialect.stored(request))
         elif request.endpoint is dialect.counting:
             self._check_model(request, self._model)
             tokens = await asyncio.to_thread(self._planner.count, accepted)

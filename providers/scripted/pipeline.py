@@ -71,6 +71,9 @@ class Pipeline:
         if endpoint is Endpoint.MODELS:
             turn.payloads = [envelopes.models(turn.request, self._server.models, RELEASED)]
             return
+        if endpoint is turn.dialect.retrieval:
+            turn.payloads = [turn.dialect.stored(turn.request)]
+            return
         self._accept(turn)
         self._read(turn)
         if endpoint is Endpoint.EMBEDDINGS:

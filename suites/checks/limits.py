@@ -16,7 +16,7 @@ ABSENT = "§§"
 
 def exactly(client: Client, tokens: int) -> Json:
     """A token limit with no room added for thinking."""
-    return {client.habits.limit_field: tokens}
+    return client.habits.exact_limit(tokens)
 
 
 def middle(text: str) -> str:
