@@ -86,6 +86,7 @@ class CaseResult:
     stage: str | None = None  # the benchmark stage that it stands for, if it is no case
     answers: list[Answer] = field(default_factory=list)
     shown: list[str] | None = None  # the features seen at work; None where a run does not say
+    throttled: dict[str, int] = field(default_factory=dict)  # requests turned away, by `Throttle`
 
     @property
     def exercised(self) -> bool:

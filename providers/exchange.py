@@ -84,6 +84,14 @@ class Resend(StrEnum):
     UNANNOUNCED = "unannounced"  # the server closes after such replies, without saying so
 
 
+class Throttle(StrEnum):
+    """Why a request was turned away, where that is the account's state and no fault."""
+
+    RATE_LIMIT = "rate-limit"
+    TOO_LARGE = "too-large"  # it alone is over the account's tokens a minute
+    OVERLOAD = "overload"
+
+
 class Expect(StrEnum):
     """What the sender knows about its request. A recording knows nothing."""
 
@@ -104,6 +112,8 @@ class Exchange:
     native: "Exchange | None" = None  # the vendor's own protocol, where an adapter translated
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
     resent: Resend | None = None
+    throttled: Throttle | None = None
+    waited_out: list[Throttle] = field(default_factory=list)  # of its earlier attempts
 
     @property
     def body(self) -> bytes:

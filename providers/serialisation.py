@@ -11,6 +11,7 @@ from llmconform.providers.exchange import (
     Read,
     Request,
     Resend,
+    Throttle,
 )
 
 UNSTORED_KEY = "a-key-that-was-not-stored"  # stands in for the key that a request carried itself
@@ -34,6 +35,8 @@ def dump_exchange(exchange: Exchange) -> dict[str, Any]:
         "head_at": _round(exchange.head_at),
         "expect": exchange.expect,
         "resent": exchange.resent,
+        "throttled": exchange.throttled,
+        "waited_out": exchange.waited_out or None,
         "failure": failure and {"kind": failure.kind, "message": failure.message},
         "native": exchange.native and dump_exchange(exchange.native),
     }
@@ -55,6 +58,8 @@ def load_exchange(record: dict[str, Any]) -> Exchange:
         failure=Failure(FailureKind(failure["kind"]), failure["message"]) if failure else None,
         expect=Expect(record["expect"]) if record.get("expect") else None,
         resent=Resend(record["resent"]) if record.get("resent") else None,
+        throttled=Throttle(record["throttled"]) if record.get("throttled") else None,
+        waited_out=[Throttle(kind) for kind in record.get("waited_out", [])],
         started=record.get("started"),
         head_at=record.get("head_at"),
         native=load_exchange(record["native"]) if record.get("native") else None,

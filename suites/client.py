@@ -114,7 +114,8 @@ class Client:
 
     def trial(self) -> "Client":
         """A scratch client, whose findings stay in its own `log` and do not count."""
-        return replace(self, log=CaseLog(self.log.transmit, self.log.store))
+        log = CaseLog(self.log.transmit, self.log.store, throttled=self.log.throttled)
+        return replace(self, log=log)
 
     def adopt(self, trial: "Client") -> None:
         """Makes a scratch client's replies and findings count after all."""

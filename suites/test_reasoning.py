@@ -1,15 +1,21 @@
 """Models that think first: the thinking stays out of the answer, and is counted."""
 
+import re
+from typing import Any
+
 import pytest
 
 from llmconform.harness.reply import Reply
+from llmconform.harness.results import Outcome
 from llmconform.harness.sending.habits import thought
+from llmconform.harness.sending.learning import with_room
 from llmconform.providers.jsonvalues import Json
 from llmconform.suites.checks.isolation import check_isolation
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.checks.prompt_delivery import check_follows
 from llmconform.suites.checks.tool_calls import answered, get_call
 from llmconform.suites.client import OMIT, Client
+from llmconform.suites.driver.case_log import CaseEnded
 from llmconform.suites.inputs.builders import (
     INTEGER,
     assistant,
@@ -25,25 +31,38 @@ pytestmark = pytest.mark.feature("reasoning")
 PUZZLE = "How many primes lie between 100 and 130? Answer with the number alone."
 # Models that think on request refuse a temperature while they do.
 LOW_EFFORT: Json = {"reasoning_effort": "low", "temperature": OMIT}
+ABOUT_ROOM = re.compile("budget|limit|max_tokens")
 
 
 def thinks(client: Client, reply: Reply) -> Reply:
     return reply if thought(reply) else client.unsupported("the model does not reason")
 
 
+async def with_effort(client: Client, **params: Any) -> Reply:
+    """Asks for thought. Claude refuses that unless the limit has room for a whole budget of it."""
+    try:
+        return await client.chat(PUZZLE, limit=16, **LOW_EFFORT, **params)
+    except CaseEnded as ending:
+        wants_room = ending.outcome is Outcome.UNSUPPORTED and ABOUT_ROOM.search(str(ending))
+        if not wants_room or client.habits.room is not None:
+            raise
+    client.habits = await with_room(client.log.send_unjudged, client.config, client.habits)
+    return await client.chat(PUZZLE, limit=16, **LOW_EFFORT, **params)
+
+
 async def thinking(client: Client) -> Json:
     """The parameters that make this model think. Ends the case if none do."""
     if client.habits.reasons:
         return {}
-    thinks(client, await client.chat(PUZZLE, limit=16, **LOW_EFFORT))
+    thinks(client, await with_effort(client))
     return LOW_EFFORT
 
 
 async def test_effort(client: Client, stream: bool) -> None:
     """`reasoning_effort` gives reasoning, and then an answer apart from it."""
-    reply = await client.chat(PUZZLE, limit=16, stream=stream, **LOW_EFFORT)
+    reply = await with_effort(client, stream=stream)
     if stream and not thought(reply):  # hidden reasoning shows only in usage, which a stream lacks
-        thinks(client, await client.chat(PUZZLE, limit=16, **LOW_EFFORT))
+        thinks(client, await with_effort(client))
     else:
         thinks(client, reply)
     check_follows(client, "6" in reply.text, "6", reply)

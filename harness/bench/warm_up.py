@@ -83,7 +83,8 @@ async def _try(channel: Channel, form: Workload, brief: bool) -> Reply:
     async def once() -> Exchange:
         return channel.exchange(await channel.ready(request)())
 
-    return Reply(redact(await send_patiently(once), channel.provider.secrets()))
+    exchange = await send_patiently(once, channel.provider.config)
+    return Reply(redact(exchange, channel.provider.secrets()))
 
 
 def _needs_room(reply: Reply) -> bool:

@@ -157,6 +157,7 @@ PROVIDER_KEYS: Readers = {
     "connect_timeout": positive_number,
     "timeout": positive_number,
     "requests_per_minute": positive_number,
+    "hosted": lambda value: _flag({"true": True, "false": False}.get(str(value), value)),
     "thinking_tokens": _count,
     "lacks": _features,
     "grammar_field": _text,

@@ -207,7 +207,8 @@ class _Probe:
 
     async def _send(self, request: Request) -> Reply:
         current_case.set(PROBE_CASE)
-        self.exchanges.append(await send_patiently(lambda: self.provider.send(request)))
+        send = partial(self.provider.send, request)
+        self.exchanges.append(await send_patiently(send, self.provider.config))
         return Reply(self.exchanges[-1])
 
 
@@ -231,7 +232,7 @@ def check_access(label: str, config: ProviderConfig, reply: Reply) -> None:
         source = config.api_key_env or kind_of(config).credentials
         advice = f"Check {source}." if source else "Name the key with --api-key-env."
         raise SetupError(f"{label} denied access ({came}). {advice}")
-    if status in (402, 407, 429):
+    if status in (402, 407, 429) or exchange.throttled:
         raise SetupError(f"{label} takes no requests now ({came}).")
     if status in (404, 405, 501) and reply.request.method == "POST":
         raise AbsentApiError(label, config.model, reply)

@@ -1,45 +1,79 @@
-"""Waiting out a rate limit, or a server that is still starting."""
+"""Waiting out a rate limit, an overloaded service, or a server that is still starting."""
 
 import asyncio
+import math
+import re
 import time
 from collections.abc import Awaitable, Callable
 from email.utils import parsedate_to_datetime
 
-from llmconform.providers.exchange import Exchange
+from llmconform.harness.reply import Reply
+from llmconform.harness.sending.tokens import input_tokens
+from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.exchange import Exchange, Throttle
 
 ACCOUNT_STATUSES = (401, 402, 403, 407, 429)  # about the caller, and so not about conformance
-RATE_LIMIT_RETRIES = 5
+BACK_OFF = (1.0, 2.0, 4.0, 8.0, 16.0)  # the least pause before each retry, in seconds
 LONGEST_PAUSE = 60.0
+LARGE_PROMPT = 8000  # tokens, which may be more than an account allows in a minute
+TOKEN_QUOTA = re.compile(rb"tokens per (min|day)|rate.?limit", re.IGNORECASE)
+BUSY = re.compile(r"overloaded|too many (requests|tokens)", re.IGNORECASE)
 
 
-async def send_patiently(send: Callable[[], Awaitable[Exchange]]) -> Exchange:
-    """Sends again after a 429, for as long as waiting can help."""
-    exchange = await send()
-    for attempt in range(RATE_LIMIT_RETRIES):
-        if (
-            exchange.status != 429
-            or is_too_large(exchange)
-            or b"insufficient_quota" in exchange.body
-        ):
-            break
-        pause = retry_after(exchange.headers)
-        if pause is not None and pause > LONGEST_PAUSE:
-            break
-        await asyncio.sleep(2.0**attempt if pause is None else pause)
+async def send_patiently(
+    send: Callable[[], Awaitable[Exchange]], config: ProviderConfig
+) -> Exchange:
+    """Sends again while the account is throttled, for as long as waiting can help."""
+    waited_out: list[Throttle] = []
+    while True:
         exchange = await send()
-    return exchange
+        throttle = exchange.throttled = exchange.throttled or throttle_of(exchange, config)
+        exchange.waited_out = exchange.waited_out + waited_out
+        if throttle is None or throttle is Throttle.TOO_LARGE:
+            return exchange
+        pause = _pause(exchange, len(waited_out))
+        is_large = throttle is Throttle.RATE_LIMIT and input_tokens(exchange.request) > LARGE_PROMPT
+        if is_large and (pause is None or waited_out):  # Azure never says that it is too large
+            exchange.throttled = Throttle.TOO_LARGE
+            return exchange
+        if pause is None:
+            return exchange
+        await asyncio.sleep(pause)
+        waited_out.append(throttle)
 
 
-def is_too_large(exchange: Exchange) -> bool:
-    """OpenAI answers 429 to a request that alone exceeds a minute's tokens."""
-    return exchange.status == 429 and b"too large" in exchange.body.lower()
+def throttle_of(exchange: Exchange, config: ProviderConfig) -> Throttle | None:
+    """How the provider turned a request away for reasons that are not about the request's form.
+
+    A 503 from one's own server may be a crash, so it is overload only at a hosted service.
+    """
+    status = exchange.status
+    if status == 429:
+        return Throttle.TOO_LARGE if b"too large" in exchange.body.lower() else Throttle.RATE_LIMIT
+    if status == 413 and TOKEN_QUOTA.search(exchange.body):
+        return Throttle.TOO_LARGE
+    if status == 529 or (config.hosted and status == 503):
+        return Throttle.OVERLOAD
+    may_end_in_error = config.hosted and status == 200 and b'"error"' in exchange.body
+    if may_end_in_error and BUSY.search(Reply(exchange).error or ""):
+        return Throttle.OVERLOAD
+    return None
+
+
+def _pause(exchange: Exchange, retries: int) -> float | None:
+    """None when another try cannot help."""
+    asked = retry_after(exchange.headers) or 0.0
+    if retries == len(BACK_OFF) or asked > LONGEST_PAUSE or b"insufficient_quota" in exchange.body:
+        return None
+    return max(asked, BACK_OFF[retries])
 
 
 def retry_after(headers: dict[str, str]) -> float | None:
     """The pause that a server asks for, in seconds."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         try:
-            return max(0.0, float(headers[name]) * unit)
+            if math.isfinite(seconds := float(headers[name]) * unit):
+                return max(0.0, seconds)
         except (KeyError, ValueError):
             continue
     try:

@@ -10,7 +10,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.sending.connect import Connection
 from llmconform.harness.sending.retry import send_patiently
 from llmconform.harness.sending.tokens import input_tokens, output_limit, tokens_used
-from llmconform.providers.exchange import Exchange, FailureKind, Request
+from llmconform.providers.exchange import Exchange, FailureKind, Request, Throttle
 from llmconform.providers.provider import Provider
 from llmconform.providers.replay import current_case
 
@@ -58,7 +58,8 @@ class Sender:
         if self._strikes[request.streamed] >= STRIKES:
             raise NotSentError(f"not sent, after {STRIKES} requests in a row got no usable answer")
         began = time.monotonic()
-        reply = Reply(await send_patiently(lambda: self._send_once(request, until)))
+        config = self.connection.provider.config
+        reply = Reply(await send_patiently(lambda: self._send_once(request, until), config))
         self._account.spent += tokens_used(reply)
         if self._wasted_time(reply.exchange, time.monotonic() - began):
             self._strikes[request.streamed] += 1
@@ -81,7 +82,8 @@ class Sender:
         kind = exchange.failure and exchange.failure.kind
         if kind == FailureKind.UNREACHABLE:  # a refusal is instant, and the server may come back
             return seconds >= self.connection.provider.config.connect_timeout
-        return kind in (FailureKind.TIMEOUT, FailureKind.OVERSIZE) or exchange.status == 429
+        gave_up = exchange.throttled in (Throttle.RATE_LIMIT, Throttle.OVERLOAD)
+        return gave_up or kind in (FailureKind.TIMEOUT, FailureKind.OVERSIZE)
 
 
 def _runaway_detector(request: Request) -> Until:

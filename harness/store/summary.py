@@ -53,6 +53,11 @@ class TargetSummary:
         return {outcome: counts[outcome] for outcome in Outcome}
 
     @property
+    def throttled(self) -> Counter[str]:
+        """How often the account's limits, or overload, turned a case's request away."""
+        return sum((Counter(result.throttled) for result in self.results), Counter())
+
+    @property
     def model_score(self) -> tuple[int, int]:
         """Of the cases that test the model itself: how many it got right, and how many ran."""
         tested = [result for result in self.results if result.tests_model]
@@ -185,6 +190,7 @@ def _target_json(target: TargetSummary) -> dict[str, Any]:
             for broken in target.broken
         ],
         "missing_features": target.missing_features,
+        "throttled": target.throttled,
         "shortfalls": target.shortfalls,
         "missed_targets": target.missed_targets,
         "stale_waivers": [waiver.rule for waiver in target.stale_waivers],

@@ -59,6 +59,7 @@ class ProviderConfig:
     options: dict[str, Any] = field(default_factory=dict)  # particular to the kind
     dialect: str = "chat"  # the API in which cases and benchmarks ask
     thinking_tokens: int | None = None  # added to every token limit; by default, what fits
+    hosted: bool = False  # shared with other customers, so that a 503 is overload
 
     def with_models_resolved(self) -> Self:
         """With the vendor's own names for models that were given by alias."""

@@ -9,6 +9,7 @@ MAX_BODY_BYTES = 64 * 2**20  # after decompression; a stream of 128,000 tokens t
 MAX_READS = 2**20
 MAX_HEAD_BYTES = 100 * 2**10  # httpx's, which cannot be changed
 LONG_IDLE = 1.0  # seconds, after which a server may be closing a kept-alive connection
+TRIAL = 0.5  # seconds that a server has to close a connection by itself
 
 ReplyKind = tuple[int | None, bool]  # the status, and whether the length was known beforehand
 
@@ -65,9 +66,17 @@ class KeepAlive:
 
     def __init__(self) -> None:
         self._stays_open: dict[ReplyKind, bool] = {}
+        self._tried: set[ReplyKind] = set()
 
     def may_reuse(self, after: ReplyKind) -> bool:
         return self._stays_open.get(after, True)
+
+    def wants_trial(self, after: ReplyKind) -> bool:
+        """Whether to see, just once, if the server really closes such a connection by itself."""
+        wanted = not self.may_reuse(after) and after not in self._tried
+        if wanted:
+            self._tried.add(after)
+        return wanted
 
     def note_reuse(self, after: ReplyKind) -> None:
         self._stays_open[after] = True

@@ -1,5 +1,6 @@
 """Carries requests with an HTTP library: no redirects, no hidden retries, bounded memory."""
 
+import asyncio
 import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
@@ -10,7 +11,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from llmconform.providers.errors import TransportError
-from llmconform.providers.exchange import FailureKind
+from llmconform.providers.exchange import FailureKind, Resend
+from llmconform.providers.http import policy
 from llmconform.providers.http.compression import Inflater, inflated
 from llmconform.providers.http.policy import KeepAlive, ReplyKind, dropped, reply_kind
 from llmconform.providers.provider import Response
@@ -64,6 +66,7 @@ class HttpConnection(ABC):
     reused = False  # whether the latest request went on the socket of the one before
     last_reply: ReplyKind | None = None
     idle_since = 0.0
+    on_trial = False  # it has been given time to close, so it has no excuse for doing so later
 
     @abstractmethod
     def send(self, prepared: Prepared) -> AbstractAsyncContextManager[Response]:
@@ -109,7 +112,8 @@ class Transport(ABC):
             if not connection.reused:
                 raise
             idle, waited = sent - connection.idle_since, perf_counter() - sent
-            if not (excuse := self._keep_alive.excuse(after, idle=idle, waited=waited)):
+            excuse = self._keep_alive.excuse(after, idle=idle, waited=waited)
+            if not excuse or (connection.on_trial and excuse is Resend.UNANNOUNCED):
                 raise
             response = await stack.enter_async_context(self._send(self._connection(), prepared))
             response.resent = excuse
@@ -129,7 +133,10 @@ class Transport(ABC):
                 kind = reply_kind(response.status, response.headers)
                 yield response
             connection.last_reply, connection.idle_since = kind, perf_counter()
-            keep = self._keep_alive.may_reuse(kind)
+            connection.on_trial = self._keep_alive.wants_trial(kind)
+            if connection.on_trial:
+                await asyncio.sleep(policy.TRIAL)
+            keep = connection.on_trial or self._keep_alive.may_reuse(kind)
         finally:
             if keep:
                 self._idle.append(connection)

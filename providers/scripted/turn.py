@@ -22,6 +22,7 @@ class Server:
     requests: int = 0
     active: list["Turn"] = field(default_factory=list)
     busy_until: float = 0.0  # by the monotonic clock
+    turned_away: dict[bytes, float] = field(default_factory=dict)  # requests, and until when
 
 
 @dataclass(slots=True)

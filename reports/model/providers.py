@@ -11,8 +11,14 @@ from llmconform.harness.results import CaseResult, Level, Outcome
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.stages import StoredStage, read_stages
 from llmconform.harness.store.summary import TargetSummary, Verdict, broken_rules, summarise
-from llmconform.providers.exchange import Exchange
+from llmconform.providers.exchange import Exchange, Throttle
 from llmconform.reports.wording import Ratio, plural
+
+THROTTLES: dict[str, str] = {
+    Throttle.RATE_LIMIT: "by a rate limit",
+    Throttle.TOO_LARGE: "as over the account's tokens a minute",
+    Throttle.OVERLOAD: "for overload",
+}
 
 
 class State(NamedTuple):
@@ -153,7 +159,7 @@ class ProviderReport:
         problems = run_problems(self.summary)
         if len(self.models) > 1:
             problems.append("Runs of different models are joined under this label.")
-        return problems
+        return problems + throttling_notes(self.summary)
 
 
 def run_problems(target: TargetSummary) -> list[str]:
@@ -163,6 +169,13 @@ def run_problems(target: TargetSummary) -> list[str]:
     if target.partial:
         problems.append("The run is partial: it stopped before its end.")
     return problems + target.missed_targets + target.shortfalls
+
+
+def throttling_notes(target: TargetSummary) -> list[str]:
+    counts = [f"{count} {THROTTLES.get(kind, kind)}" for kind, count in target.throttled.items()]
+    if not counts:
+        return []
+    return [f"Requests turned away, which breaks no rule: {', '.join(sorted(counts))}."]
 
 
 def read_sources(runs: Sequence[Run]) -> list[ProviderRun]:

@@ -10,6 +10,7 @@ from llmconform.harness.store.summary import BrokenRule, Summary, TargetSummary
 from llmconform.providers.serialisation import load_exchange
 from llmconform.reports.curl import short_curl
 from llmconform.reports.escaping import one_line, printable
+from llmconform.reports.model.providers import throttling_notes
 from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, LiveLine, paint
 from llmconform.reports.wording import plural
 
@@ -130,6 +131,7 @@ def _count_lines(target: TargetSummary) -> Iterator[str]:
     if flaky := sum(result.flaky for result in target.results):
         counts.append(f"{flaky} of them flaky")
     yield f"  {plural(len(target.results), 'case')}: {', '.join(counts) or 'none ran'}."
+    yield from (f"  {note}" for note in throttling_notes(target))
     right, tested = target.model_score
     if tested:
         yield f"  The model itself got {right} of {tested} right; the verdict is on the server."

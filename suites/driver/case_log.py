@@ -1,5 +1,6 @@
 """What one case sent and found. A reply that leaves nothing to check ends the case."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
@@ -7,9 +8,9 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Outcome, Timing
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.sending.connect import what_came
-from llmconform.harness.sending.retry import ACCOUNT_STATUSES, is_too_large
+from llmconform.harness.sending.retry import ACCOUNT_STATUSES
 from llmconform.harness.sending.sender import NotSentError, Until
-from llmconform.providers.exchange import Exchange, Expect, FailureKind, Request
+from llmconform.providers.exchange import Exchange, Expect, FailureKind, Request, Throttle
 
 # OpenAI answers 403 when a chat model is asked for embeddings.
 REFUSALS = {400, 403, 404, 405, 413, 415, 422, 501}
@@ -37,6 +38,7 @@ class CaseLog:
     replies: list[Reply] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     flaky: bool = False
+    throttled: Counter[str] = field(default_factory=Counter)
     tests_model: bool = False
 
     async def send_valid(self, request: Request, until: Until | None, optional: bool) -> Reply:
@@ -54,9 +56,6 @@ class CaseLog:
 
     async def send_invalid(self, request: Request) -> Reply:
         reply = await self._transmit(request, None)
-        if is_too_large(reply.exchange):
-            self._keep(reply, None)
-            return reply
         if reply.status in ACCOUNT_STATUSES and reply.status not in (401, 403):
             self._keep(reply, None)
             raise CaseEnded(Outcome.ERROR, what_came(reply))
@@ -121,6 +120,15 @@ class CaseLog:
         failure = reply.exchange.failure
         if failure and failure.kind == FailureKind.UNREACHABLE:
             raise CaseEnded(Outcome.ERROR, f"unreachable: {failure.message}")
+        self.throttled.update(reply.exchange.waited_out)
+        if throttle := reply.exchange.throttled:
+            self.throttled[throttle] += 1
+            self.store(reply.exchange)
+            self.replies.append(reply)
+            if throttle is Throttle.TOO_LARGE:
+                reason = f"over the account's tokens a minute ({what_came(reply)})"
+                raise CaseEnded(Outcome.INCONCLUSIVE, reason)
+            raise CaseEnded(Outcome.ERROR, what_came(reply))
         return reply
 
     def _keep(self, reply: Reply, expect: Expect | None) -> None:

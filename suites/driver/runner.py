@@ -134,6 +134,7 @@ class CaseRunner:
             exchanges=[reply.exchange.id for reply in log.replies],
             timings=log.timings(),
             flaky=log.flaky,
+            throttled=dict(log.throttled),
             tests_model=log.tests_model,
             seconds=round(seconds, 3),
             answers=answers_in(owed(log.replies)),

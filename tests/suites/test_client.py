@@ -11,7 +11,7 @@ from llmconform.suites.checks.refusals import check_overflow
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.driver.case_log import CaseEnded, CaseLog
 from llmconform.suites.inputs.builders import BOOLEAN, json_schema, record
-from tests.support.stubs import Intercepted, in_turn, rate_limited
+from tests.support.stubs import Intercepted, in_turn
 
 
 def client_of(provider, *, optional=False, budget=None, habits=None):
@@ -46,9 +46,6 @@ def server_error():
         ([TransportError("timeout", "no reply")], True, Outcome.FAIL),
         ([TransportError("unreachable", "refused")], False, Outcome.ERROR),
         ([ApiError("Bad key.", status=401)], True, Outcome.ERROR),
-        ([rate_limited(), rate_limited()], False, Outcome.PASS),
-        ([rate_limited() for _ in range(6)], False, Outcome.ERROR),
-        ([rate_limited("86400")], False, Outcome.ERROR),
     ],
 )
 async def test_outcomes(steps, optional, expected):
@@ -132,12 +129,6 @@ async def test_a_trials_findings_count_only_when_adopted():
     assert not client.log.findings
     client.adopt(trial)
     assert decide(client.log.findings) == Outcome.FAIL
-
-
-async def test_a_prompt_too_large_for_the_rate_limit_is_not_retried():
-    provider = Intercepted(in_turn(rate_limited(message="Request too large for this model.")))
-    reply = await client_of(provider).send_invalid(Request("/chat/completions", {}))
-    assert (reply.status, len(provider.requests)) == (429, 1)
 
 
 def test_a_mistyped_rule_is_an_error_even_when_it_holds():

@@ -38,7 +38,7 @@ def in_turn(*steps):
     return intercept
 
 
-def rate_limited(retry_after="0", message="Slow down."):
-    response = Response.json({"error": {"message": message, "type": "rate_limit_error"}}, 429)
+def rate_limited(retry_after="0", message="Slow down.", status=429):
+    response = Response.json({"error": {"message": message, "type": "rate_limit_error"}}, status)
     response.headers["retry-after"] = retry_after
     return response

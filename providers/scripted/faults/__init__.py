@@ -1,6 +1,14 @@
 """Faults of real servers, and modes that are odd but legal, each to be switched on by name."""
 
-from llmconform.providers.scripted.faults import errors, generation, modes, streams, tools, vendors
+from llmconform.providers.scripted.faults import (
+    accounts,
+    errors,
+    generation,
+    modes,
+    streams,
+    tools,
+    vendors,
+)
 from llmconform.providers.scripted.faults.chat import modes as chat_modes
 from llmconform.providers.scripted.faults.chat import replies as chat_replies
 from llmconform.providers.scripted.faults.chat import streams as chat_streams
@@ -16,6 +24,7 @@ FAULTS = {
     **chat_tools.FAULTS,
 }
 MODES = {
+    **accounts.MODES,
     **modes.MODES,
     **vendors.MODES,
     **chat_modes.MODES,

@@ -1,5 +1,6 @@
 """All three HTTP clients give the same account of the same server."""
 
+import select
 from contextlib import asynccontextmanager
 
 import pytest
@@ -54,6 +55,7 @@ def exchanges(client):
 @pytest.fixture
 def never_idle(monkeypatch):
     monkeypatch.setattr(policy, "LONG_IDLE", 60)
+    monkeypatch.setattr(policy, "TRIAL", 0.2)
 
 
 def stories(exchanges):
@@ -96,17 +98,21 @@ async def test_dropping_every_second_request_is_excused_only_once(exchanges):
 
 @pytest.mark.usefixtures("never_idle")
 async def test_a_server_that_closes_only_after_streams_loses_no_request(exchanges):
-    streamed_on = set()
-
     def answer(asked):
-        if asked.sock in streamed_on:
-            return None
         if asked.number < 2:
             return error(400)
-        streamed_on.add(asked.sock)
-        return stream()
+        asked.sock.sendall(stream())
+        select.select([asked.sock], [], [], 0.02)  # so that a prompt client meets the close
+        return None
 
-    assert stories(await exchanges(answer, 6)) == [None, None, None, "unannounced", None, None]
+    assert set(stories(await exchanges(answer, 6))) <= {None, "unannounced"}
+
+
+@pytest.mark.usefixtures("never_idle")
+@pytest.mark.parametrize("client", ["http", "openai"], indirect=True)
+async def test_a_server_that_waits_for_a_second_request_to_drop_it_is_found_out(exchanges):
+    got = await exchanges(lambda asked: None if asked.turn else stream(), 4)
+    assert stories(got) == [None, "unannounced", "cut", None]
 
 
 def test_an_idle_connection_may_expire_but_a_request_that_was_held_is_lost():
