@@ -15,6 +15,8 @@ class Endpoint(StrEnum):
     COMPLETIONS = "/completions"
     EMBEDDINGS = "/embeddings"
     MODELS = "/models"
+    MESSAGES = "/messages"
+    COUNT_TOKENS = "/messages/count_tokens"
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,8 +59,8 @@ class RemoteProvider(Provider):
 
     def prepare_native(self, native: Request) -> Prepared:
         body = native.encode()
-        headers = (JSON_HEADERS if body else {}) | self.headers
         dialect = dialect_of(native)
+        headers = (JSON_HEADERS if body else {}) | dialect.headers(native) | self.headers
         if native.api_key is not None:
             headers.update([dialect.key_header(clean_key(native.api_key))])
         elif key := self.api_key():

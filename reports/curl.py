@@ -41,14 +41,17 @@ def _command(target: TargetInfo, request: Request, data: str = "", source: str =
     direct = target.url is not None and not target.is_adapter
     base = target.url if direct else f"http://127.0.0.1:{SERVE_PORT}/v1"
     words = ["curl -sSiN", shlex.quote(f"{base}{request.path}")]
-    headers, dialect = {}, dialect_of(request)
+    dialect = dialect_of(request)
+    required = dialect.headers(request)
+    headers = {name: shlex.quote(f"{name}: {value}") for name, value in required.items()}
     key_name, placeholder = dialect.key_header(WRONG_KEY)
     if direct:
         words[-1] += _query(target.query_shown)
         if target.api_key_env:
             lead_in = f"{key_name}: {placeholder.removesuffix(WRONG_KEY)}"
             headers[key_name] = _then_variable(lead_in, target.api_key_env)
-        headers |= {name: _then_variable(f"{name}: ", name.upper()) for name in target.header_names}
+        private = [name for name in target.header_names if name not in required]
+        headers |= {name: _then_variable(f"{name}: ", name.upper()) for name in private}
     if request.api_key:
         headers[key_name] = shlex.quote(f"{key_name}: {placeholder}")
     words += [f"-H {header}" for header in headers.values()]

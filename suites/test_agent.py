@@ -36,6 +36,9 @@ FOREIGN_IDS = {
     "kimi": "functions.get_time:0",
     "uuid": "3f2b8c1e-7d4a-4e6b-9a50-c1d2e3f4a5b6",
 }
+# Anthropic refuses an id with a dot or a colon.
+KIMI = pytest.param("kimi", marks=pytest.mark.dialects("chat", "responses"))
+VENDORS = [KIMI if vendor == "kimi" else vendor for vendor in FOREIGN_IDS]
 
 
 async def send_history(client: Client, messages: list[Json], stream: bool) -> None:
@@ -92,7 +95,7 @@ async def test_parallel_results(client: Client, stream: bool) -> None:
 
 
 @pytest.mark.quick("anthropic")
-@pytest.mark.parametrize("vendor", FOREIGN_IDS)
+@pytest.mark.parametrize("vendor", VENDORS)
 async def test_foreign_id(client: Client, vendor: str) -> None:
     """A conversation begun with another vendor can be continued."""
     history = tool_turn([time_call(FOREIGN_IDS[vendor])], "14:05")

@@ -142,6 +142,7 @@ async def test_assistant_parts(client: Client, stream: bool) -> None:
     await check_recall(client, conversation, stream=stream, optional=True)
 
 
+@pytest.mark.dialects("chat", "responses")  # Anthropic always refuses one
 async def test_empty_turn(client: Client, stream: bool) -> None:
     """An empty assistant message in the history is served or cleanly refused."""
     messages = [user(HELLO), assistant(""), user("Try again.")]

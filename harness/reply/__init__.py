@@ -6,6 +6,7 @@ from llmconform.harness.reply.body import Body
 from llmconform.harness.reply.chat import ChatReader, ListReader
 from llmconform.harness.reply.completions import CompletionsReader
 from llmconform.harness.reply.embeddings import decode_vector
+from llmconform.harness.reply.messages import MessagesReader, TokenCountReader
 from llmconform.harness.reply.output import Call, Choice, Usage
 from llmconform.harness.reply.reader import Reader
 from llmconform.harness.reply.stream import MAX_EVENTS, Event
@@ -17,6 +18,8 @@ from llmconform.providers.jsonvalues import Json, as_dict, as_list
 READERS: dict[Endpoint | None, type[Reader]] = {
     Endpoint.CHAT: ChatReader,
     Endpoint.COMPLETIONS: CompletionsReader,
+    Endpoint.MESSAGES: MessagesReader,
+    Endpoint.COUNT_TOKENS: TokenCountReader,
 }
 
 

@@ -1,28 +1,30 @@
 """Adds to a stream's findings what the official SDK raised, or got wrong, on the same bytes."""
 
 import re
-import traceback
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from llmconform.harness.quoting import clip, json_problem, show
+from llmconform.harness.quoting import json_problem, show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_choices
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Finding
 from llmconform.harness.sdk.helpers import Replay, blocks, replay
+from llmconform.harness.sdk.messages import with_message_symptoms
+from llmconform.harness.sdk.witness import MOST_BYTES, attribute, error_line, one_line
 from llmconform.providers.exchange import Endpoint, Read
 from llmconform.providers.jsonvalues import as_list
 
 # The SDK is far slower than the rules, so of a long stream it gets only a few chunks of each kind.
 LONG_STREAM, OF_EACH_KIND = 50, 10
-MOST_BYTES = 2**18
 INDEXES = re.compile(r"\[\d+\]")
 
 
 def with_sdk_symptoms(reply: Reply, findings: list[Finding]) -> list[Finding]:
+    if reply.endpoint is Endpoint.MESSAGES:
+        return with_message_symptoms(reply, findings)
     suspects = [finding for finding in findings if finding.gates(strict=True)]
     streamed_chat = reply.endpoint is Endpoint.CHAT and reply.request.streamed
     if not (suspects and streamed_chat and reply.successful) or reply.exchange.failure:
@@ -78,18 +80,12 @@ def _blame(
         here = [finding for finding in suspects if finding.event == event]
         earlier = [finding for finding in worst if (finding.event or 0) <= event]
         for finding in (here or at_large or earlier)[:1]:
-            yield finding.rule, _safe(f"raises {_named(result.error)}")
+            yield finding.rule, one_line(f"raises {error_line(result.error)}")
         return
     for key, text in reversed(list(_differences(sample, result.completion, whole=whole))):
         about_it = [f for f in worst if INDEXES.sub("", f.path or "").endswith(key)]
         for finding in about_it[:1] or (at_large if len(worst) == 1 else []):
-            yield finding.rule, _safe(f"silently returns {text}")
-
-
-def _named(error: Exception | None) -> str:
-    """A bare assertion says nothing, so its line of the SDK is quoted instead."""
-    frames = traceback.extract_tb(error.__traceback__ if error else None)
-    return f"{type(error).__name__}: {str(error) or frames[-1].line}"
+            yield finding.rule, one_line(f"silently returns {text}")
 
 
 def _differences(reply: Reply, completion: Any, *, whole: bool) -> Iterator[tuple[str, str]]:
@@ -99,38 +95,27 @@ def _differences(reply: Reply, completion: Any, *, whole: bool) -> Iterator[tupl
         yield "choices", f"{len(made)} of {reply.asked.choice_count} choices"
     for meant, choice in zip(chat_choices(reply.reader), made, strict=False):
         first = meant.finishes[0].raw["finish_reason"] if meant.finishes else "any"
-        if _get(choice, "finish_reason") != first:
-            yield "finish_reason", f"the finish_reason {show(_get(choice, 'finish_reason'))}"
-        yield from _message_differences(meant, _get(choice, "message"), whole=whole)
-    if _get(completion, "usage") is None and reply.asked.usage:
+        if attribute(choice, "finish_reason") != first:
+            yield "finish_reason", f"the finish_reason {show(attribute(choice, 'finish_reason'))}"
+        yield from _message_differences(meant, attribute(choice, "message"), whole=whole)
+    if attribute(completion, "usage") is None and reply.asked.usage:
         yield "usage", "no usage"
 
 
 def _message_differences(meant: Choice, message: Any, *, whole: bool) -> Iterator[tuple[str, str]]:
-    if _get(message, "role") != "assistant":
-        yield "role", f"the role {show(_get(message, 'role'))}"
-    if (_get(message, "content") or "") != meant.text:
-        yield "content", f"the content {show(_get(message, 'content'))}"
+    if attribute(message, "role") != "assistant":
+        yield "role", f"the role {show(attribute(message, 'role'))}"
+    if (attribute(message, "content") or "") != meant.text:
+        yield "content", f"the content {show(attribute(message, 'content'))}"
     calls = [call for call in meant.calls if not call.legacy]
-    made = as_list(_get(message, "tool_calls"))
+    made = as_list(attribute(message, "tool_calls"))
     if len(made) != len(calls):
         for key in ("tool_calls.index", "tool_calls.type"):
             yield key, f"{len(made)} of {len(calls)} tool calls"
     for call, result in zip(calls, made, strict=False):
         for key, wanted in (("id", call.id), ("type", "function"), ("function.name", call.name)):
-            if _get(result, key) != wanted or not wanted:
-                yield f"tool_calls.{key}", f"a call with the {key} {show(_get(result, key))}"
-        arguments = _get(result, "function.arguments")
+            if attribute(result, key) != wanted or not wanted:
+                yield f"tool_calls.{key}", f"a call with the {key} {show(attribute(result, key))}"
+        arguments = attribute(result, "function.arguments")
         if not isinstance(arguments, str) or (whole and json_problem(arguments)):
             yield "arguments", f"the arguments {show(arguments)}, which json.loads refuses"
-
-
-def _get(value: Any, dotted: str) -> Any:
-    """The SDK builds its objects unchecked, so any attribute may be missing or of any type."""
-    for name in dotted.split("."):
-        value = getattr(value, name, None)
-    return value
-
-
-def _safe(text: str) -> str:
-    return clip(" ".join(text.split()), 200).encode(errors="backslashreplace").decode()

@@ -119,6 +119,7 @@ class Dialect(ABC):
     retrieval: Endpoint | None = None  # where it returns a reply that it has stored
     lacks: frozenset[Feature] = frozenset()  # what it has no field for
     least_limit = 1  # the lowest token limit that its vendor takes
+    limit_may_pass_window = False  # if so the reply ends at the window, and is not refused
     unknown_model_statuses: tuple[int, ...] = (404,)
     split_fields: frozenset[str]  # the strings that a client joins across the events of a stream
 
@@ -156,6 +157,14 @@ class Dialect(ABC):
             raise ApiError.unsupported(left_over[0])
         return replace(request, path=Endpoint.CHAT, body=body)
 
+    def may_skip_reasoning(self, request: Request) -> bool:
+        """Whether a model that cannot reason still does all that `request` asks."""
+        return False
+
+    def may_be_silent(self, request: Request) -> bool:
+        """Whether the API's own vendor may answer `request` with no output at all."""
+        return False
+
     def count_body(self, tokens: int) -> Json:
         """The reply from `counting`."""
         return {"input_tokens": tokens}
@@ -169,3 +178,7 @@ class Dialect(ABC):
 
     def key_header(self, key: str) -> tuple[str, str]:
         return "authorization", f"Bearer {key}".strip()
+
+    def headers(self, request: Request) -> dict[str, str]:
+        """What the API requires of `request` besides a key."""
+        return {}

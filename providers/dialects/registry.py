@@ -2,10 +2,11 @@
 
 from llmconform.providers.dialects.base import Dialect
 from llmconform.providers.dialects.chat.dialect import ChatDialect
+from llmconform.providers.dialects.messages.dialect import MessagesDialect
 from llmconform.providers.exchange import Request
 
 CHAT = ChatDialect()
-DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (CHAT,)}
+DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (CHAT, MessagesDialect())}
 
 
 def dialect_of(request: Request) -> Dialect:

@@ -49,13 +49,13 @@ class Planner:
         try:
             if accepted.endpoint is Endpoint.COMPLETIONS:
                 return self._completion(accepted)
-            return self._chat(accepted, dialect_of(request).writer(request, self._model))
+            return self._chat(request, accepted)
         except RecursionError as error:
             raise ApiError("The request is nested too deeply.") from error
 
-    def count(self, request: Request) -> int:
-        """The tokens in the prompt of a chat request."""
-        return len(self._prompt(checks.supported(request.params, checks.CHAT))[1])
+    def count(self, request: Request, accepted: Request) -> int:
+        """The tokens in the prompt of a conversation."""
+        return len(self._prompt(_chat_params(request, accepted))[1])
 
     def _prompt(self, params: Json) -> tuple[Offer, list[int]]:
         refuse_custom_tools(params)
@@ -65,10 +65,16 @@ class Planner:
         )
         return offer, self._vocabulary.encode(text)
 
-    def _chat(self, request: Request, writer: Writer) -> Generation:
-        params = checks.supported(request.params, checks.CHAT)
+    def _chat(self, request: Request, accepted: Request) -> Generation:
+        dialect, params = dialect_of(request), _chat_params(request, accepted)
+        writer = dialect.writer(request, self._model)
         offer, prompt = self._prompt(params)
-        limit = self._fitted(prompt, token_limit(params), "messages")
+        asked = token_limit(params)
+        if asked == 0:
+            raise ApiError("The token limit must be at least 1.", param="max_tokens")
+        if asked and dialect.limit_may_pass_window:
+            asked = min(asked, self._fitted(prompt, None, "messages"))
+        limit = self._fitted(prompt, asked, "messages")
         grammar = self._compiler.content(params)
         constraint: Constraint | None = grammar
         if offer.functions:
@@ -144,6 +150,13 @@ class Planner:
             min_tokens=limit if params.get("ignore_eos") else params.get("min_tokens", 0),
         )
         return Sampler(settings, self._vocabulary.end_tokens, constraint and constraint.copy())
+
+
+def _chat_params(request: Request, accepted: Request) -> Json:
+    params = dict(accepted.params)
+    if dialect_of(request).may_skip_reasoning(request):
+        params.pop("reasoning_effort", None)
+    return checks.supported(params, checks.CHAT)
 
 
 def _schema(params: Json) -> Json | None:

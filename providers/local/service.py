@@ -80,7 +80,7 @@ class Service:
             yield Response.json(dialect.stored(request))
         elif request.endpoint is dialect.counting:
             self._check_model(request, self._model)
-            tokens = await asyncio.to_thread(self._planner.count, accepted)
+            tokens = await asyncio.to_thread(self._planner.count, request, accepted)
             yield Response.json(dialect.count_body(tokens))
         else:
             self._check_model(request, self._model)

@@ -21,6 +21,7 @@ class Server:
     pace: float  # seconds between the events of a stream
     requests: int = 0
     active: list["Turn"] = field(default_factory=list)
+    cached_prompts: set[int] = field(default_factory=set)  # their digests
     busy_until: float = 0.0  # by the monotonic clock
     turned_away: dict[bytes, float] = field(default_factory=dict)  # requests, and until when
 

@@ -125,7 +125,9 @@ def stop_before_limit(reply: Reply) -> Breaches:
 def stop_has_output(reply: Reply) -> Breaches:
     """A chat choice that finishes with `stop` has text, a refusal, audio or a call."""
     # A stop sequence may match at the very start.
-    for choice in () if reply.asked.stops else reply.choices:
+    if reply.asked.stops or reply.dialect.may_be_silent(reply.request):
+        return
+    for choice in reply.choices:
         if choice.finish_reason == "stop" and not choice.first_answer:
             came = "only reasoning" if choice.reasoning else "an empty message"
             yield expected(f"output with {reply.finish_phrase('stop')}", came, choice.text_place)

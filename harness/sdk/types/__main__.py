@@ -1,8 +1,8 @@
 """Renews each dialect's snapshot from the SDKs that are installed."""
 
-from llmconform.harness.sdk.types import chat
+from llmconform.harness.sdk.types import chat, messages
 
-SNAPSHOTS = [chat.SNAPSHOT]
+SNAPSHOTS = [chat.SNAPSHOT, messages.SNAPSHOT]
 
 if __name__ == "__main__":
     for snapshot in SNAPSHOTS:

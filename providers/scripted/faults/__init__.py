@@ -13,6 +13,10 @@ from llmconform.providers.scripted.faults.chat import modes as chat_modes
 from llmconform.providers.scripted.faults.chat import replies as chat_replies
 from llmconform.providers.scripted.faults.chat import streams as chat_streams
 from llmconform.providers.scripted.faults.chat import tools as chat_tools
+from llmconform.providers.scripted.faults.messages import modes as messages_modes
+from llmconform.providers.scripted.faults.messages import replies as messages_replies
+from llmconform.providers.scripted.faults.messages import requests as messages_requests
+from llmconform.providers.scripted.faults.messages import streams as messages_streams
 
 FAULTS = {
     **errors.FAULTS,
@@ -22,10 +26,14 @@ FAULTS = {
     **chat_replies.FAULTS,
     **chat_streams.FAULTS,
     **chat_tools.FAULTS,
+    **messages_replies.FAULTS,
+    **messages_requests.FAULTS,
+    **messages_streams.FAULTS,
 }
 MODES = {
     **accounts.MODES,
     **modes.MODES,
     **vendors.MODES,
     **chat_modes.MODES,
+    **messages_modes.MODES,
 }

@@ -1,0 +1,311 @@
+"""What only Anthropic's Messages API can say."""
+
+from typing import Any
+
+import pytest
+
+from llmconform.harness.quoting import show
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Outcome
+from llmconform.harness.sdk.messages import accumulate, differences, has_sdk
+from llmconform.harness.sending.habits import thought
+from llmconform.providers.exchange import Endpoint, Request
+from llmconform.providers.jsonvalues import Json, as_dict, as_int
+from llmconform.suites.checks.limits import ABSENT, SHORTEST_TEXT, middle
+from llmconform.suites.checks.prompt_delivery import check_recall, prompt_tokens
+from llmconform.suites.checks.refusals import check_refused
+from llmconform.suites.checks.tool_calls import answered, called, get_call, require_tools
+from llmconform.suites.client import OMIT, Client
+from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.inputs.blocks import CACHED, cached, native_turn, result_block, use_block
+from llmconform.suites.inputs.builders import assistant, system, text_parts, tool, user
+from llmconform.suites.inputs.prompts import (
+    ASK_TIME,
+    FACT,
+    FEW,
+    HELLO,
+    PADDING,
+    QUESTION,
+    SENTENCE,
+    TIME,
+    repeat,
+)
+
+pytestmark = pytest.mark.dialects("messages")
+
+SCHEMA = TIME["function"]["parameters"]
+TOOLS = [{"name": "get_time", "input_schema": SCHEMA}]
+SUM = "What is 17 times 23? Answer with the number alone."
+CALL = assistant([use_block("toolu_1", "get_time", {"timezone": "Europe/Oslo"})])
+
+# Anthropic answers each with 400. The keys are part of case ids.
+MISTAKES: dict[str, Json] = {
+    "no-model": {"model": OMIT},
+    "no-max-tokens": {"max_tokens": OMIT, "stop_sequences": ["e", "."]},
+    "negative-max-tokens": {"max_tokens": -5, "stop_sequences": ["e", "."]},
+    "no-messages": {"messages": OMIT},
+    "empty-messages": {"messages": []},
+    "messages-as-text": {"messages": HELLO},
+    "unknown-role": {"messages": [{"role": "wizard", "content": HELLO}]},
+    "no-content": {"messages": [{"role": "user"}]},
+    "content-as-number": {"messages": [{"role": "user", "content": 7}]},
+    "unknown-block": {"messages": [user([{"type": "smell", "smell": "rain"}])]},
+    "system-as-number": {"system": 7},
+    "orphan-result": {"messages": [user([result_block("toolu_1", "14:05")])], "tools": TOOLS},
+    "unanswered-call": {"messages": [user(HELLO), CALL, user(HELLO)], "tools": TOOLS},
+    "temperature-too-high": {"temperature": 5},
+    "temperature-as-text": {"temperature": "hot"},
+    "stop-as-text": {"stop_sequences": "e"},
+    "nameless-tool": {"tools": [{"input_schema": SCHEMA}]},
+    "schema-of-no-object": {"tools": [{"name": "get_time", "input_schema": {"type": "string"}}]},
+    "unknown-tool-choice": {"tools": TOOLS, "tool_choice": {"type": "sometimes"}},
+    "choice-of-absent-tool": {"tools": TOOLS, "tool_choice": {"type": "tool", "name": "other"}},
+    "unknown-thinking": {"thinking": {"type": "ferocious"}},
+}
+# Anthropic caches no prefix below 1,024 tokens, or 4,096 for some models.
+RULEBOOK = " ".join(f"Rule {number}: keep the log dry." for number in range(100, 240))
+
+
+def native(client: Client, **changes: Any) -> Request:
+    body = client.habits.request(client.chat_body(HELLO, limit=FEW)).body | changes
+    return Request(Endpoint.MESSAGES, {key: v for key, v in body.items() if v is not OMIT})
+
+
+# Invalid requests
+
+
+@pytest.mark.quick("no-messages", "plain")
+@pytest.mark.parametrize("mistake", MISTAKES)
+async def test_invalid(client: Client, stream: bool, mistake: str) -> None:
+    """A missing or invalid field is refused."""
+    request = native(client, stream=stream, **MISTAKES[mistake])
+    await check_refused(client, request, f"the mistake {mistake}")
+
+
+async def test_serves_after_error(client: Client, stream: bool) -> None:
+    """A refusal leaves the connection and the server fit for the next request."""
+    await client.send_invalid(native(client, messages=HELLO, stream=stream))
+    await client.chat(HELLO, limit=FEW, stream=stream)
+
+
+# The prompt
+
+
+async def test_system_blocks(client: Client, stream: bool) -> None:
+    """Every block of the system prompt reaches the model."""
+
+    def conversation(fact: str) -> list[Json]:
+        return [system(text_parts("Answer briefly.", fact)), user(QUESTION)]
+
+    await check_recall(client, conversation, stream=stream)
+
+
+@pytest.mark.feature("sampling")
+async def test_top_k(client: Client, stream: bool) -> None:
+    """`top_k` is accepted, or cleanly refused."""
+    await client.chat(HELLO, limit=FEW, top_k=1, stream=stream)
+
+
+@pytest.mark.quick("stream")
+@pytest.mark.feature("stop")
+async def test_stop_sequence(client: Client, stream: bool) -> None:
+    """A reply that a stop sequence ends says so, and says which."""
+    whole = await client.chat(repeat(SENTENCE), limit=16, stream=stream)
+    if len(whole.text.strip()) < SHORTEST_TEXT:
+        client.inconclusive("the reply was too short to stop in")
+    stop = middle(whole.text)
+    cut = await client.chat(repeat(SENTENCE), limit=16, stream=stream, stop=[ABSENT, stop])
+    if not cut.choices or cut.text.strip() != whole.text.partition(stop)[0].strip():
+        client.inconclusive("the text did not end at the stop sequence")
+    reason = cut.choices[0].finish_as_sent
+    message = f'expected the stop_reason "stop_sequence" at {show(stop)}, got {show(reason)}'
+    client.check(reason == "stop_sequence", "messages.stop-sequence-reported", message)
+
+
+# Results of tools
+
+
+@pytest.mark.feature("tools")
+async def test_error_result(client: Client, stream: bool) -> None:
+    """A result with `is_error` is accepted, and the model sees it."""
+
+    def conversation(fact: str) -> list[Json]:
+        failed = result_block("toolu_1", fact) | {"is_error": True}
+        call = native_turn("assistant", use_block("toolu_1", "look_up", {}))
+        return [user(QUESTION), call, native_turn("user", failed)]
+
+    await require_tools(client, stream)
+    await check_recall(client, conversation, tools=[tool("look_up")], stream=stream, optional=False)
+
+
+@pytest.mark.feature("tools")
+async def test_text_beside_result(client: Client, stream: bool) -> None:
+    """Text that follows a result in the same message reaches the model."""
+
+    def conversation(fact: str) -> list[Json]:
+        said = text_parts(f"{fact} {QUESTION}")
+        answer = native_turn("user", result_block("toolu_1", "14:05"), *said)
+        return [user(ASK_TIME), native_turn("assistant", *CALL["content"]), answer]
+
+    await require_tools(client, stream)
+    await check_recall(client, conversation, tools=[TIME], stream=stream, optional=False)
+
+
+@pytest.mark.feature("tools")
+async def test_result_without_content(client: Client, stream: bool) -> None:
+    """A result may have no `content`."""
+    await require_tools(client, stream)
+    messages = [user(ASK_TIME), CALL, user([{"type": "tool_result", "tool_use_id": "toolu_1"}])]
+    await client.send(native(client, messages=messages, tools=TOOLS, stream=stream), optional=False)
+
+
+# Thinking
+
+
+async def thinking_on(client: Client, stream: bool) -> tuple[Reply, Json]:
+    """A reply with thinking, and the parameters that got it. Newer models refuse a budget."""
+    if not client.habits.reasons:  # or a model that cannot think would get a long reply to write
+        probe = await _think(client, {"stream": stream, "stop": ["."]})
+        if not thought(probe[0]):
+            client.unsupported("the model does not reason")
+    return await _think(client, {"stream": stream})
+
+
+async def _think(client: Client, params: Json) -> tuple[Reply, Json]:
+    params |= {"temperature": OMIT, "max_tokens": 2048}
+    budgeted = params | {"thinking": {"type": "enabled", "budget_tokens": 1024}}
+    try:
+        return await client.chat(SUM, **budgeted), budgeted
+    except CaseEnded as ending:
+        if ending.outcome is not Outcome.UNSUPPORTED:
+            raise
+    adaptive = params | {"reasoning_effort": "high"}
+    return await client.chat(SUM, **adaptive), adaptive
+
+
+@pytest.mark.feature("reasoning")
+async def test_thinking_sent_back(client: Client, stream: bool) -> None:
+    """The provider's own signed thinking is accepted as history."""
+    reply, params = await thinking_on(client, stream)
+    if not reply.text.strip():
+        client.inconclusive("the model gave no answer after its thinking")
+    messages = [user(SUM), reply.as_history(), user("Are you sure?")]
+    await client.chat(messages, optional=False, **params)
+
+
+@pytest.mark.feature("reasoning", "tools")
+async def test_thinking_before_call(client: Client, stream: bool) -> None:
+    """Signed thinking is accepted back with the call that it led to."""
+    _, params = await thinking_on(client, stream)
+    reply = called(client, await client.chat(ASK_TIME, tools=[TIME], **params))
+    messages = [user(ASK_TIME), *answered(client, reply, "14:05")]
+    await client.chat(messages, tools=[TIME], optional=False, **params)
+
+
+@pytest.mark.feature("reasoning")
+async def test_thinking_disabled(client: Client, stream: bool) -> None:
+    """Thinking that is `disabled` gives no thinking block."""
+    await client.chat(HELLO, limit=8, reasoning_effort="none", stream=stream)
+
+
+# Caching
+
+
+@pytest.mark.quick("stream")
+async def test_cache_control(client: Client, stream: bool) -> None:
+    """`cache_control` is accepted on the system prompt and on a message."""
+    messages = [system([cached("Answer briefly.")]), user([cached(HELLO)])]
+    await client.chat(messages, limit=FEW, stream=stream)
+
+
+async def test_cache_accounting(client: Client, stream: bool) -> None:
+    """A prompt counts the same in all, whether it is read, written or passes the cache by."""
+    # The variant leads the prompt, so that neither finds the other's in the cache.
+    text = f"{'Streamed' if stream else 'Plain'} rules. {RULEBOOK}"
+    unmarked = text_parts(text)
+    replies = [
+        await client.chat([system(blocks), user(HELLO)], limit=FEW, stream=stream, optional=True)
+        for blocks in (unmarked, [unmarked[0] | CACHED], [unmarked[0] | CACHED])
+    ]
+    totals = [prompt_tokens(reply) or 0 for reply in replies]
+    if not all(totals):
+        client.inconclusive("the replies do not count the prompt")
+    came = f"{', '.join(map(str, totals))}; the last from {show(_counts(replies[-1]))}"
+    holds = max(totals) <= 1.05 * min(totals)
+    client.check(holds, "messages.cache-adds-up", f"expected one total three times, got {came}")
+
+
+def _counts(reply: Reply) -> Json:
+    raw = reply.usage.raw if reply.usage else {}
+    return {name: count for name, count in raw.items() if name.endswith("input_tokens")}
+
+
+# Counting tokens
+
+
+async def count(client: Client, prompt: list[Json], **params: Any) -> int:
+    body = client.habits.request({"model": client.model, "messages": prompt, **params}).body
+    del body["max_tokens"]
+    reply = await client.send(Request(Endpoint.COUNT_TOKENS, body), optional=True)
+    return as_int(as_dict(reply.json).get("input_tokens")) or client.inconclusive("no count came")
+
+
+@pytest.mark.quick
+async def test_count(client: Client) -> None:
+    """`count_tokens` gives about what the prompt is then charged."""
+    prompt = [user(HELLO + PADDING * 4)]
+    counted = await count(client, prompt)
+    if not (charged := prompt_tokens(await client.chat(prompt, limit=FEW))):
+        client.inconclusive("the reply does not count the prompt")
+    message = f"expected a count near the {charged} tokens that were charged, got {counted}"
+    client.check(abs(counted - charged) <= charged / 10, "messages.count-agrees", message)
+
+
+async def test_count_system(client: Client) -> None:
+    """`count_tokens` counts the system prompt."""
+    short = await count(client, [system(FACT), user(QUESTION)])
+    long = await count(client, [system(FACT + PADDING), user(QUESTION)])
+    message = f"the count went from {short} to {long} when the system prompt grew"
+    client.check(long > short, "messages.count-covers-request", message)
+
+
+@pytest.mark.feature("tools")
+async def test_count_tools(client: Client) -> None:
+    """`count_tokens` counts the tools."""
+    short = await count(client, [user(HELLO)], tools=[tool("look_up", description=FACT)])
+    long = await count(client, [user(HELLO)], tools=[tool("look_up", description=FACT + PADDING)])
+    message = f"the count went from {short} to {long} when a tool's description grew"
+    client.check(long > short, "messages.count-covers-request", message)
+
+
+# The official SDK
+
+
+def need_sdk(client: Client) -> None:
+    if not has_sdk():
+        client.inconclusive("the anthropic package is not installed")
+
+
+def check_sdk(client: Client, reply: Reply) -> None:
+    result = accumulate(reply)
+    helper = "stream()" if reply.request.streamed else "create()"
+    if result.error:
+        cause = f"{type(result.error).__name__}: {result.error}"
+        client.check(False, "sdk.helpers", f"{helper} raised {cause}")
+        return
+    wrong = next(differences(reply, result.message), None)
+    client.check(not wrong, "sdk.helpers", f"{helper} gave {wrong}")
+
+
+@pytest.mark.quick("stream")
+async def test_sdk_text(client: Client, stream: bool) -> None:
+    """The `anthropic` package returns the text, under the role `assistant`."""
+    need_sdk(client)
+    check_sdk(client, await client.chat(repeat(SENTENCE), stream=stream))
+
+
+@pytest.mark.feature("tools")
+async def test_sdk_tool_call(client: Client, stream: bool) -> None:
+    """The `anthropic` package returns a call that can be run and sent back."""
+    need_sdk(client)
+    check_sdk(client, await get_call(client, ASK_TIME, TIME, stream=stream))
