@@ -1,47 +1,19 @@
-"""`llmconform check`: hands the installed suites to pytest, apart from any project's settings."""
+"""`llmconform check`: runs the cases."""
 
 import argparse
-import os
-from pathlib import Path
 
+from llmconform.cli.suites import add_case_paths, run_pytest
 from llmconform.harness.config.options import NO_PROVIDER, add_check_options
 from llmconform.providers.errors import SetupError
 
-SUITES = Path(__file__).resolve().parents[1] / "suites"
-ISOLATED_PYTEST = (
-    *("-c", os.devnull, "--noconftest", "--disable-plugin-autoload", "--import-mode=importlib"),
-    *("-p", "llmconform.suites.plugin", "-p", "pytest_asyncio.plugin"),
-    *("-p", "no:terminal", "-p", "no:cacheprovider", "-p", "no:faulthandler"),
-    *("-o", "asyncio_default_fixture_loop_scope=function", "--capture=no"),
-)
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "paths",
-        nargs="*",
-        metavar="PATH",
-        help="your own case files, to run with the built-in ones",
-    )
+    add_case_paths(parser)
     add_check_options(parser.add_argument)
     parser.add_argument("--strict", action="store_true", help="also fail on SHOULD rules")
 
 
 def run(options: argparse.Namespace) -> int:
-    import pytest
-
     if not options.provider:
         raise SetupError(NO_PROVIDER)
-    for path in options.paths:
-        if not Path(path).exists():
-            raise SetupError(f"There is no case file or folder at {path}.")
-
-    class GivenOptions:
-        @pytest.hookimpl(tryfirst=True)
-        def pytest_cmdline_main(self, config: pytest.Config) -> None:
-            vars(config.option).update(vars(options))
-
-    for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
-        os.environ.pop(variable, None)
-    arguments = [*ISOLATED_PYTEST, f"--rootdir={SUITES}", str(SUITES), *options.paths]
-    return min(int(pytest.main(arguments, plugins=[GivenOptions()])), 2)
+    return run_pytest(options)

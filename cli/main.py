@@ -20,6 +20,7 @@ from llmconform.reports.escaping import one_line
 
 COMMANDS = {
     "check": "run the conformance suites against providers",
+    "cases": "list the cases",
     "bench": "measure latency and throughput under load",
     "judge": "judge recorded exchanges or run folders, offline",
     "report": "write one HTML report of one or more runs",

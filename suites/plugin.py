@@ -5,7 +5,8 @@ Until a provider is named it does nothing else, and imports nothing heavy.
 
 import inspect
 import sys
-from collections.abc import Generator
+import warnings
+from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING
 
 import pytest
@@ -53,7 +54,10 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
     return None
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
+    # No fixture of ours is async, so a project need not choose a loop scope on our account.
+    warnings.filterwarnings("ignore", '.* "asyncio_default_fixture_loop_scope" is unset')
     for mark in MARKS:
         config.addinivalue_line("markers", mark)
 
@@ -85,6 +89,13 @@ def pytest_collection_modifyitems(
     yield
     if runner := config.stash.get(RUNNER, None):
         _keep_what_can_be_said(items, runner)
+
+
+def pytest_deselected(items: Sequence[pytest.Item]) -> None:
+    """A gate must tell a case that was left out from one that has gone missing."""
+    for item in items:
+        if (runner := item.config.stash.get(RUNNER, None)) and (case := as_case(item)):
+            runner.news.setdefault("left_out", []).append(case.id)
 
 
 def _keep_what_can_be_said(items: list[pytest.Item], runner: "CaseRunner") -> None:

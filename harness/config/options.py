@@ -5,6 +5,7 @@ from argparse import ArgumentTypeError
 from collections.abc import Callable
 
 AddOption = Callable[..., object]  # argparse's `add_argument`, or pytest's `addoption`
+EXAMPLES = 8
 NO_PROVIDER = "Name a provider, such as --provider local or --provider URL."
 
 
@@ -65,9 +66,7 @@ def add_run_options(add: AddOption) -> None:
 def add_check_options(add: AddOption) -> None:
     """Everything that `llmconform check` and `pytest suites` share, --strict apart."""
     add_run_options(add)
-    add("--quick", action="store_true", help="run a few cases from each area")
-    add("--area", action="append", default=[], metavar="AREAS", help="such as tools,streaming")
-    add("--case", action="append", default=[], metavar="ID", help="a case id; * matches anything")
+    add_selection_options(add)
     add(
         "--require",
         action="append",
@@ -75,14 +74,28 @@ def add_check_options(add: AddOption) -> None:
         metavar="FEATURES",
         help="fail unless these work, such as tools,structured",
     )
-    add("--schemas", metavar="DIR", help="also check structured output with these JSON Schemas")
     add(
         "--examples",
         type=whole_number,
-        default=8,
+        default=EXAMPLES,
         metavar="N",
-        help="requests for each generated case (default: 8)",
+        help="requests for each generated case (default: %(default)s)",
     )
+
+
+def add_selection_options(add: AddOption) -> None:
+    add("--quick", action="store_true", help="only a few cases from each area")
+    add("--area", action="append", default=[], metavar="AREAS", help="such as tools,streaming")
+    add("--case", action="append", default=[], metavar="ID", help="a case id; * matches anything")
+    add("--rerun", metavar="RUN", help="only the cases that failed or were errors in this run")
+    add(
+        "--rule",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="with --rerun, the cases that broke this rule instead",
+    )
+    add("--schemas", metavar="DIR", help="also check structured output with these JSON Schemas")
 
 
 def whole_number(text: str) -> int:

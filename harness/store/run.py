@@ -108,6 +108,7 @@ class Manifest:
     seed: int = 0
     settings: RunSettings = field(default_factory=RunSettings)
     rules: list[str] = field(default_factory=list)  # the ids that this run could have reported
+    left_out: list[str] = field(default_factory=list)  # the cases that its options did not choose
     environment: dict[str, str] = field(default_factory=_environment)
     started: str = field(default_factory=_now)
     finished: str | None = None  # None in a partial run

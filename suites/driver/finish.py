@@ -84,6 +84,7 @@ class Conclusion:
                 self._closing_text = printable(dry_run_text(self._run))
             return 0 if whole else 2
         self._run.manifest.rules = self._news.get("rules", [])
+        self._run.manifest.left_out = sorted(set(self._news.get("left_out", [])))
         if whole:
             self._run.finish()
         self._closing_text, status = close_run(

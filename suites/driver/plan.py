@@ -15,11 +15,12 @@ from llmconform.harness.config.waivers import Waiver
 from llmconform.harness.store.run import Run, RunSettings
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.errors import SetupError, suggestion
+from llmconform.suites.driver.rerun import apply_rerun
 from llmconform.suites.driver.selection import listed
 
 SUITES = Path(__file__).resolve().parents[1]
 MARK_SYNTAX = {"(", ")", "and", "or", "not"}
-NARROWING = ("quick", "area", "case", "keyword", "markexpr", "deselect", "ignore", "lf")
+NARROWING = ("quick", "area", "case", "rerun", "keyword", "markexpr", "deselect", "ignore", "lf")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class CheckPlan:
     def from_config(cls, config: pytest.Config) -> Self:
         options = config.option
         _check_folders(options)
+        apply_rerun(options)
         paths = [Path(argument).resolve() for argument in config.args]
         return cls(
             targets=targets_from(options),

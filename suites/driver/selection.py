@@ -4,6 +4,7 @@ import argparse
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pytest
 
@@ -52,6 +53,27 @@ def as_case(item: pytest.Item) -> Case | None:
     )
 
 
+class CaseLister:
+    """A pytest plugin that keeps the cases that were collected."""
+
+    def __init__(self) -> None:
+        self.cases: list[Case] = []
+        self.problem = ""
+
+    def pytest_exception_interact(self, node: pytest.Collector, call: pytest.CallInfo[Any]) -> None:
+        if call.excinfo:
+            self.problem = loading_problem(node, call.excinfo.value)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.cases = [case for item in session.items if (case := as_case(item))]
+
+
+def loading_problem(node: pytest.Collector, error: BaseException) -> str:
+    if isinstance(error, SetupError):
+        return str(error)
+    return f"Cannot load {node.path}: {error.__cause__ or error!r}"
+
+
 def has_no_input(item: pytest.Item) -> bool:
     """A case parametrized over nothing, as when there is no --schemas."""
     reasons = (mark.kwargs.get("reason", "") for mark in item.iter_markers("skip"))
@@ -64,7 +86,7 @@ def listed(values: Sequence[str]) -> list[str]:
 
 
 def select(cases: Sequence[Case], options: argparse.Namespace) -> set[str]:
-    """The ids that --quick, --area and --case leave. A name that matches nothing is an error."""
+    """The ids that the options leave. A name that matches nothing is an error."""
     areas, patterns = listed(options.area), listed(options.case)
     known_areas = sorted({case.area for case in cases})
     for area in areas:
@@ -79,7 +101,13 @@ def select(cases: Sequence[Case], options: argparse.Namespace) -> set[str]:
         return case.area in areas or any(case_matches(pattern, case.id) for pattern in patterns)
 
     named = filter(is_named, cases) if areas or patterns else cases
-    return {case.id for case in named if case.quick or not options.quick}
+    chosen = {case.id for case in named if case.quick or not options.quick}
+    if not options.rerun:
+        return chosen
+    if gone := sorted(set(options.rerun_cases) - {case.id for case in cases}):
+        advice = "Give the case files and --schemas that it had."
+        raise SetupError(f"{options.rerun} ran {gone[0]}, which is not a case here. {advice}")
+    return chosen.intersection(options.rerun_cases)
 
 
 def _slug(name: str) -> str:

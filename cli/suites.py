@@ -1,0 +1,40 @@
+"""Hands the installed suites to pytest, apart from any project's settings."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from llmconform.providers.errors import SetupError
+
+SUITES = Path(__file__).resolve().parents[1] / "suites"
+ISOLATED_PYTEST = (
+    *("-c", os.devnull, "--noconftest", "--disable-plugin-autoload", "--import-mode=importlib"),
+    *("-p", "llmconform.suites.plugin", "-p", "pytest_asyncio.plugin"),
+    *("-p", "no:terminal", "-p", "no:cacheprovider", "-p", "no:faulthandler"),
+    *("-o", "asyncio_default_fixture_loop_scope=function", "--capture=no"),
+)
+
+
+def add_case_paths(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths", nargs="*", metavar="PATH", help="your own case files, beside the built-in ones"
+    )
+
+
+def run_pytest(options: argparse.Namespace, *extra: str, plugins: Sequence[object] = ()) -> int:
+    import pytest
+
+    for path in options.paths:
+        if not Path(path).exists():
+            raise SetupError(f"There is no case file or folder at {path}.")
+
+    class GivenOptions:
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_cmdline_main(self, config: pytest.Config) -> None:
+            vars(config.option).update(vars(options))
+
+    for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
+        os.environ.pop(variable, None)
+    arguments = [*ISOLATED_PYTEST, *extra, f"--rootdir={SUITES}", str(SUITES), *options.paths]
+    return min(int(pytest.main(arguments, plugins=[GivenOptions(), *plugins])), 2)
