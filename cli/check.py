@@ -11,6 +11,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_case_paths(parser)
     add_check_options(parser.add_argument)
     parser.add_argument("--strict", action="store_true", help="also fail on SHOULD rules")
+    parser.add_argument(
+        "--verbose", action="store_true", dest="each_case", help="print a line for every case"
+    )
 
 
 def run(options: argparse.Namespace) -> int:

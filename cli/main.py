@@ -22,6 +22,7 @@ COMMANDS = {
     "check": "run the conformance suites against providers",
     "cases": "list the cases",
     "bench": "measure latency and throughput under load",
+    "show": "show a run, or one finding, case or exchange of it",
     "judge": "judge recorded exchanges or run folders, offline",
     "report": "write one HTML report of one or more runs",
     "site": "build a static site with history and badges",

@@ -83,6 +83,8 @@ class RunSettings(TypedDict, total=False):
     quick: bool
     area: list[str]
     case: list[str]
+    paths: list[str]  # of the user's own cases
+    schemas: str | None
     examples: int | None
     budget: int | None
     bench: BenchSettings
@@ -156,6 +158,13 @@ class Run:
             return cls(Path(path), from_row(Manifest, {**stored, "targets": targets}))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise SetupError(f"{file} is damaged: {error!r}.") from error
+
+    @classmethod
+    def open_latest(cls, path: str | Path) -> Self:
+        """The run at `path` or, of a folder of runs, the one that started last."""
+        inside = [] if Path(path, MANIFEST).exists() else Path(path).glob(f"*/{MANIFEST}")
+        runs = [cls.open(file.parent) for file in sorted(inside)] or [cls.open(path)]
+        return max(reversed(runs), key=lambda run: run.manifest.started)
 
     @property
     def partial(self) -> bool:

@@ -1,19 +1,16 @@
-"""The evidence for a finding: its request, its reply as a timeline, and a bug report."""
+"""The evidence for a finding: its request, and its reply as a timeline."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.stream import Event
-from llmconform.harness.results import Finding
-from llmconform.harness.store.run import TargetInfo
 from llmconform.providers.exchange import Exchange, Request, encode_json
 from llmconform.providers.jsonvalues import as_dict
-from llmconform.reports.curl import short_curl
+from llmconform.reports.wording import plural
 
 # A report quotes enough to show the fault. The run folder has the rest.
 LONGEST_QUOTE = 3000
@@ -35,10 +32,8 @@ class Moment(NamedTuple):
 
 @dataclass
 class Evidence:
-    finding: Finding
     exchange: Exchange
-    target: TargetInfo
-    run_folder: Path
+    event: int | None = None  # the one at fault
 
     @cached_property
     def reply(self) -> Reply:
@@ -65,16 +60,17 @@ class Evidence:
         return excerpt(self.reply.body.decode(errors="backslashreplace"), LONGEST_QUOTE)
 
     @property
-    def curl(self) -> str:
-        return short_curl(self.target, self.exchange, self.run_folder)
-
-    @property
-    def offending_event(self) -> str | None:
-        return next((moment.text for moment in self.timeline if moment.offending), None)
+    def quoted_reply(self) -> str:
+        """A stream's events around the fault, with that one marked, or else the body."""
+        lines = []
+        for moment in self.timeline:
+            lines += [f"[{plural(moment.left_out, 'more event')}]"] if moment.left_out else []
+            lines.append(f"{'>' if moment.offending else ' '} {moment.number}: {moment.text}")
+        return "\n".join(lines) or self.body
 
     @cached_property
     def timeline(self) -> list[Moment]:
-        return list(_moments(self.reply.events, self.finding.event))
+        return list(_moments(self.reply.events, self.event))
 
 
 def excerpt(text: str, length: int) -> str:

@@ -12,6 +12,7 @@ from llmconform.harness.store.summary import BrokenRule
 from llmconform.reports.escaping import code, code_block
 from llmconform.reports.model.evidence import Evidence
 from llmconform.reports.model.providers import ProviderReport
+from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.wording import plural, slug
 
 
@@ -33,9 +34,14 @@ class Occurrence:
     @cached_property
     def evidence(self) -> Evidence | None:
         example = self.broken.example
-        run, summary, _ = self.subject.source_of(self.broken.example_case)
-        exchange = run.exchanges.get(example.exchange or "")
-        return Evidence(example, exchange, summary.info, run.path) if exchange else None
+        exchange = self.reproduction.stored.get(example.exchange or "")
+        return Evidence(exchange, example.event) if exchange else None
+
+    @cached_property
+    def reproduction(self) -> Reproduction:
+        run, summary, _ = self.subject.source_of(case := self.broken.example_case)
+        result = next(result for result in summary.results if result.case == case)
+        return Reproduction(run.manifest, run.exchanges, summary.info, result, self.broken.example)
 
     @property
     def bug_report(self) -> str:
@@ -51,10 +57,13 @@ class Occurrence:
             broken.example.sdk and f"**In the official SDK:** {code(broken.example.sdk)}",
         ]
         if evidence:
-            event = evidence.offending_event
-            parts += ["**To reproduce:**", code_block(evidence.curl, "sh")]
-            parts += [f"**{'The event' if event else 'The reply'}** ({code(evidence.status)}):"]
-            parts += [code_block(event or evidence.body)]
+            parts += ["**To reproduce:**", code_block(self.reproduction.script(), "sh")]
+            parts += [
+                f"**The reply** ({code(evidence.status)}):",
+                code_block(evidence.quoted_reply),
+            ]
+        if command := self.reproduction.command:
+            parts += ["**To run the case again:**", code_block(command, "sh")]
         parts.append(
             f"Seen in {plural(len(broken.cases), 'case')}, such as {code(broken.example_case)}, "
             f"with the model {code(summary.info.model or 'unknown')}, on "

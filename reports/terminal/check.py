@@ -1,5 +1,6 @@
 """A run in the terminal: progress while it goes, and a summary that leads with the broken rules."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 
@@ -8,17 +9,24 @@ from llmconform.harness.sending.tokens import input_tokens, output_limit
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.summary import BrokenRule, Summary, TargetSummary
 from llmconform.providers.serialisation import load_exchange
-from llmconform.reports.curl import short_curl
 from llmconform.reports.escaping import one_line, printable
 from llmconform.reports.model.providers import throttling_notes
+from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, LiveLine, paint
 from llmconform.reports.wording import plural
 
+LONGEST_SILENCE = 60  # seconds, since CI systems stop a job that prints nothing
+
 
 class Progress:
-    """A line a case. On a terminal, only those that need attention stay on the screen."""
+    """On a terminal, a line that changes. Only a case that brings news stays, or reaches a log."""
 
-    def __init__(self, targets: list[TargetInfo], total: int) -> None:
+    def __init__(self, targets: list[TargetInfo], total: int, *, verbose: bool) -> None:
+        self._verbose, self._told, self._last_kept = (
+            verbose,
+            set[tuple[str, str]](),
+            time.monotonic(),
+        )
         self._targets = {target.name: target for target in targets}
         self._total, self._done = total, 0
         self._current: str | None = None
@@ -34,10 +42,21 @@ class Progress:
         rules = {f.rule: None for f in result.findings if f.level in (Level.MUST, Level.SHOULD)}
         detail = one_line(f"{result.case}  ") + "  " + one_line(", ".join(rules) or result.reason)
         line = f"{count} {outcome} {self._line.fit(detail, beside=len(count) + 15)}".rstrip()
-        if result.outcome in (Outcome.FAIL, Outcome.ERROR):
+        silent = not self._line.on_terminal and time.monotonic() - self._last_kept > LONGEST_SILENCE
+        if self._is_news(result) or self._verbose or silent:
             self._line.keep(line)
-        else:
+            self._last_kept = time.monotonic()
+        elif self._line.on_terminal:
             self._line.show(line)
+
+    def _is_news(self, result: CaseResult) -> bool:
+        """Whether it failed for a cause that no earlier case of its provider had."""
+        if result.outcome not in (Outcome.FAIL, Outcome.ERROR):
+            return False
+        causes = [finding.rule for finding in result.findings] or [result.reason]
+        news = {(result.target, cause) for cause in causes} - self._told
+        self._told |= news
+        return bool(news)
 
     def clear(self) -> None:
         self._line.clear()
@@ -86,7 +105,7 @@ def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
     if not any(broken.level in (Level.MUST, Level.SHOULD) for broken in target.broken):
         yield "  No MUST or SHOULD rule broke."
     for broken in target.broken:
-        yield from _broken_lines(run, target.info, broken)
+        yield from _broken_lines(run, target, broken)
     yield from (f"  {one_line(lack)}" for lack in target.missed_targets + target.shortfalls)
     for feature in target.missing_features:
         yield f"  The required feature {feature} was never seen to work."
@@ -100,20 +119,19 @@ def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
         yield from _count_lines(target)
 
 
-def _broken_lines(run: Run, target: TargetInfo, broken: BrokenRule) -> Iterator[str]:
+def _broken_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[str]:
     level = paint(f"{broken.level.upper():6}", COLOURS.get(broken.level, DIM))
     where = f"{plural(broken.count, 'time')}, as in {one_line(broken.example_case)}"
     yield f"  {level} {paint(broken.rule, BOLD)}  {where}"
     if broken.level == Level.INFO:
         return
     details = [f"  {one_line(broken.example.message)}", *_notes(broken.example)]
-    exchange = run.exchanges.get(broken.example.exchange or "")
-    if (
-        exchange
-        and not broken.waived
-        and broken.example.gates(bool(run.manifest.settings.get("strict")))
-    ):
-        details.append("  " + paint(printable(short_curl(target, exchange, run.path)), DIM))
+    if not broken.waived and broken.example.gates(bool(run.manifest.settings.get("strict"))):
+        result = next(result for result in target.results if result.case == broken.example_case)
+        if line := Reproduction(
+            run.manifest, run.exchanges, target.info, result, broken.example
+        ).shortest:
+            details.append("  " + paint(printable(line), DIM))
     yield from (" " * 7 + line for line in details)
 
 

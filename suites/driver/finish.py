@@ -31,7 +31,11 @@ class Conclusion:
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if self._speaks_alone and not self._config.option.dry_run:
-            self._progress = Progress(self._run.manifest.targets, len(session.items))
+            self._progress = Progress(
+                self._run.manifest.targets,
+                len(session.items),
+                verbose=self._config.getoption("each_case", False),
+            )
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._started_tests += report.when == "setup"

@@ -31,6 +31,7 @@ class CheckPlan:
     strict: bool
     every_case: bool  # no option leaves out any of the built-in cases
     load_test: bool
+    own_paths: list[str]  # as they were given
 
     @classmethod
     def from_config(cls, config: pytest.Config) -> Self:
@@ -45,6 +46,7 @@ class CheckPlan:
             strict=bool(options.strict),
             every_case=any(SUITES.is_relative_to(path) for path in paths)
             and not any(getattr(options, name, None) for name in NARROWING),
+            own_paths=[a for a in config.args if not Path(a).resolve().is_relative_to(SUITES)],
             load_test=asks_for_load(options.markexpr),
         )
 
@@ -57,6 +59,8 @@ class CheckPlan:
             quick=options.quick,
             area=options.area,
             case=options.case,
+            paths=self.own_paths,
+            schemas=options.schemas,
             examples=options.examples,
             budget=options.budget,
         )

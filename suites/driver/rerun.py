@@ -15,7 +15,7 @@ def apply_rerun(options: argparse.Namespace) -> None:
         if options.rule:
             raise SetupError("--rule picks cases from an earlier run. Name that with --rerun RUN.")
         return
-    run = Run.open(options.rerun)
+    run = Run.open_latest(options.rerun)
     if run.manifest.command != "check":
         raise SetupError(f"{run.path} is a run of {run.manifest.command}, and holds no cases.")
     options.rerun_cases = _cases_of(run, listed(options.rule))

@@ -15,13 +15,13 @@ from llmconform.harness.sending.sender import Sender
 from llmconform.harness.store.run import Run
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.exchange import encode_json
-from llmconform.reports.curl import short_curl
 from llmconform.reports.escaping import one_line, printable
+from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.terminal.check import finding_lines
 from llmconform.suites.client import Client
 from llmconform.suites.driver.case_log import CaseEnded, CaseLog
 from llmconform.suites.driver.plan import CheckPlan
-from llmconform.suites.driver.selection import Case, as_case, select
+from llmconform.suites.driver.selection import Case, as_case, loading_problem, select
 
 CASE = pytest.StashKey[tuple[Case, CaseLog]]()
 Report = Generator[None, pytest.TestReport, pytest.TestReport]
@@ -72,11 +72,9 @@ class CaseRunner:
     ) -> None:
         if call.when != "collect" or call.excinfo is None:
             return
-        error = call.excinfo.value
-        if isinstance(error, SetupError):
-            self.news["problem"] = report.longrepr = one_line(str(error))
-        else:
-            self.news["problem"] = f"Cannot load {node.path}: {error.__cause__ or error!r}"
+        self.news["problem"] = one_line(loading_problem(node, call.excinfo.value))
+        if isinstance(call.excinfo.value, SetupError):
+            report.longrepr = self.news["problem"]
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(
@@ -167,9 +165,9 @@ class CaseRunner:
         failing = [f for f in result.findings if f.gates(self.plan.strict) and f.waived is None]
         lines = [line for finding in failing for line in finding_lines(finding)]
         info = next(info for info in self.run.manifest.targets if info.name == result.target)
-        shown = next((r for r in log.replies if r.exchange.id == failing[0].exchange), None)
-        if shown:
-            lines += ["", printable(short_curl(info, shown.exchange, self.run.path))]
+        sent = {reply.exchange.id: reply.exchange for reply in log.replies}
+        if line := Reproduction(self.run.manifest, sent, info, result, failing[0]).shortest:
+            lines += ["", printable(line)]
         return "\n".join(lines)
 
     def _check_waivers(self) -> None:

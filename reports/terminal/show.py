@@ -1,0 +1,88 @@
+"""What `llmconform show` prints of one rule, case or exchange of a run."""
+
+import textwrap
+from collections.abc import Iterator
+
+from llmconform.harness.results import CaseResult, Finding
+from llmconform.harness.rules import RULES
+from llmconform.harness.store.run import Run, TargetInfo
+from llmconform.harness.store.summary import BrokenRule, TargetSummary
+from llmconform.providers.exchange import Exchange
+from llmconform.reports.curl import curl
+from llmconform.reports.escaping import one_line, printable
+from llmconform.reports.model.evidence import Evidence
+from llmconform.reports.model.reproduction import Reproduction
+from llmconform.reports.terminal.check import finding_lines
+from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, RED, paint
+from llmconform.reports.wording import listed, number, plural
+
+
+def rule_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[str]:
+    finding, rule = broken.example, RULES.get(broken.rule)
+    result = next(result for result in target.results if result.case == broken.example_case)
+    yield paint(one_line(f"{target.info.name}: {result.case}"), BOLD)
+    yield from finding_lines(finding)
+    if rule:
+        yield f"  The rule: {one_line(rule.statement)}"
+    if rule and rule.breaks:
+        yield f"  What breaks: {one_line(rule.breaks)}"
+    yield f"  In {plural(len(broken.cases), 'case')}: {one_line(listed(broken.cases))}"
+    if exchange := run.exchanges.get(finding.exchange or ""):
+        yield from _evidence_lines(Evidence(exchange, finding.event))
+    reproduction = Reproduction(run.manifest, run.exchanges, target.info, result, finding)
+    if reproduction.exchanges:
+        yield from _section("To reproduce", reproduction.script(), indent="")
+    if reproduction.command:
+        yield from _section("To run the case again", reproduction.command, indent="")
+
+
+def case_lines(run: Run, result: CaseResult) -> Iterator[str]:
+    outcome = paint(result.outcome, COLOURS.get(result.outcome, DIM))
+    yield f"{paint(one_line(f'{result.target}: {result.case}'), BOLD)}  {outcome}"
+    yield from (f"  {one_line(text)}" for text in (result.title, result.reason) if text)
+    for finding in result.findings:
+        yield from (f"  {line}" for line in finding_lines(finding))
+    for name in result.exchanges:
+        if exchange := run.exchanges.get(name):
+            request, broke = exchange.request, _rules_broken_by(name, result.findings)
+            came = f"{request.method} {request.path}, {Evidence(exchange).status}"
+            yield f"  {one_line(name)}  {one_line(came)}  {paint(one_line(broke), RED)}".rstrip()
+
+
+def exchange_lines(target: TargetInfo, exchange: Exchange, found: list[Finding]) -> Iterator[str]:
+    """Nothing is left out, unlike in a report."""
+    request = exchange.request
+    yield paint(one_line(f"{target.name}: exchange {exchange.id}"), BOLD)
+    for finding in found:
+        yield from finding_lines(finding)
+    yield from _section(f"{request.method} {request.path}", _text(request.encode()))
+    headers = "".join(f"{name}: {value}\n" for name, value in exchange.headers.items())
+    yield from _section(Evidence(exchange).status, f"{headers}\n{_text(exchange.body)}")
+    yield from _section("To reproduce", curl(target, request), indent="")
+
+
+def _rules_broken_by(exchange: str, findings: list[Finding]) -> str:
+    return ", ".join(finding.rule for finding in findings if finding.exchange == exchange)
+
+
+def _evidence_lines(evidence: Evidence) -> Iterator[str]:
+    yield from _section(f"Request {evidence.exchange.id}", evidence.request)
+    if not evidence.timeline:
+        yield from _section(evidence.status, evidence.body)
+        return
+    yield from _section(evidence.status, "")
+    for moment in evidence.timeline:
+        if moment.left_out:
+            yield paint(f"      {plural(moment.left_out, 'more event')}", DIM)
+        line = f"{moment.number:3} {number(moment.at_ms):>6} ms  {one_line(moment.text)}"
+        yield paint(f"> {line}", RED) if moment.offending else f"  {line}"
+
+
+def _section(title: str, text: str, indent: str = "  ") -> Iterator[str]:
+    yield f"\n{paint(one_line(title), BOLD)}"
+    if text:
+        yield textwrap.indent(printable(text.rstrip()), indent)
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
