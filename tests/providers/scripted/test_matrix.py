@@ -7,8 +7,12 @@ from functools import cache
 
 import pytest
 
+from llmconform.harness.proof import feature_works
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.rules import RULES
+from llmconform.harness.store.run import Run
+from llmconform.harness.store.summary import summarise
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.scripted.faults import FAULTS, MODES
 from tests.providers.scripted import matrix
@@ -20,15 +24,19 @@ from tests.support.verdicts import broken, results_of
 KEY = "dummy-key"
 CHECK = [*LLMCONFORM, "check"]
 DECLARED = ["--provider-option=grammar_field=grammar", "--provider-option=regex_field=regex"]
-# Modes share a run unless one would hide what another does.
-APART = [
-    ["drifting-model"],
-    ["minimal-server"],
-    ["reasoning-model"],
-    ["sloppy-model", "refusal-under-json-schema"],
-    ["weak-model"],
-]
-TOGETHER = [name for name in MODES if not any(name in modes for modes in APART)]
+NOT_WHILE_REASONING = {"completions", "logit-bias", "logprobs", "penalties", "stop"}
+# Modes share a run unless one would hide what another does. With each, what it takes away.
+APART = {
+    ("adaptive-reasoning-model",): NOT_WHILE_REASONING,
+    ("drifting-model",): set(),
+    ("minimal-server",): set(Feature) - {"developer-role", "message-names", "models"},
+    ("reasoning-model",): NOT_WHILE_REASONING,
+    ("sloppy-model", "refusal-under-json-schema"): {"structured"},
+    ("tools-need-reasoning-off",): NOT_WHILE_REASONING,
+    ("weak-model",): set(),
+}
+TOGETHER = tuple(name for name in MODES if not any(name in modes for modes in APART))
+ONLY_ON_CHAT = {"adaptive-reasoning-model", "tools-need-reasoning-off"}
 
 
 def against(servers, command, folder, server_key=KEY):
@@ -66,10 +74,15 @@ def test_without_a_fault_every_case_passes(api, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("modes", [*APART, TOGETHER], ids=lambda modes: modes[0])
-def test_what_is_odd_but_legal_breaks_no_rule(modes, tmp_path):
-    results = against({"odd": modes}, [*CHECK, "--api=all"], tmp_path)
+def test_what_is_odd_but_legal_passes_with_its_features_at_work(modes, tmp_path):
+    api = "chat" if modes[0] in ONLY_ON_CHAT else "all"
+    results = against({"odd": modes}, [*CHECK, f"--api={api}"], tmp_path)
     assert broken(results) == set()
     assert [result.case for result in results if result.outcome == Outcome.ERROR] == []
+    for target in summarise(Run.open(tmp_path / "run")).targets:
+        tried = {feature for result in target.results for feature in result.features}
+        unshown = {feature for feature in tried if not feature_works(feature, target.results)}
+        assert (target.verdict, unshown - APART.get(modes, set())) == ("passed", set())
 
 
 @pytest.mark.slow
