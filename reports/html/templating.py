@@ -12,8 +12,8 @@ from markupsafe import Markup, escape
 from llmconform.harness.bench.rate_search import highest_rate
 from llmconform.harness.results import Level, Outcome
 from llmconform.reports.escaping import printable
+from llmconform.reports.model.features import topics
 from llmconform.reports.model.findings import finding_anchor
-from llmconform.reports.model.matrix import topics
 from llmconform.reports.wording import number, plural, slug
 
 TEMPLATES = Path(__file__).with_name("templates")

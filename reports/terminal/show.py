@@ -40,7 +40,7 @@ def case_lines(run: Run, result: CaseResult) -> Iterator[str]:
     outcome = paint(result.outcome, COLOURS.get(result.outcome, DIM))
     yield f"{paint(one_line(f'{result.target}: {result.case}'), BOLD)}  {outcome}"
     yield from (f"  {one_line(text)}" for text in (result.title, result.reason) if text)
-    for finding in result.findings:
+    for finding in {finding.rule: finding for finding in reversed(result.findings)}.values():
         yield from (f"  {line}" for line in finding_lines(finding))
     for name in result.exchanges:
         if exchange := run.exchanges.get(name):

@@ -114,12 +114,13 @@ def test_the_matrices_tell_a_features_own_faults_from_general_ones(tmp_path):
     subjects = subjects_of(make_run(tmp_path / "run", *cases))
     words = {row.name: row.cells[0].word for row in feature_matrix(subjects)}
     assert words == {
-        "chat": "1 of 2 pass",
+        "chat": "Affected",
+        "streaming": "1 fault",
         "seed": "Affected",
         "stop": "Works",
         "n": "Broken",
         "tools": "Unsupported",
-        "structured": "Broken",
+        "structured": "1 fault",
     }
     words = {row.name: row.cells[0].word for row in keyword_matrix(subjects)}
     assert words == {"minimum": "Ignored", "enum": "Enforced", "not": "Unsupported"}

@@ -1,0 +1,104 @@
+"""What works, feature by feature. A fault counts once, against the feature that it belongs to.
+
+Counting failed cases would let one missing `[DONE]` fail every case that streams.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from llmconform.harness.proof import NOT_SERVED, SIGNS, enough_answered, feature_works
+from llmconform.harness.results import CaseResult, Level, Outcome
+from llmconform.providers.config.fields import Feature
+
+CHAT, STREAMING = "chat", "streaming"
+# By how their ids begin, where the rules belong that are no sign of one feature in particular.
+HOMES = {
+    STREAMING: ("sse.", "stream.", "finish.present", "finish.unchanged"),
+    Feature.TOOLS: ("tool.", "tool-stream.", "finish.calls-", "finish.reason-has-calls"),
+    Feature.STREAM_USAGE: ("usage.after-output",),
+    "usage": ("usage.",),
+    "errors": ("error.",),
+    Feature.LOGPROBS: ("logprobs.",),
+    Feature.EMBEDDINGS: ("embeddings.",),
+    Feature.MODELS: ("models.",),
+}
+
+
+class Health(StrEnum):
+    WORKS = "Works"
+    IN_PART = "In part"  # the rest is cleanly refused
+    AFFECTED = "Affected"  # its cases fail only on the faults of other features
+    FAULTY = "Faulty"
+    BROKEN = "Broken"  # mostly ignored or not served
+    NOT_SHOWN = "Not shown"
+    UNJUDGED = "Unjudged"
+
+
+SOUND = (Health.WORKS, Health.IN_PART, Health.AFFECTED)
+
+
+@dataclass
+class FeatureReport:
+    name: str
+    results: list[CaseResult] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)  # the MUST rules that belong to it
+
+    @property
+    def health(self) -> Health:
+        judged = [result for result in self.results if result.exercised]
+        if not judged:
+            return Health.FAULTY if self.faults else Health.UNJUDGED
+        failing = any(map(must_rules, judged))
+        if not self._seen_to_work(judged):
+            return Health.BROKEN if failing else Health.NOT_SHOWN
+        if self.faults:
+            return Health.FAULTY
+        if failing:
+            return Health.AFFECTED
+        gaps = any(r.outcome in (Outcome.UNSUPPORTED, Outcome.ERROR) for r in self.results)
+        return Health.IN_PART if gaps else Health.WORKS
+
+    def _seen_to_work(self, judged: list[CaseResult]) -> bool:
+        if self.name in judged[0].features:
+            return feature_works(self.name, judged)
+        served = sum(NOT_SERVED not in must_rules(result) for result in judged)
+        return enough_answered(served, len(judged))
+
+
+def topics(result: CaseResult) -> list[str]:
+    """A case's features, or else its area, which every provider must have."""
+    return result.features or [result.case.partition("/")[0]]
+
+
+def must_rules(*results: CaseResult) -> set[str]:
+    return {f.rule for result in results for f in result.findings if f.level == Level.MUST}
+
+
+def feature_reports(results: Sequence[CaseResult]) -> dict[str, FeatureReport]:
+    reports: dict[str, FeatureReport] = {}
+    broke: defaultdict[str, list[CaseResult]] = defaultdict(list)
+    for result in results:
+        for name in topics(result):
+            reports.setdefault(name, FeatureReport(name)).results.append(result)
+        for rule in must_rules(result):
+            broke[rule].append(result)
+    for rule, cases in sorted(broke.items()):
+        # Requests that go unserved in two features are seldom one fault.
+        homes = {topics(case)[-1] for case in cases} if rule == NOT_SERVED else {_home(rule, cases)}
+        for name in homes:
+            reports.setdefault(name, FeatureReport(name)).faults.append(rule)
+    return reports
+
+
+def _home(rule: str, cases: list[CaseResult]) -> str:
+    seen_in = Counter(name for case in cases for name in topics(case))
+    signs = [name for name in SIGNS if name in seen_in and rule.startswith(SIGNS[name].ignored_if)]
+    listed = [name for name, starts in HOMES.items() if rule.startswith(starts)]
+    if signs or listed:
+        return (signs or listed)[0]
+    basic = [case.case for case in cases if topics(case) == [CHAT]]
+    if basic:
+        return STREAMING if all("stream" in case for case in basic) else CHAT
+    return seen_in.most_common(1)[0][0]
