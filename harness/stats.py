@@ -1,6 +1,7 @@
-"""Percentiles by nearest rank, with intervals that assume no particular distribution."""
+"""Percentiles, ratios and shares, with intervals that assume no particular distribution."""
 
 import math
+import random
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +12,8 @@ Values = Iterable[float | None] | Mapping[float, int]
 
 QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 TAIL = 0.025  # left on each side of a 95% interval
+Z_95 = 1.96
+RESAMPLES = 1000
 
 
 class Spread(TypedDict):
@@ -32,6 +35,17 @@ class Estimate(NamedTuple):
     value: float | None
     low: float | None
     high: float | None
+
+
+class Interval(NamedTuple):
+    """A figure and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def times(self, factor: float) -> "Interval":
+        return Interval(*(factor * figure for figure in self))
 
 
 class Distribution:
@@ -93,6 +107,26 @@ def interval_ranks(n: int, quantile: float) -> tuple[int, int]:
     last = min(n, int(n * quantile + reach))
     at_most = list(accumulate(_binomial(n, k, quantile) for k in range(first, last + 1)))
     return first + bisect_left(at_most, TAIL), first + bisect_left(at_most, 1 - TAIL) + 1
+
+
+def ratio_interval(groups: Sequence[tuple[float, float]]) -> Interval:
+    """One sum over another, from independent groups of both. The interval resamples the groups."""
+
+    def ratio(drawn: Sequence[tuple[float, float]]) -> float:
+        above, below = map(sum, zip(*drawn, strict=True))
+        return above / below if below else 0.0
+
+    chance = random.Random(0)
+    ratios = [ratio(chance.choices(groups, k=len(groups))) for _ in range(RESAMPLES)]
+    return Interval(ratio(groups), percentile(ratios, TAIL), percentile(ratios, 1 - TAIL))
+
+
+def share_interval(part: int, whole: int) -> Interval:
+    """Wilson's, which keeps its width when the share is 0 or 1."""
+    widened = whole + Z_95**2
+    centre = (part + Z_95**2 / 2) / widened
+    reach = Z_95 * math.sqrt(part * (whole - part) / whole + Z_95**2 / 4) / widened
+    return Interval(part / whole, max(0.0, centre - reach), min(1.0, centre + reach))
 
 
 def _counted(values: Values) -> Mapping[float, int]:

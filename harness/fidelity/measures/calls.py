@@ -1,0 +1,84 @@
+"""Whether two providers call the same tools, and with valid arguments, over the same items."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from llmconform.harness.fidelity.items import Item
+from llmconform.harness.fidelity.measures.text import EXAMPLES
+from llmconform.harness.fidelity.replies import ItemReply
+from llmconform.harness.fidelity.scores import (
+    FEWEST_PROMPTS,
+    Bounds,
+    Grade,
+    Score,
+    Topic,
+    distance_score,
+)
+from llmconform.harness.fidelity.sides import Pair
+from llmconform.harness.json_schema import UncheckableError, schema_problem
+from llmconform.harness.stats import share_interval
+from llmconform.providers.jsonvalues import as_dict, as_list, parse_json
+
+
+def call_scores(
+    pairs: Sequence[Pair], own: Sequence[Pair], bounds: Mapping[str, Bounds]
+) -> list[Score]:
+    """Each share is of all the items, so a model that stops calling does not leave the count."""
+    ours, theirs = [p.reference for p in pairs], [p.reply for p in pairs]
+    if len(pairs) < FEWEST_PROMPTS or not any(reply.calls for reply in ours + theirs):
+        few = f"Fewer than {FEWEST_PROMPTS} prompts can be compared."
+        detail = few if len(pairs) < FEWEST_PROMPTS else "Neither side called a tool."
+        return [Score(Topic.TOOL_CHOICE, Grade.UNTESTED, detail)]
+
+    def score(topic: Topic, statistic: str, counts: Callable[[Pair], bool], detail: str) -> Score:
+        counted = list(filter(counts, pairs))
+        found = share_interval(len(counted), len(pairs)).times(100)
+        noise = 100 * sum(map(counts, own)) / len(own) if own else None
+        result = distance_score(topic, statistic, found, bounds[statistic], noise, detail)
+        result.examples = [p.example(_said(p.reference), _said(p.reply)) for p in counted[:EXAMPLES]]
+        return result
+
+    def valid(replies: Sequence[ItemReply]) -> int:
+        both = zip(pairs, replies, strict=True)
+        return sum(bool(reply.calls) and _is_valid(pair.item, reply) for pair, reply in both)
+
+    called = [sum(bool(reply.calls) for reply in replies) for replies in (theirs, ours)]
+    agreement = (
+        f"It agrees on whether and what to call in {sum(not _disagree(p) for p in pairs)} of "
+        f"{len(pairs)} items. It called a tool in {called[0]}, and the reference in {called[1]}."
+    )
+    validity = (
+        f"Its calls were valid in {valid(theirs)} of the {called[0]} items with one, and the "
+        f"reference's in {valid(ours)} of {called[1]}."
+    )
+    scores = [score(Topic.TOOL_CHOICE, "choice", _disagree, agreement)]
+    if called[0]:
+        scores.append(score(Topic.TOOL_ARGUMENTS, "invalid", _newly_invalid, validity))
+    return scores
+
+
+def _disagree(pair: Pair) -> bool:
+    return {name for name, _ in pair.reference.calls} != {name for name, _ in pair.reply.calls}
+
+
+def _newly_invalid(pair: Pair) -> bool:
+    """A call that our own token limit cut off is not held against the provider."""
+    invalid = not (pair.reply.cut or _is_valid(pair.item, pair.reply))
+    return invalid and _is_valid(pair.item, pair.reference)
+
+
+def _is_valid(item: Item, reply: ItemReply) -> bool:
+    functions = [as_dict(as_dict(tool).get("function")) for tool in as_list(item.fields["tools"])]
+    schemas = {str(function.get("name")): function.get("parameters") for function in functions}
+    return all(name in schemas and _fits(schemas[name], text) for name, text in reply.calls)
+
+
+def _fits(schema: object, arguments: str) -> bool:
+    value = parse_json(arguments)
+    try:
+        return isinstance(value, dict) and schema_problem(schema, value) is None
+    except UncheckableError:
+        return True
+
+
+def _said(reply: ItemReply) -> str:
+    return "\n".join(f"{name}({arguments})" for name, arguments in reply.calls) or reply.text
