@@ -14,7 +14,7 @@ from llmconform.harness.sending.habits import (
     thought_uncounted,
     thought_unseen,
 )
-from llmconform.harness.sending.sender import Sender
+from llmconform.harness.sending.sender import NotSentError, Sender
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.errors import SetupError
@@ -93,7 +93,10 @@ async def find_abilities(sender: Sender) -> tuple[Abilities, list[Exchange]]:
             request = habits.request(trial.body(TRIAL, config.model, habits))
         except InexpressibleError:
             continue
-        replies.append(await sender.send(request, case=PROBE_CASE))
+        try:
+            replies.append(await sender.send(request, case=PROBE_CASE))
+        except NotSentError as error:
+            raise SetupError(f"Cannot go on with {connection.label}: {error}.") from error
         if replies[-1].served:
             return _as_shown(trial, replies[-1], habits), [reply.exchange for reply in replies]
     came = what_came(replies[-1]) if replies else "its API cannot express it"

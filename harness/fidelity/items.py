@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from importlib.resources import files
+from typing import Self
 
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.jsonvalues import Json, as_list
 
 
 class Part(StrEnum):
@@ -22,6 +23,11 @@ TOKENS = {Part.SHORT: 32, Part.LONG: 32, Part.SAMPLED: 16, Part.TOOLS: 96}  # of
 SAMPLES = 10  # of each sampled prompt
 LOGBOOK_DAYS = 40  # about 1,500 tokens
 LONG_CHARACTERS = 4000  # from which a user's prompt counts as long
+# What an item may hold. The comparison itself sets the model, the length and the sampling.
+KEPT_FIELDS = (
+    *("messages", "tools", "tool_choice", "parallel_tool_calls", "response_format"),
+    *("reasoning_effort", "verbosity", "chat_template_kwargs"),
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,14 @@ class Item:
     part: Part
     fields: Json  # of a chat request: `messages`, and perhaps `tools`
     tokens: int  # the most that the answer may have
+
+    @classmethod
+    def load(cls, row: Json) -> Self:
+        """A reference may come from anyone, so it cannot add other fields to a request."""
+        fields = {key: value for key, value in row["fields"].items() if key in KEPT_FIELDS}
+        if not as_list(fields.get("messages")):
+            raise ValueError("an item has no messages")
+        return cls(str(row["id"]), Part(row["part"]), fields, int(row["tokens"]))
 
     @property
     def prompt(self) -> str:
@@ -78,7 +92,7 @@ def _items(part: Part, prompts: Iterable[Json]) -> list[Item]:
     samples = [f"/{n}" for n in range(1, SAMPLES + 1)] if part is Part.SAMPLED else [""]
     items = []
     for number, prompt in enumerate(prompts, 1):
-        fields = {key: prompt[key] for key in ("messages", "tools", "tool_choice") if key in prompt}
+        fields = {key: prompt[key] for key in KEPT_FIELDS if key in prompt}
         tokens = prompt.get("max_tokens", TOKENS[part])
         items += [Item(f"{part}/{number}{sample}", part, fields, tokens) for sample in samples]
     return items

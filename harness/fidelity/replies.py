@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import token_bytes
 from llmconform.harness.store.run import from_row
-from llmconform.providers.jsonvalues import Json, as_dict, as_float, as_list
+from llmconform.providers.jsonvalues import Json, as_dict, as_float, as_int, as_list, as_str
 
 NEVER = -100.0  # for a logprob that is missing, infinite, or OpenAI's -9999
 DIGITS = 4
@@ -54,25 +54,28 @@ class ItemReply:
 
     @classmethod
     def load(cls, row: Json) -> Self:
-        answer = from_row(cls, row)
-        answer.calls = [(name, arguments) for name, arguments in answer.calls]
-        answer.tokens = [
-            ScoredToken(text, float(logprob), [(other, float(value)) for other, value in top])
-            for text, logprob, top in answer.tokens
+        loaded = from_row(cls, row)
+        loaded.text, loaded.reasoning = as_str(loaded.text), as_str(loaded.reasoning)
+        for count in ("prompt_tokens", "completion_tokens", "reasoning_tokens"):
+            setattr(loaded, count, as_int(row.get(count)))
+        loaded.calls = [(str(name), str(arguments)) for name, arguments in loaded.calls]
+        loaded.tokens = [
+            ScoredToken(str(text), _logprob(own), [(str(one), _logprob(value)) for one, value in top])
+            for text, own, top in loaded.tokens
         ]
-        return answer
+        return loaded
 
 
 def _scored(entry: Json) -> ScoredToken:
     others = map(as_dict, as_list(entry.get("top_logprobs")))
-    top = [(_spelling(other), _logprob(other)) for other in others]
-    return ScoredToken(_spelling(entry), _logprob(entry), sorted(top, key=lambda pair: -pair[1]))
+    top = [(_spelling(other), _logprob(other.get("logprob"))) for other in others]
+    return ScoredToken(_spelling(entry), _logprob(entry.get("logprob")), sorted(top, key=lambda pair: -pair[1]))
 
 
 def _spelling(entry: Json) -> str:
     return token_bytes(entry).decode(errors="surrogateescape")
 
 
-def _logprob(entry: Json) -> float:
-    value = as_float(entry.get("logprob"))
+def _logprob(given: object) -> float:
+    value = as_float(given)
     return round(min(value, 0.0), DIGITS) if value is not None and value > NEVER else NEVER

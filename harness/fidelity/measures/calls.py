@@ -67,7 +67,7 @@ def _newly_invalid(pair: Pair) -> bool:
 
 
 def _is_valid(item: Item, reply: ItemReply) -> bool:
-    functions = [as_dict(as_dict(tool).get("function")) for tool in as_list(item.fields["tools"])]
+    functions = [as_dict(as_dict(tool).get("function")) for tool in as_list(item.fields.get("tools"))]
     schemas = {str(function.get("name")): function.get("parameters") for function in functions}
     return all(name in schemas and _fits(schemas[name], text) for name, text in reply.calls)
 

@@ -1,0 +1,106 @@
+"""A fidelity run's tables: its items, and each provider's abilities, replies and scores."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from llmconform.harness.fidelity.abilities import Abilities
+from llmconform.harness.fidelity.items import Item
+from llmconform.harness.fidelity.replies import ItemReply
+from llmconform.harness.fidelity.scores import Grade, Score, overall, worst
+from llmconform.harness.fidelity.sides import Side
+from llmconform.harness.store.run import FIDELITY, Run, TargetInfo, from_row
+from llmconform.harness.store.summary import Verdict
+from llmconform.providers.errors import SetupError
+from llmconform.providers.jsonvalues import Json
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Reference:
+    info: TargetInfo
+    started: str
+    items: list[Item]
+    side: Side
+
+
+@dataclass(frozen=True)
+class FidelityResult:
+    """What a run concluded of one provider."""
+
+    run: Run
+    info: TargetInfo
+    scores: list[Score]
+
+    @property
+    def is_recording(self) -> bool:
+        return "reference" not in self.run.manifest.settings.get("fidelity", {})
+
+    @property
+    def grade_of_scores(self) -> Grade:
+        return worst(self.scores) if self.is_recording else overall(self.scores)
+
+    @property
+    def grade(self) -> Grade:
+        """A partial run passes no gate."""
+        grade = self.grade_of_scores
+        return Grade.UNKNOWN if self.run.partial and grade is not Grade.DIFFERS else grade
+
+    @property
+    def verdict(self) -> Verdict:
+        verdicts = {Grade.DIFFERS: Verdict.FAILED, Grade.UNKNOWN: Verdict.INCOMPLETE}
+        return verdicts.get(self.grade, Verdict.PASSED)
+
+
+def add_rows(run: Run, table: str, target: str, *records: Abilities | ItemReply | Score) -> None:
+    run.append(table, *({"target": target, **asdict(record)} for record in records))
+
+
+def read_results(run: Run) -> list[FidelityResult]:
+    return [
+        FidelityResult(run, info, _read(run, "scores", info.name, Score.load))
+        for info in run.manifest.targets
+    ]
+
+
+def read_side(run: Run, target: str) -> Side:
+    abilities = _read(run, "abilities", target, lambda row: from_row(Abilities, row))
+    replies = _read(run, "replies", target, ItemReply.load)
+    return Side.of(abilities[0] if abilities else Abilities(), replies)
+
+
+def open_reference(argument: str) -> Reference:
+    """From `RUN`, or `RUN#LABEL` where the run holds several providers."""
+    path, mark, label = argument.partition("#")
+    if not mark or Path(argument).exists():
+        path, label = argument, ""
+    run = Run.open(path)
+    if run.manifest.command != FIDELITY:
+        raise SetupError(
+            f"{path} is a run of `{run.manifest.command}`. Record a reference with "
+            "`llmconform fidelity --provider NAME --out RUN`."
+        )
+    if run.partial:
+        raise SetupError(f"{path} stopped before its end, so it is no reference. Record it again.")
+    info = _chosen(run.manifest.targets, path, label)
+    side, items = read_side(run, info.name), _read(run, "items", None, Item.load)
+    if not side.answers(items):
+        raise SetupError(f"{path} holds no answer from {info.name}. Record it again.")
+    return Reference(info, run.manifest.started, items, side)
+
+
+def _chosen(targets: Sequence[TargetInfo], path: str, label: str) -> TargetInfo:
+    named = [info for info in targets if label in ("", info.name)]
+    if len(named) != 1:
+        names = ", ".join(info.name for info in targets) or "no provider"
+        raise SetupError(f"{path} holds {names}. Name one, as in --reference '{path}#LABEL'.")
+    return named[0]
+
+
+def _read(run: Run, table: str, target: str | None, load: Callable[[Json], T]) -> list[T]:
+    try:
+        return [load(row) for row in run.rows(table) if row.get("target") == target]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise SetupError(f"{run.path / table}.jsonl is damaged: {error!r}.") from error
