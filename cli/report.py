@@ -8,6 +8,8 @@ from llmconform.cli.runs import add_run_arguments, runs_from
 from llmconform.providers.errors import SetupError
 from llmconform.reports.escaping import one_line, printable
 
+BOTH = "To see both, name them: old=RUN new=RUN."
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
@@ -24,18 +26,22 @@ def run(options: argparse.Namespace) -> int:
     from llmconform.harness.files import write_file
     from llmconform.reports.html.page import report_html
     from llmconform.reports.markdown import subjects_markdown
+    from llmconform.harness.store.run import FIDELITY
+    from llmconform.reports.model.fidelity import fidelity_reports
     from llmconform.reports.model.providers import join, read_sources
 
     suffix = options.out.suffix.lower()
     if suffix not in (".html", ".htm", ".md"):  # a slip must not overwrite a run's own files
         raise SetupError(f"--out needs a name that ends in .html or .md, not {options.out}.")
-    subjects = join(read_sources(runs_from(options)))
+    runs = runs_from(options)
+    subjects, fidelity = join(read_sources(runs)), fidelity_reports(runs)
+    if len(fidelity) < sum(len(run.manifest.targets) for run in runs if run.manifest.command == FIDELITY):
+        print(f"A later fidelity run replaces an earlier one. {BOTH}", file=sys.stderr)
     for subject in subjects:
         if len(subject.current) < len(subject.sources):
             note = f"A later run of {subject.name} replaces an earlier one."
-            print(one_line(f"{note} To see both, name them: old=RUN new=RUN."), file=sys.stderr)
-    write_file(
-        options.out, subjects_markdown(subjects) if suffix == ".md" else report_html(subjects)
-    )
+            print(one_line(f"{note} {BOTH}"), file=sys.stderr)
+    write = subjects_markdown if suffix == ".md" else report_html
+    write_file(options.out, write(subjects, fidelity=fidelity))
     print(printable(f"Report: {options.out}"))
     return 0

@@ -1,10 +1,11 @@
 """The last step of every run: its summary, its report and any other files asked for."""
 
 from llmconform.harness.files import write_file
-from llmconform.harness.store.run import Run
-from llmconform.harness.store.summary import write_summary
+from llmconform.harness.store.run import FIDELITY, Run
+from llmconform.harness.store.summary import exit_status, write_summary, write_summary_file
 from llmconform.reports.escaping import printable
 from llmconform.reports.html.page import write_report
+from llmconform.reports.model.fidelity import fidelity_reports
 from llmconform.reports.terminal.check import summary_text
 
 
@@ -12,9 +13,10 @@ def close_run(
     run: Run, *, baseline: str | None = None, junit: str | None = None, markdown: str | None = None
 ) -> tuple[str, int]:
     """Gives the text to print and the exit status. Call `run.finish()` first if it is whole."""
-    summary, report = write_summary(run), run.path / "report.html"
+    report, comparison = run.path / "report.html", None
+    text, status = _close_fidelity(run) if run.manifest.command == FIDELITY else _close_cases(run)
     write_report([run], report)
-    paragraphs, status, comparison = [summary_text(run, summary)], summary.exit_status, None
+    paragraphs = [text]
     # Each extra is imported only when asked for, since a short benchmark would feel the wait.
     if baseline:
         from llmconform.harness.compare.gate import compare
@@ -32,3 +34,16 @@ def close_run(
 
         write_file(markdown, summary_markdown(run, comparison))
     return "\n\n".join([*paragraphs, printable(f"Report: {report}")]), status
+
+
+def _close_cases(run: Run) -> tuple[str, int]:
+    summary = write_summary(run)
+    return summary_text(run, summary), summary.exit_status
+
+
+def _close_fidelity(run: Run) -> tuple[str, int]:
+    from llmconform.reports.terminal.fidelity import fidelity_text
+
+    reports = fidelity_reports([run])
+    write_summary_file(run, [report.summary_json() for report in reports])
+    return fidelity_text(reports), exit_status(report.result.verdict for report in reports)

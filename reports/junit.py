@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from llmconform.harness.fidelity.scores import Grade
 from llmconform.harness.results import CaseResult, Finding, Outcome
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.summary import TargetSummary, Verdict, summarise
 from llmconform.reports.curl import short_curl
 from llmconform.reports.escaping import xml_safe
+from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.providers import run_problems
 
 TAGS = {
@@ -17,12 +19,16 @@ TAGS = {
     Outcome.UNSUPPORTED: "skipped",
     Outcome.INCONCLUSIVE: "skipped",
 }
+GRADE_TAGS = {Grade.DIFFERS: "failure", Grade.UNKNOWN: "error", Grade.UNTESTED: "skipped"}
 COUNTERS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def junit_xml(run: Run) -> str:
     root = Element("testsuites", name="llmconform")
-    root.extend(_suite(target, run) for target in summarise(run).targets)
+    if reports := fidelity_reports([run]):
+        root.extend(map(_fidelity_suite, reports))
+    else:
+        root.extend(_suite(target, run) for target in summarise(run).targets)
     _count(root)
     for element in root.iter():
         element.attrib = {name: xml_safe(value) for name, value in element.items()}
@@ -41,6 +47,24 @@ def _suite(target: TargetSummary, run: Run) -> Element:
         SubElement(
             case, "failure" if target.verdict == Verdict.FAILED else "error", message=problem
         )
+    _count(suite)
+    return suite
+
+
+def _fidelity_suite(report: FidelityReport) -> Element:
+    suite = Element("testsuite", name=report.name, timestamp=report.result.run.manifest.started[:19])
+    tests = [
+        (f"{row.score.topic} {row.statistic.name}", row.score.grade, row.figures, row.score.detail)
+        for row in report.rows
+    ]
+    verdict = ("verdict", report.result.grade, report.standing.word, " ".join(report.findings))
+    for name, grade, figures, detail in [verdict, *tests]:
+        classname = f"{report.name}.fidelity"
+        case = SubElement(suite, "testcase", classname=classname, name=name.strip(), time="0")
+        if tag := GRADE_TAGS.get(grade):
+            SubElement(case, tag, message=figures or detail).text = detail
+        else:
+            SubElement(case, "system-out").text = f"{grade}: {figures}. {detail}"
     _count(suite)
     return suite
 

@@ -9,6 +9,7 @@ from llmconform.harness.store.run import Run
 from llmconform.harness.store.stages import StageRow
 from llmconform.reports.escaping import code
 from llmconform.reports.model.comparison import VERDICTS, sections_by_target
+from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.providers import ProviderReport, join, read_sources
 from llmconform.reports.wording import number
 
@@ -18,16 +19,21 @@ MOST_LINES = 30
 
 
 def summary_markdown(run: Run, comparison: Comparison | None = None) -> str:
-    return subjects_markdown(join(read_sources([run])), comparison)
+    return subjects_markdown(join(read_sources([run])), comparison, fidelity_reports([run]))
 
 
 def subjects_markdown(
-    subjects: Sequence[ProviderReport], comparison: Comparison | None = None
+    subjects: Sequence[ProviderReport],
+    comparison: Comparison | None = None,
+    fidelity: Sequence[FidelityReport] = (),
 ) -> str:
     blocks = ["## llmconform"]
     if comparison:
         blocks += _comparison(comparison)
-    blocks.append(_verdicts(subjects))
+    if subjects or not fidelity:
+        blocks.append(_verdicts(subjects))
+    for report in fidelity:
+        blocks += _fidelity(report)
     for subject in subjects:
         blocks += _details(subject, folded=comparison is not None)
     text = ""
@@ -91,6 +97,17 @@ def _details(subject: ProviderReport, folded: bool) -> Iterator[str]:
             "Tokens/s",
         ]
         yield _table(heads, [_stage(stage.row) for stage in subject.stages.values()])
+
+
+def _fidelity(report: FidelityReport) -> Iterator[str]:
+    word, tone = report.standing
+    yield f"### Fidelity of {code(report.name)}"
+    against = f", against {code(report.reference)}" if report.reference else ""
+    yield " ".join([f"{SIGNS[tone]} **{word}**{against}.", *report.findings])
+    rows = [
+        [row.title, row.state.word, row.figures, code(row.score.detail)] for row in report.rows
+    ]
+    yield _table(["Test", "Result", "Figure (95% interval)", "Details"], rows)
 
 
 def _stage(row: StageRow) -> list[str]:

@@ -25,11 +25,10 @@ harness.rules.event_order harness.rules.transport harness.rules.output harness.r
 harness.rules
 harness.sending.habits harness.proof
 harness.config.waivers harness.store harness.config harness.sending harness.compare
-harness.fidelity
 
 harness.bench.options harness.bench.workload harness.bench.plan harness.bench.load.record
 harness.bench.http harness.bench.load harness.bench.measure harness.bench
-harness.bench.calibration harness
+harness.bench.calibration harness.fidelity harness
 
 reports.wording reports.escaping reports.curl reports.model reports.terminal reports.html reports
 

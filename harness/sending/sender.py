@@ -59,7 +59,11 @@ class Sender:
             raise NotSentError(f"not sent, after {STRIKES} requests in a row got no usable answer")
         began = time.monotonic()
         config = self.connection.provider.config
-        reply = Reply(await send_patiently(lambda: self._send_once(request, until), config))
+        self._account.spent += most  # so that requests in flight cannot overdraw it together
+        try:
+            reply = Reply(await send_patiently(lambda: self._send_once(request, until), config))
+        finally:
+            self._account.spent -= most
         self._account.spent += tokens_used(reply)
         if self._wasted_time(reply.exchange, time.monotonic() - began):
             self._strikes[request.streamed] += 1

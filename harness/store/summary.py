@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -97,10 +97,14 @@ class Summary:
 
     @property
     def exit_status(self) -> int:
-        verdicts = {target.verdict for target in self.targets}
-        if Verdict.FAILED in verdicts:
-            return 1
-        return 0 if verdicts == {Verdict.PASSED} else 2
+        return exit_status(target.verdict for target in self.targets)
+
+
+def exit_status(verdicts: Iterable[Verdict]) -> int:
+    distinct = set(verdicts)
+    if Verdict.FAILED in distinct:
+        return 1
+    return 0 if distinct == {Verdict.PASSED} else 2
 
 
 def summarise(run: Run) -> Summary:
@@ -131,13 +135,13 @@ def summarise(run: Run) -> Summary:
 
 def write_summary(run: Run) -> Summary:
     summary = summarise(run)
-    document = {
-        "format": FORMAT,
-        "partial": summary.partial,
-        "targets": [_target_json(target) for target in summary.targets],
-    }
-    write_file(run.path / "summary.json", json.dumps(document, indent=2) + "\n")
+    write_summary_file(run, [_target_json(target) for target in summary.targets])
     return summary
+
+
+def write_summary_file(run: Run, targets: list[dict[str, Any]]) -> None:
+    document = {"format": FORMAT, "partial": run.partial, "targets": targets}
+    write_file(run.path / "summary.json", json.dumps(document, indent=2) + "\n")
 
 
 def _is_missing(feature: str, results: list[CaseResult]) -> bool:

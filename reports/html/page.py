@@ -12,6 +12,7 @@ from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.reports.html.charts import distribution_charts, load_charts
 from llmconform.reports.html.history import History
 from llmconform.reports.html.templating import asset, render
+from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.findings import rule_reports
 from llmconform.reports.model.matrix import feature_matrix, keyword_matrix
 from llmconform.reports.model.providers import ProviderReport, join, read_sources
@@ -20,11 +21,14 @@ from llmconform.reports.model.timings import case_timings
 
 def write_report(runs: list[Run], path: str | Path) -> None:
     """Runs are joined by label. Where two hold the same case or stage, the later one counts."""
-    write_file(path, report_html(join(read_sources(runs))))
+    write_file(path, report_html(join(read_sources(runs)), fidelity=fidelity_reports(runs)))
 
 
 def report_html(
-    subjects: Sequence[ProviderReport], history: History | None = None, home: str | None = None
+    subjects: Sequence[ProviderReport],
+    history: History | None = None,
+    home: str | None = None,
+    fidelity: Sequence[FidelityReport] = (),
 ) -> str:
     """A site's front page has a `history`, and its other pages link to their `home`."""
     timings = case_timings(subjects)
@@ -37,6 +41,7 @@ def report_html(
     return render(
         "report.html",
         subjects=subjects,
+        fidelity=fidelity,
         dates=sorted({s.run.manifest.started[:10] for one in subjects for s in one.current}),
         apis=list(dict.fromkeys(DIALECTS[one.info.dialect].title for one in subjects)),
         rules=rule_reports(subjects),

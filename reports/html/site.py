@@ -12,6 +12,7 @@ from llmconform.providers.errors import SetupError
 from llmconform.reports.html.badges import badges
 from llmconform.reports.html.history import Entry, History, history_charts
 from llmconform.reports.html.page import report_html
+from llmconform.reports.model.fidelity import fidelity_reports
 from llmconform.reports.model.providers import ProviderReport, ProviderRun, join, read_sources
 from llmconform.reports.wording import slug
 
@@ -48,7 +49,7 @@ def _files(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
         page = f"runs/{stamp}-{stamps[stamp]}.html"
         own = read_sources([run])
         subjects = join(own)
-        yield page, report_html(subjects, home="../index.html")
+        yield page, report_html(subjects, home="../index.html", fidelity=fidelity_reports([run]))
         vars(run).pop("exchanges", None)  # a year of nightly runs would not fit in memory
         latest = [old for old in latest if not any(_replaces(new, old) for new in own)] + own
         entries += [Entry(subject, run.manifest.started, page) for subject in subjects]
@@ -57,7 +58,7 @@ def _files(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
     for own_images in images.values():
         yield from own_images.items()
     history = History(entries, history_charts(subjects, entries), images)
-    yield "index.html", report_html(subjects, history=history)
+    yield "index.html", report_html(subjects, history=history, fidelity=fidelity_reports(runs))
 
 
 def _badge_files(subject: ProviderReport) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from llmconform.harness.proof import shortfalls
 from llmconform.harness.results import CaseResult, Level, Outcome
-from llmconform.harness.store.run import Run, TargetInfo
+from llmconform.harness.store.run import FIDELITY, Run, TargetInfo
 from llmconform.harness.store.stages import StoredStage, read_stages
 from llmconform.harness.store.summary import TargetSummary, Verdict, broken_rules, summarise
 from llmconform.providers.exchange import Exchange, Throttle
@@ -179,8 +179,11 @@ def throttling_notes(target: TargetSummary) -> list[str]:
 
 
 def read_sources(runs: Sequence[Run]) -> list[ProviderRun]:
+    """Of checks and benchmarks. Fidelity runs are reported apart."""
     sources = []
     for run in runs:
+        if run.manifest.command == FIDELITY:
+            continue
         stages = read_stages(run)
         sources += [
             ProviderRun(run, part, stages[part.info.name]) for part in summarise(run).targets

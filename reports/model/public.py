@@ -59,6 +59,8 @@ class Public(Relabelled):
             return map(_public_result, super().rows(table))
         if table == "stages":
             return map(_public_stage, super().rows(table))
+        if table == "scores":
+            return ({**row, "examples": [], "problem": None} for row in super().rows(table))
         return super().rows(table) if table == "samples" else iter(())
 
 
