@@ -11,18 +11,28 @@ import asyncio
 import json
 import sys
 import time
-from dataclasses import asdict
+from collections import Counter, defaultdict
+from dataclasses import asdict, replace
+from itertools import chain
 from pathlib import Path
+from statistics import median
 
 from benchmarks.fidelity_setups import REFERENCE, SETUPS, SIZES, Setup, served
 from llmconform.harness.config.targets import Target
-from llmconform.harness.fidelity.abilities import find_abilities
-from llmconform.harness.fidelity.replies import ItemReply
+from llmconform.harness.fidelity.abilities import Abilities, find_abilities
 from llmconform.harness.fidelity.asking import ask
-from llmconform.harness.fidelity.items import Part, pool
+from llmconform.harness.fidelity.assess import compare_sides
+from llmconform.harness.fidelity.items import Part, draw, pool
+from llmconform.harness.fidelity.replies import ItemReply
+from llmconform.harness.fidelity.scores import Grade, Score, overall
+from llmconform.harness.fidelity.sides import Side
 from llmconform.harness.sending.connect import connect
 from llmconform.harness.sending.sender import Sender
 from llmconform.providers import ProviderConfig
+
+CAUGHT = 0.95  # the share of the seeds in which a fault must be found to differ
+SWAPS = {"135M": "360M", "360M": "135M", "1.7B": "360M"}
+SWAPPED = Setup(False, (Part.SHORT,))
 
 
 def stored(store: Path, size: str, name: str, part: Part) -> Path:
@@ -55,6 +65,64 @@ async def collect(options: argparse.Namespace, size: str, name: str, setup: Setu
                 print(f"{size}, {name}, {part}: {seconds:.0f} s, {failed} failed", file=sys.stderr)
 
 
+def load(store: Path, size: str, name: str) -> Side:
+    files = (stored(store, size, name, part) for part in Part)
+    rows = (row for file in files if file.exists() for row in json.loads(file.read_bytes()))
+    return Side.of(Abilities(), map(ItemReply.load, rows))
+
+
+def as_text(side: Side) -> Side:
+    """What a server that gives neither logprobs nor token counts would have sent."""
+    replies = (replace(r, tokens=[], prompt_tokens=None) for r in side.replies.values())
+    return Side.of(Abilities(top_logprobs=0), replies)
+
+
+def trials(reference: Side, side: Side, seeds: int) -> list[list[Score]]:
+    """Of the parts that both sides have answered."""
+    both = side.replies.keys() & reference.replies.keys()
+    drawn = ([item for item in draw(pool(), seed) if item.id in both] for seed in range(seeds))
+    return [compare_sides(items, reference, side) for items in drawn if items]
+
+
+def tally(runs: list[list[Score]]) -> str:
+    grades = Counter(map(overall, runs))
+    return ", ".join(f"{grades[grade]} {grade}" for grade in Grade if grades[grade])
+
+
+def medians(runs: list[list[Score]]) -> str:
+    values = defaultdict(list)
+    for score in chain.from_iterable(runs):
+        if score.value is not None:
+            values[f"{score.topic} {score.statistic}"].append(score.value)
+    return "; ".join(
+        f"{name} {median(own):.3g} ({min(own):.3g} to {max(own):.3g})"
+        for name, own in values.items()
+    )
+
+
+def report(options: argparse.Namespace, size: str) -> bool:
+    """Prints a table, and tells whether every target was measured and met."""
+    reference, met = load(options.store, size, "reference"), True
+    sides = {name: (load(options.store, size, name), SETUPS[name].honest) for name in options.setup}
+    if other := SWAPS.get(size):
+        sides[f"the {other} in its place"] = load(options.store, other, "reference"), False
+    print(f"\nSmolLM2-{size}, {options.seeds} seeds")
+    print("| setup | parts | both give logprobs | only the reference | text alone |")
+    print("|---|---|---|---|---|")
+    for name, (side, honest) in sides.items():
+        views = [(reference, side), (reference, as_text(side)), (as_text(reference), as_text(side))]
+        found = [trials(*view, options.seeds) for view in views]
+        both = side.replies.keys() & reference.replies.keys()
+        parts = ", ".join(part for part in Part if any(name.startswith(part) for name in both))
+        print(f"| {name} | {parts or 'not measured'} | {' | '.join(map(tally, found))} |")
+        if options.figures:
+            print(*(f"    {medians(runs)}" for runs in found), sep="\n")
+        differing = [sum(overall(run) is Grade.DIFFERS for run in runs) for runs in found]
+        reached = not any(differing) if honest else differing[0] >= CAUGHT * options.seeds
+        met &= bool(parts) and reached
+    return met
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", nargs="+", choices=SIZES, default=SIZES[:1])
@@ -62,12 +130,19 @@ def main() -> int:
     parser.add_argument("--part", nargs="*", type=Part, choices=list(Part), default=list(Part))
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--store", type=Path, default=Path("runs/fidelity-benchmark"))
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--stored", action="store_true", help="only judge what --store holds")
+    parser.add_argument("--figures", action="store_true", help="also give medians and ranges")
     options = parser.parse_args()
-    for size in options.size:
-        asyncio.run(collect(options, size, "reference", REFERENCE))
-        for name in options.setup:
-            asyncio.run(collect(options, size, name, SETUPS[name]))
-    return 0
+    if not options.stored:
+        for size in options.size:
+            for name, setup in {"reference": REFERENCE, **SETUPS}.items():
+                if name in ("reference", *options.setup):
+                    asyncio.run(collect(options, size, name, setup))
+            if size in SWAPS:
+                asyncio.run(collect(options, SWAPS[size], "reference", SWAPPED))
+    verdicts = [report(options, size) for size in options.size]
+    return int(not all(verdicts))
 
 
 if __name__ == "__main__":

@@ -24,9 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.files import write_file
+    from llmconform.harness.store.run import FIDELITY
     from llmconform.reports.html.page import report_html
     from llmconform.reports.markdown import subjects_markdown
-    from llmconform.harness.store.run import FIDELITY
     from llmconform.reports.model.fidelity import fidelity_reports
     from llmconform.reports.model.providers import join, read_sources
 
@@ -35,7 +35,9 @@ def run(options: argparse.Namespace) -> int:
         raise SetupError(f"--out needs a name that ends in .html or .md, not {options.out}.")
     runs = runs_from(options)
     subjects, fidelity = join(read_sources(runs)), fidelity_reports(runs)
-    if len(fidelity) < sum(len(run.manifest.targets) for run in runs if run.manifest.command == FIDELITY):
+    if len(fidelity) < sum(
+        len(run.manifest.targets) for run in runs if run.manifest.command == FIDELITY
+    ):
         print(f"A later fidelity run replaces an earlier one. {BOTH}", file=sys.stderr)
     for subject in subjects:
         if len(subject.current) < len(subject.sources):

@@ -52,7 +52,9 @@ def _suite(target: TargetSummary, run: Run) -> Element:
 
 
 def _fidelity_suite(report: FidelityReport) -> Element:
-    suite = Element("testsuite", name=report.name, timestamp=report.result.run.manifest.started[:19])
+    suite = Element(
+        "testsuite", name=report.name, timestamp=report.result.run.manifest.started[:19]
+    )
     tests = [
         (f"{row.score.topic} {row.statistic.name}", row.score.grade, row.figures, row.score.detail)
         for row in report.rows

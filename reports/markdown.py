@@ -104,9 +104,7 @@ def _fidelity(report: FidelityReport) -> Iterator[str]:
     yield f"### Fidelity of {code(report.name)}"
     against = f", against {code(report.reference)}" if report.reference else ""
     yield " ".join([f"{SIGNS[tone]} **{word}**{against}.", *report.findings])
-    rows = [
-        [row.title, row.state.word, row.figures, code(row.score.detail)] for row in report.rows
-    ]
+    rows = [[row.title, row.state.word, row.figures, code(row.score.detail)] for row in report.rows]
     yield _table(["Test", "Result", "Figure (95% interval)", "Details"], rows)
 
 

@@ -41,7 +41,9 @@ def _part(text: str) -> str:
 def _bound(text: str) -> tuple[str, float, float]:
     found = re.fullmatch(r"(\w+)=(.+):(.+)", text)
     if not found or found[1] not in STATISTICS:
-        raise ArgumentTypeError(f"{text!r} should be NAME=DRIFTS:DIFFERS with {', '.join(STATISTICS)}")
+        raise ArgumentTypeError(
+            f"{text!r} should be NAME=DRIFTS:DIFFERS with {', '.join(STATISTICS)}"
+        )
     drifts, differs = amount(found[2]), amount(found[3])
     if drifts > differs:
         raise ArgumentTypeError(f"{text!r} should name the smaller distance first")

@@ -60,7 +60,9 @@ class ItemReply:
             setattr(loaded, count, as_int(row.get(count)))
         loaded.calls = [(str(name), str(arguments)) for name, arguments in loaded.calls]
         loaded.tokens = [
-            ScoredToken(str(text), _logprob(own), [(str(one), _logprob(value)) for one, value in top])
+            ScoredToken(
+                str(text), _logprob(own), [(str(one), _logprob(value)) for one, value in top]
+            )
             for text, own, top in loaded.tokens
         ]
         return loaded
@@ -69,7 +71,9 @@ class ItemReply:
 def _scored(entry: Json) -> ScoredToken:
     others = map(as_dict, as_list(entry.get("top_logprobs")))
     top = [(_spelling(other), _logprob(other.get("logprob"))) for other in others]
-    return ScoredToken(_spelling(entry), _logprob(entry.get("logprob")), sorted(top, key=lambda pair: -pair[1]))
+    return ScoredToken(
+        _spelling(entry), _logprob(entry.get("logprob")), sorted(top, key=lambda pair: -pair[1])
+    )
 
 
 def _spelling(entry: Json) -> str:

@@ -130,4 +130,6 @@ def overall(scores: Sequence[Score]) -> Grade:
     telling = [score for score in scores if score.topic in REPLY_TOPICS] or [
         score for score in scores if score.topic is Topic.TOOL_CHOICE
     ]
-    return Grade.UNKNOWN if grade is not Grade.DIFFERS and worst(telling) is Grade.UNTESTED else grade
+    return (
+        Grade.UNKNOWN if grade is not Grade.DIFFERS and worst(telling) is Grade.UNTESTED else grade
+    )

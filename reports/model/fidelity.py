@@ -73,7 +73,9 @@ STATISTICS = {
     ),
     "length": Statistic("length", "×", "Its hidden thinking, over the reference's."),
     "temperature": Statistic(
-        "fitted", "", "The temperature that fits its samples and its own log probabilities; 1 is due."
+        "fitted",
+        "",
+        "The temperature that fits its samples and its own log probabilities; 1 is due.",
     ),
     "tail": Statistic(
         "seen over due", "×", "Sampled tokens from beyond the listed ones, over the number due."

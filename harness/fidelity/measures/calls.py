@@ -34,7 +34,9 @@ def call_scores(
         found = share_interval(len(counted), len(pairs)).times(100)
         noise = 100 * sum(map(counts, own)) / len(own) if own else None
         result = distance_score(topic, statistic, found, bounds[statistic], noise, detail)
-        result.examples = [p.example(_said(p.reference), _said(p.reply)) for p in counted[:EXAMPLES]]
+        result.examples = [
+            p.example(_said(p.reference), _said(p.reply)) for p in counted[:EXAMPLES]
+        ]
         return result
 
     def valid(replies: Sequence[ItemReply]) -> int:
@@ -67,7 +69,9 @@ def _newly_invalid(pair: Pair) -> bool:
 
 
 def _is_valid(item: Item, reply: ItemReply) -> bool:
-    functions = [as_dict(as_dict(tool).get("function")) for tool in as_list(item.fields.get("tools"))]
+    functions = [
+        as_dict(as_dict(tool).get("function")) for tool in as_list(item.fields.get("tools"))
+    ]
     schemas = {str(function.get("name")): function.get("parameters") for function in functions}
     return all(name in schemas and _fits(schemas[name], text) for name, text in reply.calls)
 
