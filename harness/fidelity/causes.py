@@ -65,4 +65,4 @@ def _of_sampler(temperature: Score | None, tail: Score | None) -> Iterator[str]:
     elif tail and (tail.value or 0) < 1:
         yield "It cuts off unlikely tokens, as a hidden top-k, top-p or min-p does."
     elif tail:
-        yield "It draws unlikely tokens too often, as with a hidden penalty or a higher temperature."
+        yield "It draws unlikely tokens too often, as with a penalty or a higher temperature."

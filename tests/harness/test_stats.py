@@ -6,7 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.harness.stats import QUANTILES, interval_ranks, spread
+from llmconform.harness.stats import (
+    QUANTILES,
+    interval_ranks,
+    ratio_interval,
+    share_interval,
+    spread,
+)
 
 
 def test_percentiles_are_by_nearest_rank():
@@ -46,3 +52,16 @@ def test_counts_give_what_values_give(values):
     assert figures == spread(Counter(values))
     for name, (low, high) in figures["ci"].items():
         assert (low or 0) <= figures[name] <= (50 if high is None else high)
+
+
+def test_a_ratio_is_of_the_sums_and_its_interval_is_as_wide_as_theory_says():
+    chance = random.Random(1)
+    groups = [(chance.gauss(20, 4), 2) for _ in range(100)]
+    value, low, high = ratio_interval(groups)
+    assert value == pytest.approx(sum(above for above, _ in groups) / 200)
+    assert high - low == pytest.approx(2 * 1.96 * 0.2, rel=0.2)
+
+
+def test_a_share_has_wilsons_interval():
+    assert share_interval(0, 10) == pytest.approx((0, 0, 0.2775), abs=1e-4)
+    assert share_interval(81, 263) == pytest.approx((0.3080, 0.2553, 0.3662), abs=1e-4)

@@ -7,7 +7,7 @@ gives a sum and the number of positions in it, which a comparison adds up over a
 import math
 import re
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 from llmconform.harness.fidelity.replies import ItemReply, ScoredToken
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN
@@ -115,7 +115,7 @@ def miss(reference: ItemReply, reply: ItemReply) -> Tally:
 
 
 def shared_length(first: str, second: str) -> int:
-    return len(commonprefix([first, second]))
+    return sum(takewhile(bool, map(str.__eq__, first, second)))
 
 
 def _bytes(text: str) -> bytes:
