@@ -23,6 +23,7 @@ COMMANDS = {
     "cases": "list the cases",
     "bench": "measure latency and throughput under load",
     "show": "show a run, or one finding, case or exchange of it",
+    "fidelity": "record a reference, or tell whether providers serve the same model",
     "judge": "judge recorded exchanges or run folders, offline",
     "report": "write one HTML report of one or more runs",
     "site": "build a static site with history and badges",
