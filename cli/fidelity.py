@@ -30,7 +30,8 @@ def run(options: argparse.Namespace) -> int:
     from llmconform.harness.config.targets import targets_from
     from llmconform.harness.fidelity.plan import fidelity_plan
     from llmconform.harness.fidelity.runner import run_fidelity
-    from llmconform.harness.store.run import FIDELITY, Manifest, Run
+    from llmconform.harness.fidelity.store import FIDELITY
+    from llmconform.harness.store.run import Manifest, Run
     from llmconform.reports.finish_run import close_run
     from llmconform.reports.terminal.fidelity import FidelityDisplay, dry_run_text
 

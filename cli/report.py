@@ -23,8 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from llmconform.harness.fidelity.store import FIDELITY
     from llmconform.harness.files import write_file
-    from llmconform.harness.store.run import FIDELITY
     from llmconform.reports.html.page import report_html
     from llmconform.reports.markdown import subjects_markdown
     from llmconform.reports.model.fidelity import fidelity_reports

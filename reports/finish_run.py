@@ -1,7 +1,8 @@
 """The last step of every run: its summary, its report and any other files asked for."""
 
+from llmconform.harness.fidelity.store import FIDELITY
 from llmconform.harness.files import write_file
-from llmconform.harness.store.run import FIDELITY, Run
+from llmconform.harness.store.run import Run
 from llmconform.harness.store.summary import exit_status, write_summary, write_summary_file
 from llmconform.reports.escaping import printable
 from llmconform.reports.html.page import write_report

@@ -10,11 +10,12 @@ from llmconform.harness.fidelity.items import Item
 from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.fidelity.scores import Grade, Score, overall, worst
 from llmconform.harness.fidelity.sides import Side
-from llmconform.harness.store.run import FIDELITY, Run, TargetInfo, from_row
+from llmconform.harness.store.run import Run, TargetInfo, from_row
 from llmconform.harness.store.summary import Verdict
 from llmconform.providers.errors import SetupError
 from llmconform.providers.jsonvalues import Json
 
+FIDELITY = "fidelity"  # the command, as a manifest names it
 T = TypeVar("T")
 
 

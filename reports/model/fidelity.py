@@ -14,9 +14,9 @@ from llmconform.harness.fidelity.scores import (
     Score,
     Topic,
 )
-from llmconform.harness.fidelity.store import FidelityResult, read_results
+from llmconform.harness.fidelity.store import FIDELITY, FidelityResult, read_results
 from llmconform.harness.stats import Interval
-from llmconform.harness.store.run import FIDELITY, Run
+from llmconform.harness.store.run import Run
 from llmconform.harness.store.summary import Verdict
 from llmconform.providers.jsonvalues import Json
 from llmconform.reports.model.providers import State

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from llmconform.harness.fidelity.store import FIDELITY
 from llmconform.harness.proof import shortfalls
 from llmconform.harness.results import CaseResult, Level, Outcome
-from llmconform.harness.store.run import FIDELITY, Run, TargetInfo
+from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.stages import StoredStage, read_stages
 from llmconform.harness.store.summary import TargetSummary, Verdict, broken_rules, summarise
 from llmconform.providers.exchange import Exchange, Throttle
