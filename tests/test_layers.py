@@ -30,7 +30,8 @@ harness.bench.options harness.bench.workload harness.bench.plan harness.bench.lo
 harness.bench.http harness.bench.load harness.bench.measure harness.bench
 harness.bench.calibration harness.fidelity harness
 
-reports.wording reports.escaping reports.command_line reports.curl reports.model reports.terminal reports.html reports
+reports.wording reports.escaping reports.command_line reports.curl
+reports.model reports.terminal reports.html reports
 
 suites.driver.case_log suites.client suites.inputs suites.checks suites.driver suites
 
