@@ -46,6 +46,10 @@ def _open(folder: Path, label: str) -> "Run":
     from llmconform.reports.model.public import Relabelled
 
     run = Run.open(folder)
+    if run.partial and run.manifest.command == "bench":
+        from llmconform.harness.bench.stage_log import recovered
+
+        run = recovered(run)
     if label and len(run.manifest.targets) != 1:
         raise SetupError(f"{folder} does not hold exactly one provider, so it cannot be {label!r}.")
     return Relabelled(run, {run.manifest.targets[0].name: label}) if label else run

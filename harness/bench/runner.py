@@ -1,5 +1,6 @@
 """Sets a benchmark up, and runs it on one target after another."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -7,10 +8,11 @@ from typing import NamedTuple
 
 from llmconform.harness.bench.load.channel import channel_for
 from llmconform.harness.bench.load.clock import precise_loop
-from llmconform.harness.bench.load.workers import Fleet, Handle, LocalHandle, ProcessHandle, Worker
 from llmconform.harness.bench.plan import BenchPlan
 from llmconform.harness.bench.stage_runner import BenchTarget, StageRunner, Watcher
 from llmconform.harness.bench.warm_up import RefusedError, rehearse
+from llmconform.harness.bench.workers.fleet import Fleet, Handle, LocalHandle, ProcessHandle
+from llmconform.harness.bench.workers.worker import Worker
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.config.targets import Target
 from llmconform.harness.reply import Reply
@@ -20,6 +22,8 @@ from llmconform.harness.sending.tokens import tokens_used
 from llmconform.harness.store.run import Run
 from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.errors import SetupError
+
+SWITCH_SECONDS = 0.0002  # how long the loop that keeps time may wait for this thread
 
 
 class BenchEnding(NamedTuple):
@@ -37,6 +41,8 @@ def run_benchmark(
 ) -> BenchEnding:
     """Reaches every target and worker before `open_run`, so that a mistake leaves no folder."""
     with closing(Background(precise_loop())) as background, ExitStack() as stack:
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(SWITCH_SECONDS)
         tools = any(workload.offers_tools for workload in plan.workloads)
         connections = background.enter(connect_all(targets, wait=wait, tools=tools))
         subjects = [_reach(connection, plan, background) for connection in connections]
@@ -66,7 +72,7 @@ def _fleet(plan: BenchPlan, subjects: list[BenchTarget], here: Worker) -> Iterat
     with ExitStack() as stack:
         handles: list[Handle] = [LocalHandle(here)]
         if plan.ray:
-            from llmconform.harness.bench.load.ray_workers import ray_workers
+            from llmconform.harness.bench.workers.ray_workers import ray_workers
 
             handles = stack.enter_context(ray_workers(plan.ray, plan.processes))
         elif plan.processes > 1:

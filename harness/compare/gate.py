@@ -190,7 +190,7 @@ def _mismatch(old: StoredStage, new: StoredStage) -> str | None:
     for role, stage in (("baseline", old), ("new run", new)):
         if not stage.row["valid"]:
             return f"it is invalid in the {role}. {' '.join(stage.row['problems'])}".rstrip(". ")
-        if len(stage.samples) < FEWEST_REQUESTS:
+        if stage.samples.served_count < FEWEST_REQUESTS:
             return f"fewer than {FEWEST_REQUESTS} requests succeeded in the {role}"
     lengths = {
         "input": (old.row["input_tokens"] or 0, new.row["input_tokens"] or 0),

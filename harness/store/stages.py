@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, NotRequired, TypedDict, cast
 from llmconform.harness.proof import enough_answered
 from llmconform.harness.stats import Spread
 from llmconform.harness.store.run import Run
+from llmconform.harness.store.samples import SampleTable
 from llmconform.providers.errors import SetupError
 
 Duration = Literal["ttft_ms", "tpot_ms", "latency_ms"]
@@ -39,7 +40,29 @@ class Cost(TypedDict):
     cost_per_million_output_tokens: float | None
 
 
-class StageRow(Goodput, Cost):
+class SampleFigures(TypedDict):
+    """What follows from the `samples` table alone."""
+
+    requests: int
+    failed: int
+    errors: dict[str, int]
+    ttft_ms: Spread
+    first_answer_ms: Spread
+    tpot_ms: Spread
+    latency_ms: Spread
+    requests_per_s: float
+    output_tokens_per_s: float
+    input_tokens: float | None
+    output_tokens: float | None
+    cached_tokens: float | None
+    tokens_estimated: bool
+    seconds: float
+    steady: bool
+    achieved_concurrency: float
+    peak_concurrency: int
+
+
+class StageRow(SampleFigures, Goodput, Cost):
     """A row of the `stages` table. A column that older runs lack must be `NotRequired`."""
 
     target: str
@@ -48,27 +71,10 @@ class StageRow(Goodput, Cost):
     mode: str
     concurrency: int | None
     rate: float | None
-    requests: int
-    failed: int
-    errors: dict[str, int]
-    ttft_ms: Spread
-    first_answer_ms: Spread
-    tpot_ms: Spread
-    latency_ms: Spread
     gap_ms: Spread
-    requests_per_s: float
-    output_tokens_per_s: float
-    input_tokens: float | None
-    output_tokens: float | None
-    cached_tokens: float | None
     asked_input_tokens: int | None
     asked_output_tokens: int
-    tokens_estimated: bool
     started: float
-    seconds: float
-    steady: bool
-    achieved_concurrency: float
-    peak_concurrency: int
     client: ClientFigures
     valid: bool
     problems: list[str]
@@ -85,19 +91,13 @@ def mostly_served(row: StageRow) -> bool:
     return enough_answered(row["requests"] - row["failed"], row["requests"])
 
 
-class SampleTimes(NamedTuple):
-    start_s: float
-    ttft_ms: float | None
-    tpot_ms: float | None
-    latency_ms: float | None
-
-
 class StoredStage(NamedTuple):
     row: StageRow
-    samples: list[SampleTimes]  # the requests that succeeded, in the order sent
+    samples: SampleTable
 
     def values(self, column: str) -> list[float]:
-        return [value for sample in self.samples if (value := getattr(sample, column)) is not None]
+        """Of the requests that succeeded, in the order sent."""
+        return self.samples.in_order(column)
 
 
 def stage_rows(run: Run) -> list[StageRow]:
@@ -113,16 +113,12 @@ def read_stages(run: Run) -> defaultdict[str, dict[str, StoredStage]]:
     stages: defaultdict[str, dict[str, StoredStage]] = defaultdict(dict)
     try:
         for figures in stage_rows(run):
-            stages[figures["target"]][figures["stage"]] = StoredStage(figures, [])
+            stages[figures["target"]][figures["stage"]] = StoredStage(figures, SampleTable())
         for row in run.rows("samples"):
-            stage = stages[row["target"]].get(row["stage"])  # an interrupted stage has no row
-            if stage and not row["error"]:
-                stage.samples.append(SampleTimes(*(row[column] for column in SampleTimes._fields)))
-    except (KeyError, TypeError) as error:
+            if stage := stages[row["target"]].get(row["stage"]):  # a killed stage has no row
+                stage.samples.add(row)
+    except (KeyError, TypeError, OverflowError) as error:
         raise _damaged(run, error) from error
-    for by_name in stages.values():
-        for stage in by_name.values():
-            stage.samples.sort(key=lambda sample: sample.start_s)
     return stages
 
 

@@ -6,10 +6,10 @@ from time import monotonic
 
 from llmconform.harness.bench.budget import estimates
 from llmconform.harness.bench.calibration.accuracy import Errors
-from llmconform.harness.bench.load.collect import StageProgress
 from llmconform.harness.bench.load.driver import WorkerLoad
 from llmconform.harness.bench.plan import BenchPlan
 from llmconform.harness.bench.rate_search import highest_rate
+from llmconform.harness.bench.workers.collect import StageProgress
 from llmconform.harness.compare.lengths import length_warnings
 from llmconform.harness.results import CaseResult
 from llmconform.harness.stats import Spread
@@ -37,9 +37,6 @@ class BenchDisplay:
             f"{share.name}: {pulse.finished:,}{of} done, {pulse.failed:,} failed, "
             f"{pulse.in_flight:,} in flight, {pulse.seconds:.0f} s ({label})"
         )
-
-    def judging(self, label: str, share: WorkerLoad, done: int, total: int) -> None:
-        self._update(f"{share.name}: judged {done:,} of {total:,} ({label})")
 
     def finished(self, result: CaseResult, row: StageRow | None) -> None:
         news = f"{result.outcome}: {result.reason}"

@@ -6,6 +6,8 @@ from itertools import pairwise
 import pytest
 
 from llmconform.cli.main import main
+from llmconform.harness.bench.load import driver
+from llmconform.harness.rules import RULES, rule
 from tests.harness.bench.running import bench
 from tests.providers.fakes import AWS_ENVIRONMENT, KEY, application
 from tests.providers.vendors.bedrock.fake import MODEL, bedrock
@@ -119,6 +121,28 @@ def test_a_rule_broken_in_one_late_reply_fails_the_run_unless_waived(out, tmp_pa
     assert b'"total_tokens": 1}' in done.run.exchanges[finding.exchange].body
 
 
+def test_a_rule_of_the_users_own_sees_every_chunk_under_any_load(out):
+    @rule("house.brief", "must")
+    def brief(reply):
+        """A reply has few events."""
+        if len(reply.events) > 20:
+            yield "expected fewer events"
+
+    try:
+        with raw_server() as server:
+            done = bench(server.url, out, "--concurrency 8 --requests 16 --output-tokens 30")
+    finally:
+        del RULES["house.brief"]
+    assert {f.rule: f.count for f in done.run.results()[0].findings}["house.brief"] == 16
+
+
+def test_requests_wait_when_judging_falls_behind_and_the_stage_says_so(out, monkeypatch):
+    monkeypatch.setattr(driver, "MOST_UNJUDGED_BYTES", 10_000)
+    with raw_server() as server:
+        stage = bench(server.url, out, "--requests 8").stage
+    assert (stage["requests"], "to be judged" in stage["problems"][0]) == (8, True)
+
+
 def test_a_reasoning_model_that_refuses_max_tokens_is_measured(out):
     def answer(asked):
         if asked.body.keys() & {"max_tokens", "ignore_eos"}:
@@ -128,7 +152,7 @@ def test_a_reasoning_model_that_refuses_max_tokens_is_measured(out):
         shown = 4 if asked.limit > thought else 0
         return streamed(ROLE, TOKEN * shown, FINISH, usage(thought + shown, **details), DONE)
 
-    with raw_server(answer) as server:
+    with raw_server(answer, greets=False) as server:
         stage = bench(server.url, out, "--requests 2").stage
     assert (stage["failed"], stage["ttft_ms"]["n"], stage["output_tokens"]) == (0, 2, 504)
     assert "thinks unseen" in stage["notes"][0]

@@ -85,3 +85,35 @@ def test_a_starved_client_marks_its_stage_invalid_and_owns_up_to_the_wait(tmp_pa
     assert (stage["valid"], stage["failed"]) == (False, 0)
     assert min(stage["ttft_ms"]["max"], stage["client"]["lag_ms"]["max"]) > 200
     assert "The client was the bottleneck" in output
+
+
+def test_a_killed_stage_is_reported_from_what_was_written(tmp_path):
+    def answer(asked):
+        time.sleep(0.02)
+        return stream().replace(b"assistant", b"assistan_") if asked.number == 3 else stream()
+
+    run, options = tmp_path / "run", "--concurrency 8 --duration 100"
+    with raw_server(answer) as server, bench_process(server.url, run, options) as process:
+        wait_until(lambda: len(list(run.glob("unfinished*"))) and len(server.asked) > 600, process)
+        process.kill()
+        process.communicate(timeout=60)  # ends only once the examiner has let go of the pipe
+    assert llmconform("report", run, "--out", tmp_path / "r.md").returncode == 0
+    kept, text = len(list(Run.open(run).rows("samples"))), (tmp_path / "r.md").read_text()
+    assert f"`c8` **invalid** | {kept:,} |" in text
+    assert (kept > 50, "schema.role" in text, "partial" in text) == (True, True, True)
+
+
+@pytest.mark.parametrize(
+    ("load", "status"), [("--rate 200", 0), ("--concurrency 8", 0), ("--concurrency 100", 2)]
+)
+def test_a_hard_limit_of_64_open_files(tmp_path, load, status):
+    def cap():
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+
+    options = f"{load} --requests 100"
+    with raw_server() as server, bench_process(server.url, tmp_path, options, cap) as process:
+        output = process.communicate(timeout=60)[0]
+    assert (process.returncode, "Traceback" in output) == (status, False)
+    assert ("`ulimit -n` leaves room for" if status else "100/100") in output

@@ -3,11 +3,10 @@
 import heapq
 import math
 from collections import Counter
-from dataclasses import asdict, dataclass, field, replace
-from types import SimpleNamespace
+from dataclasses import dataclass, field, replace
 
-from llmconform.harness.bench.load.collect import StageOutcome
 from llmconform.harness.bench.load.driver import WorkerLoad
+from llmconform.harness.bench.measure.examiner import Tally
 from llmconform.harness.bench.measure.ledger import Ledger
 from llmconform.harness.bench.measure.sample import Sample
 from llmconform.harness.bench.measure.stage_row import stage_figures
@@ -18,6 +17,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome, Timing, decide
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
+from llmconform.harness.store.samples import SampleTable
 from llmconform.harness.store.stages import StoredStage
 from llmconform.providers.dialects.chat.writer import ChatWriter, usage
 from llmconform.providers.exchange import Endpoint, Exchange, Expect, Read, Request
@@ -60,6 +60,20 @@ def stopped(case, ending, reason="it stopped", **fields):
     return Case(case, [], ending=ending, fields={"reason": reason, **fields})
 
 
+class SimulatedStage(StoredStage):
+    def __new__(cls, row, samples, sample_rows):
+        stage = super().__new__(cls, row, samples)
+        stage.sample_rows = sample_rows
+        return stage
+
+
+def table_of(rows):
+    table = SampleTable()
+    for row in rows:
+        table.add({"error": None, "ttft_ms": None, "tpot_ms": None, "latency_ms": None} | row)
+    return table
+
+
 def simulated_stage(draw, concurrency=8, requests=200, scatter=0.2, ttft=1.0, tpot=1.0, **row):
     """Timings are log-normal with `scatter`, and each correlates 0.3 with the one before."""
 
@@ -71,7 +85,7 @@ def simulated_stage(draw, concurrency=8, requests=200, scatter=0.2, ttft=1.0, tp
 
     crowding = 1 + concurrency / 16
     firsts, steps = wander(100 * crowding * ttft), wander(10 * crowding * tpot)
-    samples, free_at = [], [0.0] * concurrency
+    rows, free_at = [], [0.0] * concurrency
     for index in range(requests):
         start, first, each = free_at[0], next(firsts), next(steps)
         latency = round(first + each * (OUTPUT_TOKENS - 1), 3)
@@ -81,13 +95,12 @@ def simulated_stage(draw, concurrency=8, requests=200, scatter=0.2, ttft=1.0, tp
             index, 0, start, end, 0.0, 0.0, 200, None, first, first, each, each, latency
         )
         sample.input_tokens, sample.output_tokens = 100, OUTPUT_TOKENS
-        samples.append(sample)
+        rows.append(vars(sample))
     workload = Workload("text", Length(100, 100), Length(OUTPUT_TOKENS, OUTPUT_TOKENS))
-    share = WorkerLoad(Load(concurrency), workload)
-    ledger = Ledger(share, SimpleNamespace(provider=SimpleNamespace(secrets=list)))
-    ledger.samples, ledger.gaps_ms = samples, Counter(sample.tpot_ms for sample in samples)
-    plan = BenchPlan([share.load], [workload])
-    return StoredStage(stage_figures(share, ledger, StageOutcome(0, 1), plan, "it") | row, samples)
+    share, ledger = WorkerLoad(Load(concurrency), workload), Ledger()
+    ledger.add(Tally(rows, gaps_ms=Counter(sample["tpot_ms"] for sample in rows)))
+    figures = stage_figures(share, ledger, BenchPlan([share.load], [workload]), "it")
+    return SimulatedStage(figures | row, ledger.samples, rows)
 
 
 def simulated_run(draw, drift=0.02, ttft=1.0, tpot=1.0, **options):
@@ -137,5 +150,5 @@ def add_case(run, target, case):
 def add_stage(run, target, stage):
     name = stage.row["stage"]
     run.append("stages", stage.row | {"target": target})
-    run.append("samples", *({"target": target, "stage": name} | asdict(s) for s in stage.samples))
+    run.append("samples", *({"target": target, "stage": name} | row for row in stage.sample_rows))
     add_case(run, target, Case(STAGE_PREFIX + name, [], fields={"stage": name}))

@@ -21,9 +21,12 @@ class Errors(NamedTuple):
 
 
 @contextmanager
-def running_metronome(ttft_ms: float, tpot_ms: float) -> Iterator[str]:
+def running_metronome(
+    ttft_ms: float, tpot_ms: float, prefill_ms: float = 0, cache_tokens: int = 0
+) -> Iterator[str]:
     """Its base URL, while it runs in a process of its own."""
     timing = ["--ttft-ms", str(ttft_ms), "--tpot-ms", str(tpot_ms)]
+    timing += ["--prefill-ms", str(prefill_ms), "--cache-tokens", str(cache_tokens)]
     command = [sys.executable, "-m", "llmconform.harness.bench.calibration.metronome", *timing]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:

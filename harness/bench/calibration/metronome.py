@@ -1,9 +1,10 @@
 """A server whose timing is known, against which to measure a load generator's error.
 
 It sends token N at `ttft + N * tpot` after reading a request, each in a write of its own, and notes
-when it really did. `GET /truth` hands over those notes, by reply id, and forgets them.
+when it really did. `GET /truth` hands over those notes, by reply id, and forgets them. With a
+prefill cost, the first token also waits for each token of the prompt that its cache did not hold.
 
-    python -m llmconform.harness.bench.metronome --port 8900
+    python -m llmconform.harness.bench.calibration.metronome --port 8900
 """
 
 import argparse
@@ -18,6 +19,7 @@ from typing import Any
 
 import httptools
 
+from llmconform.harness.bench.calibration.prefix_cache import PrefixCache, tokens_of
 from llmconform.harness.bench.http.connection import Link, ask_for_stamps
 from llmconform.harness.bench.load.clock import precise_loop
 from llmconform.providers.dialects.chat.writer import ChatWriter, usage
@@ -29,7 +31,7 @@ WORD = " the"  # one token in common tokenizers
 STREAM_HEAD = (
     b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 )
-JSON_HEAD = b"HTTP/1.1 %d -\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
+WHOLE_HEAD = b"HTTP/1.1 %d -\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n"
 MODELS = {
     "object": "list",
     "data": [{"id": MODEL, "object": "model", "created": int(time.time()), "owned_by": ""}],
@@ -40,6 +42,10 @@ MODELS = {
 class Metronome:
     ttft: float  # seconds
     tpot: float
+    prefill: float = 0.0  # for each token that is not cached
+    cache: PrefixCache | None = None
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
     truth: dict[str, dict[str, float]] = field(default_factory=dict)
     streams: int = 0
     peak_streams: int = 0
@@ -57,6 +63,18 @@ class Metronome:
         report = {"peak_streams": self.peak_streams, "replies": self.truth}
         self.truth, self.peak_streams = {}, self.streams
         return report
+
+    def metrics(self) -> bytes:
+        """Under vLLM's names."""
+        figures = {
+            "num_requests_running": self.streams,
+            "prefix_cache_queries_total": self.prompt_tokens,
+            "prefix_cache_hits_total": self.cached_tokens,
+        }
+        lines = (
+            f'vllm:{name}{{model_name="{MODEL}"}} {value}\n' for name, value in figures.items()
+        )
+        return "".join(lines).encode()
 
 
 class _Conversation:
@@ -92,6 +110,8 @@ class _Conversation:
                 self._answer(ApiError(str(error)).body(), 400)
         elif path == b"/truth":
             self._answer(self._metronome.confess())
+        elif path == b"/metrics":
+            self._link.send(_whole(self._metronome.metrics(), kind=b"text/plain"))
         elif path in (b"/v1/models", b"/health"):
             self._answer(MODELS)
         else:
@@ -109,10 +129,16 @@ class _Reply:
         limit = request.body.get("max_completion_tokens") or request.body.get("max_tokens") or 16
         self._metronome, self._link, self._arrived = metronome, link, arrived
         self._tokens, self._sent, self._first = max(1, int(limit)), 0, 0.0
-        self._usage = usage(len(body) // 4, self._tokens)
+        prompt, cache = tokens_of(request.body), metronome.cache
+        self._cached = cache.serve(prompt, WORD.split() * self._tokens) if cache else 0
+        details = {"prompt_tokens_details": {"cached_tokens": self._cached}} if cache else {}
+        self._usage = usage(len(prompt), self._tokens, **details)
+        metronome.prompt_tokens += len(prompt)
+        metronome.cached_tokens += self._cached
         self._writer = writer = ChatWriter(request, MODEL)
         self._loop = asyncio.get_running_loop()
         self._first_due = self._loop.time() + metronome.ttft
+        self._first_due += metronome.prefill * (len(prompt) - self._cached)
         metronome.streams += 1
         metronome.peak_streams = max(metronome.peak_streams, metronome.streams)
         if writer.streamed:
@@ -137,6 +163,7 @@ class _Reply:
         metronome.truth[self._writer.envelope["id"]] = {
             "ttft_ms": (self._first - self._arrived) * 1000,
             "tpot_ms": (now - self._first) * 1000 / max(1, self._tokens - 1),
+            "cached_tokens": self._cached,
         }
 
     def _at_once(self) -> None:
@@ -152,8 +179,8 @@ def _chunk(data: bytes) -> bytes:
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
-def _whole(body: bytes, status: int = 200) -> bytes:
-    return JSON_HEAD % (status, len(body)) + body
+def _whole(body: bytes, status: int = 200, kind: bytes = b"application/json") -> bytes:
+    return WHOLE_HEAD % (status, kind, len(body)) + body
 
 
 def main() -> None:
@@ -161,8 +188,12 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=0, help="on 127.0.0.1 (default: a free one)")
     parser.add_argument("--ttft-ms", type=float, default=100)
     parser.add_argument("--tpot-ms", type=float, default=10)
+    parser.add_argument("--prefill-ms", type=float, default=0, help="for 1,000 uncached tokens")
+    parser.add_argument("--cache-tokens", type=int, default=0, help="what its prefix cache holds")
     options = parser.parse_args()
-    metronome = Metronome(options.ttft_ms / 1000, options.tpot_ms / 1000)
+    cache = PrefixCache(options.cache_tokens) if options.cache_tokens else None
+    seconds = options.ttft_ms / 1000, options.tpot_ms / 1000, options.prefill_ms / 1e6
+    metronome = Metronome(*seconds, cache)
     listener = socket.create_server(("127.0.0.1", options.port), backlog=4096)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/v1", flush=True)
     gc.freeze()

@@ -40,6 +40,10 @@ class Channel:
     async def cool(self) -> None:
         """Closes every connection."""
 
+    def translates(self, request: Request) -> bool:
+        """Whether the bytes that come are in a vendor's own protocol."""
+        return False
+
     def exchange(self, record: Record) -> Exchange:
         """The record in OpenAI's protocol, secrets and all. This is off the timed path."""
         return record.unpack()
@@ -74,6 +78,9 @@ class HttpChannel(Channel):
 
     async def cool(self) -> None:
         await self._pool.close()
+
+    def translates(self, request: Request) -> bool:
+        return self.provider.translator(request) is not None
 
     def exchange(self, record: Record) -> Exchange:
         if record.tape is None:

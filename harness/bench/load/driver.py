@@ -4,11 +4,13 @@ import asyncio
 import gc
 import math
 import pickle
+import sys
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count, islice
+from pathlib import Path
 from time import perf_counter, thread_time
 
 from llmconform.harness.bench.load.channel import Channel, Send
@@ -18,12 +20,15 @@ from llmconform.harness.bench.plan import Load
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import FailureKind
+from llmconform.providers.open_files import raise_file_limit
 
 RAMP_STEP = 0.004  # seconds between two streams' starts, at most
 LEAD = 0.002  # lets the first request be made ready before it is due
 CATCH_UP = 16  # overdue requests sent in one turn of the loop, at most
 MOST_WARM_LINKS = 1024
-RESERVED_FILES = 64
+RESERVED_FILES, SELECTABLE_SOCKETS = 12, 448
+MOST_UNJUDGED_BYTES = 2**25  # beyond which no request is sent, so that memory stays bounded
+BATCH_BYTES = 2**22
 # A stage is abandoned after this many dead ends in a row, or after fewer that took this long.
 MANY_DEAD_ENDS, FEW_DEAD_ENDS, PATIENCE = 50, 3, 30.0
 KEY_STATUSES = (401, 402, 403, 407)  # no waiting mends these
@@ -57,6 +62,11 @@ class WorkerLoad:
             return self.load.ramp
         return min(self.expected_latency / 2, RAMP_STEP * (self.load.concurrency or 0))
 
+    @property
+    def streams(self) -> float:
+        """About how many of this worker's requests will be in flight."""
+        return len(self.slots) or (self.load.rate or 0) * self.expected_latency / self.workers
+
     def owns(self, index: int) -> bool:
         """Workers get requests in proportion to their streams, so that they finish together."""
         return index % (self.load.concurrency or self.workers) % self.workers == self.worker
@@ -80,6 +90,8 @@ class ClientCost:
     cpu_share: float = 0.0  # of one core
     lag_ms: Counter[float] = field(default_factory=Counter)
     gave_up: str | None = None
+    outran_judging: bool = False
+    out_of_files: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,7 +100,6 @@ class WorkerNews:
 
     records: list[bytes]  # pickled
     in_flight: int
-    failed: int  # so far, by status or transport alone
     effort: ClientCost | None  # in the last batch
 
 
@@ -100,19 +111,21 @@ class Driver:
         self._indices = share.indices()
         self._records: deque[bytes] = deque()
         self._effort, self._finished = ClientCost(), False
-        self._in_flight = self._failed = self._dead_ends = 0
+        self._bytes_in = self._bytes_out = 0  # of records; each is counted by one thread
+        self._in_flight = self._dead_ends = 0
         self._origin = self._last_alive = 0.0
         self._deadline = math.inf
         self._sending: asyncio.Task[None] | None = None
-        self._most_links = _open_file_allowance()
+        self._most_links = _link_allowance()
 
     async def prepare(self) -> None:
         share, load = self._share, self._share.load
         rate = load.rate and load.rate / share.workers
         links = len(share.slots)
-        if links > self._most_links:
+        if max(1, links) > self._most_links:
             raise SetupError(
-                f"{links:,} streams need more open files than `ulimit -n` allows. "
+                f"`ulimit -n` leaves room for {self._most_links:,} connections, and the stage "
+                f"{share.name} needs more. "
                 "Raise it, or add --processes."
             )
         if rate:
@@ -147,10 +160,19 @@ class Driver:
         if self._sending:
             self._sending.cancel()
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether more than a batch of records is waiting."""
+        return self._bytes_in - self._bytes_out > BATCH_BYTES
+
     def batch(self) -> WorkerNews:
-        effort = self._effort if self._finished else None  # read first, so no record is left behind
-        records = [self._records.popleft() for _ in range(len(self._records))]
-        return WorkerNews(records, self._in_flight, self._failed, effort)
+        finished = self._finished  # read first, so that no record is left behind
+        records, full = [], self._bytes_out + BATCH_BYTES
+        while self._records and self._bytes_out < full:
+            records.append(self._records.popleft())
+            self._bytes_out += len(records[-1])
+        effort = self._effort if finished and not self._records else None
+        return WorkerNews(records, self._in_flight, effort)
 
     async def _send_all(self) -> None:
         share, streams = self._share, self._share.load.concurrency
@@ -181,6 +203,7 @@ class Driver:
             send = self._ready(index)
             if due > perf_counter():
                 await sleep_until(due)
+            self._effort.out_of_files |= links.locked()
             await links.acquire()
             task = group.create_task(self._request(index, send, due))
             task.add_done_callback(lambda _: links.release())
@@ -189,6 +212,9 @@ class Driver:
         return self._channel.ready(self._share.workload.request(index))
 
     async def _request(self, index: int, send: Send, due: float) -> Record:
+        while self._bytes_in - self._bytes_out > MOST_UNJUDGED_BYTES:
+            self._effort.outran_judging = True
+            await asyncio.sleep(0.01)
         self._in_flight += 1
         try:
             record = await send()
@@ -196,13 +222,13 @@ class Driver:
             self._in_flight -= 1
         record.index, record.worker = index, self._share.worker
         record.due, record.origin = due, self._origin
-        self._records.append(pickle.dumps(record, pickle.HIGHEST_PROTOCOL))
+        self._records.append(pickled := pickle.dumps(record, pickle.HIGHEST_PROTOCOL))
+        self._bytes_in += len(pickled)
         await self._note_outcome(record)
         return record
 
     async def _note_outcome(self, record: Record) -> None:
         failure, status = record.exchange.failure, record.exchange.status
-        self._failed += bool(failure) or status != 200
         if not (status in KEY_STATUSES or (failure and failure.kind in DEAD_ENDS)):
             self._dead_ends, self._last_alive = 0, record.ended
             return
@@ -214,16 +240,9 @@ class Driver:
             await self.stop()
 
 
-def _open_file_allowance() -> int:
-    """Lifts the soft limit, often only 256 or 1,024, as far as it goes."""
-    try:
-        import resource
-    except ImportError:  # Windows, whose `select` takes 512 sockets
-        return 512 - RESERVED_FILES
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (2**16, hard, 10240):  # the last is macOS's ceiling
-        if soft < wanted:
-            with suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-                return wanted - RESERVED_FILES
-    return soft - RESERVED_FILES
+def _link_allowance() -> int:
+    """How many connections there is room for, beside the files that the process needs anyway."""
+    if sys.platform == "win32":
+        return SELECTABLE_SOCKETS
+    already_open = len(list(Path("/dev/fd").iterdir()))
+    return max(0, raise_file_limit() - already_open - RESERVED_FILES)

@@ -6,7 +6,7 @@ from llmconform.harness.bench.load.driver import KEY_STATUSES
 from llmconform.harness.results import Outcome
 from llmconform.harness.store.stages import StageRow, mostly_served
 
-SHED_LOAD = ("http-429", "http-503", "http-529")
+SHED_LOAD = (429, 503, 529)
 
 
 class StageEnding(NamedTuple):
@@ -36,7 +36,7 @@ def stage_ending(row: StageRow, problems: dict[str, str], *, may_overload: bool)
     if not errors:
         return StageEnding(Outcome.ERROR, "No request was measured.")
     reason = failures(max(errors, key=errors.__getitem__))
-    if may_overload and errors.keys() <= set(SHED_LOAD):
+    if may_overload and errors.keys() <= {f"http-{status}" for status in SHED_LOAD}:
         return StageEnding(Outcome.UNSUPPORTED, f"The load is too high: {reason}")
     nothing_came = row["failed"] == row["requests"]
     return StageEnding(Outcome.ERROR if nothing_came else Outcome.INCONCLUSIVE, reason)

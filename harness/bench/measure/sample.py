@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import sub
 
 from llmconform.harness.bench.load.record import Record
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.habits import has_output, thought_unseen
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN, input_tokens
-from llmconform.providers.jsonvalues import as_dict, as_int, as_str
 
 ABORTED = ("abort", "error")  # finish reasons with which servers end a failed generation
 
 
-@dataclass(slots=True)
+@dataclass
 class Sample:
     """A row of the `samples` table. A failed request has no timings and no tokens."""
 
@@ -54,7 +54,7 @@ def measure(reply: Reply, record: Record, *, from_schedule: bool) -> Sample:
         error=error_kind(reply),
         chunks=len(reply.output_times),
         finish_reason=reply.finish_reason and reply.finish_reason[:64],
-        reply_id=next((as_str(body.get("id"))[:128] for _, body in reply.bodies), None),
+        reply_id=reply.id and reply.id[:128],
     )
     if sample.error is None:
         _count_tokens(sample, reply)
@@ -92,8 +92,8 @@ def _count_tokens(sample: Sample, reply: Reply) -> None:
     if usage := reply.usage:
         sample.input_tokens, sample.output_tokens = usage.prompt_tokens, usage.completion_tokens
         sample.reasoning_tokens = usage.reasoning_tokens
-        details = as_dict(usage.raw.get("prompt_tokens_details"))
-        sample.cached_tokens = as_int(details.get("cached_tokens"))
+        if usage.cached_tokens == 0 or _is_count(usage.cached_tokens):
+            sample.cached_tokens = usage.cached_tokens
     if not _is_count(sample.input_tokens):
         sample.input_tokens, sample.tokens_estimated = input_tokens(reply.request), True
     if not _is_count(sample.output_tokens):
@@ -119,7 +119,7 @@ def _time(sample: Sample, reply: Reply, waited: float) -> None:
     if reply.first_answer_at is not None:
         sample.first_answer_ms = _ms(waited + reply.first_answer_at)
     if len(times) > 1:
-        sample.max_gap_ms = _ms(max(b - a for a, b in pairwise(times)))
+        sample.max_gap_ms = _ms(max(map(sub, times[1:], times)))
         shown = (sample.output_tokens or 0) - thought_unseen(reply)
         if shown < 2:  # usage must have left the reasoning out already
             shown = sample.output_tokens or 0

@@ -1,31 +1,35 @@
 """Sums up one stage's samples as a row of the `stages` table."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator
+from math import isnan
 from statistics import fmean
 
-from llmconform.harness.bench.load.collect import StageOutcome
 from llmconform.harness.bench.load.driver import WorkerLoad
 from llmconform.harness.bench.measure.ledger import Ledger
-from llmconform.harness.bench.measure.sample import Sample
 from llmconform.harness.bench.measure.throughput import (
     Window,
+    flows,
     peak_concurrency,
     steady_window,
     whole_window,
 )
 from llmconform.harness.bench.plan import BenchPlan, Price
 from llmconform.harness.stats import spread
-from llmconform.harness.store.stages import ClientFigures, Cost, Goodput, StageRow, mostly_served
+from llmconform.harness.store.samples import SampleTable
+from llmconform.harness.store.stages import (
+    ClientFigures,
+    Cost,
+    Goodput,
+    SampleFigures,
+    StageRow,
+    mostly_served,
+)
 
 
-def stage_figures(
-    share: WorkerLoad, ledger: Ledger, course: StageOutcome, plan: BenchPlan, label: str
-) -> StageRow:
-    """Failed requests count as errors and as missed targets, and in no timing or rate."""
+def stage_figures(share: WorkerLoad, ledger: Ledger, plan: BenchPlan, label: str) -> StageRow:
     load, workload, samples = share.load, share.workload, ledger.samples
-    served = [sample for sample in samples if not sample.error]
-    window, seconds = steady_window(samples, load), whole_window(samples).seconds
+    window = steady_window(samples, load.concurrency, load.ramp or 0)
     return {
         "target": label,
         "stage": share.name,
@@ -33,102 +37,110 @@ def stage_figures(
         "mode": load.mode,
         "concurrency": load.concurrency,
         "rate": load.rate,
-        "requests": len(samples),
-        "failed": len(samples) - len(served),
-        "errors": dict(Counter(sample.error for sample in samples if sample.error)),
-        "ttft_ms": spread(sample.ttft_ms for sample in served),
-        "first_answer_ms": spread(sample.first_answer_ms for sample in served),
-        "tpot_ms": spread(sample.tpot_ms for sample in served),
-        "latency_ms": spread(sample.latency_ms for sample in served),
+        **sample_figures(samples, window),
         "gap_ms": spread(ledger.gaps_ms),
-        "requests_per_s": round(window.per_second((sample, 1) for sample in served), 4),
-        "output_tokens_per_s": round(_token_rate(window, served, "output_tokens"), 3),
         **_goodput(samples, window, plan),
-        "input_tokens": _mean(sample.input_tokens for sample in served),
-        "output_tokens": _mean(sample.output_tokens for sample in served),
-        "cached_tokens": _mean(sample.cached_tokens for sample in served),
         "asked_input_tokens": None if workload.prompts else workload.input_tokens.mean,
         "asked_output_tokens": workload.output_tokens.mean,
-        "tokens_estimated": any(sample.tokens_estimated for sample in served),
-        **_cost(served, window, seconds, plan.price(label)),
-        "started": round(course.started, 3),
-        "seconds": round(seconds, 3),
-        "steady": window.steady,
-        "achieved_concurrency": round(window.mean_concurrency(samples), 2),
-        "peak_concurrency": peak_concurrency(samples),
-        "client": _client(ledger, course),
+        **_cost(samples, window, plan.price(label)),
+        "started": round(ledger.started, 3),
+        "client": _client(ledger),
         "valid": True,  # until the self-checks, which read the figures, say otherwise
         "problems": [],
         "notes": [],
     }
 
 
-def _meets(sample: Sample, slo: dict[str, float]) -> bool:
-    """A reply in one chunk has no time per token to miss with; any other gap is a miss."""
-    timings = {metric: getattr(sample, f"{metric}_ms") for metric in slo}
-    return not sample.error and all(
-        metric == "tpot" if ms is None else ms <= slo[metric] for metric, ms in timings.items()
-    )
+def sample_figures(samples: SampleTable, window: Window) -> SampleFigures:
+    """Failed requests count as errors, and in no timing or rate."""
+    return {
+        "requests": samples.served_count + samples.errors.total(),
+        "failed": samples.errors.total(),
+        "errors": dict(samples.errors),
+        "ttft_ms": spread(samples.known("ttft_ms")),
+        "first_answer_ms": spread(samples.known("first_answer_ms")),
+        "tpot_ms": spread(samples.known("tpot_ms")),
+        "latency_ms": spread(samples.known("latency_ms")),
+        "requests_per_s": round(window.per_second(flows(samples)), 4),
+        "output_tokens_per_s": round(_token_rate(samples, window, "output_tokens"), 3),
+        "input_tokens": _mean(samples, "input_tokens"),
+        "output_tokens": _mean(samples, "output_tokens"),
+        "cached_tokens": _mean(samples, "cached_tokens"),
+        "tokens_estimated": samples.tokens_estimated,
+        "seconds": round(whole_window(samples).seconds, 3),
+        "steady": window.steady,
+        "achieved_concurrency": round(window.mean_concurrency(samples), 2),
+        "peak_concurrency": peak_concurrency(samples),
+    }
 
 
-def slo_in_doubt(row: StageRow, samples: list[Sample], plan: BenchPlan) -> bool:
+def _meeting(samples: SampleTable, slo: dict[str, float]) -> Iterator[bool]:
+    """For each served request. A reply in one chunk has no time per token to miss with."""
+    for timings in samples.served(*(f"{metric}_ms" for metric in slo)):
+        yield all(
+            metric == "tpot" if isnan(ms) else ms <= slo[metric]
+            for metric, ms in zip(slo, timings, strict=True)
+        )
+
+
+def slo_in_doubt(row: StageRow, samples: SampleTable, plan: BenchPlan) -> bool:
     """Whether an invalid stage could have gone the other way. A slow client only adds time."""
     if row["valid"] or row["meets_slo"]:
         return not row["valid"] and (plan.find_rate or not mostly_served(row))
     client = row["client"]
     lag = (client["lag_ms"]["max"] or 0) + (client["send_lag_ms"]["max"] or 0)
     lenient = {metric: ms + lag for metric, ms in plan.slo.items()}
-    excused = sum(bool(sample.error) or _meets(sample, lenient) for sample in samples)
-    return excused >= plan.attainment * len(samples)
+    return row["failed"] + sum(_meeting(samples, lenient)) >= plan.attainment * row["requests"]
 
 
-def _goodput(samples: list[Sample], window: Window, plan: BenchPlan) -> Goodput:
+def _goodput(samples: SampleTable, window: Window, plan: BenchPlan) -> Goodput:
+    """A failed request misses the targets."""
     if not plan.slo:
         return Goodput(goodput_per_s=None, slo_met=None, meets_slo=None)
-    good = [sample for sample in samples if _meets(sample, plan.slo)]
-    met = len(good) / max(1, len(samples))
+    good = bytes(_meeting(samples, plan.slo))
+    met = sum(good) / max(1, len(good) + samples.errors.total())
     return {
-        "goodput_per_s": round(window.per_second((sample, 1) for sample in good), 4),
+        "goodput_per_s": round(window.per_second(flows(samples, good)), 4),
         "slo_met": round(met, 4),
         "meets_slo": met >= plan.attainment,
     }
 
 
-def _cost(served: list[Sample], window: Window, seconds: float, price: Price | None) -> Cost:
+def _cost(samples: SampleTable, window: Window, price: Price | None) -> Cost:
     if price is None:
         return Cost(cost=None, cost_per_million_output_tokens=None)
     columns = ("input_tokens", "output_tokens")
-    tokens_in, tokens_out = (sum(getattr(s, column) for s in served) for column in columns)
-    rate_in, rate_out = (_token_rate(window, served, column) for column in columns)
+    tokens_in, tokens_out = (sum(samples.known(column)) for column in columns)
+    rate_in, rate_out = (_token_rate(samples, window, column) for column in columns)
     per_million = round(price.of(rate_in, rate_out, 1) / rate_out * 1e6, 6) if rate_out else None
     return {
-        "cost": round(price.of(tokens_in, tokens_out, seconds), 9),
+        "cost": round(price.of(tokens_in, tokens_out, whole_window(samples).seconds), 9),
         "cost_per_million_output_tokens": per_million,
     }
 
 
-def _client(ledger: Ledger, course: StageOutcome) -> ClientFigures:
-    efforts = course.efforts
+def _client(ledger: Ledger) -> ClientFigures:
+    efforts, chunks = ledger.efforts, ledger.counts["chunks"]
 
     def per_chunk(seconds: float) -> float | None:
-        return round(seconds * 1e6 / ledger.chunks, 1) if ledger.chunks else None
+        return round(seconds * 1e6 / chunks, 1) if chunks else None
 
     return {
         "lag_ms": spread(sum((effort.lag_ms for effort in efforts), Counter[float]())),
-        "send_lag_ms": spread(sample.send_lag_ms for sample in ledger.samples),
+        "send_lag_ms": spread(ledger.samples.every("send_lag_ms")),
         "cpu_share": round(max((effort.cpu_share for effort in efforts), default=0), 3),
         "cpu_us_per_chunk": per_chunk(sum(effort.cpu_seconds for effort in efforts)),
-        "judging_us_per_chunk": per_chunk(ledger.cpu_seconds),
-        "clock": "kernel" if ledger.kernel_stamped else "process",
-        "workers": course.workers,
-        "lost_workers": course.lost_workers,
+        "judging_us_per_chunk": per_chunk(ledger.judging_seconds),
+        "clock": "kernel" if ledger.counts["kernel_stamped"] else "process",
+        "workers": ledger.workers,
+        "lost_workers": ledger.lost_workers,
     }
 
 
-def _token_rate(window: Window, served: list[Sample], column: str) -> float:
-    return window.per_second((sample, getattr(sample, column)) for sample in served)
+def _token_rate(samples: SampleTable, window: Window, column: str) -> float:
+    return window.per_second(flows(samples, samples.known(column)))
 
 
-def _mean(counts: Iterable[int | None]) -> float | None:
-    known = [count for count in counts if count is not None and abs(count) < 2**31]
-    return round(fmean(known), 1) if known else None
+def _mean(samples: SampleTable, column: str) -> float | None:
+    has_any = next(samples.known(column), None) is not None
+    return round(fmean(samples.known(column)), 1) if has_any else None

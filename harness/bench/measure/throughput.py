@@ -1,14 +1,19 @@
 """Rates and concurrency, taken over the part of a stage in which the load was fully on."""
 
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from heapq import nsmallest
+from itertools import repeat
+from math import isnan
 from statistics import median
 from typing import NamedTuple
 
-from llmconform.harness.bench.measure.sample import Sample
-from llmconform.harness.bench.plan import Load
+from llmconform.harness.store.samples import SampleTable
 
 SHORTEST_STEADY = 0.75  # of a typical request's time; a briefer window would be noise
+
+Flow = tuple[float, float, float]  # an amount that came evenly: from when, until when, how much
 
 
 class Window(NamedTuple):
@@ -20,48 +25,52 @@ class Window(NamedTuple):
     def seconds(self) -> float:
         return max(self.end - self.start, 1e-6)
 
-    def per_second(self, amounts: Iterable[tuple[Sample, float]]) -> float:
-        """Each amount flows evenly from its request's first token to its last."""
+    def per_second(self, flows: Iterable[Flow]) -> float:
         total = 0.0
-        for sample, amount in amounts:
-            first = sample.start_s + (sample.ttft_ms or 0) / 1000
-            last = sample.start_s + (sample.latency_ms or 0) / 1000
-            if not self.steady:
+        for first, last, amount in flows:
+            if not self.steady or (self.start < first and last <= self.end):
                 total += amount
             elif last > first:
                 total += amount * self._overlap(first, last) / (last - first)
-            elif self.start < last <= self.end:
-                total += amount
         return total / self.seconds
 
-    def mean_concurrency(self, samples: Sequence[Sample]) -> float:
-        return sum(self._overlap(s.start_s, s.end_s) for s in samples) / self.seconds
+    def mean_concurrency(self, samples: SampleTable) -> float:
+        return (
+            sum(map(self._overlap, samples.every("start_s"), samples.every("end_s"))) / self.seconds
+        )
 
     def _overlap(self, start: float, end: float) -> float:
         return max(0.0, min(end, self.end) - max(start, self.start))
 
 
-def whole_window(samples: Sequence[Sample]) -> Window:
-    start = min((sample.start_s for sample in samples), default=0.0)
-    return Window(start, max((sample.end_s for sample in samples), default=0.0), steady=False)
+def flows(samples: SampleTable, amounts: Iterable[float] | None = None) -> Iterator[Flow]:
+    """Each served request's amount, by default 1, from its first token to its last."""
+    timings = samples.served("start_s", "ttft_ms", "latency_ms")
+    for (start, ttft, latency), amount in zip(timings, amounts or repeat(1.0), strict=False):
+        yield start + (0 if isnan(ttft) else ttft / 1000), start + latency / 1000, amount
 
 
-def steady_window(samples: Sequence[Sample], load: Load) -> Window:
+def whole_window(samples: SampleTable) -> Window:
+    start = min(samples.every("start_s"), default=0.0)
+    return Window(start, max(samples.every("end_s"), default=0.0), steady=False)
+
+
+def steady_window(samples: SampleTable, streams: int | None, ramp: float = 0) -> Window:
     """From the end of the ramp to the last request's start, or else the whole stage."""
-    starts = sorted(sample.start_s for sample in samples)
-    served = [sample for sample in samples if not sample.error]
-    if not served:
+    if not samples.served_count:
         return whole_window(samples)
-    if load.concurrency:
-        start = max(starts[: load.concurrency][-1], load.ramp or 0)
+    if streams:
+        start = max(nsmallest(streams, samples.every("start_s"))[-1], ramp)
     else:  # a rate is fully on once replies end as well as begin
-        start = min(sample.end_s for sample in served)
-    typical = median(sample.end_s - sample.start_s for sample in served)
-    if starts[-1] - start < SHORTEST_STEADY * typical:
+        start = min(samples.known("end_s"))
+    last_start = max(samples.every("start_s"))
+    typical = median(end - began for began, end in samples.served("start_s", "end_s"))
+    if last_start - start < SHORTEST_STEADY * typical:
         return whole_window(samples)
-    return Window(start, starts[-1], steady=True)
+    return Window(start, last_start, steady=True)
 
 
-def peak_concurrency(samples: Sequence[Sample]) -> int:
-    steps = sorted([(s.start_s, 1) for s in samples] + [(s.end_s, -1) for s in samples])
-    return max(accumulate(step for _, step in steps), default=0)
+def peak_concurrency(samples: SampleTable) -> int:
+    ends = array("d", sorted(samples.every("end_s")))
+    starts = enumerate(sorted(samples.every("start_s")), 1)
+    return max((begun - bisect_right(ends, start) for begun, start in starts), default=0)

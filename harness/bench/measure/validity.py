@@ -1,8 +1,8 @@
 """The self-checks: why a stage's figures cannot be trusted, or should be read with care."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from llmconform.harness.bench.load.driver import WorkerLoad
+from llmconform.harness.bench.load.driver import ClientCost, WorkerLoad
 from llmconform.harness.bench.measure.ledger import Ledger
 from llmconform.harness.compare.lengths import LENGTH_TOLERANCE
 from llmconform.harness.store.stages import StageRow, mostly_served
@@ -23,7 +23,9 @@ def load_problems(row: StageRow) -> Iterator[str]:
         yield f"There were fewer requests than the {row['concurrency']:,} streams."
 
 
-def client_problems(row: StageRow, max_lag_ms: float | None) -> Iterator[str]:
+def client_problems(
+    row: StageRow, max_lag_ms: float | None, efforts: Sequence[ClientCost] = ()
+) -> Iterator[str]:
     """The signs that the client, and not the server, set the pace."""
     client = row["client"]
     first_output = row["ttft_ms"]["p50"] or row["latency_ms"]["p50"] or 0
@@ -41,6 +43,10 @@ def client_problems(row: StageRow, max_lag_ms: float | None) -> Iterator[str]:
         signs.append(f"each stream waited {send_lag['mean']:,.0f} ms for its next request")
     if client["cpu_share"] > BUSIEST and row["seconds"] > 1:
         signs.append(f"it used {client['cpu_share']:.0%} of a core")
+    if any(effort.outran_judging for effort in efforts):
+        signs.append("requests had to wait for earlier replies to be judged")
+    if any(effort.out_of_files for effort in efforts):
+        signs.append("requests had to wait for a connection, since `ulimit -n` allows no more")
     if signs:
         yield f"The client was the bottleneck: {'; '.join(signs)}. {ADVICE}"
 
@@ -63,15 +69,15 @@ def notes(row: StageRow, share: WorkerLoad, ledger: Ledger) -> Iterator[str]:
             yield f"Replies averaged {made:,.0f} tokens, where {asked:,} were asked for."
     if _came_at_once(row):
         yield "Each reply came all at once, as through a buffer, so its TPOT means little."
-    if workload.prompts and workload.first + ledger.requests > len(workload.prompts):
+    if workload.prompts and workload.first + ledger.next_index > len(workload.prompts):
         yield "Prompts were sent more than once, so a prefix cache may have flattered TTFT."
     if not workload.shared_prefix and (row["cached_tokens"] or 0) > (row["input_tokens"] or 0) / 2:
         yield "The provider says that most of each prompt came from its cache."
     if row["concurrency"] and row["requests"] >= row["concurrency"] > row["peak_concurrency"]:
         yield f"At most {row['peak_concurrency']:,} of the requests were in flight at once."
-    if ledger.resent:
-        yield f"{ledger.resent:,} of the requests found their connection closed and took a new one."
-    if row["rate"] and (slow := sum(sample.connect_ms > 1 for sample in ledger.samples)):
+    if resent := ledger.counts["resent"]:
+        yield f"{resent:,} of the requests found their connection closed and took a new one."
+    if row["rate"] and (slow := ledger.counts["slow_connections"]):
         yield f"{slow:,} of the requests waited for a connection, which counts in their timings."
 
 

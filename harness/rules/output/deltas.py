@@ -10,6 +10,8 @@ from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breaches, expected, shared_rule
 from llmconform.providers.jsonvalues import parse_json
 
+FEW_CHARACTERS = 4
+
 
 @shared_rule(
     "stream.text-incremental",
@@ -28,7 +30,9 @@ def text_incremental(reply: Reply) -> Breaches:
         growing = all(later.startswith(earlier) for earlier, later in pairwise(texts))
         summed_up = choice.text == texts[-1] * 2
         # A model that repeats one token, or draws a line, looks the same but has few characters.
-        if (summed_up or (growing and len(set(texts)) > 2)) and len(set(texts[-1])) > 4:
+        if (summed_up or (growing and len(set(texts)) > 2)) and len(
+            set(texts[-1])
+        ) > FEW_CHARACTERS:
             at = deltas[-1] if summed_up else deltas[1]
             came = f"{show(at.text)}, which repeats the text so far"
             yield expected("only new text in a delta", came, at.place)

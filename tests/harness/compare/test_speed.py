@@ -1,10 +1,9 @@
 import random
-from dataclasses import replace
 
 import pytest
 
 from llmconform.harness.compare.speed import Limits, speed_changes
-from tests.support.runs import simulated_run, simulated_stage
+from tests.support.runs import simulated_run, simulated_stage, table_of
 
 DEFAULTS = Limits()
 
@@ -49,7 +48,9 @@ def test_a_slowdown_beyond_the_threshold_must_also_pass_the_noise():
 def test_a_trend_that_both_runs_share_is_not_noise():
     def queueing(pace):
         [stage] = steady(requests=64)
-        samples = [replace(s, ttft_ms=pace * (s.index + 1)) for s in stage.samples]
+        samples = table_of(
+            row | {"ttft_ms": pace * (row["index"] + 1)} for row in stage.sample_rows
+        )
         return [stage._replace(samples=samples)]
 
     assert regressed(queueing(100), queueing(120)) == {"time to first token, p50"}

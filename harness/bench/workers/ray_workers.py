@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from llmconform.harness.bench.load.workers import SILENCE_SECONDS, Handle, Worker, WorkerLostError
+from llmconform.harness.bench.workers.fleet import SILENCE_SECONDS, Handle, WorkerLostError
+from llmconform.harness.bench.workers.worker import Worker
 from llmconform.providers.errors import SetupError, needs_extra
 
 with needs_extra("ray"):

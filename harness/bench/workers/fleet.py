@@ -2,69 +2,21 @@
 
 import multiprocessing
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, Protocol
 
-from llmconform.harness.bench.load.channel import Channel, channel_for
-from llmconform.harness.bench.load.clock import precise_loop
-from llmconform.harness.bench.load.driver import Driver, WorkerLoad, WorkerNews
-from llmconform.harness.sending.loop_thread import Background
+from llmconform.harness.bench.workers.worker import Worker
 from llmconform.harness.signals import leave_stops_to_parent
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError
-from llmconform.providers.registry import create_provider
 
-BATCH_SECONDS = 0.1
 SILENCE_SECONDS = 60  # after which a worker counts as lost
 
 
 class WorkerLostError(Exception):
     """It died, or stopped answering."""
-
-
-class Worker:
-    """Runs one share at a time. Each stage calls `prepare`, `start`, then `batch` until done."""
-
-    _channel: Channel
-    _driver: Driver
-    _running: Future[None]
-
-    def __init__(self, background: Background | None = None) -> None:
-        self._background = background or Background(precise_loop())
-
-    def use(self, channel: Channel) -> None:
-        self._channel = channel
-
-    def answer(self, method: str, *arguments: Any) -> Any:
-        """Returns a SetupError in place of raising it, so that it reaches the user as it is."""
-        try:
-            return getattr(self, method)(*arguments)
-        except SetupError as error:
-            return error
-
-    def aim(self, config: ProviderConfig) -> None:
-        """Keys are read from this worker's own environment, and never sent to it."""
-        provider = create_provider(config)
-        provider.secrets()  # a missing variable stops us here
-        self.use(channel_for(provider))
-
-    def prepare(self, share: WorkerLoad) -> None:
-        self._driver = Driver(share, self._channel)
-        self._background.run(self._driver.prepare())
-
-    def start(self) -> None:
-        self._running = self._background.submit(self._driver.run())
-
-    def batch(self) -> WorkerNews:
-        if wait([self._running], BATCH_SECONDS).done:
-            self._running.result()
-        return self._driver.batch()
-
-    def stop(self) -> None:
-        self._background.run(self._driver.stop())
 
 
 class Handle(Protocol):
@@ -88,7 +40,7 @@ class LocalHandle:
         return partial(self._worker.answer, method, *arguments)
 
     def close(self) -> None:
-        pass
+        self._worker.close()
 
 
 class ProcessHandle:

@@ -1,0 +1,128 @@
+"""Reads a long stream quickly, by merging the chunks that differ in nothing but their text.
+
+Rules find the same in the shorter stream, since its first and last chunks, its joined text and
+every change of shape are kept. Where a rule could tell the two apart, the stream is not condensed.
+A finding's event number does differ, so evidence is always taken from the whole stream.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate
+
+from llmconform.harness.bench.load.record import Record, TimedBody
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.output import Kind
+from llmconform.harness.rules.output.deltas import FEW_CHARACTERS
+from llmconform.providers.exchange import Endpoint, Exchange, Read
+from llmconform.providers.jsonvalues import as_dict, as_list, parse_json
+
+# The inside of a JSON string that is not empty. An escaped surrogate could pair up across chunks.
+TEXT = rb'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4})++'
+OPENING = rb'data: ?\{[^\r\n]*?"(?:content|reasoning|reasoning_content|arguments|text)": ?"'
+# Five or more events in a row with the same bytes on both sides of their text.
+RUN = re.compile(rb'\n\n(%b)%b("[^\r\n]*+)(?:\n\n\1%b\2){4,}+(?=\n\n)' % (OPENING, TEXT, TEXT))
+MARK = "\0"  # stands for the text while the rest of an event is inspected
+SHAPES = (
+    *({"delta": {key: MARK}} for key in ("content", "reasoning", "reasoning_content")),
+    {"delta": {"tool_calls": [{"function": {"arguments": MARK}}]}},
+)
+LONGEST_EVENT = 2**11  # bytes; the search could be slow in longer ones
+
+
+class CondensedReply(Reply):
+    def __init__(self, exchange: Exchange, merged_times: list[float]) -> None:
+        super().__init__(exchange)
+        self._merged_times = merged_times
+
+    @cached_property
+    def output_times(self) -> list[float]:
+        return sorted(super().output_times + self._merged_times)
+
+
+def condensed(record: Record) -> Reply | None:
+    """None unless the record is a stream of Chat or completions that may be judged in short."""
+    exchange, tape = record.exchange, record.tape
+    is_known = exchange.request.endpoint in (Endpoint.CHAT, Endpoint.COMPLETIONS)
+    if not (tape and is_known) or exchange.failure or "content-encoding" in exchange.headers:
+        return None
+    body = bytes(tape.body)
+    if max(map(len, body.split(b"\n"))) > LONGEST_EVENT:
+        return None
+    reads: list[Read] = []
+    merged_times: list[float] = []
+    done = 0
+    for run in RUN.finditer(body):
+        opening, closing = run[1], run[2] + b"\n\n"
+        if not _holds_only_text(opening, run[2], exchange.request.endpoint):
+            continue
+        texts = body[run.end(1) : run.end() - len(run[2])].split(closing + opening)
+        around = len(opening) + len(closing)
+        ends = list(accumulate((len(text) + around for text in texts), initial=run.start(1)))
+        times = [tape.times[bisect_left(tape.ends, end) - 1] for end in ends[2:-1]]
+        reads += _reads(tape, body, done, ends[1])
+        reads.append(Read(times.pop(), opening + b"".join(texts[1:-1]) + closing))
+        merged_times += times
+        done = ends[-2]
+    if not (merged_times and _is_utf8(body)):  # bytes cut within a character would join up again
+        return None
+    reads += _reads(tape, body, done, len(body))
+    reply = CondensedReply(replace(exchange, reads=reads), merged_times)
+    return reply if reply.streamed and not _chunks_matter(reply) else None
+
+
+def _holds_only_text(opening: bytes, closing: bytes, endpoint: Endpoint | None) -> bool:
+    """Whether the string is the output of the event's one choice, which says nothing else."""
+    event = opening.removeprefix(b"data:") + rb"\u0000" + closing
+    body = as_dict(parse_json(event.decode(errors="replace")))
+    choices = as_list(body.get("choices"))
+    if (
+        len(choices) != 1
+        or event.count(rb"\u0000") > 1
+        or {"error", "message"} & {*body, *as_dict(choices[0])}
+    ):
+        return False
+    said = _said(choices[0])
+    if endpoint is Endpoint.COMPLETIONS:
+        return said == {"text": MARK}
+    return body.get("object") != "error" and said in SHAPES
+
+
+def _said(value: object) -> object:
+    """Without what is empty, and without the fields that only say whose text it is."""
+    if isinstance(value, list):
+        return [_said(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: _said(item) for key, item in value.items() if item and key not in ("index", "role")
+    }
+
+
+def _chunks_matter(reply: Reply) -> bool:
+    """Whether the rules that count chunks, or compare each with the next, may have a case."""
+    if not (reply.usage and reply.usage.completion_tokens):
+        limit = reply.asked.limit
+        if limit is not None and len(reply.output_times) > limit:
+            return True
+    for choice in reply.choices:
+        texts = [delta.text for delta in choice.deltas_of(Kind.TEXT)]
+        if texts and texts[-1].startswith(texts[0]) and len(set(texts[-1])) > FEW_CHARACTERS:
+            return True
+    return False
+
+
+def _reads(tape: TimedBody, body: bytes, start: int, end: int) -> Iterator[Read]:
+    for number in range(bisect_right(tape.ends, start) - 1, bisect_left(tape.ends, end)):
+        piece = body[max(start, tape.ends[number]) : min(end, tape.ends[number + 1])]
+        yield Read(tape.times[number], piece)
+
+
+def _is_utf8(body: bytes) -> bool:
+    try:
+        body.decode()
+    except UnicodeDecodeError:
+        return False
+    return True

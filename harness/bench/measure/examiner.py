@@ -1,0 +1,116 @@
+"""Judges and measures replies as they come, keeping a row for each and only a few whole."""
+
+import pickle
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from time import thread_time
+from typing import Any, NamedTuple
+
+from llmconform.harness.bench.load.channel import Channel
+from llmconform.harness.bench.load.record import Record
+from llmconform.harness.bench.measure.condensed import condensed
+from llmconform.harness.bench.measure.sample import Sample, gaps_ms, measure
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Finding
+from llmconform.harness.rules import RULES, judge
+from llmconform.harness.sending.retry import ACCOUNT_STATUSES
+from llmconform.harness.sending.tokens import tokens_used
+from llmconform.providers.exchange import Exchange, Expect, FailureKind
+from llmconform.providers.redaction import masked, redact
+
+KEPT_SUCCESSES, KEPT_FAILURES = 3, 10  # the latter for each kind of error
+
+
+class Brief(NamedTuple):
+    """What an examiner must know of a stage."""
+
+    warmup: int = 0
+    from_schedule: bool = False  # a request's clock starts when it was due
+    excused: tuple[int, ...] = ()  # the statuses that the load invites
+
+
+@dataclass
+class Tally:
+    """What some replies came to. Everything in it is redacted."""
+
+    samples: list[dict[str, Any]] = field(default_factory=list)
+    exchanges: list[Exchange] = field(default_factory=list)
+    examples: dict[str, Finding] = field(default_factory=dict)  # of the rules newly broken
+    breaches: Counter[str] = field(default_factory=Counter)
+    problems: dict[str, str] = field(default_factory=dict)  # the first of each kind of error
+    gaps_ms: Counter[float] = field(default_factory=Counter)
+    counts: Counter[str] = field(default_factory=Counter)  # of requests, chunks, tokens and more
+    next_index: int = 0
+    cpu_seconds: float = 0.0
+
+
+def has_users_rules() -> bool:
+    """Such rules exist only in this process, and may look at every chunk."""
+    homes = (getattr(rule.check, "__module__", "") for rule in RULES.values() if rule.check)
+    return not all(home.startswith("llmconform.harness.rules.") for home in homes)
+
+
+class Examiner:
+    def __init__(self, brief: Brief, channel: Channel) -> None:
+        self._brief, self._channel = brief, channel
+        self._secrets = channel.provider.secrets()
+        self._may_condense = not has_users_rules()
+        self._broken: set[str] = set()
+        self._kept = Counter[str | None]()
+
+    def examine(self, records: list[bytes]) -> Tally:
+        tally, began = Tally(), thread_time()
+        for pickled in records:
+            self._add(pickle.loads(pickled), tally)
+        tally.cpu_seconds = thread_time() - began
+        return tally
+
+    def _add(self, record: Record, tally: Tally) -> None:
+        reply = self._read(record, condense=self._may_condense)
+        sample = measure(reply, record, from_schedule=self._brief.from_schedule)
+        sample.reply_id, sample.finish_reason = masked(
+            [sample.reply_id, sample.finish_reason], self._secrets
+        )
+        broken = {finding.rule for finding in judge(reply, sdk=False)}
+        tally.breaches.update(broken)
+        room = KEPT_FAILURES if sample.error else KEPT_SUCCESSES
+        if self._kept[sample.error] < room or not broken <= self._broken:
+            self._keep(self._read(record, condense=False), sample, tally)
+        counts = tally.counts
+        counts["requests"] += 1
+        counts["chunks"] += sample.chunks
+        counts["tokens"] += max(tokens_used(reply), sample.chunks)
+        counts["resent"] += record.exchange.resent is not None
+        counts["kernel_stamped"] += record.kernel_stamped
+        tally.next_index = max(tally.next_index, record.index + 1)
+        if record.index >= self._brief.warmup:
+            sample.index -= self._brief.warmup
+            counts["slow_connections"] += sample.connect_ms > 1
+            if not sample.error:
+                tally.gaps_ms.update(gaps_ms(reply))
+            tally.samples.append(vars(sample))
+
+    def _read(self, record: Record, *, condense: bool) -> Reply:
+        as_sent = condense and not self._channel.translates(record.exchange.request)
+        reply = (condensed(record) if as_sent else None) or Reply(self._channel.exchange(record))
+        exchange = reply.exchange
+        unsent = exchange.failure and exchange.failure.kind == FailureKind.UNREACHABLE
+        excused = exchange.status in ACCOUNT_STATUSES or exchange.status in self._brief.excused
+        exchange.expect = None if unsent or excused else Expect.SERVED
+        return reply
+
+    def _keep(self, whole: Reply, sample: Sample, tally: Tally) -> None:
+        """Messages are worded again from the redacted reply, since they quote it in part."""
+        new = [finding for finding in judge(whole, sdk=False) if finding.rule not in self._broken]
+        reply = Reply(redact(whole.exchange, self._secrets))
+        tally.exchanges.append(reply.exchange)
+        self._kept[sample.error] += 1
+        sample.exchange = reply.exchange.id
+        if sample.error:
+            problem = reply.problem or f"an {sample.error} reply"
+            tally.problems.setdefault(sample.error, problem[:300])
+        worded = {finding.rule: finding for finding in judge(reply, sdk=False)} if new else {}
+        for finding in new:
+            plain = replace(finding, message=masked(finding.message, self._secrets))
+            tally.examples[finding.rule] = worded.get(finding.rule, plain)
+            self._broken.add(finding.rule)
