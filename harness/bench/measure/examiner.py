@@ -13,7 +13,7 @@ from llmconform.harness.bench.measure.sample import Sample, gaps_ms, measure
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding
 from llmconform.harness.rules import RULES, judge
-from llmconform.harness.sending.retry import ACCOUNT_STATUSES
+from llmconform.harness.sending.retry import ACCOUNT_STATUSES, throttle_of
 from llmconform.harness.sending.tokens import tokens_used
 from llmconform.providers.exchange import Exchange, Expect, FailureKind
 from llmconform.providers.redaction import masked, redact
@@ -80,6 +80,7 @@ class Examiner:
         counts["requests"] += 1
         counts["chunks"] += sample.chunks
         counts["tokens"] += max(tokens_used(reply), sample.chunks)
+        counts["throttled"] += self._throttled(reply)
         counts["resent"] += record.exchange.resent is not None
         counts["kernel_stamped"] += record.kernel_stamped
         tally.next_index = max(tally.next_index, record.index + 1)
@@ -96,8 +97,12 @@ class Examiner:
         exchange = reply.exchange
         unsent = exchange.failure and exchange.failure.kind == FailureKind.UNREACHABLE
         excused = exchange.status in ACCOUNT_STATUSES or exchange.status in self._brief.excused
-        exchange.expect = None if unsent or excused else Expect.SERVED
+        exchange.expect = None if unsent or excused or self._throttled(reply) else Expect.SERVED
         return reply
+
+    def _throttled(self, reply: Reply) -> bool:
+        config = self._channel.provider.config
+        return not reply.served and throttle_of(reply.exchange, config) is not None
 
     def _keep(self, whole: Reply, sample: Sample, tally: Tally) -> None:
         """Messages are worded again from the redacted reply, since they quote it in part."""

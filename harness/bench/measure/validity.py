@@ -54,8 +54,8 @@ def client_problems(
 def notes(row: StageRow, share: WorkerLoad, ledger: Ledger) -> Iterator[str]:
     workload, made, asked = share.workload, row["output_tokens"], row["asked_output_tokens"]
     yield from workload.remarks
-    if limited := row["errors"].get("http-429"):
-        yield f"{limited:,} of the requests were rate limited (429), and none was sent again."
+    if limited := ledger.counts["throttled"]:
+        yield f"{limited:,} of the requests met a rate limit or overload. None was sent again."
     if row["tokens_estimated"]:
         yield "The provider sent no usable token counts, so tokens are estimates."
     if workload.habits.thinking_tokens:
