@@ -14,6 +14,7 @@ from contextlib import suppress
 from time import perf_counter, time_ns
 from typing import Protocol
 
+from llmconform.harness.bench.http.poller import running_poller
 from llmconform.providers.http.policy import ReplyKind
 
 SO_TIMESTAMPNS = 35  # Linux's; the socket module does not name it
@@ -80,7 +81,8 @@ class Link:
         self._stamps = ask_for_stamps(sock)
         self._unsent = memoryview(b"")
         self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(sock, self._read)
+        self._poller = running_poller()
+        self._poller.watch(sock, self._read)
         self.listener: Listener | None = None
         self.is_open = True
         self.last_reply: ReplyKind | None = None
@@ -105,7 +107,7 @@ class Link:
     def close(self, error: OSError | None = None) -> None:
         if self.is_open:
             self.is_open = False
-            self._loop.remove_reader(self._sock)
+            self._poller.forget(self._sock, self._loop)
             self._loop.remove_writer(self._sock)
             self._sock.close()
             listener, self.listener = self.listener, None
@@ -149,4 +151,5 @@ class Link:
         if not notes:  # the kernel takes a moment to begin stamping
             return data, now, False
         seconds, nanoseconds = TIMESPEC.unpack(notes[0][2])
-        return data, now - max(0, wall_ns - seconds * 10**9 - nanoseconds) / 1e9, True
+        age_ns = wall_ns - seconds * 1_000_000_000 - nanoseconds
+        return data, now - age_ns / 1e9 if age_ns > 0 else now, True

@@ -13,6 +13,7 @@ from itertools import count, islice
 from pathlib import Path
 from time import perf_counter, thread_time
 
+from llmconform.harness.bench.http.poller import running_poller
 from llmconform.harness.bench.load.channel import Channel, Send
 from llmconform.harness.bench.load.clock import sleep_until, watch_lag
 from llmconform.harness.bench.load.record import Record
@@ -25,6 +26,7 @@ from llmconform.providers.open_files import raise_file_limit
 RAMP_STEP = 0.004  # seconds between two streams' starts, at most
 LEAD = 0.002  # lets the first request be made ready before it is due
 CATCH_UP = 16  # overdue requests sent in one turn of the loop, at most
+MANY_STREAMS, LONG_REPLY = 32, 0.2  # from which a stream can spare a nap at its end, in seconds
 MOST_WARM_LINKS = 1024
 RESERVED_FILES, SELECTABLE_SOCKETS = 12, 448
 MOST_UNJUDGED_BYTES = 2**25  # beyond which no request is sent, so that memory stays bounded
@@ -138,6 +140,10 @@ class Driver:
         watcher = asyncio.create_task(watch_lag(self._effort.lag_ms))
         if not self._channel.is_remote:  # the heartbeat would only take time from the model
             watcher.cancel()
+        share = self._share
+        running_poller().naps = (
+            share.streams >= MANY_STREAMS and share.expected_latency > LONG_REPLY
+        )
         self._origin = self._last_alive = perf_counter() + LEAD
         cpu = thread_time()
         self._sending = asyncio.create_task(self._send_all())

@@ -21,7 +21,7 @@ from llmconform.providers.jsonvalues import as_dict, as_list, parse_json
 
 # The inside of a JSON string that is not empty. An escaped surrogate could pair up across chunks.
 TEXT = rb'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4})++'
-OPENING = rb'data: ?\{[^\r\n]*?"(?:content|reasoning|reasoning_content|arguments|text)": ?"'
+OPENING = rb'data: ?\{[^\r\n]{0,600}?"(?:content|reasoning|reasoning_content|arguments|text)": ?"'
 # Five or more events in a row with the same bytes on both sides of their text.
 RUN = re.compile(rb'\n\n(%b)%b("[^\r\n]*+)(?:\n\n\1%b\2){4,}+(?=\n\n)' % (OPENING, TEXT, TEXT))
 MARK = "\0"  # stands for the text while the rest of an event is inspected
@@ -29,7 +29,6 @@ SHAPES = (
     *({"delta": {key: MARK}} for key in ("content", "reasoning", "reasoning_content")),
     {"delta": {"tool_calls": [{"function": {"arguments": MARK}}]}},
 )
-LONGEST_EVENT = 2**11  # bytes; the search could be slow in longer ones
 
 
 class CondensedReply(Reply):
@@ -49,8 +48,6 @@ def condensed(record: Record) -> Reply | None:
     if not (tape and is_known) or exchange.failure or "content-encoding" in exchange.headers:
         return None
     body = bytes(tape.body)
-    if max(map(len, body.split(b"\n"))) > LONGEST_EVENT:
-        return None
     reads: list[Read] = []
     merged_times: list[float] = []
     done = 0
@@ -60,8 +57,8 @@ def condensed(record: Record) -> Reply | None:
             continue
         texts = body[run.end(1) : run.end() - len(run[2])].split(closing + opening)
         around = len(opening) + len(closing)
-        ends = list(accumulate((len(text) + around for text in texts), initial=run.start(1)))
-        times = [tape.times[bisect_left(tape.ends, end) - 1] for end in ends[2:-1]]
+        ends = list(accumulate(map(around.__add__, map(len, texts)), initial=run.start(1)))
+        times = _times(tape, ends[2:-1])
         reads += _reads(tape, body, done, ends[1])
         reads.append(Read(times.pop(), opening + b"".join(texts[1:-1]) + closing))
         merged_times += times
@@ -112,6 +109,14 @@ def _chunks_matter(reply: Reply) -> bool:
         if texts and texts[-1].startswith(texts[0]) and len(set(texts[-1])) > FEW_CHARACTERS:
             return True
     return False
+
+
+def _times(tape: TimedBody, ends: list[int]) -> list[float]:
+    """When the last byte before each of `ends` came. Most often each ends a read of its own."""
+    first = bisect_left(tape.ends, ends[0])
+    if tape.ends[first : first + len(ends)].tolist() == ends:
+        return tape.times[first - 1 : first - 1 + len(ends)].tolist()
+    return [tape.times[bisect_left(tape.ends, end) - 1] for end in ends]
 
 
 def _reads(tape: TimedBody, body: bytes, start: int, end: int) -> Iterator[Read]:

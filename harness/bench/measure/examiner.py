@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from llmconform.harness.bench.load.channel import Channel
 from llmconform.harness.bench.load.record import Record
 from llmconform.harness.bench.measure.condensed import condensed
-from llmconform.harness.bench.measure.sample import Sample, gaps_ms, measure
+from llmconform.harness.bench.measure.sample import Sample, gaps, measure
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding
 from llmconform.harness.rules import RULES, judge
@@ -38,7 +38,7 @@ class Tally:
     examples: dict[str, Finding] = field(default_factory=dict)  # of the rules newly broken
     breaches: Counter[str] = field(default_factory=Counter)
     problems: dict[str, str] = field(default_factory=dict)  # the first of each kind of error
-    gaps_ms: Counter[float] = field(default_factory=Counter)
+    gaps: Counter[int] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)  # of requests, chunks, tokens and more
     next_index: int = 0
     cpu_seconds: float = 0.0
@@ -88,7 +88,7 @@ class Examiner:
             sample.index -= self._brief.warmup
             counts["slow_connections"] += sample.connect_ms > 1
             if not sample.error:
-                tally.gaps_ms.update(gaps_ms(reply))
+                tally.gaps.update(gaps(reply))
             tally.samples.append(vars(sample))
 
     def _read(self, record: Record, *, condense: bool) -> Reply:

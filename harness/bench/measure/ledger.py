@@ -21,7 +21,7 @@ class Ledger:
     examples: dict[str, Finding] = field(default_factory=dict)
     breaches: Counter[str] = field(default_factory=Counter)
     problems: dict[str, str] = field(default_factory=dict)
-    gaps_ms: Counter[float] = field(default_factory=Counter)
+    gaps: Counter[int] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
     next_index: int = 0
     judging_seconds: float = 0.0
@@ -39,7 +39,7 @@ class Ledger:
             self.examples.setdefault(rule, example)
         self.problems = tally.problems | self.problems
         self.breaches.update(tally.breaches)
-        self.gaps_ms.update(tally.gaps_ms)
+        self.gaps.update(tally.gaps)
         self.counts.update(tally.counts)
         self.next_index = max(self.next_index, tally.next_index)
         self.judging_seconds += tally.cpu_seconds

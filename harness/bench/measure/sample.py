@@ -1,7 +1,7 @@
 """One request's figures, read from its reply."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from operator import sub
 
 from llmconform.harness.bench.load.record import Record
@@ -62,9 +62,10 @@ def measure(reply: Reply, record: Record, *, from_schedule: bool) -> Sample:
     return sample
 
 
-def gaps_ms(reply: Reply) -> list[float]:
-    """Between each chunk of output and the next, to 10 µs."""
-    return [round((b - a) * 1e5) / 100 for a, b in pairwise(reply.output_times)]
+def gaps(reply: Reply) -> Iterator[int]:
+    """Between each chunk of output and the next, in hundredths of a millisecond."""
+    times = reply.output_times
+    return map(round, map((1e5).__mul__, map(sub, times[1:], times)))
 
 
 def error_kind(reply: Reply) -> str | None:

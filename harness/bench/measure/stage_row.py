@@ -38,7 +38,7 @@ def stage_figures(share: WorkerLoad, ledger: Ledger, plan: BenchPlan, label: str
         "concurrency": load.concurrency,
         "rate": load.rate,
         **sample_figures(samples, window),
-        "gap_ms": spread(ledger.gaps_ms),
+        "gap_ms": spread({gap / 100: count for gap, count in ledger.gaps.items()}),
         **_goodput(samples, window, plan),
         "asked_input_tokens": None if workload.prompts else workload.input_tokens.mean,
         "asked_output_tokens": workload.output_tokens.mean,
