@@ -5,7 +5,7 @@ import json
 import pytest
 
 from llmconform.harness.bench.load.record import Record
-from llmconform.harness.bench.measure.sample import gaps_ms, measure
+from llmconform.harness.bench.measure.sample import measure
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.reply import Reply
 from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read
@@ -61,7 +61,7 @@ def test_a_chunk_may_hold_several_tokens():
     timeline = {100: TOKEN, 140: four, 180: four + ending(9)}
     sample = measured(timeline)
     assert (sample.chunks, sample.output_tokens, sample.tpot_ms) == (3, 9, 10)
-    assert gaps_ms(reply_of(timeline)) == [40, 40]
+    assert list(gaps(reply_of(timeline))) == [4000, 4000]
 
 
 def test_usage_is_believed_over_the_text():
