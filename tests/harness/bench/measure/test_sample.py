@@ -5,7 +5,7 @@ import json
 import pytest
 
 from llmconform.harness.bench.load.record import Record
-from llmconform.harness.bench.measure.sample import measure
+from llmconform.harness.bench.measure.sample import gaps, measure
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.reply import Reply
 from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read
