@@ -1,6 +1,7 @@
 """The one record of a request and its reply. Everything downstream is a function of it."""
 
 import json
+import re
 import uuid
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -15,6 +16,9 @@ class Endpoint(StrEnum):
     COMPLETIONS = "/completions"
     EMBEDDINGS = "/embeddings"
     MODELS = "/models"
+    RESPONSES = "/responses"
+    RESPONSE_TOKENS = "/responses/input_tokens"
+    STORED_RESPONSE = "/responses/{id}"
     MESSAGES = "/messages"
     COUNT_TOKENS = "/messages/count_tokens"
 
@@ -34,7 +38,9 @@ class Request:
         """The API addressed, whatever prefix or query a recording's path carries."""
         path = self.path.partition("?")[0].rstrip("/")
         if self.method == "GET":
-            return Endpoint.MODELS if "/models/" in f"{path}/" else None
+            if "/models/" in f"{path}/":
+                return Endpoint.MODELS
+            return Endpoint.STORED_RESPONSE if re.search(r"/responses/[^/]+$", path) else None
         return next((endpoint for endpoint in Endpoint if path.endswith(endpoint)), None)
 
     @property
@@ -44,6 +50,8 @@ class Request:
 
     @property
     def streamed(self) -> bool:
+        if self.method == "GET":
+            return "stream=true" in self.path.partition("?")[2].split("&")
         return self.params.get("stream") is True
 
     def encode(self) -> bytes:

@@ -9,6 +9,7 @@ from llmconform.harness.reply.embeddings import decode_vector
 from llmconform.harness.reply.messages import MessagesReader, TokenCountReader
 from llmconform.harness.reply.output import Call, Choice, Usage
 from llmconform.harness.reply.reader import Reader
+from llmconform.harness.reply.responses import ResponsesReader
 from llmconform.harness.reply.stream import MAX_EVENTS, Event
 from llmconform.harness.sdk.types.shape import Mismatch
 from llmconform.providers.dialects.base import NATIVE_TURN
@@ -18,6 +19,9 @@ from llmconform.providers.jsonvalues import Json, as_dict, as_list
 READERS: dict[Endpoint | None, type[Reader]] = {
     Endpoint.CHAT: ChatReader,
     Endpoint.COMPLETIONS: CompletionsReader,
+    Endpoint.RESPONSES: ResponsesReader,
+    Endpoint.RESPONSE_TOKENS: ResponsesReader,
+    Endpoint.STORED_RESPONSE: ResponsesReader,
     Endpoint.MESSAGES: MessagesReader,
     Endpoint.COUNT_TOKENS: TokenCountReader,
 }

@@ -17,8 +17,8 @@ class Reader(ABC):
     `Reply` keeps each answer, so a method is called once at most.
     """
 
-    generates: ClassVar[bool] = True  # a model writes the reply
-    converses: ClassVar[bool] = True  # and it is a turn in a conversation
+    generates = True  # a model writes the reply
+    converses = True  # and it is a turn in a conversation
     terms: ClassVar[dict[str, str]] = {}  # its own words for Chat's, where they differ
 
     def __init__(self, body: Body) -> None:

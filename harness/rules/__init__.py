@@ -14,7 +14,8 @@ for _module in (
     *("output.finish", "chat.choices", "output.limits", "output.text", "output.usage"),
     *("chat.usage", "output.structured", "output.tool", "chat.calls", "output.tool_choice"),
     *("chat.tool_stream", "output.deltas", "output.logprobs", "embeddings", "models"),
-    *("transport.error", "openai_errors", "messages.stream", "messages.blocks", "messages.types"),
-    *("messages.message", "messages.usage", "messages.errors", "declared"),
+    *("transport.error", "openai_errors", "responses.stream", "responses.items", "responses.types"),
+    *("responses.response", "responses.declared", "messages.stream", "messages.blocks"),
+    *("messages.types", "messages.message", "messages.usage", "messages.errors", "declared"),
 ):
     import_module(f"{__name__}.{_module}")

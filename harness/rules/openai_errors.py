@@ -8,6 +8,7 @@ from llmconform.harness.rules.registry import Breaches, expected, rule
 from llmconform.harness.rules.transport.error import ERROR_OBJECT, error_object
 from llmconform.providers.jsonvalues import as_str
 
+OPENAI = ("chat", "responses")
 STATUSES = {
     "invalid_api_key": (401,),
     "model_not_found": (404, 403),  # 403 when the model exists but is out of the key's reach
@@ -22,6 +23,7 @@ STATUSES = {
     evidence=ERROR_OBJECT,
     breaks="Typed clients fail to parse the error, and report that instead of its message.",
     on=scopes.errors,
+    dialects=OPENAI,
     unless=["error.envelope"],
 )
 def field_types(reply: Reply) -> Breaches:
@@ -42,6 +44,7 @@ def field_types(reply: Reply) -> Breaches:
     evidence=f"{ERROR_OBJECT} The SDKs tolerate their absence.",
     breaks='`error["code"]` raises KeyError.',
     on=scopes.errors,
+    dialects=OPENAI,
     unless=["error.envelope"],
 )
 def all_keys(reply: Reply) -> Breaches:
@@ -58,10 +61,14 @@ def all_keys(reply: Reply) -> Breaches:
     evidence="OpenAI's recordings.",
     breaks="The SDK picks its exception, and whether to retry, by the status.",
     on=scopes.errors,
+    dialects=OPENAI,
     unless=["error.invalid-gets-4xx"],
 )
 def status_fits_code(reply: Reply) -> Breaches:
-    """A wrong key is a 401, an unknown model a 404, a rate limit a 429, an overflow a 400."""
+    """A wrong key is a 401, an unknown model a 404 (or in Responses a 400), a rate limit a 429,
+    an overflow a 400."""
     code = as_str(error_object(reply).get("code"))
+    if code == "model_not_found" and reply.status in reply.dialect.unknown_model_statuses:
+        return
     if code in STATUSES and reply.status not in STATUSES[code]:
         yield expected(f"HTTP {STATUSES[code][0]} for the code {code}", f"HTTP {reply.status}")

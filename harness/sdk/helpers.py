@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ BLOCK = re.compile(rb".*?(?:\r\n\r\n|\n\n|\r\r)|.+", re.DOTALL)
 
 @dataclass(frozen=True, slots=True)
 class Replay:
-    # The SDK's final ChatCompletion. Both are set where it refuses to parse a cut answer.
+    # The SDK's final completion or response. Both are set where it refuses to parse a cut answer.
     completion: Any = None
     error: Exception | None = None
     events_read: int = 0
@@ -33,6 +33,21 @@ def replay(reply: Reply, **params: Any) -> Replay:
 
     `params` go to the SDK's helper: a pydantic `response_format`, say, or `tools`.
     """
+    request = {"model": "unused", "messages": [], **params}
+
+    def run(client: Any) -> Any:
+        if not reply.request.streamed:
+            return client.chat.completions.parse(**request)
+        with client.chat.completions.stream(**request) as stream:
+            for _ in stream:
+                pass
+            return stream.get_final_completion()
+
+    return replay_with(reply, run)
+
+
+def replay_with(reply: Reply, run: Callable[[Any], Any]) -> Replay:
+    """What `run` gets from an `openai` client whose every request is answered with `reply`."""
     import httpx2
     import openai
 
@@ -52,14 +67,8 @@ def replay(reply: Reply, **params: Any) -> Replay:
     client = openai.OpenAI(
         api_key="unused", base_url="http://replay.invalid", http_client=transport, max_retries=0
     )
-    request = {"model": "unused", "messages": [], **params}
     with client, warnings.catch_warnings(action="ignore"):  # pydantic warns of each wrong type
         try:
-            if not reply.request.streamed:
-                return Replay(client.chat.completions.parse(**request))
-            with client.chat.completions.stream(**request) as stream:
-                for _ in stream:
-                    pass
-                return Replay(stream.get_final_completion(), None, events_read)
+            return Replay(run(client), None, events_read)
         except Exception as error:
             return Replay(getattr(error, "completion", None), error, events_read)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,7 +10,11 @@ from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding
 from llmconform.harness.sdk.helpers import blocks
-from llmconform.harness.sdk.witness import MOST_BYTES, attribute, error_line, one_line
+from llmconform.harness.sdk.witness import (
+    attribute,
+    quoted,
+    worth_replaying,
+)
 from llmconform.providers.jsonvalues import as_list, as_str
 
 
@@ -77,19 +81,8 @@ def differences(reply: Reply, message: Any) -> Iterator[str]:
 
 
 def with_message_symptoms(reply: Reply, findings: list[Finding]) -> list[Finding]:
-    """A symptom goes to the finding at its event, or else to the only one of the worst level."""
-    suspects = [finding for finding in findings if finding.gates(strict=True)]
-    streamed = reply.request.streamed and reply.successful and not reply.exchange.failure
-    if not (suspects and streamed and len(reply.body) <= MOST_BYTES and has_sdk()):
+    if not (worth_replaying(reply, findings) and has_sdk()):
         return findings
     result = accumulate(reply)
-    worst = [finding for finding in suspects if finding.level is suspects[0].level]
-    blamed = worst if len(worst) == 1 else []
-    if result.error:
-        blamed = [finding for finding in suspects if finding.event == result.events_read] or blamed
-        symptom = f"raises {error_line(result.error)}"
-    elif difference := next(differences(reply, result.message), None):
-        symptom = f"silently returns {difference}"
-    else:
-        return findings
-    return [replace(f, sdk=one_line(symptom)) if f in blamed[:1] else f for f in findings]
+    wrong = None if result.error else next(differences(reply, result.message), None)
+    return quoted(findings, result.error, result.events_read, wrong)

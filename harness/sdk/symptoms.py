@@ -13,6 +13,7 @@ from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Finding
 from llmconform.harness.sdk.helpers import Replay, blocks, replay
 from llmconform.harness.sdk.messages import with_message_symptoms
+from llmconform.harness.sdk.responses import with_response_symptoms
 from llmconform.harness.sdk.witness import MOST_BYTES, attribute, error_line, one_line
 from llmconform.providers.exchange import Endpoint, Read
 from llmconform.providers.jsonvalues import as_list
@@ -23,6 +24,8 @@ INDEXES = re.compile(r"\[\d+\]")
 
 
 def with_sdk_symptoms(reply: Reply, findings: list[Finding]) -> list[Finding]:
+    if reply.endpoint is Endpoint.RESPONSES:
+        return with_response_symptoms(reply, findings)
     if reply.endpoint is Endpoint.MESSAGES:
         return with_message_symptoms(reply, findings)
     suspects = [finding for finding in findings if finding.gates(strict=True)]

@@ -1,9 +1,12 @@
 """How to read what an SDK made of a reply, and to quote it."""
 
 import traceback
+from dataclasses import replace
 from typing import Any
 
 from llmconform.harness.quoting import clip
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Finding
 
 MOST_BYTES = 2**18  # the SDKs are far slower than the rules
 
@@ -23,3 +26,26 @@ def attribute(value: Any, dotted: str) -> Any:
 
 def one_line(text: str) -> str:
     return clip(" ".join(text.split()), 200).encode(errors="backslashreplace").decode()
+
+
+def worth_replaying(reply: Reply, findings: list[Finding]) -> bool:
+    streamed = reply.request.streamed and reply.successful and not reply.exchange.failure
+    suspect = any(finding.gates(strict=True) for finding in findings)
+    return suspect and streamed and len(reply.body) <= MOST_BYTES
+
+
+def quoted(
+    findings: list[Finding], error: Exception | None, event: int, difference: str | None
+) -> list[Finding]:
+    """A symptom goes to the finding at its event, or else to the only one of the worst level."""
+    suspects = [finding for finding in findings if finding.gates(strict=True)]
+    worst = [finding for finding in suspects if finding.level is suspects[0].level]
+    blamed = worst if len(worst) == 1 else []
+    if error:
+        blamed = [finding for finding in suspects if finding.event == event] or blamed
+        symptom = f"raises {error_line(error)}"
+    elif difference:
+        symptom = f"silently returns {difference}"
+    else:
+        return findings
+    return [replace(f, sdk=one_line(symptom)) if f in blamed[:1] else f for f in findings]

@@ -30,6 +30,10 @@ class Feature(StrEnum):
     COMPLETIONS = "completions"
     EMBEDDINGS = "embeddings"
     MODELS = "models"
+    STORED_RESPONSES = "stored-responses"
+    CUSTOM_TOOLS = "custom-tools"
+    TOOL_NAMESPACES = "tool-namespaces"
+    TOKEN_COUNTING = "token-counting"
 
 
 @dataclass(frozen=True)

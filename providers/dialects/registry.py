@@ -3,10 +3,13 @@
 from llmconform.providers.dialects.base import Dialect
 from llmconform.providers.dialects.chat.dialect import ChatDialect
 from llmconform.providers.dialects.messages.dialect import MessagesDialect
+from llmconform.providers.dialects.responses.dialect import ResponsesDialect
 from llmconform.providers.exchange import Request
 
 CHAT = ChatDialect()
-DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (CHAT, MessagesDialect())}
+DIALECTS: dict[str, Dialect] = {
+    dialect.name: dialect for dialect in (CHAT, ResponsesDialect(), MessagesDialect())
+}
 
 
 def dialect_of(request: Request) -> Dialect:

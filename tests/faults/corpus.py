@@ -15,7 +15,8 @@ def _entries(folder):
     return {path.stem: json.loads(path.read_bytes()) for path in paths}
 
 
-REPORTED, LEGAL = _entries("reported"), _entries("legal")
+REPORTED = _entries("reported") | {f"responses-{k}": v for k, v in _entries("responses").items()}
+LEGAL = _entries("legal")
 
 
 def record(name, side="correct"):

@@ -1,8 +1,8 @@
 """Renews each dialect's snapshot from the SDKs that are installed."""
 
-from llmconform.harness.sdk.types import chat, messages
+from llmconform.harness.sdk.types import chat, messages, responses
 
-SNAPSHOTS = [chat.SNAPSHOT, messages.SNAPSHOT]
+SNAPSHOTS = [chat.SNAPSHOT, responses.SNAPSHOT, messages.SNAPSHOT]
 
 if __name__ == "__main__":
     for snapshot in SNAPSHOTS:

@@ -17,6 +17,10 @@ from llmconform.providers.scripted.faults.messages import modes as messages_mode
 from llmconform.providers.scripted.faults.messages import replies as messages_replies
 from llmconform.providers.scripted.faults.messages import requests as messages_requests
 from llmconform.providers.scripted.faults.messages import streams as messages_streams
+from llmconform.providers.scripted.faults.responses import modes as responses_modes
+from llmconform.providers.scripted.faults.responses import replies as responses_replies
+from llmconform.providers.scripted.faults.responses import requests as responses_requests
+from llmconform.providers.scripted.faults.responses import streams as responses_streams
 
 FAULTS = {
     **errors.FAULTS,
@@ -26,6 +30,9 @@ FAULTS = {
     **chat_replies.FAULTS,
     **chat_streams.FAULTS,
     **chat_tools.FAULTS,
+    **responses_replies.FAULTS,
+    **responses_requests.FAULTS,
+    **responses_streams.FAULTS,
     **messages_replies.FAULTS,
     **messages_requests.FAULTS,
     **messages_streams.FAULTS,
@@ -35,5 +42,6 @@ MODES = {
     **modes.MODES,
     **vendors.MODES,
     **chat_modes.MODES,
+    **responses_modes.MODES,
     **messages_modes.MODES,
 }

@@ -3,6 +3,7 @@ import pytest
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge, scopes
 from llmconform.harness.sdk.helpers import replay
+from tests.harness.rules import faulty_responses
 from tests.harness.rules.build import ABSENT, broken, fragments, head, more, saying
 from tests.harness.rules.faulty import FAULTY
 from tests.harness.rules.legal import LEGAL
@@ -52,3 +53,8 @@ def test_the_sdks_refusal_to_parse_a_cut_answer_is_not_blamed_on_a_finding():
 def test_the_sdk_reads_a_legal_reply(name):
     reply = Reply(LEGAL[name])
     assert (replay(reply).completion.choices[0].message.content or "") == reply.text
+
+
+@pytest.mark.parametrize("name", faulty_responses.LEGAL)
+def test_a_legal_response_breaks_none(name):
+    assert broken(faulty_responses.LEGAL[name]) == []

@@ -1,0 +1,1 @@
+"""Rules about the wire format of the Responses API."""

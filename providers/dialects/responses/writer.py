@@ -1,0 +1,245 @@
+"""Writes a response and its events, for the providers that do not get them from a server."""
+
+import time
+import uuid
+from collections.abc import Callable
+from copy import deepcopy
+from itertools import count
+
+from llmconform.providers.dialects.base import Writer
+from llmconform.providers.dialects.responses.tools import ClientTool
+from llmconform.providers.errors import ApiError
+from llmconform.providers.exchange import Request
+from llmconform.providers.jsonvalues import Json, as_dict, as_str, parse_json
+
+# The settings that a response repeats, and what each is when the request leaves it out.
+ECHOED: Json = {
+    "background": False,
+    "instructions": None,
+    "max_output_tokens": None,
+    "metadata": {},
+    "parallel_tool_calls": True,
+    "previous_response_id": None,
+    "reasoning": None,
+    "store": True,
+    "temperature": 1.0,
+    "text": {"format": {"type": "text"}},
+    "tool_choice": "auto",
+    "tools": [],
+    "top_p": 1.0,
+    "truncation": "disabled",
+}
+INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+# For each type of part: its item's type, the item's list of parts, and the key of its text.
+PARTS = {
+    "output_text": ("message", "content", "text"),
+    "refusal": ("message", "content", "refusal"),
+    "summary_text": ("reasoning", "summary", "text"),
+}
+PART_TYPES = {"content": "output_text", "refusal": "refusal", "reasoning_content": "summary_text"}
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{uuid.uuid4().hex}"
+
+
+class ResponseWriter(Writer):
+    """One item is open at a time, and one part in it. `keep` gets the finished response."""
+
+    def __init__(
+        self,
+        request: Request,
+        model: str,
+        tools: dict[str, ClientTool],
+        keep: Callable[[Json], None] | None = None,
+    ) -> None:
+        super().__init__(request)
+        self._tools, self._keep, self._numbers = tools, keep, count()
+        self._output: list[Json] = []
+        self._item: Json = {}
+        self._part: Json = {}
+        self._calls = 0
+        asked = {name: value for name, value in request.params.items() if value is not None}
+        self._response: Json = {
+            "id": new_id("resp"),
+            "object": "response",
+            "created_at": int(time.time()),
+            "status": "in_progress",
+            "error": None,
+            "incomplete_details": None,
+            "model": model,
+            "output": self._output,
+            **{name: asked.get(name, usual) for name, usual in ECHOED.items()},
+            "usage": None,
+        }
+
+    def frame(self, payload: Json) -> bytes:
+        return b"event: %b\n%b" % (as_str(payload.get("type")).encode(), super().frame(payload))
+
+    def open(self, usage: Json | None = None) -> bytes:
+        return self._about_response("created") + self._about_response("in_progress")
+
+    def text(
+        self, text: str, index: int = 0, *, logprobs: list[Json] | None = None, key: str = "content"
+    ) -> bytes:
+        if key == "reasoning_signature":
+            written = self._enter("reasoning")
+            self._item["encrypted_content"] = text
+            return written
+        kind = PART_TYPES[key]
+        written = self._enter_part(kind)
+        self._part[PARTS[kind][2]] += text
+        if kind != "output_text":
+            return written + self._about_text("delta", delta=text)
+        self._part["logprobs"] += logprobs or []
+        return written + self._about_text("delta", delta=text, logprobs=logprobs or [])
+
+    def call(self, name: str, index: int = 0, *, call_id: str | None = None) -> bytes:
+        tool = self._tools.get(name, ClientTool(name, "", {"type": "function"}))
+        self._calls += 1
+        item = {
+            "status": "in_progress",
+            "call_id": call_id or new_id("call")[:29],
+            "name": tool.name,
+        }
+        if tool.namespace:
+            item["namespace"] = tool.namespace
+        if tool.custom:
+            return self._add_item("ctc", type="custom_tool_call", **item, input="")
+        return self._add_item("fc", type="function_call", **item, arguments="")
+
+    def arguments(self, fragment: str, index: int = 0, *, call: int = -1) -> bytes:
+        if "call_id" not in self._item or call not in (-1, self._calls - 1):
+            raise ValueError("arguments came for a call that had ended")
+        if self._item["type"] == "custom_tool_call":  # they are JSON until the call ends
+            self._item["input"] += fragment
+            return b""
+        self._item["arguments"] += fragment
+        return self._about_item("function_call_arguments.delta", delta=fragment)
+
+    def finish(self, reason: str, index: int = 0, *, stop_string: str = "") -> bytes:
+        status = "incomplete" if reason in INCOMPLETE else "completed"
+        self._response["status"] = status
+        if reason in INCOMPLETE:
+            self._response["incomplete_details"] = {"reason": INCOMPLETE[reason]}
+        silence = b"" if self._output or reason in INCOMPLETE else self._enter_part("output_text")
+        return silence + self._end_item(status)
+
+    def close(self, usage: Json | None) -> bytes:
+        self._response["usage"] = usage and _usage(usage)
+        if self._keep:
+            self._keep(self._response)
+        if not self.streamed:
+            return self._body(deepcopy(self._response))
+        return self._about_response(self._response["status"])
+
+    def fail(self, error: ApiError) -> bytes:
+        written = self._end_item("incomplete")
+        failure = {"code": error.code or "server_error", "message": str(error)}
+        self._response.update(status="failed", error=failure, incomplete_details=None)
+        return written + self._about_response("failed")
+
+    # Items and their parts
+
+    def _enter(self, kind: str) -> bytes:
+        if self._item.get("type") == kind:
+            return b""
+        if kind == "reasoning":
+            return self._add_item("rs", type=kind, summary=[])
+        return self._add_item("msg", type=kind, status="in_progress", role="assistant", content=[])
+
+    def _add_item(self, prefix: str, **fields: object) -> bytes:
+        written = self._end_item("completed")
+        self._item = {"id": new_id(prefix), **fields}
+        self._output.append(self._item)
+        index = len(self._output) - 1
+        return written + self._event("output_item.added", output_index=index, item=self._item)
+
+    def _end_item(self, status: str) -> bytes:
+        if not (item := self._item):
+            return b""
+        written = self._end_part()
+        if item["type"] == "function_call":
+            done = {"name": item["name"], "arguments": item["arguments"]}
+            written += self._about_item("function_call_arguments.done", **done)
+        elif item["type"] == "custom_tool_call":
+            item["input"] = _custom_input(item["input"])
+            written += self._about_item("custom_tool_call_input.delta", delta=item["input"])
+            written += self._about_item("custom_tool_call_input.done", input=item["input"])
+        if "status" in item:
+            item["status"] = status
+        self._item, index = {}, len(self._output) - 1
+        return written + self._event("output_item.done", output_index=index, item=item)
+
+    def _enter_part(self, kind: str) -> bytes:
+        if self._part.get("type") == kind:
+            return b""
+        item_type, parts, key = PARTS[kind]
+        written = self._end_part() + self._enter(item_type)
+        self._part = {"type": kind, key: ""}
+        if kind == "output_text":
+            self._part |= {"annotations": [], "logprobs": []}
+        self._item[parts].append(self._part)
+        return written + self._about_part("added")
+
+    def _end_part(self) -> bytes:
+        if not self._part:
+            return b""
+        said = {
+            key: self._part[key] for key in ("text", "refusal", "logprobs") if key in self._part
+        }
+        written = self._about_text("done", **said) + self._about_part("done")
+        self._part = {}
+        return written
+
+    # Events
+
+    def _about_text(self, step: str, **fields: object) -> bytes:
+        kind = self._part["type"].replace("summary_text", "reasoning_summary_text")
+        return self._about_item(f"{kind}.{step}", **self._part_index(), **fields)
+
+    def _about_part(self, step: str) -> bytes:
+        kind = "reasoning_summary_part" if self._item["type"] == "reasoning" else "content_part"
+        return self._about_item(f"{kind}.{step}", **self._part_index(), part=self._part)
+
+    def _part_index(self) -> Json:
+        parts = PARTS[self._part["type"]][1]
+        return {f"{parts}_index": len(self._item[parts]) - 1}
+
+    def _about_item(self, kind: str, **fields: object) -> bytes:
+        index = len(self._output) - 1
+        return self._event(kind, item_id=self._item["id"], output_index=index, **fields)
+
+    def _about_response(self, kind: str) -> bytes:
+        return self._event(kind, response=self._response)
+
+    def _event(self, kind: str, **fields: object) -> bytes:
+        if not self.streamed:
+            return b""
+        payload = {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
+        # Items and the response go on changing, and a payload may be held.
+        return self._events(payload if "delta" in fields else deepcopy(payload))
+
+
+def _custom_input(arguments: str) -> str:
+    """The one string in a function's arguments, even if they were cut short inside it."""
+    for ending in ("", "}", '"}'):
+        if isinstance(text := as_dict(parse_json(arguments + ending)).get("input"), str):
+            return text
+    return arguments
+
+
+def _usage(chat: Json) -> Json:
+    prompt, completion = chat.get("prompt_tokens") or 0, chat.get("completion_tokens") or 0
+    cache, output = (
+        as_dict(chat.get(f"{side}_tokens_details")) for side in ("prompt", "completion")
+    )
+    return {
+        "input_tokens": prompt,
+        "input_tokens_details": {
+            name: cache.get(name) or 0 for name in ("cached_tokens", "cache_write_tokens")
+        },
+        "output_tokens": completion,
+        "output_tokens_details": {"reasoning_tokens": output.get("reasoning_tokens") or 0},
+        "total_tokens": prompt + completion,
+    }

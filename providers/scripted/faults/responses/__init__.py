@@ -1,0 +1,1 @@
+"""Faults and modes of the Responses API."""
