@@ -6,6 +6,7 @@ import pytest
 
 from llmconform.harness.quoting import show
 from llmconform.harness.results import Outcome
+from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.jsonvalues import Json, as_dict
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.checks.prompt_delivery import check_follows, grew
@@ -228,7 +229,9 @@ async def test_definition_reaches_model(client: Client) -> None:
 
 async def test_truncated_call(client: Client, stream: bool) -> None:
     """A call cut by the token limit finishes with `length`."""
-    prompt, note = to_save(text=SENTENCE), tool("save_note", record(text=one_of(SENTENCE)))
+    roomy = DIALECTS[client.habits.dialect].least_limit > 1
+    text = f"{SENTENCE} {SENTENCE}" if roomy else SENTENCE
+    prompt, note = to_save(text=text), tool("save_note", record(text=one_of(text)))
     whole = await get_call(client, prompt, note, limit=64)
     tokens = (whole.usage and whole.usage.completion_tokens) or 18
     limit = max(tokens * 2 // 3, tokens - 12)  # within the arguments, whatever came before them

@@ -19,6 +19,7 @@ class Reader(ABC):
 
     generates = True  # a model writes the reply
     converses = True  # and it is a turn in a conversation
+    counts_cut_output = True  # if not, a reply that the limit cut may count no tokens
     terms: ClassVar[dict[str, str]] = {}  # its own words for Chat's, where they differ
 
     def __init__(self, body: Body) -> None:

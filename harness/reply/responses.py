@@ -31,7 +31,7 @@ from llmconform.harness.reply.response_items import (
 )
 from llmconform.harness.reply.stream import Event
 from llmconform.harness.results import Place
-from llmconform.harness.sdk.types.responses import response_mismatches
+from llmconform.harness.sdk.types.responses import JUDGED_ITEMS, response_mismatches
 from llmconform.harness.sdk.types.shape import Mismatch
 from llmconform.providers.dialects.responses.tools import ClientTool, chat_name, client_tools
 from llmconform.providers.exchange import Endpoint, encode_json
@@ -53,6 +53,7 @@ PARTS = {
 
 
 class ResponsesReader(Reader):
+    counts_cut_output = False
     terms: ClassVar[dict[str, str]] = {
         "finish_reason": "status",
         "length": "incomplete",
@@ -138,6 +139,8 @@ class ResponsesReader(Reader):
     def _add(self, choice: Choice, kind: str, copies: list[ItemCopy], deltas: list[Delta]) -> None:
         if copies and not deltas:
             deltas = list(whole_deltas(copies[-1]))
+        if copies and kind not in JUDGED_ITEMS:  # the work of some other tool is output too
+            choice.deltas.append(Delta(Kind.CALL, "", copies[0].place))
         if kind not in CALL_TEXT:
             choice.deltas += (delta for delta in deltas if delta.kind is not Kind.CALL)
             return

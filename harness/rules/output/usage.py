@@ -38,6 +38,7 @@ def present(reply: Reply) -> Breaches:
     evidence="OpenAI's recordings.",
     breaks="Budgets, billing and context tracking count nothing.",
     on=scopes.answers,
+    dialects=["chat", "messages"],
 )
 def nonzero(reply: Reply) -> Breaches:
     """A prompt that was read and output that was made are counted as more than zero tokens."""
@@ -122,6 +123,8 @@ def length_spends_limit(reply: Reply) -> Breaches:
     usage, limit = reply.usage, reply.asked.limit
     cut = sum(choice.finish_reason == "length" for choice in reply.choices)
     if not (usage and limit and cut and usage.completion_tokens is not None):
+        return
+    if not (usage.completion_tokens or reply.reader.counts_cut_output):
         return
     each = (usage.prompt_tokens or 0) + usage.completion_tokens // len(reply.choices)
     if usage.completion_tokens < limit * cut and not _could_be_a_window(each):

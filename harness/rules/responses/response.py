@@ -6,6 +6,7 @@ from llmconform.harness.reply.response_items import CALL_TEXT
 from llmconform.harness.reply.responses import PENDING
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
+from llmconform.harness.rules.output.usage import nonzero
 from llmconform.harness.rules.registry import Breaches, expected
 from llmconform.harness.rules.responses.common import (
     JSON_RULES,
@@ -125,6 +126,20 @@ def echo_values(reply: Reply) -> Breaches:
         if sent not in (None, "", {}) and came != sent and not (rounded and came is not None):
             found = show(came) if key in response else "no such key"
             yield expected(f"{key} to come back as {show(sent)}", found, place.at(key))
+
+
+@responses_rule(
+    "responses.usage-nonzero",
+    Level.SHOULD,
+    evidence="OpenAI's recordings, but for one of March 2025. Its cut responses may count none.",
+    breaks="Budgets, billing and context tracking count nothing.",
+    on=scopes.generations,
+    explains=["usage.sum", "usage.breakdown", "usage.covers-output"],
+)
+def usage_nonzero(reply: Reply) -> Breaches:
+    """A completed response counts some input and, if it has output, some of that."""
+    if reply.finish_reason != "length":
+        yield from nonzero(reply)
 
 
 @responses_rule(

@@ -63,7 +63,7 @@ _group_rule(
     Level.MUST,
     "`usage` has the integers `input_tokens`, `output_tokens` and `total_tokens`.",
     "Codex cannot parse the last event, and takes the turn for a broken stream.",
-    *("usage.nonzero", "usage.sum", "usage.present", "responses.usage-details"),
+    *("responses.usage-nonzero", "usage.sum", "usage.present", "responses.usage-details"),
 )
 _group_rule(
     "usage-details",

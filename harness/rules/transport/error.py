@@ -110,6 +110,6 @@ def not_streamed(reply: Reply) -> Breaches:
     on=scopes.errors,
 )
 def content_type(reply: Reply) -> Breaches:
-    """A JSON error is labelled `application/json`."""
-    if error_object(reply):
+    """A JSON error is labelled `application/json`. OpenAI's own 401 to Responses may not be."""
+    if error_object(reply) and (reply.dialect.name, reply.status) != ("responses", 401):
         yield from mislabelled(reply, "application/json")

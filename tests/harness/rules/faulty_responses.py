@@ -156,6 +156,7 @@ FAULTY = {
         written(field(temperature=1), temperature=0),
         written(field(store=True), store=False),
     ],
+    "responses.usage-nonzero": [written(field("usage", input_tokens=0, total_tokens=20))],
     "responses.call-kind": [
         calling(field("output", 0, type="custom_tool_call", input="{}")),
         calling(field("output", 0, name="log"), tools=[TIDE, LOG]),
@@ -250,6 +251,12 @@ LEGAL = {
         tools=[TIDE, {"type": "web_search"}],
         tool_choice="required",
     ),
+    "cut-and-uncounted": written(
+        field("usage", input_tokens=0, output_tokens=0, total_tokens=0),
+        reason="length",
+        max_output_tokens=16,
+    ),
+    "only-a-hosted-tool": written(field(output=[SEARCH]), tools=[{"type": "web_search"}]),
     "queued": written(field(status="queued", output=[], usage=None), background=True),
     "single-precision-temperature": written(field(temperature=0.699999988), temperature=0.7),
     "retrieved": fetched(calling()),

@@ -19,10 +19,17 @@ def test_openai_breaks_no_must_or_should_rule(shared):
 
 
 @pytest.mark.slow
+def test_openais_responses_break_only_what_they_broke_in_early_2025(shared):
+    early = {"responses.sequence-number": 6, "responses.usage-nonzero": 1}
+    assert gating_rules(shared / "traffic/responses.jsonl") == early
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "known"),
     [
         ("groq", {"schema.content-key": 43, "tool.arguments-not-empty": 2, "stream.same-id": 1}),
+        ("others-dialects", {"responses.final-output": 27, "responses.same-id": 2}),
         ("others", {"tool.type": 33, "stream.role-once": 27, "structured.json": 1}),
     ],
 )
