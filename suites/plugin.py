@@ -13,6 +13,7 @@ import pytest
 
 from llmconform.harness.bench.options import add_bench_options
 from llmconform.harness.config.options import NO_PROVIDER, add_check_options
+from llmconform.harness.fidelity.options import add_fidelity_options
 from llmconform.providers.errors import SetupError
 from llmconform.reports.escaping import one_line
 from llmconform.suites.driver.selection import TARGET_MARK, as_case, has_no_input
@@ -29,7 +30,9 @@ MARKS = (
     "dialects(*names): the case runs only in these APIs",
     "keyword(name): the JSON Schema keyword that the case probes",
     "benchmark: a load test, which runs only with -m benchmark",
+    "fidelity: a comparison with a recorded reference, which runs only with -m fidelity",
 )
+OWN_RUNS = ("benchmark", "fidelity")  # the marks of tests that fill a run by themselves
 RUNNER: "pytest.StashKey[CaseRunner]" = pytest.StashKey()
 
 
@@ -37,6 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     # pytest has a --strict of its own, which here also makes SHOULD rules fail.
     add_check_options(parser.getgroup("llmconform", "LLM conformance").addoption)
     add_bench_options(parser.getgroup("llmconform-bench", "LLM load, with -m benchmark").addoption)
+    add_fidelity_options(parser.getgroup("llmconform-fidelity", "with -m fidelity").addoption)
 
 
 def pytest_cmdline_main(config: pytest.Config) -> int | None:
@@ -82,8 +86,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_collection_modifyitems(
     config: pytest.Config, items: list[pytest.Item]
 ) -> Generator[None]:
-    unasked = "benchmark" not in config.getoption("markexpr")
-    dropped = {item for item in items if (unasked and _is_load_test(item)) or has_no_input(item)}
+    unasked = [mark for mark in OWN_RUNS if mark not in config.getoption("markexpr")]
+    dropped = {item for item in items if _fills_a_run(item, unasked) or has_no_input(item)}
     items[:] = [item for item in items if item not in dropped]
     config.hook.pytest_deselected(items=list(dropped))
     yield
@@ -113,15 +117,15 @@ def _keep_what_can_be_said(items: list[pytest.Item], runner: "CaseRunner") -> No
 
 def pytest_runtestloop(session: pytest.Session) -> None:
     """Among other tests, cases skip when no provider is named. Alone, they would judge nothing."""
-    only_ours = all(as_case(item) or _is_load_test(item) for item in session.items)
+    only_ours = all(as_case(item) or _fills_a_run(item) for item in session.items)
     idle = RUNNER not in session.config.stash and not session.config.getoption("collectonly")
     if session.items and only_ours and idle:
         pytest.exit(NO_PROVIDER, returncode=2)
 
 
-def _is_load_test(item: pytest.Item) -> bool:
+def _fills_a_run(item: pytest.Item, marks: Sequence[str] = OWN_RUNS) -> bool:
     uses_run = isinstance(item, pytest.Function) and "run" in item.fixturenames
-    return uses_run and item.get_closest_marker("benchmark") is not None
+    return uses_run and any(map(item.get_closest_marker, marks))
 
 
 def _runner(request: pytest.FixtureRequest) -> "CaseRunner":
@@ -144,11 +148,11 @@ def stream(request: pytest.FixtureRequest) -> bool:
 
 @pytest.fixture
 def targets(request: pytest.FixtureRequest) -> "list[Target]":
-    """Every provider named, for a load test."""
+    """Every provider named, for a load or fidelity test."""
     return _runner(request).plan.targets
 
 
 @pytest.fixture
 def run(request: pytest.FixtureRequest) -> "Run":
-    """The run folder, for a load test."""
+    """The run folder, for a load or fidelity test."""
     return _runner(request).run
