@@ -155,7 +155,7 @@ async def test_max_output_tokens(client: Client, stream: bool) -> None:
 
 async def test_output_sent_back(client: Client, stream: bool) -> None:
     """With nothing stored, the output items are accepted back as they came."""
-    params = stateless(client) | {"stream": stream}
+    params: Json = stateless(client) | {"stream": stream}
     first = await client.chat(repeat("Good morning."), **params)
     history = [user(repeat("Good morning.")), first.as_history(), user("Again.")]
     await client.chat(history, limit=FEW, **params)
@@ -165,7 +165,7 @@ async def test_output_sent_back(client: Client, stream: bool) -> None:
 @pytest.mark.feature("tools")
 async def test_call_sent_back(client: Client, stream: bool) -> None:
     """With nothing stored, a call is accepted back as it came, with its result."""
-    params = stateless(client) | {"stream": stream}
+    params: Json = stateless(client) | {"stream": stream}
     first = fit_to_answer(client, await get_call(client, ASK_TIME, TIME, **params))
     history = [user(ASK_TIME), first.as_history(), results(first, "14:05")]
     await client.chat(history, limit=16, tools=[TIME], optional=False, **params)

@@ -36,7 +36,7 @@ FAMILIES = {
 }
 
 
-class Step(NamedTuple):
+class ResponseEvent(NamedTuple):
     """One event. Its type is `response.FAMILY.ACTION`."""
 
     number: int | None
@@ -59,18 +59,18 @@ class ItemCopy(NamedTuple):
 @dataclass
 class StreamedItem:
     type: str
-    steps: list[Step] = field(default_factory=list)
+    steps: list[ResponseEvent] = field(default_factory=list)
     added: ItemCopy | None = None
     done: ItemCopy | None = None
     # The steps of each part, by its list and index. A call's text is the part ("", 0).
-    parts: dict[tuple[str, int], list[Step]] = field(default_factory=dict)
+    parts: dict[tuple[str, int], list[ResponseEvent]] = field(default_factory=dict)
     _latest: dict[str, int] = field(default_factory=dict)  # in each list
 
     @property
     def copies(self) -> list[ItemCopy]:
         return [copy for copy in (self.added, self.done) if copy]
 
-    def add(self, step: Step) -> None:
+    def add(self, step: ResponseEvent) -> None:
         self.steps.append(step)
         if step.type in (ADDED, DONE):
             copy = ItemCopy(as_dict(step.json.get("item")), step.place("item"))
@@ -89,20 +89,20 @@ class StreamedItem:
         self.parts.setdefault((family.parts, index), []).append(step)
 
 
-def as_step(number: int | None, event: Json) -> Step:
+def as_step(number: int | None, event: Json) -> ResponseEvent:
     kind = as_str(event.get("type"))
     family, _, action = kind.removeprefix("response.").rpartition(".")
-    return Step(number, kind, family, action, event)
+    return ResponseEvent(number, kind, family, action, event)
 
 
-def id_in(step: Step) -> str:
+def id_in(step: ResponseEvent) -> str:
     holds_item = step.type in (ADDED, DONE)
     return as_str(
         as_dict(step.json.get("item")).get("id") if holds_item else step.json.get("item_id")
     )
 
 
-def streamed_items(steps: Iterable[Step]) -> list[StreamedItem]:
+def streamed_items(steps: Iterable[ResponseEvent]) -> list[StreamedItem]:
     items: list[StreamedItem] = []
     known: dict[object, StreamedItem] = {}  # by id and index together, by each, and by type
     for step in steps:

@@ -24,7 +24,7 @@ from llmconform.harness.reply.reader import Reader
 from llmconform.harness.reply.response_items import (
     CALL_TEXT,
     ItemCopy,
-    Step,
+    ResponseEvent,
     StreamedItem,
     as_step,
     streamed_items,
@@ -85,12 +85,12 @@ class ResponsesReader(Reader):
         return client_tools(found) | client_tools(self.body.request.params)
 
     @cached_property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[ResponseEvent]:
         events = islice(self.body.bodies, MOST_PIECES if self.body.streamed else 0)
         return [as_step(number, event) for number, event in events]
 
     @cached_property
-    def terminal(self) -> Step | None:
+    def terminal(self) -> ResponseEvent | None:
         return next((step for step in self.steps if step.type in TERMINAL), None)
 
     @cached_property

@@ -15,7 +15,11 @@ def _entries(folder):
     return {path.stem: json.loads(path.read_bytes()) for path in paths}
 
 
-REPORTED = _entries("reported") | {f"responses-{k}": v for k, v in _entries("responses").items()}
+REPORTED = _entries("reported") | {
+    f"{api}-{name}": entry
+    for api in ("responses", "messages")
+    for name, entry in _entries(api).items()
+}
 LEGAL = _entries("legal")
 
 

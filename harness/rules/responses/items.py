@@ -11,7 +11,7 @@ from llmconform.harness.reply.response_items import (
     DONE,
     FAMILIES,
     ItemCopy,
-    Step,
+    ResponseEvent,
     StreamedItem,
 )
 from llmconform.harness.reply.responses import parts_of, text_of, whole_deltas
@@ -133,13 +133,13 @@ def event_fits_item(reply: Reply) -> Breaches:
                 yield expected(wanted, f"a {item.type}", step.place("output_index"))
 
 
-def _role(step: Step) -> str:
+def _role(step: ResponseEvent) -> str:
     if step.action == "delta":
         return "a delta"
     return f"the {'text' if FAMILIES[step.family].text_key else 'part'}'s {step.action} event"
 
 
-def _framed_parts(item: StreamedItem) -> Iterator[tuple[str, int, list[Step]]]:
+def _framed_parts(item: StreamedItem) -> Iterator[tuple[str, int, list[ResponseEvent]]]:
     """Those that must be announced. Servers differ on raw reasoning, of which OpenAI sends none."""
     for (parts, index), steps in item.parts.items():
         if parts == "summary" or (parts and item.type == "message"):
@@ -204,7 +204,7 @@ def _sums(item: StreamedItem) -> Breaches:
                 yield expected(wanted, show(text[start:]), place)
 
 
-def _said_by(step: Step) -> str:
+def _said_by(step: ResponseEvent) -> str:
     key = "delta" if step.action == "delta" else FAMILIES[step.family].text_key
     return as_str(step.json.get(key)) if key else text_of(as_dict(step.json.get("part")))
 

@@ -1,5 +1,7 @@
 """The finished response: its status, its items, and what it repeats of the request."""
 
+from collections.abc import Iterable
+
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.response_items import CALL_TEXT
@@ -7,7 +9,7 @@ from llmconform.harness.reply.responses import PENDING
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.output.usage import nonzero
-from llmconform.harness.rules.registry import Breaches, expected
+from llmconform.harness.rules.registry import Breach, Breaches, expected
 from llmconform.harness.rules.responses.common import (
     JSON_RULES,
     RECORDINGS,
@@ -122,10 +124,15 @@ def echo_values(reply: Reply) -> Breaches:
     response, place = reading(reply).response
     for key in ECHOED:
         sent, came = reply.request.params.get(key), response.get(key)
-        rounded = as_float(sent) is not None and abs(sent - (as_float(came) or 0)) < 1e-6
-        if sent not in (None, "", {}) and came != sent and not (rounded and came is not None):
+        if sent not in (None, "", {}) and not _alike(sent, came):
             found = show(came) if key in response else "no such key"
             yield expected(f"{key} to come back as {show(sent)}", found, place.at(key))
+
+
+def _alike(sent: object, came: object) -> bool:
+    """A server may hold a temperature in single precision."""
+    first, second = as_float(sent), as_float(came)
+    return sent == came if first is None or second is None else abs(first - second) < 1e-6
 
 
 @responses_rule(
@@ -136,10 +143,9 @@ def echo_values(reply: Reply) -> Breaches:
     on=scopes.generations,
     explains=["usage.sum", "usage.breakdown", "usage.covers-output"],
 )
-def usage_nonzero(reply: Reply) -> Breaches:
+def usage_nonzero(reply: Reply) -> Iterable[Breach | str] | Breach | None:
     """A completed response counts some input and, if it has output, some of that."""
-    if reply.finish_reason != "length":
-        yield from nonzero(reply)
+    return None if reply.finish_reason == "length" else nonzero(reply)
 
 
 @responses_rule(

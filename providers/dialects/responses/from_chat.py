@@ -112,8 +112,9 @@ def _part(part: Json, role: object) -> Json:
     match part:
         case {"type": "text", "text": text}:
             return {"type": "output_text" if role == "assistant" else "input_text", "text": text}
-        case {"type": "image_url", "image_url": {"url": url, **rest}}:
-            return {"type": "input_image", "image_url": url, "detail": "auto", **rest}
+        case {"type": "image_url", "image_url": dict(image)}:
+            detail = image.get("detail") or "auto"
+            return {"type": "input_image", "image_url": image["url"], "detail": detail}
         case {"type": "file", "file": dict(file)}:
             return {"type": "input_file", **file}
         case {"type": "refusal"}:

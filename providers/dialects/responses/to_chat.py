@@ -72,14 +72,15 @@ class _Translation:
 
     def _tool_choice(self) -> object:
         """A hosted tool is one that the model need never call, unless this could force it."""
+        choice = as_dict(self._body.get("tool_choice"))
         match self._body.get("tool_choice"):
             case "required" if has_hosted_tools(self._body):
                 pass
-            case {"type": "function" | "custom"} as tool:
-                return self._named(tool)
-            case {"type": "allowed_tools", "tools": list(tools)} as allowed:
+            case {"type": "function" | "custom"}:
+                return self._named(choice)
+            case {"type": "allowed_tools", "tools": list(tools)}:
                 if all(as_dict(tool).get("type") in CLIENT_TOOLS for tool in tools):
-                    narrowed = {"mode": allowed.get("mode"), "tools": list(map(self._named, tools))}
+                    narrowed = {"mode": choice.get("mode"), "tools": list(map(self._named, tools))}
                     return {"type": "allowed_tools", "allowed_tools": narrowed}
             case None | str() as mode:
                 return mode
