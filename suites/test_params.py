@@ -1,10 +1,13 @@
 """Request parameters: each is honoured or cleanly refused, never accepted and ignored."""
 
+import re
 from functools import partial
 
 import pytest
 
+from llmconform.harness.reply import Reply
 from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.chance import Draw, steady_difference
 from llmconform.suites.checks.limits import (
     ABSENT,
     check_limit,
@@ -13,7 +16,7 @@ from llmconform.suites.checks.limits import (
     false_start,
     middle,
 )
-from llmconform.suites.checks.sampling import check_repeats, check_varies
+from llmconform.suites.checks.sampling import FREE, check_apart, check_repeats, check_varies
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.prompts import AWKWARD_TEXTS, FEW, HELLO, SENTENCE, repeat
 
@@ -101,7 +104,8 @@ async def test_n(client: Client, stream: bool) -> None:
 @pytest.mark.feature("n", "sampling")
 async def test_n_varies(client: Client, stream: bool) -> None:
     """Choices are sampled apart, not copied."""
-    await check_varies(client, "sampling.varies", n=2, stream=stream)
+    params = FREE | {"n": 2, "stream": stream}
+    await check_apart(client, "sampling.varies", lambda _: params, "the choices are copies")
 
 
 # Sampling
@@ -110,19 +114,19 @@ async def test_n_varies(client: Client, stream: bool) -> None:
 @pytest.mark.feature("sampling")
 async def test_temperature(client: Client, stream: bool) -> None:
     """Temperature 1 gives varied text."""
-    await check_varies(client, "sampling.varies", stream=stream)
+    await check_varies(client, stream)
 
 
 @pytest.mark.feature("sampling")
 async def test_temperature_zero(client: Client, stream: bool) -> None:
     """Temperature 0 is not mistaken for an unset temperature."""
-    await check_repeats(client, "sampling.greedy", temperature=0, stream=stream)
+    await check_repeats(client, "sampling.greedy", stream, temperature=0)
 
 
 @pytest.mark.feature("sampling")
 async def test_top_p(client: Client, stream: bool) -> None:
     """A tiny `top_p` leaves only the likeliest token."""
-    await check_repeats(client, "sampling.greedy", temperature=1, top_p=0.0001, stream=stream)
+    await check_repeats(client, "sampling.greedy", stream, temperature=1, top_p=0.0001)
 
 
 @pytest.mark.feature("seed", "sampling")
@@ -130,13 +134,17 @@ async def test_seed_repeats(client: Client, stream: bool) -> None:
     """The same seed tends to give the same sample."""
     if client.habits.limit_field != "max_tokens":
         client.unsupported("OpenAI's reasoning models, which this resembles, promise no repeats")
-    await check_repeats(client, "seed.repeats", temperature=1, seed=7, stream=stream)
+    await check_repeats(client, "seed.repeats", stream, temperature=1, seed=7)
 
 
 @pytest.mark.feature("seed", "sampling")
 async def test_seeds_differ(client: Client, stream: bool) -> None:
     """A seed does not turn sampling off."""
-    await check_varies(client, "seed.keeps-sampling", seeded=True, stream=stream)
+
+    def seeded(number: int) -> Json:
+        return FREE | {"seed": number + 1, "stream": stream}
+
+    await check_apart(client, "seed.keeps-sampling", seeded, "different seeds give one text")
 
 
 @pytest.mark.feature("penalties")
@@ -150,11 +158,19 @@ async def test_logit_bias(client: Client, stream: bool) -> None:
     """A bias of 100 forces its token."""
     ask = partial(client.chat, repeat(SENTENCE), stream=stream, **exactly(client, FEW))
     # In the common vocabularies, token 5000 is ordinary text.
-    replies = [await ask(), await ask(logit_bias={"5000": 100})]
-    outputs = {choice.reasoning + choice.text for reply in replies for choice in reply.choices}
-    if not any(outputs):
+    biased = partial(ask, logit_bias={"5000": 100})
+
+    def said(reply: Reply) -> str:
+        return "".join(choice.reasoning + choice.text for choice in reply.choices)
+
+    if re.fullmatch(r"(.+?)\1{2,}", "".join(said(await biased()).split())):
+        return
+    found = await steady_difference(ask, biased, said)
+    if not any(map(said, client.log.replies)):
         client.inconclusive("the model's first tokens were hidden")
-    client.check(len(outputs) > 1, "sampling.logit-bias", "the text did not change")
+    if found is Draw.UNCLEAR:
+        client.inconclusive("the model's text changed between requests")
+    client.check(found is not Draw.SOUND, "sampling.logit-bias", "the text did not change")
 
 
 # Log probabilities

@@ -1,11 +1,14 @@
 """Token counts, which bills and context budgets rest on."""
 
+from functools import partial
+
 import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Usage
 from llmconform.providers.jsonvalues import Json
-from llmconform.suites.checks.prompt_delivery import grew, prompt_tokens
+from llmconform.suites.checks.chance import Draw, Suspicion, steady_difference
+from llmconform.suites.checks.prompt_delivery import prompt_tokens, uncounted
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import assistant, system, user, with_usage
 from llmconform.suites.inputs.prompts import (
@@ -34,11 +37,10 @@ def usage_of(client: Client, reply: Reply) -> Usage:
 
 async def test_prompt_tokens(client: Client, stream: bool) -> None:
     """A longer prompt counts more tokens."""
-    short = await client.chat(HELLO, limit=FEW, **with_usage(stream))
-    long = await client.chat(HELLO + PADDING, limit=FEW, **with_usage(stream))
-    counts = f"{usage_of(client, short).prompt_tokens} to {prompt_tokens(long)}"
-    message = f"39 more words took prompt_tokens from {counts}"
-    client.check(grew(short, long), "usage.follows-text", message)
+    usage_of(client, await client.chat(HELLO, limit=FEW, **with_usage(stream)))
+    found = await uncounted(client, lambda text: [user(text)], **with_usage(stream))
+    if isinstance(found, Suspicion):
+        client.check(False, "usage.follows-text", found.message, found.reply)
 
 
 async def test_completion_tokens(client: Client, stream: bool) -> None:
@@ -79,14 +81,15 @@ REQUESTS = [
 @pytest.mark.parametrize(("messages", "params"), REQUESTS)
 async def test_same_when_streamed(client: Client, messages: list[Json], params: Json) -> None:
     """A prompt counts the same, streamed or not."""
-    counts: dict[bool, set[int | None]] = {False: set(), True: set()}
+    ask = partial(client.chat, messages, limit=FEW, **params)
+
+    def counted(reply: Reply) -> int | None:
+        return usage_of(client, reply).prompt_tokens
+
     # A gateway may route to back ends that count differently, so only a steady gap is a fault.
-    for stream in (False, True, True, False, False, True):
-        reply = await client.chat(messages, limit=FEW, **params, **with_usage(stream))
-        counts[stream].add(usage_of(client, reply).prompt_tokens)
-        if counts[False] & counts[True]:
-            return
-    if len(counts[False]) + len(counts[True]) > 2:
+    found = await steady_difference(ask, partial(ask, **with_usage(True)), counted)
+    if found is Draw.UNCLEAR:
         client.inconclusive("prompt_tokens changed between equal requests")
-    message = f"prompt_tokens is {counts[False].pop()} plain and {counts[True].pop()} streamed"
-    client.check(False, "usage.same-when-streamed", message)
+    if isinstance(found, tuple):
+        message = f"prompt_tokens is {counted(found[0])} plain and {counted(found[1])} streamed"
+        client.check(False, "usage.same-when-streamed", message, found[1])

@@ -73,7 +73,8 @@ def finding_changes(old: CaseRun | None, new: CaseRun) -> Iterator[FindingChange
     for rule, finding in (before | reported).items():
         if rule not in before:
             new_rule = rule in from_the_case and _is_new_rule(rule, old.run)
-            unmatched = new_rule or _is_new_request(finding.exchange, old, new)
+            undecided = rule in from_the_case and old.result.outcome == Outcome.INCONCLUSIVE
+            unmatched = new_rule or undecided or _is_new_request(finding.exchange, old, new)
             change = Change.UNMATCHED if unmatched else Change.NEW
         elif rule in reported or rule in seen_now:
             change = Change.UNCHANGED

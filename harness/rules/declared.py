@@ -81,7 +81,7 @@ declare(
     "sampling.greedy",
     "must",
     "Temperature 0, or a tiny `top_p`, stops random sampling.",
-    evidence="spec: `temperature`, `top_p`; only replies that all open differently break it",
+    evidence="spec: `temperature`, `top_p`; equal requests part ways as soon as free samples do",
     breaks="Extraction and evaluation runs get random answers.",
 )
 declare(
@@ -95,7 +95,7 @@ declare(
     "seed.repeats",
     "should",
     "The same seed tends to give the same text.",
-    evidence="spec: `seed`, a best effort; only replies that all open differently break it",
+    evidence="spec: `seed`, a best effort; equal requests part ways as soon as free samples do",
     breaks="Runs cannot be reproduced.",
 )
 declare(

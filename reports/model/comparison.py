@@ -20,7 +20,7 @@ FINDING_TITLES = {
     Change.FIXED: "Fixed",
     Change.UNCHANGED: "Unchanged",
     Change.UNCHECKED: "In the baseline, and not checked this time",
-    Change.UNMATCHED: "Findings in new cases, or under new rules",
+    Change.UNMATCHED: "Findings that the baseline could not have shown",
 }
 
 

@@ -2,16 +2,21 @@
 
 import asyncio
 from collections.abc import Awaitable, Iterable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
+from llmconform.harness.sequential import FALSE_ALARM, SequentialTest
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.prompts import repeat
 
 MARKERS = ("zinc", "kelp", "opal", "judo")  # short, so a stray token shows, and on no one topic
 REPLY_TOKENS = 24
-ROUNDS = 4
+ROUNDS = 40
+CLEAN_ROUNDS = 7  # a fault that shows in 60% of the rounds sits these out in 0.2% of runs
+# The weights of a round. A model may think or not as it likes, but hardly names a foreign marker.
+FOREIGN, MISPLACED, BY_CHANCE = 8.0, 1.9, 0.1
 TELLING_LENGTH = 24  # characters of reasoning that do not turn up in an answer by chance
 
 
@@ -25,34 +30,50 @@ async def together(requests: Iterable[Awaitable[Reply]]) -> list[Reply]:
     return replies
 
 
+class Trace(NamedTuple):
+    message: str
+    reply: Reply
+    weight: float = MISPLACED
+
+
 async def check_isolation(client: Client, **params: Any) -> None:
-    """Batching changes a greedy reply, so only foreign or misplaced text counts, seen twice."""
+    """Batching changes a greedy reply, so only foreign or misplaced text counts.
+
+    Once there is a trace, each round is also sent one request at a time, where a trace is chance.
+    """
     # Unequal lengths keep the replies out of step.
     prompts = ["Go slowly. " + repeat(" ".join([m] * (2 + n))) for n, m in enumerate(MARKERS)]
-    alone = [await client.chat(prompt, limit=REPLY_TOKENS, **params) for prompt in prompts]
-    seen_before = False
+    ask = partial(client.chat, limit=REPLY_TOKENS, **params)
+    alone = [await ask(prompt) for prompt in prompts]
+    mixing, clean, traced = SequentialTest(FALSE_ALARM), 0, False
     for _ in range(ROUNDS):
-        crowded = await together(
-            client.chat(prompt, limit=REPLY_TOKENS, **params) for prompt in prompts
-        )
-        found = first_trace(alone, crowded)
-        if found and seen_before:
-            client.check(False, "stream.isolated", *found)
-            return
-        if not (found or seen_before):
-            return
-        seen_before = True
+        found = first_trace(alone, await together(map(ask, prompts)))
+        clean, traced = 0 if found else clean + 1, traced or bool(found)
+        if clean == CLEAN_ROUNDS:
+            break
+        if traced and first_trace(alone, [await ask(prompt) for prompt in prompts]):
+            mixing.weigh(1 if found else BY_CHANCE)
+            if mixing.evidence < BY_CHANCE:
+                break
+        elif found:
+            mixing.weigh(found.weight)
+            if mixing.sure:
+                client.check(False, "stream.isolated", found.message, found.reply)
+                return
+    if traced:
+        client.inconclusive("some replies looked mixed, but too few to rule out chance")
 
 
-def first_trace(alone: Sequence[Reply], crowded: Sequence[Reply]) -> tuple[str, Reply] | None:
-    always_thinks = all(map(_reasoning, alone))
+def first_trace(alone: Sequence[Reply], crowded: Sequence[Reply]) -> Trace | None:
     for marker, usual, reply in zip(MARKERS, alone, crowded, strict=True):
         if foreign := _markers_in(reply) - _markers_in(usual) - {marker}:
-            return f"the reply about {marker} has {show(min(foreign))} from another request", reply
-        if always_thinks and _reasoning_came_as_content(usual, reply):
-            return f"beside other requests, reasoning came as content: {show(reply.text)}", reply
-        if always_thinks and usual.text and not reply.text and reply.finish_reason == "stop":
-            return "beside other requests, the answer came as reasoning", reply
+            message = f"the reply about {marker} has {show(min(foreign))} from another request"
+            return Trace(message, reply, FOREIGN)
+        if _reasoning(usual) and _reasoning_came_as_content(usual, reply):
+            message = f"beside other requests, reasoning came as content: {show(reply.text)}"
+            return Trace(message, reply)
+        if _reasoning(usual) and usual.text and not reply.text and reply.finish_reason == "stop":
+            return Trace("beside other requests, the answer came as reasoning", reply)
     return None
 
 

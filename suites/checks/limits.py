@@ -1,15 +1,17 @@
 """Checks where a reply ends, against the same reply left to run on."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.chance import Draw, Suspicion, conclude, recurring
 from llmconform.suites.client import Client
 
 Ask = Callable[..., Awaitable[Reply]]  # sends one greedy request, with any further parameters
-Fault = tuple[str, str]  # a rule and a message
 
+LIMIT = 6
 SHORTEST_TEXT = 8
 ABSENT = "§§"
 
@@ -31,49 +33,54 @@ def false_start(text: str) -> str:
 
 
 async def check_limit(client: Client, ask: Ask, field: str) -> None:
-    """A reply is proven cut when a higher limit continues it."""
-    for limit in (6, 9):  # twice, since drift can end one reply early
-        short = await ask(**{field: limit})
+    """A reply is proven cut when a higher limit continues it, time after time."""
+
+    async def draw() -> Suspicion | Draw:
+        short = await ask(**{field: LIMIT})
         if short.finish_reason != "stop":
-            return
-        long = await ask(**{field: limit + 16})
-        if long.text == short.text or not long.text.startswith(short.text):
+            return Draw.SOUND
+        long = await ask(**{field: LIMIT + 16})
+        if long.text == short.text:
             client.inconclusive("the model stopped before the limit")
-    message = f'expected "length" after {field}={limit} cut the text, got "stop"'
-    client.check(False, "limit.reported", message, short)
+        if not long.text.startswith(short.text):
+            return Draw.UNCLEAR
+        message = f'expected "length" after {field}={LIMIT} cut the text, got "stop"'
+        return Suspicion((short.text, long.text), "limit.reported", message, short)
+
+    conclude(client, await recurring(draw), "the model's text changed between requests")
 
 
 async def check_stop(client: Client, ask: Ask, choose: Callable[[str], str | list[str]]) -> None:
     """Takes stop sequences from the model's own text, so that any model runs into them."""
-    faults = []
-    for _ in range(2):  # a fault comes again; drift does not
+
+    async def draw() -> Suspicion | Draw:
         whole = await ask()
         if len(whole.text.strip()) < SHORTEST_TEXT:
             client.inconclusive("the reply was too short to stop in")
         cut = await ask(stop=choose(whole.text))
         if any(choice.reasoning and not choice.text for choice in cut.choices):
             client.inconclusive("the stop sequence came up in the model's reasoning")
-        if not (fault := stop_fault(whole.text, cut)):
-            return
-        faults.append(fault)
-    if faults[0] != faults[1]:
-        client.inconclusive("the model's text changed between requests")
-    client.check(False, *faults[0], cut)
+        return judge_stop(whole.text, cut)
+
+    conclude(client, await recurring(draw), "the model's text changed between requests")
 
 
-def stop_fault(whole: str, cut: Reply) -> Fault | None:
-    """None also where the texts part ways, or the stop is in the text, which has its own rule."""
+def judge_stop(whole: str, cut: Reply) -> Suspicion | Draw:
+    if any(stop in cut.text for stop in cut.asked.stops):
+        return Draw.SOUND  # for this check, as it breaks a rule of its own
     stop = min(cut.asked.stops, key=lambda stop: len(whole.partition(stop)[0]))
     before, hit, after = whole.partition(stop)
     wanted, came = before.strip(), cut.text.strip()
     mismatch = f"expected the text to end {show(wanted[-30:])}, got {show(came[-30:])}"
+    suspicion = partial(Suspicion, (whole, came), reply=cut)
     if came == wanted:
         mislabelled = hit and cut.finish_reason == "length"
-        return ("stop.ends-text", 'expected "stop", got "length"') if mislabelled else None
+        wrong_reason = suspicion("stop.ends-text", 'expected "stop", got "length"')
+        return wrong_reason if mislabelled else Draw.SOUND
     if wanted.startswith(came):
-        return "stop.keeps-text", mismatch
+        return suspicion("stop.keeps-text", mismatch)
     leaked_its_start = (before + hit).strip().startswith(came)
     ran_on = (before + after).strip() == came
-    if hit and stop not in cut.text and (leaked_its_start or ran_on):
-        return "stop.ends-text", mismatch
-    return None
+    if hit and (leaked_its_start or ran_on):
+        return suspicion("stop.ends-text", mismatch)
+    return Draw.UNCLEAR

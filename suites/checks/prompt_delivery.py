@@ -1,16 +1,20 @@
 """Tells a server that drops part of a prompt from a model that overlooks it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.chance import TOSSES, Draw, Suspicion, recurring
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import user
 from llmconform.suites.inputs.prompts import CODE_WORD, FACT, FEW, HELLO, PADDING
 
 Conversation = Callable[[str], list[Json]]  # puts the given text in the place under test
+
+PADDING_WORDS = len(PADDING.split())
 
 
 def prompt_tokens(reply: Reply) -> int | None:
@@ -19,6 +23,26 @@ def prompt_tokens(reply: Reply) -> int | None:
 
 def grew(short: Reply, long: Reply) -> bool:
     return (prompt_tokens(long) or 0) > (prompt_tokens(short) or 0)
+
+
+async def uncounted(client: Client, conversation: Conversation, **params: Any) -> Suspicion | Draw:
+    """Whether `prompt_tokens` keeps still when the text in the place under test grows.
+
+    A gateway's back ends may count differently, so the padding has to show in good part.
+    """
+    ask = partial(client.chat, limit=FEW, **params)
+
+    async def draw() -> Suspicion | Draw:
+        short, long = await ask(conversation(FACT)), await ask(conversation(FACT + PADDING))
+        before, after = prompt_tokens(short), prompt_tokens(long)
+        if (after or 0) - (before or 0) > PADDING_WORDS / 2:
+            return Draw.SOUND
+        if not after:
+            return Draw.SOUND  # with no counts, nothing speaks against the server
+        message = f"{PADDING_WORDS} more words took prompt_tokens from {before} to {after}"
+        return Suspicion(None, "prompt.complete", message, long)
+
+    return await recurring(draw, TOSSES)
 
 
 async def counts_prompts(client: Client) -> bool:
@@ -32,12 +56,9 @@ async def check_recall(client: Client, conversation: Conversation, **params: Any
     reply = await client.chat(conversation(FACT), limit=12, **params)
     recalled = CODE_WORD in reply.text.lower()
     if not recalled:
-        plain: Json = params | {"stream": False}
-        short = await client.chat(conversation(FACT), limit=FEW, **plain)
-        long = await client.chat(conversation(FACT + PADDING), limit=FEW, **plain)
-        if not grew(short, long) and await counts_prompts(client):
-            message = f"prompt_tokens stayed at {prompt_tokens(long)} when the message grew"
-            client.check(False, "prompt.complete", message, long)
+        found = await uncounted(client, conversation, **params | {"stream": False})
+        if isinstance(found, Suspicion) and await counts_prompts(client):
+            client.check(False, found.rule, found.message, found.reply)
             return
     check_follows(client, recalled, show(CODE_WORD), reply)
 

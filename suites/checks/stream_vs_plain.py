@@ -6,15 +6,20 @@ each time, and leaves one output a damaged copy of the other or wholly unlike it
 
 import json
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Call
 from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.chance import Draw, steady_difference
 from llmconform.suites.checks.tool_calls import called, force_call
 from llmconform.suites.client import Client
+from llmconform.suites.inputs.prompts import repeat
 
 Ask = Callable[[str, bool], Awaitable[Reply]]  # takes a prompt and the stream flag
+
+TIMES_A_PROMPT = 4
 
 
 def output(reply: Reply) -> str:
@@ -41,20 +46,20 @@ def may_be_drift(plain: Reply, streamed: Reply) -> bool:
 
 
 async def check_agreement(client: Client, ask: Ask, prompts: Sequence[str]) -> None:
-    """One prompt on which the two agree is enough."""
-    drifted = False
+    """They must agree on two prompts, or on one with the very text that it dictates."""
+    pairs, agreed = [], 0
     for prompt in prompts:
-        plain, streamed = await ask(prompt, False), await ask(prompt, True)
-        if output(plain) == output(streamed):
-            return
-        drifted = (
-            drifted
-            or may_be_drift(plain, streamed)
-            or output(await ask(prompt, False)) != output(plain)
-            or output(await ask(prompt, True)) != output(streamed)
-        )
-    if drifted:
+        plainly, as_stream = partial(ask, prompt, False), partial(ask, prompt, True)
+        found = await steady_difference(plainly, as_stream, output, TIMES_A_PROMPT)
+        if found is Draw.SOUND:
+            agreed += 1
+            if agreed == 2 or prompt == repeat(output(client.log.replies[-1])):
+                return
+        elif isinstance(found, tuple) and not may_be_drift(*found):
+            pairs.append(found)
+    if len(pairs) < len(prompts):
         client.inconclusive("the replies differ, but only as drift or sampling would make them")
+    plain, streamed = pairs[-1]
     message = f"the plain reply is {show(output(plain))}, the stream {show(output(streamed))}"
     client.check(False, "stream.matches-plain", message, streamed)
 

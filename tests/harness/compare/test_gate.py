@@ -105,6 +105,13 @@ def test_a_rule_that_the_baseline_could_not_have_reported_is_no_regression(run):
     assert compare(without(REPEATED_ROLE), run(broken())).exit_status == 1
 
 
+def test_what_the_baseline_left_undecided_is_no_regression(run):
+    baseline = run(Case(HELLO, ending="inconclusive"))
+    comparison = compare(baseline, run(Case(HELLO, extra=[SEVERAL_REQUESTS])))
+    assert changes(comparison) == {(SEVERAL_REQUESTS.rule, HELLO): "unmatched"}
+    assert compare(baseline, run(broken())).exit_status == 1
+
+
 def test_a_request_that_an_upgrade_added_to_a_case_is_no_regression(run):
     deeper = Case(HELLO, [streamed(), streamed(prompt="Something new.", repeat_role=True)])
     assert compare(run(Case(HELLO), manifest=OLD_RELEASE), run(deeper)).exit_status == 0

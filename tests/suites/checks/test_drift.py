@@ -65,16 +65,20 @@ async def test_the_start_of_a_stop_must_not_leak():
 
 
 async def test_a_few_variants_at_temperature_zero_are_drift():
-    variants = cycle(["Repeat: one", "Repeat: two", "Repeat: three", "Repeat: four"])
-    client = meddled(before=lambda body: reworded(body, OPEN_ENDED, next(variants)))
-    assert await verdict(params.test_temperature_zero, client, False) == "pass"
+    variants = cycle(["Repeat: one", "Repeat: one", "Repeat: two", "Repeat: one", "Repeat: three"])
+
+    def drift(body):
+        return body if body["temperature"] else reworded(body, OPEN_ENDED, next(variants))
+
+    assert await verdict(params.test_temperature_zero, meddled(before=drift), False) == "pass"
 
 
 async def test_a_confident_opening_is_not_greedy_decoding():
     numbers = count()
 
     def vary_late(body):
-        return reworded(body, OPEN_ENDED, f"Repeat: {'word ' * 30}{next(numbers)}.")
+        ending = body["temperature"] and next(numbers)
+        return reworded(body, OPEN_ENDED, f"Repeat: {'word ' * 30}{ending}.")
 
     assert await verdict(params.test_temperature, meddled(before=vary_late), False) == "pass"
 
