@@ -34,7 +34,7 @@ def row(name, healthy, faulty):
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1200, help="a quarter as many when faulty")
+    parser.add_argument("--runs", type=int, default=2000, help="a quarter as many when faulty")
     parser.add_argument("--case", default="", help="only the cases whose id holds this")
     parser.add_argument("--each", action="store_true", help="a row for each setting too")
     options = parser.parse_args()

@@ -29,16 +29,16 @@ Trio = Callable[[str, int], Awaitable[list[Words]]]  # a reply, its twin, and a 
 # A near tie, which drift can tip, belongs to one prompt. So each round has another.
 TOPICS = "rivers music bread deserts trains chess winter gardens clocks oceans markets".split()  # noqa: SIM905
 OPENING_TOKENS, LONG_TOKENS = 12, 64
-SAMPLES = 5  # five that agree and five that do not come from one distribution in 0.2% of trials
+SAMPLES = 6  # six that agree and six that do not come from one distribution in 0.05% of trials
 WINDOWS = (3, math.inf)
-ROUNDS, THINKING_ROUNDS, LATE_ROUNDS, STILL_ROUNDS = 160, 24, 72, 24
+ROUNDS, THINKING_ROUNDS, LATE_ROUNDS, STILL_ROUNDS = 160, 24, 96, 24
 HOT_PROMPTS, DRAWS = 14, 8  # enough for a model that says the same 94% of the time, however hot
 FREE: Json = {"temperature": 1}
 
 # The evidence that a twin is as free as a sample. These average 1 at most while drift parts the
 # twins first in up to 15% of the rounds, or in up to 60% of them as soon as sampling does.
 TWIN_NEARER, LEVEL, SAMPLE_NEARER = 0.4, 1.35, 4.4
-DOUBT = 3  # this much evidence that the twins hold stays a conviction
+DOUBT = 1.5  # this much evidence that the twins hold stays a conviction
 
 
 class Twin(Enum):
@@ -158,7 +158,7 @@ async def check_repeats(client: Client, rule: str, stream: bool, **params: Any) 
     if found is Twin.FREE and any(map(thought_unseen, client.log.replies)):
         client.inconclusive("drift in the model's hidden reasoning can change its whole answer")
     message = f"equal requests with {show(params)} parted ways as soon as free samples did"
-    client.check(found is Twin.HELD, rule, message)
+    client.check(found is Twin.HELD, rule, message, client.log.replies[-2])
 
 
 async def plainly_varied(client: Client, params: Callable[[int], Json]) -> bool:
