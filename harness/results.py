@@ -38,6 +38,7 @@ class Finding:
     sdk: str | None = None  # what the official SDK raised or got wrong, given these bytes
     waived: str | None = None  # the waiver's reason
     count: int = 1  # a benchmark keeps one finding for all the requests that broke a rule
+    fields: Sequence[str] = ()  # those that a gateway changed
 
     @property
     def place(self) -> str:

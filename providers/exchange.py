@@ -107,6 +107,7 @@ class Expect(StrEnum):
 
     SERVED = "served"
     REFUSED = "refused"
+    FAILED = "failed"  # it ordered the upstream of a gateway to fail
 
 
 @dataclass(slots=True)
@@ -124,6 +125,7 @@ class Exchange:
     resent: Resend | None = None
     throttled: Throttle | None = None
     waited_out: list[Throttle] = field(default_factory=list)  # of its earlier attempts
+    upstream: "list[Exchange] | None" = None  # what arrived behind a gateway, where we stood there
 
     @property
     def body(self) -> bytes:

@@ -30,7 +30,7 @@ def dump_exchange(exchange: Exchange) -> dict[str, Any]:
     except UnicodeDecodeError:
         response["body_base64"] = base64.b64encode(exchange.body).decode()
     response["reads"] = [[_round(read.at), len(read.data)] for read in exchange.reads]
-    optional = {
+    optional: dict[str, object] = {
         "started": exchange.started,
         "head_at": _round(exchange.head_at),
         "expect": exchange.expect,
@@ -38,6 +38,7 @@ def dump_exchange(exchange: Exchange) -> dict[str, Any]:
         "throttled": exchange.throttled,
         "waited_out": exchange.waited_out or None,
         "failure": failure and {"kind": failure.kind, "message": failure.message},
+        "upstream": exchange.upstream and [dump_exchange(e) for e in exchange.upstream],
         "native": exchange.native and dump_exchange(exchange.native),
     }
     known = {key: value for key, value in optional.items() if value is not None}
@@ -60,6 +61,7 @@ def load_exchange(record: dict[str, Any]) -> Exchange:
         resent=Resend(record["resent"]) if record.get("resent") else None,
         throttled=Throttle(record["throttled"]) if record.get("throttled") else None,
         waited_out=[Throttle(kind) for kind in record.get("waited_out", [])],
+        upstream=list(map(load_exchange, record["upstream"])) if "upstream" in record else None,
         started=record.get("started"),
         head_at=record.get("head_at"),
         native=load_exchange(record["native"]) if record.get("native") else None,

@@ -10,6 +10,7 @@ from llmconform.providers.jsonvalues import Json
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.checks.refusals import (
     NO_SUCH_MODEL,
+    WRONG_KEY,
     check_overflow,
     check_refused,
     check_unknown_model,
@@ -97,7 +98,7 @@ async def test_wrong_key(client: Client, stream: bool) -> None:
     """A wrong key gets 401."""
     if not client.config.api_key_env:
         client.unsupported("the provider is used without a key")
-    request = replace(chat_request(client, stream=stream), api_key="llmconform-wrong-key")
+    request = replace(chat_request(client, stream=stream), api_key=WRONG_KEY)
     reply = await client.send_invalid(request)
     client.check(reply.status == 401, "error.wrong-key", f"expected HTTP 401, got {reply.status}")
 

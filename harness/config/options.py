@@ -95,12 +95,24 @@ def add_selection_options(add: AddOption) -> None:
         metavar="ID",
         help="with --rerun, the cases that broke this rule instead",
     )
+    add(
+        "--upstream",
+        type=port,
+        metavar="PORT",
+        help="stand behind a gateway on this loopback port, and compare its two sides",
+    )
     add("--schemas", metavar="DIR", help="also check structured output with these JSON Schemas")
 
 
 def whole_number(text: str) -> int:
     if not text.isdecimal():
         raise ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def port(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) < 2**16):
+        raise ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
     return int(text)
 
 

@@ -171,6 +171,7 @@ WAIVER_KEYS: Readers = {
     "cases": _texts,
     "providers": _texts,
     "flaky": _flag,
+    "fields": _texts,
 }
 # What other tools call our keys, where the spelling is too far off for a suggestion.
 OTHER_NAMES = {"base_url": "url", "api_base": "url", "endpoint": "url", "kind": "preset"}

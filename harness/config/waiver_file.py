@@ -8,7 +8,7 @@ from typing import Any
 import tomlkit
 from tomlkit.items import Array
 
-from llmconform.harness.config.waivers import Waiver
+from llmconform.harness.config.waivers import Waiver, apply_waivers
 from llmconform.harness.files import decoded
 from llmconform.harness.store.run import Run
 
@@ -19,15 +19,15 @@ def missing_waivers(run: Run, existing: Sequence[Waiver], reason: str) -> list[W
     A run of one provider gives waivers for any label, since a URL's port changes in CI.
     """
     strict, several = bool(run.manifest.settings.get("strict")), len(run.manifest.targets) > 1
-    cases = defaultdict(set)
+    cases, fields = defaultdict(set), defaultdict[str, set[str]](set)
     for result in run.results():
-        covered = {w.rule for w in existing if w.covers(result.target, result.case)}
-        for finding in result.findings:
-            if finding.gates(strict) and finding.rule not in covered:
+        for finding in apply_waivers(result.findings, existing, result.target, result.case):
+            if finding.gates(strict) and finding.waived is None:
                 flaky = result.flaky and finding.rule == "http.request-served"
                 cases[result.target, finding.rule, flaky].add(result.case)
+                fields[finding.rule].update(finding.fields)
     return [
-        Waiver(rule, reason, sorted(own), [target] if several else [], flaky)
+        Waiver(rule, reason, sorted(own), [target] if several else [], flaky, sorted(fields[rule]))
         for (target, rule, flaky), own in sorted(cases.items())
     ]
 
@@ -62,6 +62,6 @@ def saved_like(original: bytes, text: str) -> bytes:
 
 
 def _fields(waiver: Waiver) -> dict[str, Any]:
-    optional = {"providers": waiver.providers, "flaky": waiver.flaky}
+    optional = {"providers": waiver.providers, "flaky": waiver.flaky, "fields": waiver.fields}
     given = {name: value for name, value in optional.items() if value}
     return {"rule": waiver.rule, "reason": waiver.reason, **given, "cases": waiver.cases}

@@ -20,6 +20,7 @@ class Waiver:
     cases: Sequence[str] = ()  # patterns; none means every case
     providers: Sequence[str] = ()  # labels; none means every provider
     flaky: bool = False  # the fault comes and goes, so the waiver is never stale
+    fields: Sequence[str] = ()  # those that a gateway may change; none means any
 
     def applies_to(self, target: str) -> bool:
         return not self.providers or target in self.providers
@@ -33,7 +34,8 @@ class Waiver:
         covered = [result for result in results if self.covers(result.target, result.case)]
         if self.flaky or not covered or set(self.providers) - {result.target for result in covered}:
             return False
-        if any(finding.rule == self.rule for result in covered for finding in result.findings):
+        found = [f for result in covered for f in result.findings if f.rule == self.rule]
+        if any(not self.fields or set(self.fields).intersection(f.fields) for f in found):
             return False
         if not self.cases:
             return every_case_ran and all(result.outcome != Outcome.ERROR for result in covered)
@@ -44,5 +46,15 @@ class Waiver:
 def apply_waivers(
     findings: Iterable[Finding], waivers: Iterable[Waiver], target: str, case: str
 ) -> list[Finding]:
-    reasons = {waiver.rule: waiver.reason for waiver in waivers if waiver.covers(target, case)}
-    return [replace(finding, waived=reasons.get(finding.rule)) for finding in findings]
+    covering = [waiver for waiver in waivers if waiver.covers(target, case)]
+    return [replace(finding, waived=_reason(finding, covering)) for finding in findings]
+
+
+def _reason(finding: Finding, waivers: Iterable[Waiver]) -> str | None:
+    """A finding about several fields is excused only if each of them is."""
+    own = [waiver for waiver in waivers if waiver.rule == finding.rule]
+    if whole := [waiver for waiver in own if not waiver.fields]:
+        return whole[-1].reason
+    own = [waiver for waiver in own if set(waiver.fields).intersection(finding.fields)]
+    excused = {name for waiver in own for name in waiver.fields}
+    return own[-1].reason if own and excused.issuperset(finding.fields) else None

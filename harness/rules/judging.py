@@ -7,6 +7,7 @@ from llmconform.harness.results import Finding, Level
 from llmconform.harness.rules.registry import RULES, Breach, Rule, Scope, better_causes, crash_site
 from llmconform.harness.sdk.symptoms import with_sdk_symptoms
 from llmconform.providers.errors import SetupError
+from llmconform.providers.exchange import Expect
 
 LEVELS = list(Level)
 
@@ -27,6 +28,8 @@ def judge(reply: Reply, *, sdk: bool = True) -> list[Finding]:
     for rule in RULES.values():
         if rule.dialects is not None and reply.dialect.name not in rule.dialects:
             continue
+        if reply.exchange.expect is Expect.FAILED and rule.area != "gateway":
+            continue  # what is wrong with the reply was ordered
         try:
             if rule.on not in in_scope:
                 in_scope[rule.on] = rule.on(reply)

@@ -24,6 +24,7 @@ class Breach(NamedTuple):
 
     message: str
     place: Place = NOWHERE
+    fields: tuple[str, ...] = ()
 
 
 Breaches = Iterator[Breach]
@@ -66,10 +67,10 @@ class Rule:
         return self.id.partition(".")[0]
 
     def finding(self, breach: Breach | str, exchange: str | None = None) -> Finding:
-        message, (event, path) = Breach(breach) if isinstance(breach, str) else breach
+        message, (event, path), fields = Breach(breach) if isinstance(breach, str) else breach
         line = " ".join(clip(message, LONGEST_MESSAGE).splitlines())
         line = line.encode(errors="backslashreplace").decode()
-        return Finding(self.id, self.level, line, exchange, event, path)
+        return Finding(self.id, self.level, line, exchange, event, path, fields=fields)
 
 
 RULES: dict[str, Rule] = {}

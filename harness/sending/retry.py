@@ -48,6 +48,8 @@ def throttle_of(exchange: Exchange, config: ProviderConfig) -> Throttle | None:
     A 503 from one's own server may be a crash, so it is overload only at a hosted service.
     """
     status = exchange.status
+    if exchange.upstream:  # our own upstream has no limits, and fails only when told to
+        return None
     if status == 429:
         return Throttle.TOO_LARGE if b"too large" in exchange.body.lower() else Throttle.RATE_LIMIT
     if status == 413 and TOKEN_QUOTA.search(exchange.body):

@@ -87,7 +87,9 @@ class RunSettings(TypedDict, total=False):
     schemas: str | None
     examples: int | None
     budget: int | None
+    upstream: int  # the port on which the scripted provider stood behind a gateway
     bench: BenchSettings
+    fidelity: dict[str, Any]
 
 
 def _now() -> str:
@@ -255,7 +257,8 @@ def load_result(row: dict[str, Any]) -> CaseResult:
     if "stage" not in row and result.case.startswith(STAGE_PREFIX):  # as older runs have it
         result.stage = result.case.removeprefix(STAGE_PREFIX)
     result.findings = [
-        from_row(Finding, {**f, "level": Level(f["level"])}) for f in row["findings"]
+        from_row(Finding, {**f, "level": Level(f["level"]), "fields": tuple(f.get("fields", ()))})
+        for f in row["findings"]
     ]
     result.timings = [from_row(Timing, timing) for timing in row["timings"]]
     result.answers = [from_row(Answer, answer) for answer in row.get("answers", [])]

@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -34,6 +34,7 @@ class BrokenRule:
     example: Finding  # with the smallest exchange, and a valid request if any had one
     example_case: str
     waived: bool  # in every case
+    fields: list[str] = field(default_factory=list)  # that a gateway changed
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,11 @@ def broken_rules(
         count = sum(finding.count for _, finding in found)
         cases = sorted({case for case, _ in found})
         waived = example.waived is not None
-        broken.append(BrokenRule(rule, example.level, count, cases, example, example_case, waived))
+        open_ones = [finding for _, finding in found if waived or finding.waived is None]
+        fields = sorted({name for finding in open_ones for name in finding.fields})
+        broken.append(
+            BrokenRule(rule, example.level, count, cases, example, example_case, waived, fields)
+        )
     return sorted(broken, key=lambda b: (list(Level).index(b.level), b.waived, -b.count, b.rule))
 
 
@@ -190,6 +195,7 @@ def _target_json(target: TargetSummary) -> dict[str, Any]:
                 "count": broken.count,
                 "message": broken.example.message,
                 "waived": broken.waived,
+                **({"fields": broken.fields} if broken.fields else {}),
             }
             for broken in target.broken
         ],

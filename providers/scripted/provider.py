@@ -7,9 +7,10 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.errors import SetupError, suggestion
-from llmconform.providers.exchange import Request
+from llmconform.providers.errors import SetupError, TransportError, suggestion
+from llmconform.providers.exchange import FailureKind, Request
 from llmconform.providers.provider import Provider, Response
+from llmconform.providers.scripted.failures import OrderedFailure, fail, ordered_in
 from llmconform.providers.scripted.faults import FAULTS, MODES
 from llmconform.providers.scripted.faults.switches import Switch
 from llmconform.providers.scripted.pipeline import Pipeline
@@ -46,14 +47,19 @@ class ScriptedProvider(Provider):
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Response]:
         turn = self._pipeline.answer(request)
+        failure = ordered_in(request) if turn.status == 200 else None
+        if failure:
+            fail(turn, failure)
         self._server.active.append(turn)
         try:
-            yield Response(turn.status, turn.headers, _deliver(turn.frames))
+            yield Response(turn.status, turn.headers, _deliver(turn.frames, failure))
         finally:
             self._server.active.remove(turn)
 
 
-async def _deliver(frames: list[TimedWrite]) -> AsyncIterator[bytes]:
+async def _deliver(
+    frames: list[TimedWrite], failure: OrderedFailure | None
+) -> AsyncIterator[bytes]:
     """Keeps to a timetable, so that late wake-ups do not add up."""
     clock = asyncio.get_running_loop().time
     due = clock()
@@ -61,6 +67,8 @@ async def _deliver(frames: list[TimedWrite]) -> AsyncIterator[bytes]:
         due += frame.wait
         await asyncio.sleep(due - clock())
         yield frame.data
+    if failure is OrderedFailure.CUT:
+        raise TransportError(FailureKind.CUT, "the connection broke")
 
 
 def _switches(argument: str) -> list[Switch]:

@@ -9,6 +9,7 @@ from llmconform.suites.client import Client
 from llmconform.suites.driver.case_log import CaseEnded
 
 NO_SUCH_MODEL = "llmconform-no-such-model"
+WRONG_KEY = "llmconform-wrong-key"
 
 FILLER = "the "  # one token, whatever the tokenizer
 BEYOND_SMALL_WINDOWS = 10_000

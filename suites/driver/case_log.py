@@ -62,6 +62,12 @@ class CaseLog:
         self._keep(reply, Expect.REFUSED)
         return reply
 
+    async def send_doomed(self, request: Request) -> Reply:
+        """Sends a request that orders a gateway's upstream to fail."""
+        reply = await self._transmit(request, None)
+        self._keep(reply, Expect.FAILED)
+        return reply
+
     async def send_unjudged(self, request: Request) -> Reply:
         """For learning how to ask. The exchange is stored, but is no part of the case."""
         reply = await self._transmit(request, None)
@@ -126,8 +132,8 @@ class CaseLog:
             self.store(reply.exchange)
             self.replies.append(reply)
             if throttle is Throttle.TOO_LARGE:
-                reason = f"over the account's tokens a minute ({what_came(reply)})"
-                raise CaseEnded(Outcome.INCONCLUSIVE, reason)
+                why = f"over the account's tokens a minute ({what_came(reply)})"
+                raise CaseEnded(Outcome.INCONCLUSIVE, why)
             raise CaseEnded(Outcome.ERROR, what_came(reply))
         return reply
 

@@ -15,6 +15,7 @@ from llmconform.harness.config.waivers import Waiver
 from llmconform.harness.store.run import Run, RunSettings
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.errors import SetupError, suggestion
+from llmconform.providers.kinds import kind_of
 from llmconform.suites.driver.rerun import apply_rerun
 from llmconform.suites.driver.selection import listed
 
@@ -32,6 +33,7 @@ class CheckPlan:
     every_case: bool  # no option leaves out any of the built-in cases
     load_test: bool
     own_paths: list[str]  # as they were given
+    upstream: int | None = None  # the port behind a gateway, now or in the run that is replayed
 
     @classmethod
     def from_config(cls, config: pytest.Config) -> Self:
@@ -39,8 +41,10 @@ class CheckPlan:
         _check_folders(options)
         apply_rerun(options)
         paths = [Path(argument).resolve() for argument in config.args]
+        targets = targets_from(options)
         return cls(
-            targets=targets_from(options),
+            targets=targets,
+            upstream=_upstream_port(config, targets),
             waivers=list(load_settings(options.settings).waivers),
             require=_required_features(options),
             strict=bool(options.strict),
@@ -51,7 +55,7 @@ class CheckPlan:
         )
 
     def settings(self, options: argparse.Namespace) -> RunSettings:
-        return RunSettings(
+        settings = RunSettings(
             strict=self.strict,
             require=self.require,
             waivers=[asdict(waiver) for waiver in self.waivers],
@@ -64,6 +68,9 @@ class CheckPlan:
             examples=options.examples,
             budget=options.budget,
         )
+        if self.upstream:
+            settings["upstream"] = self.upstream
+        return settings
 
 
 def asks_for_load(expression: str) -> bool:
@@ -84,6 +91,18 @@ def asks_for_load(expression: str) -> bool:
     if any(map(selects, [(), others, *([mark] for mark in others)])):
         raise SetupError("-m selects both the load test and cases. A run holds one or the other.")
     return True
+
+
+def _upstream_port(config: pytest.Config, targets: list[Target]) -> int | None:
+    port: int | None = config.option.upstream
+    if all(kind_of(target.config).replays_a_run for target in targets):
+        recorded = Run.open(targets[0].config.options["argument"])
+        return recorded.manifest.settings.get("upstream")
+    if port and any(kind_of(target.config).in_process for target in targets):
+        raise SetupError("--upstream is for a gateway, so give its URL as the provider.")
+    if port and config.getoption("dist", "no") != "no":
+        raise SetupError("--upstream pairs requests in one process, so leave out -n.")
+    return port
 
 
 def _required_features(options: argparse.Namespace) -> list[str]:

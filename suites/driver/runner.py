@@ -23,6 +23,7 @@ from llmconform.suites.driver.case_log import CaseEnded, CaseLog
 from llmconform.suites.driver.plan import CheckPlan
 from llmconform.suites.driver.selection import Case, as_case, loading_problem, select
 
+UPSTREAM = "upstream"  # the area whose cases need a gateway
 CASE = pytest.StashKey[tuple[Case, CaseLog]]()
 Report = Generator[None, pytest.TestReport, pytest.TestReport]
 
@@ -83,7 +84,7 @@ class CaseRunner:
         cases = {item: case for item in items if (case := as_case(item))}
         try:
             self._check_waivers()
-            chosen = select(list(cases.values()), self._options)
+            chosen = self._choose(list(cases.values()))
         except SetupError as error:
             self.news.setdefault("problem", str(error))
             items.clear()
@@ -92,7 +93,13 @@ class CaseRunner:
         config.hook.pytest_deselected(items=list(dropped))
         order = {label: place for place, label in enumerate(self._senders)}
         kept = (item for item in items if item not in dropped)
-        items[:] = sorted(kept, key=lambda i: order[cases[i].target] if i in cases else -1)
+
+        def place(item: pytest.Item) -> tuple[bool, int]:
+            """A gateway may stop using an upstream that has failed, so those cases go last."""
+            case = cases.get(item)
+            return (case.area == UPSTREAM, order[case.target]) if case else (False, -1)
+
+        items[:] = sorted(kept, key=place)
         self.news["rules"] = sorted(RULES)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -169,6 +176,15 @@ class CaseRunner:
         if line := Reproduction(self.run.manifest, sent, info, result, failing[0]).shortest:
             lines += ["", printable(line)]
         return "\n".join(lines)
+
+    def _choose(self, cases: list[Case]) -> set[str]:
+        chosen = select(cases, self._options)
+        if self.plan.upstream and not self._options.dry_run:
+            return chosen
+        usable = chosen - {case.id for case in cases if case.area == UPSTREAM}
+        if chosen and not usable:
+            raise SetupError("The cases of the area upstream run only with --upstream PORT.")
+        return usable
 
     def _check_waivers(self) -> None:
         """Waits for collection, since a user's case files may declare rules."""

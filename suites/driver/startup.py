@@ -12,6 +12,7 @@ from llmconform.harness.config.targets import Target
 from llmconform.harness.sending.connect import Connection, connect_all
 from llmconform.harness.sending.loop_thread import Background
 from llmconform.harness.sending.sender import senders_for
+from llmconform.harness.sending.upstream import serve_upstream, through_gateway
 from llmconform.harness.store.run import PROBE_CASE, Manifest, Run
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.http.listener import listen
@@ -46,7 +47,7 @@ def _start_leader(config: pytest.Config, background: Background) -> CaseRunner:
         config.add_cleanup(scratch.cleanup)
         out = Path(scratch.name, "run")
     Run.check_unused(out)
-    connections = background.enter(connect_all(targets, wait=options.wait))
+    connections = _connect(targets, plan.upstream, options.wait, background)
     if not plan.load_test:
         offered = {connection.label for connection in connections}
         plan = replace(plan, targets=[one for one in plan.targets if one.label in offered])
@@ -67,6 +68,16 @@ def _start_leader(config: pytest.Config, background: Background) -> CaseRunner:
         config.pluginmanager.register(_Handover(pickle.dumps((plan, run.path.resolve(), shared))))
     budget = None if options.dry_run else options.budget
     return CaseRunner(config, plan, run, background, senders_for(connections, budget))
+
+
+def _connect(
+    targets: list[Target], port: int | None, wait: float, background: Background
+) -> list[Connection]:
+    if not port or all(kind_of(target.config).in_process for target in targets):
+        return background.enter(connect_all(targets, wait=wait))
+    upstream = background.enter(serve_upstream(port, targets[0].config.model))
+    connections = background.enter(connect_all(targets, wait=wait))
+    return background.run(through_gateway(connections, upstream, port))
 
 
 def _stand_in(target: Target) -> Target:

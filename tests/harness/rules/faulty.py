@@ -1,7 +1,9 @@
 """For each rule that judges one exchange: exchanges that break it and no other."""
 
 from tests.harness.rules import faulty_content, faulty_framing, faulty_responses, faulty_tools
+from tests.harness.rules.gateway import pairs
 
 FAULTY = (
     faulty_framing.FAULTY | faulty_content.FAULTY | faulty_tools.FAULTY | faulty_responses.FAULTY
 )
+FAULTY |= pairs.FAULTY

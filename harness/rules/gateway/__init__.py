@@ -1,0 +1,1 @@
+"""Rules that compare the two sides of a gateway, in their Chat form."""

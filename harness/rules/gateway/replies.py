@@ -1,0 +1,192 @@
+"""The way back: the client gets what the model said."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.output import Choice
+from llmconform.harness.results import NOWHERE, Level, Place
+from llmconform.harness.rules.gateway import pairing
+from llmconform.harness.rules.gateway.differences import (
+    NOTHING,
+    Difference,
+    arguments,
+    differences,
+    on_the_way_back,
+)
+from llmconform.harness.rules.gateway.requests import BOTH_SIDES
+from llmconform.harness.rules.registry import Breaches, shared_rule
+from llmconform.providers.jsonvalues import Json, as_dict, as_float, as_list
+
+ROUNDING = 1e-6  # of numbers that pass through 32 bits
+COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
+BILLED_APART = ("cached_tokens", "reasoning_tokens")
+
+reply_rule = partial(shared_rule, evidence=BOTH_SIDES, on=pairing.answered)
+
+
+@reply_rule(
+    "gateway.choices-kept",
+    Level.MUST,
+    breaks="Choices are lost, or run together into nonsense.",
+)
+def choices_kept(reply: Reply) -> Breaches:
+    """The client gets as many choices as the upstream sent."""
+    counts = len(pairing.behind(reply).choices), len(reply.choices)
+    if len(pairing.attempts(reply)) == 1:  # or else it may have asked for each choice apart
+        yield from on_the_way_back(differences("choices", "the number of choices", *counts))
+
+
+@reply_rule(
+    "gateway.text-kept",
+    Level.MUST,
+    breaks="The client takes the gateway's words for the model's.",
+)
+def text_kept(reply: Reply) -> Breaches:
+    """The text, or the refusal, arrives unchanged. A stream may be cut into other chunks."""
+    if reply.dialect is pairing.behind(reply).dialect:
+        yield from _compare(reply, "refusal", lambda c: c.refusal, lambda c: NOWHERE)
+        yield from _compare(reply, "content", lambda c: c.text, lambda c: c.text_place)
+    else:  # not every API has a place for a refusal
+        yield from _compare(reply, "content", lambda c: c.text + c.refusal, lambda c: c.text_place)
+
+
+@reply_rule(
+    "gateway.reasoning-kept",
+    Level.SHOULD,
+    breaks="The client cannot show the model's thinking, nor send it back with a tool's result.",
+)
+def reasoning_kept(reply: Reply) -> Breaches:
+    """Reasoning that the upstream showed arrives unchanged."""
+    return _compare(reply, "reasoning", lambda choice: choice.reasoning, lambda choice: NOWHERE)
+
+
+@reply_rule(
+    "gateway.calls-kept",
+    Level.MUST,
+    breaks="An agent does something other than what the model decided.",
+)
+def calls_kept(reply: Reply) -> Breaches:
+    """Tool calls arrive with the same names and arguments. Their ids may be new."""
+    if (
+        pairing.behind(reply).finish_reason != "length"
+        or reply.dialect is pairing.behind(reply).dialect
+    ):
+        yield from _compare(reply, "tool_calls", _calls, lambda choice: choice.calls_place)
+
+
+@reply_rule(
+    "gateway.finish-kept",
+    Level.MUST,
+    breaks="A cut answer is taken for a whole one, or a tool is never run.",
+)
+def finish_kept(reply: Reply) -> Breaches:
+    """The reason for finishing arrives unchanged."""
+    return _compare(reply, "finish_reason", lambda c: c.finish_reason, lambda c: c.finish_place)
+
+
+@reply_rule(
+    "gateway.logprobs-kept",
+    Level.MUST,
+    breaks="Classifiers and evaluations get no scores, or wrong ones.",
+)
+def logprobs_kept(reply: Reply) -> Breaches:
+    """Log probabilities arrive, with the same tokens and values."""
+    for sent, arrived in _choices(reply):
+        was, now = _scores(sent), _scores(arrived)
+        if was:
+            found = differences("logprobs", "logprobs", was, now or NOTHING)
+            real = (each for each in found if not _is_rounding(each.sent, each.arrived))
+            yield from on_the_way_back(real, arrived.logprobs_place)
+
+
+@reply_rule(
+    "gateway.vectors-kept",
+    Level.MUST,
+    breaks="Searches find the wrong documents.",
+)
+def vectors_kept(reply: Reply) -> Breaches:
+    """Embeddings arrive in order and with the same values, in either encoding."""
+    sent = pairing.behind(reply).vectors
+    if (
+        len(pairing.attempts(reply)) == 1
+        and pairing.behind(reply).asked.inputs == reply.asked.inputs
+    ):
+        found = differences("embedding", "embeddings", sent, reply.vectors)
+        yield from on_the_way_back(d for d in found if not _is_rounding(d.sent, d.arrived))
+
+
+@reply_rule(
+    "gateway.usage-kept",
+    Level.MUST,
+    breaks="Bills and budgets rest on tokens that the model never counted.",
+)
+def usage_kept(reply: Reply) -> Breaches:
+    """The token counts that the client gets are the upstream's."""
+    return _usage(reply, COUNTS)
+
+
+@reply_rule(
+    "gateway.usage-details-kept",
+    Level.SHOULD,
+    breaks="The client cannot tell what caching saved, or what thinking cost.",
+)
+def usage_details_kept(reply: Reply) -> Breaches:
+    """The counts of cached and of reasoning tokens arrive, where the API is the same."""
+    if reply.dialect is pairing.behind(reply).dialect:
+        yield from _usage(reply, BILLED_APART)
+
+
+def _choices(reply: Reply) -> list[tuple[Choice, Choice]]:
+    """None where their numbers differ, since then it is unknown which is which."""
+    sent, arrived = (
+        sorted(side.choices, key=lambda choice: choice.index)
+        for side in (pairing.behind(reply), reply)
+    )
+    return list(zip(sent, arrived, strict=True)) if len(sent) == len(arrived) else []
+
+
+def _compare(
+    reply: Reply, name: str, value: Callable[[Choice], Any], place: Callable[[Choice], Place]
+) -> Breaches:
+    for sent, arrived in _choices(reply):
+        found = differences(name, name, value(sent), value(arrived))
+        yield from on_the_way_back(found, place(arrived))
+
+
+def _calls(choice: Choice) -> list[Json]:
+    return [{"name": call.name, "arguments": arguments(call.arguments)} for call in choice.calls]
+
+
+def _scores(choice: Choice) -> list[Json]:
+    def score(entry: Json) -> Json:
+        return {"token": entry.get("token"), "logprob": entry.get("logprob")}
+
+    return [
+        score(entry)
+        | {"top_logprobs": [score(as_dict(e)) for e in as_list(entry.get("top_logprobs"))]}
+        for entry in choice.logprobs or []
+    ]
+
+
+def _is_rounding(sent: object, arrived: object) -> bool:
+    a, b = as_float(sent), as_float(arrived)
+    return (
+        a is not None and b is not None and math.isclose(a, b, rel_tol=ROUNDING, abs_tol=ROUNDING)
+    )
+
+
+def _usage(reply: Reply, names: tuple[str, ...]) -> Breaches:
+    sent, arrived = pairing.behind(reply).usage, reply.usage
+    if not (sent and arrived) or len(reply.exchange.upstream or []) > 1:
+        return  # a gateway that made several requests may add them up
+
+    def changed() -> Iterator[Difference]:
+        for name in names:
+            was, now = getattr(sent, name), getattr(arrived, name)
+            if (was or 0) != (now or 0) and (name in BILLED_APART or None not in (was, now)):
+                yield Difference(name, name, *(NOTHING if n is None else n for n in (was, now)))
+
+    yield from on_the_way_back(changed(), arrived.place)

@@ -1,0 +1,86 @@
+"""Both sides of a gateway. These run only with --upstream, and the gateway rules judge them."""
+
+import pytest
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.rules.gateway.pairing import paired
+from llmconform.harness.sending.connect import what_came
+from llmconform.providers.jsonvalues import Json
+from llmconform.providers.scripted.failures import OrderedFailure
+from llmconform.suites.client import Client
+from llmconform.suites.inputs.builders import (
+    BOOLEAN,
+    STRING,
+    json_schema,
+    record,
+    system,
+    tool,
+    user,
+    with_usage,
+)
+from llmconform.suites.inputs.prompts import HELLO, TIME, after_time_call
+
+pytestmark = pytest.mark.quick
+
+UNSORTED = record(why=STRING, answer=BOOLEAN)
+QUESTION, CALL, RESULT = after_time_call()
+# What a gateway can lose without any reply showing it. The keys are part of case ids.
+UNSEEN: dict[str, Json] = {
+    "system": {"messages": [system("Be brief."), user(HELLO)]},
+    "developer": {"messages": [{"role": "developer", "content": "Be brief."}, user(HELLO)]},
+    "past-call": {"messages": [QUESTION, CALL, RESULT], "tools": [TIME]},
+    "past-reasoning": {
+        "messages": [QUESTION, CALL | {"reasoning_content": "I need a clock."}, RESULT],
+        "tools": [TIME],
+    },
+    "temperature": {"temperature": 1},
+    "top-p": {"top_p": 0.5},
+    "penalties": {"frequency_penalty": 0.5, "presence_penalty": 0.25},
+    "seed": {"seed": 7},
+    "no-limit": {"limit": None},
+    "strict-tool": {"tools": [tool("decide", UNSORTED, strict=True, description="Decides.")]},
+    "strict-format": {"response_format": json_schema(UNSORTED)},
+    "user": {"user": "customer-7"},
+    "metadata": {"metadata": {"team": "search"}, "store": True},
+    "caching": {"prompt_cache_key": "greetings", "prompt_cache_retention": "24h"},
+}
+REFUSALS = (OrderedFailure.RATE_LIMIT, OrderedFailure.SERVER_ERROR, OrderedFailure.UNAVAILABLE)
+BREAKS = (OrderedFailure.EARLY_END, OrderedFailure.ERROR_EVENT, OrderedFailure.CUT)
+
+
+async def order(client: Client, failure: OrderedFailure, stream: bool) -> Reply:
+    length = "200 words" if failure is OrderedFailure.CRAWL else "20 words"
+    body = client.chat_body(f"Write {length}. {failure.order}", limit=256, stream=stream)
+    reply = await client.log.send_doomed(client.habits.request(body))
+    if not paired(reply) and not reply.served:
+        client.inconclusive(f"the gateway did not ask its upstream ({what_came(reply)})")
+    return reply
+
+
+@pytest.mark.parametrize("what", UNSEEN)
+async def test_arrives(client: Client, stream: bool, what: str) -> None:
+    """What the client sends reaches the upstream."""
+    params = {"limit": 64, **UNSEEN[what], **with_usage(stream)}
+    await client.chat(params.pop("messages", HELLO), optional=True, **params)
+
+
+async def test_disconnect(client: Client) -> None:
+    """A client that leaves in mid-stream is not served on."""
+    await order(client, OrderedFailure.CRAWL, stream=True)
+
+
+async def test_hang(client: Client, stream: bool) -> None:
+    """A silent upstream is not passed off as an answer, nor waited for after the client leaves."""
+    await order(client, OrderedFailure.HANG, stream)
+
+
+@pytest.mark.parametrize("failure", BREAKS)
+async def test_broken_stream(client: Client, failure: OrderedFailure) -> None:
+    """Half a stream does not reach the client as a whole one."""
+    await order(client, failure, stream=True)
+
+
+@pytest.mark.parametrize("failure", REFUSALS)
+async def test_error(client: Client, stream: bool, failure: OrderedFailure) -> None:
+    """The upstream's error reaches the client as that error."""
+    await order(client, failure, stream)
