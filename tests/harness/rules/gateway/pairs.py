@@ -161,7 +161,7 @@ FAULTY = {
         across(stream(OPEN, SAY, STOP), HALF, expect=Expect.FAILED),
         across(stream(OPEN, SAY, end=DONE), HALF, expect=Expect.FAILED),
     ],
-    "gateway.status-kept": [across(refusal(500), refusal(429))],
+    "gateway.status-kept": [across(refusal(500), refusal(429), expect=Expect.FAILED)],
     "gateway.error-kept": [across(refusal(code="400"), refusal(code="context_length_exceeded"))],
     "gateway.retry-after-kept": [across(refusal(429), refusal(429, "1"))],
     "gateway.disconnect-passed": [left(HALF, "timeout")],
@@ -199,7 +199,7 @@ FAITHFUL = {
     "a guard asked too": across(
         chat(), chat(), chat(choice("Safe."), messages=parts("Is this safe to ask?"))
     ),
-    "a 500 as 502": across(refusal(502), refusal(500)),
+    "a 500 as 502": across(refusal(502), refusal(500), expect=Expect.FAILED),
     "its own refusal": across(refusal()),
     "half a stream as it was": across(HALF, HALF, expect=Expect.FAILED),
     "a disconnect passed on": left(HALF, "hung-up"),
