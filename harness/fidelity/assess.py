@@ -67,7 +67,8 @@ def assess_recording(
 def _as_noise(score: Score) -> Score:
     """Noise is no fault, though it blunts every comparison with this recording."""
     unsteady = score.departs or score.grade is Grade.UNKNOWN
-    return replace(score, grade=Grade.DRIFTS) if unsteady else score
+    detail = score.detail.replace("in the reference", "in the first pass")
+    return replace(score, grade=Grade.DRIFTS if unsteady else score.grade, detail=detail)
 
 
 def _by_part(items: Sequence[Item]) -> Iterator[tuple[Part, list[Item]]]:
@@ -150,6 +151,8 @@ def _overlap(first: Score, second: Score) -> bool:
 def _weigh_together(scores: list[Score]) -> None:
     """Other counts alone may be a way of counting. With other replies, the prompt was changed."""
     greedy = [score for score in scores if score.topic in (Topic.SHORT, Topic.LONG)]
+    # The first kind only, since the few long prompts may drift by chance.
+    departs = any(score.departs for score in greedy if score.topic is greedy[0].topic)
     for score in scores:
-        if score.topic is Topic.PROMPT_TOKENS and score.departs and any(s.departs for s in greedy):
+        if score.topic is Topic.PROMPT_TOKENS and score.departs and departs:
             score.grade = Grade.DIFFERS

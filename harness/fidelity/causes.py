@@ -23,12 +23,12 @@ def _of_prompts(counts: Score, replies: Sequence[Score]) -> str:
     gap, low, high = (int(figure or 0) for figure in (counts.value, counts.low, counts.high))
     if high - low > COUNTING_HABIT:
         return (
-            "Its prompts count differently, and not by a fixed amount: the tokenizer or the "
-            "template is another, or long prompts are cut."
+            "Its prompts count differently, and not by a fixed amount, which points at the "
+            "tokenizer or the template, or at long prompts being cut."
         )
     return (
         f"Every prompt is about {abs(gap):,} tokens {'longer' if gap > 0 else 'shorter'}, and the "
-        "replies change: the chat template or a system prompt is not the reference's."
+        "replies change, which points at the chat template or a system prompt."
     )
 
 

@@ -123,7 +123,7 @@ class ScoreRow:
         if not self.found:
             return ""
         low, high = self._number(self.found.low), self._number(self.found.high)
-        return "" if low == high else f"{low} to {high}"
+        return "" if self.found.low == self.found.high else f"{low} to {high}"
 
     @property
     def figures(self) -> str:
@@ -135,9 +135,11 @@ class ScoreRow:
     def limits(self) -> str:
         if self.is_noise or not (bounds := self.score.bounds):
             return ""
-        noise = f"; the reference's own noise is {self._number(self.score.noise)}"
-        text = f"drifts from {bounds.drifts:.3g}, differs from {bounds.differs:.3g}"
-        return text + noise if self.score.noise and self.score.noise >= 0.05 else text
+        text, noise = (
+            f"drifts from {bounds.drifts:.3g}, differs from {bounds.differs:.3g}",
+            self.score.noise or 0,
+        )
+        return f"{text}; the reference's noise is {self._number(noise)}" if noise >= 0.05 else text
 
     @property
     def places(self) -> list[int]:
@@ -146,12 +148,12 @@ class ScoreRow:
             return []
         return [round(100 * _place(figure, self.score.bounds)) for figure in self.found]
 
-    def _number(self, value: float | None) -> str:
+    def _number(self, value: float) -> str:
         if self.score.statistic == "gap":
             return f"{value:+,.0f}" if value else "0"
         if not self.score.bounds:
             return f"{value:.2f}"
-        return number(value) if value and value >= 9.95 else f"{value:.1f}"
+        return number(value) if value >= 9.95 else f"{value:.{2 if 0 < value < 0.995 else 1}f}"
 
 
 def _place(value: float, bounds: Bounds | None) -> float:
@@ -220,6 +222,10 @@ class FidelityReport:
             sentences.append(f"Could not be judged: {titles}.")
         elif result.grade_of_scores is Grade.UNKNOWN:
             sentences.append("No comparison of its replies with the reference's reached a verdict.")
+        if result.grade is Grade.MATCHES:
+            sentences.append("No test found a difference.")
+        if titles := self._titles(Grade.UNTESTED):
+            sentences.append(f"Not tested: {titles}.")
         used = {s.statistic for s in result.scores if s.topic in REPLY_TOPICS and s.statistic}
         if result.grade is Grade.MATCHES and used == {"wording"}:
             sentences.append("Only sampled text could be compared, which shows only gross faults.")

@@ -45,12 +45,13 @@ def call_scores(
 
     called = [sum(bool(reply.calls) for reply in replies) for replies in (theirs, ours)]
     agreement = (
-        f"It agrees on whether and what to call in {sum(not _disagree(p) for p in pairs)} of "
-        f"{len(pairs)} items. It called a tool in {called[0]}, and the reference in {called[1]}."
+        f"They agree on whether and what to call in {sum(not _disagree(p) for p in pairs)} of "
+        f"{len(pairs)} items. A tool was called in {called[0]}, against {called[1]} in the "
+        "reference."
     )
     validity = (
-        f"Its calls were valid in {valid(theirs)} of the {called[0]} items with one, and the "
-        f"reference's in {valid(ours)} of {called[1]}."
+        f"The calls were valid in {valid(theirs)} of {called[0]} items, against {valid(ours)} of "
+        f"{called[1]} in the reference."
     )
     scores = [score(Topic.TOOL_CHOICE, "choice", _disagree, agreement)]
     if called[0]:

@@ -72,11 +72,12 @@ def _score(
     if not found:
         return Score(topic, Grade.UNTESTED, f"Fewer than {FEWEST_PROMPTS} prompts can be compared.")
     noise = _mean(own, [distance(pair.reference, pair.reply) for pair in own], UNITS[statistic])
-    detail = f"Over {sum(positions for _, positions in tallies):,} tokens of {len(pairs)} replies"
+    detail = f"Over {sum(positions for _, positions in tallies):,} tokens."
     if topic is not Topic.SAMPLED:
-        detail += f", {sum(not tokens.miss(p.reference, p.reply)[0] for p in pairs)} of them equal"
+        same = sum(not tokens.miss(pair.reference, pair.reply)[0] for pair in pairs)
+        detail += f" Of {len(pairs)} replies, {same} were the same throughout."
     score = distance_score(
-        topic, statistic, found, bounds[statistic], noise.value if noise else None, f"{detail}."
+        topic, statistic, found, bounds[statistic], noise.value if noise else None, detail
     )
     if topic is not Topic.SAMPLED:  # samples differ anyway
         score.examples = _worst_examples(pairs, tallies)
