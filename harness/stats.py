@@ -129,6 +129,12 @@ def share_interval(part: int, whole: int) -> Interval:
     return Interval(part / whole, max(0.0, centre - reach), min(1.0, centre + reach))
 
 
+def sign_test(these: int, those: int) -> float:
+    """The chance that a fair coin, tossed for each, would favour `these` at least as much."""
+    tosses = these + those
+    return math.fsum(_binomial(tosses, k, 0.5) for k in range(these, tosses + 1))
+
+
 def _counted(values: Values) -> Mapping[float, int]:
     return values if isinstance(values, Mapping) else Counter(v for v in values if v is not None)
 

@@ -11,6 +11,7 @@ from llmconform.harness.stats import (
     interval_ranks,
     ratio_interval,
     share_interval,
+    sign_test,
     spread,
 )
 
@@ -65,3 +66,7 @@ def test_a_ratio_is_of_the_sums_and_its_interval_is_as_wide_as_theory_says():
 def test_a_share_has_wilsons_interval():
     assert share_interval(0, 10) == pytest.approx((0, 0, 0.2775), abs=1e-4)
     assert share_interval(81, 263) == pytest.approx((0.3080, 0.2553, 0.3662), abs=1e-4)
+
+
+def test_the_sign_test_is_exact():
+    assert [sign_test(7, 0), sign_test(2, 1), sign_test(0, 0)] == pytest.approx([1 / 128, 0.5, 1])
