@@ -23,8 +23,10 @@ def run(options: argparse.Namespace) -> int:
     from dataclasses import replace
 
     from llmconform.harness.store.run import Run
-    from llmconform.harness.store.summary import summarise
+    from llmconform.harness.store.summary import exit_status, summarise
+    from llmconform.reports.model.fidelity import fidelity_reports
     from llmconform.reports.terminal.check import summary_text
+    from llmconform.reports.terminal.fidelity import fidelity_text
 
     opened = Run.open_latest(options.folder)
     summary = summarise(opened)
@@ -33,6 +35,10 @@ def run(options: argparse.Namespace) -> int:
         labels = ", ".join(one.info.name for one in summary.targets)
         raise SetupError(f"{opened.path} has no provider {options.provider!r}. It has {labels}.")
     summary = replace(summary, targets=targets)
+    if not options.name and (fidelity := fidelity_reports([opened])):
+        chosen = [report for report in fidelity if options.provider in (None, report.name)]
+        print(fidelity_text(chosen).lstrip())
+        return exit_status(report.result.verdict for report in chosen)
     if not options.name:
         print(summary_text(opened, summary).lstrip())
         return summary.exit_status

@@ -31,3 +31,8 @@ def test_they_are_published(tmp_path, command, page):
     assert "Differs in: short prompts." in text
     assert "Recorded" in text
     assert "Conforms" not in text
+
+
+def test_a_comparison_is_shown_again(capsys):
+    assert main(["show", str(RUNS / "comparison")]) == 1
+    assert "other (simulated): DIFFERS" in capsys.readouterr().out
