@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.dialects.chat.params import stop_strings, texts_or_tokens, token_limit
+from llmconform.providers.dialects.registry import CHAT
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Endpoint, Request, encode_json
 from llmconform.providers.jsonvalues import Json
@@ -106,7 +107,7 @@ class Pipeline:
             turn.prompts = [Prompt(text) for text in _texts(turn.body[key])]
             sizes = [max(1, tokens.count(prompt.text)) for prompt in turn.prompts]
         turn.prompt_tokens = sum(sizes)
-        if (size := max(sizes)) >= self._server.context:
+        if (size := max(sizes) - _beside_the_window(turn)) >= self._server.context:
             raise envelopes.context_overflow(self._server.context, f"the request has {size}")
         slowly = "slowly" in turn.prompts[0].words
         turn.pace = self._server.pace or (SLOW_PACE if slowly else 0.0)
@@ -119,7 +120,8 @@ class Pipeline:
             for index, prompt in enumerate(_each_choice(body, turn.prompts))
         ]
         self._reach(Stage.DRAFTED, turn)
-        room = self._server.context - turn.prompt_tokens // len(turn.prompts)
+        room = self._server.context + _beside_the_window(turn)
+        room -= turn.prompt_tokens // len(turn.prompts)
         limit = token_limit(body)
         if limit is None:
             limit = room if turn.is_chat else LEGACY_LIMIT
@@ -162,6 +164,14 @@ def _refuse_unusable(turn: Turn) -> None:
 def _texts(given: Any) -> list[str]:
     items = texts_or_tokens(given)
     return [item if isinstance(item, str) else " ".join(map(tokens.word, item)) for item in items]
+
+
+def _beside_the_window(turn: Turn) -> int:
+    """In the APIs that agents use, their instructions and tools alone would overfill it."""
+    if turn.dialect is CHAT:
+        return 0
+    texts = [text_of(m) for m in turn.messages if m["role"] in ("system", "developer")]
+    return sum(map(tokens.count, [*texts, *map(json.dumps, turn.body.get("tools") or [])]))
 
 
 def _chat_tokens(turn: Turn) -> int:

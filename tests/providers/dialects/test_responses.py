@@ -1,0 +1,173 @@
+import json
+
+import openai
+import pytest
+from hypothesis import given, settings
+from pydantic import BaseModel
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.rules import judge
+from llmconform.providers import ApiError, Request, create_provider
+from llmconform.providers.dialects.base import InexpressibleError
+from llmconform.providers.dialects.registry import DIALECTS
+from llmconform.providers.dialects.responses.store import ResponseStore
+from llmconform.suites.inputs import builders as b
+from llmconform.suites.inputs.prompts import TIME, WITH_IMAGE, after_time_call
+from llmconform.suites.inputs.strategies import conversations, schema_requests, tool_requests
+from tests.harness.rules.fuzz import ODD_VALUES, mutants
+from tests.support.loopback import scripted, served
+
+RESPONSES = DIALECTS["responses"]
+HELLO = {"model": "scripted", "messages": [b.user("Hello.")]}
+TIDE = {"type": "function", "name": "tide", "parameters": b.record(harbour=b.STRING)}
+LOG = {"type": "custom", "name": "log"}
+COAST = {"type": "namespace", "name": "coast", "description": "Data.", "tools": [TIDE, LOG]}
+EVERYTHING = {
+    "model": "scripted",
+    "instructions": "Be brief.",
+    "input": [
+        {"type": "additional_tools", "role": "developer", "tools": [TIDE]},
+        {"role": "user", "content": [{"type": "input_text", "text": "Call log."}]},
+        {"type": "reasoning", "summary": [{"text": "Hm."}], "encrypted_content": "c2ln"},
+        {"type": "custom_tool_call", "call_id": "a", "name": "log", "input": "x"},
+        {"type": "custom_tool_call_output", "call_id": "a", "output": "Done."},
+    ],
+    "tools": [COAST, LOG | {"format": {"type": "grammar", "syntax": "regex", "definition": "a"}}],
+    "tool_choice": {"type": "allowed_tools", "mode": "required", "tools": [LOG]},
+    "text": {"format": {"type": "json_schema", "name": "n", "schema": {}}},
+    "reasoning": {"effort": "low"},
+    "include": ["message.output_text.logprobs"],
+    "stream": True,
+}
+
+
+def round_trip(chat):
+    request = RESPONSES.request(chat)
+    RESPONSES.validate(request)
+    body, left_over = RESPONSES.as_chat(request)
+    assert left_over == []
+    return body
+
+
+def loosely(chat):
+    """`strict: false` and no `strict` mean the same in Chat."""
+    return json.loads(
+        json.dumps(chat),
+        object_hook=lambda o: {k: v for k, v in o.items() if (k, v) != ("strict", False)},
+    )
+
+
+@settings(max_examples=40)
+@given(conversations() | tool_requests() | schema_requests)
+def test_a_generated_request_survives_the_round_trip(fields):
+    assert loosely(round_trip(HELLO | fields)) == loosely(HELLO | fields)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"messages": after_time_call(), "tools": [TIME], "tool_choice": b.named("get_time")},
+        {"messages": WITH_IMAGE, "max_tokens": 20, "top_k": 3},
+        {"reasoning_effort": "low", "verbosity": "low", "response_format": {"type": "json_object"}},
+        {"logprobs": True, "top_logprobs": 2},
+    ],
+)
+def test_a_request_survives_the_round_trip(fields):
+    assert round_trip(HELLO | fields) == HELLO | fields
+
+
+@pytest.mark.parametrize("fields", [{"n": 2}, {"stop": "."}, {"seed": 0}, {"presence_penalty": 1}])
+def test_what_it_cannot_say_is_not_dropped(fields):
+    with pytest.raises(InexpressibleError, match=next(iter(fields))):
+        RESPONSES.request(HELLO | fields)
+
+
+@pytest.mark.slow
+def test_we_take_every_recorded_request_that_openai_took(shared):
+    for line in (shared / "traffic/responses.jsonl").read_bytes().splitlines():
+        row = json.loads(line)
+        if row["response"]["status"] == 200:
+            RESPONSES.validate(Request(**row["request"]))
+
+
+async def ask(provider=None, **body):
+    provider = provider or create_provider(scripted())
+    return Reply(await provider.send(Request("/responses", {"model": "scripted", **body})))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "value", [*ODD_VALUES, "message", "function_call"], ids=lambda v: ascii(v)[:9]
+)
+async def test_any_value_in_any_field_is_served_or_refused(value):
+    provider = create_provider(scripted())
+    for body in mutants(EVERYTHING, value):
+        reply = Reply(await provider.send(Request("/responses", body)))
+        assert reply.status in (200, 400, 404)
+        judge(reply, sdk=False)
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"background": True}, "background"),
+        ({"max_tokens": 5}, "max_tokens"),
+        ({"n": 2}, "n"),
+        ({"input": [{"type": "compaction"}]}, "input[0].type"),
+        ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, "tool_choice"),
+    ],
+)
+async def test_what_our_providers_cannot_do_is_refused(fields, param):
+    reply = await ask(**{"input": "Hi.", **fields})
+    assert (reply.status, reply.json["error"]["param"]) == (400, param)
+
+
+async def test_tools_that_share_a_name_are_told_apart_by_their_namespace():
+    for prompt, namespace in (("Call coast__tide.", "coast"), ("Call tide.", None)):
+        [call] = (await ask(input=prompt, tools=[TIDE, COAST])).json["output"]
+        assert (call["name"], call.get("namespace")) == ("tide", namespace)
+
+
+async def test_a_custom_call_that_is_cut_short_has_its_text_so_far():
+    prompt = 'Call log with "one two three four five six".'
+    [call] = (await ask(input=prompt, tools=[LOG], max_output_tokens=7)).json["output"]
+    assert call["status"] == "incomplete"
+    assert call["input"].startswith("one two")
+
+
+def test_the_store_forgets_the_oldest_first():
+    store = ResponseStore(most_bytes=250)
+    for name in "abc":
+        store.keep([b.user("x" * 40)], {"id": name, "output": [{"id": f"item-{name}"}]})
+    assert store.history({"input": [{"id": "item-c"}]}) == [{"id": "item-c"}]
+    assert store.response("b")["id"] == "b"
+    for body in ({"previous_response_id": "a"}, {"input": [{"id": "item-a"}]}):
+        with pytest.raises(ApiError, match="not found"):
+            store.history(body)
+
+
+class Boat(BaseModel):
+    name: str
+
+
+@pytest.mark.slow
+def test_the_sdk_and_its_stream_helper_work_against_serve():
+    with served(scripted(), "key") as url, openai.OpenAI(base_url=url, api_key="key") as client:
+        responses, model = client.responses, {"model": "scripted"}
+        asked = {"input": 'Call tide for "Oban".', "tools": [TIDE], "reasoning": {"effort": "low"}}
+        with responses.stream(**model, **asked) as stream:
+            first = stream.get_final_response()
+        thought, call = first.output
+        assert (thought.type, json.loads(call.arguments)) == ("reasoning", {"harbour": "Oban"})
+
+        result = {"type": "function_call_output", "call_id": call.call_id, "output": "3.1 m"}
+        with responses.stream(**model, input=[result], previous_response_id=first.id) as stream:
+            deltas = [event for event in stream if event.type == "response.output_text.delta"]
+            second = stream.get_final_response()
+        assert deltas[-1].snapshot == second.output_text == "3.1 m"
+        assert responses.retrieve(second.id).output_text == "3.1 m"
+
+        parsed = responses.parse(**model, input='Name it "Gull".', text_format=Boat)
+        assert parsed.output_parsed == Boat(name="Gull")
+        count = responses.input_tokens.count(**model, input='Name it "Gull".')
+        assert count.input_tokens == parsed.usage.input_tokens
