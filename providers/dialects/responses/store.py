@@ -72,4 +72,4 @@ class ResponseStore:
 
 
 def is_reference(item: Json) -> bool:
-    return item.get("type") == "item_reference" or not (item.get("type") or "role" in item)
+    return item.get("type") == "item_reference" or (item.get("type") is None and "role" not in item)

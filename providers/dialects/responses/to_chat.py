@@ -100,8 +100,8 @@ class _Translation:
             self._add(as_dict(item), f"input[{index}]")
 
     def _add(self, item: Json, path: str) -> None:
-        match item.get("type") or "message":
-            case "message":
+        match item.get("type"):
+            case "message" | None:
                 content = self._content(item.get("content"), f"{path}.content")
                 if item.get("role") == "assistant" and self._turn_lacks("content"):
                     self._messages[-1]["content"] = content

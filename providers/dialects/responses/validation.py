@@ -27,7 +27,7 @@ from llmconform.providers.dialects.responses.store import is_reference
 from llmconform.providers.dialects.responses.tools import CLIENT_TOOLS, chat_name, client_tools
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Request
-from llmconform.providers.jsonvalues import Json, as_list
+from llmconform.providers.jsonvalues import Json, as_list, as_str
 
 CALLS = ("function_call", "custom_tool_call")
 RESULTS = ("function_call_output", "custom_tool_call_output")
@@ -59,6 +59,8 @@ def check_results(items: list[Json]) -> None:
                 message = f"No tool call found for the output with call_id {item['call_id']}."
                 raise ApiError(message, param="input")
             unanswered.pop(item["call_id"], None)
+        else:  # the calls of other tools may be answered in the same way
+            made.add(as_str(item.get("call_id")))
     for call_id in unanswered:
         raise ApiError(f"No tool output found for the call {call_id}.", param="input")
 
