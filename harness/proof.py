@@ -4,10 +4,13 @@ That no rule broke is not enough: a server that says nothing breaks almost none.
 """
 
 import hashlib
-from collections import defaultdict
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
+from llmconform.harness.excuses import is_excused
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Answer, CaseResult, Outcome
@@ -16,51 +19,68 @@ from llmconform.providers.config.fields import Feature
 from llmconform.providers.exchange import Expect, encode_json
 from llmconform.providers.jsonvalues import as_dict, as_list, parse_json
 
-OPENING_LENGTH = 40
+OPENING_LENGTH = 80
+ECHO = "(the prompt itself)"
+TELLING_TOKENS = 24
+CUT = "…"  # ends an opening that a lower token limit cut short
 TIGHT_LIMIT = 128  # tokens that thinking, or a few line breaks, may use up before any answer
 FEWEST_PROMPTS, STOCK_SHARE = 3, 0.75  # one answer to more of the prompts is a stock answer
-NOT_SERVED = "http.request-served"
+LAST_PROMPTS = 8
+FEWEST_EMPTY, EMPTY_SHARE = 3, 0.2  # of the cases; a weak model is seldom lost for words
+NOT_SERVED, EMPTY = "http.request-served", "finish.stop-has-output"
+ESSENTIALS = {"chat/system-role": "A system message", "chat/multi-turn": "An earlier turn"}
+LEADING_THOUGHT = re.compile(r"\A.*?</think>", re.DOTALL)
+SERIAL = re.compile(r"\b(?=[\w-]*\d)[\w-]{6,}")  # a request id or a time
 
 # A case
 
 
 def opening_of(reply: Reply) -> str | None:
     """How the answer begins: empty if none came, and None if the request left no room for one."""
-    if not reply.served:
+    if not reply.served or _is_stunted(reply):
         return ""
     for choice in reply.choices:
         calls = "".join(call.name + call.arguments for call in choice.calls)
-        if said := " ".join((choice.text + choice.refusal + calls).split()):
-            return said[:OPENING_LENGTH]
+        text = LEADING_THOUGHT.sub("", choice.text) + choice.refusal + calls
+        if said := " ".join(SERIAL.sub("#", text[: 4 * OPENING_LENGTH]).split())[:OPENING_LENGTH]:
+            brief = 0 < (reply.asked.limit or 0) < TELLING_TOKENS
+            return said + CUT if brief and choice.finish_reason == "length" else said
     cut = reply.finish_reason == "length" and 0 < (reply.asked.limit or 0) <= TIGHT_LIMIT
     return None if cut or reply.hung_up or reply.asked.stops else ""
 
 
+def _is_stunted(reply: Reply) -> bool:
+    """Cut off after a token or two, with most of its limit unspent."""
+    spent = (reply.usage and reply.usage.completion_tokens) or 0
+    return reply.finish_reason == "length" and 0 < spent <= min(2, (reply.asked.limit or 0) // 8)
+
+
 def answers_in(replies: Iterable[Reply]) -> list[Answer]:
     """What came of each turn of a conversation, once."""
-    answers = (
-        Answer(_prompt_digest(reply), reply.request.streamed, opening_of(reply))
-        for reply in replies
-        if reply.reader.converses
-    )
+    answers = (_answer(reply) for reply in replies if reply.reader.converses)
     return list(dict.fromkeys(answers))
 
 
+def _answer(reply: Reply) -> Answer:
+    messages = map(as_dict, as_list(reply.asked.params.get("messages")))
+    prompts = [message.get("content") for message in messages if message.get("role") == "user"]
+    digest = hashlib.sha256(encode_json(prompts[-1:])).hexdigest()[:8]
+    shaped = reply.calls or reply.asked.json_mode  # so it may well be the same for any prompt
+    opening = opening_of(reply)
+    if opening and prompts[-1:] == [reply.text]:
+        opening = ECHO
+    return Answer("" if shaped else digest, reply.request.streamed, opening)
+
+
 def owed(replies: Iterable[Reply]) -> list[Reply]:
-    """Those to requests that had to be served."""
-    return [reply for reply in replies if reply.exchange.expect is Expect.SERVED]
+    """Those to requests that had to be served, even where there was an excuse."""
+    return [r for r in replies if r.exchange.expect is Expect.SERVED or is_excused(r)]
 
 
 def said_nothing(replies: Iterable[Reply]) -> bool:
     """Whether a model was asked and never answered, so that the case checked nothing."""
     openings = [opening_of(reply) for reply in replies if reply.reader.generates]
     return "" in openings and not any(openings)
-
-
-def _prompt_digest(reply: Reply) -> str:
-    messages = map(as_dict, as_list(reply.asked.params.get("messages")))
-    said = [message.get("content") for message in messages if message.get("role") == "user"]
-    return hashlib.sha256(encode_json(said[-1:])).hexdigest()[:8]
 
 
 # A feature
@@ -105,7 +125,10 @@ SIGNS: dict[str, Sign] = {
     Feature.SEED: Sign(ignored_if=("seed.",)),
     Feature.STOP: Sign(lambda reply: reply.asked.stops, ("choice.stop-sequence", "stop.ends-")),
     Feature.STREAM_USAGE: Sign(lambda reply: reply.streamed and reply.usage, ("usage.streamed",)),
-    Feature.EMBEDDINGS: Sign(lambda reply: any(reply.vectors), ("embeddings.usable",)),
+    Feature.EMBEDDINGS: Sign(
+        lambda reply: any(reply.vectors),
+        ("embeddings.usable", "embeddings.distinct", "embeddings.follow-"),
+    ),
     Feature.MODELS: Sign(lambda reply: reply.data or reply.id),
 }
 
@@ -130,6 +153,19 @@ def feature_works(feature: str, results: Iterable[CaseResult]) -> bool:
     return balance > 0
 
 
+def features_unshown(results: Sequence[CaseResult]) -> list[str]:
+    """Those that a pass says nothing of, although none of their cases failed or was refused."""
+    named = {feature for result in results for feature in result.features}
+    settled = (Outcome.FAIL, Outcome.UNSUPPORTED, Outcome.ERROR)
+    for result in results:
+        if result.outcome in settled and len(result.features) == 1:
+            named.discard(result.features[0])
+    tried = {
+        name for result in results if result.outcome not in settled for name in result.features
+    }
+    return sorted(name for name in named & tried if not feature_works(name, results))
+
+
 # A stage and a run
 
 
@@ -147,11 +183,12 @@ def shortfalls(results: Sequence[CaseResult], greetings: Sequence[Answer] = ()) 
     ]
     if not any(result.exercised for result in results):
         return stages or ["No case reached a verdict."]
-    return [*_chat_shortfalls(results, greetings), *stages]
+    return [*chat_shortfalls(results, greetings), *stages]
 
 
-def _chat_shortfalls(results: Sequence[CaseResult], greetings: Sequence[Answer]) -> Iterator[str]:
-    answers = [answer for result in results for answer in result.answers]
+def chat_shortfalls(results: Sequence[CaseResult], greetings: Sequence[Answer]) -> Iterator[str]:
+    in_order = sorted(results, key=lambda result: result.case)
+    answers = [answer for result in in_order for answer in result.answers]
     if not answers:
         return
     if not any(answer.opening for answer in [*answers, *greetings]):
@@ -162,22 +199,31 @@ def _chat_shortfalls(results: Sequence[CaseResult], greetings: Sequence[Answer])
         asked, answered = sum(map(bool, cases)), sum(map(any, cases))
         if asked and not enough_answered(answered, asked):
             yield f"{form} was not shown to work: {answered} of {asked} cases got an answer."
-    if stock := _stock_answer([*answers, *greetings]):
+    asked = sum(bool(result.answers) for result in results)
+    empty = sum(any(finding.rule == EMPTY for finding in result.findings) for result in results)
+    if empty >= FEWEST_EMPTY and empty > EMPTY_SHARE * asked:
+        yield f"Chat was not shown to work: {empty} of {asked} cases got an empty reply."
+    if stock := _stock_answer([*greetings, *answers]):
         yield f"Chat was not shown to work: {stock}."
+    for name, subject in ESSENTIALS.items():
+        outcomes = {result.outcome for result in results if result.case.partition("[")[0] == name}
+        if outcomes == {Outcome.INCONCLUSIVE}:
+            yield f"{subject} was not shown to reach the model ({name})."
 
 
 def _stock_answer(answers: Sequence[Answer]) -> str | None:
-    """Token limits cut one answer to different lengths, so a beginning counts as the whole."""
-    by_prompt: defaultdict[str, set[str]] = defaultdict(set)
+    """Looks at the last prompts apart too, since a quota may run out in mid-run."""
+    by_prompt: dict[str, set[str]] = {}
     for answer in answers:
-        if answer.opening:
-            by_prompt[answer.prompt].add(answer.opening)
-    if len(by_prompt) < FEWEST_PROMPTS:
-        return None
-    count, text = max(
-        (sum(any(map(text.startswith, openings)) for openings in by_prompt.values()), text)
-        for text in set().union(*by_prompt.values())
-    )
-    if count <= STOCK_SHARE * len(by_prompt):
-        return None
-    return f"{count} of {len(by_prompt)} different prompts got the answer {show(text)}"
+        # Different answers may begin alike, so a few words of one tell nothing.
+        if answer.prompt and answer.opening and not answer.opening.endswith(CUT):
+            by_prompt[answer.prompt] = by_prompt.pop(answer.prompt, set()) | {answer.opening}
+    openings = list(by_prompt.values())
+    for pool, which in ((openings, ""), (openings[-LAST_PROMPTS:], "the last ")):
+        for text, count in Counter(chain.from_iterable(pool)).most_common(1):
+            if len(pool) >= FEWEST_PROMPTS and count > STOCK_SHARE * len(pool):
+                came = (
+                    "came back as their answer" if text == ECHO else f"got the answer {show(text)}"
+                )
+                return f"{count} of {which}{len(pool)} different prompts {came}"
+    return None

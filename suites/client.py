@@ -7,8 +7,9 @@ from typing import Any, Final, NoReturn
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.rules import RULES
+from llmconform.harness.sending.connect import what_came
 from llmconform.harness.sending.habits import LIMIT_FIELDS, Habits, wanted_room
-from llmconform.harness.sending.learning import with_room
+from llmconform.harness.sending.learning import GREETING, PROBE_TOKENS, with_room
 from llmconform.harness.sending.sender import Until
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.dialects.base import InexpressibleError
@@ -91,7 +92,17 @@ class Client:
             return await self.log.send_valid(request, until, refusable)
         except CaseEnded as ending:
             ending.excused = bool(optional)
+            if ending.outcome is Outcome.UNSUPPORTED:
+                await self._check_still_served(self.log.replies[-1])
             raise
+
+    async def _check_still_served(self, refusal: Reply) -> None:
+        """A key that was revoked, or a model that was unloaded, is no missing feature."""
+        if refusal.status in (403, 404) and refusal.reader.converses:
+            body = self.chat_body(GREETING, limit=PROBE_TOKENS)
+            reply = await self.log.send_unjudged(self.habits.request(body))
+            if reply.status == refusal.status:
+                raise CaseEnded(Outcome.ERROR, f"even a greeting now gets {what_came(reply)}")
 
     async def send_invalid(self, request: Request) -> Reply:
         """Sends a request that should be refused, and returns whatever came."""

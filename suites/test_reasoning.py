@@ -60,7 +60,8 @@ async def thinking(client: Client) -> Json:
 
 async def test_effort(client: Client, stream: bool) -> None:
     """`reasoning_effort` gives reasoning, and then an answer apart from it."""
-    reply = await with_effort(client, stream=stream)
+    # A model that always thinks need not offer a choice of efforts to have the feature.
+    reply = await with_effort(client, stream=stream, optional=client.habits.reasons or None)
     if stream and not thought(reply):  # hidden reasoning shows only in usage, which a stream lacks
         thinks(client, await with_effort(client))
     else:

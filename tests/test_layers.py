@@ -23,7 +23,7 @@ harness.sdk.types harness.reply harness.sdk
 harness.rules.registry harness.rules.scopes harness.rules.causes harness.rules.mismatches
 harness.rules.event_order harness.rules.transport harness.rules.output harness.rules.chat
 harness.rules
-harness.sending.habits harness.proof
+harness.sending.habits harness.excuses harness.proof
 harness.config.waivers harness.store harness.config harness.sending harness.compare
 
 harness.bench.options harness.bench.workload harness.bench.plan harness.bench.load.record

@@ -19,9 +19,11 @@ from llmconform.harness.compare.speed import (
     fails_more,
     speed_changes,
 )
+from llmconform.harness.proof import chat_shortfalls
 from llmconform.harness.results import CaseResult, Outcome
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.stages import StageRow, StoredStage, read_stages
+from llmconform.harness.store.summary import summarise
 
 DEFAULT_LIMITS = Limits()
 NO_VERDICT = (Outcome.INCONCLUSIVE, Outcome.UNSUPPORTED)
@@ -74,6 +76,10 @@ def compare(baseline: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Compari
         old_targets = dict(zip(new_targets, old_targets.values(), strict=True))
     names = [name for name in new_targets if name in old_targets]
     before, after = _Side(baseline), _Side(new)
+    unshown = {
+        part.info.name: list(chat_shortfalls(part.results, part.greetings))
+        for part in summarise(new).targets
+    }
     targets = []
     for name in names:
         old, now = old_targets[name], new_targets[name]
@@ -85,6 +91,7 @@ def compare(baseline: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Compari
         if _is_search(baseline) and _is_search(new):
             before.keep_sustained_rates(old.name, after.stages[name])
         _compare_cases(target, before.cases[old.name], after.cases[name])
+        target.obstacles += unshown[name]
         pairs = _stage_pairs(target, before.stages[old.name], after.stages[name])
         target.speed = speed_changes(_if_same_model(target, old, now, pairs), limits, len(names))
         if not (pairs or _judged(before.cases[old.name]) & _judged(after.cases[name])):

@@ -23,6 +23,7 @@ class Habits:
     dialect: str = "chat"
     room: int | None = None  # the tokens added to a limit for thinking, once that is known
     tool_effort: str | None = None  # the `reasoning_effort` without which tools are refused
+    least_limit: int = 1  # the lowest token limit that the server takes
 
     def request(self, chat: Json) -> Request:
         """A body in Chat's JSON, as a request in this target's API."""
@@ -40,7 +41,7 @@ class Habits:
 
     def exact_limit(self, tokens: int) -> dict[str, int]:
         """Or the lowest limit that the API takes, if that is higher."""
-        least = DIALECTS[self.dialect].least_limit
+        least = max(self.least_limit, DIALECTS[self.dialect].least_limit)
         return {self.limit_field: least if 0 < tokens < least else tokens}
 
     def greedy(self) -> dict[str, int]:
@@ -78,9 +79,8 @@ def thought_unseen(reply: Reply) -> int:
 
 
 def wanted_room(reply: Reply) -> bool:
-    """Whether thinking used up the token limit before any answer came."""
-    answered = reply.calls or (reply.text.strip() and not _opens_a_thought(reply.text))
-    if answered or reply.finish_reason != "length":
+    """Whether thinking took from a token limit that then ran out."""
+    if reply.finish_reason != "length":
         return False
     # A stream without usage does not tell of hidden thinking, but a cut call may be withheld too.
     unexplained = (reply.asked.limit or 0) > SHORTEST_THOUGHT and not reply.asked.tools

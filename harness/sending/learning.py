@@ -14,6 +14,7 @@ from llmconform.providers.jsonvalues import Json
 Send = Callable[[Request], Awaitable[Reply]]
 
 GREETING, QUESTION = "Say hello.", "Name the capital of Norway."
+PUZZLE = "How many primes lie between 100 and 130?"  # for a model that thinks only when it must
 PROBE_TOKENS = 16
 REFUSALS = (400, 422)
 # If a token limit this large is taken, so much thinking leaves enough for any case's own tokens.
@@ -39,23 +40,28 @@ async def greet(send: Send, config: ProviderConfig, dialect: str) -> tuple[Habit
         if reply.status not in REFUSALS:
             return habits, reply
         refused.append((habits, reply))
-    return refused[0]
+    habits = refused[0][0]
+    reply = await send(_asking(GREETING, config, habits, stream=True))  # some only stream
+    return (habits, reply) if reply.served else refused[0]
 
 
 async def learn(
     send: Send, config: ProviderConfig, habits: Habits, greeting: Reply, *, tools: bool
 ) -> Habits:
-    """Whether the model thinks, how much room it can have, and what its tools need."""
+    """Whether the model thinks, which token limits it can have, and what its tools need."""
     habits = replace(habits, reasons=habits.reasons or _thinks(greeting))
     # OpenAI's models that refuse `max_tokens` all can think, but often don't for a greeting.
     may_think = habits.reasons or habits.limit_field != "max_tokens"
-    if not greeting.served:
+    if greeting.streamed or not greeting.served:
         return replace(habits, room=config.thinking_tokens)
     if not may_think:
-        may_think = _thinks(await send(_asking(QUESTION, config, habits)))
+        may_think = _thinks(await send(_asking(PUZZLE, config, habits)))
         habits = replace(habits, reasons=may_think)
     if may_think or config.thinking_tokens is not None:
         habits = await with_room(send, config, habits)
+    reply = await send(_asking(GREETING, config, habits, **habits.exact_limit(1)))
+    if reply.status in REFUSALS:  # as by gateways to the Responses API
+        habits = replace(habits, least_limit=PROBE_TOKENS)
     if tools and Feature.TOOLS not in config.lacks:
         habits = await _with_tools(send, config, habits)
     return habits

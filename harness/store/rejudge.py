@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from llmconform.harness.config.waivers import Waiver, apply_waivers
+from llmconform.harness.proof import chat_shortfalls
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import CaseResult, Finding
 from llmconform.harness.rules import RULES, RuleCrashError, judge
@@ -70,8 +71,10 @@ def _judge_run(run: Run) -> Iterator[Judged | Problem]:
         results = None
         yield Problem(str(error))
     yield from _judge_exchanges(run, results)
-    for shortage in run.missing_rows(besides="results"):
-        yield Problem(shortage)
+    yield from map(Problem, run.missing_rows(besides="results"))
+    for info in run.manifest.targets:
+        own = [result for result in results or () if result.target == info.name]
+        yield from (Problem(f"{info.name}: {lack}") for lack in chat_shortfalls(own, ()))
     if run.partial:
         yield Problem(f"{run.path} is a partial run: it stopped before its end.")
 

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
+from llmconform.harness.proof import features_unshown
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.sending.tokens import input_tokens, output_limit
 from llmconform.harness.store.run import Run, TargetInfo
@@ -150,6 +151,8 @@ def _count_lines(target: TargetSummary) -> Iterator[str]:
         counts.append(f"{flaky} of them flaky")
     yield f"  {plural(len(target.results), 'case')}: {', '.join(counts) or 'none ran'}."
     yield from (f"  {note}" for note in throttling_notes(target))
+    if unshown := features_unshown(target.results):
+        yield f"  Accepted, but not seen to work: {one_line(', '.join(unshown))}."
     right, tested = target.model_score
     if tested:
         yield f"  The model itself got {right} of {tested} right; the verdict is on the server."

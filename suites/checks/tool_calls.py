@@ -75,10 +75,16 @@ async def calls_unbidden(client: Client, stream: bool) -> Reply:
         wordy = tool("get_forecast", record(city=STRING), description=PADDING)
         few = await client.chat(HELLO, limit=FEW, tools=[TIME])
         many = await client.chat(HELLO, limit=FEW, tools=[TIME, WEATHER, wordy])
-        if not grew(few, many) and await counts_prompts(client):
+        if not grew(few, many) and await counts_prompts(client) and not await _knows(client):
             message = (
                 f"the model called no tool, and prompt_tokens stayed at {prompt_tokens(many)} "
                 "when two more tools were offered"
             )
             client.check(False, "prompt.tools-offered", message, many)
     return called(client, reply)
+
+
+async def _knows(client: Client) -> bool:
+    """Some gateways leave tools out of their counts, so the model gets a last and easy chance."""
+    reply = await client.chat("Name your tool, and call it.", limit=CALL_TOKENS, tools=[TIME])
+    return bool(reply.calls) or "get_time" in reply.text

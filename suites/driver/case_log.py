@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
+from llmconform.harness.excuses import is_excused, is_out_of_credit
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Outcome, Timing
 from llmconform.harness.rules import RULES, judge
@@ -14,12 +15,6 @@ from llmconform.providers.exchange import Exchange, Expect, FailureKind, Request
 
 # OpenAI answers 403 when a chat model is asked for embeddings.
 REFUSALS = {400, 403, 404, 405, 413, 415, 422, 501}
-# OpenAI and Groq answer with an error when the model ran out of room or wrote a malformed call.
-MODEL_FAILURES = (
-    b"model output limit was reached",
-    b'"tool_use_failed"',
-    b'"json_validate_failed"',
-)
 
 
 class CaseEnded(Exception):  # noqa: N818
@@ -106,7 +101,7 @@ class CaseLog:
 
     async def _try_valid(self, request: Request, until: Until | None, optional: bool) -> Reply:
         reply = await self._transmit(request, until)
-        if _blames_the_model(reply):
+        if is_excused(reply):
             self._keep(reply, None)
             raise CaseEnded(Outcome.INCONCLUSIVE, what_came(reply))
         if optional and reply.status in REFUSALS:
@@ -126,6 +121,9 @@ class CaseLog:
         failure = reply.exchange.failure
         if failure and failure.kind == FailureKind.UNREACHABLE:
             raise CaseEnded(Outcome.ERROR, f"unreachable: {failure.message}")
+        if is_out_of_credit(reply):
+            self.store(reply.exchange)
+            raise CaseEnded(Outcome.ERROR, what_came(reply))
         self.throttled.update(reply.exchange.waited_out)
         if throttle := reply.exchange.throttled:
             self.throttled[throttle] += 1
@@ -150,11 +148,6 @@ def _left_to_the_model(reply: Reply) -> bool:
     """Whether the reply had to fit a schema that the server did not promise to enforce."""
     schema = reply.asked.json_schema
     return bool(schema) and not schema.get("strict")
-
-
-def _blames_the_model(reply: Reply) -> bool:
-    is_error = reply.error is not None and reply.status in (200, 400)
-    return is_error and any(words in reply.exchange.body for words in MODEL_FAILURES)
 
 
 def _may_pass(reply: Reply) -> bool:

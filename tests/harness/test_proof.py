@@ -1,14 +1,26 @@
+from dataclasses import replace
+
 import pytest
 
-from llmconform.harness.proof import feature_works, opening_of, said_nothing, shortfalls
+from llmconform.harness.proof import (
+    answers_in,
+    feature_works,
+    features_unshown,
+    opening_of,
+    said_nothing,
+    shortfalls,
+)
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Answer, CaseResult, Finding, Level, Outcome
 from llmconform.providers.exchange import Endpoint, Exchange, Read, Request, encode_json
 
+EMPTY = Finding("finish.stop-has-output", Level.SHOULD, "nothing")
 
-def reply(content, finish_reason="stop", status=200, **params):
+
+def reply(content, finish_reason="stop", status=200, spent=9, **params):
     message = {"role": "assistant", "content": content}
     body = {"choices": [{"index": 0, "message": message, "finish_reason": finish_reason}]}
+    body["usage"] = {"completion_tokens": spent}
     request = Request(Endpoint.CHAT, {"messages": [], **params})
     return Reply(Exchange(request, status, {}, [Read(0, encode_json(body))]))
 
@@ -34,6 +46,10 @@ def tools(outcome="pass", rule=None, shown=("tools",), **fields):
         (reply("", "length", max_tokens=4000), ""),
         (reply("", "length", max_tokens=6), None),
         (reply("", stop="Hello"), None),
+        (reply("<think>Okay, the user asks.</think>\nParis."), "Paris."),
+        (reply("Failed (request 2026-ab12)."), "Failed (request #)."),
+        (reply("One two", "length", max_tokens=2), "One two…"),
+        (reply("One", "length", spent=1, max_tokens=32), ""),
     ],
 )
 def test_silence_is_told_from_an_answer_that_had_no_room(came, opening):
@@ -50,7 +66,15 @@ def test_silence_is_told_from_an_answer_that_had_no_room(came, opening):
         ([case(""), case(None)], "no request got an answer"),
         ([case("Paris"), case(""), case("")], "Chat was not shown to work: 1 of 3 cases"),
         ([case("Paris"), case("", streamed=True)], "Streaming was not shown to work: 0 of 1"),
-        ([case("Sorry, no.", "Sorry", "Sorry, no.")], '3 of 3 different prompts got the answer "S'),
+        (
+            [case("Sorry.", "Sor…", "Sorry.", "Sorry.")],
+            '3 of 3 different prompts got the answer "S',
+        ),
+        ([case("Okay, the…", "Okay, the…", "Okay, the…")], None),
+        ([case(*"abcdefghijkl", *["No quota."] * 8)], "8 of the last 8 different prompts"),
+        ([case("Hi")] * 9 + [case("Hi", "", findings=[EMPTY])] * 3, "3 of 12 cases got an empty"),
+        ([case("Hi")] * 20 + [case("Hi", "", findings=[EMPTY])] * 3, None),
+        ([case("Hi"), replace(case(outcome="inconclusive"), case="chat/multi-turn[a]")], "earlier"),
         ([case(outcome="unsupported")], "No case reached a verdict"),
         ([case(), case(outcome="inconclusive", stage="c8", reason="2 of 9")], "c8 was not shown"),
     ],
@@ -86,3 +110,24 @@ UNSERVED = tools("waived", "http.request-served", shown=[], reason="not served")
 )
 def test_a_feature_works_only_if_it_was_seen_to(results, works):
     assert feature_works("tools", results) == works
+
+
+def asked(prompt, **params):
+    return {"messages": [{"role": "user", "content": prompt}], **params}
+
+
+def test_a_server_that_echoes_its_prompts_is_not_shown_to_work():
+    answers = answers_in(reply(prompt, **asked(prompt)) for prompt in ("One", "Two", "Three"))
+    [shortfall] = shortfalls([replace(case(), answers=answers)])
+    assert "3 of 3 different prompts came back as their answer" in shortfall
+
+
+def test_a_schema_may_force_one_answer_to_every_prompt():
+    format = {"response_format": {"type": "json_object"}}
+    answers = answers_in(reply("{}", **asked(prompt, **format)) for prompt in "ABC")
+    assert shortfalls([replace(case(), answers=answers)]) == []
+
+
+def test_a_feature_that_was_only_accepted_is_named():
+    assert features_unshown([tools(shown=[]), tools("inconclusive")]) == ["tools"]
+    assert features_unshown([tools()]) == features_unshown([tools("unsupported")]) == []

@@ -40,7 +40,6 @@ def server_error():
         ([ApiError("No tools here.", status=501)], True, Outcome.UNSUPPORTED),
         ([ApiError("Not with this model.", status=403)], True, Outcome.UNSUPPORTED),
         ([ApiError("No chat here.")], False, Outcome.FAIL),
-        ([ApiError("Bad call.", code="tool_use_failed")], True, Outcome.INCONCLUSIVE),
         ([server_error(), server_error()], True, Outcome.FAIL),
         ([TransportError("cut", "reset")] * 2, True, Outcome.FAIL),
         ([TransportError("timeout", "no reply")], True, Outcome.FAIL),

@@ -11,7 +11,7 @@ from http.client import parse_headers
 
 import trustme
 
-from llmconform.harness.sending.learning import GREETING, PROBE_TOKENS, QUESTION
+from llmconform.harness.sending.learning import GREETING, PROBE_TOKENS, PUZZLE, QUESTION
 
 STREAM_HEAD = (
     b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -61,8 +61,8 @@ GREETED = (
 
 
 def _is_first_contact(body):
-    prompts = [[{"role": "user", "content": prompt}] for prompt in (GREETING, QUESTION)]
-    return body.get("messages") in prompts and body.get("max_tokens") == PROBE_TOKENS
+    prompts = [[{"role": "user", "content": prompt}] for prompt in (GREETING, PUZZLE, QUESTION)]
+    return body.get("messages") in prompts and body.get("max_tokens") in (1, PROBE_TOKENS)
 
 
 @dataclass

@@ -10,6 +10,7 @@ MODES = Switches()
 EASY_WORDS = 5  # a prompt of no more needs no thought
 SMALL_WINDOW = 4096
 LOADING_REQUESTS = 4
+LEAST_LIMIT = 16
 
 
 @MODES.at(Stage.DRAFTED)
@@ -46,3 +47,10 @@ def model_still_loading(turn: Turn) -> None:
     """Lists its models at once, but answers its first few other requests with 503."""
     if turn.server.requests <= LOADING_REQUESTS:
         raise ApiError("The model is still loading.", status=503)
+
+
+@MODES.at(Stage.ACCEPTED)
+def small_limits_refused(turn: Turn) -> None:
+    """Refuses a chat's token limit below 16, as a gateway to the Responses API does."""
+    if turn.is_chat and (token_limit(turn.body) or LEAST_LIMIT) < LEAST_LIMIT:
+        raise ApiError(f"The token limit must be at least {LEAST_LIMIT}.", param="max_tokens")

@@ -6,11 +6,11 @@ from llmconform.harness.config.targets import Target
 from llmconform.harness.results import Level
 from llmconform.harness.sending.connect import connect
 from llmconform.harness.sending.sender import Sender
-from llmconform.providers import ApiError
+from llmconform.providers import ApiError, ProviderConfig
 from llmconform.suites.client import Client
 from llmconform.suites.driver.case_log import CaseLog
 from tests.harness.bench.running import bench
-from tests.support.loopback import scripted
+from tests.support.loopback import scripted, served
 from tests.support.stubs import Intercepted
 
 
@@ -71,3 +71,28 @@ def test_a_benchmark_learns_them_too(tmp_path, switch, options):
     )
     assert done.stage["failed"] == 0
     assert done.stage["output_tokens"] > 50
+
+
+async def test_a_lowest_token_limit_is_learnt():
+    assert (await habits_of("small-limits-refused")).limit(4) == {"max_tokens": 16}
+    assert (await habits_of()).limit(4) == {"max_tokens": 4}
+
+
+def test_a_model_that_only_streams_can_be_benchmarked(tmp_path):
+    def only_streams(request):
+        if request.method == "POST" and not request.streamed:
+            raise ApiError("This model answers only in streams.")
+
+    with served(Intercepted(only_streams)) as url:
+        done = bench(url, tmp_path / "run", "--requests 2 --model scripted")
+    assert (done.status, done.stage["failed"]) == (0, 0)
+
+
+async def test_thinking_that_only_a_hard_question_brings_is_seen():
+    def thinks_when_it_must(request):
+        if "primes" in str(request.params):
+            request.body["reasoning_effort"] = "high"
+
+    with served(Intercepted(thinks_when_it_must)) as url:
+        async with connect(Target("it", ProviderConfig(url=url))) as connection:
+            assert connection.habits.thinking_tokens == 4096

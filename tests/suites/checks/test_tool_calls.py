@@ -28,3 +28,13 @@ async def test_a_generated_case_is_scored_when_it_goes_well_too():
 )
 async def test_no_call_under_none_counts_only_if_the_model_would_have_called(switch, expected):
     assert await verdict(tools.test_none_choice, meddled(switch), False) == expected
+
+
+async def test_tools_that_are_left_out_of_the_counts_are_not_taken_for_unseen():
+    def shy(body):
+        told = "Name your tool" in str(body["messages"])
+        if told:
+            return body | {"tool_choice": "required"}
+        return {key: value for key, value in body.items() if key != "tools"}
+
+    assert await verdict(tools.test_auto, meddled(before=shy), False) == "inconclusive"
