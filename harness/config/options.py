@@ -87,6 +87,13 @@ def add_selection_options(add: AddOption) -> None:
     add("--quick", action="store_true", help="only a few cases from each area")
     add("--area", action="append", default=[], metavar="AREAS", help="such as tools,streaming")
     add("--case", action="append", default=[], metavar="ID", help="a case id; * matches anything")
+    add(
+        "--client",
+        action="append",
+        default=[],
+        metavar="CLIENTS",
+        help="say whether these will work, such as claude-code,codex,opencode, or all",
+    )
     add("--rerun", metavar="RUN", help="only the cases that failed or were errors in this run")
     add(
         "--rule",

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
+from llmconform.harness.clients.profile import profiles_named
 from llmconform.harness.config.options import NO_PROVIDER
 from llmconform.harness.config.settings import (
     PROVIDER_KEYS,
@@ -80,7 +81,8 @@ def targets_from(options: argparse.Namespace) -> list[Target]:
             )
         check_address(draft.config, draft.label)
     apis = _apis(getattr(options, "api", []))
-    targets = [target for draft in drafts for target in _for_each_api(draft, apis)]
+    usual = _clients_apis(getattr(options, "client", []), apis)
+    targets = [target for draft in drafts for target in _for_each_api(draft, apis, usual)]
     if not targets:
         raise SetupError(f"The run that is replayed has no target for --api {','.join(apis)}.")
     for label, count in Counter(target.label for target in targets).items():
@@ -98,15 +100,25 @@ def _apis(given: list[str]) -> list[str]:
     return names
 
 
-def _for_each_api(draft: _Draft, apis: list[str]) -> Iterator[Target]:
+def _clients_apis(clients: list[str], apis: list[str]) -> list[str]:
+    """The usual API of each client, unless --api names others that it speaks."""
+    profiles = profiles_named(clients)
+    for profile in profiles:
+        if apis and ALL_APIS not in apis and profile.cases.keys().isdisjoint(apis):
+            spoken = " or ".join(profile.cases)
+            raise SetupError(f"--client {profile.name} needs --api {spoken}, or no --api at all.")
+    return [] if apis else [profile.usual_api for profile in profiles]
+
+
+def _for_each_api(draft: _Draft, apis: list[str], if_offered: list[str]) -> Iterator[Target]:
     config = draft.config.with_models_resolved()
     if kind_of(config).replays_a_run:  # each recorded target has its API already
         if not apis or ALL_APIS in apis or config.dialect in apis:
             yield Target(draft.label, config, draft.label)
         return
     for name in DIALECTS:
-        named = name in (apis or [CHAT.name])
-        if named or ALL_APIS in apis:
+        named = name in apis or (name == CHAT.name and not (apis or if_offered))
+        if named or name in if_offered or ALL_APIS in apis:
             label = draft.label if name == CHAT.name else f"{draft.label}+{name}"
             yield Target(label, replace(config, dialect=name), draft.label, if_offered=not named)
 

@@ -83,6 +83,7 @@ class RunSettings(TypedDict, total=False):
     quick: bool
     area: list[str]
     case: list[str]
+    clients: list[str]
     paths: list[str]  # of the user's own cases
     schemas: str | None
     examples: int | None

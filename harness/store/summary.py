@@ -8,6 +8,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from llmconform.harness.clients.profile import load_profile
+from llmconform.harness.clients.verdict import ClientVerdict, Outlook, client_verdicts
 from llmconform.harness.config.waivers import Waiver
 from llmconform.harness.files import write_file
 from llmconform.harness.proof import answers_in, feature_works, shortfalls
@@ -47,6 +49,7 @@ class TargetSummary:
     stale_waivers: list[Waiver]
     partial: bool
     greetings: list[Answer]  # from first contact
+    clients: list[ClientVerdict] = field(default_factory=list)  # those that were asked about
 
     @property
     def cases(self) -> dict[Outcome, int]:
@@ -85,9 +88,11 @@ class TargetSummary:
             or self.missing_features
             or self.stale_waivers
             or self.missed_targets
+            or any(client.fails_run for client in self.clients)
         ):
             return Verdict.FAILED
-        complete = not (self.partial or self.shortfalls or cases[Outcome.ERROR])
+        unproven = any(client.outlook is Outlook.UNPROVEN for client in self.clients)
+        complete = not (self.partial or unproven or self.shortfalls or cases[Outcome.ERROR])
         return Verdict.PASSED if complete else Verdict.INCOMPLETE
 
 
@@ -116,6 +121,7 @@ def summarise(run: Run) -> Summary:
         waiver for waiver in waivers if waiver.is_stale(results, every_case_ran=every_case_ran)
     ]
     required = [] if run.partial else settings.get("require", [])
+    profiles = [load_profile(name) for name in settings.get("clients", [])]
     targets = []
     for info in run.manifest.targets:
         own = [result for result in results if result.target == info.name]
@@ -128,6 +134,9 @@ def summarise(run: Run) -> Summary:
                 missing_features=[feature for feature in required if _is_missing(feature, own)],
                 stale_waivers=[waiver for waiver in stale if waiver.applies_to(info.name)],
                 partial=run.partial,
+                clients=client_verdicts(
+                    profiles, info, run.manifest.targets, own, partial=run.partial
+                ),
                 greetings=answers_in(r for r in map(Reply, run.probes(info.name)) if r.served),
             )
         )
@@ -199,6 +208,7 @@ def _target_json(target: TargetSummary) -> dict[str, Any]:
             }
             for broken in target.broken
         ],
+        "clients": [client.as_json() for client in target.clients],
         "missing_features": target.missing_features,
         "throttled": target.throttled,
         "shortfalls": target.shortfalls,

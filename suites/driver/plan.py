@@ -9,6 +9,7 @@ from typing import Self
 
 import pytest
 
+from llmconform.harness.clients.profile import profiles_named
 from llmconform.harness.config.settings import load_settings
 from llmconform.harness.config.targets import Target, targets_from
 from llmconform.harness.config.waivers import Waiver
@@ -21,7 +22,18 @@ from llmconform.suites.driver.selection import listed
 
 SUITES = Path(__file__).resolve().parents[1]
 MARK_SYNTAX = {"(", ")", "and", "or", "not"}
-NARROWING = ("quick", "area", "case", "rerun", "keyword", "markexpr", "deselect", "ignore", "lf")
+NARROWING = (
+    "quick",
+    "client",
+    "area",
+    "case",
+    "rerun",
+    "keyword",
+    "markexpr",
+    "deselect",
+    "ignore",
+    "lf",
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,7 @@ class CheckPlan:
             quick=options.quick,
             area=options.area,
             case=options.case,
+            clients=[profile.name for profile in profiles_named(options.client)],
             paths=self.own_paths,
             schemas=options.schemas,
             examples=options.examples,

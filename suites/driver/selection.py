@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from llmconform.harness.clients.profile import client_names, profiles_named
 from llmconform.harness.config.waivers import case_matches
 from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.errors import SetupError, suggestion
@@ -100,8 +101,15 @@ def select(cases: Sequence[Case], options: argparse.Namespace) -> set[str]:
     def is_named(case: Case) -> bool:
         return case.area in areas or any(case_matches(pattern, case.id) for pattern in patterns)
 
-    named = filter(is_named, cases) if areas or patterns else cases
+    # A client's shape is no part of any API's contract, so its cases run only when asked for.
+    general = [case for case in cases if case.area not in client_names()]
+    profiles = profiles_named(options.client)
+    if areas or patterns or (profiles and not options.quick):
+        named = list(filter(is_named, cases))
+    else:
+        named = list(cases) if options.rerun else general or list(cases)
     chosen = {case.id for case in named if case.quick or not options.quick}
+    chosen |= {case.id for case in cases if any(profile.runs(case.id) for profile in profiles)}
     if not options.rerun:
         return chosen
     if gone := sorted(set(options.rerun_cases) - {case.id for case in cases}):

@@ -1,6 +1,9 @@
 """The blocks of the Messages API that Chat has no form for."""
 
+from dataclasses import replace
+
 from llmconform.providers.dialects.base import NATIVE_TURN
+from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
 
 CACHED: Json = {"cache_control": {"type": "ephemeral"}}
@@ -8,6 +11,21 @@ CACHED: Json = {"cache_control": {"type": "ephemeral"}}
 
 def cached(text: str) -> Json:
     return {"type": "text", "text": text} | CACHED
+
+
+def with_cache_marks(request: Request) -> Request:
+    """Marks the system prompt and the last message for caching, as agents do on every turn."""
+    if request.endpoint is not Endpoint.MESSAGES:
+        return request
+    *earlier, last = request.params["messages"]
+    changes = {"messages": [*earlier, last | {"content": _marked(last["content"])}]}
+    if "system" in request.params:
+        changes["system"] = _marked(request.params["system"])
+    return replace(request, body=request.params | changes)
+
+
+def _marked(content: str | list[Json]) -> list[Json]:
+    return [cached(content)] if isinstance(content, str) else [*content[:-1], content[-1] | CACHED]
 
 
 def use_block(id: str, name: str, arguments: Json) -> Json:

@@ -191,7 +191,10 @@ def input_by_delta(reply: Reply) -> Breaches:
     evidence="Anthropic's recordings: even a call with no arguments has one empty delta.",
     breaks="The tool is called with an empty input.",
     on=legible_streams,
-    unless=["messages.input-by-delta", "messages.block-open", "messages.call-input"],
+    unless=[
+        *("messages.input-by-delta", "messages.block-open", "messages.call-input"),
+        "tool.strict-arguments",
+    ],
     explains=["tool.loose-arguments"],
 )
 def input_sent(reply: Reply) -> Breaches:

@@ -33,6 +33,7 @@ def cache_apart(reply: Reply) -> Breaches:
     evidence=RECORDINGS,
     breaks="The context and the cost are understated.",
     on=scopes.chats,
+    explains=["usage.breakdown"],
 )
 def counts_not_negative(reply: Reply) -> Breaches:
     """No count is below zero, as when cached tokens are subtracted twice."""

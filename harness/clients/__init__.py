@@ -1,0 +1,1 @@
+"""Real clients: what each depends on, and whether a provider will do for it."""

@@ -1,0 +1,125 @@
+"""Whether a client will work with a provider, going by the results of that client's cases."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from llmconform.harness.clients.profile import Effect, Profile
+from llmconform.harness.config.waivers import case_matches
+from llmconform.harness.results import CaseResult, Finding, Level, Outcome
+from llmconform.harness.store.run import TargetInfo
+from llmconform.providers.dialects.registry import DIALECTS
+from llmconform.providers.jsonvalues import Json
+
+
+class Outlook(StrEnum):
+    """Declared worst first."""
+
+    BREAKS = "breaks"
+    UNPROVEN = "unproven"  # nothing is known to break it, but it was not seen to work
+    DEGRADED = "degraded"
+    WORKS = "works"
+
+
+@dataclass(frozen=True)
+class Harm:
+    effect: Effect
+    how: str
+    finding: Finding
+    case: str
+
+
+@dataclass(frozen=True)
+class ClientVerdict:
+    profile: Profile
+    api: str
+    harms: list[Harm] = field(default_factory=list)  # worst first, one for each rule and way
+    doubts: list[str] = field(default_factory=list)  # sentences
+    obstacle: str | None = None  # why no case could be tried
+
+    @property
+    def outlook(self) -> Outlook:
+        if self.obstacle or any(harm.effect is Effect.BREAKS for harm in self.harms):
+            return Outlook.BREAKS
+        if self.doubts:
+            return Outlook.UNPROVEN
+        return Outlook.DEGRADED if self.harms else Outlook.WORKS
+
+    @property
+    def fails_run(self) -> bool:
+        """A waiver excuses the provider from the gate, though the client breaks all the same."""
+        fatal = (harm for harm in self.harms if harm.effect is Effect.BREAKS)
+        return bool(self.obstacle) or any(harm.finding.waived is None for harm in fatal)
+
+    @property
+    def checked(self) -> bool:
+        return self.api in self.profile.checked
+
+    def as_json(self) -> Json:
+        harms = [
+            {"rule": harm.finding.rule, "effect": harm.effect, "how": harm.how, "case": harm.case}
+            for harm in self.harms
+        ]
+        return {
+            "name": self.profile.name,
+            "version": self.profile.version,
+            "api": self.api,
+            "verdict": self.outlook,
+            "checked": self.checked,
+            "harms": harms,
+            "doubts": self.doubts,
+            "obstacle": self.obstacle,
+        }
+
+
+def client_verdicts(
+    profiles: Sequence[Profile],
+    target: TargetInfo,
+    targets: Sequence[TargetInfo],
+    results: Sequence[CaseResult],
+    *,
+    partial: bool,
+) -> list[ClientVerdict]:
+    """For each client that speaks the target's API. `results` are the target's own.
+
+    A provider's first target also answers for the clients whose APIs the provider lacks.
+    """
+    siblings = [other for other in targets if provider_of(other) == provider_of(target)]
+    verdicts = []
+    for profile in profiles:
+        if target.dialect in profile.cases:
+            verdicts.append(judge_client(profile, target.dialect, results, partial=partial))
+        elif target == siblings[0] and all(one.dialect not in profile.cases for one in siblings):
+            obstacle = f"The server has no {DIALECTS[profile.usual_api].endpoint} route."
+            verdicts.append(ClientVerdict(profile, profile.usual_api, obstacle=obstacle))
+    return verdicts
+
+
+def provider_of(target: TargetInfo) -> str:
+    return target.name.removesuffix(f"+{target.dialect}")
+
+
+def judge_client(
+    profile: Profile, api: str, results: Sequence[CaseResult], *, partial: bool = False
+) -> ClientVerdict:
+    patterns = profile.cases[api]
+    own = [result for result in results if any(case_matches(p, result.case) for p in patterns)]
+    harms: dict[tuple[str, str], Harm] = {}
+    unknown = set()
+    for result in own:
+        for finding in result.findings:
+            dependence = profile.dependence(finding, api, result.case)
+            if dependence is None and finding.level is Level.MUST:
+                unknown.add(finding.rule)
+            elif dependence and dependence.effect is not Effect.NONE:
+                harm = Harm(dependence.effect, dependence.how, finding, result.case)
+                harms.setdefault((finding.rule, harm.how), harm)
+    doubts = [
+        f"{rule} broke, and its effect on this client is not known." for rule in sorted(unknown)
+    ]
+    unjudged = (Outcome.INCONCLUSIVE, Outcome.ERROR)
+    doubts += [f"{r.case} was not judged: {r.reason}" for r in own if r.outcome in unjudged]
+    if partial or not all(any(case_matches(p, r.case) for r in own) for p in patterns):
+        doubts.append("Not all of its cases ran.")
+    worst_first = sorted(harms.values(), key=lambda harm: list(Effect).index(harm.effect))
+    return ClientVerdict(profile, api, worst_first, doubts)

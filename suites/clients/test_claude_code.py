@@ -1,0 +1,77 @@
+"""Requests of Claude Code's shape. The words are ours."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from llmconform.providers.exchange import Request
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.client import OMIT, Client
+from llmconform.suites.clients.agent import Agent
+from llmconform.suites.inputs.blocks import cached, with_cache_marks
+from llmconform.suites.inputs.builders import STRING, json_schema, record, system, text_parts, user
+from llmconform.suites.inputs.prompts import HELLO
+
+pytestmark = [pytest.mark.asyncio, pytest.mark.dialects("messages")]
+
+PROMPT_TOKENS = 16_000  # its own instructions and tools, before the user has said anything
+SESSION = json.dumps({"device_id": "0" * 64, "account_uuid": "", "session_id": "0" * 32})
+THINKING: Json = {
+    "thinking": {"type": "adaptive"},
+    "output_config": {"effort": "medium"},
+    "context_management": {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
+}
+
+
+def knows_model(client: Client) -> bool:
+    """It suits a request to each of Anthropic's models, and takes any other for the newest."""
+    return "claude" in client.model.lower()
+
+
+@pytest.fixture
+def agent(client: Client) -> Agent:
+    def instructions(more: str) -> list[Json]:
+        blocks = text_parts("Session: a conformance check.", f"{more}Keep your answers short.")
+        return [system([blocks[0], cached("You help with a project's files."), blocks[1]])]
+
+    def dress(request: Request) -> Request:
+        return replace(with_cache_marks(request), path=f"{request.path}?beta=true")
+
+    params: Json = {"stream": True, "temperature": OMIT, "user": SESSION}
+    params |= {} if knows_model(client) else THINKING
+    return Agent(client, instructions, params, limit=32_000, dress=dress)
+
+
+async def test_first_turn(agent: Agent) -> None:
+    """Adaptive thinking, cache marks, context management and a limit of 32,000 are accepted."""
+    await agent.greet()
+
+
+async def test_task(agent: Agent) -> None:
+    """A call is streamed, and its result is accepted and reaches the model."""
+    await agent.do_task()
+
+
+async def test_two_calls(agent: Agent) -> None:
+    """The calls of one turn are answered in one message."""
+    await agent.call_twice()
+
+
+async def test_system_in_messages(agent: Agent) -> None:
+    """A reminder with the role `system` is accepted after the user's message."""
+    messages = [user(HELLO), system(text_parts("The user is in a hurry."))]
+    await agent.turn(messages, optional=knows_model(agent.client))
+
+
+async def test_title(agent: Agent) -> None:
+    """A side request, with no tools and a JSON schema, gets its JSON."""
+    off = dict.fromkeys(THINKING, OMIT)
+    title = json_schema(record(title=STRING))
+    prompt = [user("Give a title of three words to a session about tides.")]
+    await agent.turn(prompt, tools=[], response_format=title, **off)
+
+
+async def test_long_prompt(agent: Agent) -> None:
+    """A prompt as long as its own is read whole."""
+    await agent.send_long_prompt(PROMPT_TOKENS)

@@ -1,0 +1,73 @@
+"""What running a real client takes: its program, a private home, and a task with one tool call.
+
+A client is a module of this package with `run(url, api, folder) -> Attempt`. It is installed under
+.servers/, talks only to `url`, and has its updates and telemetry off.
+"""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from tests.servers.launch import STORE
+from tests.support.loopback import scripted, served
+
+NPM_PREFIX = STORE / "clients"
+MODEL, KEY = "scripted", "dummy-key-0123456789"
+# The scripted model answers with what the tool returned, so this shows that the loop was closed.
+NOTE_FILE, NOTE = "note.txt", "The tide turns at noon."
+PATIENCE = 120  # seconds, after which a client is taken to be stuck
+
+
+class Attempt(NamedTuple):
+    answer: str  # what the user was shown as the model's
+    error: str | None  # what the client complained of
+
+    @property
+    def finished(self):
+        return NOTE in self.answer and not self.error
+
+
+def npm_install(*packages):
+    """Takes `name@version`, and gives the node_modules folder."""
+    modules = NPM_PREFIX / "node_modules"
+
+    def installed(package):
+        name, _, version = package.rpartition("@")
+        manifest = modules / name / "package.json"
+        return manifest.exists() and json.loads(manifest.read_bytes())["version"] == version
+
+    if not all(map(installed, packages)):
+        quietly = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
+        command = ["npm", "install", "--save-exact", f"--prefix={NPM_PREFIX}", *quietly]
+        subprocess.run([*command, *packages], check=True)
+    return modules
+
+
+def run_privately(command, folder, **variables):
+    """With none of the caller's keys, settings or proxies. None if it is stuck."""
+    home = folder / "home"
+    home.mkdir(exist_ok=True)
+    environment = {"PATH": os.environ["PATH"], "HOME": str(home), "DO_NOT_TRACK": "1"}
+    environment |= {"npm_config_offline": "true", "AWS_EC2_METADATA_DISABLED": "true"}
+    try:
+        return subprocess.run(
+            command,
+            cwd=folder,
+            env=environment | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=PATIENCE,
+        )
+    except subprocess.TimeoutExpired:
+        return None
+
+
+def attempt(client, api, *switches):
+    """Sets a real client its task, against the scripted provider with these faults."""
+    with TemporaryDirectory() as folder, served(scripted(*switches), KEY) as url:
+        Path(folder, NOTE_FILE).write_text(NOTE)
+        return client.run(url, api, Path(folder))
