@@ -33,7 +33,10 @@ def run(url, api, folder):
         "enabled_providers": ["loopback"],
         "model": f"loopback/{MODEL}",
         "agent": {"build": {"steps": MOST_STEPS}},
-        "autoupdate": False, "share": "disabled", "snapshot": False, "lsp": False,
+        "autoupdate": False,
+        "share": "disabled",
+        "snapshot": False,
+        "lsp": False,
     }
     task = f"Call read with {json.dumps({'filePath': str(folder / NOTE_FILE)})}"
     done = run_privately(
