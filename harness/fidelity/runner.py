@@ -13,10 +13,10 @@ from llmconform.harness.fidelity.items import Item, Part
 from llmconform.harness.fidelity.plan import FidelityPlan
 from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.fidelity.store import add_rows, read_side
-from llmconform.harness.sending.connect import PROBE_CASE, connect_all
+from llmconform.harness.sending.connect import connect_all
 from llmconform.harness.sending.loop_thread import Background
 from llmconform.harness.sending.sender import Sender, senders_for
-from llmconform.harness.store.run import Run
+from llmconform.harness.store.run import PROBE_CASE, Run
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Exchange
 

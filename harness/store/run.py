@@ -108,7 +108,7 @@ def _environment() -> dict[str, str]:
 
 @dataclass
 class Manifest:
-    command: str  # `check` or `bench`
+    command: str  # `check`, `bench` or `fidelity`
     targets: list[TargetInfo]
     seed: int = 0
     settings: RunSettings = field(default_factory=RunSettings)
