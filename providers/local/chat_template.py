@@ -19,6 +19,8 @@ TRANSCRIPT = (
     "{{ bos_token or '' }}{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n"
     "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}"
 )
+# With built-in tools on offer, Llama 3.1's template ends a call with this, not with the turn's end.
+AWAITS_RESULT = "<|eom_id|>"
 
 
 def format_of_family(vocabulary: Vocabulary, config: Any) -> str:
@@ -61,7 +63,8 @@ class Prompter:
             {"type": "function", "function": self._escaped(_without_strict(function))}
             for function in functions
         ]
-        turns = self._turns(messages)
+        variables = self._tool_variables(tools)
+        turns = self._turns(messages, has_built_ins="builtin_tools" in variables)
         if tools and not self._explains_tools:
             listing = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
             _instruct(turns, f"You can call these functions:\n{listing}\n\n{self.form.how_to_call}")
@@ -75,7 +78,9 @@ class Prompter:
                 [turn | {"role": "user"} if turn["role"] == "system" else turn for turn in turns]
             )
         try:
-            return self._apply(turns, **self._tool_variables(tools))
+            return self._apply(turns, **variables).replace(
+                AWAITS_RESULT + "<|eot_id|>", AWAITS_RESULT
+            )
         except (TemplateError, TypeError) as error:
             message = f"The model's chat template refused these messages: {error}"
             raise ApiError(message, param="messages") from error
@@ -140,7 +145,7 @@ class Prompter:
         others = [tool for tool in tools if tool["function"]["name"] not in known]
         return {"tools": others or None} | ({"builtin_tools": built_in} if built_in else {})
 
-    def _turns(self, messages: list[Json]) -> list[Json]:
+    def _turns(self, messages: list[Json], *, has_built_ins: bool) -> list[Json]:
         """Roles and plain text only. Llama's own templates refuse a message with several calls."""
         turns: list[Json] = []
         after_result = False
@@ -155,6 +160,8 @@ class Prompter:
             else:
                 calls = [PastCall(*self._escaped(call)) for call in _calls_of(message)]
                 text = "\n".join(filter(None, [text, self.form.write(calls) if calls else ""]))
+                if calls and has_built_ins and AWAITS_RESULT in self.vocabulary.special:
+                    text += AWAITS_RESULT
                 turns.append(_turn("system" if role == "developer" else role, text))
             after_result = is_result
         return turns

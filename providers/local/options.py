@@ -24,7 +24,7 @@ class Options:
     cuda_graphs: bool = True
     threads: int = 0  # 0 leaves it to torch
     context: int = 0  # 0 is the model's own, up to a cap
-    slots: int = 8
+    slots: int = 0  # 0 is as many as fit, up to a cap
     queue: int = 256
     decoder: str = "llguidance"
     tool_format: str = "auto"

@@ -14,6 +14,10 @@ class StaticCache:
         self._slots, self._context = slots, context
         self._layers: dict[int, list[torch.Tensor]] = {}
 
+    @property
+    def nbytes(self) -> int:
+        return sum(stored.nbytes for layer in self._layers.values() for stored in layer)
+
     def write(
         self, layer: int, slots: torch.Tensor, positions: torch.Tensor, *states: torch.Tensor
     ) -> list[torch.Tensor]:

@@ -11,6 +11,7 @@ import torch
 
 from llmconform.providers.errors import ApiError
 from llmconform.providers.local.engine.batch import Runner
+from llmconform.providers.local.engine.sampling import wait_for
 from llmconform.providers.local.engine.scheduler import Scheduler
 from llmconform.providers.local.engine.sequence import Ended, Event, Sequence
 
@@ -93,10 +94,14 @@ class Engine:
         batch, sequences = self._scheduler.plan()
         if not (sequences and self._runner):
             return
-        logits = torch.split(self._runner.run(batch), [piece.logits for piece in batch.pieces])
-        for piece, sequence, rows in zip(batch.pieces, sequences, logits, strict=True):
+        logits = self._runner.run(batch)
+        shares = logits.split_with_sizes([piece.logits for piece in batch.pieces])
+        for piece, sequence, rows in zip(batch.pieces, sequences, shares, strict=True):
+            sequence.draw(piece.end, rows)
+        wait_for(logits.device)
+        for piece, sequence in zip(batch.pieces, sequences, strict=True):
             try:
-                if ended := sequence.advance(piece.end, rows):
+                if ended := sequence.advance(piece.end):
                     self._end(sequence, ended)
             except Exception as error:  # one request's constraint must not end the others
                 self._end(sequence, error)

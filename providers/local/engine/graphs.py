@@ -3,8 +3,10 @@
 A graph has fixed shapes, so a step is padded up to one of a few sizes.
 """
 
+import warnings
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import product
 from typing import Any
@@ -23,15 +25,16 @@ SHORTEST_LENGTH = 256
 class CudaCapture:
     def __init__(self) -> None:
         self._pool = torch.cuda.graph_pool_handle()  # graphs never overlap, so they share memory
+        self._stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
 
     def __call__(self, forward: Forward) -> Forward:
-        side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
             forward()  # kernels set themselves up on first use, which must not be recorded
-        torch.cuda.current_stream().wait_stream(side)
+            with refusing_waits():  # a wait during the capture would leave CUDA unusable
+                forward()
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
             logits = forward()
 
         def replay() -> torch.Tensor:
@@ -39,6 +42,17 @@ class CudaCapture:
             return logits
 
         return replay
+
+
+@contextmanager
+def refusing_waits() -> Iterator[None]:
+    """An operation that makes the host wait for the GPU raises RuntimeError."""
+    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 class GraphRunner(PackedRunner):
@@ -66,10 +80,11 @@ class GraphRunner(PackedRunner):
         rows = list(self._idle)
         for piece in pieces:
             rows[piece.slot] = (piece.tokens[0], piece.slot, piece.start)
-        self._rows.copy_(torch.tensor(rows))
+        self._rows.copy_(torch.tensor(rows), non_blocking=True)
         width = _round_up(pieces[-1].slot + 1, self._widths)
         length = _round_up(max(piece.end for piece in pieces), self._lengths)
-        return self._graphs[width, length]()[[piece.slot for piece in pieces]]
+        logits = self._graphs[width, length]()
+        return torch.stack([logits[piece.slot] for piece in pieces])  # a list as index would wait
 
     def close(self) -> None:
         self._graphs.clear()

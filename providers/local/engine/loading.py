@@ -7,21 +7,23 @@ import torch
 from transformers import AutoModelForCausalLM, TorchAoConfig
 
 from llmconform.providers.errors import SetupError
-from llmconform.providers.local.engine import attention, cpu
+from llmconform.providers.local.engine import attention, sizing
 from llmconform.providers.local.engine.batch import Batch, Runner, Span
 from llmconform.providers.local.engine.graphs import CudaCapture, GraphRunner
+from llmconform.providers.local.engine.layers.replace import speed_up
 from llmconform.providers.local.engine.runners import PackedRunner, SerialRunner
 from llmconform.providers.local.hub import loading
 from llmconform.providers.local.imports import quiet_imports
 from llmconform.providers.local.options import Options
 
-DEFAULT_CONTEXT = 8192  # a GPU sets aside the cache for all of it, in every slot
 DEFAULT_DTYPES = {"cuda": "bfloat16", "mps": "float16"}
 log = logging.getLogger(__name__)
 
 
 def choose_device(name: str) -> torch.device:
-    present = {"cuda": torch.cuda.device_count(), "mps": torch.mps.device_count(), "cpu": 1}
+    # The count alone comes from NVML, and includes GPUs whose driver is too old for this torch.
+    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    present = {"cuda": gpus, "mps": torch.mps.device_count(), "cpu": 1}
     if name == "auto":
         return torch.device(next(kind for kind, count in present.items() if count))
     kind, _, index = name.partition(":")
@@ -38,14 +40,12 @@ def load_runner(name: str, options: Options, **sharding: Any) -> Runner:
         torch.set_num_threads(options.threads)
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
+    if device.type == "cuda":
+        # cuDNN stops to build a plan for each new shape, and nearly every step has one.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         model = _load_model(name, options, device, sharding)
-        is_plain = options.quantization == "none" and not sharding
-        if device.type == "cpu" and is_plain and attention.is_supported(model):
-            cpu.speed_up(model)
-        return runner_for(
-            model, options, graphs=options.cuda_graphs and device.type == "cuda" and not sharding
-        )
+        return _runner_for(model, options, sharded=bool(sharding))
     except (SetupError, torch.OutOfMemoryError) as error:
         if not isinstance(error.__cause__ or error, torch.OutOfMemoryError):
             raise
@@ -79,42 +79,54 @@ def _quantization(kind: str) -> TorchAoConfig:
 
 
 @torch.inference_mode()
-def runner_for(model: Any, options: Options, *, graphs: bool = False) -> Runner:
-    size = (options.slots, _context(model, options.context))
-    if attention.is_supported(model):
-        own_attention = model.config._attn_implementation
-        attention.install(model)
-        runner = (GraphRunner if graphs else PackedRunner)(model, *size)
-        try:
-            _warm_up(runner)
-        except NotImplementedError:
-            model.set_attn_implementation(own_attention)
-        else:
-            if isinstance(runner, GraphRunner):
-                _record_graphs(runner)
-            return runner
-    serial = SerialRunner(model, *size)
-    _warm_up(serial)
-    return serial
+def _runner_for(model: Any, options: Options, *, sharded: bool) -> Runner:
+    size = sizing.wanted_size(model, options)
+    token_bytes = _install_attention(model)
+    if token_bytes is None:
+        return _warmed_up(SerialRunner(model, *size))
+    speed_up(model, sharded=sharded)
+    if model.device.type != "cuda":
+        return _warmed_up(PackedRunner(model, *size))
+    free = _free_memory(sharded)
+    size = sizing.fitted_size(size, options, token_bytes, free)
+    log.warning("%s.", sizing.describe(size, token_bytes, free))
+    runner = GraphRunner(model, *size)
+    _warmed_up(runner)
+    try:
+        if options.cuda_graphs:
+            runner.record(CudaCapture())
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:  # some architectures read tensors on the host as they run
+        log.warning("Running without CUDA graphs: %s", str(error).partition("\n")[0])
+    return runner
 
 
-def _context(model: Any, asked: int) -> int:
-    trained = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-    if asked and not 8 <= asked <= (trained or asked):
-        raise SetupError(
-            f"The option context must be from 8 to {trained or 'any size'} for this model."
-        )
-    return asked or min(trained or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
+def _install_attention(model: Any) -> int | None:
+    """The cache's bytes for each token, or None if the model has to keep its own attention."""
+    if not attention.is_supported(model):
+        return None
+    own_attention = model.config.get_text_config()._attn_implementation
+    attention.install(model)
+    trial = PackedRunner(model, slots=1, context=1)
+    try:
+        trial.run(Batch([Span(0, 0, [0])]))
+    except NotImplementedError:
+        model.set_attn_implementation(own_attention)
+        return None
+    return trial.cache.nbytes
 
 
-def _warm_up(runner: Runner) -> None:
+def _free_memory(sharded: bool) -> int:
+    torch.cuda.empty_cache()
+    free = torch.tensor(torch.cuda.mem_get_info()[0], device="cuda")
+    if sharded:  # every rank has to choose the same size
+        torch.distributed.all_reduce(free, torch.distributed.ReduceOp.MIN)
+    return int(free)
+
+
+def _warmed_up(runner: Runner) -> Runner:
     """The first pass allocates and pages in, which would count against the first request."""
     runner.run(Batch([Span(0, 0, [0, 0, 0, 0])]))
     runner.run(Batch([Span(0, 4, [0])]))
-
-
-def _record_graphs(runner: GraphRunner) -> None:
-    try:
-        runner.record(CudaCapture())
-    except RuntimeError as error:  # some architectures read tensors on the host as they run
-        log.warning("Running without CUDA graphs: %s", str(error).partition("\n")[0])
+    return runner

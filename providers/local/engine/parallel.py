@@ -22,7 +22,16 @@ from llmconform.providers.local.hub import loading
 from llmconform.providers.local.options import Options
 
 
+def shared_logits(meeting_place: str, capacity: Capacity) -> torch.Tensor:
+    """A row for each slot, in memory that every process which asks for it shares."""
+    size = capacity.slots * capacity.vocabulary
+    rows = torch.from_file(f"{meeting_place}/logits", shared=True, size=size, dtype=torch.float32)
+    return rows.view(capacity.slots, -1)
+
+
 class ParallelRunner:
+    capacity: Capacity
+
     def __init__(self, name: str, options: Options) -> None:
         options = _checked(name, options)
         self._meeting_place = tempfile.TemporaryDirectory(prefix="llmconform-")
@@ -31,14 +40,19 @@ class ParallelRunner:
         try:
             for rank in range(options.tensor_parallel):
                 self._launch(rank, options)
-            self.capacity: Capacity = self._ask((name, options, self._meeting_place.name))
+            self.capacity, on_gpu = self._ask((name, options, self._meeting_place.name))
         except RuntimeError as error:
             raise SetupError(str(error)) from error
+        self._logits: torch.Tensor = (
+            shared_logits(self._meeting_place.name, self.capacity) if on_gpu is None else on_gpu
+        )
 
     def run(self, batch: Batch) -> torch.Tensor:
-        return torch.from_numpy(self._ask(batch))
+        answer = self._ask(batch)
+        return self._logits[:answer] if isinstance(answer, int) else torch.from_numpy(answer)
 
     def close(self) -> None:
+        self._logits = torch.empty(0)  # its memory may belong to a rank
         for process in self._processes:
             process.kill()  # a rank has nothing to save, and may be waiting for a dead one
             process.wait()

@@ -1,5 +1,6 @@
 """One process of a tensor-parallel model. `parallel` starts it, with a socket to talk over."""
 
+import logging
 import os
 import sys
 from contextlib import suppress
@@ -14,11 +15,15 @@ with quiet_imports():
     from transformers.distributed.configuration_utils import DistributedConfig
 
     from llmconform.providers.local.engine.loading import load_runner
+    from llmconform.providers.local.engine.parallel import shared_logits
+    from llmconform.providers.local.engine.sampling import wait_for
 
 
 def _serve(link: Connection) -> None:
     name, options, meeting_place = link.recv()
     rank, ranks = int(os.environ["RANK"]), options.tensor_parallel
+    if rank:
+        logging.disable(logging.WARNING)  # the first rank says the same
     if options.device == "cuda":
         torch.cuda.set_device(rank)
     torch.distributed.init_process_group(
@@ -28,11 +33,22 @@ def _serve(link: Connection) -> None:
         world_size=ranks,
     )
     runner = load_runner(name, options, distributed_config=DistributedConfig(tp_size=ranks))
-    link.send(runner.capacity)
+    rows = shared_logits(meeting_place, runner.capacity).to(options.device)
+    # A CUDA tensor is pickled as a handle to its memory, so the logits never leave the GPU.
+    link.send((runner.capacity, rows if rows.is_cuda and not rank else None))
     with torch.inference_mode():
         while True:
             logits = runner.run(link.recv())
-            link.send(None if rank else logits.float().cpu().numpy())
+            link.send(None if rank else _handed_over(logits, rows))
+
+
+def _handed_over(logits: torch.Tensor, rows: torch.Tensor) -> object:
+    """How many of the shared rows hold the logits or, for a scored prompt's many, an array."""
+    if len(logits) > len(rows):
+        return logits.float().cpu().numpy()
+    rows[: len(logits)] = logits
+    wait_for(rows.device)
+    return len(logits)
 
 
 if __name__ == "__main__":

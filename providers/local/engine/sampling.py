@@ -2,6 +2,8 @@
 
 Sampling adds Gumbel noise and takes the highest score. A constraint then only has to take the
 highest score that it allows, which is the same as sampling from the allowed tokens.
+
+Nothing here waits for a GPU. `draw` only queues work, so a whole batch costs one wait.
 """
 
 import random
@@ -37,14 +39,15 @@ class Sampler:
         self._counts: Counter[int] = Counter()
         self._random = random.Random(settings.seed)
 
-    def choose(self, logits: torch.Tensor) -> int:
+    def draw(self, logits: torch.Tensor) -> torch.Tensor:
+        """The best token or, for a constraint to choose from, all the scores."""
         scores = self._adjusted(logits)
         if self._settings.temperature >= COLDEST:
             scores = self._perturbed(scores)
-        if self.constraint:
-            token = self.constraint.choose(scores.cpu().numpy())
-        else:
-            token = int(scores.argmax())
+        return to_host(scores if self.constraint else scores.argmax())
+
+    def take(self, drawn: torch.Tensor) -> int:
+        token = self.constraint.choose(drawn.numpy()) if self.constraint else int(drawn)
         self._counts[token] += 1
         return token
 
@@ -60,8 +63,11 @@ class Sampler:
             changes += [(token, -DEMOTION) for token in self.end_tokens]
         scores = logits.to(torch.float32, copy=True)
         if changes:
-            tokens, amounts = zip(*changes, strict=True)
-            scores.index_add_(0, torch.tensor(tokens).to(scores.device), scores.new_tensor(amounts))
+            tokens, amounts = (
+                torch.tensor(column).to(scores.device, non_blocking=scores.is_cuda)
+                for column in zip(*changes, strict=True)
+            )
+            scores.index_add_(0, tokens, amounts.float())
         return scores
 
     def _perturbed(self, scores: torch.Tensor) -> torch.Tensor:
@@ -73,5 +79,15 @@ class Sampler:
             return noisy
         ranked = scores.topk(min(settings.top_k or len(scores), len(scores))).values
         mass = (ranked / settings.temperature).softmax(0).cumsum(0)
-        last = min(int((mass < settings.top_p).sum()), len(ranked) - 1)
-        return torch.where(scores >= ranked[last], noisy, scores - DEMOTION)
+        last = (mass[:-1] < settings.top_p).sum(0, keepdim=True)
+        return torch.where(scores >= ranked.gather(0, last), noisy, scores - DEMOTION)
+
+
+def to_host(tensor: torch.Tensor) -> torch.Tensor:
+    """From a GPU, the copy is filled only after `wait_for`."""
+    return tensor.to("cpu", non_blocking=tensor.is_cuda)
+
+
+def wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from llmconform.providers.local.engine.sampling import Sampler
+from llmconform.providers.local.engine.sampling import Sampler, to_host
 
 LEAST_LOGPROB = -9999.0  # JSON has no minus infinity
 
@@ -43,6 +43,8 @@ class Sequence:
     tokens: list[int] = field(init=False)
     cached_tokens: int = field(default=0, init=False)
     _scored_prompt: list[Token] = field(default_factory=list, init=False)
+    _drawn: torch.Tensor = field(init=False)
+    _logits: torch.Tensor = field(init=False)
 
     def __post_init__(self) -> None:
         self.tokens = list(self.prompt)
@@ -52,29 +54,39 @@ class Sequence:
         """The tokens whose logits are not needed, so that a cache may stand in for them."""
         return [] if self.scores_prompt else self.prompt[:-1]
 
-    def advance(self, read: int, logits: torch.Tensor) -> Ended | None:
+    def draw(self, read: int, logits: torch.Tensor) -> None:
         """Takes the logits that follow the last few of the first `read` tokens."""
         if self.scores_prompt:
             following = self.prompt[read - len(logits) + 1 : read + 1]
-            self._scored_prompt += map(self._scored, following, logits)
+            self._scored_prompt += self._scored(following, logits[: len(following)])
+        if read == len(self.tokens) and self.limit:
+            self._drawn = self.sampler.draw(logits[-1])
+            if self.top_logprobs is not None:
+                self._logits = to_host(logits[-1:])
+
+    def advance(self, read: int) -> Ended | None:
+        """Call it after `draw`, once the device has finished."""
         if read < len(self.tokens):
             return None
         if read == len(self.prompt):
             self.report(Started(self.cached_tokens, self._scored_prompt))
         if self.limit:
-            token = self.sampler.choose(logits[-1])
+            token = self.sampler.take(self._drawn)
             self.tokens.append(token)
-            self.report(self._scored(token, logits[-1]))
+            is_scored = self.top_logprobs is not None
+            self.report(self._scored([token], self._logits)[0] if is_scored else Token(token))
             if token in self.sampler.end_tokens:
                 return Ended("stop")
         return Ended("length") if len(self.tokens) - len(self.prompt) == self.limit else None
 
-    def _scored(self, token: int, logits: torch.Tensor) -> Token:
+    def _scored(self, tokens: list[int], logits: torch.Tensor) -> list[Token]:
         """The model's own probabilities, before temperature, penalties and constraints."""
-        if self.top_logprobs is None:
-            return Token(token)
-        logprobs = logits.float().log_softmax(0).clamp_(min=LEAST_LOGPROB)
-        values, ids = logprobs.topk(self.top_logprobs)
-        return Token(
-            token, float(logprobs[token]), tuple(zip(ids.tolist(), values.tolist(), strict=True))
-        )
+        if not tokens:
+            return []
+        logprobs = logits.float().log_softmax(1).clamp_(min=LEAST_LOGPROB)
+        own = logprobs[range(len(tokens)), tokens].tolist()
+        values, ids = (part.tolist() for part in logprobs.topk(self.top_logprobs or 0))
+        return [
+            Token(token, own[at], tuple(zip(ids[at], values[at], strict=True)))
+            for at, token in enumerate(tokens)
+        ]

@@ -29,6 +29,14 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+LLAMA3 = {"model_type": "llama", "vocab_size": 128256, "num_key_value_heads": 8}
+LLAMA3 |= {"num_attention_heads": 32, "max_position_embeddings": 131072}
+REAL_SHAPES = {
+    "1B": LLAMA3
+    | {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
+    | {"tie_word_embeddings": True},
+    "8B": LLAMA3 | {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32},
+}
 # Each is set up so that a short prompt already depends on what makes it different.
 ARCHITECTURES = {
     "llama": {"rope_parameters": LLAMA3_ROPE},
@@ -119,6 +127,16 @@ def save_model(folder, kind, tokenizer, **changes):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return model
+
+
+def save_on_gpu(folder, shape, dtype):
+    """Random weights, so that nothing is downloaded."""
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**shape), dtype=dtype)
+    model.save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return model.eval()
 
 
 def generate(model, prompt, count):

@@ -7,14 +7,20 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from transformers import AutoConfig, AutoModelForImageTextToText
+from transformers.models.llama4.modeling_llama4 import Llama4TextMoe
 
 from llmconform.providers import ApiError
-from llmconform.providers.local.engine import attention, graphs, scheduler
+from llmconform.providers.local.engine import attention, graphs, sampling, scheduler, sequence
 from llmconform.providers.local.engine.batch import Batch, Span
 from llmconform.providers.local.engine.graphs import GraphRunner
-from llmconform.providers.local.engine.loading import load_runner
+from llmconform.providers.local.engine.layers import linear
+from llmconform.providers.local.engine.layers.experts import RoutedExperts
+from llmconform.providers.local.engine.layers.replace import speed_up
+from llmconform.providers.local.engine.loading import choose_device, load_runner
 from llmconform.providers.local.engine.parallel import ParallelRunner
 from llmconform.providers.local.engine.runners import PackedRunner, SerialRunner
+from llmconform.providers.local.engine.sampling import Sampler, Sampling
+from llmconform.providers.local.engine.sequence import Sequence
 from llmconform.providers.local.options import Options
 from tests.providers.local.driving import complete, greedy, mixed_work, running
 from tests.providers.local.models import generate, save_model, tiny_config
@@ -80,8 +86,11 @@ async def test_vision_checkpoints_run_as_text(kind, tmp_path, tokenizer):
 async def test_recorded_steps_replay_on_new_inputs(kind, tmp_path, tokenizer, monkeypatch):
     """A trace has a CUDA graph's limits: no Python runs on replay, and shapes are fixed."""
     monkeypatch.setattr(graphs, "SHORTEST_LENGTH", 32)
+    monkeypatch.setattr(linear, "_can_prepack", lambda _: False)  # the products that CUDA has
     reference, model = (save_model(tmp_path, kind, tokenizer) for _ in range(2))
     attention.install(model.requires_grad_(False))
+    with torch.no_grad():
+        speed_up(model)
     replays = []
 
     def capture(forward):
@@ -103,6 +112,10 @@ async def test_two_ranks_match_one(kind, tmp_path, tokenizer):
     runner = ParallelRunner(str(tmp_path), Options(device="cpu", slots=3, tensor_parallel=2))
     async with running(lambda: runner) as engine:
         await check_against_generate(engine, model)
+        scored = Batch([Span(0, 0, list(range(5, 15)), logits=10)])  # more rows than are shared
+        logits = await engine.call(partial(runner.run, scored))
+        expected = model(torch.arange(5, 15)[None]).logits[0]
+        torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-3)
         runner._processes[1].kill()
         with pytest.raises(RuntimeError):
             await complete(engine, [greedy([5, 6], 2)])
@@ -130,12 +143,64 @@ def test_smaller_weights_give_nearly_the_same_logits(options, folder):
     assert 1e-4 < (rounded - exact).norm() / exact.norm() < 0.25
 
 
+def test_auto_passes_over_a_gpu_that_torch_cannot_use(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert choose_device("auto").type != "cuda"
+
+
+def varied_sequences():
+    settings = [
+        Sampling(seed="a"),
+        Sampling(seed="b", top_p=0.8, frequency_penalty=1),
+        Sampling(seed="c", top_k=5, logit_bias={9: 2}, min_tokens=6),
+    ]
+    return [Sequence([5, 6], 6, Sampler(one, [3]), top_logprobs=2) for one in settings]
+
+
+async def test_seeded_samples_do_not_depend_on_the_batch(folder):
+    async with running(loader(folder)) as engine:
+        alone = [(await complete(engine, [one]))[0] for one in varied_sequences()]
+        assert await complete(engine, varied_sequences()) == alone
+
+
+def test_drawing_reads_no_value_on_the_host(monkeypatch):
+    """A tensor on the meta device has no values, so it refuses what would wait for a GPU."""
+    copied, generator = [], torch.Generator()
+    monkeypatch.setattr(torch, "Generator", lambda _: generator)
+    for module in (sampling, sequence):
+        monkeypatch.setattr(module, "to_host", copied.append)
+    for one in varied_sequences():
+        one.draw(2, torch.empty(1, 300, device="meta"))
+    assert [tensor.shape for tensor in copied] == [(), (1, 300)] * 3
+
+
+async def test_a_step_waits_once_for_all_its_sequences(folder, monkeypatch):
+    waits = []
+    monkeypatch.setattr("llmconform.providers.local.engine.engine.wait_for", waits.append)
+    async with running(loader(folder)) as engine:
+        await complete(engine, [greedy([token], 4) for token in (5, 6, 7)])
+    assert len(waits) == 4
+
+
+@torch.inference_mode()
+def test_experts_that_no_token_chose_are_not_computed(tokenizer):
+    torch.manual_seed(0)
+    config = tiny_config("llama4_text", tokenizer, num_experts_per_tok=2)
+    mixture, row = Llama4TextMoe(config), torch.randn(1, 1, config.hidden_size)
+    for weight in mixture.parameters():
+        weight.normal_()
+    expected, logits = mixture(row)
+    mixture.experts.down_proj[logits.argmin()] = torch.nan
+    torch.testing.assert_close(RoutedExperts(mixture)(row)[0], expected, atol=1e-3, rtol=1e-4)
+
+
 async def test_a_shared_start_is_read_once(folder):
     shared = list(range(5, 45))
     sequences = [greedy([*shared, last], 4) for last in (50, 51, 52, 53)]
     async with running(loader(folder)) as engine:
         await complete(engine, sequences)
-        assert [sequence.cached_tokens for sequence in sequences] == [0, 40, 40, 40]
+        assert [one.cached_tokens for one in sequences] == [0, 40, 40, 40]
         next_turn = greedy([*sequences[-1].tokens, 60], 1)
         await complete(engine, [next_turn])
         assert next_turn.cached_tokens == 44

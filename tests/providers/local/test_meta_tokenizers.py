@@ -7,8 +7,10 @@ import pytest
 from llmconform.providers.local import service
 from llmconform.providers.local.chat_template import Prompter
 from llmconform.providers.local.tools.formats import FORMATS
+from llmconform.providers.local.vocabulary import Vocabulary
 from tests.providers.local.driving import Puppet, ask, function, local
 from tests.providers.local.models import LLAMA3_TOKENS, LLAMA4_TOKENS, meta_tokenizers, save_model
+from tests.providers.local.test_chat_template import KNOWS_TOOLS
 
 pytestmark = pytest.mark.slow
 SEARCH = function("brave_search", query={"type": "string"})
@@ -52,6 +54,22 @@ def test_messages_encode_as_meta_encodes_them(prompter, generation):
     ]
     expected = ChatFormat(meta).encode_dialog_prompt([RawMessage(**one) for one in messages])
     assert prompter.vocabulary.encode(prompter.render(messages)) == expected.tokens
+
+
+@pytest.mark.parametrize(("tool", "end"), [(SEARCH, "<|eom_id|>"), (SWITCH, "<|eot_id|>")])
+def test_a_past_call_ends_the_message_only_beside_built_in_tools(tool, end):
+    tokenizer = copy(meta_tokenizers(3)[1])
+    tokenizer.chat_template = KNOWS_TOOLS.replace("|{% endfor", "<|eot_id|>{% endfor")
+    function = {"name": tool["function"]["name"], "arguments": '{"query": "gold"}'}
+    messages = [
+        {"role": "user", "content": "<|eom_id|>"},
+        {"role": "assistant", "tool_calls": [{"type": "function", "function": function}]},
+        {"role": "tool", "content": "Dear."},
+    ]
+    vocabulary = Vocabulary(tokenizer)
+    text = Prompter(vocabulary, FORMATS["llama-json"]).render(messages, [tool["function"]])
+    spelled = map(tokenizer.convert_ids_to_tokens, vocabulary.encode(text))
+    assert [token for token in spelled if "<|eo" in token] == ["<|eot_id|>", end, "<|eot_id|>"]
 
 
 @pytest.mark.parametrize("decoder", ["llguidance", "lm-format-enforcer"])

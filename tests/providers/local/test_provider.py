@@ -191,7 +191,7 @@ async def test_seed_bias_and_length_controls(provider, tokenizer):
 )
 def test_sampling_follows_the_distribution(settings, weights):
     sampler, logits = Sampler(Sampling(seed="0", **settings), []), torch.tensor([5.0, 3, 2]).log()
-    counts = Counter(sampler.choose(logits) for _ in range(1000))
+    counts = Counter(sampler.take(sampler.draw(logits)) for _ in range(1000))
     expected = [weight / sum(weights) for weight in weights]
     assert [counts[token] / 1000 for token in range(3)] == pytest.approx(expected, abs=0.04)
 
@@ -202,7 +202,8 @@ def test_sampling_follows_the_distribution(settings, weights):
 )
 def test_penalties(penalty, tokens):
     sampler = Sampler(Sampling(temperature=0, **{penalty: 1}), [])
-    assert [sampler.choose(torch.tensor([2.0, 1.5, 0.2])) for _ in tokens] == tokens
+    logits = torch.tensor([2.0, 1.5, 0.2])
+    assert [sampler.take(sampler.draw(logits)) for _ in tokens] == tokens
 
 
 @pytest.mark.parametrize(

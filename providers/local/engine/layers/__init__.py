@@ -1,0 +1,1 @@
+"""Faster stand-ins for some of transformers' layers."""

@@ -1,0 +1,87 @@
+"""Linear layers that share an input, as one product in the form that suits the device."""
+
+import platform
+from functools import cache
+from importlib.util import find_spec
+
+import torch
+from torch import nn
+
+TYPICAL_ROWS = 8
+
+
+class Joined(nn.Module):
+    def __init__(self, weight: torch.Tensor) -> None:
+        super().__init__()
+        self._weight = weight.T
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        return hidden @ self._weight
+
+    def add_to(self, total: torch.Tensor, hidden: torch.Tensor) -> None:
+        total.addmm_(hidden, self._weight)
+
+
+class Product(nn.Module):
+    def add_to(self, total: torch.Tensor, hidden: torch.Tensor) -> None:
+        total += self.forward(hidden)
+
+
+class Prepacked(Product):
+    """With few rows, torch's product on x86 spends most of its time rearranging the weights."""
+
+    def __init__(self, weight: torch.Tensor) -> None:
+        super().__init__()
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+        self._multiply = torch.ops.mkldnn._linear_pointwise.default
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        product: torch.Tensor = self._multiply(hidden, self._packed, None, "none", [], "")
+        return product
+
+
+class EightBit(Product):
+    """torchao's own product would write out every weight in full on every step."""
+
+    def __init__(self, weight: torch.Tensor, scales: torch.Tensor) -> None:
+        from llmconform.providers.local.engine.layers.kernels import scaled_product
+
+        super().__init__()
+        self._weight, self._scales, self._multiply = weight, scales, scaled_product
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self._multiply(hidden, self._weight, self._scales)
+
+
+def can_join(layer: nn.Linear) -> bool:
+    weight = layer.weight
+    if layer.bias is not None:
+        return False
+    if not hasattr(weight, "qdata"):  # where torchao keeps quantized weights
+        return True
+    if not (weight.is_cuda and find_spec("triton")):
+        return False
+    return weight.qdata.dtype == torch.int8 or torch.cuda.get_device_capability() >= (8, 9)
+
+
+def join(*layers: nn.Linear) -> Joined | Product:
+    weights = [layer.weight for layer in layers]
+    if hasattr(weights[0], "qdata"):
+        return EightBit(
+            torch.cat([weight.qdata for weight in weights]),  # type: ignore[attr-defined]
+            torch.cat([weight.scale for weight in weights]),  # type: ignore[attr-defined]
+        )
+    weight = torch.cat([*weights]) if len(weights) > 1 else weights[0].data
+    return Prepacked(weight) if weight.is_cpu and _can_prepack(weight.dtype) else Joined(weight)
+
+
+@cache
+def _can_prepack(dtype: torch.dtype) -> bool:
+    """The operators are private to torch, and not every processor has every dtype."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return False
+    try:
+        Prepacked(torch.ones(16, 16, dtype=dtype))(torch.ones(1, 16, dtype=dtype))
+    except (AttributeError, RuntimeError):
+        return False
+    return True

@@ -1,0 +1,53 @@
+"""Chooses the number of slots and their length."""
+
+from typing import Any, NamedTuple
+
+from llmconform.providers.errors import SetupError
+from llmconform.providers.local.options import Options
+
+DEFAULT_SLOTS, DEFAULT_CONTEXT = 8, 8192
+CONTEXT_STEP = 256
+GIB = 2**30
+WORKING_MEMORY = 2 * GIB  # kept free for a step's activations, the graphs and the embedding model
+
+
+class CacheSize(NamedTuple):
+    slots: int
+    context: int
+
+
+def wanted_size(model: Any, options: Options) -> CacheSize:
+    trained = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    if options.context and not 8 <= options.context <= (trained or options.context):
+        raise SetupError(
+            f"The option context must be from 8 to {trained or 'any size'} for this model."
+        )
+    context = options.context or min(trained or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
+    return CacheSize(options.slots or DEFAULT_SLOTS, context)
+
+
+def fitted_size(wanted: CacheSize, options: Options, token_bytes: int, free: int) -> CacheSize:
+    """Lowers what the options leave open, until the cache fits in `free` bytes.
+
+    Slots go first: a request without a slot only waits, but one that is too long is refused.
+    """
+    room = max(free - WORKING_MEMORY, 0) // token_bytes
+    slots = options.slots or max(min(wanted.slots, room // wanted.context), 1)
+    if slots * wanted.context <= room:
+        return CacheSize(slots, wanted.context)
+    context = room // slots // CONTEXT_STEP * CONTEXT_STEP
+    if options.context or not context:
+        raise SetupError(
+            f"{describe(CacheSize(slots, wanted.context), token_bytes, free)}, and a step needs "
+            f"{WORKING_MEMORY // GIB} GiB more. Lower the options context or slots, or set "
+            "quantization or tensor_parallel."
+        )
+    return CacheSize(slots, context)
+
+
+def describe(size: CacheSize, token_bytes: int, free: int) -> str:
+    taken = size.slots * size.context * token_bytes
+    return (
+        f"A cache with slots={size.slots} and context={size.context} takes {taken / GIB:.1f} GiB "
+        f"of the {free / GIB:.1f} GiB that the weights leave free on the GPU"
+    )
