@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Collection
-from typing import Any, Self
+from itertools import groupby
+from typing import Any, Protocol, Self
 
 from jinja2 import TemplateError
 from transformers import AutoConfig
@@ -35,20 +36,29 @@ def format_of_family(vocabulary: Vocabulary, config: Any) -> str:
     return "python-list" if config.get_text_config().tie_word_embeddings else "llama-json"
 
 
+class ImageMarkup(Protocol):
+    placeholder: str
+    chat_template: str | None
+
+
 class Prompter:
-    def __init__(self, vocabulary: Vocabulary, form: ToolFormat) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, form: ToolFormat, images: ImageMarkup | None = None
+    ) -> None:
         self.vocabulary, self.form = vocabulary, form
-        self._template = None if vocabulary.tokenizer.chat_template else TRANSCRIPT
+        self._placeholder = images.placeholder if images else None
+        own = vocabulary.tokenizer.chat_template
+        self._template = (images and images.chat_template) or (None if own else TRANSCRIPT)
         self._learn_template()
 
     @classmethod
-    def load(cls, name: str, tool_format: str = "auto") -> Self:
+    def load(cls, name: str, tool_format: str = "auto", images: ImageMarkup | None = None) -> Self:
         with loading(name):
             config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         vocabulary = Vocabulary.load(name)
         if tool_format == "auto":
             tool_format = format_of_family(vocabulary, config)
-        return cls(vocabulary, FORMATS[tool_format])
+        return cls(vocabulary, FORMATS[tool_format], images)
 
     def render(
         self,
@@ -100,8 +110,10 @@ class Prompter:
         ]
 
     def _apply(self, turns: list[Json], **variables: Any) -> str:
+        # Llama's templates put tools into the first user message, which must then be a string.
+        has_parts = self._takes_parts and not variables.get("tools")
         text: str = self.vocabulary.tokenizer.apply_chat_template(
-            turns,
+            [self._in_parts(turn) for turn in turns] if has_parts else turns,
             chat_template=self._template,
             tokenize=False,
             add_generation_prompt=True,
@@ -109,6 +121,16 @@ class Prompter:
             **variables,
         )
         return text
+
+    def _in_parts(self, turn: Json) -> Json:
+        """Templates word a turn with images in their own way, and some can only read parts."""
+        pieces = turn["content"].split(self._placeholder)
+        if self._takes_strings and (turn["role"] != "user" or len(pieces) == 1):
+            return turn
+        parts = [{"type": "text", "text": pieces[0]}]
+        for piece in pieces[1:]:
+            parts += [{"type": "image"}, {"type": "text", "text": piece}]
+        return turn | {"content": [part for part in parts if part.get("text") != ""] or parts}
 
     def _learn_template(self) -> None:
         """Finds out what the template can do by trying it."""
@@ -128,6 +150,12 @@ class Prompter:
         tools = [{"type": "function", "function": function}]
         calls = [{"id": "123456789", "type": "function", "function": call._asdict()}]
         user, assistant = _turn("user", "Hi"), _turn("assistant", "")
+        self._takes_parts = False
+        self._takes_strings = "<said>" in attempt(_turn("user", "<said>"))
+        if self._placeholder:
+            shown = user | {"content": [{"type": "image"}]}
+            written = attempt(_turn("system", "Hi"), shown)
+            self._takes_parts = self._placeholder in written
         self._knows_tools = "<described>" in attempt(user, tools=tools)
         written = attempt(user, assistant | {"tool_calls": calls}, tools=tools)
         self._explains_tools = self._knows_tools and bare(self.form.write([call])) in bare(written)
@@ -150,7 +178,7 @@ class Prompter:
         turns: list[Json] = []
         after_result = False
         for message in messages:
-            role, text = message["role"], self.vocabulary.escape(_text_of(message))
+            role, text = message["role"], self._text_of(message)
             is_result = role in ("tool", "function")
             if is_result and self._has_tool_role:
                 turns.append(_turn("tool", text))
@@ -165,6 +193,24 @@ class Prompter:
                 turns.append(_turn("system" if role == "developer" else role, text))
             after_result = is_result
         return turns
+
+    def _text_of(self, message: Json) -> str:
+        content = message.get("content") or message.get("refusal") or ""
+        parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
+        text = "".join(self._run_of(kind, list(run)) for kind, run in groupby(parts, key=_kind_of))
+        is_named = message.get("name") and message["role"] not in ("tool", "function")
+        return f"{self.vocabulary.escape(message['name'])}: {text}" if is_named and text else text
+
+    def _run_of(self, kind: str, parts: list[Json]) -> str:
+        if kind == "text":
+            return self.vocabulary.escape("\n".join(str(part[part["type"]]) for part in parts))
+        if kind == "image_url" and self._placeholder:
+            return self._placeholder * len(parts)
+        readable = "text and images" if self._placeholder else "text"
+        problem = (
+            f"Invalid content type. {kind} is not supported: this model reads only {readable}."
+        )
+        raise ApiError(problem, param="messages", code="unsupported_value")
 
     def _escaped(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -197,20 +243,8 @@ def _without_strict(function: Json) -> Json:
     return {key: value for key, value in function.items() if key != "strict" and value is not None}
 
 
-def _text_of(message: Json) -> str:
-    content = message.get("content") or message.get("refusal") or ""
-    if isinstance(content, list):
-        for kind in {part["type"] for part in content} - {"text", "refusal"}:
-            problem = f"Invalid content type. {kind} is not supported: this model reads only text."
-            raise ApiError(problem, param="messages", code="unsupported_value")
-        content = "\n".join(part[part["type"]] for part in content)
-    is_named = message.get("name") and message["role"] in (
-        "user",
-        "assistant",
-        "system",
-        "developer",
-    )
-    return f"{message['name']}: {content}" if is_named and content else str(content)
+def _kind_of(part: Json) -> str:
+    return "text" if part["type"] == "refusal" else str(part["type"])
 
 
 def _calls_of(message: Json) -> list[PastCall]:

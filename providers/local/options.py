@@ -28,6 +28,7 @@ class Options:
     queue: int = 256
     decoder: str = "llguidance"
     tool_format: str = "auto"
+    web_images: bool = False
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> Self:

@@ -21,9 +21,10 @@ from llmconform.providers.local.chat_template import Prompter
 from llmconform.providers.local.choices import ChatChoiceWriter, ChoiceWriter, TextChoiceWriter
 from llmconform.providers.local.constraints.compiler import Compiler
 from llmconform.providers.local.constraints.decoder import Constraint
-from llmconform.providers.local.engine.batch import Capacity
+from llmconform.providers.local.engine.batch import Capacity, Picture
 from llmconform.providers.local.engine.sampling import Sampler, Sampling
 from llmconform.providers.local.engine.sequence import Sequence
+from llmconform.providers.local.images.processor import ImageProcessor
 from llmconform.providers.local.tools.parser import CallParser
 from llmconform.providers.local.transcript import Transcript
 
@@ -39,10 +40,16 @@ class Generation:
 
 class Planner:
     def __init__(
-        self, model: str, prompter: Prompter, compiler: Compiler, capacity: Capacity
+        self,
+        model: str,
+        prompter: Prompter,
+        compiler: Compiler,
+        capacity: Capacity,
+        images: ImageProcessor | None,
     ) -> None:
         self._model, self._prompter, self._compiler = model, prompter, compiler
         self._capacity, self._vocabulary = capacity, prompter.vocabulary
+        self._images = images
 
     def plan(self, request: Request, accepted: Request) -> Generation:
         """`accepted` is what the dialect of `request` made of it."""
@@ -57,18 +64,21 @@ class Planner:
         """The tokens in the prompt of a conversation."""
         return len(self._prompt(_chat_params(request, accepted))[1])
 
-    def _prompt(self, params: Json) -> tuple[Offer, list[int]]:
+    def _prompt(self, params: Json) -> tuple[Offer, list[int], list[Picture]]:
         refuse_custom_tools(params)
         offer = Offer.read(params)
         text = self._prompter.render(
             params["messages"], offer.functions.values(), _schema(params), forced=offer.forced
         )
-        return offer, self._vocabulary.encode(text)
+        prompt = self._vocabulary.encode(text)
+        if not self._images:
+            return offer, prompt, []
+        return offer, *self._images.insert(prompt, params["messages"], self._capacity.context)
 
     def _chat(self, request: Request, accepted: Request) -> Generation:
         dialect, params = dialect_of(request), _chat_params(request, accepted)
         writer = dialect.writer(request, self._model)
-        offer, prompt = self._prompt(params)
+        offer, prompt, pictures = self._prompt(params)
         asked = token_limit(params)
         if asked == 0:
             raise ApiError("The token limit must be at least 1.", param="max_tokens")
@@ -85,9 +95,8 @@ class Planner:
 
         plan = Generation(writer, [], params.get("n", 1))
         for index in range(plan.per_prompt):
-            sequence = Sequence(
-                prompt, limit, self._sampler(params, index, limit, constraint), top_logprobs
-            )
+            sampler = self._sampler(params, index, limit, constraint)
+            sequence = Sequence(prompt, limit, sampler, top_logprobs, pictures=pictures)
             parser = None
             if offer.functions:
                 parser = CallParser(self._prompter.form, offer, alone=bool(grammar))

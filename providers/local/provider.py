@@ -31,7 +31,7 @@ class LocalProvider(Provider):
             config,
             model=self._model,
             embedding_model=self._embedding_model,
-            lacks=config.lacks | {Feature.IMAGES, Feature.REASONING},
+            lacks=config.lacks | {Feature.REASONING},
             grammar_field="grammar" if has_grammars else None,
             regex_field="regex",
         )

@@ -24,6 +24,7 @@ from llmconform.providers.local.engine.batch import Runner
 from llmconform.providers.local.engine.engine import Engine, Events
 from llmconform.providers.local.engine.loading import choose_device, load_runner
 from llmconform.providers.local.engine.sequence import Ended, Started, Token
+from llmconform.providers.local.images.processor import ImageProcessor
 from llmconform.providers.local.options import Options
 from llmconform.providers.local.planner import Generation, Planner
 from llmconform.providers.local.transcript import respond
@@ -42,11 +43,16 @@ class Service:
 
     async def start(self) -> None:
         options = self._options
-        prompter = await self.engine.call(partial(Prompter.load, self._model, options.tool_format))
+        images = await self.engine.call(
+            partial(ImageProcessor.load, self._model, from_web=options.web_images)
+        )
+        prompter = await self.engine.call(
+            partial(Prompter.load, self._model, options.tool_format, images)
+        )
         decoder = await self.engine.call(partial(DECODERS[options.decoder], prompter.vocabulary))
         await self.engine.start(self._load_runner)
         compiler = Compiler(decoder, prompter.form)
-        self._planner = Planner(self._model, prompter, compiler, self.engine.capacity)
+        self._planner = Planner(self._model, prompter, compiler, self.engine.capacity, images)
 
     def _load_runner(self) -> Runner:
         if self._options.tensor_parallel == 1:

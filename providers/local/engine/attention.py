@@ -58,7 +58,7 @@ class Packing:
         if reach not in self._masks:
             self._masks[reach] = [self._mask(group, reach, query.dtype) for group in self.groups]
         outputs = [
-            _attend_group(
+            attend_group(
                 query[tokens], keys[slots, :, :length], values[slots, :, :length], mask, scale
             )
             for (tokens, slots, length), mask in zip(self.groups, self._masks[reach], strict=True)
@@ -90,7 +90,8 @@ def is_supported(model: Any) -> bool:
 
 def install(model: Any) -> None:
     AttentionInterface.register(NAME, _attend_for_transformers)
-    model.set_attn_implementation(NAME)
+    # An image encoder keeps its own.
+    model.set_attn_implementation({"text_config": NAME} if "text_config" in model.config else NAME)
     for module in model.modules():
         if getattr(module, "attn_temperature_tuning", False):
             # Llama 4 would count positions from the start of the packed row.
@@ -136,7 +137,7 @@ def _reach(module: Any, sliding_window: int | None) -> Reach:
     return reach
 
 
-def _attend_group(
+def attend_group(
     query: torch.Tensor,
     keys: torch.Tensor,
     values: torch.Tensor,

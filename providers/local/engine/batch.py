@@ -1,9 +1,10 @@
 """What the scheduler asks of a runner in one step. Plain data, so it can go to other processes."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
+from numpy.typing import NDArray
 
 
 class Span(NamedTuple):
@@ -25,10 +26,21 @@ class Copy(NamedTuple):
     length: int
 
 
+class Picture(NamedTuple):
+    """What the image encoder reads at once, and the positions that take its output."""
+
+    key: bytes  # a digest of the inputs
+    start: int
+    end: int
+    inputs: dict[str, NDArray[Any]]
+    affects_from: int  # the cache from this position on depends on it
+
+
 @dataclass
 class Batch:
     pieces: list[Span]  # in slot order
     copies: list[Copy] = field(default_factory=list)  # made first, in order
+    pictures: dict[int, list[Picture]] = field(default_factory=dict)  # of slots with a new sequence
 
 
 class Capacity(NamedTuple):

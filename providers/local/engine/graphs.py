@@ -74,9 +74,9 @@ class GraphRunner(PackedRunner):
     def _decode(self, width: int, length: int) -> torch.Tensor:
         return self.forward(self._rows[:width], [Group(slice(width), slice(width), length)])
 
-    def read(self, pieces: list[Span]) -> torch.Tensor:
-        if not self._graphs or any(len(piece.tokens) > 1 for piece in pieces):
-            return super().read(pieces)
+    def read(self, pieces: list[Span], **seen: Any) -> torch.Tensor:
+        if seen or not self._graphs or any(len(piece.tokens) > 1 for piece in pieces):
+            return super().read(pieces, **seen)
         rows = list(self._idle)
         for piece in pieces:
             rows[piece.slot] = (piece.tokens[0], piece.slot, piece.start)

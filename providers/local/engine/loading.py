@@ -4,7 +4,12 @@ import logging
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, TorchAoConfig
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    TorchAoConfig,
+)
 
 from llmconform.providers.errors import SetupError
 from llmconform.providers.local.engine import attention, sizing
@@ -12,6 +17,7 @@ from llmconform.providers.local.engine.batch import Batch, Runner, Span
 from llmconform.providers.local.engine.graphs import CudaCapture, GraphRunner
 from llmconform.providers.local.engine.layers.replace import speed_up
 from llmconform.providers.local.engine.runners import PackedRunner, SerialRunner
+from llmconform.providers.local.engine.vision import FAMILIES
 from llmconform.providers.local.hub import loading
 from llmconform.providers.local.imports import quiet_imports
 from llmconform.providers.local.options import Options
@@ -61,9 +67,10 @@ def _load_model(name: str, options: Options, device: torch.device, sharding: dic
     if options.quantization != "none":
         settings["quantization_config"] = _quantization(options.quantization)
     with loading(name):
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            name, trust_remote_code=False, output_loading_info=True, **settings
-        )
+        sees = AutoConfig.from_pretrained(name, trust_remote_code=False).model_type in FAMILIES
+        loaded: Any = (
+            AutoModelForImageTextToText if sees else AutoModelForCausalLM
+        ).from_pretrained(name, trust_remote_code=False, output_loading_info=True, **settings)
     model, report = loaded
     if missing := sorted(report["missing_keys"]):  # transformers would fill them in at random
         raise SetupError(f"{name} is not a whole causal language model: it lacks {missing[0]}.")

@@ -8,6 +8,7 @@ import torch
 from llmconform.providers.local.engine.attention import Group, Packing
 from llmconform.providers.local.engine.batch import Batch, Capacity, Span
 from llmconform.providers.local.engine.cache import StaticCache
+from llmconform.providers.local.engine.vision import FAMILIES
 
 MOST_PADDING = 256  # masked positions that cost about as much as another attention call
 
@@ -20,28 +21,35 @@ class PackedRunner:
         self.device: torch.device = model.device
         self.cache = StaticCache(slots, context)
         self._model = model
+        family = FAMILIES.get(model.config.model_type)
+        self._vision = family(model) if family else None
 
     def run(self, batch: Batch) -> torch.Tensor:
         for copy in batch.copies:
             self.cache.copy(copy)
-        return self.read(batch.pieces)
+        if not self._vision:
+            return self.read(batch.pieces)
+        if batch.pictures:
+            self._vision.assign(batch.pictures)
+        return self.read(batch.pieces, **self._vision.inputs(batch.pieces))
 
-    def read(self, pieces: list[Span]) -> torch.Tensor:
+    def read(self, pieces: list[Span], **seen: Any) -> torch.Tensor:
+        """`seen` is what the model gets of the pieces' images."""
         rows: list[tuple[int, int, int]] = []
         wanted: list[int] = []
         for piece in pieces:
             rows += [(token, piece.slot, at) for at, token in enumerate(piece.tokens, piece.start)]
             wanted += range(len(rows) - piece.logits, len(rows))
         keep = 0 if len(wanted) == len(rows) else torch.tensor(wanted, device=self.device)
-        return self.forward(torch.tensor(rows, device=self.device), _groups(pieces), keep)
+        return self.forward(torch.tensor(rows, device=self.device), _groups(pieces), keep, **seen)
 
     def forward(
-        self, rows: torch.Tensor, groups: list[Group], keep: torch.Tensor | int = 0
+        self, rows: torch.Tensor, groups: list[Group], keep: torch.Tensor | int = 0, **seen: Any
     ) -> torch.Tensor:
         """`rows` holds a token, its slot and its position. `keep` picks rows; 0 keeps all."""
         tokens, slots, positions = rows.unbind(1)
         output = self._model(
-            input_ids=tokens[None],
+            **{"input_ids": tokens[None]} | seen,
             position_ids=positions[None],
             use_cache=False,
             logits_to_keep=keep,
@@ -51,7 +59,7 @@ class PackedRunner:
         return logits
 
     def close(self) -> None:
-        del self._model, self.cache
+        del self._model, self._vision, self.cache
 
 
 def _groups(pieces: list[Span]) -> list[Group]:

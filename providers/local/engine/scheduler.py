@@ -1,6 +1,7 @@
 """Continuous batching: decides which tokens the model reads next, and in which cache slots."""
 
 from collections import deque
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -14,7 +15,7 @@ WORTH_WAITING_FOR = 16  # shared tokens that another sequence is about to read
 @dataclass(eq=False)
 class Slot:
     index: int
-    cached: list[int] = field(default_factory=list)  # outlives its sequence, to be reused
+    cached: list[Hashable] = field(default_factory=list)  # its sequence's keys, kept for reuse
     last_used: int = 0
 
 
@@ -28,17 +29,18 @@ class Scheduler:
 
     def plan(self) -> tuple[Batch, list[Sequence]]:
         """The next batch, and the sequence of each piece. The slots count it as read."""
-        copies = self._admit()
+        batch = self._admit()
         budget, planned = PROMPT_TOKENS_PER_STEP, []
         for sequence, slot in self.running.items():
             start = len(slot.cached)
             tokens = sequence.tokens[start : start + max(budget, 1)]
             budget -= len(tokens) - 1
-            slot.cached += tokens
+            slot.cached += sequence.keys[start : start + len(tokens)]
             logits = len(tokens) if sequence.scores_prompt else 1
             planned.append((Span(slot.index, start, tokens, logits), sequence))
         planned.sort(key=lambda pair: pair[0].slot)
-        return Batch([piece for piece, _ in planned], copies), [sequence for _, sequence in planned]
+        batch.pieces = [piece for piece, _ in planned]
+        return batch, [sequence for _, sequence in planned]
 
     def remove(self, sequence: Sequence) -> None:
         if slot := self.running.pop(sequence, None):
@@ -51,8 +53,8 @@ class Scheduler:
         for slot in self._slots:
             slot.cached = []
 
-    def _admit(self) -> list[Copy]:
-        copies = []
+    def _admit(self) -> Batch:
+        batch = Batch([])
         while self.waiting and len(self.running) < len(self._slots):
             sequence = self.waiting[0]
             wanted = sequence.reusable if self._reuses_prefixes else []
@@ -60,7 +62,7 @@ class Scheduler:
             source = max(self._slots, key=lambda slot: (_shared(slot.cached, wanted), slot in free))
             length = _shared(source.cached, wanted)
             if any(
-                _shared(other.prompt, wanted) >= length + WORTH_WAITING_FOR
+                _shared(other.keys[: len(other.prompt)], wanted) >= length + WORTH_WAITING_FOR
                 for other in self.running
             ):
                 break
@@ -68,12 +70,13 @@ class Scheduler:
             in_place = source in free and 2 * length >= len(source.cached)
             slot = source if in_place else min(free, key=lambda slot: slot.last_used)
             if length and slot is not source:
-                copies.append(Copy(source.index, slot.index, length))
+                batch.copies.append(Copy(source.index, slot.index, length))
             slot.cached, sequence.cached_tokens = wanted[:length], length
             self.running[self.waiting.popleft()] = slot
-        return copies
+            batch.pictures[slot.index] = sequence.pictures
+        return batch
 
 
-def _shared(first: list[int], second: list[int]) -> int:
+def _shared(first: list[Hashable], second: list[Hashable]) -> int:
     differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))

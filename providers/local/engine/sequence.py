@@ -1,11 +1,12 @@
 """One generation, and what the engine reports about it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
 
+from llmconform.providers.local.engine.batch import Picture
 from llmconform.providers.local.engine.sampling import Sampler, to_host
 
 LEAST_LOGPROB = -9999.0  # JSON has no minus infinity
@@ -38,21 +39,27 @@ class Sequence:
     sampler: Sampler
     top_logprobs: int | None = None  # None asks for no log probabilities at all
     scores_prompt: bool = False
+    pictures: list[Picture] = field(default_factory=list)
 
     report: Callable[[Event], object] = field(init=False)
     tokens: list[int] = field(init=False)
+    # What tells one cached prefix from another: the tokens, since all images have the same ones,
+    # with each picture's digest added where it starts to matter.
+    keys: list[Hashable] = field(init=False)
     cached_tokens: int = field(default=0, init=False)
     _scored_prompt: list[Token] = field(default_factory=list, init=False)
     _drawn: torch.Tensor = field(init=False)
     _logits: torch.Tensor = field(init=False)
 
     def __post_init__(self) -> None:
-        self.tokens = list(self.prompt)
+        self.tokens, self.keys = list(self.prompt), list(self.prompt)
+        for picture in self.pictures:
+            self.keys[picture.affects_from] = (self.keys[picture.affects_from], picture.key)
 
     @property
-    def reusable(self) -> list[int]:
-        """The tokens whose logits are not needed, so that a cache may stand in for them."""
-        return [] if self.scores_prompt else self.prompt[:-1]
+    def reusable(self) -> list[Hashable]:
+        """The keys of tokens whose logits are not needed, so that a cache may stand in for them."""
+        return [] if self.scores_prompt else self.keys[: len(self.prompt) - 1]
 
     def draw(self, read: int, logits: torch.Tensor) -> None:
         """Takes the logits that follow the last few of the first `read` tokens."""
@@ -73,6 +80,7 @@ class Sequence:
         if self.limit:
             token = self.sampler.take(self._drawn)
             self.tokens.append(token)
+            self.keys.append(token)
             is_scored = self.top_logprobs is not None
             self.report(self._scored([token], self._logits)[0] if is_scored else Token(token))
             if token in self.sampler.end_tokens:

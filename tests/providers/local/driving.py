@@ -61,7 +61,8 @@ async def ask(provider, path="/chat/completions", **body):
     if path == "/chat/completions":
         body.setdefault("messages", [{"role": "user", "content": "Hi"}])
     reply = Reply(await provider.send(Request(path, {"model": provider.config.model, **body})))
-    assert [f for f in judge(reply, sdk=False) if f.level in ("must", "should")] == []
+    broken = [f for f in judge(reply, sdk=False) if f.level in ("must", "should")]
+    assert not broken, broken
     return reply
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from torch import nn
 from transformers.models.llama.modeling_llama import LlamaModel
 
+from llmconform.providers.local.engine.layers.cross import CrossLayer
 from llmconform.providers.local.engine.layers.experts import RoutedExperts
 from llmconform.providers.local.engine.layers.linear import can_join, join
 from llmconform.providers.local.engine.layers.llama import FusedLlamaLayer, Rotations
@@ -21,11 +22,13 @@ def speed_up(module: Any, *, sharded: bool = False) -> None:
         for index in range(len(module.layers)):
             module.layers[index] = FusedLlamaLayer(module.layers[index])
         return
-    for name in [name for name, _ in module.named_children()]:
+    for name in [name for name, _ in module.named_children() if name != "vision_model"]:
         child = getattr(module, name)
         speed_up(child, sharded=sharded)
         if type(child).__name__ == "Llama4TextMoe":
             setattr(module, name, RoutedExperts(child))
+        elif type(child).__name__ == "MllamaCrossAttentionDecoderLayer":
+            setattr(module, name, CrossLayer(child))
         elif type(child) is nn.Linear and name in REPLACEABLE and not sharded and can_join(child):
             setattr(module, name, join(child))
 
