@@ -65,8 +65,8 @@ def save_vision_model(folder, family):
     torch.manual_seed(0)
     model = AutoModelForImageTextToText.from_config(config).eval()
     for name, weight in model.named_parameters():
-        if "projector" in name or "connector" in name:
-            weight.data.normal_()  # so that an image weighs as much as the text
+        if weight.ndim > 1:  # some start so small that the pixels would hardly count
+            weight.data.normal_(std=0.02 if "embedding" in name and "patch" not in name else 0.3)
         if weight.ndim == 1:  # gates start shut, which would hide the image
             weight.data += torch.randn_like(weight) / 2
     model.save_pretrained(folder)
