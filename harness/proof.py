@@ -6,7 +6,7 @@ That no rule broke is not enough: a server that says nothing breaks almost none.
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -25,12 +25,13 @@ TELLING_TOKENS = 24
 CUT = "…"  # ends an opening that a lower token limit cut short
 TIGHT_LIMIT = 128  # tokens that thinking, or a few line breaks, may use up before any answer
 FEWEST_PROMPTS, STOCK_SHARE = 3, 0.75  # one answer to more of the prompts is a stock answer
-LAST_PROMPTS = 8
+LAST_PROMPTS = 6
 FEWEST_EMPTY, EMPTY_SHARE = 3, 0.2  # of the cases; a weak model is seldom lost for words
 NOT_SERVED, EMPTY = "http.request-served", "finish.stop-has-output"
 ESSENTIALS = {"chat/system-role": "A system message", "chat/multi-turn": "An earlier turn"}
 LEADING_THOUGHT = re.compile(r"\A.*?</think>", re.DOTALL)
 SERIAL = re.compile(r"\b(?=[\w-]*\d)[\w-]{6,}")  # a request id or a time
+STUCK = re.compile(r"(.{1,8}?)\1{7,}")  # as when the logits are not numbers
 
 # A case
 
@@ -43,6 +44,8 @@ def opening_of(reply: Reply) -> str | None:
         calls = "".join(call.name + call.arguments for call in choice.calls)
         text = LEADING_THOUGHT.sub("", choice.text) + choice.refusal + calls
         if said := " ".join(SERIAL.sub("#", text[: 4 * OPENING_LENGTH]).split())[:OPENING_LENGTH]:
+            if stuck := STUCK.match(said):
+                return f"{stuck[1]} (over and over)"
             brief = 0 < (reply.asked.limit or 0) < TELLING_TOKENS
             return said + CUT if brief and choice.finish_reason == "length" else said
     cut = reply.finish_reason == "length" and 0 < (reply.asked.limit or 0) <= TIGHT_LIMIT
@@ -80,7 +83,13 @@ def owed(replies: Iterable[Reply]) -> list[Reply]:
 def said_nothing(replies: Iterable[Reply]) -> bool:
     """Whether a model was asked and never answered, so that the case checked nothing."""
     openings = [opening_of(reply) for reply in replies if reply.reader.generates]
-    return "" in openings and not any(openings)
+    return "" in openings and not _has_answer(openings)
+
+
+def _has_answer(openings: Collection[str | None]) -> bool:
+    """The few words that a tight limit allows do not make up for an answer that never came."""
+    whole = any(opening and not opening.endswith(CUT) for opening in openings)
+    return whole or (any(openings) and "" not in openings)
 
 
 # A feature
@@ -196,7 +205,7 @@ def chat_shortfalls(results: Sequence[CaseResult], greetings: Sequence[Answer]) 
         return
     for streamed, form in ((False, "Chat"), (True, "Streaming")):
         cases = [{a.opening for a in r.answers if a.streamed == streamed} - {None} for r in results]
-        asked, answered = sum(map(bool, cases)), sum(map(any, cases))
+        asked, answered = sum(map(bool, cases)), sum(map(_has_answer, cases))
         if asked and not enough_answered(answered, asked):
             yield f"{form} was not shown to work: {answered} of {asked} cases got an answer."
     asked = sum(bool(result.answers) for result in results)

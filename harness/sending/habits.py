@@ -59,7 +59,7 @@ class Habits:
 
 def thought(reply: Reply) -> bool:
     """Whether the model spent tokens on thinking, shown or hidden."""
-    shown = any(choice.reasoning or _opens_a_thought(choice.text) for choice in reply.choices)
+    shown = any(choice.reasoning or _holds_a_thought(choice.text) for choice in reply.choices)
     return shown or bool(reply.usage and reply.usage.reasoning_tokens) or thought_uncounted(reply)
 
 
@@ -96,5 +96,6 @@ def cut_off_in_silence(reply: Reply) -> bool:
     return reply.finish_reason == "length" and not has_output(reply)
 
 
-def _opens_a_thought(text: str) -> bool:
-    return text.lstrip().startswith("<think>")
+def _holds_a_thought(text: str) -> bool:
+    """Some templates put the opening tag in the prompt, so that only the closing one comes."""
+    return text.lstrip().startswith("<think>") or "</think>" in text

@@ -16,6 +16,7 @@ Send = Callable[[Request], Awaitable[Reply]]
 GREETING, QUESTION = "Say hello.", "Name the capital of Norway."
 PUZZLE = "How many primes lie between 100 and 130?"  # for a model that thinks only when it must
 PROBE_TOKENS = 16
+ALOUD_TOKENS = 384
 REFUSALS = (400, 422)
 # If a token limit this large is taken, so much thinking leaves enough for any case's own tokens.
 ROOMS = {6144: 4096, 3840: 2048, 1920: 1024, 896: 384, 384: 128}
@@ -56,6 +57,9 @@ async def learn(
         return replace(habits, room=config.thinking_tokens)
     if not may_think:
         may_think = _thinks(await send(_asking(PUZZLE, config, habits)))
+        if not may_think and greeting.finish_reason == "length":  # it may be thinking aloud
+            at_length = _asking(QUESTION, config, habits, **habits.exact_limit(ALOUD_TOKENS))
+            may_think = thought(await send(at_length))
         habits = replace(habits, reasons=may_think)
     if may_think or config.thinking_tokens is not None:
         habits = await with_room(send, config, habits)

@@ -96,3 +96,13 @@ async def test_thinking_that_only_a_hard_question_brings_is_seen():
     with served(Intercepted(thinks_when_it_must)) as url:
         async with connect(Target("it", ProviderConfig(url=url))) as connection:
             assert connection.habits.thinking_tokens == 4096
+
+
+async def test_thinking_aloud_is_seen_by_its_closing_tag():
+    def thinks_aloud(request):
+        for message in request.params.get("messages", []):
+            message["content"] = f"Repeat exactly: {'So then. ' * 20}</think> Oslo."
+
+    with served(Intercepted(thinks_aloud)) as url:
+        async with connect(Target("it", ProviderConfig(url=url))) as connection:
+            assert connection.habits.thinking_tokens == 4096
