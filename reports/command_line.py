@@ -22,6 +22,7 @@ def check_line(manifest: Manifest, target: TargetInfo, case: str) -> str:
         "--examples": settings.get("examples") != EXAMPLES and settings.get("examples"),
         "--require": ",".join(settings.get("require", [])),
         "--schemas": settings.get("schemas"),
+        "--upstream": settings.get("upstream"),
         "--case": case,
     }
     words = [word for name, value in options.items() if value for word in (name, str(value))]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.stream import Event
+from llmconform.harness.rules.gateway.pairing import counterpart
 from llmconform.providers.exchange import Exchange, Request, encode_json
 from llmconform.providers.jsonvalues import as_dict
 from llmconform.reports.wording import plural
@@ -48,10 +49,18 @@ class Evidence:
         native = self.exchange.native
         return _request_text(native.request) if native else None
 
+    @cached_property
+    def upstream(self) -> "Evidence | None":
+        """The same request behind a gateway, if it got there."""
+        behind = counterpart(self.reply)
+        return Evidence(behind.exchange) if behind else None
+
     @property
     def status(self) -> str:
         exchange = self.exchange
         parts = [f"HTTP {exchange.status}" if exchange.status else "no reply"]
+        if pause := exchange.headers.get("retry-after"):
+            parts.append(f"Retry-After: {pause}")
         parts += [self.reply.media_type or "", exchange.failure.message if exchange.failure else ""]
         return excerpt(", ".join(filter(None, parts)), LONGEST_EVENT)
 

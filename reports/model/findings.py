@@ -62,6 +62,9 @@ class Occurrence:
                 f"**The reply** ({code(evidence.status)}):",
                 code_block(evidence.quoted_reply),
             ]
+        if upstream := evidence and evidence.upstream:
+            parts += ["**The upstream got:**", code_block(upstream.request)]
+            parts += [f"**It sent** ({code(upstream.status)}):", code_block(upstream.quoted_reply)]
         if command := self.reproduction.command:
             parts += ["**To run the case again:**", code_block(command, "sh")]
         parts.append(

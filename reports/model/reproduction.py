@@ -62,6 +62,8 @@ class Reproduction:
     @property
     def shortest(self) -> str | None:
         """One line, for a summary: the request if it is alone and short, or else our command."""
+        if any(exchange.upstream is not None for exchange in self.exchanges):
+            return self.command  # which also stands behind the gateway
         if len(self.exchanges) == 1 and len(line := self._line(self.exchanges[0])) <= LONGEST_LINE:
             return line
         return self.command

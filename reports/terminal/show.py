@@ -28,7 +28,11 @@ def rule_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[
         yield f"  What breaks: {one_line(rule.breaks)}"
     yield f"  In {plural(len(broken.cases), 'case')}: {one_line(listed(broken.cases))}"
     if exchange := run.exchanges.get(finding.exchange or ""):
-        yield from _evidence_lines(Evidence(exchange, finding.event))
+        evidence = Evidence(exchange, finding.event)
+        yield from _evidence_lines(evidence)
+        if upstream := evidence.upstream:
+            yield from _section("The upstream got", upstream.request)
+            yield from _section(f"The upstream sent {upstream.status}", upstream.quoted_reply)
     reproduction = Reproduction(run.manifest, run.exchanges, target.info, result, finding)
     if reproduction.exchanges:
         yield from _section("To reproduce", reproduction.script(), indent="")
@@ -58,6 +62,10 @@ def exchange_lines(target: TargetInfo, exchange: Exchange, found: list[Finding])
     yield from _section(f"{request.method} {request.path}", _text(request.encode()))
     headers = "".join(f"{name}: {value}\n" for name, value in exchange.headers.items())
     yield from _section(Evidence(exchange).status, f"{headers}\n{_text(exchange.body)}")
+    for arrival in exchange.upstream or []:
+        got = f"The upstream got {arrival.request.method} {arrival.request.path}"
+        yield from _section(got, _text(arrival.request.encode()))
+        yield from _section(f"The upstream sent {Evidence(arrival).status}", _text(arrival.body))
     yield from _section("To reproduce", curl(target, request), indent="")
 
 

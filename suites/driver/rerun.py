@@ -24,6 +24,7 @@ def apply_rerun(options: argparse.Namespace) -> None:
     options.strict = getattr(options, "strict", False) or settings.get("strict", False)
     if options.examples == EXAMPLES:
         options.examples = settings.get("examples") or EXAMPLES
+    options.upstream = options.upstream or settings.get("upstream")
     options.api = options.api or list(dict.fromkeys(info.dialect for info in run.manifest.targets))
 
 

@@ -1,0 +1,78 @@
+"""Gateways on loopback, written as simply as their first versions are."""
+
+import asyncio
+import json
+from contextlib import suppress
+
+import aiohttp
+from aiohttp import web
+
+PASSED = ("content-type", "retry-after")
+
+
+def proxy(port, on_request=None, on_payload=None):
+    """Forwards bytes, unless it is given functions that edit each JSON value in place."""
+
+    async def forward(request):
+        data = await request.read()
+        if on_request and data:
+            data = _edited(data, on_request)
+        url = f"http://127.0.0.1:{port}{request.raw_path}"
+        async with aiohttp.request(request.method, url, data=data) as reply:
+            headers = {name: reply.headers[name] for name in PASSED if name in reply.headers}
+            if reply.content_type != "text/event-stream":
+                body = _edited(await reply.read(), on_payload)
+                return web.Response(status=reply.status, body=body, headers=headers)
+            outgoing = web.StreamResponse(headers=headers)
+            await outgoing.prepare(request)
+            try:
+                async for line in reply.content:
+                    is_data = line.startswith(b"data: {") and on_payload
+                    await outgoing.write(
+                        b"data: %b\n" % _edited(line[6:], on_payload) if is_data else line
+                    )
+            except aiohttp.ClientError:
+                request.transport.close()
+            return outgoing
+
+    return _application(forward)
+
+
+def stubborn_proxy(port):
+    """Reads each stream to its end whoever is listening, and ends every reply as a success."""
+
+    async def relay(request, data):
+        url = f"http://127.0.0.1:{port}{request.raw_path}"
+        async with aiohttp.request(request.method, url, data=data) as reply:
+            outgoing = web.StreamResponse(headers={"content-type": reply.content_type})
+            await outgoing.prepare(request)
+            with suppress(aiohttp.ClientPayloadError):
+                async for line in reply.content:
+                    with suppress(ConnectionError):
+                        await outgoing.write(line)
+            if reply.content_type == "text/event-stream":
+                with suppress(ConnectionError):
+                    await outgoing.write(b"data: [DONE]\n\n")
+            return outgoing
+
+    async def forward(request):
+        return await asyncio.shield(relay(request, await request.read()))
+
+    return _application(forward)
+
+
+def _application(handler):
+    app = web.Application(client_max_size=2**26)
+    app.router.add_route("*", "/{path:.*}", handler)
+    return app
+
+
+def _edited(data, edit):
+    try:
+        value = json.loads(data)
+    except ValueError:
+        return data
+    if not (edit and isinstance(value, dict)):
+        return data
+    edit(value)
+    return json.dumps(value).encode()
