@@ -127,6 +127,8 @@ def _broken_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterat
     if broken.level == Level.INFO:
         return
     details = [f"  {one_line(broken.example.message)}", *_notes(broken.example)]
+    if len(broken.fields) > 1:
+        details.append(f"  Fields changed in these cases: {one_line(', '.join(broken.fields))}")
     if not broken.waived and broken.example.gates(bool(run.manifest.settings.get("strict"))):
         result = next(result for result in target.results if result.case == broken.example_case)
         if line := Reproduction(
