@@ -2,17 +2,15 @@
 
 import re
 import shlex
-from pathlib import Path
 from urllib.parse import quote
 
 from llmconform.harness.store.run import TargetInfo
 from llmconform.providers.dialects.registry import dialect_of
-from llmconform.providers.exchange import Exchange, Request
+from llmconform.providers.exchange import Request
 from llmconform.reports.command_line import command_line, variable_for
 
 SERVE_PORT = 8765
 WRONG_KEY = "a-wrong-key"
-LONGEST_INLINE_BODY = 4000
 LONGEST_ARGUMENT = 2**15
 # Legal inside a JSON string, but a terminal may obey them.
 INVISIBLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -29,16 +27,6 @@ def curl(target: TargetInfo, request: Request) -> str:
         return _command(target, request, data=f"--data-raw {shlex.quote(text)}")
     escaped = "".join(chr(b) if 32 <= b < 127 and b not in b"%\\" else f"\\{b:03o}" for b in body)
     return _command(target, request, source=f"printf -- {shlex.quote(escaped)}")
-
-
-def short_curl(target: TargetInfo, exchange: Exchange, run_folder: Path) -> str:
-    """Like `curl`, but a long body is read from the run folder."""
-    request = exchange.request
-    if request.raw is not None or len(request.encode()) <= LONGEST_INLINE_BODY:
-        return curl(target, request)
-    query = f'select(.id == "{exchange.id}").request.body'
-    source = shlex.join(["jq", "-c", query, str(run_folder / "exchanges.jsonl")])
-    return _command(target, request, source=source)
 
 
 def _command(

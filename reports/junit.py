@@ -7,10 +7,10 @@ from llmconform.harness.fidelity.scores import Grade
 from llmconform.harness.results import CaseResult, Finding, Outcome
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.summary import TargetSummary, Verdict, summarise
-from llmconform.reports.curl import short_curl
 from llmconform.reports.escaping import xml_safe
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.providers import run_problems
+from llmconform.reports.model.reproduction import Reproduction
 
 TAGS = {
     Outcome.FAIL: "failure",
@@ -42,7 +42,7 @@ def _suite(target: TargetSummary, run: Run) -> Element:
     suite = Element("testsuite", name=name, timestamp=run.manifest.started[:19])
     suite.extend([_case(result, target.info, run) for result in target.results])
     # What keeps a run from passing must show as a test, or CI would list nothing but successes.
-    for problem in run_problems(target):
+    for problem in [*run_problems(target), *_gate_problems(target)]:
         case = SubElement(suite, "testcase", classname=f"{name}.run", name=problem, time="0")
         SubElement(
             case, "failure" if target.verdict == Verdict.FAILED else "error", message=problem
@@ -71,6 +71,14 @@ def _fidelity_suite(report: FidelityReport) -> Element:
     return suite
 
 
+def _gate_problems(target: TargetSummary) -> list[str]:
+    sections = target.baseline.sections if target.baseline else []
+    blocking = [section for section in sections if section.blocks]
+    return [
+        f"Against the baseline: {title}: {line}" for title, lines, _ in blocking for line in lines
+    ]
+
+
 def _case(result: CaseResult, target: TargetInfo, run: Run) -> Element:
     classname = f"{target.name}.{result.case.partition('/')[0]}"
     case = Element("testcase", classname=classname, name=result.case, time=f"{result.seconds:.3f}")
@@ -79,16 +87,21 @@ def _case(result: CaseResult, target: TargetInfo, run: Run) -> Element:
     if tag := TAGS.get(result.outcome):
         rules = ", ".join(dict.fromkeys(finding.rule for finding in gating))
         message = f"{result.outcome}: {rules or result.reason}"
-        SubElement(case, tag, message=message).text = "\n".join(_details(gating, target, run))
+        SubElement(case, tag, message=message).text = "\n".join(
+            _details(gating, result, target, run)
+        )
     if remarks := [_line(finding) for finding in result.findings if not finding.gates(strict)]:
         SubElement(case, "system-out").text = "\n".join(remarks)
     return case
 
 
-def _details(findings: list[Finding], target: TargetInfo, run: Run) -> Iterator[str]:
+def _details(
+    findings: list[Finding], result: CaseResult, target: TargetInfo, run: Run
+) -> Iterator[str]:
     yield from map(_line, findings)
-    if findings and (exchange := run.exchanges.get(findings[0].exchange or "")):
-        yield f"\n{short_curl(target, exchange, run.path)}"
+    if findings:
+        reproduction = Reproduction(run.manifest, run.exchanges, target, result, findings[0])
+        yield f"\n{reproduction.shortest or ''}"
 
 
 def _line(finding: Finding) -> str:

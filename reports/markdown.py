@@ -1,17 +1,19 @@
 """Markdown for pull requests. What a provider said only ever appears as code, which is inert."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from llmconform.harness.compare.gate import Comparison
 from llmconform.harness.results import Level
+from llmconform.harness.store.baseline import Section
 from llmconform.harness.store.run import Run
 from llmconform.harness.store.stages import StageRow
 from llmconform.reports.escaping import code
-from llmconform.reports.model.comparison import VERDICTS, sections_by_target
+from llmconform.reports.model.comparison import sections_by_target
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.providers import ProviderReport, join, read_sources
-from llmconform.reports.wording import number
+from llmconform.reports.model.speed import flaw
+from llmconform.reports.wording import BASELINE_VERDICTS, number
 
 SIGNS = {"good": "✅", "warn": "⚠️", "bad": "❌", "unknown": "❓", "quiet": "➖"}
 LONGEST = 60_000  # GitHub refuses a comment of more than 65,536 characters
@@ -29,13 +31,16 @@ def subjects_markdown(
 ) -> str:
     blocks = ["## llmconform"]
     if comparison:
-        blocks += _comparison(comparison)
+        blocks += _comparison(comparison.exit_status, sections_by_target(comparison))
+    elif stored := [(subject.name, one) for subject in subjects for one in subject.baselines]:
+        status = max((one.status for _, one in stored), key=lambda status: (status == 1, status))
+        blocks += _comparison(status, [(name, one.sections) for name, one in stored])
     if subjects or not fidelity:
         blocks.append(_verdicts(subjects))
     for report in fidelity:
         blocks += _fidelity(report)
     for subject in subjects:
-        blocks += _details(subject, folded=comparison is not None)
+        blocks += _details(subject, folded=bool(comparison or subject.baselines))
     text = ""
     for block in blocks:
         if len(text) + len(block) > LONGEST:
@@ -44,10 +49,9 @@ def subjects_markdown(
     return text.removesuffix("\n")
 
 
-def _comparison(comparison: Comparison) -> Iterator[str]:
-    sign = SIGNS[("good", "bad", "unknown")[comparison.exit_status]]
-    yield f"{sign} **{VERDICTS[comparison.exit_status]}**"
-    for name, sections in sections_by_target(comparison):
+def _comparison(status: int, groups: Iterable[tuple[str, list[Section]]]) -> Iterator[str]:
+    yield f"{SIGNS[('good', 'bad', 'unknown')[status]]} **{BASELINE_VERDICTS[status]}**"
+    for name, sections in groups:
         yield f"### {code(name)}"
         for title, lines, blocks in sections:
             body = _bullets([code(line) for line in lines])
@@ -96,6 +100,8 @@ def _details(subject: ProviderReport, folded: bool) -> Iterator[str]:
             "Per token p50, ms",
             "Tokens/s",
         ]
+        if answers := [f"{a.workload}: {a.targets_met}" for a in subject.speed if a.targets_met]:
+            yield _bullets(answers)
         yield _table(heads, [_stage(stage.row) for stage in subject.stages.values()])
 
 
@@ -110,7 +116,7 @@ def _fidelity(report: FidelityReport) -> Iterator[str]:
 
 def _stage(row: StageRow) -> list[str]:
     return [
-        code(row["stage"]) + ("" if row["valid"] else " **invalid**"),
+        code(row["stage"]) + (f" **{flaw(row)}**" if flaw(row) else ""),
         f"{row['requests']:,}",
         f"{row['failed']:,}",
         *map(number, (row["ttft_ms"]["p50"], row["tpot_ms"]["p50"], row["output_tokens_per_s"])),

@@ -90,7 +90,8 @@ def compare(baseline: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Compari
             continue
         if _is_search(baseline) and _is_search(new):
             before.keep_sustained_rates(old.name, after.stages[name])
-        _compare_cases(target, before.cases[old.name], after.cases[name])
+        chosen = _chosen(target, before.cases[old.name], new.manifest.left_out)
+        _compare_cases(target, chosen, after.cases[name])
         target.obstacles += unshown[name]
         pairs = _stage_pairs(target, before.stages[old.name], after.stages[name])
         target.speed = speed_changes(_if_same_model(target, old, now, pairs), limits, len(names))
@@ -127,6 +128,18 @@ class _Side:
                     for case, run in self.cases[target].items()
                     if run.result.stage != name
                 }
+
+
+def _chosen(
+    target: TargetComparison, before: dict[str, CaseRun], left_out: list[str]
+) -> dict[str, CaseRun]:
+    """The baseline's cases, without those that the new run's options left out."""
+    chosen = {case: before[case] for case in before.keys() - set(left_out)}
+    if len(chosen) < len(before):
+        target.notes.append(
+            f"A selection: {len(chosen):,} of the baseline's {len(before):,} cases are compared."
+        )
+    return chosen
 
 
 def _compare_cases(

@@ -15,6 +15,7 @@ from llmconform.harness.files import write_file
 from llmconform.harness.proof import answers_in, feature_works, shortfalls
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Answer, CaseResult, Finding, Level, Outcome
+from llmconform.harness.store.baseline import BaselineResult, baseline_results
 from llmconform.harness.store.latency_targets import target_misses
 from llmconform.harness.store.run import FORMAT, Run, TargetInfo, from_row
 from llmconform.harness.store.stages import StageRow, stage_rows
@@ -49,6 +50,7 @@ class TargetSummary:
     stale_waivers: list[Waiver]
     partial: bool
     greetings: list[Answer]  # from first contact
+    baseline: BaselineResult | None
     clients: list[ClientVerdict] = field(default_factory=list)  # those that were asked about
 
     @property
@@ -82,17 +84,18 @@ class TargetSummary:
 
     @property
     def verdict(self) -> Verdict:
-        cases = self.cases
+        cases, gate = self.cases, self.baseline.status if self.baseline else 0
         if (
             cases[Outcome.FAIL]
             or self.missing_features
             or self.stale_waivers
             or self.missed_targets
+            or gate == 1
             or any(client.fails_run for client in self.clients)
         ):
             return Verdict.FAILED
         unproven = any(client.outlook is Outlook.UNPROVEN for client in self.clients)
-        complete = not (self.partial or unproven or self.shortfalls or cases[Outcome.ERROR])
+        complete = not (self.partial or unproven or self.shortfalls or cases[Outcome.ERROR] or gate)
         return Verdict.PASSED if complete else Verdict.INCOMPLETE
 
 
@@ -122,7 +125,7 @@ def summarise(run: Run) -> Summary:
     ]
     required = [] if run.partial else settings.get("require", [])
     profiles = [load_profile(name) for name in settings.get("clients", [])]
-    targets = []
+    targets, baselines = [], baseline_results(run)
     for info in run.manifest.targets:
         own = [result for result in results if result.target == info.name]
         targets.append(
@@ -134,6 +137,7 @@ def summarise(run: Run) -> Summary:
                 missing_features=[feature for feature in required if _is_missing(feature, own)],
                 stale_waivers=[waiver for waiver in stale if waiver.applies_to(info.name)],
                 partial=run.partial,
+                baseline=baselines.get(info.name),
                 clients=client_verdicts(
                     profiles, info, run.manifest.targets, own, partial=run.partial
                 ),
@@ -213,6 +217,7 @@ def _target_json(target: TargetSummary) -> dict[str, Any]:
         "throttled": target.throttled,
         "shortfalls": target.shortfalls,
         "missed_targets": target.missed_targets,
+        "baseline_status": target.baseline.status if target.baseline else None,
         "stale_waivers": [waiver.rule for waiver in target.stale_waivers],
         "stages": [{k: v for k, v in stage.items() if k != "target"} for stage in target.stages],
     }

@@ -13,14 +13,14 @@ CHARACTER_WIDTH, PADDING = 6.4, 7  # the text is fitted to this width, whatever 
 
 def badges(subject: ProviderReport) -> dict[str, str]:
     """By name. A run that was not whole never shows a bare percentage."""
+    subject = subject.without_benchmarks
     word, tone = subject.standing
     api = DIALECTS[subject.info.dialect].short_title
     made = {"verdict": _badge(subject, api, word.lower(), COLOURS.get(tone, UNDECIDED))}
     for name, share in {"conformance": subject.conformance, "coverage": subject.coverage}.items():
         if share.whole:
-            caveat = (
-                " so far" if subject.summary.partial else " of a selection" * subject.is_selection
-            )
+            caveat = " of a selection" if subject.is_selection else ""
+            caveat = " so far" if subject.summary.partial else caveat
             made[name] = _badge(subject, name, f"{share.percent}%{caveat}", NEUTRAL)
     return made
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from llmconform.harness.stats import Distribution
 from llmconform.harness.store.stages import Duration, StageRow, load_of
 from llmconform.reports.model.providers import ProviderReport
+from llmconform.reports.model.speed import flaw
 from llmconform.reports.model.timings import CaseTimings
 
 Point = dict[str, Any]  # x and y; maybe low and high (along x), invalid, a tag and a tooltip note
@@ -31,10 +32,11 @@ def axis(label: str, kind: str = "number") -> dict[str, str]:
 
 
 def series(
-    subject: ProviderReport, points: list[Point], suffix: str = "", **more: Any
+    subject: ProviderReport, points: list[Point], suffix: str = "", variant: int = 0, **more: Any
 ) -> dict[str, Any]:
-    name = subject.name if len(subject.name) <= 32 else f"…{subject.name[-31:]}"
-    return {"label": name + suffix, "style": subject.index, "points": points, **more}
+    """`variant` tells the lines of one provider apart."""
+    look = {"style": subject.style, "variant": variant}
+    return {"label": subject.name + suffix, **look, "points": points, **more}
 
 
 def drawable(charts: Iterable[Chart]) -> list[Chart]:
@@ -62,15 +64,15 @@ def distribution_charts(
 
     def of_stage(name: str) -> list[Chart]:
         stages = {s.index: s.stages[name] for s in subjects if name in s.stages}
-        invalid = {index for index, stage in stages.items() if not stage.row["valid"]}
+        flaws = {index: flaw(stage.row) for index, stage in stages.items()}
         return _distributions(
-            subjects, lambda i, column: stages[i].values(column) if i in stages else [], invalid
+            subjects, lambda i, column: stages[i].values(column) if i in stages else [], flaws
         )
 
     names = dict.fromkeys(name for subject in subjects for name in subject.stages)
     groups = {f"Stage {name}": of_stage(name) for name in names}
     groups["Conformance cases"] = _distributions(
-        subjects, lambda i, column: timings.requests.get(i, {}).get(column, []), set()
+        subjects, lambda i, column: timings.requests.get(i, {}).get(column, []), {}
     )
     return {name: charts for name, charts in groups.items() if charts}
 
@@ -81,7 +83,10 @@ def _sweeps(subject: ProviderReport, column: Duration) -> list[dict[str, Any]]:
     for row in sorted(subject.summary.stages, key=load_of):
         if row[column]["p50"] is not None and row["output_tokens_per_s"] is not None:
             sweeps[f" ({row['workload']}, {row['mode']})"].append(_stage_point(row, column))
-    return [series(subject, points, name * (len(sweeps) > 1)) for name, points in sweeps.items()]
+    return [
+        series(subject, points, name if len(sweeps) > 1 else "", variant)
+        for variant, (name, points) in enumerate(sweeps.items())
+    ]
 
 
 def _stage_point(row: StageRow, column: Duration) -> Point:
@@ -91,17 +96,19 @@ def _stage_point(row: StageRow, column: Duration) -> Point:
         "y": row["output_tokens_per_s"],
         "low": low,
         "high": high,
-        "invalid": not row["valid"],
-        "tag": row["stage"] + ("" if row["valid"] else " invalid"),
-        "note": f"Stage {row['stage']}{'' if row['valid'] else ', invalid'}",
+        "invalid": bool(flaw(row)),
+        "tag": f"{row['stage']} {flaw(row)}".strip(),
+        "note": f"Stage {row['stage']} {flaw(row)}".strip(),
     }
 
 
 def _distributions(
-    subjects: Sequence[ProviderReport], values: Callable[[int, str], list[float]], invalid: set[int]
+    subjects: Sequence[ProviderReport],
+    values: Callable[[int, str], list[float]],
+    flaws: dict[int, str],
 ) -> list[Chart]:
     def line(subject: ProviderReport, column: str) -> dict[str, Any]:
-        suffix = " (invalid)" if subject.index in invalid else ""
+        suffix = f" ({flaws[subject.index]})" if flaws.get(subject.index) else ""
         return series(subject, _curve(values(subject.index, column)), suffix, curve=True)
 
     return drawable(

@@ -1,5 +1,6 @@
 """How each provider has changed from run to run."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -7,7 +8,8 @@ from typing import NamedTuple
 from llmconform.harness.store.stages import StageRow, load_of
 from llmconform.reports.html.charts import Chart, Point, axis, drawable, series
 from llmconform.reports.model.providers import ProviderReport
-from llmconform.reports.wording import Ratio
+from llmconform.reports.model.speed import flaw
+from llmconform.reports.wording import Ratio, plural
 
 
 class Entry(NamedTuple):
@@ -28,31 +30,38 @@ def history_charts(subjects: Sequence[ProviderReport], entries: Sequence[Entry])
     def own(subject: ProviderReport) -> Iterator[Entry]:
         return (entry for entry in entries if entry.subject.name == subject.name)
 
-    def of_share(title: str, share: Callable[[ProviderReport], Ratio]) -> Chart:
-        def points(subject: ProviderReport) -> list[Point]:
-            shares = [(entry, share(entry.subject)) for entry in own(subject)]
-            return [_point(entry, value.percent) for entry, value in shares if value.whole]
-
-        lines = [series(subject, points(subject)) for subject in subjects]
-        return Chart(title, axis("Date", "date"), axis("Percent of cases", "percent"), lines)
+    def of_share(title: str, unit: str, share: Callable[[ProviderReport], Ratio]) -> Chart:
+        lines = []
+        for subject in subjects:
+            points = defaultdict(list)
+            for entry in own(subject):
+                if (value := share(entry.subject)).whole:
+                    points[_selection(entry.subject)].append(_point(entry, value.percent))
+            lines += [
+                series(subject, line, suffix, variant)
+                for variant, (suffix, line) in enumerate(points.items())
+            ]
+        return Chart(title, axis("Date", "date"), axis(unit, "percent"), lines)
 
     def of_stage(title: str, unit: str, figure: Callable[[StageRow], float | None]) -> Chart:
-        def points(subject: ProviderReport, name: str) -> list[Point]:
-            stages = [(entry, entry.subject.stages.get(name)) for entry in own(subject)]
-            return [
-                _point(entry, value, stage.row["valid"])
-                for entry, stage in stages
-                if stage and (value := figure(stage.row)) is not None
+        lines = []
+        for subject in (subject for subject in subjects if subject.stages):
+            name, points = _heaviest_stage(subject), defaultdict(list)
+            for entry in own(subject):
+                if (stage := entry.subject.stages.get(name)) and (
+                    value := figure(stage.row)
+                ) is not None:
+                    points[_lengths(stage.row)].append(_point(entry, value, flaw(stage.row)))
+            lines += [
+                series(subject, line, f", {name}{lengths if len(points) > 1 else ''}", variant)
+                for variant, (lengths, line) in enumerate(points.items())
             ]
-
-        heaviest = [(subject, _heaviest_stage(subject)) for subject in subjects if subject.stages]
-        lines = [series(subject, points(subject, name), f", {name}") for subject, name in heaviest]
         return Chart(title, axis("Date", "date"), axis(unit), lines)
 
     return drawable(
         [
-            of_share("Conformance", lambda subject: subject.conformance),
-            of_share("Coverage", lambda subject: subject.coverage),
+            of_share("Conformance", "Percent of features", lambda subject: subject.conformance),
+            of_share("Coverage", "Percent of cases", lambda subject: subject.coverage),
             of_stage(
                 "Throughput", "Output tokens a second", lambda row: row["output_tokens_per_s"]
             ),
@@ -66,7 +75,19 @@ def _heaviest_stage(subject: ProviderReport) -> str:
     return max(latest, key=lambda name: load_of(latest[name].row))
 
 
-def _point(entry: Entry, value: float, valid: bool = True) -> Point:
-    invalid = not valid or entry.subject.summary.partial
+def _selection(subject: ProviderReport) -> str:
+    """A line joins only the checks that chose the same cases."""
+    if not subject.is_selection:
+        return ""
+    settings = subject.sources[-1].run.manifest.settings
+    return ", quick" if settings.get("quick") else f", {plural(len(subject.checks), 'case')}"
+
+
+def _lengths(row: StageRow) -> str:
+    return f", {row['asked_input_tokens'] or 'own'} tokens in and {row['asked_output_tokens']} out"
+
+
+def _point(entry: Entry, value: float, caveat: str = "") -> Point:
+    caveat = caveat or ("partial" if entry.subject.summary.partial else "")
     when = datetime.fromisoformat(entry.started).timestamp() * 1000
-    return {"x": when, "y": value, "invalid": invalid, "note": "Invalid or partial" * invalid}
+    return {"x": when, "y": value, "invalid": bool(caveat), "tag": caveat, "note": caveat}

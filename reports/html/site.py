@@ -43,17 +43,19 @@ def write_site(runs: Sequence[Run], folder: Path) -> Path:
 def _files(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
     latest: list[ProviderRun] = []
     entries, stamps = [], Counter[str]()
+    labels = sorted({info.name for run in runs for info in run.manifest.targets})
+    styles = {label: place for place, label in enumerate(labels)}
     for run in sorted(runs, key=lambda run: run.manifest.started):
         stamp = re.sub(r"\D", "", run.manifest.started)[:14]
         stamps[stamp] += 1
         page = f"runs/{stamp}-{stamps[stamp]}.html"
         own = read_sources([run])
-        subjects = join(own)
+        subjects = join(own, styles)
         yield page, report_html(subjects, home="../index.html", fidelity=fidelity_reports([run]))
         vars(run).pop("exchanges", None)  # a year of nightly runs would not fit in memory
         latest = [old for old in latest if not any(_replaces(new, old) for new in own)] + own
         entries += [Entry(subject, run.manifest.started, page) for subject in subjects]
-    subjects = join(sorted(latest, key=lambda source: source.summary.info.name))
+    subjects = join(sorted(latest, key=lambda source: source.summary.info.name), styles)
     images = {subject.name: _badge_files(subject) for subject in subjects}
     for own_images in images.values():
         yield from own_images.items()

@@ -9,12 +9,12 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from llmconform.harness.bench.rate_search import highest_rate
 from llmconform.harness.results import Level, Outcome
 from llmconform.reports.escaping import printable
 from llmconform.reports.model.features import topics
 from llmconform.reports.model.findings import finding_anchor
-from llmconform.reports.wording import number, plural, slug
+from llmconform.reports.model.speed import flaw
+from llmconform.reports.wording import BASELINE_VERDICTS, number, plural, slug
 
 TEMPLATES = Path(__file__).with_name("templates")
 TONES = {
@@ -53,7 +53,7 @@ def _environment() -> Environment:
     )
     environment.filters.update(
         flattened=_flattened,
-        highest_rate=highest_rate,
+        flaw=flaw,
         number=number,
         plural=plural,
         prose=_prose,
@@ -61,7 +61,9 @@ def _environment() -> Environment:
         tone=TONES.get,
         topics=topics,
     )
-    environment.globals.update(finding_anchor=finding_anchor, Outcome=Outcome)
+    environment.globals.update(
+        finding_anchor=finding_anchor, baseline_verdicts=BASELINE_VERDICTS, Outcome=Outcome
+    )
     return environment
 
 
@@ -87,7 +89,9 @@ def _flattened(settings: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _leaves(name: str, value: object) -> Iterator[tuple[str, object]]:
-    if isinstance(value, dict):
+    if isinstance(value, tuple):  # a range, which a stored run has as a list
+        yield from _leaves(name, list(value))
+    elif isinstance(value, dict):
         for key, item in value.items():
             yield from _leaves(name if key in MERE_CONTAINERS else f"{name} {key}", item)
     elif isinstance(value, list):

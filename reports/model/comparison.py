@@ -2,19 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import replace
 
 from llmconform.harness.compare.cases import Change, FindingChange
 from llmconform.harness.compare.gate import Comparison, TargetComparison
 from llmconform.harness.compare.speed import SpeedChange
 from llmconform.harness.results import Level
+from llmconform.harness.store.baseline import BaselineResult, Section
 from llmconform.reports.wording import listed, number, plural
 
-VERDICTS = {
-    0: "No regression against the baseline.",
-    1: "Regressed against the baseline.",
-    2: "Not comparable with the baseline in full, so the gate does not pass.",
-}
 FINDING_TITLES = {
     Change.NEW: "New findings that do not fail the gate",
     Change.FIXED: "Fixed",
@@ -24,10 +20,14 @@ FINDING_TITLES = {
 }
 
 
-class Section(NamedTuple):
-    title: str
-    lines: list[str]  # they quote providers, so each format escapes them
-    blocks: bool = False  # whether it keeps the gate from passing
+def results_by_target(
+    comparison: Comparison, labels: list[str], started: str
+) -> Iterator[BaselineResult]:
+    """What stands in the way of both runs counts against each provider."""
+    for label in labels:
+        own = replace(comparison, targets=[one for one in comparison.targets if one.name == label])
+        sections = [section for _, group in sections_by_target(own) for section in group]
+        yield BaselineResult(label, started, own.exit_status, sections)
 
 
 def sections_by_target(comparison: Comparison) -> Iterator[tuple[str, list[Section]]]:

@@ -13,6 +13,7 @@ from llmconform.harness.results import CaseResult, Level, Outcome
 from llmconform.providers.config.fields import Feature
 
 CHAT, STREAMING = "chat", "streaming"
+SYMPTOM = "sdk.helpers"
 # By how their ids begin, where the rules belong that are no sign of one feature in particular.
 HOMES = {
     STREAMING: ("sse.", "stream.", "finish.present", "finish.unchanged"),
@@ -76,13 +77,18 @@ def must_rules(*results: CaseResult) -> set[str]:
     return {f.rule for result in results for f in result.findings if f.level == Level.MUST}
 
 
+def _causes(result: CaseResult) -> set[str]:
+    """That the SDK chokes on a reply is a symptom, where another rule names what is wrong."""
+    return must_rules(result) - {SYMPTOM} or must_rules(result)
+
+
 def feature_reports(results: Sequence[CaseResult]) -> dict[str, FeatureReport]:
     reports: dict[str, FeatureReport] = {}
     broke: defaultdict[str, list[CaseResult]] = defaultdict(list)
     for result in results:
         for name in topics(result):
             reports.setdefault(name, FeatureReport(name)).results.append(result)
-        for rule in must_rules(result):
+        for rule in _causes(result):
             broke[rule].append(result)
     for rule, cases in sorted(broke.items()):
         # Requests that go unserved in two features are seldom one fault.

@@ -1,7 +1,7 @@
 """Joins runs by label into the providers that a report is about, and words their verdicts."""
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,16 +9,26 @@ from typing import NamedTuple
 from llmconform.harness.fidelity.store import FIDELITY
 from llmconform.harness.proof import shortfalls
 from llmconform.harness.results import CaseResult, Level, Outcome
+from llmconform.harness.store.baseline import BaselineResult
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.stages import StoredStage, read_stages
 from llmconform.harness.store.summary import TargetSummary, Verdict, broken_rules, summarise
 from llmconform.providers.exchange import Exchange, Throttle
+from llmconform.reports.model.features import SOUND, Health, feature_reports
+from llmconform.reports.model.public import Public, scrubbed
+from llmconform.reports.model.speed import SpeedAnswer, speed_answers
 from llmconform.reports.wording import Ratio, plural
 
 THROTTLES: dict[str, str] = {
     Throttle.RATE_LIMIT: "by a rate limit",
     Throttle.TOO_LARGE: "as over the account's tokens a minute",
     Throttle.OVERLOAD: "for overload",
+}
+
+BASELINE_GROUNDS = {
+    0: "no worse than the baseline",
+    1: "worse than the baseline",
+    2: "not comparable with the baseline",
 }
 
 
@@ -43,6 +53,7 @@ class ProviderReport:
 
     index: int
     sources: list[ProviderRun]  # oldest first
+    style: int  # its colour and shape in charts, which a site keeps from page to page
 
     @property
     def info(self) -> TargetInfo:
@@ -58,12 +69,42 @@ class ProviderReport:
         return list(dict.fromkeys(filter(None, models)))
 
     @cached_property
+    def _counted(self) -> list[ProviderRun]:
+        """Two searches try different rates, so mixing their stages would give neither's answer."""
+        benchmarks = [source for source in self.sources if source.stages]
+        return [
+            source
+            for source in self.sources
+            if not any(_supersedes(later, source) for later in _after(source, benchmarks))
+        ]
+
+    @property
+    def without_benchmarks(self) -> "ProviderReport":
+        """Itself, if it has nothing else."""
+        checks = [source for source in self.sources if source.run.manifest.command == "check"]
+        return ProviderReport(self.index, checks, self.style) if checks else self
+
+    @property
+    def speed(self) -> list[SpeedAnswer]:
+        answers = []
+        for source in self.current:
+            rows = [
+                stage.row for name, stage in source.stages.items() if self.stages[name] is stage
+            ]
+            answers += speed_answers(rows, source.run.manifest.settings.get("bench", {}))
+        return answers
+
+    @property
+    def baselines(self) -> list[BaselineResult]:
+        return [source.summary.baseline for source in self.current if source.summary.baseline]
+
+    @cached_property
     def stages(self) -> dict[str, StoredStage]:
-        return {name: stage for source in self.sources for name, stage in source.stages.items()}
+        return {name: stage for source in self._counted for name, stage in source.stages.items()}
 
     @cached_property
     def summary(self) -> TargetSummary:
-        latest = {r.case: r for source in self.sources for r in source.summary.results}
+        latest = {r.case: r for source in self._counted for r in source.summary.results}
         results = [latest[case] for case in sorted(latest)]
         parts = [source.summary for source in self.current]
         return TargetSummary(
@@ -74,6 +115,9 @@ class ProviderReport:
             missing_features=sorted({name for part in parts for name in part.missing_features}),
             stale_waivers=[waiver for part in parts for waiver in part.stale_waivers],
             partial=any(part.partial for part in parts),
+            baseline=max(
+                self.baselines, key=lambda one: (one.status == 1, one.status), default=None
+            ),
             greetings=[answer for part in parts for answer in part.greetings],
         )
 
@@ -88,7 +132,7 @@ class ProviderReport:
 
     @cached_property
     def _sources_by_case(self) -> dict[str, ProviderRun]:
-        return {r.case: source for source in self.sources for r in source.summary.results}
+        return {r.case: source for source in self._counted for r in source.summary.results}
 
     def _exchange(self, name: str) -> Exchange | None:
         return ChainMap(*(source.run.exchanges for source in self.current)).get(name)
@@ -98,13 +142,14 @@ class ProviderReport:
         """The conformance cases, without those that stand for a benchmark's stages."""
         return [result for result in self.summary.results if result.stage is None]
 
-    @property
+    @cached_property
     def conformance(self) -> Ratio:
-        """Of the cases that reached a verdict, those that passed. A mute server has none."""
+        """Of the features that reached a verdict, those that work and have no fault."""
         if self.checks and shortfalls(self.checks, self.summary.greetings):
-            return Ratio(0, 0)
-        passed = sum(result.outcome in (Outcome.PASS, Outcome.WARN) for result in self.checks)
-        return Ratio(passed, self.coverage.part)
+            return Ratio(0, 0)  # a mute server has none
+        states = [feature.health for feature in feature_reports(self.checks).values()]
+        sound = sum(state in SOUND for state in states)
+        return Ratio(sound, sound + states.count(Health.FAULTY) + states.count(Health.BROKEN))
 
     @property
     def coverage(self) -> Ratio:
@@ -122,11 +167,13 @@ class ProviderReport:
         return bool(self.checks) and not ran_all
 
     def broken_count(self, level: Level) -> int:
-        return sum(broken.level == level for broken in self.summary.broken)
+        return sum(broken.level == level and not broken.waived for broken in self.summary.broken)
 
     @property
     def standing(self) -> State:
         cases, verdict = self.summary.cases, self.summary.verdict
+        if self.summary.baseline and self.summary.baseline.status == 1:
+            return State("Regressed", "bad")
         if cases[Outcome.FAIL]:
             return State("Does not conform", "bad")
         if verdict != Verdict.PASSED:
@@ -148,6 +195,13 @@ class ProviderReport:
         broken = [f"{count} {level.upper()}" for level, count in counts.items() if count]
         noun = "rule" if sum(counts.values()) == 1 else "rules"
         text = f"{' and '.join(broken)} {noun} broken" if broken else "no rule broken"
+        if waived := sum(broken.waived for broken in self.summary.broken):
+            text = f"{text.replace('no rule', 'no other rule')}; {waived} waived"
+        if failed := sum(row["failed"] for row in self.summary.stages):
+            sent = sum(row["requests"] for row in self.summary.stages)
+            text += f"; {failed:,} of {plural(sent, 'request')} failed under load"
+        if self.summary.baseline:
+            text += f"; {BASELINE_GROUNDS[self.summary.baseline.status]}"
         if self.summary.missed_targets:
             text += "; latency targets missed"
         if self.summary.shortfalls:
@@ -160,7 +214,23 @@ class ProviderReport:
         problems = run_problems(self.summary)
         if len(self.models) > 1:
             problems.append("Runs of different models are joined under this label.")
-        return problems + throttling_notes(self.summary)
+        problems += throttling_notes(self.summary)
+        is_public = any(isinstance(source.run, Public) for source in self.sources)
+        return [scrubbed(problem) for problem in problems] if is_public else problems
+
+
+def _after(source: ProviderRun, benchmarks: list[ProviderRun]) -> list[ProviderRun]:
+    places = [place for place, other in enumerate(benchmarks) if other is source]
+    return benchmarks[places[0] + 1 :] if places else []
+
+
+def _supersedes(later: ProviderRun, earlier: ProviderRun) -> bool:
+    def workloads(source: ProviderRun) -> set[str]:
+        return {stage.row["workload"] for stage in source.stages.values()}
+
+    plans = (source.run.manifest.settings.get("bench", {}) for source in (later, earlier))
+    is_search = any(plan.get("find_rate") for plan in plans)
+    return is_search and not workloads(later).isdisjoint(workloads(earlier))
 
 
 def run_problems(target: TargetSummary) -> list[str]:
@@ -192,12 +262,18 @@ def read_sources(runs: Sequence[Run]) -> list[ProviderRun]:
     return sources
 
 
-def join(sources: Sequence[ProviderRun]) -> list[ProviderReport]:
+def join(
+    sources: Sequence[ProviderRun], styles: Mapping[str, int] | None = None
+) -> list[ProviderReport]:
     """Providers keep the order given, and so do runs that began in the same second."""
     by_label: dict[str, list[ProviderRun]] = {}
     for source in sources:
         by_label.setdefault(source.summary.info.name, []).append(source)
     return [
-        ProviderReport(index, sorted(own, key=lambda source: source.run.manifest.started))
-        for index, own in enumerate(by_label.values())
+        ProviderReport(
+            index,
+            sorted(own, key=lambda source: source.run.manifest.started),
+            styles[label] if styles else index,
+        )
+        for index, (label, own) in enumerate(by_label.items())
     ]

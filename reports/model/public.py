@@ -3,19 +3,25 @@
 Every format reads a run through `rows`, so what is left out here cannot reach any of them.
 """
 
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
 
+from llmconform.harness.store.baseline import BASELINE_TABLE
 from llmconform.harness.store.run import Run, TargetInfo
 
 Row = dict[str, Any]  # of any table
 
+DIGEST_LENGTH = 4  # too short to give an address away, and long enough to stay a provider's own
 LEFT_OUT = "left out of this public report"
 URL = re.compile(r"\w+://\S+")
-PATH_START = re.compile(r"[/\\.~]|[A-Za-z]:[/\\]|arn:|\w+://")
+# An IP address, a port, a host name, a path or an ARN. The dots in `llama-3.1-8b` are none of them.
+ADDRESS = re.compile(r"\d+(\.\d+){3}|::|:\d+\b(?![a-z.])|\w\.[a-z]{2,}\b|[/\\~]|arn:|localhost")
+QUOTATION = re.compile(r""""(?:[^"\\]|\\.)*(?:"|$)|(?<!\w)'[^']*'(?!\w)""")
 # The keys whose text may pass, since it is a public label or comes from our own vocabulary.
 PUBLIC_TEXT = ("target", "stage", "workload", "mode", "kind", "unsupported", "require")
 KEYED_BY_LABEL = ("prices",)
@@ -57,6 +63,8 @@ class Public(Relabelled):
     def rows(self, table: str) -> Iterator[Row]:
         if table == "results":
             return map(_public_result, super().rows(table))
+        if table == BASELINE_TABLE:
+            return map(_public_baseline, super().rows(table))
         if table == "stages":
             return map(_public_stage, super().rows(table))
         if table == "scores":
@@ -65,20 +73,25 @@ class Public(Relabelled):
 
 
 def public(runs: Sequence[Run]) -> list[Run]:
-    """A label that gives away an address becomes `provider-1` and so on, oldest first."""
-    by_age = sorted(runs, key=lambda run: run.manifest.started)
-    targets = [info for run in by_age for info in run.manifest.targets]
-    taken = {info.name for info in targets}
-    free = (name for n in range(1, 2 * len(taken) + 1) if (name := f"provider-{n}") not in taken)
-    private = dict.fromkeys(info.name for info in targets if _is_private(info))
-    labels = dict(zip(private, free, strict=False))
+    """A label that gives away an address gets a name that the other runs have no bearing on."""
+    private = {info.name for run in runs for info in run.manifest.targets if _is_private(info)}
+    labels: dict[str, str] = {}
+    for name in sorted(private):
+        digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()
+        names = (f"provider-{digest[:length]}" for length in count(DIGEST_LENGTH))
+        labels[name] = next(short for short in names if short not in labels.values())
     return [Public(run, labels) for run in runs]
+
+
+def scrubbed(sentence: str) -> str:
+    """One of our own sentences, without the addresses, paths and quotations in it."""
+    words = QUOTATION.sub("…", sentence).split(" ")
+    return " ".join("…" if ADDRESS.search(word) else word for word in words)
 
 
 def _is_private(info: TargetInfo) -> bool:
     host = urlsplit(info.url or "").hostname
-    is_address = re.search(r"[:#=]\s*[/\\.~]|:\d+\b|arn:", info.name) or PATH_START.match(info.name)
-    return bool(is_address or (host and host in info.name.lower()))
+    return bool(ADDRESS.search(info.name.lower()) or (host and host in info.name.lower()))
 
 
 def _public_target(info: TargetInfo) -> TargetInfo:
@@ -88,16 +101,17 @@ def _public_target(info: TargetInfo) -> TargetInfo:
         model=_public_model(info.model),
         embedding_model=_public_model(info.embedding_model),
         lacks=info.lacks,
+        dialect=info.dialect,
         transport=info.transport,
         is_adapter=info.is_adapter,
     )
 
 
 def _public_model(model: str | None) -> str | None:
-    """Servers often name a model by its file, and Bedrock by an ARN that holds the account."""
-    if not model or not PATH_START.match(model):
-        return model
-    return re.split(r"[/\\]", model.rstrip("/\\"))[-1] if not URL.match(model) else None
+    """Servers name a model by its file or registry, and Bedrock by an ARN with the account."""
+    if not model or (URL.match(model) and not urlsplit(model).path.strip("/")):
+        return None
+    return re.split(r"[/\\]", model.partition("?")[0].rstrip("/\\"))[-1]
 
 
 def _public_result(row: Row) -> Row:
@@ -117,8 +131,16 @@ def _public_result(row: Row) -> Row:
 
 
 def _public_stage(row: Row) -> Row:
-    problems = [] if row.get("valid") else [f"The reasons are {LEFT_OUT}."]
-    return {**_figures(row), "notes": [], "problems": problems}
+    caveats = {key: [scrubbed(text) for text in row[key]] for key in ("notes", "problems")}
+    return {**_figures(row), **caveats}
+
+
+def _public_baseline(row: Row) -> Row:
+    sections = [
+        [title, [f"{len(lines)}, with details {LEFT_OUT}"], blocks]
+        for title, lines, blocks in row["sections"]
+    ]
+    return {**row, "sections": sections}
 
 
 def _figures(value: Any) -> Any:

@@ -2,7 +2,8 @@
 
 from llmconform.harness.compare.gate import Comparison
 from llmconform.reports.escaping import one_line
-from llmconform.reports.model.comparison import VERDICTS, sections_by_target
+from llmconform.reports.model.comparison import sections_by_target
+from llmconform.reports.wording import BASELINE_VERDICTS
 
 
 def comparison_text(comparison: Comparison) -> str:
@@ -12,4 +13,4 @@ def comparison_text(comparison: Comparison) -> str:
         for section in sections:
             lines += [f"  {section.title}", *(f"    {one_line(line)}" for line in section.lines)]
         lines += [""]
-    return "\n".join([*lines, VERDICTS[comparison.exit_status]])
+    return "\n".join([*lines, BASELINE_VERDICTS[comparison.exit_status]])

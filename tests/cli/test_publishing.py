@@ -1,6 +1,7 @@
 """`llmconform report` and `llmconform site`."""
 
 import random
+import re
 
 import pytest
 
@@ -67,15 +68,56 @@ def test_public_leaves_out_prompts_replies_and_addresses(tmp_path, command):
     assert main([*arguments, "--public"]) == 0
     text = published(tmp_path / "out")
     assert "private" not in text.lower()
-    kept = ["provider-1", "smol.gguf", REPEATED_ROLE, "Does not conform", "mine.stale is stale"]
+    kept = ["provider-", "smol.gguf", REPEATED_ROLE, "Does not conform", "mine.stale is stale"]
     assert all(part in text for part in kept)
 
 
-def test_public_keeps_a_chosen_label_and_a_hub_model(tmp_path):
-    target = TargetInfo("vllm", "http", "meta-llama/Llama-3.2-1B", url=f"http://{HOST}/v1")
-    make_run(tmp_path / "run", Case("a/1"), target=target)
+@pytest.mark.parametrize(
+    ("label", "model", "shown"),
+    [
+        (
+            "vllm-0.11-llama-3.3",
+            "meta-llama/Llama-3.2-1B",
+            "`vllm-0.11-llama-3.3` | `Llama-3.2-1B`",
+        ),
+        ("llama3:8b", "registry.corp.internal:5000/team/llama3:8b", "`llama3:8b` | `llama3:8b`"),
+        ("10.20.30.40", "checkpoints/tuned", "`provider-.{4}` | `tuned`"),
+        ("gpu7.corp.internal", "m", "`provider-.{4}` | `m`"),
+        ("gpu7:8000", "m", "`provider-.{4}` | `m`"),
+    ],
+)
+def test_public_keeps_of_a_label_and_a_model_only_what_is_no_address(tmp_path, label, model, shown):
+    make_run(tmp_path / "run", Case("a/1"), target=TargetInfo(label, "http", model))
     main(["report", "run", "--public", "--out", "it.md"])
-    assert "| `vllm` | `meta-llama/Llama-3.2-1B` |" in (tmp_path / "it.md").read_text()
+    assert re.search(shown.replace("|", r"\|"), (tmp_path / "it.md").read_text())
+
+
+def test_public_keeps_caveats(tmp_path):
+    caveat = "Prompts were sent more than once, so a prefix cache may have flattered TTFT."
+    notes = [caveat, "3 rows of data/private.jsonl have 'private words'."]
+    make_run(tmp_path / "run", simulated_stage(random.Random(0), requests=9, notes=notes))
+    main(["report", "run", "--public", "--out", "it.html"])
+    assert f"{caveat} 3 rows of … have …." in (tmp_path / "it.html").read_text()
+
+
+def test_a_badge_keeps_its_address_when_the_oldest_run_is_deleted(tmp_path):
+    make_run(tmp_path / "runs/a", broken(), target="10.0.0.1", manifest=dated(1))
+    make_run(tmp_path / "runs/b", Case("a/1"), target="10.0.0.2", manifest=dated(2))
+    main(["site", "runs", "--public", "--out", "site"])
+    [kept] = [
+        p for p in tmp_path.glob("site/badges/*/verdict.svg") if ">conforms<" in p.read_text()
+    ]
+    main(["site", "runs/b", "--public", "--out", "site"])
+    assert list(tmp_path.glob("site/badges/*/verdict.svg")) == [kept]
+
+
+def test_an_interrupted_benchmark_leaves_a_checks_badges_alone(tmp_path):
+    make_run(tmp_path / "runs/a", Case("a/1"), manifest=dated(1))
+    stage = simulated_stage(random.Random(0), requests=9)
+    make_run(tmp_path / "runs/b", stage, manifest=dated(2), finished=False)
+    main(["site", "runs", "--out", "site"])
+    assert ">conforms<" in (tmp_path / "site/badges/it/verdict.svg").read_text()
+    assert ">100%<" in (tmp_path / "site/badges/it/conformance.svg").read_text()
 
 
 def test_two_runs_of_one_label_can_stand_side_by_side(tmp_path, capsys):

@@ -4,9 +4,9 @@ import shutil
 import pytest
 from aiohttp import web
 
-from llmconform.harness.store.run import Manifest, Run, TargetInfo
-from llmconform.providers import Exchange, Request
-from llmconform.reports.curl import curl, short_curl
+from llmconform.harness.store.run import TargetInfo
+from llmconform.providers import Request
+from llmconform.reports.curl import curl
 from llmconform.reports.escaping import printable
 from tests.support import commands
 from tests.support.loopback import served_app
@@ -27,7 +27,7 @@ def replayed(tmp_path):
         return web.Response()
 
     app = web.Application()
-    app.router.add_route("*", "/v1/chat/completions", record)
+    app.router.add_route("POST", "/v1/chat/completions", record)
     with served_app(app) as origin:
         target = TargetInfo("it", "http", url=f"{origin}/v1", api_key_env="DUMMY_KEY")
         target.header_names, target.query_shown = ["x-team"], {"api-version": "1", "x-team": None}
@@ -36,7 +36,7 @@ def replayed(tmp_path):
             line = line_for(target)
             assert printable(line) == line
             variables = {**os.environ, "DUMMY_KEY": "dummy", "X_TEAM": "blue"}
-            commands.run("sh", "-c", line, cwd=tmp_path, env=variables, check=True)
+            commands.run("sh", input=line, cwd=tmp_path, env=variables, check=True)
             assert not (tmp_path / "planted").exists()
             return seen.pop()
 
@@ -56,13 +56,13 @@ def test_raw_bytes_and_a_wrong_key_are_reproduced(replayed):
     assert (body, headers["authorization"]) == (request.raw, "Bearer a-wrong-key")
 
 
-@pytest.mark.skipif(not shutil.which("jq"), reason="jq is not installed")
-def test_a_long_body_is_read_from_the_run(replayed, tmp_path):
-    run = Run.create(tmp_path / "a run", Manifest("check", []))
-    exchange = Exchange(Request("/chat/completions", {"text": "word " * 9000}))
-    run.add_exchange(exchange, "it", "area/case")
-    _, body = replayed(lambda target: short_curl(target, exchange, run.path))
-    assert body.strip() == exchange.request.encode()
+def test_a_body_longer_than_a_command_line_is_sent(replayed):
+    request = Request("/chat/completions", {"text": "it's 100% " * 20_000})
+    assert replayed(lambda target: curl(target, request))[1] == request.encode()
+
+
+def test_an_empty_post_stays_a_post(replayed):
+    assert replayed(lambda target: curl(target, Request("/chat/completions", raw=b"")))[1] == b""
 
 
 def test_an_in_process_provider_is_reached_through_serve():

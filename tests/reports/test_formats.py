@@ -50,7 +50,7 @@ def test_the_summary_leads_with_the_gate_and_lists_each_broken_rule_once(tmp_pat
     baseline = make_run(tmp_path / "baseline", Case("a/1"), Case("a/2"), Case("a/3"))
     run = make_run(tmp_path / "run", broken("a/1"), broken("a/2"), Case("a/3"))
     assert f"| MUST | `{REPEATED_ROLE}` | 2 |" in summary_markdown(run)
-    assert "33% (1 of 3) | 100% (3 of 3)" in summary_markdown(run)
+    assert "50% (1 of 2) | 100% (3 of 3)" in summary_markdown(run)
     assert "Regressed" in summary_markdown(run, compare(baseline, run)).split("\n")[2]
 
 

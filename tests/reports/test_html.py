@@ -36,7 +36,7 @@ def test_conformance_coverage_and_the_models_score_are_separate(tmp_path):
     cases = [Case("a/1", fields=tested), Case("a/2", extra=[SLIP], fields=tested), broken("a/3")]
     cases += [broken("a/4", waived="known"), stopped("a/5", "unsupported")]
     [subject] = subjects_of(make_run(tmp_path / "run", *cases, simulated_stage(random.Random(0))))
-    assert (subject.conformance, subject.coverage, subject.model_score) == ((2, 4), (4, 5), (1, 2))
+    assert (subject.conformance, subject.coverage, subject.model_score) == ((1, 2), (4, 5), (1, 2))
 
 
 @pytest.mark.parametrize(

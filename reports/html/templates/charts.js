@@ -1,4 +1,4 @@
-// Draws the charts that reports/charts.py describes, with Chart.js.
+// Draws the charts that reports/html/charts.py describes, with Chart.js.
 "use strict";
 
 const SHAPES = ["circle", "rect", "triangle", "rectRot", "star"];
@@ -60,11 +60,11 @@ const tags = {
   },
 };
 
-// A provider keeps its colour, shape and dashes in every chart. An invalid point is a cross.
-function dataset({ label, style, points, curve }) {
+// A provider keeps its colour, shape and dashes in every chart. A point with a flaw is a cross.
+function dataset({ label, style, variant, points, curve }) {
   const colours = theme("--series").split(/,\s*/);
   const colour = colours[style % colours.length];
-  const shape = SHAPES[style % SHAPES.length];
+  const shape = SHAPES[(style + variant) % SHAPES.length];
   const isMarked = (point) => !curve || point.y === 50 || point.y === 90;
   return {
     label,
@@ -76,7 +76,7 @@ function dataset({ label, style, points, curve }) {
     borderColor: colour,
     backgroundColor: colour,
     borderWidth: 1.75,
-    borderDash: DASHES[style % DASHES.length],
+    borderDash: DASHES[(style + variant) % DASHES.length],
     pointStyle: points.map((point) => (point.invalid ? "crossRot" : shape)),
     pointRadius: points.map((point) => (point.invalid ? 7 : isMarked(point) ? 3.5 : 0)),
     pointHoverRadius: 6,
@@ -116,9 +116,25 @@ function describe({ x, y }, point) {
   return [where, `${y.label}: ${figure(point.y)}`, point.note].filter(Boolean);
 }
 
-function legendLabels(chart) {
-  const labels = Chart.defaults.plugins.legend.labels.generateLabels(chart);
-  return labels.map((label) => ({ ...label, pointStyle: chart.data.datasets[label.datasetIndex].shape }));
+// Chart.js's own legend cuts long names short, and takes its room from the plot.
+function drawLegend(chart) {
+  const entries = chart.data.datasets.map(({ label, shape, borderColor, borderDash }, index) => {
+    const [entry, key] = ["li", "canvas"].map((tag) => document.createElement(tag));
+    [key.width, key.height] = [64, 24];
+    const ctx = key.getContext("2d");
+    ctx.scale(2, 2);
+    ctx.strokeStyle = ctx.fillStyle = borderColor;
+    Chart.helpers.drawPoint(ctx, { pointStyle: shape, radius: 4, borderWidth: 1 }, 16, 6);
+    ctx.setLineDash(borderDash);
+    ctx.stroke(new Path2D("M0 6h32"));
+    entry.append(key, label);
+    entry.addEventListener("click", () => {
+      chart.setDatasetVisibility(index, !entry.classList.toggle("off"));
+      chart.update();
+    });
+    return entry;
+  });
+  chart.canvas.closest("figure").querySelector(".legend").replaceChildren(...entries);
 }
 
 function draw(canvas) {
@@ -126,7 +142,7 @@ function draw(canvas) {
   if (canvas.closest("[hidden]")) return;
   const spec = JSON.parse(canvas.dataset.chart);
   const points = spec.series.flatMap((series) => series.points);
-  new Chart(canvas, {
+  const chart = new Chart(canvas, {
     type: "scatter",
     data: { datasets: spec.series.map(dataset) },
     plugins: [intervals, tags],
@@ -137,7 +153,7 @@ function draw(canvas) {
       interaction: { mode: "nearest", intersect: false },
       scales: { x: scale(spec.x, points, "x"), y: scale(spec.y, points, "y") },
       plugins: {
-        legend: { align: "start", labels: { usePointStyle: true, boxHeight: 7, generateLabels: legendLabels } },
+        legend: { display: false },
         tooltip: {
           displayColors: false,
           callbacks: { title: ([item]) => item.dataset.label, label: (item) => describe(spec, item.raw) },
@@ -145,6 +161,7 @@ function draw(canvas) {
       },
     },
   });
+  drawLegend(chart);
 }
 
 function drawAll() {

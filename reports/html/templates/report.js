@@ -25,6 +25,37 @@ function applyFilters(form) {
   list.querySelector(".empty").hidden = shown > 0;
 }
 
+// The address holds the filters, as in ?case-list.outcome=fail, so that a reload or a link keeps them.
+function storeFilters() {
+  const chosen = all("[data-filters]").flatMap((form) =>
+    [...new FormData(form)].map(([name, value]) => [`${form.dataset.filters}.${name}`, value]),
+  );
+  const address = new URL(location);
+  address.search = new URLSearchParams(chosen.filter(([, value]) => value));
+  history.replaceState(null, "", address);
+}
+
+function restoreFilters(form) {
+  const prefix = `${form.dataset.filters}.`;
+  const own = [...new URLSearchParams(location.search)].filter(([name]) => name.startsWith(prefix));
+  if (own.length) setFilters(form.dataset.filters, own.map(([name, value]) => [name.slice(prefix.length), value]));
+}
+
+// A matrix is one stop for the Tab key, and the arrow keys move within it.
+function useArrowKeys(table) {
+  const links = all("td a", table);
+  const enter = (chosen) => links.forEach((link) => (link.tabIndex = link === chosen ? 0 : -1));
+  enter(links[0]);
+  table.addEventListener("focusin", ({ target }) => enter(target));
+  table.addEventListener("keydown", (event) => {
+    const width = table.rows[0].cells.length - 1;
+    const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -width, ArrowDown: width }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    links[links.indexOf(event.target) + step]?.focus();
+  });
+}
+
 function setFilters(listId, query = "") {
   const form = document.querySelector(`[data-filters="${listId}"]`);
   form.reset();
@@ -76,15 +107,24 @@ async function copy(button) {
 }
 
 for (const form of all("[data-filters]")) {
-  form.addEventListener("input", () => applyFilters(form));
+  restoreFilters(form);
+  form.addEventListener("input", () => {
+    applyFilters(form);
+    storeFilters();
+  });
   form.addEventListener("submit", (event) => event.preventDefault());
 }
+
+all("#features table").forEach(useArrowKeys);
 
 document.addEventListener("click", (event) => {
   const control = event.target.closest("a, button");
   if (!control) return;
   const { show, query, download } = control.dataset;
-  if (show) setFilters(show, query);
+  if (show) {
+    setFilters(show, query);
+    storeFilters();
+  }
   if (download) downloadCsv(document.getElementById(download));
   if (control.matches(".copy")) copy(control);
   if (control.hash && control.hash === location.hash) reveal(control.hash);

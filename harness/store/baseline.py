@@ -1,0 +1,35 @@
+"""What a run keeps of its comparison with `--baseline`, so that every later report has it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from llmconform.harness.store.run import Run
+from llmconform.providers.errors import SetupError
+
+BASELINE_TABLE = "baseline"
+
+
+class Section(NamedTuple):
+    title: str
+    lines: list[str]  # they quote providers, so each format escapes them
+    blocks: bool = False  # whether it keeps the gate from passing
+
+
+@dataclass(frozen=True)
+class BaselineResult:
+    target: str
+    started: str  # the baseline's own date
+    status: int  # as of `compare`: 1 for a regression, and 2 if not comparable in full
+    sections: list[Section]
+
+
+def baseline_results(run: Run) -> dict[str, BaselineResult]:
+    try:
+        return {
+            row["target"]: BaselineResult(
+                row["target"], row["started"], row["status"], [Section(*s) for s in row["sections"]]
+            )
+            for row in run.rows(BASELINE_TABLE)
+        }
+    except (KeyError, TypeError) as error:
+        raise SetupError(f"The baseline table of {run.path} is damaged: {error!r}.") from error

@@ -1,0 +1,82 @@
+"""A benchmark's answers: how fast a provider is, what rate it holds, and what qualifies them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from llmconform.harness.bench.rate_search import SEARCH_PRECISION, highest_rate
+from llmconform.harness.store.run import BenchSettings
+from llmconform.harness.store.stages import StageRow, load_of, mostly_served
+
+NOTABLE_FAILURES = 0.01  # of a stage's requests; the quick failures of more flatter the rest
+
+
+def flaw(row: StageRow) -> str:
+    """What must stand beside a stage's figures wherever they are shown; empty if nothing."""
+    flaws = [] if row["valid"] else ["invalid"]
+    if row["failed"] > NOTABLE_FAILURES * row["requests"]:
+        flaws.append(f"{100 * row['failed'] // row['requests']}% failed")
+    return ", ".join(flaws)
+
+
+@dataclass(frozen=True)
+class SpeedAnswer:
+    """For one workload of one provider."""
+
+    workload: str
+    rows: list[StageRow]  # lightest first
+    settings: BenchSettings
+
+    @property
+    def sound(self) -> list[StageRow]:
+        return [row for row in self.rows if not flaw(row)]
+
+    @property
+    def lightest(self) -> StageRow | None:
+        return next(iter(self.sound), None)
+
+    @property
+    def fastest(self) -> StageRow | None:
+        return max(self.sound, key=lambda row: row["output_tokens_per_s"], default=None)
+
+    @property
+    def flaws(self) -> list[str]:
+        return [f"{row['stage']}: {flaw(row)}" for row in self.rows if flaw(row)]
+
+    @property
+    def targets_met(self) -> str | None:
+        """A sentence, if there were latency targets."""
+        aimed = [row for row in self.rows if row["meets_slo"] is not None]
+        if not aimed:
+            return None
+        targets = self._targets()
+        met = [row["stage"] for row in aimed if row["meets_slo"] and row["valid"]]
+        if not met:
+            return f"No {'rate tried' if aimed[0]['rate'] else 'stage'} met {targets}."
+        if (rate := highest_rate(aimed)) is None:
+            return f"{', '.join(met)} met {targets}."
+        return f"It holds {rate:g} requests a second within {targets}. {_limit(aimed, rate)}"
+
+    def _targets(self) -> str:
+        limits = [f"{name} {ms:g} ms" for name, ms in self.settings.get("slo", {}).items()]
+        share = self.settings.get("attainment")
+        if not (limits and share):
+            return "the targets"
+        return f"the targets ({', '.join(limits)}, for {100 * share:g}% of requests)"
+
+
+def speed_answers(rows: Sequence[StageRow], settings: BenchSettings) -> list[SpeedAnswer]:
+    return [
+        SpeedAnswer(name, sorted((r for r in rows if r["workload"] == name), key=load_of), settings)
+        for name in dict.fromkeys(row["workload"] for row in rows)
+    ]
+
+
+def _limit(rows: Sequence[StageRow], rate: float) -> str:
+    """How far above `rate` the true limit may lie, as when a budget ended the search."""
+    telling = (row for row in rows if row["valid"] or not mostly_served(row))
+    missed = min((load_of(row) for row in telling if load_of(row) > rate), default=None)
+    if missed is None:
+        return "No higher rate was validly measured, so its limit may be far higher."
+    if missed > rate * SEARCH_PRECISION:
+        return f"It missed them at {missed:g}, and nothing between was tried."
+    return f"It missed them at {missed:g}."
