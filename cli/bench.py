@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmconform.harness.bench.plan import plan_from
+    from llmconform.harness.bench.planning import plan_from
     from llmconform.harness.bench.runner import run_benchmark
     from llmconform.harness.config.settings import load_settings
     from llmconform.harness.config.targets import targets_from

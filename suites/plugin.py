@@ -39,7 +39,8 @@ RUNNER: "pytest.StashKey[CaseRunner]" = pytest.StashKey()
 def pytest_addoption(parser: pytest.Parser) -> None:
     # pytest has a --strict of its own, which here also makes SHOULD rules fail.
     add_check_options(parser.getgroup("llmconform", "LLM conformance").addoption)
-    add_bench_options(parser.getgroup("llmconform-bench", "LLM load, with -m benchmark").addoption)
+    load = parser.getgroup("llmconform-bench", "LLM load, with -m benchmark")
+    add_bench_options(load.addoption, trace_flag="--load-trace")  # pytest has a --trace
     add_fidelity_options(parser.getgroup("llmconform-fidelity", "with -m fidelity").addoption)
 
 

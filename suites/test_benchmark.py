@@ -14,7 +14,7 @@ def test_load(
 ) -> None:
     """Every reply under load obeys the rules."""
     # Imported here because every check collects this file.
-    from llmconform.harness.bench.plan import plan_from
+    from llmconform.harness.bench.planning import plan_from
     from llmconform.harness.bench.runner import run_benchmark
     from llmconform.reports.terminal.bench import BenchDisplay, dry_run_text, stages_text
 

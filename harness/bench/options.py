@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeVar
 from llmconform.harness.config.options import AddOption
 
 T = TypeVar("T")
-WORKLOADS = ("text", "tools", "structured")
+WORKLOADS = ("text", "tools", "structured", "completions", "embeddings")
+MOST_TOKENS = 10**7
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 
@@ -22,6 +23,16 @@ class Length(NamedTuple):
     @property
     def mean(self) -> int:
         return (self.low + self.high) // 2
+
+    def __str__(self) -> str:
+        return str(self.low) if self.low == self.high else f"{self.low}-{self.high}"
+
+
+class Pause(NamedTuple):
+    """Seconds, drawn evenly between two bounds."""
+
+    low: float
+    high: float
 
 
 def count(text: str, least: int = 1) -> int:
@@ -57,7 +68,29 @@ def _length(text: str) -> Length:
     length = Length(count(low or text), count(high or low))
     if length.low > length.high:
         raise ArgumentTypeError(f"{text!r} should name the smaller length first")
+    if length.high > MOST_TOKENS:
+        raise ArgumentTypeError(f"{text!r} is more than {MOST_TOKENS:,}")
     return length
+
+
+def _pause(text: str) -> Pause:
+    low, _, high = text.partition("-")
+    pause = Pause(amount(low or text, zero=True), amount(high or low, zero=True))
+    if pause.low > pause.high:
+        raise ArgumentTypeError(f"{text!r} should name the shorter time first")
+    return pause
+
+
+def _header_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]+", text):
+        raise ArgumentTypeError("give only the header's name, such as x-session-id")
+    return text.lower()
+
+
+def _metrics(text: str) -> tuple[str, str]:
+    if not (found := re.fullmatch(r"(?:(.+?)=)??(https?://\S+)", text)):
+        raise ArgumentTypeError("write it as http://HOST:PORT/metrics, perhaps after LABEL=")
+    return found[1] or "", found[2]
 
 
 def _workload(text: str) -> str:
@@ -83,12 +116,14 @@ def _slo(text: str) -> dict[str, float]:
 
 def _price(text: str) -> tuple[str, dict[str, float]]:
     label, _, prices = text.rpartition(":")
-    return label, _named_amounts(prices, "input", "output", "hour")
+    return label, _named_amounts(prices, "input", "cached", "output", "hour")
 
 
-def add_bench_options(add: AddOption) -> None:
+def add_bench_options(add: AddOption, trace_flag: str = "--trace") -> None:
     _add_load_options(add)
     _add_workload_options(add)
+    _add_conversation_options(add)
+    _add_trace_options(add, trace_flag)
     add(
         "--slo",
         type=_slo,
@@ -108,13 +143,29 @@ def add_bench_options(add: AddOption) -> None:
         action="append",
         default=[],
         metavar="[LABEL:]input=P,output=P",
-        help="prices per million tokens, or hour=P; may be repeated",
+        help="prices per million tokens, also cached=P, or hour=P; may be repeated",
     )
     add(
         "--max-lag",
         type=amount,
         metavar="MS",
         help="the client lag that makes a stage invalid (default: 10, or 10%% of the median TTFT)",
+    )
+    add("--slice", type=_seconds, metavar="SECONDS", help="the step of the figures over time")
+    add(
+        "--metrics",
+        type=_metrics,
+        action="append",
+        default=[],
+        metavar="[LABEL=]URL",
+        help="the server's Prometheus metrics, to show on the same time axis",
+    )
+    add(
+        "--metric",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a metric to show besides the known ones; may be repeated",
     )
     add("--processes", type=count, metavar="N", help="load processes (default: 1 a machine)")
     add("--ray", metavar="ADDRESS", help="send the load from every node of this Ray cluster")
@@ -135,16 +186,29 @@ def _add_load_options(add: AddOption) -> None:
     )
     add(
         "--arrivals",
-        choices=("constant", "poisson"),
+        choices=("constant", "poisson", "bursty"),
         default="constant",
         help="how the requests of a rate are spaced (default: constant)",
+    )
+    add(
+        "--burstiness",
+        type=amount,
+        metavar="X",
+        help="the deviation of bursty gaps over their mean, where Poisson's is 1 (default: 3)",
+    )
+    add("--cancel", type=_share, metavar="PERCENT", help="hang up on this share of the requests")
+    add(
+        "--cancel-after",
+        type=_seconds,
+        metavar="SECONDS",
+        help="when to hang up (default: half the time that a reply takes alone)",
     )
     add("--find-rate", action="store_true", help="search for the highest rate that meets --slo")
     add(
         "--requests",
         type=count,
         metavar="N",
-        help="measured requests a stage (default: 5 a stream or 10 s of a rate, at least 20)",
+        help="requests or conversations a stage (default: 5 a stream or 10 s of a rate)",
     )
     add("--duration", type=_seconds, metavar="SECONDS", help="start requests for this long a stage")
     add(
@@ -167,20 +231,18 @@ def _add_workload_options(add: AddOption) -> None:
         "--workload",
         type=several(_workload),
         default=["text"],
-        metavar=",".join(WORKLOADS),
-        help="what to ask for; each gets every stage (default: text)",
+        metavar="KIND,...",
+        help=f"what to ask for, of {', '.join(WORKLOADS)}; each gets every stage (default: text)",
     )
     add(
         "--input-tokens",
-        type=_length,
-        default=Length(256, 256),
-        metavar="N[-M]",
-        help="the length of a synthetic prompt, or a range (default: 256)",
+        type=several(_length),
+        metavar="N[-M],...",
+        help="the length of a synthetic prompt, a range, or a ladder of them (default: 256)",
     )
     add(
         "--output-tokens",
         type=_length,
-        default=Length(100, 100),
         metavar="N[-M]",
         help="the length of a reply, or a range (default: 100)",
     )
@@ -191,7 +253,53 @@ def _add_workload_options(add: AddOption) -> None:
         metavar="N",
         help="begin every prompt with the same N of its tokens, to measure a prefix cache",
     )
+    add(
+        "--text",
+        metavar="natural|FILE",
+        help="cut prompts from built-in prose or from your own text (default: random words)",
+    )
+    add("--batch", type=count, metavar="N", help="inputs in a request for embeddings (default: 1)")
     add("--prompts", metavar="FILE", help="send your own prompts, from JSONL, JSON, CSV or text")
     add("--prompt-field", metavar="NAME", help="the column or key of FILE that holds the prompt")
     add("--no-stream", action="store_true", help="ask for whole replies, which have no TTFT")
     add("--natural-length", action="store_true", help="let replies end early (no ignore_eos)")
+
+
+def _add_conversation_options(add: AddOption) -> None:
+    add("--turns", type=_length, metavar="N[-M]", help="hold conversations of this many turns")
+    add("--conversations", metavar="FILE", help="hold your own, from ShareGPT or chat messages")
+    add(
+        "--turn-tokens",
+        type=count,
+        metavar="N",
+        help="the length of each later message or tool result (default: 64)",
+    )
+    add("--think-time", type=_pause, metavar="S[-S]", help="seconds before each later turn")
+    add(
+        "--history",
+        choices=("live", "with-reasoning", "recorded"),
+        help="which reply the next turn sends back (default: live)",
+    )
+    add(
+        "--session-header",
+        type=_header_name,
+        metavar="NAME",
+        help="a header with an id for each conversation, for a router",
+    )
+
+
+def _add_trace_options(add: AddOption, flag: str) -> None:
+    add(
+        flag,
+        dest="trace_file",
+        metavar="FILE",
+        help="replay a Mooncake, Bailian, Azure or BurstGPT trace, or a recorded run",
+    )
+    add(
+        "--speed", type=several(amount), metavar="1,2,4", help="a stage for each speed of the trace"
+    )
+    add("--max-idle", type=_seconds, metavar="SECONDS", help="shorten the trace's longer gaps")
+    add("--scale-input", type=amount, metavar="X", help="multiply the lengths of its prompts")
+    add("--scale-output", type=amount, metavar="X", help="multiply the lengths of its replies")
+    add("--spread-ties", action="store_true", help="space out its rows that have one timestamp")
+    add("--trace-unit", choices=("s", "ms"), help="the unit of its timestamps (default: by format)")

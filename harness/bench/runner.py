@@ -9,6 +9,7 @@ from typing import NamedTuple
 from llmconform.harness.bench.load.channel import channel_for
 from llmconform.harness.bench.load.clock import precise_loop
 from llmconform.harness.bench.plan import BenchPlan
+from llmconform.harness.bench.server_metrics import ServerMetrics
 from llmconform.harness.bench.stage_runner import BenchTarget, StageRunner, Watcher
 from llmconform.harness.bench.warm_up import RefusedError, rehearse
 from llmconform.harness.bench.workers.fleet import Fleet, Handle, LocalHandle, ProcessHandle
@@ -43,6 +44,7 @@ def run_benchmark(
     with closing(Background(precise_loop())) as background, ExitStack() as stack:
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(SWITCH_SECONDS)
+        watcher.begins(plan)
         tools = any(workload.offers_tools for workload in plan.workloads)
         connections = background.enter(connect_all(targets, wait=wait, tools=tools))
         subjects = [_reach(connection, plan, background) for connection in connections]
@@ -95,6 +97,8 @@ def _reach(connection: Connection, plan: BenchPlan, background: Background) -> B
         )
     subject = BenchTarget(replace(connection.describe(), transport=channel.name), channel, [])
     subject.tokens_spent += sum(tokens_used(Reply(probe)) for probe in connection.probes)
+    if url := plan.metrics.get(label, plan.metrics.get("")):
+        subject.metrics = ServerMetrics(url, plan.more_metrics)
     for planned in plan.workloads:
         workload = replace(planned, habits=connection.habits)
         _check_prompts(workload, label)
@@ -102,15 +106,15 @@ def _reach(connection: Connection, plan: BenchPlan, background: Background) -> B
             subject.rehearsals.append(done := background.run(rehearse(label, channel, workload)))
             subject.tokens_spent += done.tokens_spent
         except RefusedError as refusal:
-            if not workload.constrained:
+            if not workload.is_optional:
                 raise SetupError(f"{label} refuses the requests ({refusal}).") from refusal
             subject.rehearsals.append(refusal)
     return subject
 
 
 def _check_prompts(workload: Workload, label: str) -> None:
-    for number in range(len(workload.prompts)):
+    for number in range(workload.given):
         try:
-            workload.request(number)
+            list(workload.conversation(number).as_recorded())
         except InexpressibleError as error:
             raise SetupError(f"Prompt {number + 1} cannot be sent to {label}: {error}.") from None

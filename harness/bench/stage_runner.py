@@ -1,6 +1,7 @@
 """One target's stages: each is sent, judged and written down."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
@@ -15,6 +16,7 @@ from llmconform.harness.bench.measure.ledger import Ledger
 from llmconform.harness.bench.measure.stage_row import slo_in_doubt, stage_figures
 from llmconform.harness.bench.plan import BenchPlan, Load
 from llmconform.harness.bench.rate_search import next_rate
+from llmconform.harness.bench.server_metrics import Scrape, ServerMetrics, add_to_slices
 from llmconform.harness.bench.stage_log import StageLog
 from llmconform.harness.bench.warm_up import RefusedError, Rehearsal
 from llmconform.harness.bench.workers.collect import (
@@ -35,6 +37,8 @@ FEW_STREAMS = 4
 class Watcher(Protocol):
     """Follows a benchmark as it goes."""
 
+    def begins(self, plan: BenchPlan) -> None: ...
+
     def sending(self, label: str, share: WorkerLoad, pulse: StageProgress) -> None: ...
 
     def finished(self, result: CaseResult, row: StageRow | None) -> None: ...
@@ -49,6 +53,7 @@ class BenchTarget:
     rehearsals: list[Rehearsal | RefusedError]  # for each workload
     tokens_spent: int = 0
     requests_sent: int = 0
+    metrics: ServerMetrics | None = None
 
 
 class StageRunner:
@@ -90,12 +95,14 @@ class StageRunner:
             return None
         log, interrupts = self._open_log(share), Interrupts()
         ledger = log.ledger
+        metrics = self._subject.metrics
         with interrupts.counted():
-            collect(self._fleet, share, self._judging(share), log, interrupts)
+            with metrics.followed() if metrics else nullcontext([]) as scrapes:
+                collect(self._fleet, share, self._judging(share), log, interrupts)
             measured = ledger.next_index - share.load.warmup
             if share.load != wanted.load and measured == share.load.requests:
                 ledger.cut_short.append(spent)
-            row = self._write_down(share, log)
+            row = self._write_down(share, log, list(scrapes))
         if interrupts.count:
             raise KeyboardInterrupt
         if log.failure:
@@ -114,18 +121,22 @@ class StageRunner:
 
     def _judging(self, share: WorkerLoad) -> Examiner | Brief:
         """Here, for what another process cannot judge and for a load too light to be disturbed."""
-        excused: tuple[int, ...] = BAD_PROMPT if share.workload.prompts else ()
+        may_not_fit = share.workload.dialogue or not share.workload.is_synthetic
+        excused: tuple[int, ...] = BAD_PROMPT if may_not_fit else ()
         excused += SHED_LOAD if self._may_overload else ()
         brief = Brief(share.load.warmup, bool(share.load.rate), excused)
         channel = self._subject.channel
-        is_light = share.streams <= FEW_STREAMS and not self._plan.is_distributed
+        is_light = share.streams <= FEW_STREAMS and not (
+            self._plan.is_distributed or share.load.speed
+        )
         if is_light or not channel.is_remote or has_users_rules():
             return Examiner(brief, channel)
         return brief
 
-    def _write_down(self, share: WorkerLoad, log: StageLog) -> StageRow:
+    def _write_down(self, share: WorkerLoad, log: StageLog, scrapes: list[Scrape]) -> StageRow:
         ledger = log.ledger
         row = stage_figures(share, ledger, self._plan, self._label)
+        add_to_slices(row["slices"], scrapes, ledger.started)
         problems = [*ledger.cut_short, *validity.load_problems(row)]
         if self._subject.channel.is_remote and row["failed"] < row["requests"]:
             problems += validity.client_problems(row, self._plan.max_lag_ms, ledger.efforts)

@@ -20,7 +20,7 @@ from llmconform.providers.exchange import Exchange
 from llmconform.providers.redaction import redact
 
 BRIEF = Length(4, 4)
-REFUSALS = (400, 413, 422)
+REFUSALS: tuple[int, ...] = (400, 413, 422)
 USUAL_TPOT = 0.01  # seconds, for when a brief reply does not show it
 
 
@@ -42,16 +42,20 @@ async def rehearse(label: str, channel: Channel, workload: Workload) -> Rehearsa
     lengths = (
         [(False, False), roomy] if workload.constrained else [(True, False), (False, False), roomy]
     )
+    config, refusals = channel.provider.config, REFUSALS
+    model = (config.embedding_model if workload.kind == "embeddings" else None) or config.model
+    if workload.kind in ("completions", "embeddings"):
+        lengths, refusals = [(True, False)], (*REFUSALS, 404, 405, 501)
     taken, spent = None, 0
     try:
         for brief, thinking in lengths:
             if taken and _hid_thinking(taken[1]) and not thinking:
                 continue
-            for form in _forms(workload, channel.provider.config.model, thinking):
+            for form in _forms(workload, model, thinking):
                 reply = await _try(channel, form, brief)
-                check_access(label, channel.provider.config, reply)
                 spent += tokens_used(reply)
-                if reply.status not in REFUSALS:
+                if reply.status not in refusals:
+                    check_access(label, config, reply)
                     taken = Rehearsal(form, _expected_latency(reply, form, brief), spent), reply
                     break
             if taken and not _needs_room(taken[1]):
@@ -76,9 +80,7 @@ def _forms(workload: Workload, model: str | None, thinking: bool) -> Iterator[Wo
 
 
 async def _try(channel: Channel, form: Workload, brief: bool) -> Reply:
-    """Its prompt is its own, so that no measured one is left in the server's cache."""
-    length = BRIEF if brief else form.output_tokens
-    request = replace(form, output_tokens=length, prompts=[], first=-1).request(0)
+    request = form.sample(BRIEF if brief else form.output_tokens).request(0)
 
     async def once() -> Exchange:
         return channel.exchange(await channel.ready(request)())
@@ -99,7 +101,7 @@ def _hid_thinking(reply: Reply) -> bool:
 def _expected_latency(reply: Reply, workload: Workload, brief: bool) -> float:
     reads, times = reply.exchange.reads, reply.output_times
     taken = (reads[-1].at or 0.0) if reads else 0.0
-    if not brief:
+    if not brief or workload.kind == "embeddings":
         return taken
     tpot = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else USUAL_TPOT
     return taken + tpot * max(0, workload.output_tokens.mean - BRIEF.mean)

@@ -9,8 +9,9 @@ from typing import Any
 
 COLUMNS = (
     *("start_s", "end_s", "send_lag_ms", "ttft_ms", "first_answer_ms", "tpot_ms", "latency_ms"),
-    *("input_tokens", "output_tokens", "cached_tokens"),
+    *("input_tokens", "output_tokens", "cached_tokens", "ideal_cached_tokens", "turn"),
 )
+CANCELLED = "cancelled"  # the `error` of a request that the client gave up, which is no failure
 ESSENTIAL = frozenset(("start_s", "ttft_ms", "tpot_ms", "latency_ms"))
 
 
@@ -20,7 +21,9 @@ class SampleTable:
     def __init__(self) -> None:
         self._columns = {name: array("d") for name in COLUMNS}
         self._is_served = bytearray()
+        self._failed_rows = array("L")
         self.errors = Counter[str]()
+        self.cancelled = 0
         self.tokens_estimated = False
 
     def add(self, row: Mapping[str, Any]) -> None:
@@ -29,8 +32,11 @@ class SampleTable:
             column.append(nan if value is None else value)
         self._is_served.append(not row["error"])
         self.tokens_estimated |= bool(row.get("tokens_estimated"))
-        if row["error"]:
+        if row["error"] == CANCELLED:
+            self.cancelled += 1
+        elif row["error"]:
             self.errors[row["error"]] += 1
+            self._failed_rows.append(len(self) - 1)
 
     def __len__(self) -> int:
         return len(self._is_served)
@@ -38,6 +44,12 @@ class SampleTable:
     @property
     def served_count(self) -> int:
         return self._is_served.count(1)
+
+    def served_rows(self) -> Iterator[int]:
+        return compress(range(len(self)), self._is_served)
+
+    def failed_rows(self) -> Iterator[int]:
+        return iter(self._failed_rows)
 
     def every(self, column: str) -> "array[float]":
         return self._columns[column]
@@ -52,7 +64,5 @@ class SampleTable:
 
     def in_order(self, column: str) -> list[float]:
         """The same, in the order sent."""
-        order = sorted(
-            compress(range(len(self)), self._is_served), key=self.every("start_s").__getitem__
-        )
+        order = sorted(self.served_rows(), key=self.every("start_s").__getitem__)
         return list(filterfalse(isnan, map(self.every(column).__getitem__, order)))

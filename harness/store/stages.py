@@ -1,7 +1,7 @@
 """A benchmark in its run folder: a row for each stage, with its requests' timings."""
 
 from collections import defaultdict
-from typing import Literal, NamedTuple, NotRequired, TypedDict, cast
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, cast
 
 from llmconform.harness.proof import enough_answered
 from llmconform.harness.stats import Spread
@@ -40,7 +40,39 @@ class Cost(TypedDict):
     cost_per_million_output_tokens: float | None
 
 
-class SampleFigures(TypedDict):
+class CacheFigures(TypedDict, total=False):
+    """Shares of the input tokens."""
+
+    cached_share: float | None  # None if the provider does not say
+    ideal_cached_share: float | None  # None if the workload does not know
+
+
+class TurnFigures(CacheFigures):
+    turn: int
+    requests: int  # those served
+    input_tokens: float
+    ttft_ms: float | None  # medians
+    latency_ms: float
+
+
+class SliceFigures(TypedDict):
+    """A request's timings count where it began, its failure where it ended."""
+
+    start_s: float
+    seconds: float
+    started: int
+    failed: int
+    in_flight: float
+    output_tokens_per_s: float
+    ttft_p50_ms: float | None
+    ttft_p99_ms: float | None
+    tpot_p50_ms: float | None
+    latency_p50_ms: float | None
+    cached_share: float | None
+    server: dict[str, float]  # from its metrics
+
+
+class SampleFigures(CacheFigures):
     """What follows from the `samples` table alone."""
 
     requests: int
@@ -60,6 +92,10 @@ class SampleFigures(TypedDict):
     steady: bool
     achieved_concurrency: float
     peak_concurrency: int
+    cancelled: NotRequired[int]  # not among the `requests`
+    input_tokens_per_s: NotRequired[float]
+    turns: NotRequired[list[TurnFigures]]
+    slices: NotRequired[list[SliceFigures]]
 
 
 class StageRow(SampleFigures, Goodput, Cost):
@@ -79,6 +115,7 @@ class StageRow(SampleFigures, Goodput, Cost):
     valid: bool
     problems: list[str]
     notes: list[str]
+    shape: NotRequired[dict[str, Any]]  # the settings of its workload and arrivals
     slo_in_doubt: NotRequired[bool]  # whether the client or the account may have set `meets_slo`
 
 

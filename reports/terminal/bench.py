@@ -21,6 +21,7 @@ from llmconform.reports.wording import NOTHING, listed, number, plural
 LIVE_SECONDS, LOG_SECONDS = 0.25, 15  # between updates on a terminal, and in a log
 UNSUPPORTED = "?"
 ESTIMATED = "~"
+MOST_TURNS = 10
 
 
 class BenchDisplay:
@@ -30,9 +31,14 @@ class BenchDisplay:
         self._line = LiveLine()
         self._shown = monotonic()
 
+    def begins(self, plan: BenchPlan) -> None:
+        for remark in _file_remarks(plan):
+            self._line.keep(remark)
+
     def sending(self, label: str, share: WorkerLoad, pulse: StageProgress) -> None:
         load = share.load
-        of = f" of {load.warmup + load.requests:,}" if load.requests and not load.duration else ""
+        is_known = not (load.duration or share.workload.dialogue)
+        of = f" of {load.warmup + load.requests:,}" if load.requests and is_known else ""
         self._update(
             f"{share.name}: {pulse.finished:,}{of} done, {pulse.failed:,} failed, "
             f"{pulse.in_flight:,} in flight, {pulse.seconds:.0f} s ({label})"
@@ -65,16 +71,21 @@ def stages_text(rows: Sequence[StageRow]) -> str:
     lines = []
     for target, own in by_target.items():
         lines += ["", paint(one_line(target), BOLD), *_table(own), *_remarks(own)]
+        lines += [line for row in own for line in _turn_table(row)]
     if any(UNSUPPORTED in cell for row in rows for cell in _cells(row).values()):
         lines += ["", f"{UNSUPPORTED} marks a percentile that the sample is too small to bound."]
     return "\n".join([*lines, *map(one_line, length_warnings(rows))])
 
 
+def _file_remarks(plan: BenchPlan) -> list[str]:
+    return [one_line(remark) for workload in plan.workloads for remark in workload.remarks]
+
+
 def dry_run_text(plan: BenchPlan, labels: Sequence[str]) -> str:
-    lines = [one_line(remark) for workload in plan.workloads for remark in workload.remarks]
+    lines = _file_remarks(plan)
     stages = list(estimates(plan))
-    for stage, requests, tokens_in, tokens_out in stages:
-        count = plural(requests, "request") if requests else "as many requests as time allows"
+    for stage, requests, tokens_in, tokens_out, unit in stages:
+        count = plural(requests, unit) if requests else f"as many {unit}s as time allows"
         lines.append(
             f"{stage}: {count}, each of about {tokens_in:,.0f} input tokens "
             f"and up to {tokens_out:,.0f} output tokens."
@@ -122,9 +133,26 @@ def _table(rows: Sequence[StageRow]) -> list[str]:
     return aligned([[head[0] for head in heads], [head[2] for head in heads], *body])
 
 
+def percent(share: float | None) -> str:
+    return NOTHING if share is None else f"{share:.1%}"
+
+
+def _turn_table(row: StageRow) -> list[str]:
+    turns = row.get("turns", [])
+    if len(turns) < 2:
+        return []
+    table = [[f"{row['stage']} by turn", "ok", "input tokens", "TTFT ms p50", "cached", "ideal"]]
+    for turn in turns if len(turns) <= MOST_TURNS else [*turns[: MOST_TURNS - 1], turns[-1]]:
+        counts = f"{turn['turn']}", f"{turn['requests']:,}", f"{turn['input_tokens']:,.0f}"
+        shares = turn.get("cached_share"), turn.get("ideal_cached_share")
+        table.append([*counts, number(turn["ttft_ms"]), *map(percent, shares)])
+    return ["", *aligned(table)]
+
+
 def _cells(row: StageRow) -> dict[str, str]:
     """By title, whose two lines a bar divides. A column of NOTHING is left out."""
     rough = ESTIMATED if row["tokens_estimated"] else ""
+    generates = row["output_tokens"] != 0
     thinks = row["first_answer_ms"]["mean"] != row["ttft_ms"]["mean"]
     return {
         "stage": row["stage"] + ("" if row["valid"] else " (invalid)"),
@@ -136,11 +164,14 @@ def _cells(row: StageRow) -> dict[str, str]:
         "TPOT ms|p50": _percentile(row["tpot_ms"], "p50", rough),
         " |p99": _percentile(row["tpot_ms"], "p99", rough),
         "latency|ms p50": _percentile(row["latency_ms"], "p50"),
-        "tokens|each": rough + number(row["output_tokens"]),
-        "tokens/s": rough + number(row["output_tokens_per_s"]),
+        "tokens|each": rough + number(row["output_tokens"]) if generates else NOTHING,
+        "tokens/s": rough + number(row["output_tokens_per_s"]) if generates else NOTHING,
+        "input|tokens/s": NOTHING if generates else number(row.get("input_tokens_per_s")),
+        "cached": percent(row.get("cached_share")),
+        "ideal": percent(row.get("ideal_cached_share")),
         "req/s": number(row["requests_per_s"]),
         "good|req/s": number(row["goodput_per_s"]),
-        "SLO|met": NOTHING if row["slo_met"] is None else f"{row['slo_met']:.1%}",
+        "SLO|met": percent(row["slo_met"]),
         "cost a|M out": number(row["cost_per_million_output_tokens"]),
     }
 

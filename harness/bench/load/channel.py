@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
+from math import inf
 from time import perf_counter, time
 
 from llmconform.harness.bench.http.connect import Dialler
@@ -18,6 +19,8 @@ from llmconform.providers.remote import RemoteProvider
 # Hundreds of replies are in memory at once, so each gets what its token limit could need.
 BASE_BYTES, BYTES_PER_TOKEN = 2**20, 2**11
 
+HUNG_UP = Failure(FailureKind.HUNG_UP, "the client hung up")
+
 Send = Callable[[], Awaitable[Record]]
 
 
@@ -30,9 +33,11 @@ class Channel:
         self.provider = provider
         self.name = provider.transport
 
-    def ready(self, request: Request) -> Send:
-        """Does all that can be done before the clock starts."""
-        return partial(self._send_in_process, request)
+    def ready(
+        self, request: Request, headers: dict[str, str] | None = None, patience: float = inf
+    ) -> Send:
+        """Does all that can be done before the clock starts. After `patience` it hangs up."""
+        return partial(self._send_in_process, request, patience)
 
     async def warm(self, connections: int, rate: float | None) -> None:
         """Opens connections ahead of need, and keeps some spare for `rate`."""
@@ -48,9 +53,12 @@ class Channel:
         """The record in OpenAI's protocol, secrets and all. This is off the timed path."""
         return record.unpack()
 
-    async def _send_in_process(self, request: Request) -> Record:
+    async def _send_in_process(self, request: Request, patience: float) -> Record:
         sent = perf_counter()
-        return Record(await self.provider.send(request), sent, perf_counter())
+        exchange = await self.provider.send(
+            request, until=lambda _: perf_counter() - sent > patience
+        )
+        return Record(exchange, sent, perf_counter())
 
 
 class HttpChannel(Channel):
@@ -65,13 +73,16 @@ class HttpChannel(Channel):
         self._dialler = Dialler(provider.route)
         self._pool = Pool(self._dialler)
 
-    def ready(self, request: Request) -> Send:
+    def ready(
+        self, request: Request, headers: dict[str, str] | None = None, patience: float = inf
+    ) -> Send:
         request = self.provider.with_extra_body(request)
         try:
             prepared = self.provider.prepare(request)
         except ApiError:  # the adapter refuses it, and `send` records that without a network
             return super().ready(request)
-        return partial(self._send, request, self._dialler.encode(prepared))
+        prepared.headers.update(headers or {})
+        return partial(self._send, request, self._dialler.encode(prepared), patience)
 
     async def warm(self, connections: int, rate: float | None) -> None:
         await self._pool.warm(connections, rate)
@@ -88,20 +99,20 @@ class HttpChannel(Channel):
         native = record.unpack()
         return self.provider.translate(native.request, native)
 
-    async def _send(self, request: Request, wire: bytes) -> Record:
+    async def _send(self, request: Request, wire: bytes, patience: float) -> Record:
         began, timeout = perf_counter(), self.provider.config.timeout
         tape = TimedBody(
             min(MAX_BODY_BYTES, BASE_BYTES + BYTES_PER_TOKEN * (output_limit(request) or 0))
         )
         record = Record(Exchange(request, started=time()), began, began, tape)
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(min(timeout, patience)):
                 await self._pool.exchange(wire, record, tape)
             return record
         except TransportError as error:
             failure = Failure(FailureKind(error.kind), str(error))
         except TimeoutError:
-            failure = timed_out(record.exchange, timeout)
+            failure = HUNG_UP if patience < timeout else timed_out(record.exchange, timeout)
         record.exchange.failure, record.ended = failure, perf_counter()
         return record
 

@@ -4,21 +4,25 @@ import asyncio
 import gc
 import math
 import pickle
+import re
 import sys
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
 from time import perf_counter, thread_time
+from typing import NamedTuple
 
 from llmconform.harness.bench.http.poller import running_poller
 from llmconform.harness.bench.load.channel import Channel, Send
 from llmconform.harness.bench.load.clock import sleep_until, watch_lag
 from llmconform.harness.bench.load.record import Record
 from llmconform.harness.bench.plan import Load
+from llmconform.harness.bench.workload.conversations import Conversation
 from llmconform.harness.bench.workload.requests import Workload
+from llmconform.harness.reply import Reply
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import FailureKind
 from llmconform.providers.open_files import raise_file_limit
@@ -27,6 +31,8 @@ RAMP_STEP = 0.004  # seconds between two streams' starts, at most
 LEAD = 0.002  # lets the first request be made ready before it is due
 CATCH_UP = 16  # overdue requests sent in one turn of the loop, at most
 MANY_STREAMS, LONG_REPLY = 32, 0.2  # from which a stream can spare a nap at its end, in seconds
+SPARE_TIME = 0.01  # before the next send, in which a later request may be made
+MOST_AHEAD, TOKENS_AHEAD, SECONDS_AHEAD = 256, 2 * 10**6, 30
 MOST_WARM_LINKS = 1024
 RESERVED_FILES, SELECTABLE_SOCKETS = 12, 448
 MOST_UNJUDGED_BYTES = 2**25  # beyond which no request is sent, so that memory stays bounded
@@ -47,11 +53,8 @@ class WorkerLoad:
 
     @property
     def name(self) -> str:
-        return (
-            f"{self.workload.kind}-{self.load.name}"
-            if self.workload.constrained
-            else self.load.name
-        )
+        """Plain text and a file's prompts go by the load alone."""
+        return re.sub(r"^(text|file)-", "", f"{self.workload.name}-{self.load.name}")
 
     @property
     def slots(self) -> range:
@@ -105,12 +108,21 @@ class WorkerNews:
     effort: ClientCost | None  # in the last batch
 
 
+class _Opening(NamedTuple):
+    number: int
+    conversation: Conversation
+    send: Send  # its first turn
+
+
 class Driver:
     """`run` and `prepare` belong on the event loop; `batch` may be called from any thread."""
 
-    def __init__(self, share: WorkerLoad, channel: Channel) -> None:
-        self._share, self._channel = share, channel
-        self._indices = share.indices()
+    def __init__(
+        self, share: WorkerLoad, channel: Channel, read: Callable[[Record], Reply]
+    ) -> None:
+        self._share, self._channel, self._read = share, channel, read
+        self._indices, self._schedule = share.indices(), share.schedule()
+        self._ahead: deque[tuple[float, _Opening]] = deque()  # each with when it is due
         self._records: deque[bytes] = deque()
         self._effort, self._finished = ClientCost(), False
         self._bytes_in = self._bytes_out = 0  # of records; each is counted by one thread
@@ -131,7 +143,12 @@ class Driver:
                 "Raise it, or add --processes."
             )
         if rate:
-            links = min(math.ceil(rate * share.expected_latency), MOST_WARM_LINKS, self._most_links)
+            burst = share.workload.trace.largest_tie if share.workload.trace else 0
+            links = min(math.ceil(share.streams) + burst, MOST_WARM_LINKS, self._most_links)
+            while self._open_ahead():
+                pass
+        else:
+            share.workload.request(0)  # what every prompt is cut from is made on first use
         most = load.warmup + load.requests if load.requests else links
         await self._channel.warm(min(links, most), rate)
 
@@ -193,31 +210,70 @@ class Driver:
         due = self._origin + delay
         await sleep_until(due - LEAD)
         while index is not None and due < self._deadline:
-            send = self._ready(index)
+            opening = self._open(index)
             await sleep_until(due)
             if index >= self._share.load.warmup and self._share.load.duration:
                 self._deadline = min(self._deadline, due + self._share.load.duration)
-            due = (await self._request(index, send, due)).ended
+            due = await self._converse(opening, due)
             index = next(self._indices, None)
 
     async def _keep_rate(self, group: asyncio.TaskGroup) -> None:
         links = asyncio.Semaphore(self._most_links)
-        for number, (index, offset) in enumerate(self._share.schedule()):
-            due = self._origin + offset
+        for number in count():
+            if not (self._ahead or self._open_next()):
+                return
+            due = self._origin + self._ahead[0][0]
             if due > perf_counter() or number % CATCH_UP == 0:
                 await asyncio.sleep(0)  # the requests before it leave first
-            send = self._ready(index)
+            while due - perf_counter() > SPARE_TIME and self._open_ahead():
+                await asyncio.sleep(0)
             if due > perf_counter():
                 await sleep_until(due)
             self._effort.out_of_files |= links.locked()
             await links.acquire()
-            task = group.create_task(self._request(index, send, due))
+            task = group.create_task(self._converse(self._ahead.popleft()[1], due))
             task.add_done_callback(lambda _: links.release())
 
-    def _ready(self, index: int) -> Send:
-        return self._channel.ready(self._share.workload.request(index))
+    def _open_ahead(self) -> bool:
+        """A long prompt takes milliseconds to make, which a burst cannot spare."""
+        if self._ahead and self._ahead[-1][0] - self._ahead[0][0] > SECONDS_AHEAD:
+            return False
+        most = min(MOST_AHEAD, TOKENS_AHEAD // self._share.workload.input_tokens.high)
+        return len(self._ahead) < most and self._open_next()
 
-    async def _request(self, index: int, send: Send, due: float) -> Record:
+    def _open_next(self) -> bool:
+        if upcoming := next(self._schedule, None):
+            self._ahead.append((upcoming[1], self._open(upcoming[0])))
+        return upcoming is not None
+
+    def _open(self, index: int) -> "_Opening":
+        conversation = self._share.workload.conversation(index)
+        return _Opening(index, conversation, self._ready(index, conversation))
+
+    def _ready(self, index: int, conversation: Conversation) -> Send:
+        """A conversation that is to be cancelled gets as far as its last turn."""
+        share, patience = self._share, math.inf
+        if share.load.cancels(index) and not conversation.goes_on:
+            patience = share.load.cancel_after or share.expected_latency / 2
+        return self._channel.ready(conversation.request(), share.workload.headers(index), patience)
+
+    async def _converse(self, opening: "_Opening", due: float) -> float:
+        """Gives the moment at which its last reply ended. A failed turn is the last."""
+        index, conversation, send = opening
+        while True:
+            record = await self._request(index, conversation, send, due)
+            if not (conversation.goes_on and (reply := self._read(record)).served):
+                return record.ended
+            conversation.advance(reply)
+            due = record.ended + conversation.cue.think
+            if due >= self._deadline:
+                return due
+            send = self._ready(index, conversation)
+            await sleep_until(due)
+
+    async def _request(
+        self, index: int, conversation: Conversation, send: Send, due: float
+    ) -> Record:
         while self._bytes_in - self._bytes_out > MOST_UNJUDGED_BYTES:
             self._effort.outran_judging = True
             await asyncio.sleep(0.01)
@@ -228,6 +284,8 @@ class Driver:
             self._in_flight -= 1
         record.index, record.worker = index, self._share.worker
         record.due, record.origin = due, self._origin
+        record.turn = conversation.turn + 1 if self._share.workload.dialogue else None
+        record.ideal_cached = conversation.ideal_cached
         self._records.append(pickled := pickle.dumps(record, pickle.HIGHEST_PROTOCOL))
         self._bytes_in += len(pickled)
         await self._note_outcome(record)

@@ -42,6 +42,8 @@ class Record:
     connecting: float = 0.0  # seconds spent waiting for a connection
     kernel_stamped: bool = False
     index: int = 0
+    turn: int | None = None  # counted from 1, in a conversation
+    ideal_cached: int | None = None
     worker: int = 0
     due: float = 0.0  # when it should have been sent
     origin: float = 0.0

@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 
+from llmconform.harness.bench.load.channel import Channel
 from llmconform.harness.bench.load.record import Record, TimedBody
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Kind
@@ -39,6 +40,11 @@ class CondensedReply(Reply):
     @cached_property
     def output_times(self) -> list[float]:
         return sorted(super().output_times + self._merged_times)
+
+
+def read_briefly(channel: Channel, record: Record) -> Reply:
+    short = None if channel.translates(record.exchange.request) else condensed(record)
+    return short or Reply(channel.exchange(record))
 
 
 def condensed(record: Record) -> Reply | None:

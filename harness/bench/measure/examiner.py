@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from llmconform.harness.bench.load.channel import Channel
 from llmconform.harness.bench.load.record import Record
-from llmconform.harness.bench.measure.condensed import condensed
+from llmconform.harness.bench.measure.condensed import read_briefly
 from llmconform.harness.bench.measure.sample import Sample, gaps, measure
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding
@@ -92,12 +92,13 @@ class Examiner:
             tally.samples.append(vars(sample))
 
     def _read(self, record: Record, *, condense: bool) -> Reply:
-        as_sent = condense and not self._channel.translates(record.exchange.request)
-        reply = (condensed(record) if as_sent else None) or Reply(self._channel.exchange(record))
+        channel = self._channel
+        reply = read_briefly(channel, record) if condense else Reply(channel.exchange(record))
         exchange = reply.exchange
         unsent = exchange.failure and exchange.failure.kind == FailureKind.UNREACHABLE
         excused = exchange.status in ACCOUNT_STATUSES or exchange.status in self._brief.excused
-        exchange.expect = None if unsent or excused or self._throttled(reply) else Expect.SERVED
+        excused |= (reply.hung_up and exchange.status is None) or self._throttled(reply)
+        exchange.expect = None if unsent or excused else Expect.SERVED
         return reply
 
     def _throttled(self, reply: Reply) -> bool:

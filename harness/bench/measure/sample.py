@@ -8,6 +8,7 @@ from llmconform.harness.bench.load.record import Record
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.habits import has_output, thought_unseen
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN, input_tokens
+from llmconform.harness.store.samples import CANCELLED
 
 ABORTED = ("abort", "error")  # finish reasons with which servers end a failed generation
 
@@ -38,11 +39,14 @@ class Sample:
     finish_reason: str | None = None
     reply_id: str | None = None
     exchange: str | None = None
+    turn: int | None = None  # counted from 1, in the conversation that `index` names
+    ideal_cached_tokens: int | None = None
 
 
 def measure(reply: Reply, record: Record, *, from_schedule: bool) -> Sample:
     """With `from_schedule`, every wait after the request was due counts against it."""
-    start = min(record.due, record.sent) if from_schedule else record.sent
+    is_scheduled = from_schedule and (record.turn or 1) == 1
+    start = min(record.due, record.sent) if is_scheduled else record.sent
     sample = Sample(
         index=record.index,
         worker=record.worker,
@@ -55,9 +59,12 @@ def measure(reply: Reply, record: Record, *, from_schedule: bool) -> Sample:
         chunks=len(reply.output_times),
         finish_reason=reply.finish_reason and reply.finish_reason[:64],
         reply_id=reply.id and reply.id[:128],
+        turn=record.turn,
     )
     if sample.error is None:
         _count_tokens(sample, reply)
+        if record.ideal_cached is not None:
+            sample.ideal_cached_tokens = max(0, min(record.ideal_cached, sample.input_tokens or 0))
         _time(sample, reply, waited=record.sent - start)
     return sample
 
@@ -76,7 +83,7 @@ def error_kind(reply: Reply) -> str | None:
     if reply.error is not None or reply.finish_reason in ABORTED:
         return "in-band"
     if failure:
-        return failure.kind.value
+        return CANCELLED if reply.hung_up else failure.kind.value
     if not reply.served:
         return "cut"
     if not reply.whole:
@@ -85,6 +92,8 @@ def error_kind(reply: Reply) -> str | None:
 
 
 def _says_something(reply: Reply) -> bool:
+    if not reply.reader.generates:
+        return bool(reply.vectors) and all(reply.vectors)
     is_blank = all(c.text.isspace() and not (c.reasoning or c.calls) for c in reply.choices)
     return has_output(reply) and not is_blank
 
@@ -97,7 +106,9 @@ def _count_tokens(sample: Sample, reply: Reply) -> None:
             sample.cached_tokens = usage.cached_tokens
     if not _is_count(sample.input_tokens):
         sample.input_tokens, sample.tokens_estimated = input_tokens(reply.request), True
-    if not _is_count(sample.output_tokens):
+    if not reply.reader.generates:
+        sample.output_tokens = 0
+    elif not _is_count(sample.output_tokens):
         size = sum(
             len(choice.text + choice.reasoning + choice.refusal)
             + sum(len(call.name + call.arguments) for call in choice.calls)

@@ -6,6 +6,7 @@ from math import isnan
 from statistics import fmean
 
 from llmconform.harness.bench.load.driver import WorkerLoad
+from llmconform.harness.bench.measure.breakdown import by_slice, by_turn, cache_figures
 from llmconform.harness.bench.measure.ledger import Ledger
 from llmconform.harness.bench.measure.throughput import (
     Window,
@@ -29,18 +30,23 @@ from llmconform.harness.store.stages import (
 
 def stage_figures(share: WorkerLoad, ledger: Ledger, plan: BenchPlan, label: str) -> StageRow:
     load, workload, samples = share.load, share.workload, ledger.samples
-    window = steady_window(samples, load.concurrency, load.ramp or 0)
+    # A trace's load is never steady, and its quiet spells are part of it.
+    window = (
+        whole_window(samples)
+        if load.speed
+        else steady_window(samples, load.concurrency, load.ramp or 0)
+    )
     return {
         "target": label,
         "stage": share.name,
-        "workload": workload.kind,
+        "workload": workload.name,
         "mode": load.mode,
         "concurrency": load.concurrency,
         "rate": load.rate,
-        **sample_figures(samples, window),
+        **sample_figures(samples, window, plan.slice_seconds),
         "gap_ms": spread({gap / 100: count for gap, count in ledger.gaps.items()}),
         **_goodput(samples, window, plan),
-        "asked_input_tokens": None if workload.prompts else workload.input_tokens.mean,
+        "asked_input_tokens": None if workload.kind == "file" else workload.input_tokens.mean,
         "asked_output_tokens": workload.output_tokens.mean,
         **_cost(samples, window, plan.price(label)),
         "started": round(ledger.started, 3),
@@ -48,10 +54,13 @@ def stage_figures(share: WorkerLoad, ledger: Ledger, plan: BenchPlan, label: str
         "valid": True,  # until the self-checks, which read the figures, say otherwise
         "problems": [],
         "notes": [],
+        "shape": {**workload.settings(), "burstiness": load.burstiness, "cancel": load.cancel},
     }
 
 
-def sample_figures(samples: SampleTable, window: Window) -> SampleFigures:
+def sample_figures(
+    samples: SampleTable, window: Window, slice_seconds: float | None = None
+) -> SampleFigures:
     """Failed requests count as errors, and in no timing or rate."""
     return {
         "requests": samples.served_count + samples.errors.total(),
@@ -71,6 +80,11 @@ def sample_figures(samples: SampleTable, window: Window) -> SampleFigures:
         "steady": window.steady,
         "achieved_concurrency": round(window.mean_concurrency(samples), 2),
         "peak_concurrency": peak_concurrency(samples),
+        "cancelled": samples.cancelled,
+        "input_tokens_per_s": round(_token_rate(samples, window, "input_tokens"), 3),
+        **cache_figures(samples),
+        "turns": list(by_turn(samples)),
+        "slices": list(by_slice(samples, slice_seconds)),
     }
 
 
@@ -112,9 +126,11 @@ def _cost(samples: SampleTable, window: Window, price: Price | None) -> Cost:
     columns = ("input_tokens", "output_tokens")
     tokens_in, tokens_out = (sum(samples.known(column)) for column in columns)
     rate_in, rate_out = (_token_rate(samples, window, column) for column in columns)
-    per_million = round(price.of(rate_in, rate_out, 1) / rate_out * 1e6, 6) if rate_out else None
+    cached = cache_figures(samples)["cached_share"] or 0
+    per_second = price.of(rate_in, rate_out, 1, cached)
+    per_million = round(per_second / rate_out * 1e6, 6) if rate_out else None
     return {
-        "cost": round(price.of(tokens_in, tokens_out, whole_window(samples).seconds), 9),
+        "cost": round(price.of(tokens_in, tokens_out, whole_window(samples).seconds, cached), 9),
         "cost_per_million_output_tokens": per_million,
     }
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from llmconform.harness.bench.load.driver import ClientCost, WorkerLoad
 from llmconform.harness.bench.measure.ledger import Ledger
+from llmconform.harness.bench.workload.requests import Workload
+from llmconform.harness.bench.workload.text import corpus_of
 from llmconform.harness.compare.lengths import LENGTH_TOLERANCE
 from llmconform.harness.store.stages import StageRow, mostly_served
 
@@ -19,8 +21,14 @@ def load_problems(row: StageRow) -> Iterator[str]:
         yield "No request succeeded."
     elif not mostly_served(row):
         yield "Too few requests succeeded to speak for the rest."
-    elif row["concurrency"] and row["requests"] < row["concurrency"]:
-        yield f"There were fewer requests than the {row['concurrency']:,} streams."
+    elif row["concurrency"] and _begun(row) < row["concurrency"]:
+        yield f"There were fewer requests or conversations than the {row['concurrency']:,} streams."
+
+
+def _begun(row: StageRow) -> int:
+    turns = row.get("turns")
+    served = turns[0]["requests"] if turns else row["requests"] - row["failed"]
+    return served + row["failed"] + row.get("cancelled", 0)
 
 
 def client_problems(
@@ -52,33 +60,61 @@ def client_problems(
 
 
 def notes(row: StageRow, share: WorkerLoad, ledger: Ledger) -> Iterator[str]:
-    workload, made, asked = share.workload, row["output_tokens"], row["asked_output_tokens"]
-    yield from workload.remarks
+    yield from share.workload.remarks
+    yield from _load_notes(row, share, ledger)
+    yield from _length_notes(row, share.workload)
+    yield from _cache_notes(row, share.workload, ledger)
+
+
+def _load_notes(row: StageRow, share: WorkerLoad, ledger: Ledger) -> Iterator[str]:
+    converses = share.workload.dialogue is not None
+    if share.load.cancel:
+        yield f"The client hung up on {row['cancelled']:,} more requests, which are not measured."
+    if converses and row["failed"]:
+        yield "Each request that failed ended its conversation."
     if limited := ledger.counts["throttled"]:
         yield f"{limited:,} of the requests met a rate limit or overload. None was sent again."
-    if row["tokens_estimated"]:
-        yield "The provider sent no usable token counts, so tokens are estimates."
-    if workload.habits.thinking_tokens:
-        yield (
-            f"The model thinks unseen, so each limit was raised by "
-            f"{workload.habits.thinking_tokens:,} tokens and TTFT includes the thinking."
-        )
-    elif made and workload.kind == "text":
-        shortest, longest = workload.output_tokens
-        if not shortest * (1 - LENGTH_TOLERANCE) <= made <= longest * (1 + LENGTH_TOLERANCE):
-            yield f"Replies averaged {made:,.0f} tokens, where {asked:,} were asked for."
-    if _came_at_once(row):
-        yield "Each reply came all at once, as through a buffer, so its TPOT means little."
-    if workload.prompts and workload.first + ledger.next_index > len(workload.prompts):
-        yield "Prompts were sent more than once, so a prefix cache may have flattered TTFT."
-    if not workload.shared_prefix and (row["cached_tokens"] or 0) > (row["input_tokens"] or 0) / 2:
-        yield "The provider says that most of each prompt came from its cache."
-    if row["concurrency"] and row["requests"] >= row["concurrency"] > row["peak_concurrency"]:
+    streams = None if converses else row["concurrency"]  # a user may be thinking
+    if streams and row["requests"] >= streams > row["peak_concurrency"]:
         yield f"At most {row['peak_concurrency']:,} of the requests were in flight at once."
     if resent := ledger.counts["resent"]:
         yield f"{resent:,} of the requests found their connection closed and took a new one."
     if row["rate"] and (slow := ledger.counts["slow_connections"]):
         yield f"{slow:,} of the requests waited for a connection, which counts in their timings."
+
+
+def _length_notes(row: StageRow, workload: Workload) -> Iterator[str]:
+    made, asked = row["output_tokens"], row["asked_output_tokens"]
+    if row["tokens_estimated"]:
+        yield "The provider sent no usable token counts, so tokens are estimates."
+    is_whole = not workload.trace or len(workload.trace.rows) == row["requests"] - row["failed"]
+    if workload.habits.thinking_tokens:
+        yield (
+            f"The model thinks unseen, so each limit was raised by "
+            f"{workload.habits.thinking_tokens:,} tokens and TTFT includes the thinking."
+        )
+    elif made and is_whole and workload.kind in ("text", "completions", "trace"):
+        shortest, longest = workload.output_tokens
+        if (
+            not shortest * (1 - LENGTH_TOLERANCE) - 0.5
+            < made
+            < longest * (1 + LENGTH_TOLERANCE) + 0.5
+        ):
+            yield f"Replies averaged {made:,.0f} tokens, where {asked:,} were asked for."
+    if _came_at_once(row):
+        yield "Each reply came all at once, as through a buffer, so its TPOT means little."
+
+
+def _cache_notes(row: StageRow, workload: Workload, ledger: Ledger) -> Iterator[str]:
+    if workload.given and workload.first + ledger.next_index > workload.given:
+        yield "Prompts were sent more than once, so a prefix cache may have flattered TTFT."
+    is_meant = workload.shared_prefix or workload.dialogue or workload.trace
+    if not is_meant and (row["cached_share"] or 0) > 0.5:
+        yield "The provider says that most of each prompt came from its cache."
+    if row["ideal_cached_share"] and row["cached_share"] is None:
+        yield "The provider does not count cached tokens, so only TTFT can show its cache."
+    if workload.text and workload.input_tokens.high > corpus_of(workload.text).size:
+        yield "Prompts are longer than the text, so they repeat it. Give a longer one to --text."
 
 
 def _came_at_once(row: StageRow) -> bool:

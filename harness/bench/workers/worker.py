@@ -2,11 +2,13 @@
 
 from concurrent.futures import Future, wait
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from llmconform.harness.bench.load.channel import Channel, channel_for
 from llmconform.harness.bench.load.clock import precise_loop
 from llmconform.harness.bench.load.driver import Driver, WorkerLoad, WorkerNews
+from llmconform.harness.bench.measure.condensed import read_briefly
 from llmconform.harness.bench.measure.examiner import Brief, Tally
 from llmconform.harness.bench.workers.examiner_process import ExaminerProcess
 from llmconform.harness.sending.loop_thread import Background
@@ -56,7 +58,7 @@ class Worker:
         if brief is not None:
             self._examiner = self._examiner or ExaminerProcess()
             self._examiner.begin(brief, self._channel.provider.config)
-        self._driver = Driver(share, self._channel)
+        self._driver = Driver(share, self._channel, partial(read_briefly, self._channel))
         self._background.run(self._driver.prepare())
 
     def start(self) -> None:

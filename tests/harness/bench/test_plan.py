@@ -16,6 +16,11 @@ def test_poisson_gaps_are_exponential_and_the_same_for_every_worker():
     assert times[:9] == list(islice(load.arrivals(), 9))
 
 
+def test_bursty_gaps_keep_the_rate_and_have_the_deviation_asked_for():
+    gaps = [b - a for a, b in pairwise(islice(Load(rate=50, burstiness=3).arrivals(), 20_000))]
+    assert (fmean(gaps), stdev(gaps)) == pytest.approx((0.02, 0.06), rel=0.1)
+
+
 @pytest.mark.parametrize(
     ("load", "requests"),
     [
@@ -23,6 +28,8 @@ def test_poisson_gaps_are_exponential_and_the_same_for_every_worker():
         (Load(rate=10, duration=2.95, warmup=5), 30),
         (Load(rate=10, duration=3, requests=7), 7),
         (Load(rate=10), 100),
+        (Load(rate=1, speed=2, times=(0, 2, 9), requests=3, duration=3), 2),
+        (Load(rate=1, speed=2, times=(0, 2, 9), requests=3, duration=60), 3),
         (Load(concurrency=1), 20),
         (Load(concurrency=64), 320),
         (Load(concurrency=64, duration=3), None),

@@ -1,0 +1,205 @@
+"""Turns the options of `add_bench_options` into a plan, and refuses those that do not fit."""
+
+import argparse
+from dataclasses import replace
+from statistics import fmean
+
+from llmconform.harness.bench.options import Length, Pause
+from llmconform.harness.bench.plan import BenchPlan, Load, Price
+from llmconform.harness.bench.workload.conversation_files import read_conversations
+from llmconform.harness.bench.workload.conversations import Dialogue
+from llmconform.harness.bench.workload.prompt_files import read_prompts
+from llmconform.harness.bench.workload.prose import PROSE
+from llmconform.harness.bench.workload.requests import Workload
+from llmconform.harness.bench.workload.text import corpus_of
+from llmconform.harness.bench.workload.trace_files import read_trace
+from llmconform.harness.bench.workload.traces import Trace
+from llmconform.harness.files import read_text
+from llmconform.providers.errors import SetupError, suggestion
+
+USUAL_BURSTINESS, MOST_BURSTINESS = 3.0, 20
+SHORTEST_TEXT = 100  # tokens
+TRACE_OPTIONS = ("speed", "max_idle", "scale_input", "scale_output", "spread_ties", "trace_unit")
+# Each option on the left has no effect without one of those on the right.
+NEEDS = {
+    **dict.fromkeys(TRACE_OPTIONS, ("trace_file",)),
+    **dict.fromkeys(("think_time", "history"), ("turns", "conversations")),
+    "turn_tokens": ("turns",),
+    "prompt_field": ("prompts",),
+    "cancel_after": ("cancel",),
+    "metric": ("metrics",),
+}
+# A file decides what those on the right would.
+SYNTHETIC = ("input_tokens", "shared_prefix")
+EXCLUDES = {
+    "prompts": ("trace_file", "conversations", "turns", "shared_prefix", "text"),
+    "conversations": ("trace_file", *SYNTHETIC, "turn_tokens", "text"),
+    "trace_file": ("turns", *SYNTHETIC, "output_tokens"),
+    "speed": ("concurrency", "rate", "find_rate"),
+}
+
+
+def plan_from(options: argparse.Namespace, labels: list[str]) -> BenchPlan:
+    """For targets with these labels."""
+    _check_together(options)
+    for option, given in (("--price", options.price), ("--metrics", options.metrics)):
+        for label in (label for label, _ in given if label and label not in labels):
+            raise SetupError(f"{option} names no provider: {label!r}.{suggestion(label, labels)}")
+    workloads = _workloads(options)
+    return BenchPlan(
+        loads=_loads(options, workloads[0].trace),
+        workloads=workloads,
+        find_rate=options.find_rate,
+        slo=options.slo or {},
+        attainment=options.attainment,
+        prices={label: Price(**amounts) for label, amounts in options.price},
+        max_lag_ms=options.max_lag,
+        processes=options.processes or 1,
+        ray=options.ray,
+        budget=options.budget,
+        slice_seconds=options.slice,
+        metrics=dict(options.metrics),
+        more_metrics=options.metric,
+    )
+
+
+def _flag(name: str) -> str:
+    return "--" + name.removesuffix("_file").replace("_", "-")
+
+
+def _check_together(options: argparse.Namespace) -> None:
+    given = {name for name, value in vars(options).items() if value}
+    for name, needed in NEEDS.items():
+        if name in given and given.isdisjoint(needed):
+            raise SetupError(f"{_flag(name)} needs {' or '.join(map(_flag, needed))}.")
+    for name, others in EXCLUDES.items():
+        for other in (other for other in others if name in given and other in given):
+            raise SetupError(f"{_flag(name)} cannot be combined with {_flag(other)}.")
+    kinds = set(options.workload)
+    for name in (name for name in ("prompts", "conversations", "trace_file") if name in given):
+        if kinds != {"text"}:
+            raise SetupError(f"{_flag(name)} cannot be combined with --workload.")
+    if options.turns and kinds & {"completions", "embeddings"}:
+        raise SetupError("--turns needs a chat workload: text, tools or structured.")
+    if options.batch and "embeddings" not in kinds:
+        raise SetupError("--batch needs --workload embeddings.")
+    if (options.no_stream or "embeddings" in kinds) and set(options.slo or {}) - {"latency"}:
+        raise SetupError("Without a stream, latency is the only target that --slo can take.")
+    if options.cancel == 1:
+        raise SetupError("--cancel 100 would leave nothing to measure.")
+
+
+def _loads(options: argparse.Namespace, trace: Trace | None) -> list[Load]:
+    is_bursty = options.arrivals == "bursty" or options.burstiness
+    if (options.burstiness or 0) > MOST_BURSTINESS:
+        raise SetupError(f"--burstiness may be {MOST_BURSTINESS} at most.")
+    base = Load(
+        poisson=options.arrivals == "poisson",
+        requests=len(trace.rows) - options.warmup if trace else options.requests,
+        duration=options.duration,
+        warmup=options.warmup,
+        ramp=options.ramp_up,
+        seed=options.seed or 0,
+        burstiness=(options.burstiness or USUAL_BURSTINESS) if is_bursty else None,
+        cancel=options.cancel or 0.0,
+        cancel_after=options.cancel_after,
+    )
+    rates, streams = options.rate or [], options.concurrency or []
+    if options.find_rate:
+        if not options.slo:
+            raise SetupError("--find-rate needs latency targets, such as --slo ttft=500,tpot=50.")
+        if streams or len(rates) > 1:
+            raise SetupError("--find-rate takes no --concurrency, and one --rate to start from.")
+        rates = rates or [2.0]
+    if base.mode != "constant" and not rates:
+        raise SetupError(f"--arrivals {base.mode} needs a --rate.")
+    if base.ramp and not streams and (rates or trace):
+        raise SetupError("--ramp-up spreads the streams of a --concurrency. Sweep --rate instead.")
+    if trace and not (streams or rates):
+        times, speeds = [row.at for row in trace.rows], options.speed or [1.0]
+        return [replace(base, rate=trace.rate * x, speed=x, times=times) for x in speeds]
+    closed = [replace(base, concurrency=number) for number in streams or ([] if rates else [1])]
+    return closed + [replace(base, rate=rate) for rate in rates]
+
+
+def _workloads(options: argparse.Namespace) -> list[Workload]:
+    base = Workload(
+        output_tokens=options.output_tokens or Workload.output_tokens,
+        shared_prefix=options.shared_prefix,
+        stream=not options.no_stream,
+        forced=not options.natural_length,
+        seed=options.seed or 0,
+        text=_text(options.text),
+        batch=options.batch or 1,
+        session_header=options.session_header,
+    )
+    if options.turns or options.conversations:
+        dialogue = Dialogue(
+            options.turns,
+            options.turn_tokens or Dialogue.turn_tokens,
+            options.think_time or Pause(0, 0),
+            options.history or "live",
+        )
+        if options.conversations:
+            fixed = options.output_tokens is not None
+            file = read_conversations(
+                options.conversations, base.output_tokens.mean, fixed_limit=fixed
+            )
+            dialogue = replace(dialogue, scripts=file.scripts)
+            return [replace(base, kind="file", dialogue=dialogue, remarks=file.remarks)]
+        base = replace(base, dialogue=dialogue)
+    if options.trace_file:
+        return [_traced(base, options)]
+    if options.prompts:
+        prompts, unsent = read_prompts(options.prompts, options.prompt_field)
+        remarks = [f"These fields of the file are not sent: {', '.join(unsent):.200}."]
+        return [replace(base, kind="file", prompts=prompts, remarks=remarks if unsent else [])]
+    ladder = options.input_tokens or [base.input_tokens]
+    if options.shared_prefix >= min(ladder).low:
+        raise SetupError("--shared-prefix is part of the prompt, so --input-tokens must be larger.")
+    return [
+        replace(base, kind=kind, input_tokens=length, is_rung=len(ladder) > 1)
+        for kind in options.workload
+        for length in ladder
+    ]
+
+
+def _text(source: str | None) -> str | None:
+    if source is None:
+        return None
+    text = PROSE if source == "natural" else read_text(source)
+    if corpus_of(text).size < SHORTEST_TEXT:
+        raise SetupError(f"{source} is too short to cut prompts from: give {SHORTEST_TEXT} words.")
+    return text
+
+
+def _traced(base: Workload, options: argparse.Namespace) -> Workload:
+    most = options.requests and options.requests + options.warmup
+    trace, remarks = read_trace(options.trace_file, most, options.trace_unit)
+    if len(trace.rows) <= options.warmup:
+        raise SetupError(f"--warmup leaves none of the {len(trace.rows):,} requests of the trace.")
+    if options.scale_input and trace.rows[0].prompt:
+        raise SetupError("A recording's prompts are sent as they were, without --scale-input.")
+    trace = trace.scaled(options.scale_input or 1, options.scale_output or 1)
+    if options.spread_ties:
+        trace = trace.with_ties_spread()
+    if options.max_idle:
+        trace = trace.with_idle_capped(options.max_idle)
+    remarks.append(trace.description())
+    if options.concurrency or options.rate or options.find_rate:
+        remarks.append("Its own times give way to the load that was asked for.")
+    elif 2 * (times := len({row.at for row in trace.rows})) < len(trace.rows):
+        remarks.append(
+            f"It has only {times:,} different times, with up to {trace.largest_tie:,} requests at "
+            "one, which may be its logger's clock and no real burst. --spread-ties spaces them out."
+        )
+    tokens_in = round(fmean(row.input_tokens for row in trace.rows))
+    tokens_out = round(fmean(row.output_tokens for row in trace.rows))
+    return replace(
+        base,
+        kind="trace",
+        trace=trace,
+        remarks=remarks,
+        input_tokens=Length(tokens_in, tokens_in),
+        output_tokens=Length(tokens_out, tokens_out),
+    )

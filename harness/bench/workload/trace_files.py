@@ -1,0 +1,193 @@
+"""Recognises and reads traces: Mooncake, Bailian, Azure, BurstGPT, and our own recordings."""
+
+import math
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from llmconform.harness.bench.workload.entries import (
+    Entries,
+    field_name,
+    find_header,
+    is_json,
+    json_entries,
+    located,
+    table_entries,
+    whole_number,
+)
+from llmconform.harness.bench.workload.prompt_files import LIMIT_FIELDS, OUR_FIELDS
+from llmconform.harness.bench.workload.traces import Trace, TraceRow
+from llmconform.harness.files import read_text
+from llmconform.harness.reply import Reply
+from llmconform.harness.sending.tokens import input_tokens, tokens_used
+from llmconform.harness.store.recordings import Problem, read_recordings
+from llmconform.providers.errors import SetupError
+from llmconform.providers.jsonvalues import Json, as_dict
+
+MOST_BYTES, MOST_ROWS, MOST_TOKENS = 2**28, 10**6, 10**7
+SECONDS_IN = {"s": 1.0, "ms": 0.001}
+UNIT_NAMES = {"s": "seconds", "ms": "milliseconds"}
+
+
+class TraceFormat(NamedTuple):
+    name: str
+    mark: str  # the field that only it has, among the formats from here on
+    input_field: str
+    output_field: str
+    unit: str | None  # of `timestamp`; None for dates
+    block_tokens: int = 0
+    zero_means_failed: bool = False
+
+
+FORMATS = (
+    TraceFormat("Bailian", "parent_chat_id", "input_length", "output_length", "s", 16),
+    TraceFormat("Mooncake", "input_length", "input_length", "output_length", "ms", 512),
+    TraceFormat("Azure", "contexttokens", "contexttokens", "generatedtokens", None),
+    TraceFormat("BurstGPT", "request_tokens", "request_tokens", "response_tokens", "s", 0, True),
+)
+NOT_A_TRACE = (
+    "this is no trace that is known. Mooncake and Bailian have `input_length`, Azure "
+    "`ContextTokens` and BurstGPT `Request tokens`, each beside a timestamp."
+)
+
+
+class TraceFile(NamedTuple):
+    trace: Trace
+    remarks: list[str]  # what was assumed, and what left out
+
+
+def read_trace(path: str, most: int | None = None, unit: str | None = None) -> TraceFile:
+    """Its first `most` requests. `unit` replaces that of its format's timestamps."""
+    if Path(path).is_dir():
+        return _read_recording(Path(path, "exchanges.jsonl"), most)
+    entries = _entries(path)
+    place, first = next(entries, ("line 1", None))
+    names = list(map(field_name, as_dict(first)))
+    if {"request", "response"} <= set(names):
+        return _read_recording(Path(path), most)
+    form = next((form for form in FORMATS if form.mark in names), None)
+    if form is None:
+        raise SetupError(f"{path}, {place}: {NOT_A_TRACE}")
+    form = form._replace(unit=form.unit and (unit or form.unit))
+    rows, places, failed = [], [], 0
+    for where, entry in chain([(place, first)], entries):
+        with located(path, where):
+            row = _row(form, {field_name(name): value for name, value in as_dict(entry).items()})
+        if form.zero_means_failed and not row.output_tokens:
+            failed += 1
+            continue
+        rows.append(row)
+        places.append(where)
+        if len(rows) == most or len(rows) > MOST_ROWS:
+            break
+    size = _block_tokens(rows, places, form.block_tokens, path)
+    assumed = f"times in {UNIT_NAMES[form.unit]}" if form.unit else "times as dates"
+    assumed += f" and blocks of {size} tokens" if size else " and no shared prefixes"
+    remarks = [f"Read as a trace from {form.name}, with {assumed}."]
+    used = ("timestamp", "hash_ids", form.input_field, form.output_field)
+    if unused := [name for name in names if name and name not in used]:
+        remarks.append(f"These fields play no part: {', '.join(unused):.200}.")
+    if failed:
+        remarks.append(
+            f"{failed:,} of its rows had no output, which means failure, and are left out."
+        )
+    return TraceFile(_in_order(rows, size, path), remarks)
+
+
+def _entries(path: str) -> Entries:
+    if Path(path).is_file() and Path(path).stat().st_size > MOST_BYTES:
+        raise SetupError(f"{path} is over 256 MB. Take the part to replay, as with `head -n`.")
+    text = read_text(path)
+    if is_json(text) or text.lstrip().startswith(("{", "[")):
+        return json_entries(text, path)
+    header = find_header(text, [form.mark for form in FORMATS])
+    if header is None:
+        raise SetupError(f"{path}, line 1: {NOT_A_TRACE}")
+    entries = table_entries(text, header, path)
+    if (first := next(entries, None)) is None:
+        raise SetupError(f"{path} holds no requests.")
+    return chain([first], entries)
+
+
+def _row(form: TraceFormat, entry: Json) -> TraceRow:
+    for name in ("timestamp", form.input_field, form.output_field):
+        if entry.get(name) in (None, ""):
+            raise ValueError(f"there is no {name}, which every row of a {form.name} trace needs.")
+    lengths = [whole_number(name, entry[name]) for name in (form.input_field, form.output_field)]
+    if max(lengths) > MOST_TOKENS:
+        raise ValueError(f"{max(lengths):,} tokens are more than any request has.")
+    ids = entry.get("hash_ids") or []
+    if not (isinstance(ids, list) and all(type(id) is int for id in ids)):
+        raise ValueError(f"hash_ids is {ids!r:.60}. Write a list of whole numbers.")
+    return TraceRow(_seconds(entry["timestamp"], form.unit), lengths[0], lengths[1], tuple(ids))
+
+
+def _seconds(stamp: Any, unit: str | None) -> float:
+    try:
+        if unit is None:
+            moment = datetime.fromisoformat(stamp)
+            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        if math.isfinite(seconds := float(stamp) * SECONDS_IN[unit]):
+            return seconds
+    except (TypeError, ValueError, OverflowError):
+        pass
+    wanted = f"a number of {UNIT_NAMES[unit]}, such as 12.5" if unit else "2024-05-10 09:30:00.25"
+    raise ValueError(f"the timestamp is {stamp!r:.60}. Write it as {wanted}.")
+
+
+def _block_tokens(rows: list[TraceRow], places: list[str], usual: int, path: str) -> int:
+    """No file states it, but it is what makes the count of each row's ids fit its length."""
+
+    def misfits(size: int) -> Iterator[int]:
+        for number, row in enumerate(rows):
+            if row.blocks and abs(len(row.blocks) - row.input_tokens / size) >= 1:
+                yield number
+
+    if not any(row.blocks for row in rows):
+        return 0
+    sizes = [usual or 1, *(2**power for power in range(17))]
+    if size := next((size for size in sizes if next(misfits(size), None) is None), None):
+        return size
+    size = min(sizes, key=lambda size: sum(1 for _ in misfits(size)))
+    row = rows[number := next(misfits(size))]
+    raise SetupError(
+        f"{path}, {places[number]}: {len(row.blocks):,} hash_ids do not fit {row.input_tokens:,} "
+        f"tokens, in blocks of {size} as in the other rows."
+    )
+
+
+def _in_order(rows: list[TraceRow], block_tokens: int, path: str | Path) -> Trace:
+    if not rows:
+        raise SetupError(f"{path} holds no requests that can be replayed.")
+    if len(rows) > MOST_ROWS:
+        raise SetupError(f"{path} has over {MOST_ROWS:,} requests. Take some with --requests.")
+    rows.sort(key=lambda row: row.at)
+    return Trace([row._replace(at=row.at - rows[0].at) for row in rows], block_tokens)
+
+
+def _read_recording(path: Path, most: int | None) -> TraceFile:
+    """Each reply is asked to be as long as it was."""
+    rows, left_out = [], 0
+    for item in read_recordings(path):
+        if isinstance(item, Problem):
+            raise SetupError(item.message)
+        reply = Reply(item.exchange)
+        body, inexpressible = reply.dialect.as_chat(reply.request)
+        is_turn = reply.reader.converses and reply.served and not inexpressible
+        if not is_turn or item.exchange.started is None:
+            left_out += 1
+            continue
+        tokens_in = (reply.usage and reply.usage.prompt_tokens) or input_tokens(reply.request)
+        prompt = {name: body[name] for name in body if name not in (*OUR_FIELDS, *LIMIT_FIELDS)}
+        tokens_out = max(1, tokens_used(reply) - tokens_in)
+        rows.append(TraceRow(item.exchange.started, tokens_in, tokens_out, prompt=prompt))
+    remarks = ["Read as a recording, whose requests are sent again as they were."]
+    if left_out:
+        remarks.append(
+            f"{left_out:,} of its exchanges are left out, as they failed, have no time, or are not "
+            "a turn that Chat can express."
+        )
+    rows.sort(key=lambda row: row.at)  # they were written down as they ended
+    return TraceFile(_in_order(list(islice(rows, most)), 0, path), remarks)

@@ -1,0 +1,141 @@
+import json
+from operator import eq
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from llmconform.harness.bench.calibration.prefix_cache import PrefixCache, tokens_of
+from llmconform.harness.bench.workload.requests import Workload
+from llmconform.harness.bench.workload.trace_files import read_trace
+from llmconform.harness.bench.workload.traces import Trace, TraceRow
+from llmconform.providers.errors import SetupError
+
+
+def mooncake(*rows, **more):
+    names = ("timestamp", "input_length", "output_length", "hash_ids")
+    return "\n".join(json.dumps(dict(zip(names, row, strict=False)) | more) for row in rows)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8", **options):
+        (tmp_path / "trace").write_bytes(text.encode(encoding))
+        return read_trace(str(tmp_path / "trace"), **options)
+
+    return read
+
+
+AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
+FILES = {
+    "Mooncake": mooncake((9000, 600, 5, [0, 1]), (10500, 30, 7, [0])),
+    "Bailian": mooncake((2, 600, 5, [*range(38)]), (3.5, 30, 7, [0, 99]), parent_chat_id=-1),
+    "Azure": AZURE + "2023-11-16 23:59:59.5000000,600,5\n2023-11-17 00:00:01+00:00,30,7\n",
+    "BurstGPT": "Timestamp;Model;Request tokens;Response tokens\n6.5;a;30;7\n5;a;600;5\n9;a;8;0\n",
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-16", "\r\n")])
+def test_each_format_is_recognised_with_its_units(read, name, encoding, newline):
+    trace, remarks = read(FILES[name].replace("\n", newline), encoding)
+    assert [row[:3] for row in trace.rows] == [(0, 600, 5), (1.5, 30, 7)]
+    assert trace.block_tokens == {"Mooncake": 512, "Bailian": 16}.get(name, 0)
+    assert name in remarks[0]
+
+
+def test_the_block_size_is_inferred_and_the_unit_can_be_given(read):
+    trace, [remark] = read(mooncake((0, 130, 1, [0, 1, 2]), (2, 64, 1, [0]), (3, 9, 1)), unit="s")
+    assert (trace.block_tokens, trace.seconds) == (64, 3)
+    assert "seconds and blocks of 64" in remark
+
+
+def test_only_the_rows_asked_for_are_read(read):
+    assert len(read(FILES["Mooncake"] + "\nrubbish", most=2).trace.rows) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "line 1: this is no trace"),
+        ('{"prompt": "a"}', "line 1: this is no trace"),
+        (AZURE, "holds no requests"),
+        (AZURE + "11/16/2023 18:15,1,1", "line 2: the timestamp is '11/16"),
+        (AZURE + "2023-11-16,-4,1", "line 2: contexttokens is '-4'"),
+        (AZURE + "2023-11-16,1,", "line 2: there is no generatedtokens"),
+        (mooncake((0, 1, 1), (0, 10**9, 1)), "line 2: 1,000,000,000 tokens"),
+        (mooncake((0, 1, 1), ("NaN", 1, 1)), "line 2: the timestamp"),
+        (mooncake((0, 1, 1, ["a"])), "line 1: hash_ids is"),
+        (
+            mooncake((0, 600, 1, [0, 1]), (0, 1500, 1, [0, 1, 2]), (0, 9000, 1, [0])),
+            "line 3: 1 hash",
+        ),
+        (FILES["Mooncake"] + '\n{"timestamp": 1', "line 3: this is not JSON"),
+        (FILES["Mooncake"] + "\n[1]", "there is no timestamp"),
+    ],
+)
+def test_a_bad_row_gets_its_line_and_the_cause(read, text, words):
+    with pytest.raises(SetupError, match=words):
+        read(text)
+
+
+@given(
+    st.lists(st.lists(st.none() | st.integers() | st.floats() | st.text(max_size=3), max_size=4))
+)
+def test_any_rows_are_read_or_refused(tmp_path_factory, rows):
+    (file := tmp_path_factory.getbasetemp() / "any.jsonl").write_text(mooncake((0, 1, 1), *rows))
+    try:
+        trace = read_trace(str(file)).trace
+    except SetupError as error:
+        assert "line" in str(error)  # noqa: PT017
+    else:
+        assert (len(trace.rows), trace.rows[0].at) == (len(rows) + 1, 0)
+
+
+def words(workload, index):
+    return workload.request(index).body["messages"][0]["content"].split()
+
+
+def test_prompts_share_what_their_blocks_share_and_no_more():
+    rows = [(300, (1, 2, 3)), (150, (1, 2)), (300, (1, 2**40 + 2, 3)), (300, (2**32 + 1, 2, 3))]
+    trace = Trace([TraceRow(0, tokens, 1, blocks) for tokens, blocks in rows], 100)
+    workload = Workload("trace", trace=trace)
+    prompts = [words(workload, index) for index in range(4)]
+    assert [len(prompt) for prompt in prompts] == pytest.approx([300, 150, 300, 300], abs=2)
+    shared = [list(map(eq, prompts[0], prompt)).index(False) for prompt in prompts[1:]]
+    assert shared == pytest.approx([138, 100, 0], abs=2)  # an instruction ends each prompt
+    assert trace.ideal_cached == [0, 150, 100, 0]
+    assert words(workload.after(4), 0)[:4] != prompts[0][:4]
+
+
+def test_a_trace_is_fitted_in_time_and_in_length():
+    trace = Trace([TraceRow(at, 1000, 10, (1, at)) for at in (0, 0, 3, 3, 3, 6, 106)], 500)
+    assert [row.at for row in trace.with_ties_spread().rows] == [0, 1.5, 3, 4, 5, 6, 106]
+    assert trace.with_idle_capped(4).seconds == 10
+    small = trace.scaled(0.1, 0.01)
+    assert (small.rows[2][1:3], small.ideal_cached[:3]) == ((100, 1), [0, 100, 50])
+
+
+@pytest.mark.parametrize(
+    ("name", "seconds", "tokens"),
+    [
+        ("mooncake-conversation.jsonl", 669.0, 27_441_774),
+        ("azure-2023-conversation.csv", 424.3, 2_209_565),
+        ("azure-2023-code.csv", 853.1, 3_973_157),
+    ],
+)
+def test_real_traces(shared, name, seconds, tokens):
+    trace = read_trace(str(shared / "traces" / name)).trace
+    assert trace.seconds == pytest.approx(seconds, abs=0.05)
+    assert sum(row.input_tokens for row in trace.rows) == tokens
+    assert sum(trace.ideal_cached) == (8_070_959 if "mooncake" in name else 0)
+
+
+@pytest.mark.slow
+def test_the_prompts_of_the_mooncake_trace_give_its_hit_rate(shared):
+    trace = read_trace(str(shared / "traces/mooncake-conversation.jsonl")).trace.scaled(0.25, 1)
+    workload, cache, cached, whole = Workload("trace", trace=trace), PrefixCache(10**9), 0, 0
+    for index in range(len(trace.rows)):
+        prompt = tokens_of(workload.request(index).body)
+        cached, whole = cached + cache.serve(prompt, []), whole + len(prompt)
+    assert cached / whole == pytest.approx(0.294, abs=0.005)
