@@ -12,6 +12,7 @@ from llmconform.harness.compare.cases import (
     release,
 )
 from llmconform.harness.compare.lengths import LENGTH_TOLERANCE
+from llmconform.harness.compare.model_score import ModelScoreChange, model_score_change
 from llmconform.harness.compare.speed import (
     FEWEST_REQUESTS,
     Limits,
@@ -40,6 +41,7 @@ class TargetComparison:
     new_cases: list[str] = field(default_factory=list)
     speed: list[SpeedChange] = field(default_factory=list)
     failing_stages: list[str] = field(default_factory=list)  # a sentence each
+    model_score: ModelScoreChange | None = None
     obstacles: list[str] = field(default_factory=list)  # why the runs cannot be compared
     notes: list[str] = field(default_factory=list)
 
@@ -51,7 +53,8 @@ class TargetComparison:
     def regressed(self) -> bool:
         slower = any(change.regressed for change in self.speed)
         broke = any(map(self.is_regression, self.findings))
-        return broke or slower or bool(self.lost_cases or self.failing_stages)
+        weaker = bool(self.model_score and self.model_score.is_clear_fall)
+        return broke or slower or weaker or bool(self.lost_cases or self.failing_stages)
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ class Comparison:
 
 
 def compare(baseline: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Comparison:
+    if "fidelity" in (baseline.manifest.command, new.manifest.command):
+        return Comparison([], ["Fidelity runs are compared by `fidelity --reference RUN`."], [])
     old_targets = {info.name: info for info in baseline.manifest.targets}
     new_targets = {info.name: info for info in new.manifest.targets}
     if len(old_targets) == len(new_targets) == 1:  # ports change in CI, and labels with them
@@ -146,6 +151,7 @@ def _compare_cases(
     target: TargetComparison, before: dict[str, CaseRun], after: dict[str, CaseRun]
 ) -> None:
     target.missing_cases = sorted(before.keys() - after.keys())
+    target.model_score = model_score_change(before, after)
     target.new_cases = sorted(after.keys() - before.keys())
     blind, undecided = [], []
     for case, new in sorted(after.items()):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from llmconform.harness.compare.cases import Change, FindingChange
 from llmconform.harness.compare.gate import Comparison, TargetComparison
+from llmconform.harness.compare.model_score import ModelScoreChange
 from llmconform.harness.compare.speed import SpeedChange
 from llmconform.harness.results import Level
 from llmconform.harness.store.baseline import BaselineResult, Section
@@ -54,6 +55,7 @@ def _sections(target: TargetComparison) -> list[Section]:
     return [
         Section("New findings", _finding_lines(regressions), True),
         Section("No longer supported", lost, True),
+        Section("The model does worse", _model_lines(target.model_score, fell=True), True),
         Section("Slower", slower, True),
         Section("More failures", target.failing_stages, True),
         Section(
@@ -66,7 +68,7 @@ def _sections(target: TargetComparison) -> list[Section]:
         ),
         Section("New cases", _case_lines(target.new_cases)),
         Section("No slower than allowed", steady),
-        Section("Notes", target.notes),
+        Section("Notes", [*target.notes, *_model_lines(target.model_score, fell=False)]),
     ]
 
 
@@ -90,6 +92,18 @@ def _finding_lines(items: Iterable[FindingChange]) -> list[str]:
 
 def _case_lines(cases: list[str]) -> list[str]:
     return [f"{plural(len(cases), 'case')}: {listed(cases, most=12)}"] if cases else []
+
+
+def _model_lines(change: ModelScoreChange | None, *, fell: bool) -> list[str]:
+    if not change or change.before == change.after or change.is_clear_fall != fell:
+        return []
+    line = (
+        f"The model's own score went from {change.before} to {change.after} of the same "
+        f"{plural(change.cases, 'case')}"
+    )
+    if fell:
+        return [f"{line}. Wrong now: {listed(change.lost)}."]
+    return [f"{line}, which is no clear fall." if change.after < change.before else f"{line}."]
 
 
 def _speed_line(change: SpeedChange) -> str:
