@@ -100,7 +100,8 @@ def test_a_dry_run_sends_nothing_and_a_default_comparison_is_small(tmp_path, cap
 def test_requests_in_flight_do_not_overdraw_the_budget(reference, capsys):
     model = SimulatedModel()
     assert fidelity("--reference", reference, "--budget", 300, p=model) == 2
-    assert sum(body["max_tokens"] for body in model.bodies) <= 300
+    items = [body for body in model.bodies if body["messages"][0]["content"] in PROMPTS]
+    assert 0 < sum(body["max_tokens"] + 5 for body in items) <= 300
     assert "the budget of 300 tokens is spent" in capsys.readouterr().out
 
 
