@@ -246,11 +246,12 @@ def _counts(reply: Reply) -> Json:
 async def count(client: Client, prompt: list[Json], **params: Any) -> int:
     body = client.habits.request({"model": client.model, "messages": prompt, **params}).body
     del body["max_tokens"]
-    reply = await client.send(Request(Endpoint.COUNT_TOKENS, body), optional=True)
+    reply = await client.send(Request(Endpoint.COUNT_TOKENS, body))
     return as_int(as_dict(reply.json).get("input_tokens")) or client.inconclusive("no count came")
 
 
 @pytest.mark.quick
+@pytest.mark.feature("token-counting")
 async def test_count(client: Client) -> None:
     """`count_tokens` gives about what the prompt is then charged."""
     prompt = [user(HELLO + PADDING * 4)]
@@ -261,6 +262,7 @@ async def test_count(client: Client) -> None:
     client.check(abs(counted - charged) <= charged / 10, "messages.count-agrees", message)
 
 
+@pytest.mark.feature("token-counting")
 async def test_count_system(client: Client) -> None:
     """`count_tokens` counts the system prompt."""
     short = await count(client, [system(FACT), user(QUESTION)])
@@ -269,7 +271,7 @@ async def test_count_system(client: Client) -> None:
     client.check(long > short, "messages.count-covers-request", message)
 
 
-@pytest.mark.feature("tools")
+@pytest.mark.feature("token-counting")
 async def test_count_tools(client: Client) -> None:
     """`count_tokens` counts the tools."""
     short = await count(client, [user(HELLO)], tools=[tool("look_up", description=FACT)])

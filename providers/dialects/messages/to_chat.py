@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from llmconform.providers.dialects.base import AsChat
+from llmconform.providers.dialects.messages.from_chat import UNSAYABLE
 from llmconform.providers.jsonvalues import Json, as_dict, as_int, as_list, as_str
 
 CHOICES = {"auto": "auto", "none": "none", "any": "required"}
@@ -14,14 +15,20 @@ TRANSLATED = {
 # These bear on cost or speed. A reply that ignores them is still a right one.
 HINTS = {"cache_control", "context_management", "service_tier", "speed", "inference_geo"}
 HOSTED = ("container", "mcp_servers")
+# Fields that this API does not have, and that would take effect if they were passed on to Chat.
+CHATS_OWN = (
+    *UNSAYABLE,
+    *("max_completion_tokens", "parallel_tool_calls", "reasoning_effort", "response_format"),
+    *("stop", "stream_options", "user"),
+)
 # The tools that Anthropic defines and the client runs. Any other that it defines runs on its side.
 CLIENT_TOOLS = ("bash_", "computer_", "memory_", "text_editor_")
 SMALL_BUDGET, LARGE_BUDGET = 2048, 16384
 
 
 def to_chat(body: Json) -> AsChat:
-    left_over = [name for name in HOSTED if body.get(name)]
-    known = {*TRANSLATED, *HINTS, *HOSTED}
+    left_over = [name for name in (*HOSTED, *CHATS_OWN) if body.get(name)]
+    known = {*TRANSLATED, *HINTS, *HOSTED, *CHATS_OWN}
     chat = {name: value for name, value in body.items() if name not in known}
     chat["messages"] = _messages(body, left_over)
     if "stop_sequences" in body:
