@@ -231,6 +231,9 @@ def check_access(label: str, config: ProviderConfig, reply: Reply) -> None:
     if status in (401, 403):
         source = config.api_key_env or kind_of(config).credentials
         advice = f"Check {source}." if source else "Name the key with --api-key-env."
+        if config.api_key_env and (header := reply.dialect.key_header("")[0]) != "authorization":
+            bearer = f"--header 'authorization: Bearer ${{{config.api_key_env}}}'"
+            advice += f" It went in {header}; a server that wants a bearer token needs {bearer}."
         raise SetupError(f"{label} denied access ({came}). {advice}")
     if status in (402, 407, 429) or exchange.throttled:
         raise SetupError(f"{label} takes no requests now ({came}).")

@@ -122,10 +122,12 @@ def string_or(other: Check, text: Check = string) -> Check:
 def json_schema(value: Any, path: str) -> None:
     fields()(value, path)
     try:
-        _DRAFT_7.validate(value)
+        # The validator cannot take a lone surrogate, which JSON can hold.
+        text = json.dumps(value, ensure_ascii=False).encode(errors="replace")
+        _DRAFT_7.validate(json.loads(text))
     except jsonschema_rs.ValidationError as error:
         refuse(path, f"not a JSON Schema: {error.message[:200]}")
-    except ValueError:  # a lone surrogate, or nesting too deep to check
+    except (ValueError, RecursionError):  # nesting too deep to check
         pass
 
 

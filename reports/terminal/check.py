@@ -13,6 +13,7 @@ from llmconform.providers.serialisation import load_exchange
 from llmconform.reports.escaping import one_line, printable
 from llmconform.reports.model.providers import throttling_notes
 from llmconform.reports.model.reproduction import Reproduction
+from llmconform.reports.terminal.clients import client_lines
 from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, LiveLine, paint
 from llmconform.reports.wording import plural
 
@@ -65,6 +66,8 @@ class Progress:
 
 def summary_text(run: Run, summary: Summary) -> str:
     lines = [line for target in summary.targets for line in ["", *_target_lines(run, target)]]
+    if verdicts := list(client_lines(summary)):
+        lines += ["", *verdicts]
     if summary.partial:
         lines += ["", "This run is partial: it stopped before its end, and passes no gate."]
     return "\n".join(lines)

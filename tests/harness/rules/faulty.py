@@ -2,8 +2,9 @@
 
 from tests.harness.rules import faulty_content, faulty_framing, faulty_responses, faulty_tools
 from tests.harness.rules.gateway import pairs
+from tests.harness.rules.messages import examples as messages
 
 FAULTY = (
     faulty_framing.FAULTY | faulty_content.FAULTY | faulty_tools.FAULTY | faulty_responses.FAULTY
 )
-FAULTY |= pairs.FAULTY
+FAULTY |= messages.FAULTY | pairs.FAULTY

@@ -19,6 +19,11 @@ def test_openai_breaks_no_must_or_should_rule(shared):
 
 
 @pytest.mark.slow
+def test_anthropic_breaks_no_must_or_should_rule(shared):
+    assert gating_rules(shared / "traffic/messages.jsonl") == {}
+
+
+@pytest.mark.slow
 def test_openais_responses_break_only_what_they_broke_in_early_2025(shared):
     early = {"responses.sequence-number": 6, "responses.usage-nonzero": 1}
     assert gating_rules(shared / "traffic/responses.jsonl") == early

@@ -55,6 +55,7 @@ def against(servers, command, folder, server_key=KEY):
 def faulty_results(tmp_path_factory):
     """Starting the suites costs far more than a case does, so the rows of an API share one run."""
     command = [sys.executable, "-m", "pytest", "suites", "--tb=no", "-p", matrix.__name__]
+    command.append("--case=*")  # which names the cases of clients too
 
     @cache
     def in_dialect(dialect):
