@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from llmconform.harness.clients.verdict import ClientVerdict
 from llmconform.harness.compare.gate import Comparison
 from llmconform.harness.results import Level
 from llmconform.harness.store.baseline import Section
 from llmconform.harness.store.run import Run
 from llmconform.harness.store.stages import StageRow
 from llmconform.reports.escaping import code
+from llmconform.reports.model.clients import STANDINGS, ClientTable, client_table
 from llmconform.reports.model.comparison import sections_by_target
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.providers import ProviderReport, join, read_sources
@@ -37,6 +39,8 @@ def subjects_markdown(
         blocks += _comparison(status, [(name, one.sections) for name, one in stored])
     if subjects or not fidelity:
         blocks.append(_verdicts(subjects))
+    if clients := client_table(subjects):
+        blocks.append(_clients(clients))
     for report in fidelity:
         blocks += _fidelity(report)
     for subject in subjects:
@@ -71,6 +75,20 @@ def _verdicts(subjects: Sequence[ProviderReport]) -> str:
     return _table(
         ["Provider", "Model", "Verdict", "Conformance", "Coverage", "Model's score"], rows
     )
+
+
+def _clients(table: ClientTable) -> str:
+    rows = [[f"{row.title} ({row.basis})", *map(_client, row.cells)] for row in table.rows]
+    return _table(["Client", *map(code, table.providers)], rows)
+
+
+def _client(client: ClientVerdict | None) -> str:
+    if client is None:
+        return ""
+    word, tone = STANDINGS[client.outlook]
+    reasons = [f"{code(harm.finding.rule)}: {harm.how}" for harm in client.harms]
+    reasons += map(code, filter(None, [client.obstacle, *client.doubts]))
+    return " ".join([f"{SIGNS[tone]} **{word}**", *reasons])
 
 
 def _details(subject: ProviderReport, folded: bool) -> Iterator[str]:

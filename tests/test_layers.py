@@ -24,7 +24,8 @@ harness.rules.registry harness.rules.scopes harness.rules.causes harness.rules.m
 harness.rules.event_order harness.rules.transport harness.rules.output harness.rules.chat
 harness.rules
 harness.sending.habits harness.excuses harness.proof
-harness.config.waivers harness.store.run harness.clients harness.store harness.config harness.sending harness.compare
+harness.config.waivers harness.store.run harness.clients harness.store
+harness.config harness.sending harness.compare
 
 harness.bench.options harness.bench.workload harness.bench.plan harness.bench.load.record
 harness.bench.http harness.bench.load harness.bench.measure harness.bench

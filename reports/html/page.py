@@ -12,6 +12,7 @@ from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.reports.html.charts import distribution_charts, load_charts
 from llmconform.reports.html.history import History
 from llmconform.reports.html.templating import asset, render
+from llmconform.reports.model.clients import STANDINGS, client_table
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.findings import rule_reports
 from llmconform.reports.model.matrix import feature_matrix, keyword_matrix
@@ -44,6 +45,8 @@ def report_html(
         fidelity=fidelity,
         dates=sorted({s.run.manifest.started[:10] for one in subjects for s in one.current}),
         apis=list(dict.fromkeys(DIALECTS[one.info.dialect].title for one in subjects)),
+        clients=client_table(subjects),
+        client_standings=STANDINGS,
         rules=rule_reports(subjects),
         features=feature_matrix(subjects),
         keywords=keyword_matrix(subjects),

@@ -1,10 +1,16 @@
 """Faults in what a message, a token count or an error says."""
 
 import json
+import re
 
 from llmconform.providers.exchange import Endpoint
 from llmconform.providers.scripted.faults.messages.modes import prompt_cache
-from llmconform.providers.scripted.faults.messages.parts import blocks, endings, usages
+from llmconform.providers.scripted.faults.messages.parts import (
+    blocks,
+    blocks_received,
+    endings,
+    usages,
+)
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.turn import Turn
 
@@ -79,11 +85,17 @@ def tools_input_as_string(turn: Turn) -> None:
         block["input"] = "" if turn.is_stream else json.dumps(block["input"])
 
 
-@FAULTS.at(Stage.WRITTEN)
+def _take_any_id(turn: Turn) -> None:
+    for block in blocks_received(turn):
+        for key in block.keys() & {"id", "tool_use_id"}:
+            block[key] = re.sub(r"[.:]", "_", str(block[key]))
+
+
+@FAULTS.at(Stage.WRITTEN, also={Stage.RECEIVED: _take_any_id})
 def tools_id_from_template(turn: Turn) -> None:
     """A call has the id that the model's template gave it, with a dot and a colon."""
-    for number, block in enumerate(blocks(turn, "tool_use"), len(turn.calls_sent_back)):
-        block["id"] = f"functions.{block['name']}:{number}"
+    for number, block in enumerate(blocks(turn, "tool_use")):
+        block["id"] = f"functions.{block['name']}:{len(turn.calls_sent_back) + number}"
 
 
 @FAULTS.at(Stage.WRITTEN)
