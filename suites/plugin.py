@@ -6,7 +6,7 @@ Until a provider is named it does nothing else, and imports nothing heavy.
 import inspect
 import sys
 import warnings
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import pytest
@@ -16,7 +16,7 @@ from llmconform.harness.config.options import NO_PROVIDER, add_check_options
 from llmconform.harness.fidelity.options import add_fidelity_options
 from llmconform.providers.errors import SetupError
 from llmconform.reports.escaping import one_line
-from llmconform.suites.driver.selection import TARGET_MARK, as_case, has_no_input
+from llmconform.suites.driver.selection import OWN_RUNS, TARGET_MARK, as_case, has_no_input
 
 if TYPE_CHECKING:
     from llmconform.harness.config.targets import Target
@@ -32,7 +32,6 @@ MARKS = (
     "benchmark: a load test, which runs only with -m benchmark",
     "fidelity: a comparison with a recorded reference, which runs only with -m fidelity",
 )
-OWN_RUNS = ("benchmark", "fidelity")  # the marks of tests that fill a run by themselves
 RUNNER: "pytest.StashKey[CaseRunner]" = pytest.StashKey()
 
 
@@ -124,7 +123,7 @@ def pytest_runtestloop(session: pytest.Session) -> None:
         pytest.exit(NO_PROVIDER, returncode=2)
 
 
-def _fills_a_run(item: pytest.Item, marks: Sequence[str] = OWN_RUNS) -> bool:
+def _fills_a_run(item: pytest.Item, marks: Iterable[str] = OWN_RUNS) -> bool:
     uses_run = isinstance(item, pytest.Function) and "run" in item.fixturenames
     return uses_run and any(map(item.get_closest_marker, marks))
 

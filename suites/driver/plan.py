@@ -18,7 +18,7 @@ from llmconform.providers.config.fields import Feature
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.kinds import kind_of
 from llmconform.suites.driver.rerun import apply_rerun
-from llmconform.suites.driver.selection import listed
+from llmconform.suites.driver.selection import OWN_RUNS, listed
 
 SUITES = Path(__file__).resolve().parents[1]
 MARK_SYNTAX = {"(", ")", "and", "or", "not"}
@@ -43,7 +43,7 @@ class CheckPlan:
     require: list[str]
     strict: bool
     every_case: bool  # no option leaves out any of the built-in cases
-    load_test: bool
+    command: str  # `check`, or the command whose one test is selected
     own_paths: list[str]  # as they were given
     upstream: int | None = None  # the port behind a gateway, now or in the run that is replayed
 
@@ -63,7 +63,7 @@ class CheckPlan:
             every_case=any(SUITES.is_relative_to(path) for path in paths)
             and not any(getattr(options, name, None) for name in NARROWING),
             own_paths=[a for a in config.args if not Path(a).resolve().is_relative_to(SUITES)],
-            load_test=asks_for_load(options.markexpr),
+            command=command_selected(options.markexpr),
         )
 
     def settings(self, options: argparse.Namespace) -> RunSettings:
@@ -86,8 +86,8 @@ class CheckPlan:
         return settings
 
 
-def asks_for_load(expression: str) -> bool:
-    """Whether `-m` selects the load test. That must be known before anything is collected."""
+def command_selected(expression: str) -> str:
+    """Which kind of run `-m` selects. That must be known before anything is collected."""
     words = re.findall(r"[()]|[^\s()]+", expression)
     marks = sorted(set(words) - MARK_SYNTAX)
 
@@ -98,12 +98,16 @@ def asks_for_load(expression: str) -> bool:
         except (SyntaxError, TypeError):
             return False  # pytest says what is wrong with it
 
-    if "benchmark" not in marks or not selects({"benchmark"}):
-        return False
-    others = [mark for mark in marks if mark != "benchmark"]
-    if any(map(selects, [(), others, *([mark] for mark in others)])):
-        raise SetupError("-m selects both the load test and cases. A run holds one or the other.")
-    return True
+    for own, (command, title) in OWN_RUNS.items():
+        if own not in marks or not selects({own}):
+            continue
+        others = [mark for mark in marks if mark != own]
+        if any(map(selects, [(), others, *([mark] for mark in others)])):
+            raise SetupError(
+                f"-m selects both the {title} and cases. A run holds one or the other."
+            )
+        return command
+    return "check"
 
 
 def _upstream_port(config: pytest.Config, targets: list[Target]) -> int | None:
@@ -130,5 +134,11 @@ def _required_features(options: argparse.Namespace) -> list[str]:
 def _check_folders(options: argparse.Namespace) -> None:
     if options.baseline:
         Run.open(options.baseline)
+    if command_selected(options.markexpr) == "fidelity":
+        from llmconform.harness.fidelity.plan import fidelity_plan
+
+        fidelity_plan(options)  # so that a mistake leaves no folder
+    elif options.reference:
+        raise SetupError("--reference is for the fidelity test, which runs with -m fidelity.")
     if options.schemas and not Path(options.schemas).is_dir():
         raise SetupError(f"--schemas needs a folder, and {options.schemas} is not one.")

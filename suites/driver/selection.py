@@ -13,6 +13,8 @@ from llmconform.harness.config.waivers import case_matches
 from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.errors import SetupError, suggestion
 
+# The marks of the tests that fill a run by themselves, each with its command and its name.
+OWN_RUNS = {"benchmark": ("bench", "load test"), "fidelity": ("fidelity", "fidelity test")}
 TARGET_MARK = "@"  # in a node id, what follows it is the target's label
 
 

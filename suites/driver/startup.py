@@ -40,7 +40,7 @@ def start(config: pytest.Config) -> CaseRunner:
 
 def _start_leader(config: pytest.Config, background: Background) -> CaseRunner:
     options, plan = config.option, CheckPlan.from_config(config)
-    targets, out = [] if plan.load_test else plan.targets, options.out
+    targets, out = plan.targets if plan.command == "check" else [], options.out
     if options.dry_run:
         targets = [_stand_in(target) for target in targets]
         scratch = tempfile.TemporaryDirectory()
@@ -48,12 +48,11 @@ def _start_leader(config: pytest.Config, background: Background) -> CaseRunner:
         out = Path(scratch.name, "run")
     Run.check_unused(out)
     connections = _connect(targets, plan.upstream, options.wait, background)
-    if not plan.load_test:
+    if plan.command == "check":
         offered = {connection.label for connection in connections}
         plan = replace(plan, targets=[one for one in plan.targets if one.label in offered])
     described = [connection.describe() for connection in connections]
-    command = "bench" if plan.load_test else "check"
-    run = Run.create(out, Manifest(command, described, options.seed, plan.settings(options)))
+    run = Run.create(out, Manifest(plan.command, described, options.seed, plan.settings(options)))
     for connection in connections:
         for exchange in connection.probes:
             run.add_exchange(exchange, connection.label, PROBE_CASE)

@@ -1,7 +1,7 @@
 import pytest
 
 from llmconform.providers import SetupError
-from llmconform.suites.driver.plan import asks_for_load
+from llmconform.suites.driver.plan import command_selected
 
 
 @pytest.mark.parametrize(
@@ -18,9 +18,9 @@ from llmconform.suites.driver.plan import asks_for_load
     ],
 )
 def test_a_mark_expression_is_read_as_pytest_reads_it(expression, load):
-    assert asks_for_load(expression) == load
+    assert command_selected(expression) == ("bench" if load else "check")
 
 
 def test_cases_and_load_do_not_share_a_run():
     with pytest.raises(SetupError, match="both the load test and cases"):
-        asks_for_load("benchmark or quick")
+        command_selected("benchmark or quick")
