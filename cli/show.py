@@ -16,32 +16,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "name", nargs="?", metavar="ID", help="a rule that broke, a case or an exchange"
     )
-    parser.add_argument("--provider", metavar="LABEL", help="only this provider of the run")
+    parser.add_argument("--provider", metavar="LABEL", help="with an ID, only for this provider")
+    parser.add_argument("--json", action="store_true", help="print the summary as JSON")
 
 
 def run(options: argparse.Namespace) -> int:
-    from dataclasses import replace
-
     from llmconform.harness.store.run import Run
-    from llmconform.harness.store.summary import exit_status, summarise
-    from llmconform.reports.model.fidelity import fidelity_reports
-    from llmconform.reports.terminal.check import summary_text
-    from llmconform.reports.terminal.fidelity import fidelity_text
+    from llmconform.harness.store.summary import summarise
+    from llmconform.reports.conclusion import conclusion_of
 
     opened = Run.open_latest(options.folder)
-    summary = summarise(opened)
-    targets = [one for one in summary.targets if options.provider in (None, one.info.name)]
-    if not targets:
-        labels = ", ".join(one.info.name for one in summary.targets)
-        raise SetupError(f"{opened.path} has no provider {options.provider!r}. It has {labels}.")
-    summary = replace(summary, targets=targets)
-    if not options.name and (fidelity := fidelity_reports([opened])):
-        chosen = [report for report in fidelity if options.provider in (None, report.name)]
-        print(fidelity_text(chosen).lstrip())
-        return exit_status(report.result.verdict for report in chosen)
     if not options.name:
-        print(summary_text(opened, summary).lstrip())
-        return summary.exit_status
+        text, document, status = conclusion_of(opened)
+        print(document if options.json else text.lstrip())
+        return status
+    if options.json:
+        raise SetupError("--json prints the whole summary, and takes no ID.")
+    every = summarise(opened).targets
+    targets = [one for one in every if options.provider in (None, one.info.name)]
+    if not targets:
+        labels = ", ".join(one.info.name for one in every)
+        raise SetupError(f"{opened.path} has no provider {options.provider!r}. It has {labels}.")
     parts = ["\n".join(part) for one in targets for part in _parts(opened, one, options.name)]
     if not parts:
         known = [name for one in targets for name in _names(one)]

@@ -2,15 +2,12 @@
 
 from dataclasses import asdict
 
-from llmconform.harness.fidelity.store import FIDELITY
 from llmconform.harness.files import write_file
 from llmconform.harness.store.baseline import BASELINE_TABLE
 from llmconform.harness.store.run import Run
-from llmconform.harness.store.summary import exit_status, write_summary, write_summary_file
+from llmconform.reports.conclusion import conclusion_of
 from llmconform.reports.escaping import printable
 from llmconform.reports.html.page import write_report
-from llmconform.reports.model.fidelity import fidelity_reports
-from llmconform.reports.terminal.check import summary_text
 
 
 def close_run(
@@ -19,7 +16,8 @@ def close_run(
     """Gives the text to print and the exit status. Call `run.finish()` first if it is whole."""
     report = run.path / "report.html"
     changes = [_compared(run, Run.open(baseline))] if baseline else []
-    text, status = _close_fidelity(run) if run.manifest.command == FIDELITY else _close_cases(run)
+    text, document, status = conclusion_of(run)
+    write_file(run.path / "summary.json", document + "\n")
     write_report([run], report)
     # Each extra is imported only when asked for, since a short benchmark would feel the wait.
     if junit:
@@ -46,16 +44,3 @@ def _compared(run: Run, baseline: Run) -> str:
     if not run.partial:
         run.finish()  # to count the new rows, so that a copy without them is noticed
     return "\n" + comparison_text(comparison)
-
-
-def _close_cases(run: Run) -> tuple[str, int]:
-    summary = write_summary(run)
-    return summary_text(run, summary), summary.exit_status
-
-
-def _close_fidelity(run: Run) -> tuple[str, int]:
-    from llmconform.reports.terminal.fidelity import fidelity_text
-
-    reports = fidelity_reports([run])
-    write_summary_file(run, [report.summary_json() for report in reports])
-    return fidelity_text(reports), exit_status(report.result.verdict for report in reports)

@@ -11,7 +11,6 @@ from typing import Any
 from llmconform.harness.clients.profile import load_profile
 from llmconform.harness.clients.verdict import ClientVerdict, Outlook, client_verdicts
 from llmconform.harness.config.waivers import Waiver
-from llmconform.harness.files import write_file
 from llmconform.harness.proof import answers_in, feature_works, shortfalls
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Answer, CaseResult, Finding, Level, Outcome
@@ -147,15 +146,8 @@ def summarise(run: Run) -> Summary:
     return Summary(targets, run.partial)
 
 
-def write_summary(run: Run) -> Summary:
-    summary = summarise(run)
-    write_summary_file(run, [_target_json(target) for target in summary.targets])
-    return summary
-
-
-def write_summary_file(run: Run, targets: list[dict[str, Any]]) -> None:
-    document = {"format": FORMAT, "partial": run.partial, "targets": targets}
-    write_file(run.path / "summary.json", json.dumps(document, indent=2) + "\n")
+def summary_json(run: Run, targets: list[dict[str, Any]]) -> str:
+    return json.dumps({"format": FORMAT, "partial": run.partial, "targets": targets}, indent=2)
 
 
 def _is_missing(feature: str, results: list[CaseResult]) -> bool:
@@ -195,7 +187,7 @@ def broken_rules(
     return sorted(broken, key=lambda b: (list(Level).index(b.level), b.waived, -b.count, b.rule))
 
 
-def _target_json(target: TargetSummary) -> dict[str, Any]:
+def target_json(target: TargetSummary) -> dict[str, Any]:
     return {
         "name": target.info.name,
         "model": target.info.model,

@@ -32,6 +32,25 @@ class Occurrence:
         return self.broken.example.place
 
     @cached_property
+    def waivers(self) -> dict[str, str]:
+        """The reason, for each case in which the rule is waived."""
+        return {
+            result.case: finding.waived
+            for result in self.subject.summary.results
+            for finding in result.findings
+            if finding.rule == self.broken.rule and finding.waived is not None
+        }
+
+    @property
+    def extent(self) -> str:
+        """The cases that broke it, with those that are waived apart."""
+        waived = len(self.waivers)
+        if self.broken.waived:
+            return f"{plural(waived, 'case')}, waived"
+        failing = plural(len(self.broken.cases) - waived, "case")
+        return f"{failing}, and {waived} waived" if waived else failing
+
+    @cached_property
     def evidence(self) -> Evidence | None:
         example = self.broken.example
         exchange = self.reproduction.stored.get(example.exchange or "")

@@ -215,8 +215,9 @@ class ProviderReport:
         if len(self.models) > 1:
             problems.append("Runs of different models are joined under this label.")
         problems += throttling_notes(self.summary)
+        rules = [waiver.rule for waiver in self.summary.stale_waivers]
         is_public = any(isinstance(source.run, Public) for source in self.sources)
-        return [scrubbed(problem) for problem in problems] if is_public else problems
+        return [scrubbed(problem, rules) for problem in problems] if is_public else problems
 
 
 def _after(source: ProviderRun, benchmarks: list[ProviderRun]) -> list[ProviderRun]:

@@ -5,7 +5,7 @@ Every format reads a run through `rows`, so what is left out here cannot reach a
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -83,10 +83,13 @@ def public(runs: Sequence[Run]) -> list[Run]:
     return [Public(run, labels) for run in runs]
 
 
-def scrubbed(sentence: str) -> str:
-    """One of our own sentences, without the addresses, paths and quotations in it."""
+def scrubbed(sentence: str, rules: Container[str] = ()) -> str:
+    """One of our own sentences, without the addresses, paths and quotations in it.
+
+    The ids of its `rules` look like host names, and stay.
+    """
     words = QUOTATION.sub("…", sentence).split(" ")
-    return " ".join("…" if ADDRESS.search(word) else word for word in words)
+    return " ".join("…" if ADDRESS.search(word) and word not in rules else word for word in words)
 
 
 def _is_private(info: TargetInfo) -> bool:

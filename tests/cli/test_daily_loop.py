@@ -62,3 +62,17 @@ def test_a_rule_that_did_not_break_is_an_error(failed):
     done = llmconform("check", "--provider=scripted", "--rerun", failed, "--rule=tool.ids")
     assert done.returncode == 2
     assert "broke tool.ids. Did you mean 'tool.id'?" in done.stderr
+
+
+def test_show_prints_the_summary_of_the_latest_run_as_it_was_stored(failed):
+    shown = llmconform("show", failed.parent, "--json")
+    assert (shown.returncode, shown.stdout) == (1, (failed / "summary.json").read_text())
+
+
+def test_show_leads_from_a_case_to_the_bytes_of_an_exchange(failed):
+    result = next(result for result in cases_of(failed).values() if result.outcome == "fail")
+    exchange = Run.open(failed).exchanges[result.findings[0].exchange]
+    assert exchange.id in llmconform("show", failed, result.case).stdout
+    shown = llmconform("show", failed, exchange.id).stdout
+    assert all(line in shown for line in exchange.body.decode().splitlines())
+    assert result.findings[0].message in shown

@@ -6,17 +6,26 @@ import random
 import pytest
 
 from llmconform.harness.results import Finding, Level
+from llmconform.reports.finish_run import close_run
 from llmconform.reports.html.page import write_report
 from llmconform.reports.html.site import write_site
 from tests.reports.hostile import SCRIPT, hostile_run
 from tests.support.programs import required_program
-from tests.support.runs import REPEATED_ROLE, Case, broken, make_run, simulated_run, stopped
+from tests.support.runs import (
+    REPEATED_ROLE,
+    Case,
+    broken,
+    make_run,
+    simulated_run,
+    simulated_stage,
+    stopped,
+)
 
 pytestmark = pytest.mark.slow
 
 QUIET = "background-networking component-update gpu quic sync"
 FINDING = f"#finding-faulty-{REPEATED_ROLE}"
-DRAWN = "[...document.querySelectorAll('canvas')].filter(Chart.getChart, Chart).length"
+DRAWN = "[...document.querySelectorAll('canvas[data-chart]')].filter(Chart.getChart, Chart).length"
 FIRST_COLOUR = "Chart.getChart(document.querySelector('canvas')).data.datasets[0].borderColor"
 
 
@@ -178,3 +187,57 @@ def test_a_site_leads_from_its_history_to_a_run_and_back(visit, runs, tmp_path):
     assert page.inner_text("h1").endswith("of faulty")
     page.click("text=Latest")
     assert page.inner_text("h1").endswith("of 2 providers")
+
+
+def on_the_first_screen(page, text):
+    box = page.get_by_text(text).first.bounding_box()
+    return box["y"] + box["height"] <= page.viewport_size["height"]
+
+
+def test_a_regression_is_the_first_thing_on_its_page(visit, tmp_path):
+    before = make_run(tmp_path / "before", Case("a/1"), Case("a/2"))
+    run = make_run(tmp_path / "run", Case("a/1"), stopped("a/2", "unsupported", "HTTP 400"))
+    close_run(run, baseline=before.path)
+    page = visit(run.path / "report.html")
+    assert on_the_first_screen(page, "Regressed against the baseline.")
+    assert on_the_first_screen(page, "a/2: HTTP 400")
+
+
+def test_a_failing_stage_is_a_cross_and_one_with_no_success_is_named(visit, tmp_path):
+    draw = random.Random(0)
+    stages = [
+        simulated_stage(draw, n, failed=failed) for n, failed in {1: 0, 8: 80, 64: 200}.items()
+    ]
+    write_report([make_run(tmp_path / "run", *stages)], tmp_path / "report.html")
+    page = visit(tmp_path / "report.html")
+    shapes = page.evaluate(FIRST_COLOUR.replace("borderColor", "pointStyle"))
+    assert shapes == ["circle", "crossRot", "crossRot"]
+    assert on_the_first_screen(page, "c8: 40% failed")
+    assert page.get_by_text("no request succeeded").is_visible()
+
+
+def test_a_rate_search_leads_with_its_answer(visit, tmp_path):
+    draw = random.Random(0)
+    rates = [simulated_stage(draw, stage=f"r{r}", rate=r, meets_slo=r < 9) for r in (8, 16)]
+    bench = {"find_rate": True, "slo": {"ttft": 200}, "attainment": 0.9}
+    write_report([make_run(tmp_path / "run", *rates, bench=bench)], tmp_path / "report.html")
+    page = visit(tmp_path / "report.html")
+    assert on_the_first_screen(page, "It holds 8 requests a second within the targets (ttft 200 ms")
+    assert page.locator("#stage-table .state").all_inner_texts() == [
+        "Met targets",
+        "Missed targets",
+    ]
+
+
+def test_filters_outlive_a_reload_and_a_matrix_is_one_tab_stop(visit, runs, tmp_path):
+    write_report(runs, tmp_path / "report.html")
+    page = visit(tmp_path / "report.html")
+    assert page.locator("#feature-table a[tabindex='0']").count() == 1
+    page.locator("#feature-table a").first.focus()
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("Enter")
+    shown = page.locator("#case-table .item:visible").all_inner_texts()
+    page.reload()
+    assert "provider=1" in page.url
+    assert page.locator("#case-table .item:visible").all_inner_texts() == shown
+    assert 0 < len(shown) < page.locator("#case-table .item").count()

@@ -6,8 +6,9 @@ import pytest
 from llmconform.harness.config.waivers import Waiver, apply_waivers, case_matches
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome, decide
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
-from llmconform.harness.store.summary import summarise, write_summary
+from llmconform.harness.store.summary import summarise
 from llmconform.providers.exchange import Exchange, Expect, Read, Request
+from llmconform.reports.finish_run import close_run
 
 MUST, SHOULD = Finding("a.must", Level.MUST, "broke"), Finding("a.should", Level.SHOULD, "bent")
 WAIVED = Finding("a.must", Level.MUST, "broke", waived="known")
@@ -73,7 +74,7 @@ def test_a_rule_is_listed_once_with_its_smallest_example(tmp_path):
             Exchange(Request("/"), 200, {}, [Read(0, b"x" * size)], id=name), "it", name
         )
         run.add_result(result("fail", name, findings=[Finding("a.must", Level.MUST, name, name)]))
-    write_summary(run)
+    close_run(run)
     [target] = json.loads((run.path / "summary.json").read_text())["targets"]
     found = [(f["rule"], f["count"], f["message"]) for f in target["findings"]]
     assert found == [("a.must", 2, "small"), ("a.should", 1, "bent")]

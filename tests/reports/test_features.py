@@ -1,0 +1,45 @@
+"""One fault counts once, against the feature that it belongs to."""
+
+import pytest
+
+from llmconform.harness.results import CaseResult, Finding, Level, decide
+from llmconform.reports.model.features import feature_reports
+
+CASES = {
+    "chat/a[plain]": [],
+    "chat/a[stream]": [],
+    "streaming/a": [],
+    **{f"tools/{n}[{form}]": ["tools"] for n in "ab" for form in ("plain", "stream")},
+    **{f"tools/forced{n}[plain]": ["tool-choice", "tools"] for n in "abc"},
+    "sdk/a[stream]": ["tools"],
+}
+
+
+def health(**broken):
+    """Each rule, with a piece of the ids of the cases that break it."""
+    results = []
+    for case, features in CASES.items():
+        rules = [rule for rule, piece in broken.items() if piece in case]
+        findings = [Finding(rule, Level.MUST, "") for rule in rules]
+        results.append(
+            CaseResult("it", case, decide(findings), features=features, findings=findings)
+        )
+    reports = feature_reports(results).values()
+    return {r.name: (r.health, len(r.faults)) for r in reports if r.health in ("Faulty", "Broken")}
+
+
+@pytest.mark.parametrize(
+    ("broken", "blamed"),
+    [
+        ({"sse.done": "stream"}, {"streaming": ("Faulty", 1)}),
+        ({"stream.role-once": "stream", "sdk.helpers": "sdk/"}, {"streaming": ("Faulty", 1)}),
+        ({"schema.object": "stream"}, {"streaming": ("Faulty", 1)}),
+        ({"schema.object": ""}, {"chat": ("Faulty", 1)}),
+        ({"schema.calls": "tools/"}, {"tools": ("Faulty", 1)}),
+        ({"tool.choice-required": "forceda"}, {"tool-choice": ("Faulty", 1)}),
+        ({"tool.choice-required": "forced"}, {"tool-choice": ("Broken", 1)}),
+        ({"http.request-served": "tools/"}, {"tools": ("Broken", 1), "tool-choice": ("Broken", 0)}),
+    ],
+)
+def test_a_fault_lowers_only_its_own_feature(broken, blamed):
+    assert health(**broken) == blamed
