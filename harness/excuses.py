@@ -8,13 +8,14 @@ from llmconform.harness.reply import Reply
 OUT_OF_ROOM = b"model output limit was reached"
 BAD_CALL, BAD_JSON = b'"tool_use_failed"', b'"json_validate_failed"'
 FILTERED = re.compile(rb'"(content_filter|content_policy_violation|data_inspection_failed)"')
+TOO_LONG = re.compile(rb"context_length_exceeded|maximum context length|exceed_context_size")
 OUT_OF_CREDIT = re.compile(
     r"credit balance|insufficient.(account.)?(balance|credit|funds|quota)|billing", re.IGNORECASE
 )
 
 
 def is_excused(reply: Reply) -> bool:
-    """Whether the model or a content filter failed the request, which then shows nothing."""
+    """Whether the model, its window or a filter failed the request, which then shows nothing."""
     if reply.error is None or reply.status not in (200, 400):
         return False
     body, asked = reply.body, reply.asked
@@ -23,6 +24,7 @@ def is_excused(reply: Reply) -> bool:
         or (asked.tools and BAD_CALL in body)
         or (asked.json_mode and BAD_JSON in body)
         or FILTERED.search(body)
+        or TOO_LONG.search(body)
     )
 
 

@@ -77,7 +77,11 @@ def _answer(reply: Reply) -> Answer:
 
 def owed(replies: Iterable[Reply]) -> list[Reply]:
     """Those to requests that had to be served, even where there was an excuse."""
-    return [r for r in replies if r.exchange.expect is Expect.SERVED or is_excused(r)]
+    return [
+        r
+        for r in replies
+        if r.exchange.expect is Expect.SERVED or (r.exchange.expect is None and is_excused(r))
+    ]
 
 
 def said_nothing(replies: Iterable[Reply]) -> bool:
@@ -114,10 +118,11 @@ def _wrote_json(reply: Reply) -> bool:
 class Sign(NamedTuple):
     seen_in: Callable[[Reply], object] = _answered
     ignored_if: tuple[str, ...] = ()  # how the ids begin of the rules that show it had no effect
+    ruled_out_by: str = ""  # a rule that shows it in one case for all
 
 
 SIGNS: dict[str, Sign] = {
-    Feature.TOOLS: Sign(_called, ("prompt.tools-offered",)),
+    Feature.TOOLS: Sign(_called, ruled_out_by="prompt.tools-offered"),
     Feature.TOOL_CHOICE: Sign(_called_as_told, ("tool.choice-",)),
     Feature.PARALLEL_TOOLS: Sign(_called, ("tool.parallel-off",)),
     Feature.STRICT_TOOLS: Sign(_called, ("tool.strict-",)),
@@ -136,7 +141,8 @@ SIGNS: dict[str, Sign] = {
     Feature.STREAM_USAGE: Sign(lambda reply: reply.streamed and reply.usage, ("usage.streamed",)),
     Feature.EMBEDDINGS: Sign(
         lambda reply: any(reply.vectors),
-        ("embeddings.usable", "embeddings.distinct", "embeddings.follow-"),
+        ("embeddings.usable",),
+        "embeddings.follow-input",
     ),
     Feature.MODELS: Sign(lambda reply: reply.data or reply.id),
 }
@@ -150,11 +156,13 @@ def features_shown(features: Iterable[str], replies: Iterable[Reply]) -> list[st
 
 def feature_works(feature: str, results: Iterable[CaseResult]) -> bool:
     """More of its cases showed it at work than found it ignored or unserved, waived or not."""
-    against = (NOT_SERVED, *SIGNS.get(feature, Sign()).ignored_if)
-    balance = 0
+    sign, balance = SIGNS.get(feature, Sign()), 0
+    against = (NOT_SERVED, *sign.ignored_if)
     for result in results:
         if feature not in result.features or not result.exercised:
             continue
+        if any(finding.rule == sign.ruled_out_by for finding in result.findings):
+            return False
         if any(finding.rule.startswith(against) for finding in result.findings):
             balance -= result.keyword is None  # one keyword of many does not speak for the rest
         elif not result.reason and (result.shown is None or feature in result.shown):

@@ -66,15 +66,17 @@ class Client:
             return await self.chat(prompt, limit=limit, optional=optional, until=until, **params)
         return reply
 
-    async def complete(self, prompt: Any, *, limit: int = 16, **params: Any) -> Reply:
+    async def complete(
+        self, prompt: Any, *, limit: int = 16, optional: bool | None = None, **params: Any
+    ) -> Reply:
         body = {"model": self.model, "prompt": prompt, "max_tokens": limit, **self.habits.greedy()}
         request = Request(Endpoint.COMPLETIONS, _without_omitted(body | params))
-        return await self.send(request)
+        return await self.send(request, optional=optional)
 
-    async def embed(self, input: Any, **params: Any) -> Reply:
+    async def embed(self, input: Any, *, optional: bool | None = None, **params: Any) -> Reply:
         body = {"model": self.config.embedding_model or self.model, "input": input}
         request = Request(Endpoint.EMBEDDINGS, _without_omitted(body | params))
-        return await self.send(request)
+        return await self.send(request, optional=optional)
 
     async def get(self, path: str) -> Reply:
         return await self.send(Request(path, method="GET"))

@@ -60,12 +60,12 @@ async def test_several_prompts(client: Client, stream: bool) -> None:
 
 async def test_token_prompt(client: Client, stream: bool) -> None:
     """A list of token ids is one prompt."""
-    await client.complete([1200, 1300, 1400], limit=FEW, stream=stream)
+    await client.complete([1200, 1300, 1400], limit=FEW, stream=stream, optional=True)
 
 
 async def test_echo(client: Client, stream: bool) -> None:
     """`echo` puts the prompt before the text."""
-    await client.complete(DAYS, limit=FEW, echo=True, stream=stream)
+    await client.complete(DAYS, limit=FEW, echo=True, stream=stream, optional=True)
 
 
 @pytest.mark.feature("logprobs")

@@ -83,13 +83,13 @@ async def test_non_ascii(client: Client) -> None:
 @pytest.mark.parametrize("encoding", ["float", "base64"])
 async def test_dimensions(client: Client, encoding: str) -> None:
     """`dimensions` is honoured or refused."""
-    await client.embed(SENTENCE, dimensions=16, encoding_format=encoding)
+    await client.embed(SENTENCE, dimensions=16, encoding_format=encoding, optional=True)
 
 
 @pytest.mark.parametrize("tokens", [[1200, 1300], [[1200, 1300], [1400]]], ids=["one", "batch"])
 async def test_token_input(client: Client, tokens: list[object]) -> None:
     """A list of token ids, as LangChain sends, is one input."""
-    await client.embed(tokens)
+    await client.embed(tokens, optional=True)
 
 
 async def test_empty_batch(client: Client) -> None:

@@ -126,6 +126,8 @@ async def test_temperature_zero(client: Client, stream: bool) -> None:
 @pytest.mark.feature("sampling")
 async def test_top_p(client: Client, stream: bool) -> None:
     """A tiny `top_p` leaves only the likeliest token."""
+    # Claude takes either parameter but not both, and has the feature all the same.
+    await client.chat(HELLO, limit=FEW, temperature=1, top_p=0.5, optional=True)
     await check_repeats(client, "sampling.greedy", stream, temperature=1, top_p=0.0001)
 
 

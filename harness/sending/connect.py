@@ -1,5 +1,6 @@
 """First contact: is the provider there, does the key work, and what does its model accept?"""
 
+import asyncio
 import re
 import sys
 from collections.abc import AsyncIterator, Sequence
@@ -19,7 +20,7 @@ from llmconform.providers.config.credentials import PUBLIC_NAME
 from llmconform.providers.config.fields import Feature, ProviderConfig
 from llmconform.providers.dialects.registry import CHAT
 from llmconform.providers.errors import SetupError
-from llmconform.providers.exchange import Endpoint, Exchange, FailureKind, Request
+from llmconform.providers.exchange import Endpoint, Exchange, FailureKind, Request, Throttle
 from llmconform.providers.kinds import kind_of
 from llmconform.providers.provider import Provider
 from llmconform.providers.redaction import masked
@@ -164,7 +165,7 @@ class _Probe:
             raise SetupError(
                 f"{self.label} refuses the simplest chat request ({what_came(reply)})."
             )
-        return await learn(self._send, config, habits, reply, tools=tools)
+        return await learn(self._follow_up, config, habits, reply, tools=tools)
 
     async def _greet(self, request: Request) -> Reply:
         """Outlasts a model that is still loading, and checks the address, key and model."""
@@ -188,6 +189,13 @@ class _Probe:
         check_access(self.label, self.provider.config, reply)
         return reply
 
+    async def _follow_up(self, request: Request) -> Reply:
+        """A rate limit says nothing of the model's habits, so nothing may be learnt from one."""
+        reply = await self._send(request)
+        if reply.exchange.throttled in (Throttle.RATE_LIMIT, Throttle.OVERLOAD):
+            check_access(self.label, self.provider.config, reply)
+        return reply
+
     async def _check_model_is_listed(self, refusal: Reply) -> None:
         config = self.provider.config
         if Feature.MODELS in config.lacks or config.model is None:
@@ -207,6 +215,8 @@ class _Probe:
 
     async def _send(self, request: Request) -> Reply:
         current_case.set(PROBE_CASE)
+        if self.exchanges and (rate := self.provider.config.requests_per_minute):
+            await asyncio.sleep(60 / rate)
         send = partial(self.provider.send, request)
         self.exchanges.append(await send_patiently(send, self.provider.config))
         return Reply(self.exchanges[-1])

@@ -37,7 +37,12 @@ class Account:
 
 def senders_for(connections: Iterable[Connection], budget: int | None) -> list["Sender"]:
     accounts: defaultdict[Provider, Account] = defaultdict(Account)
-    return [Sender(one, budget, accounts[one.provider]) for one in connections]
+    senders = []
+    for connection in connections:
+        account = accounts[connection.provider]
+        account.spent += sum(tokens_used(Reply(probe)) for probe in connection.probes)
+        senders.append(Sender(connection, budget, account))
+    return senders
 
 
 class Sender:

@@ -5,8 +5,9 @@ from llmconform.harness.sending.connect import Connection
 from llmconform.harness.sending.habits import Habits
 from llmconform.harness.sending.sender import Sender
 from llmconform.providers import ApiError
+from llmconform.suites import test_embeddings as embeddings
 from llmconform.suites.client import Client
-from llmconform.suites.driver.case_log import CaseLog
+from llmconform.suites.driver.case_log import CaseEnded, CaseLog
 from llmconform.suites.inputs.prompts import TIME
 from tests.suites.meddling import verdict
 from tests.support.stubs import Intercepted, in_turn
@@ -25,6 +26,7 @@ def client_of(*steps, optional=False):
         (ApiError("Bad call.", code="tool_use_failed"), {"tools": [TIME]}, "inconclusive"),
         (ApiError("Bad call.", code="tool_use_failed"), {}, "http.request-served"),
         (ApiError("Bad JSON.", code="json_validate_failed"), {}, "http.request-served"),
+        (ApiError("Too long.", code="context_length_exceeded"), {}, "inconclusive"),
         (ApiError("Your credit balance is too low."), {}, "error"),
     ],
 )
@@ -43,3 +45,9 @@ async def test_an_excused_request_still_counts_as_unanswered():
 async def test_a_feature_is_unsupported_only_while_chat_is_served(status, refusals, expected):
     client = client_of(*[ApiError("No.", status=status)] * refusals, optional=True)
     assert await verdict(lambda client: client.chat("Hi.", tools=[TIME]), client) == expected
+
+
+async def test_a_refusal_of_dimensions_does_not_count_against_required_embeddings():
+    with pytest.raises(CaseEnded) as ended:
+        await embeddings.test_dimensions(client_of(ApiError("Fixed width.")), "float")
+    assert (ended.value.outcome, ended.value.excused) == ("unsupported", True)

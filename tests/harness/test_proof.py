@@ -106,7 +106,7 @@ UNSERVED = tools("waived", "http.request-served", shown=[], reason="not served")
         ([tools(), tools(), UNSERVED], True),
         ([tools(shown=[])], False),
         ([tools(), UNSERVED, UNSERVED], False),
-        ([tools("waived", "prompt.tools-offered")], False),
+        ([tools(), tools(), tools("waived", "prompt.tools-offered")], False),
         ([tools("waived", "stream.role-once", reason="the call was cut")], False),
     ],
 )

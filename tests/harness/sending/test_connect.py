@@ -1,4 +1,5 @@
 import socket
+from itertools import pairwise
 
 import pytest
 
@@ -8,7 +9,7 @@ from llmconform.harness.sending.habits import Habits
 from llmconform.harness.sending.retry import retry_after
 from llmconform.providers import ApiError, ProviderConfig, Response, SetupError
 from tests.support.loopback import scripted, served
-from tests.support.stubs import Intercepted, in_turn
+from tests.support.stubs import Intercepted, in_turn, rate_limited
 
 
 async def connected(url, wait=0, **settings):
@@ -120,3 +121,16 @@ async def test_an_alias_of_a_retired_model_is_explained(status):
     wanted = "The alias llama stands for it.*retired.*--model: llama-4-scout, whisper"
     with served(Intercepted(retired)) as url, pytest.raises(SetupError, match=wanted):
         await connected(url, model="llama", aliases={"llama": "llama-3.3-70b-versatile"})
+
+
+async def test_nothing_is_learnt_from_a_rate_limit():
+    server = served(Intercepted(in_turn(None, rate_limited("86400"))))
+    with server as url, pytest.raises(SetupError, match="takes no requests now"):
+        await connected(url, model="scripted")
+
+
+async def test_first_contact_keeps_to_the_rate_that_was_set():
+    with served(scripted()) as url:
+        connection = await connected(url, model="scripted", requests_per_minute=3000)
+    starts = [exchange.started for exchange in connection.probes]
+    assert min(later - earlier for earlier, later in pairwise(starts)) > 0.015
