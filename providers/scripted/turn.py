@@ -22,6 +22,7 @@ class Server:
     requests: int = 0
     active: list["Turn"] = field(default_factory=list)
     cached_prompts: set[int] = field(default_factory=set)  # their digests
+    cached_images: dict[int, list[str]] = field(default_factory=dict)  # by their prompt's digest
     busy_until: float = 0.0  # by the monotonic clock
     turned_away: dict[bytes, float] = field(default_factory=dict)  # requests, and until when
 

@@ -12,6 +12,12 @@ def token_limit(body: Json) -> int | None:
     return next((limit for limit in limits if limit is not None), None)
 
 
+def images_of(messages: list[Json]) -> list[Json]:
+    """The `image_url` of each image in a valid conversation, in order."""
+    parted = (one["content"] for one in messages if isinstance(one.get("content"), list))
+    return [part["image_url"] for parts in parted for part in parts if part["type"] == "image_url"]
+
+
 def stop_strings(body: Json) -> list[str]:
     stop = body.get("stop") or []
     return [text for text in ([stop] if isinstance(stop, str) else stop) if text]

@@ -10,6 +10,7 @@ from transformers.utils import is_torchvision_available
 from transformers.utils.hub import cached_file
 
 from llmconform.providers.dialects.chat import envelopes
+from llmconform.providers.dialects.chat.params import images_of
 from llmconform.providers.jsonvalues import Json
 from llmconform.providers.local.engine.batch import Picture
 from llmconform.providers.local.engine.vision import FAMILIES
@@ -47,8 +48,7 @@ class ImageProcessor:
         self, prompt: list[int], messages: list[Json], context: int
     ) -> tuple[list[int], list[Picture]]:
         """Each image of `messages` takes the place of a placeholder in their `prompt`."""
-        lists = (one["content"] for one in messages if isinstance(one.get("content"), list))
-        images = [part["image_url"] for one in lists for part in one if part["type"] == "image_url"]
+        images = images_of(messages)
         if not images:
             return prompt, []
         placeholder = self._processor.tokenizer.convert_tokens_to_ids(self.placeholder)

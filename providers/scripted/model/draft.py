@@ -12,7 +12,7 @@ from llmconform.providers.errors import ApiError
 from llmconform.providers.jsonvalues import Json
 from llmconform.providers.scripted.examples.gbnf import as_pattern
 from llmconform.providers.scripted.examples.json_schema import Schema
-from llmconform.providers.scripted.model import tokens
+from llmconform.providers.scripted.model import sight, tokens
 from llmconform.providers.scripted.model.prompt import Prompt, words_of
 
 SHORT_WORDS, LONG_WORDS, MOST_WORDS = 20, 400, 100_000
@@ -72,6 +72,8 @@ def _text(body: Json, prompt: Prompt, chance: Random) -> str:
         return forced
     if body.get("ignore_eos"):  # the usual way for a benchmark to fix the length of replies
         return prose(past_the_limit(body), chance)
+    if seen := sight.answer(prompt.words, prompt.images):
+        return seen
     if prompt.results:
         return " ".join(prompt.results).strip() or "Done."
     if counting := COUNTING.search(prompt.text):

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, Self
 
+from llmconform.providers.dialects.chat.params import images_of
 from llmconform.providers.jsonvalues import Json
 
 QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”')
@@ -20,6 +21,7 @@ class Prompt:
     text: str = ""  # the latest user message
     earlier: list[str] = field(default_factory=list)  # the other messages, latest first
     results: list[str] = field(default_factory=list)  # of the calls made since `text`
+    images: list[str] = field(default_factory=list)  # the URLs of all, in order
 
     def __post_init__(self) -> None:
         self.text = _whole_characters(self.text)
@@ -34,6 +36,7 @@ class Prompt:
                 prompt.results.append(text_of(message))
             else:
                 prompt.earlier.insert(0, text_of(message))
+        prompt.images = [image["url"] for image in images_of(messages)]
         return prompt
 
     @cached_property
