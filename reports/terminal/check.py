@@ -15,7 +15,7 @@ from llmconform.reports.model.providers import throttling_notes
 from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.terminal.clients import client_lines
 from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, LiveLine, paint
-from llmconform.reports.wording import plural
+from llmconform.reports.wording import BASELINE_VERDICTS, plural
 
 LONGEST_SILENCE = 60  # seconds, since CI systems stop a job that prints nothing
 
@@ -111,6 +111,8 @@ def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
     for broken in target.broken:
         yield from _broken_lines(run, target, broken)
     yield from (f"  {one_line(lack)}" for lack in target.missed_targets + target.shortfalls)
+    if target.baseline and target.baseline.status:
+        yield f"  {BASELINE_VERDICTS[target.baseline.status]}"
     for feature in target.missing_features:
         yield f"  The required feature {feature} was never seen to work."
     for waiver in target.stale_waivers:
