@@ -1,6 +1,6 @@
 """What only the Responses API can say: items, stored responses, custom tools and token counts."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import quote
@@ -16,20 +16,18 @@ from llmconform.providers.dialects.base import NATIVE_TURN
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json, as_dict, as_int
 from llmconform.suites.checks.prompt_delivery import (
-    check_follows,
     counts_prompts,
     grew,
     prompt_tokens,
 )
 from llmconform.suites.checks.refusals import check_refused
+from llmconform.suites.checks.responses import check_carried, shows_tool
 from llmconform.suites.checks.structured import finished
 from llmconform.suites.checks.tool_calls import get_call
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.inputs.builders import json_schema, one_of, record, user
 from llmconform.suites.inputs.prompts import (
     ASK_TIME,
-    CODE_WORD,
-    FACT,
     FEW,
     HELLO,
     PADDING,
@@ -77,19 +75,6 @@ def fit_to_answer(client: Client, reply: Reply) -> Reply:
     if not whole or reply.finish_reason == "length":
         client.inconclusive("no call was fit to send back")
     return reply
-
-
-async def check_carried(client: Client, ask: Callable[[str], Awaitable[Reply]], rule: str) -> None:
-    """`ask` puts a fact in the place under test. Token counts say who is at fault for a miss."""
-    reply = await ask(FACT)
-    recalled = CODE_WORD in reply.text.lower()
-    if not recalled:
-        long = await ask(FACT + PADDING)
-        if reply.usage and not grew(reply, long) and await counts_prompts(client):
-            message = f"input_tokens stayed at {prompt_tokens(long)} when that text grew"
-            client.check(False, rule, message, long)
-            return
-    check_follows(client, recalled, show(CODE_WORD), reply)
 
 
 # Input
@@ -300,17 +285,8 @@ async def test_custom_tool_reaches_model(client: Client) -> None:
 
 
 async def check_tool_shown(client: Client, described: Callable[[str], Json]) -> None:
-    async def counts_description(tool: Callable[[str], Json]) -> bool:
-        texts = ("Logs.", "Logs." + PADDING)
-        return grew(*[await client.chat(HELLO, limit=FEW, tools=[tool(text)]) for text in texts])
-
-    if await counts_description(described):
-        return
-    evidence = client.log.replies[-1]
-    if not await counts_description(lambda text: TIDE | {"description": text}):
+    if await shows_tool(client, described) is None:
         client.inconclusive("input_tokens does not follow tool definitions")
-    message = "a longer description added no tokens, as it does in a function tool"
-    client.check(False, "prompt.tools-seen", message, evidence)
 
 
 # Token counts

@@ -127,13 +127,17 @@ def summarise(run: Run) -> Summary:
     targets, baselines = [], baseline_results(run)
     for info in run.manifest.targets:
         own = [result for result in results if result.target == info.name]
+        # What another API's cases cover, and none of this one's, is no feature of this API.
+        others = {other.name for other in run.manifest.targets if other.dialect != info.dialect}
+        foreign = _features(r for r in results if r.target in others) - _features(own)
+        owed = [feature for feature in required if feature not in foreign]
         targets.append(
             TargetSummary(
                 info,
                 results=own,
                 broken=broken_rules(own, lambda id: run.exchanges.get(id)),
                 stages=[stage for stage in stages if stage["target"] == info.name],
-                missing_features=[feature for feature in required if _is_missing(feature, own)],
+                missing_features=[feature for feature in owed if _is_missing(feature, own)],
                 stale_waivers=[waiver for waiver in stale if waiver.applies_to(info.name)],
                 partial=run.partial,
                 baseline=baselines.get(info.name),
@@ -148,6 +152,10 @@ def summarise(run: Run) -> Summary:
 
 def summary_json(run: Run, targets: list[dict[str, Any]]) -> str:
     return json.dumps({"format": FORMAT, "partial": run.partial, "targets": targets}, indent=2)
+
+
+def _features(results: Iterable[CaseResult]) -> set[str]:
+    return {feature for result in results for feature in result.features}
 
 
 def _is_missing(feature: str, results: list[CaseResult]) -> bool:

@@ -86,6 +86,12 @@ class Agent:
     async def greet(self) -> None:
         await self.turn([user(HELLO)])
 
+    async def check_instructions(self) -> None:
+        short, long = [await self.turn([user(HELLO)], more=more) for more in ("", PADDING)]
+        if short.usage and not grew(short, long) and await counts_prompts(self.client):
+            message = f"prompt_tokens stayed at {prompt_tokens(long)} when the instructions grew"
+            self.client.check(False, "prompt.complete", message, long)
+
     async def do_task(self) -> None:
         """A call, its result and an answer, and then another call."""
         messages = [user(READ_ONE)]

@@ -62,14 +62,16 @@ def item_order(reply: Reply) -> Breaches:
     """Every event about a message, a call or reasoning falls between its `output_item.added` and
     its one `output_item.done`, which comes even if the item was cut short."""
     for item in _items(reply):
-        if item.steps[0].type != ADDED:
-            first = item.steps[0]
+        first, last = item.steps[0], item.steps[-1]
+        if reply.whole and not item.done:
+            yield expected(f"{DONE} for a {item.type}", "no such event", last.place("type"))
+        if first.type != ADDED:
             yield expected(f"{ADDED} first for a {item.type}", first.type, first.place("type"))
         named = (
             (s.number, s.type if s.type in (ADDED, DONE) else "an event about it")
             for s in item.steps
         )
-        yield from out_of_order(ITEM, named, finished=reply.whole, of=f"a {item.type}")
+        yield from out_of_order(ITEM, named, finished=False, of=f"a {item.type}")
 
 
 @responses_rule(

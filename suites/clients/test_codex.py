@@ -1,0 +1,118 @@
+"""Requests of the Codex CLI's shape. The words are ours."""
+
+from dataclasses import replace
+from itertools import count
+
+import pytest
+
+from llmconform.providers.exchange import Request
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.responses import shows_tool
+from llmconform.suites.checks.tool_calls import answered, force_call
+from llmconform.suites.client import OMIT, Client
+from llmconform.suites.clients.agent import FILE_TOOLS, Agent
+from llmconform.suites.inputs.builders import record, text_parts, user
+from llmconform.suites.inputs.prompts import FEW, HELLO
+
+pytestmark = [pytest.mark.asyncio, pytest.mark.dialects("responses")]
+
+PROMPT_TOKENS = 8_000  # its own instructions and tools, before the user has said anything
+SESSION = "00000000-0000-7000-8000-000000000000"
+GOAL = {"type": "function", "name": "get_goal", "strict": False, "parameters": record()}
+GOALS = {"type": "namespace", "name": "goals", "description": "The user's goals.", "tools": [GOAL]}
+WEB_SEARCH = {"type": "web_search", "external_web_access": False}
+PATCH = {
+    "type": "custom",
+    "name": "apply_patch",
+    "description": "Edits a file.",
+    "format": {"type": "grammar", "syntax": "lark", "definition": 'start: "+" /[a-z ]{1,20}/'},
+}
+
+
+def dress(request: Request) -> Request:
+    """Every message is typed and in parts, and a reasoning item has its nulls."""
+
+    def dressed(item: Json) -> Json:
+        if item.get("type") == "reasoning":
+            return {"content": None, "encrypted_content": None} | item
+        if "role" not in item or "type" in item:
+            return item
+        kind, content = (
+            "output_text" if item["role"] == "assistant" else "input_text",
+            item["content"],
+        )
+        parts = [{"type": kind, "text": content}] if isinstance(content, str) else content
+        named = {"id": f"msg_{SESSION[:-2]}{next(numbers):02}"}
+        return {"type": "message", **named, "role": item["role"], "content": parts}
+
+    numbers = count()
+    return replace(
+        request, body=request.body | {"input": list(map(dressed, request.body["input"]))}
+    )
+
+
+@pytest.fixture
+def agent(client: Client) -> Agent:
+    def instructions(more: str) -> list[Json]:
+        texts = (["You help with a project's files."], [f"{more}Be brief.", "Files are read-only."])
+        developer = [{"role": "developer", "content": text_parts(*parts)} for parts in texts]
+        return [*developer, user("<environment>A shell in /project.</environment>")]
+
+    params: Json = {
+        "stream": True,
+        "temperature": OMIT,
+        "tool_choice": "auto",
+        "parallel_tool_calls": True,
+        "store": False,
+        "prompt_cache_key": SESSION,
+        "client_metadata": {"session_id": SESSION},
+    }
+    if client.habits.reasons or not knows_model(client):
+        params |= {"reasoning": {"summary": "auto"}, "include": ["reasoning.encrypted_content"]}
+    return Agent(client, instructions, params, None, [*FILE_TOOLS, GOALS, WEB_SEARCH], dress)
+
+
+def knows_model(client: Client) -> bool:
+    """It suits a request to each of OpenAI's models, and takes any other for one that reasons."""
+    return client.model.startswith("gpt-") and not client.model.startswith("gpt-oss")
+
+
+async def test_first_turn(agent: Agent) -> None:
+    """Developer messages, a namespace, a web search tool and reasoning settings are accepted."""
+    await agent.greet()
+
+
+async def test_instructions(agent: Agent) -> None:
+    """Its instructions, which come in developer messages, reach the model."""
+    await agent.check_instructions()
+
+
+async def test_task(agent: Agent) -> None:
+    """A call is streamed, and is accepted back with its result and any reasoning."""
+    await agent.do_task()
+
+
+async def test_two_calls(agent: Agent) -> None:
+    """The calls of one turn are answered together."""
+    await agent.call_twice()
+
+
+async def test_namespaced_call(agent: Agent) -> None:
+    """A tool inside a namespace, as every MCP tool is, can be called and answered."""
+    client, messages = agent.client, [user("Call get_goal.")]
+    shown = await shows_tool(client, lambda text: GOALS | {"tools": [GOAL | {"description": text}]})
+    if shown is not False:
+        reply = await replace(agent, tools=[GOALS]).call(messages)
+        await agent.turn([*messages, *answered(client, reply, "Tidy the notes.")])
+
+
+async def test_patch(agent: Agent) -> None:
+    """Its custom tool for edits, which it offers to the models that it knows, can be called."""
+    client, prompt = agent.client, 'Call apply_patch with "+ a new line".'
+    await client.chat(HELLO, limit=FEW, tools=[PATCH], optional=not knows_model(client))
+    await force_call(client, prompt, PATCH, stream=True)
+
+
+async def test_long_prompt(agent: Agent) -> None:
+    """A prompt as long as its own is read whole."""
+    await agent.send_long_prompt(PROMPT_TOKENS)

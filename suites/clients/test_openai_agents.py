@@ -1,0 +1,70 @@
+"""Requests of the OpenAI Agents SDK's shape: `Runner.run` is plain, and `run_streamed` is not."""
+
+from dataclasses import replace
+
+import pytest
+
+from llmconform.providers.exchange import Request
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.structured import finished
+from llmconform.suites.client import OMIT, Client
+from llmconform.suites.clients.agent import Agent
+from llmconform.suites.inputs.builders import STRING, json_schema, one_of, record, system, tool
+
+pytestmark = [pytest.mark.asyncio, pytest.mark.dialects("responses")]
+
+
+def strict_tool(name: str, argument: str, description: str) -> Json:
+    """As `@function_tool` writes one."""
+    schema = record(**{argument: STRING | {"title": argument.title()}}) | {"title": f"{name}_args"}
+    return tool(name, schema, description=description, strict=True)
+
+
+TOOLS = [
+    strict_tool("read_file", "path", "Gives the text of a file."),
+    strict_tool("run_shell", "command", "Runs a shell command."),
+]
+
+
+def dress(request: Request) -> Request:
+    """The system message goes as `instructions`."""
+    first, *rest = request.body["input"]
+    return replace(request, body=request.body | {"instructions": first["content"], "input": rest})
+
+
+@pytest.fixture
+def agent(client: Client, stream: bool) -> Agent:
+    return Agent(
+        client,
+        lambda more: [system(f"You help with a project's files. {more}Keep your answers short.")],
+        params={"temperature": OMIT, "include": [], "stream": stream},
+        limit=None,
+        tools=TOOLS,
+        dress=dress,
+    )
+
+
+async def test_first_turn(agent: Agent) -> None:
+    """A turn with strict tools is answered."""
+    await agent.greet()
+
+
+async def test_instructions(agent: Agent) -> None:
+    """The agent's `instructions` reach the model."""
+    await agent.check_instructions()
+
+
+async def test_task(agent: Agent) -> None:
+    """A call is made, and is accepted back with its result and any reasoning."""
+    await agent.do_task()
+
+
+async def test_two_calls(agent: Agent) -> None:
+    """The calls of one turn are answered together."""
+    await agent.call_twice()
+
+
+async def test_output_type(client: Client, stream: bool) -> None:
+    """An agent with an `output_type` gets JSON of that type."""
+    schema = json_schema(record(tide=one_of("high", "low")))
+    finished(client, await client.chat("How is the tide?", response_format=schema, stream=stream))

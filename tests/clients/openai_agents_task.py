@@ -1,0 +1,42 @@
+"""Has an agent read a file, with `Runner.run` and then `run_streamed`. Prints the worse outcome."""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+from agents import Agent, OpenAIResponsesModel, Runner, function_tool, set_tracing_disabled
+from openai import AsyncOpenAI
+
+MOST_TURNS = 4
+
+
+@function_tool
+def read_file(path: str) -> str:
+    """Gives the text of a file."""
+    return Path(path).read_text()
+
+
+async def attempt(url, key, model, file):
+    set_tracing_disabled(True)
+    client = AsyncOpenAI(base_url=url, api_key=key, max_retries=0)
+    agent = Agent(
+        name="reader",
+        instructions="You help with a project's files.",
+        tools=[read_file],
+        model=OpenAIResponsesModel(model, client),
+    )
+    task = f'Call read_file for "{file}".'
+    try:
+        plain = await Runner.run(agent, task, max_turns=MOST_TURNS)
+        streamed = Runner.run_streamed(agent, task, max_turns=MOST_TURNS)
+        async for _ in streamed.stream_events():
+            pass
+    except Exception as error:
+        return "", f"{type(error).__name__}: {error}"
+    answers = {str(plain.final_output), str(streamed.final_output)}
+    return (answers.pop(), None) if len(answers) == 1 else ("", f"the answers differ: {answers}")
+
+
+if __name__ == "__main__":
+    print(json.dumps(asyncio.run(attempt(*sys.argv[1:]))))
