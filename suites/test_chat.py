@@ -4,11 +4,10 @@ import pytest
 
 from llmconform.harness.quoting import show
 from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.images import check_seen
 from llmconform.suites.checks.prompt_delivery import (
     check_follows,
     check_recall,
-    counts_prompts,
-    grew,
 )
 from llmconform.suites.checks.timing import after_events
 from llmconform.suites.client import OMIT, Client
@@ -19,7 +18,6 @@ from llmconform.suites.inputs.prompts import (
     FEW,
     HELLO,
     QUESTION,
-    WITH_IMAGE,
     repeat,
 )
 
@@ -172,14 +170,7 @@ async def test_line_separators(client: Client, stream: bool) -> None:
 @pytest.mark.feature("images")
 async def test_image(client: Client, stream: bool) -> None:
     """An image reaches the model, or is cleanly refused."""
-    reply = await client.chat(WITH_IMAGE, limit=8, stream=stream)
-    seen = "red" in reply.text.lower()
-    if not seen and await counts_prompts(client):
-        without = await client.chat([user(ABOUT_COLOUR)], limit=FEW)
-        counted = await client.chat(WITH_IMAGE, limit=FEW)
-        message = "the image added no prompt tokens, and the model did not see its colour"
-        client.check(grew(without, counted), "prompt.image-seen", message)
-    check_follows(client, seen, '"red"', reply)
+    await check_seen(client, lambda images: [user([*ABOUT_COLOUR, *images])], "red", stream=stream)
 
 
 async def test_fresh_ids(client: Client, stream: bool) -> None:

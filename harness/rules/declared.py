@@ -19,6 +19,20 @@ declare(
     breaks="The model answers about an image that it never saw.",
 )
 declare(
+    "prompt.image-order",
+    "should",
+    "Images reach the model in the order in which they were sent.",
+    evidence="spec: `content` is a list; not gated, since only the model's answers show it",
+    breaks="A question about one image is answered about another.",
+)
+declare(
+    "prompt.image-fresh",
+    "must",
+    "A new image under an old prompt is read anew.",
+    evidence="the model names the earlier image's colour, but the right one under a new prompt",
+    breaks="One user gets an answer about another's image.",
+)
+declare(
     "prompt.tools-offered",
     "must",
     "Tools that are accepted are shown to the model.",

@@ -12,6 +12,7 @@ from llmconform.providers.jsonvalues import Json
 STRING: Json = {"type": "string"}
 INTEGER: Json = {"type": "integer"}
 BOOLEAN: Json = {"type": "boolean"}
+COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255), "green": (0, 160, 0)}
 
 # Messages
 
@@ -49,8 +50,8 @@ def image_part(url: str) -> Json:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def red_square(side: int = 64) -> str:
-    """A PNG as a data URL, so that the provider has nothing to download."""
+def square(colour: str, side: int = 64) -> Json:
+    """An image part of one of `COLOURS`. As a data URL, it leaves the provider nothing to fetch."""
 
     def chunk(kind: bytes, data: bytes) -> bytes:
         checksum = struct.pack(">I", zlib.crc32(kind + data))
@@ -59,9 +60,9 @@ def red_square(side: int = 64) -> str:
     header = struct.pack(">IIBBBBB", side, side, 1, 3, 0, 0, 0)  # one bit a pixel, with a palette
     # Level 0 gives the same bytes with every zlib, and replays look requests up by their bytes.
     pixels = zlib.compress(bytes((1 + side // 8) * side), level=0)
-    chunks = {b"IHDR": header, b"PLTE": b"\xff\x00\x00", b"IDAT": pixels, b"IEND": b""}
+    chunks = {b"IHDR": header, b"PLTE": bytes(COLOURS[colour]), b"IDAT": pixels, b"IEND": b""}
     png = b"\x89PNG\r\n\x1a\n" + b"".join(chunk(kind, data) for kind, data in chunks.items())
-    return "data:image/png;base64," + base64.b64encode(png).decode()
+    return image_part("data:image/png;base64," + base64.b64encode(png).decode())
 
 
 # Schemas

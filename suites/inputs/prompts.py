@@ -3,9 +3,8 @@
 from llmconform.providers.jsonvalues import Json
 from llmconform.suites.inputs.builders import (
     STRING,
-    image_part,
     record,
-    red_square,
+    square,
     text_parts,
     tool,
     tool_call,
@@ -25,7 +24,7 @@ FACT = f'The code word is "{CODE_WORD}".'
 QUESTION = "What is the code word?"
 
 ABOUT_COLOUR = text_parts("What colour is this image? Answer in one word.")
-WITH_IMAGE = [user([*ABOUT_COLOUR, image_part(red_square())])]
+WITH_IMAGE = [user([*ABOUT_COLOUR, square("red")])]
 
 TIME = tool("get_time", record(timezone=STRING), description="Tells the time in a place.")
 WEATHER = tool("get_weather", record(city=STRING), description="Tells the weather in a city.")

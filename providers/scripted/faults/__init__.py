@@ -4,6 +4,7 @@ from llmconform.providers.scripted.faults import (
     accounts,
     errors,
     generation,
+    images,
     modes,
     streams,
     tools,
@@ -25,6 +26,7 @@ from llmconform.providers.scripted.faults.responses import streams as responses_
 FAULTS = {
     **errors.FAULTS,
     **generation.FAULTS,
+    **images.FAULTS,
     **streams.FAULTS,
     **tools.FAULTS,
     **chat_replies.FAULTS,

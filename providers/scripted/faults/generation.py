@@ -44,25 +44,6 @@ def prompt_system_dropped(turn: Turn) -> None:
 
 
 @FAULTS.at(Stage.ACCEPTED)
-def prompt_images_dropped(turn: Turn) -> None:
-    """Only the text parts of a message reach the model."""
-    _drop_attachments(turn)
-
-
-@FAULTS.at(Stage.ACCEPTED)
-def usage_differs_when_streamed(turn: Turn) -> None:
-    """The prompt tokens of a stream leave images out."""
-    if turn.request.streamed:
-        _drop_attachments(turn)
-
-
-def _drop_attachments(turn: Turn) -> None:
-    for message in turn.messages:
-        if isinstance(message.get("content"), list):
-            message["content"] = [part for part in message["content"] if part["type"] == "text"]
-
-
-@FAULTS.at(Stage.ACCEPTED)
 def prompt_truncated(turn: Turn) -> None:
     """A message that does not fit the context loses its beginning, and the request succeeds."""
     room = turn.server.context // 2

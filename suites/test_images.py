@@ -1,0 +1,54 @@
+"""Images in every place that an API has for them."""
+
+import pytest
+
+from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.images import check_fresh, check_order, check_seen
+from llmconform.suites.checks.tool_calls import require_tools
+from llmconform.suites.client import Client
+from llmconform.suites.inputs.builders import (
+    assistant,
+    text_parts,
+    tool,
+    tool_call,
+    tool_turn,
+    user,
+)
+from llmconform.suites.inputs.prompts import ABOUT_COLOUR
+
+pytestmark = pytest.mark.feature("images")
+
+
+async def test_in_order(client: Client, stream: bool) -> None:
+    """Two images in one message both reach the model, in the order given."""
+    await check_order(client, stream=stream)
+
+
+async def test_same_prompt(client: Client, stream: bool) -> None:
+    """A new image under a prompt that was sent before is not answered from a cache."""
+    await check_fresh(client, stream=stream)
+
+
+async def test_earlier_turn(client: Client, stream: bool) -> None:
+    """An image from earlier in the conversation still reaches the model."""
+
+    def showing(images: list[Json]) -> list[Json]:
+        shown = user([*images, *text_parts("Look at this image.")])
+        return [shown, assistant("I see it."), user(ABOUT_COLOUR)]
+
+    await check_seen(client, showing, "blue", stream=stream)
+
+
+async def test_tool_result(client: Client, stream: bool) -> None:
+    """An image that a tool returned reaches the model."""
+    call, caption = tool_call("a1B2c3D4e", "take_photo", {}), text_parts("Here is the image.")
+
+    def showing(images: list[Json]) -> list[Json]:
+        if client.habits.dialect == "chat":  # its results are text, so a user message follows
+            rest = [*tool_turn([call], "Done."), user([*images, *ABOUT_COLOUR])]
+        else:
+            rest = [*tool_turn([call], [*caption, *images]), user(ABOUT_COLOUR)]
+        return [user("Take a photo."), *rest]
+
+    await require_tools(client, stream)
+    await check_seen(client, showing, "green", tools=[tool("take_photo")], stream=stream)
