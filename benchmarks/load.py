@@ -152,6 +152,12 @@ class Bench:
         self.table.append([name, *figures])
 
 
+def report_checks(checks: list[Check]) -> int:
+    for what, figure, most in checks:
+        print(f"{what}: {figure:.3g} ({'within' if figure <= most else 'MISSES'} {most})")
+    return int(any(figure > most for _, figure, most in checks))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS)
@@ -170,9 +176,7 @@ def main() -> int:
     titles += ["CPU µs a chunk", "MB", "seconds"]
     for row in [titles, ["-"] * len(titles), *bench.table] if bench.table else []:
         print("|", " | ".join(row), "|")
-    for what, figure, most in checks:
-        print(f"{what}: {figure:.3g} ({'within' if figure <= most else 'MISSES'} {most})")
-    return int(any(figure > most for _, figure, most in checks))
+    return report_checks(checks)
 
 
 if __name__ == "__main__":

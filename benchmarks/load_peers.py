@@ -1,4 +1,4 @@
-"""How to run guidellm and aiperf on the same load as ours, and read what they report."""
+"""How to run guidellm, aiperf and vllm-rs on the same load as ours, and read what they report."""
 
 import json
 from pathlib import Path
@@ -52,6 +52,19 @@ def aiperf_figures(out: Path) -> Reported:
     metrics = json.loads((out / "profile_export_aiperf.json").read_text())
     ttft, tpot = metrics["time_to_first_token"], metrics["inter_token_latency"]
     return Reported(ttft["p50"], ttft["p99"], tpot["p50"])
+
+
+def vllm_rs(
+    program: str, origin: str, tokenizer: str, out: Path, streams: int, requests: int, tokens: int
+) -> list[str]:
+    return [
+        *(*QUIET, "VLLM_NO_USAGE_STATS=1", "HF_HUB_OFFLINE=1", program, "bench", "serve"),
+        *("--backend", "openai-chat", "--base-url", origin, "--endpoint", "/v1/chat/completions"),
+        *("--model", "metronome", "--tokenizer", tokenizer, "--dataset-name", "random"),
+        *("--input-len", "64", "--output-len", str(tokens), "--ignore-eos"),
+        *("--num-prompts", str(requests), "--max-concurrency", str(streams)),
+        *("--save-result", "--result-dir", str(out)),
+    ]
 
 
 PEERS = {"guidellm": (guidellm, guidellm_figures), "aiperf": (aiperf, aiperf_figures)}

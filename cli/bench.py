@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
     folder, stopped = run_benchmark(targets, plan, open_run, BenchDisplay(), wait=options.wait)
     if not stopped:  # otherwise the run is partial, and still reported
         folder.finish()
-    print(stages_text(stage_rows(folder)))
+    print(stages_text(stage_rows(folder), plan.settings()))
     text, status = close_run(
         folder, baseline=options.baseline, junit=options.junit, markdown=options.markdown
     )

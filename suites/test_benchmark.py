@@ -28,7 +28,7 @@ def test_load(
         _, stopped = run_benchmark(targets, plan, lambda: run, BenchDisplay(), wait=options.wait)
         if stopped:
             raise stopped
-        print(stages_text(stage_rows(run)))
+        print(stages_text(stage_rows(run), plan.settings()))
     if broken := [result for result in run.results() if result.outcome == Outcome.FAIL]:
         stages = ", ".join(f"{result.target} {result.case}" for result in broken)
         pytest.fail(f"Rules broke under load in {stages}.", pytrace=False)

@@ -1,7 +1,7 @@
 """One target's stages: each is sent, judged and written down."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
@@ -96,9 +96,9 @@ class StageRunner:
         log, interrupts = self._open_log(share), Interrupts()
         ledger = log.ledger
         metrics = self._subject.metrics
-        with interrupts.counted():
-            with metrics.followed() if metrics else nullcontext([]) as scrapes:
-                collect(self._fleet, share, self._judging(share), log, interrupts)
+        with interrupts.counted(), ExitStack() as stack:
+            scrapes = stack.enter_context(metrics.followed()) if metrics else []
+            collect(self._fleet, share, self._judging(share), log, interrupts)
             measured = ledger.next_index - share.load.warmup
             if share.load != wanted.load and measured == share.load.requests:
                 ledger.cut_short.append(spent)

@@ -20,6 +20,7 @@ from llmconform.harness.compare.speed import (
     fails_more,
     speed_changes,
 )
+from llmconform.harness.compare.traffic import cache_loss, shape_change
 from llmconform.harness.proof import chat_shortfalls
 from llmconform.harness.results import CaseResult, Outcome
 from llmconform.harness.store.run import Run, TargetInfo
@@ -200,6 +201,8 @@ def _stage_pairs(
             )
         if new and not (reason := _mismatch(old, new)):
             pairs.append((old, new))
+            if loss := cache_loss(old.row, new.row):
+                target.failing_stages.append(f"Stage {name}: {loss}.")
         else:
             target.obstacles.append(f"Stage {name}: {reason if new else 'the new run lacks it'}.")
     return pairs
@@ -213,6 +216,8 @@ def _mismatch(old: StoredStage, new: StoredStage) -> str | None:
     for key in WORKLOAD:
         if old.row.get(key) != new.row.get(key):
             return f"{key.replace('_', ' ')} changed from {old.row.get(key)} to {new.row.get(key)}"
+    if change := shape_change(old.row, new.row):
+        return change
     for role, stage in (("baseline", old), ("new run", new)):
         if not stage.row["valid"]:
             return f"it is invalid in the {role}. {' '.join(stage.row['problems'])}".rstrip(". ")

@@ -1,6 +1,7 @@
 """Applies every rule to one reply."""
 
 from collections.abc import Container, Iterable
+from types import GeneratorType
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Level
@@ -53,9 +54,11 @@ def _explained(finding: Finding, reply: Reply, broken: Container[str]) -> bool:
 
 def _first_breach(rule: Rule, reply: Reply) -> Breach | str | None:
     result: object = rule.check(reply) if rule.check else None
-    if isinstance(result, Iterable) and not isinstance(result, str | Breach):
+    if isinstance(result, GeneratorType):  # the usual case, and the quickest to tell
+        result = next(result, None)
+    elif isinstance(result, Iterable) and not isinstance(result, str | Breach):
         result = next(iter(result), None)
-    if not isinstance(result, str | Breach | None):
+    if result is not None and not isinstance(result, str | Breach):
         raise TypeError(f"a rule gives a message, a Breach or None, not {type(result).__name__}")
     return result
 

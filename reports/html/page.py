@@ -12,6 +12,7 @@ from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.reports.html.charts import distribution_charts, load_charts
 from llmconform.reports.html.history import History
 from llmconform.reports.html.templating import asset, render
+from llmconform.reports.html.traffic import traffic_charts
 from llmconform.reports.model.clients import STANDINGS, client_table
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.findings import rule_reports
@@ -35,7 +36,8 @@ def report_html(
     timings = case_timings(subjects)
     load, distributions = load_charts(subjects), distribution_charts(subjects, timings)
     scripts = [asset("report.js")]
-    if load or distributions or history:
+    traffic = traffic_charts(subjects)
+    if load or distributions or traffic or history:
         scripts += [asset("chart.umd.min.js"), asset("charts.js")]
     cases = [(result, subject) for subject in subjects for result in subject.summary.results]
     stages = [row for subject in subjects for row in subject.summary.stages]
@@ -56,6 +58,7 @@ def report_html(
         length_warnings=length_warnings(stages),
         load_charts=load,
         distributions=distributions,
+        traffic=traffic,
         history=history,
         home=home,
         style=asset("report.css"),

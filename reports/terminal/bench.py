@@ -8,13 +8,14 @@ from llmconform.harness.bench.budget import estimates
 from llmconform.harness.bench.calibration.accuracy import Errors
 from llmconform.harness.bench.load.driver import WorkerLoad
 from llmconform.harness.bench.plan import BenchPlan
-from llmconform.harness.bench.rate_search import highest_rate
 from llmconform.harness.bench.workers.collect import StageProgress
 from llmconform.harness.compare.lengths import length_warnings
 from llmconform.harness.results import CaseResult
 from llmconform.harness.stats import Spread
-from llmconform.harness.store.stages import StageRow, load_of, mostly_served
+from llmconform.harness.store.run import BenchSettings
+from llmconform.harness.store.stages import StageRow
 from llmconform.reports.escaping import one_line
+from llmconform.reports.model.speed import speed_answers
 from llmconform.reports.terminal.screen import BOLD, RED, LiveLine, aligned, paint
 from llmconform.reports.wording import NOTHING, listed, number, plural
 
@@ -64,13 +65,15 @@ class BenchDisplay:
         self._line.show(self._line.fit(one_line(text)))
 
 
-def stages_text(rows: Sequence[StageRow]) -> str:
+def stages_text(rows: Sequence[StageRow], settings: BenchSettings) -> str:
     by_target: defaultdict[str, list[StageRow]] = defaultdict(list)
     for row in rows:
         by_target[row["target"]].append(row)
     lines = []
     for target, own in by_target.items():
         lines += ["", paint(one_line(target), BOLD), *_table(own), *_remarks(own)]
+        answers = speed_answers(own, settings)
+        lines += [f"  {one.workload}: {one.targets_met}" for one in answers if one.targets_met]
         lines += [line for row in own for line in _turn_table(row)]
     if any(UNSUPPORTED in cell for row in rows for cell in _cells(row).values()):
         lines += ["", f"{UNSUPPORTED} marks a percentile that the sample is too small to bound."]
@@ -197,17 +200,3 @@ def _remarks(rows: Sequence[StageRow]) -> Iterator[str]:
             stages_by_note[note].append(row["stage"])
     for note, stages in stages_by_note.items():
         yield f"  {listed(stages)}: {one_line(note)}"
-    for workload in dict.fromkeys(row["workload"] for row in rows):
-        rated = [
-            r for r in rows if r["workload"] == workload and r["rate"] and r["slo_met"] is not None
-        ]
-        if len(rated) > 1 or any(not row["meets_slo"] for row in rated):
-            yield f"  {_rate_verdict(rated, workload)}"
-
-
-def _rate_verdict(rows: Sequence[StageRow], workload: str) -> str:
-    if (rate := highest_rate(rows)) is None:
-        return f"No rate tried met the targets ({workload})."
-    bounded = any((row["valid"] or not mostly_served(row)) and load_of(row) > rate for row in rows)
-    more = "" if bounded else " No higher rate was validly measured."
-    return f"The highest rate that met the targets ({workload}): {rate:g} requests/s.{more}"

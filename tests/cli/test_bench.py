@@ -253,7 +253,7 @@ def test_the_search_finds_where_a_server_starts_to_refuse(out, capsys):
         options = "--find-rate --rate 100 --requests 2 --slo latency=60000"
         stages = bench(server.url, out, options).stages
     assert [stage["rate"] for stage in stages] == [100, 200, 400, 283, 238, 218]
-    assert "met the targets (text): 200 requests/s" in capsys.readouterr().out
+    assert "text: It holds 200 requests a second" in capsys.readouterr().out
 
 
 def test_a_server_that_dies_keeps_the_earlier_stage_and_ends_the_rest(out):

@@ -54,6 +54,7 @@ def stage_figures(share: WorkerLoad, ledger: Ledger, plan: BenchPlan, label: str
         "valid": True,  # until the self-checks, which read the figures, say otherwise
         "problems": [],
         "notes": [],
+        "slo_in_doubt": False,
         "shape": {**workload.settings(), "burstiness": load.burstiness, "cancel": load.cancel},
     }
 

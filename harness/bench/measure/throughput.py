@@ -62,7 +62,9 @@ def steady_window(samples: SampleTable, streams: int | None, ramp: float = 0) ->
     if streams:
         start = max(nsmallest(streams, samples.every("start_s"))[-1], ramp)
     else:  # a rate is fully on once replies end as well as begin
-        start = min(samples.known("end_s"))
+        first_end = min(samples.known("end_s"))
+        # From one arrival to another, or the window would hold a part of a gap too many.
+        start = min((at for at in samples.every("start_s") if at >= first_end), default=first_end)
     last_start = max(samples.every("start_s"))
     typical = median(end - began for began, end in samples.served("start_s", "end_s"))
     if last_start - start < SHORTEST_STEADY * typical:

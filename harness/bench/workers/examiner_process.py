@@ -64,7 +64,7 @@ def _serve() -> None:
                     case tuple((brief, config, path)):
                         sys.path[:] = path  # a provider may be the user's own class
                         examiner = Examiner(brief, channel_for(create_provider(config)))
-                    case records:
+                    case list(records):
                         answer = examiner.examine(records)
             except SetupError as error:
                 answer = SetupError(str(error))

@@ -101,7 +101,7 @@ def _take_messages(name: str, fields: Json) -> list[Json]:
     if name == "instruction" and isinstance(fields.get("input"), str):  # Alpaca's layout
         value = f"{value}\n\n{fields.pop('input')}"
     messages = _messages(value)
-    if name == "messages" and messages[0].get("content") is value and value.startswith("[{"):
+    if name == "messages" and messages[0].get("content") is value and str(value).startswith("[{"):
         raise ValueError("messages looks like a list of messages, but is not valid JSON.")
     if isinstance(fields.get("system"), str):
         return [{"role": "system", "content": fields.pop("system")}, *messages]

@@ -170,9 +170,11 @@ function drawAll() {
   document.querySelectorAll("canvas[data-chart]").forEach(draw);
 }
 
-document.getElementById("load-picker")?.addEventListener("input", ({ target }) => {
-  document.querySelectorAll(".distribution").forEach((group, n) => (group.hidden = n !== target.selectedIndex));
-  drawAll();
-});
+for (const [picker, groups] of [["load-picker", ".distribution"], ["traffic-picker", ".traffic"]]) {
+  document.getElementById(picker)?.addEventListener("input", ({ target }) => {
+    document.querySelectorAll(groups).forEach((group, n) => (group.hidden = n !== target.selectedIndex));
+    drawAll();
+  });
+}
 for (const query of ["(prefers-color-scheme: dark)", "print"]) matchMedia(query).addEventListener("change", drawAll);
 drawAll();

@@ -31,3 +31,9 @@ def test_a_single_wave_is_taken_whole():
     samples = table_of(sample(slot / 8, 0.1, 1.625) for slot in range(4))
     assert not steady_window(samples, 4).steady
     assert rate(samples, 4) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("latency", [0.05, 0.4, 0.9])
+def test_a_rate_that_is_held_is_measured_as_it_was_offered(latency):
+    samples = table_of(sample(n / 2, latency / 3, latency) for n in range(6))
+    assert rate(samples, None) == pytest.approx(2)
