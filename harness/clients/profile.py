@@ -21,6 +21,7 @@ ALL_CLIENTS = "all"
 class Effect(StrEnum):
     BREAKS = "breaks"  # the task cannot be finished
     DEGRADES = "degrades"  # it can, but something is lost or wrong
+    UNPROVEN = "unproven"  # it kept the task from being tried
     NONE = "none"
 
 
@@ -32,7 +33,7 @@ class Dependence:
     effect: Effect
     how: str = ""
     apis: list[str] | None = None  # None for all that the client speaks
-    cases: list[str] | None = None  # and for all its cases
+    cases: list[str] | None = None  # None for all of its own
     # Where a rule covers faults that the client takes differently, a pattern to search for in:
     at: str = ""  # the finding's path
     saying: str = ""  # its message
@@ -61,11 +62,17 @@ class Profile:
     def usual_api(self) -> str:
         return next(iter(self.cases))
 
+    def owns(self, case: str) -> bool:
+        """Whether the case is of the client's own shape, and not one that it borrows."""
+        return case.startswith(f"{self.name}/")
+
     def runs(self, case: str) -> bool:
         return any(case_matches(one, case) for patterns in self.cases.values() for one in patterns)
 
     def dependence(self, finding: Finding, api: str, case: str) -> Dependence | None:
-        return next((one for one in self.depends if one.covers(finding, api, case)), None)
+        """A borrowed case sends more than the client would, so it counts only where it is named."""
+        apt = (one for one in self.depends if one.cases or self.owns(case))
+        return next((one for one in apt if one.covers(finding, api, case)), None)
 
 
 def client_names() -> list[str]:

@@ -105,21 +105,21 @@ def judge_client(
     patterns = profile.cases[api]
     own = [result for result in results if any(case_matches(p, result.case) for p in patterns)]
     harms: dict[tuple[str, str], Harm] = {}
-    unknown = set()
-    for result in own:
-        for finding in result.findings:
-            dependence = profile.dependence(finding, api, result.case)
-            if dependence is None and finding.level is Level.MUST:
-                unknown.add(finding.rule)
-            elif dependence and dependence.effect is not Effect.NONE:
-                harm = Harm(dependence.effect, dependence.how, finding, result.case)
-                harms.setdefault((finding.rule, harm.how), harm)
-    doubts = [
-        f"{rule} broke, and its effect on this client is not known." for rule in sorted(unknown)
-    ]
+    doubts = []
+    for case, finding in ((result.case, found) for result in own for found in result.findings):
+        dependence = profile.dependence(finding, api, case)
+        if dependence is None:
+            if finding.level is Level.MUST and profile.owns(case):
+                doubts.append(f"{finding.rule} broke, and its effect on this client is not known.")
+        elif dependence.effect is Effect.UNPROVEN:
+            doubts.append(dependence.how)
+        elif dependence.effect is not Effect.NONE:
+            harm = Harm(dependence.effect, dependence.how, finding, case)
+            harms.setdefault((finding.rule, harm.how), harm)
     unjudged = (Outcome.INCONCLUSIVE, Outcome.ERROR)
-    doubts += [f"{r.case} was not judged: {r.reason}" for r in own if r.outcome in unjudged]
+    shaped = [result for result in own if profile.owns(result.case)]
+    doubts += [f"{r.case} was not judged: {r.reason}" for r in shaped if r.outcome in unjudged]
     if partial or not all(any(case_matches(p, r.case) for r in own) for p in patterns):
         doubts.append("Not all of its cases ran.")
     worst_first = sorted(harms.values(), key=lambda harm: list(Effect).index(harm.effect))
-    return ClientVerdict(profile, api, worst_first, doubts)
+    return ClientVerdict(profile, api, worst_first, list(dict.fromkeys(doubts)))

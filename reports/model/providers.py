@@ -119,6 +119,7 @@ class ProviderReport:
                 self.baselines, key=lambda one: (one.status == 1, one.status), default=None
             ),
             greetings=[answer for part in parts for answer in part.greetings],
+            clients=list({c.profile.name: c for part in parts for c in part.clients}.values()),
         )
 
     @cached_property
@@ -206,6 +207,8 @@ class ProviderReport:
             text += "; latency targets missed"
         if self.summary.shortfalls:
             text += "; not shown to work"
+        if broken := [client.profile.title for client in self.summary.clients if client.fails_run]:
+            text += f"; {' and '.join(broken)} will not work"
         errors = self.summary.cases[Outcome.ERROR]
         return f"{text}; {plural(errors, 'error')}" if errors else text
 

@@ -18,7 +18,7 @@ from llmconform.suites.inputs.prompts import CODE_WORD, FACT, HELLO, PADDING
 MOST_EVENTS = 200  # of an answer; a weak model might go on to an agent's huge limit
 READ_ONE = 'Call read_file for "notes.txt", and tell me the code word in it.'
 READ_ANOTHER = 'Call read_file for "plan.txt".'
-READ_TWO = 'Call read_file for "notes.txt" and for "plan.txt", both at once.'
+READ_TWO = 'Call read_file with {"path": "notes.txt"} and with {"path": "plan.txt"}, at once.'
 
 
 def arguments(required: str, **optional: Json) -> Json:

@@ -1,0 +1,90 @@
+from fnmatch import filter as matching
+from pathlib import Path
+
+import pytest
+
+from llmconform.harness.clients.profile import Effect, client_names, load_profile, profiles_named
+from llmconform.harness.clients.verdict import Outlook, client_verdicts, judge_client
+from llmconform.harness.config.waivers import case_matches
+from llmconform.harness.results import CaseResult, Finding, Level, Outcome
+from llmconform.harness.rules import RULES
+from llmconform.harness.store.run import TargetInfo
+from llmconform.providers.dialects.registry import DIALECTS
+from llmconform.providers.errors import SetupError
+from tests.support.commands import REPOSITORY
+
+CLAUDE_CODE = load_profile("claude-code")
+CASES = ("claude-code/task", *CLAUDE_CODE.cases["messages"][1:])
+
+
+def results(*findings, case=CASES[0], outcome=Outcome.PASS):
+    others = [CaseResult("t", other, Outcome.PASS) for other in CASES if other != case]
+    return [CaseResult("t", case, outcome, reason="why", findings=list(findings)), *others]
+
+
+def found(rule, level=Level.MUST, **fields):
+    return Finding(rule, level, "expected one thing, got another", **fields)
+
+
+@pytest.mark.parametrize(
+    ("given", "outlook"),
+    [
+        (results(), Outlook.WORKS),
+        (results(found("messages.type-and-role")), Outlook.BREAKS),
+        (results(found("messages.input-sent", Level.SHOULD)), Outlook.BREAKS),
+        (results(found("messages.cache-apart", Level.SHOULD)), Outlook.DEGRADED),
+        (results(found("http.request-served")), Outlook.BREAKS),
+        (results(found("messages.cache-adds-up"), case=CASES[1]), Outlook.DEGRADED),
+        (results(found("http.request-served"), case=CASES[1]), Outlook.WORKS),
+        (results(found("http.request-served"), case="chat/basic"), Outlook.WORKS),
+        (results(found("house.unheard-of")), Outlook.UNPROVEN),
+        (results(found("house.unheard-of", Level.SHOULD)), Outlook.WORKS),
+        (results(found("model.follows-prompt", Level.MODEL)), Outlook.UNPROVEN),
+        (results(outcome=Outcome.INCONCLUSIVE), Outlook.UNPROVEN),
+        (results(outcome=Outcome.ERROR), Outlook.UNPROVEN),
+        (results()[1:], Outlook.UNPROVEN),
+    ],
+)
+def test_the_outlook(given, outlook):
+    assert judge_client(CLAUDE_CODE, "messages", given).outlook is outlook
+
+
+def test_a_partial_run_shows_nothing_to_work():
+    verdict = judge_client(CLAUDE_CODE, "messages", results(), partial=True)
+    assert verdict.outlook is Outlook.UNPROVEN
+
+
+def test_a_waiver_spares_the_run_and_not_the_client():
+    waived = results(found("messages.type-and-role", waived="known"))
+    verdict = judge_client(CLAUDE_CODE, "messages", waived)
+    assert (verdict.outlook, verdict.fails_run) == (Outlook.BREAKS, False)
+
+
+def test_a_client_whose_api_is_absent_is_judged_once_for_its_provider():
+    names = {"a": "chat", "a+responses": "responses", "b+messages": "messages"}
+    targets = [TargetInfo(name, "http", dialect=api) for name, api in names.items()]
+    [absent], none, [present] = (
+        client_verdicts([CLAUDE_CODE], target, targets, results(), partial=False)
+        for target in targets
+    )
+    assert (absent.outlook, absent.obstacle) == ("breaks", "The server has no /messages route.")
+    assert (none, present.outlook) == ([], Outlook.WORKS)
+
+
+def test_a_mistyped_client_gets_a_hint():
+    with pytest.raises(SetupError, match="Did you mean 'claude-code'"):
+        profiles_named(["opencode,claudecode"])
+
+
+@pytest.mark.parametrize("name", client_names())
+def test_a_profile_names_only_what_exists(name):
+    profile = load_profile(name)
+    cases = Path(REPOSITORY, "tests/suites/case_ids.txt").read_text().split()
+    assert set(profile.checked) <= profile.cases.keys() <= DIALECTS.keys()
+    patterns = [pattern for patterns in profile.cases.values() for pattern in patterns]
+    for dependence in profile.depends:
+        assert [rule for rule in dependence.rules if not matching(RULES, rule)] == []
+        assert bool(dependence.how) == (dependence.effect is not Effect.NONE)
+        assert set(dependence.apis or []) <= profile.cases.keys()
+        patterns += dependence.cases or []
+    assert [p for p in patterns if not any(case_matches(p, case) for case in cases)] == []
