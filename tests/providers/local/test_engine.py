@@ -86,7 +86,7 @@ async def test_vision_checkpoints_run_as_text(kind, tmp_path, tokenizer):
 async def test_recorded_steps_replay_on_new_inputs(kind, tmp_path, tokenizer, monkeypatch):
     """A trace has a CUDA graph's limits: no Python runs on replay, and shapes are fixed."""
     monkeypatch.setattr(graphs, "SHORTEST_LENGTH", 32)
-    monkeypatch.setattr(linear, "_can_prepack", lambda _: False)  # the products that CUDA has
+    monkeypatch.setattr(linear, "_can_pack", lambda _: False)  # the products that CUDA has
     reference, model = (save_model(tmp_path, kind, tokenizer) for _ in range(2))
     attention.install(model.requires_grad_(False))
     with torch.no_grad():
@@ -147,6 +147,22 @@ def test_auto_passes_over_a_gpu_that_torch_cannot_use(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert choose_device("auto").type != "cuda"
+
+
+@pytest.mark.parametrize(
+    ("saved_as", "size"), [(torch.bfloat16, 1), (torch.float32, 1), (torch.bfloat16, 1e6)], ids=str
+)
+def test_packing_keeps_float32_precision(saved_as, size):
+    """Only the first of these weights fit float16. The others are too fine, or too large."""
+    torch.manual_seed(0)
+    layer, hidden = torch.nn.Linear(256, 40, bias=False).requires_grad_(False), torch.randn(3, 256)
+    layer.weight.copy_((torch.randn(40, 256) ** 3 * size).to(saved_as))
+    exact, product = hidden.double() @ layer.weight.double().T, linear.join(layer)
+    before = product(hidden)
+    linear.start_packing(product).join()
+    assert not (isinstance(product, linear.Packable) and hasattr(product, "_weight"))
+    for result in (before, product(hidden)):
+        assert (result - exact).norm() / exact.norm() < 1e-6
 
 
 def varied_sequences():

@@ -1,13 +1,19 @@
 """Linear layers that share an input, as one product in the form that suits the device."""
 
 import platform
+import threading
+import weakref
+from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
 
 import torch
 from torch import nn
 
+Multiply = Callable[[torch.Tensor], torch.Tensor]
+
 TYPICAL_ROWS = 8
+FLOAT16_ERROR = 2**-25  # what it rounds off a bfloat16 weight that is all but zero
 
 
 class Joined(nn.Module):
@@ -27,17 +33,20 @@ class Product(nn.Module):
         total += self.forward(hidden)
 
 
-class Prepacked(Product):
+class Packable(Product):
     """With few rows, torch's product on x86 spends most of its time rearranging the weights."""
 
     def __init__(self, weight: torch.Tensor) -> None:
         super().__init__()
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
-        self._multiply = torch.ops.mkldnn._linear_pointwise.default
+        self._weight = weight
+        self._multiply: Multiply = lambda hidden: hidden @ weight.T
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
-        product: torch.Tensor = self._multiply(hidden, self._packed, None, "none", [], "")
-        return product
+        return self._multiply(hidden)
+
+    def pack(self) -> None:
+        self._multiply = _packed(self._weight)
+        del self._weight
 
 
 class EightBit(Product):
@@ -72,16 +81,42 @@ def join(*layers: nn.Linear) -> Joined | Product:
             torch.cat([weight.scale for weight in weights]),  # type: ignore[attr-defined]
         )
     weight = torch.cat([*weights]) if len(weights) > 1 else weights[0].data
-    return Prepacked(weight) if weight.is_cpu and _can_prepack(weight.dtype) else Joined(weight)
+    return Packable(weight) if weight.is_cpu and _can_pack(weight.dtype) else Joined(weight)
+
+
+def start_packing(model: nn.Module) -> threading.Thread:
+    """Packing takes seconds, so the model serves meanwhile. It ends if the model is let go."""
+    waiting = [weakref.ref(layer) for layer in model.modules() if isinstance(layer, Packable)]
+
+    def pack_all() -> None:
+        for reference in waiting:
+            if (layer := reference()) and threading.main_thread().is_alive():
+                layer.pack()
+
+    thread = threading.Thread(target=pack_all, name="llmconform-packer")
+    thread.start()
+    return thread
+
+
+def _packed(weight: torch.Tensor) -> Multiply:
+    """Checkpoints come in 16 bits, so float32 arithmetic seldom needs to read more."""
+    if weight.dtype == torch.float32 and (weight.half() - weight).abs().max() <= FLOAT16_ERROR:
+        narrow = torch.ops.quantized.linear_prepack_fp16(weight, None)
+        widening = torch.ops.quantized.linear_dynamic_fp16.default
+        return lambda hidden: widening(hidden, narrow)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+    multiply = torch.ops.mkldnn._linear_pointwise.default
+    return lambda hidden: multiply(hidden, packed, None, "none", [], "")
 
 
 @cache
-def _can_prepack(dtype: torch.dtype) -> bool:
+def _can_pack(dtype: torch.dtype) -> bool:
     """The operators are private to torch, and not every processor has every dtype."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return False
     try:
-        Prepacked(torch.ones(16, 16, dtype=dtype))(torch.ones(1, 16, dtype=dtype))
+        for value in (1, 1 / 3):  # one that float16 holds, and one that it does not
+            _packed(torch.full((16, 16), value, dtype=dtype))(torch.ones(1, 16, dtype=dtype))
     except (AttributeError, RuntimeError):
         return False
     return True

@@ -37,24 +37,24 @@ class FusedLlamaLayer(nn.Module):
         self._heads = (attention.config.num_attention_heads, attention.config.num_key_value_heads)
         self._epsilon = layer.input_layernorm.variance_epsilon
         self._gains = layer.input_layernorm.weight, layer.post_attention_layernorm.weight
-        # Bound methods, since looking up and calling a module costs as much as a small operation.
-        self._qkv = join(attention.q_proj, attention.k_proj, attention.v_proj).forward
-        self._add_attended = join(attention.o_proj).add_to
-        self._gate_up = join(mlp.gate_proj, mlp.up_proj).forward
-        self._add_down = join(mlp.down_proj).add_to
+        self.qkv = join(attention.q_proj, attention.k_proj, attention.v_proj)
+        self.out = join(attention.o_proj)
+        self.gate_up = join(mlp.gate_proj, mlp.up_proj)
+        self.down = join(mlp.down_proj)
 
     def forward(
         self, row: torch.Tensor, *, position_embeddings: torch.Tensor, packing: Packing, **_: object
     ) -> torch.Tensor:
         """Adds to `row` in place. `position_embeddings` come from `Rotations`."""
         hidden = row[0]
-        heads = self._qkv(self._normed(hidden, self._gains[0])).unflatten(1, (-1, self._width))
+        heads = self.qkv.forward(self._normed(hidden, 0)).view(len(hidden), -1, self._width)
         turning, value = heads.split_with_sizes([sum(self._heads), self._heads[1]], 1)
         query, key = turning.bmm(position_embeddings).split_with_sizes(self._heads, 1)
-        self._add_attended(hidden, packing.attend(self._index, query, key, value).flatten(1))
-        gate, up = self._gate_up(self._normed(hidden, self._gains[1])).chunk(2, 1)
-        self._add_down(hidden, silu(gate).mul_(up))
+        self.out.add_to(hidden, packing.attend(self._index, query, key, value).flatten(1))
+        gate, up = self.gate_up.forward(self._normed(hidden, 1)).chunk(2, 1)
+        self.down.add_to(hidden, silu(gate).mul_(up))
         return row
 
-    def _normed(self, hidden: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
+    def _normed(self, hidden: torch.Tensor, index: int) -> torch.Tensor:
+        gain = self._gains[index]
         return torch.rms_norm(hidden, gain.shape, gain, self._epsilon)
