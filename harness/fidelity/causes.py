@@ -13,6 +13,7 @@ def explain(scores: Sequence[Score]) -> list[str]:
     return [
         *([_of_prompts(counts, replies)] if counts else _of_replies(replies)),
         *_of_sampler(departing.get(Topic.TEMPERATURE), departing.get(Topic.TAIL)),
+        *_of_variety(departing.get(Topic.VARIETY)),
     ]
 
 
@@ -54,6 +55,14 @@ def _of_replies(replies: Sequence[Score]) -> Iterator[str]:
         yield (
             "The cause is not known. Other weights, quantisation, and a fault in the template or "
             "the engine can all look like this."
+        )
+
+
+def _of_variety(sameness: Score | None) -> Iterator[str]:
+    if sameness:
+        yield (
+            f"Its samples vary {'less' if (sameness.value or 0) > 1 else 'more'} than the "
+            "reference's, as they would with another temperature, top-k, top-p or model."
         )
 
 

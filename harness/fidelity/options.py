@@ -28,7 +28,7 @@ def add_fidelity_options(add: AddOption) -> None:
         type=several(_bound),
         default=[],
         metavar="NAME=DRIFTS:DIFFERS,...",
-        help="the distances from which a provider drifts and differs, such as kl=3:20,miss=5.5:18",
+        help="the distances from which a provider drifts and differs, such as kl=3:20",
     )
 
 

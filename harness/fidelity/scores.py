@@ -28,6 +28,7 @@ class Topic(StrEnum):
     SHORT = "short"
     LONG = "long"
     SAMPLED = "sampled"
+    VARIETY = "variety"
     THINKING = "thinking"
     TEMPERATURE = "temperature"
     TAIL = "tail"
@@ -55,7 +56,7 @@ class Bounds(NamedTuple):
 DEFAULT_BOUNDS = {
     "kl": Bounds(3, 20),
     "margin": Bounds(6, 25),
-    "miss": Bounds(5.5, 18),
+    "miss": Bounds(5.5, 15),
     "wording": Bounds(3, 10),
     "choice": Bounds(15, 35),
     "invalid": Bounds(5, 20),
@@ -110,6 +111,24 @@ def distance_score(
     elif grade in (Grade.UNKNOWN, Grade.UNTESTED):
         detail = f"{detail} The interval is too wide to tell."
     return Score(topic, grade, detail, statistic, *found, raised, noise)
+
+
+def ratio_score(
+    topic: Topic,
+    statistic: str,
+    found: Interval,
+    beyond_chance: bool,
+    near: tuple[float, float],
+    detail: str,
+) -> Score:
+    """Judges a figure that should be 1. Within `near`, a real departure only drifts."""
+    if beyond_chance:
+        grade = Grade.DRIFTS if near[0] < found.value < near[1] else Grade.DIFFERS
+    elif near[0] < found.low and found.high < near[1]:
+        grade = Grade.MATCHES
+    else:
+        grade, detail = Grade.UNTESTED, f"{detail} The interval is too wide to tell."
+    return Score(topic, grade, detail, statistic, *found)
 
 
 def _grade(found: Interval, bounds: Bounds) -> Grade:

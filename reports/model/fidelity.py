@@ -27,6 +27,7 @@ TITLES = {
     Topic.SHORT: "Short prompts",
     Topic.LONG: "Long prompts",
     Topic.SAMPLED: "Sampled replies",
+    Topic.VARIETY: "Variety",
     Topic.THINKING: "Thinking",
     Topic.TEMPERATURE: "Temperature",
     Topic.TAIL: "Unlikely tokens",
@@ -70,6 +71,11 @@ STATISTICS = {
         "%",
         "From sampled text alone, the weakest test: how much less alike the replies of the two "
         "sides are than those of one.",
+    ),
+    "sameness": Statistic(
+        "sameness",
+        "×",
+        "How alike its samples of one prompt are, over the reference's.",
     ),
     "length": Statistic("length", "×", "Its hidden thinking, over the reference's."),
     "temperature": Statistic(

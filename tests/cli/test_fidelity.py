@@ -69,6 +69,7 @@ def test_several_providers_are_compared_at_once(reference, tmp_path, capsys):
     assert [word for word in ("Tell me", "127.0.0.1", "vendor") if word in public] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("serving", "statistic"),
     [

@@ -7,7 +7,7 @@ from statistics import median_low
 import numpy as np
 
 from llmconform.harness.fidelity.replies import ItemReply
-from llmconform.harness.fidelity.scores import Grade, Score, Topic
+from llmconform.harness.fidelity.scores import Grade, Score, Topic, ratio_score
 from llmconform.harness.stats import Z_95, Interval
 
 Z_ALARM = 3.3  # an honest sampler passes it once in a thousand tests
@@ -62,7 +62,8 @@ class _Draws:
             return Score(Topic.TAIL, Grade.UNTESTED, f"{detail} That is too few to tell.")
         reach = Z_95 * error / due
         found = Interval(seen / due, max(0.0, seen / due - reach), seen / due + reach)
-        return _score(Topic.TAIL, "tail", found, (seen - due) / error, TAIL_SHARES, detail)
+        beyond_chance = abs(seen - due) > Z_ALARM * error
+        return ratio_score(Topic.TAIL, "tail", found, beyond_chance, TAIL_SHARES, detail)
 
     def temperature(self) -> Score:
         """The one that best fits the draws that were among the likeliest."""
@@ -70,7 +71,8 @@ class _Draws:
         if self.inside.sum() < FEWEST_DUE:
             return Score(Topic.TEMPERATURE, Grade.UNTESTED, f"{detail} That is too few to tell.")
         found = Interval(*(_solve(self._z, target) for target in (0, -Z_95, Z_95)))
-        return _score(Topic.TEMPERATURE, "temperature", found, self._z(1), TEMPERATURES, detail)
+        off = abs(self._z(1)) > Z_ALARM
+        return ratio_score(Topic.TEMPERATURE, "temperature", found, off, TEMPERATURES, detail)
 
     def _z(self, temperature: float) -> float:
         """How much likelier the draws are than `temperature` would make them: the score test."""
@@ -89,15 +91,3 @@ def _solve(rising: Callable[[float], float], target: float) -> float:
         middle = math.sqrt(low * high)
         low, high = (middle, high) if rising(middle) < target else (low, middle)
     return math.sqrt(low * high)
-
-
-def _score(
-    topic: Topic, statistic: str, found: Interval, z: float, near: tuple[float, float], detail: str
-) -> Score:
-    if abs(z) > Z_ALARM:
-        grade = Grade.DRIFTS if near[0] < found.value < near[1] else Grade.DIFFERS
-    elif near[0] < found.low and found.high < near[1]:
-        grade = Grade.MATCHES
-    else:
-        grade, detail = Grade.UNTESTED, f"{detail} The interval is too wide to tell."
-    return Score(topic, grade, detail, statistic, *found)

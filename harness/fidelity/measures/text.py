@@ -6,7 +6,7 @@ from functools import partial
 
 from llmconform.harness.fidelity.measures import tokens
 from llmconform.harness.fidelity.measures.tokens import Tally, has_logprobs, output
-from llmconform.harness.fidelity.measures.wording import wording_distance
+from llmconform.harness.fidelity.measures.wording import SampleSets
 from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.fidelity.scores import (
     FEWEST_PROMPTS,
@@ -16,6 +16,7 @@ from llmconform.harness.fidelity.scores import (
     Score,
     Topic,
     distance_score,
+    ratio_score,
     worst,
 )
 from llmconform.harness.fidelity.sides import Pair
@@ -25,6 +26,7 @@ Distance = Callable[[ItemReply, ItemReply], Tally]
 
 UNITS = {"kl": 1000, "margin": 1000, "miss": 100}
 EXAMPLES = 3
+SAMENESS = (1 / 1.7, 1.7)  # outside these it differs
 
 
 def greedy_scores(
@@ -48,11 +50,11 @@ def greedy_scores(
 
 
 def sampled_scores(pairs: Sequence[Pair], bounds: Mapping[str, Bounds]) -> list[Score]:
-    by_text = _wording_score(pairs, bounds["wording"])
-    if not all(_give_logprobs(pairs)):
-        return [by_text]
-    best = _score(Topic.SAMPLED, pairs, [], bounds, "kl", tokens.kl)
-    return [by_text] if best.value is None else [best]
+    if all(_give_logprobs(pairs)):
+        best = _score(Topic.SAMPLED, pairs, [], bounds, "kl", tokens.kl)
+        if best.value is not None:
+            return [best]
+    return _wording_scores(pairs, bounds["wording"])
 
 
 def _give_logprobs(pairs: Sequence[Pair]) -> tuple[bool, bool]:
@@ -107,7 +109,7 @@ def _worst_examples(pairs: Sequence[Pair], tallies: Sequence[Tally]) -> list[Exa
     return examples
 
 
-def _wording_score(pairs: Sequence[Pair], bounds: Bounds) -> Score:
+def _wording_scores(pairs: Sequence[Pair], bounds: Bounds) -> list[Score]:
     by_prompt: defaultdict[str, list[Pair]] = defaultdict(list)
     for pair in pairs:
         if output(pair.reference):
@@ -119,8 +121,9 @@ def _wording_score(pairs: Sequence[Pair], bounds: Bounds) -> Score:
     ]
     if len(texts) < FEWEST_PROMPTS:
         detail = f"Fewer than {FEWEST_PROMPTS} prompts can be compared."
-        return Score(Topic.SAMPLED, Grade.UNTESTED, detail)
-    found, beyond_chance = wording_distance(texts)
+        return [Score(Topic.SAMPLED, Grade.UNTESTED, detail)]
+    samples = SampleSets(texts)
+    found, beyond_chance = samples.distance()
     detail = f"Over {sum(len(ours) for ours, _ in texts)} samples of {len(texts)} prompts."
     score = distance_score(Topic.SAMPLED, "wording", found.times(100), bounds, None, detail)
     if score.departs and not beyond_chance:
@@ -129,4 +132,4 @@ def _wording_score(pairs: Sequence[Pair], bounds: Bounds) -> Score:
     if score.departs:
         firsts = [own[0] for own in by_prompt.values()][:EXAMPLES]
         score.examples = [p.example(output(p.reference), output(p.reply)) for p in firsts]
-    return score
+    return [score, ratio_score(Topic.VARIETY, "sameness", *samples.sameness(), SAMENESS, detail)]

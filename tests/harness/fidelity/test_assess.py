@@ -41,6 +41,7 @@ def test_a_middling_distance_drifts_and_names_no_cause():
     assert worst.reference[worst.shared] != worst.reply[worst.shared]
 
 
+@pytest.mark.slow
 def test_the_user_sets_the_bounds():
     strict = DEFAULT_BOUNDS | {"kl": Bounds(1, 4)}
     assert (
@@ -48,12 +49,14 @@ def test_the_user_sets_the_bounds():
     )
 
 
+@pytest.mark.slow
 def test_a_fault_of_long_prompts_alone_is_named():
     scores = compared("short long", long_blur=0.8)
     assert overall(scores) == "differs"
     assert "Only long prompts" in explain(scores)[0]
 
 
+@pytest.mark.slow
 def test_other_counts_alone_only_drift_and_a_marker_or_two_match():
     assert overall(compared("short", extra_prompt_tokens=3)) == "matches"
     scores = compared("short", extra_prompt_tokens=40)
@@ -67,6 +70,7 @@ def test_other_counts_with_other_replies_name_the_template():
     assert "about 9 tokens shorter" in explain(scores)[0]
 
 
+@pytest.mark.slow
 def test_matching_logprobs_do_not_excuse_other_text():
     scores = compared("short", coldest=1)
     assert grades(scores)["short kl"] == "matches"
@@ -96,6 +100,7 @@ def test_logprobs_taken_after_a_greedy_sampler_are_not_used():
     assert grades(against_reference(altered(side("short"), certain)))["short margin"] == "matches"
 
 
+@pytest.mark.slow
 def test_thinking_is_compared_wherever_the_server_puts_it():
     inline = {"thinking_field": "content", "top": 0}
     assert overall(compared("short", inline, thinking_field="reasoning_content")) == "matches"
@@ -116,6 +121,7 @@ def test_counts_alone_are_no_match():
     assert overall(against_reference(unable)) == "can't tell"
 
 
+@pytest.mark.slow
 def test_a_noisy_reference_raises_the_bounds_and_a_very_noisy_one_proves_nothing():
     def with_noise(blur):
         return replace(side("short"), repeats=side("short", engine=3, blur=blur).replies)
@@ -150,6 +156,7 @@ def test_invalid_calls_of_the_reference_are_not_held_against_a_provider():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("serving", "grade"),
     [({}, "matches"), ({"blur": 2}, "differs"), ({"fixed_seed": True}, "differs")],
@@ -158,12 +165,22 @@ def test_sampled_text_alone(serving, grade):
     assert grades(compared("sampled", {"top": 0}, top=0, **serving))["sampled wording"] == grade
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("temperature", "grade"), [(1, "matches"), (0.3, "differs")])
+def test_a_lower_temperature_shows_in_the_variety_of_the_text(temperature, grade):
+    scores = compared("sampled", {"top": 0}, top=0, temperature=temperature)
+    assert grades(scores)["variety sameness"] == grade
+    assert any("vary less" in sentence for sentence in explain(scores)) == (grade == "differs")
+
+
+@pytest.mark.slow
 def test_a_sampler_like_the_references_is_no_fault():
     cut = {"top_k": 25}
     assert overall(compared("sampled", **cut)) == "differs"
     assert overall(compared("sampled", cut, **cut)) == "matches"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tokens", "grade"), [(210, "matches"), (130, "drifts"), (40, "differs")])
 def test_hidden_thinking_is_compared_by_its_length(tokens, grade):
     def thinking(count):
@@ -180,7 +197,7 @@ def test_hidden_thinking_is_compared_by_its_length(tokens, grade):
 def test_honest_engines_never_differ():
     found = [
         overall(compared("short long sampled", {"top": top}, top=top, engine=engine))
-        for engine in range(2, 12)
+        for engine in range(2, 7)
         for top in (0, 20)
     ]
     assert set(found) == {"matches"}

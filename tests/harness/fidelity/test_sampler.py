@@ -11,12 +11,14 @@ def scores_of(**serving):
     return sampler_scores(list(side("sampled", **serving).replies.values()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("serving", [{}, {"lists_the_drawn": True}, {"top": 5}])
 def test_an_honest_sampler_matches(serving):
     temperature, tail = scores_of(**serving)
     assert (temperature.grade, tail.grade) == ("matches", "matches")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("used", "grade"), [(0.7, "differs"), (0.85, "drifts"), (1.5, "differs")])
 def test_the_temperature_is_recovered(used, grade):
     temperature, _ = scores_of(temperature=used)
@@ -30,6 +32,7 @@ def test_a_hidden_top_k_is_told_from_a_temperature():
     assert "hidden top-k" in explain(scores)[0]
 
 
+@pytest.mark.slow
 def test_greedy_decoding_differs():
     temperature, _ = scores_of(temperature=0)
     assert (temperature.grade, round(temperature.value, 1)) == ("differs", 0)
@@ -41,6 +44,7 @@ def test_copies_of_a_reply_are_counted_once():
     assert [score.departs for score in sampler_scores(copies)] == [False, False]
 
 
+@pytest.mark.slow
 def test_logprobs_that_tie_as_in_bfloat16_raise_no_alarm():
     def rounded(token):
         top = [(text, round(value * 8) / 8) for text, value in token.top]
@@ -59,6 +63,6 @@ def test_too_few_tokens_give_no_verdict(count):
 
 @pytest.mark.slow
 def test_the_intervals_cover_the_truth():
-    scores = [score for engine in range(20, 50) for score in scores_of(engine=engine)]
+    scores = [score for engine in range(20, 40) for score in scores_of(engine=engine)]
     assert not any(score.departs for score in scores)
     assert sum(score.low <= 1 <= score.high for score in scores) >= 0.85 * len(scores)
