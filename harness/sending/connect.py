@@ -73,6 +73,7 @@ class Connection:
             is_adapter=self.provider.is_adapter,
             dialect=self.habits.dialect,
             thinking_tokens=config.thinking_tokens,
+            asked=self.habits.allowances(),
         )
 
 
@@ -184,6 +185,9 @@ class _Probe:
                 raise SetupError(f"{self.label} did not come up within {self._wait:g} s ({came}).")
             raise SetupError(f"{self.label} is not ready ({came}). Allow it time with --wait.")
         reply = Reply(self.exchanges[-1])
+        failure = reply.exchange.failure
+        if (reply.status or 0) in (500, 502, 504) or (failure and failure.kind is FailureKind.CUT):
+            reply = await self._send(request)  # or one mishap would leave every habit unlearnt
         if reply.status == 404:
             await self._check_model_is_listed(reply)
         check_access(self.label, self.provider.config, reply)

@@ -50,6 +50,17 @@ class Habits:
     def for_tools(self) -> Json:
         return {"reasoning_effort": self.tool_effort} if self.tool_effort else {}
 
+    def allowances(self) -> list[str]:
+        """How its requests differ from the usual ones, which a client would have to copy."""
+        made = {
+            f"with {self.limit_field}": self.limit_field != LIMIT_FIELDS[0],
+            "without a temperature": not self.takes_temperature,
+            f"with limits of at least {self.least_limit} tokens": self.least_limit > 1,
+            f"with {self.thinking_tokens:,} more tokens to think in": self.thinking_tokens,
+            f"with reasoning_effort {self.tool_effort} beside tools": self.tool_effort,
+        }
+        return [phrase for phrase, applies in made.items() if applies]
+
     def streaming(self) -> Json:
         """Asks for a stream, with its usage where the provider allows."""
         if not self.takes_stream_usage:

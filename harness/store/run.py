@@ -56,6 +56,7 @@ class TargetInfo:
     is_adapter: bool = False
     dialect: str = "chat"
     thinking_tokens: int | None = None  # as its settings state them
+    asked: list[str] = field(default_factory=list)  # how, where first contact found it must be
 
 
 class BenchSettings(TypedDict, total=False):

@@ -105,6 +105,7 @@ def _public_target(info: TargetInfo) -> TargetInfo:
         embedding_model=_public_model(info.embedding_model),
         lacks=info.lacks,
         dialect=info.dialect,
+        asked=info.asked,
         transport=info.transport,
         is_adapter=info.is_adapter,
     )

@@ -158,6 +158,8 @@ def _count_lines(target: TargetSummary) -> Iterator[str]:
         counts.append(f"{flaky} of them flaky")
     yield f"  {plural(len(target.results), 'case')}: {', '.join(counts) or 'none ran'}."
     yield from (f"  {note}" for note in throttling_notes(target))
+    if target.info.asked:
+        yield f"  It had to be asked {one_line('; '.join(target.info.asked))}."
     if unshown := features_unshown(target.results):
         yield f"  Accepted, but not seen to work: {one_line(', '.join(unshown))}."
     right, tested = target.model_score

@@ -7,7 +7,7 @@ from llmconform.harness.config.targets import Target
 from llmconform.harness.sending.connect import connect
 from llmconform.harness.sending.habits import Habits
 from llmconform.harness.sending.retry import retry_after
-from llmconform.providers import ApiError, ProviderConfig, Response, SetupError
+from llmconform.providers import ApiError, ProviderConfig, Response, SetupError, create_provider
 from tests.support.loopback import scripted, served
 from tests.support.stubs import Intercepted, in_turn, rate_limited
 
@@ -65,9 +65,9 @@ async def test_a_refused_connection_is_the_users_to_mend():
 
 
 async def test_a_server_error_is_left_for_the_cases_to_judge():
-    with served(Intercepted(in_turn(ApiError("Broken.", status=500)))) as url:
+    with served(Intercepted(in_turn(*[ApiError("Broken.", status=500)] * 2))) as url:
         connection = await connected(url, model="scripted")
-    assert [exchange.status for exchange in connection.probes] == [500]
+    assert [exchange.status for exchange in connection.probes] == [500, 500]
 
 
 async def test_waiting_outlasts_a_server_that_is_loading():
@@ -134,3 +134,16 @@ async def test_first_contact_keeps_to_the_rate_that_was_set():
         connection = await connected(url, model="scripted", requests_per_minute=3000)
     starts = [exchange.started for exchange in connection.probes]
     assert min(later - earlier for earlier, later in pairwise(starts)) > 0.015
+
+
+async def test_one_mishap_does_not_keep_the_habits_from_being_learnt_and_told():
+    provider = Intercepted(in_turn(ApiError("Broken.", status=500)))
+    provider.inner = create_provider(scripted("tools-need-reasoning-off"))
+    with served(provider) as url:
+        connection = await connected(url, model="scripted")
+    assert connection.describe().asked == [
+        "with max_completion_tokens",
+        "without a temperature",
+        "with 4,096 more tokens to think in",
+        "with reasoning_effort none beside tools",
+    ]
