@@ -58,10 +58,10 @@ async def test_the_apis_of_a_provider_share_it_and_its_budget():
     body = {
         "model": "scripted",
         "messages": [{"role": "user", "content": "A story."}],
-        "max_tokens": 60,
+        "max_tokens": 600,
     }
     async with connect_all(targets) as connections:
-        first, second = senders_for(connections, budget=100)
+        first, second = senders_for(connections, budget=1000)
         assert first.connection.provider is second.connection.provider
         await first.send(first.connection.habits.request(body))
         with pytest.raises(OverBudgetError):
