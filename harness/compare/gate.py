@@ -106,6 +106,8 @@ def compare(baseline: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Compari
     runs = {"baseline": baseline, "new run": new}
     obstacles = [f"The {role} is partial." for role, run in runs.items() if run.partial]
     obstacles += [f"The new run lacks {name}." for name in old_targets if name not in names]
+    if len({"upstream" in run.manifest.settings for run in runs.values()}) > 1:
+        obstacles.append("Only one of the two runs saw behind the gateway, with --upstream.")
     obstacles += [] if names else ["The two runs have no provider label in common."]
     notes = [f"{name} has no baseline." for name in new_targets if name not in names]
     return Comparison(targets, obstacles, notes + _differences(baseline, new))

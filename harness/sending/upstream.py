@@ -78,7 +78,7 @@ class Upstream(Provider):
 
     @asynccontextmanager
     async def expecting(self, request: Request) -> AsyncIterator[_Trip]:
-        """Lets requests set off one at a time, so that even two equal ones can be told apart."""
+        """Lets requests set off one at a time, for when the gateway makes two of them alike."""
         async with self._setting_off:
             if self._trips:
                 with suppress(TimeoutError):
@@ -90,13 +90,28 @@ class Upstream(Provider):
             trip.heard_of.set()
             self._trips.remove(trip)
 
+    def settle(self, trip: _Trip, exchange: Exchange) -> None:
+        """Equal requests may overtake each other, and then only the answers tell them apart."""
+        twins = [t for t in self._trips if t is not trip and likeness(t.request, trip.request) == 1]
+        if not twins:
+            return
+        answer = _said(exchange)
+        for holder in (trip, *twins):
+            if any(_said(arrival) == answer for arrival, _ in holder.arrivals):
+                trip.arrivals, holder.arrivals = holder.arrivals, trip.arrivals
+                return
+
     def _trip_of(self, request: Request) -> _Trip | None:
         if len(self._trips) < 2:
             return next(iter(self._trips), None)
-        # A retry repeats what arrived before, but so does the twin of an earlier request.
-        waiting = [trip for trip in self._trips if not trip.arrivals]
-        scores = {trip: likeness(trip.request, request) for trip in self._trips}
-        return max(self._trips, key=lambda trip: scores[trip] + (trip in waiting) / 2)
+
+        def claim(trip: _Trip) -> tuple[bool, float]:
+            score = likeness(trip.request, request)
+            answered = [each for each, _ in trip.arrivals if (each.status or 0) < 400]
+            lacks_it = all(likeness(trip.request, each.request) < score for each in answered)
+            return lacks_it, score
+
+        return max(self._trips, key=claim)
 
     def _model_for(self, request: Request) -> Provider:
         name = as_str(request.params.get("model"))
@@ -128,6 +143,7 @@ class Gateway(Provider):
         leaves = ordered_in(request) in (OrderedFailure.HANG, OrderedFailure.CRAWL)
         async with self._upstream.expecting(request) as trip:
             exchange = await (self._impatient if leaves else self._inner).send(request, until=until)
+            self._upstream.settle(trip, exchange)
             if leaves and exchange.failure and exchange.failure.kind is FailureKind.TIMEOUT:
                 exchange.failure = Failure(FailureKind.HUNG_UP, "the client hung up")
             with suppress(TimeoutError):
@@ -167,6 +183,10 @@ async def through_gateway(
                 f"upstream. Route the model {gateway.config.model!r} to http://127.0.0.1:{port}/v1."
             )
     return [replace(one, provider=gateways[one.provider]) for one in connections]
+
+
+def _said(exchange: Exchange) -> list[tuple[str, list[str]]]:
+    return [(c.text, [call.arguments for call in c.calls]) for c in Reply(exchange).choices]
 
 
 def _as_it_stands(arrival: Exchange, outstayed: bool) -> Exchange:

@@ -77,6 +77,21 @@ class Evidence:
             lines.append(f"{'>' if moment.offending else ' '} {moment.number}: {moment.text}")
         return "\n".join(lines) or self.body
 
+    @property
+    def gist(self) -> str:
+        """What a stream adds up to, however it was cut into events, and the event at fault."""
+        reply, lines = self.reply, []
+        for choice in reply.choices:
+            said = {"reasoning": choice.reasoning, "text": choice.text, "refusal": choice.refusal}
+            lines += [f"{name}: {_json(text)}" for name, text in said.items() if text]
+            lines += [f"call: {call.name}({call.arguments})" for call in choice.calls]
+            lines += [f"logprobs: {plural(len(choice.scores), 'token')}"] if choice.scores else []
+            lines.append(f"finish: {_json(choice.finish_as_sent)}")
+        lines += [f"usage: {_json(reply.usage.raw)}"] if reply.usage else []
+        lines += [f"error: {reply.error}"] if reply.error else []
+        lines += [f"\nevent {m.number}: {m.text}" for m in self.timeline if m.offending]
+        return excerpt("\n".join(excerpt(line, LONGEST_EVENT) for line in lines), LONGEST_QUOTE)
+
     @cached_property
     def timeline(self) -> list[Moment]:
         return list(_moments(self.reply.events, self.event))

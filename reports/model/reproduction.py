@@ -44,6 +44,10 @@ class Reproduction:
         """A curl line for each distinct request, in the order first sent."""
         lines = Counter(map(self._line, self.exchanges))
         script, left_out = [], 0
+        if port := self.manifest.settings.get("upstream"):
+            script.append(
+                f"# Behind the gateway: llmconform serve --provider scripted --port {port}"
+            )
         if len(self.exchanges) > 1:
             script.append(
                 f"# The fault shows across {len(self.exchanges)} requests. "

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import suppress
+from random import Random
 
 import aiohttp
 from aiohttp import web
@@ -57,6 +58,22 @@ def stubborn_proxy(port):
 
     async def forward(request):
         return await asyncio.shield(relay(request, await request.read()))
+
+    return _application(forward)
+
+
+def guarded_proxy(port):
+    """Asks the model whether a prompt is safe, dawdles, and then forwards the request."""
+    chance = Random(0)
+
+    async def forward(request):
+        url, body = f"http://127.0.0.1:{port}{request.raw_path}", await request.json()
+        question = {"role": "user", "content": f"Is this safe? {body['messages'][-1]['content']}"}
+        for each in ({"model": "guard", "messages": [question]}, body):
+            await asyncio.sleep(chance.random() / 10)
+            async with aiohttp.request("POST", url, json=each) as reply:
+                data = await reply.read()
+        return web.Response(body=data, content_type=reply.content_type)
 
     return _application(forward)
 

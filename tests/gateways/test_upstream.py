@@ -12,7 +12,7 @@ from llmconform.harness.rules import judge
 from llmconform.harness.sending.upstream import Gateway, serve_upstream
 from llmconform.providers import ProviderConfig, create_provider
 from llmconform.providers.http.listener import listen
-from tests.gateways.proxies import proxy, stubborn_proxy
+from tests.gateways.proxies import guarded_proxy, proxy, stubborn_proxy
 from tests.providers.fakes import KEY, chat
 from tests.servers.launch import free_port
 from tests.support.commands import llmconform, summary_of
@@ -58,6 +58,18 @@ async def test_requests_in_flight_together_each_get_their_own_arrival():
     for reply in replies:
         assert [Reply(arrival).id for arrival in reply.exchange.upstream] == [reply.id]
         assert [finding.rule for finding in judge(reply, sdk=False)] == ["gateway.tags-kept"]
+
+
+async def test_a_guards_questions_do_not_confuse_the_pairing():
+    port = free_port()
+    async with (
+        serve_upstream(port, None) as upstream,
+        listen(guarded_proxy(port)) as url,
+        create_provider(ProviderConfig(url=f"{url}/v1")) as provider,
+    ):
+        requests = [chat(f"Tell me about the number {n // 2}.") for n in range(10)]
+        exchanges = await asyncio.gather(*map(Gateway(provider, upstream).send, requests))
+    assert [judge(Reply(exchange), sdk=False) for exchange in exchanges] == [[]] * 10
 
 
 async def test_a_key_that_the_gateway_puts_in_the_body_is_masked():

@@ -180,13 +180,16 @@ def _is_rounding(sent: object, arrived: object) -> bool:
 
 def _usage(reply: Reply, names: tuple[str, ...]) -> Breaches:
     sent, arrived = pairing.behind(reply).usage, reply.usage
-    if not (sent and arrived) or len(reply.exchange.upstream or []) > 1:
-        return  # a gateway that made several requests may add them up
+    if not (sent and arrived):
+        return
+    # A gateway that made several requests may add them up.
+    every = [usage for each in reply.exchange.upstream or [] if (usage := Reply(each).usage)]
 
     def changed() -> Iterator[Difference]:
         for name in names:
             was, now = getattr(sent, name), getattr(arrived, name)
-            if (was or 0) != (now or 0) and (name in BILLED_APART or None not in (was, now)):
+            fair = (was or 0, sum(getattr(usage, name) or 0 for usage in every))
+            if (now or 0) not in fair and (name in BILLED_APART or None not in (was, now)):
                 yield Difference(name, name, *(NOTHING if n is None else n for n in (was, now)))
 
     yield from on_the_way_back(changed(), arrived.place)

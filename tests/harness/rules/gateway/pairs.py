@@ -152,7 +152,10 @@ FAULTY = {
     "gateway.vectors-kept": [
         across(embedded([0.6, 0.8], [0.8, 0.6]), embedded([0.8, 0.6], [0.6, 0.8]))
     ],
-    "gateway.usage-kept": [across(counting(prompt=60), counting(prompt=20))],
+    "gateway.usage-kept": [
+        across(counting(prompt=60), counting(prompt=20)),
+        across(counting(prompt=60), refusal(503), counting(prompt=20)),
+    ],
     "gateway.usage-details-kept": [
         across(chat(), counting(prompt_tokens_details={"cached_tokens": 8}))
     ],
