@@ -27,6 +27,7 @@ NOT_RECORDED = (
     "this request is not in the recording. Record it again, or use the recorded run's --seed, "
     "--examples and choice of cases."
 )
+NEWER_THAN_RECORDING = "the release that made the recording did not send this request"
 
 
 class ReplayProvider(Provider):
@@ -88,7 +89,8 @@ class ReplayProvider(Provider):
         rows = self._rows.get(key, [])
         rows = [row for row in rows if row.get("case") == case] or rows
         if not rows:
-            return Exchange(request, failure=Failure(FailureKind.UNREACHABLE, NOT_RECORDED))
+            why = NEWER_THAN_RECORDING if self._recorded.get("older") else NOT_RECORDED
+            return Exchange(request, failure=Failure(FailureKind.UNREACHABLE, why))
         exchange = load_exchange(rows[min(self._turns[case, key], len(rows) - 1)])
         self._turns[case, key] += 1
         if self._adapter and exchange.native:

@@ -128,7 +128,7 @@ def _parse(text: str, settings: Settings, options: argparse.Namespace) -> Iterat
     text, _, model = text.partition("#")
     draft = _find(text.strip(), settings)
     if kind_of(draft.config).replays_a_run:
-        yield from _replayed(draft.config, label)
+        yield from _replayed(draft.config, label, options)
         return
     models = {"model": model.strip() or options.model, "embedding_model": options.embedding_model}
     draft.set(**{key: value for key, value in models.items() if value})
@@ -167,27 +167,43 @@ def _address(config: ProviderConfig) -> str:
     return (config.url or "").partition("://")[2].removesuffix("/v1")
 
 
-def _replayed(config: ProviderConfig, label: str | None) -> Iterator[_Draft]:
+def _replayed(
+    config: ProviderConfig, label: str | None, options: argparse.Namespace
+) -> Iterator[_Draft]:
     """A run's targets under their own labels, or the one that `label` picks or renames."""
     folder = config.options.get("argument")
     if not folder:
         raise SetupError("Name the run folder to replay, as in --provider replay:runs/baseline.")
-    recorded = Run.open(folder).manifest.targets
+    run = Run.open(folder)
+    recorded, older = run.manifest.targets, _only_its_release_differs(run, options)
     if label and len(recorded) > 1:
         names = ", ".join(info.name for info in recorded)
         recorded = [info for info in recorded if info.name == label]
         if not recorded:
             raise SetupError(f"{folder} has no target {label!r}. It has {names}.")
     for info in recorded:
-        yield _Draft(label or info.name, _replay_config(folder, info), labelled=bool(label))
+        yield _Draft(label or info.name, _replay_config(folder, info, older), labelled=bool(label))
 
 
-def _replay_config(folder: str, info: TargetInfo) -> ProviderConfig:
+def _only_its_release_differs(run: Run, options: argparse.Namespace) -> bool:
+    """Whether a request that `run` lacks is one that the cases have gained since."""
+    given = {"seed": run.manifest.seed, **run.manifest.settings}
+    shaping = ("seed", "quick", "area", "case", "examples")
+    same = all(given.get(name) == getattr(options, name, None) for name in shaping)
+    return same and not run.partial and all(result.shown is None for result in run.results())
+
+
+def _replay_config(folder: str, info: TargetInfo, older: bool) -> ProviderConfig:
     """Has what shaped the recorded requests, so that the cases make the same ones."""
     shared = {
         f.name: getattr(info, f.name) for f in fields(ProviderConfig) if hasattr(info, f.name)
     }
-    source = {"kind": info.kind, "options": info.options, "is_adapter": info.is_adapter}
+    source = {
+        "kind": info.kind,
+        "options": info.options,
+        "is_adapter": info.is_adapter,
+        "older": older,
+    }
     return replace(
         ProviderConfig(**shared),
         kind="replay",

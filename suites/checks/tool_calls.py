@@ -7,7 +7,7 @@ from llmconform.harness.results import Outcome
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.jsonvalues import Json
 from llmconform.suites.checks.prompt_delivery import counts_prompts, grew, prompt_tokens
-from llmconform.suites.client import Client, Prompt
+from llmconform.suites.client import OMIT, Client, Prompt
 from llmconform.suites.driver.case_log import CaseEnded
 from llmconform.suites.inputs.builders import STRING, record, tool, tool_call, tool_turn
 from llmconform.suites.inputs.prompts import ASK_TIME, FEW, HELLO, PADDING, TIME, WEATHER
@@ -65,7 +65,11 @@ def answered(client: Client, reply: Reply, result: str) -> list[Json]:
 
 async def require_tools(client: Client, stream: bool) -> None:
     """Ends the case as unsupported if tools are refused. If not, tool history is mandatory."""
-    await client.chat(HELLO, limit=FEW, tools=[TIME], stream=stream)
+    try:
+        await client.chat(HELLO, limit=FEW, tools=[TIME], stream=stream or OMIT)
+    except CaseEnded as ending:
+        if ending.outcome is not Outcome.INCONCLUSIVE:  # which is no refusal
+            raise
 
 
 async def calls_unbidden(client: Client, stream: bool) -> Reply:

@@ -12,6 +12,7 @@ from llmconform.harness.sending.connect import what_came
 from llmconform.harness.sending.retry import ACCOUNT_STATUSES
 from llmconform.harness.sending.sender import NotSentError, Until
 from llmconform.providers.exchange import Exchange, Expect, FailureKind, Request, Throttle
+from llmconform.providers.replay import NEWER_THAN_RECORDING
 
 # OpenAI answers 403 when a chat model is asked for embeddings.
 REFUSALS = {400, 403, 404, 405, 413, 415, 422, 501}
@@ -119,6 +120,8 @@ class CaseLog:
         except NotSentError as reason:
             raise CaseEnded(Outcome.ERROR, str(reason)) from reason
         failure = reply.exchange.failure
+        if failure and failure.message == NEWER_THAN_RECORDING:
+            raise CaseEnded(Outcome.INCONCLUSIVE, failure.message)
         if failure and failure.kind == FailureKind.UNREACHABLE:
             raise CaseEnded(Outcome.ERROR, f"unreachable: {failure.message}")
         if is_out_of_credit(reply):
