@@ -7,8 +7,8 @@ must average 1 at most. Then the evidence reaches 1 / rate with a probability of
 
 from dataclasses import dataclass
 
-FALSE_ALARM = 0.0005  # a healthy server is convicted
-MISS = 0.001  # a faulty server is cleared
+FALSE_ALARM = 0.0001  # a healthy server is convicted
+MISS = 0.0005  # a faulty server is cleared
 
 
 @dataclass

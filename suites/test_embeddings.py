@@ -7,6 +7,7 @@ import pytest
 
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.chance import Draw, Suspicion, conclude, recurring
 from llmconform.suites.checks.refusals import (
     NO_SUCH_MODEL,
     check_overflow,
@@ -68,6 +69,22 @@ async def test_batch(client: Client) -> None:
         own = likeness.pop(index)
         message = f"vector {index} is no nearer to its own input than to another"
         client.check(own > max(likeness), "embeddings.follow-input", message)
+
+
+async def test_neighbours(client: Client) -> None:
+    """A short input gets the same vector beside a long one as it does alone."""
+
+    async def draw() -> Suspicion | Draw:
+        [alone], [again] = await vectors(client, ["Soup"]), await vectors(client, ["Soup"])
+        beside, _ = await vectors(client, ["Soup", " ".join([SENTENCE] * 12)])
+        if (likeness := cosine(alone, beside)) > SAME:
+            return Draw.SOUND
+        if cosine(alone, again) <= SAME:
+            return Draw.UNCLEAR
+        message = f"an input's vectors alone and beside a long one have a cosine of {likeness:.3f}"
+        return Suspicion(None, "embeddings.ignore-neighbours", message, client.log.replies[-1])
+
+    conclude(client, await recurring(draw), "the vector changed between equal requests")
 
 
 async def test_repeated_input(client: Client) -> None:

@@ -155,6 +155,16 @@ async def test_penalties(client: Client, stream: bool) -> None:
     await client.chat(HELLO, limit=FEW, presence_penalty=0.5, frequency_penalty=0.5, stream=stream)
 
 
+@pytest.mark.feature("penalties")
+async def test_frequency_penalty(client: Client) -> None:
+    """A frequency penalty ends a run of one word."""
+    ask = partial(client.chat, repeat(" ".join(["red"] * 32)), limit=28)
+    penalised = await ask(frequency_penalty=2)
+    if (kept := penalised.text.count(" red")) < 24 and (await ask()).text.count(" red") < 24:
+        client.inconclusive("the model did not repeat the word")
+    client.check(kept < 24, "sampling.frequency-penalty", f"one word came {kept} times", penalised)
+
+
 @pytest.mark.feature("logit-bias")
 async def test_logit_bias(client: Client, stream: bool) -> None:
     """A bias of 100 forces its token."""

@@ -14,6 +14,7 @@ from llmconform.suites.checks.isolation import check_isolation
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.checks.prompt_delivery import check_follows
 from llmconform.suites.checks.tool_calls import answered, get_call
+from llmconform.suites.checks.values.inbound import check_counted
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.driver.case_log import CaseEnded
 from llmconform.suites.inputs.builders import (
@@ -24,7 +25,7 @@ from llmconform.suites.inputs.builders import (
     user,
     with_usage,
 )
-from llmconform.suites.inputs.prompts import ASK_TIME, TIME
+from llmconform.suites.inputs.prompts import ASK_TIME, PADDING, TIME
 
 pytestmark = pytest.mark.feature("reasoning")
 
@@ -102,6 +103,24 @@ async def test_tool_round_trip(client: Client, stream: bool) -> None:
     reply = await get_call(client, ASK_TIME, TIME, **params)
     messages = [user(ASK_TIME), *answered(client, reply, "14:05")]
     await client.chat(messages, tools=[TIME], optional=False, **params)
+
+
+@pytest.mark.feature("tools")
+@pytest.mark.dialects("chat")
+async def test_sent_back_with_call(client: Client) -> None:
+    """Reasoning sent back beside its call, in the field that it came in, reaches the model."""
+    params = await thinking(client)
+    reply = await get_call(client, ASK_TIME, TIME, **params)
+    if not reply.choices[0].reasoning:
+        client.unsupported("the model's reasoning is hidden")
+    turn, *results = answered(client, reply, "14:05")
+    field = "reasoning_content" if b'"reasoning_content"' in reply.exchange.body else "reasoning"
+
+    def conversation(text: str) -> list[Json]:
+        return [user(ASK_TIME), turn | {field: text}, *results]
+
+    place, rule = f"the {field} of an earlier call", "prompt.turn-whole"
+    await check_counted(client, place, conversation, PADDING, rule, tools=[TIME], **params)
 
 
 async def test_no_cross_talk(client: Client) -> None:

@@ -17,6 +17,7 @@ for _module in (
     *("transport.error", "openai_errors", "responses.stream", "responses.items", "responses.types"),
     *("responses.response", "responses.declared", "messages.stream", "messages.blocks"),
     *("messages.types", "messages.message", "messages.usage", "messages.errors", "declared"),
+    "values",
     *("gateway.requests", "gateway.replies", "gateway.failures"),
 ):
     import_module(f"{__name__}.{_module}")

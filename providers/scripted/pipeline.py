@@ -13,7 +13,7 @@ from llmconform.providers.dialects.chat.params import stop_strings, texts_or_tok
 from llmconform.providers.dialects.registry import CHAT
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Endpoint, Request, encode_json
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.jsonvalues import Json, as_str
 from llmconform.providers.scripted import writing
 from llmconform.providers.scripted.faults.switches import Stage, Switch
 from llmconform.providers.scripted.model import tokens
@@ -178,5 +178,6 @@ def _chat_tokens(turn: Turn) -> int:
     functions = [call.get("function") for call in turn.calls_sent_back]
     texts = [json.dumps(item) for item in [*(turn.body.get("tools") or []), *functions]]
     texts += map(text_of, turn.messages)
+    texts += [as_str(m.get("reasoning_content")) for m in turn.messages if m.get("tool_calls")]
     framing = MESSAGE_TOKENS * len(turn.messages) + ATTACHMENT_TOKENS * len(turn.attachments)
     return framing + sum(map(tokens.count, texts))

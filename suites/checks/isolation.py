@@ -45,6 +45,10 @@ async def check_isolation(client: Client, **params: Any) -> None:
     prompts = ["Go slowly. " + repeat(" ".join([m] * (2 + n))) for n, m in enumerate(MARKERS)]
     ask = partial(client.chat, limit=REPLY_TOKENS, **params)
     alone = [await ask(prompt) for prompt in prompts]
+    if all(_markers_in(reply) == {m} for m, reply in zip(MARKERS, alone[1:], strict=False)):
+        message = f"the reply about {MARKERS[1]} was about {MARKERS[0]}, the request before it"
+        client.check(False, "stream.isolated", message, alone[1])
+        return
     mixing, clean, traced = SequentialTest(FALSE_ALARM), 0, False
     for _ in range(ROUNDS):
         found = first_trace(alone, await together(map(ask, prompts)))

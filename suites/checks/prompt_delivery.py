@@ -38,7 +38,7 @@ async def uncounted(client: Client, conversation: Conversation, **params: Any) -
         if (after or 0) - (before or 0) > PADDING_WORDS / 2:
             return Draw.SOUND
         if not after:
-            return Draw.SOUND  # with no counts, nothing speaks against the server
+            client.inconclusive("the reply had no usage to tell the model from its server")
         message = f"{PADDING_WORDS} more words took prompt_tokens from {before} to {after}"
         return Suspicion(None, "prompt.complete", message, long)
 
@@ -57,7 +57,9 @@ async def check_recall(client: Client, conversation: Conversation, **params: Any
     recalled = CODE_WORD in reply.text.lower()
     if not recalled:
         found = await uncounted(client, conversation, **params | {"stream": False})
-        if isinstance(found, Suspicion) and await counts_prompts(client):
+        if isinstance(found, Suspicion):
+            if not await counts_prompts(client):
+                client.inconclusive("the model missed the fact, and prompt_tokens cannot say why")
             client.check(False, found.rule, found.message, found.reply)
             return
     check_follows(client, recalled, show(CODE_WORD), reply)

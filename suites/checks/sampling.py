@@ -28,9 +28,9 @@ Trio = Callable[[str, int], Awaitable[list[Words]]]  # a reply, its twin, and a 
 
 # A near tie, which drift can tip, belongs to one prompt. So each round has another.
 TOPICS = "rivers music bread deserts trains chess winter gardens clocks oceans markets".split()  # noqa: SIM905
-OPENING_TOKENS, LONG_TOKENS = 12, 64
+OPENING_WORDS, OPENING_TOKENS, LONG_TOKENS = 6, 12, 64
 SAMPLES = 6  # six that agree and six that do not come from one distribution in 0.05% of trials
-WINDOWS = (3, math.inf)
+STRETCHES = (3, math.inf)
 ROUNDS, THINKING_ROUNDS, LATE_ROUNDS, STILL_ROUNDS = 160, 24, 96, 24
 HOT_PROMPTS, DRAWS = 14, 8  # enough for a model that says the same 94% of the time, however hot
 FREE: Json = {"temperature": 1}
@@ -79,35 +79,37 @@ def agreement(a: Words, b: Words) -> float:
 
 
 @dataclass
-class Window:
+class Stretch:
     """The evidence from the replies that part within their first `size` words."""
 
     size: float
     held: SequentialTest
     free: SequentialTest
+    nearer: int = 0  # the rounds in which the twin was
 
     def weigh(self, twin: float, control: float) -> None:
         if min(twin, control) >= self.size:
             return
         nearer = twin > control
+        self.nearer += nearer
         self.free.weigh(LEVEL if twin == control else TWIN_NEARER if nearer else SAMPLE_NEARER)
         if control > twin or twin == math.inf:  # a cooler sample is nearer too, but seldom equal
             self.held.toss(nearer)
 
 
-def is_free(windows: list[Window], rounds: int) -> bool:
+def is_free(stretches: list[Stretch], rounds: int) -> bool:
     """Drift builds up along a reply, so late partings count only if early ones bear them out."""
-    for window in windows if rounds >= LATE_ROUNDS else windows[:1]:
-        if window.free.evidence < 1 or window.held.evidence > DOUBT:
+    for stretch in stretches if rounds >= LATE_ROUNDS else stretches[:1]:
+        if stretch.free.evidence < 1 or stretch.held.evidence > DOUBT:
             return False
-        if window.free.sure:
-            return True
+        if stretch.free.sure or stretch.nearer > 2:
+            return stretch.free.sure
     return False
 
 
 async def compare(client: Client, trio: Trio, held_rate: float, free_rate: float) -> Twin:
-    rates = held_rate / len(WINDOWS), free_rate / len(WINDOWS)
-    windows = [Window(size, *map(SequentialTest, rates)) for size in WINDOWS]
+    rates = held_rate / len(STRETCHES), free_rate / len(STRETCHES)
+    stretches = [Stretch(size, *map(SequentialTest, rates)) for size in STRETCHES]
     limit, varied = OPENING_TOKENS, False
     thinks_unseen = client.habits.reasons and not shows_reasoning(client)
     for number in range(1, 1 + (THINKING_ROUNDS if thinks_unseen else ROUNDS)):
@@ -119,11 +121,11 @@ async def compare(client: Client, trio: Trio, held_rate: float, free_rate: float
             varied = True
         if not varied and number == STILL_ROUNDS:
             return Twin.STILL
-        for window in windows:
-            window.weigh(twin, control)
-        if any(window.held.sure for window in windows):
+        for stretch in stretches:
+            stretch.weigh(twin, control)
+        if any(stretch.held.sure for stretch in stretches):
             return Twin.HELD
-        if is_free(windows, number):
+        if is_free(stretches, number):
             return Twin.FREE
     return Twin.UNSURE
 
@@ -165,7 +167,8 @@ async def plainly_varied(client: Client, params: Callable[[int], Json]) -> bool:
     """The short way for the usual server: more openings than drift could make."""
     openings: list[Words] = []
     while len(openings) < SAMPLES:
-        openings += await sample(client, OPEN_ENDED, OPENING_TOKENS, params(len(openings)))
+        said = await sample(client, OPEN_ENDED, OPENING_TOKENS, params(len(openings)))
+        openings += [each[:OPENING_WORDS] for each in said]
         if len(set(openings)) < len(openings):
             return False
     return True
@@ -218,7 +221,7 @@ async def check_never_varies(client: Client, rule: str, params: Json) -> None:
         )
 
     message = f"samples at temperature 1 never varied, on any of {STILL_ROUNDS} prompts"
-    if await departures(1, 0.95) == DRAWS:
+    if all([await departures(number, 0.95) == DRAWS for number in (1, 2, 3)]):
         client.check(False, rule, f"{message}; with only temperature 0.95, all did", evidence)
         return
     hot = 2

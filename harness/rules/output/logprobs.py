@@ -120,6 +120,31 @@ def top_sorted(reply: Reply) -> Breaches:
 
 
 @shared_rule(
+    "logprobs.own-alternatives",
+    Level.MUST,
+    evidence="API reference: the most likely tokens at this position; sglang#2088.",
+    breaks="Classifiers and confidence scores read the alternatives of some other token.",
+    on=scopes.generations,
+    unless=["logprobs.are-logs", "schema.logprobs"],
+)
+def own_alternatives(reply: Reply) -> Breaches:
+    """A token is among its own alternatives, if it is too likely to have been left out of them."""
+    for entry, place in _entries(reply):
+        chosen, alternatives = as_float(entry.get("logprob")), _alternatives(entry)
+        if chosen is None or not alternatives or max(chosen, *alternatives) > ROUNDING:
+            continue
+        tokens = [as_dict(top).get("token") for top in as_list(entry.get("top_logprobs"))]
+        # Parts of a character are spelled in many ways, so an equal logprob will do as well.
+        listed = entry.get("token") in tokens or any(
+            abs(chosen - a) < ROUNDING for a in alternatives
+        )
+        too_likely = sum(map(math.exp, [chosen, *alternatives])) > 1.1
+        if not listed and (too_likely or chosen > min(alternatives) + CLEAR_LEAD):
+            wanted = f"{show(entry.get('token'))}, at {chosen:.2f}, among its own top_logprobs"
+            yield expected(wanted, show(tokens), place)
+
+
+@shared_rule(
     "logprobs.rebuild-text",
     Level.SHOULD,
     evidence="OpenAI's recordings. A stop sequence may cut the text within a token.",
@@ -132,18 +157,18 @@ def rebuild_text(reply: Reply) -> Breaches:
     for choice in reply.choices if reply.asked.logprobs else ():
         if not (choice.logprobs and choice.text) or choice.calls:
             continue
-        spelled, text = _spelled(choice), choice.text
+        joined, text = spelled(choice), choice.text
         if choice.finish_reason == "length":  # perhaps within a character
-            spelled, text = spelled.rstrip("\ufffd"), text.rstrip("\ufffd")
-        stopped = reply.asked.stops and (spelled.startswith(text) or text.startswith(spelled))
-        if spelled != text and not stopped:
-            alike = takewhile(bool, map(str.__eq__, spelled, text))
+            joined, text = joined.rstrip("\ufffd"), text.rstrip("\ufffd")
+        stopped = reply.asked.stops and (joined.startswith(text) or text.startswith(joined))
+        if joined != text and not stopped:
+            alike = takewhile(bool, map(str.__eq__, joined, text))
             start = max(sum(alike) - 20, 0)
             wanted = f"logprobs tokens that spell {show(text[start:])}"
-            yield expected(wanted, show(spelled[start:]), choice.logprobs_place)
+            yield expected(wanted, show(joined[start:]), choice.logprobs_place)
 
 
-def _spelled(choice: Choice) -> str:
+def spelled(choice: Choice) -> str:
     return b"".join(map(token_bytes, choice.logprobs or ())).decode(errors="replace")
 
 

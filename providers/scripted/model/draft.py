@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from random import Random
@@ -19,6 +20,7 @@ SHORT_WORDS, LONG_WORDS, MOST_WORDS = 20, 400, 100_000
 SENTENCE_WORDS = 10
 THINKING_WORDS = {"minimal": 5, "low": 10, "high": 60}
 FORCING_BIAS = 50
+DICTATION_LEAD = 16  # in nats
 COUNTING = re.compile(r"\bcount\b.{0,40}?(\d{1,9}) (?:up )?to (\d{1,9})", re.IGNORECASE)
 CALLING = re.compile(r"\bcall (?:the )?([\w-]+)", re.IGNORECASE)
 
@@ -80,7 +82,18 @@ def _text(body: Json, prompt: Prompt, chance: Random) -> str:
         first, last = map(int, counting.groups())
         numbers = range(first, last + 1) or range(first, last - 1, -1)
         return ", ".join(map(str, numbers[:MOST_WORDS]))
-    return prompt.dictation() or prose(_length_asked(prompt), chance)
+    return _penalised(prompt.dictation() or "", body) or prose(_length_asked(prompt), chance)
+
+
+def _penalised(text: str, body: Json) -> str:
+    """The text up to the piece that has come so often that `frequency_penalty` rules it out."""
+    seen: Counter[str] = Counter()
+    penalty = body.get("frequency_penalty") or 0
+    for piece in (pieces := tokens.pieces(text)):
+        if seen[piece] * penalty > DICTATION_LEAD:
+            return "".join(pieces[: seen.total()])
+        seen[piece] += 1
+    return text
 
 
 def _length_asked(prompt: Prompt) -> int:

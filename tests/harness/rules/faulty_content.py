@@ -179,6 +179,10 @@ FAULTY = {
         scored(token(top=[-1, -2, -3]), top_logprobs=2),
     ],
     "logprobs.top-sorted": [scored(token(top=[-2, -1]), top_logprobs=2)],
+    "logprobs.own-alternatives": [
+        scored(token(logprob=-0.1, top=[-0.2]), top_logprobs=1),
+        scored(token(logprob=-2, top=[-0.5, -4]), top_logprobs=2),
+    ],
     "logprobs.rebuild-text": [scored(token("The"), token(" sea"))],
     "logprobs.greedy": [scored(token(logprob=-3, top=[-0.1]), top_logprobs=1, temperature=0)],
     "embeddings.one-per-input": [

@@ -93,12 +93,23 @@ async def test_back_ends_that_count_differently_are_not_blamed_on_streaming():
     ("switches", "expected"),
     [
         (["weak-model"], "pass"),
-        (["weak-model", "usage-prompt-constant"], "pass"),
+        (["weak-model", "usage-prompt-constant"], "inconclusive"),
         (["weak-model", "prompt-system-dropped"], "prompt.complete"),
     ],
 )
 async def test_a_missed_fact_is_the_models_unless_counts_show_it_dropped(switches, expected):
     assert await verdict(chat.test_system_role, meddled(*switches), False) == expected
+
+
+async def test_answering_the_request_before_is_cross_talk():
+    bodies = []
+
+    def lag(body):
+        bodies.append(body)
+        return bodies[-2:][0]
+
+    found = await verdict(streaming.test_no_cross_talk, meddled(before=lag), False)
+    assert found == "stream.isolated"
 
 
 async def test_a_call_that_was_cut_and_then_closed_is_reported():

@@ -8,10 +8,18 @@ from llmconform.providers.exchange import Endpoint
 from llmconform.providers.scripted.faults.chat import parts
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.model.embeddings import floats
-from llmconform.providers.scripted.turn import Turn
+from llmconform.providers.scripted.turn import Turn, found, listed
 
 FAULTS = Switches("chat")
 UNCOUNTED_TOKENS = 90
+
+
+@FAULTS.at(Stage.WRITTEN)
+def logprobs_alternatives_repeated(turn: Turn) -> None:
+    """Every token has the first token's `top_logprobs`."""
+    entries = listed(found(parts.choices(turn), "logprobs"), "content")
+    for entry in entries:
+        entry["top_logprobs"] = entries[0]["top_logprobs"]
 
 
 @FAULTS.at(Stage.WRITTEN)

@@ -1,0 +1,1 @@
+"""Checks that what the model said is what the client gets, and the other way round."""

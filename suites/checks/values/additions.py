@@ -1,0 +1,147 @@
+"""Finds what a gateway adds by itself: text, instructions, tokens on the bill, or a limit."""
+
+import time
+from functools import partial
+
+from llmconform.harness.quoting import show
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Outcome
+from llmconform.harness.sending.habits import thought
+from llmconform.suites.checks.chance import TOSSES, Draw, Suspicion, conclude, recurring
+from llmconform.suites.checks.limits import exactly
+from llmconform.suites.checks.prompt_delivery import prompt_tokens
+from llmconform.suites.checks.refusals import FILLER
+from llmconform.suites.checks.timing import after_events
+from llmconform.suites.client import Client
+from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.inputs.builders import system, user, with_usage
+from llmconform.suites.inputs.prompts import FEW, HELLO, SENTENCE, repeat
+from llmconform.suites.inputs.values import WORDS
+
+FILLER_TOKENS = 100
+MARKUP = 1.1
+LONGEST_TEMPLATE = 96  # tokens around two messages; gpt-oss's, among the longest, has about 75
+HIGHEST_DEFAULT = 4096
+LONG_COUNT = "Count from 1 to 1800, with commas between the numbers. Leave none out."
+PATIENCE = 60.0  # seconds for a reply without a limit
+
+
+def completion_tokens(reply: Reply) -> int:
+    return (reply.usage and reply.usage.completion_tokens) or 0
+
+
+async def keeps_limit(client: Client, limit: int) -> bool:
+    reply = await client.trial().chat(LONG_COUNT.replace("1800", "99"), **exactly(client, limit))
+    return reply.finish_reason == "length" and "99" not in reply.text
+
+
+async def outlasts_limit(client: Client, prompt: str, reply: Reply) -> str | None:
+    """Every word takes a token, so the model cannot write more words than its limit."""
+    if thought(reply):
+        return None
+    # The second is just under its length, for what is added only to a reply that ends by itself.
+    for limit in (1, len(reply.text.split()) - 1):
+        cut = await client.trial().chat(prompt, stream=reply.streamed, **exactly(client, limit))
+        if (words := len(cut.text.split())) > limit and await keeps_limit(client, limit):
+            return f"{words} words come under a limit of {limit}"
+    return None
+
+
+async def outlasts_stop(client: Client, prompt: str, reply: Reply) -> str | None:
+    """A server that keeps to stop strings never lets the model write one."""
+    ask = partial(client.trial().chat, stream=reply.streamed, optional=True)
+    stop = max(reply.text.split()[-3:], key=len)
+    if stop not in (await ask(prompt, stop=[stop])).text:
+        return None
+    counted = (await ask(repeat(SENTENCE), stop=["fox"])).text
+    return (
+        f"{show(stop)} comes even as a stop string"
+        if "brown" in counted and "fox" not in counted
+        else None
+    )
+
+
+async def check_nothing_added(client: Client, stream: bool) -> None:
+    for word in WORDS[:3]:
+        reply = await client.chat(prompt := repeat(word), limit=24, stream=stream)
+        if len(reply.text.split()) < 2:
+            continue
+        for witness in (outlasts_limit, outlasts_stop):
+            try:
+                reason = await witness(client, prompt, reply)
+            except CaseEnded as ending:
+                if ending.outcome is Outcome.ERROR:
+                    raise
+                continue
+            if reason:
+                message = f"asked for one word, the reply is {show(reply.text)}; {reason}"
+                client.check(False, "value.nothing-added", message, reply)
+                return
+
+
+async def check_prompt_bill(client: Client, stream: bool) -> None:
+    async def counted(text: str) -> int:
+        reply = await client.chat(
+            [system("Be brief."), user(text)], limit=FEW, **with_usage(stream)
+        )
+        return prompt_tokens(reply) or client.inconclusive("the reply had no usage")
+
+    async def draw() -> Suspicion | Draw:
+        short = await counted(HELLO)
+        shortest = client.log.replies[-1]
+        gained = await counted(FILLER * FILLER_TOKENS + HELLO) - short
+        if gained > MARKUP * FILLER_TOKENS:
+            message = f'{FILLER_TOKENS} times "the" added {gained} prompt tokens'
+            return Suspicion(1, "usage.not-inflated", message, client.log.replies[-1])
+        if short > LONGEST_TEMPLATE:
+            message = f"two messages of two words each counted {short} prompt tokens"
+            return Suspicion(2, "prompt.nothing-added", message, shortest)
+        return Draw.SOUND
+
+    conclude(client, await recurring(draw, TOSSES), "prompt_tokens changed between equal requests")
+
+
+async def check_reply_bill(client: Client, stream: bool) -> None:
+    """A reply that fits under a lower limit did not take the tokens that it was billed for."""
+    reply = await client.chat(repeat(SENTENCE), limit=24, **with_usage(stream))
+    billed = completion_tokens(reply)
+    if thought(reply) or client.habits.thinking_tokens or reply.finish_reason != "stop":
+        return
+    if (limit := int(billed / MARKUP) - 2) < len(reply.text.split()):
+        return
+    again = await client.trial().chat(repeat(SENTENCE), stream=stream, **exactly(client, limit))
+    if again.text == reply.text and again.finish_reason == "stop":
+        message = f"a reply billed as {billed} tokens comes whole under a limit of {limit}"
+        client.check(not await keeps_limit(client, limit), "usage.not-inflated", message, reply)
+
+
+async def check_no_hidden_limit(client: Client) -> None:
+    """Streamed, so that we can hang up on a model that never stops, or that is slow."""
+    enough, deadline = after_events(HIGHEST_DEFAULT + 64), time.monotonic() + PATIENCE
+    streaming = client.habits.streaming()
+    reply = await client.chat(
+        LONG_COUNT,
+        limit=None,
+        until=lambda data: enough(data) or time.monotonic() > deadline,
+        **streaming,
+    )
+    tokens = completion_tokens(reply) or len(reply.output_times)
+    if reply.finish_reason != "length" and tokens > HIGHEST_DEFAULT:
+        return
+    if reply.finish_reason is None:
+        client.inconclusive(
+            f"no limit showed in the {tokens:,} tokens that came in {PATIENCE:.0f} s"
+        )
+    # A default is a round number, which gives away a cut that is passed off as the end.
+    if reply.finish_reason != "length" and (tokens % 50 and tokens % 64):
+        client.inconclusive(f"the model stopped by itself after {tokens:,} tokens")
+    higher = tokens + 64 if completion_tokens(reply) else 2 * HIGHEST_DEFAULT
+    longer = await client.chat(LONG_COUNT, optional=True, **exactly(client, higher), **streaming)
+    said, more = (each.choices[0].reasoning + each.text for each in (reply, longer))
+    went_on = more.startswith(said) and more != said
+    if reply.finish_reason == "length":
+        went_on = went_on or completion_tokens(longer) > tokens
+    elif not went_on:
+        client.inconclusive(f"the model stopped by itself after {tokens:,} tokens")
+    message = f"with no limit, the reply ended after {tokens:,} tokens; a higher limit continues it"
+    client.check(not went_on, "limit.no-hidden-default", message, reply)

@@ -1,0 +1,130 @@
+"""The ways by which a value can travel from the model to the client."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from llmconform.harness.reply import Reply
+from llmconform.providers.jsonvalues import Json, as_dict, parse_json
+from llmconform.suites.checks.tool_calls import CALL_TOKENS, force_call
+from llmconform.suites.client import Client
+from llmconform.suites.inputs.builders import json_schema, tool
+from llmconform.suites.inputs.prompts import WEATHER, repeat
+from llmconform.suites.inputs.values import as_text, filled, schema_of
+
+
+def room_for(text: str) -> int:
+    """Tokens enough for a copy. Marks take about one each, and words one for every few letters."""
+    letters = sum(character.isalpha() or character == " " for character in text)
+    return len(text.encode()) - letters * 2 // 3
+
+
+def dumped(document: object) -> str:
+    return json.dumps(document, ensure_ascii=False)
+
+
+@dataclass(frozen=True)
+class Route(ABC):
+    stream: bool
+    pinned: bool = False  # the schema allows nothing but the value
+
+    has_schema: ClassVar[bool] = True
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    def document(self, values: Json, word: str) -> Json:
+        return filled(values, word)
+
+    @abstractmethod
+    async def ask(self, client: Client, wanted: Json, dictated: Json, **params: Any) -> Reply:
+        """`wanted` gives the schema, and `dictated` the prompt."""
+
+    @abstractmethod
+    def read(self, reply: Reply) -> Json: ...
+
+
+@dataclass(frozen=True)
+class Arguments(Route):
+    """Unless strict, the call is left to the model, where only a parser stands in its way."""
+
+    strict: bool = False
+
+    @property
+    def name(self) -> str:
+        return "strict arguments" if self.strict else "arguments"
+
+    async def ask(self, client: Client, wanted: Json, dictated: Json, **params: Any) -> Reply:
+        strictness = {"strict": True} if self.strict else {}
+        save = tool("save", schema_of(wanted, pinned=self.pinned), **strictness)
+        prompt = f"Call save with exactly these arguments: {dumped(dictated)}"
+        params |= {"limit": CALL_TOKENS + room_for(dumped(wanted)), "stream": self.stream}
+        if self.strict:
+            return await force_call(client, prompt, save, **params)
+        return await client.chat(prompt, tools=[save], **params)
+
+    def read(self, reply: Reply) -> Json:
+        return as_dict(reply.calls[0].parsed) if reply.calls else {}
+
+
+@dataclass(frozen=True)
+class Structured(Route):
+    strict: bool = True
+
+    @property
+    def name(self) -> str:
+        return "structured output"
+
+    async def ask(self, client: Client, wanted: Json, dictated: Json, **params: Any) -> Reply:
+        format = json_schema(schema_of(wanted, pinned=self.pinned), strict=self.strict)
+        params |= {"limit": 16 + room_for(dumped(wanted)), "stream": self.stream}
+        return await client.chat(repeat(dumped(dictated)), response_format=format, **params)
+
+    def read(self, reply: Reply) -> Json:
+        return as_dict(parse_json(reply.text))
+
+
+@dataclass(frozen=True)
+class Text(Route):
+    with_tools: bool = False
+
+    has_schema: ClassVar[bool] = False
+    growth: ClassVar[int] = 1
+
+    @property
+    def name(self) -> str:
+        return "text with tools on offer" if self.with_tools else "text"
+
+    def document(self, values: Json, word: str) -> Json:
+        return {"text": as_text(values, word)}
+
+    def prompt(self, text: str) -> str | list[Json]:
+        return repeat(text)
+
+    async def ask(self, client: Client, wanted: Json, dictated: Json, **params: Any) -> Reply:
+        params |= {"tools": [WEATHER]} if self.with_tools else {}
+        params |= {"limit": 8 + self.growth * room_for(wanted["text"]), "stream": self.stream}
+        return await client.chat(self.prompt(dictated["text"]), **params)
+
+    def read(self, reply: Reply) -> Json:
+        return {"text": reply.text.strip()} if reply.text.strip() else {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recalled(Text):
+    """Text that the model copies from an earlier place in the conversation."""
+
+    place: str
+    conversation: Callable[[str], list[Json]]
+
+    growth: ClassVar[int] = 2  # the model may have been shown something longer
+
+    @property
+    def name(self) -> str:
+        return self.place
+
+    def prompt(self, text: str) -> str | list[Json]:
+        return self.conversation(text)
