@@ -81,13 +81,15 @@ REQUESTS = [
 @pytest.mark.parametrize(("messages", "params"), REQUESTS)
 async def test_same_when_streamed(client: Client, messages: list[Json], params: Json) -> None:
     """A prompt counts the same, streamed or not."""
-    ask = partial(client.chat, messages, limit=FEW, **params)
+
+    async def ask(stream: bool) -> Reply:
+        return await client.chat(messages, limit=FEW, **params, **with_usage(stream))
 
     def counted(reply: Reply) -> int | None:
         return usage_of(client, reply).prompt_tokens
 
     # A gateway may route to back ends that count differently, so only a steady gap is a fault.
-    found = await steady_difference(ask, partial(ask, **with_usage(True)), counted)
+    found = await steady_difference(partial(ask, False), partial(ask, True), counted)
     if found is Draw.UNCLEAR:
         client.inconclusive("prompt_tokens changed between equal requests")
     if isinstance(found, tuple):

@@ -167,9 +167,7 @@ def _texts(given: Any) -> list[str]:
 
 
 def _beside_the_window(turn: Turn) -> int:
-    """In the APIs that agents use, their instructions and tools alone would overfill it."""
-    if turn.dialect is CHAT:
-        return 0
+    """An agent's instructions and tools alone would overfill a window that is cheap to test."""
     texts = [text_of(m) for m in turn.messages if m["role"] in ("system", "developer")]
     return sum(map(tokens.count, [*texts, *map(json.dumps, turn.body.get("tools") or [])]))
 

@@ -43,7 +43,10 @@ async def check_isolation(client: Client, **params: Any) -> None:
     """
     # Unequal lengths keep the replies out of step.
     prompts = ["Go slowly. " + repeat(" ".join([m] * (2 + n))) for n, m in enumerate(MARKERS)]
-    ask = partial(client.chat, limit=REPLY_TOKENS, **params)
+
+    async def ask(prompt: str) -> Reply:
+        return await client.chat(prompt, limit=REPLY_TOKENS, **params)
+
     alone = [await ask(prompt) for prompt in prompts]
     if all(_markers_in(reply) == {m} for m, reply in zip(MARKERS, alone[1:], strict=False)):
         message = f"the reply about {MARKERS[1]} was about {MARKERS[0]}, the request before it"

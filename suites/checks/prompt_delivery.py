@@ -30,7 +30,10 @@ async def uncounted(client: Client, conversation: Conversation, **params: Any) -
 
     A gateway's back ends may count differently, so the padding has to show in good part.
     """
-    ask = partial(client.chat, limit=FEW, **params)
+
+    async def ask(prompt: list[Json]) -> Reply:
+        return await client.chat(prompt, limit=FEW, **params)
+
 
     async def draw() -> Suspicion | Draw:
         short, long = await ask(conversation(FACT)), await ask(conversation(FACT + PADDING))

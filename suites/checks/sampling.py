@@ -108,8 +108,8 @@ def is_free(stretches: list[Stretch], rounds: int) -> bool:
 
 
 async def compare(client: Client, trio: Trio, held_rate: float, free_rate: float) -> Twin:
-    rates = held_rate / len(STRETCHES), free_rate / len(STRETCHES)
-    stretches = [Stretch(size, *map(SequentialTest, rates)) for size in STRETCHES]
+    held, free = held_rate / len(STRETCHES), free_rate / len(STRETCHES)
+    stretches = [Stretch(size, SequentialTest(held), SequentialTest(free)) for size in STRETCHES]
     limit, varied = OPENING_TOKENS, False
     thinks_unseen = client.habits.reasons and not shows_reasoning(client)
     for number in range(1, 1 + (THINKING_ROUNDS if thinks_unseen else ROUNDS)):

@@ -8,6 +8,7 @@ from llmconform.providers.scripted.faults import (
     modes,
     streams,
     tools,
+    values,
     vendors,
 )
 from llmconform.providers.scripted.faults.chat import modes as chat_modes
@@ -29,6 +30,7 @@ FAULTS = {
     **images.FAULTS,
     **streams.FAULTS,
     **tools.FAULTS,
+    **values.FAULTS,
     **chat_replies.FAULTS,
     **chat_streams.FAULTS,
     **chat_tools.FAULTS,

@@ -4,6 +4,7 @@ import re
 from functools import partial
 from typing import Any
 
+from llmconform.harness.reply import Reply
 from llmconform.providers.jsonvalues import Json
 from llmconform.suites.checks.chance import TOSSES, Draw, Suspicion, conclude, recurring
 from llmconform.suites.checks.prompt_delivery import Conversation, counts_prompts, prompt_tokens
@@ -27,7 +28,10 @@ async def check_counted(
     client: Client, place: str, conversation: Conversation, text: str, rule: str, **params: Any
 ) -> None:
     """`text` must add as many prompt tokens in its place as it does to a user message."""
-    ask = partial(client.chat, limit=FEW, optional=True, **params)
+
+    async def ask(prompt: list[Json]) -> Reply:
+        return await client.chat(prompt, limit=FEW, optional=True, **params)
+
 
     async def gain(holding: Conversation) -> int:
         short, long = await ask(holding(WORDS[0])), await ask(holding(text))

@@ -176,9 +176,9 @@ FAULTY = {
     ],
     "logprobs.top-count": [
         scored(token(), top_logprobs=2),
-        scored(token(top=[-1, -2, -3]), top_logprobs=2),
+        scored(token(logprob=-1, top=[-1, -2, -3]), top_logprobs=2),
     ],
-    "logprobs.top-sorted": [scored(token(top=[-2, -1]), top_logprobs=2)],
+    "logprobs.top-sorted": [scored(token(logprob=-1, top=[-2, -1]), top_logprobs=2)],
     "logprobs.own-alternatives": [
         scored(token(logprob=-0.1, top=[-0.2]), top_logprobs=1),
         scored(token(logprob=-2, top=[-0.5, -4]), top_logprobs=2),
