@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.dialects.chat.params import stop_strings, texts_or_tokens, token_limit
-from llmconform.providers.dialects.registry import CHAT
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Endpoint, Request, encode_json
 from llmconform.providers.jsonvalues import Json, as_str

@@ -1,7 +1,6 @@
 """Tells a server that drops part of a prompt from a model that overlooks it."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from llmconform.harness.quoting import show
@@ -33,7 +32,6 @@ async def uncounted(client: Client, conversation: Conversation, **params: Any) -
 
     async def ask(prompt: list[Json]) -> Reply:
         return await client.chat(prompt, limit=FEW, **params)
-
 
     async def draw() -> Suspicion | Draw:
         short, long = await ask(conversation(FACT)), await ask(conversation(FACT + PADDING))

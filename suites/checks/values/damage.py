@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 from llmconform.harness.quoting import show
-from llmconform.providers.jsonvalues import Json, parse_json
+from llmconform.providers.jsonvalues import Json
 
 # For text that is changed in more than its white space.
 RULES_BY_KIND = {
@@ -17,6 +17,7 @@ RULES_BY_KIND = {
     "file": "value.whole",
 }
 ALIKE = 0.6  # of the characters in common, for one text to be a damaged copy of another
+MOST_GROWTH = 4  # as when each mark becomes an entity
 CONTEXT = 16
 MISSING: Any = object()
 
@@ -70,14 +71,21 @@ def _roughly_equal(sent: float, came: float) -> bool:
 def _text_rule(kind: str, sent: str, came: str) -> str | None:
     if "".join(sent.split()) == "".join(came.split()):
         return "value.white-space"
-    rest = iter(sent)
-    abridged = all(character in rest for character in came)
-    wrapped = sent in came or parse_json(came) == sent
-    # Little is left of a short text whose letters outside ASCII were escaped or garbled.
-    if abridged or wrapped or (kind == "unicode" and _ascii(sent) <= _ascii(came)):
-        return RULES_BY_KIND.get(kind, "value.verbatim")
-    alike = SequenceMatcher(None, sent, came[: 4 * len(sent)]).ratio() >= ALIKE
-    return RULES_BY_KIND.get(kind, "value.verbatim") if alike else None
+    came = came[: MOST_GROWTH * len(sent) + CONTEXT]
+    letters = "".join(filter(str.isalnum, sent))
+    copied = (
+        _lies_within(came, sent)
+        or (letters and _lies_within(letters, came))
+        # Little is left of a short text whose letters outside ASCII were escaped or garbled.
+        or (kind == "unicode" and _ascii(sent) <= _ascii(came))
+        or SequenceMatcher(None, sent, came).ratio() >= ALIKE
+    )
+    return RULES_BY_KIND.get(kind, "value.verbatim") if copied else None
+
+
+def _lies_within(part: str, whole: str) -> bool:
+    rest = iter(whole)
+    return all(character in rest for character in part)
 
 
 def _ascii(text: str) -> set[str]:

@@ -1,7 +1,6 @@
 """Checks that values reach the model whole, from each place in a conversation."""
 
 import re
-from functools import partial
 from typing import Any
 
 from llmconform.harness.reply import Reply
@@ -31,7 +30,6 @@ async def check_counted(
 
     async def ask(prompt: list[Json]) -> Reply:
         return await client.chat(prompt, limit=FEW, optional=True, **params)
-
 
     async def gain(holding: Conversation) -> int:
         short, long = await ask(holding(WORDS[0])), await ask(holding(text))
