@@ -33,7 +33,7 @@ class Harm:
 class ClientVerdict:
     profile: Profile
     api: str
-    harms: list[Harm] = field(default_factory=list)  # worst first, one for each rule and way
+    harms: list[Harm] = field(default_factory=list)  # worst first, one for each rule and effect
     doubts: list[str] = field(default_factory=list)  # sentences
     obstacle: str | None = None  # why no case could be tried
 
@@ -115,7 +115,7 @@ def judge_client(
             doubts.append(dependence.how)
         elif dependence.effect is not Effect.NONE:
             harm = Harm(dependence.effect, dependence.how, finding, case)
-            harms.setdefault((finding.rule, harm.how), harm)
+            harms.setdefault((finding.rule, harm.effect), harm)
     unjudged = (Outcome.INCONCLUSIVE, Outcome.ERROR)
     shaped = [result for result in own if profile.owns(result.case)]
     doubts += [f"{r.case} was not judged: {r.reason}" for r in shaped if r.outcome in unjudged]

@@ -155,6 +155,7 @@ class MessagesReader(Reader):
         choice = Choice(0, finish_place=end.at("stop_reason"))
         if reason := as_str(ending.get("stop_reason")):
             choice.finish_reason, choice.finish_as_sent = FINISH_REASONS.get(reason, reason), reason
+            choice.interrupted = reason in ("pause_turn", "schema_enforcement_failed")
         for block in self.blocks:
             deltas = _deltas(block)
             choice.deltas += deltas

@@ -73,6 +73,7 @@ class Choice:
     calls: list[Call] = field(default_factory=list)
     finish_reason: str | None = None  # in Chat's words, where it has one for the reason
     finish_as_sent: str | None = None
+    interrupted: bool = False  # for a reason that Chat has no word for
     scores: list[TokenScore] | None = field(default=None, repr=False)  # of the text
     # Where each of these stands or, if it is missing, should.
     text_place: Place = field(default=NOWHERE, repr=False)

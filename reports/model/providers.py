@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from llmconform.harness.clients.verdict import Outlook
 from llmconform.harness.fidelity.store import FIDELITY
 from llmconform.harness.proof import shortfalls
 from llmconform.harness.results import CaseResult, Level, Outcome
@@ -209,6 +210,8 @@ class ProviderReport:
             text += "; not shown to work"
         if broken := [client.profile.title for client in self.summary.clients if client.fails_run]:
             text += f"; {' and '.join(broken)} will not work"
+        if any(client.outlook is Outlook.UNPROVEN for client in self.summary.clients):
+            text += "; a client not shown to work"
         errors = self.summary.cases[Outcome.ERROR]
         return f"{text}; {plural(errors, 'error')}" if errors else text
 

@@ -9,6 +9,7 @@ from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.causes import MISREPORTED
 from llmconform.harness.rules.registry import Breaches, expected, shared_rule
+from llmconform.providers.dialects.registry import CHAT
 from llmconform.providers.jsonvalues import as_str
 
 CALLING = ("tool_calls", "function_call")
@@ -18,7 +19,7 @@ MID_SENTENCE = re.compile(r"\w \w+ \w+[, ]?\Z")
 def ran_to_its_end(choice: Choice) -> bool:
     """False when output was cut off or withheld, so that it cannot be held to a format."""
     cut = choice.finish_reason in ("length", "content_filter")
-    return not (cut or choice.refusal)
+    return not (cut or choice.refusal or choice.interrupted)
 
 
 @shared_rule(
@@ -35,7 +36,8 @@ def calls_have_reason(reply: Reply) -> Breaches:
         if not (choice.calls and choice.finish_reason and ran_to_its_end(choice)):
             continue
         reason = "function_call" if choice.calls[0].legacy else "tool_calls"
-        legal = (reason, "stop") if reply.asked.tool_choice.mode == "named" else (reason,)
+        named = reply.asked.tool_choice.mode == "named" and reply.dialect is CHAT
+        legal = (reason, "stop") if named else (reason,)
         if choice.finish_reason not in legal:
             wanted = f"{reply.finish_phrase(reason)} for a turn with a tool call"
             yield expected(wanted, show(choice.finish_as_sent), choice.finish_place)

@@ -99,7 +99,7 @@ def refusal_under_json_schema(turn: Turn) -> None:
 @MODES.at(Stage.DECODED)
 def named_tool_choice_finishes_with_stop(turn: Turn) -> None:
     """A call forced by name finishes with `stop`."""
-    choice = turn.body.get("tool_choice")
+    choice = turn.body.get("tool_choice") if turn.dialect.name == "chat" else None
     for output in turn.outputs if isinstance(choice, dict) and "function" in choice else []:
         if output.finish_reason == "tool_calls":
             output.finish_reason = "stop"

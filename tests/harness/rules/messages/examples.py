@@ -120,7 +120,9 @@ SHARED = {
     "choice.reasoning-off": plain(message(thinking(), text()), thinking={"type": "disabled"}),
     "choice.stop-sequence": plain(message(text()), stop_sequences=["calm"]),
     "choice.token-limit": plain(message(text()), max_tokens=8),
-    "finish.calls-have-reason": plain(message(use()), tools=TOOLS),
+    "finish.calls-have-reason": plain(
+        message(use()), tools=TOOLS, tool_choice={"type": "tool", "name": "tide"}
+    ),
     "finish.reason-has-calls": calling(text()),
     "finish.stop-has-output": plain(message()),
     "tool.id": calling(use(id="")),
@@ -156,6 +158,10 @@ LEGAL = {
         tool_choice={"type": "any"},
     ),
     "paused-turn": plain(message(SEARCH, stop_reason="pause_turn")),
+    "schema-not-enforced": plain(
+        message(text("{"), stop_reason="schema_enforcement_failed"),
+        output_config={"format": {"type": "json_schema", "schema": {}}},
+    ),
     "window-reached": plain(
         message(text(), stop_reason="model_context_window_exceeded", usage=usage(input_tokens=8183))
     ),
