@@ -171,3 +171,17 @@ def test_a_dry_run_counts_the_history_of_every_turn(capsys):
     options = "--turns 3 --input-tokens 1000 --turn-tokens 100 --requests 10 --dry-run"
     assert main(["bench", "--provider", "scripted", *options.split()]) == 0
     assert "10 conversations, each of about 3,5" in capsys.readouterr().out
+
+
+def test_a_server_with_embeddings_and_no_chat_is_measured(tmp_path):
+    vector = {"object": "embedding", "index": 0, "embedding": [0.6, 0.8]}
+    counts = {"prompt_tokens": 250, "total_tokens": 250}
+    body = json.dumps({"object": "list", "model": "m", "data": [vector], "usage": counts}).encode()
+    head = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
+
+    def answer(asked):
+        return head % len(body) + body if "/embeddings" in asked.line else error(404, "Not found.")
+
+    with raw_server(answer, greets=False) as server:
+        done = bench(server.url, tmp_path, "--workload embeddings --requests 2")
+    assert (done.status, done.stage["input_tokens"]) == (0, 250)

@@ -56,16 +56,21 @@ def whole_window(samples: SampleTable) -> Window:
 
 
 def steady_window(samples: SampleTable, streams: int | None, ramp: float = 0) -> Window:
-    """From the end of the ramp to the last request's start, or else the whole stage."""
+    """From the end of the ramp until the last request or conversation begins, or else the whole."""
     if not samples.served_count:
         return whole_window(samples)
+    turns = zip(samples.every("start_s"), samples.every("turn"), strict=True)
+    openings = array("d", (start for start, turn in turns if isnan(turn) or turn == 1))
     if streams:
-        start = max(nsmallest(streams, samples.every("start_s"))[-1], ramp)
+        start = max([*nsmallest(streams, openings), ramp])
     else:  # a rate is fully on once replies end as well as begin
-        first_end = min(samples.known("end_s"))
+        longest = max(samples.known("turn"), default=None)
+        first_end = min(
+            end for end, turn in samples.served("end_s", "turn") if longest in (None, turn)
+        )
         # From one arrival to another, or the window would hold a part of a gap too many.
-        start = min((at for at in samples.every("start_s") if at >= first_end), default=first_end)
-    last_start = max(samples.every("start_s"))
+        start = min((at for at in openings if at >= first_end), default=first_end)
+    last_start = max(openings, default=0.0)
     typical = median(end - began for began, end in samples.served("start_s", "end_s"))
     if last_start - start < SHORTEST_STEADY * typical:
         return whole_window(samples)

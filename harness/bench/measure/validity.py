@@ -71,7 +71,7 @@ def _load_notes(row: StageRow, share: WorkerLoad, ledger: Ledger) -> Iterator[st
     if share.load.cancel:
         yield f"The client hung up on {row['cancelled']:,} more requests, which are not measured."
     if converses and row["failed"]:
-        yield "Each request that failed ended its conversation."
+        yield "A conversation ends at a request that is not served."
     if limited := ledger.counts["throttled"]:
         yield f"{limited:,} of the requests met a rate limit or overload. None was sent again."
     streams = None if converses else row["concurrency"]  # a user may be thinking

@@ -23,6 +23,7 @@ class Script(NamedTuple):
     cues: list[Cue]
     fields: Json  # the other body fields of every turn
     ideal_cached: int | None = None  # of the first prompt's tokens
+    answers_calls: bool = False  # a cue may be sent as the result of whatever the model called
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,8 @@ class Conversation:
         """None for a reply that a server would refuse as history, or that the next cue misfits."""
         if (self.cue.recorded or {}).get("tool_calls"):
             return None
-        if not all(call.id and isinstance(call.parsed, dict) for call in reply.calls):
+        is_sound = all(call.id and isinstance(call.parsed, dict) for call in reply.calls)
+        if reply.calls and not (is_sound and self._script.answers_calls):
             return None
         if not (reply.calls or reply.text.strip()):
             return None

@@ -145,6 +145,10 @@ def _typed(name: str, value: object) -> object:
 
 
 def _advice(wanted: tuple[str, ...], present: list[str]) -> str:
+    if {"conversations", "turns"} & set(present):
+        return "It looks like a conversation, which --conversations takes."
+    if "input_length" in present:
+        return "It looks like a trace, which --trace takes."
     if len(wanted) == 1:
         return f"Nothing is under {wanted[0]!r}.{suggestion(wanted[0], present)}"
     return "Put them under `prompt` or `messages`, or name their place with --prompt-field."

@@ -143,7 +143,9 @@ class Workload:
                 )
                 cues.append(cue._replace(think=draw.uniform(*dialogue.think)))
         ideal = self.shared_prefix if dialogue or self.shared_prefix else None
-        return Script(cues, self._constraint() if self.constrained else {}, ideal)
+        return Script(
+            cues, self._constraint() if self.constrained else {}, ideal, answers_calls=True
+        )
 
     def _cue(self, number: int, turn: int, tokens: int, limit: int, opening: str = "") -> Cue:
         own = self._passage(max(HEAD_WORDS, tokens - INSTRUCTION_TOKENS), OWN, number, turn)

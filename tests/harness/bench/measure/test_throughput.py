@@ -37,3 +37,10 @@ def test_a_single_wave_is_taken_whole():
 def test_a_rate_that_is_held_is_measured_as_it_was_offered(latency):
     samples = table_of(sample(n / 2, latency / 3, latency) for n in range(6))
     assert rate(samples, None) == pytest.approx(2)
+
+
+def test_the_last_conversation_going_on_alone_does_not_dilute_a_rate():
+    samples = table_of(
+        sample(began + turn, 0, 1) | {"turn": turn + 1} for began in (0, 0, 4) for turn in range(4)
+    )
+    assert rate(samples, 2) == pytest.approx(2)

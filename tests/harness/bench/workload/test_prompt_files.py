@@ -140,6 +140,8 @@ def test_any_column_can_be_named(read):
         ("a.csv", "messages\n[{'role': 'user'}]\n", "line 2: messages looks like"),
         ("a.txt", '{"a": 1}\n', "line 1: there is no prompt"),
         ("a.jsonl", '{"prompt": "a", "top_p": NaN}', "line 1: top_p is 'nan'"),
+        ("a.json", '[{"conversations": []}]', "--conversations takes"),
+        ("a.jsonl", '{"timestamp": 0, "input_length": 9}', "--trace takes"),
         ("a.txt", " \n\n", "holds no prompts"),
     ],
     ids=lambda value: value[:20],
