@@ -46,7 +46,8 @@ def run_benchmark(
         sys.setswitchinterval(SWITCH_SECONDS)
         watcher.begins(plan)
         tools = any(workload.offers_tools for workload in plan.workloads)
-        connections = background.enter(connect_all(targets, wait=wait, tools=tools))
+        chat = any(workload.is_chat for workload in plan.workloads)
+        connections = background.enter(connect_all(targets, wait=wait, tools=tools, chat=chat))
         subjects = [_reach(connection, plan, background) for connection in connections]
         here = Worker(background)
         fleet = stack.enter_context(_fleet(plan, subjects, here))

@@ -44,7 +44,7 @@ async def rehearse(label: str, channel: Channel, workload: Workload) -> Rehearsa
     )
     config, refusals = channel.provider.config, REFUSALS
     model = (config.embedding_model if workload.kind == "embeddings" else None) or config.model
-    if workload.kind in ("completions", "embeddings"):
+    if not workload.is_chat:
         lengths, refusals = [(True, False)], (*REFUSALS, 404, 405, 501)
     taken, spent = None, 0
     try:
@@ -64,6 +64,8 @@ async def rehearse(label: str, channel: Channel, workload: Workload) -> Rehearsa
         await channel.cool()
     if taken is None:
         raise RefusedError(what_came(reply))
+    if workload.constrained and any(choice.refusal for choice in taken[1].choices):
+        raise RefusedError("the model refuses to answer")
     return taken[0]
 
 

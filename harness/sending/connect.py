@@ -92,9 +92,12 @@ async def connect(
 
 @asynccontextmanager
 async def connect_all(
-    targets: Sequence[Target], *, wait: float = 0, tools: bool = True
+    targets: Sequence[Target], *, wait: float = 0, tools: bool = True, chat: bool = True
 ) -> AsyncIterator[list[Connection]]:
-    """Like `connect`. The APIs of one provider share it, and `--api all` drops those it lacks."""
+    """Like `connect`. The APIs of one provider share it, and `--api all` drops those it lacks.
+
+    Without `chat`, none is asked for and no habit is learnt.
+    """
     async with AsyncExitStack() as stack:
         connections = []
         for label, group in groupby(targets, lambda target: target.provider_label or target.label):
@@ -102,12 +105,12 @@ async def connect_all(
             if wait and not await wait_for(partial(_is_up, apis[0]), seconds=wait):
                 raise SetupError(f"{label} did not come up within {wait:g} s.")
             provider = await stack.enter_async_context(create_provider(apis[0].config))
-            connections += await _offered(apis, provider, wait, tools)
+            connections += await _offered(apis, provider, wait, tools, chat)
         yield connections
 
 
 async def _offered(
-    apis: list[Target], provider: Provider, wait: float, tools: bool
+    apis: list[Target], provider: Provider, wait: float, tools: bool, chat: bool
 ) -> list[Connection]:
     connections, absences = [], []
     for target in apis:
@@ -115,7 +118,7 @@ async def _offered(
         if not provider.config.model:
             await probe.choose_models()
         try:
-            habits = await probe.habits(dialect, tools)
+            habits = await probe.habits(dialect, tools) if chat else Habits(dialect=dialect)
         except AbsentApiError as absence:
             if not target.if_offered:
                 raise

@@ -57,6 +57,21 @@ def test_refused_prompts_of_the_users_own_are_no_pass_in_any_output(tmp_path, ca
     assert all("7 of 9 requests got HTTP 400: Too long" in text for text in texts)
 
 
+def test_thinking_that_never_comes_to_an_answer_is_no_pass(tmp_path):
+    thought = usage(100, completion_tokens_details={"reasoning_tokens": 100})
+    reply = STREAM_HEAD + chunk(ROLE + FINISH + thought + DONE) + chunk(b"")
+    with raw_server(lambda _: reply) as server:
+        done = bench(server.url, tmp_path, "--requests 2 --output-tokens 100")
+    assert (done.status, done.stage["errors"]) == (2, {"empty": 2})
+
+
+def test_tokens_that_are_counted_and_never_shown_get_a_note(tmp_path):
+    reply = STREAM_HEAD + chunk(ROLE + event({"content": "Hi"}) + FINISH + usage(100) + DONE)
+    with raw_server(lambda _: reply + chunk(b"")) as server:
+        stage = bench(server.url, tmp_path, "--requests 2 --output-tokens 100").stage
+    assert "2 of the replies were counted far more" in stage["notes"][0]
+
+
 def test_a_key_that_stops_working_ends_the_run(tmp_path):
     with raw_server(lambda asked: stream() if asked.number <= 60 else error(401)) as server:
         done = bench(server.url, tmp_path, "--concurrency 1,2 --requests 1000")
@@ -95,7 +110,10 @@ def test_every_mode_passes_with_each_workload_measured(tmp_path, mode):
     options = "--model scripted --workload text,tools,structured --output-tokens 24 --requests 4"
     with served(scripted(mode)) as url:
         done = bench(url, tmp_path, f"{options} --concurrency 2 --strict")
-    measured = ["c2"] if mode == "minimal-server" else ["c2", "tools-c2", "structured-c2"]
+    kinds = {"minimal-server": 1, "refusal-under-json-schema": 2}.get(
+        mode, 3
+    )  # the rest it refuses
+    measured = ["c2", "tools-c2", "structured-c2"][:kinds]
     assert (done.status, [stage["stage"] for stage in done.stages]) == (0, measured)
     assert all(stage["valid"] and stage["ttft_ms"]["n"] >= 3 for stage in done.stages)
     assert done.stages[0]["output_tokens"] >= 10

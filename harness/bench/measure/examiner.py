@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from llmconform.harness.bench.load.channel import Channel
 from llmconform.harness.bench.load.record import Record
 from llmconform.harness.bench.measure.condensed import read_briefly
-from llmconform.harness.bench.measure.sample import Sample, gaps, measure
+from llmconform.harness.bench.measure.sample import Sample, gaps, is_overcounted, measure
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding
 from llmconform.harness.rules import RULES, judge
@@ -89,6 +89,7 @@ class Examiner:
             counts["slow_connections"] += sample.connect_ms > 1
             if not sample.error:
                 tally.gaps.update(gaps(reply))
+                counts["overcounted"] += is_overcounted(reply, sample)
             tally.samples.append(vars(sample))
 
     def _read(self, record: Record, *, condense: bool) -> Reply:

@@ -11,6 +11,7 @@ from llmconform.harness.sending.tokens import BYTES_PER_TOKEN, input_tokens
 from llmconform.harness.store.samples import CANCELLED
 
 ABORTED = ("abort", "error")  # finish reasons with which servers end a failed generation
+SPARE_TOKENS = 32  # for markers that a template counts and does not show
 
 
 @dataclass
@@ -88,7 +89,9 @@ def error_kind(reply: Reply) -> str | None:
         return "cut"
     if not reply.whole:
         return "unreadable"
-    return None if _says_something(reply) or thought_unseen(reply) else "empty"
+    if reply.finish_reason == "content_filter" or any(c.refusal for c in reply.choices):
+        return "refused"
+    return None if _says_something(reply) else "empty"
 
 
 def _says_something(reply: Reply) -> bool:
@@ -96,6 +99,21 @@ def _says_something(reply: Reply) -> bool:
         return bool(reply.vectors) and all(reply.vectors)
     is_blank = all(c.text.isspace() and not (c.reasoning or c.calls) for c in reply.choices)
     return has_output(reply) and not is_blank
+
+
+def is_overcounted(reply: Reply, sample: Sample) -> bool:
+    """Whether usage counts far more tokens than came, a token being at least a byte."""
+    shown = (sample.output_tokens or 0) - thought_unseen(reply)
+    return shown > SPARE_TOKENS + 2 * len(_output(reply).encode(errors="replace"))
+
+
+def _output(reply: Reply) -> str:
+    return "".join(
+        choice.text
+        + choice.reasoning
+        + "".join(call.name + call.arguments for call in choice.calls)
+        for choice in reply.choices
+    )
 
 
 def _count_tokens(sample: Sample, reply: Reply) -> None:
@@ -109,12 +127,7 @@ def _count_tokens(sample: Sample, reply: Reply) -> None:
     if not reply.reader.generates:
         sample.output_tokens = 0
     elif not _is_count(sample.output_tokens):
-        size = sum(
-            len(choice.text + choice.reasoning + choice.refusal)
-            + sum(len(call.name + call.arguments) for call in choice.calls)
-            for choice in reply.choices
-        )
-        sample.output_tokens = max(1, sample.chunks, size // BYTES_PER_TOKEN)
+        sample.output_tokens = max(1, sample.chunks, len(_output(reply)) // BYTES_PER_TOKEN)
         sample.tokens_estimated = True
 
 
@@ -124,7 +137,7 @@ def _is_count(tokens: int | None) -> bool:
 
 def _time(sample: Sample, reply: Reply, waited: float) -> None:
     times = reply.output_times
-    if not times:  # not a stream, or all of it was thought unseen
+    if not times:  # not a stream
         sample.latency_ms = _ms(waited + (reply.exchange.reads[-1].at or 0))
         return
     sample.ttft_ms, sample.latency_ms = _ms(waited + times[0]), _ms(waited + times[-1])

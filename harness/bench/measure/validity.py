@@ -63,6 +63,11 @@ def notes(row: StageRow, share: WorkerLoad, ledger: Ledger) -> Iterator[str]:
     yield from share.workload.remarks
     yield from _load_notes(row, share, ledger)
     yield from _length_notes(row, share.workload)
+    if overcounted := ledger.counts["overcounted"]:
+        yield (
+            f"{overcounted:,} of the replies were counted far more tokens than they showed, as "
+            "when a model goes on past its end. Their tokens a second may be too high."
+        )
     yield from _cache_notes(row, share.workload, ledger)
 
 

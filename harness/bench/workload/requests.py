@@ -60,9 +60,13 @@ class Workload:
         return self.kind in ("tools", "structured")
 
     @property
+    def is_chat(self) -> bool:
+        return self.kind not in ("completions", "embeddings")
+
+    @property
     def is_optional(self) -> bool:
         """Whether a provider may refuse it and be healthy."""
-        return self.constrained or self.kind in ("completions", "embeddings")
+        return self.constrained or not self.is_chat
 
     @property
     def is_synthetic(self) -> bool:

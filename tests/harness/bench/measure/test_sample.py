@@ -101,6 +101,8 @@ FAILURES = {
     "a rate limit": ("http-429", {5: ERROR}, {"status": 429}),
     "a web page": ("unreadable", {5: b"<html>Welcome</html>"}, {}),
     "deep JSON": ("unreadable", {5: b"data: %b\n\n" % (b"[" * 99999) + ending(1)}, {}),
+    "a filtered reply": ("refused", {5: TOKEN + event({}, "content_filter") + DONE}, {}),
+    "a refusal": ("refused", {5: event({"refusal": "No."}) + ending(1)}, {}),
     "no output": ("empty", {5: ROLE + ending(0)}, {}),
 }
 
