@@ -24,7 +24,7 @@ from llmconform.suites.client import Client
 from llmconform.suites.driver.case_log import CaseEnded
 from llmconform.suites.inputs.builders import STRING, record, tool, with_usage
 from llmconform.suites.inputs.prompts import PADDING, repeat
-from llmconform.suites.inputs.values import CONTROL, WORDS
+from llmconform.suites.inputs.values import CONTROL, FILE, WORDS
 
 SURELY_COUNTED = 3  # characters more or fewer, which hardly leave the count of tokens as it was
 
@@ -88,7 +88,7 @@ class Inquiry:
         plain = await self.travel(self.route, trip.came, trip.came, **usage)
         if not (plain and same(plain.came, trip.came) and _outline(plain) == _outline(trip)):
             return None
-        spent, needed = answer_tokens(trip.reply), answer_tokens(plain.reply)
+        spent, needed = (answer_tokens(self.client, each.reply) for each in (trip, plain))
         return spent - needed if spent and needed else None
 
     async def counts_tell(self, trip: Trip) -> bool:
@@ -145,12 +145,14 @@ def has_control(trip: Trip) -> bool:
 
 
 def _outline(trip: Trip) -> tuple[object, ...]:
-    """All else that tokens were spent on."""
-    return len(trip.reply.calls), trip.reply.calls and trip.reply.text, trip.reply.finish_reason
+    """As it was written, since the model may spell one value in several ways."""
+    reply = trip.reply
+    return reply.text, [call.arguments for call in reply.calls], reply.finish_reason
 
 
-def answer_tokens(reply: Reply) -> int | None:
-    if not reply.usage or (thought(reply) and not reply.usage.reasoning_tokens):
+def answer_tokens(client: Client, reply: Reply) -> int | None:
+    thinks = thought(reply) or client.habits.thinking_tokens
+    if not reply.usage or (thinks and not reply.usage.reasoning_tokens):
         return None
     return (reply.usage.completion_tokens or 0) - (reply.usage.reasoning_tokens or 0)
 
@@ -162,8 +164,9 @@ def _shrinkage(trip: Trip) -> int:
 async def first_trip(client: Client, route: Route, values: Json) -> tuple[Route, Trip]:
     """Without the pins, if they are refused: OpenAI allows no line break or quote in an `enum`."""
     sent = route.document(values, WORDS[0])
+    refusable = route.has_schema or values is FILE  # which a small window may not hold
     try:
-        reply = await route.ask(client, sent, sent, optional=True)
+        reply = await route.ask(client, sent, sent, optional=refusable or None)
     except CaseEnded as ending:
         if ending.outcome is not Outcome.UNSUPPORTED or not route.pinned:
             raise
@@ -218,26 +221,22 @@ async def check_values(client: Client, route: Route, kind: str, values: Json) ->
 
 async def check_second_call(client: Client, stream: bool) -> None:
     """If a longer second value costs more tokens and changes nothing that arrives, it was lost."""
-    save = tool("save", record(note=STRING))
+    save, first = tool("save", record(note=STRING)), {"note": "first"}
 
     async def ask(note: str, **params: Any) -> Reply:
-        prompt = (
-            f'Call save twice at once, with {{"note": "first"}} and with {dumped({"note": note})}'
-        )
+        prompt = f"Call save twice at once, with {dumped(first)} and with {dumped({'note': note})}"
         return await client.chat(prompt, tools=[save], limit=3 * CALL_TOKENS, **params)
 
     for word in WORDS:
         short = await ask(word, stream=stream)
-        if [call.parsed for call in short.calls] == [{"note": "first"}, {"note": word}]:
+        if [call.parsed for call in short.calls] == [first, {"note": word}]:
             return
         if not short.calls:
             client.inconclusive("the model called no tool")
         short, long = [await ask(note, **with_usage(stream)) for note in (word, word + PADDING)]
-        extra = (answer_tokens(long) or 0) - (answer_tokens(short) or math.inf)
+        extra = (answer_tokens(client, long) or 0) - (answer_tokens(client, short) or math.inf)
         if output(short) != output(long) or extra < PADDING_WORDS:
             client.inconclusive("the two calls did not arrive, and the model may be why")
-    message = (
-        f"the model spent {extra} more tokens on a second call, and still {show(output(long))} came"
-    )
+    message = f"a longer second call took {extra} more tokens, yet {show(output(long))} came again"
     for rule in ("value.whole", "value.as-written"):
         client.check(False, rule, message, long)
