@@ -17,7 +17,11 @@ PADDING_WORDS = len(PADDING.split())
 
 
 def prompt_tokens(reply: Reply) -> int | None:
-    return reply.usage.prompt_tokens if reply.usage else None
+    """With its cached tokens, where a server has plainly left them out, against another rule."""
+    if not reply.usage or (counted := reply.usage.prompt_tokens) is None:
+        return None
+    cached = reply.usage.cached_tokens or 0
+    return counted + cached if cached > counted else counted
 
 
 def grew(short: Reply, long: Reply) -> bool:
