@@ -36,7 +36,7 @@ def test_every_import_is_declared():
             for name in set(imported_by(file)) - sys.stdlib_module_names - {"llmconform"}:
                 if declared.isdisjoint(map(canonicalize_name, homes.get(name, [name]))):
                     undeclared.add(name)
-    assert undeclared == set()
+    assert undeclared <= {"triton"}  # torch brings the one that it needs, in its CUDA builds
 
 
 @pytest.mark.install
