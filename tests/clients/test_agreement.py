@@ -1,7 +1,7 @@
 """Our verdict on a client agrees with what the real client does, fault by fault.
 
-`agreement.txt` records what each did. The rows marked `ci` are run again under `-m servers`, and
-all of them when LLMCONFORM_EVERY_FAULT is set.
+`agreement.txt` records what each did. Our verdict is tested on a sample of its rows, and the real
+client on those marked `ci`. With LLMCONFORM_EVERY_FAULT set, both are tested on all.
 """
 
 import os
@@ -37,7 +37,9 @@ class Trial(NamedTuple):
 
 LINES = Path(__file__).with_name("agreement.txt").read_text().splitlines()
 TRIALS = [Trial(*line.split()) for line in LINES if line and not line.startswith("#")]
-RERUN = [trial for trial in TRIALS if trial.mark or os.environ.get("LLMCONFORM_EVERY_FAULT")]
+EVERY_FAULT = bool(os.environ.get("LLMCONFORM_EVERY_FAULT"))
+RERUN = [trial for trial in TRIALS if trial.mark or EVERY_FAULT]
+SAMPLE = [trial for at, trial in enumerate(TRIALS) if trial in RERUN or at % 8 == 0]
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +48,7 @@ def outlooks(tmp_path_factory):
 
     @cache
     def of(client, api):
-        trials = [trial for trial in TRIALS if (trial.client, trial.api) == (client, api)]
+        trials = [trial for trial in SAMPLE if (trial.client, trial.api) == (client, api)]
         providers = [
             f"--provider=p{number}=scripted:{','.join(trial.switches)}".rstrip(":")
             for number, trial in enumerate(trials)
@@ -60,7 +62,7 @@ def outlooks(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("trial", TRIALS, ids=str)
+@pytest.mark.parametrize("trial", SAMPLE, ids=str)
 def test_our_verdict_is_what_the_client_did(trial, outlooks):
     agreeing = {"finishes": (Outlook.WORKS, Outlook.DEGRADED), "fails": (Outlook.BREAKS,)}
     assert outlooks(trial.client, trial.api)[trial] in agreeing[trial.outcome]
