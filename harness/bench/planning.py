@@ -13,7 +13,7 @@ from llmconform.harness.bench.workload.prose import PROSE
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.text import corpus_of
 from llmconform.harness.bench.workload.trace_files import read_trace
-from llmconform.harness.bench.workload.traces import Trace
+from llmconform.harness.bench.workload.traces import RequestTrace
 from llmconform.harness.files import read_text
 from llmconform.providers.errors import SetupError, suggestion
 
@@ -89,7 +89,7 @@ def _check_together(options: argparse.Namespace) -> None:
         raise SetupError("--cancel 100 would leave nothing to measure.")
 
 
-def _loads(options: argparse.Namespace, trace: Trace | None) -> list[Load]:
+def _loads(options: argparse.Namespace, trace: RequestTrace | None) -> list[Load]:
     is_bursty = options.arrivals == "bursty" or options.burstiness
     if (options.burstiness or 0) > MOST_BURSTINESS:
         raise SetupError(f"--burstiness may be {MOST_BURSTINESS} at most.")

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from time import monotonic
 from typing import Any
 
-from llmconform.harness.bench.measure.examiner import Tally
+from llmconform.harness.bench.measure.examiner import ReplyTally
 from llmconform.harness.bench.measure.ledger import Ledger
 from llmconform.harness.bench.measure.stage_row import sample_figures
 from llmconform.harness.bench.measure.throughput import steady_window
@@ -30,7 +30,7 @@ class StageLog:
     def __init__(self, run: Run, blank: StageRow, show: Callable[[StageProgress], None]) -> None:
         self._run, self._blank, self._show = run, blank, show
         self._place = {"target": blank["target"], "stage": blank["stage"]}
-        self._unwritten: list[Tally] = []
+        self._unwritten: list[ReplyTally] = []
         self._written_at = monotonic()
         self.ledger = Ledger()
         self.failure: SetupError | None = None
@@ -38,7 +38,7 @@ class StageLog:
     def show(self, progress: StageProgress) -> None:
         self._show(progress)
 
-    def add(self, tally: Tally) -> None:
+    def add(self, tally: ReplyTally) -> None:
         self.ledger.add(tally)
         self._unwritten.append(tally)
         if monotonic() - self._written_at > WRITE_SECONDS:

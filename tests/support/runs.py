@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from llmconform.harness.bench.load.driver import WorkerLoad
-from llmconform.harness.bench.measure.examiner import Tally
+from llmconform.harness.bench.measure.examiner import ReplyTally
 from llmconform.harness.bench.measure.ledger import Ledger
 from llmconform.harness.bench.measure.sample import Sample
 from llmconform.harness.bench.measure.stage_row import stage_figures
@@ -98,7 +98,7 @@ def simulated_stage(draw, concurrency=8, requests=200, scatter=0.2, ttft=1.0, tp
         rows.append(vars(sample))
     workload = Workload("text", Length(100, 100), Length(OUTPUT_TOKENS, OUTPUT_TOKENS))
     share, ledger = WorkerLoad(Load(concurrency), workload), Ledger()
-    ledger.add(Tally(rows, gaps=Counter(round(sample["tpot_ms"] * 100) for sample in rows)))
+    ledger.add(ReplyTally(rows, gaps=Counter(round(sample["tpot_ms"] * 100) for sample in rows)))
     figures = stage_figures(share, ledger, BenchPlan([share.load], [workload]), "it")
     return SimulatedStage(figures | row, ledger.samples, rows)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from time import thread_time
 from typing import Any, NamedTuple
 
+from llmconform.harness import rules
 from llmconform.harness.bench.load.channel import Channel
 from llmconform.harness.bench.load.record import Record
 from llmconform.harness.bench.measure.condensed import read_briefly
@@ -30,7 +31,7 @@ class Brief(NamedTuple):
 
 
 @dataclass
-class Tally:
+class ReplyTally:
     """What some replies came to. Everything in it is redacted."""
 
     samples: list[dict[str, Any]] = field(default_factory=list)
@@ -47,7 +48,7 @@ class Tally:
 def has_users_rules() -> bool:
     """Such rules exist only in this process, and may look at every chunk."""
     homes = (getattr(rule.check, "__module__", "") for rule in RULES.values() if rule.check)
-    return not all(home.startswith("llmconform.harness.rules.") for home in homes)
+    return not all(home.startswith(rules.__name__) for home in homes)
 
 
 class Examiner:
@@ -58,14 +59,14 @@ class Examiner:
         self._broken: set[str] = set()
         self._kept = Counter[str | None]()
 
-    def examine(self, records: list[bytes]) -> Tally:
-        tally, began = Tally(), thread_time()
+    def examine(self, records: list[bytes]) -> ReplyTally:
+        tally, began = ReplyTally(), thread_time()
         for pickled in records:
             self._add(pickle.loads(pickled), tally)
         tally.cpu_seconds = thread_time() - began
         return tally
 
-    def _add(self, record: Record, tally: Tally) -> None:
+    def _add(self, record: Record, tally: ReplyTally) -> None:
         reply = self._read(record, condense=self._may_condense)
         sample = measure(reply, record, from_schedule=self._brief.from_schedule)
         sample.reply_id, sample.finish_reason = masked(
@@ -106,7 +107,7 @@ class Examiner:
         config = self._channel.provider.config
         return not reply.served and throttle_of(reply.exchange, config) is not None
 
-    def _keep(self, whole: Reply, sample: Sample, tally: Tally) -> None:
+    def _keep(self, whole: Reply, sample: Sample, tally: ReplyTally) -> None:
         """Messages are worded again from the redacted reply, since they quote it in part."""
         new = [finding for finding in judge(whole, sdk=False) if finding.rule not in self._broken]
         reply = Reply(redact(whole.exchange, self._secrets))

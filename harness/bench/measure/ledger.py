@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from llmconform.harness.bench.load.driver import ClientCost
-from llmconform.harness.bench.measure.examiner import Tally
+from llmconform.harness.bench.measure.examiner import ReplyTally
 from llmconform.harness.results import Finding
 from llmconform.harness.store.samples import SampleTable
 
@@ -31,7 +31,7 @@ class Ledger:
         """One for each rule that broke, with how often."""
         return [replace(f, count=self.breaches[rule] or 1) for rule, f in self.examples.items()]
 
-    def add(self, tally: Tally) -> None:
+    def add(self, tally: ReplyTally) -> None:
         for sample in tally.samples:
             self.samples.add(sample)
         self.exchanges += [exchange.id for exchange in tally.exchanges]

@@ -8,10 +8,10 @@ from time import monotonic, time
 from typing import NamedTuple, Protocol
 
 from llmconform.harness.bench.load.driver import WorkerLoad, WorkerNews
-from llmconform.harness.bench.measure.examiner import Brief, Examiner, Tally
+from llmconform.harness.bench.measure.examiner import Brief, Examiner, ReplyTally
 from llmconform.harness.bench.measure.ledger import Ledger
 from llmconform.harness.bench.workers.fleet import Fleet, Handle
-from llmconform.harness.bench.workers.worker import Batch
+from llmconform.harness.bench.workers.worker import WorkerBatch
 from llmconform.harness.signals import on_stop, restore
 from llmconform.providers.errors import SetupError
 
@@ -49,7 +49,7 @@ class StageListener(Protocol):
     ledger: Ledger
     failure: SetupError | None  # why it can take no more
 
-    def add(self, tally: Tally) -> None: ...
+    def add(self, tally: ReplyTally) -> None: ...
 
     def show(self, progress: StageProgress) -> None: ...
 
@@ -73,11 +73,11 @@ def collect(
     busy = list(fleet.call("start", dict.fromkeys(handles, ())))
     latest: dict[Handle, WorkerNews] = {}
     while busy and interrupts.count < 2:
-        batches: dict[Handle, Batch] = fleet.call("batch", dict.fromkeys(busy, ()))
+        batches: dict[Handle, WorkerBatch] = fleet.call("batch", dict.fromkeys(busy, ()))
         for handle, (news, tally) in batches.items():
             if isinstance(judging, Examiner):
                 tally = judging.examine(news.records)
-            listener.add(tally or Tally())
+            listener.add(tally or ReplyTally())
             latest[handle] = news
         busy = [handle for handle in batches if latest[handle].effort is None]
         in_flight = sum(latest[handle].in_flight for handle in busy)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import IO, Any, cast
 
 from llmconform.harness.bench.load.channel import channel_for
-from llmconform.harness.bench.measure.examiner import Brief, Examiner, Tally
+from llmconform.harness.bench.measure.examiner import Brief, Examiner, ReplyTally
 from llmconform.harness.signals import leave_stops_to_parent
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError
@@ -29,8 +29,8 @@ class ExaminerProcess:
     def begin(self, brief: Brief, config: ProviderConfig) -> None:
         self._ask((brief, config, sys.path))
 
-    def examine(self, records: list[bytes]) -> Tally:
-        return self._ask(records) if records else Tally()
+    def examine(self, records: list[bytes]) -> ReplyTally:
+        return self._ask(records) if records else ReplyTally()
 
     def close(self) -> None:
         self._process.kill()

@@ -9,7 +9,7 @@ from llmconform.harness.bench.load.channel import Channel, channel_for
 from llmconform.harness.bench.load.clock import precise_loop
 from llmconform.harness.bench.load.driver import Driver, WorkerLoad, WorkerNews
 from llmconform.harness.bench.measure.condensed import read_briefly
-from llmconform.harness.bench.measure.examiner import Brief, Tally
+from llmconform.harness.bench.measure.examiner import Brief, ReplyTally
 from llmconform.harness.bench.workers.examiner_process import ExaminerProcess
 from llmconform.harness.sending.loop_thread import Background
 from llmconform.providers.config.fields import ProviderConfig
@@ -19,9 +19,9 @@ from llmconform.providers.registry import create_provider
 BATCH_SECONDS = 0.2
 
 
-class Batch(NamedTuple):
+class WorkerBatch(NamedTuple):
     news: WorkerNews
-    tally: Tally | None  # of the records, which are then left out of the news
+    tally: ReplyTally | None  # of the records, which are then left out of the news
 
 
 class Worker:
@@ -64,13 +64,13 @@ class Worker:
     def start(self) -> None:
         self._running = self._background.submit(self._driver.run())
 
-    def batch(self) -> Batch:
+    def batch(self) -> WorkerBatch:
         if wait([self._running], 0 if self._driver.is_behind else BATCH_SECONDS).done:
             self._running.result()
         news = self._driver.batch()
         if not (self._judges and self._examiner):
-            return Batch(news, None)
-        return Batch(replace(news, records=[]), self._examiner.examine(news.records))
+            return WorkerBatch(news, None)
+        return WorkerBatch(replace(news, records=[]), self._examiner.examine(news.records))
 
     def stop(self) -> None:
         self._background.run(self._driver.stop())

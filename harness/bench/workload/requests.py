@@ -10,7 +10,7 @@ from typing import Self
 from llmconform.harness.bench.options import Length
 from llmconform.harness.bench.workload.conversations import Conversation, Cue, Dialogue, Script
 from llmconform.harness.bench.workload.text import HEAD_WORDS, WORDS, corpus_of
-from llmconform.harness.bench.workload.traces import Trace
+from llmconform.harness.bench.workload.traces import RequestTrace
 from llmconform.harness.sending.habits import Habits
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
@@ -37,7 +37,7 @@ class Workload:
     forced: bool = True  # whether to send `ignore_eos`, where the kind allows it
     seed: int = 0
     prompts: list[Json] = field(default_factory=list, repr=False)  # body fields, from a file
-    trace: Trace | None = None
+    trace: RequestTrace | None = None
     dialogue: Dialogue | None = None
     text: str | None = field(default=None, repr=False)  # to cut prompts from, or random words
     batch: int = 1  # inputs in a request for embeddings
@@ -159,7 +159,7 @@ class Workload:
         room = 2 * limit + 64 if self.constrained else limit
         return Cue([said], room, {"role": "assistant", "content": stand_in})
 
-    def _traced(self, trace: Trace, index: int) -> Script:
+    def _traced(self, trace: RequestTrace, index: int) -> Script:
         """Each stage has other words for the same blocks, and so begins with a cold cache."""
         row = trace.rows[index]
         if row.prompt is not None:

@@ -18,7 +18,7 @@ from llmconform.harness.bench.workload.entries import (
     whole_number,
 )
 from llmconform.harness.bench.workload.prompt_files import LIMIT_FIELDS, OUR_FIELDS
-from llmconform.harness.bench.workload.traces import Trace, TraceRow
+from llmconform.harness.bench.workload.traces import RequestTrace, TraceRow
 from llmconform.harness.files import read_text
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.tokens import input_tokens, tokens_used
@@ -54,7 +54,7 @@ NOT_A_TRACE = (
 
 
 class TraceFile(NamedTuple):
-    trace: Trace
+    trace: RequestTrace
     remarks: list[str]  # what was assumed, and what left out
 
 
@@ -158,13 +158,13 @@ def _block_tokens(rows: list[TraceRow], places: list[str], usual: int, path: str
     )
 
 
-def _in_order(rows: list[TraceRow], block_tokens: int, path: str | Path) -> Trace:
+def _in_order(rows: list[TraceRow], block_tokens: int, path: str | Path) -> RequestTrace:
     if not rows:
         raise SetupError(f"{path} holds no requests that can be replayed.")
     if len(rows) > MOST_ROWS:
         raise SetupError(f"{path} has over {MOST_ROWS:,} requests. Take some with --requests.")
     rows.sort(key=lambda row: row.at)
-    return Trace([row._replace(at=row.at - rows[0].at) for row in rows], block_tokens)
+    return RequestTrace([row._replace(at=row.at - rows[0].at) for row in rows], block_tokens)
 
 
 def _read_recording(path: Path, most: int | None) -> TraceFile:

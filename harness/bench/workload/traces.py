@@ -23,7 +23,7 @@ class TraceRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trace:
+class RequestTrace:
     """Its rows are in order of time, from 0."""
 
     rows: list[TraceRow] = field(repr=False)

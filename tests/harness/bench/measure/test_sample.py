@@ -49,11 +49,11 @@ def test_hidden_reasoning_is_not_credited_to_the_visible_tokens():
     assert (sample.tpot_ms, sample.output_tokens) == (10, 203)
 
 
-def test_a_reply_that_is_all_hidden_reasoning_has_a_latency_only():
+def test_a_reply_that_is_all_hidden_reasoning_is_empty():
     sample = measured(
         {1: ROLE, 900: ending(90, completion_tokens_details={"reasoning_tokens": 90})}
     )
-    assert (sample.error, sample.ttft_ms, sample.latency_ms) == (None, None, 900)
+    assert (sample.error, sample.ttft_ms, sample.latency_ms) == ("empty", None, None)
 
 
 def test_a_chunk_may_hold_several_tokens():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from llmconform.harness.bench.calibration.prefix_cache import PrefixCache, tokens_of
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.trace_files import read_trace
-from llmconform.harness.bench.workload.traces import Trace, TraceRow
+from llmconform.harness.bench.workload.traces import RequestTrace, TraceRow
 from llmconform.providers.errors import SetupError
 
 
@@ -98,7 +98,7 @@ def words(workload, index):
 
 def test_prompts_share_what_their_blocks_share_and_no_more():
     rows = [(300, (1, 2, 3)), (150, (1, 2)), (300, (1, 2**40 + 2, 3)), (300, (2**32 + 1, 2, 3))]
-    trace = Trace([TraceRow(0, tokens, 1, blocks) for tokens, blocks in rows], 100)
+    trace = RequestTrace([TraceRow(0, tokens, 1, blocks) for tokens, blocks in rows], 100)
     workload = Workload("trace", trace=trace)
     prompts = [words(workload, index) for index in range(4)]
     assert [len(prompt) for prompt in prompts] == pytest.approx([300, 150, 300, 300], abs=2)
@@ -109,7 +109,7 @@ def test_prompts_share_what_their_blocks_share_and_no_more():
 
 
 def test_a_trace_is_fitted_in_time_and_in_length():
-    trace = Trace([TraceRow(at, 1000, 10, (1, at)) for at in (0, 0, 3, 3, 3, 6, 106)], 500)
+    trace = RequestTrace([TraceRow(at, 1000, 10, (1, at)) for at in (0, 0, 3, 3, 3, 6, 106)], 500)
     assert [row.at for row in trace.with_ties_spread().rows] == [0, 1.5, 3, 4, 5, 6, 106]
     assert trace.with_idle_capped(4).seconds == 10
     small = trace.scaled(0.1, 0.01)
