@@ -170,7 +170,7 @@ async def test_line_separators(client: Client, stream: bool) -> None:
 @pytest.mark.feature("images")
 async def test_image(client: Client, stream: bool) -> None:
     """An image reaches the model, or is cleanly refused."""
-    await check_seen(client, lambda images: [user([*ABOUT_COLOUR, *images])], "red", stream=stream)
+    await check_seen(client, lambda images: [user([*images, *ABOUT_COLOUR])], "red", stream=stream)
 
 
 async def test_fresh_ids(client: Client, stream: bool) -> None:

@@ -84,7 +84,8 @@ def about_pair(colours: tuple[str, ...], which: str) -> list[Json]:
 
 async def check_order(client: Client, **params: Any) -> None:
     """A weak model names one of two images whichever is asked for. It does not swap them."""
-    pairs, misread = cycle(permutations(COLOURS, 2)), []
+    pairs = cycle(permutations(COLOURS, 2))
+    misread: list[tuple[Reply, str]] = []
 
     async def draw() -> Suspicion | Draw:
         pair = next(pairs)
@@ -109,7 +110,8 @@ async def check_order(client: Client, **params: Any) -> None:
 
 async def check_fresh(client: Client, **params: Any) -> None:
     """Shows two images of one size under one prompt, which a cache may take for the same."""
-    pairs, numbers, misread = cycle(permutations(COLOURS, 2)), count(client.seed % 1000), []
+    pairs, numbers = cycle(permutations(COLOURS, 2)), count(client.seed % 1000)
+    misread: list[tuple[Reply, str]] = []
 
     def prompt(number: int, *images: Json) -> list[Json]:
         return [user([*text_parts(f"Picture {number}."), *images, *ABOUT_COLOUR])]

@@ -15,7 +15,7 @@ class Llama4Tiler(BaseImageProcessor):
     resize_to_max_canvas = False
     image_mean = image_std = (0.5, 0.5, 0.5)
 
-    def __call__(self, images: Any, *_: Any, **settings: Any) -> BatchFeature:
+    def __call__(self, images: Any, *_: Any, **settings: Any) -> BatchFeature:  # type: ignore[override]
         most = settings.get("max_patches", self.max_patches)
         grids = [self._grid(image, most) for image in images]
         tiles = [

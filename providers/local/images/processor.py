@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import torch
 from transformers import AutoConfig, AutoProcessor, AutoTokenizer, Llama4Processor
-from transformers.utils import is_torchvision_available
 from transformers.utils.hub import cached_file
+from transformers.utils.import_utils import is_torchvision_available
 
 from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.dialects.chat.params import images_of
@@ -80,7 +80,7 @@ class ImageProcessor:
         if detail not in ("auto", "low", "high", "original"):
             raise refusal("its detail must be auto, low, high or original", "invalid_value")
         image = open_image(given["url"], from_web=self._from_web)
-        settings = {"images": [[image]], "return_tensors": "pt"}
+        settings: dict[str, Any] = {"images": [[image]], "return_tensors": "pt"}
         settings |= ONE_TILE.get(self._family, {}) if detail == "low" else {}
         try:
             if self._family == "mllama":

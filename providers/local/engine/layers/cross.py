@@ -34,7 +34,7 @@ class CrossLayer(nn.Module):
         layer, attention = self.layer, self.layer.cross_attn
         for view in cross_attention_states:
             hidden, sees = row[0, view.rows], view.visible.any(1, keepdim=True)
-            keys, values = torch.cat([image[self] for image in view.images], 2).split(1)
+            keys, values = torch.cat([image[self] for image in view.images], 2).chunk(2)
             query = attention.q_norm(self._heads(attention.q_proj(layer.input_layernorm(hidden))))
             # As in transformers, a token that sees no image attends to all, and skips the MLP.
             attended = attend_group(query, keys, values, view.visible | ~sees, None)
