@@ -188,13 +188,13 @@ async def test_logit_bias(client: Client, stream: bool) -> None:
 # Log probabilities
 
 
-@pytest.mark.quick("plain")
 @pytest.mark.feature("logprobs")
 async def test_logprobs(client: Client, stream: bool) -> None:
     """`logprobs` gives an entry for each token."""
     await client.chat(HELLO, limit=8, logprobs=True, stream=stream)
 
 
+@pytest.mark.quick("plain")
 @pytest.mark.feature("logprobs")
 async def test_top_logprobs(client: Client, stream: bool) -> None:
     """`top_logprobs` gives ranked alternatives."""

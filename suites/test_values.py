@@ -17,30 +17,39 @@ from llmconform.suites.checks.values.routes import (
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import assistant, system, tool_call, tool_turn, user
 from llmconform.suites.inputs.prompts import ASK_TIME, PADDING, WEATHER, repeat, time_call
-from llmconform.suites.inputs.values import DOCUMENTS, FILE, TEXTS, WORDS, as_text
+from llmconform.suites.inputs.values import (
+    COMMONEST_ARGUMENTS,
+    COMMONEST_TEXT,
+    DOCUMENTS,
+    FILE,
+    TEXTS,
+    WORDS,
+    as_text,
+)
 
 tools = pytest.mark.feature("tools")
 each_document = pytest.mark.parametrize("kind", DOCUMENTS)
 each_text = pytest.mark.parametrize("kind", TEXTS)
-IN_QUICK = {("white-space", True), ("lookalikes", False)}
 
 # From the model
 
 
 @tools
-@pytest.mark.parametrize(
-    ("kind", "stream"),
-    [
-        pytest.param(
-            kind,
-            stream,
-            id=f"{'stream' if stream else 'plain'}-{kind}",
-            marks=[pytest.mark.quick] if (kind, stream) in IN_QUICK else [],
-        )
-        for kind in DOCUMENTS
-        for stream in (False, True)
-    ],
-)
+@pytest.mark.quick
+async def test_commonest_arguments(client: Client) -> None:
+    """Indentation, a string of digits and an object survive as streamed arguments."""
+    await check_values(client, Arguments(stream=True), "commonest", COMMONEST_ARGUMENTS)
+
+
+@tools
+@pytest.mark.quick
+async def test_commonest_text(client: Client) -> None:
+    """A blank line survives in a stream while tools are on offer."""
+    await check_values(client, Text(stream=True, with_tools=True), "commonest", COMMONEST_TEXT)
+
+
+@tools
+@each_document
 async def test_arguments(client: Client, stream: bool, kind: str) -> None:
     """Values survive as the arguments of a call that nothing forces."""
     await check_values(client, Arguments(stream), kind, DOCUMENTS[kind])
@@ -75,7 +84,6 @@ async def test_text(client: Client, stream: bool, kind: str) -> None:
 
 @tools
 @each_text
-@pytest.mark.quick("stream", "white-space")
 async def test_text_with_tools(client: Client, stream: bool, kind: str) -> None:
     """Values survive as text that a tool parser reads first."""
     await check_values(client, Text(stream, with_tools=True), kind, TEXTS[kind])

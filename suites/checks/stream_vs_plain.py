@@ -45,15 +45,20 @@ def may_be_drift(plain: Reply, streamed: Reply) -> bool:
     return same_start and not abridges(plain, streamed) and not abridges(streamed, plain)
 
 
+def is_telling(prompt: str, reply: Reply) -> bool:
+    """The very text that was dictated, or a whole call with arguments."""
+    return prompt == repeat(output(reply)) or any(call.parsed for call in reply.calls)
+
+
 async def check_agreement(client: Client, ask: Ask, prompts: Sequence[str]) -> None:
-    """They must agree on two prompts, or on one with the very text that it dictates."""
+    """They must agree on two prompts, or on one in a way that damage would not bring about."""
     pairs, agreed = [], 0
     for prompt in prompts:
         plainly, as_stream = partial(ask, prompt, False), partial(ask, prompt, True)
         found = await steady_difference(plainly, as_stream, output, TIMES_A_PROMPT)
         if found is Draw.SOUND:
             agreed += 1
-            if agreed == 2 or prompt == repeat(output(client.log.replies[-1])):
+            if agreed == 2 or is_telling(prompt, client.log.replies[-1]):
                 return
         elif isinstance(found, tuple) and not may_be_drift(*found):
             pairs.append(found)

@@ -66,6 +66,8 @@ DOCUMENTS: dict[str, Json] = TEXTS | {
         "tiny": 1.5e-07,
     },
 }
+COMMONEST_ARGUMENTS: Json = {"code": "    return 1\n", "zip": "90210", "at": {"x": 1}}
+COMMONEST_TEXT: Json = {"blank": "a\n\nb"}
 FILE: Json = {
     "file": "".join(
         f"The WORD on line {line} is different from everything before.\n"

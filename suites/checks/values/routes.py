@@ -11,8 +11,10 @@ from llmconform.providers.jsonvalues import Json, as_dict, parse_json
 from llmconform.suites.checks.tool_calls import CALL_TOKENS, force_call
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import json_schema, tool
-from llmconform.suites.inputs.prompts import WEATHER, repeat
+from llmconform.suites.inputs.prompts import repeat
 from llmconform.suites.inputs.values import as_text, filled, schema_of
+
+UNNEEDED = tool("get_weather", {"type": "object", "properties": {}})
 
 
 def room_for(text: str) -> int:
@@ -105,7 +107,7 @@ class Text(Route):
         return repeat(text)
 
     async def ask(self, client: Client, wanted: Json, dictated: Json, **params: Any) -> Reply:
-        params |= {"tools": [WEATHER]} if self.with_tools else {}
+        params |= {"tools": [UNNEEDED]} if self.with_tools else {}
         params |= {"limit": 8 + self.growth * room_for(wanted["text"]), "stream": self.stream}
         return await client.chat(self.prompt(dictated["text"]), **params)
 

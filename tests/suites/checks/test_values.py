@@ -86,6 +86,19 @@ async def test_damage_to_text_is_named_and_proven(change, kind, rule):
     assert {f"value.{rule}", "value.as-written"} <= set(found)
 
 
+@pytest.mark.parametrize(
+    ("fault", "case", "rule"),
+    [
+        ("values-arguments-stripped", cases.test_commonest_arguments, "value.white-space"),
+        ("values-strings-coerced", cases.test_commonest_arguments, "value.type"),
+        ("values-objects-stringified", cases.test_commonest_arguments, "value.type"),
+        ("values-blank-deltas-dropped", cases.test_commonest_text, "value.white-space"),
+    ],
+)
+async def test_the_quick_cases_find_the_commonest_faults(fault, case, rule):
+    assert rule in await rules(case, meddled(fault))
+
+
 async def test_a_whole_twin_proves_damage_that_no_count_shows():
     edit = in_arguments(strings(sentinel))
     client = proxied(reply=edit, when=lambda body: not body["stream"])
