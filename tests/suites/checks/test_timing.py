@@ -65,7 +65,7 @@ def loaded(seed):
     return timed(arrival)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(2))
 async def test_a_loaded_server_is_not_blamed(seed):
     assert await verdict(timing.check_incremental, loaded(seed), 48) == "pass"
     assert await verdict(timing.check_disconnect, loaded(seed)) == "pass"

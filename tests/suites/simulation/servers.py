@@ -5,7 +5,8 @@ from copy import copy
 from random import Random
 from types import SimpleNamespace as Fields
 
-from llmconform.harness.results import Outcome
+from llmconform.harness.reply.output import Usage
+from llmconform.harness.results import NOWHERE, Outcome
 from llmconform.harness.sending.habits import Habits
 from llmconform.suites.checks.isolation import MARKERS
 from llmconform.suites.checks.timing import ABANDONED_TOKENS
@@ -49,7 +50,7 @@ def reply_of(texts, *, finish="stop", stops=(), reasoning="", prompt_tokens=None
         text=texts[0],
         calls=[],
         finish_reason=finish,
-        usage=prompt_tokens and Fields(prompt_tokens=prompt_tokens, reasoning_tokens=0),
+        usage=prompt_tokens and Usage(prompt_tokens, None, None, {}, {}, NOWHERE),
         output_times=times,
         asked=Fields(n=len(texts), stops=stops, strings=list),
     )
