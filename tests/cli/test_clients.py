@@ -1,12 +1,13 @@
 """`check --client`, as its user meets it."""
 
 import json
+import sys
 
 import pytest
 
 from llmconform.harness.clients.profile import client_names
 from llmconform.harness.store.run import Run
-from tests.support.commands import llmconform
+from tests.support.commands import REPOSITORY, llmconform, run
 
 pytestmark = pytest.mark.slow
 
@@ -38,9 +39,11 @@ def test_a_should_rule_that_breaks_a_client_fails_the_run_and_is_named_everywher
 
 
 def test_a_clients_cases_run_only_when_asked_for(tmp_path):
-    llmconform("check", "--provider=scripted", "-k", "first_turn or test_order", cwd=tmp_path)
-    [folder] = (tmp_path / "runs").iterdir()
-    assert [result.case for result in Run.open(folder).results()] == ["streaming/order"]
+    cases = ("suites/clients", "suites/test_models.py")
+    options = ("--provider=scripted", f"--out={tmp_path / 'run'}")
+    run(sys.executable, "-m", "pytest", *cases, *options, cwd=REPOSITORY)
+    areas = {result.case.partition("/")[0] for result in Run.open(tmp_path / "run").results()}
+    assert areas == {"models"}
 
 
 def test_an_api_that_the_client_does_not_speak_is_a_mistake(tmp_path):
