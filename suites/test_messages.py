@@ -173,13 +173,13 @@ async def thinking_on(client: Client, stream: bool) -> tuple[Reply, Json]:
 
 async def _think(client: Client, params: Json) -> tuple[Reply, Json]:
     params |= {"temperature": OMIT, "max_tokens": 2048}
-    budgeted = params | {"thinking": {"type": "enabled", "budget_tokens": 1024}}
+    budgeted: Json = params | {"thinking": {"type": "enabled", "budget_tokens": 1024}}
     try:
         return await client.chat(SUM, **budgeted), budgeted
     except CaseEnded as ending:
         if ending.outcome is not Outcome.UNSUPPORTED:
             raise
-    adaptive = params | {"reasoning_effort": "high"}
+    adaptive: Json = params | {"reasoning_effort": "high"}
     return await client.chat(SUM, **adaptive), adaptive
 
 

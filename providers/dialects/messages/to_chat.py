@@ -71,7 +71,7 @@ def _effort(body: Json) -> Any:
 def _tool(tool: Json, path: str, left_over: list[str]) -> Json:
     if tool.get("type") not in (None, "custom"):
         left_over.append(f"{path}.type")
-    function = {key: tool[key] for key in ("name", "description", "strict") if key in tool}
+    function: Json = {key: tool[key] for key in ("name", "description", "strict") if key in tool}
     if "input_schema" in tool:
         function["parameters"] = tool["input_schema"]
     return {"type": "function", "function": function}

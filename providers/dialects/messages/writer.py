@@ -74,7 +74,7 @@ class MessagesWriter(Writer):
 
     def open(self, usage: Json | None = None) -> bytes:
         ending = {"stop_reason": None, "stop_sequence": None}
-        message = {**self._envelope, "content": [], **ending, "usage": _usage(usage or {})}
+        message: Json = {**self._envelope, "content": [], **ending, "usage": _usage(usage or {})}
         return self._events({"type": "message_start", "message": message})
 
     def text(

@@ -69,7 +69,8 @@ def _translated(name: str, value: object) -> Json:
 def _flat(tagged: Json) -> Json:
     """Chat nests an object's fields under the name of its type, and Responses does not."""
     kind = tagged.get("type", "")
-    return {key: value for key, value in tagged.items() if key != kind} | tagged.get(kind, {})
+    nested: Json = tagged.get(kind, {})
+    return {key: value for key, value in tagged.items() if key != kind} | nested
 
 
 def _tool(tool: Json) -> Json:

@@ -27,9 +27,10 @@ class ResponseStore:
 
     def keep(self, history: list[Json], response: Json) -> None:
         kept = _Kept(encode_json([history, response]), [item["id"] for item in response["output"]])
+        name: str = response["id"]
         with self._lock:
-            self._kept[response["id"]] = kept
-            self._holders |= dict.fromkeys(kept.item_ids, response["id"])
+            self._kept[name] = kept
+            self._holders |= dict.fromkeys(kept.item_ids, name)
             self._room -= len(kept.text)
             while self._room < 0:
                 oldest = self._kept.pop(next(iter(self._kept)))
@@ -64,7 +65,8 @@ class ResponseStore:
     def _item(self, item_id: str) -> Json:
         if not (found := self._find(self._holders.get(item_id, ""))):
             raise ApiError(f"Item with id '{item_id}' not found.", status=404, param="input")
-        return next(item for item in found[1]["output"] if item["id"] == item_id)
+        output: list[Json] = found[1]["output"]
+        return next(item for item in output if item["id"] == item_id)
 
     def _find(self, response_id: str) -> tuple[list[Json], Json] | None:
         kept = self._kept.get(response_id)

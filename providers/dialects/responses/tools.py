@@ -18,7 +18,7 @@ class ClientTool(NamedTuple):
 
     @property
     def custom(self) -> bool:
-        return self.definition["type"] == "custom"
+        return self.definition.get("type") == "custom"
 
     def as_chat(self, name: str) -> Json:
         kind = self.definition["type"]

@@ -22,7 +22,10 @@ MOST_IMAGES = 16  # Llama 3.2 Vision spends one token on each, so the context se
 SETTINGS_FILES = ("preprocessor_config.json", "processor_config.json")
 LLAMA4_SETTINGS = ("patch_size", "pixel_shuffle_ratio", "chat_template")
 # What `detail: low` means to each family. Llama 3.2 Vision always reads four tiles.
-ONE_TILE = {"idefics3": {"do_image_splitting": False}, "llama4": {"max_patches": 1}}
+ONE_TILE: dict[str, dict[str, Any]] = {
+    "idefics3": {"do_image_splitting": False},
+    "llama4": {"max_patches": 1},
+}
 
 
 class ImageProcessor:
