@@ -114,6 +114,12 @@ async def test_message_without_id(client: Client, stream: bool) -> None:
     await check_carried(client, ask, "prompt.complete")
 
 
+async def test_message_without_type(client: Client) -> None:
+    """An earlier message may be only a role and a string, as in Chat."""
+    earlier = items({"role": "assistant", "content": "Hello."})
+    await client.chat([user(HELLO), earlier, user("Again.")], limit=FEW)
+
+
 async def test_settings_echoed(client: Client, stream: bool) -> None:
     """A response repeats the settings of its request."""
     settings: Json = {"instructions": "Be brief.", "metadata": {"run": "7"}, "store": False}

@@ -35,7 +35,7 @@ def dress(request: Request) -> Request:
     def dressed(item: Json) -> Json:
         if item.get("type") == "reasoning":
             return {"content": None, "encrypted_content": None} | item
-        if "role" not in item or "type" in item:
+        if "role" not in item or "id" in item:
             return item
         kind, content = (
             "output_text" if item["role"] == "assistant" else "input_text",

@@ -100,7 +100,9 @@ def _items(message: Json) -> list[Json]:
         kind = "function_call_output"
         return [{"type": kind, "call_id": message["tool_call_id"], "output": content}]
     calls = [_call(call) for call in message.get("tool_calls") or []]
-    return calls if calls and not content else [{"role": role, "content": content}, *calls]
+    # The type is optional, but some servers need it here, which one case is enough to show.
+    typed = {"type": "message"} if role == "assistant" else {}
+    return calls if calls and not content else [{**typed, "role": role, "content": content}, *calls]
 
 
 def _call(call: Json) -> Json:
