@@ -39,6 +39,11 @@ class Trip(NamedTuple):
         return same(self.sent, self.came)
 
 
+class Witness(NamedTuple):
+    says: str
+    proves: bool = True  # what the model wrote, and not only what it must have
+
+
 @dataclass
 class Inquiry:
     """Questions about one damaged field. Their replies are kept, but break no rule of the case."""
@@ -82,10 +87,7 @@ class Inquiry:
 
     async def extra_tokens(self, trip: Trip) -> int | None:
         """How many more tokens the model spent than it does when asked for just what arrived."""
-        usage = with_usage(self.route.stream)
-        if not trip.reply.usage:
-            trip = await self.travel(self.route, trip.sent, trip.sent, **usage) or trip
-        plain = await self.travel(self.route, trip.came, trip.came, **usage)
+        plain = await self.travel(self.route, trip.came, trip.came)
         if not (plain and same(plain.came, trip.came) and _outline(plain) == _outline(trip)):
             return None
         spent, needed = (answer_tokens(self.client, each.reply) for each in (trip, plain))
@@ -116,25 +118,25 @@ class Inquiry:
         reply = await self.client.trial().chat(repeat(text), limit=8 + room_for(text))
         return same(trip.sent, as_dict(parse_json(reply.text)))
 
-    async def proof(self) -> str | None:
+    async def witness(self) -> Witness | None:
         if await self.for_every_word(self.twin_is_whole):
-            return f"the {'plain reply' if self.route.stream else 'stream'} has it whole"
-        if await self.for_every_word(self.counts_tell):
-            return "the model spent other tokens than it does on what arrived"
-        if await self.for_every_word(self.logprobs_tell):
-            return "the log probabilities show that the model wrote it whole"
-        return None
-
-    async def strong_sign(self) -> str | None:
+            return Witness(f"the {'plain reply' if self.route.stream else 'stream'} has it whole")
         first = self.trips[WORDS[0]]
+        extra = await self.extra_tokens(first)
         # Quotation marks share their tokens with the marks around them.
-        sizes = [len(written(each).replace('"', "")) for each in (first.sent, first.came)]
-        if abs(sizes[0] - sizes[1]) >= SURELY_COUNTED and await self.extra_tokens(first) == 0:
+        sent, came = (len(written(each).replace('"', "")) for each in (first.sent, first.came))
+        if extra == 0 and abs(sent - came) >= SURELY_COUNTED:
             return None  # the model wrote just what arrived
+        if extra and await self.for_every_word(self.counts_tell):
+            return Witness("the model spent other tokens than it does on what arrived")
+        if await self.for_every_word(self.logprobs_tell):
+            return Witness("the log probabilities show that the model wrote it whole")
         if self.route.pinned and await self.for_every_word(self.decoder_holds):
-            return "the schema allows nothing else, and binds the model"
+            return Witness("the schema allows nothing else, and binds the model", proves=False)
         if self.route.pinned and await self.for_every_word(self.copies_as_text):
-            return "the schema allows nothing else, and the model copies it rightly as text"
+            return Witness(
+                "the schema allows nothing else, and the model can copy it", proves=False
+            )
         return None
 
 
@@ -180,13 +182,12 @@ async def convict(client: Client, route: Route, kind: str, values: Json, trip: T
     if not found:
         return False
     inquiry = Inquiry(client, route, kind, values, found[0], {WORDS[0]: trip})
-    proof = await inquiry.proof()
-    if not (reason := proof or await inquiry.strong_sign()):
+    if not (witness := await inquiry.witness()):
         return False
-    message = f"in {route.name}, {found[0].description}"
+    message = f"in {route.name}, {found[0].description}; {witness.says}"
     client.log.findings[:] = [f for f in client.log.findings if f.level is not Level.MODEL]
-    client.check(False, found[0].rule, f"{message}; {reason}", trip.reply)
-    client.check(not proof, "value.as-written", f"{message}; {reason}", trip.reply)
+    client.check(False, found[0].rule, message, trip.reply)
+    client.check(not witness.proves, "value.as-written", message, trip.reply)
     return True
 
 
