@@ -89,6 +89,9 @@ class MessagesReader(Reader):
     terms: ClassVar = {
         **STOP_REASONS,
         "finish_reason": "stop_reason",
+        "required": "any",
+        "parallel_tool_calls=false": "disable_parallel_tool_use",
+        'reasoning_effort "none"': 'thinking "disabled"',
         "prompt_tokens": "input_tokens",
         "completion_tokens": "output_tokens",
         "prompt_tokens_details.cached_tokens": "cache_read_input_tokens",

@@ -84,7 +84,7 @@ def reasoning_off(reply: Reply) -> Breaches:
     """With `reasoning_effort: none`, the model does not reason."""
     if reply.asked.params.get("reasoning_effort") != "none":
         return
-    wanted = 'no reasoning for reasoning_effort "none"'
+    wanted = "no reasoning for " + reply.term('reasoning_effort "none"')
     if reply.usage and (spent := reply.usage.reasoning_tokens):
         place = reply.usage.place.at(reply.term("completion_tokens_details.reasoning_tokens"))
         yield expected(wanted, f"{spent} reasoning tokens", place)

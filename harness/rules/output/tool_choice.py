@@ -107,7 +107,7 @@ def choice_none(reply: Reply) -> Breaches:
 def choice_required(reply: Reply) -> Breaches:
     """`tool_choice: required` yields a call, not prose, even when the limit cuts it short."""
     if reply.asked.tool_choice.mode == "required" and reply.asked.tools:
-        yield from _missing_calls(reply, 'a tool call for tool_choice "required"')
+        yield from _missing_calls(reply, f'a tool call for tool_choice "{reply.term("required")}"')
 
 
 @shared_rule(
@@ -156,5 +156,5 @@ def parallel_off(reply: Reply) -> Breaches:
     if reply.asked.params.get("parallel_tool_calls") is False:
         for choice in reply.choices:
             if len(choice.calls) > 1:
-                wanted = "at most one tool call for parallel_tool_calls=false"
+                wanted = f"at most one tool call for {reply.term('parallel_tool_calls=false')}"
                 yield expected(wanted, str(len(choice.calls)), choice.calls[1].place)
