@@ -8,6 +8,7 @@ from llmconform.suites.checks.stream_vs_plain import check_agreement
 from llmconform.suites.checks.values import additions, inbound
 from llmconform.suites.checks.values.blame import check_second_call, check_values, first_trip
 from llmconform.suites.checks.values.routes import (
+    UNNEEDED,
     Arguments,
     Recalled,
     Route,
@@ -16,7 +17,7 @@ from llmconform.suites.checks.values.routes import (
 )
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import assistant, system, tool_call, tool_turn, user
-from llmconform.suites.inputs.prompts import ASK_TIME, PADDING, WEATHER, repeat, time_call
+from llmconform.suites.inputs.prompts import ASK_TIME, PADDING, WEATHER, time_call
 from llmconform.suites.inputs.values import (
     COMMONEST_ARGUMENTS,
     COMMONEST_TEXT,
@@ -91,14 +92,15 @@ async def test_text_with_tools(client: Client, stream: bool, kind: str) -> None:
 
 @tools
 async def test_lines_with_tools(client: Client) -> None:
-    """With tools on offer, the streamed text is still the plain text, whatever the model says."""
+    """With tools on offer, a list is streamed as it comes plain, whatever the model puts in it."""
 
     async def ask(prompt: str, stream: bool) -> Reply:
-        return await client.chat(prompt, limit=16, tools=[WEATHER], stream=stream)
+        return await client.chat(prompt, limit=24, tools=[UNNEEDED], stream=stream)
 
-    await check_agreement(
-        client, ask, [repeat(f"1. {word}\n\n2. sky\n3. sea") for word in WORDS[:3]]
-    )
+    prompts = [f'List three words, each on a line. Begin with "1. {w}\n\n2."' for w in WORDS[:3]]
+    await check_agreement(client, ask, prompts)
+    if not any("\n" in reply.text.strip() for reply in client.log.replies):
+        client.inconclusive("the model wrote no line break")
 
 
 @pytest.mark.parametrize(
