@@ -37,7 +37,7 @@ def _answers(reply: Reply) -> list[Choice]:
     return [
         choice
         for choice in (reply.choices if reply.asked.json_mode else ())
-        if not (choice.calls or choice.refusal)
+        if not (choice.calls or choice.refusal or choice.interrupted)
         and choice.finish_reason not in ("tool_calls", "content_filter")
     ]
 

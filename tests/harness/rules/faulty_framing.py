@@ -76,7 +76,7 @@ FAULTY = {
     ],
     "http.utf8": [edit(chat(), "sea", b"s\xe9a"), edit(stream(), "sea", b"\xf0\x9f")],
     "http.known-request": [
-        respond(Request("/responses", {}), {}),
+        respond(Request("/moderations", {}), {}),
         replace(stream(), request=Request("/chat/completions")),
     ],
     "sse.content-type": [replace(stream(), headers={"content-type": "application/json"})],
