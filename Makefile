@@ -3,6 +3,8 @@ READY := .venv/.ready
 
 export AWS_EC2_METADATA_DISABLED = true
 export HF_HUB_DISABLE_TELEMETRY = 1
+# The tests start hundreds of commands, and each would otherwise compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup run test
 
