@@ -51,8 +51,19 @@ class Client:
         limit: int | None = 32,
         optional: bool | None = None,
         until: Until | None = None,
+        counted: bool = False,
         **params: Any,
     ) -> Reply:
+        """With `counted`, a stream is asked for its usage, unless the provider refuses that."""
+        if counted and params.get("stream"):
+            with_usage = params | self.habits.streaming()
+            try:
+                return await self.chat(
+                    prompt, limit=limit, optional=True, until=until, **with_usage
+                )
+            except CaseEnded as ending:
+                if ending.outcome is not Outcome.UNSUPPORTED:
+                    raise
         body = self.chat_body(prompt, limit=limit, **params)
         try:
             request = self.habits.request(body)

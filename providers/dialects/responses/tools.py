@@ -44,7 +44,8 @@ class ClientTool(NamedTuple):
             "description": self.definition.get("description") or "",
             "parameters": schema | {"additionalProperties": False},
         }
-        return {"type": "function", "function": function}
+        bound = {"strict": True} if "pattern" in text else {}  # a grammar always binds the model
+        return {"type": "function", "function": function | bound}
 
 
 def custom_arguments(text: str) -> str:

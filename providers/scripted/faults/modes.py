@@ -2,6 +2,7 @@
 
 from random import Random
 
+from llmconform.providers.dialects.registry import CHAT
 from llmconform.providers.errors import ApiError
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.model import tokens
@@ -23,7 +24,8 @@ def reasoning_model(turn: Turn) -> None:
     if not turn.is_chat:
         raise ApiError("This is a chat model: use /chat/completions.", status=404, param="model")
     for param in REASONING_MODELS_REFUSE:
-        if turn.body.get(param):
+        # In another API the limit has one name, which only its Chat form calls `max_tokens`.
+        if turn.body.get(param) and (param != "max_tokens" or turn.dialect is CHAT):
             raise ApiError.unsupported(param)
     for param, only in REASONING_MODELS_FIX.items():
         if turn.body.get(param) not in (None, only):

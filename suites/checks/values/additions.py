@@ -7,6 +7,7 @@ from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
 from llmconform.harness.sending.habits import thought
+from llmconform.providers.jsonvalues import Json
 from llmconform.suites.checks.chance import TOSSES, Draw, Suspicion, conclude, recurring
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.checks.prompt_delivery import prompt_tokens
@@ -42,8 +43,9 @@ async def outlasts_limit(client: Client, prompt: str, reply: Reply) -> str | Non
     # The second is just under its length, for what is added only to a reply that ends by itself.
     for limit in (1, len(reply.text.split()) - 1):
         cut = await client.trial().chat(prompt, stream=reply.streamed, **exactly(client, limit))
-        if (words := len(cut.text.split())) > limit and await keeps_limit(client, limit):
-            return f"{words} words come under a limit of {limit}"
+        sent = cut.asked.limit or limit  # some APIs take no limit as low as ours
+        if (words := len(cut.text.split())) > sent and await keeps_limit(client, limit):
+            return f"{words} words come under a limit of {sent}"
     return None
 
 
@@ -110,7 +112,7 @@ async def check_reply_bill(client: Client, stream: bool) -> None:
     if (limit := int(billed / MARKUP) - 2) < len(reply.text.split()):
         return
     again = await client.trial().chat(repeat(SENTENCE), stream=stream, **exactly(client, limit))
-    if again.text == reply.text and again.finish_reason == "stop":
+    if again.text == reply.text and again.finish_reason == "stop" and again.asked.limit == limit:
         message = f"a reply billed as {billed} tokens comes whole under a limit of {limit}"
         client.check(not await keeps_limit(client, limit), "usage.not-inflated", message, reply)
 
@@ -118,7 +120,7 @@ async def check_reply_bill(client: Client, stream: bool) -> None:
 async def check_no_hidden_limit(client: Client) -> None:
     """Streamed, so that we can hang up on a model that never stops, or that is slow."""
     enough, deadline = after_events(HIGHEST_DEFAULT + 64), time.monotonic() + PATIENCE
-    streaming = client.habits.streaming()
+    streaming: Json = {"stream": True, "counted": True}
     reply = await client.chat(
         LONG_COUNT,
         limit=None,

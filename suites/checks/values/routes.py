@@ -38,8 +38,8 @@ class Route(ABC):
     @abstractmethod
     def name(self) -> str: ...
 
-    def delivery(self, client: Client) -> Json:
-        return client.habits.streaming() if self.stream else {"stream": False}
+    def delivery(self) -> Json:
+        return {"stream": self.stream, "counted": True}
 
     def document(self, values: Json, word: str) -> Json:
         return filled(values, word)
@@ -66,7 +66,7 @@ class Arguments(Route):
         strictness = {"strict": True} if self.strict else {}
         save = tool("save", schema_of(wanted, pinned=self.pinned), **strictness)
         prompt = f"Call save with exactly these arguments: {dumped(dictated)}"
-        params |= {"limit": CALL_TOKENS + room_for(dumped(wanted)), **self.delivery(client)}
+        params |= {"limit": CALL_TOKENS + room_for(dumped(wanted)), **self.delivery()}
         if self.strict:
             return await force_call(client, prompt, save, **params)
         return await client.chat(prompt, tools=[save], **params)
@@ -85,7 +85,7 @@ class Structured(Route):
 
     async def ask(self, client: Client, wanted: Json, dictated: Json, **params: Any) -> Reply:
         format = json_schema(schema_of(wanted, pinned=self.pinned), strict=self.strict)
-        params |= {"limit": 16 + room_for(dumped(wanted)), **self.delivery(client)}
+        params |= {"limit": 16 + room_for(dumped(wanted)), **self.delivery()}
         return await client.chat(repeat(dumped(dictated)), response_format=format, **params)
 
     def read(self, reply: Reply) -> Json:
@@ -111,7 +111,7 @@ class Text(Route):
 
     async def ask(self, client: Client, wanted: Json, dictated: Json, **params: Any) -> Reply:
         params |= {"tools": [UNNEEDED]} if self.with_tools else {}
-        params |= {"limit": 8 + self.growth * room_for(wanted["text"]), **self.delivery(client)}
+        params |= {"limit": 8 + self.growth * room_for(wanted["text"]), **self.delivery()}
         return await client.chat(self.prompt(dictated["text"]), **params)
 
     def read(self, reply: Reply) -> Json:
