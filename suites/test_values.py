@@ -9,11 +9,11 @@ from llmconform.suites.checks.values import additions, inbound
 from llmconform.suites.checks.values.blame import check_second_call, check_values, first_trip
 from llmconform.suites.checks.values.routes import (
     UNNEEDED,
-    Arguments,
+    CallArguments,
     Recalled,
-    Route,
     Structured,
     Text,
+    ValueRoute,
 )
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import assistant, system, tool_call, tool_turn, user
@@ -39,7 +39,7 @@ each_text = pytest.mark.parametrize("kind", TEXTS)
 @pytest.mark.quick
 async def test_commonest_arguments(client: Client) -> None:
     """Indentation, a string of digits and an object survive as streamed arguments."""
-    await check_values(client, Arguments(stream=True), "commonest", COMMONEST_ARGUMENTS)
+    await check_values(client, CallArguments(stream=True), "commonest", COMMONEST_ARGUMENTS)
 
 
 @tools
@@ -53,14 +53,16 @@ async def test_commonest_text(client: Client) -> None:
 @each_document
 async def test_arguments(client: Client, stream: bool, kind: str) -> None:
     """Values survive as the arguments of a call that nothing forces."""
-    await check_values(client, Arguments(stream), kind, DOCUMENTS[kind])
+    await check_values(client, CallArguments(stream), kind, DOCUMENTS[kind])
 
 
 @each_document
 @pytest.mark.feature("tools", "strict-tools")
 async def test_strict_arguments(client: Client, stream: bool, kind: str) -> None:
     """Values survive as strict arguments."""
-    await check_values(client, Arguments(stream, pinned=True, strict=True), kind, DOCUMENTS[kind])
+    await check_values(
+        client, CallArguments(stream, pinned=True, strict=True), kind, DOCUMENTS[kind]
+    )
 
 
 @pytest.mark.feature("tools", "parallel-tools")
@@ -105,9 +107,9 @@ async def test_lines_with_tools(client: Client) -> None:
 
 @pytest.mark.parametrize(
     "route",
-    [pytest.param(Arguments, id="arguments", marks=tools), pytest.param(Text, id="text")],
+    [pytest.param(CallArguments, id="arguments", marks=tools), pytest.param(Text, id="text")],
 )
-async def test_file(client: Client, stream: bool, route: type[Route]) -> None:
+async def test_file(client: Client, stream: bool, route: type[ValueRoute]) -> None:
     """A file of four thousand characters survives."""
     opening = {"file": FILE["file"][:150].strip()}
     _, trip = await first_trip(client, route(stream), opening)

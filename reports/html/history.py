@@ -72,7 +72,7 @@ def history_charts(subjects: Sequence[ProviderReport], entries: Sequence[Entry])
 
 def _heaviest_stage(subject: ProviderReport) -> str:
     latest = next(source.stages for source in reversed(subject.sources) if source.stages)
-    return max((stage.row for stage in latest.values()), key=load_of)["stage"]
+    return str(max((stage.row for stage in latest.values()), key=load_of)["stage"])
 
 
 def _selection(subject: ProviderReport) -> str:

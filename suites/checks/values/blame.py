@@ -19,7 +19,7 @@ from llmconform.suites.checks.prompt_delivery import PADDING_WORDS
 from llmconform.suites.checks.stream_vs_plain import output
 from llmconform.suites.checks.tool_calls import CALL_TOKENS
 from llmconform.suites.checks.values.damage import Damage, damages, same, written
-from llmconform.suites.checks.values.routes import Route, Text, dumped, room_for
+from llmconform.suites.checks.values.routes import Text, ValueRoute, dumped, room_for
 from llmconform.suites.client import Client
 from llmconform.suites.driver.case_log import CaseEnded
 from llmconform.suites.inputs.builders import STRING, record, tool, with_usage
@@ -49,13 +49,15 @@ class Inquiry:
     """Questions about one damaged field. Their replies are kept, but break no rule of the case."""
 
     client: Client
-    route: Route
+    route: ValueRoute
     kind: str
     values: Json
     damage: Damage
     trips: dict[str, Trip] = field(default_factory=dict)  # by word
 
-    async def travel(self, route: Route, sent: Json, dictated: Json, **params: Any) -> Trip | None:
+    async def travel(
+        self, route: ValueRoute, sent: Json, dictated: Json, **params: Any
+    ) -> Trip | None:
         try:
             reply = await route.ask(self.client.trial(), sent, dictated, **params)
         except CaseEnded as ending:
@@ -163,7 +165,7 @@ def _shrinkage(trip: Trip) -> int:
     return len(written(trip.sent).encode()) - len(written(trip.came).encode())
 
 
-async def first_trip(client: Client, route: Route, values: Json) -> tuple[Route, Trip]:
+async def first_trip(client: Client, route: ValueRoute, values: Json) -> tuple[ValueRoute, Trip]:
     """Without the pins, if they are refused: OpenAI allows no line break or quote in an `enum`."""
     sent = route.document(values, WORDS[0])
     refusable = route.has_schema or values is FILE  # which a small window may not hold
@@ -176,7 +178,7 @@ async def first_trip(client: Client, route: Route, values: Json) -> tuple[Route,
     return route, Trip(sent, route.read(reply), reply)
 
 
-async def convict(client: Client, route: Route, kind: str, values: Json, trip: Trip) -> bool:
+async def convict(client: Client, route: ValueRoute, kind: str, values: Json, trip: Trip) -> bool:
     finished = trip.reply.finish_reason != "length"
     found = damages(kind, trip.sent, trip.came) if finished and has_control(trip) else []
     if not found:
@@ -191,7 +193,7 @@ async def convict(client: Client, route: Route, kind: str, values: Json, trip: T
     return True
 
 
-async def check_unparsed(client: Client, route: Route, kind: str, trip: Trip) -> bool:
+async def check_unparsed(client: Client, route: ValueRoute, kind: str, trip: Trip) -> bool:
     """A sound call that is left in the text, where the same call with a plain word is taken."""
     if dumped(trip.sent)[1:-1].replace(" ", "") not in trip.reply.text.replace(" ", ""):
         return False
@@ -203,7 +205,7 @@ async def check_unparsed(client: Client, route: Route, kind: str, trip: Trip) ->
     return True
 
 
-async def check_values(client: Client, route: Route, kind: str, values: Json) -> None:
+async def check_values(client: Client, route: ValueRoute, kind: str, values: Json) -> None:
     route, trip = await first_trip(client, route, values)
     if trip.intact or await convict(client, route, kind, values, trip):
         return

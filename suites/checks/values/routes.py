@@ -28,7 +28,7 @@ def dumped(document: object) -> str:
 
 
 @dataclass(frozen=True)
-class Route(ABC):
+class ValueRoute(ABC):
     stream: bool
     pinned: bool = False  # the schema allows nothing but the value
 
@@ -53,7 +53,7 @@ class Route(ABC):
 
 
 @dataclass(frozen=True)
-class Arguments(Route):
+class CallArguments(ValueRoute):
     """Unless strict, the call is left to the model, where only a parser stands in its way."""
 
     strict: bool = False
@@ -76,7 +76,7 @@ class Arguments(Route):
 
 
 @dataclass(frozen=True)
-class Structured(Route):
+class Structured(ValueRoute):
     strict: bool = True
 
     @property
@@ -93,7 +93,7 @@ class Structured(Route):
 
 
 @dataclass(frozen=True)
-class Text(Route):
+class Text(ValueRoute):
     with_tools: bool = False
 
     has_schema: ClassVar[bool] = False
