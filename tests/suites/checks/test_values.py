@@ -158,7 +158,7 @@ async def test_a_second_call_with_the_arguments_of_the_first_is_reported():
 @pytest.mark.slow
 async def test_a_file_that_loses_its_end_is_reported():
     client = proxied(reply=in_arguments(strings(lambda text: text[:2048])))
-    assert "value.whole" in await rules(cases.test_file, client, False, Arguments)
+    assert "value.whole" in await rules(cases.test_file, client, False, CallArguments)
 
 
 def in_role(role, change):
