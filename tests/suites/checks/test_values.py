@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from llmconform.harness.json_schema import schema_problem
 from llmconform.suites import test_values as cases
 from llmconform.suites.checks.values.damage import damages
+from llmconform.suites.checks.values.routes import CallArguments
 from llmconform.suites.inputs.values import DOCUMENTS, filled, schema_of
 from tests.suites.damaging_proxy import in_arguments, in_text, leaves, proxied, strings
 from tests.suites.meddling import meddled, reworded, verdict
