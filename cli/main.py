@@ -29,7 +29,7 @@ COMMANDS = {
     "site": "build a static site with history and badges",
     "compare": "compare a run with a baseline, and fail on a regression",
     "waive": "write waivers for the rules that a run broke",
-    "serve": "serve any provider as an OpenAI endpoint",
+    "serve": "serve any provider as an endpoint, or judge an application's traffic",
     "calibrate": "measure this machine's timing error",
     "providers": "list the providers and which keys are set",
     "rules": "list the rules, or explain one",

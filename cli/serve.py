@@ -1,13 +1,19 @@
-"""`llmconform serve`: any provider as an OpenAI endpoint."""
+"""`llmconform serve`: any provider as an endpoint, which can also judge what passes through it."""
 
 import argparse
 import asyncio
 import os
-import signal
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING
 
 from llmconform.harness.config.options import add_target_options
+from llmconform.harness.signals import on_stop, restore
 from llmconform.providers.errors import SetupError
+
+if TYPE_CHECKING:
+    from llmconform.providers.provider import Provider
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +26,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--require-key-env",
         metavar="VAR",
         help="the environment variable with the key that clients must send; needed off loopback",
+    )
+    parser.add_argument(
+        "--out",
+        metavar="DIR",
+        help="pass requests on unchanged, judge every reply, and leave a run in this new folder",
     )
     parser.add_argument(
         "--list-faults",
@@ -41,19 +52,52 @@ def run(options: argparse.Namespace) -> int:
     if others:
         raise SetupError("One server has one provider, so give --provider once.")
     key = _client_key(options.require_key_env)
-    server = serve(create_provider(target.config), options.host, options.port, key)
-    asyncio.run(_serve_until_signalled(server, target.label))
+    provider = create_provider(target.config)
+    if options.out:
+        return _serve_and_judge(provider, target.label, key, options)
+    asyncio.run(
+        _serve_until_signalled(serve(provider, options.host, options.port, key), target.label)
+    )
     return 0
+
+
+def _serve_and_judge(
+    provider: "Provider", label: str, key: str | None, options: argparse.Namespace
+) -> int:
+    from llmconform.harness.config.settings import load_settings
+    from llmconform.harness.proxy.forwarding import Forwarder
+    from llmconform.harness.proxy.traffic_log import TrafficLog
+    from llmconform.harness.rules import RULES
+    from llmconform.harness.store.run import SERVE, Manifest, Run
+    from llmconform.providers.http.server import serve
+    from llmconform.reports.finish_run import close_run
+    from llmconform.reports.terminal.serve import show_finding, show_trouble
+
+    waivers = load_settings(options.settings).waivers
+    manifest = Manifest(SERVE, [], settings={"waivers": list(map(asdict, waivers))}, rules=[*RULES])
+    folder = Run.create(options.out, manifest)
+    log = TrafficLog(folder, label, provider, waivers, show_finding, show_trouble)
+    forward = Forwarder(provider, log, checks_keys=bool(key))
+    try:
+        asyncio.run(
+            _serve_until_signalled(serve(provider, options.host, options.port, key, forward), label)
+        )
+    except SetupError:
+        folder.discard()
+        raise
+    log.close()
+    text, status = close_run(folder)
+    print(text)
+    return status
 
 
 async def _serve_until_signalled(server: AbstractAsyncContextManager[str], label: str) -> None:
     stopping = asyncio.Event()
     async with server as url:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            with suppress(NotImplementedError):  # on Windows
-                asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        handlers = on_stop(partial(asyncio.get_running_loop().call_soon_threadsafe, stopping.set))
         print(f"Serving {label} at {url}", flush=True)
         await stopping.wait()
+        restore(handlers)
 
 
 def _client_key(variable: str | None) -> str | None:

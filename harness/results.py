@@ -88,6 +88,11 @@ class CaseResult:
     answers: list[Answer] = field(default_factory=list)
     shown: list[str] | None = None  # the features seen at work; None where a run does not say
     throttled: dict[str, int] = field(default_factory=dict)  # requests turned away, by `Throttle`
+    requests: int = 0  # of an application, that it stands for if it is no case
+
+    @property
+    def is_case(self) -> bool:
+        return self.stage is None and not self.requests
 
     @property
     def exercised(self) -> bool:

@@ -83,11 +83,7 @@ class Provider(ABC):
             async with asyncio.timeout(self.config.timeout):
                 await self._record(exchange, sent, until)
         except ApiError as refusal:
-            exchange.status, exchange.headers = refusal.status, dict(JSON_HEADERS)
-            exchange.head_at = time.perf_counter() - sent
-            exchange.reads = [
-                Read(exchange.head_at, encode_json(dialect_of(request).error_body(refusal)))
-            ]
+            record_refusal(exchange, refusal, time.perf_counter() - sent)
         except TransportError as error:
             exchange.failure = Failure(FailureKind(error.kind), str(error))
         except TimeoutError:
@@ -120,6 +116,11 @@ class Provider(ABC):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+def record_refusal(exchange: Exchange, refusal: ApiError, at: float) -> None:
+    exchange.status, exchange.headers, exchange.head_at = refusal.status, dict(JSON_HEADERS), at
+    exchange.reads = [Read(at, encode_json(dialect_of(exchange.request).error_body(refusal)))]
 
 
 def keep_beginning(exchange: Exchange) -> None:

@@ -25,7 +25,7 @@ harness.rules.event_order harness.rules.transport harness.rules.output harness.r
 harness.rules
 harness.sending.habits harness.excuses harness.proof
 harness.config.waivers harness.store.run harness.clients harness.store
-harness.config harness.sending harness.compare
+harness.config harness.sending harness.compare harness.proxy
 
 harness.bench.options harness.bench.workload harness.bench.plan harness.bench.load.record
 harness.bench.http harness.bench.load harness.bench.measure harness.bench

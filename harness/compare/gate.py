@@ -23,7 +23,7 @@ from llmconform.harness.compare.speed import (
 from llmconform.harness.compare.traffic import cache_loss, shape_change
 from llmconform.harness.proof import chat_shortfalls
 from llmconform.harness.results import CaseResult, Outcome
-from llmconform.harness.store.run import Run, TargetInfo
+from llmconform.harness.store.run import SERVE, Run, TargetInfo
 from llmconform.harness.store.stages import StageRow, StoredStage, read_stages
 from llmconform.harness.store.summary import summarise
 
@@ -76,6 +76,8 @@ class Comparison:
 def compare(baseline: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Comparison:
     if "fidelity" in (baseline.manifest.command, new.manifest.command):
         return Comparison([], ["Fidelity runs are compared by `fidelity --reference RUN`."], [])
+    if SERVE in (baseline.manifest.command, new.manifest.command):
+        return Comparison([], ["A run of `serve` holds no cases or stages to compare."], [])
     old_targets = {info.name: info for info in baseline.manifest.targets}
     new_targets = {info.name: info for info in new.manifest.targets}
     if len(old_targets) == len(new_targets) == 1:  # ports change in CI, and labels with them

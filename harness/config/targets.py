@@ -110,6 +110,10 @@ def _clients_apis(clients: list[str], apis: list[str]) -> list[str]:
     return [] if apis else [profile.usual_api for profile in profiles]
 
 
+def label_in(label: str, dialect: str) -> str:
+    return label if dialect == CHAT.name else f"{label}+{dialect}"
+
+
 def _for_each_api(draft: _Draft, apis: list[str], if_offered: list[str]) -> Iterator[Target]:
     config = draft.config.with_models_resolved()
     if kind_of(config).replays_a_run:  # each recorded target has its API already
@@ -119,7 +123,7 @@ def _for_each_api(draft: _Draft, apis: list[str], if_offered: list[str]) -> Iter
     for name in DIALECTS:
         named = name in apis or (name == CHAT.name and not (apis or if_offered))
         if named or name in if_offered or ALL_APIS in apis:
-            label = draft.label if name == CHAT.name else f"{draft.label}+{name}"
+            label = label_in(draft.label, name)
             yield Target(label, replace(config, dialect=name), draft.label, if_offered=not named)
 
 

@@ -52,29 +52,31 @@ class Connection:
     probes: list[Exchange]  # a run stores them, so that it can be replayed
 
     def describe(self) -> TargetInfo:
-        config, secrets = self.provider.config, self.provider.secrets()
-        return TargetInfo(
-            name=self.label,
-            kind=config.kind,
-            model=config.model,
-            embedding_model=config.embedding_model,
-            url=config.url,
-            api_key_env=config.api_key_env,
-            header_names=list(config.headers),
-            query_shown={
-                k: v if PUBLIC_NAME.fullmatch(k) else None for k, v in config.query.items()
-            },
-            extra_body=masked(config.extra_body, secrets),
-            options=masked(config.options, secrets),
-            lacks=sorted(config.lacks),
-            grammar_field=config.grammar_field,
-            regex_field=config.regex_field,
-            transport=self.provider.transport,
-            is_adapter=self.provider.is_adapter,
-            dialect=self.habits.dialect,
-            thinking_tokens=config.thinking_tokens,
-            asked=self.habits.allowances(),
-        )
+        info = describe(self.label, self.provider, self.habits.dialect)
+        return replace(info, asked=self.habits.allowances())
+
+
+def describe(label: str, provider: Provider, dialect: str) -> TargetInfo:
+    config, secrets = provider.config, provider.secrets()
+    return TargetInfo(
+        name=label,
+        kind=config.kind,
+        model=config.model,
+        embedding_model=config.embedding_model,
+        url=config.url,
+        api_key_env=config.api_key_env,
+        header_names=list(config.headers),
+        query_shown={k: v if PUBLIC_NAME.fullmatch(k) else None for k, v in config.query.items()},
+        extra_body=masked(config.extra_body, secrets),
+        options=masked(config.options, secrets),
+        lacks=sorted(config.lacks),
+        grammar_field=config.grammar_field,
+        regex_field=config.regex_field,
+        transport=provider.transport,
+        is_adapter=provider.is_adapter,
+        dialect=dialect,
+        thinking_tokens=config.thinking_tokens,
+    )
 
 
 @asynccontextmanager

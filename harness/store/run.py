@@ -3,7 +3,7 @@
 import json
 import os
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
@@ -32,6 +32,8 @@ from llmconform.providers.serialisation import dump_exchange, load_exchange
 FORMAT = 1
 MANIFEST = "run.json"
 PROBE_CASE = "probe"  # what the exchanges of first contact are filed under
+SERVE = "serve"  # the command, as a manifest names it
+TRAFFIC_TABLE = "traffic"  # in which it keeps every exchange
 T = TypeVar("T")
 
 
@@ -109,7 +111,7 @@ def _environment() -> dict[str, str]:
 
 @dataclass
 class Manifest:
-    command: str  # `check`, `bench` or `fidelity`
+    command: str  # `check`, `bench`, `fidelity` or `serve`
     targets: list[TargetInfo]
     seed: int = 0
     settings: RunSettings = field(default_factory=RunSettings)
@@ -191,16 +193,22 @@ class Run:
     def save_manifest(self) -> None:
         write_file(self.path / MANIFEST, json.dumps(asdict(self.manifest), indent=2) + "\n")
 
+    def table(self, name: str) -> Path:
+        return self.path / f"{name}.jsonl"
+
+    def rewrite(self, table: str, *rows: Mapping[str, Any]) -> None:
+        """For a small table of counts that grow."""
+        write_file(self.table(table), _lines(rows))
+
     def append(self, table: str, *rows: Mapping[str, Any]) -> None:
-        lines = b"".join(encode_json(row) + b"\n" for row in rows)
         try:
-            with FileLock(self.path / ".lock"), (self.path / f"{table}.jsonl").open("ab") as file:
-                file.write(lines)
+            with FileLock(self.path / ".lock"), self.table(table).open("ab") as file:
+                file.write(_lines(rows))
         except OSError as error:
             raise SetupError(f"Cannot write to {self.path}: {error.strerror}.") from error
 
     def rows(self, table: str) -> Iterator[dict[str, Any]]:
-        path, found = self.path / f"{table}.jsonl", 0
+        path, found = self.table(table), 0
         for number, line in _numbered_lines(path):
             try:
                 yield json.loads(line)
@@ -214,16 +222,18 @@ class Run:
     def missing_rows(self, besides: str) -> Iterator[str]:
         """A sentence for each other table that is shorter than it was when the run finished."""
         for table, written in self.manifest.rows.items():
-            found = sum(1 for _ in _numbered_lines(self.path / f"{table}.jsonl"))
+            found = sum(1 for _ in _numbered_lines(self.table(table)))
             if found < written and table != besides:
                 yield self._shortage(table, found)
 
     def _shortage(self, table: str, found: int) -> str:
-        path, written = self.path / f"{table}.jsonl", self.manifest.rows[table]
+        path, written = self.table(table), self.manifest.rows[table]
         return f"{path} has {found} of its {written} rows: the copy is incomplete."
 
-    def add_exchange(self, exchange: Exchange, target: str, case: str) -> None:
-        self.append("exchanges", {"target": target, "case": case, **dump_exchange(exchange)})
+    def add_exchange(
+        self, exchange: Exchange, target: str, case: str, table: str = "exchanges"
+    ) -> None:
+        self.append(table, {"target": target, "case": case, **dump_exchange(exchange)})
 
     def add_result(self, result: CaseResult) -> None:
         self.append("results", asdict(result))
@@ -265,6 +275,10 @@ def load_result(row: dict[str, Any]) -> CaseResult:
     result.timings = [from_row(Timing, timing) for timing in row["timings"]]
     result.answers = [from_row(Answer, answer) for answer in row.get("answers", [])]
     return result
+
+
+def _lines(rows: Iterable[Mapping[str, Any]]) -> bytes:
+    return b"".join(encode_json(row) + b"\n" for row in rows)
 
 
 def _numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:

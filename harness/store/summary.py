@@ -58,6 +58,11 @@ class TargetSummary:
         return {outcome: counts[outcome] for outcome in Outcome}
 
     @property
+    def traffic(self) -> int:
+        """How many of an application's requests were judged."""
+        return sum(result.requests for result in self.results)
+
+    @property
     def throttled(self) -> Counter[str]:
         """How often the account's limits, or overload, turned a case's request away."""
         return sum((Counter(result.throttled) for result in self.results), Counter())

@@ -81,14 +81,14 @@ def configured_secrets(config: ProviderConfig) -> set[str]:
     for name, value in [*config.headers.items(), *config.query.items()]:
         if not PUBLIC_NAME.fullmatch(name):
             secrets.update(read_key(variable) for variable in VARIABLE.findall(value))
-            secrets.update(_header_secrets(expand({name: value})[name]))
+            secrets.update(header_secrets(expand({name: value})[name]))
     # A gateway's header may name the model or a media type, which replies must keep.
     models = [config.model or "", config.embedding_model or ""]
     public = {*models, *(model.rpartition("/")[2] for model in models)}
     return secrets - public - {"application/json", "text/event-stream"}
 
 
-def _header_secrets(value: str) -> Iterator[str]:
+def header_secrets(value: str) -> Iterator[str]:
     scheme, _, token = value.partition(" ")
     yield token if token and scheme.lower() in ("basic", "bearer", "key", "token") else value
     if scheme.lower() == "basic":
@@ -112,9 +112,9 @@ def _nested_secrets(value: object, is_credential: bool = False) -> Iterator[str]
         for item in value:
             yield from _nested_secrets(item, is_credential)
     elif isinstance(value, str) and is_credential:
-        yield from _header_secrets(value)
+        yield from header_secrets(value)
     elif isinstance(value, str):
         yield from URL_PASSWORD.findall(value)
         for name, text in NAMED_VALUE.findall(value):
             if CREDENTIAL_NAME.search(name):
-                yield from _header_secrets(text)
+                yield from header_secrets(text)

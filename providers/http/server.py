@@ -6,8 +6,10 @@ import json
 import logging
 import os
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
+from functools import partial
 from typing import NoReturn
 from urllib.parse import quote
 
@@ -20,7 +22,7 @@ from llmconform.providers.errors import ApiError, SetupError, TransportError
 from llmconform.providers.exchange import Endpoint, Exchange, FailureKind, Read, Request
 from llmconform.providers.http.compression import Inflater
 from llmconform.providers.http.listener import LOOPBACK, listen
-from llmconform.providers.http.policy import MAX_BODY_BYTES
+from llmconform.providers.http.policy import MAX_BODY_BYTES, check_size
 from llmconform.providers.provider import Provider, Response
 from llmconform.providers.redaction import redact
 
@@ -29,14 +31,21 @@ PASSED_HEADERS = ("content-type", "retry-after", "x-ratelimit-", "x-request-id")
 POST_PATHS = {Endpoint.COMPLETIONS, Endpoint.EMBEDDINGS} | {
     path for dialect in DIALECTS.values() for path in (dialect.endpoint, dialect.counting) if path
 }
+STREAMED_TYPES = re.compile("text/event-stream|audio/|video/|application/octet-stream")
 GET_PATH = re.compile(r"/models(/.*)?|/responses/[^/]+")
+
+Forward = Callable[[web.Request], AbstractAsyncContextManager[Response]]
 
 log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
 async def serve(
-    provider: Provider, host: str = LOOPBACK, port: int = 0, api_key: str | None = None
+    provider: Provider,
+    host: str = LOOPBACK,
+    port: int = 0,
+    api_key: str | None = None,
+    forward: Forward | None = None,
 ) -> AsyncIterator[str]:
     """Starts the provider and serves it, giving the base URL. Port 0 takes a free one."""
     if not (api_key or is_loopback(host)):
@@ -44,7 +53,7 @@ async def serve(
             f"Other machines could reach {host or 'every address'}, so clients must need a key: "
             "name the variable that holds it with --require-key-env."
         )
-    async with provider, listen(create_app(provider, api_key), host, port) as origin:
+    async with provider, listen(create_app(provider, api_key, forward), host, port) as origin:
         yield f"{origin}/v1"
 
 
@@ -55,15 +64,17 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def create_app(provider: Provider, api_key: str | None = None) -> web.Application:
+def create_app(
+    provider: Provider, api_key: str | None = None, forward: Forward | None = None
+) -> web.Application:
     """The HTTP face of a started provider. With `api_key`, clients must send that key."""
+    opened = forward or partial(_forward, provider)
 
     async def handle(incoming: web.Request) -> web.StreamResponse:
         dialect = dialect_of(Request(incoming.path, method=incoming.method))
         try:
             _authorise(incoming, dialect, api_key)
-            request = provider.with_extra_body(await _read(incoming))
-            async with provider.open(request) as response:
+            async with opened(incoming) as response:
                 return await _relay(response, incoming, provider.secrets())
         except Exception as error:
             refusal = _as_refusal(error)
@@ -89,22 +100,36 @@ def _authorise(incoming: web.Request, dialect: Dialect, api_key: str | None) -> 
         raise ApiError("The API key is missing or wrong.", status=401, code="invalid_api_key")
 
 
-async def _read(incoming: web.Request) -> Request:
-    """The provider's request. None of the client's headers is in it, so neither is its key."""
-    path = incoming.path.removeprefix("/v1").rstrip("/")
-    # The provider may sign whatever it is given with its own key, so only the API gets through.
-    if incoming.method == "GET" and GET_PATH.fullmatch(path) and ".." not in path:
-        return Request(quote(path, safe="/:@"), method="GET")
-    if incoming.method != "POST" or path not in POST_PATHS:
-        raise envelopes.unknown_url(incoming.method, incoming.path)
-    data = _inflate(await incoming.read(), incoming.headers.get("content-encoding", ""))
+@asynccontextmanager
+async def _forward(provider: Provider, incoming: web.Request) -> AsyncIterator[Response]:
+    """None of the client's headers is passed on, so neither is its key."""
+    request = provider.with_extra_body(request_from(incoming, await read_body(incoming)))
+    async with provider.open(request) as response:
+        headers = {k: v for k, v in response.headers.items() if k.startswith(PASSED_HEADERS)}
+        yield replace(response, headers=headers)
+
+
+def api_path(path: str) -> str:
+    return re.sub(r"^/v1(?=/)", "", path)
+
+
+def request_from(incoming: web.Request, data: bytes, *, any_path: bool = False) -> Request:
+    """A provider may sign whatever it is given with its own key, so only the API gets through."""
+    path, method = api_path(incoming.path).rstrip("/"), incoming.method
+    known = GET_PATH.fullmatch(path) if method == "GET" else method == "POST" and path in POST_PATHS
+    if ".." in path or not (known or any_path):
+        raise envelopes.unknown_url(method, incoming.path)
+    path = quote(path, safe="/:@")
+    if method == "GET":
+        return Request(path, method=method)
     try:
-        return Request(path, json.loads(data.decode(), parse_constant=_not_json))
+        return Request(path, json.loads(data.decode(), parse_constant=_not_json), method)
     except (ValueError, RecursionError):
-        return Request(path, raw=data)
+        return Request(path, method=method, raw=data)
 
 
-def _inflate(data: bytes, encoding: str) -> bytes:
+async def read_body(incoming: web.Request) -> bytes:
+    data, encoding = await incoming.read(), incoming.headers.get("content-encoding", "")
     inflater, body = Inflater(encoding), bytearray()
     try:
         for piece in inflater.feed(data):
@@ -124,14 +149,17 @@ def _not_json(constant: str) -> NoReturn:
 async def _relay(
     response: Response, incoming: web.Request, secrets: set[str]
 ) -> web.StreamResponse:
-    headers = {k: v for k, v in response.headers.items() if k.startswith(PASSED_HEADERS)}
-    is_stream = headers.get("content-type", "").startswith("text/event-stream")
-    if response.status != 200 or not is_stream:
-        reads = [Read(None, data) async for data in response.reads]
+    headers = dict(response.headers)
+    if response.status != 200 or not STREAMED_TYPES.match(headers.get("content-type", "")):
+        reads, size = [], 0
+        async for data in response.reads:
+            reads.append(Read(None, data))
+            size += len(data)
+            check_size(size, len(reads))
         # An upstream that rejects the provider's key may quote it.
         whole = redact(Exchange(Request(incoming.path), headers=headers, reads=reads), secrets)
         return web.Response(status=response.status, headers=whole.headers, body=whole.body)
-    headers["cache-control"] = "no-cache"
+    headers.setdefault("cache-control", "no-cache")
     outgoing = web.StreamResponse(status=response.status, headers=headers)
     await outgoing.prepare(incoming)
     async for data in response.reads:

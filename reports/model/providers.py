@@ -141,8 +141,8 @@ class ProviderReport:
 
     @cached_property
     def checks(self) -> list[CaseResult]:
-        """The conformance cases, without those that stand for a benchmark's stages."""
-        return [result for result in self.summary.results if result.stage is None]
+        """The conformance cases, without what stands for stages or an application's traffic."""
+        return [result for result in self.summary.results if result.is_case]
 
     @cached_property
     def conformance(self) -> Ratio:
@@ -187,7 +187,8 @@ class ProviderReport:
         if cases[Outcome.WAIVED]:
             return State("Passes with waivers", "warn")
         if not self.checks:
-            return State("Benchmark only", "quiet")
+            seen = self.summary.traffic
+            return State("No fault in its traffic" if seen else "Benchmark only", "quiet")
         return State("Passes a selection" if self.is_selection else "Conforms", "good")
 
     @property
@@ -202,6 +203,8 @@ class ProviderReport:
         if failed := sum(row["failed"] for row in self.summary.stages):
             sent = sum(row["requests"] for row in self.summary.stages)
             text += f"; {failed:,} of {plural(sent, 'request')} failed under load"
+        if self.summary.traffic:
+            text += f"; {plural(self.summary.traffic, 'request')} of an application judged"
         if self.summary.baseline:
             text += f"; {BASELINE_GROUNDS[self.summary.baseline.status]}"
         if self.summary.missed_targets:
@@ -221,6 +224,9 @@ class ProviderReport:
         if len(self.models) > 1:
             problems.append("Runs of different models are joined under this label.")
         problems += throttling_notes(self.summary)
+        problems += [
+            f"{r.case}: {r.reason}" for r in self.summary.results if r.requests and r.reason
+        ]
         rules = [waiver.rule for waiver in self.summary.stale_waivers]
         is_public = any(isinstance(source.run, Public) for source in self.sources)
         return [scrubbed(problem, rules) for problem in problems] if is_public else problems

@@ -29,14 +29,14 @@ class Reproduction:
     def exchanges(self) -> list[Exchange]:
         """The one that shows the fault or, where no one can, all that its case had sent."""
         rule = RULES.get(self.finding.rule)
-        alone = self.result.stage is not None or (rule is not None and rule.check is not None)
+        alone = not self.result.is_case or (rule is not None and rule.check is not None)
         names = [self.finding.exchange or ""] if alone else self.result.exchanges
         return [self.stored[name] for name in names if name in self.stored]
 
     @property
     def command(self) -> str | None:
-        """None for a benchmark's stage, and for a run that is shown without its addresses."""
-        if self.result.stage is not None or not self.exchanges:
+        """None where there was no case, and for a run that is shown without its addresses."""
+        if not self.result.is_case or not self.exchanges:
             return None
         return check_line(self.manifest, self.target, self.result.case)
 

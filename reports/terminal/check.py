@@ -68,6 +68,8 @@ def summary_text(run: Run, summary: Summary) -> str:
     lines = [line for target in summary.targets for line in ["", *_target_lines(run, target)]]
     if verdicts := list(client_lines(summary)):
         lines += ["", *verdicts]
+    if not summary.targets:
+        lines += ["", "No request was judged."]
     if summary.partial:
         lines += ["", "This run is partial: it stopped before its end, and passes no gate."]
     return "\n".join(lines)
@@ -117,12 +119,15 @@ def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
         yield f"  The required feature {feature} was never seen to work."
     for waiver in target.stale_waivers:
         yield f"  The waiver of {one_line(waiver.rule)} is stale: the rule held. Remove the waiver."
-    unsaid = [result for result in target.results if result.stage is None or target.partial]
+    unsaid = [result for result in target.results if result.is_case or target.partial]
     errors = Counter(result.reason for result in unsaid if result.outcome == Outcome.ERROR)
     for reason, count in errors.most_common(3):
         yield f"  {plural(count, 'case')} could not be judged: {one_line(reason)}"
     if run.manifest.command == "check":
         yield from _count_lines(target)
+    for result in (result for result in target.results if result.requests):
+        unanswered = f"; {one_line(result.reason)}" if result.reason else "."
+        yield f"  {result.case}: {plural(result.requests, 'request')} judged{unanswered}"
 
 
 def _broken_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[str]:

@@ -1,9 +1,11 @@
 import os
 import signal
+import socket
 import subprocess
 import urllib.error
 import urllib.request
 
+import httpx
 import pytest
 
 from llmconform.cli.main import main
@@ -54,3 +56,31 @@ def test_every_switch_is_listed_with_its_summary(capsys):
     assert main(["serve", "--list-faults"]) == 0
     listed = [line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines()]
     assert all([name, switch.summary] in listed for name, switch in (FAULTS | MODES).items())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_with_out_it_shows_a_finding_at_once_and_leaves_a_run(stop, tmp_path, capsys):
+    command = ["serve", "--provider", "scripted:stream-role-repeated", "--port=0", "--out=run"]
+    body = {"model": "scripted", "messages": [{"role": "user", "content": "Hi."}], "stream": True}
+    with subprocess.Popen(
+        [*LLMCONFORM, *command], cwd=tmp_path, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            url = process.stdout.readline().split()[-1]
+            httpx.post(f"{url}/chat/completions", json=body)
+            assert "traffic/chat[stream] MUST stream.role-once" in process.stdout.readline()
+        finally:
+            process.send_signal(stop)
+        rest = process.stdout.read()
+    if stop is signal.SIGTERM:
+        assert (process.returncode, "Report: run/report.html" in rest) == (1, True)
+    assert main(["show", str(tmp_path / "run")]) == 1
+    assert "stream.role-once" in capsys.readouterr().out
+
+
+def test_a_port_in_use_leaves_no_folder(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = f"--port={taken.getsockname()[1]}"
+        assert main(["serve", "--provider=scripted", port, f"--out={tmp_path / 'run'}"]) == 2
+    assert not (tmp_path / "run").exists()

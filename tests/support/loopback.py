@@ -19,16 +19,16 @@ def served(provider, api_key=None):
     """Starts and serves a provider, or one made from a configuration. The URL ends in /v1."""
     if isinstance(provider, ProviderConfig):
         provider = create_provider(provider)
-    return _in_thread(serve(provider, api_key=api_key))
+    return in_thread(serve(provider, api_key=api_key))
 
 
 def served_app(app):
     """Serves an aiohttp application. The URL has no path."""
-    return _in_thread(listen(app))
+    return in_thread(listen(app))
 
 
 @contextmanager
-def _in_thread(server):
+def in_thread(server):
     started, stopping = Future(), Future()
 
     async def run():

@@ -23,6 +23,7 @@ from llmconform.harness.files import read_text
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.tokens import input_tokens, tokens_used
 from llmconform.harness.store.recordings import Problem, read_recordings
+from llmconform.harness.store.run import TRAFFIC_TABLE
 from llmconform.providers.errors import SetupError
 from llmconform.providers.jsonvalues import Json, as_dict
 
@@ -61,7 +62,8 @@ class TraceFile(NamedTuple):
 def read_trace(path: str, most: int | None = None, unit: str | None = None) -> TraceFile:
     """Its first `most` requests. `unit` replaces that of its format's timestamps."""
     if Path(path).is_dir():
-        return _read_recording(Path(path, "exchanges.jsonl"), most)
+        traffic = Path(path, f"{TRAFFIC_TABLE}.jsonl")
+        return _read_recording(traffic if traffic.exists() else Path(path, "exchanges.jsonl"), most)
     entries = _entries(path)
     place, first = next(entries, ("line 1", None))
     names = list(map(field_name, as_dict(first)))

@@ -1,0 +1,1 @@
+"""`serve --out`: passing an application's traffic on, and judging it."""
