@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from html import escape
 
 from llmconform.harness.clients.verdict import ClientVerdict
 from llmconform.harness.compare.gate import Comparison
@@ -15,7 +16,7 @@ from llmconform.reports.model.comparison import sections_by_target
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.providers import ProviderReport, join, read_sources
 from llmconform.reports.model.speed import flaw
-from llmconform.reports.wording import BASELINE_VERDICTS, number
+from llmconform.reports.wording import BASELINE_VERDICTS, number, percent
 
 SIGNS = {"good": "✅", "warn": "⚠️", "bad": "❌", "unknown": "❓", "quiet": "➖"}
 LONGEST = 60_000  # GitHub refuses a comment of more than 65,536 characters
@@ -117,10 +118,13 @@ def _details(subject: ProviderReport, folded: bool) -> Iterator[str]:
             "First token p50, ms",
             "Per token p50, ms",
             "Tokens/s",
+            "Cached",
         ]
         if answers := [f"{a.workload}: {a.targets_met}" for a in subject.speed if a.targets_met]:
             yield _bullets(answers)
-        yield _table(heads, [_stage(stage.row) for stage in subject.stages.values()])
+        stages = [stage.row for stage in subject.stages.values()]
+        yield _table(heads, list(map(_stage, stages)))
+        yield from (_turns(row) for row in stages if len(row.get("turns", [])) > 1)
 
 
 def _fidelity(report: FidelityReport) -> Iterator[str]:
@@ -138,7 +142,21 @@ def _stage(row: StageRow) -> list[str]:
         f"{row['requests']:,}",
         f"{row['failed']:,}",
         *map(number, (row["ttft_ms"]["p50"], row["tpot_ms"]["p50"], row["output_tokens_per_s"])),
+        percent(row.get("cached_share")),
     ]
+
+
+def _turns(row: StageRow) -> str:
+    rows = [
+        [
+            str(turn["turn"]),
+            number(turn["ttft_ms"]),
+            *map(percent, (turn.get("cached_share"), turn.get("ideal_cached_share"))),
+        ]
+        for turn in row["turns"][:MOST_LINES]
+    ]
+    table = _table(["Turn", "First token p50, ms", "Cached", "Ideal"], rows)
+    return _folded(f"<code>{escape(row['stage'])}</code> by turn", table)
 
 
 def _table(heads: list[str], rows: list[list[str]]) -> str:

@@ -21,6 +21,10 @@ class Ratio(NamedTuple):
         return f"{self.percent}% ({self.part} of {self.whole})" if self.whole else NOTHING
 
 
+def percent(share: float | None) -> str:
+    return NOTHING if share is None else f"{share:.1%}"
+
+
 def number(value: float | None) -> str:
     """About three significant figures."""
     if value is None:

@@ -17,7 +17,7 @@ from llmconform.harness.store.stages import StageRow
 from llmconform.reports.escaping import one_line
 from llmconform.reports.model.speed import speed_answers
 from llmconform.reports.terminal.screen import BOLD, RED, LiveLine, aligned, paint
-from llmconform.reports.wording import NOTHING, listed, number, plural
+from llmconform.reports.wording import NOTHING, listed, number, percent, plural
 
 LIVE_SECONDS, LOG_SECONDS = 0.25, 15  # between updates on a terminal, and in a log
 UNSUPPORTED = "?"
@@ -134,10 +134,6 @@ def _table(rows: Sequence[StageRow]) -> list[str]:
     heads = [title.rpartition("|") for title in shown]
     body = [[row[title] for title in shown] for row in cells]
     return aligned([[head[0] for head in heads], [head[2] for head in heads], *body])
-
-
-def percent(share: float | None) -> str:
-    return NOTHING if share is None else f"{share:.1%}"
 
 
 def _turn_table(row: StageRow) -> list[str]:

@@ -189,7 +189,7 @@ def test_a_model_that_hides_its_thinking_is_compared_by_its_samples(tmp_path):
         serving = {"takes_temperature": False, "most_logprobs": 0}
         return SimulatedModel(hidden_thinking=tokens, engine=engine, **serving)
 
-    (tmp_path / "prompts.txt").write_text("\n".join(PROMPTS))
+    (tmp_path / "prompts.txt").write_text("\n".join(f"Tell me of thing {n}." for n in range(32)))
     assert fidelity("--prompts", "prompts.txt", "--out", "ref", p=model(300, 1)) == 0
     assert fidelity("--reference", "ref", "--out", "run", a=model(300, 2), b=model(60, 3)) == 1
     assert grades("run")["sampled wording"] == grades("run")["thinking length"] == "matches"

@@ -2,6 +2,7 @@ import random
 
 from llmconform.reports.html.page import report_html
 from llmconform.reports.html.traffic import traffic_charts
+from llmconform.reports.markdown import subjects_markdown
 from llmconform.reports.model.providers import join, read_sources
 from tests.support.runs import make_run, simulated_stage
 
@@ -29,3 +30,4 @@ def test_each_breakdown_that_a_run_has_is_drawn(tmp_path):
     assert ("c1 over time", "Failures") not in charts
     page = report_html(subjects)
     assert ["not told" in page, "45.0%" in page, "<option>c1 by turn" in page] == [True] * 3
+    assert "| 2 | 20.0 | 50.0% | 90.0% |" in subjects_markdown(subjects)

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections import Counter
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -59,7 +60,7 @@ class SimulatedModel(Provider):
     def __init__(self, **settings):
         super().__init__(ProviderConfig(kind="simulated", model="simulated"))
         self.serving, self.bodies = Serving(**settings), []
-        self.chance = np.random.default_rng(self.serving.engine)
+        self.asked = Counter()
 
     @asynccontextmanager
     async def open(self, request):
@@ -77,6 +78,9 @@ class SimulatedModel(Provider):
             raise ApiError("Too many top_logprobs.")
         if len(prompt) > serving.context:
             raise ApiError("The prompt is too long.")
+        self.asked[prompt] += 1  # so that the order in which requests arrive changes nothing
+        seed = serving.engine, zlib.crc32(prompt.encode()), self.asked[prompt]
+        self.chance = np.random.default_rng(seed)
         thinking = round(serving.hidden_thinking * self.chance.uniform(0.5, 1.5))
         limit = body.get("max_tokens") or body["max_completion_tokens"]
         count = max(0, min(limit - thinking, 32))

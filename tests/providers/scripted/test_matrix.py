@@ -1,6 +1,8 @@
 """The real suites against the scripted provider over HTTP: no false alarm, and no fault missed."""
 
 import os
+import shlex
+import subprocess
 import sys
 from contextlib import ExitStack
 from functools import cache
@@ -8,13 +10,16 @@ from functools import cache
 import pytest
 
 from llmconform.harness.proof import feature_works
+from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Outcome
-from llmconform.harness.rules import RULES
+from llmconform.harness.rules import RULES, judge
 from llmconform.harness.store.run import Run
 from llmconform.harness.store.summary import summarise
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.dialects.registry import DIALECTS
+from llmconform.providers.exchange import Exchange, Read
 from llmconform.providers.scripted.faults import FAULTS, MODES
+from llmconform.reports.model.reproduction import Reproduction
 from tests.providers.scripted import matrix
 from tests.providers.scripted.matrix import MATRIX
 from tests.support.commands import LLMCONFORM, REPOSITORY, run
@@ -22,6 +27,7 @@ from tests.support.loopback import scripted, served
 from tests.support.verdicts import broken, results_of
 
 KEY = "dummy-key"
+ENVIRONMENT = os.environ | {"KEY": KEY}
 CHECK = [*LLMCONFORM, "check"]
 DECLARED = ["--provider-option=grammar_field=grammar", "--provider-option=regex_field=regex"]
 NOT_WHILE_REASONING = {"completions", "logit-bias", "logprobs", "penalties", "stop"}
@@ -39,20 +45,21 @@ TOGETHER = tuple(name for name in MODES if not any(name in modes for modes in AP
 ONLY_ON_CHAT = {"adaptive-reasoning-model", "tools-need-reasoning-off"}
 
 
-def against(servers, command, folder, server_key=KEY):
+def against(servers, command, folder, server_key=KEY, keep_serving=None):
     """Runs the suites on a server for each label and its switches."""
-    with ExitStack() as stack:
+    with ExitStack() as own:
+        stack = keep_serving or own
         targets = [
             f"--provider={label}={stack.enter_context(served(scripted(*switches), server_key))}"
             for label, switches in servers.items()
         ]
         options = [*targets, *DECLARED, "--api-key-env=KEY", f"--out={folder / 'run'}"]
-        done = run(*command, *options, cwd=REPOSITORY, env=os.environ | {"KEY": KEY}, timeout=900)
+        done = run(*command, *options, cwd=REPOSITORY, env=ENVIRONMENT, timeout=900)
     return results_of(done, folder / "run")
 
 
 @pytest.fixture(scope="module")
-def faulty_results(tmp_path_factory):
+def faulty_run(tmp_path_factory):
     """Starting the suites costs far more than a case does, so the rows of an API share one run."""
     command = [sys.executable, "-m", "pytest", "suites", "--tb=no", "-p", matrix.__name__]
     command.append("--case=*")  # which names the cases of clients too
@@ -60,9 +67,29 @@ def faulty_results(tmp_path_factory):
     @cache
     def in_dialect(dialect):
         servers = {row.fault: [row.fault] for row in MATRIX if row.dialect == dialect}
-        return against(servers, [*command, f"--api={dialect}"], tmp_path_factory.mktemp(dialect))
+        folder = tmp_path_factory.mktemp(dialect)
+        results = against(servers, [*command, f"--api={dialect}"], folder, keep_serving=stack)
+        return Run.open(folder / "run"), results
 
-    return in_dialect
+    with ExitStack() as stack:
+        yield in_dialect
+
+
+def shell(line, folder):
+    return subprocess.run(
+        "sh", input=line.encode(), capture_output=True, cwd=folder, env=ENVIRONMENT, timeout=120
+    )
+
+
+def as_printed(output, original):
+    """What `curl -i` printed, as an exchange. Only its reader knows if the request was valid."""
+    head, _, body = output.removeprefix(b"HTTP/1.1 100 Continue\r\n\r\n").partition(b"\r\n\r\n")
+    status, *fields = head.decode().split("\r\n")
+    headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in fields)}
+    reads = [Read(None, body)]
+    return Exchange(
+        original.request, int(status.split()[1]), headers, reads, expect=original.expect
+    )
 
 
 @pytest.mark.slow
@@ -88,9 +115,22 @@ def test_what_is_odd_but_legal_passes_with_its_features_at_work(modes, tmp_path)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("row", MATRIX, ids=lambda row: f"{row.dialect}:{row.fault}:{row.rule}")
-def test_a_fault_is_reported_under_its_rule(row, faulty_results):
-    results = faulty_results(row.dialect)
-    assert row.rule in broken(r for r in results if row.covers(r.target, r.case))
+def test_a_fault_is_reported_under_its_rule_and_reproduces(row, faulty_run, tmp_path):
+    """By its curl line where one reply shows the fault, and otherwise by its llmconform line."""
+    stored, results = faulty_run(row.dialect)
+    own = [result for result in results if row.covers(result.target, result.case)]
+    assert row.rule in broken(own)
+    result, finding = next((r, f) for r in own for f in r.findings if f.rule == row.rule)
+    target = next(info for info in stored.manifest.targets if info.name == result.target)
+    reproduction = Reproduction(stored.manifest, stored.exchanges, target, result, finding)
+    if RULES[row.rule].check and not reproduction.exchanges[0].failure:
+        again = as_printed(shell(reproduction.script(), tmp_path).stdout, *reproduction.exchanges)
+        assert row.rule in {found.rule for found in judge(Reply(again), sdk=False)}
+    else:
+        line = reproduction.command.replace("llmconform", shlex.join(LLMCONFORM), 1)
+        assert row.rule in broken(
+            results_of(shell(f"{line} --out run", tmp_path), tmp_path / "run")
+        )
 
 
 @pytest.mark.slow
