@@ -8,7 +8,10 @@ from llmconform.harness.reply import Reply
 OUT_OF_ROOM = b"model output limit was reached"
 BAD_CALL, BAD_JSON = b'"tool_use_failed"', b'"json_validate_failed"'
 FILTERED = re.compile(rb'"(content_filter|content_policy_violation|data_inspection_failed)"')
-TOO_LONG = re.compile(rb"context_length_exceeded|maximum context length|exceed_context_size")
+TOO_LONG = re.compile(
+    rb"context_length_exceeded|maximum context length|exceed_context_size"
+    rb"|prompt is too long|exceed context limit"  # Anthropic's errors have no code
+)
 OUT_OF_CREDIT = re.compile(
     r"credit balance|insufficient.(account.)?(balance|credit|funds|quota)|billing", re.IGNORECASE
 )

@@ -27,6 +27,7 @@ def client_of(*steps, optional=False):
         (ApiError("Bad call.", code="tool_use_failed"), {}, "http.request-served"),
         (ApiError("Bad JSON.", code="json_validate_failed"), {}, "http.request-served"),
         (ApiError("Too long.", code="context_length_exceeded"), {}, "inconclusive"),
+        (ApiError("prompt is too long: 4105 tokens > 4096 maximum"), {}, "inconclusive"),
         (ApiError("Your credit balance is too low."), {}, "error"),
     ],
 )
