@@ -142,7 +142,7 @@ _BODIES: dict[Endpoint | None, Check] = {
         stop_sequences=array(string, least=0),
         stream=boolean,
         temperature=number(0, 1),
-        top_k=integer(0),
+        top_k=integer(-1),  # which Anthropic takes for no limit
         top_p=number(0, 1),
         **_PROMPT,
     ),

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from llmconform.harness.reply import Reply
-from llmconform.providers import Request
+from llmconform.providers import Request, SetupError
 from llmconform.providers.local.engine import scheduler
 from llmconform.providers.local.engine.sampling import Sampler
 from llmconform.providers.local.images.llama4 import Llama4Tiler
@@ -74,6 +74,10 @@ async def greedy(provider, written, conversation, seed, count=6):
 )
 async def test_greedy_equals_generate(saved, options, written, monkeypatch):
     folder, model, processor = saved
+    if "tensor_parallel" in options and model.config.model_type == "mllama":
+        with pytest.raises(SetupError, match="no plan for sharding"):
+            await local(folder, **options).start()
+        return
     monkeypatch.setattr(scheduler, "PROMPT_TOKENS_PER_STEP", 9)  # so that images are cut in two
     expected = [generate_with_images(model, processor, one, 6) for one in CONVERSATIONS]
     assert expected[0] != expected[1]
