@@ -23,6 +23,7 @@ CHATS_OWN = (
 )
 # The tools that Anthropic defines and the client runs. Any other that it defines runs on its side.
 CLIENT_TOOLS = ("bash_", "computer_", "memory_", "text_editor_")
+UNSET = -1  # Anthropic takes it for `top_k` and `top_p`
 SMALL_BUDGET, LARGE_BUDGET = 2048, 16384
 
 
@@ -30,6 +31,9 @@ def to_chat(body: Json) -> AsChat:
     left_over = [name for name in (*HOSTED, *CHATS_OWN) if body.get(name)]
     known = {*TRANSLATED, *HINTS, *HOSTED, *CHATS_OWN}
     chat = {name: value for name, value in body.items() if name not in known}
+    for name in ("top_k", "top_p"):
+        if chat.get(name) == UNSET:
+            del chat[name]
     chat["messages"] = _messages(body, left_over)
     if "stop_sequences" in body:
         chat["stop"] = body["stop_sequences"]

@@ -24,10 +24,15 @@ from llmconform.providers.dialects.checks import (
     tagged,
 )
 from llmconform.providers.dialects.messages.from_chat import EFFORTS
+from llmconform.providers.dialects.messages.to_chat import UNSET
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json, as_dict, as_list
 
 LEAST_BUDGET = 1024
+
+
+def _or_unset(check: Check) -> Check:
+    return lambda value, path: None if value == UNSET else check(value, path)
 
 
 def validate(request: Request) -> None:
@@ -142,8 +147,8 @@ _BODIES: dict[Endpoint | None, Check] = {
         stop_sequences=array(string, least=0),
         stream=boolean,
         temperature=number(0, 1),
-        top_k=integer(-1),  # which Anthropic takes for no limit
-        top_p=number(0, 1),
+        top_k=_or_unset(integer(0)),
+        top_p=_or_unset(number(0, 1)),
         **_PROMPT,
     ),
 }

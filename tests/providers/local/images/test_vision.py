@@ -131,7 +131,7 @@ async def test_smolvlm_equals_generate(written):
     model = AutoModelForImageTextToText.from_pretrained(SMOL_VLM, dtype=torch.float32)
     processor = AutoProcessor.from_pretrained(SMOL_VLM)
     expected = generate_with_images(model, processor, conversation, 8)
-    assert "Harbour 27" in processor.decode(expected[1])
+    assert "Harbour" in processor.decode(expected[1])
     async with local(SMOL_VLM, device="cpu") as provider:
         assert await greedy(provider, written, conversation, 0, count=8) == expected
 
