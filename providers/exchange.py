@@ -5,6 +5,7 @@ import re
 import uuid
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 JSON_HEADERS = {"content-type": "application/json"}
@@ -36,12 +37,7 @@ class Request:
     @property
     def endpoint(self) -> Endpoint | None:
         """The API addressed, whatever prefix or query a recording's path carries."""
-        path = self.path.partition("?")[0].rstrip("/")
-        if self.method == "GET":
-            if "/models/" in f"{path}/":
-                return Endpoint.MODELS
-            return Endpoint.STORED_RESPONSE if re.search(r"/responses/[^/]+$", path) else None
-        return next((endpoint for endpoint in Endpoint if path.endswith(endpoint)), None)
+        return _endpoint_of(self.method, self.path)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -58,6 +54,16 @@ class Request:
         if self.raw is not None:
             return self.raw
         return b"" if self.body is None else encode_json(self.body)
+
+
+@lru_cache(maxsize=256)
+def _endpoint_of(method: str, path: str) -> Endpoint | None:
+    path = path.partition("?")[0].rstrip("/")
+    if method == "GET":
+        if "/models/" in f"{path}/":
+            return Endpoint.MODELS
+        return Endpoint.STORED_RESPONSE if re.search(r"/responses/[^/]+$", path) else None
+    return next((endpoint for endpoint in Endpoint if path.endswith(endpoint)), None)
 
 
 def encode_json(value: object) -> bytes:

@@ -42,7 +42,7 @@ class Stream:
         return [line for line in self.other_lines if line.field not in FIELDS]
 
     def add(self, framed: sse.RawEvent, at: float | None) -> None:
-        value = parse_json(framed.data)
+        value = None if framed.data == DONE else parse_json(framed.data)
         if value is None and (payloads := _glued_payloads(framed.data)):
             self.glued = self.glued or len(self.events) + 2
             for data in payloads:

@@ -26,15 +26,21 @@ def judge(reply: Reply, *, sdk: bool = True) -> list[Finding]:
     found: dict[str, Finding] = {}
     in_scope: dict[Scope, bool] = {}
     crashes = []
+    dialect, ordered = reply.dialect.name, reply.exchange.expect is Expect.FAILED
     for rule in RULES.values():
-        if rule.dialects is not None and reply.dialect.name not in rule.dialects:
+        if rule.check is None or (rule.dialects is not None and dialect not in rule.dialects):
             continue
-        if reply.exchange.expect is Expect.FAILED and rule.area != "gateway":
+        if ordered and rule.area != "gateway":
             continue  # what is wrong with the reply was ordered
         try:
-            if rule.on not in in_scope:
-                in_scope[rule.on] = rule.on(reply)
-            if in_scope[rule.on] and (breach := _first_breach(rule, reply)):
+            if (applies := in_scope.get(rule.on)) is None:
+                applies = in_scope[rule.on] = bool(rule.on(reply))
+            if not applies:
+                continue
+            result: object = rule.check(reply)
+            if type(result) is GeneratorType:  # the usual case, and the quickest to tell
+                result = next(result, None)
+            if result is not None and (breach := _first_breach(result)):
                 found[rule.id] = rule.finding(breach, reply.exchange.id)
         except Exception as error:
             crashes.append(_crash_report(rule, reply, error))
@@ -52,11 +58,8 @@ def _explained(finding: Finding, reply: Reply, broken: Container[str]) -> bool:
     return any(cause.rule in broken and cause.explains(reply) for cause in causes)
 
 
-def _first_breach(rule: Rule, reply: Reply) -> Breach | str | None:
-    result: object = rule.check(reply) if rule.check else None
-    if isinstance(result, GeneratorType):  # the usual case, and the quickest to tell
-        result = next(result, None)
-    elif isinstance(result, Iterable) and not isinstance(result, str | Breach):
+def _first_breach(result: object) -> Breach | str | None:
+    if isinstance(result, Iterable) and not isinstance(result, str | Breach):
         result = next(iter(result), None)
     if result is not None and not isinstance(result, str | Breach):
         raise TypeError(f"a rule gives a message, a Breach or None, not {type(result).__name__}")
