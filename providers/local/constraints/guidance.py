@@ -15,10 +15,12 @@ from llmconform.providers.local.constraints.grammar import (
     Maybe,
     Regex,
     Repeat,
+    Schema,
     Series,
     Source,
     UnenforceableError,
 )
+from llmconform.providers.local.constraints.schemas import rewrite
 from llmconform.providers.local.vocabulary import Vocabulary
 
 # With free whitespace, a small model can spend its whole token limit on blank lines.
@@ -105,7 +107,9 @@ def _definition(grammar: Grammar) -> str:
             case Regex(pattern):
                 return "/" + pattern.replace("/", r"\/") + "/"
             case JsonValue(schema):
-                return "%json " + json.dumps({**schema, "x-guidance": JSON_STYLE})
+                return "%json " + json.dumps(
+                    {**rewrite(schema, _held_exactly), "x-guidance": JSON_STYLE}
+                )
             case Repeat(inner):
                 return rule(inner) + "*"
             case Maybe(inner):
@@ -118,6 +122,20 @@ def _definition(grammar: Grammar) -> str:
 
     rule(grammar)
     return LLMatcher.grammar_from_lark("\n".join(rules))
+
+
+def _held_exactly(schema: Schema) -> Schema:
+    """llguidance reads numbers as doubles, and would enforce a neighbour of a larger integer."""
+    for keyword in ("const", "enum"):
+        if _is_inexact(schema.get(keyword)):
+            raise UnenforceableError(f"'{keyword}': it has an integer that a double cannot hold")
+    return schema
+
+
+def _is_inexact(value: object) -> bool:
+    if isinstance(value, list | dict):
+        return any(map(_is_inexact, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int) and abs(value) > 2**53
 
 
 def _explain(error: str, grammar: Grammar) -> str:

@@ -145,6 +145,12 @@ def test_a_refusal_names_the_keyword(decoder, keyword):
         decoder.compile(JsonValue(record(value=FOR_NEITHER[keyword])))
 
 
+@pytest.mark.parametrize("pinned", [{"enum": [1, 2**53 + 1]}, {"const": {"id": [-(2**53) - 1]}}])
+def test_llguidance_is_not_left_to_round_an_integer(vocabulary, pinned):
+    with pytest.raises(UnenforceableError, match="a double cannot hold"):
+        Guidance(vocabulary).compile(JsonValue(record(value=pinned)))
+
+
 def test_a_schema_cannot_switch_enforcement_off(vocabulary):
     with pytest.raises(UnenforceableError, match="uniqueItems"):
         Guidance(vocabulary).compile(

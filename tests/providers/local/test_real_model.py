@@ -57,10 +57,15 @@ def test_the_openai_sdk():
 
 @pytest.mark.parametrize(
     ("decoder", "selection"),
-    [("llguidance", []), ("lm-format-enforcer", ["--quick", "--area", "tools,structured"])],
+    [
+        ("llguidance", ["--quick", "--api", "all"]),
+        ("llguidance", ["--case", "structured/keyword,values/strict-arguments[plain-numbers]"]),
+        ("lm-format-enforcer", ["--quick", "--area", "tools,structured"]),
+    ],
 )
 def test_the_suites_find_nothing_wrong(decoder, selection, tmp_path):
     target = ["--provider", "local", "--model", SMOL, "--provider-option", f"decoder={decoder}"]
+    target += ["--provider-option", "threads=1"]
     result = llmconform("check", *target, "--strict", *selection, "--out", tmp_path, timeout=1800)
     assert result.returncode == 0, result.stdout
     cases = summary_of(tmp_path)["cases"]
