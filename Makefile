@@ -14,7 +14,7 @@ run: $(READY)
 	.venv/bin/llmconform check --provider local --quick $(ARGS)
 
 test: $(READY)
-	.venv/bin/pytest $(ARGS)
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -232,15 +232,22 @@ def _stock_answer(answers: Sequence[Answer]) -> str | None:
     """Looks at the last prompts apart too, since a quota may run out in mid-run."""
     by_prompt: dict[str, set[str]] = {}
     for answer in answers:
-        # Different answers may begin alike, so a few words of one tell nothing.
-        if answer.prompt and answer.opening and not answer.opening.endswith(CUT):
+        if answer.prompt and answer.opening:
             by_prompt[answer.prompt] = by_prompt.pop(answer.prompt, set()) | {answer.opening}
     openings = list(by_prompt.values())
-    for pool, which in ((openings, ""), (openings[-LAST_PROMPTS:], "the last ")):
-        for text, count in Counter(chain.from_iterable(pool)).most_common(1):
-            if len(pool) >= FEWEST_PROMPTS and count > STOCK_SHARE * len(pool):
+    whole = Counter(text for text in chain.from_iterable(openings) if not text.endswith(CUT))
+    for text in (text for text, count in whole.most_common() if count >= FEWEST_PROMPTS):
+        telling = [own for own in openings if not all(_may_begin(cut, text) for cut in own)]
+        for pool, which in ((telling, ""), (telling[-LAST_PROMPTS:], "the last ")):
+            count = sum(text in own for own in pool)
+            if count > STOCK_SHARE * len(pool):
                 came = (
                     "came back as their answer" if text == ECHO else f"got the answer {show(text)}"
                 )
                 return f"{count} of {which}{len(pool)} different prompts {came}"
     return None
+
+
+def _may_begin(opening: str, text: str) -> bool:
+    """Different answers may begin alike, so a few words tell nothing unless they already differ."""
+    return opening.endswith(CUT) and (text == ECHO or text.startswith(opening.removesuffix(CUT)))

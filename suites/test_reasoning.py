@@ -113,6 +113,8 @@ async def test_sent_back_with_call(client: Client) -> None:
     reply = await get_call(client, ASK_TIME, TIME, **params)
     if not reply.choices[0].reasoning:
         client.unsupported("the model's reasoning is hidden")
+    if b'signature"' in reply.exchange.body:
+        client.unsupported("the model's reasoning is signed, so it cannot be replaced")
     turn, *results = answered(client, reply, "14:05")
     field = "reasoning_content" if b'"reasoning_content"' in reply.exchange.body else "reasoning"
 

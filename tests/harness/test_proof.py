@@ -73,6 +73,7 @@ def test_silence_is_told_from_an_answer_that_had_no_room(came, opening):
         ),
         ([case("Hi"), case("", "One…"), case("", "Two…")], "1 of 3 cases got an answer"),
         ([case("Okay, the…", "Okay, the…", "Okay, the…")], None),
+        ([case("Yes.", "The sea…", "Yes.", "A boat…", "Yes.")], None),  # only short ones end
         ([case(*"abcdefghijkl", *["No quota."] * 8)], "6 of the last 6 different prompts"),
         ([case("Hi")] * 9 + [case("Hi", "", findings=[EMPTY])] * 3, "3 of 12 cases got an empty"),
         ([case("Hi")] * 20 + [case("Hi", "", findings=[EMPTY])] * 3, None),

@@ -149,9 +149,9 @@ def test_tables_export_plain_numbers_under_their_headings(visit, report, runs):
 
 def test_charts_follow_the_chosen_load_the_theme_and_the_paper(visit, report):
     page = visit(report)
-    assert page.evaluate(DRAWN) == 6
+    assert page.evaluate(DRAWN) == 7
     page.select_option("#load-picker", "Conformance cases")
-    assert page.evaluate(DRAWN) == 5
+    assert page.evaluate(DRAWN) == 6
     light = page.evaluate(FIRST_COLOUR)
     for media, is_light in [({"color_scheme": "dark"}, False), ({"media": "print"}, True)]:
         page.emulate_media(**media)
@@ -181,7 +181,7 @@ def test_hostile_text_stays_text_and_fits_a_phone(visit, tmp_path):
 
 def test_a_site_leads_from_its_history_to_a_run_and_back(visit, runs, tmp_path):
     page = visit(write_site(runs, tmp_path))
-    assert page.evaluate(DRAWN) == 10
+    assert page.evaluate(DRAWN) == 11
     assert page.evaluate("[...document.images].every((image) => image.naturalWidth)")
     page.click("#run-table tr:has-text('faulty') a")
     assert page.inner_text("h1").endswith("of faulty")

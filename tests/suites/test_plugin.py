@@ -88,7 +88,8 @@ def test_each_outcome_has_its_meaning_in_pytest(project, workers):
 @pytest.mark.parametrize(
     ("options", "status"),
     [
-        (["--case", "own/passes,own/is-*"], 0),
+        (["--case", "own/passes,own/is-refused"], 0),
+        (["--case", "own/passes,own/is-waived"], 2),  # half of the plain requests were not served
         (["--case", "own/passes,own/crashes"], 2),
         (["--case", "own/proves-nothing"], 2),
         (["--case", "own/passes", "--budget", "1"], 2),
@@ -144,8 +145,10 @@ def test_a_dry_run_counts_and_sends_nothing(project):
         done = check(project, "--case", "own/passes", "--dry-run", provider=url)
         with pytest.raises(BlockingIOError):
             listener.accept()
-    assert (done.returncode, "2 cases, 3 requests" in done.stdout) == (0, True)
     assert not (project / "run").exists()
+    check(project, "--case", "own/passes")
+    sent = len(list(Run.open(project / "run").rows("exchanges")))
+    assert (done.returncode, f"2 cases, {sent} requests" in done.stdout) == (0, True)
 
 
 @pytest.mark.parametrize(
