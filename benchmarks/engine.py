@@ -25,7 +25,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from llmconform.harness.reply import Reply
 from llmconform.providers import Provider, ProviderConfig, Request, create_provider
 from tests.providers.local.models import REAL_SHAPES, save_on_gpu
-from tests.servers.launch import CHECKPOINT, free_port, program, running, weights
+from tests.servers.launch import CHECKPOINT, QUICK_ATTENTION, free_port, program, running, weights
 from tests.support.commands import LLMCONFORM
 
 SLOTS = 8
@@ -109,6 +109,7 @@ def servers(threads: int) -> Iterator[tuple[str, list[Any]]]:
         [
             *(program("llama-server"), "--model", weights(), "--host", "127.0.0.1", "--offline"),
             *("--no-ui", "--threads", threads, "--parallel", SLOTS, "--ctx-size", 512 * SLOTS),
+            *QUICK_ATTENTION,
         ],
     )
 

@@ -14,7 +14,7 @@ from llmconform.providers import ProviderConfig, Request
 from llmconform.providers.http.server import serve
 from llmconform.providers.local.provider import LocalProvider
 from llmconform.providers.provider import Response
-from tests.servers.launch import free_port, program, running
+from tests.servers.launch import QUICK_ATTENTION, free_port, program, running
 
 SIZES = ("135M", "360M", "1.7B")
 GREEDY = (Part.SHORT, Part.LONG)
@@ -132,5 +132,6 @@ def _llama_server(folder: Path, setup: Setup, port: int, threads: int) -> list[s
         *("--parallel", setup.concurrency, "--ctx-size", 2048 * setup.concurrency),
         *("--chat-template-file", folder / "template.jinja"),
         *("--top-k", 0, "--min-p", 0),  # its defaults are a hidden top-k and min-p
+        *QUICK_ATTENTION,
     ]
     return list(map(str, command))

@@ -26,6 +26,8 @@ PACKAGES = {
     "ollama": ("ollama", "ollama=0.24.0=cpu*"),
 }
 STARTUP_SECONDS = 120
+# conda-forge's llama-server converts 16-bit floats in software, which halves its speed.
+QUICK_ATTENTION = ("--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32")
 
 
 def program(name):
@@ -62,7 +64,7 @@ def llama_server(port):
     command = [
         *(program("llama-server"), "--model", weights(), "--alias", MODEL),
         *("--host", "127.0.0.1", "--port", str(port), "--offline", "--no-ui"),
-        *("--threads", "1", "--parallel", "8", "--ctx-size", "16384"),
+        *("--threads", "1", "--parallel", "8", "--ctx-size", "16384", *QUICK_ATTENTION),
         *("--chat-template-file", HERE / "smollm-tools.jinja"),
     ]
     with running(command, f"http://127.0.0.1:{port}/v1", os.environ) as url:
