@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
+from operator import itemgetter
 
 from llmconform.harness.bench.load.channel import Channel
 from llmconform.harness.bench.load.record import Record, TimedBody
@@ -61,12 +62,12 @@ def condensed(record: Record) -> Reply | None:
         opening, closing = run[1], run[2] + b"\n\n"
         if not _holds_only_text(opening, run[2], exchange.request.endpoint):
             continue
-        texts = body[run.end(1) : run.end() - len(run[2])].split(closing + opening)
-        around = len(opening) + len(closing)
-        ends = list(accumulate(map(around.__add__, map(len, texts)), initial=run.start(1)))
+        events = body[run.start(1) : run.end()].split(b"\n")[::2]  # one byte is found fastest
+        ends = list(accumulate([len(event) + 2 for event in events], initial=run.start(1)))
+        text = b"".join(map(itemgetter(slice(len(opening), -len(run[2]))), events[1:-1]))
         times = _times(tape, ends[2:-1])
         reads += _reads(tape, body, done, ends[1])
-        reads.append(Read(times.pop(), opening + b"".join(texts[1:-1]) + closing))
+        reads.append(Read(times.pop(), opening + text + closing))
         merged_times += times
         done = ends[-2]
     if not (merged_times and _is_utf8(body)):  # bytes cut within a character would join up again
