@@ -9,6 +9,8 @@ from llmconform.harness.rules.messages.common import RECORDINGS, messages_rule, 
 from llmconform.harness.rules.registry import Breaches, declare, expected
 from llmconform.providers.jsonvalues import as_dict, as_int
 
+LONG_PREFIX = 256  # tokens; a shorter one is often half of its prompt by chance
+
 
 @messages_rule(
     "messages.cache-apart",
@@ -22,7 +24,8 @@ def cache_apart(reply: Reply) -> Breaches:
     if not (usage := reply.usage):
         return
     cached = sum(as_int(usage.raw.get(name)) or 0 for name in CACHE_COUNTS)
-    if cached and cached == usage.raw.get("input_tokens"):
+    telling = as_int(usage.raw.get("cache_creation_input_tokens")) or cached >= LONG_PREFIX
+    if telling and cached == usage.raw.get("input_tokens"):
         came = f"{cached}, the very sum of the two cache counts"
         yield expected("input_tokens without cached tokens", came, usage.place.at("input_tokens"))
 

@@ -103,7 +103,10 @@ FAULTY = {
     "messages.text-not-empty": [calling(text(""), use())],
     "messages.call-id-characters": [calling(use(id="functions.tide:0"))],
     "messages.call-id-new": [calling(use(), use()), calling(use(), messages=AFTER_CALL)],
-    "messages.cache-apart": [plain(message(text(), usage=usage(cache_read_input_tokens=20)))],
+    "messages.cache-apart": [
+        plain(message(text(), usage=usage(cache_creation_input_tokens=20))),
+        plain(message(text(), usage=usage(input_tokens=900, cache_read_input_tokens=900))),
+    ],
     "messages.counts-not-negative": [
         plain(message(text(), usage=usage(input_tokens=-4, cache_read_input_tokens=24)))
     ],
@@ -150,6 +153,9 @@ LEGAL = {
     "silence-after-a-result": plain(message(), messages=AFTER_CALL, tools=TOOLS),
     "whole-prompt-from-the-cache": plain(
         message(text(), usage=usage(input_tokens=0, cache_read_input_tokens=20))
+    ),
+    "half-the-prompt-from-the-cache": plain(
+        message(text(), usage=usage(cache_read_input_tokens=20))
     ),
     "server-tool-past-the-limit": plain(
         message(SEARCH, text()),
