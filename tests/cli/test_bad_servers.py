@@ -1,8 +1,7 @@
 """`llmconform check` against servers that misbehave below the API."""
 
 import json
-import os
-import subprocess
+import sys
 
 import pytest
 
@@ -15,6 +14,13 @@ from tests.support.raw_server import private_ca, raw_server
 
 pytestmark = pytest.mark.slow
 
+# A process inherits its parent's peak memory, and this one may have loaded a model.
+MEASURED = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:], stderr=subprocess.STDOUT)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+sys.exit(status)
+"""
 CASES = """
 async def test_first(client):
     await client.chat("Hello.")
@@ -74,14 +80,10 @@ def check(folder, url, *, stream=False, timeout=20):
     (folder / "test_own.py").write_text(CASES.format(stream=stream))
     options = ["--area", "own", "--model", "m", "--out", "run", "--request-timeout", str(timeout)]
     command = [*commands.LLMCONFORM, "check", "test_own.py", "--provider", url, *options]
-    with subprocess.Popen(
-        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as process:
-        output = process.stdout.read()
-        _, status, resources = os.wait4(process.pid, 0)
-    assert "Traceback" not in output
-    assert resources.ru_maxrss < MEMORY_LIMIT_KIB * (1024 if os.uname().sysname == "Darwin" else 1)
-    return os.waitstatus_to_exitcode(status), output
+    done = commands.run(sys.executable, "-c", MEASURED, *command, cwd=folder)
+    assert "Traceback" not in done.stdout
+    assert int(done.stderr) < MEMORY_LIMIT_KIB * (1024 if sys.platform == "darwin" else 1)
+    return done.returncode, done.stdout
 
 
 def outcomes(folder):
