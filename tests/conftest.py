@@ -20,6 +20,10 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
 )
 
+# A background job or `nohup` ignores these, and the commands that tests stop would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
 settings.register_profile(
     "seeded",
     derandomize=True,
