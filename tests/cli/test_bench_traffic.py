@@ -144,8 +144,9 @@ def test_cached_tokens_have_their_own_price(tmp_path, caching):
 
 @pytest.mark.slow
 def test_the_servers_metrics_share_the_time_axis(tmp_path):
-    with running_metronome(ttft_ms=500, tpot_ms=500) as url:
+    with running_metronome(ttft_ms=10, tpot_ms=5) as url:
         options = f"--concurrency 3 --requests 3 --slice 0.9 --metrics {url[:-3]}/metrics"
+        options += " --output-tokens 400"
         slices = bench(url, tmp_path, options).stage["slices"]
     assert [each["in_flight"] for each in slices] == pytest.approx([3, 3], abs=0.5)
     assert slices[1]["server"]["running"] == pytest.approx(3, abs=1)
