@@ -94,7 +94,6 @@ async def test_parallel_results(client: Client, stream: bool) -> None:
     await client.chat(messages, limit=FEW, tools=[TIME], stream=stream, optional=True)
 
 
-@pytest.mark.quick("anthropic")
 @pytest.mark.parametrize("vendor", VENDORS)
 async def test_foreign_id(client: Client, vendor: str) -> None:
     """A conversation begun with another vendor can be continued."""
