@@ -14,6 +14,7 @@ from llmconform.suites.checks.values.routes import (
     Structured,
     Text,
     ValueRoute,
+    room_for,
 )
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import assistant, system, tool_call, tool_turn, user
@@ -115,7 +116,14 @@ async def test_file(client: Client, stream: bool, route: type[ValueRoute]) -> No
     _, trip = await first_trip(client, route(stream), opening)
     if not trip.intact:  # which spares a weak model, and whoever waits for it
         client.inconclusive("even the first lines did not arrive")
+    if _seconds_for_file(trip.reply) > client.config.timeout / 2:  # tokens slow down as they go
+        client.inconclusive("at this speed the file needs a longer --request-timeout")
     await check_values(client, route(stream), "file", FILE)
+
+
+def _seconds_for_file(opening: Reply) -> float:
+    tokens = (opening.usage and opening.usage.completion_tokens) or room_for(FILE["file"][:150])
+    return (opening.exchange.reads[-1].at or 0) / tokens * room_for(FILE["file"])
 
 
 # To the model

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llmconform.harness.json_schema import schema_problem
+from llmconform.providers.exchange import Read
 from llmconform.suites import test_values as cases
 from llmconform.suites.checks.values.damage import damages
 from llmconform.suites.checks.values.routes import CallArguments
@@ -212,6 +213,14 @@ async def test_a_bill_that_is_half_as_much_again_is_reported(count):
 async def test_a_hidden_limit_that_is_passed_off_as_the_end_is_reported():
     client = meddled("limit-reported-as-stop", before=lambda body: {"max_tokens": 256} | body)
     assert await verdict(cases.test_no_limit, client) == "limit.no-hidden-default"
+
+
+@pytest.mark.parametrize(("seconds", "outcome"), [(0.5, "pass"), (30, "inconclusive")])
+async def test_a_slow_server_is_not_sent_a_file_that_would_outlast_the_timeout(seconds, outcome):
+    def delay(exchange):
+        exchange.reads = [Read(seconds, exchange.body)]
+
+    assert await verdict(cases.test_file, meddled(after=delay), False, CallArguments) == outcome
 
 
 @pytest.mark.parametrize("pinned", [False, True])
