@@ -53,7 +53,7 @@ const tags = {
       meta.data.forEach(({ x, y }, n) => {
         if (!data[n].tag || taken.some(([u, v]) => Math.abs(u - x) < 24 && Math.abs(v - y) < 12)) return;
         taken.push([x, y]);
-        ctx.fillText(data[n].tag, x + 3, y - 8);
+        ctx.fillText(data[n].tag, Math.min(x + 3, chart.width - ctx.measureText(data[n].tag).width), y - 8);
       });
     }
     ctx.restore();
