@@ -116,7 +116,7 @@ async def test_file(client: Client, stream: bool, route: type[ValueRoute]) -> No
     _, trip = await first_trip(client, route(stream), opening)
     if not trip.intact:  # which spares a weak model, and whoever waits for it
         client.inconclusive("even the first lines did not arrive")
-    if _seconds_for_file(trip.reply) > client.config.timeout / 2:  # tokens slow down as they go
+    if _seconds_for_file(trip.reply) > client.config.timeout / 3:  # later tokens are slower
         client.inconclusive("at this speed the file needs a longer --request-timeout")
     await check_values(client, route(stream), "file", FILE)
 
