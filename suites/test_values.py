@@ -6,7 +6,7 @@ from llmconform.harness.reply import Reply
 from llmconform.providers.jsonvalues import Json
 from llmconform.suites.checks.stream_vs_plain import check_agreement
 from llmconform.suites.checks.values import additions, inbound
-from llmconform.suites.checks.values.blame import check_second_call, check_values, first_trip
+from llmconform.suites.checks.values.blame import Trip, check_second_call, check_values, first_trip
 from llmconform.suites.checks.values.routes import (
     UNNEEDED,
     CallArguments,
@@ -116,14 +116,15 @@ async def test_file(client: Client, stream: bool, route: type[ValueRoute]) -> No
     _, trip = await first_trip(client, route(stream), opening)
     if not trip.intact:  # which spares a weak model, and whoever waits for it
         client.inconclusive("even the first lines did not arrive")
-    if _seconds_for_file(trip.reply) > client.config.timeout / 3:  # later tokens are slower
+    if _seconds_for_file(trip) > client.config.timeout / 3:  # later tokens are slower
         client.inconclusive("at this speed the file needs a longer --request-timeout")
     await check_values(client, route(stream), "file", FILE)
 
 
-def _seconds_for_file(opening: Reply) -> float:
-    tokens = (opening.usage and opening.usage.completion_tokens) or room_for(FILE["file"][:150])
-    return (opening.exchange.reads[-1].at or 0) / tokens * room_for(FILE["file"])
+def _seconds_for_file(opening: Trip) -> float:
+    usage, reads = opening.reply.usage, opening.reply.exchange.reads
+    tokens = (usage and usage.completion_tokens) or room_for(opening.sent["file"])
+    return (reads[-1].at or 0) / tokens * room_for(FILE["file"])
 
 
 # To the model

@@ -234,3 +234,7 @@ def test_what_converse_cannot_express_is_refused_by_name(params, param):
     with pytest.raises(ApiError, match="not supported") as refusal:
         body(**params)
     assert (refusal.value.status, refusal.value.param) == (400, param)
+
+
+def test_an_empty_stop_string_is_not_sent():
+    assert "stopSequences" not in converse_request(chat(stop="")).body.get("inferenceConfig", {})
