@@ -120,7 +120,7 @@ def _details(subject: ProviderReport, folded: bool) -> Iterator[str]:
             "Tokens/s",
             "Cached",
         ]
-        if answers := [f"{a.workload}: {a.targets_met}" for a in subject.speed if a.targets_met]:
+        if answers := [f"{a.workload}: {line}" for a in subject.speed for line in a.conclusions]:
             yield _bullets(answers)
         stages = [stage.row for stage in subject.stages.values()]
         yield _table(heads, list(map(_stage, stages)))

@@ -40,6 +40,10 @@ def listed(names: Sequence[str], most: int = 4) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def in_words(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 def slug(name: str) -> str:
     """Safe in a URL and as a file's name on any system. Different names get different slugs."""
     plain = re.sub(r"[^a-z0-9.]+", "-", name.lower()).strip("-.")[:60]

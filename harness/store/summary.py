@@ -33,7 +33,7 @@ class BrokenRule:
     level: Level
     count: int  # of findings
     cases: list[str]
-    example: Finding  # with the smallest exchange, and a valid request if any had one
+    example: Finding  # with the smallest exchange, of the valid and finished ones if there are any
     example_case: str
     waived: bool  # in every case
     fields: list[str] = field(default_factory=list)  # that a gateway changed
@@ -175,12 +175,13 @@ def broken_rules(
 ) -> list[BrokenRule]:
     """Each broken rule once, worst first."""
 
-    def weight(occurrence: tuple[str, Finding]) -> tuple[bool, bool, float]:
+    def weight(occurrence: tuple[str, Finding]) -> tuple[bool, bool, bool, float]:
         finding = occurrence[1]
         exchange = find_exchange(finding.exchange or "")
         size = len(exchange.request.encode()) + len(exchange.body) if exchange else float("inf")
         invalid = exchange is not None and exchange.expect is Expect.REFUSED
-        return finding.waived is not None, invalid, size
+        unfinished = exchange is not None and exchange.failure is not None
+        return finding.waived is not None, invalid, unfinished, size
 
     by_rule: defaultdict[str, list[tuple[str, Finding]]] = defaultdict(list)
     for result in results:

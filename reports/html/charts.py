@@ -39,6 +39,11 @@ def series(
     return {"label": subject.name + suffix, **look, "points": points, **more}
 
 
+def stage_marks(row: StageRow) -> Point:
+    tag = f"{row['stage']} {flaw(row)}".strip()
+    return {"invalid": bool(flaw(row)), "tag": tag, "note": f"Stage {tag}"}
+
+
 def drawable(charts: Iterable[Chart]) -> list[Chart]:
     trimmed = (c._replace(series=[line for line in c.series if line["points"]]) for c in charts)
     return [chart for chart in trimmed if chart.series]
@@ -96,9 +101,7 @@ def _stage_point(row: StageRow, column: Duration) -> Point:
         "y": row["output_tokens_per_s"],
         "low": low,
         "high": high,
-        "invalid": bool(flaw(row)),
-        "tag": f"{row['stage']} {flaw(row)}".strip(),
-        "note": f"Stage {row['stage']} {flaw(row)}".strip(),
+        **stage_marks(row),
     }
 
 

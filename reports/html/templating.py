@@ -14,7 +14,7 @@ from llmconform.reports.escaping import printable
 from llmconform.reports.model.features import topics
 from llmconform.reports.model.findings import finding_anchor
 from llmconform.reports.model.speed import flaw
-from llmconform.reports.wording import BASELINE_VERDICTS, number, plural, slug
+from llmconform.reports.wording import BASELINE_VERDICTS, in_words, number, plural, slug
 
 TEMPLATES = Path(__file__).with_name("templates")
 TONES = {
@@ -52,8 +52,10 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
+        breakable=_breakable,
         flattened=_flattened,
         flaw=flaw,
+        in_words=in_words,
         number=number,
         plural=plural,
         prose=_prose,
@@ -70,6 +72,11 @@ def _environment() -> Environment:
 def _visible(value: object) -> object:
     """Spells out the characters that would hide or reorder a provider's words."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _breakable(label: str) -> Markup:
+    """A label too long for its cell breaks before its API, and not within a word."""
+    return Markup("<wbr>+").join(printable(label).split("+"))
 
 
 def _prose(text: str) -> Markup:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from llmconform.harness.store.stages import StageRow, load_of
-from llmconform.reports.html.charts import Chart, Point, axis, drawable, series
+from llmconform.reports.html.charts import Chart, Point, axis, drawable, series, stage_marks
 from llmconform.reports.model.providers import ProviderReport
+from llmconform.reports.model.speed import flaw
 
 SHARES = ("cached_share", "ideal_cached_share", "cache_usage")
 OVER_TIME = {  # each figure's title and unit
@@ -70,7 +71,7 @@ def _ladder(stages: Stages) -> Chart:
 
 
 def _point(row: StageRow, x: float, y: float) -> Point:
-    return {"x": round(x, 3), "y": y, "invalid": not row["valid"], "tag": row["stage"]}
+    return {"x": round(x, 3), "y": y, **stage_marks(row)}
 
 
 def _lines(points: list[tuple[ProviderReport, str, Point]]) -> list[dict[str, Any]]:
@@ -90,7 +91,7 @@ def _lines(points: list[tuple[ProviderReport, str, Point]]) -> list[dict[str, An
 def _by_turn(stages: Stages) -> Iterator[Chart]:
     def lines(column: str, suffix: str = "", **more: Any) -> list[dict[str, Any]]:
         return [
-            series(subject, _points(row.get("turns", []), "turn", column), suffix, **more)
+            _line(subject, row, _points(row.get("turns", []), "turn", column), suffix, **more)
             for subject, row in stages
         ]
 
@@ -110,12 +111,18 @@ def _over_time(stages: Stages) -> Iterator[Chart]:
         columns.setdefault(name, (f"The server's own: {title}", unit))
     for column, (title, unit) in columns.items():
         lines = [
-            series(subject, _points(own, "start_s", column), "" if row["valid"] else " (invalid)")
+            _line(subject, row, _points(own, "start_s", column))
             for (subject, row), own in zip(stages, slices, strict=True)
         ]
         if column != "failed" or any(row["failed"] for _, row in stages):
             y = axis(unit, "percent" if column in SHARES else "number")
             yield Chart(title, axis("Seconds into the stage"), y, lines)
+
+
+def _line(
+    subject: ProviderReport, row: StageRow, points: list[Point], suffix: str = "", **more: Any
+) -> dict[str, Any]:
+    return series(subject, points, f"{suffix} ({flaw(row)})" if flaw(row) else suffix, **more)
 
 
 def _points(rows: Sequence[Mapping[str, Any]], x: str, y: str) -> list[Point]:

@@ -45,7 +45,7 @@ class Occurrence:
     def extent(self) -> str:
         """The cases that broke it, with those that are waived apart."""
         waived = len(self.waivers)
-        if self.subject.summary.traffic and not self.subject.checks:
+        if not self.subject.checks:
             return plural(self.broken.count, "time") + (", waived" if self.broken.waived else "")
         if self.broken.waived:
             return f"{plural(waived, 'case')}, waived"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from llmconform.harness.clients.verdict import Outlook
+from llmconform.harness.clients.verdict import Outlook, provider_of
 from llmconform.harness.fidelity.store import FIDELITY
 from llmconform.harness.proof import shortfalls
 from llmconform.harness.results import CaseResult, Level, Outcome
@@ -63,6 +63,10 @@ class ProviderReport:
     @property
     def name(self) -> str:
         return self.info.name
+
+    @property
+    def provider(self) -> str:
+        return provider_of(self.info)
 
     @property
     def models(self) -> list[str]:
@@ -167,6 +171,11 @@ class ProviderReport:
         """Whether only some of the suites ran, as with --quick."""
         ran_all = any(source.run.manifest.settings.get("every_case") for source in self.sources)
         return bool(self.checks) and not ran_all
+
+    @property
+    def is_gateway(self) -> bool:
+        """Whether the scripted provider stood behind it."""
+        return any(source.run.manifest.settings.get("upstream") for source in self.current)
 
     def broken_count(self, level: Level) -> int:
         return sum(broken.level == level and not broken.waived for broken in self.summary.broken)

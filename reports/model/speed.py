@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from llmconform.harness.bench.rate_search import SEARCH_PRECISION, highest_rate
 from llmconform.harness.store.run import BenchSettings
 from llmconform.harness.store.stages import StageRow, load_of, mostly_served
+from llmconform.reports.wording import number, percent
 
 NOTABLE_FAILURES = 0.01  # of a stage's requests; the quick failures of more flatter the rest
 
@@ -55,6 +56,26 @@ class SpeedAnswer:
         if (rate := highest_rate(aimed)) is None:
             return f"{', '.join(met)} met {targets}."
         return f"It holds {rate:g} requests a second within {targets}. {_limit(aimed, rate)}"
+
+    @property
+    def cache_use(self) -> str | None:
+        """A sentence on the heaviest sound stage, if its prompts shared their beginnings."""
+        if not (self.sound and (ideal := (row := self.sound[-1]).get("ideal_cached_share"))):
+            return None
+        if (share := row.get("cached_share")) is None:
+            told = "it did not say how many input tokens were cached"
+        else:
+            told = f"it counted {percent(share)} of the input tokens as cached"
+        text = f"At {row['stage']}, {told}, where a perfect cache would give {percent(ideal)}."
+        turns = [turn for turn in row.get("turns", []) if turn["ttft_ms"] is not None]
+        if len(turns) < 2:
+            return text
+        ends = (f"{number(t['ttft_ms'])} ms in turn {t['turn']}" for t in (turns[0], turns[-1]))
+        return f"{text} The median first token took {' and '.join(ends)}."
+
+    @property
+    def conclusions(self) -> list[str]:
+        return [sentence for sentence in (self.targets_met, self.cache_use) if sentence]
 
     def _targets(self) -> str:
         limits = [f"{name} {ms:g} ms" for name, ms in self.settings.get("slo", {}).items()]

@@ -140,7 +140,7 @@ class CaseRunner:
             timings=log.timings(),
             flaky=log.flaky,
             throttled=dict(log.throttled),
-            tests_model=log.tests_model,
+            tests_model=log.tests_model and not self.plan.upstream,  # which has no real model
             seconds=round(seconds, 3),
             answers=answers_in(owed(log.replies)),
             shown=features_shown(case.features, owed(log.replies)),

@@ -88,6 +88,7 @@ def test_a_plain_forwarding_proxy_gets_no_finding(tmp_path):
     with served_app(proxy(port := free_port())) as url:
         done = check(tmp_path, url, port, "--strict")
     results = results_of(done, tmp_path / "run")
+    assert not any(result.tests_model for result in results)
     findings = [f for f in summary_of(tmp_path / "run")["findings"] if f["level"] != "model"]
     assert (done.returncode, findings) == (0, []), done.stdout
     assert {r.outcome for r in results if r.case.startswith("upstream/")} == {Outcome.PASS}

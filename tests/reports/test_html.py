@@ -151,3 +151,18 @@ def test_a_benchmarks_report_imports_nothing_heavy(tmp_path):
     done = commands.run(*python, "report", run.path, cwd=tmp_path)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, imported & {"jinja2", "pandas", "numpy", "openai"}) == (0, {"jinja2"})
+
+
+def test_one_provider_in_three_apis_is_one_provider(tmp_path):
+    labels = {"chat": "it", "responses": "it+responses", "messages": "it+messages"}
+    runs = [
+        make_run(tmp_path / api, Case("a/1"), target=TargetInfo(label, "http", dialect=api))
+        for api, label in labels.items()
+    ]
+    assert "<h1>Conformance of it</h1>" in report_html(subjects_of(*runs))
+
+
+@pytest.mark.parametrize(("settings", "said"), [({}, False), ({"upstream": 8000}, True)])
+def test_a_gateways_page_says_that_no_model_ran(tmp_path, settings, said):
+    page = report_html(subjects_of(make_run(tmp_path, Case("a/1"), **settings)))
+    assert ("stood behind it, so no real model ran" in page) == said

@@ -31,3 +31,30 @@ def test_each_breakdown_that_a_run_has_is_drawn(tmp_path):
     page = report_html(subjects)
     assert ["not told" in page, "45.0%" in page, "<option>c1 by turn" in page] == [True] * 3
     assert "| 2 | 20.0 | 50.0% | 90.0% |" in subjects_markdown(subjects)
+
+
+def test_conversations_lead_with_the_cache_of_their_heaviest_sound_stage(tmp_path):
+    def stage(streams, share, failed=0):
+        shares = {"turns": TURNS, "cached_share": share, "ideal_cached_share": 0.45}
+        return simulated_stage(random.Random(0), streams, 32, failed=failed, **shares)
+
+    run = make_run(tmp_path, stage(1, 0.44), stage(8, 0.25), stage(16, 0.45, failed=8))
+    subjects = join(read_sources([run]))
+    sentence = (
+        "At c8, it counted 25.0% of the input tokens as cached, where a perfect cache would give "
+        "45.0%. The median first token took 90.0 ms in turn 1 and 20.0 ms in turn 2."
+    )
+    assert sentence in report_html(subjects).partition('id="rules"')[0]
+    assert sentence in subjects_markdown(subjects)
+
+
+def test_a_stage_with_failures_is_marked_in_every_breakdown(tmp_path):
+    stages = [
+        simulated_stage(random.Random(0), streams, 32, failed=failed, turns=TURNS)
+        for streams, failed in {1: 0, 8: 8}.items()
+    ]
+    groups = traffic_charts(join(read_sources([make_run(tmp_path, *stages)])))
+    [line] = groups["Across stages"][0].series
+    assert [point["invalid"] for point in line["points"]] == [False, True]
+    charts = [*groups["c8 by turn"], *groups["c8 over time"]]
+    assert all(line["label"].endswith("(25% failed)") for c in charts for line in c.series)

@@ -7,7 +7,7 @@ from llmconform.harness.config.waivers import Waiver, apply_waivers, case_matche
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome, decide
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.harness.store.summary import summarise
-from llmconform.providers.exchange import Exchange, Expect, Read, Request
+from llmconform.providers.exchange import Exchange, Expect, Failure, FailureKind, Read, Request
 from llmconform.reports.finish_run import close_run
 
 MUST, SHOULD = Finding("a.must", Level.MUST, "broke"), Finding("a.should", Level.SHOULD, "bent")
@@ -81,10 +81,13 @@ def test_a_rule_is_listed_once_with_its_smallest_example(tmp_path):
     assert target["cases"] == {**dict.fromkeys(Outcome, 0), "fail": 2, "warn": 1}
 
 
-def test_a_valid_request_makes_a_better_example_than_a_smaller_invalid_one(tmp_path):
+@pytest.mark.parametrize(
+    "oddity", [{"expect": Expect.REFUSED}, {"failure": Failure(FailureKind.HUNG_UP, "we left")}]
+)
+def test_an_ordinary_exchange_makes_a_better_example_than_a_smaller_odd_one(tmp_path, oddity):
     run = run_of(tmp_path)
-    for name, size, expect in [("invalid", 10, Expect.REFUSED), ("valid", 90, Expect.SERVED)]:
-        exchange = Exchange(Request("/"), 200, {}, [Read(0, b"x" * size)], expect=expect, id=name)
+    for name, size, fields in [("odd", 10, oddity), ("valid", 90, {"expect": Expect.SERVED})]:
+        exchange = Exchange(Request("/"), 200, {}, [Read(0, b"x" * size)], id=name, **fields)
         run.add_exchange(exchange, "it", name)
         run.add_result(result("fail", name, findings=[Finding("a.must", Level.MUST, name, name)]))
     assert summarise(run).targets[0].broken[0].example_case == "valid"
