@@ -14,6 +14,7 @@ from llmconform.suites.checks.values.routes import (
     Structured,
     Text,
     ValueRoute,
+    dumped,
     room_for,
 )
 from llmconform.suites.client import Client
@@ -123,7 +124,7 @@ async def test_file(client: Client, stream: bool, route: type[ValueRoute]) -> No
 
 def _seconds_for_file(opening: Trip) -> float:
     usage, reads = opening.reply.usage, opening.reply.exchange.reads
-    tokens = (usage and usage.completion_tokens) or room_for(opening.sent["file"])
+    tokens = (usage and usage.completion_tokens) or room_for(dumped(opening.sent))
     return (reads[-1].at or 0) / tokens * room_for(FILE["file"])
 
 

@@ -60,6 +60,8 @@ async def ask(provider, path="/chat/completions", **body):
     """Sends a request, and requires the reply to break no rule about servers."""
     if path == "/chat/completions":
         body.setdefault("messages", [{"role": "user", "content": "Hi"}])
+    if path.endswith("/completions"):
+        body.setdefault("seed", 0)  # a random model now and then ends before it has said anything
     reply = Reply(await provider.send(Request(path, {"model": provider.config.model, **body})))
     broken = [f for f in judge(reply, sdk=False) if f.level in ("must", "should")]
     assert not broken, broken
