@@ -30,7 +30,6 @@ class StageLog:
     def __init__(self, run: Run, blank: StageRow, show: Callable[[StageProgress], None]) -> None:
         self._run, self._blank, self._show = run, blank, show
         self._place = {"target": blank["target"], "stage": blank["stage"]}
-        self._unwritten: list[ReplyTally] = []
         self._written_at = monotonic()
         self.ledger = Ledger()
         self.failure: SetupError | None = None
@@ -40,9 +39,8 @@ class StageLog:
 
     def add(self, tally: ReplyTally) -> None:
         self.ledger.add(tally)
-        self._unwritten.append(tally)
+        self._try(lambda: self._write(tally))  # a little at a time, since the sender waits for it
         if monotonic() - self._written_at > WRITE_SECONDS:
-            self._try(self._write_tallies)
             self._try(self._write_unfinished)
             self._written_at = monotonic()
 
@@ -64,7 +62,6 @@ class StageLog:
         )
 
     def close(self, row: StageRow, result: CaseResult) -> None:
-        self._try(self._write_tallies)
         self._try(lambda: self._run.append("stages", row))
         self._try(lambda: self._run.add_result(result))
         (self._run.path / UNFINISHED).unlink(missing_ok=True)
@@ -75,13 +72,13 @@ class StageLog:
         except SetupError as error:
             self.failure = self.failure or error
 
-    def _write_tallies(self) -> None:
-        tallies, self._unwritten = self._unwritten, []
-        for exchange in (exchange for tally in tallies for exchange in tally.exchanges):
+    def _write(self, tally: ReplyTally) -> None:
+        for exchange in tally.exchanges:
             self._run.add_exchange(
                 exchange, self._blank["target"], STAGE_PREFIX + self._blank["stage"]
             )
-        self._run.append("samples", *(self._place | row for t in tallies for row in t.samples))
+        if tally.samples:
+            self._run.append("samples", *(self._place | row for row in tally.samples))
 
     def _write_unfinished(self) -> None:
         state = {"started": self.ledger.started, "valid": False, "problems": [UNFINISHED_REASON]}

@@ -86,12 +86,13 @@ class _Conversation:
         self.on_body = self._body.extend
         self._parser = httptools.HttpRequestParser(self)
 
-    def received(self, data: bytes, at: float, stamped: bool) -> None:
-        self._arrived = at
+    def received(self, reads: list[bytes], times: list[float], stamped: bool) -> bool:
+        [data], [self._arrived] = reads, times
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._link.close()
+        return False
 
     def closed(self, error: OSError | None) -> None:
         pass

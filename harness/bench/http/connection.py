@@ -11,8 +11,8 @@ import ssl
 import struct
 import sys
 from contextlib import suppress
-from time import perf_counter, time_ns
-from typing import Protocol
+from time import perf_counter
+from typing import Any, Protocol
 
 from llmconform.harness.bench.http.poller import running_poller
 from llmconform.providers.http.policy import ReplyKind
@@ -20,6 +20,9 @@ from llmconform.providers.http.policy import ReplyKind
 SO_TIMESTAMPNS = 35  # Linux's; the socket module does not name it
 TIMESPEC = struct.Struct("@ll")
 READ_BYTES = 2**16
+SHORT_READ_BYTES = 479  # the most that Python's quick allocator gives
+MOST_HELD = 3 * 64  # entries, of which a read takes three
+EVENT_END = b"\n\n\r\n"  # of a chunk with an event in it. No chunked body ends so.
 
 
 def ask_for_stamps(sock: socket.socket) -> bool:
@@ -32,7 +35,8 @@ def ask_for_stamps(sock: socket.socket) -> bool:
 
 
 class Listener(Protocol):
-    def received(self, data: bytes, at: float, stamped: bool) -> None: ...
+    def received(self, reads: list[bytes], times: list[float], stamped: bool) -> bool:
+        """Says whether it is within a chunked body, whose events can wait."""
 
     def closed(self, error: OSError | None) -> None: ...
 
@@ -73,12 +77,18 @@ class Tls:
 
 
 class Link:
-    """Hands each read to its listener. Without one it is idle, and anything received closes it."""
+    """Hands its reads to a listener. Without one it is idle, and anything received closes it.
+
+    Among hundreds of streams, a read finds its parser gone from the processor's cache. So stamped
+    reads that cannot be a reply's last are held, and handed over together.
+    """
 
     def __init__(self, sock: socket.socket, tls: Tls | None = None) -> None:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._sock, self._tls = sock, tls
         self._stamps = ask_for_stamps(sock)
+        self._held: list[Any] = []  # each read's bytes, stamp and the wall clock's offset
+        self._holds = False
         self._unsent = memoryview(b"")
         self._loop = asyncio.get_running_loop()
         self._poller = running_poller()
@@ -104,7 +114,15 @@ class Link:
             self._loop.add_writer(self._sock, self._write_rest)
         return moment
 
+    def hand_over(self) -> None:
+        held, self._held = self._held, []
+        if held:
+            stamps = zip(TIMESPEC.iter_unpack(b"".join(held[1::3])), held[2::3], strict=True)
+            times = [seconds + offset + nanos * 1e-9 for (seconds, nanos), offset in stamps]
+            self._deliver(held[::3], times, stamped=True)
+
     def close(self, error: OSError | None = None) -> None:
+        self.hand_over()
         if self.is_open:
             self.is_open = False
             self._poller.forget(self._sock, self._loop)
@@ -129,27 +147,32 @@ class Link:
 
     def _read(self) -> None:
         try:
-            data, at, stamped = self._receive()
+            if self._holds:
+                data, notes, _, _ = self._sock.recvmsg(SHORT_READ_BYTES, 64)
+                if notes and data.endswith(EVENT_END) and len(held := self._held) < MOST_HELD:
+                    held += data, notes[0][2], self._poller.wall_offset
+                    return
+            elif self._stamps:
+                data, notes, _, _ = self._sock.recvmsg(READ_BYTES, 64)
+            else:
+                data, notes = self._sock.recv(READ_BYTES), []
             plain = self._tls.open(data) if self._tls else data
         except BlockingIOError:
             return
         except OSError as error:
             self.close(error)
             return
-        if plain and self.listener:
-            self.listener.received(plain, at, stamped)
-        elif plain:
-            self.close()
+        if plain and notes:
+            self._held += plain, notes[0][2], self._poller.wall_offset
+        self.hand_over()
+        if plain and not notes:  # the kernel takes a moment to begin stamping, if it does at all
+            self._deliver([plain], [perf_counter()], stamped=False)
         if not data or (self._tls and self._tls.ended):
             self.close()
 
-    def _receive(self) -> tuple[bytes, float, bool]:
-        if not self._stamps:
-            return self._sock.recv(READ_BYTES), perf_counter(), False
-        data, notes, _, _ = self._sock.recvmsg(READ_BYTES, 64)
-        now, wall_ns = perf_counter(), time_ns()
-        if not notes:  # the kernel takes a moment to begin stamping
-            return data, now, False
-        seconds, nanoseconds = TIMESPEC.unpack(notes[0][2])
-        age_ns = wall_ns - seconds * 1_000_000_000 - nanoseconds
-        return data, now - age_ns / 1e9 if age_ns > 0 else now, True
+    def _deliver(self, reads: list[bytes], times: list[float], *, stamped: bool) -> None:
+        if not self.listener:
+            self.close()
+            return
+        can_wait = self.listener.received(reads, times, stamped)
+        self._holds = can_wait and stamped and not self._tls and len(reads[-1]) < SHORT_READ_BYTES

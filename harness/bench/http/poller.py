@@ -4,6 +4,7 @@ import asyncio
 import select
 import socket
 from collections.abc import Callable
+from time import perf_counter, time
 from weakref import WeakKeyDictionary
 
 NAP_SECONDS = 0.0009
@@ -18,6 +19,7 @@ class Poller:
 
     def __init__(self) -> None:
         self.naps = False
+        self.wall_offset = 0.0  # what turns the wall clock into `perf_counter`, in this round
         self._epoll: select.epoll | None = None
         self._readers: dict[int, Callable[[], None]] = {}
 
@@ -45,6 +47,8 @@ class Poller:
     def _poll(self, epoll: "select.epoll", napped: bool) -> None:
         readers = self._readers
         ready = [] if epoll.closed else epoll.poll(0)
+        # Being interrupted between the two clocks could only lower it.
+        self.wall_offset = max(perf_counter() - time(), perf_counter() - time())
         for number, _ in ready:
             if read := readers.get(number):
                 read()

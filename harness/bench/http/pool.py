@@ -71,6 +71,7 @@ class Pool:
             record.sent = record.ended = link.send(wire)
             await reading.done
         finally:
+            link.hand_over()
             link.listener = None
             reading.release()
             kind = reply_kind(record.exchange.status, record.exchange.headers)

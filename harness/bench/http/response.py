@@ -1,6 +1,7 @@
 """Follows one HTTP/1.1 reply as it arrives, doing no more than finding its end."""
 
 import asyncio
+from time import perf_counter
 
 import httptools
 
@@ -25,29 +26,32 @@ class Reading:
         self.keep_alive = False
         self.on_body = tape.body.extend
         self._record, self._exchange, self._tape = record, record.exchange, tape
-        self._limit = MAX_HEAD_BYTES
+        self._limit, self._is_chunked = MAX_HEAD_BYTES, False
         self._headers: list[tuple[bytes, bytes]] = []
         self._parser = httptools.HttpResponseParser(self)
 
-    def received(self, data: bytes, at: float, stamped: bool) -> None:
-        if self.done.done():
+    def received(self, reads: list[bytes], moments: list[float], stamped: bool) -> bool:
+        if self.done.done() and not self.done.cancelled():  # what came before a timeout is kept
             self.keep_alive = False
-            return
-        record, tape = self._record, self._tape
-        if at > record.ended:  # a step of the wall clock must not turn time back
-            record.ended = at
+            return False
+        record, tape, now = self._record, self._tape, perf_counter()
+        body, ends, times, feed = tape.body, tape.ends, tape.times, self._parser.feed_data
         record.kernel_stamped |= stamped
-        self.bytes_seen += len(data)
-        try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            self._fail(not_http(str(error)))
-        if len(tape.body) > tape.ends[-1]:
-            tape.ends.append(len(tape.body))
-            tape.times.append(record.ended - record.sent)
+        self.bytes_seen += sum(map(len, reads))
+        for data, at in zip(reads, moments, strict=True):
+            if at > record.ended:  # a step of the wall clock must move time neither back nor on
+                record.ended = at if at < now else now
+            try:
+                feed(data)
+            except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+                self._fail(not_http(str(error)))
+            if len(body) > ends[-1]:
+                ends.append(len(body))
+                times.append(record.ended - record.sent)
         if self.bytes_seen > self._limit:
             long_head = not_http("its headers did not end")
             self._fail(oversize(tape.limit) if self._exchange.status else long_head)
+        return self._is_chunked and not self.done.done()
 
     def closed(self, error: OSError | None) -> None:
         headers, began = self._exchange.headers, self._exchange.status is not None
@@ -73,9 +77,10 @@ class Reading:
             self._exchange.status, self._exchange.headers = status, folded(self._headers)
             self._exchange.head_at = self._record.ended - self._record.sent
             self._limit = self._tape.limit
+            self._is_chunked = self._exchange.headers.get("transfer-encoding") == "chunked"
 
     def on_message_complete(self) -> None:
-        if self._exchange.status is not None:
+        if self._exchange.status is not None and not self.done.done():
             self.keep_alive = self._parser.should_keep_alive()
             self.done.set_result(None)
 

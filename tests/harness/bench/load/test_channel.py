@@ -22,9 +22,13 @@ from llmconform.harness.bench.load.channel import channel_for
 from llmconform.harness.bench.load.record import Record, TimedBody
 from llmconform.harness.bench.options import Length
 from llmconform.harness.bench.workload.requests import Workload
+from llmconform.harness.reply import Reply
 from llmconform.providers import Exchange, ProviderConfig, create_provider
 from tests.support.bad_servers import encoded, then_close
 from tests.support.raw_server import (
+    STREAM_HEAD,
+    chunk,
+    event,
     events,
     private_ca,
     raw_server,
@@ -182,7 +186,45 @@ async def test_a_reply_reads_the_same_however_it_is_split(cuts):
     reading = Reading(record, tape)
     for start, end in pairwise(edges):
         assert not reading.done.done()
-        reading.received(wire[start:end], end, stamped=False)
+        reading.received([wire[start:end]], [end], stamped=False)
     assert reading.keep_alive
     assert record.unpack().body == events()
     assert {read.at for read in record.unpack().reads} <= set(edges)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps TCP packets")
+@pytest.mark.parametrize(
+    ("ending", "failure"),
+    [
+        (lambda asked: chunk(b""), None),
+        (lambda asked: None, "cut"),
+        (lambda asked: asked.hang(), "timeout"),
+        (lambda asked: b"no size\r\n", "cut"),
+    ],
+    ids=["ends", "closes", "hangs", "garbles"],
+)
+async def test_held_events_keep_their_bytes_and_times_however_the_reply_ends(ending, failure):
+    pieces = [event({"content": "a" * (999 if n == 5 else 1)}) for n in range(80)]
+    moments = []
+
+    def answer(asked):
+        time.sleep(0.05)  # for the kernel to begin stamping
+        asked.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        asked.sock.sendall(STREAM_HEAD)
+        for piece in pieces:
+            time.sleep(0.002)
+            moments.append(time.perf_counter())
+            asked.sock.sendall(chunk(piece))
+        return ending(asked)
+
+    with raw_server(answer) as server:
+        channel = channel_to(server.url, timeout=2 if failure == "timeout" else 30)
+        record = await channel.ready(REQUEST)()
+        await channel.cool()
+    exchange = record.unpack()
+    assert exchange.body == b"".join(pieces)
+    assert (exchange.failure and exchange.failure.kind) == failure
+    arrivals = [record.sent + each.at for each in Reply(exchange).events]
+    assert all(came > sent - 1e-4 for came, sent in zip(arrivals, moments, strict=True))
+    # Reads that were timed when they were handed over would share a few moments.
+    assert len({round(came, 3) for came in arrivals}) > 10
