@@ -1,7 +1,6 @@
 """Sends one worker's share of a stage, on time, and keeps the raw records."""
 
 import asyncio
-import gc
 import math
 import pickle
 import re
@@ -17,7 +16,7 @@ from typing import NamedTuple
 
 from llmconform.harness.bench.http.poller import running_poller
 from llmconform.harness.bench.load.channel import Channel, Send
-from llmconform.harness.bench.load.clock import sleep_until, watch_lag
+from llmconform.harness.bench.load.clock import few_collections, sleep_until, watch_lag
 from llmconform.harness.bench.load.record import Record
 from llmconform.harness.bench.plan import Load
 from llmconform.harness.bench.workload.conversations import Conversation
@@ -153,7 +152,6 @@ class Driver:
         await self._channel.warm(min(links, most), rate)
 
     async def run(self) -> None:
-        gc.freeze()  # a full collection of everything imported would stall the loop for 20 ms
         watcher = asyncio.create_task(watch_lag(self._effort.lag_ms))
         if not self._channel.is_remote:  # the heartbeat would only take time from the model
             watcher.cancel()
@@ -165,7 +163,8 @@ class Driver:
         cpu = thread_time()
         self._sending = asyncio.create_task(self._send_all())
         try:
-            await asyncio.wait([self._sending])
+            with few_collections(share.streams):
+                await asyncio.wait([self._sending])
             self._effort.cpu_seconds = spent = thread_time() - cpu
             self._effort.cpu_share = spent / (perf_counter() - self._origin + LEAD)
             with suppress(asyncio.CancelledError):
@@ -174,7 +173,6 @@ class Driver:
             self._effort.gave_up = str(errors.exceptions[0])
         finally:
             watcher.cancel()
-            gc.unfreeze()
             await self._channel.cool()
         self._finished = True
 

@@ -15,7 +15,7 @@ from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError
 from llmconform.providers.registry import create_provider
 
-NICENESS = 5  # on a shared core the sender goes first, yet a busy machine does not starve this
+NICENESS = 10  # on a shared core the sender goes first, yet a busy machine does not starve this
 
 
 class ExaminerProcess:
