@@ -96,8 +96,11 @@ def _values(metric: _Metric, stage: StoredStage) -> list[float]:
 
 
 def _can_measure(metric: _Metric, stage: StoredStage) -> bool:
-    """At a given rate, it is the client that sets the throughput."""
-    if metric is THROUGHPUT and not (stage.row["concurrency"] and stage.row["output_tokens_per_s"]):
+    """The client sets the throughput at a given rate, and the slowest reply in a single wave."""
+    row = stage.row
+    if metric is THROUGHPUT and not (
+        row["concurrency"] and row["steady"] and row["output_tokens_per_s"]
+    ):
         return False
     return len(_values(metric, stage)) >= metric.fewest
 

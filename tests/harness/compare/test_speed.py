@@ -65,3 +65,11 @@ def test_throughput_counts_only_where_the_server_sets_it():
     paced = [[stage._replace(row=stage.row | {"concurrency": None})] for stage in steady() * 2]
     paced[1][0].row["output_tokens_per_s"] = 100
     assert not regressed(*paced)
+
+
+def test_a_single_wave_of_requests_is_weighed_by_its_latency_and_not_its_throughput():
+    draw = random.Random(0)
+    pair = simulated_stage(draw, 64, 64), simulated_stage(draw, 64, 64, tpot=1.5)
+    changes = {change.metric: change for change in speed_changes([pair], Limits())}
+    assert "output throughput" not in changes
+    assert changes["latency, p50"].regressed
