@@ -109,8 +109,11 @@ class Bench:
                 yield "memory, MB", used.megabytes, 250
 
     def start(self) -> Iterator[Check]:
-        seconds = median(self.ours("--requests", 1)[1].seconds for _ in range(5))
-        yield "a one-request run, s", seconds, 2
+        """First contact sends several requests, whose time would be the server's and not ours."""
+        with running_metronome(0, 0) as url:
+            instant = Bench(url, self.scratch)
+            seconds = median(instant.ours("--requests", 1)[1].seconds for _ in range(5))
+        yield "a one-request run on an instant server, s", seconds, 1
 
     def overload(self) -> Iterator[Check]:
         """The client shares its core with three busy loops."""
