@@ -42,6 +42,7 @@ class Serving:
     temperature: float = 1.0  # used when 1 is asked
     coldest: float = 0.0  # used when 0 is
     top_k: int = len(WORDS)
+    min_p: float = 1e-99
     most_logprobs: int = 20  # more are refused
     ignores_logprobs: bool = False
     lists_the_drawn: bool = False  # as vLLM does
@@ -110,7 +111,8 @@ class SimulatedModel(Provider):
         state = zlib.crc32((serving.system_prompt + prompt).encode())
         for noise in temperature * chance.gumbel(size=(count, serving.top_k)):
             words, values = order[state % STATES], ranked[state % STATES]
-            drawn = int((values[: serving.top_k] + noise).argmax())
+            allowed = min(serving.top_k, (values >= values[0] + np.log(serving.min_p)).sum())
+            drawn = int((values[:allowed] + noise[:allowed]).argmax())
             ranks = list(range(body.get("top_logprobs", 0)))
             if serving.lists_the_drawn:
                 ranks = list(dict.fromkeys([drawn, *ranks]))[: len(ranks)]

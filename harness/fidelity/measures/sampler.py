@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 from statistics import median_low
+from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.fidelity.scores import Grade, Score, Topic, ratio_score
@@ -16,6 +18,7 @@ TAIL_SHARES = (0.6, 1 / 0.6)  # of the unlikely tokens that are due; the same
 COLDEST, HOTTEST = 0.02, 20.0
 FEWEST_DUE = 10  # below which a count is far from normal
 NO_COINCIDENCE = -15.0  # the logprob of a reply that chance would not bring twice
+HEAD = -math.log(0.15)  # how far below the best logprob the usual min-p and top-p cut nothing
 
 
 def sampler_scores(replies: Sequence[ItemReply]) -> list[Score]:
@@ -67,22 +70,42 @@ class _Draws:
 
     def temperature(self) -> Score:
         """The one that best fits the draws that were among the likeliest."""
-        detail = f"Fitted to {int(self.inside.sum()):,} tokens drawn at temperature 1."
-        if self.inside.sum() < FEWEST_DUE:
-            return Score(Topic.TEMPERATURE, Grade.UNTESTED, f"{detail} That is too few to tell.")
-        found = Interval(*(_solve(self._z, target) for target in (0, -Z_95, Z_95)))
-        off = abs(self._z(1)) > Z_ALARM
-        return ratio_score(Topic.TEMPERATURE, "temperature", found, off, TEMPERATURES, detail)
+        fit = _Fit(self.listed[self.inside], self.drawn[self.inside])
+        if len(fit.drawn) < FEWEST_DUE:
+            return Score(
+                Topic.TEMPERATURE, Grade.UNTESTED, f"{fit.detail} That is too few to tell."
+            )
+        # A cut within the list looks like a lower temperature, except to the tokens above it.
+        if fit.z(1) > Z_ALARM and (head := fit.head()).z(_solve(fit.z, 0)) < -Z_ALARM:
+            fit = head
+        found = Interval(*(_solve(fit.z, target) for target in (0, -Z_95, Z_95)))
+        off = abs(fit.z(1)) > Z_ALARM
+        return ratio_score(Topic.TEMPERATURE, "temperature", found, off, TEMPERATURES, fit.detail)
 
-    def _z(self, temperature: float) -> float:
+
+class _Fit(NamedTuple):
+    """Draws that fell among the listed logprobs, of which each has a row."""
+
+    listed: npt.NDArray[np.float64]
+    drawn: npt.NDArray[np.float64]
+
+    @property
+    def detail(self) -> str:
+        return f"Fitted to {len(self.drawn):,} tokens drawn at temperature 1."
+
+    def head(self) -> "_Fit":
+        least = self.listed[:, :1] - HEAD
+        kept = self.drawn >= least[:, 0]
+        return _Fit(np.where(self.listed >= least, self.listed, -np.inf)[kept], self.drawn[kept])
+
+    def z(self, temperature: float) -> float:
         """How much likelier the draws are than `temperature` would make them: the score test."""
-        listed = self.listed[self.inside]
-        weights = np.exp((listed - listed[:, :1]) / temperature)
+        weights = np.exp((self.listed - self.listed[:, :1]) / temperature)
         weights /= weights.sum(axis=1, keepdims=True)
-        values = np.nan_to_num(listed, neginf=0)
+        values = np.nan_to_num(self.listed, neginf=0)
         means = (weights * values).sum(axis=1)
         variance = (weights * (values - means[:, None]) ** 2).sum()
-        return float((self.drawn[self.inside] - means).sum() / math.sqrt(variance + 1e-9))
+        return float((self.drawn - means).sum() / math.sqrt(variance + 1e-9))
 
 
 def _solve(rising: Callable[[float], float], target: float) -> float:

@@ -33,6 +33,15 @@ def test_a_hidden_top_k_is_told_from_a_temperature():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("used", [1, 0.7])
+def test_a_cut_among_the_listed_tokens_is_not_taken_for_a_lower_temperature(used):
+    temperature, tail = scores = scores_of(min_p=0.1, temperature=used)
+    assert temperature.value == pytest.approx(used, rel=0.1)
+    assert (temperature.departs, tail.grade) == (used != 1, "differs")
+    assert ("as if at" in explain(scores)[0]) == (used != 1)
+
+
+@pytest.mark.slow
 def test_greedy_decoding_differs():
     temperature, _ = scores_of(temperature=0)
     assert (temperature.grade, round(temperature.value, 1)) == ("differs", 0)
