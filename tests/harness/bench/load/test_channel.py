@@ -11,12 +11,13 @@ import time
 import zlib
 from dataclasses import replace
 from itertools import pairwise
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.harness.bench.http import connection
+from llmconform.harness.bench.http import connection, response
 from llmconform.harness.bench.http.response import Reading
 from llmconform.harness.bench.load.channel import channel_for
 from llmconform.harness.bench.load.record import Record, TimedBody
@@ -186,7 +187,8 @@ async def test_a_reply_reads_the_same_however_it_is_split(cuts):
     reading = Reading(record, tape)
     for start, end in pairwise(edges):
         assert not reading.done.done()
-        reading.received([wire[start:end]], [end], stamped=False)
+        with mock.patch.object(response, "perf_counter", return_value=end):  # a byte a second
+            reading.received([wire[start:end]], [end], stamped=False)
     assert reading.keep_alive
     assert record.unpack().body == events()
     assert {read.at for read in record.unpack().reads} <= set(edges)
