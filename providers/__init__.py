@@ -1,11 +1,16 @@
 """Sends OpenAI-shaped requests to any provider and records the replies byte for byte."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.config.presets import preset
 from llmconform.providers.errors import ApiError, SetupError
 from llmconform.providers.exchange import Exchange, Request
-from llmconform.providers.provider import Provider, Response
-from llmconform.providers.registry import create_provider
+
+if TYPE_CHECKING:
+    from llmconform.providers.config.presets import preset
+    from llmconform.providers.provider import Provider, Response
+    from llmconform.providers.registry import create_provider
 
 __all__ = [
     "ApiError",
@@ -18,3 +23,23 @@ __all__ = [
     "create_provider",
     "preset",
 ]
+
+# These bring in asyncio and TLS, which `--help` and a process that only judges can do without.
+_LATE = {
+    "Provider": "provider",
+    "Response": "provider",
+    "create_provider": "registry",
+    "preset": "config.presets",
+}
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_LATE]
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LATE[name]}"), name)

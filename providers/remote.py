@@ -123,6 +123,10 @@ class RemoteProvider(Provider):
         self.secrets()  # a missing variable stops us here
         self.config = replace(self.config, url=await self.find_base_url(route.url))
 
+    def use_transport(self, transport: Transport) -> None:
+        """Takes the place of the one that `connect` would make."""
+        self._transport = transport
+
     async def _connected(self) -> Transport:
         """Made on first use, since a benchmark brings its own and the imports are slow."""
         async with self._connecting:

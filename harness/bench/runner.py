@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from llmconform.harness.bench.load.channel import channel_for
+from llmconform.harness.bench.load.channel import channel_for, lean_provider
 from llmconform.harness.bench.load.clock import precise_loop
 from llmconform.harness.bench.plan import BenchPlan
 from llmconform.harness.bench.server_metrics import ServerMetrics
@@ -47,7 +47,8 @@ def run_benchmark(
         watcher.begins(plan)
         tools = any(workload.offers_tools for workload in plan.workloads)
         chat = any(workload.is_chat for workload in plan.workloads)
-        connections = background.enter(connect_all(targets, wait=wait, tools=tools, chat=chat))
+        connecting = connect_all(targets, wait=wait, tools=tools, chat=chat, create=lean_provider)
+        connections = background.enter(connecting)
         subjects = [_reach(connection, plan, background) for connection in connections]
         here = Worker(background)
         fleet = stack.enter_context(_fleet(plan, subjects, here))

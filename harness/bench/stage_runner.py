@@ -130,7 +130,7 @@ class StageRunner:
             self._plan.is_distributed or share.load.speed
         )
         if is_light or not channel.is_remote or has_users_rules():
-            return Examiner(brief, channel)
+            return Examiner(brief, channel, channel.provider.config, channel.provider.secrets())
         return brief
 
     def _write_down(self, share: WorkerLoad, log: StageLog, scrapes: list[Scrape]) -> StageRow:

@@ -14,7 +14,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import CaseResult, Finding, Outcome, decide
 from llmconform.harness.rules import judge
 from llmconform.harness.sending.connect import describe
-from llmconform.harness.sending.retry import throttle_of
+from llmconform.harness.sending.throttling import throttle_of
 from llmconform.harness.store.run import TRAFFIC_TABLE, Run, TargetInfo
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Exchange, Expect, FailureKind

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -94,7 +94,12 @@ async def connect(
 
 @asynccontextmanager
 async def connect_all(
-    targets: Sequence[Target], *, wait: float = 0, tools: bool = True, chat: bool = True
+    targets: Sequence[Target],
+    *,
+    wait: float = 0,
+    tools: bool = True,
+    chat: bool = True,
+    create: Callable[[ProviderConfig], Provider] = create_provider,
 ) -> AsyncIterator[list[Connection]]:
     """Like `connect`. The APIs of one provider share it, and `--api all` drops those it lacks.
 
@@ -104,9 +109,9 @@ async def connect_all(
         connections = []
         for label, group in groupby(targets, lambda target: target.provider_label or target.label):
             apis = list(group)
-            if wait and not await wait_for(partial(_is_up, apis[0]), seconds=wait):
+            if wait and not await wait_for(partial(_is_up, apis[0], create), seconds=wait):
                 raise SetupError(f"{label} did not come up within {wait:g} s.")
-            provider = await stack.enter_async_context(create_provider(apis[0].config))
+            provider = await stack.enter_async_context(create(apis[0].config))
             connections += await _offered(apis, provider, wait, tools, chat)
         yield connections
 
@@ -134,10 +139,10 @@ async def _offered(
     return connections
 
 
-async def _is_up(target: Target) -> bool:
+async def _is_up(target: Target, create: Callable[[ProviderConfig], Provider]) -> bool:
     if not target.config.url:
         return True
-    async with create_provider(replace(target.config, timeout=5)) as provider:
+    async with create(replace(target.config, timeout=5)) as provider:
         exchange = await provider.send(Request(Endpoint.MODELS, method="GET"))
     return exchange.status not in STARTING
 

@@ -2,22 +2,18 @@
 
 import asyncio
 import math
-import re
 import time
 from collections.abc import Awaitable, Callable
 from email.utils import parsedate_to_datetime
 
-from llmconform.harness.reply import Reply
+from llmconform.harness.sending.throttling import throttle_of
 from llmconform.harness.sending.tokens import input_tokens
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.exchange import Exchange, Throttle
 
-ACCOUNT_STATUSES = (401, 402, 403, 407, 429)  # about the caller, and so not about conformance
 BACK_OFF = (1.0, 2.0, 4.0, 8.0, 16.0)  # the least pause before each retry, in seconds
 LONGEST_PAUSE = 60.0
 LARGE_PROMPT = 8000  # tokens, which may be more than an account allows in a minute
-TOKEN_QUOTA = re.compile(rb"tokens per (min|day)|rate.?limit", re.IGNORECASE)
-BUSY = re.compile(r"overloaded|too many (requests|tokens)", re.IGNORECASE)
 
 
 async def send_patiently(
@@ -40,26 +36,6 @@ async def send_patiently(
             return exchange
         await asyncio.sleep(pause)
         waited_out.append(throttle)
-
-
-def throttle_of(exchange: Exchange, config: ProviderConfig) -> Throttle | None:
-    """How the provider turned a request away for reasons that are not about the request's form.
-
-    A 503 from one's own server may be a crash, so it is overload only at a hosted service.
-    """
-    status = exchange.status
-    if exchange.upstream:  # our own upstream has no limits, and fails only when told to
-        return None
-    if status == 429:
-        return Throttle.TOO_LARGE if b"too large" in exchange.body.lower() else Throttle.RATE_LIMIT
-    if status == 413 and TOKEN_QUOTA.search(exchange.body):
-        return Throttle.TOO_LARGE
-    if status == 529 or (config.hosted and status == 503):
-        return Throttle.OVERLOAD
-    may_end_in_error = config.hosted and status == 200 and b'"error"' in exchange.body
-    if may_end_in_error and BUSY.search(Reply(exchange).error or ""):
-        return Throttle.OVERLOAD
-    return None
 
 
 def _pause(exchange: Exchange, retries: int) -> float | None:

@@ -9,8 +9,8 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Outcome, Timing
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.sending.connect import what_came
-from llmconform.harness.sending.retry import ACCOUNT_STATUSES
 from llmconform.harness.sending.sender import NotSentError, Until
+from llmconform.harness.sending.throttling import ACCOUNT_STATUSES
 from llmconform.providers.exchange import Exchange, Expect, FailureKind, Request, Throttle
 from llmconform.providers.replay import NEWER_THAN_RECORDING
 

@@ -7,6 +7,7 @@ import pytest
 
 from llmconform.cli.main import main
 from llmconform.harness.bench.load import driver
+from llmconform.harness.bench.stage_runner import FEW_STREAMS
 from llmconform.harness.rules import RULES, rule
 from tests.harness.bench.running import bench
 from tests.providers.fakes import AWS_ENVIRONMENT, KEY, application
@@ -26,6 +27,8 @@ from tests.support.raw_server import (
     stream,
     usage,
 )
+
+JUDGED_HERE_AND_APART = [1, pytest.param(FEW_STREAMS + 1, marks=pytest.mark.slow)]
 
 
 @pytest.fixture
@@ -184,12 +187,13 @@ def test_a_workload_that_is_refused_is_unsupported(out):
     assert [result.outcome for result in done.run.results()] == ["pass", "unsupported"]
 
 
-def test_bedrock_is_signed_sent_and_translated(out, monkeypatch):
+@pytest.mark.parametrize("streams", JUDGED_HERE_AND_APART)
+def test_bedrock_is_signed_sent_and_translated(out, monkeypatch, streams):
     for name, value in AWS_ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
     with served_app(application(bedrock(), [])) as url:
-        done = bench(f"bedrock:{url}#{MODEL}", out, "--concurrency 2 --requests 4")
-    assert (done.status, done.stage["ttft_ms"]["n"], done.stage["output_tokens"]) == (0, 4, 4)
+        done = bench(f"bedrock:{url}#{MODEL}", out, f"--concurrency {streams} --requests 6")
+    assert (done.status, done.stage["ttft_ms"]["n"], done.stage["output_tokens"]) == (0, 6, 4)
     assert all(exchange.native for exchange in done.run.exchanges.values())
 
 
@@ -202,12 +206,13 @@ def test_own_prompts_go_as_they_are_and_one_that_is_refused_breaks_no_rule(out, 
     assert "more than once" in done.stage["notes"][0]
 
 
-def test_a_key_that_the_server_echoes_is_stored_nowhere(out, monkeypatch, capsys):
+@pytest.mark.parametrize("streams", JUDGED_HERE_AND_APART)
+def test_a_key_that_the_server_echoes_is_stored_nowhere(out, monkeypatch, capsys, streams):
     monkeypatch.setenv("TEST_KEY", KEY)
     quoting = streamed(event({"role": "assistant", "content": "a"}, "stop", id=KEY), DONE)
     echoes = [quoting, error(500, f"Bad {KEY}\x1b[2J")]
     with raw_server(lambda asked: echoes[asked.number % 2]) as server:
-        bench(server.url, out, "--requests 30 --api-key-env TEST_KEY")
+        bench(server.url, out, f"--concurrency {streams} --requests 30 --api-key-env TEST_KEY")
     assert server.asked[1].headers["authorization"] == f"Bearer {KEY}"
     assert not [file for file in out.iterdir() if KEY in file.read_text()]
     printed = capsys.readouterr().out

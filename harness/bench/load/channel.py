@@ -8,12 +8,15 @@ from time import perf_counter, time
 
 from llmconform.harness.bench.http.connect import Dialler
 from llmconform.harness.bench.http.pool import Pool
-from llmconform.harness.bench.load.record import Record, TimedBody
+from llmconform.harness.bench.http.transport import LeanTransport
+from llmconform.harness.bench.load.record import Record, TimedBody, Unpacker
 from llmconform.harness.sending.tokens import output_limit
+from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import ApiError, TransportError
 from llmconform.providers.exchange import Exchange, Failure, FailureKind, Request
 from llmconform.providers.http.policy import MAX_BODY_BYTES, timed_out
 from llmconform.providers.provider import Provider
+from llmconform.providers.registry import create_provider
 from llmconform.providers.remote import RemoteProvider
 
 # Hundreds of replies are in memory at once, so each gets what its token limit could need.
@@ -24,10 +27,11 @@ HUNG_UP = Failure(FailureKind.HUNG_UP, "the client hung up")
 Send = Callable[[], Awaitable[Record]]
 
 
-class Channel:
+class Channel(Unpacker):
     """Serves providers in this process, which need no connections."""
 
     is_remote = False  # if not, the provider's own work cannot be told from the client's lag
+    may_translate = False
 
     def __init__(self, provider: Provider) -> None:
         self.provider = provider
@@ -44,14 +48,6 @@ class Channel:
 
     async def cool(self) -> None:
         """Closes every connection."""
-
-    def translates(self, request: Request) -> bool:
-        """Whether the bytes that come are in a vendor's own protocol."""
-        return False
-
-    def exchange(self, record: Record) -> Exchange:
-        """The record in OpenAI's protocol, secrets and all. This is off the timed path."""
-        return record.unpack()
 
     async def _send_in_process(self, request: Request, patience: float) -> Record:
         sent = perf_counter()
@@ -70,6 +66,11 @@ class HttpChannel(Channel):
     def __init__(self, provider: RemoteProvider) -> None:
         super().__init__(provider)
         self.name = "lean HTTP/1.1"
+        kind = type(provider)
+        self.may_translate = (
+            kind.translator is not RemoteProvider.translator
+            or kind.translate is not RemoteProvider.translate
+        )
         self._dialler = Dialler(provider.route)
         self._pool = Pool(self._dialler)
 
@@ -119,3 +120,11 @@ class HttpChannel(Channel):
 
 def channel_for(provider: Provider) -> Channel:
     return HttpChannel(provider) if isinstance(provider, RemoteProvider) else Channel(provider)
+
+
+def lean_provider(config: ProviderConfig) -> Provider:
+    """One whose own requests travel as its load will."""
+    provider = create_provider(config)
+    if isinstance(provider, RemoteProvider):
+        provider.use_transport(LeanTransport(provider.route))
+    return provider

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from llmconform.providers.errors import TransportError
-from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read
+from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read, Request
 from llmconform.providers.http.compression import Inflater
 from llmconform.providers.http.policy import oversize
 
@@ -59,3 +59,15 @@ class Record:
         except TransportError as error:
             exchange.failure = exchange.failure or Failure(FailureKind(error.kind), str(error))
         return exchange
+
+
+class Unpacker:
+    """Makes exchanges of the records of a provider whose bytes need no translating."""
+
+    def translates(self, request: Request) -> bool:
+        """Whether the bytes that come are in a vendor's own protocol."""
+        return False
+
+    def exchange(self, record: Record) -> Exchange:
+        """The record in OpenAI's protocol, secrets and all. This is off the timed path."""
+        return record.unpack()

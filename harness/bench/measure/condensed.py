@@ -13,8 +13,7 @@ from functools import cached_property
 from itertools import accumulate
 from operator import itemgetter
 
-from llmconform.harness.bench.load.channel import Channel
-from llmconform.harness.bench.load.record import Record, TimedBody
+from llmconform.harness.bench.load.record import Record, TimedBody, Unpacker
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Kind
 from llmconform.harness.rules.output.deltas import FEW_CHARACTERS
@@ -43,9 +42,9 @@ class CondensedReply(Reply):
         return sorted(super().output_times + self._merged_times)
 
 
-def read_briefly(channel: Channel, record: Record) -> Reply:
-    short = None if channel.translates(record.exchange.request) else condensed(record)
-    return short or Reply(channel.exchange(record))
+def read_briefly(unpacker: Unpacker, record: Record) -> Reply:
+    short = None if unpacker.translates(record.exchange.request) else condensed(record)
+    return short or Reply(unpacker.exchange(record))
 
 
 def condensed(record: Record) -> Reply | None:

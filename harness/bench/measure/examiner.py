@@ -7,15 +7,15 @@ from time import thread_time
 from typing import Any, NamedTuple
 
 from llmconform.harness import rules
-from llmconform.harness.bench.load.channel import Channel
-from llmconform.harness.bench.load.record import Record
+from llmconform.harness.bench.load.record import Record, Unpacker
 from llmconform.harness.bench.measure.condensed import read_briefly
 from llmconform.harness.bench.measure.sample import Sample, gaps, is_overcounted, measure
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding
 from llmconform.harness.rules import RULES, judge
-from llmconform.harness.sending.retry import ACCOUNT_STATUSES, throttle_of
+from llmconform.harness.sending.throttling import ACCOUNT_STATUSES, throttle_of
 from llmconform.harness.sending.tokens import tokens_used
+from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.exchange import Exchange, Expect, FailureKind
 from llmconform.providers.redaction import masked, redact
 
@@ -52,9 +52,10 @@ def has_users_rules() -> bool:
 
 
 class Examiner:
-    def __init__(self, brief: Brief, channel: Channel) -> None:
-        self._brief, self._channel = brief, channel
-        self._secrets = channel.provider.secrets()
+    def __init__(
+        self, brief: Brief, unpacker: Unpacker, config: ProviderConfig, secrets: set[str]
+    ) -> None:
+        self._brief, self._unpacker, self._config, self._secrets = brief, unpacker, config, secrets
         self._may_condense = not has_users_rules()
         self._broken: set[str] = set()
         self._kept = Counter[str | None]()
@@ -94,8 +95,8 @@ class Examiner:
             tally.samples.append(vars(sample))
 
     def _read(self, record: Record, *, condense: bool) -> Reply:
-        channel = self._channel
-        reply = read_briefly(channel, record) if condense else Reply(channel.exchange(record))
+        unpacker = self._unpacker
+        reply = read_briefly(unpacker, record) if condense else Reply(unpacker.exchange(record))
         exchange = reply.exchange
         unsent = exchange.failure and exchange.failure.kind == FailureKind.UNREACHABLE
         excused = exchange.status in ACCOUNT_STATUSES or exchange.status in self._brief.excused
@@ -104,8 +105,7 @@ class Examiner:
         return reply
 
     def _throttled(self, reply: Reply) -> bool:
-        config = self._channel.provider.config
-        return not reply.served and throttle_of(reply.exchange, config) is not None
+        return not reply.served and throttle_of(reply.exchange, self._config) is not None
 
     def _keep(self, whole: Reply, sample: Sample, tally: ReplyTally) -> None:
         """Messages are worded again from the redacted reply, since they quote it in part."""

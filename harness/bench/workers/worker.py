@@ -57,7 +57,7 @@ class Worker:
         self._judges = brief is not None
         if brief is not None:
             self._examiner = self._examiner or ExaminerProcess()
-            self._examiner.begin(brief, self._channel.provider.config)
+            self._examiner.begin(brief, self._channel)
         self._driver = Driver(share, self._channel, partial(read_briefly, self._channel))
         self._background.run(self._driver.prepare())
 

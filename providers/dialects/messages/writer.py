@@ -1,7 +1,6 @@
 """Writes messages and errors as Anthropic does, for the providers that make their own replies."""
 
 import base64
-import hashlib
 import uuid
 from dataclasses import dataclass, field
 
@@ -165,6 +164,8 @@ def _whole(block: _WrittenBlock) -> Json:
 
 def _signature(thinking: str) -> str:
     """Clients keep only signed thinking. This proves nothing, and is not checked on its return."""
+    import hashlib  # which loads OpenSSL
+
     return base64.b64encode(hashlib.sha256(thinking.encode(errors="replace")).digest()).decode()
 
 

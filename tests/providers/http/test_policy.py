@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from llmconform.harness.bench.http.transport import LeanTransport
 from llmconform.harness.bench.load.channel import channel_for
 from llmconform.providers import Request
 from llmconform.providers.http import policy
@@ -14,18 +15,23 @@ from tests.support.bad_servers import BAD_SERVERS, OK, then_close
 from tests.support.raw_server import STREAM_HEAD, chunk, error, raw_server, stream
 
 SLOW = [pytest.param(kind, marks=pytest.mark.slow) for kind in ("groq", "bedrock")]
+KINDS = ["http", "openai", "benchmark", *SLOW]
+# A benchmark's first contact keeps no connection, so the tests of keeping one leave it out.
+with_first_contact = pytest.mark.parametrize("client", [*KINDS, "first contact"], indirect=True)
 
 
-@pytest.fixture(params=["http", "openai", "benchmark", *SLOW])
+@pytest.fixture(params=KINDS)
 def client(request, monkeypatch):
     """Gives a `send` that returns the exchange as it was on the wire."""
-    is_benchmark = request.param == "benchmark"
+    is_benchmark, is_first_contact = request.param == "benchmark", request.param == "first contact"
 
     @asynccontextmanager
     async def client(server, **config):
-        kind = "http" if is_benchmark else request.param
+        kind = "http" if is_benchmark or is_first_contact else request.param
         async with remote(kind, server.origin, monkeypatch, **config) as provider:
             channel = channel_for(provider)
+            if is_first_contact:
+                provider.use_transport(LeanTransport(provider.route))
 
             async def send():
                 if is_benchmark:
@@ -62,6 +68,7 @@ def stories(exchanges):
     return [each.failure.kind if each.failure else each.resent for each in exchanges]
 
 
+@with_first_contact
 @pytest.mark.parametrize("name", BAD_SERVERS)
 async def test_a_bad_server_ends_in_a_named_failure_with_little_kept(exchanges, name, monkeypatch):
     monkeypatch.setattr(policy, "MAX_BODY_BYTES", 2**20)
@@ -72,11 +79,13 @@ async def test_a_bad_server_ends_in_a_named_failure_with_little_kept(exchanges, 
     assert len(exchange.body) < 2**21
 
 
+@with_first_contact
 async def test_the_bytes_before_a_cut_are_kept(exchanges):
     [exchange] = await exchanges(lambda asked: asked.sock.sendall(STREAM_HEAD + chunk(b"hello")))
     assert (exchange.failure.kind, exchange.body) == ("cut", b"hello")
 
 
+@with_first_contact
 async def test_headers_are_folded(exchanges):
     headers = b"X-A: 1\r\nx-a:  \xc3\xa9\xff \r\ncontent-length: 2\r\n"
     [exchange] = await exchanges(then_close(OK + headers + b"\r\n{}"))
