@@ -5,12 +5,22 @@ from types import GeneratorType
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Level
-from llmconform.harness.rules.registry import RULES, Breach, Rule, Scope, better_causes, crash_site
+from llmconform.harness.rules.registry import (
+    RULES,
+    Breach,
+    Check,
+    Rule,
+    Scope,
+    better_causes,
+    crash_site,
+)
 from llmconform.harness.sdk.symptoms import with_sdk_symptoms
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Expect
 
 LEVELS = list(Level)
+_Checks = dict[Scope, list[tuple[Rule, Check]]]
+_GROUPED: dict[tuple[str, bool], tuple[list[Rule], _Checks]] = {}
 
 
 class RuleCrashError(SetupError):
@@ -24,33 +34,46 @@ class RuleCrashError(SetupError):
 def judge(reply: Reply, *, sdk: bool = True) -> list[Finding]:
     """At most one finding a rule, worst first. `sdk=False` skips the replay through the SDK."""
     found: dict[str, Finding] = {}
-    in_scope: dict[Scope, bool] = {}
     crashes = []
-    dialect, ordered = reply.dialect.name, reply.exchange.expect is Expect.FAILED
-    for rule in RULES.values():
-        if rule.check is None or (rule.dialects is not None and dialect not in rule.dialects):
-            continue
-        if ordered and rule.area != "gateway":
-            continue  # what is wrong with the reply was ordered
+    ordered = reply.exchange.expect is Expect.FAILED  # what is wrong with the reply was ordered
+    for scope, checks in _checks_by_scope(reply.dialect.name, only_gateway=ordered).items():
         try:
-            if (applies := in_scope.get(rule.on)) is None:
-                applies = in_scope[rule.on] = bool(rule.on(reply))
-            if not applies:
+            if not scope(reply):
                 continue
-            result: object = rule.check(reply)
-            if type(result) is GeneratorType:  # the usual case, and the quickest to tell
-                result = next(result, None)
-            if result is not None and (breach := _first_breach(result)):
-                found[rule.id] = rule.finding(breach, reply.exchange.id)
         except Exception as error:
-            crashes.append(_crash_report(rule, reply, error))
-    causes = [f for f in found.values() if not _explained(f, reply, found)]
+            crashes.append(_crash_report(checks[0][0], reply, error))
+            continue
+        for rule, check in checks:
+            try:
+                result: object = check(reply)
+                if type(result) is GeneratorType:  # the usual case, and the quickest to tell
+                    result = next(result, None)
+                if result is not None and (breach := _first_breach(result)):
+                    found[rule.id] = rule.finding(breach, reply.exchange.id)
+            except Exception as error:
+                crashes.append(_crash_report(rule, reply, error))
+    in_order = [found[id] for id in RULES if id in found] if found else []
+    causes = [finding for finding in in_order if not _explained(finding, reply, found)]
     findings = sorted(causes, key=lambda finding: LEVELS.index(finding.level))
     if sdk:
         findings = with_sdk_symptoms(reply, findings)
     if crashes:
         raise RuleCrashError(crashes[0], findings)
     return findings
+
+
+def _checks_by_scope(dialect: str, *, only_gateway: bool) -> _Checks:
+    """Kept until a rule is added or removed, since a benchmark asks for each of its replies."""
+    rules = list(RULES.values())
+    grouped_from, checks = _GROUPED.get((dialect, only_gateway), ([], {}))
+    if rules != grouped_from:
+        checks = {}
+        for rule in rules:
+            is_spoken = rule.dialects is None or dialect in rule.dialects
+            if rule.check and is_spoken and (rule.area == "gateway" or not only_gateway):
+                checks.setdefault(rule.on, []).append((rule, rule.check))
+        _GROUPED[dialect, only_gateway] = rules, checks
+    return checks
 
 
 def _explained(finding: Finding, reply: Reply, broken: Container[str]) -> bool:

@@ -8,8 +8,7 @@ SDK_TYPES = "The response types of the `openai` package."
 
 def mistyped(reply: Reply, group: str) -> Breaches:
     """The group's mismatches in one breach: the first in full, and the other fields by name."""
-    found = [mismatch for mismatch in reply.mismatches if mismatch.group == group]
-    if found:
+    if reply.mismatches and (found := [one for one in reply.mismatches if one.group == group]):
         others = ", ".join(mismatch.field for mismatch in found[1:])
         also = f"; also wrong: {others}" if others else ""
         yield Breach(found[0].message + also, found[0].place)

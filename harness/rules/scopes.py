@@ -44,6 +44,18 @@ def chats(reply: Reply) -> bool:
     return generations(reply) and reply.reader.converses
 
 
+def chats_with_calls(reply: Reply) -> bool:
+    return _has_calls(reply) and chats(reply)
+
+
+def streams_with_calls(reply: Reply) -> bool:
+    return _has_calls(reply) and chat_streams(reply)
+
+
+def _has_calls(reply: Reply) -> bool:
+    return any(choice.calls for choice in reply.choices)
+
+
 def streamed_generations(reply: Reply) -> bool:
     return generations(reply) and reply.streamed
 

@@ -93,6 +93,7 @@ class Examiner:
                 tally.gaps.update(gaps(reply))
                 counts["overcounted"] += is_overcounted(reply, sample)
             tally.samples.append(vars(sample))
+        vars(reply).clear()  # or its cycle with its reader would keep it for the collector
 
     def _read(self, record: Record, *, condense: bool) -> Reply:
         unpacker = self._unpacker

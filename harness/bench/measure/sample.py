@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from operator import sub
+from itertools import repeat
+from operator import mul, sub
 
 from llmconform.harness.bench.load.record import Record
 from llmconform.harness.reply import Reply
@@ -73,7 +74,7 @@ def measure(reply: Reply, record: Record, *, from_schedule: bool) -> Sample:
 def gaps(reply: Reply) -> Iterator[int]:
     """Between each chunk of output and the next, in hundredths of a millisecond."""
     times = reply.output_times
-    return map(round, map((1e5).__mul__, map(sub, times[1:], times)))
+    return map(float.__round__, map(mul, map(sub, times[1:], times), repeat(1e5)))
 
 
 def error_kind(reply: Reply) -> str | None:

@@ -61,7 +61,7 @@ def no_empty_list(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: `functions`, `tools` and custom tools.",
     breaks="The caller looks for the call in the field that it asked for, and finds nothing.",
-    on=scopes.chats,
+    on=scopes.chats_with_calls,
     unless=["http.known-request", "tool.offered"],
 )
 def call_form(reply: Reply) -> Breaches:

@@ -46,7 +46,7 @@ def index(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="OpenAI's recorded streams. The Python SDK tolerates late parts.",
     breaks="Clients that announce a call on its first fragment raise, or drop it.",
-    on=scopes.chat_streams,
+    on=scopes.streams_with_calls,
     unless=["tool.id", "tool.type", "tool.name", "tool-stream.index", "tool-stream.name-once"],
 )
 def head_complete(reply: Reply) -> Breaches:
@@ -66,7 +66,7 @@ def head_complete(reply: Reply) -> Breaches:
     Level.MUST,
     evidence=JOINS_STRINGS,
     breaks="The id becomes `call_1call_1`, which matches no call when the result is sent back.",
-    on=scopes.chat_streams,
+    on=scopes.streams_with_calls,
 )
 def id_once(reply: Reply) -> Breaches:
     """A call's id is sent once."""
@@ -82,7 +82,7 @@ def id_once(reply: Reply) -> Breaches:
     Level.MUST,
     evidence=JOINS_STRINGS,
     breaks="The name becomes `lookuplookup`, and the caller has no such tool.",
-    on=scopes.chat_streams,
+    on=scopes.streams_with_calls,
 )
 def name_once(reply: Reply) -> Breaches:
     """A call's name is not repeated."""
@@ -98,7 +98,7 @@ def name_once(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="The SDK's accumulator overwrites `type` with whatever comes last.",
     breaks="The SDK raises AssertionError.",
-    on=scopes.chat_streams,
+    on=scopes.streams_with_calls,
     unless=["tool.type"],
 )
 def type_kept(reply: Reply) -> Breaches:
@@ -114,7 +114,7 @@ def type_kept(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="The SDK's stream helper asserts it.",
     breaks="The SDK raises AssertionError.",
-    on=scopes.chat_streams,
+    on=scopes.streams_with_calls,
     unless=["schema.calls"],
 )
 def function_each(reply: Reply) -> Breaches:
@@ -131,7 +131,7 @@ def function_each(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="OpenAI's recorded streams.",
     breaks="Clients take a call for complete when the next begins, and run it on half its input.",
-    on=scopes.chat_streams,
+    on=scopes.streams_with_calls,
     unless=["tool-stream.index"],
 )
 def no_interleave(reply: Reply) -> Breaches:

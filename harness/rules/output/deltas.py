@@ -43,7 +43,7 @@ def text_incremental(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="The SDK's accumulator joins strings.",
     breaks="The joined arguments are not JSON.",
-    on=scopes.chat_streams,
+    on=scopes.streams_with_calls,
 )
 def arguments_incremental(reply: Reply) -> Breaches:
     """Fragments do not restate arguments already sent, nor follow a placeholder `{}`."""

@@ -22,9 +22,15 @@ PLAIN_SAMPLING = {
 }
 
 
+def _scores_were_asked(reply: Reply) -> bool:
+    return reply.asked.logprobs and scopes.generations(reply)
+
+
+def _chat_scores_were_asked(reply: Reply) -> bool:
+    return reply.asked.logprobs and scopes.chats(reply)
+
+
 def _entries(reply: Reply) -> list[TokenScore]:
-    if not reply.asked.logprobs:
-        return []
     return [score for choice in reply.choices for score in choice.scores or []]
 
 
@@ -38,12 +44,12 @@ def _alternatives(entry: Json) -> list[float]:
     Level.MUST,
     evidence="API reference: `logprobs`.",
     breaks="`choice.logprobs.content` raises; classifiers and evaluations have no scores.",
-    on=scopes.generations,
+    on=_scores_were_asked,
     unless=["schema.logprobs"],
 )
 def present(reply: Reply) -> Breaches:
     """A request for `logprobs` gets entries for its text, streamed or not."""
-    for choice in reply.choices if reply.asked.logprobs else ():
+    for choice in reply.choices:
         if choice.text and not choice.logprobs and not choice.calls:
             came = "null" if choice.logprobs is None else "no entries"
             yield expected("the logprobs that were asked for", came, choice.logprobs_place)
@@ -70,7 +76,7 @@ def not_unasked(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="Arithmetic, with room for rounding: OpenAI has sent +3.05e-05.",
     breaks="Raw logits or probabilities pass for logs, so every confidence is wrong.",
-    on=scopes.generations,
+    on=_scores_were_asked,
 )
 def are_logs(reply: Reply) -> Breaches:
     """Each logprob is at most 0, and a token's alternatives have a total probability within 1."""
@@ -88,7 +94,7 @@ def are_logs(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: there may be fewer than asked, and in legacy completions one more.",
     breaks="The caller has no alternatives to score, or more than it made room for.",
-    on=scopes.generations,
+    on=_scores_were_asked,
     unless=[wrong_field("schema.logprobs", "top_logprobs")],
 )
 def top_count(reply: Reply) -> Breaches:
@@ -109,7 +115,7 @@ def top_count(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="OpenAI's recordings.",
     breaks="`top_logprobs[0]` is not the likeliest token.",
-    on=scopes.chats,
+    on=_chat_scores_were_asked,
 )
 def top_sorted(reply: Reply) -> Breaches:
     """Alternatives are ordered from most to least likely."""
@@ -124,7 +130,7 @@ def top_sorted(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: the most likely tokens at this position; sglang#2088.",
     breaks="Classifiers and confidence scores read the alternatives of some other token.",
-    on=scopes.generations,
+    on=_scores_were_asked,
     unless=["logprobs.are-logs", "schema.logprobs"],
 )
 def own_alternatives(reply: Reply) -> Breaches:
@@ -149,12 +155,12 @@ def own_alternatives(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="OpenAI's recordings. A stop sequence may cut the text within a token.",
     breaks="Scores are attached to the wrong words.",
-    on=scopes.chats,
+    on=_chat_scores_were_asked,
     unless=["schema.logprobs", "stream.text-incremental", "text.no-replacement-character"],
 )
 def rebuild_text(reply: Reply) -> Breaches:
     """The entries' bytes join up to the text."""
-    for choice in reply.choices if reply.asked.logprobs else ():
+    for choice in reply.choices:
         if not (choice.logprobs and choice.text) or choice.calls:
             continue
         joined, text = spelled(choice), choice.text
@@ -177,7 +183,7 @@ def spelled(choice: Choice) -> str:
     Level.SHOULD,
     evidence="API reference: `temperature`. Near ties, and any other sampling option, are exempt.",
     breaks="The temperature is ignored, or a penalty that nobody asked for is applied.",
-    on=scopes.chats,
+    on=_chat_scores_were_asked,
     unless=["logprobs.are-logs"],
 )
 def greedy(reply: Reply) -> Breaches:

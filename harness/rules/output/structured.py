@@ -32,6 +32,10 @@ class Bound(NamedTuple):
                 yield Breach(f"expected {wanted}, but {problem}", self.place)
 
 
+def _json_was_asked(reply: Reply) -> bool:
+    return reply.asked.json_mode is not None and scopes.chats(reply)
+
+
 def _answers(reply: Reply) -> list[Choice]:
     """The choices whose text has to be JSON or, where it was cut, the beginning of JSON."""
     return [
@@ -64,7 +68,7 @@ def bound_arguments(reply: Reply) -> Iterator[Bound]:
     Level.MUST,
     evidence="API reference: `response_format`.",
     breaks="`json.loads` and the SDK's `parse` raise.",
-    on=scopes.chats,
+    on=_json_was_asked,
     unless=DAMAGED,
 )
 def bare_json(reply: Reply) -> Breaches:
@@ -89,7 +93,7 @@ def bare_json(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: `strict`.",
     breaks="The SDK's `parse` raises ValidationError; callers that trust `strict` read bad data.",
-    on=scopes.chats,
+    on=_json_was_asked,
 )
 def strict_schema(reply: Reply) -> Breaches:
     """With `strict: true`, finished text satisfies the schema."""
@@ -103,7 +107,7 @@ def strict_schema(reply: Reply) -> Breaches:
     Level.MODEL,
     evidence="Without `strict`, the API reference promises nothing.",
     breaks="The caller's own validation fails, and it has to ask again.",
-    on=scopes.chats,
+    on=_json_was_asked,
 )
 def loose_schema(reply: Reply) -> Breaches:
     """Without `strict`, finished text still satisfies the schema."""
@@ -117,7 +121,7 @@ def loose_schema(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="OpenAI's guide to structured outputs, and its recordings.",
     breaks="A schema that puts reasoning before the answer gets the answer first.",
-    on=scopes.chats,
+    on=_json_was_asked,
     unless=["structured.strict-schema"],
 )
 def key_order(reply: Reply) -> Breaches:

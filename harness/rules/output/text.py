@@ -14,9 +14,10 @@ REPLACEMENT = re.compile("\ufffd")
 HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 # The first two bytes of an accented letter, a dash or quote, and an emoji, read as Latin-1.
 MOJIBAKE = re.compile("Ã[\x80-\xbf]|â[€\x80]|ð[Ÿ\x9f]")
+# Each branch begins with a plain character, which lets a search skip most of a text.
 CALL_MARKUP = re.compile(
     r"</?(?:\w+:)?(?:tool_calls?|function_calls?)>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>"
-    r"|<[|｜]tool[_▁]calls?[\w▁]{0,20}[|｜]>|\bto=functions\.|```tool_(?:code|call)"
+    r"|<[|｜]tool[_▁]calls?[\w▁]{0,20}[|｜]>|t(?<!\wt)o=functions\.|```tool_(?:code|call)"
 )
 TEMPLATE_MARKUP = re.compile(
     r"<\|[a-z_]{2,30}\|>|<｜[\w▁]{2,30}｜>|</?think>|\[/?(?:INST|THINK)\]|<(?:start|end)_of_turn>"

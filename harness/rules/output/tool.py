@@ -64,7 +64,7 @@ def call_id(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="OpenAI's recordings.",
     breaks="Results are matched by id, so one call gets the other's result.",
-    on=scopes.chats,
+    on=scopes.chats_with_calls,
 )
 def id_unique(reply: Reply) -> Breaches:
     """The calls of one message have different ids."""
@@ -99,7 +99,7 @@ def name(reply: Reply) -> Breaches:
     Level.MODEL,
     evidence="OpenAI's recordings; the API reference does not promise it.",
     breaks="The caller has no such tool to run.",
-    on=scopes.chats,
+    on=scopes.chats_with_calls,
     unless=[
         "http.known-request",
         "tool.offered",
@@ -121,7 +121,7 @@ def name_offered(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: `arguments`.",
     breaks="`json.loads(arguments)` gives a string where the caller needs an object.",
-    on=scopes.chats,
+    on=scopes.chats_with_calls,
 )
 def arguments_encoded_once(reply: Reply) -> Breaches:
     """The arguments are not serialised a second time."""
@@ -136,7 +136,7 @@ def arguments_encoded_once(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: `strict`.",
     breaks="The SDK's `parse` raises; callers that trust `strict` run the tool on bad input.",
-    on=scopes.chats,
+    on=scopes.chats_with_calls,
     unless=GARBLED,
 )
 def strict_arguments(reply: Reply) -> Breaches:
@@ -153,7 +153,7 @@ def strict_arguments(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="OpenAI's recordings: a tool without parameters gets `{}`.",
     breaks="`json.loads(arguments)` raises, or gives None.",
-    on=scopes.chats,
+    on=scopes.chats_with_calls,
     unless=GARBLED,
 )
 def arguments_not_empty(reply: Reply) -> Breaches:
@@ -168,7 +168,7 @@ def arguments_not_empty(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="OpenAI's recordings. A model could stop there by itself, so this does not gate.",
     breaks="`json.loads(arguments)` raises, and nothing tells the caller that the call was cut.",
-    on=scopes.chats,
+    on=scopes.chats_with_calls,
     unless=GARBLED,
 )
 def arguments_complete(reply: Reply) -> Breaches:
@@ -183,7 +183,7 @@ def arguments_complete(reply: Reply) -> Breaches:
     Level.MODEL,
     evidence="Without `strict`, the API reference warns that they may not be.",
     breaks="`json.loads(arguments)` raises, and the caller has to ask again.",
-    on=scopes.chats,
+    on=scopes.chats_with_calls,
     unless=[*GARBLED, "tool.arguments-not-empty", "tool.arguments-complete"],
 )
 def arguments_json(reply: Reply) -> Breaches:
@@ -197,7 +197,7 @@ def arguments_json(reply: Reply) -> Breaches:
     Level.MODEL,
     evidence="Without `strict`, the API reference warns that they may not.",
     breaks="The tool is run on input that it does not expect.",
-    on=scopes.chats,
+    on=scopes.chats_with_calls,
 )
 def loose_arguments(reply: Reply) -> Breaches:
     """Without `strict`, arguments still satisfy the tool's schema."""
@@ -211,7 +211,7 @@ def loose_arguments(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: the `format` of a custom tool. Lark grammars are not checked.",
     breaks="The tool is run on input that its grammar rules out.",
-    on=scopes.chats,
+    on=scopes.chats_with_calls,
     unless=["tool.call-form"],
 )
 def custom_input(reply: Reply) -> Breaches:

@@ -67,7 +67,7 @@ def _other_calls(reply: Reply, wanted: str) -> Breaches:
     Level.MUST,
     evidence="API reference: `tool_choice` defaults to `none` without tools.",
     breaks="A caller with no tools finds no text, and has nothing to run.",
-    on=scopes.chats,
+    on=scopes.chats_with_calls,
     unless=["http.known-request"],
 )
 def offered(reply: Reply) -> Breaches:
@@ -132,7 +132,7 @@ def choice_named(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: `allowed_tools`.",
     breaks="The model calls a tool that the caller had put out of reach.",
-    on=scopes.chats,
+    on=scopes.chats_with_calls,
     unless=["tool-stream.name-once"],
 )
 def choice_allowed(reply: Reply) -> Breaches:
@@ -148,7 +148,7 @@ def choice_allowed(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: `parallel_tool_calls`.",
     breaks="A caller that answers one call leaves the rest unanswered, and is refused next turn.",
-    on=scopes.chats,
+    on=scopes.chats_with_calls,
     unless=[SPLIT_CALL],
 )
 def parallel_off(reply: Reply) -> Breaches:
