@@ -1,6 +1,7 @@
 """Applies every rule to one reply."""
 
 from collections.abc import Container, Iterable
+from dataclasses import dataclass, field
 from types import GeneratorType
 
 from llmconform.harness.reply import Reply
@@ -31,34 +32,67 @@ class RuleCrashError(SetupError):
         self.findings = findings or []
 
 
+@dataclass(slots=True)
+class _Hearing:
+    """What the rules have said of one reply so far."""
+
+    reply: Reply
+    found: dict[str, Finding] = field(default_factory=dict)
+    crashes: list[str] = field(default_factory=list)
+
+
 def judge(reply: Reply, *, sdk: bool = True) -> list[Finding]:
     """At most one finding a rule, worst first. `sdk=False` skips the replay through the SDK."""
-    found: dict[str, Finding] = {}
-    crashes = []
-    ordered = reply.exchange.expect is Expect.FAILED  # what is wrong with the reply was ordered
-    for scope, checks in _checks_by_scope(reply.dialect.name, only_gateway=ordered).items():
+    return judge_each([reply], sdk=sdk)[0]
+
+
+def judge_each(replies: Iterable[Reply], *, sdk: bool) -> list[list[Finding]]:
+    """Takes one rule at a time through all the replies, while the processor has its code cached."""
+    hearings = [_Hearing(reply) for reply in replies]
+    alike: dict[tuple[str, bool], list[_Hearing]] = {}
+    for hearing in hearings:
+        ordered = hearing.reply.exchange.expect is Expect.FAILED  # so it is no fault of the reply
+        alike.setdefault((hearing.reply.dialect.name, ordered), []).append(hearing)
+    for (dialect, ordered), group in alike.items():
+        for scope, checks in _checks_by_scope(dialect, only_gateway=ordered).items():
+            if subjects := _within(scope, checks[0][0], group):
+                _apply(checks, subjects)
+    return [_findings(hearing, sdk=sdk) for hearing in hearings]
+
+
+def _within(scope: Scope, first_rule: Rule, hearings: list[_Hearing]) -> list[_Hearing]:
+    subjects = []
+    for hearing in hearings:
         try:
-            if not scope(reply):
-                continue
+            if scope(hearing.reply):
+                subjects.append(hearing)
         except Exception as error:
-            crashes.append(_crash_report(checks[0][0], reply, error))
-            continue
-        for rule, check in checks:
+            hearing.crashes.append(_crash_report(first_rule, hearing.reply, error))
+    return subjects
+
+
+def _apply(checks: list[tuple[Rule, Check]], hearings: list[_Hearing]) -> None:
+    for rule, check in checks:
+        for hearing in hearings:
             try:
-                result: object = check(reply)
+                result: object = check(hearing.reply)
                 if type(result) is GeneratorType:  # the usual case, and the quickest to tell
                     result = next(result, None)
                 if result is not None and (breach := _first_breach(result)):
-                    found[rule.id] = rule.finding(breach, reply.exchange.id)
+                    hearing.found[rule.id] = rule.finding(breach, hearing.reply.exchange.id)
             except Exception as error:
-                crashes.append(_crash_report(rule, reply, error))
+                hearing.crashes.append(_crash_report(rule, hearing.reply, error))
+
+
+def _findings(hearing: _Hearing, *, sdk: bool) -> list[Finding]:
+    reply, found = hearing.reply, hearing.found
     in_order = [found[id] for id in RULES if id in found] if found else []
     causes = [finding for finding in in_order if not _explained(finding, reply, found)]
     findings = sorted(causes, key=lambda finding: LEVELS.index(finding.level))
     if sdk:
         findings = with_sdk_symptoms(reply, findings)
-    if crashes:
-        raise RuleCrashError(crashes[0], findings)
+    if hearing.crashes:
+        raise RuleCrashError(hearing.crashes[0], findings)
     return findings
 
 

@@ -1,6 +1,7 @@
 """Follows one HTTP/1.1 reply as it arrives, doing no more than finding its end."""
 
 import asyncio
+from itertools import accumulate
 from time import perf_counter
 
 import httptools
@@ -34,20 +35,22 @@ class Reading:
         if self.done.done() and not self.done.cancelled():  # what came before a timeout is kept
             self.keep_alive = False
             return False
-        record, tape, now = self._record, self._tape, perf_counter()
-        body, ends, times, feed = tape.body, tape.ends, tape.times, self._parser.feed_data
+        record, tape, feed = self._record, self._tape, self._parser.feed_data
         record.kernel_stamped |= stamped
         self.bytes_seen += sum(map(len, reads))
-        for data, at in zip(reads, moments, strict=True):
-            if at > record.ended:  # a step of the wall clock must move time neither back nor on
-                record.ended = at if at < now else now
-            try:
+        moments = _in_order(moments, record.ended, perf_counter())
+        record.ended = moments[0]  # a head comes in a call of its own
+        body = tape.body
+        ends: list[int] = []
+        try:
+            for data in reads:
                 feed(data)
-            except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-                self._fail(not_http(str(error)))
-            if len(body) > ends[-1]:
                 ends.append(len(body))
-                times.append(record.ended - record.sent)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            ends.append(len(body))
+            self._fail(not_http(str(error)))
+        record.ended, sent = moments[-1], record.sent
+        tape.note(ends, [at - sent for at in moments[: len(ends)]])
         if self.bytes_seen > self._limit:
             long_head = not_http("its headers did not end")
             self._fail(oversize(tape.limit) if self._exchange.status else long_head)
@@ -88,3 +91,10 @@ class Reading:
         self.keep_alive = False
         if not self.done.done():
             self.done.set_exception(error)
+
+
+def _in_order(moments: list[float], earliest: float, latest: float) -> list[float]:
+    """A step of the wall clock must move time neither back nor on."""
+    if earliest <= moments[0] and moments[-1] <= latest and moments == sorted(moments):
+        return moments
+    return list(accumulate([min(at, latest) for at in moments], max, initial=earliest))[1:]

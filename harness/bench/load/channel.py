@@ -105,7 +105,7 @@ class HttpChannel(Channel):
         tape = TimedBody(
             min(MAX_BODY_BYTES, BASE_BYTES + BYTES_PER_TOKEN * (output_limit(request) or 0))
         )
-        record = Record(Exchange(request, started=time()), began, began, tape)
+        record = Record(Exchange(request, started=time()), began, began, tape, len(wire))
         try:
             async with asyncio.timeout(min(timeout, patience)):
                 await self._pool.exchange(wire, record, tape)

@@ -22,7 +22,8 @@ class _PreciseSelector(selectors.DefaultSelector):
         if timeout and hasattr(select, "epoll") and self.fileno() <= LARGEST_SELECTABLE_FD:
             if timeout > EPOLL_TICK:
                 return super().select(timeout - EPOLL_TICK)
-            select.select([self], [], [], timeout)
+            if not select.select([self], [], [], timeout)[0]:
+                return []
             timeout = 0
         return super().select(timeout)
 
@@ -51,15 +52,26 @@ async def sleep_until(moment: float) -> None:
     await asyncio.sleep(moment - perf_counter())
 
 
-async def watch_lag(lags: Counter[float]) -> None:
+class Heartbeat:
     """Counts, in milliseconds, how long a byte arriving at any moment would wait to be read.
 
-    A stall counts once for each heartbeat that it swallowed, so it weighs as much as it lasted.
+    A stall counts once for each beat that it swallowed, so it weighs as much as it lasted.
     """
-    due = perf_counter()
-    while True:
-        await sleep_until(due)
+
+    def __init__(self, lags: Counter[float]) -> None:
+        self._lags, self._loop = lags, asyncio.get_running_loop()
+        self._next: asyncio.TimerHandle | None = None
+
+    def start(self) -> None:
+        self._beat(perf_counter())
+
+    def stop(self) -> None:
+        if self._next:
+            self._next.cancel()
+
+    def _beat(self, due: float) -> None:
         now = perf_counter()
         while due <= now:
-            lags[round((now - due) * 1000, 2)] += 1
+            self._lags[round((now - due) * 1e5) / 100] += 1
             due += HEARTBEAT_MS / 1000
+        self._next = self._loop.call_later(due - now, self._beat, due)

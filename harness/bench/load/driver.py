@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import pickle
 import re
 import sys
 from collections import Counter, deque
@@ -16,7 +15,8 @@ from typing import NamedTuple
 
 from llmconform.harness.bench.http.poller import running_poller
 from llmconform.harness.bench.load.channel import Channel, Send
-from llmconform.harness.bench.load.clock import few_collections, sleep_until, watch_lag
+from llmconform.harness.bench.load.clock import Heartbeat, few_collections, sleep_until
+from llmconform.harness.bench.load.outbox import BATCH_BYTES, Outbox
 from llmconform.harness.bench.load.record import Record
 from llmconform.harness.bench.plan import Load
 from llmconform.harness.bench.workload.conversations import Conversation
@@ -35,7 +35,6 @@ MOST_AHEAD, TOKENS_AHEAD, SECONDS_AHEAD = 256, 2 * 10**6, 30
 MOST_WARM_LINKS = 1024
 RESERVED_FILES, SELECTABLE_SOCKETS = 12, 448
 MOST_UNJUDGED_BYTES = 2**25  # beyond which no request is sent, so that memory stays bounded
-BATCH_BYTES = 2**22
 # A stage is abandoned after this many dead ends in a row, or after fewer that took this long.
 MANY_DEAD_ENDS, FEW_DEAD_ENDS, PATIENCE = 50, 3, 30.0
 KEY_STATUSES = (401, 402, 403, 407)  # no waiting mends these
@@ -102,7 +101,7 @@ class ClientCost:
 class WorkerNews:
     """A worker's news since its last batch."""
 
-    records: list[bytes]  # pickled
+    parcels: list[bytes]  # each a pickled list of records
     in_flight: int
     effort: ClientCost | None  # in the last batch
 
@@ -122,9 +121,8 @@ class Driver:
         self._share, self._channel, self._read = share, channel, read
         self._indices, self._schedule = share.indices(), share.schedule()
         self._ahead: deque[tuple[float, _Opening]] = deque()  # each with when it is due
-        self._records: deque[bytes] = deque()
+        self._outbox = Outbox()
         self._effort, self._finished = ClientCost(), False
-        self._bytes_in = self._bytes_out = 0  # of records; each is counted by one thread
         self._in_flight = self._dead_ends = 0
         self._origin = self._last_alive = 0.0
         self._deadline = math.inf
@@ -152,9 +150,9 @@ class Driver:
         await self._channel.warm(min(links, most), rate)
 
     async def run(self) -> None:
-        watcher = asyncio.create_task(watch_lag(self._effort.lag_ms))
-        if not self._channel.is_remote:  # the heartbeat would only take time from the model
-            watcher.cancel()
+        heartbeat = Heartbeat(self._effort.lag_ms)
+        if self._channel.is_remote:  # otherwise it would only take time from the model
+            heartbeat.start()
         share = self._share
         running_poller().naps = (
             share.streams >= MANY_STREAMS and share.expected_latency > LONG_REPLY
@@ -172,7 +170,8 @@ class Driver:
         except* SetupError as errors:  # such as credentials that have expired
             self._effort.gave_up = str(errors.exceptions[0])
         finally:
-            watcher.cancel()
+            heartbeat.stop()
+            self._outbox.pack()
             await self._channel.cool()
         self._finished = True
 
@@ -184,16 +183,13 @@ class Driver:
     @property
     def is_behind(self) -> bool:
         """Whether more than a batch of records is waiting."""
-        return self._bytes_in - self._bytes_out > BATCH_BYTES
+        return self._outbox.waiting_bytes > BATCH_BYTES
 
     def batch(self) -> WorkerNews:
         finished = self._finished  # read first, so that no record is left behind
-        records, full = [], self._bytes_out + BATCH_BYTES
-        while self._records and self._bytes_out < full:
-            records.append(self._records.popleft())
-            self._bytes_out += len(records[-1])
-        effort = self._effort if finished and not self._records else None
-        return WorkerNews(records, self._in_flight, effort)
+        parcels = self._outbox.take()
+        effort = self._effort if finished and not self._outbox.waiting_bytes else None
+        return WorkerNews(parcels, self._in_flight, effort)
 
     async def _send_all(self) -> None:
         share, streams = self._share, self._share.load.concurrency
@@ -272,7 +268,7 @@ class Driver:
     async def _request(
         self, index: int, conversation: Conversation, send: Send, due: float
     ) -> Record:
-        while self._bytes_in - self._bytes_out > MOST_UNJUDGED_BYTES:
+        while self._outbox.waiting_bytes > MOST_UNJUDGED_BYTES:
             self._effort.outran_judging = True
             await asyncio.sleep(0.01)
         self._in_flight += 1
@@ -284,8 +280,7 @@ class Driver:
         record.due, record.origin = due, self._origin
         record.turn = conversation.turn + 1 if self._share.workload.dialogue else None
         record.ideal_cached = conversation.ideal_cached
-        self._records.append(pickled := pickle.dumps(record, pickle.HIGHEST_PROTOCOL))
-        self._bytes_in += len(pickled)
+        self._outbox.add(record)
         await self._note_outcome(record)
         return record
 

@@ -1,4 +1,4 @@
-"""What the timed path keeps of a request: raw bytes and times, to be read between stages."""
+"""What the timed path keeps of a request: raw bytes and times, to be read off that path."""
 
 from array import array
 from collections.abc import Iterator
@@ -20,6 +20,17 @@ class TimedBody:
     ends: "array[int]" = field(default_factory=lambda: array("L", [0]))
     times: "array[float]" = field(default_factory=lambda: array("d"))
 
+    def note(self, ends: list[int], times: list[float]) -> None:
+        """Notes how long the body was after each of some reads, except those that added nothing."""
+        if self.ends[-1] < ends[0] and len(set(ends)) == len(ends):
+            self.ends.fromlist(ends)
+            self.times.fromlist(times)
+            return
+        for end, at in zip(ends, times, strict=True):
+            if end > self.ends[-1]:
+                self.ends.append(end)
+                self.times.append(at)
+
     def reads(self, encoding: str) -> Iterator[Read]:
         """Raises TransportError at the point where the body cannot be decompressed."""
         body, inflater, size = bytes(self.body), Inflater(encoding), 0
@@ -39,6 +50,7 @@ class Record:
     sent: float
     ended: float
     tape: TimedBody | None = None
+    request_bytes: int = 0
     connecting: float = 0.0  # seconds spent waiting for a connection
     kernel_stamped: bool = False
     index: int = 0
@@ -47,6 +59,11 @@ class Record:
     worker: int = 0
     due: float = 0.0  # when it should have been sent
     origin: float = 0.0
+
+    @property
+    def size(self) -> int:
+        """The bytes that went and came."""
+        return self.request_bytes + len(self.tape.body if self.tape else self.exchange.body)
 
     def unpack(self) -> Exchange:
         """The exchange with its body decompressed into timed reads."""

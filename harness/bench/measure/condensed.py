@@ -42,13 +42,18 @@ class CondensedReply(Reply):
         return sorted(super().output_times + self._merged_times)
 
 
-def read_briefly(unpacker: Unpacker, record: Record) -> Reply:
-    short = None if unpacker.translates(record.exchange.request) else condensed(record)
-    return short or Reply(unpacker.exchange(record))
+def read_briefly(unpacker: Unpacker, records: list[Record]) -> list[Reply]:
+    """Each is condensed if it may be. A step is done for all before the next, which is quicker."""
+    merged = [None if unpacker.translates(r.exchange.request) else _merged(r) for r in records]
+    streams = [reply if reply and reply.events else None for reply in merged]
+    return [
+        reply if reply and not _chunks_matter(reply) else Reply(unpacker.exchange(record))
+        for reply, record in zip(streams, records, strict=True)
+    ]
 
 
-def condensed(record: Record) -> Reply | None:
-    """None unless the record is a stream of Chat or completions that may be judged in short."""
+def _merged(record: Record) -> Reply | None:
+    """None unless the record is a stream of Chat or completions with chunks to merge."""
     exchange, tape = record.exchange, record.tape
     is_known = exchange.request.endpoint in (Endpoint.CHAT, Endpoint.COMPLETIONS)
     if not (tape and is_known) or exchange.failure or "content-encoding" in exchange.headers:
@@ -72,8 +77,7 @@ def condensed(record: Record) -> Reply | None:
     if not (merged_times and _is_utf8(body)):  # bytes cut within a character would join up again
         return None
     reads += _reads(tape, body, done, len(body))
-    reply = CondensedReply(replace(exchange, reads=reads), merged_times)
-    return reply if reply.streamed and not _chunks_matter(reply) else None
+    return CondensedReply(replace(exchange, reads=reads), merged_times)
 
 
 def _holds_only_text(opening: bytes, closing: bytes, endpoint: Endpoint | None) -> bool:

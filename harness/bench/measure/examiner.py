@@ -13,6 +13,7 @@ from llmconform.harness.bench.measure.sample import Sample, gaps, is_overcounted
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding
 from llmconform.harness.rules import RULES, judge
+from llmconform.harness.rules.judging import judge_each
 from llmconform.harness.sending.throttling import ACCOUNT_STATUSES, throttle_of
 from llmconform.harness.sending.tokens import tokens_used
 from llmconform.providers.config.fields import ProviderConfig
@@ -60,24 +61,43 @@ class Examiner:
         self._broken: set[str] = set()
         self._kept = Counter[str | None]()
 
-    def examine(self, records: list[bytes]) -> ReplyTally:
+    def examine(self, parcels: list[bytes]) -> ReplyTally:
         tally, began = ReplyTally(), thread_time()
-        for pickled in records:
-            self._add(pickle.loads(pickled), tally)
+        for parcel in parcels:
+            self._add_all(pickle.loads(parcel), tally)
         tally.cpu_seconds = thread_time() - began
         return tally
 
-    def _add(self, record: Record, tally: ReplyTally) -> None:
-        reply = self._read(record, condense=self._may_condense)
-        sample = measure(reply, record, from_schedule=self._brief.from_schedule)
+    def _add_all(self, records: list[Record], tally: ReplyTally) -> None:
+        """On a core shared with the sender, code stays cached only if it is run again at once."""
+        if self._may_condense:
+            replies = read_briefly(self._unpacker, records)
+        else:
+            replies = [Reply(self._unpacker.exchange(record)) for record in records]
+        for reply in replies:
+            self._note_expectation(reply)
+        verdicts = judge_each(replies, sdk=False)
+        samples = [
+            measure(reply, record, from_schedule=self._brief.from_schedule)
+            for reply, record in zip(replies, records, strict=True)
+        ]
+        for record, reply, sample, findings in zip(
+            records, replies, samples, verdicts, strict=True
+        ):
+            self._add(record, reply, sample, {finding.rule for finding in findings}, tally)
+        for reply in replies:
+            vars(reply).clear()  # or its cycle with its reader would keep it for the collector
+
+    def _add(
+        self, record: Record, reply: Reply, sample: Sample, broken: set[str], tally: ReplyTally
+    ) -> None:
         sample.reply_id, sample.finish_reason = masked(
             [sample.reply_id, sample.finish_reason], self._secrets
         )
-        broken = {finding.rule for finding in judge(reply, sdk=False)}
         tally.breaches.update(broken)
         room = KEPT_FAILURES if sample.error else KEPT_SUCCESSES
         if self._kept[sample.error] < room or not broken <= self._broken:
-            self._keep(self._read(record, condense=False), sample, tally)
+            self._keep(Reply(self._unpacker.exchange(record)), sample, tally)
         counts = tally.counts
         counts["requests"] += 1
         counts["chunks"] += sample.chunks
@@ -93,23 +113,20 @@ class Examiner:
                 tally.gaps.update(gaps(reply))
                 counts["overcounted"] += is_overcounted(reply, sample)
             tally.samples.append(vars(sample))
-        vars(reply).clear()  # or its cycle with its reader would keep it for the collector
 
-    def _read(self, record: Record, *, condense: bool) -> Reply:
-        unpacker = self._unpacker
-        reply = read_briefly(unpacker, record) if condense else Reply(unpacker.exchange(record))
+    def _note_expectation(self, reply: Reply) -> None:
         exchange = reply.exchange
         unsent = exchange.failure and exchange.failure.kind == FailureKind.UNREACHABLE
         excused = exchange.status in ACCOUNT_STATUSES or exchange.status in self._brief.excused
         excused |= (reply.hung_up and exchange.status is None) or self._throttled(reply)
         exchange.expect = None if unsent or excused else Expect.SERVED
-        return reply
 
     def _throttled(self, reply: Reply) -> bool:
         return not reply.served and throttle_of(reply.exchange, self._config) is not None
 
     def _keep(self, whole: Reply, sample: Sample, tally: ReplyTally) -> None:
         """Messages are worded again from the redacted reply, since they quote it in part."""
+        self._note_expectation(whole)
         new = [finding for finding in judge(whole, sdk=False) if finding.rule not in self._broken]
         reply = Reply(redact(whole.exchange, self._secrets))
         tally.exchanges.append(reply.exchange)

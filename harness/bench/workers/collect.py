@@ -76,7 +76,7 @@ def collect(
         batches: dict[Handle, WorkerBatch] = fleet.call("batch", dict.fromkeys(busy, ()))
         for handle, (news, tally) in batches.items():
             if isinstance(judging, Examiner):
-                tally = judging.examine(news.records)
+                tally = judging.examine(news.parcels)
             listener.add(tally or ReplyTally())
             latest[handle] = news
         busy = [handle for handle in batches if latest[handle].effort is None]

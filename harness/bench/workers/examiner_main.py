@@ -38,8 +38,8 @@ def _serve() -> None:
                         sys.path[:] = path  # a provider may be the user's own class
                         unpacker = _translating(config) if may_translate else Unpacker()
                         examiner = Examiner(brief, unpacker, config, secrets)
-                    case list(records):
-                        answer = examiner.examine(records)
+                    case list(parcels):
+                        answer = examiner.examine(parcels)
             except SetupError as error:
                 answer = SetupError(str(error))
             pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)

@@ -24,8 +24,8 @@ class ExaminerProcess:
         provider = channel.provider
         self._ask((brief, provider.config, provider.secrets(), channel.may_translate, sys.path))
 
-    def examine(self, records: list[bytes]) -> ReplyTally:
-        return self._ask(records) if records else ReplyTally()
+    def examine(self, parcels: list[bytes]) -> ReplyTally:
+        return self._ask(parcels) if parcels else ReplyTally()
 
     def close(self) -> None:
         self._process.kill()

@@ -2,15 +2,16 @@
 
 from concurrent.futures import Future, wait
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 from llmconform.harness.bench.load.channel import Channel, channel_for
 from llmconform.harness.bench.load.clock import precise_loop
 from llmconform.harness.bench.load.driver import Driver, WorkerLoad, WorkerNews
+from llmconform.harness.bench.load.record import Record
 from llmconform.harness.bench.measure.condensed import read_briefly
 from llmconform.harness.bench.measure.examiner import Brief, ReplyTally
 from llmconform.harness.bench.workers.examiner_process import ExaminerProcess
+from llmconform.harness.reply import Reply
 from llmconform.harness.sending.loop_thread import Background
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError
@@ -58,7 +59,7 @@ class Worker:
         if brief is not None:
             self._examiner = self._examiner or ExaminerProcess()
             self._examiner.begin(brief, self._channel)
-        self._driver = Driver(share, self._channel, partial(read_briefly, self._channel))
+        self._driver = Driver(share, self._channel, self._read)
         self._background.run(self._driver.prepare())
 
     def start(self) -> None:
@@ -70,7 +71,7 @@ class Worker:
         news = self._driver.batch()
         if not (self._judges and self._examiner):
             return WorkerBatch(news, None)
-        return WorkerBatch(replace(news, records=[]), self._examiner.examine(news.records))
+        return WorkerBatch(replace(news, parcels=[]), self._examiner.examine(news.parcels))
 
     def stop(self) -> None:
         self._background.run(self._driver.stop())
@@ -78,3 +79,6 @@ class Worker:
     def close(self) -> None:
         if self._examiner:
             self._examiner.close()
+
+    def _read(self, record: Record) -> Reply:
+        return read_briefly(self._channel, [record])[0]

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmconform.harness.bench.load.record import Record, TimedBody
-from llmconform.harness.bench.measure.condensed import condensed
+from llmconform.harness.bench.load.record import Record, TimedBody, Unpacker
+from llmconform.harness.bench.measure.condensed import CondensedReply, read_briefly
 from llmconform.harness.bench.measure.sample import measure
 from llmconform.harness.bench.options import Length
 from llmconform.harness.bench.workload.requests import Workload
@@ -31,6 +31,11 @@ def recorded(pieces, exchange=None):
         tape.ends.append(len(tape.body))
         tape.times.append(number / 100 + number**2 / 1e5)
     return Record(replace(exchange, reads=[]), 0, 9, tape)
+
+
+def condensed(record):
+    [reply] = read_briefly(Unpacker(), [record])
+    return reply if isinstance(reply, CondensedReply) else None
 
 
 def understood(reply, record):
