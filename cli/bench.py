@@ -3,6 +3,7 @@
 import argparse
 from dataclasses import asdict
 
+from llmconform.harness.bench.garbage import few_collections
 from llmconform.harness.bench.options import add_bench_options
 from llmconform.harness.config.options import add_run_options
 from llmconform.providers.errors import SetupError
@@ -15,6 +16,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    with few_collections():
+        return _run(options)
+
+
+def _run(options: argparse.Namespace) -> int:
     from llmconform.harness.bench.planning import plan_from
     from llmconform.harness.bench.runner import run_benchmark
     from llmconform.harness.config.settings import load_settings
@@ -22,7 +28,6 @@ def run(options: argparse.Namespace) -> int:
     from llmconform.harness.rules import RULES
     from llmconform.harness.store.run import Manifest, Run, RunSettings
     from llmconform.harness.store.stages import stage_rows
-    from llmconform.reports.finish_run import close_run
     from llmconform.reports.terminal.bench import BenchDisplay, dry_run_text, stages_text
 
     targets = targets_from(options)
@@ -44,6 +49,9 @@ def run(options: argparse.Namespace) -> int:
     if not stopped:  # otherwise the run is partial, and still reported
         folder.finish()
     print(stages_text(stage_rows(folder), plan.settings()))
+    # Imported only now, so that it is not in memory beside the streams.
+    from llmconform.reports.finish_run import close_run
+
     text, status = close_run(
         folder, baseline=options.baseline, junit=options.junit, markdown=options.markdown
     )

@@ -5,6 +5,7 @@ import random
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple, TypedDict
 
@@ -96,6 +97,7 @@ def nearest_rank(n: int, quantile: float) -> int:
     return math.ceil(round(n * quantile, 6))  # 0.07 * 100 is a little over 7
 
 
+@lru_cache(maxsize=256)
 def interval_ranks(n: int, quantile: float) -> tuple[int, int]:
     """The ranks, from 1, of the values that enclose the true quantile with 95% confidence.
 

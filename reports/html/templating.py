@@ -50,6 +50,7 @@ def _environment() -> Environment:
         finalize=_visible,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # a template is compiled for one use, so that would not pay
     )
     environment.filters.update(
         breakable=_breakable,

@@ -21,7 +21,7 @@ SO_TIMESTAMPNS = 35  # Linux's; the socket module does not name it
 TIMESPEC = struct.Struct("@ll")
 READ_BYTES = 2**16
 SHORT_READ_BYTES = 479  # the most that Python's quick allocator gives
-MOST_HELD = 3 * 64  # entries, of which a read takes three
+MOST_HELD = 3 * 36  # entries, of which a read takes three
 EVENT_END = b"\n\n\r\n"  # of a chunk with an event in it. No chunked body ends so.
 
 
@@ -83,6 +83,11 @@ class Link:
     reads that cannot be a reply's last are held, and handed over together.
     """
 
+    __slots__ = (  # which spare each read a miss in the cache
+        *("_sock", "_tls", "_stamps", "_held", "_holds", "_unsent", "_loop", "_poller"),
+        *("listener", "is_open", "last_reply", "idle_since"),
+    )
+
     def __init__(self, sock: socket.socket, tls: Tls | None = None) -> None:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._sock, self._tls = sock, tls
@@ -118,7 +123,7 @@ class Link:
         held, self._held = self._held, []
         if held:
             stamps = zip(TIMESPEC.iter_unpack(b"".join(held[1::3])), held[2::3], strict=True)
-            times = [seconds + offset + nanos * 1e-9 for (seconds, nanos), offset in stamps]
+            times = [offset + seconds + 1e-9 * nanos for (seconds, nanos), offset in stamps]
             self._deliver(held[::3], times, stamped=True)
 
     def close(self, error: OSError | None = None) -> None:

@@ -1,18 +1,14 @@
 """An event loop that keeps time to a fraction of a millisecond, and knows when it is late."""
 
 import asyncio
-import gc
 import select
 import selectors
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from time import perf_counter
 
 EPOLL_TICK = 0.001
 LARGEST_SELECTABLE_FD = 1023
 HEARTBEAT_MS = 5
-SPARE_OBJECTS, OBJECTS_A_STREAM = 10_000, 100
 
 
 class _PreciseSelector(selectors.DefaultSelector):
@@ -30,22 +26,6 @@ class _PreciseSelector(selectors.DefaultSelector):
 
 def precise_loop() -> asyncio.AbstractEventLoop:
     return asyncio.SelectorEventLoop(_PreciseSelector())
-
-
-@contextmanager
-def few_collections(streams: float) -> Iterator[None]:
-    """Walking all that is imported or in flight would stall the loop for tens of milliseconds.
-
-    So the collector runs only once more objects have piled up than the streams account for.
-    """
-    usual = gc.get_threshold()
-    gc.freeze()
-    gc.set_threshold(SPARE_OBJECTS + round(OBJECTS_A_STREAM * streams))
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
-        gc.unfreeze()
 
 
 async def sleep_until(moment: float) -> None:

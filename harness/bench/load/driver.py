@@ -13,9 +13,10 @@ from pathlib import Path
 from time import perf_counter, thread_time
 from typing import NamedTuple
 
+from llmconform.harness.bench.garbage import few_collections
 from llmconform.harness.bench.http.poller import running_poller
 from llmconform.harness.bench.load.channel import Channel, Send
-from llmconform.harness.bench.load.clock import Heartbeat, few_collections, sleep_until
+from llmconform.harness.bench.load.clock import Heartbeat, sleep_until
 from llmconform.harness.bench.load.outbox import BATCH_BYTES, Outbox
 from llmconform.harness.bench.load.record import Record
 from llmconform.harness.bench.plan import Load

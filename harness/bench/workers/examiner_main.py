@@ -1,11 +1,11 @@
 """What runs in an examiner's own process. It imports no network code, which keeps it small."""
 
-import gc
 import os
 import pickle
 import sys
 from contextlib import suppress
 
+from llmconform.harness.bench.garbage import few_collections
 from llmconform.harness.bench.load.record import Unpacker
 from llmconform.harness.bench.measure.examiner import Examiner
 from llmconform.harness.signals import leave_stops_to_parent
@@ -28,8 +28,8 @@ def _serve() -> None:
         os.nice(NICENESS)
     questions, answers = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
-    gc.freeze()
-    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):  # the parent is gone
+    parent_gone = suppress(EOFError, BrokenPipeError, pickle.UnpicklingError)
+    with parent_gone, few_collections():
         while True:
             answer: object = None
             try:
@@ -40,6 +40,7 @@ def _serve() -> None:
                         examiner = Examiner(brief, unpacker, config, secrets)
                     case list(parcels):
                         answer = examiner.examine(parcels)
+                        parcels.clear()  # before the next are read
             except SetupError as error:
                 answer = SetupError(str(error))
             pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)

@@ -21,7 +21,7 @@ CALL_MARKUP = re.compile(
 )
 TEMPLATE_MARKUP = re.compile(
     r"<\|[a-z_]{2,30}\|>|<｜[\w▁]{2,30}｜>|</?think>|\[/?(?:INST|THINK)\]|<(?:start|end)_of_turn>"
-    r"|</s>\s{0,9}\Z|<(?:eos|bos|unk)>|<0x[0-9A-F]{2}>|[a-z][Ġ▁][a-z]"
+    r"|</s>\s{0,9}\Z|<(?:eos|bos|unk)>|<0x[0-9A-F]{2}>|Ġ(?<=[a-z].)[a-z]|▁(?<=[a-z].)[a-z]"
 )
 FENCE = re.compile(r"\A```\w*|```\Z")
 
