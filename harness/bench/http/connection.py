@@ -21,7 +21,7 @@ SO_TIMESTAMPNS = 35  # Linux's; the socket module does not name it
 TIMESPEC = struct.Struct("@ll")
 READ_BYTES = 2**16
 SHORT_READ_BYTES = 479  # the most that Python's quick allocator gives
-MOST_HELD = 3 * 36  # entries, of which a read takes three
+MOST_HELD = 3 * 128  # entries, of which a read takes three
 EVENT_END = b"\n\n\r\n"  # of a chunk with an event in it. No chunked body ends so.
 
 
