@@ -1,6 +1,8 @@
 """`llmconform bench`: loads providers, judges every reply, and writes a run folder."""
 
 import argparse
+import atexit
+import gc
 from dataclasses import asdict
 
 from llmconform.harness.bench.garbage import few_collections
@@ -16,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    atexit.register(gc.freeze)  # or Python would search all that is left for garbage
     with few_collections():
         return _run(options)
 

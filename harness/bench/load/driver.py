@@ -33,6 +33,7 @@ CATCH_UP = 16  # overdue requests sent in one turn of the loop, at most
 MANY_STREAMS, LONG_REPLY = 32, 0.2  # from which a stream can spare a nap at its end, in seconds
 SPARE_TIME = 0.01  # before the next send, in which a later request may be made
 MOST_AHEAD, TOKENS_AHEAD, SECONDS_AHEAD = 256, 2 * 10**6, 30
+MOST_TOGETHER, TOKENS_TOGETHER = 16, 2**14
 MOST_WARM_LINKS = 1024
 RESERVED_FILES, SELECTABLE_SOCKETS = 12, 448
 MOST_UNJUDGED_BYTES = 2**25  # beyond which no request is sent, so that memory stays bounded
@@ -70,6 +71,13 @@ class WorkerLoad:
     def streams(self) -> float:
         """About how many of this worker's requests will be in flight."""
         return len(self.slots) or (self.load.rate or 0) * self.expected_latency / self.workers
+
+    @property
+    def made_together(self) -> int:
+        """Requests are made quicker in a row, but only short ones that will leave soon can be."""
+        short = TOKENS_TOGETHER // self.workload.input_tokens.high
+        most = min(MOST_TOGETHER, len(self.slots) // MOST_TOGETHER, short)
+        return 1 if self.workload.dialogue else max(1, most)
 
     def owns(self, index: int) -> bool:
         """Workers get requests in proportion to their streams, so that they finish together."""
@@ -122,6 +130,7 @@ class Driver:
         self._share, self._channel, self._read = share, channel, read
         self._indices, self._schedule = share.indices(), share.schedule()
         self._ahead: deque[tuple[float, _Opening]] = deque()  # each with when it is due
+        self._spare: deque[_Opening] = deque()  # for the next streams that come free
         self._outbox = Outbox()
         self._effort, self._finished = ClientCost(), False
         self._in_flight = self._dead_ends = 0
@@ -198,19 +207,24 @@ class Driver:
             if not streams:
                 await self._keep_rate(group)
             for slot in share.slots:
-                first = next(self._indices, None)
-                group.create_task(self._keep_stream(first, share.ramp * slot / (streams or 1)))
+                if (first := next(self._indices, None)) is not None:
+                    group.create_task(self._keep_stream(first, share.ramp * slot / (streams or 1)))
 
-    async def _keep_stream(self, index: int | None, delay: float) -> None:
-        due = self._origin + delay
+    async def _keep_stream(self, first: int, delay: float) -> None:
+        due, load = self._origin + delay, self._share.load
         await sleep_until(due - LEAD)
-        while index is not None and due < self._deadline:
-            opening = self._open(index)
+        opening: _Opening | None = self._open(first)
+        while opening and due < self._deadline:
             await sleep_until(due)
-            if index >= self._share.load.warmup and self._share.load.duration:
-                self._deadline = min(self._deadline, due + self._share.load.duration)
+            if opening.number >= load.warmup and load.duration:
+                self._deadline = min(self._deadline, due + load.duration)
             due = await self._converse(opening, due)
-            index = next(self._indices, None)
+            opening = self._next_opening()
+
+    def _next_opening(self) -> _Opening | None:
+        if not self._spare:
+            self._spare.extend(map(self._open, islice(self._indices, self._share.made_together)))
+        return self._spare.popleft() if self._spare else None
 
     async def _keep_rate(self, group: asyncio.TaskGroup) -> None:
         links = asyncio.Semaphore(self._most_links)
