@@ -77,7 +77,7 @@ class WorkerLoad:
         """Requests are made quicker in a row, but only short ones that will leave soon can be."""
         short = TOKENS_TOGETHER // self.workload.input_tokens.high
         most = min(MOST_TOGETHER, len(self.slots) // MOST_TOGETHER, short)
-        return 1 if self.workload.dialogue else max(1, most)
+        return max(1, most) if self.workload.is_synthetic and not self.workload.dialogue else 1
 
     def owns(self, index: int) -> bool:
         """Workers get requests in proportion to their streams, so that they finish together."""
