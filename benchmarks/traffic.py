@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 from benchmarks.load import SERVER_CORE, Check, Footprint, footprint, report_checks
 from benchmarks.load_peers import vllm_rs
@@ -19,7 +20,7 @@ from llmconform.harness.store.run import Run
 from tests.servers.launch import MODEL, free_port, llama_server
 
 PARTS = ("cost", "soak", "traces", "cache")
-TOKENS, WAVES = 100, 10
+TOKENS, WAVES, ROUNDS = 100, 10, 5
 LOADS = ((256, 10), (1000, 30))  # streams, and milliseconds a token
 TRACES = {  # each with a speed at which one core can play the server
     "mooncake-conversation.jsonl": 4,
@@ -41,30 +42,39 @@ def streams_of(streams: int) -> list[object]:
 
 
 def cost(options: argparse.Namespace, scratch: str) -> Iterator[Check]:
+    """The tools take turns, since the host's other load moves both from minute to minute."""
     for streams, tpot_ms in LOADS:
-        requests = options.waves * streams
-        with running_metronome(100, tpot_ms) as url:
-            run, used = ours(url, scratch, *streams_of(streams), "--requests", requests)
-            ttft, _ = errors(run.rows("samples"), fetch_truth(url))
-            tools = {"llmconform": used}
-            if options.vllm_rs:
-                place = url.removesuffix("/v1"), options.tokenizer, Path(scratch)
-                command = vllm_rs(options.vllm_rs, *place, streams, requests, TOKENS)
-                tools["vllm-rs"] = footprint(command)
-        for name, spent in tools.items():
-            per_chunk = spent.cpu_seconds * 1e6 / requests / TOKENS
-            print(
-                f"{streams} streams, {name}: {per_chunk:.1f} µs a chunk, {spent.megabytes:.0f} MB"
-            )
-        [stage] = run.rows("stages")
-        last_reply = stage["started"] + max(row["end_s"] for row in run.rows("samples"))
-        reported = (run.path / "report.html").stat().st_mtime
-        yield f"{streams} streams: invalid stages", not stage["valid"], 0
-        yield f"{streams} streams: TTFT error at p99, ms", ttft["p99"], 1
-        yield f"{streams} streams: from the last reply to the report, s", reported - last_reply, 2
-        if peer := tools.get("vllm-rs"):
-            yield f"{streams} streams: CPU over vllm-rs's", used.cpu_seconds / peer.cpu_seconds, 1.5
-            yield f"{streams} streams: memory over vllm-rs's", used.megabytes / peer.megabytes, 1
+        rounds = [_cost_round(options, scratch, streams, tpot_ms) for _ in range(options.rounds)]
+        for checks in zip(*map(list, rounds), strict=True):
+            name, _, most = checks[0]
+            summary = median if "vllm-rs" in name else max
+            yield f"{streams} streams: {name}", summary(figure for _, figure, _ in checks), most
+
+
+def _cost_round(
+    options: argparse.Namespace, scratch: str, streams: int, tpot_ms: int
+) -> Iterator[Check]:
+    requests = options.waves * streams
+    with running_metronome(100, tpot_ms) as url:
+        run, used = ours(url, scratch, *streams_of(streams), "--requests", requests)
+        ttft, _ = errors(run.rows("samples"), fetch_truth(url))
+        tools = {"llmconform": used}
+        if options.vllm_rs:
+            place = url.removesuffix("/v1"), options.tokenizer, Path(scratch)
+            command = vllm_rs(options.vllm_rs, *place, streams, requests, TOKENS)
+            tools["vllm-rs"] = footprint(command)
+    for name, spent in tools.items():
+        per_chunk = spent.cpu_seconds * 1e6 / requests / TOKENS
+        print(f"{streams} streams, {name}: {per_chunk:.1f} µs a chunk, {spent.megabytes:.0f} MB")
+    [stage] = run.rows("stages")
+    last_reply = stage["started"] + max(row["end_s"] for row in run.rows("samples"))
+    reported = (run.path / "report.html").stat().st_mtime
+    yield "invalid stages", not stage["valid"], 0
+    yield "TTFT error at p99, ms", ttft["p99"], 1
+    yield "from the last reply to the report, s", reported - last_reply, 2
+    if peer := tools.get("vllm-rs"):
+        yield "CPU over vllm-rs's", used.cpu_seconds / peer.cpu_seconds, 1.5
+        yield "memory over vllm-rs's", used.megabytes / peer.megabytes, 1
 
 
 def soak(options: argparse.Namespace, scratch: str) -> Iterator[Check]:
@@ -117,6 +127,7 @@ def main() -> int:
     parser.add_argument("--vllm-rs", metavar="PROGRAM", help="`vllm/vllm-rs` from vLLM's wheel")
     parser.add_argument("--tokenizer", help="a folder with a tokenizer.json, for vllm-rs")
     parser.add_argument("--waves", type=int, default=WAVES, help="requests a stream, for `cost`")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="of each load, for `cost`")
     parser.add_argument("--traces", type=Path, default="../shared/traces", metavar="FOLDER")
     options = parser.parse_args()
     if options.vllm_rs and not options.tokenizer:
