@@ -14,11 +14,16 @@ HEARTBEAT_MS = 5
 class _PreciseSelector(selectors.DefaultSelector):
     """epoll rounds a wait up to whole milliseconds, so `select` takes over the last one."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        is_selectable = hasattr(select, "epoll") and self.fileno() <= LARGEST_SELECTABLE_FD
+        self._own = [self.fileno()] if is_selectable else []
+
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if timeout and hasattr(select, "epoll") and self.fileno() <= LARGEST_SELECTABLE_FD:
+        if timeout and self._own:
             if timeout > EPOLL_TICK:
                 return super().select(timeout - EPOLL_TICK)
-            if not select.select([self], [], [], timeout)[0]:
+            if not select.select(self._own, (), (), timeout)[0]:
                 return []
             timeout = 0
         return super().select(timeout)
