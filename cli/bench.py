@@ -5,7 +5,7 @@ import atexit
 import gc
 from dataclasses import asdict
 
-from llmconform.harness.bench.garbage import few_collections
+from llmconform.harness.bench.load.garbage import few_collections
 from llmconform.harness.bench.options import add_bench_options
 from llmconform.harness.config.options import add_run_options
 from llmconform.providers.errors import SetupError

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from llmconform.cli.main import main
-from llmconform.harness.bench.load import driver
+from llmconform.harness.bench.load import driver, outbox
 from llmconform.harness.bench.stage_runner import FEW_STREAMS
 from llmconform.harness.rules import RULES, rule
 from tests.harness.bench.running import bench
@@ -141,9 +141,18 @@ def test_a_rule_of_the_users_own_sees_every_chunk_under_any_load(out):
 
 def test_requests_wait_when_judging_falls_behind_and_the_stage_says_so(out, monkeypatch):
     monkeypatch.setattr(driver, "MOST_UNJUDGED_BYTES", 10_000)
+    monkeypatch.setattr(outbox, "PARCEL_BYTES", 0)
     with raw_server() as server:
-        stage = bench(server.url, out, "--requests 8").stage
-    assert (stage["requests"], "to be judged" in stage["problems"][0]) == (8, True)
+        stage = bench(server.url, out, "--concurrency 3 --requests 12").stage
+    assert (stage["requests"], "to be judged" in stage["problems"][0]) == (12, True)
+
+
+def test_requests_that_are_made_together_are_each_sent_once(out):
+    with raw_server() as server:
+        done = bench(server.url, out, "--concurrency 48 --requests 101")
+    assert [sample["index"] for sample in done.samples] == list(range(101))
+    prompts = [asked.body["messages"][0]["content"] for asked in server.asked[-101:]]
+    assert len(set(prompts)) == 101
 
 
 def test_a_reasoning_model_that_refuses_max_tokens_is_measured(out):

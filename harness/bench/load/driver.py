@@ -13,10 +13,10 @@ from pathlib import Path
 from time import perf_counter, thread_time
 from typing import NamedTuple
 
-from llmconform.harness.bench.garbage import few_collections
 from llmconform.harness.bench.http.poller import running_poller
 from llmconform.harness.bench.load.channel import Channel, Send
 from llmconform.harness.bench.load.clock import Heartbeat, sleep_until
+from llmconform.harness.bench.load.garbage import few_collections
 from llmconform.harness.bench.load.outbox import BATCH_BYTES, Outbox
 from llmconform.harness.bench.load.record import Record
 from llmconform.harness.bench.plan import Load
@@ -131,7 +131,7 @@ class Driver:
         self._indices, self._schedule = share.indices(), share.schedule()
         self._ahead: deque[tuple[float, _Opening]] = deque()  # each with when it is due
         self._spare: deque[_Opening] = deque()  # for the next streams that come free
-        self._outbox = Outbox()
+        self._outbox, self._watching_outbox = Outbox(), asyncio.Lock()
         self._effort, self._finished = ClientCost(), False
         self._in_flight = self._dead_ends = 0
         self._origin = self._last_alive = 0.0
@@ -283,9 +283,8 @@ class Driver:
     async def _request(
         self, index: int, conversation: Conversation, send: Send, due: float
     ) -> Record:
-        while self._outbox.waiting_bytes > MOST_UNJUDGED_BYTES:
-            self._effort.outran_judging = True
-            await asyncio.sleep(0.01)
+        if self._outbox.waiting_bytes > MOST_UNJUDGED_BYTES:
+            await self._wait_for_judging()
         self._in_flight += 1
         try:
             record = await send()
@@ -298,6 +297,13 @@ class Driver:
         self._outbox.add(record)
         await self._note_outcome(record)
         return record
+
+    async def _wait_for_judging(self) -> None:
+        """Only one stream keeps looking, since a thousand would leave no time to judge in."""
+        self._effort.outran_judging = True
+        async with self._watching_outbox:
+            while self._outbox.waiting_bytes > MOST_UNJUDGED_BYTES:
+                await asyncio.sleep(0.01)
 
     async def _note_outcome(self, record: Record) -> None:
         failure, status = record.exchange.failure, record.exchange.status

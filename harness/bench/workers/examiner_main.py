@@ -5,14 +5,14 @@ import pickle
 import sys
 from contextlib import suppress
 
-from llmconform.harness.bench.garbage import few_collections
+from llmconform.harness.bench.load.garbage import few_collections
 from llmconform.harness.bench.load.record import Unpacker
 from llmconform.harness.bench.measure.examiner import Examiner
 from llmconform.harness.signals import leave_stops_to_parent
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError
 
-NICENESS = 10  # on a shared core the sender goes first, yet a busy machine does not starve this
+NICENESS = 15  # on a shared core the sender goes first, yet a busy machine does not starve this
 
 
 def _translating(config: ProviderConfig) -> Unpacker:

@@ -125,6 +125,7 @@ FAULTY = {
         chat(choice("Calm.<|im_end|>")),
         saying("<th", "ink>Hmm.</think>Calm."),
         chat(choice("TheĠsea")),
+        chat(choice("The▁sea")),
     ],
     "usage.present": [spending(ABSENT), spending(None)],
     "usage.nonzero": [spending(usage(0)), spending(usage(prompt=0))],

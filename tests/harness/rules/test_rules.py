@@ -2,6 +2,7 @@ import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge, scopes
+from llmconform.harness.rules.judging import judge_each
 from llmconform.harness.sdk.helpers import replay
 from tests.harness.rules import faulty_responses
 from tests.harness.rules.build import ABSENT, broken, fragments, head, more, saying
@@ -24,6 +25,12 @@ def test_one_fault_breaks_one_rule(rule, exchange):
 @pytest.mark.parametrize("name", LEGAL)
 def test_a_legal_reply_breaks_none(name):
     assert broken(LEGAL[name]) == []
+
+
+def test_replies_judged_together_get_the_findings_that_each_gets_alone():
+    exchanges = [*LEGAL.values(), *(each for group in FAULTY.values() for each in group)]
+    alone = [judge(Reply(exchange), sdk=False) for exchange in exchanges]
+    assert judge_each(map(Reply, exchanges), sdk=False) == alone
 
 
 def test_two_faults_are_both_reported_worst_first_and_each_with_its_own_symptom():

@@ -194,6 +194,33 @@ async def test_a_reply_reads_the_same_however_it_is_split(cuts):
     assert {read.at for read in record.unpack().reads} <= set(edges)
 
 
+@given(
+    st.sets(st.integers(len(STREAM_HEAD) + 1, len(stream()) - 1), max_size=30),
+    st.lists(st.floats(-50, 150), min_size=31, max_size=31),
+    st.booleans(),
+)
+async def test_held_reads_give_what_they_would_singly_even_if_the_clock_steps(
+    cuts, moments, steady
+):
+    edges = [len(STREAM_HEAD), *sorted(cuts), len(stream())]
+    reads = [stream()[start:end] for start, end in pairwise(edges)]
+    moments = (sorted(map(abs, moments)) if steady else moments)[: len(reads)]
+
+    def recorded(calls):
+        record = Record(Exchange(REQUEST), 0, 0, TimedBody(2**20))
+        reading = Reading(record, record.tape)
+        with mock.patch.object(response, "perf_counter", return_value=100):
+            for some_reads, their_moments in [([STREAM_HEAD], [0]), *calls]:
+                reading.received(some_reads, their_moments, stamped=True)
+        return record.tape, record.ended
+
+    tape, ended = recorded([(reads, moments)])
+    assert (tape, ended) == recorded(([r], [at]) for r, at in zip(reads, moments, strict=True))
+    assert tape.body == events()
+    assert all(earlier <= later for earlier, later in pairwise([0, *tape.times, ended, 100]))
+    assert all(start < end for start, end in pairwise(tape.ends))
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps TCP packets")
 @pytest.mark.parametrize(
     ("ending", "failure"),
@@ -206,7 +233,7 @@ async def test_a_reply_reads_the_same_however_it_is_split(cuts):
     ids=["ends", "closes", "hangs", "garbles"],
 )
 async def test_held_events_keep_their_bytes_and_times_however_the_reply_ends(ending, failure):
-    pieces = [event({"content": "a" * (999 if n == 5 else 1)}) for n in range(80)]
+    pieces = [event({"content": "a" * (999 if n == 5 else 1)}) for n in range(150)]
     moments = []
 
     def answer(asked):
