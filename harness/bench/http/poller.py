@@ -8,6 +8,7 @@ from time import perf_counter, time
 from weakref import WeakKeyDictionary
 
 NAP_SECONDS = 0.0009
+OVERDUE_SECONDS = 0.002  # since the last round
 
 
 class Poller:
@@ -20,6 +21,7 @@ class Poller:
     def __init__(self) -> None:
         self.naps = False
         self.wall_offset = 0.0  # what turns the wall clock into `perf_counter`, in this round
+        self._overdue_at = 0.0
         self._epoll: select.epoll | None = None
         self._readers: dict[int, Callable[[], None]] = {}
 
@@ -44,18 +46,32 @@ class Poller:
             self._epoll.close()
             self._epoll = None
 
-    def _poll(self, epoll: "select.epoll", napped: bool) -> None:
-        readers = self._readers
-        ready = [] if epoll.closed else epoll.poll(0)
+    def catch_up(self) -> bool:
+        """Reads now, and says so, if the loop has been too busy to.
+
+        Packets that wait together get the stamp of the last, so reading cannot wait its turn.
+        """
+        if self._epoll is None or perf_counter() < self._overdue_at:
+            return False
+        self._read_round(self._epoll)
+        return True
+
+    def _read_round(self, epoll: "select.epoll") -> bool:
+        readers, ready = self._readers, epoll.poll(0)
         # Being interrupted between the two clocks could only lower it.
         self.wall_offset = max(perf_counter() - time(), perf_counter() - time())
         for number, _ in ready:
             if read := readers.get(number):
                 read()
+        self._overdue_at = perf_counter() + OVERDUE_SECONDS
+        return bool(ready)
+
+    def _poll(self, epoll: "select.epoll", napped: bool) -> None:
+        is_busy = not epoll.closed and self._read_round(epoll)
         if epoll.closed:
             return
         loop = asyncio.get_running_loop()
-        if ready and self.naps:
+        if is_busy and self.naps:
             if not napped:
                 loop.remove_reader(epoll)
             loop.call_later(NAP_SECONDS, self._poll, epoll, True)
@@ -67,4 +83,5 @@ _POLLERS = WeakKeyDictionary[asyncio.AbstractEventLoop, Poller]()
 
 
 def running_poller() -> Poller:
-    return _POLLERS.setdefault(asyncio.get_running_loop(), Poller())
+    loop = asyncio.get_running_loop()
+    return _POLLERS.get(loop) or _POLLERS.setdefault(loop, Poller())

@@ -1,6 +1,7 @@
 """An event loop that keeps time to a fraction of a millisecond, and knows when it is late."""
 
 import asyncio
+import math
 import select
 import selectors
 from collections import Counter
@@ -44,19 +45,24 @@ class Heartbeat:
     """
 
     def __init__(self, lags: Counter[float]) -> None:
-        self._lags, self._loop = lags, asyncio.get_running_loop()
+        self._lags, self._due = lags, math.inf
         self._next: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
-        self._beat(perf_counter())
+        self._due = perf_counter()
+        self._beat()
 
     def stop(self) -> None:
         if self._next:
             self._next.cancel()
 
-    def _beat(self, due: float) -> None:
+    def note_reading(self) -> None:
+        """Ends the wait of each beat that is due."""
         now = perf_counter()
-        while due <= now:
-            self._lags[round((now - due) * 1e5) / 100] += 1
-            due += HEARTBEAT_MS / 1000
-        self._next = self._loop.call_later(due - now, self._beat, due)
+        while self._due <= now:
+            self._lags[round((now - self._due) * 1e5) / 100] += 1
+            self._due += HEARTBEAT_MS / 1000
+
+    def _beat(self) -> None:
+        self.note_reading()
+        self._next = asyncio.get_running_loop().call_later(self._due - perf_counter(), self._beat)

@@ -133,6 +133,7 @@ class Driver:
         self._spare: deque[_Opening] = deque()  # for the next streams that come free
         self._outbox, self._watching_outbox = Outbox(), asyncio.Lock()
         self._effort, self._finished = ClientCost(), False
+        self._heartbeat = Heartbeat(self._effort.lag_ms)
         self._in_flight = self._dead_ends = 0
         self._origin = self._last_alive = 0.0
         self._deadline = math.inf
@@ -160,9 +161,8 @@ class Driver:
         await self._channel.warm(min(links, most), rate)
 
     async def run(self) -> None:
-        heartbeat = Heartbeat(self._effort.lag_ms)
         if self._channel.is_remote:  # otherwise it would only take time from the model
-            heartbeat.start()
+            self._heartbeat.start()
         share = self._share
         running_poller().naps = (
             share.streams >= MANY_STREAMS and share.expected_latency > LONG_REPLY
@@ -180,7 +180,7 @@ class Driver:
         except* SetupError as errors:  # such as credentials that have expired
             self._effort.gave_up = str(errors.exceptions[0])
         finally:
-            heartbeat.stop()
+            self._heartbeat.stop()
             self._outbox.pack()
             await self._channel.cool()
         self._finished = True
@@ -285,11 +285,13 @@ class Driver:
     ) -> Record:
         if self._outbox.waiting_bytes > MOST_UNJUDGED_BYTES:
             await self._wait_for_judging()
+        self._catch_up()
         self._in_flight += 1
         try:
             record = await send()
         finally:
             self._in_flight -= 1
+        self._catch_up()
         record.index, record.worker = index, self._share.worker
         record.due, record.origin = due, self._origin
         record.turn = conversation.turn + 1 if self._share.workload.dialogue else None
@@ -297,6 +299,14 @@ class Driver:
         self._outbox.add(record)
         await self._note_outcome(record)
         return record
+
+    def _catch_up(self) -> None:
+        """Many streams may end or begin in one turn of the loop, and no read may wait for them.
+
+        At a rate, the sends come first: they have a schedule to keep.
+        """
+        if self._share.load.concurrency and running_poller().catch_up():
+            self._heartbeat.note_reading()
 
     async def _wait_for_judging(self) -> None:
         """Only one stream keeps looking, since a thousand would leave no time to judge in."""
