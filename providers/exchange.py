@@ -1,8 +1,8 @@
 """The one record of a request and its reply. Everything downstream is a function of it."""
 
 import json
+import os
 import re
-import uuid
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
@@ -127,7 +127,7 @@ class Exchange:
     started: float | None = None  # Unix time; None in a recording
     head_at: float | None = None  # seconds until the status line
     native: "Exchange | None" = None  # the vendor's own protocol, where an adapter translated
-    id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
+    id: str = field(default_factory=lambda: os.urandom(8).hex())
     resent: Resend | None = None
     throttled: Throttle | None = None
     waited_out: list[Throttle] = field(default_factory=list)  # of its earlier attempts

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from time import perf_counter, time
 from weakref import WeakKeyDictionary
 
+from llmconform.harness.bench.http.heartbeat import Heartbeat
+
 NAP_SECONDS = 0.0009
 OVERDUE_SECONDS = 0.002  # since the last round
 
@@ -20,6 +22,7 @@ class Poller:
 
     def __init__(self) -> None:
         self.naps = False
+        self.heartbeat = Heartbeat()
         self.wall_offset = 0.0  # what turns the wall clock into `perf_counter`, in this round
         self._overdue_at = 0.0
         self._epoll: select.epoll | None = None
@@ -46,15 +49,11 @@ class Poller:
             self._epoll.close()
             self._epoll = None
 
-    def catch_up(self) -> bool:
-        """Reads now, and says so, if the loop has been too busy to.
-
-        Packets that wait together get the stamp of the last, so reading cannot wait its turn.
-        """
-        if self._epoll is None or perf_counter() < self._overdue_at:
-            return False
-        self._read_round(self._epoll)
-        return True
+    def catch_up(self) -> None:
+        """Reads now if the loop has been too busy to: packets that wait together share a stamp."""
+        if self._epoll and perf_counter() > self._overdue_at:
+            self._read_round(self._epoll)
+            self.heartbeat.note_reading()
 
     def _read_round(self, epoll: "select.epoll") -> bool:
         readers, ready = self._readers, epoll.poll(0)
@@ -67,15 +66,14 @@ class Poller:
         return bool(ready)
 
     def _poll(self, epoll: "select.epoll", napped: bool) -> None:
-        is_busy = not epoll.closed and self._read_round(epoll)
-        if epoll.closed:
-            return
+        naps = not epoll.closed and self._read_round(epoll) and self.naps and not epoll.closed
+        self.heartbeat.note_round(next_is_planned=naps)
         loop = asyncio.get_running_loop()
-        if is_busy and self.naps:
+        if naps:
             if not napped:
                 loop.remove_reader(epoll)
             loop.call_later(NAP_SECONDS, self._poll, epoll, True)
-        elif napped:
+        elif napped and not epoll.closed:
             loop.add_reader(epoll, self._poll, epoll, False)
 
 

@@ -9,6 +9,7 @@ from time import perf_counter, time
 from llmconform.harness.bench.http.connect import Dialler
 from llmconform.harness.bench.http.pool import Pool
 from llmconform.harness.bench.http.transport import LeanTransport
+from llmconform.harness.bench.load.deadlines import Deadlines
 from llmconform.harness.bench.load.record import Record, TimedBody, Unpacker
 from llmconform.harness.sending.tokens import output_limit
 from llmconform.providers.config.fields import ProviderConfig
@@ -24,7 +25,7 @@ BASE_BYTES, BYTES_PER_TOKEN = 2**20, 2**11
 
 HUNG_UP = Failure(FailureKind.HUNG_UP, "the client hung up")
 
-Send = Callable[[], Awaitable[Record]]
+Send = Callable[[], Awaitable[Record]]  # to be called once
 
 
 class Channel(Unpacker):
@@ -73,6 +74,7 @@ class HttpChannel(Channel):
         )
         self._dialler = Dialler(provider.route)
         self._pool = Pool(self._dialler)
+        self._deadlines = Deadlines()
 
     def ready(
         self, request: Request, headers: dict[str, str] | None = None, patience: float = inf
@@ -83,7 +85,11 @@ class HttpChannel(Channel):
         except ApiError:  # the adapter refuses it, and `send` records that without a network
             return super().ready(request)
         prepared.headers.update(headers or {})
-        return partial(self._send, request, self._dialler.encode(prepared), patience)
+        wire = self._dialler.encode(prepared)
+        needed = BASE_BYTES + BYTES_PER_TOKEN * (output_limit(request) or 0)
+        tape = TimedBody(min(MAX_BODY_BYTES, needed))
+        record = Record(Exchange(request), 0, 0, tape, len(wire))
+        return partial(self._send, wire, record, tape, patience)
 
     async def warm(self, connections: int, rate: float | None) -> None:
         await self._pool.warm(connections, rate)
@@ -100,15 +106,17 @@ class HttpChannel(Channel):
         native = record.unpack()
         return self.provider.translate(native.request, native)
 
-    async def _send(self, request: Request, wire: bytes, patience: float) -> Record:
-        began, timeout = perf_counter(), self.provider.config.timeout
-        tape = TimedBody(
-            min(MAX_BODY_BYTES, BASE_BYTES + BYTES_PER_TOKEN * (output_limit(request) or 0))
-        )
-        record = Record(Exchange(request, started=time()), began, began, tape, len(wire))
+    async def _send(self, wire: bytes, record: Record, tape: TimedBody, patience: float) -> Record:
+        timeout = self.provider.config.timeout
+        record.exchange.started = time()
+        record.sent = record.ended = perf_counter()
         try:
-            async with asyncio.timeout(min(timeout, patience)):
-                await self._pool.exchange(wire, record, tape)
+            async with asyncio.timeout(None) as limit:
+                self._deadlines.add(limit, min(timeout, patience))
+                try:
+                    await self._pool.exchange(wire, record, tape)
+                finally:
+                    self._deadlines.drop(limit)
             return record
         except TransportError as error:
             failure = Failure(FailureKind(error.kind), str(error))

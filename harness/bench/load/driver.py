@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from llmconform.harness.bench.http.poller import running_poller
 from llmconform.harness.bench.load.channel import Channel, Send
-from llmconform.harness.bench.load.clock import Heartbeat, sleep_until
+from llmconform.harness.bench.load.clock import sleep_until
 from llmconform.harness.bench.load.garbage import few_collections
 from llmconform.harness.bench.load.outbox import BATCH_BYTES, Outbox
 from llmconform.harness.bench.load.record import Record
@@ -133,7 +133,6 @@ class Driver:
         self._spare: deque[_Opening] = deque()  # for the next streams that come free
         self._outbox, self._watching_outbox = Outbox(), asyncio.Lock()
         self._effort, self._finished = ClientCost(), False
-        self._heartbeat = Heartbeat(self._effort.lag_ms)
         self._in_flight = self._dead_ends = 0
         self._origin = self._last_alive = 0.0
         self._deadline = math.inf
@@ -161,12 +160,10 @@ class Driver:
         await self._channel.warm(min(links, most), rate)
 
     async def run(self) -> None:
+        share, poller = self._share, running_poller()
         if self._channel.is_remote:  # otherwise it would only take time from the model
-            self._heartbeat.start()
-        share = self._share
-        running_poller().naps = (
-            share.streams >= MANY_STREAMS and share.expected_latency > LONG_REPLY
-        )
+            poller.heartbeat.start(self._effort.lag_ms)
+        poller.naps = share.streams >= MANY_STREAMS and share.expected_latency > LONG_REPLY
         self._origin = self._last_alive = perf_counter() + LEAD
         cpu = thread_time()
         self._sending = asyncio.create_task(self._send_all())
@@ -180,7 +177,7 @@ class Driver:
         except* SetupError as errors:  # such as credentials that have expired
             self._effort.gave_up = str(errors.exceptions[0])
         finally:
-            self._heartbeat.stop()
+            poller.heartbeat.stop()
             self._outbox.pack()
             await self._channel.cool()
         self._finished = True
@@ -305,8 +302,8 @@ class Driver:
 
         At a rate, the sends come first: they have a schedule to keep.
         """
-        if self._share.load.concurrency and running_poller().catch_up():
-            self._heartbeat.note_reading()
+        if self._share.load.concurrency:
+            running_poller().catch_up()
 
     async def _wait_for_judging(self) -> None:
         """Only one stream keeps looking, since a thousand would leave no time to judge in."""
