@@ -1,0 +1,91 @@
+"""When sockets are read, and how late the heartbeat says that was."""
+
+import asyncio
+import select
+import socket
+import time
+from collections import Counter
+from contextlib import contextmanager
+
+import pytest
+
+from llmconform.harness.bench.http.heartbeat import HEARTBEAT_MS
+from llmconform.harness.bench.http.poller import OVERDUE_SECONDS, running_poller
+from llmconform.harness.bench.load.channel import Channel
+from llmconform.harness.bench.load.driver import Driver, WorkerLoad
+from llmconform.harness.bench.load.record import Record
+from llmconform.harness.bench.plan import Load
+from llmconform.harness.bench.workload.requests import Workload
+from llmconform.providers import Exchange
+
+needs_epoll = pytest.mark.skipif(not hasattr(select, "epoll"), reason="rounds need epoll")
+BEAT = HEARTBEAT_MS / 1000
+
+
+@contextmanager
+def watched_socket():
+    """Its far end, and what has been read so far."""
+    near, far = socket.socketpair()
+    reads, poller = [], running_poller()
+    with near, far:
+        poller.watch(near, lambda: reads.append(near.recv(99)))
+        yield far, reads
+        poller.forget(near, asyncio.get_running_loop())
+
+
+@pytest.mark.parametrize("naps", [False, True])
+async def test_a_stall_counts_for_as_long_as_it_lasted_and_nothing_counts_after_the_stop(naps):
+    lags, poller = Counter(), running_poller()
+    poller.naps = naps
+    poller.heartbeat.start(lags)
+    with watched_socket() as (far, reads):
+        far.send(b"a")
+        while not reads:
+            await asyncio.sleep(0)
+        time.sleep(11.5 * BEAT)  # blocks the loop, as a busy client does
+        await asyncio.sleep(0.001)
+        poller.heartbeat.stop()
+        counted = lags.total()
+        far.send(b"b")
+        await asyncio.sleep(3 * BEAT)
+    assert lags.total() == counted > 10
+    assert max(lags) > 9 * HEARTBEAT_MS
+
+
+@pytest.mark.parametrize("stays_open", [True, False])
+async def test_the_heartbeat_goes_on_when_the_rounds_stop(stays_open):
+    lags, poller = Counter(), running_poller()
+    poller.naps = True
+    poller.heartbeat.start(lags)
+    with watched_socket() as (far, _):
+        for _ in range(50):
+            far.send(b"a")
+            await asyncio.sleep(0.0002)
+        await asyncio.sleep(3 * BEAT if stays_open else 0)
+    await asyncio.sleep(3 * BEAT)
+    counted = lags.total()
+    await asyncio.sleep(10 * BEAT)
+    poller.heartbeat.stop()
+    assert lags.total() > counted + 5
+
+
+@needs_epoll
+async def test_reading_does_not_wait_for_a_crowd_of_streams_to_take_their_turns():
+    class Slow(Channel):
+        """Each request keeps the loop busy, and meanwhile a token arrives."""
+
+        def __init__(self):
+            pass
+
+        def ready(self, request, *_):
+            async def send():
+                far.send(b"a")
+                time.sleep(OVERDUE_SECONDS * 1.5)
+                return Record(Exchange(request), 0, 0)
+
+            return send
+
+    with watched_socket() as (far, reads):
+        share = WorkerLoad(Load(concurrency=20, requests=20, ramp=0), Workload(model="m"))
+        await Driver(share, Slow(), read=None).run()
+    assert reads == [b"a"] * 20
