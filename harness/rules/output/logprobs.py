@@ -51,8 +51,7 @@ def present(reply: Reply) -> Breaches:
     """A request for `logprobs` gets entries for its text, streamed or not."""
     for choice in reply.choices:
         if choice.text and not choice.logprobs and not choice.calls:
-            came = "null" if choice.logprobs is None else "no entries"
-            yield expected("the logprobs that were asked for", came, choice.logprobs_place)
+            yield expected("the logprobs that were asked for", "none", choice.logprobs_place)
 
 
 @shared_rule(
