@@ -169,11 +169,18 @@ class Link:
             return
         if plain and notes:
             self._held += plain, notes[0][2], self._poller.wall_offset
+            if self._holds and self._poller.is_overdue:  # as when many replies end together
+                self._loop.call_soon(self._hand_over_between_rounds)
+                return
         self.hand_over()
         if plain and not notes:  # the kernel takes a moment to begin stamping, if it does at all
             self._deliver([plain], [perf_counter()], stamped=False)
         if not data or (self._tls and self._tls.ended):
             self.close()
+
+    def _hand_over_between_rounds(self) -> None:
+        self.hand_over()
+        self._poller.catch_up()
 
     def _deliver(self, reads: list[bytes], times: list[float], *, stamped: bool) -> None:
         if not self.listener:

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from llmconform.harness.bench.http.heartbeat import Heartbeat
 
 NAP_SECONDS = 0.0009
-OVERDUE_SECONDS = 0.002  # since the last round
+OVERDUE_SECONDS = 0.002  # within a round, or since the last
 
 
 class Poller:
@@ -49,9 +49,13 @@ class Poller:
             self._epoll.close()
             self._epoll = None
 
+    @property
+    def is_overdue(self) -> bool:
+        return self._epoll is not None and perf_counter() > self._overdue_at
+
     def catch_up(self) -> None:
         """Reads now if the loop has been too busy to: packets that wait together share a stamp."""
-        if self._epoll and perf_counter() > self._overdue_at:
+        if self._epoll and self.is_overdue:
             self._read_round(self._epoll)
             self.heartbeat.note_reading()
 
@@ -59,6 +63,7 @@ class Poller:
         readers, ready = self._readers, epoll.poll(0)
         # Being interrupted between the two clocks could only lower it.
         self.wall_offset = max(perf_counter() - time(), perf_counter() - time())
+        self._overdue_at = perf_counter() + OVERDUE_SECONDS
         for number, _ in ready:
             if read := readers.get(number):
                 read()

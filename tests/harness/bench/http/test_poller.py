@@ -5,10 +5,11 @@ import select
 import socket
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from llmconform.harness.bench.http.connection import Link
 from llmconform.harness.bench.http.heartbeat import HEARTBEAT_MS
 from llmconform.harness.bench.http.poller import OVERDUE_SECONDS, running_poller
 from llmconform.harness.bench.load.channel import Channel
@@ -89,3 +90,41 @@ async def test_reading_does_not_wait_for_a_crowd_of_streams_to_take_their_turns(
         share = WorkerLoad(Load(concurrency=20, requests=20, ramp=0), Workload(model="m"))
         await Driver(share, Slow(), read=None).run()
     assert reads == [b"a"] * 20
+
+
+@needs_epoll
+async def test_reading_does_not_wait_for_a_crowd_of_replies_to_be_parsed():
+    class Slow:
+        """A reply's end keeps the loop busy, and meanwhile a token arrives."""
+
+        stamped = False
+
+        def received(self, pieces, times, stamped):
+            self.stamped = stamped
+            if pieces[-1].endswith(b"end"):
+                far.send(b"a")
+                time.sleep(OVERDUE_SECONDS * 1.5)
+            return True
+
+        def closed(self, error):
+            pass
+
+    with watched_socket() as (far, reads), ExitStack() as stack:
+        server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        peers = []
+        for _ in range(20):
+            link = Link(socket.create_connection(server.getsockname()))
+            link.listener = Slow()
+            stack.callback(link.close)
+            peers.append(stack.enter_context(server.accept()[0]))
+            peers[-1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            async with asyncio.timeout(10):
+                while not link.listener.stamped:  # the kernel takes a moment to begin
+                    peers[-1].send(b"head")
+                    await asyncio.sleep(0.002)
+        for peer in peers:
+            peer.send(b"end")
+        async with asyncio.timeout(10):
+            while len(b"".join(reads)) < 20:
+                await asyncio.sleep(0.01)
+    assert max(map(len, reads)) <= 2

@@ -17,7 +17,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.harness.bench.http import connection, response
+from llmconform.harness.bench.http import connection, poller, response
 from llmconform.harness.bench.http.response import Reading
 from llmconform.harness.bench.load.channel import channel_for
 from llmconform.harness.bench.load.record import Record, TimedBody
@@ -232,7 +232,11 @@ async def test_held_reads_give_what_they_would_singly_even_if_the_clock_steps(
     ],
     ids=["ends", "closes", "hangs", "garbles"],
 )
-async def test_held_events_keep_their_bytes_and_times_however_the_reply_ends(ending, failure):
+@pytest.mark.parametrize("overdue_seconds", [60, -1], ids=["at ease", "overdue"])
+async def test_held_events_keep_their_bytes_and_times_however_the_reply_ends(
+    ending, failure, overdue_seconds, monkeypatch
+):
+    monkeypatch.setattr(poller, "OVERDUE_SECONDS", overdue_seconds)
     pieces = [event({"content": "a" * (999 if n == 5 else 1)}) for n in range(150)]
     moments = []
 
