@@ -22,6 +22,7 @@ TIMESPEC = struct.Struct("@ll")
 READ_BYTES = 2**16
 SHORT_READ_BYTES = 479  # the most that Python's quick allocator gives
 MOST_HELD = 3 * 128  # entries, of which a read takes three
+FIRST_READS = 3  # a head, a role and a first token
 EVENT_END = b"\n\n\r\n"  # of a chunk with an event in it. No chunked body ends so.
 
 
@@ -85,7 +86,7 @@ class Link:
 
     __slots__ = (  # which spare each read a miss in the cache
         *("_sock", "_tls", "_stamps", "_held", "_holds", "_unsent", "_loop", "_poller"),
-        *("listener", "is_open", "last_reply", "idle_since"),
+        *("_delivered", "listener", "is_open", "last_reply", "idle_since"),
     )
 
     def __init__(self, sock: socket.socket, tls: Tls | None = None) -> None:
@@ -94,6 +95,7 @@ class Link:
         self._stamps = ask_for_stamps(sock)
         self._held: list[Any] = []  # each read's bytes, stamp and the wall clock's offset
         self._holds = False
+        self._delivered = 0  # reads, since the reply was awaited
         self._unsent = memoryview(b"")
         self._loop = asyncio.get_running_loop()
         self._poller = running_poller()
@@ -119,6 +121,11 @@ class Link:
             self._loop.add_writer(self._sock, self._write_rest)
         return moment
 
+    def await_reply(self) -> None:
+        """A first token that is not read before the second comes would get that one's time."""
+        self._delivered = 0
+        self._poller.favour(self._sock, self._is_early)
+
     def hand_over(self) -> None:
         held, self._held = self._held, []
         if held:
@@ -136,6 +143,9 @@ class Link:
             listener, self.listener = self.listener, None
             if listener:
                 listener.closed(error)
+
+    def _is_early(self) -> bool:
+        return self._delivered + len(self._held) // 3 < FIRST_READS
 
     def _write(self) -> None:
         try:
@@ -186,5 +196,6 @@ class Link:
         if not self.listener:
             self.close()
             return
+        self._delivered += len(reads)
         can_wait = self.listener.received(reads, times, stamped)
         self._holds = can_wait and stamped and not self._tls and len(reads[-1]) < SHORT_READ_BYTES

@@ -69,6 +69,7 @@ class Pool:
         link.listener = reading = Reading(record, tape)
         try:
             record.sent = record.ended = link.send(wire)
+            link.await_reply()
             await reading.done
         finally:
             link.hand_over()

@@ -6,12 +6,18 @@ import socket
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import pytest
 
 from llmconform.harness.bench.http.connection import Link
 from llmconform.harness.bench.http.heartbeat import HEARTBEAT_MS
-from llmconform.harness.bench.http.poller import OVERDUE_SECONDS, running_poller
+from llmconform.harness.bench.http.poller import (
+    LONG_ROUND,
+    OVERDUE_SECONDS,
+    READS_A_LOOK,
+    running_poller,
+)
 from llmconform.harness.bench.load.channel import Channel
 from llmconform.harness.bench.load.driver import Driver, WorkerLoad
 from llmconform.harness.bench.load.record import Record
@@ -128,3 +134,43 @@ async def test_reading_does_not_wait_for_a_crowd_of_replies_to_be_parsed():
             while len(b"".join(reads)) < 20:
                 await asyncio.sleep(0.01)
     assert max(map(len, reads)) <= 2
+
+
+@needs_epoll
+@pytest.mark.parametrize(("earlier_reads", "is_favoured"), [(2, True), (3, False)])
+async def test_a_first_token_does_not_wait_for_a_long_round(earlier_reads, is_favoured):
+    order, loop = [], asyncio.get_running_loop()
+
+    class Noting:
+        def received(self, pieces, times, stamped):
+            order.extend(pieces)
+            return False
+
+        def closed(self, error):
+            pass
+
+    def read_other(sock):
+        if b"other" not in order:
+            peer.send(b"token")
+        order.append(sock.recv(99))
+
+    with ExitStack() as stack:
+        server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        link = Link(socket.create_connection(server.getsockname()))
+        link.listener, peer = Noting(), stack.enter_context(server.accept()[0])
+        stack.callback(link.close)
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        link.await_reply()
+        for count in range(earlier_reads):
+            peer.send(b"head")
+            while len(order) == count:
+                await asyncio.sleep(0.001)
+        for _ in range(LONG_ROUND + 1):
+            near, far = map(stack.enter_context, socket.socketpair())
+            running_poller().watch(near, partial(read_other, near))
+            stack.callback(running_poller().forget, near, loop)
+            far.send(b"other")
+        async with asyncio.timeout(10):
+            while b"token" not in order:
+                await asyncio.sleep(0.001)
+    assert (order.index(b"token") - earlier_reads <= 2 * READS_A_LOOK) == is_favoured
