@@ -67,7 +67,7 @@ def _cost_round(
         per_chunk = spent.cpu_seconds * 1e6 / requests / TOKENS
         print(f"{streams} streams, {name}: {per_chunk:.1f} µs a chunk, {spent.megabytes:.0f} MB")
     [stage] = run.rows("stages")
-    print(f"{streams} streams: valid {stage['valid']}, TTFT error {ttft['p99']} ms at p99")
+    print(f"{streams} streams: TTFT error {ttft['p99']} ms at p99.", *stage["problems"])
     last_reply = stage["started"] + max(row["end_s"] for row in run.rows("samples"))
     reported = (run.path / "report.html").stat().st_mtime
     yield "invalid stages", not stage["valid"], 0
