@@ -40,18 +40,23 @@ def watched_socket():
         poller.forget(near, asyncio.get_running_loop())
 
 
-@pytest.mark.parametrize("naps", [False, True])
-async def test_a_stall_counts_for_as_long_as_it_lasted_and_nothing_counts_after_the_stop(naps):
+def started_heartbeat(naps):
     lags, poller = Counter(), running_poller()
     poller.naps = naps
     poller.heartbeat.start(lags)
+    return poller.heartbeat, lags
+
+
+@pytest.mark.parametrize("naps", [False, True])
+async def test_a_stall_counts_for_as_long_as_it_lasted_and_nothing_counts_after_the_stop(naps):
+    heartbeat, lags = started_heartbeat(naps)
     with watched_socket() as (far, reads):
         far.send(b"a")
         while not reads:
             await asyncio.sleep(0)
         time.sleep(11.5 * BEAT)  # blocks the loop, as a busy client does
         await asyncio.sleep(0.001)
-        poller.heartbeat.stop()
+        heartbeat.stop()
         counted = lags.total()
         far.send(b"b")
         await asyncio.sleep(3 * BEAT)
@@ -61,9 +66,7 @@ async def test_a_stall_counts_for_as_long_as_it_lasted_and_nothing_counts_after_
 
 @pytest.mark.parametrize("stays_open", [True, False])
 async def test_the_heartbeat_goes_on_when_the_rounds_stop(stays_open):
-    lags, poller = Counter(), running_poller()
-    poller.naps = True
-    poller.heartbeat.start(lags)
+    heartbeat, lags = started_heartbeat(naps=True)
     with watched_socket() as (far, _):
         for _ in range(50):
             far.send(b"a")
@@ -72,7 +75,7 @@ async def test_the_heartbeat_goes_on_when_the_rounds_stop(stays_open):
     await asyncio.sleep(3 * BEAT)
     counted = lags.total()
     await asyncio.sleep(10 * BEAT)
-    poller.heartbeat.stop()
+    heartbeat.stop()
     assert lags.total() > counted + 5
 
 
