@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.store.recordings import Problem
-    from llmconform.harness.store.rejudge import judge_path
+    from llmconform.harness.verdict.rejudge import judge_path
     from llmconform.reports.terminal.judge import Tally, json_line
 
     load_user_rules(options)

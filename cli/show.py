@@ -8,7 +8,7 @@ from llmconform.providers.errors import SetupError, suggestion
 
 if TYPE_CHECKING:
     from llmconform.harness.store.run import Run
-    from llmconform.harness.store.summary import TargetSummary
+    from llmconform.harness.verdict.summary import TargetSummary
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.store.run import Run
-    from llmconform.harness.store.summary import summarise
+    from llmconform.harness.verdict.summary import summarise
     from llmconform.reports.conclusion import conclusion_of
 
     opened = Run.open_latest(options.folder)
@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _parts(run: "Run", target: "TargetSummary", name: str) -> Iterator[Iterable[str]]:
-    from llmconform.harness.config.waivers import case_matches
+    from llmconform.harness.waivers import case_matches
     from llmconform.reports.terminal.show import case_lines, exchange_lines, rule_lines
 
     yield from (rule_lines(run, target, one) for one in target.broken if one.rule == name)

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from llmconform.cli.runs import add_run_arguments, runs_from
+from llmconform.harness.wording import plural
 from llmconform.reports.escaping import printable
-from llmconform.reports.wording import plural
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

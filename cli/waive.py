@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
+from llmconform.harness.wording import plural
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.reports.escaping import one_line, printable
-from llmconform.reports.wording import plural
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

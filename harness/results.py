@@ -115,6 +115,11 @@ def decide(
     return Outcome.WARN if warned else Outcome.PASS
 
 
+def enough_answered(answered: int, asked: int) -> bool:
+    """Returns whether more than half were answered, so that they speak for the rest."""
+    return 2 * answered > asked
+
+
 class Place(NamedTuple):
     """Where a value stands: its event, if it was streamed, and its JSON path."""
 

@@ -84,7 +84,7 @@ def _mask_body(exchange: Exchange, pattern: re.Pattern[bytes]) -> None:
     body = bytearray(original)
     _overwrite(body, spans)
     if "amazon.eventstream" in exchange.headers.get("content-type", ""):
-        from llmconform.providers.vendors.bedrock.frames import reseal
+        from llmconform.providers.http.aws_frames import reseal
 
         reseal(body, original)
     reads, start = [], 0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from llmconform.harness.fidelity.store import FIDELITY
 from llmconform.harness.store.run import Run
-from llmconform.harness.store.summary import exit_status, summarise, summary_json, target_json
+from llmconform.harness.verdict.summary import exit_status, summarise, summary_json, target_json
 from llmconform.reports.model.fidelity import fidelity_reports
 from llmconform.reports.terminal.check import summary_text
 

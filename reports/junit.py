@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from llmconform.harness.fidelity.scores import Grade
 from llmconform.harness.results import CaseResult, Finding, Outcome
 from llmconform.harness.store.run import Run, TargetInfo
-from llmconform.harness.store.summary import TargetSummary, Verdict, summarise
+from llmconform.harness.verdict.summary import TargetSummary, Verdict, summarise
 from llmconform.reports.escaping import xml_safe
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.providers import run_problems

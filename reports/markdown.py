@@ -4,19 +4,19 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
-from llmconform.harness.clients.verdict import ClientVerdict
 from llmconform.harness.compare.gate import Comparison
 from llmconform.harness.results import Level
 from llmconform.harness.store.baseline import Section
 from llmconform.harness.store.run import Run
 from llmconform.harness.store.stages import StageRow
+from llmconform.harness.verdict.clients import ClientVerdict
+from llmconform.harness.wording import BASELINE_VERDICTS, number, percent
 from llmconform.reports.escaping import code
 from llmconform.reports.model.clients import STANDINGS, ClientTable, client_table
 from llmconform.reports.model.comparison import sections_by_target
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.providers import ProviderReport, join, read_sources
 from llmconform.reports.model.speed import flaw
-from llmconform.reports.wording import BASELINE_VERDICTS, number, percent
 
 SIGNS = {"good": "✅", "warn": "⚠️", "bad": "❌", "unknown": "❓", "quiet": "➖"}
 LONGEST = 60_000  # GitHub refuses a comment of more than 65,536 characters

@@ -7,7 +7,7 @@ import pytest
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
-from llmconform.harness.sdk.messages import accumulate, differences, has_sdk
+from llmconform.harness.rules.sdk.messages import accumulate, differences, has_sdk
 from llmconform.harness.sending.habits import thought
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json, as_dict, as_int

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.sdk.responses import difference, replay_response
+from llmconform.harness.rules.sdk.responses import difference, replay_response
 from llmconform.harness.sending.habits import thought
 from llmconform.providers.dialects.base import NATIVE_TURN
 from llmconform.providers.exchange import Endpoint, Request

@@ -13,25 +13,24 @@ from tests.support.commands import REPOSITORY
 LAYERS = """
 providers.jsonvalues providers.errors providers.exchange providers.serialisation providers.config
 providers.open_files providers.kinds
-providers.dialects providers.http.policy providers.vendors.bedrock.frames
+providers.dialects providers.http.policy providers.http.aws_frames
 providers.redaction providers.provider providers.translation providers.registry
 providers.config.presets providers.http providers.remote providers.replay providers.vendors
 providers.scripted providers.local providers
 
 harness.results harness.files harness.quoting harness.json_schema harness.stats harness.signals
-harness.sdk.types harness.reply harness.sdk
+harness.wording harness.waivers harness.reply
 harness.rules.registry harness.rules.scopes harness.rules.causes harness.rules.mismatches
 harness.rules.event_order harness.rules.transport harness.rules.output harness.rules.chat
 harness.rules
-harness.sending.habits harness.excuses harness.proof
-harness.config.waivers harness.store.run harness.clients harness.store
-harness.config harness.sending harness.compare harness.proxy
+harness.excuses harness.store harness.config harness.sending harness.verdict harness.compare
+harness.proxy
 
 harness.bench.options harness.bench.workload harness.bench.plan harness.bench.load.record
 harness.bench.http harness.bench.load harness.bench.measure harness.bench
 harness.bench.calibration harness.fidelity harness
 
-reports.wording reports.escaping reports.command_line reports.curl
+reports.escaping reports.command_line reports.curl
 reports.model reports.terminal reports.html reports
 
 suites.driver.case_log suites.client suites.inputs suites.checks suites.clients suites.driver suites

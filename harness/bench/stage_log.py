@@ -11,12 +11,12 @@ from llmconform.harness.bench.measure.ledger import Ledger
 from llmconform.harness.bench.measure.stage_row import sample_figures
 from llmconform.harness.bench.measure.throughput import steady_window
 from llmconform.harness.bench.workers.collect import StageProgress
-from llmconform.harness.config.waivers import Waiver, apply_waivers
 from llmconform.harness.files import write_file
 from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome, decide
 from llmconform.harness.store.run import Run, from_row
 from llmconform.harness.store.samples import SampleTable
 from llmconform.harness.store.stages import StageRow
+from llmconform.harness.waivers import Waiver, apply_waivers
 from llmconform.providers.errors import SetupError
 
 UNFINISHED = "unfinished-stage.json"

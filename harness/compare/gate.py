@@ -21,11 +21,11 @@ from llmconform.harness.compare.speed import (
     speed_changes,
 )
 from llmconform.harness.compare.traffic import cache_loss, shape_change
-from llmconform.harness.proof import chat_shortfalls
 from llmconform.harness.results import CaseResult, Outcome
 from llmconform.harness.store.run import SERVE, Run, TargetInfo
 from llmconform.harness.store.stages import StageRow, StoredStage, read_stages
-from llmconform.harness.store.summary import summarise
+from llmconform.harness.verdict.proof import chat_shortfalls
+from llmconform.harness.verdict.summary import summarise
 
 DEFAULT_LIMITS = Limits()
 NO_VERDICT = (Outcome.INCONCLUSIVE, Outcome.UNSUPPORTED)

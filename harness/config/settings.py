@@ -11,8 +11,8 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from llmconform.harness.config.waivers import Waiver
 from llmconform.harness.files import read_text
+from llmconform.harness.waivers import Waiver
 from llmconform.providers.config.credentials import (
     CREDENTIAL_NAME,
     check_variable_name,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
-from llmconform.harness.clients.profile import profiles_named
+from llmconform.harness.config.clients.profile import profiles_named
 from llmconform.harness.config.options import NO_PROVIDER
 from llmconform.harness.config.settings import (
     PROVIDER_KEYS,

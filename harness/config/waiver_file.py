@@ -8,9 +8,9 @@ from typing import Any
 import tomlkit
 from tomlkit.items import Array
 
-from llmconform.harness.config.waivers import Waiver, apply_waivers
 from llmconform.harness.files import decoded
 from llmconform.harness.store.run import Run
+from llmconform.harness.waivers import Waiver, apply_waivers
 
 
 def missing_waivers(run: Run, existing: Sequence[Waiver], reason: str) -> list[Waiver]:

@@ -17,7 +17,7 @@ from llmconform.harness.fidelity.scores import (
     Topic,
 )
 from llmconform.harness.fidelity.sides import Side
-from llmconform.harness.proof import enough_answered
+from llmconform.harness.results import enough_answered
 
 TOPICS = {
     Part.SHORT: Topic.SHORT,

@@ -11,7 +11,7 @@ from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.fidelity.scores import Grade, Score, overall, worst
 from llmconform.harness.fidelity.sides import Side
 from llmconform.harness.store.run import Run, TargetInfo, from_row
-from llmconform.harness.store.summary import Verdict
+from llmconform.harness.verdict.summary import Verdict
 from llmconform.providers.errors import SetupError
 from llmconform.providers.jsonvalues import Json
 

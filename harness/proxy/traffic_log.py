@@ -8,14 +8,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 
 from llmconform.harness.config.targets import label_in
-from llmconform.harness.config.waivers import Waiver, apply_waivers
-from llmconform.harness.proof import enough_answered, said_nothing
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import CaseResult, Finding, Outcome, decide
+from llmconform.harness.results import CaseResult, Finding, Outcome, decide, enough_answered
 from llmconform.harness.rules import judge
 from llmconform.harness.sending.connect import describe
 from llmconform.harness.sending.throttling import throttle_of
 from llmconform.harness.store.run import TRAFFIC_TABLE, Run, TargetInfo
+from llmconform.harness.verdict.proof import said_nothing
+from llmconform.harness.waivers import Waiver, apply_waivers
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Exchange, Expect, FailureKind
 from llmconform.providers.jsonvalues import as_str

@@ -11,7 +11,7 @@ from llmconform.harness.reply.output import Call, Choice, Usage
 from llmconform.harness.reply.reader import Reader
 from llmconform.harness.reply.responses import ResponsesReader
 from llmconform.harness.reply.stream import MAX_EVENTS, Event
-from llmconform.harness.sdk.types.shape import Mismatch
+from llmconform.harness.reply.types.shape import Mismatch
 from llmconform.providers.dialects.base import NATIVE_TURN
 from llmconform.providers.exchange import Endpoint
 from llmconform.providers.jsonvalues import Json, as_dict, as_list

@@ -18,9 +18,9 @@ from llmconform.harness.reply.output import (
     Usage,
 )
 from llmconform.harness.reply.reader import Reader
+from llmconform.harness.reply.types.chat import chat_mismatches
+from llmconform.harness.reply.types.shape import Mismatch
 from llmconform.harness.results import Place
-from llmconform.harness.sdk.types.chat import chat_mismatches
-from llmconform.harness.sdk.types.shape import Mismatch
 from llmconform.providers.jsonvalues import Json, as_dict, as_int, as_list, as_str
 
 

@@ -7,7 +7,7 @@ from llmconform.harness.quoting import show
 from llmconform.harness.reply.body import SNIFFED_BYTES, Body, error_in, error_message
 from llmconform.harness.reply.output import Choice, Usage
 from llmconform.harness.reply.stream import Event
-from llmconform.harness.sdk.types.shape import Mismatch
+from llmconform.harness.reply.types.shape import Mismatch
 from llmconform.providers.jsonvalues import Json, parse_json
 
 

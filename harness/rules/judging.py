@@ -15,7 +15,7 @@ from llmconform.harness.rules.registry import (
     better_causes,
     crash_site,
 )
-from llmconform.harness.sdk.symptoms import with_sdk_symptoms
+from llmconform.harness.rules.sdk.symptoms import with_sdk_symptoms
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Expect
 

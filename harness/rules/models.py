@@ -4,11 +4,11 @@ from urllib.parse import unquote
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
+from llmconform.harness.reply.types.chat import is_listing
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.causes import wrong_field
 from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.harness.sdk.types.chat import is_listing
 from llmconform.providers.jsonvalues import as_dict, as_str
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, cast
 
-from llmconform.harness.proof import enough_answered
+from llmconform.harness.results import enough_answered
 from llmconform.harness.stats import Spread
 from llmconform.harness.store.run import Run
 from llmconform.harness.store.samples import SampleTable

@@ -6,10 +6,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 from llmconform.harness.store.stages import StageRow, load_of
+from llmconform.harness.wording import Ratio, plural
 from llmconform.reports.html.charts import Chart, Point, axis, drawable, series
 from llmconform.reports.model.providers import ProviderReport
 from llmconform.reports.model.speed import flaw
-from llmconform.reports.wording import Ratio, plural
 
 
 class Entry(NamedTuple):

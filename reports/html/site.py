@@ -8,13 +8,13 @@ from pathlib import Path
 
 from llmconform.harness.files import read_text, write_file
 from llmconform.harness.store.run import Run
+from llmconform.harness.wording import slug
 from llmconform.providers.errors import SetupError
 from llmconform.reports.html.badges import badges
 from llmconform.reports.html.history import Entry, History, history_charts
 from llmconform.reports.html.page import report_html
 from llmconform.reports.model.fidelity import fidelity_reports
 from llmconform.reports.model.providers import ProviderReport, ProviderRun, join, read_sources
-from llmconform.reports.wording import slug
 
 INVENTORY = ".llmconform-site"  # lists the files that we wrote, and so may replace or remove
 OUR_FILE = re.compile(r"index\.html|runs/[\w-]+\.html|badges/\w[\w.-]*/\w+\.svg")

@@ -10,11 +10,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from llmconform.harness.results import Level, Outcome
+from llmconform.harness.wording import BASELINE_VERDICTS, in_words, number, plural, slug
 from llmconform.reports.escaping import printable
 from llmconform.reports.model.features import topics
 from llmconform.reports.model.findings import finding_anchor
 from llmconform.reports.model.speed import flaw
-from llmconform.reports.wording import BASELINE_VERDICTS, in_words, number, plural, slug
 
 TEMPLATES = Path(__file__).with_name("templates")
 TONES = {

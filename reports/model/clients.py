@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from llmconform.harness.clients.verdict import ClientVerdict, Outlook, provider_of
+from llmconform.harness.verdict.clients import ClientVerdict, Outlook, provider_of
 from llmconform.reports.model.providers import ProviderReport, State
 
 STANDINGS = {

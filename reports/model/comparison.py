@@ -10,7 +10,7 @@ from llmconform.harness.compare.model_score import ModelScoreChange
 from llmconform.harness.compare.speed import SpeedChange
 from llmconform.harness.results import Level
 from llmconform.harness.store.baseline import BaselineResult, Section
-from llmconform.reports.wording import listed, number, plural
+from llmconform.harness.wording import listed, number, plural
 
 FINDING_TITLES = {
     Change.NEW: "New findings that do not fail the gate",

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from llmconform.harness.proof import NOT_SERVED, SIGNS, enough_answered, feature_works
-from llmconform.harness.results import CaseResult, Level, Outcome
+from llmconform.harness.results import CaseResult, Level, Outcome, enough_answered
+from llmconform.harness.verdict.proof import NOT_SERVED, SIGNS, feature_works
 from llmconform.providers.config.fields import Feature
 
 CHAT, STREAMING = "chat", "streaming"

@@ -17,10 +17,10 @@ from llmconform.harness.fidelity.scores import (
 from llmconform.harness.fidelity.store import FIDELITY, FidelityResult, read_results
 from llmconform.harness.stats import Interval
 from llmconform.harness.store.run import Run
-from llmconform.harness.store.summary import Verdict
+from llmconform.harness.verdict.summary import Verdict
+from llmconform.harness.wording import number
 from llmconform.providers.jsonvalues import Json
 from llmconform.reports.model.providers import State
-from llmconform.reports.wording import number
 
 TITLES = {
     Topic.PROMPT_TOKENS: "Prompt tokens",

@@ -8,12 +8,12 @@ from functools import cached_property
 from llmconform.harness.compare.cases import release
 from llmconform.harness.results import Level
 from llmconform.harness.rules import RULES, Rule
-from llmconform.harness.store.summary import BrokenRule
+from llmconform.harness.verdict.summary import BrokenRule
+from llmconform.harness.wording import plural, slug
 from llmconform.reports.escaping import code, code_block
 from llmconform.reports.model.evidence import Evidence
 from llmconform.reports.model.providers import ProviderReport
 from llmconform.reports.model.reproduction import Reproduction
-from llmconform.reports.wording import plural, slug
 
 
 @dataclass

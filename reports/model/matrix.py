@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from llmconform.harness.proof import NOT_SERVED
 from llmconform.harness.results import CaseResult, Outcome
+from llmconform.harness.verdict.proof import NOT_SERVED
+from llmconform.harness.wording import plural
 from llmconform.providers.config.fields import Feature
 from llmconform.reports.model.features import FeatureReport, Health, feature_reports, must_rules
 from llmconform.reports.model.providers import ProviderReport, State
-from llmconform.reports.wording import plural
 
 # The rules that break when a value does not fit its schema. Any other fault is beside the point.
 SCHEMA_RULES = {"structured.strict-schema", "tool.strict-arguments"}

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from llmconform.harness.clients.verdict import Outlook, provider_of
 from llmconform.harness.fidelity.store import FIDELITY
-from llmconform.harness.proof import shortfalls
 from llmconform.harness.results import CaseResult, Level, Outcome
 from llmconform.harness.store.baseline import BaselineResult
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.stages import StoredStage, read_stages
-from llmconform.harness.store.summary import TargetSummary, Verdict, broken_rules, summarise
+from llmconform.harness.verdict.clients import Outlook, provider_of
+from llmconform.harness.verdict.proof import shortfalls
+from llmconform.harness.verdict.summary import TargetSummary, Verdict, broken_rules, summarise
+from llmconform.harness.wording import Ratio, plural
 from llmconform.providers.exchange import Exchange, Throttle
 from llmconform.reports.model.features import SOUND, Health, feature_reports
 from llmconform.reports.model.public import Public, scrubbed
 from llmconform.reports.model.speed import SpeedAnswer, speed_answers
-from llmconform.reports.wording import Ratio, plural
 
 THROTTLES: dict[str, str] = {
     Throttle.RATE_LIMIT: "by a rate limit",

@@ -8,10 +8,10 @@ from functools import cached_property
 from llmconform.harness.results import CaseResult, Finding
 from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import Manifest, TargetInfo
+from llmconform.harness.wording import plural
 from llmconform.providers.exchange import Exchange, FailureKind
 from llmconform.reports.command_line import check_line
 from llmconform.reports.curl import curl
-from llmconform.reports.wording import plural
 
 LONGEST_SCRIPT = 2**16  # characters of requests that a page holds for one finding
 LONGEST_LINE = 1000  # that a summary prints

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from llmconform.harness.bench.rate_search import SEARCH_PRECISION, highest_rate
 from llmconform.harness.store.run import BenchSettings
 from llmconform.harness.store.stages import StageRow, load_of, mostly_served
-from llmconform.reports.wording import number, percent
+from llmconform.harness.wording import number, percent
 
 NOTABLE_FAILURES = 0.01  # of a stage's requests; the quick failures of more flatter the rest
 

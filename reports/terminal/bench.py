@@ -14,10 +14,10 @@ from llmconform.harness.results import CaseResult
 from llmconform.harness.stats import Spread
 from llmconform.harness.store.run import BenchSettings
 from llmconform.harness.store.stages import StageRow
+from llmconform.harness.wording import NOTHING, listed, number, percent, plural
 from llmconform.reports.escaping import one_line
 from llmconform.reports.model.speed import speed_answers
 from llmconform.reports.terminal.screen import BOLD, RED, LiveLine, aligned, paint
-from llmconform.reports.wording import NOTHING, listed, number, percent, plural
 
 LIVE_SECONDS, LOG_SECONDS = 0.25, 15  # between updates on a terminal, and in a log
 UNSUPPORTED = "?"

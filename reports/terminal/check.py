@@ -4,18 +4,18 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-from llmconform.harness.proof import features_unshown
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.sending.tokens import input_tokens, output_limit
 from llmconform.harness.store.run import Run, TargetInfo
-from llmconform.harness.store.summary import BrokenRule, Summary, TargetSummary
+from llmconform.harness.verdict.proof import features_unshown
+from llmconform.harness.verdict.summary import BrokenRule, Summary, TargetSummary
+from llmconform.harness.wording import BASELINE_VERDICTS, plural
 from llmconform.providers.serialisation import load_exchange
 from llmconform.reports.escaping import one_line, printable
 from llmconform.reports.model.providers import throttling_notes
 from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.terminal.clients import client_lines
 from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, LiveLine, paint
-from llmconform.reports.wording import BASELINE_VERDICTS, plural
 
 LONGEST_SILENCE = 60  # seconds, since CI systems stop a job that prints nothing
 

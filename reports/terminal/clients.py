@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from llmconform.harness.clients.profile import Effect
-from llmconform.harness.store.summary import Summary
+from llmconform.harness.config.clients.profile import Effect
+from llmconform.harness.verdict.summary import Summary
 from llmconform.reports.escaping import one_line
 from llmconform.reports.model.clients import STANDINGS, basis
 from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, paint

@@ -1,9 +1,9 @@
 """What `llmconform compare` prints."""
 
 from llmconform.harness.compare.gate import Comparison
+from llmconform.harness.wording import BASELINE_VERDICTS
 from llmconform.reports.escaping import one_line
 from llmconform.reports.model.comparison import sections_by_target
-from llmconform.reports.wording import BASELINE_VERDICTS
 
 
 def comparison_text(comparison: Comparison) -> str:

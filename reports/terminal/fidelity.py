@@ -9,10 +9,10 @@ from llmconform.harness.fidelity.plan import FidelityPlan
 from llmconform.harness.fidelity.scores import Example, Grade, Topic
 from llmconform.harness.sending.habits import Habits
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN
+from llmconform.harness.wording import plural
 from llmconform.reports.escaping import one_line
 from llmconform.reports.model.fidelity import FidelityReport, ScoreRow
 from llmconform.reports.terminal.screen import BOLD, DIM, GREEN, RED, YELLOW, LiveLine, paint
-from llmconform.reports.wording import plural
 
 COLOURS = {"good": GREEN, "warn": YELLOW, "bad": RED, "unknown": YELLOW, "quiet": DIM}
 LINES_IN_A_LOG = 4

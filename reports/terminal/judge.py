@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from llmconform.harness.results import Finding, Level
 from llmconform.harness.rules import RULES
-from llmconform.harness.store.rejudge import Judged
+from llmconform.harness.verdict.rejudge import Judged
+from llmconform.harness.wording import plural
 from llmconform.reports.escaping import one_line
 from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, paint
-from llmconform.reports.wording import plural
 
 LEVELS = list(Level)
 

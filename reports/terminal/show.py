@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from llmconform.harness.results import CaseResult, Finding
 from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import Run, TargetInfo
-from llmconform.harness.store.summary import BrokenRule, TargetSummary
+from llmconform.harness.verdict.summary import BrokenRule, TargetSummary
+from llmconform.harness.wording import listed, number, plural
 from llmconform.providers.exchange import Exchange
 from llmconform.reports.curl import curl
 from llmconform.reports.escaping import one_line, printable
@@ -14,7 +15,6 @@ from llmconform.reports.model.evidence import Evidence
 from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.terminal.check import finding_lines
 from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, RED, paint
-from llmconform.reports.wording import listed, number, plural
 
 
 def rule_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[str]:

@@ -9,11 +9,11 @@ from typing import Self
 
 import pytest
 
-from llmconform.harness.clients.profile import profiles_named
+from llmconform.harness.config.clients.profile import profiles_named
 from llmconform.harness.config.settings import load_settings
 from llmconform.harness.config.targets import Target, targets_from
-from llmconform.harness.config.waivers import Waiver
 from llmconform.harness.store.run import Run, RunSettings
+from llmconform.harness.waivers import Waiver
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.kinds import kind_of

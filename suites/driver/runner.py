@@ -6,13 +6,13 @@ from typing import Any
 
 import pytest
 
-from llmconform.harness.config.waivers import apply_waivers
-from llmconform.harness.proof import answers_in, features_shown, owed, said_nothing
 from llmconform.harness.results import CaseResult, Outcome, decide
 from llmconform.harness.rules import RULES
 from llmconform.harness.sending.loop_thread import Background
 from llmconform.harness.sending.sender import Sender
 from llmconform.harness.store.run import Run
+from llmconform.harness.verdict.proof import answers_in, features_shown, owed, said_nothing
+from llmconform.harness.waivers import apply_waivers
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.exchange import encode_json
 from llmconform.reports.escaping import one_line, printable

@@ -8,8 +8,8 @@ from typing import Any
 
 import pytest
 
-from llmconform.harness.clients.profile import client_names, profiles_named
-from llmconform.harness.config.waivers import case_matches
+from llmconform.harness.config.clients.profile import client_names, profiles_named
+from llmconform.harness.waivers import case_matches
 from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.errors import SetupError, suggestion
 

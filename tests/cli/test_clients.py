@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from llmconform.harness.clients.profile import client_names
+from llmconform.harness.config.clients.profile import client_names
 from llmconform.harness.store.run import Run
 from tests.support.commands import REPOSITORY, llmconform, run
 

@@ -7,9 +7,9 @@ import pytest
 
 from llmconform.cli.main import main
 from llmconform.harness.config.settings import load_settings
-from llmconform.harness.config.waivers import Waiver
 from llmconform.harness.results import Finding, Level
 from llmconform.harness.store.run import TargetInfo
+from llmconform.harness.waivers import Waiver
 from tests.support.commands import llmconform
 from tests.support.runs import REPEATED_ROLE, Case, add_case, broken, make_run, simulated_stage
 

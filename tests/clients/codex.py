@@ -3,7 +3,7 @@
 import json
 import re
 
-from llmconform.harness.clients.profile import load_profile
+from llmconform.harness.config.clients.profile import load_profile
 from tests.clients.rig import KEY, MODEL, NOTE_FILE, Attempt, npm_install, run_privately
 
 # With these off, it connects to nothing but the provider.

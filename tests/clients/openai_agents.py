@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from llmconform.harness.clients.profile import load_profile
+from llmconform.harness.config.clients.profile import load_profile
 from tests.clients.rig import KEY, MODEL, NOTE_FILE, Attempt, run_privately
 from tests.servers.launch import STORE
 

@@ -4,7 +4,7 @@ import json
 import platform
 import sys
 
-from llmconform.harness.clients.profile import load_profile
+from llmconform.harness.config.clients.profile import load_profile
 from tests.clients.rig import KEY, MODEL, NOTE_FILE, Attempt, npm_install, run_privately
 
 PACKAGES = {

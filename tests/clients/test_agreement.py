@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import pytest
 
-from llmconform.harness.clients.profile import client_names, load_profile
-from llmconform.harness.clients.verdict import Outlook
+from llmconform.harness.config.clients.profile import client_names, load_profile
 from llmconform.harness.store.run import Run
-from llmconform.harness.store.summary import summarise
+from llmconform.harness.verdict.clients import Outlook
+from llmconform.harness.verdict.summary import summarise
 from tests.clients.rig import attempt
 from tests.support.commands import llmconform
 

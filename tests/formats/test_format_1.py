@@ -6,11 +6,11 @@ import pytest
 
 from llmconform.cli.main import main
 from llmconform.harness.config.settings import load_settings
-from llmconform.harness.config.waivers import Waiver
 from llmconform.harness.reply import Reply
 from llmconform.harness.store.run import Run
 from llmconform.harness.store.stages import read_stages
-from llmconform.harness.store.summary import summarise
+from llmconform.harness.verdict.summary import summarise
+from llmconform.harness.waivers import Waiver
 
 STORED = Path(__file__).parent / "1"
 

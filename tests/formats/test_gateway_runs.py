@@ -8,7 +8,7 @@ import pytest
 
 from llmconform.cli.main import main
 from llmconform.harness.store.run import Run
-from llmconform.harness.store.summary import summarise
+from llmconform.harness.verdict.summary import summarise
 from tests.support.commands import llmconform, summary_of
 
 STORED = Path(__file__).parent / "gateway"

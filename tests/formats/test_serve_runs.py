@@ -5,7 +5,7 @@ from pathlib import Path
 from llmconform.cli.main import main
 from llmconform.harness.bench.workload.trace_files import read_trace
 from llmconform.harness.store.run import Run
-from llmconform.harness.store.summary import summarise
+from llmconform.harness.verdict.summary import summarise
 
 STORED = Path(__file__).parent / "serve"
 

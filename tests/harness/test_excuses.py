@@ -1,9 +1,9 @@
 import pytest
 
-from llmconform.harness.proof import answers_in, owed
 from llmconform.harness.sending.connect import Connection
 from llmconform.harness.sending.habits import Habits
 from llmconform.harness.sending.sender import Sender
+from llmconform.harness.verdict.proof import answers_in, owed
 from llmconform.providers import ApiError
 from llmconform.suites import test_embeddings as embeddings
 from llmconform.suites.client import Client

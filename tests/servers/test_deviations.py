@@ -2,7 +2,7 @@
 
 import pytest
 
-from llmconform.harness.config.waivers import case_matches
+from llmconform.harness.waivers import case_matches
 from tests.servers.launch import MODEL, SERVERS, free_port
 from tests.support.commands import llmconform
 from tests.support.verdicts import broken, results_of

@@ -5,10 +5,10 @@ from itertools import pairwise
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_choices
+from llmconform.harness.reply.types.chat import is_notice
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.harness.sdk.types.chat import is_notice
 from llmconform.providers.jsonvalues import as_int, as_str
 
 # OpenAI's audio streams repeat the role and never name a finish reason; its SDKs allow for that.

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_choices
+from llmconform.harness.reply.types.chat import is_notice
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.mismatches import SDK_TYPES, mistyped
 from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.harness.sdk.types.chat import is_notice
 from llmconform.providers.exchange import Endpoint
 from llmconform.providers.jsonvalues import as_dict, as_int
 

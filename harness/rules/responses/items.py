@@ -15,6 +15,7 @@ from llmconform.harness.reply.response_items import (
     StreamedItem,
 )
 from llmconform.harness.reply.responses import parts_of, text_of, whole_deltas
+from llmconform.harness.reply.types.responses import JUDGED_ITEMS
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.event_order import Order, out_of_order
 from llmconform.harness.rules.registry import Breaches, expected
@@ -26,7 +27,6 @@ from llmconform.harness.rules.responses.common import (
     responses_rule,
     whole_streams,
 )
-from llmconform.harness.sdk.types.responses import JUDGED_ITEMS
 from llmconform.providers.jsonvalues import as_dict, as_list, as_str
 
 ITEM: Order = {

@@ -7,9 +7,9 @@ from llmconform.providers.dialects.chat.writer import usage
 from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Exchange, Failure, FailureKind, Request, encode_json
+from llmconform.providers.http.aws_frames import Frame, FrameParser
 from llmconform.providers.jsonvalues import Json
 from llmconform.providers.vendors.bedrock.errors import MISSHAPEN, BedrockTranslator, stream_error
-from llmconform.providers.vendors.bedrock.frames import Frame, FrameParser
 
 FINISH_REASONS = {
     "end_turn": "stop",

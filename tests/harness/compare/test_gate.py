@@ -21,7 +21,7 @@ from tests.support.runs import (
 HELLO, OTHER = "chat/hello[stream]", "chat/other"
 SEVERAL_REQUESTS = Finding("stream.isolated", Level.MUST, "two streams got mixed")
 SHOULD = Finding("chat.fresh-id", Level.SHOULD, "an id came twice")
-OLD_RELEASE = {"environment": {"llmconform": "0.0.1"}}
+OLD_RELEASE = {"environment": {"llmconform": "0.1.0"}}
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmconform.harness.config.settings import PROVIDER_KEYS, load_settings
-from llmconform.harness.config.waivers import Waiver
+from llmconform.harness.waivers import Waiver
 from llmconform.providers import ProviderConfig, SetupError
 
 CLEAN = """\

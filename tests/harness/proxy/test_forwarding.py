@@ -11,12 +11,12 @@ import pytest
 from aiohttp import web
 
 from llmconform.harness.bench.workload.trace_files import read_trace
-from llmconform.harness.config.waivers import Waiver
 from llmconform.harness.proxy import traffic_log
 from llmconform.harness.proxy.forwarding import Forwarder
 from llmconform.harness.proxy.traffic_log import TrafficLog
 from llmconform.harness.store.run import SERVE, Manifest, Run
-from llmconform.harness.store.summary import summarise
+from llmconform.harness.verdict.summary import summarise
+from llmconform.harness.waivers import Waiver
 from llmconform.providers import Exchange, ProviderConfig, create_provider
 from llmconform.providers.http.server import serve
 from tests.support import raw_server as raw

@@ -3,7 +3,7 @@ import pytest
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge, scopes
 from llmconform.harness.rules.judging import judge_each
-from llmconform.harness.sdk.helpers import replay
+from llmconform.harness.rules.sdk.helpers import replay
 from tests.harness.rules import faulty_responses
 from tests.harness.rules.build import ABSENT, broken, fragments, head, more, saying
 from tests.harness.rules.faulty import FAULTY

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from llmconform.harness.store.rejudge import Judged, judge_path
+from llmconform.harness.verdict.rejudge import Judged, judge_path
 
 
 def gating_rules(path):

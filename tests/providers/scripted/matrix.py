@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from llmconform.harness.config.waivers import case_matches
+from llmconform.harness.waivers import case_matches
 from llmconform.suites.driver.selection import as_case
 
 

@@ -9,12 +9,12 @@ from functools import cache
 
 import pytest
 
-from llmconform.harness.proof import feature_works
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.store.run import Run
-from llmconform.harness.store.summary import summarise
+from llmconform.harness.verdict.proof import feature_works
+from llmconform.harness.verdict.summary import summarise
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.exchange import Exchange, Read

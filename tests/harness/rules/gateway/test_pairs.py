@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.harness.config.waivers import Waiver, apply_waivers
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import CaseResult, Outcome
 from llmconform.harness.rules import judge
+from llmconform.harness.waivers import Waiver, apply_waivers
 from llmconform.providers.serialisation import dump_exchange, load_exchange
 from tests.harness.rules.build import ask, broken, chat, saying
 from tests.harness.rules.gateway.pairs import FAITHFUL, FAULTY, across, asked

@@ -2,7 +2,7 @@ import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
-from llmconform.harness.sdk.messages import accumulate, differences
+from llmconform.harness.rules.sdk.messages import accumulate, differences
 from tests.harness.rules.build import broken
 from tests.harness.rules.messages.examples import FAULTY, LEGAL, SHARED
 

@@ -19,8 +19,8 @@ from botocore.validate import ParamValidator
 
 from llmconform.harness.reply import Reply
 from llmconform.providers import Request, create_provider
+from llmconform.providers.http.aws_frames import CONTENT_TYPE
 from llmconform.providers.http.sse import Parser
-from llmconform.providers.vendors.bedrock.frames import CONTENT_TYPE
 from llmconform.providers.vendors.bedrock.recording import openai_request
 from tests.providers.fakes import AWS_SECRET, KEY
 from tests.support.loopback import scripted

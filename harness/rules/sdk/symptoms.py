@@ -11,10 +11,10 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_choices
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Finding
-from llmconform.harness.sdk.helpers import Replay, blocks, replay
-from llmconform.harness.sdk.messages import with_message_symptoms
-from llmconform.harness.sdk.responses import with_response_symptoms
-from llmconform.harness.sdk.witness import MOST_BYTES, attribute, error_line, one_line
+from llmconform.harness.rules.sdk.helpers import Replay, blocks, replay
+from llmconform.harness.rules.sdk.messages import with_message_symptoms
+from llmconform.harness.rules.sdk.responses import with_response_symptoms
+from llmconform.harness.rules.sdk.witness import MOST_BYTES, attribute, error_line, one_line
 from llmconform.providers.exchange import Endpoint, Read
 from llmconform.providers.jsonvalues import as_list
 

@@ -6,10 +6,10 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from llmconform.harness.sdk.types import chat
-from llmconform.harness.sdk.types.__main__ import SNAPSHOTS
-from llmconform.harness.sdk.types.shape import ShapeBuilder
-from llmconform.harness.sdk.types.snapshot import Snapshot
+from llmconform.harness.reply.types import chat
+from llmconform.harness.reply.types.__main__ import SNAPSHOTS
+from llmconform.harness.reply.types.shape import ShapeBuilder
+from llmconform.harness.reply.types.snapshot import Snapshot
 
 
 class Opened(BaseModel):

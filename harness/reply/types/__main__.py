@@ -1,6 +1,6 @@
 """Renews each dialect's snapshot from the SDKs that are installed."""
 
-from llmconform.harness.sdk.types import chat, messages, responses
+from llmconform.harness.reply.types import chat, messages, responses
 
 SNAPSHOTS = [chat.SNAPSHOT, responses.SNAPSHOT, messages.SNAPSHOT]
 

@@ -1,7 +1,7 @@
 """The reply types of an official SDK, described as plain data.
 
 Importing an SDK takes half a second, so the description of one release is kept in a file for each
-dialect. `python -m llmconform.harness.sdk.types` renews them; any other release that is installed
+dialect. `python -m llmconform.harness.reply.types` renews them; any other release that is installed
 is described afresh.
 """
 

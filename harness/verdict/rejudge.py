@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from llmconform.harness.config.waivers import Waiver, apply_waivers
-from llmconform.harness.proof import chat_shortfalls
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import CaseResult, Finding
 from llmconform.harness.rules import RULES, RuleCrashError, judge
 from llmconform.harness.store.recordings import Problem, read_recordings
 from llmconform.harness.store.run import MANIFEST, Run, from_row
+from llmconform.harness.verdict.proof import chat_shortfalls
+from llmconform.harness.waivers import Waiver, apply_waivers
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Exchange
 

@@ -2,7 +2,7 @@ import pydantic
 import pytest
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.sdk.helpers import replay
+from llmconform.harness.rules.sdk.helpers import replay
 from tests.harness.rules.build import ARGUMENTS, chat, choice, saying
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from llmconform.harness.excuses import is_excused
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import Answer, CaseResult, Outcome
+from llmconform.harness.results import Answer, CaseResult, Outcome, enough_answered
 from llmconform.harness.sending.habits import thought
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.exchange import Expect, encode_json
@@ -184,11 +184,6 @@ def features_unshown(results: Sequence[CaseResult]) -> list[str]:
 
 
 # A stage and a run
-
-
-def enough_answered(answered: int, asked: int) -> bool:
-    """Whether those answered speak for the rest: a benchmark's requests, or a run's cases."""
-    return 2 * answered > asked
 
 
 def shortfalls(results: Sequence[CaseResult], greetings: Sequence[Answer] = ()) -> list[str]:

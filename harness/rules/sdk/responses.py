@@ -5,8 +5,8 @@ from typing import Any
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding
-from llmconform.harness.sdk.helpers import Replay, replay_with
-from llmconform.harness.sdk.witness import attribute, quoted, worth_replaying
+from llmconform.harness.rules.sdk.helpers import Replay, replay_with
+from llmconform.harness.rules.sdk.witness import attribute, quoted, worth_replaying
 from llmconform.providers.jsonvalues import as_list, as_str
 
 

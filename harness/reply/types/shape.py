@@ -14,8 +14,8 @@ from types import NoneType
 from typing import Any, NamedTuple
 
 from llmconform.harness.quoting import clip, show
+from llmconform.harness.reply.types.snapshot import JSON_TYPES, Snapshot
 from llmconform.harness.results import Place
-from llmconform.harness.sdk.types.snapshot import JSON_TYPES, Snapshot
 from llmconform.providers.jsonvalues import Json
 
 MISSING = object()

@@ -3,10 +3,10 @@ from dataclasses import asdict
 
 import pytest
 
-from llmconform.harness.config.waivers import Waiver, apply_waivers, case_matches
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome, decide
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
-from llmconform.harness.store.summary import summarise
+from llmconform.harness.verdict.summary import summarise
+from llmconform.harness.waivers import Waiver, apply_waivers, case_matches
 from llmconform.providers.exchange import Exchange, Expect, Failure, FailureKind, Read, Request
 from llmconform.reports.finish_run import close_run
 

@@ -9,8 +9,8 @@ from typing import Any
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding
-from llmconform.harness.sdk.helpers import blocks
-from llmconform.harness.sdk.witness import (
+from llmconform.harness.rules.sdk.helpers import blocks
+from llmconform.harness.rules.sdk.witness import (
     attribute,
     quoted,
     worth_replaying,

@@ -3,12 +3,17 @@ from pathlib import Path
 
 import pytest
 
-from llmconform.harness.clients.profile import Effect, client_names, load_profile, profiles_named
-from llmconform.harness.clients.verdict import Outlook, client_verdicts, judge_client
-from llmconform.harness.config.waivers import case_matches
+from llmconform.harness.config.clients.profile import (
+    Effect,
+    client_names,
+    load_profile,
+    profiles_named,
+)
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import TargetInfo
+from llmconform.harness.verdict.clients import Outlook, client_verdicts, judge_client
+from llmconform.harness.waivers import case_matches
 from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.errors import SetupError
 from tests.support.commands import REPOSITORY

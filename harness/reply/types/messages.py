@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from llmconform.harness.sdk.types.shape import (
+from llmconform.harness.reply.types.shape import (
     MISSING,
     Misfits,
     Mismatch,
@@ -10,7 +10,7 @@ from llmconform.harness.sdk.types.shape import (
     ShapeBuilder,
     find_mismatches,
 )
-from llmconform.harness.sdk.types.snapshot import FOLDER, Snapshot
+from llmconform.harness.reply.types.snapshot import FOLDER, Snapshot
 from llmconform.providers.jsonvalues import Json
 
 ROOTS = ("Message", "RawMessageStreamEvent", "MessageTokensCount")

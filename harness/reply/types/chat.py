@@ -3,7 +3,7 @@
 from functools import cache
 from types import NoneType
 
-from llmconform.harness.sdk.types.shape import (
+from llmconform.harness.reply.types.shape import (
     MISSING,
     Misfits,
     Mismatch,
@@ -13,7 +13,7 @@ from llmconform.harness.sdk.types.shape import (
     find_mismatches,
     shape_at,
 )
-from llmconform.harness.sdk.types.snapshot import FOLDER, Snapshot
+from llmconform.harness.reply.types.snapshot import FOLDER, Snapshot
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from llmconform.harness.clients.profile import Effect, Profile
-from llmconform.harness.config.waivers import case_matches
+from llmconform.harness.config.clients.profile import Effect, Profile
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.store.run import TargetInfo
+from llmconform.harness.waivers import case_matches
 from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.jsonvalues import Json
 

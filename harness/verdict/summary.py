@@ -8,16 +8,16 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
-from llmconform.harness.clients.profile import load_profile
-from llmconform.harness.clients.verdict import ClientVerdict, Outlook, client_verdicts
-from llmconform.harness.config.waivers import Waiver
-from llmconform.harness.proof import answers_in, feature_works, shortfalls
+from llmconform.harness.config.clients.profile import load_profile
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Answer, CaseResult, Finding, Level, Outcome
 from llmconform.harness.store.baseline import BaselineResult, baseline_results
-from llmconform.harness.store.latency_targets import target_misses
 from llmconform.harness.store.run import FORMAT, Run, TargetInfo, from_row
 from llmconform.harness.store.stages import StageRow, stage_rows
+from llmconform.harness.verdict.clients import ClientVerdict, Outlook, client_verdicts
+from llmconform.harness.verdict.latency_targets import target_misses
+from llmconform.harness.verdict.proof import answers_in, feature_works, shortfalls
+from llmconform.harness.waivers import Waiver
 from llmconform.providers.exchange import Exchange, Expect
 
 

@@ -3,7 +3,7 @@
 from functools import cache
 from types import NoneType
 
-from llmconform.harness.sdk.types.shape import (
+from llmconform.harness.reply.types.shape import (
     MISSING,
     Misfits,
     Mismatch,
@@ -12,7 +12,7 @@ from llmconform.harness.sdk.types.shape import (
     ShapeBuilder,
     find_mismatches,
 )
-from llmconform.harness.sdk.types.snapshot import FOLDER, JSON_TYPES, Snapshot
+from llmconform.harness.reply.types.snapshot import FOLDER, JSON_TYPES, Snapshot
 from llmconform.providers.jsonvalues import Json
 
 SNAPSHOT = Snapshot(

@@ -2,7 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from llmconform.harness.proof import (
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Answer, CaseResult, Finding, Level, Outcome
+from llmconform.harness.verdict.proof import (
     answers_in,
     feature_works,
     features_unshown,
@@ -10,8 +12,6 @@ from llmconform.harness.proof import (
     said_nothing,
     shortfalls,
 )
-from llmconform.harness.reply import Reply
-from llmconform.harness.results import Answer, CaseResult, Finding, Level, Outcome
 from llmconform.providers.exchange import Endpoint, Exchange, Read, Request, encode_json
 
 EMPTY = Finding("finish.stop-has-output", Level.SHOULD, "nothing")

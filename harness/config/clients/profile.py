@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
-from llmconform.harness.config.waivers import case_matches
 from llmconform.harness.results import Finding
+from llmconform.harness.waivers import case_matches
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.jsonvalues import Json
 

@@ -1,0 +1,1 @@
+"""Real clients, and what each of them depends on."""
