@@ -8,6 +8,25 @@ import orjson
 
 Json = dict[str, Any]
 
+# Copying, masking and writing a value take up to four of Python's 1,000 stack frames a level.
+MAX_DEPTH = 100  # levels of objects and arrays
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+
+
+def is_too_deep(value: object) -> bool:
+    """Returns whether objects and arrays are nested in `value` more than MAX_DEPTH levels deep."""
+    level: list[Any] = [value] if isinstance(value, (dict, list)) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            member
+            for container in level
+            for member in (container.values() if isinstance(container, dict) else container)
+            if isinstance(member, (dict, list))
+        ]
+        if not level:
+            return False
+    return True
+
 
 def load_json(text: str) -> Any:
     """Raises ValueError, saying why, unless `text` is one JSON value. NaN is not JSON."""

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmconform.harness.quoting import json_problem, show, stops_short
-from llmconform.providers.jsonvalues import parse_json
+from llmconform.providers.jsonvalues import MAX_DEPTH, is_too_deep, parse_json
 
 scalars = st.none() | st.booleans() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 
@@ -47,3 +47,16 @@ def test_a_large_value_is_sketched():
         show({"a": [[[[1]]]], "b": list(range(99))})
         == '{"a": [[[...]]], "b": [0, 1, 2, 3, 4, 5, ...]}'
     )
+
+
+def nested(depth, wrap):
+    value = 1
+    for _ in range(depth):
+        value = wrap(value)
+    return value
+
+
+@pytest.mark.parametrize("wrap", [lambda inner: [0, inner], lambda inner: {"a": "b", "c": inner}])
+def test_the_depth_limit_is_exact_and_needs_no_recursion(wrap):
+    depths = [0, 1, MAX_DEPTH, MAX_DEPTH + 1, 5000]
+    assert [is_too_deep(nested(n, wrap)) for n in depths] == [False, False, False, True, True]
