@@ -28,16 +28,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.compare.gate import compare
-    from llmconform.harness.files import write_file
-    from llmconform.harness.store.run import Run
+    from llmconform.harness.open_run import open_run
     from llmconform.reports.markdown import summary_markdown
+    from llmconform.reports.output_files import MARKDOWN, write_output
     from llmconform.reports.terminal.compare import comparison_text
 
-    baseline, new = Run.open(options.baseline), Run.open(options.new)
+    baseline, new = open_run(options.baseline), open_run(options.new)
     comparison = compare(baseline, new, Limits(options.threshold, options.noise))
     print(comparison_text(comparison))
     if options.markdown:
-        write_file(options.markdown, summary_markdown(new, comparison))
+        write_output(options.markdown, MARKDOWN, summary_markdown(new, comparison))
     return comparison.exit_status
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 
+from llmconform.cli.output import print_error
 from llmconform.harness.bench.options import count, several
 from llmconform.harness.config.options import add_run_options
 from llmconform.harness.fidelity.options import CONCURRENCY, add_fidelity_options
@@ -28,11 +29,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.config.targets import targets_from
+    from llmconform.harness.end_run import end_run
     from llmconform.harness.fidelity.plan import fidelity_plan
     from llmconform.harness.fidelity.runner import run_fidelity
     from llmconform.harness.fidelity.store import FIDELITY
     from llmconform.harness.store.run import Manifest, Run
     from llmconform.reports.finish_run import close_run
+    from llmconform.reports.output_files import check_extra_outputs
     from llmconform.reports.terminal.fidelity import FidelityDisplay, dry_run_text
 
     targets, plan = targets_from(options), fidelity_plan(options)
@@ -40,6 +43,7 @@ def run(options: argparse.Namespace) -> int:
         print(dry_run_text(plan, targets))
         return 0
     Run.check_unused(options.out)
+    check_extra_outputs(options.junit, options.markdown)
 
     def open_run() -> Run:
         return Run.create(options.out, Manifest(FIDELITY, [], options.seed))
@@ -47,10 +51,9 @@ def run(options: argparse.Namespace) -> int:
     display = FidelityDisplay(plan)
     folder, stopped = run_fidelity(targets, plan, open_run, display.show, wait=options.wait)
     display.clear()
-    if not stopped:  # otherwise the run is partial, and still reported
-        folder.finish()
+    end_run(folder, whole=not stopped)
     text, status = close_run(folder, junit=options.junit, markdown=options.markdown)
     print(text)
     if isinstance(stopped, SetupError):
-        raise stopped
+        print_error(stopped)
     return status

@@ -12,11 +12,10 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import NoReturn
 
-from llmconform.cli.output import SafeOutput
+from llmconform.cli.output import SafeOutput, print_error
 from llmconform.cli.parser import CommandParser
 from llmconform.harness.signals import on_stop
 from llmconform.providers.errors import SetupError
-from llmconform.reports.escaping import one_line
 
 COMMANDS = {
     "check": "run the conformance suites against providers",
@@ -64,7 +63,7 @@ def _run(arguments: list[str]) -> int:
     try:
         return int(options.run(options))
     except SetupError as error:
-        print(f"llmconform: {one_line(str(error))}", file=sys.stderr)
+        print_error(error)
         return 2
     except KeyboardInterrupt:
         print("llmconform: interrupted", file=sys.stderr)

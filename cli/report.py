@@ -24,14 +24,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.fidelity.store import FIDELITY
-    from llmconform.harness.files import write_file
     from llmconform.reports.html.page import report_html
     from llmconform.reports.markdown import subjects_markdown
     from llmconform.reports.model.fidelity import fidelity_reports
     from llmconform.reports.model.providers import join, read_sources
+    from llmconform.reports.output_files import HTML, MARKDOWN, write_output
 
     suffix = options.out.suffix.lower()
-    if suffix not in (".html", ".htm", ".md"):  # a slip must not overwrite a run's own files
+    if suffix not in (".html", ".htm", ".md"):
         raise SetupError(f"--out needs a name that ends in .html or .md, not {options.out}.")
     runs = runs_from(options)
     subjects, fidelity = join(read_sources(runs)), fidelity_reports(runs)
@@ -43,7 +43,9 @@ def run(options: argparse.Namespace) -> int:
         if len(subject.current) < len(subject.sources):
             note = f"A later run of {subject.name} replaces an earlier one."
             print(one_line(f"{note} {BOTH}"), file=sys.stderr)
-    write = subjects_markdown if suffix == ".md" else report_html
-    write_file(options.out, write(subjects, fidelity=fidelity))
+    if suffix == ".md":
+        write_output(options.out, MARKDOWN, subjects_markdown(subjects, fidelity=fidelity))
+    else:
+        write_output(options.out, HTML, report_html(subjects, fidelity=fidelity))
     print(printable(f"Report: {options.out}"))
     return 0

@@ -21,11 +21,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmconform.harness.store.run import Run
+    from llmconform.harness.open_run import open_latest
     from llmconform.harness.verdict.summary import summarise
     from llmconform.reports.conclusion import conclusion_of
 
-    opened = Run.open_latest(options.folder)
+    opened = open_latest(options.folder)
     if not options.name:
         text, document, status = conclusion_of(opened)
         print(document if options.json else text.lstrip())

@@ -14,8 +14,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmconform.reports.html.site import write_site
+    from llmconform.reports.html.site import earlier_labels, write_site
 
-    runs = runs_from(options)
+    runs = runs_from(options, earlier_labels(options.out))
     print(printable(f"Site of {plural(len(runs), 'run')}: {write_site(runs, options.out)}"))
     return 0

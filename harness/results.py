@@ -6,6 +6,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 STAGE_PREFIX = "bench/"  # before a stage's name, in the id that waivers and baselines know it by
+PROBE_CASE = "probe"  # what the exchanges of first contact are filed under
+TOLERATED_SHARE = 0.05  # of the requests, which may go unanswered in a run that passes
 
 
 class Level(StrEnum):
@@ -25,6 +27,15 @@ class Outcome(StrEnum):
     UNSUPPORTED = "unsupported"
     INCONCLUSIVE = "inconclusive"
     ERROR = "error"
+
+
+class ResultKind(StrEnum):
+    """What a row of results stands for."""
+
+    CASE = "case"
+    PROBE = "probe"  # first contact, which has a row only if the server failed it
+    STAGE = "stage"
+    TRAFFIC = "traffic"  # an application's requests to one route
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,13 +97,22 @@ class CaseResult:
     seconds: float = 0.0
     stage: str | None = None  # the benchmark stage that it stands for, if it is no case
     answers: list[Answer] = field(default_factory=list)
-    shown: list[str] | None = None  # the features seen at work; None where a run does not say
+    shown: list[str] = field(default_factory=list)  # the features seen at work
     throttled: dict[str, int] = field(default_factory=dict)  # requests turned away, by `Throttle`
     requests: int = 0  # of an application, that it stands for if it is no case
+    unanswered: dict[str, int] = field(default_factory=dict)  # how many of those, by cause
+
+    @property
+    def kind(self) -> ResultKind:
+        if self.stage is not None:
+            return ResultKind.STAGE
+        if self.requests:
+            return ResultKind.TRAFFIC
+        return ResultKind.PROBE if self.case == PROBE_CASE else ResultKind.CASE
 
     @property
     def is_case(self) -> bool:
-        return self.stage is None and not self.requests
+        return self.kind is ResultKind.CASE
 
     @property
     def exercised(self) -> bool:
@@ -118,6 +138,11 @@ def decide(
 def enough_answered(answered: int, asked: int) -> bool:
     """Returns whether more than half were answered, so that they speak for the rest."""
     return 2 * answered > asked
+
+
+def is_tolerable(unanswered: int, asked: int) -> bool:
+    """Returns whether so few went unanswered that a pass may overlook them."""
+    return unanswered <= round(TOLERATED_SHARE * asked)
 
 
 class Place(NamedTuple):

@@ -55,10 +55,3 @@ def slug(name: str) -> str:
 
 def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-BASELINE_VERDICTS = {
-    0: "No regression against the baseline.",
-    1: "Regressed against the baseline.",
-    2: "Not comparable with the baseline in full, so the gate does not pass.",
-}

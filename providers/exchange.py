@@ -85,6 +85,7 @@ class FailureKind(StrEnum):
     CUT = "cut"  # the connection broke, or its bytes stopped being HTTP
     OVERSIZE = "oversize"
     HUNG_UP = "hung-up"  # we stopped reading on purpose, so the end is not the server's fault
+    NOT_RECORDED = "not-recorded"  # the earlier release whose run is replayed did not send it
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,11 +23,14 @@ from llmconform.providers.translation import played
 # Two cases may send the same request, and each should get the reply that it got then.
 current_case: ContextVar[str | None] = ContextVar("current_case", default=None)
 
-NOT_RECORDED = (
+NOT_RECORDED = Failure(
+    FailureKind.UNREACHABLE,
     "this request is not in the recording. Record it again, or use the recorded run's --seed, "
-    "--examples and choice of cases."
+    "--examples and choice of cases.",
 )
-NEWER_THAN_RECORDING = "the release that made the recording did not send this request"
+NEWER_THAN_RECORDING = Failure(
+    FailureKind.NOT_RECORDED, "the release that made the recording did not send this request"
+)
 
 
 class ReplayProvider(Provider):
@@ -89,8 +92,8 @@ class ReplayProvider(Provider):
         rows = self._rows.get(key, [])
         rows = [row for row in rows if row.get("case") == case] or rows
         if not rows:
-            why = NEWER_THAN_RECORDING if self._recorded.get("older") else NOT_RECORDED
-            return Exchange(request, failure=Failure(FailureKind.UNREACHABLE, why))
+            is_older = self._recorded.get("older")
+            return Exchange(request, failure=NEWER_THAN_RECORDING if is_older else NOT_RECORDED)
         exchange = load_exchange(rows[min(self._turns[case, key], len(rows) - 1)])
         self._turns[case, key] += 1
         if self._adapter and exchange.native:

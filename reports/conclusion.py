@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from llmconform.harness.fidelity.store import FIDELITY
 from llmconform.harness.store.run import Run
-from llmconform.harness.verdict.summary import exit_status, summarise, summary_json, target_json
+from llmconform.harness.verdict.reasons import exit_status
+from llmconform.harness.verdict.summary import summarise
 from llmconform.reports.model.fidelity import fidelity_reports
+from llmconform.reports.summary_json import summary_json, target_json
 from llmconform.reports.terminal.check import summary_text
 
 

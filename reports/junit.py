@@ -6,10 +6,10 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from llmconform.harness.fidelity.scores import Grade
 from llmconform.harness.results import CaseResult, Finding, Outcome
 from llmconform.harness.store.run import Run, TargetInfo
-from llmconform.harness.verdict.summary import TargetSummary, Verdict, summarise
+from llmconform.harness.verdict.reasons import OF_BASELINE, OF_CASES, OF_CLIENTS, Reason, Verdict
+from llmconform.harness.verdict.summary import TargetSummary, summarise
 from llmconform.reports.escaping import xml_safe
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
-from llmconform.reports.model.providers import run_problems
 from llmconform.reports.model.reproduction import Reproduction
 
 TAGS = {
@@ -20,6 +20,7 @@ TAGS = {
     Outcome.INCONCLUSIVE: "skipped",
 }
 GRADE_TAGS = {Grade.DIFFERS: "failure", Grade.UNKNOWN: "error", Grade.UNTESTED: "skipped"}
+VERDICT_TAGS = {Verdict.FAILED: "failure", Verdict.INCOMPLETE: "error"}
 COUNTERS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
@@ -42,11 +43,11 @@ def _suite(target: TargetSummary, run: Run) -> Element:
     suite = Element("testsuite", name=name, timestamp=run.manifest.started[:19])
     suite.extend([_case(result, target.info, run) for result in target.results])
     # What keeps a run from passing must show as a test, or CI would list nothing but successes.
-    for problem in [*run_problems(target), *_gate_problems(target)]:
-        case = SubElement(suite, "testcase", classname=f"{name}.run", name=problem, time="0")
-        SubElement(
-            case, "failure" if target.verdict == Verdict.FAILED else "error", message=problem
-        )
+    for reason in (reason for reason in target.reasons if reason.kind not in OF_CASES):
+        text = reason.sentence
+        case = SubElement(suite, "testcase", classname=f"{name}.run", name=text, time="0")
+        problem = SubElement(case, VERDICT_TAGS[reason.verdict], message=text)
+        problem.text = "\n".join(_evidence(reason, target))
     _count(suite)
     return suite
 
@@ -71,12 +72,15 @@ def _fidelity_suite(report: FidelityReport) -> Element:
     return suite
 
 
-def _gate_problems(target: TargetSummary) -> list[str]:
-    sections = target.baseline.sections if target.baseline else []
-    blocking = [section for section in sections if section.blocks]
-    return [
-        f"Against the baseline: {title}: {line}" for title, lines, _ in blocking for line in lines
-    ]
+def _evidence(reason: Reason, target: TargetSummary) -> Iterator[str]:
+    """Yields the lines behind a reason that is about the baseline or a client."""
+    if reason.kind in OF_BASELINE and target.baseline:
+        for title, lines, blocks in target.baseline.sections:
+            yield from (f"{title}: {line}" for line in lines if blocks)
+    for client in target.clients if reason.kind in OF_CLIENTS else ():
+        if client.profile.title == reason.subject:
+            yield from (f"{harm.finding.rule}: {harm.how}" for harm in client.harms)
+            yield from map(str, filter(None, [client.obstacle, *client.doubts]))
 
 
 def _case(result: CaseResult, target: TargetInfo, run: Run) -> Element:

@@ -5,15 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
 from llmconform.harness.compare.gate import Comparison
+from llmconform.harness.compare.sections import sections_by_target
 from llmconform.harness.results import Level
-from llmconform.harness.store.baseline import Section
+from llmconform.harness.store.baseline import Section, worst_baseline
 from llmconform.harness.store.run import Run
 from llmconform.harness.store.stages import StageRow
 from llmconform.harness.verdict.clients import ClientVerdict
-from llmconform.harness.wording import BASELINE_VERDICTS, number, percent
+from llmconform.harness.verdict.reasons import BASELINE_VERDICTS
+from llmconform.harness.wording import number, percent
 from llmconform.reports.escaping import code
 from llmconform.reports.model.clients import STANDINGS, ClientTable, client_table
-from llmconform.reports.model.comparison import sections_by_target
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.providers import ProviderReport, join, read_sources
 from llmconform.reports.model.speed import flaw
@@ -36,7 +37,7 @@ def subjects_markdown(
     if comparison:
         blocks += _comparison(comparison.exit_status, sections_by_target(comparison))
     elif stored := [(subject.name, one) for subject in subjects for one in subject.baselines]:
-        status = max((one.status for _, one in stored), key=lambda status: (status == 1, status))
+        status = worst_baseline(one for _, one in stored).status
         blocks += _comparison(status, [(name, one.sections) for name, one in stored])
     if subjects or not fidelity:
         blocks.append(_verdicts(subjects))
@@ -88,7 +89,7 @@ def _client(client: ClientVerdict | None) -> str:
         return ""
     word, tone = STANDINGS[client.outlook]
     reasons = [f"{code(harm.finding.rule)}: {harm.how}" for harm in client.harms]
-    reasons += map(code, filter(None, [client.obstacle, *client.doubts]))
+    reasons += map(code, filter(None, [client.obstacle, *map(str, client.doubts)]))
     return " ".join([f"{SIGNS[tone]} **{word}**", *reasons])
 
 
@@ -124,7 +125,7 @@ def _details(subject: ProviderReport, folded: bool) -> Iterator[str]:
             yield _bullets(answers)
         stages = [stage.row for stage in subject.stages.values()]
         yield _table(heads, list(map(_stage, stages)))
-        yield from (_turns(row) for row in stages if len(row.get("turns", [])) > 1)
+        yield from (_turns(row) for row in stages if len(row["turns"]) > 1)
 
 
 def _fidelity(report: FidelityReport) -> Iterator[str]:
@@ -142,7 +143,7 @@ def _stage(row: StageRow) -> list[str]:
         f"{row['requests']:,}",
         f"{row['failed']:,}",
         *map(number, (row["ttft_ms"]["p50"], row["tpot_ms"]["p50"], row["output_tokens_per_s"])),
-        percent(row.get("cached_share")),
+        percent(row["cached_share"]),
     ]
 
 
@@ -151,7 +152,7 @@ def _turns(row: StageRow) -> str:
         [
             str(turn["turn"]),
             number(turn["ttft_ms"]),
-            *map(percent, (turn.get("cached_share"), turn.get("ideal_cached_share"))),
+            *map(percent, (turn["cached_share"], turn["ideal_cached_share"])),
         ]
         for turn in row["turns"][:MOST_LINES]
     ]

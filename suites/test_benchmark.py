@@ -3,7 +3,6 @@
 import pytest
 
 from llmconform.harness.config.targets import Target
-from llmconform.harness.results import Outcome
 from llmconform.harness.store.run import Run
 from llmconform.harness.store.stages import stage_rows
 
@@ -16,6 +15,8 @@ def test_load(
     # Imported here because every check collects this file.
     from llmconform.harness.bench.planning import plan_from
     from llmconform.harness.bench.runner import run_benchmark
+    from llmconform.harness.verdict.summary import summarise
+    from llmconform.reports.escaping import printable
     from llmconform.reports.terminal.bench import BenchDisplay, dry_run_text, stages_text
 
     options, labels = pytestconfig.option, [target.label for target in targets]
@@ -29,6 +30,6 @@ def test_load(
         if stopped:
             raise stopped
         print(stages_text(stage_rows(run), plan.settings()))
-    if broken := [result for result in run.results() if result.outcome == Outcome.FAIL]:
-        stages = ", ".join(f"{result.target} {result.case}" for result in broken)
-        pytest.fail(f"Rules broke under load in {stages}.", pytrace=False)
+    summaries = summarise(run.as_finished()).targets
+    if reasons := [f"{one.info.name}: {why.sentence}" for one in summaries for why in one.reasons]:
+        pytest.fail(printable("\n".join(reasons)), pytrace=False)

@@ -14,8 +14,8 @@ def test_fidelity(
     # Imported here because every check collects this file.
     from llmconform.harness.fidelity.plan import fidelity_plan
     from llmconform.harness.fidelity.runner import run_fidelity
-    from llmconform.harness.fidelity.scores import Grade
     from llmconform.harness.fidelity.store import read_results
+    from llmconform.reports.escaping import printable
     from llmconform.reports.terminal.fidelity import FidelityDisplay, dry_run_text
 
     options = pytestconfig.option
@@ -30,8 +30,6 @@ def test_fidelity(
         display.clear()
     if stopped:
         raise stopped
-    grades = {result.info.name: result.grade_of_scores for result in read_results(run)}
-    if differing := [name for name, grade in grades.items() if grade is Grade.DIFFERS]:
-        pytest.fail(f"Differs: {', '.join(differing)}.", pytrace=False)
-    if undecided := [name for name, grade in grades.items() if grade is Grade.UNKNOWN]:
-        pytest.skip(f"Can't tell: {', '.join(undecided)}.")
+    results = read_results(run.as_finished())
+    if unmet := [f"{result.info.name}: {result.grade}" for result in results if result.reasons]:
+        pytest.fail(printable("\n".join(unmet)), pytrace=False)

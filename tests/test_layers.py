@@ -23,7 +23,7 @@ harness.wording harness.waivers harness.reply
 harness.rules.registry harness.rules.scopes harness.rules.causes harness.rules.mismatches
 harness.rules.event_order harness.rules.transport harness.rules.output harness.rules.chat
 harness.rules
-harness.excuses harness.store harness.config harness.sending harness.verdict harness.compare
+harness.failures harness.store harness.config harness.sending harness.verdict harness.compare
 harness.proxy
 
 harness.bench.options harness.bench.workload harness.bench.plan harness.bench.load.record
@@ -31,7 +31,7 @@ harness.bench.http harness.bench.load harness.bench.measure harness.bench
 harness.bench.calibration harness.fidelity harness
 
 reports.escaping reports.command_line reports.curl
-reports.model reports.terminal reports.html reports
+reports.summary_json reports.model reports.terminal reports.html reports
 
 suites.driver.case_log suites.client suites.inputs suites.checks suites.clients suites.driver suites
 

@@ -21,6 +21,7 @@ from llmconform.harness.sending.connect import Connection, connect_all
 from llmconform.harness.sending.loop_thread import Background
 from llmconform.harness.sending.tokens import tokens_used
 from llmconform.harness.store.run import Run
+from llmconform.harness.verdict.probes import store_probes
 from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.errors import SetupError
 
@@ -56,6 +57,10 @@ def run_benchmark(
         run.manifest.targets = [subject.info for subject in subjects]
         run.manifest.settings["bench"] = plan.settings()
         run.save_manifest()
+        if not all(workload.is_synthetic and not workload.text for workload in plan.workloads):
+            run.make_private()
+        for subject in subjects:
+            store_probes(run, subject.info.name, subject.failed_probes)
         try:
             for before, subject in zip([None, *subjects], subjects, strict=False):
                 if before and before.channel.provider is subject.channel.provider:
@@ -99,6 +104,7 @@ def _reach(connection: Connection, plan: BenchPlan, background: Background) -> B
         )
     subject = BenchTarget(replace(connection.describe(), transport=channel.name), channel, [])
     subject.tokens_spent += sum(tokens_used(Reply(probe)) for probe in connection.probes)
+    subject.failed_probes += [probe for probe in connection.probes if probe.expect]
     if url := plan.metrics.get(label, plan.metrics.get("")):
         subject.metrics = ServerMetrics(url, plan.more_metrics)
     for planned in plan.workloads:
@@ -107,6 +113,7 @@ def _reach(connection: Connection, plan: BenchPlan, background: Background) -> B
         try:
             subject.rehearsals.append(done := background.run(rehearse(label, channel, workload)))
             subject.tokens_spent += done.tokens_spent
+            subject.failed_probes += done.failures
         except RefusedError as refusal:
             if not workload.is_optional:
                 raise SetupError(f"{label} refuses the requests ({refusal}).") from refusal

@@ -1,10 +1,9 @@
 """Writes a stage down while it runs, so that even a killed process loses only seconds."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict
 from time import monotonic
-from typing import Any
 
 from llmconform.harness.bench.measure.examiner import ReplyTally
 from llmconform.harness.bench.measure.ledger import Ledger
@@ -13,10 +12,11 @@ from llmconform.harness.bench.measure.throughput import steady_window
 from llmconform.harness.bench.workers.collect import StageProgress
 from llmconform.harness.files import write_file
 from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome, decide
-from llmconform.harness.store.run import Run, from_row
+from llmconform.harness.store.run import AmendedRun, Run
 from llmconform.harness.store.samples import SampleTable
 from llmconform.harness.store.stages import StageRow
-from llmconform.harness.waivers import Waiver, apply_waivers
+from llmconform.harness.store.upgrade import upgrade_row
+from llmconform.harness.waivers import apply_waivers
 from llmconform.providers.errors import SetupError
 
 UNFINISHED = "unfinished-stage.json"
@@ -47,12 +47,16 @@ class StageLog:
     def result(self, ending: Outcome | None, reason: str, seconds: float = 0.0) -> CaseResult:
         label, stage = self._blank["target"], self._blank["stage"]
         settings = self._run.manifest.settings
-        waivers = [from_row(Waiver, waiver) for waiver in settings.get("waivers", [])]
-        findings = apply_waivers(self.ledger.findings, waivers, label, STAGE_PREFIX + stage)
+        findings = apply_waivers(
+            self.ledger.findings, self._run.waivers, label, STAGE_PREFIX + stage
+        )
+        outcome = decide(findings, ending, strict=bool(settings.get("strict")))
+        if outcome is Outcome.WAIVED and ending is Outcome.INCONCLUSIVE:
+            outcome = ending  # a waiver covers its rule, and not the requests that went unanswered
         return CaseResult(
             label,
             STAGE_PREFIX + stage,
-            decide(findings, ending, strict=bool(settings.get("strict"))),
+            outcome,
             title="Every reply under this load obeys the rules.",
             reason=reason,
             findings=findings,
@@ -89,22 +93,14 @@ class StageLog:
         )
 
 
-class _Recovered(Run):
-    def __init__(self, run: Run, last_rows: dict[str, Any]) -> None:
-        super().__init__(run.path, run.manifest)
-        self._last_rows = last_rows
-
-    def rows(self, table: str) -> Iterator[dict[str, Any]]:
-        yield from super().rows(table)
-        if table in self._last_rows:
-            yield self._last_rows[table]
-
-
 def recovered(run: Run) -> Run:
     """With the stage in which it was killed, or still is, summed up from its samples."""
     try:
-        last_rows = json.loads((run.path / UNFINISHED).read_bytes())
-        row, samples = last_rows["stages"], SampleTable()
+        stored = json.loads((run.path / UNFINISHED).read_bytes())
+        row, result = (
+            upgrade_row(name, stored[name], run.release) for name in ("stages", "results")
+        )
+        samples = SampleTable()
         place = row["target"], row["stage"]
         if any((other["target"], other["stage"]) == place for other in run.rows("stages")):
             return run
@@ -117,4 +113,4 @@ def recovered(run: Run) -> Run:
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise SetupError(f"{run.path / UNFINISHED} is damaged: {error!r}.") from error
     row |= dict.fromkeys(("goodput_per_s", "slo_met", "meets_slo", "cost"))
-    return _Recovered(run, last_rows)
+    return AmendedRun(run, added={"stages": [row], "results": [result]})

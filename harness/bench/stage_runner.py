@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
@@ -10,7 +10,7 @@ from llmconform.harness.bench.budget import affordable
 from llmconform.harness.bench.load.channel import Channel
 from llmconform.harness.bench.load.driver import WorkerLoad
 from llmconform.harness.bench.measure import validity
-from llmconform.harness.bench.measure.ending import SHED_LOAD, key_refused, stage_ending
+from llmconform.harness.bench.measure.ending import account_refused, stage_ending
 from llmconform.harness.bench.measure.examiner import Brief, Examiner, has_users_rules
 from llmconform.harness.bench.measure.ledger import Ledger
 from llmconform.harness.bench.measure.stage_row import slo_in_doubt, stage_figures
@@ -29,8 +29,8 @@ from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.stages import StageRow
+from llmconform.providers.exchange import Exchange
 
-BAD_PROMPT = (400, 413, 422)
 FEW_STREAMS = 4
 
 
@@ -54,6 +54,7 @@ class BenchTarget:
     tokens_spent: int = 0
     requests_sent: int = 0
     metrics: ServerMetrics | None = None
+    failed_probes: list[Exchange] = field(default_factory=list)  # from before its first stage
 
 
 class StageRunner:
@@ -109,8 +110,8 @@ class StageRunner:
             raise log.failure
         if any(effort.gave_up for effort in ledger.efforts):
             self._dead_end = f"Not sent, since {share.name} was abandoned."
-        elif key_refused(row):
-            self._dead_end = f"Not sent, since the key was not accepted in {share.name}."
+        elif refusal := account_refused(ledger):
+            self._dead_end = f"Not sent, since {refusal} in {share.name}."
         self._subject.tokens_spent += ledger.counts["tokens"]
         self._subject.requests_sent += ledger.next_index
         return row
@@ -121,10 +122,8 @@ class StageRunner:
 
     def _judging(self, share: WorkerLoad) -> Examiner | Brief:
         """Here, for what another process cannot judge and for a load too light to be disturbed."""
-        may_not_fit = share.workload.dialogue or not share.workload.is_synthetic
-        excused: tuple[int, ...] = BAD_PROMPT if may_not_fit else ()
-        excused += SHED_LOAD if self._may_overload else ()
-        brief = Brief(share.load.warmup, bool(share.load.rate), excused)
+        is_ours = share.workload.is_synthetic
+        brief = Brief(share.load.warmup, bool(share.load.rate), is_ours, self._may_overload)
         channel = self._subject.channel
         is_light = share.streams <= FEW_STREAMS and not (
             self._plan.is_distributed or share.load.speed
@@ -140,12 +139,14 @@ class StageRunner:
         problems = [*ledger.cut_short, *validity.load_problems(row)]
         if self._subject.channel.is_remote and row["failed"] < row["requests"]:
             problems += validity.client_problems(row, self._plan.max_lag_ms, ledger.efforts)
+        crowding = list(validity.other_users(row, share, scrapes))
+        problems += crowding
         row["valid"], row["problems"] = not problems, problems
         row["notes"] = list(validity.notes(row, share, ledger))
-        row["slo_in_doubt"] = bool(self._plan.slo) and slo_in_doubt(row, ledger.samples, self._plan)
-        ending, reason = stage_ending(row, ledger.problems, may_overload=self._may_overload)
-        if ledger.cut_short and not key_refused(row):
-            ending, reason = Outcome.ERROR, " ".join(ledger.cut_short)
+        if self._plan.slo:
+            may_be_crowding = bool(crowding) and not row["meets_slo"]
+            row["slo_in_doubt"] = may_be_crowding or slo_in_doubt(row, ledger.samples, self._plan)
+        ending, reason = stage_ending(row, ledger, may_overload=self._may_overload)
         result = log.result(ending, reason, row["seconds"])
         log.close(row, result)
         self._watcher.finished(result, row)  # on a full disk, the only place for the figures

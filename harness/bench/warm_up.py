@@ -7,6 +7,12 @@ from itertools import product
 from llmconform.harness.bench.load.channel import Channel
 from llmconform.harness.bench.options import Length
 from llmconform.harness.bench.workload.requests import Workload
+from llmconform.harness.failures import (
+    ABSENT_STATUSES,
+    FailureCause,
+    classify_failure,
+    is_form_refused,
+)
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.connect import check_access, what_came
 from llmconform.harness.sending.habits import (
@@ -16,11 +22,10 @@ from llmconform.harness.sending.habits import (
 )
 from llmconform.harness.sending.retry import send_patiently
 from llmconform.harness.sending.tokens import tokens_used
-from llmconform.providers.exchange import Exchange
+from llmconform.providers.exchange import Exchange, Expect
 from llmconform.providers.redaction import redact
 
 BRIEF = Length(4, 4)
-REFUSALS: tuple[int, ...] = (400, 413, 422)
 USUAL_TPOT = 0.01  # seconds, for when a brief reply does not show it
 
 
@@ -33,20 +38,21 @@ class Rehearsal:
     workload: Workload  # as the provider takes it
     expected_latency: float  # seconds for one request alone
     tokens_spent: int
+    failures: list[Exchange]  # those that were the server's fault
 
 
 async def rehearse(label: str, channel: Channel, workload: Workload) -> Rehearsal:
-    """A server's faults are left for the stages to count, and only refusals change the form."""
+    """Returns the form in which a provider takes the workload. Only refusals change the form."""
     workload = replace(workload, salt=f"{workload.salt}/{label}")  # targets may share a cache
     roomy = (False, True)
     lengths = (
         [(False, False), roomy] if workload.constrained else [(True, False), (False, False), roomy]
     )
-    config, refusals = channel.provider.config, REFUSALS
+    config = channel.provider.config
     model = (config.embedding_model if workload.kind == "embeddings" else None) or config.model
     if not workload.is_chat:
-        lengths, refusals = [(True, False)], (*REFUSALS, 404, 405, 501)
-    taken, spent = None, 0
+        lengths = [(True, False)]
+    taken, spent, failures = None, 0, list[Exchange]()
     try:
         for brief, thinking in lengths:
             if taken and _hid_thinking(taken[1]) and not thinking:
@@ -54,9 +60,14 @@ async def rehearse(label: str, channel: Channel, workload: Workload) -> Rehearsa
             for form in _forms(workload, model, thinking):
                 reply = await _try(channel, form, brief)
                 spent += tokens_used(reply)
-                if reply.status not in refusals:
+                if classify_failure(reply) is FailureCause.SERVER:
+                    reply.exchange.expect = Expect.SERVED
+                    failures.append(reply.exchange)
+                lacks_route = not workload.is_chat and reply.status in ABSENT_STATUSES
+                if not (is_form_refused(reply) or lacks_route):
                     check_access(label, config, reply)
-                    taken = Rehearsal(form, _expected_latency(reply, form, brief), spent), reply
+                    latency = _expected_latency(reply, form, brief)
+                    taken = Rehearsal(form, latency, spent, failures), reply
                     break
             if taken and not _needs_room(taken[1]):
                 break

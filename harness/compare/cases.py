@@ -92,10 +92,6 @@ def lost_support(old: CaseRun, new: CaseRun) -> bool:
     return served and not _is_new_request(next(reversed(new.result.exchanges), None), old, new)
 
 
-def release(run: Run) -> str:
-    return run.manifest.environment.get("llmconform", "")
-
-
 def _ran_to_its_end(result: CaseResult) -> bool:
     """A case that stopped short gives a reason, even where a broken rule decided its outcome."""
     return result.exercised and not result.reason
@@ -107,7 +103,7 @@ def _is_new_rule(rule: str, baseline: Run) -> bool:
 
 def _is_new_request(exchange: str | None, old: CaseRun, new: CaseRun) -> bool:
     """Whether an upgrade changed the case, and `exchange` is a request that it added."""
-    if release(old.run) == release(new.run) or not _ran_to_its_end(old.result):
+    if old.run.release == new.run.release or not _ran_to_its_end(old.result):
         return False
     evidence = new.run.exchanges.get(exchange or "")
     sent = [old.run.exchanges[name] for name in old.result.exchanges if old.has(name)]

@@ -9,7 +9,6 @@ from llmconform.harness.compare.cases import (
     FindingChange,
     finding_changes,
     lost_support,
-    release,
 )
 from llmconform.harness.compare.lengths import LENGTH_TOLERANCE
 from llmconform.harness.compare.model_score import ModelScoreChange, model_score_change
@@ -21,10 +20,12 @@ from llmconform.harness.compare.speed import (
     speed_changes,
 )
 from llmconform.harness.compare.traffic import cache_loss, shape_change
-from llmconform.harness.results import CaseResult, Outcome
+from llmconform.harness.failures import FailureCause, classify_failure
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import PROBE_CASE, CaseResult, Outcome
 from llmconform.harness.store.run import SERVE, Run, TargetInfo
-from llmconform.harness.store.stages import StageRow, StoredStage, read_stages
-from llmconform.harness.verdict.proof import chat_shortfalls
+from llmconform.harness.store.stages import StageRow, StoredStage, problems_of, read_stages
+from llmconform.harness.verdict.reasons import UNPROVEN
 from llmconform.harness.verdict.summary import summarise
 
 DEFAULT_LIMITS = Limits()
@@ -85,7 +86,7 @@ def compare(baseline: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Compari
     names = [name for name in new_targets if name in old_targets]
     before, after = _Side(baseline), _Side(new)
     unshown = {
-        part.info.name: list(chat_shortfalls(part.results, part.greetings))
+        part.info.name: [reason.sentence for reason in part.reasons_of(*UNPROVEN)]
         for part in summarise(new).targets
     }
     targets = []
@@ -98,6 +99,7 @@ def compare(baseline: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Compari
             continue
         if _is_search(baseline) and _is_search(new):
             before.keep_sustained_rates(old.name, after.stages[name])
+        _compare_probes(target, before, old.name, after.cases[name].pop(PROBE_CASE, None))
         chosen = _chosen(target, before.cases[old.name], new.manifest.left_out)
         _compare_cases(target, chosen, after.cases[name])
         target.obstacles += unshown[name]
@@ -123,6 +125,7 @@ class _Side:
     """A run's cases and stages, by target and then by name."""
 
     def __init__(self, run: Run) -> None:
+        self.run = run
         self.cases: dict[str, dict[str, CaseRun]] = defaultdict(dict)
         for result in run.results():
             self.cases[result.target][result.case] = CaseRun(result, run)
@@ -138,6 +141,18 @@ class _Side:
                     for case, run in self.cases[target].items()
                     if run.result.stage != name
                 }
+
+
+def _compare_probes(
+    target: TargetComparison, before: _Side, label: str, new: CaseRun | None
+) -> None:
+    """Compares first contact, which has a result only in a run where the server failed it."""
+    before.cases[label].pop(PROBE_CASE, None)
+    if new:
+        probes = map(Reply, before.run.probes(label))
+        failed_before = any(classify_failure(probe) is FailureCause.SERVER for probe in probes)
+        change = Change.UNCHANGED if failed_before else Change.NEW
+        target.findings += (FindingChange(change, PROBE_CASE, f) for f in new.stored().values())
 
 
 def _chosen(
@@ -224,7 +239,7 @@ def _mismatch(old: StoredStage, new: StoredStage) -> str | None:
         return change
     for role, stage in (("baseline", old), ("new run", new)):
         if not stage.row["valid"]:
-            return f"it is invalid in the {role}. {' '.join(stage.row['problems'])}".rstrip(". ")
+            return f"it is invalid in the {role}. {problems_of(stage.row)}".rstrip(". ")
         if stage.samples.served_count < FEWEST_REQUESTS:
             return f"fewer than {FEWEST_REQUESTS} requests succeeded in the {role}"
     lengths = {
@@ -258,7 +273,7 @@ def _differences(baseline: Run, new: Run) -> list[str]:
     def facts(run: Run) -> dict[str, object]:
         machine = run.manifest.environment.get("machine")
         seed = run.manifest.seed if run.manifest.command == "check" else None
-        return {"llmconform release": release(run), "seed": seed, "client's machine": machine}
+        return {"llmconform release": run.release, "seed": seed, "client's machine": machine}
 
     before, after = facts(baseline), facts(new)
     return [

@@ -7,8 +7,8 @@ UNSHAPING = ("forced", "prompts")  # the lengths that came are compared instead
 
 
 def shape_change(old: StageRow, new: StageRow) -> str | None:
-    """A setting that makes them different loads. Older runs did not store these."""
-    before, after = old.get("shape"), new.get("shape")
+    """A setting that makes them different loads. Either may be unknown."""
+    before, after = old["shape"], new["shape"]
     if not (before and after):
         return None
     for name in before | after:
@@ -21,8 +21,8 @@ def shape_change(old: StageRow, new: StageRow) -> str | None:
 
 def cache_loss(old: StageRow, new: StageRow) -> str | None:
     """Only for a workload that is meant to be cached, and a provider that says in both runs."""
-    before, after = old.get("cached_share"), new.get("cached_share")
-    if before is None or after is None or not new.get("ideal_cached_share"):
+    before, after = old["cached_share"], new["cached_share"]
+    if before is None or after is None or not new["ideal_cached_share"]:
         return None
     if before - after <= CACHE_TOLERANCE:
         return None

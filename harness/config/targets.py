@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
+from importlib.metadata import version
 from typing import Any, TypeVar
 
 from llmconform.harness.config.clients.profile import profiles_named
@@ -194,7 +195,7 @@ def _only_its_release_differs(run: Run, options: argparse.Namespace) -> bool:
     given = {"seed": run.manifest.seed, **run.manifest.settings}
     shaping = ("seed", "quick", "area", "case", "examples")
     same = all(given.get(name) == getattr(options, name, None) for name in shaping)
-    return same and not run.partial and all(result.shown is None for result in run.results())
+    return same and not run.partial and run.release != version("llmconform")
 
 
 def _replay_config(folder: str, info: TargetInfo, older: bool) -> ProviderConfig:

@@ -6,6 +6,7 @@ from typing import Literal
 from llmconform.harness.fidelity.items import TOKENS, Item, Part
 from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.reply import Reply
+from llmconform.harness.results import PROBE_CASE
 from llmconform.harness.sending.connect import what_came
 from llmconform.harness.sending.habits import (
     Habits,
@@ -15,7 +16,6 @@ from llmconform.harness.sending.habits import (
     thought_unseen,
 )
 from llmconform.harness.sending.sender import NotSentError, Sender
-from llmconform.harness.store.run import PROBE_CASE
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.errors import SetupError

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from llmconform.harness.failures import ACCOUNT_CAUSES, THROTTLE_CAUSES, FailureCause
 from llmconform.harness.fidelity.abilities import Abilities
 from llmconform.harness.fidelity.items import Item, Part
 from llmconform.harness.fidelity.measures.calls import call_scores
 from llmconform.harness.fidelity.measures.counts import prompt_token_score, thinking_score
+from llmconform.harness.fidelity.measures.lengths import length_scores
 from llmconform.harness.fidelity.measures.sampler import sampler_scores
 from llmconform.harness.fidelity.measures.text import greedy_scores, sampled_scores
 from llmconform.harness.fidelity.scores import (
@@ -17,13 +19,24 @@ from llmconform.harness.fidelity.scores import (
     Topic,
 )
 from llmconform.harness.fidelity.sides import Side
-from llmconform.harness.results import enough_answered
+from llmconform.harness.results import enough_answered, is_tolerable
 
 TOPICS = {
     Part.SHORT: Topic.SHORT,
     Part.LONG: Topic.LONG,
     Part.SAMPLED: Topic.SAMPLED,
     Part.TOOLS: Topic.TOOL_CHOICE,
+}
+# Whose fault it is that requests went unanswered.
+BLAME: dict[str, str] = {
+    FailureCause.SERVER: "The server failed, which says nothing of its model.",
+    FailureCause.REFUSED: "The server refused the others.",
+    FailureCause.UNREACHABLE: "The server could not be reached.",
+    **dict.fromkeys(ACCOUNT_CAUSES, "The key or the credit of the account was refused."),
+    **dict.fromkeys(THROTTLE_CAUSES, "The others met a rate limit or overload."),
+    FailureCause.CONTEXT_WINDOW: "The others did not fit its context window.",
+    FailureCause.CONTENT_FILTER: "A content filter stopped the others.",
+    FailureCause.MODEL: "The model wrote something that the server could not use.",
 }
 
 
@@ -54,10 +67,10 @@ def assess_recording(
     first = replace(side, repeats={})
     for part, own in _by_part(items):
         if part is Part.SAMPLED:
-            scores += _unanswered(part, own, side) or _sampler(own, side)
+            scores += _gaps(part, own, side) or _sampler(own, side)
         elif reason := _inability(part, side.abilities):
             scores.append(Score(TOPICS[part], Grade.UNTESTED, f"It {reason}."))
-        elif gaps := _unanswered(part, own, side) or _unanswered(part, own, again):
+        elif gaps := _gaps(part, own, side) or _gaps(part, own, again):
             scores += gaps
         else:
             scores += map(_as_noise, _compared(part, own, first, again, bounds))
@@ -101,11 +114,22 @@ def _inability(part: Part, abilities: Abilities) -> str | None:
 
 
 def _unanswered(part: Part, items: Sequence[Item], side: Side) -> list[Score]:
-    answered = len(side.answers(items))
-    if enough_answered(answered, len(items)):
+    """Returns a score only if too few were answered for any comparison."""
+    if enough_answered(len(side.answers(items)), len(items)):
         return []
-    detail = f"Only {answered} of {len(items)} requests were answered."
-    return [Score(TOPICS[part], Grade.UNKNOWN, detail, problem=side.usual_problem(items))]
+    return [_failure_score(part, items, side)]
+
+
+def _gaps(part: Part, items: Sequence[Item], side: Side) -> list[Score]:
+    """Returns a score if a recording lacks more answers than a pass may overlook."""
+    lost = len(items) - len(side.answers(items))
+    return [] if is_tolerable(lost, len(items)) else [_failure_score(part, items, side)]
+
+
+def _failure_score(part: Part, items: Sequence[Item], side: Side) -> Score:
+    detail = f"Only {len(side.answers(items))} of {len(items)} requests were answered."
+    detail += f" {BLAME.get(side.usual_cause(items) or '', '')}"
+    return Score(TOPICS[part], Grade.UNKNOWN, detail.strip(), problem=side.usual_problem(items))
 
 
 def _compared(
@@ -120,7 +144,14 @@ def _compared(
         scores = sampled_scores(pairs, bounds)
         if reference.abilities.thinking == "hidden":
             scores.append(thinking_score(pairs))
-    if lost := len(reference.answers(items)) - len(pairs):
+    # A side that hides its thinking is given a higher token limit.
+    if part is not Part.TOOLS and reference.abilities.thinking == side.abilities.thinking:
+        scores += length_scores(TOPICS[part], pairs)
+    answered = {reply.item for reply in reference.answers(items)}
+    lost = len(answered) - len(pairs)
+    if not is_tolerable(lost, len(answered)):  # the rest can show a difference, but no match
+        scores.append(_failure_score(part, [item for item in items if item.id in answered], side))
+    elif lost:
         scores[0].detail += f" Left out for want of an answer: {lost}."
         scores[0].problem = side.usual_problem(items)
     return scores

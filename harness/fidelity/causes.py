@@ -39,7 +39,12 @@ def _of_replies(replies: Sequence[Score]) -> Iterator[str]:
     short = [score for score in replies if score.topic is Topic.SHORT]
     if not departing:
         return
-    if statistics == {"miss"} and any(s.statistic == "kl" for s in short):
+    if "ending" in statistics:
+        yield (
+            "Its replies are not as long as the reference's, which points at a token limit or a "
+            "stop token on one side, or at another model."
+        )
+    elif statistics == {"miss"} and any(s.statistic == "kl" for s in short):
         yield (
             "Its log probabilities match, yet it picks other tokens at temperature 0: something "
             "after the model, such as a penalty or a temperature of its own, changes the text."

@@ -26,6 +26,14 @@ class FidelityPlan:
     budget: int | None = None
     remarks: list[str] = field(default_factory=list)
 
+    @property
+    def has_own_prompts(self) -> bool:
+        """Whether any prompt is the user's, as it may also be in a reference."""
+        if not self.reference:
+            return bool(self.prompts)
+        built_in = [item.fields for item in pool()]
+        return any(item.fields not in built_in for item in self.reference.items)
+
     def items(self, abilities: Sequence[Abilities]) -> list[Item]:
         """A user's prompts are sampled if no provider's replies can be compared token by token."""
         if self.reference:

@@ -3,13 +3,16 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+from llmconform.harness.failures import FailureCause, classify_failure
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import token_bytes
+from llmconform.harness.sending.habits import thought
 from llmconform.harness.store.run import from_row
 from llmconform.providers.jsonvalues import Json, as_dict, as_float, as_int, as_list, as_str
 
 NEVER = -100.0  # for a logprob that is missing, infinite, or OpenAI's -9999
 DIGITS = 4
+UNCOUNTED_TOKENS = 3  # by which servers disagree about the markers around a reply
 
 
 class ScoredToken(NamedTuple):
@@ -33,11 +36,15 @@ class ItemReply:
     completion_tokens: int | None = None
     reasoning_tokens: int | None = None
     tokens: list[ScoredToken] = field(default_factory=list)
+    cause: str | None = None  # of the problem, as a `FailureCause`
 
     @classmethod
     def of(cls, item: str, reply: Reply, *, repeat: bool = False) -> Self:
         if not (reply.whole and reply.choices):
-            return cls(item, repeat, problem=(reply.problem or "a reply without a choice")[:300])
+            problem = (reply.problem or "a reply without a choice")[:300]
+            return cls(item, repeat, problem, cause=classify_failure(reply) or FailureCause.SERVER)
+        if early := _cut_early(reply):
+            return cls(item, repeat, early, cause=FailureCause.SERVER)
         choice, usage = reply.choices[0], reply.usage
         return cls(
             item,
@@ -66,6 +73,15 @@ class ItemReply:
             for text, own, top in loaded.tokens
         ]
         return loaded
+
+
+def _cut_early(reply: Reply) -> str | None:
+    """Returns a description of a reply that the server cut off well before its token limit."""
+    spent, limit = reply.usage and reply.usage.completion_tokens, reply.asked.limit
+    if reply.finish_reason != "length" or not (spent and limit) or thought(reply):
+        return None
+    is_early = spent < limit - UNCOUNTED_TOKENS
+    return f"a reply that was cut off after {spent:,} of {limit:,} tokens" if is_early else None
 
 
 def _scored(entry: Json) -> ScoredToken:

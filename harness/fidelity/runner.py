@@ -13,10 +13,11 @@ from llmconform.harness.fidelity.items import Item, Part
 from llmconform.harness.fidelity.plan import FidelityPlan
 from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.fidelity.store import add_rows, read_side
+from llmconform.harness.results import PROBE_CASE
 from llmconform.harness.sending.connect import connect_all
 from llmconform.harness.sending.loop_thread import Background
 from llmconform.harness.sending.sender import Sender, senders_for
-from llmconform.harness.store.run import PROBE_CASE, Run
+from llmconform.harness.store.run import Run
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Exchange
 
@@ -47,6 +48,8 @@ def run_fidelity(
         run.manifest.targets = [sender.connection.describe() for sender in senders]
         run.manifest.settings = {"fidelity": plan.settings(), "budget": plan.budget}
         run.save_manifest()
+        if plan.has_own_prompts:
+            run.make_private()
         run.append("items", *map(asdict, items))
         for sender, (abilities, exchanges) in zip(senders, trials, strict=True):
             add_rows(run, "abilities", sender.connection.label, abilities)

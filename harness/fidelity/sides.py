@@ -1,8 +1,8 @@
 """One provider's replies to a list of items, and how two such sides pair up."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import mode
 from typing import NamedTuple, Self
 
 from llmconform.harness.fidelity.abilities import Abilities
@@ -48,9 +48,16 @@ class Side:
         return [reply for reply in found if reply and not reply.problem]
 
     def usual_problem(self, items: Sequence[Item]) -> str | None:
+        """Returns what most often came instead of an answer."""
+        return mode([reply.problem for reply in self._failures(items)] or [None])
+
+    def usual_cause(self, items: Sequence[Item]) -> str | None:
+        """Returns the commonest cause of the requests that were not served."""
+        return mode([reply.cause for reply in self._failures(items)] or [None])
+
+    def _failures(self, items: Sequence[Item]) -> list[ItemReply]:
         found = (self.replies.get(item.id) for item in items)
-        problems = Counter(reply.problem for reply in found if reply and reply.problem)
-        return max(problems, key=problems.__getitem__, default=None)
+        return [reply for reply in found if reply and reply.problem]
 
     def paired_with(self, other: "Side", items: Sequence[Item]) -> list[Pair]:
         """On the items that both answered, with this side as the reference."""

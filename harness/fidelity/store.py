@@ -11,11 +11,12 @@ from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.fidelity.scores import Grade, Score, overall, worst
 from llmconform.harness.fidelity.sides import Side
 from llmconform.harness.store.run import Run, TargetInfo, from_row
-from llmconform.harness.verdict.summary import Verdict
+from llmconform.harness.verdict.reasons import Reason, ReasonKind, Verdict, verdict_of
 from llmconform.providers.errors import SetupError
 from llmconform.providers.jsonvalues import Json
 
 FIDELITY = "fidelity"  # the command, as a manifest names it
+GRADE_REASONS = {Grade.DIFFERS: ReasonKind.MODEL_DIFFERS, Grade.UNKNOWN: ReasonKind.MODEL_UNKNOWN}
 T = TypeVar("T")
 
 
@@ -45,14 +46,18 @@ class FidelityResult:
 
     @property
     def grade(self) -> Grade:
-        """A partial run passes no gate."""
-        grade = self.grade_of_scores
-        return Grade.UNKNOWN if self.run.partial and grade is not Grade.DIFFERS else grade
+        """The grade that agrees with the verdict, which a partial run cannot pass."""
+        return Grade.UNKNOWN if self.verdict is Verdict.INCOMPLETE else self.grade_of_scores
+
+    @property
+    def reasons(self) -> list[Reason]:
+        kind = GRADE_REASONS.get(self.grade_of_scores)
+        partial = [Reason(ReasonKind.PARTIAL)] if self.run.partial else []
+        return [Reason(kind), *partial] if kind else partial
 
     @property
     def verdict(self) -> Verdict:
-        verdicts = {Grade.DIFFERS: Verdict.FAILED, Grade.UNKNOWN: Verdict.INCOMPLETE}
-        return verdicts.get(self.grade, Verdict.PASSED)
+        return verdict_of(self.reasons)
 
 
 def add_rows(run: Run, table: str, target: str, *records: Abilities | ItemReply | Score) -> None:

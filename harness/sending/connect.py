@@ -11,16 +11,25 @@ from functools import partial
 from itertools import groupby
 
 from llmconform.harness.config.targets import Target
+from llmconform.harness.failures import (
+    ABSENT_STATUSES,
+    ACCOUNT_CAUSES,
+    THROTTLE_CAUSES,
+    FailureCause,
+    classify_failure,
+    is_form_refused,
+)
 from llmconform.harness.reply import Reply
+from llmconform.harness.results import PROBE_CASE
 from llmconform.harness.sending.habits import Habits
-from llmconform.harness.sending.learning import REFUSALS, greet, learn
-from llmconform.harness.sending.retry import send_patiently, wait_for
-from llmconform.harness.store.run import PROBE_CASE, TargetInfo
+from llmconform.harness.sending.learning import greet, learn
+from llmconform.harness.sending.retry import is_worth_retrying, send_patiently, wait_for
+from llmconform.harness.store.run import TargetInfo
 from llmconform.providers.config.credentials import PUBLIC_NAME
 from llmconform.providers.config.fields import Feature, ProviderConfig
 from llmconform.providers.dialects.registry import CHAT
 from llmconform.providers.errors import SetupError
-from llmconform.providers.exchange import Endpoint, Exchange, FailureKind, Request, Throttle
+from llmconform.providers.exchange import Endpoint, Exchange, Expect, Request
 from llmconform.providers.kinds import kind_of
 from llmconform.providers.provider import Provider
 from llmconform.providers.redaction import masked
@@ -154,7 +163,8 @@ class _Probe:
 
     async def choose_models(self) -> None:
         """Takes the only chat model listed, and the only embedding model if none is named."""
-        reply = await self._send(Request(Endpoint.MODELS, method="GET"))
+        request = Request(Endpoint.MODELS, method="GET")
+        reply = await self._again_if_failed(request, await self._send(request))
         check_access(self.label, self.provider.config, reply)
         models = _listed(reply)
         embedders = [model for model in models if len(models) > 1 and EMBEDDER.search(model)]
@@ -171,7 +181,7 @@ class _Probe:
     async def habits(self, dialect: str, tools: bool) -> Habits:
         config = self.provider.config
         habits, reply = await greet(self._greet, config, dialect)
-        if reply.status in REFUSALS:
+        if is_form_refused(reply):
             await self._check_model_is_listed(reply)
             raise SetupError(
                 f"{self.label} refuses the simplest chat request ({what_came(reply)})."
@@ -194,10 +204,7 @@ class _Probe:
             if self._wait:
                 raise SetupError(f"{self.label} did not come up within {self._wait:g} s ({came}).")
             raise SetupError(f"{self.label} is not ready ({came}). Allow it time with --wait.")
-        reply = Reply(self.exchanges[-1])
-        failure = reply.exchange.failure
-        if (reply.status or 0) in (500, 502, 504) or (failure and failure.kind is FailureKind.CUT):
-            reply = await self._send(request)  # or one mishap would leave every habit unlearnt
+        reply = await self._again_if_failed(request, Reply(self.exchanges[-1]))
         if reply.status == 404:
             await self._check_model_is_listed(reply)
         check_access(self.label, self.provider.config, reply)
@@ -205,10 +212,26 @@ class _Probe:
 
     async def _follow_up(self, request: Request) -> Reply:
         """A rate limit says nothing of the model's habits, so nothing may be learnt from one."""
-        reply = await self._send(request)
-        if reply.exchange.throttled in (Throttle.RATE_LIMIT, Throttle.OVERLOAD):
+        reply = await self._again_if_failed(request, await self._send(request))
+        about_account = (FailureCause.RATE_LIMIT, FailureCause.OVERLOAD, FailureCause.CREDIT)
+        if classify_failure(reply) in about_account:
             check_access(self.label, self.provider.config, reply)
         return reply
+
+    async def _again_if_failed(self, request: Request, reply: Reply) -> Reply:
+        """Sends a failed request once more, and marks the failure if it counts against the server.
+
+        An error that comes twice may be how the server refuses that form of request, which is for
+        the cases to judge. One that a retry mends, or a broken connection, never is.
+        """
+        if classify_failure(reply) is not FailureCause.SERVER:
+            return reply
+        again = await self._send(request) if is_worth_retrying(reply) else reply
+        for attempt in (reply, again):
+            is_fault = classify_failure(attempt) is FailureCause.SERVER
+            if is_fault and (again.served or attempt.exchange.failure):
+                attempt.exchange.expect = Expect.SERVED
+        return again
 
     async def _check_model_is_listed(self, refusal: Reply) -> None:
         config = self.provider.config
@@ -250,18 +273,19 @@ def _some(models: list[str], like: str = "") -> str:
 def check_access(label: str, config: ProviderConfig, reply: Reply) -> None:
     """Raises SetupError if a first reply shows a wrong address, key or model."""
     exchange, status, came = reply.exchange, reply.status or 0, what_came(reply)
-    if exchange.failure and exchange.failure.kind == FailureKind.UNREACHABLE:
+    cause = classify_failure(reply)
+    if cause in (FailureCause.UNREACHABLE, FailureCause.NOT_RECORDED):
         raise SetupError(f"Cannot reach {label}: {came}")
-    if status in (401, 403):
+    if cause is FailureCause.KEY and status != 407:  # which is about a proxy's password
         source = config.api_key_env or kind_of(config).credentials
         advice = f"Check {source}." if source else "Name the key with --api-key-env."
         if config.api_key_env and (header := reply.dialect.key_header("")[0]) != "authorization":
             bearer = f"--header 'authorization: Bearer ${{{config.api_key_env}}}'"
             advice += f" It went in {header}; a server that wants a bearer token needs {bearer}."
         raise SetupError(f"{label} denied access ({came}). {advice}")
-    if status in (402, 407, 429) or exchange.throttled:
+    if cause in (*ACCOUNT_CAUSES, *THROTTLE_CAUSES):
         raise SetupError(f"{label} takes no requests now ({came}).")
-    if status in (404, 405, 501) and reply.request.method == "POST":
+    if status in ABSENT_STATUSES and reply.request.method == "POST":
         raise AbsentApiError(label, config.model, reply)
     if 300 <= status < 400:
         place = exchange.headers.get("location", "another address")[:200]

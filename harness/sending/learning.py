@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from itertools import product
 
+from llmconform.harness.failures import is_form_refused
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.habits import LIMIT_FIELDS, Habits, cut_off_in_silence, thought
 from llmconform.providers.config.fields import Feature, ProviderConfig
@@ -17,7 +18,6 @@ GREETING, QUESTION = "Say hello.", "Name the capital of Norway."
 PUZZLE = "How many primes lie between 100 and 130?"  # for a model that thinks only when it must
 PROBE_TOKENS = 16
 ALOUD_TOKENS = 384
-REFUSALS = (400, 422)
 # If a token limit this large is taken, so much thinking leaves enough for any case's own tokens.
 ROOMS = {6144: 4096, 3840: 2048, 1920: 1024, 896: 384, 384: 128}
 CLOCK = {
@@ -38,7 +38,7 @@ async def greet(send: Send, config: ProviderConfig, dialect: str) -> tuple[Habit
         room = config.thinking_tokens if reasons else None
         habits = Habits(field, takes_temperature, reasons, dialect=dialect, room=room)
         reply = await send(_asking(GREETING, config, habits))
-        if reply.status not in REFUSALS:
+        if not is_form_refused(reply):
             return habits, reply
         refused.append((habits, reply))
     habits = refused[0][0]
@@ -64,7 +64,7 @@ async def learn(
     if may_think or config.thinking_tokens is not None:
         habits = await with_room(send, config, habits)
     reply = await send(_asking(GREETING, config, habits, **habits.exact_limit(1)))
-    if reply.status in REFUSALS:  # as by gateways to the Responses API
+    if is_form_refused(reply):  # as by gateways to the Responses API
         habits = replace(habits, least_limit=PROBE_TOKENS)
     if tools and Feature.TOOLS not in config.lacks:
         habits = await _with_tools(send, config, habits)
@@ -92,7 +92,7 @@ async def _with_tools(send: Send, config: ProviderConfig, habits: Habits) -> Hab
         except InexpressibleError:
             break
         reply = await send(request)
-        if reply.status not in REFUSALS:
+        if not is_form_refused(reply):
             return form if reply.served else habits
     return habits
 

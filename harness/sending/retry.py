@@ -6,10 +6,11 @@ import time
 from collections.abc import Awaitable, Callable
 from email.utils import parsedate_to_datetime
 
-from llmconform.harness.sending.throttling import throttle_of
+from llmconform.harness.failures import classify_failure, throttle_of
+from llmconform.harness.reply import Reply
 from llmconform.harness.sending.tokens import input_tokens
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.exchange import Exchange, Throttle
+from llmconform.providers.exchange import Exchange, FailureKind, Throttle
 
 BACK_OFF = (1.0, 2.0, 4.0, 8.0, 16.0)  # the least pause before each retry, in seconds
 LONGEST_PAUSE = 60.0
@@ -23,7 +24,11 @@ async def send_patiently(
     waited_out: list[Throttle] = []
     while True:
         exchange = await send()
-        throttle = exchange.throttled = exchange.throttled or throttle_of(exchange, config)
+        # Our own upstream has no limits, and fails only when it is told to.
+        if _may_be_error(exchange) and not exchange.upstream:
+            cause = classify_failure(Reply(exchange), may_overload=config.hosted)
+            exchange.throttled = throttle_of(cause)
+        throttle = exchange.throttled
         exchange.waited_out = exchange.waited_out + waited_out
         if throttle is None or throttle is Throttle.TOO_LARGE:
             return exchange
@@ -38,10 +43,22 @@ async def send_patiently(
         waited_out.append(throttle)
 
 
+def is_worth_retrying(reply: Reply) -> bool:
+    """Returns whether a second try of a failed request is cheap and could go differently."""
+    if failure := reply.exchange.failure:
+        return failure.kind == FailureKind.CUT
+    return not 300 <= (reply.status or 0) < 500
+
+
+def _may_be_error(exchange: Exchange) -> bool:
+    """Returns False for most good replies, which are then not parsed a second time."""
+    return exchange.status != 200 or b'"error"' in exchange.body
+
+
 def _pause(exchange: Exchange, retries: int) -> float | None:
     """None when another try cannot help."""
     asked = retry_after(exchange.headers) or 0.0
-    if retries == len(BACK_OFF) or asked > LONGEST_PAUSE or b"insufficient_quota" in exchange.body:
+    if retries == len(BACK_OFF) or asked > LONGEST_PAUSE:
         return None
     return max(asked, BACK_OFF[retries])
 

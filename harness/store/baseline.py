@@ -1,5 +1,6 @@
 """What a run keeps of its comparison with `--baseline`, so that every later report has it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,6 +22,11 @@ class BaselineResult:
     started: str  # the baseline's own date
     status: int  # as of `compare`: 1 for a regression, and 2 if not comparable in full
     sections: list[Section]
+
+
+def worst_baseline(results: Iterable[BaselineResult]) -> BaselineResult:
+    """Returns one that regressed if any did, and otherwise one that is not comparable."""
+    return max(results, key=lambda result: (result.status == 1, result.status))
 
 
 def baseline_results(run: Run) -> dict[str, BaselineResult]:

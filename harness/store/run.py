@@ -5,7 +5,7 @@ import os
 import platform
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from llmconform.harness.files import write_file
 from llmconform.harness.results import (
-    STAGE_PREFIX,
+    PROBE_CASE,
     Answer,
     CaseResult,
     Finding,
@@ -25,16 +25,18 @@ from llmconform.harness.results import (
     Outcome,
     Timing,
 )
+from llmconform.harness.store.upgrade import upgrade_row
+from llmconform.harness.waivers import Waiver
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Exchange, encode_json
 from llmconform.providers.serialisation import dump_exchange, load_exchange
 
 FORMAT = 1
 MANIFEST = "run.json"
-PROBE_CASE = "probe"  # what the exchanges of first contact are filed under
 SERVE = "serve"  # the command, as a manifest names it
 TRAFFIC_TABLE = "traffic"  # in which it keeps every exchange
 T = TypeVar("T")
+Tables = Mapping[str, list[dict[str, Any]]]
 
 
 @dataclass
@@ -177,6 +179,29 @@ class Run:
         """True when the run was interrupted, or is still going. It never passes a gate."""
         return self.manifest.finished is None
 
+    @property
+    def release(self) -> str:
+        """The version of llmconform that wrote the run."""
+        return self.manifest.environment.get("llmconform", "")
+
+    @property
+    def waivers(self) -> list[Waiver]:
+        return [from_row(Waiver, row) for row in self.manifest.settings.get("waivers", [])]
+
+    def make_private(self) -> None:
+        """Lets only its owner into the folder, before users' own prompts are written to it."""
+        try:
+            self.path.chmod(0o700)
+        except OSError as error:
+            raise SetupError(
+                f"Cannot make {self.path} readable by its owner alone: {error.strerror}. "
+                "Give --out a folder that does not exist yet."
+            ) from error
+
+    def as_finished(self) -> "Run":
+        """Returns the run as it will be once it has finished, and saves nothing."""
+        return Run(self.path, replace(self.manifest, finished=_now()))
+
     def finish(self) -> None:
         for path in self.path.glob("*.jsonl"):
             self.manifest.rows[path.stem] = sum(1 for _ in _numbered_lines(path))
@@ -185,7 +210,7 @@ class Run:
 
     def discard(self) -> None:
         """Takes back a run that stopped before its first request."""
-        for name in (MANIFEST, ".lock", "exchanges.jsonl"):
+        for name in (MANIFEST, ".lock", "exchanges.jsonl", "results.jsonl"):
             (self.path / name).unlink(missing_ok=True)
         with suppress(OSError):
             self.path.rmdir()
@@ -208,14 +233,18 @@ class Run:
             raise SetupError(f"Cannot write to {self.path}: {error.strerror}.") from error
 
     def rows(self, table: str) -> Iterator[dict[str, Any]]:
-        path, found = self.table(table), 0
+        """Yields the rows of a table, each as today's release would have written it."""
+        path, release, found = self.table(table), self.release, 0
         for number, line in _numbered_lines(path):
             try:
-                yield json.loads(line)
-                found += 1
-            except ValueError as error:
-                if not self.partial:  # an interruption may tear the line being written
-                    raise SetupError(f"{path}, line {number} is damaged: {error}.") from error
+                row = upgrade_row(table, json.loads(line), release)
+            except (ValueError, KeyError, TypeError, AttributeError) as error:
+                if self.partial and isinstance(error, ValueError):
+                    continue  # an interruption may tear the line being written
+                cause = error if isinstance(error, ValueError) else repr(error)
+                raise SetupError(f"{path}, line {number} is damaged: {cause}.") from error
+            found += 1
+            yield row
         if found < self.manifest.rows.get(table, 0):
             raise SetupError(self._shortage(table, found))
 
@@ -258,6 +287,18 @@ class Run:
             raise SetupError(f"{self.path / 'exchanges.jsonl'} is damaged: {error!r}.") from error
 
 
+class AmendedRun(Run):
+    """A run with rows that are not in its folder: more of them, or others in a table's place."""
+
+    def __init__(self, run: Run, added: Tables, replaced: Tables | None = None) -> None:
+        super().__init__(run.path, run.manifest)
+        self._added, self._replaced = added, replaced or {}
+
+    def rows(self, table: str) -> Iterator[dict[str, Any]]:
+        yield from self._replaced[table] if table in self._replaced else super().rows(table)
+        yield from self._added.get(table, [])
+
+
 def from_row(cls: type[T], row: dict[str, Any]) -> T:
     """Builds a dataclass, passing over the keys that a later release has added."""
     return cls(**{f.name: row[f.name] for f in fields(cls) if f.name in row})  # type: ignore[arg-type]
@@ -266,14 +307,12 @@ def from_row(cls: type[T], row: dict[str, Any]) -> T:
 def load_result(row: dict[str, Any]) -> CaseResult:
     result = from_row(CaseResult, row)
     result.outcome = Outcome(result.outcome)
-    if "stage" not in row and result.case.startswith(STAGE_PREFIX):  # as older runs have it
-        result.stage = result.case.removeprefix(STAGE_PREFIX)
     result.findings = [
-        from_row(Finding, {**f, "level": Level(f["level"]), "fields": tuple(f.get("fields", ()))})
+        from_row(Finding, {**f, "level": Level(f["level"]), "fields": tuple(f["fields"])})
         for f in row["findings"]
     ]
     result.timings = [from_row(Timing, timing) for timing in row["timings"]]
-    result.answers = [from_row(Answer, answer) for answer in row.get("answers", [])]
+    result.answers = [from_row(Answer, answer) for answer in row["answers"]]
     return result
 
 

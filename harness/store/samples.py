@@ -12,7 +12,6 @@ COLUMNS = (
     *("input_tokens", "output_tokens", "cached_tokens", "ideal_cached_tokens", "turn"),
 )
 CANCELLED = "cancelled"  # the `error` of a request that the client gave up, which is no failure
-ESSENTIAL = frozenset(("start_s", "ttft_ms", "tpot_ms", "latency_ms"))
 
 
 class SampleTable:
@@ -28,10 +27,10 @@ class SampleTable:
 
     def add(self, row: Mapping[str, Any]) -> None:
         for name, column in self._columns.items():
-            value = row[name] if name in ESSENTIAL else row.get(name)
+            value = row[name]
             column.append(nan if value is None else value)
         self._is_served.append(not row["error"])
-        self.tokens_estimated |= bool(row.get("tokens_estimated"))
+        self.tokens_estimated |= row["tokens_estimated"]
         if row["error"] == CANCELLED:
             self.cancelled += 1
         elif row["error"]:

@@ -1,7 +1,7 @@
 """A benchmark in its run folder: a row for each stage, with its requests' timings."""
 
 from collections import defaultdict
-from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, cast
+from typing import Any, Literal, NamedTuple, TypedDict, cast
 
 from llmconform.harness.results import enough_answered
 from llmconform.harness.stats import Spread
@@ -40,7 +40,7 @@ class Cost(TypedDict):
     cost_per_million_output_tokens: float | None
 
 
-class CacheFigures(TypedDict, total=False):
+class CacheFigures(TypedDict):
     """Shares of the input tokens."""
 
     cached_share: float | None  # None if the provider does not say
@@ -92,14 +92,14 @@ class SampleFigures(CacheFigures):
     steady: bool
     achieved_concurrency: float
     peak_concurrency: int
-    cancelled: NotRequired[int]  # not among the `requests`
-    input_tokens_per_s: NotRequired[float]
-    turns: NotRequired[list[TurnFigures]]
-    slices: NotRequired[list[SliceFigures]]
+    cancelled: int  # not among the `requests`
+    input_tokens_per_s: float | None
+    turns: list[TurnFigures]
+    slices: list[SliceFigures]
 
 
 class StageRow(SampleFigures, Goodput, Cost):
-    """A row of the `stages` table. A column that older runs lack must be `NotRequired`."""
+    """A row of the `stages` table. A column that older runs lack needs a default in `upgrade`."""
 
     target: str
     stage: str
@@ -113,15 +113,21 @@ class StageRow(SampleFigures, Goodput, Cost):
     started: float
     client: ClientFigures
     valid: bool
-    problems: list[str]
+    problems: list[str]  # like the notes, in our own words alone, so that they can be published
+    details: list[str]  # of the problems; they may quote a server or name an address
     notes: list[str]
-    shape: NotRequired[dict[str, Any]]  # the settings of its workload and arrivals
-    slo_in_doubt: NotRequired[bool]  # whether the client or the account may have set `meets_slo`
+    shape: dict[str, Any]  # the settings of its workload and arrivals; empty if not known
+    slo_in_doubt: bool  # whether the client or the account may have set `meets_slo`
 
 
 def load_of(row: StageRow) -> float:
     """Its streams, or else its rate."""
     return row["concurrency"] or row["rate"] or 0
+
+
+def problems_of(row: StageRow) -> str:
+    """Returns why a stage is invalid, with any details."""
+    return " ".join([*row["problems"], *row["details"]])
 
 
 def mostly_served(row: StageRow) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from llmconform.harness.config.clients.profile import Effect, Profile
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
@@ -29,12 +30,22 @@ class Harm:
     case: str
 
 
+class Doubt(NamedTuple):
+    """Why a client was not seen to work."""
+
+    statement: str  # in our own words
+    quote: str = ""  # words from outside, which a public report leaves out
+
+    def __str__(self) -> str:
+        return f"{self.statement}: {self.quote}" if self.quote else self.statement
+
+
 @dataclass(frozen=True)
 class ClientVerdict:
     profile: Profile
     api: str
     harms: list[Harm] = field(default_factory=list)  # worst first, one for each rule and effect
-    doubts: list[str] = field(default_factory=list)  # sentences
+    doubts: list[Doubt] = field(default_factory=list)
     obstacle: str | None = None  # why no case could be tried
 
     @property
@@ -67,7 +78,7 @@ class ClientVerdict:
             "verdict": self.outlook,
             "checked": self.checked,
             "harms": harms,
-            "doubts": self.doubts,
+            "doubts": list(map(str, self.doubts)),
             "obstacle": self.obstacle,
         }
 
@@ -110,16 +121,17 @@ def judge_client(
         dependence = profile.dependence(finding, api, case)
         if dependence is None:
             if finding.level is Level.MUST and profile.owns(case):
-                doubts.append(f"{finding.rule} broke, and its effect on this client is not known.")
+                unknown = f"{finding.rule} broke, and its effect on this client is not known."
+                doubts.append(Doubt(unknown))
         elif dependence.effect is Effect.UNPROVEN:
-            doubts.append(dependence.how)
+            doubts.append(Doubt(dependence.how))
         elif dependence.effect is not Effect.NONE:
             harm = Harm(dependence.effect, dependence.how, finding, case)
             harms.setdefault((finding.rule, harm.effect), harm)
     unjudged = (Outcome.INCONCLUSIVE, Outcome.ERROR)
     shaped = [result for result in own if profile.owns(result.case)]
-    doubts += [f"{r.case} was not judged: {r.reason}" for r in shaped if r.outcome in unjudged]
+    doubts += [Doubt(f"{r.case} was not judged", r.reason) for r in shaped if r.outcome in unjudged]
     if partial or not all(any(case_matches(p, r.case) for r in own) for p in patterns):
-        doubts.append("Not all of its cases ran.")
+        doubts.append(Doubt("Not all of its cases ran."))
     worst_first = sorted(harms.values(), key=lambda harm: list(Effect).index(harm.effect))
     return ClientVerdict(profile, api, worst_first, list(dict.fromkeys(doubts)))

@@ -10,11 +10,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from llmconform.harness.excuses import is_excused
+from llmconform.harness.failures import CONTENT_CAUSES, classify_failure
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Answer, CaseResult, Outcome, enough_answered
 from llmconform.harness.sending.habits import thought
+from llmconform.harness.verdict.reasons import Reason, ReasonKind
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.exchange import Expect, encode_json
 from llmconform.providers.jsonvalues import as_dict, as_list, parse_json
@@ -80,7 +81,8 @@ def owed(replies: Iterable[Reply]) -> list[Reply]:
     return [
         r
         for r in replies
-        if r.exchange.expect is Expect.SERVED or (r.exchange.expect is None and is_excused(r))
+        if r.exchange.expect is Expect.SERVED
+        or (r.exchange.expect is None and classify_failure(r) in CONTENT_CAUSES)
     ]
 
 
@@ -165,7 +167,7 @@ def feature_works(feature: str, results: Iterable[CaseResult]) -> bool:
             return False
         if any(finding.rule.startswith(against) for finding in result.findings):
             balance -= result.keyword is None  # one keyword of many does not speak for the rest
-        elif not result.reason and (result.shown is None or feature in result.shown):
+        elif not result.reason and feature in result.shown:
             balance += 1
     return balance > 0
 
@@ -183,47 +185,36 @@ def features_unshown(results: Sequence[CaseResult]) -> list[str]:
     return sorted(name for name in named & tried if not feature_works(name, results))
 
 
-# A stage and a run
+# A run
 
 
-def shortfalls(results: Sequence[CaseResult], greetings: Sequence[Answer] = ()) -> list[str]:
-    """What a finished run of one provider did not show, in sentences. With any, it is no pass."""
-    stages = [
-        f"The stage {result.stage} was not shown to work: {result.reason.rstrip('.')}."
-        for result in results
-        if result.stage is not None and result.outcome in (Outcome.INCONCLUSIVE, Outcome.ERROR)
-    ]
-    if not any(result.exercised for result in results):
-        return stages or ["No case reached a verdict."]
-    return [*chat_shortfalls(results, greetings), *stages]
-
-
-def chat_shortfalls(results: Sequence[CaseResult], greetings: Sequence[Answer]) -> Iterator[str]:
+def chat_shortfalls(results: Sequence[CaseResult], greetings: Sequence[Answer]) -> Iterator[Reason]:
+    """Yields each way in which the answers of a provider's cases fail to show chat at work."""
     in_order = sorted(results, key=lambda result: result.case)
     answers = [answer for result in in_order for answer in result.answers]
     if not answers:
         return
     if not any(answer.opening for answer in [*answers, *greetings]):
-        yield "Chat was not shown to work: no request got an answer."
+        yield Reason(ReasonKind.NO_ANSWER)
         return
     for streamed, form in ((False, "Chat"), (True, "Streaming")):
         cases = [{a.opening for a in r.answers if a.streamed == streamed} - {None} for r in results]
         asked, answered = sum(map(bool, cases)), sum(map(_has_answer, cases))
         if asked and not enough_answered(answered, asked):
-            yield f"{form} was not shown to work: {answered} of {asked} cases got an answer."
+            yield Reason(ReasonKind.FEW_ANSWERS, form, part=answered, whole=asked)
     asked = sum(bool(result.answers) for result in results)
     empty = sum(any(finding.rule == EMPTY for finding in result.findings) for result in results)
     if empty >= FEWEST_EMPTY and empty > EMPTY_SHARE * asked:
-        yield f"Chat was not shown to work: {empty} of {asked} cases got an empty reply."
+        yield Reason(ReasonKind.EMPTY_REPLIES, part=empty, whole=asked)
     if stock := _stock_answer([*greetings, *answers]):
-        yield f"Chat was not shown to work: {stock}."
+        yield stock
     for name, subject in ESSENTIALS.items():
         outcomes = {result.outcome for result in results if result.case.partition("[")[0] == name}
         if outcomes == {Outcome.INCONCLUSIVE}:
-            yield f"{subject} was not shown to reach the model ({name})."
+            yield Reason(ReasonKind.MESSAGE_UNSEEN, subject, case=name)
 
 
-def _stock_answer(answers: Sequence[Answer]) -> str | None:
+def _stock_answer(answers: Sequence[Answer]) -> Reason | None:
     """Looks at the last prompts apart too, since a quota may run out in mid-run."""
     by_prompt: dict[str, set[str]] = {}
     for answer in answers:
@@ -236,10 +227,8 @@ def _stock_answer(answers: Sequence[Answer]) -> str | None:
         for pool, which in ((telling, ""), (telling[-LAST_PROMPTS:], "the last ")):
             count = sum(text in own for own in pool)
             if count > STOCK_SHARE * len(pool):
-                came = (
-                    "came back as their answer" if text == ECHO else f"got the answer {show(text)}"
-                )
-                return f"{count} of {which}{len(pool)} different prompts {came}"
+                kind = ReasonKind.PROMPT_ECHOED if text == ECHO else ReasonKind.SAME_ANSWER
+                return Reason(kind, which, part=count, whole=len(pool), quote=show(text))
     return None
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,9 +10,10 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import CaseResult, Finding
 from llmconform.harness.rules import RULES, RuleCrashError, judge
 from llmconform.harness.store.recordings import Problem, read_recordings
-from llmconform.harness.store.run import MANIFEST, Run, from_row
-from llmconform.harness.verdict.proof import chat_shortfalls
-from llmconform.harness.waivers import Waiver, apply_waivers
+from llmconform.harness.store.run import MANIFEST, Run
+from llmconform.harness.verdict.reasons import UNPROVEN, ReasonKind
+from llmconform.harness.verdict.summary import summarise
+from llmconform.harness.waivers import apply_waivers
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Exchange
 
@@ -72,15 +74,22 @@ def _judge_run(run: Run) -> Iterator[Judged | Problem]:
         yield Problem(str(error))
     yield from _judge_exchanges(run, results)
     yield from map(Problem, run.missing_rows(besides="results"))
-    for info in run.manifest.targets:
-        own = [result for result in results or () if result.target == info.name]
-        yield from (Problem(f"{info.name}: {lack}") for lack in chat_shortfalls(own, ()))
+    with suppress(SetupError):  # the damage has been reported above
+        yield from _shortfalls(run)
     if run.partial:
         yield Problem(f"{run.path} is a partial run: it stopped before its end.")
 
 
+def _shortfalls(run: Run) -> Iterator[Problem]:
+    """Yields what the run did not show to work, since breaking no rule is not enough for a pass."""
+    for target in summarise(run).targets if run.manifest.command != "fidelity" else ():
+        errors = target.reasons_of(ReasonKind.CASE_ERROR)
+        for reason in [*target.reasons_of(*UNPROVEN), *errors[:1]]:
+            yield Problem(f"{target.info.name}: {reason.sentence}")
+
+
 def _judge_exchanges(run: Run, results: list[CaseResult] | None) -> Iterator[Judged | Problem]:
-    waivers = [from_row(Waiver, row) for row in run.manifest.settings.get("waivers", [])]
+    waivers = run.waivers
     stored: defaultdict[str | None, list[tuple[CaseResult, Finding]]] = defaultdict(list)
     for result in results or ():
         for finding in result.findings:

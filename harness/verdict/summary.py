@@ -1,30 +1,32 @@
-"""A run's verdict: the distinct broken rules of each target, and the exit status."""
+"""Sums up what a run holds on each provider: its broken rules, and the reasons for its verdict."""
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from enum import StrEnum
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from llmconform.harness.config.clients.profile import load_profile
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import Answer, CaseResult, Finding, Level, Outcome
-from llmconform.harness.store.baseline import BaselineResult, baseline_results
-from llmconform.harness.store.run import FORMAT, Run, TargetInfo, from_row
+from llmconform.harness.results import CaseResult, Finding, Level, Outcome, ResultKind
+from llmconform.harness.store.baseline import BaselineResult, baseline_results, worst_baseline
+from llmconform.harness.store.run import SERVE, Run, TargetInfo
 from llmconform.harness.store.stages import StageRow, stage_rows
 from llmconform.harness.verdict.clients import ClientVerdict, Outlook, client_verdicts
 from llmconform.harness.verdict.latency_targets import target_misses
-from llmconform.harness.verdict.proof import answers_in, feature_works, shortfalls
-from llmconform.harness.waivers import Waiver
+from llmconform.harness.verdict.proof import answers_in, chat_shortfalls, feature_works
+from llmconform.harness.verdict.reasons import (
+    OF_CLIENTS,
+    UNPROVEN,
+    Reason,
+    ReasonKind,
+    Verdict,
+    exit_status,
+    verdict_of,
+)
 from llmconform.providers.exchange import Exchange, Expect
 
+FindExchange = Callable[[str], Exchange | None]
 
-class Verdict(StrEnum):
-    PASSED = "passed"
-    FAILED = "failed"
-    INCOMPLETE = "incomplete"  # nothing failed, but something was not judged or not shown to work
+BASELINE_REASONS = {1: ReasonKind.REGRESSED, 2: ReasonKind.NOT_COMPARABLE}  # by status
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,21 @@ class TargetSummary:
     results: list[CaseResult]
     broken: list[BrokenRule]  # worst first
     stages: list[StageRow]
-    missing_features: list[str]  # required, but never seen to work
-    stale_waivers: list[Waiver]
-    partial: bool
-    greetings: list[Answer]  # from first contact
     baseline: BaselineResult | None
-    clients: list[ClientVerdict] = field(default_factory=list)  # those that were asked about
+    clients: list[ClientVerdict]  # those that were asked about
+    required: list[str]  # features
+    reasons: list[Reason]  # all that keeps it from passing
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.reasons)
+
+    def reasons_of(self, *kinds: ReasonKind) -> list[Reason]:
+        return [reason for reason in self.reasons if reason.kind in kinds]
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.reasons_of(ReasonKind.PARTIAL))
 
     @property
     def cases(self) -> dict[Outcome, int]:
@@ -59,7 +70,7 @@ class TargetSummary:
 
     @property
     def traffic(self) -> int:
-        """How many of an application's requests were judged."""
+        """How many of an application's requests were passed on."""
         return sum(result.requests for result in self.results)
 
     @property
@@ -74,93 +85,91 @@ class TargetSummary:
         slips = sum(any(f.level == Level.MODEL for f in result.findings) for result in tested)
         return len(tested) - slips, len(tested)
 
-    @cached_property
-    def shortfalls(self) -> list[str]:
-        """What it was not shown to do."""
-        if self.partial:
-            return []
-        return shortfalls(self.results, self.greetings) + target_misses(self.stages).doubtful
-
-    @cached_property
-    def missed_targets(self) -> list[str]:
-        """The workloads of a benchmark that never met its `--slo`, in sentences."""
-        return [] if self.partial else target_misses(self.stages).sure
-
-    @property
-    def verdict(self) -> Verdict:
-        cases, gate = self.cases, self.baseline.status if self.baseline else 0
-        if (
-            cases[Outcome.FAIL]
-            or self.missing_features
-            or self.stale_waivers
-            or self.missed_targets
-            or gate == 1
-            or any(client.fails_run for client in self.clients)
-        ):
-            return Verdict.FAILED
-        unproven = any(client.outlook is Outlook.UNPROVEN for client in self.clients)
-        complete = not (self.partial or unproven or self.shortfalls or cases[Outcome.ERROR] or gate)
-        return Verdict.PASSED if complete else Verdict.INCOMPLETE
-
 
 @dataclass(frozen=True)
 class Summary:
     targets: list[TargetSummary]
-    partial: bool
 
     @property
     def exit_status(self) -> int:
         return exit_status(target.verdict for target in self.targets)
 
 
-def exit_status(verdicts: Iterable[Verdict]) -> int:
-    distinct = set(verdicts)
-    if Verdict.FAILED in distinct:
-        return 1
-    return 0 if distinct == {Verdict.PASSED} else 2
-
-
 def summarise(run: Run) -> Summary:
+    """Returns the summary of a check, a benchmark or a run of `serve`."""
     settings, results, stages = run.manifest.settings, run.results(), stage_rows(run)
-    waivers = [from_row(Waiver, row) for row in settings.get("waivers", [])]
     every_case_ran = bool(settings.get("every_case")) and not run.partial
-    stale = [
-        waiver for waiver in waivers if waiver.is_stale(results, every_case_ran=every_case_ran)
-    ]
-    required = [] if run.partial else settings.get("require", [])
+    stale = [one for one in run.waivers if one.is_stale(results, every_case_ran=every_case_ran)]
     profiles = [load_profile(name) for name in settings.get("clients", [])]
     targets, baselines = [], baseline_results(run)
     for info in run.manifest.targets:
         own = [result for result in results if result.target == info.name]
-        # What another API's cases cover, and none of this one's, is no feature of this API.
-        others = {other.name for other in run.manifest.targets if other.dialect != info.dialect}
-        foreign = _features(r for r in results if r.target in others) - _features(own)
-        owed = [feature for feature in required if feature not in foreign]
-        targets.append(
-            TargetSummary(
-                info,
-                results=own,
-                broken=broken_rules(own, lambda id: run.exchanges.get(id)),
-                stages=[stage for stage in stages if stage["target"] == info.name],
-                missing_features=[feature for feature in owed if _is_missing(feature, own)],
-                stale_waivers=[waiver for waiver in stale if waiver.applies_to(info.name)],
-                partial=run.partial,
-                baseline=baselines.get(info.name),
-                clients=client_verdicts(
-                    profiles, info, run.manifest.targets, own, partial=run.partial
-                ),
-                greetings=answers_in(r for r in map(Reply, run.probes(info.name)) if r.served),
-            )
+        target = TargetSummary(
+            info,
+            results=own,
+            broken=broken_rules(own, lambda id: run.exchanges.get(id)),
+            stages=[stage for stage in stages if stage["target"] == info.name],
+            baseline=baselines.get(info.name),
+            clients=client_verdicts(profiles, info, run.manifest.targets, own, partial=run.partial),
+            required=[] if run.partial else _required(run, info, results),
+            reasons=[],
         )
-    return Summary(targets, run.partial)
+        stale_rules = [waiver.rule for waiver in stale if waiver.applies_to(info.name)]
+        targets.append(replace(target, reasons=_reasons(run, target, stale_rules)))
+    return Summary(targets)
 
 
-def summary_json(run: Run, targets: list[dict[str, Any]]) -> str:
-    return json.dumps({"format": FORMAT, "partial": run.partial, "targets": targets}, indent=2)
+def _required(run: Run, info: TargetInfo, results: Sequence[CaseResult]) -> list[str]:
+    """Returns the required features, without those that only another API's cases cover."""
+
+    def features(labels: Collection[str]) -> set[str]:
+        return {name for result in results if result.target in labels for name in result.features}
+
+    others = {other.name for other in run.manifest.targets if other.dialect != info.dialect}
+    foreign = features(others) - features({info.name})
+    return [name for name in run.manifest.settings.get("require", []) if name not in foreign]
 
 
-def _features(results: Iterable[CaseResult]) -> set[str]:
-    return {feature for result in results for feature in result.features}
+def _reasons(run: Run, target: TargetSummary, stale_rules: Iterable[str]) -> list[Reason]:
+    results = target.results
+    greetings = answers_in(r for r in map(Reply, run.probes(target.info.name)) if r.served)
+    reasons = [reason for result in results for reason in _result_reasons(result)]
+    judged = any(result.exercised and result.kind is not ResultKind.PROBE for result in results)
+    if judged:
+        reasons += chat_shortfalls(results, greetings)
+    elif not (run.partial or any(reason.kind in UNPROVEN for reason in reasons)):
+        subject = "request" if run.manifest.command == SERVE else "case"
+        reasons.append(Reason(ReasonKind.NOTHING_JUDGED, subject))
+    reasons += (
+        Reason(ReasonKind.FEATURE_MISSING, feature)
+        for feature in target.required
+        if _is_missing(feature, results)
+    )
+    reasons += (Reason(ReasonKind.WAIVER_STALE, rule) for rule in stale_rules)
+    reasons += [Reason(ReasonKind.PARTIAL)] if run.partial else target_misses(target.stages)
+    if target.baseline and target.baseline.status:
+        reasons.append(Reason(BASELINE_REASONS[target.baseline.status]))
+    for client in target.clients:
+        if client.fails_run:
+            reasons.append(Reason(ReasonKind.CLIENT_BREAKS, client.profile.title))
+        elif client.outlook is Outlook.UNPROVEN:
+            reasons.append(Reason(ReasonKind.CLIENT_UNPROVEN, client.profile.title))
+    return reasons
+
+
+def _result_reasons(result: CaseResult) -> Iterator[Reason]:
+    case, quote = result.case, result.reason
+    match result.kind, result.outcome:
+        case _, Outcome.FAIL:
+            yield Reason(ReasonKind.RULE_BROKEN, case=case)
+        case ResultKind.STAGE, Outcome.INCONCLUSIVE | Outcome.ERROR:
+            stage, quote = result.stage or "", quote.rstrip(".")
+            yield Reason(ReasonKind.STAGE_UNANSWERED, case=case, stage=stage, quote=quote)
+        case ResultKind.TRAFFIC, Outcome.ERROR:
+            part, whole = sum(result.unanswered.values()), result.requests
+            yield Reason(ReasonKind.TRAFFIC_UNANSWERED, case=case, part=part, whole=whole)
+        case _, Outcome.ERROR:
+            yield Reason(ReasonKind.CASE_ERROR, case=case, quote=quote)
 
 
 def _is_missing(feature: str, results: list[CaseResult]) -> bool:
@@ -170,9 +179,42 @@ def _is_missing(feature: str, results: list[CaseResult]) -> bool:
     return not (undecided or feature_works(feature, cases))
 
 
-def broken_rules(
-    results: list[CaseResult], find_exchange: Callable[[str], Exchange | None]
-) -> list[BrokenRule]:
+def merged(
+    parts: Sequence[TargetSummary],
+    results: list[CaseResult],
+    stages: list[StageRow],
+    find_exchange: FindExchange,
+) -> TargetSummary:
+    """Returns one summary of a provider's runs, oldest first, of which `results` still count.
+
+    A run's reason stands unless a later run tried the same case, client or required feature.
+    """
+    counting = set(map(id, results))
+    reasons: list[Reason] = []
+    for part in parts:
+        clients = [client.profile.title for client in part.clients]
+        replaced = {result.case for result in part.results if id(result) not in counting}
+        reasons = [
+            reason
+            for reason in reasons
+            if not (reason.kind in OF_CLIENTS and reason.subject in clients)
+            and not (reason.kind is ReasonKind.FEATURE_MISSING and reason.subject in part.required)
+        ]
+        reasons += (reason for reason in part.reasons if reason.case not in replaced)
+    baselines = [part.baseline for part in parts if part.baseline]
+    return TargetSummary(
+        parts[-1].info,
+        results=results,
+        broken=broken_rules(results, find_exchange),
+        stages=stages,
+        baseline=worst_baseline(baselines) if baselines else None,
+        clients=list({c.profile.name: c for part in parts for c in part.clients}.values()),
+        required=sorted({feature for part in parts for feature in part.required}),
+        reasons=list(dict.fromkeys(reasons)),
+    )
+
+
+def broken_rules(results: list[CaseResult], find_exchange: FindExchange) -> list[BrokenRule]:
     """Each broken rule once, worst first."""
 
     def weight(occurrence: tuple[str, Finding]) -> tuple[bool, bool, bool, float]:
@@ -199,31 +241,3 @@ def broken_rules(
             BrokenRule(rule, example.level, count, cases, example, example_case, waived, fields)
         )
     return sorted(broken, key=lambda b: (list(Level).index(b.level), b.waived, -b.count, b.rule))
-
-
-def target_json(target: TargetSummary) -> dict[str, Any]:
-    return {
-        "name": target.info.name,
-        "model": target.info.model,
-        "verdict": target.verdict,
-        "cases": target.cases,
-        "findings": [
-            {
-                "rule": broken.rule,
-                "level": broken.level,
-                "count": broken.count,
-                "message": broken.example.message,
-                "waived": broken.waived,
-                **({"fields": broken.fields} if broken.fields else {}),
-            }
-            for broken in target.broken
-        ],
-        "clients": [client.as_json() for client in target.clients],
-        "missing_features": target.missing_features,
-        "throttled": target.throttled,
-        "shortfalls": target.shortfalls,
-        "missed_targets": target.missed_targets,
-        "baseline_status": target.baseline.status if target.baseline else None,
-        "stale_waivers": [waiver.rule for waiver in target.stale_waivers],
-        "stages": [{k: v for k, v in stage.items() if k != "target"} for stage in target.stages],
-    }

@@ -113,7 +113,10 @@ class Transport(ABC):
                 raise
             idle, waited = sent - connection.idle_since, perf_counter() - sent
             excuse = self._keep_alive.excuse(after, idle=idle, waited=waited)
-            if not excuse or (connection.on_trial and excuse is Resend.UNANNOUNCED):
+            if after and connection.on_trial and excuse is Resend.UNANNOUNCED:
+                self._keep_alive.note_reuse(after)  # it keeps connections, and drops requests
+                raise
+            if not excuse:
                 raise
             response = await stack.enter_async_context(self._send(self._connection(), prepared))
             response.resent = excuse

@@ -15,8 +15,10 @@ from llmconform.reports.html.history import Entry, History, history_charts
 from llmconform.reports.html.page import report_html
 from llmconform.reports.model.fidelity import fidelity_reports
 from llmconform.reports.model.providers import ProviderReport, ProviderRun, join, read_sources
+from llmconform.reports.model.public import Public
 
 INVENTORY = ".llmconform-site"  # lists the files that we wrote, and so may replace or remove
+LABELS = ".llmconform-labels"  # which runs had which public label, so that badges stay in place
 OUR_FILE = re.compile(r"index\.html|runs/[\w-]+\.html|badges/\w[\w.-]*/\w+\.svg")
 
 
@@ -31,6 +33,9 @@ def write_site(runs: Sequence[Run], folder: Path) -> Path:
             raise SetupError(f"{folder / name} is not from an earlier build. Use another --out.")
     write_file(inventory, "\n".join(sorted(earlier | files.keys())))  # in case we are interrupted
     write_file(folder / ".nojekyll", "")
+    labels = [pair for run in runs if isinstance(run, Public) for pair in run.label_keys().items()]
+    if labels:
+        write_file(folder / LABELS, "".join(f"{key} {label}\n" for key, label in labels))
     for name, content in files.items():
         write_file(folder / name, content)
     # A page from an earlier build may hold what --public now leaves out.
@@ -38,6 +43,12 @@ def write_site(runs: Sequence[Run], folder: Path) -> Path:
         _remove(folder / name)
     write_file(inventory, "\n".join(sorted(files)))
     return folder / "index.html"
+
+
+def earlier_labels(folder: Path) -> dict[str, str]:
+    """Returns the labels that the last public build in `folder` gave, by their keys."""
+    text = read_text(folder / LABELS) if (folder / LABELS).is_file() else ""
+    return dict(re.findall(r"^(\w+) (provider-[\w-]+)$", text, re.MULTILINE))
 
 
 def _files(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:

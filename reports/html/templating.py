@@ -10,7 +10,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from llmconform.harness.results import Level, Outcome
-from llmconform.harness.wording import BASELINE_VERDICTS, in_words, number, plural, slug
+from llmconform.harness.verdict.reasons import BASELINE_VERDICTS
+from llmconform.harness.wording import in_words, number, plural, slug
 from llmconform.reports.escaping import printable
 from llmconform.reports.model.features import topics
 from llmconform.reports.model.findings import finding_anchor

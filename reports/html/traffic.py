@@ -64,7 +64,7 @@ def _ladder(stages: Stages) -> Chart:
             _point(row, tokens, ttft),
         )
         for subject, row in sorted(stages, key=lambda pair: pair[1]["input_tokens"] or 0)
-        if "shape" in row and (tokens := row["input_tokens"]) and (ttft := row["ttft_ms"]["p50"])
+        if row["shape"] and (tokens := row["input_tokens"]) and (ttft := row["ttft_ms"]["p50"])
     ]
     title = "Time to first token by length"
     return Chart(title, axis("Input tokens"), axis("Median, ms"), _lines(points))
@@ -91,7 +91,7 @@ def _lines(points: list[tuple[ProviderReport, str, Point]]) -> list[dict[str, An
 def _by_turn(stages: Stages) -> Iterator[Chart]:
     def lines(column: str, suffix: str = "", **more: Any) -> list[dict[str, Any]]:
         return [
-            _line(subject, row, _points(row.get("turns", []), "turn", column), suffix, **more)
+            _line(subject, row, _points(row["turns"], "turn", column), suffix, **more)
             for subject, row in stages
         ]
 
@@ -102,11 +102,9 @@ def _by_turn(stages: Stages) -> Iterator[Chart]:
 
 
 def _over_time(stages: Stages) -> Iterator[Chart]:
-    slices = [[{**each["server"], **each} for each in row.get("slices", [])] for _, row in stages]
+    slices = [[{**each["server"], **each} for each in row["slices"]] for _, row in stages]
     columns = dict(OVER_TIME)
-    for name in (
-        name for _, row in stages for each in row.get("slices", []) for name in each["server"]
-    ):
+    for name in (name for _, row in stages for each in row["slices"] for name in each["server"]):
         title, unit = FROM_SERVER.get(name, (name, "Value"))
         columns.setdefault(name, (f"The server's own: {title}", unit))
     for column, (title, unit) in columns.items():

@@ -17,10 +17,11 @@ from llmconform.harness.fidelity.scores import (
 from llmconform.harness.fidelity.store import FIDELITY, FidelityResult, read_results
 from llmconform.harness.stats import Interval
 from llmconform.harness.store.run import Run
-from llmconform.harness.verdict.summary import Verdict
+from llmconform.harness.verdict.reasons import ReasonKind, Verdict
 from llmconform.harness.wording import number
 from llmconform.providers.jsonvalues import Json
 from llmconform.reports.model.providers import State
+from llmconform.reports.summary_json import reasons_json
 
 TITLES = {
     Topic.PROMPT_TOKENS: "Prompt tokens",
@@ -71,6 +72,12 @@ STATISTICS = {
         "%",
         "From sampled text alone, the weakest test: how much less alike the replies of the two "
         "sides are than those of one.",
+    ),
+    "ending": Statistic(
+        "other length",
+        "%",
+        "The replies that are much shorter than the reference's, less those much longer, or the "
+        "reverse.",
     ),
     "sameness": Statistic(
         "sameness",
@@ -215,7 +222,7 @@ class FidelityReport:
     def findings(self) -> list[str]:
         """What differs and why, or what could not be told, in sentences."""
         result = self.result
-        sentences = ["The run is partial: it stopped before its end."] if result.run.partial else []
+        sentences = [one.sentence for one in result.reasons if one.kind is ReasonKind.PARTIAL]
         if result.is_recording:
             if any(row.is_noise and row.score.departs for row in self.rows):
                 sentences.append("Its two passes differ, so comparisons with it will see less.")
@@ -254,6 +261,7 @@ class FidelityReport:
             "name": self.name,
             "model": result.info.model,
             "verdict": result.verdict,
+            "reasons": reasons_json(result.reasons),
             "fidelity": "recorded" if recorded else result.grade,
             "explanation": self.findings,
             "scores": [{key: getattr(score, key) for key in kept} for score in result.scores],

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from llmconform.harness.compare.cases import release
 from llmconform.harness.results import Level
 from llmconform.harness.rules import RULES, Rule
 from llmconform.harness.verdict.summary import BrokenRule
@@ -91,7 +90,7 @@ class Occurrence:
         parts.append(
             f"Seen in {plural(len(broken.cases), 'case')}, such as {code(broken.example_case)}, "
             f"with the model {code(summary.info.model or 'unknown')}, on "
-            f"{run.manifest.started[:10]}, by llmconform {release(run)}."
+            f"{run.manifest.started[:10]}, by llmconform {run.release}."
         )
         return "\n\n".join(filter(None, parts))
 

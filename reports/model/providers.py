@@ -6,18 +6,27 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from llmconform.harness.failures import FailureCause
 from llmconform.harness.fidelity.store import FIDELITY
-from llmconform.harness.results import CaseResult, Level, Outcome
+from llmconform.harness.proxy.tally import OTHER_ROUTES, STALLED
+from llmconform.harness.results import CaseResult, Level, Outcome, ResultKind
 from llmconform.harness.store.baseline import BaselineResult
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.stages import StoredStage, read_stages
-from llmconform.harness.verdict.clients import Outlook, provider_of
-from llmconform.harness.verdict.proof import shortfalls
-from llmconform.harness.verdict.summary import TargetSummary, Verdict, broken_rules, summarise
+from llmconform.harness.verdict.clients import provider_of
+from llmconform.harness.verdict.reasons import (
+    CHAT_UNPROVEN,
+    OF_BASELINE,
+    OF_CASES,
+    OF_CLIENTS,
+    ReasonKind,
+    Verdict,
+)
+from llmconform.harness.verdict.summary import TargetSummary, merged, summarise
 from llmconform.harness.wording import Ratio, plural
 from llmconform.providers.exchange import Exchange, Throttle
 from llmconform.reports.model.features import SOUND, Health, feature_reports
-from llmconform.reports.model.public import Public, scrubbed
+from llmconform.reports.model.public import Public
 from llmconform.reports.model.speed import SpeedAnswer, speed_answers
 
 THROTTLES: dict[str, str] = {
@@ -26,10 +35,19 @@ THROTTLES: dict[str, str] = {
     Throttle.OVERLOAD: "for overload",
 }
 
-BASELINE_GROUNDS = {
-    0: "no worse than the baseline",
-    1: "worse than the baseline",
-    2: "not comparable with the baseline",
+# The kinds of reason that a page has a place of its own for.
+SHOWN_APART = OF_CASES | OF_CLIENTS | OF_BASELINE
+UNANSWERED_CAUSES: dict[str, str] = {
+    STALLED: "stalled until the application gave up",
+    FailureCause.ABANDONED: "cancelled before any output",
+    FailureCause.SERVER: "failed by the server",
+    FailureCause.UNREACHABLE: "found no server",
+    FailureCause.KEY: "had their key refused",
+    FailureCause.CREDIT: "out of credit",
+    FailureCause.CONTEXT_WINDOW: "too long for the context window",
+    FailureCause.CONTENT_FILTER: "filtered",
+    FailureCause.MODEL: "malformed by the model",
+    **{throttle: f"turned away {how}" for throttle, how in THROTTLES.items()},
 }
 
 
@@ -109,23 +127,10 @@ class ProviderReport:
 
     @cached_property
     def summary(self) -> TargetSummary:
-        latest = {r.case: r for source in self._counted for r in source.summary.results}
+        latest = {result.case: result for _, result in self._results}
         results = [latest[case] for case in sorted(latest)]
         parts = [source.summary for source in self.current]
-        return TargetSummary(
-            self.info,
-            results=results,
-            broken=broken_rules(results, self._exchange),
-            stages=[stage.row for stage in self.stages.values()],
-            missing_features=sorted({name for part in parts for name in part.missing_features}),
-            stale_waivers=[waiver for part in parts for waiver in part.stale_waivers],
-            partial=any(part.partial for part in parts),
-            baseline=max(
-                self.baselines, key=lambda one: (one.status == 1, one.status), default=None
-            ),
-            greetings=[answer for part in parts for answer in part.greetings],
-            clients=list({c.profile.name: c for part in parts for c in part.clients}.values()),
-        )
+        return merged(parts, results, [stage.row for stage in self.stages.values()], self._exchange)
 
     @cached_property
     def current(self) -> list[ProviderRun]:
@@ -138,7 +143,18 @@ class ProviderReport:
 
     @cached_property
     def _sources_by_case(self) -> dict[str, ProviderRun]:
-        return {r.case: source for source in self._counted for r in source.summary.results}
+        return {result.case: source for source, result in self._results}
+
+    @cached_property
+    def _results(self) -> list[tuple[ProviderRun, CaseResult]]:
+        """Oldest first. A later run of a command makes first contact anew, even with no result."""
+        last = {source.run.manifest.command: source for source in self._counted}
+        return [
+            (source, result)
+            for source in self._counted
+            for result in source.summary.results
+            if result.kind is not ResultKind.PROBE or source is last[source.run.manifest.command]
+        ]
 
     def _exchange(self, name: str) -> Exchange | None:
         return ChainMap(*(source.run.exchanges for source in self.current)).get(name)
@@ -151,7 +167,7 @@ class ProviderReport:
     @cached_property
     def conformance(self) -> Ratio:
         """Of the features that reached a verdict, those that work and have no fault."""
-        if self.checks and shortfalls(self.checks, self.summary.greetings):
+        if self.summary.reasons_of(*CHAT_UNPROVEN):
             return Ratio(0, 0)  # a mute server has none
         states = [feature.health for feature in feature_reports(self.checks).values()]
         sound = sum(state in SOUND for state in states)
@@ -182,18 +198,17 @@ class ProviderReport:
 
     @property
     def standing(self) -> State:
-        cases, verdict = self.summary.cases, self.summary.verdict
-        if self.summary.baseline and self.summary.baseline.status == 1:
+        """The verdict in a word or two."""
+        summary = self.summary
+        if summary.reasons_of(ReasonKind.REGRESSED):
             return State("Regressed", "bad")
-        if cases[Outcome.FAIL]:
+        if summary.reasons_of(ReasonKind.RULE_BROKEN):
             return State("Does not conform", "bad")
-        if verdict != Verdict.PASSED:
-            return (
-                State("Fails", "bad")
-                if verdict == Verdict.FAILED
-                else State("Incomplete", "unknown")
-            )
-        if cases[Outcome.WAIVED]:
+        if summary.verdict is Verdict.FAILED:
+            return State("Fails", "bad")
+        if summary.verdict is Verdict.INCOMPLETE:
+            return State("Incomplete", "unknown")
+        if summary.cases[Outcome.WAIVED]:
             return State("Passes with waivers", "warn")
         if not self.checks:
             seen = self.summary.traffic
@@ -214,31 +229,21 @@ class ProviderReport:
             text += f"; {failed:,} of {plural(sent, 'request')} failed under load"
         if self.summary.traffic:
             text += f"; {plural(self.summary.traffic, 'request')} of an application judged"
-        if self.summary.baseline:
-            text += f"; {BASELINE_GROUNDS[self.summary.baseline.status]}"
-        if self.summary.missed_targets:
-            text += "; latency targets missed"
-        if self.summary.shortfalls:
-            text += "; not shown to work"
-        if broken := [client.profile.title for client in self.summary.clients if client.fails_run]:
-            text += f"; {' and '.join(broken)} will not work"
-        if any(client.outlook is Outlook.UNPROVEN for client in self.summary.clients):
-            text += "; a client not shown to work"
-        errors = self.summary.cases[Outcome.ERROR]
-        return f"{text}; {plural(errors, 'error')}" if errors else text
+        if self.summary.baseline and not self.summary.baseline.status:
+            text += "; no worse than the baseline"
+        phrases = dict.fromkeys(filter(None, (reason.phrase for reason in self.summary.reasons)))
+        errors = len(self.summary.reasons_of(ReasonKind.CASE_ERROR))
+        return "; ".join([text, *phrases, *([plural(errors, "error")] if errors else [])])
 
     @property
     def problems(self) -> list[str]:
-        problems = run_problems(self.summary)
+        """The sentences that a reader should see before the verdict's figures."""
+        summary = self.summary
+        problems = [one.sentence for one in summary.reasons if one.kind not in SHOWN_APART]
         if len(self.models) > 1:
             problems.append("Runs of different models are joined under this label.")
-        problems += throttling_notes(self.summary)
-        problems += [
-            f"{r.case}: {r.reason}" for r in self.summary.results if r.requests and r.reason
-        ]
-        rules = [waiver.rule for waiver in self.summary.stale_waivers]
-        is_public = any(isinstance(source.run, Public) for source in self.sources)
-        return [scrubbed(problem, rules) for problem in problems] if is_public else problems
+        problems += throttling_notes(summary)
+        return problems + [traffic_note(result) for result in summary.results if result.unanswered]
 
 
 def _after(source: ProviderRun, benchmarks: list[ProviderRun]) -> list[ProviderRun]:
@@ -255,13 +260,18 @@ def _supersedes(later: ProviderRun, earlier: ProviderRun) -> bool:
     return is_search and not workloads(later).isdisjoint(workloads(earlier))
 
 
-def run_problems(target: TargetSummary) -> list[str]:
-    """What keeps a target from passing, other than its cases."""
-    problems = [f"The required feature {name} is missing." for name in target.missing_features]
-    problems += [f"The waiver of {waiver.rule} is stale." for waiver in target.stale_waivers]
-    if target.partial:
-        problems.append("The run is partial: it stopped before its end.")
-    return problems + target.missed_targets + target.shortfalls
+def traffic_note(result: CaseResult) -> str:
+    """Returns how many of an application's requests took a route, and what became of them."""
+    judged = "passed on, and not judged" if result.case == OTHER_ROUTES else "judged"
+    text = f"{result.case}: {plural(result.requests, 'request')} {judged}"
+    if not result.unanswered:
+        return f"{text}."
+    causes = ", ".join(
+        f"{count:,} {UNANSWERED_CAUSES.get(cause, cause)}"
+        for cause, count in result.unanswered.items()
+    )
+    example = f", as with {result.reason}" if result.reason else "."
+    return f"{text}; {sum(result.unanswered.values()):,} got no answer ({causes}){example}"
 
 
 def throttling_notes(target: TargetSummary) -> list[str]:
@@ -278,9 +288,8 @@ def read_sources(runs: Sequence[Run]) -> list[ProviderRun]:
         if run.manifest.command == FIDELITY:
             continue
         stages = read_stages(run)
-        sources += [
-            ProviderRun(run, part, stages[part.info.name]) for part in summarise(run).targets
-        ]
+        parts = run.summaries() if isinstance(run, Public) else summarise(run).targets
+        sources += [ProviderRun(run, part, stages[part.info.name]) for part in parts]
     return sources
 
 

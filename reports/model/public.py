@@ -1,29 +1,52 @@
 """A run as a report should see it: under other labels, or without anything private.
 
-Every format reads a run through `rows`, so what is left out here cannot reach any of them.
+A public report starts from the summary of the whole run, so it has the same verdict. It then drops
+every field that may hold words from outside. It does not search our own sentences for addresses,
+because they hold none.
 """
 
 import hashlib
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from typing import Any
 from urllib.parse import urlsplit
 
-from llmconform.harness.store.baseline import BASELINE_TABLE
+from llmconform.harness.results import CaseResult, Finding
+from llmconform.harness.store.baseline import BaselineResult
 from llmconform.harness.store.run import Run, TargetInfo
+from llmconform.harness.store.stages import stage_rows
+from llmconform.harness.verdict.clients import ClientVerdict
+from llmconform.harness.verdict.summary import TargetSummary, broken_rules, summarise
 
 Row = dict[str, Any]  # of any table
 
-DIGEST_LENGTH = 4  # too short to give an address away, and long enough to stay a provider's own
+DIGEST_LENGTH = 4  # characters
 LEFT_OUT = "left out of this public report"
 URL = re.compile(r"\w+://\S+")
 # An IP address, a port, a host name, a path or an ARN. The dots in `llama-3.1-8b` are none of them.
 ADDRESS = re.compile(r"\d+(\.\d+){3}|::|:\d+\b(?![a-z.])|\w\.[a-z]{2,}\b|[/\\~]|arn:|localhost")
-QUOTATION = re.compile(r""""(?:[^"\\]|\\.)*(?:"|$)|(?<!\w)'[^']*'(?!\w)""")
+# Models' names have dots and colons of their own, as in `amazon.nova-lite-v1:0` and `qwen3:8b`.
+ADDRESS_IN_MODEL = re.compile(
+    r"\d+(\.\d+){3}(:\d+)?|\[?[\da-f:]*::[\da-f:]*\]?(:\d+)?|[\w.-]+:\d{2,5}(?![\w.-])"
+    r"|(?<=@)(?!\d+$|latest$)[^@]+",
+    re.IGNORECASE,
+)
 # The keys whose text may pass, since it is a public label or comes from our own vocabulary.
-PUBLIC_TEXT = ("target", "stage", "workload", "mode", "kind", "unsupported", "require")
+PUBLIC_TEXT = (
+    "target",
+    "stage",
+    "workload",
+    "mode",
+    "kind",
+    "unsupported",
+    "require",
+    "clients",
+    "notes",
+    "problems",
+)
 KEYED_BY_LABEL = ("prices",)
 
 
@@ -52,57 +75,96 @@ class Relabelled(Run):
 class Public(Relabelled):
     """Keeps outcomes, rule ids and figures. A message may quote a prompt, a reply or an address."""
 
-    def __init__(self, run: Run, labels: dict[str, str]) -> None:
+    def __init__(self, run: Run, labels: dict[str, str], hosts: Collection[str]) -> None:
         super().__init__(run, labels)
         settings = self.manifest.settings
-        self.manifest.targets = [_public_target(info) for info in self.manifest.targets]
+        self.manifest.targets = [_public_target(info, hosts) for info in self.manifest.targets]
         waivers = [{**waiver, "reason": LEFT_OUT} for waiver in settings["waivers"]]
         self.manifest.settings = _figures(settings)
         self.manifest.settings["waivers"] = waivers
 
     def rows(self, table: str) -> Iterator[Row]:
-        if table == "results":
-            return map(_public_result, super().rows(table))
-        if table == BASELINE_TABLE:
-            return map(_public_baseline, super().rows(table))
+        """Yields the rows of figures. Results come from `summaries`, and exchanges not at all."""
         if table == "stages":
-            return map(_public_stage, super().rows(table))
+            return map(_figures, super().rows(table))
         if table == "scores":
             return ({**row, "examples": [], "problem": None} for row in super().rows(table))
         return super().rows(table) if table == "samples" else iter(())
 
+    def label_keys(self) -> dict[str, str]:
+        """Returns each new label, under a key that stands for its target in this run."""
+        targets = zip(_target_keys(self._run), self._run.manifest.targets, strict=True)
+        return {key: self._labels[info.name] for key, info in targets if info.name in self._labels}
 
-def public(runs: Sequence[Run]) -> list[Run]:
-    """A label that gives away an address gets a name that the other runs have no bearing on."""
-    private = {info.name for run in runs for info in run.manifest.targets if _is_private(info)}
-    labels: dict[str, str] = {}
-    for name in sorted(private):
-        digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()
-        names = (f"provider-{digest[:length]}" for length in count(DIGEST_LENGTH))
-        labels[name] = next(short for short in names if short not in labels.values())
-    return [Public(run, labels) for run in runs]
+    def summaries(self) -> list[TargetSummary]:
+        whole = summarise(Relabelled(self._run, {}))  # a copy, which lets go of its exchanges
+        stages, summaries = stage_rows(self), []
+        for info, private in zip(self.manifest.targets, whole.targets, strict=True):
+            results = [_public_result(result, info.name) for result in private.results]
+            summary = TargetSummary(
+                info,
+                results=results,
+                broken=broken_rules(results, lambda _: None),
+                stages=[row for row in stages if row["target"] == info.name],
+                baseline=private.baseline and _public_baseline(private.baseline, info.name),
+                clients=list(map(_public_client, private.clients)),
+                required=private.required,
+                reasons=[replace(reason, quote="") for reason in private.reasons],
+            )
+            summaries.append(summary)
+        return summaries
 
 
-def scrubbed(sentence: str, rules: Container[str] = ()) -> str:
-    """One of our own sentences, without the addresses, paths and quotations in it.
+def public(runs: Sequence[Run], earlier: Mapping[str, str] | None = None) -> list[Run]:
+    """Returns the runs without their private details, and with new labels for their addresses.
 
-    The ids of its `rules` look like host names, and stay.
+    A new label comes from the provider's first run, since a digest of the address would let it be
+    guessed. `earlier` holds an earlier build's `label_keys`, so that a label outlasts that run.
     """
-    words = QUOTATION.sub("…", sentence).split(" ")
-    return " ".join("…" if ADDRESS.search(word) and word not in rules else word for word in words)
+    urls = (info.url or "" for run in runs for info in run.manifest.targets)
+    hosts = {host for url in urls if (host := urlsplit(url).hostname)}
+    keys: defaultdict[str, list[str]] = defaultdict(list)
+    for run in sorted(runs, key=lambda run: run.manifest.started):
+        for info, key in zip(run.manifest.targets, _target_keys(run), strict=True):
+            keys[info.name].append(key)
+    infos = (info for run in runs for info in run.manifest.targets)
+    labels: dict[str, str] = {}
+    for name in sorted({info.name for info in infos if _is_private(info, hosts)}):
+        kept = (earlier[key] for key in keys[name] if earlier and key in earlier)
+        new = (
+            f"provider-{keys[name][0][:DIGEST_LENGTH]}{f'-{n}' if n > 1 else ''}" for n in count(1)
+        )
+        labels[name] = next(one for one in chain(kept, new) if one not in labels.values())
+    return [Public(run, labels, hosts) for run in runs]
 
 
-def _is_private(info: TargetInfo) -> bool:
-    host = urlsplit(info.url or "").hostname
-    return bool(ADDRESS.search(info.name.lower()) or (host and host in info.name.lower()))
+def _target_keys(run: Run) -> list[str]:
+    """Returns a name for each target of a run, which tells nothing of its address."""
+    first_exchange = next(run.rows("exchanges"), {}).get("id")  # which is random
+    return [
+        hashlib.sha256(f"{run.manifest.started} {first_exchange} {place}".encode()).hexdigest()[:16]
+        for place in range(len(run.manifest.targets))
+    ]
 
 
-def _public_target(info: TargetInfo) -> TargetInfo:
+def _is_private(info: TargetInfo, hosts: Collection[str]) -> bool:
+    label, own_host = info.name.lower(), urlsplit(info.url or "").hostname
+    names_host = (own_host and own_host in label) or _without(hosts, label) != label
+    return bool(names_host or ADDRESS.search(label))
+
+
+def _without(hosts: Collection[str], text: str) -> str:
+    for host in sorted(hosts, key=len, reverse=True):
+        text = re.sub(rf"(?i)(?<![a-z\d]){re.escape(host)}(?![a-z\d])", "…", text)
+    return text
+
+
+def _public_target(info: TargetInfo, hosts: Collection[str]) -> TargetInfo:
     return TargetInfo(
         info.name,
         info.kind,
-        model=_public_model(info.model),
-        embedding_model=_public_model(info.embedding_model),
+        model=_public_model(info.model, hosts),
+        embedding_model=_public_model(info.embedding_model, hosts),
         lacks=info.lacks,
         dialect=info.dialect,
         asked=info.asked,
@@ -111,40 +173,47 @@ def _public_target(info: TargetInfo) -> TargetInfo:
     )
 
 
-def _public_model(model: str | None) -> str | None:
-    """Servers name a model by its file or registry, and Bedrock by an ARN with the account."""
+def _public_model(model: str | None, hosts: Collection[str]) -> str | None:
+    """Servers name a model by its file, registry or host, and Bedrock by an ARN of the account."""
     if not model or (URL.match(model) and not urlsplit(model).path.strip("/")):
         return None
-    return re.split(r"[/\\]", model.partition("?")[0].rstrip("/\\"))[-1]
+    name = re.split(r"[/\\]", model.partition("?")[0].rstrip("/\\"))[-1]
+    return _without(hosts, ADDRESS_IN_MODEL.sub("…", name))
 
 
-def _public_result(row: Row) -> Row:
-    findings = [
-        {key: finding.get(key) for key in ("rule", "level", "event")}
-        | {"message": f"details {LEFT_OUT}", "count": finding.get("count", 1)}
-        | {"waived": None if finding.get("waived") is None else f"reason {LEFT_OUT}"}
-        for finding in row["findings"]
-    ]
-    reason = "details left out" if row.get("reason") else ""
-    return {
-        **row,
-        "findings": findings,
-        "reason": reason,
-        "title": URL.sub("…", row.get("title", "")),
-    }
+def _public_finding(finding: Finding) -> Finding:
+    return Finding(
+        finding.rule,
+        finding.level,
+        f"details {LEFT_OUT}",
+        event=finding.event,
+        count=finding.count,
+        waived=None if finding.waived is None else f"reason {LEFT_OUT}",
+    )
 
 
-def _public_stage(row: Row) -> Row:
-    caveats = {key: [scrubbed(text) for text in row[key]] for key in ("notes", "problems")}
-    return {**_figures(row), **caveats}
+def _public_result(result: CaseResult, label: str) -> CaseResult:
+    return replace(
+        result,
+        target=label,
+        title=URL.sub("…", result.title),
+        reason=result.reason and "details left out",
+        findings=list(map(_public_finding, result.findings)),
+        answers=[],
+    )
 
 
-def _public_baseline(row: Row) -> Row:
+def _public_client(client: ClientVerdict) -> ClientVerdict:
+    harms = [replace(harm, finding=_public_finding(harm.finding)) for harm in client.harms]
+    return replace(client, harms=harms, doubts=[one._replace(quote="") for one in client.doubts])
+
+
+def _public_baseline(baseline: BaselineResult, label: str) -> BaselineResult:
     sections = [
-        [title, [f"{len(lines)}, with details {LEFT_OUT}"], blocks]
-        for title, lines, blocks in row["sections"]
+        section._replace(lines=[f"{len(section.lines)}, with details {LEFT_OUT}"])
+        for section in baseline.sections
     ]
-    return {**row, "sections": sections}
+    return replace(baseline, target=label, sections=sections)
 
 
 def _figures(value: Any) -> Any:

@@ -60,14 +60,14 @@ class SpeedAnswer:
     @property
     def cache_use(self) -> str | None:
         """A sentence on the heaviest sound stage, if its prompts shared their beginnings."""
-        if not (self.sound and (ideal := (row := self.sound[-1]).get("ideal_cached_share"))):
+        if not (self.sound and (ideal := (row := self.sound[-1])["ideal_cached_share"])):
             return None
-        if (share := row.get("cached_share")) is None:
+        if (share := row["cached_share"]) is None:
             told = "it did not say how many input tokens were cached"
         else:
             told = f"it counted {percent(share)} of the input tokens as cached"
         text = f"At {row['stage']}, {told}, where a perfect cache would give {percent(ideal)}."
-        turns = [turn for turn in row.get("turns", []) if turn["ttft_ms"] is not None]
+        turns = [turn for turn in row["turns"] if turn["ttft_ms"] is not None]
         if len(turns) < 2:
             return text
         ends = (f"{number(t['ttft_ms'])} ms in turn {t['turn']}" for t in (turns[0], turns[-1]))

@@ -13,7 +13,7 @@ from llmconform.harness.compare.lengths import length_warnings
 from llmconform.harness.results import CaseResult
 from llmconform.harness.stats import Spread
 from llmconform.harness.store.run import BenchSettings
-from llmconform.harness.store.stages import StageRow
+from llmconform.harness.store.stages import StageRow, problems_of
 from llmconform.harness.wording import NOTHING, listed, number, percent, plural
 from llmconform.reports.escaping import one_line
 from llmconform.reports.model.speed import speed_answers
@@ -137,13 +137,13 @@ def _table(rows: Sequence[StageRow]) -> list[str]:
 
 
 def _turn_table(row: StageRow) -> list[str]:
-    turns = row.get("turns", [])
+    turns = row["turns"]
     if len(turns) < 2:
         return []
     table = [[f"{row['stage']} by turn", "ok", "input tokens", "TTFT ms p50", "cached", "ideal"]]
     for turn in turns if len(turns) <= MOST_TURNS else [*turns[: MOST_TURNS - 1], turns[-1]]:
         counts = f"{turn['turn']}", f"{turn['requests']:,}", f"{turn['input_tokens']:,.0f}"
-        shares = turn.get("cached_share"), turn.get("ideal_cached_share")
+        shares = turn["cached_share"], turn["ideal_cached_share"]
         table.append([*counts, number(turn["ttft_ms"]), *map(percent, shares)])
     return ["", *aligned(table)]
 
@@ -165,9 +165,9 @@ def _cells(row: StageRow) -> dict[str, str]:
         "latency|ms p50": _percentile(row["latency_ms"], "p50"),
         "tokens|each": rough + number(row["output_tokens"]) if generates else NOTHING,
         "tokens/s": rough + number(row["output_tokens_per_s"]) if generates else NOTHING,
-        "input|tokens/s": NOTHING if generates else number(row.get("input_tokens_per_s")),
-        "cached": percent(row.get("cached_share")),
-        "ideal": percent(row.get("ideal_cached_share")),
+        "input|tokens/s": NOTHING if generates else number(row["input_tokens_per_s"]),
+        "cached": percent(row["cached_share"]),
+        "ideal": percent(row["ideal_cached_share"]),
         "req/s": number(row["requests_per_s"]),
         "good|req/s": number(row["goodput_per_s"]),
         "SLO|met": percent(row["slo_met"]),
@@ -188,7 +188,7 @@ def _remarks(rows: Sequence[StageRow]) -> Iterator[str]:
     for row in rows:
         if not row["valid"]:
             verdict = paint(f"{row['stage']} is invalid.", RED)
-            yield f"  {verdict} {one_line(' '.join(row['problems']))}"
+            yield f"  {verdict} {one_line(problems_of(row))}"
         if row["errors"]:
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in row["errors"].items())
             yield f"  {row['stage']}: errors: {kinds}."

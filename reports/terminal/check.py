@@ -8,11 +8,12 @@ from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.sending.tokens import input_tokens, output_limit
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.verdict.proof import features_unshown
+from llmconform.harness.verdict.reasons import OF_CASES, OF_CLIENTS, ReasonKind
 from llmconform.harness.verdict.summary import BrokenRule, Summary, TargetSummary
-from llmconform.harness.wording import BASELINE_VERDICTS, plural
+from llmconform.harness.wording import plural
 from llmconform.providers.serialisation import load_exchange
 from llmconform.reports.escaping import one_line, printable
-from llmconform.reports.model.providers import throttling_notes
+from llmconform.reports.model.providers import throttling_notes, traffic_note
 from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.terminal.clients import client_lines
 from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, LiveLine, paint
@@ -70,8 +71,6 @@ def summary_text(run: Run, summary: Summary) -> str:
         lines += ["", *verdicts]
     if not summary.targets:
         lines += ["", "No request was judged."]
-    if summary.partial:
-        lines += ["", "This run is partial: it stopped before its end, and passes no gate."]
     return "\n".join(lines)
 
 
@@ -112,22 +111,15 @@ def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
         yield "  No MUST or SHOULD rule broke."
     for broken in target.broken:
         yield from _broken_lines(run, target, broken)
-    yield from (f"  {one_line(lack)}" for lack in target.missed_targets + target.shortfalls)
-    if target.baseline and target.baseline.status:
-        yield f"  {BASELINE_VERDICTS[target.baseline.status]}"
-    for feature in target.missing_features:
-        yield f"  The required feature {feature} was never seen to work."
-    for waiver in target.stale_waivers:
-        yield f"  The waiver of {one_line(waiver.rule)} is stale: the rule held. Remove the waiver."
-    unsaid = [result for result in target.results if result.is_case or target.partial]
-    errors = Counter(result.reason for result in unsaid if result.outcome == Outcome.ERROR)
+    # The cases and the clients have lines of their own.
+    told_apart = OF_CASES | OF_CLIENTS
+    yield from (f"  {one_line(r.sentence)}" for r in target.reasons if r.kind not in told_apart)
+    errors = Counter(reason.quote for reason in target.reasons_of(ReasonKind.CASE_ERROR))
     for reason, count in errors.most_common(3):
         yield f"  {plural(count, 'case')} could not be judged: {one_line(reason)}"
     if run.manifest.command == "check":
         yield from _count_lines(target)
-    for result in (result for result in target.results if result.requests):
-        unanswered = f"; {one_line(result.reason)}" if result.reason else "."
-        yield f"  {result.case}: {plural(result.requests, 'request')} judged{unanswered}"
+    yield from (f"  {one_line(traffic_note(one))}" for one in target.results if one.requests)
 
 
 def _broken_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[str]:

@@ -24,4 +24,4 @@ def client_lines(summary: Summary) -> Iterator[str]:
                 lead = "Broken by" if harm.effect is Effect.BREAKS else "Degraded by"
                 yield f"  {lead} {paint(harm.finding.rule, BOLD)}, in {harm.case}. {harm.how}"
                 yield f"    {one_line(harm.finding.message)}"
-            yield from (f"  {one_line(doubt)}" for doubt in client.doubts)
+            yield from (f"  {one_line(str(doubt))}" for doubt in client.doubts)

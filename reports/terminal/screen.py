@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from llmconform.harness.results import Level, Outcome
-from llmconform.harness.verdict.summary import Verdict
+from llmconform.harness.verdict.reasons import Verdict
 
 RED, GREEN, YELLOW, BOLD, DIM = "31", "32", "33", "1", "2"
 COLOURS: dict[str, str] = {

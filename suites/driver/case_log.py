@@ -4,18 +4,36 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
-from llmconform.harness.excuses import is_excused, is_out_of_credit
+from llmconform.harness.failures import (
+    ACCOUNT_CAUSES,
+    THROTTLE_CAUSES,
+    UNSUPPORTED_STATUSES,
+    FailureCause,
+    classify_failure,
+    expectation,
+)
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Outcome, Timing
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.sending.connect import what_came
+from llmconform.harness.sending.retry import is_worth_retrying
 from llmconform.harness.sending.sender import NotSentError, Until
-from llmconform.harness.sending.throttling import ACCOUNT_STATUSES
-from llmconform.providers.exchange import Exchange, Expect, FailureKind, Request, Throttle
-from llmconform.providers.replay import NEWER_THAN_RECORDING
+from llmconform.providers.exchange import Exchange, Expect, Request, Throttle
 
-# OpenAI answers 403 when a chat model is asked for embeddings.
-REFUSALS = {400, 403, 404, 405, 413, 415, 422, 501}
+# How a case ends when a valid request fails through no fault of the server.
+OUTCOMES = {
+    FailureCause.UNREACHABLE: Outcome.ERROR,
+    FailureCause.KEY: Outcome.ERROR,
+    FailureCause.CREDIT: Outcome.ERROR,
+    FailureCause.RATE_LIMIT: Outcome.ERROR,
+    FailureCause.OVERLOAD: Outcome.ERROR,
+    FailureCause.TOO_LARGE: Outcome.INCONCLUSIVE,
+    FailureCause.CONTEXT_WINDOW: Outcome.INCONCLUSIVE,
+    FailureCause.CONTENT_FILTER: Outcome.INCONCLUSIVE,
+    FailureCause.MODEL: Outcome.INCONCLUSIVE,
+    FailureCause.ABANDONED: Outcome.INCONCLUSIVE,
+    FailureCause.NOT_RECORDED: Outcome.INCONCLUSIVE,
+}
 
 
 class CaseEnded(Exception):  # noqa: N818
@@ -40,7 +58,7 @@ class CaseLog:
     async def send_valid(self, request: Request, until: Until | None, optional: bool) -> Reply:
         """Returns only a reply that was served."""
         reply = await self._try_valid(request, until, optional)
-        if not reply.served and _may_pass(reply):
+        if not reply.served and is_worth_retrying(reply):
             reply = await self._try_valid(request, until, optional)
             self.flaky |= reply.served
         if not reply.served:
@@ -52,7 +70,8 @@ class CaseLog:
 
     async def send_invalid(self, request: Request) -> Reply:
         reply = await self._transmit(request, None)
-        if reply.status in ACCOUNT_STATUSES and reply.status not in (401, 403):
+        # A wrong key is one of the mistakes that the cases make on purpose.
+        if classify_failure(reply) is FailureCause.RATE_LIMIT or reply.status == 407:
             self._keep(reply, None)
             raise CaseEnded(Outcome.ERROR, what_came(reply))
         self._keep(reply, Expect.REFUSED)
@@ -102,16 +121,14 @@ class CaseLog:
 
     async def _try_valid(self, request: Request, until: Until | None, optional: bool) -> Reply:
         reply = await self._transmit(request, until)
-        if is_excused(reply):
-            self._keep(reply, None)
-            raise CaseEnded(Outcome.INCONCLUSIVE, what_came(reply))
-        if optional and reply.status in REFUSALS:
+        cause = classify_failure(reply)
+        is_refusal = cause in (FailureCause.REFUSED, FailureCause.KEY)
+        if optional and is_refusal and reply.status in UNSUPPORTED_STATUSES:
             self._keep(reply, None)
             raise CaseEnded(Outcome.UNSUPPORTED, what_came(reply))
-        if reply.status in ACCOUNT_STATUSES:
-            self._keep(reply, None)
-            raise CaseEnded(Outcome.ERROR, what_came(reply))
-        self._keep(reply, Expect.SERVED)
+        self._keep(reply, expectation(cause, known_valid=True))
+        if cause in OUTCOMES:
+            raise CaseEnded(OUTCOMES[cause], what_came(reply))
         return reply
 
     async def _transmit(self, request: Request, until: Until | None) -> Reply:
@@ -119,30 +136,31 @@ class CaseLog:
             reply = await self.transmit(request, until)
         except NotSentError as reason:
             raise CaseEnded(Outcome.ERROR, str(reason)) from reason
-        failure = reply.exchange.failure
-        if failure and failure.message == NEWER_THAN_RECORDING:
-            raise CaseEnded(Outcome.INCONCLUSIVE, failure.message)
-        if failure and failure.kind == FailureKind.UNREACHABLE:
-            raise CaseEnded(Outcome.ERROR, f"unreachable: {failure.message}")
-        if is_out_of_credit(reply):
-            self.store(reply.exchange)
-            raise CaseEnded(Outcome.ERROR, what_came(reply))
+        # These end a case whatever it was expecting.
+        match cause := classify_failure(reply):
+            case FailureCause.NOT_RECORDED:
+                raise CaseEnded(OUTCOMES[cause], what_came(reply))
+            case FailureCause.UNREACHABLE:
+                raise CaseEnded(OUTCOMES[cause], f"unreachable: {what_came(reply)}")
+            case FailureCause.CREDIT:
+                self.store(reply.exchange)
+                raise CaseEnded(OUTCOMES[cause], what_came(reply))
         self.throttled.update(reply.exchange.waited_out)
         if throttle := reply.exchange.throttled:
             self.throttled[throttle] += 1
             self.store(reply.exchange)
             self.replies.append(reply)
+            why = what_came(reply)
             if throttle is Throttle.TOO_LARGE:
-                why = f"over the account's tokens a minute ({what_came(reply)})"
-                raise CaseEnded(Outcome.INCONCLUSIVE, why)
-            raise CaseEnded(Outcome.ERROR, what_came(reply))
+                why = f"over the account's tokens a minute ({why})"
+            raise CaseEnded(OUTCOMES[FailureCause(throttle)], why)
         return reply
 
     def _keep(self, reply: Reply, expect: Expect | None) -> None:
         reply.exchange.expect = expect
         self.store(reply.exchange)
         self.replies.append(reply)
-        if reply.status not in ACCOUNT_STATUSES or expect:
+        if expect or classify_failure(reply) not in (*ACCOUNT_CAUSES, *THROTTLE_CAUSES):
             for finding in judge(reply):
                 self.add(finding)
 
@@ -151,13 +169,6 @@ def _left_to_the_model(reply: Reply) -> bool:
     """Whether the reply had to fit a schema that the server did not promise to enforce."""
     schema = reply.asked.json_schema
     return bool(schema) and not schema.get("strict")
-
-
-def _may_pass(reply: Reply) -> bool:
-    """Whether a second try is cheap and could go differently."""
-    if failure := reply.exchange.failure:
-        return failure.kind == FailureKind.CUT
-    return not 300 <= (reply.status or 0) < 500
 
 
 def _end_of_output(reply: Reply) -> float | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+from llmconform.harness.end_run import end_run
 from llmconform.harness.results import CaseResult, Outcome
 from llmconform.harness.store.run import load_result
 from llmconform.providers.errors import SetupError
@@ -41,7 +42,9 @@ class Conclusion:
         self._started_tests += report.when == "setup"
         self._ended_tests += report.when == "teardown"
         result = _result_in(report)
-        self._other_test_failed |= report.failed and result is None
+        # The run's verdict speaks for the load test or the fidelity test that fills it.
+        fills_run = getattr(report, "llmconform_fills_run", False)
+        self._other_test_failed |= report.failed and result is None and not fills_run
         if result and self._progress:
             self._progress.show(result)
 
@@ -89,10 +92,9 @@ class Conclusion:
             return 0 if whole else 2
         self._run.manifest.rules = self._news.get("rules", [])
         self._run.manifest.left_out = sorted(set(self._news.get("left_out", [])))
-        if whole:
-            self._run.finish()
+        end_run(self._run, whole=whole, baseline=options.baseline)
         self._closing_text, status = close_run(
-            self._run, baseline=options.baseline, junit=options.junit, markdown=options.markdown
+            self._run, junit=options.junit, markdown=options.markdown
         )
         return 1 if self._other_test_failed else status
 

@@ -17,6 +17,7 @@ from llmconform.harness.waivers import Waiver
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.kinds import kind_of
+from llmconform.reports.output_files import check_extra_outputs
 from llmconform.suites.driver.rerun import apply_rerun
 from llmconform.suites.driver.selection import OWN_RUNS, listed
 
@@ -123,7 +124,7 @@ def _upstream_port(config: pytest.Config, targets: list[Target]) -> int | None:
 
 
 def _required_features(options: argparse.Namespace) -> list[str]:
-    names = [name.lower() for name in listed(options.require)]
+    names = list(dict.fromkeys(name.lower() for name in listed(options.require)))
     for name in names:
         if name not in list(Feature):
             hint = suggestion(name, map(str, Feature)) or f" The features are {', '.join(Feature)}."
@@ -132,6 +133,7 @@ def _required_features(options: argparse.Namespace) -> list[str]:
 
 
 def _check_folders(options: argparse.Namespace) -> None:
+    check_extra_outputs(options.junit, options.markdown)
     if options.baseline:
         Run.open(options.baseline)
     if command_selected(options.markexpr) == "fidelity":

@@ -21,7 +21,7 @@ from llmconform.reports.terminal.check import finding_lines
 from llmconform.suites.client import Client
 from llmconform.suites.driver.case_log import CaseEnded, CaseLog
 from llmconform.suites.driver.plan import CheckPlan
-from llmconform.suites.driver.selection import Case, as_case, loading_problem, select
+from llmconform.suites.driver.selection import Case, as_case, fills_a_run, loading_problem, select
 
 UPSTREAM = "upstream"  # the area whose cases need a gateway
 CASE = pytest.StashKey[tuple[Case, CaseLog]]()
@@ -116,6 +116,10 @@ class CaseRunner:
                 error = disk_error
         if isinstance(error, SetupError):
             self.news["problem"] = item.session.shouldstop = one_line(str(error))
+        if fills_a_run(item):
+            report.__dict__["llmconform_fills_run"] = True
+            if isinstance(error, Exception):  # a crash, so the run is not whole
+                self.news.setdefault("problem", one_line(f"{item.name} raised {error!r}"))
         return report
 
     def _result(

@@ -2,7 +2,7 @@
 
 import argparse
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,6 +77,12 @@ def loading_problem(node: pytest.Collector, error: BaseException) -> str:
     return f"Cannot load {node.path}: {error.__cause__ or error!r}"
 
 
+def fills_a_run(item: pytest.Item, marks: Iterable[str] = OWN_RUNS) -> bool:
+    """Returns whether the item is a load test or a fidelity test, with one of these marks."""
+    uses_run = isinstance(item, pytest.Function) and "run" in item.fixturenames
+    return uses_run and any(map(item.get_closest_marker, marks))
+
+
 def has_no_input(item: pytest.Item) -> bool:
     """A case parametrized over nothing, as when there is no --schemas."""
     reasons = (mark.kwargs.get("reason", "") for mark in item.iter_markers("skip"))
@@ -106,18 +112,18 @@ def select(cases: Sequence[Case], options: argparse.Namespace) -> set[str]:
     # A client's shape is no part of any API's contract, so its cases run only when asked for.
     general = [case for case in cases if case.area not in client_names()]
     profiles = profiles_named(options.client)
-    if areas or patterns or (profiles and not options.quick):
+    if areas or patterns or (profiles and not (options.quick or options.rerun)):
         named = list(filter(is_named, cases))
     else:
         named = list(cases) if options.rerun else general or list(cases)
     chosen = {case.id for case in named if case.quick or not options.quick}
-    chosen |= {case.id for case in cases if any(profile.runs(case.id) for profile in profiles)}
+    of_clients = {case.id for case in cases if any(profile.runs(case.id) for profile in profiles)}
     if not options.rerun:
-        return chosen
-    if gone := sorted(set(options.rerun_cases) - {case.id for case in cases}):
+        return chosen | of_clients
+    if gone := sorted(options.rerun_cases - {case.id for case in cases}):
         advice = "Give the case files and --schemas that it had."
         raise SetupError(f"{options.rerun} ran {gone[0]}, which is not a case here. {advice}")
-    return chosen.intersection(options.rerun_cases)
+    return chosen.intersection(options.rerun_cases).union(options.required_cases, of_clients)
 
 
 def _slug(name: str) -> str:

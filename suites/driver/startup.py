@@ -13,7 +13,8 @@ from llmconform.harness.sending.connect import Connection, connect_all
 from llmconform.harness.sending.loop_thread import Background
 from llmconform.harness.sending.sender import senders_for
 from llmconform.harness.sending.upstream import serve_upstream, through_gateway
-from llmconform.harness.store.run import PROBE_CASE, Manifest, Run
+from llmconform.harness.store.run import Manifest, Run
+from llmconform.harness.verdict.probes import store_probes
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.http.listener import listen
 from llmconform.providers.http.server import create_app
@@ -54,8 +55,7 @@ def _start_leader(config: pytest.Config, background: Background) -> CaseRunner:
     described = [connection.describe() for connection in connections]
     run = Run.create(out, Manifest(plan.command, described, options.seed, plan.settings(options)))
     for connection in connections:
-        for exchange in connection.probes:
-            run.add_exchange(exchange, connection.label, PROBE_CASE)
+        store_probes(run, connection.label, connection.probes)
     if config.getoption("dist", "no") != "no":
         shared = [
             (

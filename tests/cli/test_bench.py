@@ -211,7 +211,7 @@ def test_own_prompts_go_as_they_are_and_one_that_is_refused_breaks_no_rule(out, 
     with raw_server(lambda a: error(400) if a.limit == 3 else stream(a.limit)) as server:
         done = bench(server.url, out, f"--prompts {tmp_path / 'p.csv'} --requests 3")
     assert [a.body["messages"][0]["content"] for a in server.asked[1:]] == ["one", "two", "one"]
-    assert (done.status, done.stage["errors"]) == (0, {"http-400": 1})
+    assert (done.status, done.stage["errors"]) == (2, {"http-400": 1})
     assert "more than once" in done.stage["notes"][0]
 
 

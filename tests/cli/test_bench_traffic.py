@@ -90,7 +90,7 @@ def test_a_files_turns_go_in_order_with_a_pause_and_one_id(tmp_path, history, an
 def test_a_failed_turn_ends_its_conversation(tmp_path):
     with raw_server(lambda a: error(400) if len(a.body["messages"]) > 3 else stream()) as server:
         done = bench(server.url, tmp_path, "--turns 9 --rate 500 --requests 2")
-    assert (done.status, done.stage["requests"], done.stage["failed"]) == (0, 6, 2)
+    assert (done.status, done.stage["requests"], done.stage["failed"]) == (1, 6, 2)
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "messages"])

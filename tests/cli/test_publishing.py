@@ -40,7 +40,7 @@ def private_run(folder):
     """Whatever must not be published has the word `private` in it."""
     exchange = streamed("private reply", "private", prompt="private prompt", repeat_role=True)
     quoting = Finding("mine.own", Level.MUST, "private", exchange.id, 2, "$.private", "private")
-    stage = simulated_stage(random.Random(0), valid=False, problems=[HOST], notes=[HOST], more=HOST)
+    stage = simulated_stage(random.Random(0), valid=False, details=[HOST], more=HOST)
     target = TargetInfo(HOST, "http", "/srv/private/smol.gguf", "arn:aws:private/titan")
     target.url, target.options = f"https://{HOST}/private/v1", {"argument": "private"}
     target.api_key_env, target.header_names = "PRIVATE_KEY", ["x-private"]
@@ -94,10 +94,9 @@ def test_public_keeps_of_a_label_and_a_model_only_what_is_no_address(tmp_path, l
 
 def test_public_keeps_caveats(tmp_path):
     caveat = "Prompts were sent more than once, so a prefix cache may have flattered TTFT."
-    notes = [caveat, "3 rows of data/private.jsonl have 'private words'."]
-    make_run(tmp_path / "run", simulated_stage(random.Random(0), requests=9, notes=notes))
+    make_run(tmp_path / "run", simulated_stage(random.Random(0), requests=9, notes=[caveat]))
     main(["report", "run", "--public", "--out", "it.html"])
-    assert f"{caveat} 3 rows of … have …." in (tmp_path / "it.html").read_text()
+    assert caveat in (tmp_path / "it.html").read_text()
 
 
 def test_a_badge_keeps_its_address_when_the_oldest_run_is_deleted(tmp_path):

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from llmconform.harness.end_run import end_run
 from llmconform.harness.store.run import Run
 from llmconform.reports.finish_run import close_run
 from llmconform.reports.html.badges import badges
@@ -46,7 +47,8 @@ def test_every_output_agrees_with_the_exit_status(tmp_path, status, items, optio
     run = make_run(tmp_path / "run", *items, **options)
     baseline = before and make_run(tmp_path / "baseline", *before).path
     junit, markdown = tmp_path / "junit.xml", tmp_path / "summary.md"
-    text, given = close_run(run, baseline=baseline, junit=junit, markdown=markdown)
+    end_run(run, whole=not run.partial, baseline=baseline)
+    text, given = close_run(run, junit=junit, markdown=markdown)
     assert given == status
     assert re.findall("|".join(WORDS), text) == [WORDS[status]]
     stored = json.loads((run.path / "summary.json").read_text())

@@ -22,7 +22,9 @@ def health(**broken):
         rules = [rule for rule, piece in broken.items() if piece in case]
         findings = [Finding(rule, Level.MUST, "") for rule in rules]
         results.append(
-            CaseResult("it", case, decide(findings), features=features, findings=findings)
+            CaseResult(
+                "it", case, decide(findings), features=features, shown=features, findings=findings
+            )
         )
     reports = feature_reports(results).values()
     return {r.name: (r.health, len(r.faults)) for r in reports if r.health in ("Faulty", "Broken")}

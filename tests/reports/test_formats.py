@@ -77,7 +77,7 @@ def test_junit_gives_each_outcome_its_element(tmp_path):
     ("options", "tag", "words"),
     [
         ({"finished": False}, "error", "partial"),
-        ({"require": ["tools"]}, "failure", "tools is missing"),
+        ({"require": ["tools"]}, "failure", "tools was never seen to work"),
         ({"waivers": [{"rule": REPEATED_ROLE, "reason": "old"}]}, "failure", "stale"),
     ],
 )

@@ -17,7 +17,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome, Timing, decide
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
-from llmconform.harness.store.samples import SampleTable
+from llmconform.harness.store.samples import COLUMNS, SampleTable
 from llmconform.harness.store.stages import StoredStage
 from llmconform.providers.dialects.chat.writer import ChatWriter, usage
 from llmconform.providers.exchange import Endpoint, Exchange, Expect, Read, Request
@@ -70,7 +70,7 @@ class SimulatedStage(StoredStage):
 def table_of(rows):
     table = SampleTable()
     for row in rows:
-        table.add({"error": None, "ttft_ms": None, "tpot_ms": None, "latency_ms": None} | row)
+        table.add(dict.fromkeys(COLUMNS) | {"error": None, "tokens_estimated": False} | row)
     return table
 
 
@@ -142,7 +142,7 @@ def add_case(run, target, case):
             findings=findings,
             exchanges=[exchange.id for exchange in case.exchanges],
             timings=[Timing(exchange.id, 0.25, 0.11, 10) for exchange in case.exchanges],
-            **case.fields,
+            **{"shown": case.fields.get("features", []), **case.fields},
         )
     )
 

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections import deque
+from collections.abc import Coroutine
 from contextlib import suppress
 from time import perf_counter
 
@@ -11,7 +12,8 @@ from llmconform.harness.bench.http.connection import Link
 from llmconform.harness.bench.http.response import Reading
 from llmconform.harness.bench.load.record import Record, TimedBody
 from llmconform.providers.errors import TransportError
-from llmconform.providers.http.policy import KeepAlive, reply_kind
+from llmconform.providers.http import policy
+from llmconform.providers.http.policy import KeepAlive, ReplyKind, reply_kind
 
 PARALLEL_HANDSHAKES = 16
 SLOW_HANDSHAKE = 0.001  # seconds; anything quicker can be done when a request needs it
@@ -79,13 +81,27 @@ class Pool:
             if reading.keep_alive and self._keep_alive.may_reuse(kind) and not link.is_sending:
                 link.last_reply, link.idle_since = kind, record.ended
                 self._idle.appendleft(link)  # a server with a thread for each link favours these
+            elif reading.keep_alive and self._keep_alive.wants_trial(kind):
+                self._start(self._try_out(link, kind))
             else:
                 link.close()
 
+    async def _try_out(self, link: Link, kind: ReplyKind) -> None:
+        """Gives the server time to close a link. If it does not, its next drop is a failure."""
+        try:
+            await asyncio.sleep(policy.TRIAL)
+            if link.is_open:
+                self._keep_alive.note_reuse(kind)
+        finally:
+            link.close()
+
+    def _start(self, work: Coroutine[None, None, None]) -> None:
+        self._opening.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._opening.discard)
+
     def _take(self) -> Link | None:
         if len(self._idle) + len(self._opening) <= self._spares and self._spares:
-            self._opening.add(task := asyncio.create_task(self._add()))
-            task.add_done_callback(self._opening.discard)
+            self._start(self._add())
         while self._idle:
             if (link := self._idle.popleft()).is_open:
                 return link

@@ -22,6 +22,7 @@ from llmconform.harness.bench.load.record import Record
 from llmconform.harness.bench.plan import Load
 from llmconform.harness.bench.workload.conversations import Conversation
 from llmconform.harness.bench.workload.requests import Workload
+from llmconform.harness.failures import ACCOUNT_STATUSES
 from llmconform.harness.reply import Reply
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import FailureKind
@@ -39,7 +40,6 @@ RESERVED_FILES, SELECTABLE_SOCKETS = 12, 448
 MOST_UNJUDGED_BYTES = 2**25  # beyond which no request is sent, so that memory stays bounded
 # A stage is abandoned after this many dead ends in a row, or after fewer that took this long.
 MANY_DEAD_ENDS, FEW_DEAD_ENDS, PATIENCE = 50, 3, 30.0
-KEY_STATUSES = (401, 402, 403, 407)  # no waiting mends these
 DEAD_ENDS = (FailureKind.UNREACHABLE, FailureKind.TIMEOUT, FailureKind.OVERSIZE)
 
 
@@ -314,7 +314,7 @@ class Driver:
 
     async def _note_outcome(self, record: Record) -> None:
         failure, status = record.exchange.failure, record.exchange.status
-        if not (status in KEY_STATUSES or (failure and failure.kind in DEAD_ENDS)):
+        if not (status in ACCOUNT_STATUSES or (failure and failure.kind in DEAD_ENDS)):
             self._dead_ends, self._last_alive = 0, record.ended
             return
         self._dead_ends += 1

@@ -10,14 +10,15 @@ from llmconform.harness import rules
 from llmconform.harness.bench.load.record import Record, Unpacker
 from llmconform.harness.bench.measure.condensed import read_briefly
 from llmconform.harness.bench.measure.sample import Sample, gaps, is_overcounted, measure
+from llmconform.harness.failures import FailureCause, classify_failure, expectation
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.rules.judging import judge_each
-from llmconform.harness.sending.throttling import ACCOUNT_STATUSES, throttle_of
 from llmconform.harness.sending.tokens import tokens_used
+from llmconform.harness.store.samples import CANCELLED
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.exchange import Exchange, Expect, FailureKind
+from llmconform.providers.exchange import Exchange, Expect
 from llmconform.providers.redaction import masked, redact
 
 KEPT_SUCCESSES, KEPT_FAILURES = 3, 10  # the latter for each kind of error
@@ -28,7 +29,8 @@ class Brief(NamedTuple):
 
     warmup: int = 0
     from_schedule: bool = False  # a request's clock starts when it was due
-    excused: tuple[int, ...] = ()  # the statuses that the load invites
+    known_valid: bool = True  # the requests are our own, and not from a user's file
+    may_overload: bool = False  # the stage is there to find the server's limit
 
 
 @dataclass
@@ -40,6 +42,7 @@ class ReplyTally:
     examples: dict[str, Finding] = field(default_factory=dict)  # of the rules newly broken
     breaches: Counter[str] = field(default_factory=Counter)
     problems: dict[str, str] = field(default_factory=dict)  # the first of each kind of error
+    causes: Counter[FailureCause] = field(default_factory=Counter)  # of the measured failures
     gaps: Counter[int] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)  # of requests, chunks, tokens and more
     next_index: int = 0
@@ -102,7 +105,6 @@ class Examiner:
         counts["requests"] += 1
         counts["chunks"] += sample.chunks
         counts["tokens"] += max(tokens_used(reply), sample.chunks)
-        counts["throttled"] += self._throttled(reply)
         counts["resent"] += record.exchange.resent is not None
         counts["kernel_stamped"] += record.kernel_stamped
         tally.next_index = max(tally.next_index, record.index + 1)
@@ -112,17 +114,17 @@ class Examiner:
             if not sample.error:
                 tally.gaps.update(gaps(reply))
                 counts["overcounted"] += is_overcounted(reply, sample)
+            elif sample.error != CANCELLED and (cause := self._cause(reply)):
+                tally.causes[cause] += 1
+                counts["server_faults"] += reply.exchange.expect is Expect.SERVED
             tally.samples.append(vars(sample))
 
     def _note_expectation(self, reply: Reply) -> None:
-        exchange = reply.exchange
-        unsent = exchange.failure and exchange.failure.kind == FailureKind.UNREACHABLE
-        excused = exchange.status in ACCOUNT_STATUSES or exchange.status in self._brief.excused
-        excused |= (reply.hung_up and exchange.status is None) or self._throttled(reply)
-        exchange.expect = None if unsent or excused else Expect.SERVED
+        cause = self._cause(reply)
+        reply.exchange.expect = expectation(cause, known_valid=self._brief.known_valid)
 
-    def _throttled(self, reply: Reply) -> bool:
-        return not reply.served and throttle_of(reply.exchange, self._config) is not None
+    def _cause(self, reply: Reply) -> FailureCause | None:
+        return classify_failure(reply, may_overload=self._config.hosted or self._brief.may_overload)
 
     def _keep(self, whole: Reply, sample: Sample, tally: ReplyTally) -> None:
         """Messages are worded again from the redacted reply, since they quote it in part."""

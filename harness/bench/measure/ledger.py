@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from llmconform.harness.bench.load.driver import ClientCost
 from llmconform.harness.bench.measure.examiner import ReplyTally
+from llmconform.harness.failures import FailureCause
 from llmconform.harness.results import Finding
 from llmconform.harness.store.samples import SampleTable
 
@@ -15,12 +16,14 @@ class Ledger:
     workers: int = 1
     lost_workers: int = 0
     efforts: list[ClientCost] = field(default_factory=list)
-    cut_short: list[str] = field(default_factory=list)  # why, in sentences
+    cut_short: list[str] = field(default_factory=list)  # why, in sentences of our own
+    details: list[str] = field(default_factory=list)  # of that, which may name an address
     samples: SampleTable = field(default_factory=SampleTable)
     exchanges: list[str] = field(default_factory=list)  # the ids of those kept
     examples: dict[str, Finding] = field(default_factory=dict)
     breaches: Counter[str] = field(default_factory=Counter)
     problems: dict[str, str] = field(default_factory=dict)
+    causes: Counter[FailureCause] = field(default_factory=Counter)
     gaps: Counter[int] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
     next_index: int = 0
@@ -39,6 +42,7 @@ class Ledger:
             self.examples.setdefault(rule, example)
         self.problems = tally.problems | self.problems
         self.breaches.update(tally.breaches)
+        self.causes.update(tally.causes)
         self.gaps.update(tally.gaps)
         self.counts.update(tally.counts)
         self.next_index = max(self.next_index, tally.next_index)

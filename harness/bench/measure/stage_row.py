@@ -53,6 +53,7 @@ def stage_figures(share: WorkerLoad, ledger: Ledger, plan: BenchPlan, label: str
         "client": _client(ledger),
         "valid": True,  # until the self-checks, which read the figures, say otherwise
         "problems": [],
+        "details": ledger.details,
         "notes": [],
         "slo_in_doubt": False,
         "shape": {**workload.settings(), "burstiness": load.burstiness, "cancel": load.cancel},

@@ -1,18 +1,24 @@
 """The self-checks: why a stage's figures cannot be trusted, or should be read with care."""
 
 from collections.abc import Iterator, Sequence
+from statistics import median_low
 
 from llmconform.harness.bench.load.driver import ClientCost, WorkerLoad
 from llmconform.harness.bench.measure.ledger import Ledger
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.text import corpus_of
 from llmconform.harness.compare.lengths import LENGTH_TOLERANCE
+from llmconform.harness.failures import THROTTLE_CAUSES
 from llmconform.harness.store.stages import StageRow, mostly_served
+from llmconform.providers.jsonvalues import as_int
 
 LEAST_LAG_LIMIT_MS = 10
 LAG_SHARE_OF_TTFT = 0.1
 IDLE_SHARE_OF_LATENCY, LEAST_IDLE_LIMIT_MS = 0.05, 2
 BUSIEST = 0.9
+# A server's gauge lags, so it may still count some requests that have ended.
+LEAST_SPARE_REQUESTS = 1
+SPARE_SHARE = 0.25
 ADVICE = "Add --processes or --ray, or use a quieter machine."
 
 
@@ -26,9 +32,9 @@ def load_problems(row: StageRow) -> Iterator[str]:
 
 
 def _begun(row: StageRow) -> int:
-    turns = row.get("turns")
+    turns = row["turns"]
     served = turns[0]["requests"] if turns else row["requests"] - row["failed"]
-    return served + row["failed"] + row.get("cancelled", 0)
+    return served + row["failed"] + row["cancelled"]
 
 
 def client_problems(
@@ -59,6 +65,28 @@ def client_problems(
         yield f"The client was the bottleneck: {'; '.join(signs)}. {ADVICE}"
 
 
+def other_users(
+    row: StageRow, share: WorkerLoad, scrapes: Sequence[tuple[float, dict[str, float]]]
+) -> Iterator[str]:
+    """Yields a problem if the server's own metrics mostly showed more requests than we sent."""
+    began, ended = row["started"], row["started"] + row["seconds"]
+    busy = [
+        values["running"] + values.get("waiting", 0)
+        for moment, values in scrapes
+        if began <= moment <= ended and "running" in values
+    ]
+    if not busy or share.load.cancel:  # a server may go on with a request that we left
+        return
+    # A server counts each input of a batch, and each choice, as a request.
+    choices = (as_int(prompt.get("n")) or 1 for prompt in share.workload.prompts)
+    ours = row["peak_concurrency"] * max(share.workload.batch, *choices, 1)
+    if (theirs := median_low(busy)) > ours + max(LEAST_SPARE_REQUESTS, SPARE_SHARE * ours):
+        yield (
+            f"Others were using the server: its metrics showed {theirs:,.0f} requests running or "
+            f"waiting, and at most {ours:,} were ours."
+        )
+
+
 def notes(row: StageRow, share: WorkerLoad, ledger: Ledger) -> Iterator[str]:
     yield from share.workload.remarks
     yield from _load_notes(row, share, ledger)
@@ -77,7 +105,7 @@ def _load_notes(row: StageRow, share: WorkerLoad, ledger: Ledger) -> Iterator[st
         yield f"The client hung up on {row['cancelled']:,} more requests, which are not measured."
     if converses and row["failed"]:
         yield "A conversation ends at a request that is not served."
-    if limited := ledger.counts["throttled"]:
+    if limited := sum(ledger.causes[cause] for cause in THROTTLE_CAUSES):
         yield f"{limited:,} of the requests met a rate limit or overload. None was sent again."
     streams = None if converses else row["concurrency"]  # a user may be thinking
     if streams and row["requests"] >= streams > row["peak_concurrency"]:

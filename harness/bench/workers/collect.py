@@ -86,10 +86,12 @@ def collect(
         if interrupts.count or listener.failure:
             fleet.call("stop", dict.fromkeys(busy, ()))
     ledger.efforts = [news.effort for news in latest.values() if news.effort]
-    ledger.cut_short += fleet.take_losses()
-    ledger.lost_workers = len(ledger.cut_short)
+    ledger.details += fleet.take_losses()
+    ledger.lost_workers = len(ledger.details)
+    ledger.cut_short += ["A worker was lost."] * ledger.lost_workers
     if gave_up := next((effort.gave_up for effort in ledger.efforts if effort.gave_up), None):
-        ledger.cut_short.append(f"The stage was abandoned: {gave_up.rstrip('.')}.")
+        ledger.cut_short.append("The stage was abandoned.")
+        ledger.details.append(gave_up if gave_up.endswith((".", "?")) else f"{gave_up}.")
     if listener.failure:
         ledger.cut_short.append("The stage was stopped, since its results could not be written.")
     if interrupts.count:

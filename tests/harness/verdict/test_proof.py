@@ -6,15 +6,19 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Answer, CaseResult, Finding, Level, Outcome
 from llmconform.harness.verdict.proof import (
     answers_in,
+    chat_shortfalls,
     feature_works,
     features_unshown,
     opening_of,
     said_nothing,
-    shortfalls,
 )
 from llmconform.providers.exchange import Endpoint, Exchange, Read, Request, encode_json
 
 EMPTY = Finding("finish.stop-has-output", Level.SHOULD, "nothing")
+
+
+def shortfalls(results, greetings=()):
+    return [reason.sentence for reason in chat_shortfalls(results, greetings)]
 
 
 def reply(content, finish_reason="stop", status=200, spent=9, **params):
@@ -69,7 +73,7 @@ def test_silence_is_told_from_an_answer_that_had_no_room(came, opening):
         ([case("Paris"), case("", streamed=True)], "Streaming was not shown to work: 0 of 1"),
         (
             [case("Sorry.", "Sor…", "Sorry.", "Sorry.")],
-            '3 of 3 different prompts got the answer "S',
+            '3 of 3 different prompts got the same answer: "S',
         ),
         ([case("Hi"), case("", "One…"), case("", "Two…")], "1 of 3 cases got an answer"),
         ([case("Okay, the…", "Okay, the…", "Okay, the…")], None),
@@ -78,8 +82,6 @@ def test_silence_is_told_from_an_answer_that_had_no_room(came, opening):
         ([case("Hi")] * 9 + [case("Hi", "", findings=[EMPTY])] * 3, "3 of 12 cases got an empty"),
         ([case("Hi")] * 20 + [case("Hi", "", findings=[EMPTY])] * 3, None),
         ([case("Hi"), replace(case(outcome="inconclusive"), case="chat/multi-turn[a]")], "earlier"),
-        ([case(outcome="unsupported")], "No case reached a verdict"),
-        ([case(), case(outcome="inconclusive", stage="c8", reason="2 of 9")], "c8 was not shown"),
     ],
 )
 def test_shortfalls(results, shortfall):
@@ -102,7 +104,6 @@ UNSERVED = tools("waived", "http.request-served", shown=[], reason="not served")
     ("results", "works"),
     [
         ([tools()], True),
-        ([tools(shown=None)], True),
         ([tools("waived", "stream.role-once")], True),
         ([tools(), tools(), UNSERVED], True),
         ([tools(shown=[])], False),

@@ -63,7 +63,12 @@ def test_exit_status(tmp_path, outcomes, finished, status):
 
 @pytest.mark.parametrize(("outcome", "status"), [("pass", 0), ("inconclusive", 1), ("error", 2)])
 def test_a_required_feature_must_be_seen_to_work(tmp_path, outcome, status):
-    run = run_of(tmp_path, result("pass"), result(outcome, features=["tools"]), require=["tools"])
+    run = run_of(
+        tmp_path,
+        result("pass"),
+        result(outcome, features=["tools"], shown=["tools"]),
+        require=["tools"],
+    )
     assert summarise(run).exit_status == status
 
 

@@ -1,0 +1,157 @@
+"""Counts what became of an application's requests to one route."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
+from typing import Self
+
+from llmconform.harness.failures import CONTENT_CAUSES, FailureCause, classify_failure
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import (
+    CaseResult,
+    Finding,
+    Outcome,
+    decide,
+    enough_answered,
+    is_tolerable,
+)
+from llmconform.harness.verdict.proof import said_nothing
+from llmconform.harness.waivers import Waiver, apply_waivers
+
+OTHER_ROUTES = "traffic/other"  # those that no rule covers
+# Besides the causes of failures, these say why a request got no answer.
+EMPTY = "empty"
+STALLED = "stalled"
+# The application itself may have brought these about, and a rule judges the server's own faults.
+EXPLAINED = (FailureCause.SERVER, FailureCause.REFUSED, FailureCause.ABANDONED, *CONTENT_CAUSES)
+
+# A client that leaves after a silence this many times the usual one gave up on a stalled reply.
+STALL_FACTOR = 2
+SHORTEST_STALL = 0.1  # seconds
+USUAL_SHARE = 0.9  # of the answered requests, whose longest pause is the usual silence or less
+LONGEST_PROBLEM = 300  # characters
+
+
+@dataclass
+class RouteTally:
+    """Holds only counts and first examples, so that it does not grow with the traffic."""
+
+    target: str
+    case: str
+    requests: int = 0
+    unanswered: Counter[str] = field(default_factory=Counter)  # by cause
+    first_problem: str = ""
+    findings: dict[str, Finding] = field(default_factory=dict)  # each rule's first, with a count
+    throttled: Counter[str] = field(default_factory=Counter)
+    pauses: Counter[float] = field(default_factory=Counter)  # the longest of each answer
+    # For each client that left: the silence before that, and whether any output had come.
+    departures: Counter[tuple[float, bool]] = field(default_factory=Counter)
+
+    @classmethod
+    def resume(cls, result: CaseResult) -> Self:
+        """Returns a tally that goes on from a stored result."""
+        return cls(
+            result.target,
+            result.case,
+            result.requests,
+            Counter(result.unanswered),
+            result.reason,
+            {finding.rule: finding for finding in result.findings},
+            Counter(result.throttled),
+        )
+
+    def add(self, reply: Reply, findings: Sequence[Finding], silence: float | None = None) -> None:
+        """Counts one request. `silence` is given if the client left before the reply's end."""
+        self.requests += 1
+        if reply.exchange.throttled:
+            self.throttled[reply.exchange.throttled] += 1
+        for finding in findings:
+            first = self.findings.get(finding.rule)
+            self.findings[finding.rule] = (
+                replace(first, count=first.count + 1) if first else finding
+            )
+        cause: str | None = classify_failure(reply)
+        is_finished = reply.streamed and not reply.stopped_short
+        if silence is not None and not is_finished and cause in (None, FailureCause.ABANDONED):
+            self._add_departure(reply, silence)
+        elif cause := cause or (EMPTY if said_nothing([reply]) else None):
+            self.unanswered[cause] += 1
+            problem = reply.problem or "an empty reply"
+            self.first_problem = self.first_problem or problem[:LONGEST_PROBLEM]
+        else:
+            self._add_pause(reply)
+
+    def result(self, waivers: Sequence[Waiver]) -> CaseResult:
+        findings = apply_waivers(self.findings.values(), waivers, self.target, self.case)
+        unanswered = self.unanswered + self._departed()
+        return CaseResult(
+            self.target,
+            self.case,
+            decide(findings, self._ending(unanswered)),
+            title=f"The application's own requests: {self.requests:,}.",
+            reason=self.first_problem,
+            findings=findings,
+            exchanges=list(dict.fromkeys(f.exchange for f in findings if f.exchange)),
+            throttled=dict(self.throttled),
+            requests=self.requests,
+            unanswered=dict(unanswered),
+        )
+
+    def _ending(self, unanswered: Counter[str]) -> Outcome | None:
+        if unanswered[FailureCause.UNREACHABLE]:
+            return Outcome.ERROR
+        if self.case == OTHER_ROUTES:  # applications try routes that a server may well lack
+            failed = unanswered[FailureCause.SERVER] + unanswered[STALLED]
+            return Outcome.INCONCLUSIVE if is_tolerable(failed, self.requests) else Outcome.ERROR
+        unexplained = sum(count for cause, count in unanswered.items() if cause not in EXPLAINED)
+        works = enough_answered(self.requests - unanswered.total(), self.requests)
+        return None if works and is_tolerable(unexplained, self.requests) else Outcome.ERROR
+
+    def _add_pause(self, reply: Reply) -> None:
+        exchange = reply.exchange
+        ended = (exchange.reads[-1].at if exchange.reads else exchange.head_at) or 0.0
+        moments = [0.0, *(reply.output_times or [ended])]
+        self.pauses[_rounded(max(later - earlier for earlier, later in pairwise(moments)))] += 1
+
+    def _add_departure(self, reply: Reply, silence: float) -> None:
+        exchange, times = reply.exchange, reply.output_times
+        last_heard = (exchange.reads[-1].at if exchange.reads else exchange.head_at) or 0.0
+        # Keep-alive comments do not end a silence.
+        without_output = last_heard + silence - (times[-1] if times else 0.0)
+        self.departures[_rounded(without_output), bool(times)] += 1
+        if times:
+            self._add_pause(reply)
+
+    def _departed(self) -> Counter[str]:
+        """Returns the clients that left without their answer, as stalled or as abandoned.
+
+        One that stops a reply while it is flowing has had what it wanted.
+        """
+        longest = max(SHORTEST_STALL, STALL_FACTOR * self._usual_pause())
+        departed = Counter[str]()
+        for (silence, had_output), count in self.departures.items():
+            if silence > longest:
+                departed[STALLED] += count
+            elif not had_output:
+                departed[FailureCause.ABANDONED] += count
+        return departed
+
+    def _usual_pause(self) -> float:
+        pauses = sorted(self.pauses)
+        totals = accumulate(self.pauses[pause] for pause in pauses)
+        most = USUAL_SHARE * self.pauses.total()
+        return next((pause for pause, n in zip(pauses, totals, strict=True) if n >= most), 0.0)
+
+
+def case_of(reply: Reply) -> str:
+    """Returns the id under which waivers and reports know a request's route."""
+    if reply.endpoint is None:
+        return OTHER_ROUTES
+    route = reply.endpoint.name.lower().replace("_", "-")
+    return f"traffic/{route}[{'stream' if reply.request.streamed else 'plain'}]"
+
+
+def _rounded(seconds: float) -> float:
+    """Keeps two significant figures, so that there are few distinct values to count."""
+    return float(f"{seconds:.2g}")

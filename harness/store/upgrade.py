@@ -1,0 +1,83 @@
+"""Brings the rows of an older run up to date as they are read. Nothing else knows of older runs.
+
+The folder itself is never changed. Every function here leaves a current row as it is.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from llmconform.harness.results import STAGE_PREFIX
+from llmconform.providers.redaction import redact
+from llmconform.providers.serialisation import dump_exchange, load_exchange
+
+Row = dict[str, Any]
+
+FIRST_RELEASE = "0.1.0"
+NO_CACHE_FIGURES: Row = {"cached_share": None, "ideal_cached_share": None}
+SAMPLE_DEFAULTS: Row = {
+    "tokens_estimated": False,
+    "cached_tokens": None,
+    "ideal_cached_tokens": None,
+    "turn": None,
+}
+UNANSWERED = re.compile(r"([\d,]+) of [\d,]+ got no answer, as with (.*)", re.DOTALL)
+# How the problems of a stage began that went on to quote an address, and what they now say.
+QUOTING_PROBLEMS = {
+    "The stage was abandoned: ": "The stage was abandoned.",
+    "The worker in ": "A worker was lost.",
+}
+
+
+def upgrade_row(table: str, row: Row, release: str) -> Row:
+    """Returns a row of `table` as today's release would have written it."""
+    if table in ("exchanges", "traffic") and release == FIRST_RELEASE:
+        return _with_credentials_masked(row)
+    return UPGRADES[table](row) if table in UPGRADES else row
+
+
+def _result(row: Row) -> Row:
+    if "stage" not in row and row["case"].startswith(STAGE_PREFIX):
+        row["stage"] = row["case"].removeprefix(STAGE_PREFIX)
+    if row.get("shown") is None:  # a case that passed was taken to show its features
+        row["shown"] = row["features"]
+    if "unanswered" not in row and (said := UNANSWERED.fullmatch(row["reason"])):
+        row["unanswered"], row["reason"] = {"unknown": int(said[1].replace(",", ""))}, said[2]
+    row.setdefault("answers", [])
+    for finding in row["findings"]:
+        finding.setdefault("fields", [])
+    return row
+
+
+def _stage(row: Row) -> Row:
+    if "details" not in row:
+        row["details"], problems = [], row["problems"]
+        for place, problem in enumerate(problems):
+            for start in filter(problem.startswith, QUOTING_PROBLEMS):
+                row["details"].append(problem)
+                problems[place] = QUOTING_PROBLEMS[start]
+    row.setdefault("slo_in_doubt", not row["valid"] and not row["meets_slo"])
+    absent: Row = {
+        "cancelled": 0,
+        "input_tokens_per_s": None,
+        "turns": [],
+        "slices": [],
+        "shape": {},
+    }
+    return row | {
+        key: value for key, value in (absent | NO_CACHE_FIGURES).items() if key not in row
+    }
+
+
+def _with_credentials_masked(row: Row) -> Row:
+    """Masks the credentials in a request's query and body, which were once stored in clear."""
+    exchange = load_exchange(row)
+    request = exchange.request
+    return row if redact(exchange, ()).request == request else row | dump_exchange(exchange)
+
+
+UPGRADES: dict[str, Callable[[Row], Row]] = {
+    "results": _result,
+    "stages": _stage,
+    "samples": lambda row: SAMPLE_DEFAULTS | row,
+}
