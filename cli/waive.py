@@ -9,7 +9,9 @@ from llmconform.reports.escaping import one_line, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="RUN", help="the run whose broken rules to waive")
+    parser.add_argument(
+        "folders", nargs="+", metavar="RUN", help="the runs whose broken rules to waive"
+    )
     parser.add_argument("--reason", help="why they are accepted (default: known since the run)")
     parser.add_argument(
         "--rule", action="append", default=[], metavar="ID", help="only this rule; may be repeated"
@@ -25,31 +27,38 @@ def run(options: argparse.Namespace) -> int:
     from dataclasses import replace
 
     from llmconform.harness.config.settings import DEFAULT_FILE, load_settings
-    from llmconform.harness.config.waiver_file import missing_waivers, saved_like, with_waivers
-    from llmconform.harness.files import read_text, write_file
+    from llmconform.harness.config.waiver_file import missing_waivers, with_waivers
+    from llmconform.harness.files import encode_like, is_unicode, read_text, write_file
     from llmconform.harness.store.run import Run
 
-    source, path = Run.open(options.folder), Path(options.settings or DEFAULT_FILE)
-    if source.partial:
-        raise SetupError(f"{source.path} is partial, so its waivers would be too. Use a whole run.")
-    broken = {finding.rule for result in source.results() for finding in result.findings}
+    runs, path = list(map(Run.open, options.folders)), Path(options.settings or DEFAULT_FILE)
+    for source in runs:
+        if source.partial:
+            raise SetupError(
+                f"{source.path} is partial, so its waivers would be too. Use a whole run."
+            )
+    broken = {f.rule for source in runs for result in source.results() for f in result.findings}
+    which = "The run" if len(runs) == 1 else "The runs"
     for rule in options.rule:
         if rule not in broken:
-            raise SetupError(f"The run did not break {rule!r}.{suggestion(rule, broken)}")
+            raise SetupError(f"{which} did not break {rule!r}.{suggestion(rule, broken)}")
     existing = load_settings(path).waivers if path.exists() else []
-    reason = one_line(options.reason or "") or f"Known since {source.manifest.started[:10]}."
+    since = min(source.manifest.started for source in runs)[:10]
+    reason = one_line(options.reason or "") or f"Known since {since}."
     waivers = [
         replace(waiver, flaky=waiver.flaky or options.flaky)
-        for waiver in missing_waivers(source, existing, reason)
+        for waiver in missing_waivers(runs, existing, reason)
         if waiver.rule in options.rule or not options.rule
     ]
     if not waivers:
-        print("Nothing to waive: no finding fails this run that the settings do not cover.")
+        print(f"Nothing to waive: the settings cover every finding that fails {which.lower()}.")
     elif options.dry_run:
         print(printable(with_waivers("", waivers)), end="")
     else:
         original, text = (path.read_bytes(), read_text(path)) if path.exists() else (b"", "")
-        write_file(path, saved_like(original, with_waivers(text, waivers)))
+        # A new letter may not fit a code page, or may make the file look like another.
+        text = with_waivers(text, waivers, ascii_only=not is_unicode(original))
+        write_file(path, encode_like(original, text))
         for waiver in waivers:
             scope = f" of {waiver.providers[0]}" if waiver.providers else ""
             print(one_line(f"{waiver.rule}: {plural(len(waiver.cases), 'case')}{scope}"))

@@ -1,17 +1,32 @@
 """Reads a user's text file, and writes a whole file so that a failure leaves the old one."""
 
+import codecs
+import io
 import os
+import re
 import shutil
+import sys
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from llmconform.providers.errors import SetupError
 
-if TYPE_CHECKING:
-    from charset_normalizer import CharsetMatch
-
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+STDIN = Path("-")
+UNICODE = (
+    *("ascii", "utf-8", "utf-8-sig"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+)
+# What spreadsheets save. Each further candidate would make short files easier to misread.
+CODE_PAGES = (
+    *(f"cp{number}" for number in (874, 932, 949, *range(1250, 1259))),
+    *("gb18030", "big5hkscs", "euc_jis_2004", "mac-roman"),
+)
+PLAIN = re.compile(rb"[\t\n\r -~]*")
+CONTEXT_BYTES = 256  # of plain ASCII, before the first byte that tells encodings apart
+SAVE_AS = "Save the file as UTF-8."
+NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
 
 def write_file(path: str | Path, content: str | bytes) -> None:
@@ -38,30 +53,82 @@ def _replace(path: Path, data: bytes) -> None:
 
 
 def read_text(path: str | Path) -> str:
-    """The text without a byte order mark and with LF line ends, or a SetupError saying why not."""
+    """Returns the text of a user's file, without a byte order mark and with LF line ends."""
     try:
         data = Path(path).read_bytes()
     except OSError as error:
         raise SetupError(f"Cannot read {path}: {error.strerror}.") from error
-    match = decoded(data)
-    if match is None or "\0" in str(match).rstrip("\0"):
-        raise SetupError(
-            f"{path} is not text in UTF-8, Windows-1252, or UTF-16 or UTF-32 with a byte order "
-            "mark. Save the file as UTF-8."
+    encoding = _encoding(data)
+    try:
+        text = data.decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SetupError(f"{path}, line {line}: this is not text. {SAVE_AS}") from None
+    if "\0" in text.rstrip("\0"):
+        raise SetupError(f"{path} is not text: it has null bytes. {SAVE_AS}")
+    _name_encoding(path, encoding, text)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """Yields the lines of a Unicode file of any size. A bad byte becomes a lone surrogate.
+
+    No code page is considered, so that one bad byte cannot change how other lines are read.
+    """
+    source = io.BytesIO(sys.stdin.buffer.read()) if path == STDIN else path.open("rb", buffering=0)
+    with io.BufferedReader(source) as file:
+        encoding = _encoding(file.peek(), UNICODE)
+        _name_encoding(path, encoding)
+        errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+        yield from io.TextIOWrapper(file, encoding, errors)
+
+
+def encode_like(original: bytes, text: str) -> bytes:
+    """Returns `text` in the encoding and with the line ends of `original`."""
+    encoding = _encoding(original)
+    before = original.decode(encoding)
+    if original.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        encoding, text = f"{encoding}-be", f"\ufeff{text}"  # or Python writes its own byte order
+    line_end = re.search(r"\r\n?|\n", before)
+    return text.replace("\n", line_end[0] if line_end else "\n").encode(encoding)
+
+
+def is_unicode(data: bytes) -> bool:
+    """Returns whether a file with these bytes can hold any letter."""
+    return _encoding(data) in UNICODE
+
+
+def _encoding(data: bytes, candidates: tuple[str, ...] = UNICODE + CODE_PAGES) -> str:
+    import chardet
+
+    # chardet weighs only the start of what it gets, which in a long file may be all ASCII.
+    sample = data[max(0, next(PLAIN.finditer(data)).end() - CONTEXT_BYTES) :]
+    name = chardet.detect(
+        sample,
+        max_bytes=len(sample) + 1,
+        include_encodings=candidates,
+        no_match_encoding="utf-8",
+        prefer_superset=False,
+        compat_names=False,
+    )["encoding"]
+    return "utf-8" if name is None or name == "ascii" else name
+
+
+def _name_encoding(path: str | Path, encoding: str, text: str = "") -> None:
+    if encoding in CODE_PAGES and (first := NOT_ASCII.search(text)):
+        word = re.split(r"[\0-@]", text[max(0, first.start() - 8) : first.start()])[-1]
+        word += re.split(r"[\0-@]", text[first.start() : first.start() + 8])[0]
+        name = encoding.replace("cp125", "Windows-125")
+        tell(
+            f"{path} is not UTF-8, and is read as {name}. If {word!r} is not what you typed, "
+            "save it as UTF-8."
         )
-    return str(match).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    elif encoding.startswith(("utf-16", "utf-32")):
+        tell(f"{path} is read as {encoding.upper()}.")
 
 
-def decoded(data: bytes) -> "CharsetMatch | None":
-    from charset_normalizer import from_bytes
-
-    # Judged by its letters, short UTF-8 such as "€5 or £5?" is taken for Windows-1252. A sample of
-    # one byte leaves the choice to the byte order mark and to which encodings fit the whole file.
-    return from_bytes(
-        data,
-        steps=1,
-        chunk_size=1,
-        threshold=100,
-        cp_isolation=ENCODINGS,
-        preemptive_behaviour=False,
-    ).best()
+@cache
+def tell(message: str) -> None:
+    """Prints on stderr how a file was understood, once however often the file is read."""
+    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in message)
+    print(f"llmconform: {text}", file=sys.stderr)

@@ -13,10 +13,10 @@ MAX_DEPTH = 100  # levels of objects and arrays
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 
-def is_too_deep(value: object) -> bool:
-    """Returns whether objects and arrays are nested in `value` more than MAX_DEPTH levels deep."""
+def is_too_deep(value: object, limit: int = MAX_DEPTH) -> bool:
+    """Returns whether objects and arrays are nested in `value` more than `limit` levels deep."""
     level: list[Any] = [value] if isinstance(value, (dict, list)) else []
-    for _ in range(MAX_DEPTH):
+    for _ in range(limit):
         level = [
             member
             for container in level
@@ -37,7 +37,7 @@ def load_json(text: str) -> Any:
     try:
         return json.loads(text, parse_constant=_refuse_constant)
     except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        raise ValueError(f"it is {TOO_DEEP}") from None
 
 
 def _refuse_constant(name: str) -> NoReturn:

@@ -18,7 +18,8 @@ providers.redaction providers.provider providers.translation providers.registry
 providers.config.presets providers.http providers.remote providers.replay providers.vendors
 providers.scripted providers.local providers
 
-harness.results harness.files harness.quoting harness.json_schema harness.stats harness.signals
+harness.results harness.files harness.records harness.numerals
+harness.quoting harness.json_schema harness.stats harness.signals
 harness.wording harness.waivers harness.reply
 harness.rules.registry harness.rules.scopes harness.rules.causes harness.rules.mismatches
 harness.rules.event_order harness.rules.transport harness.rules.output harness.rules.chat

@@ -10,7 +10,16 @@ from llmconform.harness.config.options import AddOption
 
 T = TypeVar("T")
 WORKLOADS = ("text", "tools", "structured", "completions", "embeddings")
-MOST_TOKENS = 10**7
+MOST_TOKENS = 10**7  # in one prompt with its history, or in one reply
+MOST_TURNS = 10_000
+MOST_BATCH = 10_000  # inputs in one request for embeddings
+# Each unit of a trace's timestamps has its name, and how many make a second.
+TIME_UNITS = {
+    "s": ("seconds", 1),
+    "ms": ("milliseconds", 10**3),
+    "us": ("microseconds", 10**6),
+    "ns": ("nanoseconds", 10**9),
+}
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 
@@ -35,9 +44,11 @@ class Pause(NamedTuple):
     high: float
 
 
-def count(text: str, least: int = 1) -> int:
+def count(text: str, least: int = 1, most: int | None = None) -> int:
     if not text.strip().isdecimal() or int(text) < least:
         raise ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
+    if most is not None and int(text) > most:
+        raise ArgumentTypeError(f"{text!r} is more than {most:,}, which is the limit")
     return int(text)
 
 
@@ -63,13 +74,11 @@ def _share(text: str) -> float:
     return percent / 100
 
 
-def _length(text: str) -> Length:
+def _length(text: str, most: int = MOST_TOKENS) -> Length:
     low, _, high = text.partition("-")
-    length = Length(count(low or text), count(high or low))
+    length = Length(count(low or text, most=most), count(high or low, most=most))
     if length.low > length.high:
         raise ArgumentTypeError(f"{text!r} should name the smaller length first")
-    if length.high > MOST_TOKENS:
-        raise ArgumentTypeError(f"{text!r} is more than {MOST_TOKENS:,}")
     return length
 
 
@@ -248,7 +257,7 @@ def _add_workload_options(add: AddOption) -> None:
     )
     add(
         "--shared-prefix",
-        type=lambda text: count(text, least=0),
+        type=lambda text: count(text, least=0, most=MOST_TOKENS),
         default=0,
         metavar="N",
         help="begin every prompt with the same N of its tokens, to measure a prefix cache",
@@ -258,7 +267,12 @@ def _add_workload_options(add: AddOption) -> None:
         metavar="natural|FILE",
         help="cut prompts from built-in prose or from your own text (default: random words)",
     )
-    add("--batch", type=count, metavar="N", help="inputs in a request for embeddings (default: 1)")
+    add(
+        "--batch",
+        type=lambda text: count(text, most=MOST_BATCH),
+        metavar="N",
+        help="inputs in a request for embeddings (default: 1)",
+    )
     add("--prompts", metavar="FILE", help="send your own prompts, from JSONL, JSON, CSV or text")
     add("--prompt-field", metavar="NAME", help="the column or key of FILE that holds the prompt")
     add("--no-stream", action="store_true", help="ask for whole replies, which have no TTFT")
@@ -266,11 +280,16 @@ def _add_workload_options(add: AddOption) -> None:
 
 
 def _add_conversation_options(add: AddOption) -> None:
-    add("--turns", type=_length, metavar="N[-M]", help="hold conversations of this many turns")
+    add(
+        "--turns",
+        type=lambda text: _length(text, MOST_TURNS),
+        metavar="N[-M]",
+        help="hold conversations of this many turns",
+    )
     add("--conversations", metavar="FILE", help="hold your own, from ShareGPT or chat messages")
     add(
         "--turn-tokens",
-        type=count,
+        type=lambda text: count(text, most=MOST_TOKENS),
         metavar="N",
         help="the length of each later message or tool result (default: 64)",
     )
@@ -302,4 +321,8 @@ def _add_trace_options(add: AddOption, flag: str) -> None:
     add("--scale-input", type=amount, metavar="X", help="multiply the lengths of its prompts")
     add("--scale-output", type=amount, metavar="X", help="multiply the lengths of its replies")
     add("--spread-ties", action="store_true", help="space out its rows that have one timestamp")
-    add("--trace-unit", choices=("s", "ms"), help="the unit of its timestamps (default: by format)")
+    add(
+        "--trace-unit",
+        choices=tuple(TIME_UNITS),
+        help="the unit of its timestamps (default: that of a Unix time, or by format)",
+    )

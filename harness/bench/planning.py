@@ -4,11 +4,11 @@ import argparse
 from dataclasses import replace
 from statistics import fmean
 
-from llmconform.harness.bench.options import Length, Pause
+from llmconform.harness.bench.options import MOST_TOKENS, Length, Pause
 from llmconform.harness.bench.plan import BenchPlan, Load, Price
 from llmconform.harness.bench.workload.conversation_files import read_conversations
 from llmconform.harness.bench.workload.conversations import Dialogue
-from llmconform.harness.bench.workload.prompt_files import read_prompts
+from llmconform.harness.bench.workload.prompt_files import field_remarks, read_prompts
 from llmconform.harness.bench.workload.prose import PROSE
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.text import corpus_of
@@ -152,16 +152,25 @@ def _workloads(options: argparse.Namespace) -> list[Workload]:
         return [_traced(base, options)]
     if options.prompts:
         prompts, unsent = read_prompts(options.prompts, options.prompt_field)
-        remarks = [f"These fields of the file are not sent: {', '.join(unsent):.200}."]
-        return [replace(base, kind="file", prompts=prompts, remarks=remarks if unsent else [])]
+        return [replace(base, kind="file", prompts=prompts, remarks=field_remarks(prompts, unsent))]
     ladder = options.input_tokens or [base.input_tokens]
     if options.shared_prefix >= min(ladder).low:
         raise SetupError("--shared-prefix is part of the prompt, so --input-tokens must be larger.")
+    longest = max(length.high for length in ladder)
+    _check_size("--batch", "a request", longest * base.batch)
+    if base.dialogue and options.turns:
+        turn = base.dialogue.turn_tokens + base.output_tokens.high
+        _check_size("--turns", "the last prompt", longest + (options.turns.high - 1) * turn)
     return [
         replace(base, kind=kind, input_tokens=length, is_rung=len(ladder) > 1)
         for kind in options.workload
         for length in ladder
     ]
+
+
+def _check_size(option: str, what: str, tokens: float) -> None:
+    if tokens > MOST_TOKENS:
+        raise SetupError(f"{option} makes {what} too long. The limit is {MOST_TOKENS:,} tokens.")
 
 
 def _text(source: str | None) -> str | None:
@@ -180,7 +189,16 @@ def _traced(base: Workload, options: argparse.Namespace) -> Workload:
         raise SetupError(f"--warmup leaves none of the {len(trace.rows):,} requests of the trace.")
     if options.scale_input and trace.rows[0].prompt:
         raise SetupError("A recording's prompts are sent as they were, without --scale-input.")
-    trace = trace.scaled(options.scale_input or 1, options.scale_output or 1)
+    inputs, outputs = options.scale_input or 1, options.scale_output or 1
+    longest = max(1, *(row.input_tokens for row in trace.rows))
+    _check_size(
+        "--scale-input" if options.scale_input else "The trace", "a prompt", longest * inputs
+    )
+    longest = max(1, *(row.output_tokens for row in trace.rows))
+    _check_size(
+        "--scale-output" if options.scale_output else "The trace", "a reply", longest * outputs
+    )
+    trace = trace.scaled(inputs, outputs)
     if options.spread_ties:
         trace = trace.with_ties_spread()
     if options.max_idle:

@@ -23,6 +23,7 @@ from llmconform.providers.config.presets import find_preset, match_preset, moved
 from llmconform.providers.config.urls import looks_like_url, with_url
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.exchange import encode_json
+from llmconform.providers.jsonvalues import TOO_DEEP, is_too_deep
 
 DEFAULT_FILE = "llmconform.toml"
 Place = tuple[str | int, ...]  # the keys that lead to a value
@@ -43,13 +44,19 @@ def load_settings(path: str | Path | None = None) -> Settings:
     path = Path(path or DEFAULT_FILE)
     text = read_text(path)
     try:
-        return _read_settings(path, tomllib.loads(text))
+        if not is_too_deep(document := tomllib.loads(text)):
+            return _read_settings(path, document)
+    except RecursionError:
+        pass
     except tomllib.TOMLDecodeError as error:
         raise SetupError(_syntax_message(path, text, error)) from None
     except _MistakeError as mistake:
         name = ".".join(key for key in mistake.place if isinstance(key, str))
         line = _line_of(mistake.place, text)
         raise SetupError(f"{path}, line {line}: {name}: {mistake}") from None
+    except ValueError:
+        raise SetupError(f"{path}: a number has too many digits.") from None
+    raise SetupError(f"{path}: a value is {TOO_DEEP}, which is the limit.")
 
 
 def configured(config: ProviderConfig, values: dict[str, Any]) -> ProviderConfig:

@@ -1,22 +1,28 @@
 """Reads recorded exchanges from users' files. A bad record costs only itself."""
 
-import io
 import json
 import re
-import sys
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
+from llmconform.harness.files import STDIN, read_lines
+from llmconform.harness.numerals import whole_number
 from llmconform.harness.quoting import show
+from llmconform.harness.records import json_records
 from llmconform.providers.exchange import Exchange
-from llmconform.providers.jsonvalues import Json, as_dict, parse_json
+from llmconform.providers.jsonvalues import (
+    MAX_DEPTH,
+    TOO_DEEP,
+    Json,
+    as_dict,
+    is_too_deep,
+    parse_json,
+)
 from llmconform.providers.serialisation import load_exchange
 from llmconform.providers.vendors.bedrock.recording import as_openai, is_converse
 
-STDIN = Path("-")
-UNDECODED = re.compile("[\udc80-\udcff]")
+RECORD_DEPTH = MAX_DEPTH + 8  # levels, with those of the record around a request's body
 STATUS = re.compile(r'"?[1-9]\d\d(\.0)?"?')  # a data frame may turn 200 into 200.0 or "200"
 
 
@@ -32,69 +38,23 @@ class Problem(NamedTuple):
 
 
 def read_recordings(path: Path) -> Iterator[Recording | Problem]:
-    """From JSON Lines, one exchange, or an array of them, whatever the file is called."""
+    """Yields the exchanges of JSON Lines, one exchange, or an array, whatever the file's name."""
+    name, place = "standard input" if path == STDIN else str(path), None
     try:
-        with _open(path) as file:
-            for where, record in _records(file, "standard input" if path == STDIN else str(path)):
-                yield record if isinstance(record, Problem) else _load(record, where)
+        for place, record, problem in json_records(
+            read_lines(path), _lacks_exchanges, RECORD_DEPTH
+        ):
+            where = f"{name}, {place}"
+            yield Problem(f"{where}: {problem}") if problem else _load(record, where)
     except OSError as error:
         yield Problem(f"Cannot read {path}: {error.strerror}.")
-
-
-def _open(path: Path) -> TextIO:
-    """Unlike `read_text`, this goes line by line, and a bad byte spoils only its own line."""
-    binary = (
-        io.BufferedReader(io.BytesIO(sys.stdin.buffer.read())) if path == STDIN else path.open("rb")
-    )
-    encoding = json.detect_encoding(binary.peek())
-    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
-    return io.TextIOWrapper(binary, encoding, errors)
-
-
-def _records(file: TextIO, name: str) -> Iterator[tuple[str, Any]]:
-    # Files joined with `cat` have a byte order mark at each seam.
-    lines = ((number, line.lstrip("\ufeff")) for number, line in enumerate(file, 1))
-    lines = ((number, line) for number, line in lines if line.strip(" \t\n\x1a\0"))
-    first = next(lines, None)
-    if first is None:
-        yield name, Problem(f"{name} holds no exchanges.")
-    elif first[1].strip() == "{" or first[1].lstrip().startswith("[") or name.endswith(".json"):
-        yield from _document([first, *lines], name)
     else:
-        yield from _lines(chain([first], lines), name)
+        if place is None:
+            yield Problem(f"{name} holds no exchanges.")
 
 
-def _lines(lines: Iterator[tuple[int, str]], name: str) -> Iterator[tuple[str, Any]]:
-    for number, line in lines:
-        yield f"{name}, line {number}", _parse([(number, line)], name)
-
-
-def _document(lines: list[tuple[int, str]], name: str) -> Iterator[tuple[str, Any]]:
-    value = _parse(lines, name)
-    if isinstance(value, list):
-        for number, record in enumerate(value, 1):
-            yield f"{name}, item {number}", record
-    elif isinstance(value, Problem) and any(_is_record(line) for _, line in lines):
-        yield from _lines(iter(lines), name)
-    else:
-        yield name, value
-
-
-def _is_record(line: str) -> bool:
-    return "request" in as_dict(parse_json(line))
-
-
-def _parse(lines: list[tuple[int, str]], name: str) -> Any:
-    for number, line in lines:
-        if not line.isascii() and UNDECODED.search(line):
-            return Problem(f"{name}, line {number}: the text is not UTF-8. Save the file as UTF-8.")
-    try:
-        return json.loads("".join(line for _, line in lines).rstrip())
-    except json.JSONDecodeError as error:
-        where = f"{name}, line {lines[error.lineno - 1][0]}, column {error.colno}"
-        return Problem(f"{where}: not valid JSON: {error.msg.removesuffix(' at')}.")
-    except (RecursionError, ValueError) as error:
-        return Problem(f"{name}, line {lines[0][0]}: the JSON cannot be read: {error}.")
+def _lacks_exchanges(array: list[Any]) -> bool:
+    return not any("request" in as_dict(item) for item in array)
 
 
 def _load(record: Any, where: str) -> Recording | Problem:
@@ -102,8 +62,10 @@ def _load(record: Any, where: str) -> Recording | Problem:
         return Problem(f"{where}: {cause}.")
     try:
         exchange = load_exchange(_normalised(record, where))
-    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         return Problem(f"{where}: the exchange is damaged: {type(error).__name__}: {error}.")
+    if is_too_deep(exchange.request.body):
+        return Problem(f"{where}: the request is {TOO_DEEP}, which is the limit.")
     return Recording(as_openai(exchange) if is_converse(exchange) else exchange, record)
 
 
@@ -124,7 +86,7 @@ def _fault_in(record: Any) -> str | None:
 def _normalised(record: Json, where: str) -> Json:
     """Recorders differ in whether a body is text or parsed, and a header one value or a list."""
     request, response = dict(record["request"]), dict(record["response"])
-    response["status"] = response.get("status") and int(float(response["status"]))
+    response["status"] = response.get("status") and whole_number("status", response["status"])
     request["method"] = request.get("method", "POST").upper()
     if isinstance(request.get("body"), str):
         request["body"] = parse_json(request["body"]) or request["body"]

@@ -7,8 +7,16 @@ from pathlib import Path
 from llmconform.harness.files import read_text
 from llmconform.harness.json_schema import UncheckableError, schema_problem
 from llmconform.providers.errors import SetupError
-from llmconform.providers.jsonvalues import Json, as_dict, load_json
+from llmconform.providers.jsonvalues import (
+    MAX_DEPTH,
+    TOO_DEEP,
+    Json,
+    as_dict,
+    is_too_deep,
+    load_json,
+)
 
+SCHEMA_DEPTH = MAX_DEPTH - 4  # levels, without those of the request around it
 ROOT_KEYWORDS = {"type", "properties", "items", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"}
 
 
@@ -42,6 +50,8 @@ def _load(path: Path) -> Json:
         raise SetupError(f"{path}, line {error.lineno}: not JSON ({error.msg}).") from None
     except ValueError as error:
         raise SetupError(f"{path} is not JSON: {error}.") from None
+    if is_too_deep(schema, SCHEMA_DEPTH):
+        raise SetupError(f"{path} is {TOO_DEEP} in a request, which is the limit.")
     # Any object is a schema, but one with none of these is more likely a sample of data.
     if not isinstance(schema, dict) or ROOT_KEYWORDS.isdisjoint(schema):
         raise SetupError(f'{path} should hold a JSON Schema, such as {{"type": "object", ...}}.')

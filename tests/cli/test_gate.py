@@ -121,3 +121,28 @@ def test_a_team_adopts_the_gate_breaks_something_and_mends_it_all(tmp_path):
     mended = check("", "--baseline", "baseline")
     assert (mended.returncode, "is stale" in mended.stdout) == (1, True)
     assert f"Fixed\n    MUST {REPEATED_ROLE}" in mended.stdout
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1251", "ascii"])
+@pytest.mark.parametrize("inline", ["", "waivers = []\r\n"])
+def test_waive_keeps_a_file_readable_whatever_the_reason(settings, encoding, inline):
+    comment = {"cp1252": "café à Orléans", "cp1251": "Наш сервер и его ошибки"}.get(encoding, "")
+    original = f"# {comment}\r\n".encode(encoding)
+    settings.write_bytes(original + inline.encode())
+    assert main(["waive", "run", "--reason", "Déjà vu, ошибка, 日本語"]) == 0
+    assert settings.read_bytes().startswith(original)
+    assert [waiver.reason for waiver in load_settings().waivers] == ["Déjà vu, ошибка, 日本語"]
+
+
+def test_waivers_for_several_runs_cover_each_and_are_stale_on_none(settings, tmp_path):
+    runs = [
+        make_run(tmp_path / "one", broken("a/1"), broken("a/2"), Case("a/3")),
+        make_run(tmp_path / "two", broken("a/1"), Case("a/2"), broken("a/3"), broken("a/4")),
+    ]
+    assert main(["waive", "one", "two"]) == 0
+    waivers = load_settings().waivers
+    assert [(w.cases, w.flaky) for w in waivers] == [
+        (("a/1", "a/4"), False),
+        (("a/2", "a/3"), True),
+    ]
+    assert not any(w.is_stale(run.results(), every_case_ran=True) for w in waivers for run in runs)

@@ -23,7 +23,7 @@ def test_every_beginning_of_an_object_stops_short(value):
         (" ", "it is empty"),
         ("{} {}", 'extra data at "{}"'),
         ("[NaN]", "JSON has no NaN"),
-        ("[" * 100_000, "it is nested too deeply"),
+        ("[" * 100_000, "it is nested more than 100 levels deep"),
         ("no", 'expecting value at "no"'),
     ],
     ids=range(5),

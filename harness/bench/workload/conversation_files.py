@@ -1,23 +1,23 @@
 """Reads conversations: ShareGPT's layout, lists of chat messages, or lists of a user's turns."""
 
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from llmconform.harness.bench.workload.conversations import Cue, Script
-from llmconform.harness.bench.workload.entries import field_name, json_entries, located
-from llmconform.harness.bench.workload.prompt_files import read_prompt
+from llmconform.harness.bench.workload.entries import field_name, json_cell, json_entries, located
+from llmconform.harness.bench.workload.prompt_files import (
+    drop_row_numbers,
+    field_remarks,
+    read_prompt,
+)
+from llmconform.harness.bench.workload.turns import chat_messages, unsent_fields
 from llmconform.harness.files import read_text
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import encode_json
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.jsonvalues import Json, as_str
 
 PLACES = ("conversations", "conversation", "messages", "turns")
-ROLES = {
-    **dict.fromkeys(("human", "user", "observation"), "user"),
-    **dict.fromkeys(("gpt", "assistant", "chatgpt", "bing", "bard", "model"), "assistant"),
-    "function_call": "assistant",
-    "system": "system",
-}
 
 
 class ConversationFile(NamedTuple):
@@ -26,16 +26,19 @@ class ConversationFile(NamedTuple):
 
 
 def read_conversations(path: str, limit: int, *, fixed_limit: bool = False) -> ConversationFile:
-    """A reply is asked to be as long as the recorded one, or `limit` where there is none."""
-    scripts, unsent, silent = [], dict[str, None](), 0
+    """Returns the file's conversations. A reply gets its recorded length, or else `limit`."""
+    scripts, unsent, silent, split = [], dict[str, None](), 0, 0
     for place, entry in json_entries(read_text(path), path):
         with located(path, place):
             fields, rest = _fields(entry)
         unsent |= dict.fromkeys(rest)
-        own_limit = fields.pop("max_tokens", None)
-        cues = _cues(fields.pop("messages"), own_limit or limit, fixed_limit or bool(own_limit))
-        if cues:
+        own_limit, messages = fields.pop("max_tokens", None), fields.pop("messages")
+        opening = list(takewhile(lambda message: message["role"] != "user", messages))
+        rules = [message for message in opening if message["role"] in ("system", "developer")]
+        messages = [*rules, *messages[len(opening) :]]
+        if cues := _cues(messages, own_limit or limit, fixed_limit or bool(own_limit)):
             scripts.append(Script(cues, fields))
+            split += len(rules) < len(opening)
         else:
             silent += 1
     if not scripts:
@@ -44,38 +47,36 @@ def read_conversations(path: str, limit: int, *, fixed_limit: bool = False) -> C
     remarks = [f"The file has {len(scripts):,} conversations, with {turns:,} turns in all."]
     if silent:
         remarks.append(f"In {silent:,} more no user speaks, and they are left out.")
-    if unsent:
-        remarks.append(f"These fields of the file are not sent: {', '.join(unsent):.200}.")
-    return ConversationFile(scripts, remarks)
+    if split:
+        remarks.append(f"A reply before the user's first turn is left out of {split:,} of them.")
+    bodies = [script.fields for script in scripts]
+    unsent |= dict.fromkeys(drop_row_numbers(bodies))
+    return ConversationFile(scripts, remarks + field_remarks(bodies, unsent))
 
 
 def _fields(entry: Any) -> tuple[Json, list[str]]:
     entry = entry if isinstance(entry, dict) else {"messages": entry}
-    given = {field_name(name): value for name, value in entry.items()}
-    place = next((name for name in PLACES if isinstance(given.get(name), list)), None)
+    place = next((key for name in PLACES for key in entry if _holds_turns(entry, key, name)), None)
     if place is None:
         raise ValueError("there is no list of turns under `conversations`, `messages` or `turns`.")
-    messages = [_message(turn, number) for number, turn in enumerate(given.pop(place))]
+    turns = json_cell(place, entry[place])
+    given, unsent = {name: entry[name] for name in entry if name != place}, unsent_fields(turns)
+    if "model" in given and field_name(place) != "messages":  # a data set's, and no whole request
+        del given["model"]
+        unsent.append("model")
+    messages = chat_messages(turns, has_tools=given.get("tools") not in (None, "", "[]", []))
     if not messages:
         return {"messages": []}, []
-    return read_prompt({**given, "messages": messages}, ("messages",))
+    fields, rest = read_prompt({**given, "messages": messages}, ("messages",))
+    return fields, rest + unsent
 
 
-def _message(turn: Any, number: int) -> Json:
-    if isinstance(turn, str):
-        return {"role": "user", "content": turn}
-    if isinstance(turn, dict) and isinstance(turn.get("role"), str):
-        return turn
-    if not (isinstance(turn, dict) and isinstance(turn.get("value"), str)):
-        raise ValueError(f"turn {number + 1} needs `from` and `value`, or `role` and `content`.")
-    speaker = str(turn.get("from", "gpt" if number % 2 else "human")).lower()
-    if speaker not in ROLES:
-        raise ValueError(f"turn {number + 1} is from {speaker!r:.40}. Use human, gpt or system.")
-    return {"role": ROLES[speaker], "content": turn["value"]}
+def _holds_turns(entry: Json, key: str, name: str) -> bool:
+    value = entry[key]
+    return field_name(key) == name and (isinstance(value, list) or as_str(value).startswith("["))
 
 
 def _cues(messages: list[Json], limit: int, fixed_limit: bool) -> list[Cue]:
-    """A reply with no question before it, as at the start of a split conversation, is left out."""
     cues: list[Cue] = []
     pending: list[Json] = []
     is_unanswered = all(message["role"] != "assistant" for message in messages)
@@ -88,7 +89,7 @@ def _cues(messages: list[Json], limit: int, fixed_limit: bool) -> list[Cue]:
         elif _asks(pending):
             cues.append(Cue(pending, limit if fixed_limit else _length(message), message))
             pending = []
-        elif cues and message.get("tool_calls"):  # the results that follow need their calls
+        else:  # it follows a system message, and stays as history
             pending.append(message)
     return [*cues, Cue(pending, limit)] if _asks(pending) else cues
 

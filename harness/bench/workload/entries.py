@@ -2,20 +2,24 @@
 
 import csv
 import io
-import json
 import re
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from json import JSONDecodeError
 from typing import Any, NamedTuple
 
+from llmconform.harness.records import json_records
+from llmconform.harness.wording import plural
 from llmconform.providers.errors import SetupError
+from llmconform.providers.jsonvalues import TOO_DEEP, as_dict, load_json
 
 Entries = Iterator[tuple[str, Any]]  # such as "line 3", and the value there
 
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_ROWS = 20
 NOT_A_NAME = re.compile(r"[\d.,]+|.*[?!]|.{60,}")
-NOT_BLANK = re.compile(r"\S")
+PLAIN_NAME = re.compile(r"[a-z][a-z0-9]{0,19}(_[a-z0-9]{1,20}){0,2}")
+MOST_NAMES = 20  # in one remark
 
 
 class TableHeader(NamedTuple):
@@ -31,6 +35,8 @@ def located(path: str, place: str) -> Iterator[None]:
         yield
     except ValueError as error:
         raise SetupError(f"{path}, {place}: {error}") from error
+    except RecursionError:  # from JSON that a string held
+        raise SetupError(f"{path}, {place}: a value is {TOO_DEEP}, which is the limit.") from None
 
 
 def field_name(name: str) -> str:
@@ -38,12 +44,11 @@ def field_name(name: str) -> str:
     return "_".join(name.lower().replace("-", " ").split())
 
 
-def whole_number(name: str, value: object, least: int | None = 0) -> int:
-    digits = str(value).strip().removesuffix(".0")
-    if re.fullmatch(r"-?[0-9]{1,20}", digits) and (least is None or int(digits) >= least):
-        return int(digits)
-    bound = "" if least is None else f" of {least} or more"
-    raise ValueError(f"{name} is {value!r:.60}. Write a whole number{bound}, in digits only.")
+def field_list(names: Collection[str]) -> str:
+    """Returns the names for a remark, which is published, so only those that look like names."""
+    shown = [name for name in names if PLAIN_NAME.fullmatch(name)][:MOST_NAMES]
+    hidden = len(names) - len(shown)
+    return ", ".join([*shown, plural(hidden, "other")] if hidden else shown)
 
 
 def lines(text: str) -> Iterator[tuple[int, str]]:
@@ -52,38 +57,44 @@ def lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def is_json(text: str) -> bool:
-    """Whether it begins with an object or array that has its lines to itself."""
-    text = text.lstrip()
-    with suppress(ValueError, RecursionError):
-        value, end = json.JSONDecoder().raw_decode(text)
-        return isinstance(value, dict | list) and not text[end:].partition("\n")[0].strip()
-    return False
+    """Returns whether it begins with an object or array that has its lines to itself."""
+    if not re.match(r"\s*[\[{]", text):
+        return False
+    first = next(json_records(_with_ends(text), lambda _: True))
+    return first.problem is None or TOO_DEEP in first.problem
 
 
 def is_conversation(value: object) -> bool:
     return (
         isinstance(value, list)
         and bool(value)
-        and all(isinstance(turn, dict) and "role" in turn for turn in value)
+        and all("role" in turn or {"from", "value"} <= turn.keys() for turn in map(as_dict, value))
     )
 
 
 def json_entries(text: str, path: str) -> Entries:
-    """Takes one value after another, so an array and indented objects work as well as lines."""
-    decoder, counted, position, line = json.JSONDecoder(), 0, 0, 1
-    while found := NOT_BLANK.search(text, position):
-        line += text.count("\n", counted, found.start())
-        counted = found.start()
-        try:
-            value, position = decoder.raw_decode(text, counted)
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", "nested too deeply, or a number too long")
-            place = f"{path}, line {getattr(error, 'lineno', line)}"
-            raise SetupError(f"{place}: this is not JSON ({cause}).") from error
-        if isinstance(value, list) and not is_conversation(value):
-            yield from ((f"entry {number}", entry) for number, entry in enumerate(value, 1))
-        else:
-            yield f"line {line}", value
+    """Yields each record with its place. The first that is not JSON stops the command."""
+    text = text.rstrip()
+    pieces = [text] if text.startswith("[") else _with_ends(text)  # an array may be a gigabyte
+    for place, value, problem in json_records(pieces, is_conversation):
+        if problem:
+            raise SetupError(f"{path}, {place}: {problem}")
+        yield place, value
+
+
+def _with_ends(text: str) -> Iterator[str]:
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
+def json_cell(name: str, value: Any) -> Any:
+    """Returns a list or an object that may be written as text, as in a table. Raises ValueError."""
+    try:
+        return load_json(value) if isinstance(value, str) else value
+    except ValueError as error:
+        cause = (
+            "Write it as JSON" if isinstance(error, JSONDecodeError) else str(error).capitalize()
+        )
+        raise ValueError(f"{name} is {value!r:.60}. {cause}.") from None
 
 
 def find_header(text: str, wanted: Collection[str]) -> TableHeader | None:
@@ -113,6 +124,8 @@ def table_entries(text: str, header: TableHeader, path: str) -> Entries:
     """Each row as a dict, without blank rows and repeats of the header."""
     names, body = header.names, "".join(text.split("\n", header.line)[header.line :])
     rows: Iterator[tuple[int, list[str]]]
+    for name in (name for name in names if name and names.count(name) > 1):
+        raise SetupError(f"{path}, line {header.line}: two columns are named {name!r}.")
     if len(names) == 1 and not (body.startswith('"') or '\n"' in body):  # commas and all
         rows = ((header.line + number, [line]) for number, line in lines(body))
     else:

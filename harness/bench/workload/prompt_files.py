@@ -1,25 +1,30 @@
 """Reads a user's prompts from JSON Lines, JSON, CSV or plain text, as people save them."""
 
-import math
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from llmconform.harness.bench.options import MOST_TOKENS
 from llmconform.harness.bench.workload.entries import (
     Entries,
+    field_list,
     field_name,
     find_header,
     is_conversation,
     is_json,
+    json_cell,
     json_entries,
     lines,
     located,
     table_entries,
-    whole_number,
 )
+from llmconform.harness.bench.workload.totals import without_totals
+from llmconform.harness.bench.workload.turns import chat_messages, chat_tools, unsent_fields
 from llmconform.harness.files import read_text
+from llmconform.harness.numerals import read_number, whole_number
 from llmconform.providers.errors import SetupError, suggestion
-from llmconform.providers.jsonvalues import Json, parse_json
+from llmconform.providers.jsonvalues import TOO_DEEP, Json, as_dict, is_too_deep, parse_json
 
 PROMPT_FIELDS = ("messages", "prompt", "question", "instruction", "input", "text", "prompts")
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "output_tokens")
@@ -41,6 +46,7 @@ WORDS = (
     *("prompt_cache_key", "prompt_cache_retention", "cache_salt"),
 )
 PARAMETERS = {*FRACTIONS, *INTEGERS, *SWITCHES, *STRUCTURES, *WORDS_OR_STRUCTURES, *WORDS}
+CHAT_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 TABLE_IN_TEXT = re.compile(r"\w[\w ]*([,;\t]\w[\w ]*)+\n")
 
 
@@ -59,7 +65,25 @@ def read_prompts(path: str, field: str | None = None) -> PromptFile:
         unsent |= dict.fromkeys(rest)
     if not prompts:
         raise SetupError(f"{path} holds no prompts.")
-    return PromptFile(prompts, list(unsent))
+    return PromptFile(prompts, [*unsent, *drop_row_numbers(prompts)])
+
+
+def drop_row_numbers(bodies: list[Json]) -> list[str]:
+    """Removes `n` where it numbers the rows and counts no choices. Returns the names removed."""
+    numbers = [str(body["n"]) for body in bodies if "n" in body]
+    if len(numbers) < 2 or len(numbers) < len(bodies) or 2 * len(set(numbers)) <= len(numbers):
+        return []
+    for body in bodies:
+        del body["n"]
+    return ["n"]
+
+
+def field_remarks(bodies: list[Json], unsent: Collection[str]) -> list[str]:
+    """Returns remarks that name the fields which are sent as parameters, and those left out."""
+    names = dict.fromkeys(name for body in bodies for name in body)
+    sent = [name for name in names if name not in ("messages", "max_tokens")]
+    lists = {"are sent as request parameters": sent, "are not sent": unsent}
+    return [f"These fields of the file {fate}: {field_list(n)}." for fate, n in lists.items() if n]
 
 
 def _entries(path: str, wanted: tuple[str, ...]) -> Entries:
@@ -70,14 +94,14 @@ def _entries(path: str, wanted: tuple[str, ...]) -> Entries:
     if suffix in (".csv", ".tsv") and not header:
         raise SetupError(f"{path}, line 1: no header names the prompts. {_advice(wanted, [])}")
     if header and (suffix in (".csv", ".tsv") or (header.line == 1 and TABLE_IN_TEXT.match(text))):
-        return table_entries(text, header, path)
+        return without_totals(table_entries(text, header, path), path)
     return ((f"line {number}", line) for number, line in lines(text))
 
 
 def read_prompt(entry: object, wanted: tuple[str, ...]) -> tuple[Json, list[str]]:
-    """One entry's body fields, and the names of those left out. Raises ValueError."""
+    """Returns one entry's body fields, and the names of those left out. Raises ValueError."""
     if not isinstance(entry, dict):
-        return {"messages": _messages(entry)}, []
+        return read_prompt({"prompt": entry}, ("prompt",))
     body = entry["body"] if isinstance(entry.get("body"), dict) else entry  # as in the Batch API
     given = {field_name(name): value for name, value in body.items() if value is not None}
     fields = {name: value for name, value in given.items() if value != ""}
@@ -87,48 +111,53 @@ def read_prompt(entry: object, wanted: tuple[str, ...]) -> tuple[Json, list[str]
         raise ValueError(f"there is no prompt. {_advice(wanted, list(fields))}")
     prompt: Json = {"messages": _take_messages(name, fields)}
     if limit := next((key for key in LIMIT_FIELDS if key in fields), None):
-        prompt["max_tokens"] = whole_number(limit, fields.pop(limit), least=1)
+        prompt["max_tokens"] = whole_number(limit, fields.pop(limit), 1, MOST_TOKENS)
     for key in [key for key in fields if key in PARAMETERS]:
         prompt[key] = _typed(key, fields.pop(key))
-    if is_request:  # whatever else it holds is meant for the server
-        for key in fields.keys() - {*OUR_FIELDS, *LIMIT_FIELDS}:
-            prompt[key] = fields.pop(key)
+    if is_request:  # whatever else it holds is meant for the server, as it is spelled
+        for key in body:
+            if field_name(key) in fields.keys() - {*OUR_FIELDS, *LIMIT_FIELDS}:
+                prompt[key] = fields.pop(field_name(key))
+    if tools := prompt.pop("tools", None):
+        prompt["tools"] = chat_tools(tools)
+    if not (is_request and _is_chat(prompt["messages"])):
+        fields |= dict.fromkeys(unsent_fields(prompt["messages"]))
+        prompt["messages"] = chat_messages(prompt["messages"], has_tools=bool(tools))
+    if is_too_deep(prompt):
+        raise ValueError(f"the request is {TOO_DEEP}, which is the limit.")
     return prompt, list(filter(None, fields))
 
 
-def _take_messages(name: str, fields: Json) -> list[Json]:
+def _is_chat(turns: list[Any]) -> bool:
+    return all(as_dict(turn).get("role") in CHAT_ROLES for turn in turns)
+
+
+def _take_messages(name: str, fields: Json) -> list[Any]:
     value = fields.pop(name)
     if name == "instruction" and isinstance(fields.get("input"), str):  # Alpaca's layout
         value = f"{value}\n\n{fields.pop('input')}"
-    messages = _messages(value)
-    if name == "messages" and messages[0].get("content") is value and str(value).startswith("[{"):
+    turns = parse_json(value) if isinstance(value, str) and value.startswith("[") else value
+    if is_conversation(turns):
+        messages = list(turns)
+    elif name == "messages" and str(value).startswith("[{"):
         raise ValueError("messages looks like a list of messages, but is not valid JSON.")
+    elif isinstance(value, str) and value.strip():
+        messages = [{"role": "user", "content": value}]
+    else:
+        raise ValueError("a prompt should be text, or a list of messages that each have a role.")
     if isinstance(fields.get("system"), str):
         return [{"role": "system", "content": fields.pop("system")}, *messages]
     return messages
 
 
-def _messages(value: Any) -> list[Json]:
-    turns = parse_json(value) if isinstance(value, str) and value.startswith("[") else value
-    if is_conversation(turns):
-        return list(turns)
-    if isinstance(value, str) and value.strip():
-        return [{"role": "user", "content": value}]
-    raise ValueError("a prompt should be text, or a list of messages that each have a role.")
-
-
 def _typed(name: str, value: object) -> object:
-    """Every cell of a table is text, so the parameter says what the text stands for."""
-    if isinstance(value, float) and not math.isfinite(value):
-        value = str(value)  # JSON has no way to send it
-    if not isinstance(value, str) or name in WORDS:
-        return value
+    """Returns a parameter's value in its own type, since every cell of a table is text."""
     if name in INTEGERS:
         return whole_number(name, value, least=None)
-    if name in FRACTIONS:
-        if re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d\d?)?", value.strip()):
-            return float(value.replace(",", "."))  # none is large enough to group its digits
-        raise ValueError(f"{name} is {value!r:.60}. Write a number, such as 0.5.")
+    if name in FRACTIONS:  # none is large enough to group its digits
+        return read_number(name, value, "," if "," in str(value) else ".")
+    if not isinstance(value, str) or name in WORDS:
+        return value
     if name in SWITCHES:
         if (word := value.strip().lower()) in ("true", "false", "1", "0", "yes", "no"):
             return word in ("true", "1", "yes")
@@ -137,11 +166,9 @@ def _typed(name: str, value: object) -> object:
     if name == "stop":
         is_list = parsed and isinstance(parsed, list) and all(isinstance(s, str) for s in parsed)
         return parsed if is_list else value
-    if isinstance(parsed, list | dict):
-        return parsed
-    if name in STRUCTURES:
-        raise ValueError(f"{name} is {value!r:.60}. Write it as JSON.")
-    return value
+    if name in STRUCTURES and not isinstance(json_cell(name, value), list | dict):
+        raise ValueError(f"{name} is {value!r:.60}. Write a list or an object, as JSON.")
+    return parsed if isinstance(parsed, list | dict) else value
 
 
 def _advice(wanted: tuple[str, ...], present: list[str]) -> str:

@@ -1,25 +1,29 @@
 """Recognises and reads traces: Mooncake, Bailian, Azure, BurstGPT, and our own recordings."""
 
-import math
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from llmconform.harness.bench.options import MOST_TOKENS, TIME_UNITS
 from llmconform.harness.bench.workload.entries import (
     Entries,
+    field_list,
     field_name,
     find_header,
     is_json,
+    json_cell,
     json_entries,
     located,
     table_entries,
-    whole_number,
 )
 from llmconform.harness.bench.workload.prompt_files import LIMIT_FIELDS, OUR_FIELDS
+from llmconform.harness.bench.workload.totals import is_summary
 from llmconform.harness.bench.workload.traces import RequestTrace, TraceRow
-from llmconform.harness.files import read_text
+from llmconform.harness.files import read_text, tell
+from llmconform.harness.numerals import decimal_mark, read_number, readings, whole_number
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.tokens import input_tokens, tokens_used
 from llmconform.harness.store.recordings import Problem, read_recordings
@@ -27,9 +31,11 @@ from llmconform.harness.store.run import TRAFFIC_TABLE
 from llmconform.providers.errors import SetupError
 from llmconform.providers.jsonvalues import Json, as_dict
 
-MOST_BYTES, MOST_ROWS, MOST_TOKENS = 2**28, 10**6, 10**7
-SECONDS_IN = {"s": 1.0, "ms": 0.001}
-UNIT_NAMES = {"s": "seconds", "ms": "milliseconds"}
+MOST_BYTES = 2**28
+MOST_ROWS = 10**6
+LONGEST_TRACE = 10 * 365 * 86_400  # seconds
+UNIX_TIMES = (10**9, 4 * 10**9)  # seconds, from 2001 to 2096
+DATE = re.compile(r"\s*\d{4}[-/]\d")
 
 
 class TraceFormat(NamedTuple):
@@ -72,25 +78,30 @@ def read_trace(path: str, most: int | None = None, unit: str | None = None) -> T
     form = next((form for form in FORMATS if form.mark in names), None)
     if form is None:
         raise SetupError(f"{path}, {place}: {NOT_A_TRACE}")
-    form = form._replace(unit=form.unit and (unit or form.unit))
-    rows, places, failed = [], [], 0
+    rows, stamps, places, failed = [], [], [], 0
     for where, entry in chain([(place, first)], entries):
+        fields = {field_name(name): value for name, value in as_dict(entry).items()}
+        if is_summary(fields.get("timestamp")):
+            tell(f"{path}, {where} is left out as a row of totals.")
+            continue
         with located(path, where):
-            row = _row(form, {field_name(name): value for name, value in as_dict(entry).items()})
+            row = _row(form, fields)
         if form.zero_means_failed and not row.output_tokens:
             failed += 1
             continue
         rows.append(row)
+        stamps.append(fields["timestamp"])
         places.append(where)
         if len(rows) == most or len(rows) > MOST_ROWS:
             break
+    times, assumed = _times(stamps, places, unit, form.unit, path) if rows else ([], "")
+    rows = [TraceRow(at, *row[1:]) for row, at in zip(rows, times, strict=True)]
     size = _block_tokens(rows, places, form.block_tokens, path)
-    assumed = f"times in {UNIT_NAMES[form.unit]}" if form.unit else "times as dates"
     assumed += f" and blocks of {size} tokens" if size else " and no shared prefixes"
     remarks = [f"Read as a trace from {form.name}, with {assumed}."]
     used = ("timestamp", "hash_ids", form.input_field, form.output_field)
     if unused := [name for name in names if name and name not in used]:
-        remarks.append(f"These fields play no part: {', '.join(unused):.200}.")
+        remarks.append(f"These fields play no part: {field_list(unused)}.")
     if failed:
         remarks.append(
             f"{failed:,} of its rows had no output, which means failure, and are left out."
@@ -117,26 +128,54 @@ def _row(form: TraceFormat, entry: Json) -> TraceRow:
     for name in ("timestamp", form.input_field, form.output_field):
         if entry.get(name) in (None, ""):
             raise ValueError(f"there is no {name}, which every row of a {form.name} trace needs.")
-    lengths = [whole_number(name, entry[name]) for name in (form.input_field, form.output_field)]
-    if max(lengths) > MOST_TOKENS:
-        raise ValueError(f"{max(lengths):,} tokens are more than any request has.")
-    ids = entry.get("hash_ids") or []
+    tokens_in, tokens_out = (
+        whole_number(name, entry[name], most=MOST_TOKENS)
+        for name in (form.input_field, form.output_field)
+    )
+    ids = json_cell("hash_ids", entry.get("hash_ids") or [])
     if not (isinstance(ids, list) and all(type(id) is int for id in ids)):
         raise ValueError(f"hash_ids is {ids!r:.60}. Write a list of whole numbers.")
-    return TraceRow(_seconds(entry["timestamp"], form.unit), lengths[0], lengths[1], tuple(ids))
+    return TraceRow(0, tokens_in, tokens_out, tuple(ids))
 
 
-def _seconds(stamp: Any, unit: str | None) -> float:
+def _times(
+    stamps: list[Any], places: list[str], unit: str | None, usual: str | None, path: str
+) -> tuple[list[float], str]:
+    """Returns the timestamps in seconds, and in words how they were read.
+
+    Numbers are in the `unit` asked for, or else the one that makes them Unix times, or else the
+    `usual` one of their format.
+    """
+    are_dates = not readings(stamps[0]) and (usual is None or bool(DATE.match(str(stamps[0]))))
+    mark, times = None if are_dates else decimal_mark(stamps), []
+    for stamp, place in zip(stamps, places, strict=True):
+        with located(path, place):
+            times.append(_date(stamp) if are_dates else read_number("the timestamp", stamp, mark))
+    assumed = "times as dates"
+    if not are_dates:
+        first, (low, high) = min(times), UNIX_TIMES
+        unix = next((u for u in TIME_UNITS if low <= first / TIME_UNITS[u][1] < high), None)
+        if not (unit := unit or unix or usual):
+            raise SetupError(f"{path}, {places[0]}: {_bad_date(stamps[0])} Or give --trace-unit.")
+        name, in_second = TIME_UNITS[unit]
+        times = [(time - first) / in_second for time in times]
+        assumed = f"times in {'Unix ' if unit == unix else ''}{name}"
+    if max(times) - min(times) > LONGEST_TRACE:
+        early, late = (places[times.index(pick(times))] for pick in (min, max))
+        raise SetupError(f"{path}: {early} and {late} are over 10 years apart. Use one unit.")
+    return times, assumed
+
+
+def _date(stamp: object) -> float:
     try:
-        if unit is None:
-            moment = datetime.fromisoformat(stamp)
-            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-        if math.isfinite(seconds := float(stamp) * SECONDS_IN[unit]):
-            return seconds
-    except (TypeError, ValueError, OverflowError):
-        pass
-    wanted = f"a number of {UNIT_NAMES[unit]}, such as 12.5" if unit else "2024-05-10 09:30:00.25"
-    raise ValueError(f"the timestamp is {stamp!r:.60}. Write it as {wanted}.")
+        moment = datetime.fromisoformat(str(stamp).strip().replace("/", "-").removesuffix(" UTC"))
+    except ValueError:
+        raise ValueError(_bad_date(stamp)) from None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _bad_date(stamp: object) -> str:
+    return f"the timestamp is {stamp!r:.60}. Write it as 2024-05-10 09:30:00.25."
 
 
 def _block_tokens(rows: list[TraceRow], places: list[str], usual: int, path: str) -> int:

@@ -47,7 +47,7 @@ def test_a_recorder_may_parse_bodies_list_headers_and_leave_out_the_id(tmp_path)
     text = json.dumps({"request": request, "response": response}, indent=1)
     reply = Reply(*read(tmp_path, text, "one.json"))
     assert (reply.asked.n, reply.json, reply.media_type) == (2, {"a": 1}, "application/json")
-    assert reply.exchange.id == str(tmp_path / "one.json")
+    assert reply.exchange.id == f"{tmp_path / 'one.json'}, line 1"
 
 
 @pytest.mark.parametrize("position", [0, 1])
@@ -56,7 +56,12 @@ def test_a_recorder_may_parse_bodies_list_headers_and_leave_out_the_id(tmp_path)
     [
         (LINE[:50].encode(), "not valid JSON"),
         (b'{"id": "caf\xe9"}', "not UTF-8"),
-        (b"[" * 100_000, "cannot be read"),
+        (b"[" * 100_000, "more than 100 levels"),
+        (
+            LINE.replace('"messages"', f'"x": {"[" * 100}{"]" * 100}, "messages"').encode(),
+            "100 levels",
+        ),
+        (LINE[: LINE.index(",") + 1].encode(), "not valid JSON"),
         (b"7", "expected an exchange"),
         (b'{"request": {"path": "/"}, "response": {}}', "HTTP status, got null"),
         (b'{"request": {"path": "/"}}', "expected the object response"),
@@ -66,7 +71,7 @@ def test_a_recorder_may_parse_bodies_list_headers_and_leave_out_the_id(tmp_path)
         ),
         (LINE.replace('"body": "', '"body_base64": "é').encode(), "damaged"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_bad_line_is_named_and_costs_no_other(tmp_path, line, cause, position):
     lines = [LINE.encode()] * 2
@@ -100,3 +105,8 @@ def test_arbitrary_bytes_are_a_problem_and_not_a_crash(tmp_path, data):
     items = read(tmp_path, data)
     assert items
     assert all(isinstance(item, Problem) for item in items)
+
+
+def test_a_request_at_the_depth_limit_is_read(tmp_path):
+    line = LINE.replace('"messages"', f'"x": {"[" * 99}{"]" * 99}, "messages"')
+    assert [exchange.id for exchange in read(tmp_path, line)] == [RECORD["id"]]

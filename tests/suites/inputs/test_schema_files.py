@@ -32,7 +32,7 @@ def test_names_are_fit_for_case_ids_and_other_files_are_passed_over(tmp_path):
         ({"a.json": b""}, "a.json, line 1: not JSON"),
         ({"a.json": b'{\n"type": "object",\n}'}, "a.json, line 3: not JSON"),
         ({"a.json": b'{"maximum": NaN}'}, "JSON has no NaN"),
-        ({"a.json": b'{"title": "\x81"}'}, "Save the file as UTF-8"),
+        ({"a.json": b"\x1f\x8b\x08\0"}, "Save the file as UTF-8"),
         ({"a.json": b"[]"}, "should hold a JSON Schema"),
         ({"a.json": b'{"name": "Anna", "age": 3}'}, "should hold a JSON Schema"),
         ({"a.json": b'{"type": "colour"}'}, "not a usable JSON Schema"),

@@ -4,6 +4,7 @@ import pytest
 
 from llmconform.harness.bench.workload.conversation_files import read_conversations
 from llmconform.providers.errors import SetupError
+from tests.support.commands import llmconform
 
 
 @pytest.fixture
@@ -38,6 +39,9 @@ CHAT = [
         {"conversations": [{"value": text} for _, text in TURNS]},
         {"Messages": CHAT},
         CHAT,
+        {"messages": [{"role": who.title(), "content": text} for who, text in TURNS]},
+        {"conversations": json.dumps(share_gpt(*TURNS)["conversations"])},
+        share_gpt(*TURNS)["conversations"],
     ],
 )
 def test_every_layout_gives_the_same_turns_with_the_recorded_lengths(read, entry):
@@ -63,8 +67,91 @@ def test_a_conversation_without_a_user_is_left_out_and_counted(read):
         ({"prompt": "a"}, "entry 2: there is no list of turns"),
         (share_gpt(("robot", "a")), "entry 2: turn 1 is from 'robot'"),
         ({"messages": [CHAT[0], 5]}, "entry 2: turn 2 needs"),
+        ({"messages": [{"role": "user"}]}, "entry 2: turn 1 has no `content`"),
     ],
 )
 def test_a_doubtful_entry_is_refused_with_its_place(read, entry, words):
     with pytest.raises(SetupError, match=words):
         read({"messages": CHAT}, entry)
+
+
+def last_messages(script):
+    *earlier, last = script.cues
+    return [m for cue in earlier for m in (*cue.messages, cue.recorded)] + last.messages
+
+
+FUNCTION = {"name": "w", "parameters": {"type": "object"}}
+CALL = {"name": "w", "arguments": {"a": 1}}
+TAGGED = f"<tool_call>\n{json.dumps(CALL)}\n</tool_call>"
+ASK = {"role": "user", "content": "Hot?"}
+WITH_TOOLS = [
+    share_gpt(
+        ("human", "Hot?"), ("function_call", json.dumps([CALL] * 2)), ("observation", "[3, 4]")
+    ),
+    share_gpt(
+        ("human", "Hot?"),
+        ("gpt", TAGGED * 2),
+        ("tool", "<tool_response>\n3\n</tool_response><tool_response>4</tool_response>"),
+    ),
+    share_gpt(
+        ("human", "Hot?"), *[("tool_call", json.dumps(CALL))] * 2, ("tool", "3"), ("tool", "4")
+    ),
+    {
+        "messages": [
+            ASK,
+            {"role": "assistant", "tool_calls": [{"function": CALL}] * 2},
+            *({"role": "Tool", "content": result} for result in (3, 4)),
+        ]
+    },
+]
+WITH_TOOLS = [entry | {"tools": json.dumps([FUNCTION])} for entry in WITH_TOOLS]
+ODD = [
+    share_gpt(("human", "Hot?"), ("gpt", "<tool_call>"), ("tool", "x")),
+    share_gpt(("human", "Hot?"), ("function_call", json.dumps(CALL)), ("human", "Stop")),
+    share_gpt(("human", "Hi"), ("gpt", "One"), ("gpt", "Two"), ("human", "More")),
+]
+
+
+@pytest.mark.parametrize("entry", WITH_TOOLS)
+def test_every_way_of_writing_calls_gives_chats(read, entry):
+    [script] = read(entry).scripts
+    ids, function = ["call00001", "call00002"], {"name": "w", "arguments": '{"a":1}'}
+    calls = [{"id": id, "type": "function", "function": function} for id in ids]
+    assert last_messages(script) == [
+        ASK,
+        {"role": "assistant", "content": None, "tool_calls": calls},
+        {"role": "tool", "tool_call_id": ids[0], "content": "3"},
+        {"role": "tool", "tool_call_id": ids[1], "content": "4"},
+    ]
+    assert script.fields == {"tools": [{"type": "function", "function": FUNCTION}]}
+
+
+def test_no_turn_is_lost_where_chat_has_no_such_turn(read):
+    histories = list(map(last_messages, read(*ODD).scripts))
+    assert [[m["role"] for m in own] for own in histories] == [["user", "assistant", "user"]] * 3
+    assert [[m["content"] for m in own[1:]] for own in histories] == [
+        ["<tool_call>", "x"],
+        ['{"name":"w","arguments":"{\\"a\\":1}"}', "Stop"],
+        ["One\n\nTwo", "More"],
+    ]
+
+
+def test_the_model_that_a_data_set_names_does_not_make_it_a_request(read):
+    scripts, remarks = read({"model": "m", "conversation": CHAT, "language": "en"})
+    assert (scripts[0].fields, remarks[-1].endswith("not sent: language, model.")) == ({}, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("api", ["chat", "messages", "responses"])
+def test_a_server_takes_every_turn(tmp_path, api):
+    (tmp_path / "c.json").write_text(json.dumps(WITH_TOOLS + ODD))
+    options = f"--provider scripted --api {api} --conversations c.json --requests 7 --out run"
+    llmconform("bench", *options.split(), cwd=tmp_path)
+    samples = (tmp_path / "run/samples.jsonl").read_text().splitlines()
+    assert [json.loads(line)["status"] for line in samples] == [200] * 14
+
+
+def test_a_training_field_of_a_turn_is_named_and_not_sent(read):
+    scripts, remarks = read({"messages": [ASK | {"weight": 0, "name": "Al"}]})
+    assert last_messages(scripts[0]) == [ASK | {"name": "Al"}]
+    assert remarks[-1].endswith("not sent: weight.")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.harness.bench.workload.prompt_files import read_prompts
+from llmconform.harness.bench.workload.prompt_files import field_remarks, read_prompts
 from llmconform.providers.errors import SetupError
 
 FIRST, SECOND = "Name a café, please", "Why; and how?"
@@ -129,10 +129,15 @@ def test_any_column_can_be_named(read):
         ("a.csv", 'id,prompt\n1,"one\n2,two\n', "never closed"),
         ("a.csv", "text,prompt\na,one\nb,\n", "line 3: there is no prompt"),
         ("a.csv", "prompt;max_tokens\none;1.024\n", "line 2: max_tokens is '1.024'"),
-        ("a.jsonl", '{"prompt": "a"}\n\n{"prompt": }\n', "line 3: this is not JSON"),
+        ("a.jsonl", '{"prompt": "a"}\n\n{"prompt": }\n', "line 3, column 12: not valid JSON"),
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": 5}\n', "line 2: a prompt should be text"),
         ("a.json", '["a", {"name": "b"}]', "entry 2: there is no prompt"),
-        ("a.json", "[" * 100_000, "line 1: this is not JSON"),
+        ("a.json", "[" * 100_000, "line 1: .* more than 100 levels"),
+        ("a.txt", '{"prompt": "a", "x": ' + "[" * 5000, "line 1: .* more than 100 levels"),
+        ("a.csv", f"prompt,tools\na,{'[' * 600}{']' * 600}", "line 2: .* more than 100 levels"),
+        ("a.csv", f"prompt,tools\na,{'[' * 5000}", "line 2: .* more than 100 levels"),
+        ("a.csv", "prompt,max_tokens\na,1e9", "line 2: .* the limit is 10,000,000"),
+        ("a.csv", "prompt,Prompt\na,b", "line 1: two columns"),
         ("a.csv", "id,frage,antwort\n1,Was,prompt\n2,Wie,so\n", "no header"),
         ("a.csv", 'id,prompt\n1,one\n2,"To be" - who?\n', "line 3: a quote"),
         ("a.csv", "prompt,temperature\none,warm\n", "line 2: temperature is 'warm'"),
@@ -160,3 +165,48 @@ def test_what_a_spreadsheet_writes_is_read_back(tmp_path_factory, prompts, delim
     csv.writer(text, delimiter=delimiter).writerows([("id", "prompt"), *enumerate(prompts)])
     file.write_bytes(text.getvalue().encode())
     assert read_prompts(str(file)).prompts == [asking(prompt) for prompt in prompts]
+
+
+@pytest.mark.parametrize(
+    ("numbers", "is_sent"), [([1, 2, 30], False), ([2, 0, 1], False), ([2, 2, 2], True)]
+)
+def test_row_numbers_are_not_sent_as_a_count_of_choices(tmp_path, numbers, is_sent):
+    (file := tmp_path / "a.csv").write_text("N,prompt\n" + "".join(f"{n},a\n" for n in numbers))
+    prompts, unsent = read_prompts(str(file))
+    assert (["n" in prompt for prompt in prompts], unsent) == (
+        [is_sent] * 3,
+        [] if is_sent else ["n"],
+    )
+
+
+def test_remarks_name_every_parameter_and_nothing_private():
+    unsent = ["id", "what_is_our_launch_date", "/home/me", "gpu.corp.example"]
+    assert field_remarks([asking("a", temperature=23.5)], unsent) == [
+        "These fields of the file are sent as request parameters: temperature.",
+        "These fields of the file are not sent: id, 3 others.",
+    ]
+
+
+TABLE = "id,prompt,max_tokens\n1,One,20\n2,Two,40\n3,Three,30\n"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [",Total,90", "TOTAL:,,90", "6,Grand total,", ",Summe,90", ",Average,30.0", "Total (3 rows),,"],
+)
+def test_a_row_of_totals_is_left_out_and_named(read, capsys, row):
+    assert [prompt["max_tokens"] for prompt in read("a.csv", TABLE + row)] == [20, 40, 30]
+    assert "line 5 is left out" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("row", "is_doubted"), [("4,Total recall,7", False), ("4,Mean,7", False), (",All,90", True)]
+)
+def test_a_row_that_may_be_a_prompt_is_sent(read, capsys, row, is_doubted):
+    assert len(read("a.csv", TABLE + row)) == 4
+    assert ("looks like a row of totals" in capsys.readouterr().err) == is_doubted
+
+
+def test_roles_are_read_as_meant_and_a_whole_request_keeps_its_spelling(read):
+    rows = [{"messages": [{"role": "Human", "content": "a"}]}, asking("a", model="m", topK=3)]
+    assert read("a.json", json.dumps(rows)) == [asking("a"), asking("a", topK=3)]

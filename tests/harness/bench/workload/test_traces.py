@@ -50,6 +50,26 @@ def test_the_block_size_is_inferred_and_the_unit_can_be_given(read):
     assert "seconds and blocks of 64" in remark
 
 
+@pytest.mark.parametrize("in_second", [1, 10**3, 10**6, 10**9])
+@pytest.mark.parametrize("header", [AZURE, "timestamp,input_length,output_length\n"])
+def test_unix_times_are_read_in_their_own_unit(read, header, in_second):
+    rows = (f"{(1_700_000_000 + at) * in_second},100,5\n" for at in (0, 60, 3600))
+    trace, [remark] = read(header + "".join(rows))
+    assert ([row.at for row in trace.rows], "Unix" in remark) == ([0, 60, 3600], True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'timestamp,input_length,output_length,hash_ids\n0,600,5,"[0, 1]"\n1500,30,7,[0]\n',
+        "timestamp,input_length,output_length\n2024-05-10,600,5\n2024/05/10 00:00:01.5,30,7",
+        "Timestamp;Request tokens;Response tokens\n999,5;600;5\n1.001;30;7\nTotal;630;12\n",
+    ],
+)
+def test_a_trace_that_went_through_a_spreadsheet_is_read(read, text):
+    assert [row[:3] for row in read(text).trace.rows] == [(0, 600, 5), (1.5, 30, 7)]
+
+
 def test_only_the_rows_asked_for_are_read(read):
     assert len(read(FILES["Mooncake"] + "\nrubbish", most=2).trace.rows) == 2
 
@@ -63,14 +83,16 @@ def test_only_the_rows_asked_for_are_read(read):
         (AZURE + "11/16/2023 18:15,1,1", "line 2: the timestamp is '11/16"),
         (AZURE + "2023-11-16,-4,1", "line 2: contexttokens is '-4'"),
         (AZURE + "2023-11-16,1,", "line 2: there is no generatedtokens"),
-        (mooncake((0, 1, 1), (0, 10**9, 1)), "line 2: 1,000,000,000 tokens"),
+        (mooncake((0, 1, 1), (0, 10**9, 1)), "line 2: .* the limit is 10,000,000"),
+        (mooncake((1.7e9, 1, 1), (1.7e12, 1, 1)), "line 1 and line 2 are over 10 years apart"),
+        (AZURE + "45246.76,1,1", "line 2: the timestamp is '45246.76'"),
         (mooncake((0, 1, 1), ("NaN", 1, 1)), "line 2: the timestamp"),
         (mooncake((0, 1, 1, ["a"])), "line 1: hash_ids is"),
         (
             mooncake((0, 600, 1, [0, 1]), (0, 1500, 1, [0, 1, 2]), (0, 9000, 1, [0])),
             "line 3: 1 hash",
         ),
-        (FILES["Mooncake"] + '\n{"timestamp": 1', "line 3: this is not JSON"),
+        (FILES["Mooncake"] + '\n{"timestamp": 1', "line 3, column 16: not valid JSON"),
         (FILES["Mooncake"] + "\n[1]", "there is no timestamp"),
     ],
 )
