@@ -107,8 +107,13 @@ runs:
           options+=(${argument:+"$argument"})
         done <<< "$more"
 
+        # The output quotes the server, so the runner must not take any of it for a command. It
+        # reads stdout and stderr separately, and only one stream keeps the lines in order.
+        token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
+        echo "::stop-commands::$token"
         status=0
-        "$bin/llmconform" check "${options[@]}" || status=$?
+        "$bin/llmconform" check "${options[@]}" 2>&1 || status=$?
+        printf '\n::%s::\n' "$token"
         printf 'run=%s\nstatus=%s\n' "$OUT" "$status" >> "$GITHUB_OUTPUT"
         if [ -f "$OUT/summary.md" ]; then
           cat "$OUT/summary.md" >> "$GITHUB_STEP_SUMMARY"

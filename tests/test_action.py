@@ -9,8 +9,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from llmconform.providers import ApiError
 from tests.support.commands import REPOSITORY, run, summary_of
+from tests.support.loopback import served
 from tests.support.programs import required_program
+from tests.support.stubs import Intercepted
 
 ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
 STEPS = ACTION["runs"]["steps"]
@@ -36,6 +39,23 @@ def run_check_step(folder, *, venv=Path(sys.executable).parents[1], jobs="1", **
     return run(*shell, cwd=folder, env=os.environ | variables | runner)
 
 
+def run_with_stub(folder, script, **given):
+    """Runs the check step with a shell script in the place of llmconform."""
+    (folder / "bin").mkdir()
+    for program, text in {"python": "", "llmconform": script}.items():
+        (folder / "bin" / program).write_text(f"#!/bin/sh\n{text}\n")
+        (folder / "bin" / program).chmod(0o755)
+    return run_check_step(folder, venv=folder, provider="scripted", **given)
+
+
+def plain_text(done):
+    """Returns the step's output, all of which must lie where workflow commands are stopped."""
+    log = re.fullmatch(r"::stop-commands::([0-9a-f]{32})\n(.*)\n::\1::\n", done.stdout, re.S)
+    assert log, done.stdout
+    assert log[1] not in log[2]
+    return log[2]
+
+
 def test_no_input_is_pasted_into_a_script():
     scripts = [step["run"] for step in STEPS if "run" in step]
     assert scripts
@@ -46,13 +66,35 @@ def test_no_input_is_pasted_into_a_script():
     ("given", "name"), [({}, "llmconform-run-test-0"), ({"artifact": "mine"}, "mine")]
 )
 def test_in_a_matrix_python_finds_its_library_and_artifacts_differ(tmp_path, given, name):
-    (tmp_path / "bin").mkdir()
-    for program, script in {"python": "", "llmconform": 'echo "$LD_LIBRARY_PATH"'}.items():
-        (tmp_path / "bin" / program).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / "bin" / program).chmod(0o755)
-    done = run_check_step(tmp_path, venv=tmp_path, jobs="2", provider="scripted", **given)
-    assert done.stdout.strip().split(":")[0] == "/tools/Python/x64/lib"
+    done = run_with_stub(tmp_path, 'echo "$LD_LIBRARY_PATH"', jobs="2", **given)
+    assert plain_text(done).strip().split(":")[0] == "/tools/Python/x64/lib"
     assert f"artifact={name}\n" in (tmp_path / "output").read_text()
+
+
+@pytest.mark.parametrize(("ending", "status"), [("exit 0", 0), ("exit 2", 2), ("kill $$", 143)])
+def test_no_output_is_a_workflow_command_however_the_check_ends(tmp_path, ending, status):
+    script = f"echo '::error::out'; echo '::error::err' >&2; printf '##[error]cut' >&2; {ending}"
+    done = run_with_stub(tmp_path, script)
+    assert plain_text(done).startswith("::error::out\n::error::err\n##[error]cut")
+    assert "error" not in done.stderr
+    assert done.returncode == status
+
+
+def test_the_token_that_resumes_commands_is_new_each_time_and_not_passed_on(tmp_path_factory):
+    runs = [run_with_stub(tmp_path_factory.mktemp("job"), 'env; echo "$@"') for _ in range(2)]
+    assert runs[0].stdout.splitlines()[0] != runs[1].stdout.splitlines()[0]
+    assert all("PATH=" in plain_text(done) for done in runs)
+
+
+@pytest.mark.slow
+def test_a_servers_error_stays_text_in_the_log(tmp_path):
+    def refuse(request):
+        raise ApiError("##[error]Planted\n::error::Planted", status=401)
+
+    with served(Intercepted(refuse)) as url:
+        done = run_check_step(tmp_path, provider=f"{url}#m", wait="")
+    assert "Planted" in plain_text(done)
+    assert (done.returncode, done.stderr) == (2, "")
 
 
 @pytest.mark.slow
@@ -87,7 +129,7 @@ def test_the_check_step_passes_on_its_inputs_as_text_and_reports_a_failure(tmp_p
         arguments="--case 'chat/*'\n--quick",
         out=out,
     )
-    assert done.returncode == 1, done.stderr
+    assert done.returncode == 1, done.stdout
     assert [summary_of(tmp_path / out, n)["verdict"] for n in (0, 1)] == ["passed", "failed"]
     assert (tmp_path / "output").read_text() == f"artifact=llmconform-run\nrun={out}\nstatus=1\n"
     assert "stream.role-once" in (tmp_path / "summary").read_text()
