@@ -8,9 +8,9 @@ import pytest
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
 from llmconform.suites.checks.chance import Draw, Suspicion, conclude, recurring
+from llmconform.suites.checks.overflow import check_overflow
 from llmconform.suites.checks.refusals import (
     NO_SUCH_MODEL,
-    check_overflow,
     check_refused,
     check_unknown_model,
 )
@@ -124,7 +124,11 @@ async def test_unknown_model(client: Client) -> None:
     await check_unknown_model(client, await changed(client, model=NO_SUCH_MODEL))
 
 
-async def test_overflow(client: Client) -> None:
+async def test_overflow(client: Client, pytestconfig: pytest.Config) -> None:
     """An input beyond the model's window is refused, not shortened."""
     valid = await changed(client)
-    await check_overflow(client, lambda text: Request(valid.path, valid.params | {"input": text}))
+    await check_overflow(
+        client,
+        lambda text: Request(valid.path, valid.params | {"input": text}),
+        pytestconfig.option.budget,
+    )

@@ -8,10 +8,10 @@ import pytest
 from llmconform.providers.exchange import Request
 from llmconform.providers.jsonvalues import Json
 from llmconform.suites.checks.limits import exactly
+from llmconform.suites.checks.overflow import check_overflow
 from llmconform.suites.checks.refusals import (
     NO_SUCH_MODEL,
     WRONG_KEY,
-    check_overflow,
     check_refused,
     check_unknown_model,
 )
@@ -103,10 +103,12 @@ async def test_wrong_key(client: Client, stream: bool) -> None:
     client.check(reply.status == 401, "error.wrong-key", f"expected HTTP 401, got {reply.status}")
 
 
-async def test_context_overflow(client: Client, stream: bool) -> None:
+async def test_context_overflow(client: Client, stream: bool, pytestconfig: pytest.Config) -> None:
     """A prompt beyond the context window is refused, not shortened."""
     await check_overflow(
-        client, lambda text: chat_request(client, messages=[user(text)], **with_usage(stream))
+        client,
+        lambda text: chat_request(client, messages=[user(text)], **with_usage(stream)),
+        pytestconfig.option.budget,
     )
 
 

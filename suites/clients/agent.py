@@ -8,8 +8,8 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.sending.sender import Until
 from llmconform.providers.exchange import Request
 from llmconform.providers.jsonvalues import Json
+from llmconform.suites.checks.overflow import FILLER
 from llmconform.suites.checks.prompt_delivery import counts_prompts, grew, prompt_tokens
-from llmconform.suites.checks.refusals import FILLER
 from llmconform.suites.checks.tool_calls import CALL_TOKENS, answered, called
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.inputs.builders import STRING, assistant, tool, user

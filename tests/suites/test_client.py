@@ -7,7 +7,7 @@ from llmconform.providers import ApiError, Request, Response
 from llmconform.providers.dialects.chat.writer import ChatWriter
 from llmconform.providers.errors import TransportError
 from llmconform.providers.exchange import STREAM_HEADERS, Endpoint
-from llmconform.suites.checks.refusals import check_overflow
+from llmconform.suites.checks.overflow import check_overflow
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.driver.case_log import CaseEnded, CaseLog
 from llmconform.suites.inputs.builders import BOOLEAN, json_schema, record

@@ -10,8 +10,8 @@ from llmconform.harness.sending.habits import thought
 from llmconform.providers.jsonvalues import Json
 from llmconform.suites.checks.chance import TOSSES, Draw, Suspicion, conclude, recurring
 from llmconform.suites.checks.limits import exactly
+from llmconform.suites.checks.overflow import FILLER
 from llmconform.suites.checks.prompt_delivery import prompt_tokens
-from llmconform.suites.checks.refusals import FILLER
 from llmconform.suites.checks.timing import after_events
 from llmconform.suites.client import Client
 from llmconform.suites.driver.case_log import CaseEnded
