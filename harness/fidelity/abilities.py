@@ -18,6 +18,7 @@ from llmconform.harness.sending.habits import (
 from llmconform.harness.sending.sender import NotSentError, Sender
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.dialects.base import InexpressibleError
+from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Exchange
 from llmconform.providers.jsonvalues import Json
@@ -64,7 +65,7 @@ class Abilities:
         if self.top_logprobs and item.part is not Part.TOOLS:
             top = self.top_logprobs if sampled else min(self.top_logprobs, GREEDY_TOP)
             body |= {"logprobs": True, "top_logprobs": top}
-        return body
+        return DIALECTS[habits.dialect].unstored(body)
 
 
 def declared_abilities(lacks: frozenset[str], habits: Habits) -> Abilities:

@@ -121,11 +121,16 @@ class Dialect(ABC):
     least_limit = 1  # the lowest token limit that its vendor takes
     limit_may_pass_window = False  # if so the reply ends at the window, and is not refused
     unknown_model_statuses: tuple[int, ...] = (404,)
+    stores_by_default = False  # whether a provider keeps a conversation unless `store` is false
     split_fields: frozenset[str]  # the strings that a client joins across the events of a stream
 
     @property
     def endpoints(self) -> tuple[Endpoint, ...]:
         return tuple(filter(None, (self.endpoint, self.counting, self.retrieval)))
+
+    def unstored(self, chat: Json) -> Json:
+        """Returns `chat` so that no provider stores it, unless it sets `store` itself."""
+        return {"store": False} | chat if self.stores_by_default else chat
 
     def converses(self, request: Request) -> bool:
         """Whether `request` holds a conversation, to be answered or counted."""

@@ -12,6 +12,7 @@ from llmconform.harness.bench.workload.conversations import Conversation, Cue, D
 from llmconform.harness.bench.workload.text import HEAD_WORDS, WORDS, corpus_of
 from llmconform.harness.bench.workload.traces import RequestTrace
 from llmconform.harness.sending.habits import Habits
+from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
 
@@ -215,6 +216,8 @@ class Workload:
         if self.kind == "embeddings":
             return Request(Endpoint.EMBEDDINGS, {"model": self.model, "input": asked["input"]})
         body = {**asked, "model": self.model}
+        if self.is_chat and (self.text or not self.is_synthetic):  # the words may be the user's
+            body = DIALECTS[self.habits.dialect].unstored(body)
         if body.get("tools"):
             body = self.habits.for_tools() | body
         if self.stream:

@@ -29,6 +29,7 @@ class ResponsesDialect(Dialect):
     }
     least_limit = 16
     unknown_model_statuses = (400, 404)
+    stores_by_default = True
     split_fields = frozenset({"delta", "token"})
 
     def __init__(self) -> None:
