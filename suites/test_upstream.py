@@ -61,7 +61,15 @@ async def order(client: Client, failure: OrderedFailure, stream: bool) -> Reply:
 async def test_arrives(client: Client, stream: bool, what: str) -> None:
     """What the client sends reaches the upstream."""
     params = {"limit": 64, **UNSEEN[what], **with_usage(stream)}
-    await client.chat(params.pop("messages", HELLO), optional=True, **params)
+    messages = params.pop("messages", [user(HELLO)])
+    reply = await client.chat(messages, optional=True, **params)
+    if paired(reply):
+        return
+    # A cache that an earlier run filled would hide every change. The recorded time suits a replay.
+    unique = f" It is {reply.exchange.started}."
+    fresh = [user(m["content"] + unique) if m["role"] == "user" else m for m in messages]
+    if not paired(await client.chat(fresh, optional=True, **params)):
+        client.inconclusive("the gateway answered without its upstream, so nothing was compared")
 
 
 async def test_disconnect(client: Client) -> None:

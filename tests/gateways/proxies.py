@@ -39,6 +39,23 @@ def proxy(port, on_request=None, on_payload=None):
     return _application(forward)
 
 
+def with_cache(app):
+    """Makes a proxy repeat its plain replies for as long as it runs."""
+    replies = {}
+
+    @web.middleware
+    async def cached(request, handler):
+        key = request.raw_path, await request.read()
+        reply = replies[key] if key in replies else await handler(request)
+        if not (isinstance(reply, web.Response) and reply.status == 200):
+            return reply
+        replies[key] = reply
+        return web.Response(body=reply.body, content_type=reply.content_type)
+
+    app.middlewares.append(cached)
+    return app
+
+
 def stubborn_proxy(port):
     """Reads each stream to its end whoever is listening, and ends every reply as a success."""
 

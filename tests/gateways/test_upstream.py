@@ -12,7 +12,7 @@ from llmconform.harness.rules import judge
 from llmconform.harness.sending.upstream import Gateway, serve_upstream
 from llmconform.providers import ProviderConfig, create_provider
 from llmconform.providers.http.listener import listen
-from tests.gateways.proxies import guarded_proxy, proxy, stubborn_proxy
+from tests.gateways.proxies import guarded_proxy, proxy, stubborn_proxy, with_cache
 from tests.providers.fakes import KEY, chat
 from tests.servers.launch import free_port
 from tests.support.commands import llmconform, summary_of
@@ -92,6 +92,27 @@ def test_a_plain_forwarding_proxy_gets_no_finding(tmp_path):
     findings = [f for f in summary_of(tmp_path / "run")["findings"] if f["level"] != "model"]
     assert (done.returncode, findings) == (0, []), done.stdout
     assert {r.outcome for r in results if r.case.startswith("upstream/")} == {Outcome.PASS}
+
+
+@pytest.mark.slow
+def test_a_cache_does_not_fail_a_sound_gateway(tmp_path):
+    with served_app(with_cache(proxy(port := free_port()))) as url:
+        done = check(tmp_path, url, port)
+    assert done.returncode == 0, done.stdout
+    assert "gateway.forwarded" in broken(results_of(done, tmp_path / "run"))
+
+
+@pytest.mark.slow
+def test_a_warm_cache_does_not_hide_what_a_gateway_changes(tmp_path):
+    cases = "--case=upstream/arrives[plain-*]"
+    with served_app(with_cache(proxy(port := free_port(), meddle))) as url:
+        runs = {out: check(tmp_path, url, port, cases, out=out) for out in ("cold", "warm")}
+    runs["again"] = llmconform(
+        "check", "--provider=replay:warm", cases, "--out=again", cwd=tmp_path
+    )
+    cold, warm, again = (broken(results_of(done, tmp_path / out)) for out, done in runs.items())
+    assert warm == again == cold | {"gateway.forwarded"}
+    assert [done.returncode for done in runs.values()] == [1, 1, 1]
 
 
 @pytest.mark.slow
