@@ -4,7 +4,7 @@ import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.suites.checks.isolation import MARKERS, check_isolation, together
-from llmconform.suites.checks.stream_vs_plain import check_agreement
+from llmconform.suites.checks.stream_vs_plain import check_agreement, check_texts_agree
 from llmconform.suites.checks.timing import abandon, check_disconnect, check_incremental
 from llmconform.suites.checks.tool_calls import force_call, get_call
 from llmconform.suites.client import Client
@@ -48,12 +48,7 @@ async def test_several_choices(client: Client) -> None:
 @pytest.mark.quick
 async def test_matches_plain(client: Client) -> None:
     """The streamed text is the plain text, down to inner spaces and line breaks."""
-
-    async def ask(prompt: str, stream: bool) -> Reply:
-        return await client.chat(prompt, limit=20, stream=stream)
-
-    texts = [f"{word} sky,\n\n  café  0 <b> 森." for word in ("Red", "Green", "Blue")]
-    await check_agreement(client, ask, [repeat(text) for text in texts])
+    await check_texts_agree(client)
 
 
 async def test_cut_matches_plain(client: Client) -> None:

@@ -66,7 +66,24 @@ async def check_agreement(client: Client, ask: Ask, prompts: Sequence[str]) -> N
         client.inconclusive("the replies differ, but only as drift or sampling would make them")
     plain, streamed = pairs[-1]
     message = f"the plain reply is {show(output(plain))}, the stream {show(output(streamed))}"
+    if all(_lacks_its_end(*pair) for pair in pairs):
+        message += ", which lacks its end"
     client.check(False, "stream.matches-plain", message, streamed)
+
+
+def _lacks_its_end(plain: Reply, streamed: Reply) -> bool:
+    """Returns whether the stream stops short of an answer that no token limit cut."""
+    return plain.finish_reason != "length" and output(plain).startswith(output(streamed))
+
+
+async def check_texts_agree(client: Client) -> None:
+    """Checks dictated text, down to inner spaces and line breaks."""
+
+    async def ask(prompt: str, stream: bool) -> Reply:
+        return await client.chat(prompt, limit=20, stream=stream)
+
+    texts = [f"{word} sky,\n\n  café  0 <b> 森." for word in ("Red", "Green", "Blue")]
+    await check_agreement(client, ask, [repeat(text) for text in texts])
 
 
 async def check_calls_agree(client: Client, prompts: Sequence[str], tool: Json) -> None:

@@ -88,6 +88,22 @@ async def calls_unbidden(client: Client, stream: bool) -> Reply:
     return called(client, reply)
 
 
+async def check_parameters_shown(client: Client) -> None:
+    """Blames the server if `prompt_tokens` follows a tool's description but not its parameters."""
+    trial = client.trial()
+    one, many = (record(**{f"reading_{n}": STRING for n in range(size)}) for size in (1, 20))
+    try:
+        small, described, wide = [
+            await trial.chat(HELLO, limit=FEW, tools=[tool("log", parameters, description=text)])
+            for parameters, text in [(one, "Logs."), (one, "Logs." + PADDING), (many, "Logs.")]
+        ]
+    except CaseEnded:
+        return  # without that evidence, a bad call stays the model's
+    if grew(small, described) and prompt_tokens(wide) == prompt_tokens(small):
+        client.adopt(trial)
+        client.check(False, "prompt.tools-seen", "19 more parameters added no tokens", wide)
+
+
 async def _knows(client: Client) -> bool:
     """Some gateways leave tools out of their counts, so the model gets a last and easy chance."""
     reply = await client.chat("Name your tool, and call it.", limit=CALL_TOKENS, tools=[TIME])

@@ -1,6 +1,7 @@
 """Sends requests as one client does, and plays the scenes that every agent goes through."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +11,15 @@ from llmconform.providers.exchange import Request
 from llmconform.providers.jsonvalues import Json
 from llmconform.suites.checks.overflow import FILLER
 from llmconform.suites.checks.prompt_delivery import counts_prompts, grew, prompt_tokens
-from llmconform.suites.checks.tool_calls import CALL_TOKENS, answered, called
+from llmconform.suites.checks.stream_vs_plain import check_texts_agree
+from llmconform.suites.checks.tool_calls import (
+    CALL_TOKENS,
+    answered,
+    called,
+    check_parameters_shown,
+)
 from llmconform.suites.client import OMIT, Client
+from llmconform.suites.driver.case_log import CaseEnded
 from llmconform.suites.inputs.builders import STRING, assistant, tool, user
 from llmconform.suites.inputs.prompts import CODE_WORD, FACT, HELLO, PADDING
 
@@ -65,7 +73,10 @@ class Agent:
     async def call(self, messages: list[Json]) -> Reply:
         """A turn with a call. A model that makes none is forced to, so that the server is seen."""
         reply = await self.turn(messages)
-        if reply.calls or any(f.rule == "text.no-call-markup" for f in self.client.log.findings):
+        broken = {finding.rule for finding in self.client.log.findings}
+        if "tool.loose-arguments" in broken:
+            await check_parameters_shown(self.client)
+        if reply.calls or "text.no-call-markup" in broken:
             return called(self.client, reply)
         bare = await self.turn(messages, tools=OMIT, tool_choice=OMIT)
         if prompt_tokens(reply) and not grew(bare, reply) and await counts_prompts(self.client):
@@ -103,6 +114,18 @@ class Agent:
             self.client.check(grew(answer, longer), "prompt.complete", message)
         done = [*answered(self.client, reply, FACT), assistant(f"It is {CODE_WORD}.")]
         await self.turn([*messages, *done, user(READ_ANOTHER)])
+        if answer.streamed and answer.dialect.name == "responses":
+            await self._check_answers_arrive()
+
+    async def _check_answers_arrive(self) -> None:
+        """Checks that a finished item holds the whole answer, which its own stream cannot show."""
+        trial = self.client.trial()
+        with suppress(CaseEnded):  # the task was seen to work, whatever this leaves open
+            await check_texts_agree(trial)
+        broken = {finding.rule for finding in trial.log.findings}
+        # Where only the deltas lose text, a client that reads the finished item has it all.
+        if "stream.matches-plain" in broken and "responses.text-adds-up" not in broken:
+            self.client.adopt(trial)
 
     async def call_twice(self) -> None:
         """Whatever calls the model makes in one turn are answered together."""

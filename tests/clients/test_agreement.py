@@ -81,3 +81,21 @@ def test_a_profile_is_called_checked_only_after_ten_faults(client):
     profile = load_profile(client)
     tried = [trial.api for trial in TRIALS if trial.client == client and trial.switches]
     assert profile.checked == [api for api in profile.cases if tried.count(api) >= 10]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "api", "outlook"),
+    [
+        ("stream-last-token-lost", "all", Outlook.BREAKS),
+        ("tools-parameters-hidden", "all", Outlook.BREAKS),
+        ("weak-model", "all", Outlook.UNPROVEN),
+        ("responses-last-delta-lost", "responses", Outlook.DEGRADED),
+    ],
+)
+def test_a_fault_is_told_from_the_milder_one_that_it_resembles(tmp_path, fault, api, outlook):
+    clients = "all" if api == "all" else "codex"
+    options = [f"--provider=scripted:{fault}", f"--client={clients}", f"--api={api}"]
+    llmconform("check", *options, "--out=run", cwd=tmp_path)
+    targets = summarise(Run.open(tmp_path / "run")).targets
+    assert {client.outlook for target in targets for client in target.clients} == {outlook}

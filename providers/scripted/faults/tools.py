@@ -18,6 +18,13 @@ def tools_ignored(turn: Turn) -> None:
 
 
 @FAULTS.at(Stage.ACCEPTED)
+def tools_parameters_hidden(turn: Turn) -> None:
+    """The model is shown each tool's name and description, but not its parameters."""
+    for tool in turn.body.get("tools") or []:
+        tool.get("function", {}).pop("parameters", None)
+
+
+@FAULTS.at(Stage.ACCEPTED)
 def tools_nested_properties_dropped(turn: Turn) -> None:
     """A tool's schema is read one level deep, so the fields of an object argument are lost."""
     for tool in turn.body.get("tools") or []:
