@@ -50,6 +50,8 @@ class BedrockProvider(RemoteProvider):
         dialect = dialect_of(request)
         if request.method != "POST" or request.path not in (dialect.endpoint, Endpoint.EMBEDDINGS):
             raise ApiError(f"{request.path} is not supported by Bedrock's runtime.", status=404)
+        if request.params.get("inference_geo") not in (None, "global"):
+            raise ApiError.unsupported("inference_geo")  # the region and the model decide that
         accepted = dialect.accept(request)
         if accepted.endpoint is Endpoint.EMBEDDINGS:
             return invoke_request(accepted)

@@ -185,6 +185,7 @@ async def test_embeddings_come_back_in_order_with_usage(server, model, calls):
         (Request("/completions", {"model": MODEL, "prompt": "A"}), 404),
         (Request("/chat/completions", raw=b"{"), 400),
         (chat([{"role": "wizard", "content": "Hi"}]), 400),
+        (Request("/messages", chat(model=MODEL, max_tokens=8, inference_geo="us").body), 400),
         (Request("/embeddings", {"model": TITAN, "input": [1, 2]}), 400),
         (Request("/embeddings", {"model": "other", "input": "A"}), 404),
     ],
