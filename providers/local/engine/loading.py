@@ -15,7 +15,6 @@ from llmconform.providers.errors import SetupError
 from llmconform.providers.local.engine import attention, sizing
 from llmconform.providers.local.engine.batch import Batch, Runner, Span
 from llmconform.providers.local.engine.graphs import CudaCapture, GraphRunner
-from llmconform.providers.local.engine.layers.linear import start_packing
 from llmconform.providers.local.engine.layers.replace import speed_up
 from llmconform.providers.local.engine.runners import PackedRunner, SerialRunner
 from llmconform.providers.local.engine.vision import FAMILIES
@@ -94,9 +93,7 @@ def _runner_for(model: Any, options: Options, *, sharded: bool) -> Runner:
         return _warmed_up(SerialRunner(model, *size))
     speed_up(model, sharded=sharded)
     if model.device.type != "cuda":
-        packed = _warmed_up(PackedRunner(model, *size))
-        start_packing(model)
-        return packed
+        return _warmed_up(PackedRunner(model, *size))
     free = _free_memory(sharded)
     size = sizing.fitted_size(size, options, token_bytes, free)
     log.warning("%s.", sizing.describe(size, token_bytes, free))

@@ -158,11 +158,21 @@ def test_packing_keeps_float32_precision(saved_as, size):
     layer, hidden = torch.nn.Linear(256, 40, bias=False).requires_grad_(False), torch.randn(3, 256)
     layer.weight.copy_((torch.randn(40, 256) ** 3 * size).to(saved_as))
     exact, product = hidden.double() @ layer.weight.double().T, linear.join(layer)
-    before = product(hidden)
-    linear.start_packing(product).join()
-    assert not (isinstance(product, linear.Packable) and hasattr(product, "_weight"))
-    for result in (before, product(hidden)):
-        assert (result - exact).norm() / exact.norm() < 1e-6
+    assert (product(hidden) - exact).norm() / exact.norm() < 1e-6
+
+
+def test_weights_are_packed_before_the_first_request(tmp_path, tokenizer, monkeypatch):
+    packers = set()
+
+    def pack(weight):
+        packers.add(threading.current_thread())
+        return lambda hidden: hidden @ weight.T
+
+    monkeypatch.setattr(linear, "_can_pack", lambda _: True)
+    monkeypatch.setattr(linear, "_packed", pack)
+    save_model(tmp_path, "llama", tokenizer)
+    load_runner(str(tmp_path), SMALL)
+    assert packers == {threading.current_thread()}
 
 
 def varied_sequences():

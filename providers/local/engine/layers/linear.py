@@ -1,8 +1,6 @@
 """Linear layers that share an input, as one product in the form that suits the device."""
 
 import platform
-import threading
-import weakref
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
@@ -33,20 +31,15 @@ class Product(nn.Module):
         total += self.forward(hidden)
 
 
-class Packable(Product):
+class Packed(Product):
     """With few rows, torch's product on x86 spends most of its time rearranging the weights."""
 
     def __init__(self, weight: torch.Tensor) -> None:
         super().__init__()
-        self._weight = weight
-        self._multiply: Multiply = lambda hidden: hidden @ weight.T
+        self._multiply = _packed(weight)
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
         return self._multiply(hidden)
-
-    def pack(self) -> None:
-        self._multiply = _packed(self._weight)
-        del self._weight
 
 
 class EightBit(Product):
@@ -81,21 +74,7 @@ def join(*layers: nn.Linear) -> Joined | Product:
             torch.cat([weight.scale for weight in weights]),  # type: ignore[attr-defined]
         )
     weight = torch.cat([*weights]) if len(weights) > 1 else weights[0].data
-    return Packable(weight) if weight.is_cpu and _can_pack(weight.dtype) else Joined(weight)
-
-
-def start_packing(model: nn.Module) -> threading.Thread:
-    """Packing takes seconds, so the model serves meanwhile. It ends if the model is let go."""
-    waiting = [weakref.ref(layer) for layer in model.modules() if isinstance(layer, Packable)]
-
-    def pack_all() -> None:
-        for reference in waiting:
-            if (layer := reference()) and threading.main_thread().is_alive():
-                layer.pack()
-
-    thread = threading.Thread(target=pack_all, name="llmconform-packer")
-    thread.start()
-    return thread
+    return Packed(weight) if weight.is_cpu and _can_pack(weight.dtype) else Joined(weight)
 
 
 def _packed(weight: torch.Tensor) -> Multiply:
