@@ -11,7 +11,7 @@ import pytest
 
 from llmconform.cli.main import main
 from llmconform.harness.store.run import Run
-from llmconform.providers import Response
+from llmconform.providers import ApiError, Response
 from tests.support.commands import LLMCONFORM, REPOSITORY, run, summary_of
 from tests.support.loopback import served
 from tests.support.simulated_model import SimulatedModel
@@ -225,3 +225,51 @@ def test_under_pytest(reference, tmp_path, serving, status):
         done = run(sys.executable, "-m", "pytest", *test, *options, cwd=REPOSITORY)
     assert done.returncode == status, done.stdout + done.stderr
     assert summary_of("run")["fidelity"] == ["matches", "differs", "can't tell"][status]
+
+
+class CuttingModel(SimulatedModel):
+    """Ends every reply after some tokens. It may call that a stop, or count them as the limit."""
+
+    def __init__(self, tokens, finish="length", counts_truly=True):
+        super().__init__(engine=2)
+        self.tokens, self.finish, self.counts_truly = tokens, finish, counts_truly
+
+    def complete(self, body):
+        reply = super().complete(body | {"max_tokens": min(self.tokens, body["max_tokens"])})
+        reply["choices"][0]["finish_reason"] = self.finish
+        if not self.counts_truly:
+            reply["usage"]["completion_tokens"] = body["max_tokens"]
+        return reply
+
+
+@pytest.mark.parametrize("tokens", [1, 8, 20])
+@pytest.mark.parametrize(
+    ("options", "verdict"),
+    [({}, "can't tell"), ({"finish": "stop"}, "differs"), ({"counts_truly": False}, "differs")],
+)
+def test_a_server_that_cuts_its_replies_does_not_match(reference, tokens, options, verdict):
+    assert fidelity("--reference", reference, "--out", "run", it=CuttingModel(tokens, **options))
+    assert summary_of("run")["fidelity"] == verdict
+
+
+def test_a_server_that_cuts_its_replies_makes_no_recording(capsys):
+    assert fidelity("--parts", "long", it=CuttingModel(8)) == 2
+    assert "a reply that was cut off after 8 of 32 tokens" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("blur", "verdict"), [(0.02, "can't tell"), (0.8, "differs")])
+def test_failing_a_third_of_the_requests_is_no_match(reference, capsys, blur, verdict):
+    class Failing(SimulatedModel):
+        def complete(self, body):
+            if body["messages"][-1]["content"] in PROMPTS[::3]:
+                raise ApiError("It crashed.", status=500)
+            return super().complete(body)
+
+    assert fidelity("--reference", reference, "--out", "run", it=Failing(engine=2, blur=blur))
+    assert summary_of("run")["fidelity"] == verdict
+    assert "Only 8 of 12 requests were answered. The server failed" in capsys.readouterr().out
+
+
+def test_a_folder_that_holds_the_users_prompts_is_the_owners_alone(reference, tmp_path):
+    fidelity("--reference", reference, "--out", "run", it=SimulatedModel())
+    assert [path.stat().st_mode & 0o777 for path in (reference, tmp_path / "run")] == [0o700] * 2

@@ -166,3 +166,55 @@ def test_a_mistake_gets_one_line_and_loses_nothing(tmp_path, capsys, arguments, 
     [line] = capsys.readouterr().err.splitlines()
     assert words in line
     assert published(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("model", "shown"),
+    [
+        ("llama@10.1.2.3:8000", "llama@…"),
+        ("llama@gpu7", "llama@…"),
+        ("llama-on-10.1.2.3", "llama-on-…"),
+        ("llama gpu7:8000", "llama …"),
+        ("llama [fd00::7]:80", "llama …"),
+        ("llama-gpubox", "llama-…"),
+        ("smollm2:135m", "smollm2:135m"),
+        ("eu.amazon.nova-lite-v1:0", "eu.amazon.nova-lite-v1:0"),
+        ("claude-3-5-sonnet@20240620", "claude-3-5-sonnet@20240620"),
+    ],
+)
+def test_public_takes_an_address_out_of_a_models_name(tmp_path, model, shown):
+    target = TargetInfo("staging", "http", model, url="http://gpubox/v1")
+    make_run(tmp_path / "run", Case("a/1"), target=target)
+    main(["report", "run", "--public", "--out", "it.md"])
+    assert f"| `staging` | `{shown}` |" in (tmp_path / "it.md").read_text()
+
+
+def test_a_public_label_tells_nothing_of_its_address_and_outlasts_its_first_run(tmp_path):
+    def badge(*runs, out):
+        main(["site", *runs, "--public", "--out", out])
+        [folder] = (tmp_path / out / "badges").iterdir()
+        return folder.name
+
+    for day in (1, 2):
+        make_run(tmp_path / f"runs/{day}", Case("a/1"), target="10.0.0.1", manifest=dated(day))
+    first = badge("runs/1", out="site")
+    assert badge("10.9.9.9=runs/1", out="moved") == first
+    assert badge("runs", out="fresh") == badge("runs", out="site") == first
+    assert badge("runs/2", out="site") == first
+
+
+@pytest.mark.parametrize("options", [[], ["--public"]])
+def test_joined_runs_keep_a_reason_until_a_later_run_settles_it(tmp_path, options):
+    def verdict(*runs):
+        main(["report", *runs, "--out", "it.md", *options])
+        return re.search(r"\*\*(.*?)\*\*", (tmp_path / "it.md").read_text())[1]
+
+    tools = Case("a/3", fields={"features": ["tools"]})
+    make_run(tmp_path / "1", Case("a/1"), broken("a/2"), broken("probe"), require=["tools"])
+    make_run(tmp_path / "2", Case("a/2"))
+    make_run(tmp_path / "3", tools, require=["tools"])
+    assert [verdict("1", "3"), verdict("1", "2"), verdict("1", "2", "3")] == [
+        "Does not conform",
+        "Fails",
+        "Conforms",
+    ]

@@ -1,69 +1,126 @@
-"""The page, the terminal, Markdown, JUnit, JSON and the badge all say what the exit status does."""
+"""Every output of every kind of run says what the exit status does, with and without --public."""
 
 import json
-import random
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from llmconform.harness.end_run import end_run
-from llmconform.harness.store.run import Run
+from llmconform.cli.main import main
+from llmconform.harness.open_run import open_run
+from llmconform.harness.verdict.reasons import MEANINGS, ReasonKind, Verdict
 from llmconform.reports.finish_run import close_run
-from llmconform.reports.html.badges import badges
-from llmconform.reports.html.page import report_html
-from llmconform.reports.model.providers import join, read_sources
-from llmconform.reports.model.public import public
-from tests.support.runs import Case, broken, make_run, simulated_stage, stopped
+from llmconform.reports.html.badges import COLOURS, UNDECIDED
+from llmconform.reports.junit import junit_xml
+from tests.reports.situations import BY_REASON, HOST, PASSING
+from tests.support.commands import REPOSITORY
 
-WORDS = ["PASSED", "FAILED", "INCOMPLETE"]  # by exit status, like the rest
-TONES = [{"good", "warn", "quiet"}, {"bad"}, {"unknown"}]
-SIGNS = [{"✅", "⚠️", "➖"}, {"❌"}, {"❓"}]
-SOUND = [Case("a/1"), Case("a/2")]
-
-
-def stage(**options):
-    return simulated_stage(random.Random(0), requests=60, **options)
+VERDICTS = [Verdict.PASSED, Verdict.FAILED, Verdict.INCOMPLETE]  # by exit status
+STATUS_OF_WORD = {"PASSED": 0, "MATCHES": 0, "DRIFTS": 0, "RECORDED": 0}
+STATUS_OF_WORD |= {"FAILED": 1, "DIFFERS": 1, "RECORDED, WITH A FAULTY SAMPLER": 1}
+STATUS_OF_WORD |= {"INCOMPLETE": 2, "CAN'T TELL": 2}
+STATUS_OF_TONE = {"good": 0, "warn": 0, "quiet": 0, "bad": 1, "unknown": 2}
+STATUS_OF_SIGN = {"✅": 0, "⚠️": 0, "➖": 0, "❌": 1, "❓": 2}
+STORED = sorted(file.parent for file in (REPOSITORY / "tests/formats").rglob("run.json"))
 
 
-RUNS = {
-    "sound": (0, SOUND, {}, None),
-    "waived": (0, [Case("a/1"), broken("a/2", waived="known")], {}, None),
-    "as before": (0, SOUND, {}, SOUND),
-    "benchmark": (0, [stage()], {}, None),
-    "broken": (1, [Case("a/1"), broken("a/2")], {}, None),
-    "feature missing": (1, SOUND, {"require": ["tools"]}, None),
-    "newly refused": (1, [Case("a/1"), stopped("a/2", "unsupported")], {}, SOUND),
-    "slower": (1, [stage(tpot=2)], {}, [stage()]),
-    "targets missed": (1, [stage(meets_slo=False, slo_met=0.1)], {}, None),
-    "error": (2, [Case("a/1"), stopped("a/2", "error")], {}, None),
-    "interrupted": (2, SOUND, {"finished": False}, None),
-    "case gone": (2, [Case("a/1")], {}, SOUND),
-}
+def worst(statuses):
+    """Returns the status of a whole run, from those of its providers."""
+    assert statuses
+    return 1 if 1 in statuses else max(statuses)
 
 
-@pytest.mark.parametrize(("status", "items", "options", "before"), RUNS.values(), ids=RUNS)
-def test_every_output_agrees_with_the_exit_status(tmp_path, status, items, options, before):
-    run = make_run(tmp_path / "run", *items, **options)
-    baseline = before and make_run(tmp_path / "baseline", *before).path
+def terminal_status(text):
+    return worst([STATUS_OF_WORD[word] for word in re.findall(r"(?m)^\S.*: ([A-Z', ]+)$", text)])
+
+
+def junit_status(text):
+    counts = ElementTree.fromstring(text).attrib
+    return 1 if int(counts["failures"]) else 2 if int(counts["errors"]) else 0
+
+
+def markdown_status(text):
+    signs = re.findall(r"(?m)^\| `[^|]*` \|[^|]*\| (\S+) \*\*|^### Fidelity.*\n\n(\S+)", text)
+    return worst([STATUS_OF_SIGN["".join(sign)] for sign in signs])
+
+
+def page_status(text):
+    """Reads the verdicts that a reader can see, since a benchmark's page hides the usual table."""
+    shown = re.sub(r'(?s)<div class="card scroll" hidden>.*?</div>', "", text)
+    cells = r'(?:class="verdict"[^\n]*\s*|class="answer">|</h3>\s*<p>|<h3>[^<]*)'
+    tones = re.findall(
+        cells + r'<span class="state (\w+)">(?!No regr|Regressed ag|Not compa)', shown
+    )
+    return worst([STATUS_OF_TONE[tone] for tone in tones])
+
+
+def badge_status(text):
+    word = re.search(r": ([^:<]+)</title>", text)[1]
+    if COLOURS["bad"] in text:
+        return 1
+    assert UNDECIDED in text or word != "incomplete"
+    return 2 if word == "incomplete" else 0
+
+
+def published_statuses(folder, out, *options):
+    """Returns what each file of `report` and `site` says, and all their text."""
+    assert main(["report", str(folder), "--out", str(out / "report.md"), *options]) == 0
+    assert main(["site", str(folder), "--out", str(out), *options]) == 0
+    texts = {path: path.read_text() for path in out.rglob("*") if path.is_file()}
+    statuses = {path.name: page_status(texts[path]) for path in out.rglob("*.html")}
+    statuses["markdown"] = markdown_status(texts[out / "report.md"])
+    if badges := [badge_status(texts[path]) for path in out.rglob("verdict.svg")]:
+        statuses["badge"] = worst(badges)
+    return statuses, "\n".join([*map(str, (p.relative_to(out) for p in texts)), *texts.values()])
+
+
+def check_published(folder, tmp_path, status):
+    """Returns the text that --public publishes."""
+    for name, options in {"private": (), "public": ("--public",)}.items():
+        statuses, text = published_statuses(folder, tmp_path / name, *options)
+        assert statuses == dict.fromkeys(statuses, status), name
+        assert len(statuses) == (3 if open_run(folder).manifest.command == "fidelity" else 4)
+    return text
+
+
+def check_every_output(run, tmp_path, status):
+    """Returns the kinds of reason that the run has."""
     junit, markdown = tmp_path / "junit.xml", tmp_path / "summary.md"
-    end_run(run, whole=not run.partial, baseline=baseline)
     text, given = close_run(run, junit=junit, markdown=markdown)
-    assert given == status
-    assert re.findall("|".join(WORDS), text) == [WORDS[status]]
-    stored = json.loads((run.path / "summary.json").read_text())
-    assert stored["targets"][0]["verdict"] == WORDS[status].lower()
-    assert re.search(r"\| `m` \| (\S+)", markdown.read_text())[1] in SIGNS[status]
-    counts = ElementTree.parse(junit).getroot().attrib
-    assert (1 if int(counts["failures"]) else 2 if int(counts["errors"]) else 0) == status
+    [target] = json.loads((run.path / "summary.json").read_text())["targets"]
+    statuses = {
+        "exit": given,
+        "show": main(["show", str(run.path)]),
+        "terminal": terminal_status(text),
+        "json": VERDICTS.index(target["verdict"]),
+        "junit": junit_status(junit.read_text()),
+        "markdown": markdown_status(markdown.read_text()),
+        "page": page_status((run.path / "report.html").read_text()),
+    }
+    assert statuses == dict.fromkeys(statuses, status)
+    assert HOST not in check_published(run.path, tmp_path, status)
+    return {reason["kind"] for reason in target["reasons"]}
 
-    reopened = [Run.open(run.path)]
-    [subject] = join(read_sources(reopened))
-    pages = [
-        (run.path / "report.html").read_text(),
-        report_html(join(read_sources(public(reopened)))),
-    ]
-    for page in pages:
-        tone, word = re.search(r'class="verdict".*?"state (\w+)">([^<]+)', page, re.DOTALL).groups()
-        assert tone in TONES[status]
-        assert f">{word.lower()}<" in badges(subject)["verdict"]
+
+@pytest.mark.parametrize("kind", ReasonKind)
+def test_each_kind_of_reason_shows_in_every_output(tmp_path, kind):
+    status = VERDICTS.index(MEANINGS[kind].verdict)
+    assert BY_REASON[kind]
+    for number, make in enumerate(BY_REASON[kind]):
+        folder = tmp_path / str(number)
+        assert check_every_output(make(folder), folder, status) == {kind}
+
+
+@pytest.mark.parametrize("make", PASSING)
+def test_a_run_without_a_reason_passes_in_every_output(tmp_path, make):
+    assert check_every_output(make(tmp_path), tmp_path, 0) == set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", STORED, ids=lambda path: "/".join(Path(path).parts[-2:]))
+def test_a_stored_run_agrees_with_itself(tmp_path, capsys, folder):
+    status = main(["show", str(folder)])
+    assert terminal_status(capsys.readouterr().out) == status
+    assert junit_status(junit_xml(open_run(folder))) == status
+    assert "127.0.0.1" not in check_published(folder, tmp_path, status)
