@@ -1,7 +1,8 @@
 """What an API must offer so that cases can ask in it and our own providers can answer in it.
 
 Chat Completions is the common vocabulary: requests are written in its JSON, and a writer is told
-of finish reasons, log probabilities and usage in its words.
+of finish reasons, log probabilities and usage in its words. A dialect holds no state: what
+outlasts a request is in the `ResponseStore` that its provider passes in.
 """
 
 from abc import ABC, abstractmethod
@@ -9,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from llmconform.providers.config.fields import Feature
+from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import (
     JSON_HEADERS,
@@ -149,10 +151,10 @@ class Dialect(ABC):
         """Raises ApiError, naming the parameter, if the API's vendor would refuse `request`."""
 
     @abstractmethod
-    def writer(self, request: Request, model: str) -> Writer:
+    def writer(self, request: Request, model: str, store: ResponseStore) -> Writer:
         """For the reply to a valid `request` to `endpoint`."""
 
-    def accept(self, request: Request) -> Request:
+    def accept(self, request: Request, store: ResponseStore) -> Request:
         """`request` for a provider that knows only Chat and the classic endpoints, or ApiError."""
         self.validate(request)
         if not self.converses(request):
@@ -174,8 +176,8 @@ class Dialect(ABC):
         """The reply from `counting`."""
         return {"input_tokens": tokens}
 
-    def stored(self, request: Request) -> Json:
-        """The reply from `retrieval`, which one of this dialect's writers wrote. Or ApiError."""
+    def stored(self, request: Request, store: ResponseStore) -> Json:
+        """The reply from `retrieval`, which a writer left in `store`. Or ApiError."""
         raise ApiError(f"Nothing is stored at {request.path}.", status=404)
 
     def error_body(self, error: ApiError) -> Json:

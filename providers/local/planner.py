@@ -13,6 +13,7 @@ from llmconform.providers.dialects.chat.params import (
 )
 from llmconform.providers.dialects.chat.writer import CompletionWriter
 from llmconform.providers.dialects.registry import dialect_of
+from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
@@ -46,10 +47,11 @@ class Planner:
         compiler: Compiler,
         capacity: Capacity,
         images: ImageProcessor | None,
+        store: ResponseStore,
     ) -> None:
         self._model, self._prompter, self._compiler = model, prompter, compiler
         self._capacity, self._vocabulary = capacity, prompter.vocabulary
-        self._images = images
+        self._images, self._store = images, store
 
     def plan(self, request: Request, accepted: Request) -> Generation:
         """`accepted` is what the dialect of `request` made of it."""
@@ -77,7 +79,7 @@ class Planner:
 
     def _chat(self, request: Request, accepted: Request) -> Generation:
         dialect, params = dialect_of(request), _chat_params(request, accepted)
-        writer = dialect.writer(request, self._model)
+        writer = dialect.writer(request, self._model, self._store)
         offer, prompt, pictures = self._prompt(params)
         asked = token_limit(params)
         if asked == 0:

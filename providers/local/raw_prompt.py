@@ -21,6 +21,7 @@ from llmconform.providers.dialects.chat.params import (
     token_limit,
 )
 from llmconform.providers.dialects.registry import dialect_of
+from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.errors import ApiError, needs_extra
 from llmconform.providers.exchange import Endpoint, Exchange, Read, Request
 from llmconform.providers.http import sse
@@ -50,7 +51,7 @@ class RawPromptProvider(Provider):
     is_adapter = True
 
     def __init__(self, inner: Provider) -> None:
-        self._inner = inner
+        self._inner, self._store = inner, ResponseStore()
         self.transport = f"{inner.transport}, raw prompt"
         options = inner.config.options
         self._tool_format = read_option("tool_format", options.get("tool_format", "auto"), "")
@@ -82,7 +83,7 @@ class RawPromptProvider(Provider):
             async with self._inner.open(request) as response:
                 yield response
             return
-        chat = dialect.accept(request).params
+        chat = dialect.accept(request, self._store).params
         params = checks.supported(chat, chat.keys() - CHAT_ONLY)
         refuse_custom_tools(params)
         offer = Offer.read(params)
@@ -97,7 +98,7 @@ class RawPromptProvider(Provider):
                 yield response
                 return
             native.status, native.headers = response.status, response.headers
-            writer = dialect.writer(request, params["model"])
+            writer = dialect.writer(request, params["model"], self._store)
             transcripts = [self._transcript(params, offer) for _ in range(params.get("n", 1))]
             payloads = _payloads(response, native, sent)
             reply = await respond(writer, _translate(payloads, writer, transcripts, lead_in))

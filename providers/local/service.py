@@ -10,6 +10,7 @@ from llmconform.providers.dialects.base import Writer
 from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.dialects.chat.writer import usage
 from llmconform.providers.dialects.registry import dialect_of
+from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.errors import ApiError, SetupError
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
@@ -39,6 +40,7 @@ class Service:
         self._device = choose_device(options.device)
         self._created = int(time.time())
         self._embedder: Embedder | None = None
+        self._store = ResponseStore()
         self.engine = Engine(options.queue)
 
     async def start(self) -> None:
@@ -52,7 +54,9 @@ class Service:
         decoder = await self.engine.call(partial(DECODERS[options.decoder], prompter.vocabulary))
         await self.engine.start(self._load_runner)
         compiler = Compiler(decoder, prompter.form)
-        self._planner = Planner(self._model, prompter, compiler, self.engine.capacity, images)
+        self._planner = Planner(
+            self._model, prompter, compiler, self.engine.capacity, images, self._store
+        )
 
     def _load_runner(self) -> Runner:
         if self._options.tensor_parallel == 1:
@@ -71,7 +75,7 @@ class Service:
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Response]:
         dialect = dialect_of(request)
-        accepted = dialect.accept(request)
+        accepted = dialect.accept(request, self._store)
         if request.endpoint is None:
             raise envelopes.unknown_url(request.method, request.path)
         if request.endpoint is Endpoint.MODELS:
@@ -83,7 +87,7 @@ class Service:
                 await self._embed(checks.supported(request.params, checks.EMBEDDINGS))
             )
         elif request.endpoint is dialect.retrieval:
-            yield Response.json(dialect.stored(request))
+            yield Response.json(dialect.stored(request, self._store))
         elif request.endpoint is dialect.counting:
             self._check_model(request, self._model)
             tokens = await asyncio.to_thread(self._planner.count, request, accepted)

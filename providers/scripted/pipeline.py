@@ -72,7 +72,7 @@ class Pipeline:
             turn.payloads = [envelopes.models(turn.request, self._server.models, RELEASED)]
             return
         if endpoint is turn.dialect.retrieval:
-            turn.payloads = [turn.dialect.stored(turn.request)]
+            turn.payloads = [turn.dialect.stored(turn.request, self._server.store)]
             return
         self._accept(turn)
         self._read(turn)
@@ -92,7 +92,7 @@ class Pipeline:
             raise ApiError("The body of the request is nested too deeply.") from None
         self._reach(Stage.RECEIVED, turn)
         request = replace(turn.request, body=turn.received) if turn.received else turn.request
-        turn.body = turn.dialect.accept(request).body
+        turn.body = turn.dialect.accept(request, self._server.store).body
         if turn.body["model"] not in self._server.models:
             raise envelopes.no_such_model(turn.body["model"])
         _refuse_unusable(turn)

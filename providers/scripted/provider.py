@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.errors import SetupError, TransportError, suggestion
 from llmconform.providers.exchange import FailureKind, Request
 from llmconform.providers.provider import Provider, Response
@@ -22,7 +23,8 @@ DEFAULTS = {"context": 8192, "token_ms": 0}
 class ScriptedProvider(Provider):
     is_adapter = True
 
-    def __init__(self, config: ProviderConfig) -> None:
+    def __init__(self, config: ProviderConfig, store: ResponseStore | None = None) -> None:
+        """Providers that are given one `store` act as the models of one server."""
         model = config.model or "scripted"
         embedding_model = config.embedding_model or model
         super().__init__(
@@ -41,6 +43,7 @@ class ScriptedProvider(Provider):
             models=list(dict.fromkeys([model, embedding_model])),
             context=int(numbers["context"]),
             pace=numbers["token_ms"] / 1000,
+            store=store or ResponseStore(),
         )
         self._pipeline = Pipeline(self._server, switches)
 

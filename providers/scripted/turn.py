@@ -5,6 +5,7 @@ from typing import Any
 
 from llmconform.providers.dialects.base import Dialect, Framer
 from llmconform.providers.dialects.registry import dialect_of
+from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.exchange import JSON_HEADERS, STREAM_HEADERS, Request
 from llmconform.providers.jsonvalues import Json
 from llmconform.providers.scripted.model.decoding import Output
@@ -19,6 +20,7 @@ class Server:
     models: list[str]
     context: int  # in tokens
     pace: float  # seconds between the events of a stream
+    store: ResponseStore
     requests: int = 0
     active: list["Turn"] = field(default_factory=list)
     cached_prompts: set[int] = field(default_factory=set)  # their digests

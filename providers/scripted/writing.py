@@ -14,7 +14,11 @@ from llmconform.providers.scripted.turn import Turn
 
 def write(turn: Turn) -> None:
     request, model = replace(turn.request, body=turn.received), turn.body["model"]
-    writer = (turn.dialect.writer if turn.is_chat else CompletionWriter)(request, model)
+    writer = (
+        turn.dialect.writer(request, model, turn.server.store)
+        if turn.is_chat
+        else CompletionWriter(request, model)
+    )
     turn.writer, turn.headers, turn.payloads = writer, writer.headers, writer.hold()
     if isinstance(writer, Writer):
         _conversation(turn, writer)

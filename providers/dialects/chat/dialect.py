@@ -2,6 +2,7 @@
 
 from llmconform.providers.dialects.base import AsChat, Dialect
 from llmconform.providers.dialects.chat.writer import ChatWriter
+from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
 
@@ -27,5 +28,5 @@ class ChatDialect(Dialect):
 
         validate(request)
 
-    def writer(self, request: Request, model: str) -> ChatWriter:
+    def writer(self, request: Request, model: str, store: ResponseStore) -> ChatWriter:
         return ChatWriter(request, model)

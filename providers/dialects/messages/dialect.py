@@ -5,6 +5,7 @@ from llmconform.providers.dialects.base import CLASSIC_ENDPOINTS, AsChat, Dialec
 from llmconform.providers.dialects.messages.from_chat import from_chat
 from llmconform.providers.dialects.messages.to_chat import to_chat
 from llmconform.providers.dialects.messages.writer import MessagesWriter, error_body
+from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json, as_dict
@@ -39,7 +40,7 @@ class MessagesDialect(Dialect):
 
         validate(request)
 
-    def writer(self, request: Request, model: str) -> MessagesWriter:
+    def writer(self, request: Request, model: str, store: ResponseStore) -> MessagesWriter:
         return MessagesWriter(request, model)
 
     def may_skip_reasoning(self, request: Request) -> bool:

@@ -7,10 +7,10 @@ from urllib.parse import unquote
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.dialects.base import CLASSIC_ENDPOINTS, AsChat, Dialect
 from llmconform.providers.dialects.responses.from_chat import from_chat
-from llmconform.providers.dialects.responses.store import ResponseStore
 from llmconform.providers.dialects.responses.to_chat import to_chat
 from llmconform.providers.dialects.responses.tools import client_tools
 from llmconform.providers.dialects.responses.writer import ResponseWriter
+from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Endpoint, Request
 from llmconform.providers.jsonvalues import Json
@@ -32,9 +32,6 @@ class ResponsesDialect(Dialect):
     stores_by_default = True
     split_fields = frozenset({"delta", "token"})
 
-    def __init__(self) -> None:
-        self._store = ResponseStore()
-
     def request(self, chat: Json) -> Request:
         return Request(self.endpoint, from_chat(chat))
 
@@ -47,13 +44,13 @@ class ResponsesDialect(Dialect):
         if self.converses(request):
             validation.validate(request)
 
-    def accept(self, request: Request) -> Request:
+    def accept(self, request: Request, store: ResponseStore) -> Request:
         from llmconform.providers.dialects.responses.validation import check_results
 
         if not self.converses(request):
             return request
         self.validate(request)
-        whole = self._whole(request.body)
+        whole = _whole(request.body, store)
         body, left_over = to_chat(whole, only_functions=True)
         if left_over:
             raise ApiError.unsupported(left_over[0])
@@ -62,22 +59,23 @@ class ResponsesDialect(Dialect):
             raise ApiError("The input holds no message.", param="input")
         return replace(request, path=Endpoint.CHAT, body=body)
 
-    def writer(self, request: Request, model: str) -> ResponseWriter:
-        whole = self._whole(request.body)
-        keep = None if whole.get("store") is False else partial(self._store.keep, whole["input"])
+    def writer(self, request: Request, model: str, store: ResponseStore) -> ResponseWriter:
+        whole = _whole(request.body, store)
+        keep = None if whole.get("store") is False else partial(store.keep, whole["input"])
         return ResponseWriter(request, model, client_tools(whole), keep)
 
     def count_body(self, tokens: int) -> Json:
         return {"object": "response.input_tokens", "input_tokens": tokens}
 
-    def stored(self, request: Request) -> Json:
+    def stored(self, request: Request, store: ResponseStore) -> Json:
         if request.streamed:
             raise ApiError.unsupported("stream")
-        return self._store.response(response_id(request))
+        return store.response(response_id(request))
 
-    def _whole(self, body: Json) -> Json:
-        """A valid body that stands alone."""
-        return body | {"input": self._store.history(body), "previous_response_id": None}
+
+def _whole(body: Json, store: ResponseStore) -> Json:
+    """Returns a valid body with the history that it refers to filled in."""
+    return body | {"input": store.history(body), "previous_response_id": None}
 
 
 def response_id(request: Request) -> str:

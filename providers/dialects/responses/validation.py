@@ -23,8 +23,8 @@ from llmconform.providers.dialects.checks import (
     string_or,
     tagged,
 )
-from llmconform.providers.dialects.responses.store import is_reference
 from llmconform.providers.dialects.responses.tools import CLIENT_TOOLS, chat_name, client_tools
+from llmconform.providers.dialects.store import is_reference
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Request
 from llmconform.providers.jsonvalues import Json, as_list, as_str

@@ -13,6 +13,7 @@ from llmconform.providers.config.credentials import clean_key
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.config.urls import host_of
 from llmconform.providers.dialects.registry import dialect_of
+from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.errors import ApiError, SetupError, TransportError, suggestion
 from llmconform.providers.exchange import Endpoint, Exchange, Request
 from llmconform.providers.http.transport import Prepared
@@ -45,6 +46,7 @@ class BedrockProvider(RemoteProvider):
         if not config.api_key_env and os.environ.get(BEARER_VARIABLE, "").strip():
             config = replace(config, api_key_env=BEARER_VARIABLE)  # as in boto3, it comes first
         super().__init__(config)
+        self._store = ResponseStore()
 
     def native_request(self, request: Request) -> Request:
         dialect = dialect_of(request)
@@ -52,7 +54,7 @@ class BedrockProvider(RemoteProvider):
             raise ApiError(f"{request.path} is not supported by Bedrock's runtime.", status=404)
         if request.params.get("inference_geo") not in (None, "global"):
             raise ApiError.unsupported("inference_geo")  # the region and the model decide that
-        accepted = dialect.accept(request)
+        accepted = dialect.accept(request, self._store)
         if accepted.endpoint is Endpoint.EMBEDDINGS:
             return invoke_request(accepted)
         return converse_request(accepted)
@@ -60,7 +62,7 @@ class BedrockProvider(RemoteProvider):
     def translator(self, request: Request) -> Translator:
         if request.endpoint is Endpoint.EMBEDDINGS:
             return EmbeddingsTranslator(request)
-        return ConverseTranslator(request)
+        return ConverseTranslator(request, self._store)
 
     def prepare_native(self, native: Request) -> Prepared:
         """Blocks while temporary credentials are renewed."""

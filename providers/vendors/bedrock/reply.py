@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from llmconform.providers.dialects.chat.writer import usage
 from llmconform.providers.dialects.registry import dialect_of
+from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.errors import ApiError
 from llmconform.providers.exchange import Exchange, Failure, FailureKind, Request, encode_json
 from llmconform.providers.http.aws_frames import Frame, FrameParser
@@ -25,9 +26,11 @@ MALFORMED = {"malformed_model_output", "malformed_tool_use"}
 
 
 class ConverseTranslator(BedrockTranslator):
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, store: ResponseStore | None = None) -> None:
         super().__init__(request)
-        self._writer = dialect_of(request).writer(request, request.params["model"])
+        self._writer = dialect_of(request).writer(
+            request, request.params["model"], store or ResponseStore()
+        )
         self._parser = FrameParser()
         self._calls: dict[int, int] = {}  # from block index to call index, for the client's tools
         self._without_arguments: set[int] = set()  # of those blocks

@@ -9,6 +9,7 @@ from llmconform.harness.rules import judge
 from llmconform.providers import ApiError, ProviderConfig, Request, create_provider
 from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.dialects.registry import DIALECTS
+from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.redaction import redact
 from llmconform.suites.inputs import builders as b
 from llmconform.suites.inputs.blocks import cached, result_block, use_block
@@ -105,7 +106,7 @@ def test_we_take_every_recorded_request_that_anthropic_took(shared):
         if row["response"]["status"] == 200 and "call_with_tool_result_stream" not in row["id"]:
             MESSAGES.validate(request := Request(**row["request"]))
             if "billing-header" in json.dumps(request.body.get("system")):  # Claude Code's
-                MESSAGES.accept(request)
+                MESSAGES.accept(request, ResponseStore())
 
 
 @pytest.mark.slow
@@ -129,7 +130,7 @@ async def test_any_value_in_any_field_is_served_or_refused(value):
 )
 def test_what_our_providers_cannot_do_is_refused(fields, param):
     with pytest.raises(ApiError) as refusal:
-        MESSAGES.accept(Request("/messages", HELLO | fields))
+        MESSAGES.accept(Request("/messages", HELLO | fields), ResponseStore())
     assert refusal.value.param == param
 
 

@@ -10,7 +10,7 @@ from llmconform.harness.rules import judge
 from llmconform.providers import ApiError, Request, create_provider
 from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.dialects.registry import DIALECTS
-from llmconform.providers.dialects.responses.store import ResponseStore
+from llmconform.providers.dialects.store import ResponseStore
 from llmconform.suites.inputs import builders as b
 from llmconform.suites.inputs.prompts import TIME, WITH_IMAGE, after_time_call
 from llmconform.suites.inputs.strategies import conversations, schema_requests, tool_requests
@@ -144,6 +144,34 @@ def test_the_store_forgets_the_oldest_first():
     for body in ({"previous_response_id": "a"}, {"input": [{"id": "item-a"}]}):
         with pytest.raises(ApiError, match="not found"):
             store.history(body)
+
+
+def test_a_response_too_large_to_keep_pushes_no_other_out():
+    store = ResponseStore(most_bytes=250)
+    for name, length in {"small": 1, "large": 300}.items():
+        store.keep([b.user("x" * length)], {"id": name, "output": []})
+    assert store.response("small")["id"] == "small"
+
+
+async def test_only_the_provider_that_stored_a_response_finds_it():
+    owner, other = create_provider(scripted()), create_provider(scripted())
+    first = (await ask(owner, input="Hello.")).json
+
+    async def uses(provider):
+        return [
+            Reply(await provider.send(Request(f"/responses/{first['id']}", method="GET"))),
+            await ask(provider, input="Again.", previous_response_id=first["id"]),
+            await ask(provider, input=[{"type": "item_reference", "id": first["output"][0]["id"]}]),
+        ]
+
+    refused = await uses(other)
+    assert [reply.status for reply in refused] == [404, 400, 404]
+    assert refused[1].json["error"]["code"] == "previous_response_not_found"
+    assert [reply.status for reply in await uses(owner)] == [200, 200, 200]
+
+
+def test_dialects_hold_no_state():
+    assert [vars(dialect) for dialect in DIALECTS.values()] == [{}] * len(DIALECTS)
 
 
 class Boat(BaseModel):

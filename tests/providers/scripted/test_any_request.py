@@ -9,6 +9,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level
 from llmconform.harness.rules import judge
 from llmconform.providers import ProviderConfig, Request, create_provider
+from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.exchange import Endpoint
 from llmconform.providers.scripted.faults import FAULTS, MODES
 from llmconform.providers.scripted.pipeline import Pipeline
@@ -88,4 +89,4 @@ def test_a_valid_request_is_served_and_breaks_no_rule(request):
 @given(REQUESTS, st.lists(st.sampled_from(list(FAULTS | MODES)), min_size=12, unique=True))
 def test_switches_can_be_combined(request, names):
     switches = [(FAULTS | MODES)[name] for name in names]
-    assert Pipeline(Server(["scripted"], 8192, 0), switches).answer(request).frames
+    assert Pipeline(Server(["scripted"], 8192, 0, ResponseStore()), switches).answer(request).frames

@@ -69,6 +69,14 @@ async def test_a_prepared_request_works_in_any_client_and_translates_afterwards(
     assert (reply.text, set(reply.output_times)) == ("hello", {0.25})
 
 
+async def test_a_stored_response_belongs_to_one_provider(server):
+    async with provider_at(server[0]) as owner, provider_at(server[0]) as other:
+        body = {"model": MODEL, "input": "Hello."}
+        first = Reply(await owner.send(Request("/responses", body)))
+        again = Request("/responses", body | {"previous_response_id": first.id})
+        assert [(await one.send(again)).status for one in (owner, other)] == [200, 400]
+
+
 async def test_a_wrong_secret_key_is_a_401(server, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     assert (await ask(server[0])).status == 401

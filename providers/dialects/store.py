@@ -17,16 +17,18 @@ class _Kept(NamedTuple):
 
 
 class ResponseStore:
-    """Forgets the oldest first. Ids cannot be guessed, so one store may serve several providers."""
+    """Holds one provider's responses, and forgets the oldest first."""
 
     def __init__(self, most_bytes: int = MOST_BYTES) -> None:
-        self._room = most_bytes
+        self._most_bytes = self._room = most_bytes
         self._kept: dict[str, _Kept] = {}
         self._holders: dict[str, str] = {}  # from an output item's id to its response's
         self._lock = threading.Lock()
 
     def keep(self, history: list[Json], response: Json) -> None:
         kept = _Kept(encode_json([history, response]), [item["id"] for item in response["output"]])
+        if len(kept.text) > self._most_bytes:
+            return  # it would push out every other, and then itself
         name: str = response["id"]
         with self._lock:
             self._kept[name] = kept
