@@ -18,6 +18,7 @@ from llmconform.harness.sending.connect import Connection, what_came
 from llmconform.harness.sending.retry import send_patiently
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.dialects.registry import dialect_of
+from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.errors import ApiError, SetupError
 from llmconform.providers.exchange import Exchange, Failure, FailureKind, Request
 from llmconform.providers.http.listener import listen
@@ -53,7 +54,8 @@ class Upstream(Provider):
 
     def __init__(self, model: str | None) -> None:
         super().__init__(ProviderConfig(kind="scripted", model=model))
-        self._usual = ScriptedProvider(self.config)
+        self._store = ResponseStore()  # one for all, since a retrieval names no model
+        self._usual = ScriptedProvider(self.config, self._store)
         self._models: dict[str, Provider] = {}
         self._trips: list[_Trip] = []
         self._setting_off = asyncio.Lock()
@@ -118,7 +120,7 @@ class Upstream(Provider):
         if not name or INVENTED.search(name):
             return self._usual
         if name not in self._models:
-            self._models[name] = ScriptedProvider(replace(self.config, model=name))
+            self._models[name] = ScriptedProvider(replace(self.config, model=name), self._store)
         return self._models[name]
 
 

@@ -9,8 +9,8 @@ import pytest
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
 from llmconform.harness.rules import judge
-from llmconform.harness.sending.upstream import Gateway, serve_upstream
-from llmconform.providers import ProviderConfig, create_provider
+from llmconform.harness.sending.upstream import Gateway, Upstream, serve_upstream
+from llmconform.providers import ProviderConfig, Request, create_provider
 from llmconform.providers.http.listener import listen
 from tests.gateways.proxies import guarded_proxy, proxy, stubborn_proxy, with_cache
 from tests.providers.fakes import KEY, chat
@@ -58,6 +58,16 @@ async def test_requests_in_flight_together_each_get_their_own_arrival():
     for reply in replies:
         assert [Reply(arrival).id for arrival in reply.exchange.upstream] == [reply.id]
         assert [finding.rule for finding in judge(reply, sdk=False)] == ["gateway.tags-kept"]
+
+
+async def test_the_upstreams_models_share_their_stored_responses():
+    upstream, body = Upstream(None), {"model": "big", "input": "Hello."}
+    stored = Reply(await upstream.send(Request("/responses", body))).id
+    uses = [
+        Request(f"/responses/{stored}", method="GET"),
+        Request("/responses", body | {"model": "other", "previous_response_id": stored}),
+    ]
+    assert [(await upstream.send(request)).status for request in uses] == [200, 200]
 
 
 async def test_a_guards_questions_do_not_confuse_the_pairing():
