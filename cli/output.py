@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from llmconform.providers.errors import SetupError
-from llmconform.reports.escaping import one_line
+from llmconform.reports.escaping import for_log, one_line
 
 
 class SafeOutput:
@@ -21,7 +21,7 @@ class SafeOutput:
             stream.reconfigure(errors="backslashreplace")
 
     def write(self, text: str) -> int:
-        self._try(lambda: self._stream.write(text))
+        self._try(lambda: self._stream.write(for_log(text)))
         return len(text)
 
     def flush(self) -> None:

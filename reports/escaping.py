@@ -1,5 +1,6 @@
 """Keeps a provider's words as text in a terminal, in Markdown and in XML."""
 
+import os
 import re
 
 
@@ -36,3 +37,13 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     return printable(" ".join(text.split()))
+
+
+def for_log(text: str) -> str:
+    """Returns `text` so that GitHub's runner, if there is one, takes none of it for a command.
+
+    The escapes are JSON's, so a curl line or JSON output keeps its meaning.
+    """
+    if not os.environ.get("GITHUB_ACTIONS"):
+        return text
+    return re.sub(r"(?m)^([ \t]*:):", r"\1\\u003a", text).replace("##[", "##\\u005b")

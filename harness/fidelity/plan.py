@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from llmconform.harness.bench.workload.entries import field_list
 from llmconform.harness.bench.workload.prompt_files import read_prompts
 from llmconform.harness.fidelity.abilities import Abilities
 from llmconform.harness.fidelity.items import KEPT_FIELDS, Item, Part, draw, own_items, pool
@@ -100,5 +101,5 @@ def _own_prompts(options: argparse.Namespace) -> tuple[list[Json], list[str]]:
         )
     sent = (*KEPT_FIELDS, "max_tokens")
     unsent += dict.fromkeys(key for prompt in prompts for key in prompt if key not in sent)
-    remark = f"These fields of the file are not sent: {', '.join(unsent):.200}."
+    remark = f"These fields of the file are not sent: {field_list(unsent)}."
     return prompts, [remark] if unsent else []

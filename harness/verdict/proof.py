@@ -5,7 +5,7 @@ That no rule broke is not enough: a server that says nothing breaks almost none.
 
 import hashlib
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from llmconform.harness.failures import CONTENT_CAUSES, classify_failure
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import Answer, CaseResult, Outcome, enough_answered
+from llmconform.harness.results import Answer, CaseResult, Level, Outcome, enough_answered
 from llmconform.harness.sending.habits import thought
 from llmconform.harness.verdict.reasons import Reason, ReasonKind
 from llmconform.providers.config.fields import Feature
@@ -27,6 +27,7 @@ CUT = "…"  # ends an opening that a lower token limit cut short
 TIGHT_LIMIT = 128  # tokens that thinking, or a few line breaks, may use up before any answer
 FEWEST_PROMPTS, STOCK_SHARE = 3, 0.75  # one answer to more of the prompts is a stock answer
 LAST_PROMPTS = 6
+SAME_BEGINNING = 16  # characters, after which a batched server may well drift
 FEWEST_EMPTY, EMPTY_SHARE = 3, 0.2  # of the cases; a weak model is seldom lost for words
 NOT_SERVED, EMPTY = "http.request-served", "finish.stop-has-output"
 ESSENTIALS = {"chat/system-role": "A system message", "chat/multi-turn": "An earlier turn"}
@@ -208,10 +209,34 @@ def chat_shortfalls(results: Sequence[CaseResult], greetings: Sequence[Answer]) 
         yield Reason(ReasonKind.EMPTY_REPLIES, part=empty, whole=asked)
     if stock := _stock_answer([*greetings, *answers]):
         yield stock
+    if unrelated := _unrelated_answers(results, [*greetings, *answers]):
+        yield unrelated
     for name, subject in ESSENTIALS.items():
         outcomes = {result.outcome for result in results if result.case.partition("[")[0] == name}
         if outcomes == {Outcome.INCONCLUSIVE}:
             yield Reason(ReasonKind.MESSAGE_UNSEEN, subject, case=name)
+
+
+def model_score(results: Iterable[CaseResult]) -> tuple[int, int]:
+    """Returns how many of the cases that test the model it got right, and how many ran."""
+    tested = [result for result in results if result.tests_model]
+    slips = sum(any(f.level == Level.MODEL for f in result.findings) for result in tested)
+    return len(tested) - slips, len(tested)
+
+
+def _unrelated_answers(results: Sequence[CaseResult], answers: Sequence[Answer]) -> Reason | None:
+    """Tells new nonsense for each request from a weak model, which is wrong but repeats itself."""
+    right, tested = model_score(results)
+    if tested < FEWEST_PROMPTS or enough_answered(right, tested):
+        return None
+    beginnings = defaultdict(list)
+    for answer in answers:
+        if answer.prompt and answer.opening and not answer.opening.endswith(CUT):
+            beginnings[answer.prompt].append(answer.opening[:SAME_BEGINNING])
+    repeated = [own for own in beginnings.values() if len(own) > 1]
+    if len(repeated) < FEWEST_PROMPTS or any(len(set(own)) < len(own) for own in repeated):
+        return None
+    return Reason(ReasonKind.ANSWERS_UNRELATED, whole=len(repeated))
 
 
 def _stock_answer(answers: Sequence[Answer]) -> Reason | None:

@@ -31,6 +31,7 @@ class ReasonKind(StrEnum):
     EMPTY_REPLIES = "empty-replies"
     SAME_ANSWER = "same-answer"
     PROMPT_ECHOED = "prompt-echoed"
+    ANSWERS_UNRELATED = "answers-unrelated"
     MESSAGE_UNSEEN = "message-unseen"
     STAGE_UNANSWERED = "stage-unanswered"
     TRAFFIC_UNANSWERED = "traffic-unanswered"
@@ -105,6 +106,11 @@ MEANINGS = {
         "Chat was not shown to work: {part:,} of {subject}{whole:,} different prompts came back "
         "as their answer.",
     ),
+    ReasonKind.ANSWERS_UNRELATED: _leaves_open(
+        NOT_SHOWN,
+        "Chat was not shown to work: nothing shows that its answers depend on the prompts. Most "
+        "were wrong, and none of {whole:,} prompts got the same answer twice.",
+    ),
     ReasonKind.MESSAGE_UNSEEN: _leaves_open(
         NOT_SHOWN, "{subject} was not shown to reach the model ({case})."
     ),
@@ -136,6 +142,7 @@ CHAT_UNPROVEN = frozenset(
         ReasonKind.EMPTY_REPLIES,
         ReasonKind.SAME_ANSWER,
         ReasonKind.PROMPT_ECHOED,
+        ReasonKind.ANSWERS_UNRELATED,
         ReasonKind.MESSAGE_UNSEEN,
     }
 )

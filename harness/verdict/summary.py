@@ -12,7 +12,7 @@ from llmconform.harness.store.run import SERVE, Run, TargetInfo
 from llmconform.harness.store.stages import StageRow, stage_rows
 from llmconform.harness.verdict.clients import ClientVerdict, Outlook, client_verdicts
 from llmconform.harness.verdict.latency_targets import target_misses
-from llmconform.harness.verdict.proof import answers_in, chat_shortfalls, feature_works
+from llmconform.harness.verdict.proof import answers_in, chat_shortfalls, feature_works, model_score
 from llmconform.harness.verdict.reasons import (
     OF_CLIENTS,
     UNPROVEN,
@@ -81,9 +81,7 @@ class TargetSummary:
     @property
     def model_score(self) -> tuple[int, int]:
         """Of the cases that test the model itself: how many it got right, and how many ran."""
-        tested = [result for result in self.results if result.tests_model]
-        slips = sum(any(f.level == Level.MODEL for f in result.findings) for result in tested)
-        return len(tested) - slips, len(tested)
+        return model_score(self.results)
 
 
 @dataclass(frozen=True)

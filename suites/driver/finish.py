@@ -11,7 +11,7 @@ from llmconform.harness.end_run import end_run
 from llmconform.harness.results import CaseResult, Outcome
 from llmconform.harness.store.run import load_result
 from llmconform.providers.errors import SetupError
-from llmconform.reports.escaping import one_line, printable
+from llmconform.reports.escaping import for_log, one_line, printable
 from llmconform.reports.finish_run import close_run
 from llmconform.reports.terminal.check import Progress, dry_run_text
 from llmconform.suites.driver.runner import CaseRunner
@@ -75,14 +75,14 @@ class Conclusion:
         if self._speaks_alone and self._closing_text:
             print(self._closing_text, flush=True)
         if problem:
-            print(f"llmconform: {one_line(problem)}", file=sys.stderr)
+            print(for_log(f"llmconform: {one_line(problem)}"), file=sys.stderr)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
         yield
         if self._closing_text:
             terminalreporter.section("llmconform")
-            terminalreporter.line(self._closing_text)
+            terminalreporter.line(for_log(self._closing_text))
 
     def _close(self, whole: bool) -> int:
         options = self._config.option

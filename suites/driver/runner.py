@@ -15,7 +15,7 @@ from llmconform.harness.verdict.proof import answers_in, features_shown, owed, s
 from llmconform.harness.waivers import apply_waivers
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.exchange import encode_json
-from llmconform.reports.escaping import one_line, printable
+from llmconform.reports.escaping import for_log, one_line, printable
 from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.terminal.check import finding_lines
 from llmconform.suites.client import Client
@@ -155,7 +155,7 @@ class CaseRunner:
     ) -> None:
         """Puts the outcome in pytest's terms."""
         report.__dict__["llmconform_result"] = encode_json(asdict(result))
-        reason = f"{result.outcome}: {one_line(result.reason)}"
+        reason = for_log(f"{result.outcome}: {one_line(result.reason)}")
         match result.outcome:
             case Outcome.PASS | Outcome.WARN:
                 report.outcome, report.longrepr = "passed", None
@@ -179,7 +179,7 @@ class CaseRunner:
         sent = {reply.exchange.id: reply.exchange for reply in log.replies}
         if line := Reproduction(self.run.manifest, sent, info, result, failing[0]).shortest:
             lines += ["", printable(line)]
-        return "\n".join(lines)
+        return for_log("\n".join(lines))
 
     def _choose(self, cases: list[Case]) -> set[str]:
         chosen = select(cases, self._options)

@@ -1,5 +1,7 @@
 """Servers that break hardly a rule and do not work. No report may call one good."""
 
+import random
+import string
 from contextlib import ExitStack
 
 import pytest
@@ -27,7 +29,12 @@ def always_says(text):
             raise ApiError.unsupported(param)
         writer = ChatWriter(request, "scripted")
         counts = usage(len(str(request.params["messages"])), 1)
-        data = writer.open() + writer.text(text) + writer.finish("stop") + writer.close(counts)
+        data = (
+            writer.open()
+            + writer.text(text() if callable(text) else text)
+            + writer.finish("stop")
+            + writer.close(counts)
+        )
 
         async def once():
             yield data
@@ -53,10 +60,20 @@ def test_a_mute_server_and_one_with_a_stock_answer_pass_nowhere(tmp_path):
     ]
     for text in [done.stdout, *texts]:
         assert "no request got an answer" in text
-        assert "different prompts got the answer" in text
+        assert "different prompts got the same answer" in text
     for provider in join(read_sources([Run.open(tmp_path / "run")])):
         assert provider.standing.word == "Incomplete"
         assert badges(provider).keys() == {"verdict", "coverage"}
+
+
+def test_new_nonsense_for_each_request_is_no_pass_but_a_weak_model_is(tmp_path):
+    chance = random.Random(0)
+    nonsense = always_says(lambda: "".join(chance.choices(string.ascii_lowercase, k=9)))
+    with served(nonsense) as url:
+        providers = (f"--provider={url}", "--provider=scripted:weak-model")
+        llmconform("check", *providers, "--quick", "--out=run", cwd=tmp_path)
+    reasons = [summary_of(tmp_path / "run", target)["reasons"] for target in (0, 1)]
+    assert [[reason["kind"] for reason in own] for own in reasons] == [["answers-unrelated"], []]
 
 
 def test_waived_errors_do_not_make_a_required_feature_work(tmp_path):

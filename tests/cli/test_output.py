@@ -1,13 +1,18 @@
 """Commands finish their work, and keep keys to themselves, whatever their output is."""
 
 import os
+import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from llmconform.cli.main import main
-from tests.support.commands import LLMCONFORM, summary_of
+from llmconform.providers import ApiError
+from tests.support.commands import LLMCONFORM, REPOSITORY, run, summary_of
+from tests.support.loopback import served
+from tests.support.stubs import Intercepted
 
 KEY = "sk-test-4f9a1c7e2b8d6035"
 RUNS = {
@@ -62,3 +67,19 @@ def test_a_key_in_the_wrong_place_is_not_echoed(typed, hint, key, capsys):
     said = capsys.readouterr().err
     assert hint in said
     assert key not in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "command", [[*LLMCONFORM, "check"], [sys.executable, "-m", "pytest", "suites"]]
+)
+def test_a_servers_words_are_no_commands_in_a_github_job(tmp_path, command):
+    def fail(request):
+        if request.streamed:
+            raise ApiError("::error::One ##[error]two", status=500)
+
+    with served(Intercepted(fail)) as url:
+        options = ("--provider", url, "--case=chat/basic", f"--out={tmp_path}/run")
+        done = run(*command, *options, cwd=REPOSITORY, env=os.environ | {"GITHUB_ACTIONS": "true"})
+    assert (done.returncode, "error]two" in done.stdout) == (1, True)
+    assert not re.search(r"(?m)##\[|^\s*::", done.stdout + done.stderr)

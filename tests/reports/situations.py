@@ -77,6 +77,13 @@ def answering(*openings, streamed=False, **options):
     ]
 
 
+def wrong(number):
+    """Returns a case whose prompt got two different answers, which are wrong."""
+    answers = [Answer(str(number), streamed, f"{number} {streamed}") for streamed in (False, True)]
+    slip = Finding("model.follows-prompt", Level.MODEL, "wrong")
+    return Case(f"a/{number}", extra=[slip], fields={"answers": answers, "tests_model": True})
+
+
 def clients_cases(**first):
     names = [pattern.replace("*", "task") for pattern in CLIENT.cases["chat"]]
     return [Case(names[0], **first), *map(Case, names[1:])]
@@ -134,6 +141,7 @@ BY_REASON = {
     ReasonKind.EMPTY_REPLIES: [check(*answering("A", "B", "C", extra=[EMPTY_REPLY]))],
     ReasonKind.SAME_ANSWER: [check(*answering(*[f"{HOST} is down"] * 3))],
     ReasonKind.PROMPT_ECHOED: [check(*answering(ECHO, ECHO, ECHO))],
+    ReasonKind.ANSWERS_UNRELATED: [check(*map(wrong, range(3)))],
     ReasonKind.MESSAGE_UNSEEN: [check(*answering("Hello"), UNHEARD)],
     ReasonKind.STAGE_UNANSWERED: [
         bench(stage(), ending="inconclusive"),
