@@ -5,11 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from llmconform.providers.config.credentials import CREDENTIAL_NAME
+from llmconform.providers.config.typed_keys import shown_argument, without_keys
 
-HIDDEN = "***"
-OPTION_NAME = re.compile(r"--[a-z][a-z_-]*(?==|$)|-[A-Za-z]")
-LIKE_A_KEY = re.compile(r"[\w+/=.-]{16,}")
 UNFINISHED_HEADER = re.compile(r"[^:]*(:\s*(bearer|basic|key|token)?\s*)?", re.IGNORECASE)
 
 
@@ -27,15 +24,8 @@ class CommandParser(argparse.ArgumentParser):
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         options, unknown = self.parse_known_args(args, namespace)
         if unknown:
-            shown = [name[0] if (name := OPTION_NAME.match(word)) else HIDDEN for word in unknown]
-            self.error(f"unrecognized arguments: {' '.join(shown)}")
+            self.error(f"unrecognized arguments: {' '.join(map(shown_argument, unknown))}")
         return options
 
     def error(self, message: str) -> NoReturn:
-        for before, word in zip(["", *self._typed], self._typed, strict=False):
-            name, value = word.partition("=")[::2] if word.startswith("--") else (before, word)
-            named_as_key = name.startswith("-") and CREDENTIAL_NAME.search(name)
-            looks_like_key = LIKE_A_KEY.fullmatch(value) and re.search(r"\d", value)
-            if value and (named_as_key or looks_like_key):
-                message = re.sub(rf"(?<![\w-]){re.escape(value)}(?![\w-])", HIDDEN, message)
-        super().error(message)
+        super().error(without_keys(message, self._typed))

@@ -3,6 +3,8 @@
 import argparse
 import asyncio
 import os
+import re
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict
 from functools import partial
@@ -28,6 +30,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the environment variable with the key that clients must send; needed off loopback",
     )
     parser.add_argument(
+        "--allow-origin",
+        action="append",
+        default=[],
+        type=_origin,
+        metavar="ORIGIN",
+        help="serve web pages from this origin, such as http://localhost:3000; may be repeated",
+    )
+    parser.add_argument(
+        "--allow-host",
+        action="append",
+        default=[],
+        type=_host,
+        metavar="NAME",
+        help="answer to this host name too, as behind a reverse proxy; may be repeated",
+    )
+    parser.add_argument(
         "--out",
         metavar="DIR",
         help="pass requests on unchanged, judge every reply, and leave a run in this new folder",
@@ -45,6 +63,7 @@ def run(options: argparse.Namespace) -> int:
         return 0
 
     from llmconform.harness.config.targets import targets_from
+    from llmconform.providers.http.access import Access, host_name, origin_of
     from llmconform.providers.http.server import serve
     from llmconform.providers.registry import create_provider
 
@@ -53,23 +72,25 @@ def run(options: argparse.Namespace) -> int:
         raise SetupError("One server has one provider, so give --provider once.")
     key = _client_key(options.require_key_env)
     provider = create_provider(target.config)
+    access = Access({*map(origin_of, options.allow_origin)}, {*map(host_name, options.allow_host)})
+    server = partial(serve, provider, options.host, options.port, key, access=access)
     if options.out:
-        return _serve_and_judge(provider, target.label, key, options)
-    asyncio.run(
-        _serve_until_signalled(serve(provider, options.host, options.port, key), target.label)
-    )
+        return _serve_and_judge(server, provider, target.label, options)
+    asyncio.run(_serve_until_signalled(server(), target.label))
     return 0
 
 
 def _serve_and_judge(
-    provider: "Provider", label: str, key: str | None, options: argparse.Namespace
+    server: Callable[..., AbstractAsyncContextManager[str]],
+    provider: "Provider",
+    label: str,
+    options: argparse.Namespace,
 ) -> int:
     from llmconform.harness.config.settings import load_settings
     from llmconform.harness.proxy.forwarding import Forwarder
     from llmconform.harness.proxy.traffic_log import TrafficLog
     from llmconform.harness.rules import RULES
     from llmconform.harness.store.run import SERVE, Manifest, Run
-    from llmconform.providers.http.server import serve
     from llmconform.reports.finish_run import close_run
     from llmconform.reports.terminal.serve import show_finding, show_trouble
 
@@ -77,11 +98,9 @@ def _serve_and_judge(
     manifest = Manifest(SERVE, [], settings={"waivers": list(map(asdict, waivers))}, rules=[*RULES])
     folder = Run.create(options.out, manifest)
     log = TrafficLog(folder, label, provider, waivers, show_finding, show_trouble)
-    forward = Forwarder(provider, log, checks_keys=bool(key))
+    forward = Forwarder(provider, log, checks_keys=bool(options.require_key_env))
     try:
-        asyncio.run(
-            _serve_until_signalled(serve(provider, options.host, options.port, key, forward), label)
-        )
+        asyncio.run(_serve_until_signalled(server(forward), label))
     except SetupError:
         folder.discard()
         raise
@@ -112,6 +131,18 @@ def _port(text: str) -> int:
     if not (text.isdecimal() and int(text) < 2**16):
         raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
     return int(text)
+
+
+def _origin(text: str) -> str:
+    if not re.fullmatch(r"[a-z][\w+.-]*://[^\s/@*]*/?|null|\*", text, re.IGNORECASE):
+        raise argparse.ArgumentTypeError("give a scheme and a host, as in http://localhost:3000")
+    return text
+
+
+def _host(text: str) -> str:
+    if not re.fullmatch(r"([\w.-]+|\[[\w:.]+\])(:\d+)?|\*", text):
+        raise argparse.ArgumentTypeError("give a host's name alone, as in llm.example.com")
+    return text
 
 
 def _list_faults() -> None:

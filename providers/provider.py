@@ -64,6 +64,10 @@ class Provider(ABC):
         """Every credential this provider may send, so that none is ever stored."""
         return set()
 
+    def has_credentials(self) -> bool:
+        """Returns whether it signs requests itself, so that a client's key is not needed."""
+        return any(self.secrets())
+
     @abstractmethod
     def open(self, request: Request) -> AbstractAsyncContextManager[Response]:
         """Starts a reply; leaving the context abandons it. May raise ApiError or TransportError."""

@@ -11,15 +11,10 @@ from functools import cached_property
 from pkgutil import resolve_name
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
-from llmconform.providers.config.credentials import (
-    clean_header,
-    clean_key,
-    configured_secrets,
-    expand,
-    read_key,
-)
+from llmconform.providers.config.credentials import clean_header, clean_key, expand, read_key
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.config.urls import proxy_for, with_url
+from llmconform.providers.config.scanning import configured_secrets
+from llmconform.providers.config.urls import path_secrets, proxy_for, with_url
 from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.errors import SetupError, TransportError
 from llmconform.providers.exchange import JSON_HEADERS, Endpoint, Exchange, Request
@@ -83,12 +78,20 @@ class RemoteProvider(Provider):
         return dict(clean_header(*header) for header in expand(self.config.headers).items())
 
     def secrets(self) -> set[str]:
-        return {self.api_key() or "", *self._other_secrets}
+        return {self.api_key() or "", *self._configured_secrets, *self._route_secrets}
+
+    def has_credentials(self) -> bool:
+        return any(self.secrets() - self._route_secrets)
 
     @cached_property
-    def _other_secrets(self) -> set[str]:
+    def _configured_secrets(self) -> set[str]:
+        return configured_secrets(self.config)
+
+    @cached_property
+    def _route_secrets(self) -> set[str]:
+        """Returns the secrets that lead to the server, and stand in for no client's key."""
         proxy_password = urlsplit(proxy_for(self.base_url()) or "").password
-        return {unquote(proxy_password or ""), *configured_secrets(self.config)}
+        return {unquote(proxy_password or ""), *path_secrets(self.base_url())}
 
     def ca_bundle(self) -> str | None:
         return self.config.ca_bundle

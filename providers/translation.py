@@ -19,6 +19,10 @@ from llmconform.providers.exchange import (
 from llmconform.providers.http.policy import check_size
 from llmconform.providers.provider import Response
 
+KEPT_BYTES = 8 * 2**20  # of a reply that is passed on as it arrives
+KEPT_READS = 2**16
+ONLY_BEGINNING = Failure(FailureKind.HUNG_UP, "only the beginning of this long reply was kept")
+
 
 class Translator(ABC):
     """Translates one reply. It does no I/O and never raises, whatever the bytes."""
@@ -75,7 +79,7 @@ async def translating(
         request, response.status, response.headers, started=time.time() - head_at, head_at=head_at
     )
     native.resent = response.resent
-    reads = recorded(response.reads, native, sent)
+    reads = recorded(response.reads, native, sent, whole=not translator.is_stream(native))
     if translator.is_stream(native):
         return Response(
             200, translator.headers(native), _streamed(translator, reads), native, native.resent
@@ -102,15 +106,23 @@ def played(exchange: Exchange) -> Response:
 
 
 async def recorded(
-    reads: AsyncIterator[bytes], native: Exchange, sent: float
+    reads: AsyncIterator[bytes], native: Exchange, sent: float, *, whole: bool = True
 ) -> AsyncIterator[bytes]:
-    """Passes `reads` on, and adds them to `native`."""
+    """Passes `reads` on, and adds them to `native`.
+
+    A reply that is too long fails if it is needed `whole`. Otherwise only its beginning is added.
+    """
     size = sum(len(read.data) for read in native.reads)
     try:
         async for data in reads:
-            native.reads.append(Read(time.perf_counter() - sent, data))
             size += len(data)
-            check_size(size, len(native.reads))
+            if whole or (size <= KEPT_BYTES and len(native.reads) < KEPT_READS):
+                native.reads.append(Read(time.perf_counter() - sent, data))
+                check_size(size, len(native.reads))
+            elif not native.failure:
+                native.failure = ONLY_BEGINNING
+                if not native.reads:
+                    native.reads.append(Read(time.perf_counter() - sent, data[:KEPT_BYTES]))
             yield data
     except TransportError as error:
         native.failure = Failure(FailureKind(error.kind), str(error))

@@ -40,7 +40,7 @@ def _command(
     headers = {name: shlex.quote(f"{name}: {value}") for name, value in required.items()}
     key_name, placeholder = dialect.key_header(WRONG_KEY)
     if direct:
-        words[-1] += _query(target.query_shown)
+        words[-1] += _query(target.query_shown, "&" if "?" in request.path else "?")
         if target.api_key_env:
             lead_in = f"{key_name}: {placeholder.removesuffix(WRONG_KEY)}"
             headers[key_name] = _then_variable(lead_in, target.api_key_env)
@@ -60,10 +60,10 @@ def _command(
     return f"{command}  # with this running: {serve}"
 
 
-def _query(shown: dict[str, str | None]) -> str:
+def _query(shown: dict[str, str | None], lead_in: str) -> str:
     parts: list[str] = []
     for name, value in shown.items():
-        start = f"{'&' if parts else '?'}{quote(name)}="
+        start = f"{'&' if parts else lead_in}{quote(name)}="
         private = _then_variable(start, variable_for(name))
         parts.append(private if value is None else shlex.quote(start + quote(value)))
     return "".join(parts)

@@ -7,13 +7,14 @@ import inspect
 import sys
 import warnings
 from collections.abc import Generator, Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import pytest
 
 from llmconform.harness.bench.options import add_bench_options
 from llmconform.harness.config.options import NO_PROVIDER, add_check_options
 from llmconform.harness.fidelity.options import add_fidelity_options
+from llmconform.providers.config.typed_keys import without_keys
 from llmconform.providers.errors import SetupError
 from llmconform.reports.escaping import one_line
 from llmconform.suites.driver.selection import OWN_RUNS, TARGET_MARK, as_case, has_no_input
@@ -35,12 +36,35 @@ MARKS = (
 RUNNER: "pytest.StashKey[CaseRunner]" = pytest.StashKey()
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    if isinstance(config := pluginmanager.get_plugin("pytestconfig"), pytest.Config):
+        _mask_complaints(parser, config)
     # pytest has a --strict of its own, which here also makes SHOULD rules fail.
     add_check_options(parser.getgroup("llmconform", "LLM conformance").addoption)
     load = parser.getgroup("llmconform-bench", "LLM load, with -m benchmark")
     add_bench_options(load.addoption, trace_flag="--load-trace")  # pytest has a --trace
     add_fidelity_options(parser.getgroup("llmconform-fidelity", "with -m fidelity").addoption)
+
+
+def _mask_complaints(parser: pytest.Parser, config: pytest.Config) -> None:
+    """Masks keys in pytest's complaints about options, for which it has no hook."""
+    complain = parser.optparser.error
+
+    def error(message: str) -> NoReturn:
+        complain(without_keys(message, config.invocation_params.args))
+
+    parser.optparser.error = error  # type: ignore[method-assign]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection(session: pytest.Session) -> Generator[None, object, object]:
+    """Masks a key that pytest took for the name of a file."""
+    try:
+        return (yield)
+    except pytest.UsageError as error:
+        typed = session.config.invocation_params.args
+        error.args = tuple(without_keys(str(line), typed) for line in error.args)
+        raise
 
 
 def pytest_cmdline_main(config: pytest.Config) -> int | None:

@@ -14,9 +14,9 @@ from typing import Any
 from llmconform.harness.files import read_text
 from llmconform.harness.waivers import Waiver
 from llmconform.providers.config.credentials import (
-    CREDENTIAL_NAME,
     check_variable_name,
     clean_header,
+    names_credential,
 )
 from llmconform.providers.config.fields import Feature, ProviderConfig
 from llmconform.providers.config.presets import find_preset, match_preset, moved
@@ -117,7 +117,7 @@ def _json_table(value: object) -> dict[str, Any]:
 
 
 def _options(value: object) -> dict[str, Any]:
-    if any(map(CREDENTIAL_NAME.search, _table(value))):
+    if any(map(names_credential, _table(value))):
         raise SetupError("Options are published with a run. Name a key with api_key_env.")
     return _json_table(value)
 

@@ -19,9 +19,9 @@ from llmconform.harness.config.settings import (
 )
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.providers.config.credentials import (
-    CREDENTIAL_NAME,
     check_variable_name,
     clean_header,
+    is_credential,
 )
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.config.presets import (
@@ -278,7 +278,7 @@ def _apply_header(text: str, drafts: list[_Draft]) -> None:
     name, value = clean_header(name, value)
     if label:
         chosen = _labelled(label, drafts)
-    elif CREDENTIAL_NAME.search(name):
+    elif is_credential(name, value):
         chosen = _key_holders(drafts, "--header", f"{name}:VALUE")
     else:
         chosen = _remote(drafts)

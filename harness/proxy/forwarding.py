@@ -3,27 +3,30 @@
 import asyncio
 import re
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
 from llmconform.harness.proxy.traffic_log import TrafficLog
-from llmconform.providers.config.credentials import header_secrets
+from llmconform.harness.reply import Reply
+from llmconform.providers.config.credentials import names_credential, sent_secrets
 from llmconform.providers.errors import ApiError, TransportError
-from llmconform.providers.exchange import Exchange, Failure, FailureKind, Request
+from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read, Request
 from llmconform.providers.http.server import api_path, read_body, request_from
 from llmconform.providers.provider import Provider, Response, record_refusal
 from llmconform.providers.remote import RemoteProvider
-from llmconform.providers.translation import recorded
+from llmconform.providers.translation import ONLY_BEGINNING, recorded
 
-# These describe one connection, or a compression that is undone here.
+# These describe one connection, a compression that is undone here, or a page that was let in here.
 NOT_PASSED = re.compile(
     r"host|connection|keep-alive|te|trailer|upgrade|expect|proxy-.*|transfer-encoding"
-    r"|content-length|(content|accept)-encoding|set-cookie"
+    r"|content-length|(content|accept)-encoding|set-cookie|origin|sec-fetch-.*|access-control-.*"
 )
-HOLDS_KEY = re.compile(r"auth|key$(?<!idempotency-key)|token|secret|cookie|^sig", re.IGNORECASE)
+ENDING_BYTES = 2**20  # of a stream too long to keep, in which to see how it ended
+LAST_EVENTS = 20
 
 
 @dataclass
@@ -36,7 +39,7 @@ class Forwarder:
     async def __call__(self, incoming: web.Request) -> AsyncIterator[Response]:
         await self.log.room()
         data, provider = await read_body(incoming), self.provider
-        own_keys = any(provider.secrets())
+        own_keys = provider.has_credentials()
         passes_keys = not (own_keys or self.checks_keys)
         if isinstance(provider, RemoteProvider) and not provider.is_adapter:
             # A provider's own key must not open the rest of its account to a client.
@@ -46,20 +49,20 @@ class Forwarder:
             request = provider.with_extra_body(request_from(incoming, data))
             opening = provider.open(request)
         given = [*incoming.headers.items(), *incoming.query.items()]
-        keys = {
-            key for name, text in given if HOLDS_KEY.search(name) for key in header_secrets(text)
-        }
-        if request.endpoint is None:
-            async with opening as response:
-                yield replace(response, headers=_passed(response.headers))
-            return
-        exchange, sent = Exchange(request, started=time.time()), time.perf_counter()
+        has_own_key = passes_keys and any(names_credential(name) for name, _ in given)
+        kept = request if request.endpoint else Request(request.path, method=request.method)
+        exchange, sent = Exchange(kept, started=time.time()), time.perf_counter()
+        watch, ending = _Watch(sent), {}
         try:
             async with opening as response:
                 exchange.status, exchange.headers = response.status, response.headers
                 exchange.head_at, exchange.native = time.perf_counter() - sent, response.native
-                reads = recorded(response.reads, exchange, sent)
+                reads = watch.follow(response.reads)
+                if request.endpoint:
+                    reads = recorded(reads, exchange, sent, whole=False)
                 yield replace(response, headers=_passed(response.headers), reads=reads)
+            if exchange.failure is ONLY_BEGINNING:
+                exchange.failure = watch.bad_ending(exchange) or ONLY_BEGINNING
         except ApiError as refusal:
             record_refusal(exchange, refusal, time.perf_counter() - sent)
             raise
@@ -68,9 +71,48 @@ class Forwarder:
             raise
         except (asyncio.CancelledError, ConnectionError):
             exchange.failure = Failure(FailureKind.HUNG_UP, "the client hung up")
+            ending = {"silence": watch.silence()}
+            raise
+        except Exception as error:
+            exchange.failure = Failure(FailureKind.CUT, f"the provider raised {error!r}")
             raise
         finally:
-            self.log.add(exchange, keys | provider.secrets(), bool(keys) and passes_keys)
+            self.log.add(exchange, sent_secrets(given) | provider.secrets(), has_own_key, **ending)
+
+
+@dataclass
+class _Watch:
+    """Follows a reply, to tell how long the provider has been silent and how it ended."""
+
+    waiting_since: float | None  # None while it is the application that keeps us waiting
+    last_reads: deque[bytes] = field(default_factory=deque)
+
+    async def follow(self, reads: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        self.waiting_since, size = time.perf_counter(), 0
+        async for data in reads:
+            self.waiting_since = None
+            self.last_reads.append(data)
+            size += len(data)
+            while size - len(self.last_reads[0]) > ENDING_BYTES:
+                size -= len(self.last_reads.popleft())
+            yield data
+            self.waiting_since = time.perf_counter()
+
+    def silence(self) -> float:
+        return 0.0 if self.waiting_since is None else time.perf_counter() - self.waiting_since
+
+    def bad_ending(self, exchange: Exchange) -> Failure | None:
+        """Returns the failure of a stream that ended with an error, or without its last event."""
+        events = re.split(rb"\n\r?\n", b"".join(self.last_reads).rstrip())[1:][-LAST_EVENTS:]
+        if not (events and Reply(exchange).streamed):  # the last event may be too long to see
+            return None
+        reads = [Read(None, b"\n\n".join([*events, b""]))]
+        ending = Reply(replace(exchange, reads=reads, failure=None))
+        if ending.error is not None:
+            return Failure(FailureKind.CUT, f"the stream ended with an error: {ending.error}")
+        if ending.stopped_short:
+            return Failure(FailureKind.CUT, "the stream stopped unfinished")
+        return None
 
 
 def _as_sent(
@@ -83,7 +125,7 @@ def _as_sent(
     theirs = {
         name: value
         for name, value in _passed(incoming.headers).items()
-        if (with_keys or not HOLDS_KEY.search(name)) and name not in provider.headers
+        if (with_keys or not names_credential(name)) and name not in provider.headers
     }
     body = data if prepared.body == request.encode() else prepared.body
     prepared = replace(prepared, headers=prepared.headers | theirs, body=body)

@@ -1,4 +1,4 @@
-"""Reads credentials from the environment, and tells which settings hold one.
+"""Tells what is a credential, by its name or its value, and reads keys from the environment.
 
 No message here quotes a value, since a user may have put a key anywhere.
 """
@@ -6,26 +6,113 @@ No message here quotes a value, since a user may have put a key anywhere.
 import base64
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 
-from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-CREDENTIAL_NAME = re.compile(
-    r"auth|secret|passw|credential|cookie|session|signature|(keys?|token|jwt)$|^(sig|code)$",
-    re.IGNORECASE,
+SCHEMES = ("basic", "bearer", "key", "token")  # the word before a header's credential
+
+# The next four match a name in snake case.
+SECRET_NAME = re.compile(
+    r"auth(?!or(?!i[sz]ation))|secret(?!ar)|passw|passphrase|credential|cookie|connection_?string"
+    r"|(^|_)(pass|pwd|bearer)$|(token|jwt)$|(api|access|private|subscription|account)_?keys?$"
 )
-URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
-# A field of a URL's query, or of JSON that was put in a string.
-NAMED_VALUE = re.compile(r"""[?&"]([\w-]+)(?:=|"\s*:\s*")([^&"]+)""")
-# Any other header or query value may be a credential under a name that we cannot guess.
+KEY_NAME = re.compile(r"keys?$")  # as often the key of a table as of an account
+LOGIN_NAME = re.compile(r"signature|session$|^(sig|code)$")  # which in a body mean other things
+HARMLESS_NAME = re.compile(
+    r"(cache|idempotency|partition|sort|public|routing|object)_?keys?$|(^|_)(type|mode|method)$"
+    r"|(^|_)([be]o[st]|pad|unk|sep|cls|mask|stop|start|end|image|max|per|page|next)_?token$"
+)
+# These headers and query fields hold no credential, whatever their values look like.
 PUBLIC_NAME = re.compile(
     r"accept.*|content-type|host|user-agent|(http-)?referer|x-title|.*(version|beta|model)",
     re.IGNORECASE,
 )
+# An application makes up random values for these.
+IDENTIFIER_NAME = re.compile(
+    r"id$|trace|baggage|idempotency|session|affinity|metadata|^(after|before|cursor)$",
+    re.IGNORECASE,
+)
+
+TOKEN = re.compile(r"[\w+/=.~-]{16,}", re.ASCII)
+UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE)
+SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
+# A key such as `EMPTY`, `not-needed` or `12345678` may also be an answer's own words or number.
+ONE_WORD = re.compile(r"[A-Za-z][a-z]{0,12}|[A-Z]{1,12}|\d{1,12}")
+WORDS = re.compile(r"(?:(?:[A-Z]?[a-z]{1,20}+|[A-Z]{1,12}+)(?:[-_. ]|$))++|\d{1,12}")
+
+
+@lru_cache(maxsize=1024)
+def names_credential(name: str, *, in_body: bool = False) -> bool:
+    """Returns whether a header, query field, option or body field is named as a credential."""
+    name = _snake_case(name)
+    found = SECRET_NAME.search(name) or KEY_NAME.search(name)
+    return bool(found or (not in_body and LOGIN_NAME.search(name))) and not (
+        HARMLESS_NAME.search(name)
+    )
+
+
+def names_secret(name: str) -> bool:
+    """Returns whether a credential's name can mean nothing else, as a bare `key` can."""
+    return bool(SECRET_NAME.search(_snake_case(name)))
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).strip("_").lower()
+
+
+def looks_random(text: str) -> bool:
+    """Returns whether `text` holds a long token that was generated, and is no name or date."""
+    for token in TOKEN.findall(text):
+        changes = len(SYLLABLE.findall(token)) - len(re.findall(r"[A-Za-z\d]+", token))
+        # Between letters and digits, and between cases. A name has few.
+        if changes > max(6, len(token) / 5) or UUID.search(token):
+            return True
+        for run in re.findall(r"[A-Za-z\d]{8,}", token):
+            is_jumbled = len(SYLLABLE.findall(run)) > max(4, len(run) / 3.5)
+            if is_jumbled or len(run) >= 32 or (len(run) >= 16 and re.search(r"\d\D", run)):
+                return True
+    return False
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Returns whether a header or query field holds a credential. `value` may name a ${VAR}."""
+    if PUBLIC_NAME.fullmatch(name):
+        return False
+    is_login = value.lower().startswith(("bearer ", "basic "))
+    return names_credential(name) or is_login or bool(VARIABLE.search(value)) or looks_random(value)
+
+
+def is_sent_credential(name: str, value: str) -> bool:
+    """Returns the same for a field of an application's request, whose random ids are none."""
+    return names_credential(name) or (
+        not IDENTIFIER_NAME.search(name) and is_credential(name, value)
+    )
+
+
+def sent_secrets(fields: Iterable[tuple[str, str]]) -> set[str]:
+    """Returns the secrets in the headers or query of an application's request."""
+    values = (value for name, value in fields if is_sent_credential(name, value))
+    return {secret for value in values for secret in secrets_in(value)}
+
+
+def without_scheme(value: str) -> str:
+    scheme, _, token = value.partition(" ")
+    return token if token and scheme.lower() in SCHEMES else value
+
+
+def secrets_in(value: str) -> Iterator[str]:
+    """Yields a credential, and each part of it that a server might quote alone."""
+    yield (token := without_scheme(value))
+    yield from filter(looks_random, re.findall(r"=([^;&,\s]+)", token))
+    if value.lower().startswith("basic "):
+        with suppress(ValueError):
+            user, _, password = base64.b64decode(token).decode().partition(":")
+            yield password or user
 
 
 def check_variable_name(name: str) -> str:
@@ -73,48 +160,3 @@ def _sendable(value: str, what: str) -> str:
     if not (value.isascii() and value.isprintable()):
         raise SetupError(f"{what} has a line break or a character that is not ASCII inside it.")
     return value
-
-
-def configured_secrets(config: ProviderConfig) -> set[str]:
-    """The values in `config`'s headers, query, options and extra body that are never stored."""
-    secrets = set(_nested_secrets([config.extra_body, config.options]))
-    for name, value in [*config.headers.items(), *config.query.items()]:
-        if not PUBLIC_NAME.fullmatch(name):
-            secrets.update(read_key(variable) for variable in VARIABLE.findall(value))
-            secrets.update(header_secrets(expand({name: value})[name]))
-    # A gateway's header may name the model or a media type, which replies must keep.
-    models = [config.model or "", config.embedding_model or ""]
-    public = {*models, *(model.rpartition("/")[2] for model in models)}
-    return secrets - public - {"application/json", "text/event-stream"}
-
-
-def header_secrets(value: str) -> Iterator[str]:
-    scheme, _, token = value.partition(" ")
-    yield token if token and scheme.lower() in ("basic", "bearer", "key", "token") else value
-    if scheme.lower() == "basic":
-        with suppress(ValueError):
-            user, _, password = base64.b64decode(token).decode().partition(":")
-            yield password or user
-
-
-def _nested_secrets(value: object, is_credential: bool = False) -> Iterator[str]:
-    """Every string at any depth under a credential's name, and the passwords in URLs."""
-    if isinstance(value, dict):
-        for name, item in value.items():
-            if name.lower().endswith("headers") and isinstance(item, dict):
-                item = [text for key, text in item.items() if not PUBLIC_NAME.fullmatch(key)]
-                yield from _nested_secrets(item, True)
-            else:
-                yield from _nested_secrets(
-                    item, is_credential or bool(CREDENTIAL_NAME.search(name))
-                )
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _nested_secrets(item, is_credential)
-    elif isinstance(value, str) and is_credential:
-        yield from header_secrets(value)
-    elif isinstance(value, str):
-        yield from URL_PASSWORD.findall(value)
-        for name, text in NAMED_VALUE.findall(value):
-            if CREDENTIAL_NAME.search(name):
-                yield from header_secrets(text)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
+from llmconform.providers.config.credentials import looks_random
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Endpoint
@@ -63,6 +64,11 @@ def _likely_scheme(host: str, port: int | None) -> str:
     if port is not None:
         return "https" if port in (443, 8443) else "http"
     return "https" if "." in host and _ip_address(host) is None else "http"
+
+
+def path_secrets(url: str) -> list[str]:
+    """Returns the segments of `url`'s path that look like keys."""
+    return list(filter(looks_random, urlsplit(url).path.split("/")))
 
 
 def host_of(url: str | None) -> str:

@@ -19,20 +19,23 @@ from llmconform.providers.dialects.base import Dialect
 from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.dialects.registry import DIALECTS, dialect_of
 from llmconform.providers.errors import ApiError, SetupError, TransportError
-from llmconform.providers.exchange import Endpoint, Exchange, FailureKind, Read, Request
+from llmconform.providers.exchange import Endpoint, FailureKind, Request
+from llmconform.providers.http.access import Access
 from llmconform.providers.http.compression import Inflater
 from llmconform.providers.http.listener import LOOPBACK, listen
-from llmconform.providers.http.policy import MAX_BODY_BYTES, check_size
+from llmconform.providers.http.policy import MAX_BODY_BYTES
+from llmconform.providers.http.relay import relay
+from llmconform.providers.jsonvalues import TOO_DEEP, is_too_deep
 from llmconform.providers.provider import Provider, Response
-from llmconform.providers.redaction import redact
+from llmconform.providers.redaction import masked_error
 
 # The rest of an upstream's headers describe its connection or its account, not the reply.
 PASSED_HEADERS = ("content-type", "retry-after", "x-ratelimit-", "x-request-id")
 POST_PATHS = {Endpoint.COMPLETIONS, Endpoint.EMBEDDINGS} | {
     path for dialect in DIALECTS.values() for path in (dialect.endpoint, dialect.counting) if path
 }
-STREAMED_TYPES = re.compile("text/event-stream|audio/|video/|application/octet-stream")
 GET_PATH = re.compile(r"/models(/.*)?|/responses/[^/]+")
+PROGRAMS_ONLY = Access()
 
 Forward = Callable[[web.Request], AbstractAsyncContextManager[Response]]
 
@@ -46,6 +49,7 @@ async def serve(
     port: int = 0,
     api_key: str | None = None,
     forward: Forward | None = None,
+    access: Access = PROGRAMS_ONLY,
 ) -> AsyncIterator[str]:
     """Starts the provider and serves it, giving the base URL. Port 0 takes a free one."""
     if not (api_key or is_loopback(host)):
@@ -53,7 +57,8 @@ async def serve(
             f"Other machines could reach {host or 'every address'}, so clients must need a key: "
             "name the variable that holds it with --require-key-env."
         )
-    async with provider, listen(create_app(provider, api_key, forward), host, port) as origin:
+    app = create_app(provider, api_key, forward, access)
+    async with provider, listen(app, host, port) as origin:
         yield f"{origin}/v1"
 
 
@@ -65,19 +70,26 @@ def is_loopback(host: str) -> bool:
 
 
 def create_app(
-    provider: Provider, api_key: str | None = None, forward: Forward | None = None
+    provider: Provider,
+    api_key: str | None = None,
+    forward: Forward | None = None,
+    access: Access = PROGRAMS_ONLY,
 ) -> web.Application:
-    """The HTTP face of a started provider. With `api_key`, clients must send that key."""
+    """Returns the application that serves a provider. Clients must send `api_key`, if any."""
     opened = forward or partial(_forward, provider)
 
     async def handle(incoming: web.Request) -> web.StreamResponse:
         dialect = dialect_of(Request(incoming.path, method=incoming.method))
         try:
+            access.check(incoming, needs_key=bool(api_key))
+            if access.is_preflight(incoming):
+                return web.Response(status=204)
             _authorise(incoming, dialect, api_key)
             async with opened(incoming) as response:
-                return await _relay(response, incoming, provider.secrets())
+                return await relay(response, incoming, provider.secrets())
         except Exception as error:
             refusal = _as_refusal(error)
+            refusal.args = (masked_error(str(refusal), provider.secrets()),)
             if incoming.writer.output_size and incoming.transport:
                 # Too late for a status. A clean end would pass half a reply off as a whole one.
                 incoming.transport.close()
@@ -85,6 +97,7 @@ def create_app(
 
     app = web.Application(client_max_size=MAX_BODY_BYTES)
     app.router.add_route("*", "/{path:.*}", handle)
+    app.on_response_prepare.append(access.add_cors_headers)
     return app
 
 
@@ -123,9 +136,15 @@ def request_from(incoming: web.Request, data: bytes, *, any_path: bool = False) 
     if method == "GET":
         return Request(path, method=method)
     try:
-        return Request(path, json.loads(data.decode(), parse_constant=_not_json), method)
-    except (ValueError, RecursionError):
+        body = json.loads(data.decode(), parse_constant=_not_json)
+        if not is_too_deep(body):
+            return Request(path, body, method)
+    except ValueError:
         return Request(path, method=method, raw=data)
+    except RecursionError:
+        if not data.rstrip().endswith((b"]", b"}")):  # so it is not JSON at any depth
+            return Request(path, method=method, raw=data)
+    raise ApiError(f"The request's body is {TOO_DEEP}.")
 
 
 async def read_body(incoming: web.Request) -> bytes:
@@ -144,27 +163,6 @@ async def read_body(incoming: web.Request) -> bytes:
 
 def _not_json(constant: str) -> NoReturn:
     raise ValueError(constant)
-
-
-async def _relay(
-    response: Response, incoming: web.Request, secrets: set[str]
-) -> web.StreamResponse:
-    headers = dict(response.headers)
-    if response.status != 200 or not STREAMED_TYPES.match(headers.get("content-type", "")):
-        reads, size = [], 0
-        async for data in response.reads:
-            reads.append(Read(None, data))
-            size += len(data)
-            check_size(size, len(reads))
-        # An upstream that rejects the provider's key may quote it.
-        whole = redact(Exchange(Request(incoming.path), headers=headers, reads=reads), secrets)
-        return web.Response(status=response.status, headers=whole.headers, body=whole.body)
-    headers.setdefault("cache-control", "no-cache")
-    outgoing = web.StreamResponse(status=response.status, headers=headers)
-    await outgoing.prepare(incoming)
-    async for data in response.reads:
-        await outgoing.write(data)
-    return outgoing
 
 
 def _as_refusal(error: Exception) -> ApiError:

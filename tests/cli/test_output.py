@@ -83,3 +83,29 @@ def test_a_servers_words_are_no_commands_in_a_github_job(tmp_path, command):
         done = run(*command, *options, cwd=REPOSITORY, env=os.environ | {"GITHUB_ACTIONS": "true"})
     assert (done.returncode, "error]two" in done.stdout) == (1, True)
     assert not re.search(r"(?m)##\[|^\s*::", done.stdout + done.stderr)
+
+
+@pytest.mark.parametrize("name", ["baseline", "runs/20270102-080443", "old.jsonl", "20270102-0804"])
+def test_the_name_of_a_folder_or_file_is_echoed(name, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("baseline").mkdir()
+    for typed in (["providers", name], [name]):
+        with pytest.raises(SystemExit, match="2"):
+            main(typed)
+        assert name in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "providers http://me:{}@localhost/v1",
+        "http://localhost/v1?key={}",
+        "check --h=Authorization:{}",
+        "check --h=x-api-key:Bearer {}",
+        "serve --port {}",
+    ],
+)
+def test_a_key_inside_a_misplaced_word_is_not_echoed(typed, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(typed.format(KEY).split(maxsplit=1))
+    assert KEY not in capsys.readouterr().err

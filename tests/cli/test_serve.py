@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import socket
@@ -7,11 +8,17 @@ import urllib.request
 
 import httpx
 import pytest
+from aiohttp import web
 
 from llmconform.cli.main import main
+from llmconform.harness.store.run import Run
 from llmconform.providers.http import server
 from llmconform.providers.scripted.faults import FAULTS, MODES
+from llmconform.providers.serialisation import load_exchange
+from tests.providers.config.test_scanning import PLACES
+from tests.providers.fakes import KEY, application
 from tests.support.commands import LLMCONFORM
+from tests.support.loopback import served_app
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -84,3 +91,36 @@ def test_a_port_in_use_leaves_no_folder(tmp_path):
         port = f"--port={taken.getsockname()[1]}"
         assert main(["serve", "--provider=scripted", port, f"--out={tmp_path / 'run'}"]) == 2
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_nothing_that_it_writes_or_prints_holds_a_credential_of_a_request(tmp_path):
+    async def echo(incoming):
+        sent = await incoming.text()
+        if "stream" in sent:
+            return web.Response(status=500, text=f"{incoming.path_qs} {sent}")
+        return web.Response(text=sent, content_type="application/json")
+
+    bodies = [place(f"{KEY}{number}") for number, place in enumerate(PLACES.values())]
+    everything = {str(number): body for number, body in enumerate(bodies[:-1])} | bodies[-1]
+    with served_app(application(echo, seen := [])) as upstream:
+        command = ["serve", f"--provider={upstream}/v1", "--port=0", "--out=run"]
+        command += ["--allow-origin", "http://App.test/", "--allow-host", "llm.test:80"]
+        with subprocess.Popen(
+            [*LLMCONFORM, *command], cwd=tmp_path, stdout=subprocess.PIPE, text=True
+        ) as process:
+            try:
+                url = process.stdout.readline().split()[-1] + f"/responses?code={KEY}"
+                headers = {"origin": "http://app.test", "host": "llm.test"}
+                assert httpx.post(url, json=everything, headers=headers).json() == everything
+                httpx.post(url, json=everything | {"stream": True})
+                httpx.post(url, content=json.dumps(everything)[:-3])
+            finally:
+                process.terminate()
+            said = process.stdout.read()
+    said += "".join(file.read_text() for file in (tmp_path / "run").iterdir())
+    raws = [
+        load_exchange(row).request.encode() for row in Run.open(tmp_path / "run").rows("traffic")
+    ]
+    assert (len(seen), len(raws), "curl" in said) == (3, 3, True)
+    assert KEY[8:] not in said + repr(raws)

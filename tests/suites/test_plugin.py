@@ -185,3 +185,11 @@ def test_pytest_also_gives_a_wrong_key_one_line(project):
 def test_cases_without_a_provider_do_not_pass(project):
     done = commands.run(*PYTEST, "test_own.py", cwd=project)
     assert (done.returncode, "Name a provider" in done.stdout) == (2, True)
+
+
+@pytest.mark.parametrize("typed", ["--token {}", "--api-key={}", "{}", "--seed {}", "-H{}"])
+def test_pytests_own_complaints_quote_no_key(typed, tmp_path):
+    key = "sk-test-4f9a1c7e2b8d6035"
+    done = commands.run(*PYTEST, *typed.format(key).split(), cwd=tmp_path)
+    assert done.returncode == pytest.ExitCode.USAGE_ERROR
+    assert key not in done.stdout + done.stderr

@@ -84,7 +84,7 @@ def test_a_request_arrives_as_it_was_sent(proxy):
     assert reply.json().items() >= (expected | {"authorization": f"Bearer {KEY}"}).items()
     assert reply.headers["x-region"] == "eu"
     assert (other.json()["path"], other.json()["body"]) == ("/v1/files/a%2Fb", "not JSON")
-    assert proxy.summary.targets[0].traffic == 1
+    assert proxy.summary.targets[0].traffic == 2
 
 
 def test_a_key_of_the_providers_own_replaces_the_clients_and_opens_only_the_api(proxy, monkeypatch):

@@ -1,0 +1,213 @@
+"""Finds the credentials in a JSON value, a URL or broken JSON, by where they stand."""
+
+import re
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote
+
+from llmconform.providers.config.credentials import (
+    ONE_WORD,
+    PUBLIC_NAME,
+    VARIABLE,
+    WORDS,
+    expand,
+    is_credential,
+    is_sent_credential,
+    looks_random,
+    names_credential,
+    names_secret,
+    read_key,
+    secrets_in,
+    without_scheme,
+)
+from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.jsonvalues import MAX_DEPTH, as_dict, as_str, parse_json
+
+Span = tuple[int, int]
+
+# What a model reads or writes. In there, only the address of an attachment is looked at.
+CONVERSATION = {"messages", "input", "prompt", "system", "instructions", "prediction", "output"}
+CALL_DATA = {"arguments", "input", "json", "action"}
+# The names in these are the user's own, and their values describe or constrain.
+SCHEMA = re.compile(
+    r"(?i:.*schema)|guided_.*|structured_outputs|(response_)?format|input_examples|logit_bias"
+    r"|description"
+)
+LABELS = ("type", "scheme", "method", "description")  # of a credential, and no part of it
+
+URL = re.compile(r""":\\*+/\\*+/(?:([^/@\s"]*+)@)?+[^/?\s"]*+([^?#\s"']*+)""")
+SEGMENT = re.compile(r"[^/\\]+")
+QUERY_NAME = re.compile(r"(?:^|[?&;#]|\\u0026)([\w.%\[\]-]{1,64}+)=(?=([\w+/%.~-]{0,256}+))")
+QUERY_VALUE = re.compile(r"""(?:[^&#"\s\\]++|\\/)++""")
+NAME = re.compile(r"""(?<![\w-])([\w-]{1,64}+)\\*+["']?\s*+[:=]\s*+""")
+# A string in either kind of quotes, or inside another string. Its end may be missing.
+STRING = re.compile(
+    r""""((?:[^"\\]++|\\.)*+)"?|'((?:[^'\\]++|\\.)*+)'?|\\++"((?:[^"\\]++|\\++[^"])*+)\\*+"?"""
+)
+BARE_VALUE = re.compile(r"(?:Bearer )?([\w+/=.~-]{6,}+)")
+MEMBERS = re.compile(r"""[\[{](?:"(?:[^"\\]++|\\.)*+"|[^\]}])*+""")
+
+
+@dataclass
+class Scan:
+    """Masks credentials where they stand, and collects them to be masked where they are quoted."""
+
+    secrets: set[str] = field(default_factory=set)
+    # These stood where credentials do, but may be ordinary words, such as a team's name.
+    doubtful: set[str] = field(default_factory=set)
+
+    def value(self, value: Any, name: str = "", holder: str = "", depth: int = 0) -> Any:
+        """Returns a JSON value masked. `holder` is the credential or headers that it is part of."""
+        if isinstance(value, str):
+            if holder:
+                return self._credential(value, name, holder)
+            is_prose = " " in value and not value.startswith(("{", "["))
+            return value if is_prose else self.text(value)
+        if depth > MAX_DEPTH:
+            return value
+        if isinstance(value, list | tuple):
+            return [self.value(item, name, holder, depth + 1) for item in value]
+        if isinstance(value, dict):
+            return {key: self._member(value, key, holder, depth + 1) for key in value}
+        return value
+
+    def _member(self, table: dict[str, Any], name: str, holder: str, depth: int) -> Any:
+        value = table[name]
+        if not isinstance(value, str | dict | list | tuple) or not isinstance(name, str):
+            return value
+        if holder:
+            if name in LABELS or (_names_headers(holder) and PUBLIC_NAME.fullmatch(name)):
+                return value
+        elif name in CONVERSATION:
+            return self._conversation(value, depth)
+        elif _is_schema(table, name) or (name == "key" and "value" in table):  # as in a filter
+            return value
+        elif _holds_credentials(name):
+            is_a_word = name in ("key", "token") and ONE_WORD.fullmatch(as_str(value))
+            holder = "" if is_a_word else name
+        return self.value(value, name, holder, depth)
+
+    def _conversation(self, value: Any, depth: int) -> Any:
+        """Returns `value` itself unless it held a credential, since it may be long."""
+        if depth > MAX_DEPTH or not isinstance(value, dict | list):
+            return value
+        changed = value
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(item, str):
+                if not str(name).endswith(("url", "uri")) or item.startswith("data:"):
+                    continue
+                new = self.text(item, by_name_only=True)
+            elif name == "tools":
+                new = self.value(item, depth=depth + 1)
+            elif isinstance(item, dict | list) and name not in CALL_DATA:
+                new = self._conversation(item, depth + 1)
+            else:
+                continue
+            if new is not item:
+                changed = changed.copy() if changed is value else changed
+                changed[name] = new
+        return changed
+
+    def _credential(self, value: str, name: str, holder: str) -> str:
+        if _names_headers(holder):
+            is_sure = is_credential(name, value)
+        else:
+            is_sure = names_secret(holder) or not WORDS.fullmatch(value)
+        if (token := without_scheme(value)).strip("*"):
+            (self.secrets if is_sure else self.doubtful).update(secrets_in(value))
+        return value.removesuffix(token) + "*" * len(token.encode(errors="surrogatepass"))
+
+    def text(self, text: str, *, by_name_only: bool = False) -> str:
+        """Returns a URL, a form or JSON that may be broken, with its credentials masked."""
+        spans = list(credential_spans(text, by_name_only=by_name_only))
+        for start, end in spans:
+            found = text[start:end]
+            if found.strip("*"):
+                spellings = {found, unquote(found), as_str(parse_json(f'"{found}"'))}
+                self.secrets.update(spellings - {""})
+        return overwritten(text, spans)
+
+
+def _names_headers(name: str) -> bool:
+    return name.lower().endswith("headers")
+
+
+def _holds_credentials(name: str) -> bool:
+    return names_credential(name, in_body=True) or _names_headers(name)
+
+
+def _is_schema(table: dict[str, Any], name: str) -> bool:
+    """Azure's data sources have `parameters` too, but no name."""
+    if SCHEMA.fullmatch(name) or (name == "parameters" and "name" in table):
+        return True
+    members = as_dict(table[name]).values()
+    return name in ("properties", "$defs") and all(isinstance(m, dict | bool) for m in members)
+
+
+def credential_spans(text: str, *, by_name_only: bool = False) -> Iterator[Span]:
+    """Yields where the credentials are in text that need not be valid in any syntax."""
+    for url in URL.finditer(text):
+        if url[1]:
+            yield url.start(1) + url[1].find(":") + 1, url.end(1)
+        if not by_name_only:
+            segments = SEGMENT.finditer(text, *url.span(2))
+            yield from (segment.span() for segment in segments if looks_random(segment[0]))
+    is_secret_field = (
+        (lambda name, _: names_credential(name)) if by_name_only else is_sent_credential
+    )
+    at = 0
+    while named := QUERY_NAME.search(text, at):
+        at = named.end()
+        if is_secret_field(unquote(named[1]), named[2]) and (value := QUERY_VALUE.match(text, at)):
+            yield value.span()
+            at = value.end()
+    at = 0 if re.search("[\"' ]", text) else len(text)  # which a URL lacks
+    while named := NAME.search(text, at):
+        at = named.end()
+        if _holds_credentials(named[1]):
+            at = yield from _value_spans(text, at)
+
+
+def _value_spans(text: str, start: int) -> Generator[Span, None, int]:
+    """Yields the strings in the value at `start`, and returns where to go on searching."""
+    strings: Iterable[re.Match[str]] = ()
+    if members := MEMBERS.match(text, start):
+        strings = STRING.finditer(text, *members.span())
+    elif string := STRING.match(text, start):
+        strings = [string]
+    elif (bare := BARE_VALUE.match(text, start)) and not ONE_WORD.fullmatch(bare[1]):
+        yield bare.span(1)
+    name = ""
+    for string in strings:
+        value, end = string[string.lastindex or 0], string.end(string.lastindex or 0)
+        if members and text[string.end() : string.end() + 8].lstrip().startswith(":"):
+            name = value
+        elif name not in LABELS and not PUBLIC_NAME.fullmatch(name):
+            yield end - len(without_scheme(value)), end
+    return members.end() if members else start
+
+
+def overwritten(text: str, spans: Iterable[Span]) -> str:
+    """Returns `text` with asterisks in each span. They may overlap."""
+    pieces, done = [], 0
+    for start, end in sorted(spans):
+        if end > done:
+            pieces += [text[done:start], "*" * (end - max(start, done))]
+            done = end
+    return "".join([*pieces, text[done:]]) if pieces else text
+
+
+def configured_secrets(config: ProviderConfig) -> set[str]:
+    """Returns the credentials in `config`'s headers, query, options and extra body."""
+    scan = Scan()
+    scan.value([config.extra_body, config.options])
+    secrets = scan.secrets
+    for name, value in [*config.headers.items(), *config.query.items()]:
+        if is_credential(name, value):
+            secrets.update(read_key(variable) for variable in VARIABLE.findall(value))
+            secrets.update(secrets_in(expand({name: value})[name]))
+    # A gateway's header may name the model or a media type, which replies must keep.
+    models = [config.model or "", config.embedding_model or ""]
+    public = {*models, *(model.rpartition("/")[2] for model in models)}
+    return secrets - public - {"application/json", "text/event-stream"}
