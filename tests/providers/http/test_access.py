@@ -10,8 +10,9 @@ from llmconform.providers.http.access import Access, host_name, origin_of
 from llmconform.providers.http.server import serve
 from tests.providers.fakes import application
 from tests.providers.http.test_server import Spy
-from tests.reports.test_browser import browser  # noqa: F401
+from tests.reports.test_browser import QUIET, browser  # noqa: F401
 from tests.support.loopback import in_thread, served_app
+from tests.support.programs import required_program
 
 BROWSER = {"user-agent": "Mozilla/5.0"}
 APP = "http://localhost:3000"
@@ -119,3 +120,19 @@ def test_an_allowed_page_in_chromium_reads_replies_and_errors(page):
     with server("dummy", origins=[origin_of(page.url)]) as (url, _):
         assert page.evaluate(ask, [url, "dummy"]) == [200, "data: {}\n\n"]
         assert page.evaluate(ask, [url, "wrong"])[0] == 401
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("hosts", "status"), [([], 403), (["rebound.test"], 200)])
+def test_a_page_in_chromium_whose_name_leads_here_needs_that_name_allowed(browser, hosts, status):  # noqa: F811
+    program = required_program("chromium", "chromium-browser", "google-chrome")
+    flags = ["--host-resolver-rules=MAP rebound.test 127.0.0.1", "--no-proxy-server"]
+    flags += [f"--disable-{name}" for name in QUIET.split()]
+    ask = "async () => (await fetch('/v1/chat/completions', {method: 'POST', body: '{}'})).status"
+    with (
+        server(hosts=hosts) as (url, requests),
+        browser.browser_type.launch(executable_path=program, args=flags) as rebound,
+    ):
+        page = rebound.new_page()
+        page.goto(url.replace("127.0.0.1", "rebound.test"))
+        assert (page.evaluate(ask), len(requests)) == (status, len(hosts))
