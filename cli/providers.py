@@ -5,6 +5,7 @@ import os
 
 from llmconform.providers.config.credentials import VARIABLE
 from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.config.urls import shown_url
 from llmconform.providers.errors import SetupError
 from llmconform.providers.kinds import kind_of
 from llmconform.reports.escaping import one_line
@@ -42,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _row(name: str, config: ProviderConfig, note: str) -> tuple[str, ...]:
-    address = (config.url or "-").replace("{argument}", "RESOURCE")
+    address = shown_url(config.url or "-").replace("{argument}", "RESOURCE")
     notes = [f"model {config.model}" if config.model else "", note]
     return name, address, _keys(config), "; ".join(filter(None, notes))
 

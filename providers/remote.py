@@ -60,7 +60,8 @@ class RemoteProvider(Provider):
             headers.update([dialect.key_header(clean_key(native.api_key))])
         elif key := self.api_key():
             headers.setdefault(*dialect.key_header(key))
-        url = quote(f"{self.config.url}{native.path}", safe=URL_SYNTAX + "[]")
+        base = expand({"url": self.config.url or ""})["url"]
+        url = quote(f"{base}{native.path}", safe=URL_SYNTAX + "[]")
         if self.config.query:
             url += ("&" if "?" in url else "?") + urlencode(expand(self.config.query))
         return Prepared(native.method, url, headers, body)

@@ -15,6 +15,7 @@ from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Exchange, Failure, FailureKind, Request
 from llmconform.providers.provider import Provider, Response
+from llmconform.providers.redaction import masked, redact
 from llmconform.providers.registry import RAW_PROMPT, create_provider
 from llmconform.providers.remote import RemoteProvider
 from llmconform.providers.serialisation import load_exchange
@@ -73,7 +74,7 @@ class ReplayProvider(Provider):
         self, request: Request, *, until: Callable[[bytes], bool] | None = None
     ) -> Exchange:
         """Returns at once, with the recorded times, so that timing cases judge as they did."""
-        exchange = self._next(self.with_extra_body(request))
+        exchange = redact(self._next(self.with_extra_body(request)), ())
         if until is None:
             return exchange
         for count, read in enumerate(exchange.reads, 1):
@@ -115,8 +116,8 @@ def _translated_again(
 def _fingerprint(request: Request) -> bytes:
     identity = [
         request.method,
-        request.path,
-        request.body,
+        masked(request.path, ()),
+        masked(request.body, ()),
         repr(request.raw),
         bool(request.api_key),
     ]

@@ -5,6 +5,7 @@ import shlex
 from urllib.parse import quote
 
 from llmconform.harness.store.run import TargetInfo
+from llmconform.providers.config.credentials import VARIABLE
 from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.exchange import Request
 from llmconform.reports.command_line import command_line, variable_for
@@ -34,7 +35,9 @@ def _command(
 ) -> str:
     direct = target.url is not None and not target.is_adapter
     base = target.url if direct else f"http://127.0.0.1:{SERVE_PORT}/v1"
-    words = ["curl -sSiN", shlex.quote(f"{base}{request.path}")]
+    parts = VARIABLE.split(base or "")
+    address = "".join(map(_then_variable, parts[:-1:2], parts[1::2]))
+    words = ["curl -sSiN", address + shlex.quote(f"{parts[-1]}{request.path}")]
     dialect = dialect_of(request)
     required = dialect.headers(request)
     headers = {name: shlex.quote(f"{name}: {value}") for name, value in required.items()}

@@ -31,7 +31,7 @@ from llmconform.providers.config.presets import (
     preset_names,
     with_argument,
 )
-from llmconform.providers.config.urls import host_of, looks_like_url, with_url
+from llmconform.providers.config.urls import host_of, looks_like_url, shown_url, with_url
 from llmconform.providers.dialects.registry import CHAT, DIALECTS
 from llmconform.providers.errors import SetupError, suggestion
 from llmconform.providers.kinds import kind_of
@@ -169,7 +169,7 @@ def _find(text: str, settings: Settings) -> _Draft:
 
 def _address(config: ProviderConfig) -> str:
     """The same label for every spelling of a URL."""
-    return (config.url or "").partition("://")[2].removesuffix("/v1")
+    return shown_url(config.url or "").partition("://")[2].removesuffix("/v1")
 
 
 def _replayed(
@@ -247,6 +247,8 @@ def _apply_option(text: str, drafts: list[_Draft]) -> None:
     key = key.replace("-", "_")
     setting, given = (key, value) if key in PROVIDER_KEYS else ("options", {key: value})
     checked = _checked(f"--provider-option {key}", PROVIDER_KEYS[setting], given)
+    if not chosen and setting == "api_key_env":
+        chosen = _key_holders(drafts, "--provider-option", f"{key}=VALUE")
     for draft in chosen or drafts:
         draft.set(**{setting: checked})
 

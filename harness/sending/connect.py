@@ -27,6 +27,7 @@ from llmconform.harness.sending.retry import is_worth_retrying, send_patiently, 
 from llmconform.harness.store.run import TargetInfo
 from llmconform.providers.config.credentials import PUBLIC_NAME
 from llmconform.providers.config.fields import Feature, ProviderConfig
+from llmconform.providers.config.urls import shown_url
 from llmconform.providers.dialects.registry import CHAT
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Endpoint, Exchange, Expect, Request
@@ -72,7 +73,7 @@ def describe(label: str, provider: Provider, dialect: str) -> TargetInfo:
         kind=config.kind,
         model=config.model,
         embedding_model=config.embedding_model,
-        url=config.url,
+        url=config.url and shown_url(config.url),
         api_key_env=config.api_key_env,
         header_names=list(config.headers),
         query_shown={k: v if PUBLIC_NAME.fullmatch(k) else None for k, v in config.query.items()},

@@ -19,6 +19,7 @@ from llmconform.providers.jsonvalues import (
     is_too_deep,
     parse_json,
 )
+from llmconform.providers.redaction import redact
 from llmconform.providers.serialisation import load_exchange
 from llmconform.providers.vendors.bedrock.recording import as_openai, is_converse
 
@@ -66,7 +67,7 @@ def _load(record: Any, where: str) -> Recording | Problem:
         return Problem(f"{where}: the exchange is damaged: {type(error).__name__}: {error}.")
     if is_too_deep(exchange.request.body):
         return Problem(f"{where}: the request is {TOO_DEEP}, which is the limit.")
-    return Recording(as_openai(exchange) if is_converse(exchange) else exchange, record)
+    return Recording(redact(as_openai(exchange) if is_converse(exchange) else exchange, ()), record)
 
 
 def _fault_in(record: Any) -> str | None:

@@ -72,8 +72,9 @@ def _stage(row: Row) -> Row:
 def _with_credentials_masked(row: Row) -> Row:
     """Masks the credentials in a request's query and body, which were once stored in clear."""
     exchange = load_exchange(row)
-    request = exchange.request
-    return row if redact(exchange, ()).request == request else row | dump_exchange(exchange)
+    before = exchange.request, exchange.reads
+    redact(exchange, ())
+    return row if (exchange.request, exchange.reads) == before else row | dump_exchange(exchange)
 
 
 UPGRADES: dict[str, Callable[[Row], Row]] = {

@@ -114,7 +114,7 @@ class Scan:
             is_sure = is_credential(name, value)
         else:
             is_sure = names_secret(holder) or not WORDS.fullmatch(value)
-        if (token := without_scheme(value)).strip("*"):
+        if token := without_scheme(value):
             (self.secrets if is_sure else self.doubtful).update(secrets_in(value))
         return value.removesuffix(token) + "*" * len(token.encode(errors="surrogatepass"))
 
@@ -123,9 +123,7 @@ class Scan:
         spans = list(credential_spans(text, by_name_only=by_name_only))
         for start, end in spans:
             found = text[start:end]
-            if found.strip("*"):
-                spellings = {found, unquote(found), as_str(parse_json(f'"{found}"'))}
-                self.secrets.update(spellings - {""})
+            self.secrets |= {found, unquote(found), as_str(parse_json(f'"{found}"'))} - {""}
         return overwritten(text, spans)
 
 
@@ -196,6 +194,13 @@ def overwritten(text: str, spans: Iterable[Span]) -> str:
             pieces += [text[done:start], "*" * (end - max(start, done))]
             done = end
     return "".join([*pieces, text[done:]]) if pieces else text
+
+
+def holds_credential(value: Any) -> bool:
+    """Returns whether a JSON value holds a credential, or the asterisks that replaced one."""
+    scan = Scan()
+    scan.value(value)
+    return bool(scan.secrets or scan.doubtful)
 
 
 def configured_secrets(config: ProviderConfig) -> set[str]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from llmconform.providers.config.credentials import looks_random
+from llmconform.providers.config.credentials import VARIABLE, looks_random, read_key
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import Endpoint
@@ -67,8 +67,17 @@ def _likely_scheme(host: str, port: int | None) -> str:
 
 
 def path_secrets(url: str) -> list[str]:
-    """Returns the segments of `url`'s path that look like keys."""
-    return list(filter(looks_random, urlsplit(url).path.split("/")))
+    """Returns the segments of `url`'s path that look like keys, and the values of its ${VAR}s."""
+    segments = urlsplit(url).path.split("/")
+    return [*filter(looks_random, segments), *map(read_key, VARIABLE.findall(url))]
+
+
+def shown_url(url: str) -> str:
+    """Returns `url` with a variable in place of each key in its path."""
+    keys = filter(looks_random, urlsplit(url).path.split("/"))
+    for number, key in enumerate(keys, 1):
+        url = url.replace(f"/{key}", f"/${{URL_KEY_{number}}}")
+    return url
 
 
 def host_of(url: str | None) -> str:

@@ -28,6 +28,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.sending.tokens import input_tokens, tokens_used
 from llmconform.harness.store.recordings import Problem, read_recordings
 from llmconform.harness.store.run import TRAFFIC_TABLE
+from llmconform.providers.config.scanning import holds_credential
 from llmconform.providers.errors import SetupError
 from llmconform.providers.jsonvalues import Json, as_dict
 
@@ -222,9 +223,12 @@ def _read_recording(path: Path, most: int | None) -> TraceFile:
             continue
         tokens_in = (reply.usage and reply.usage.prompt_tokens) or input_tokens(reply.request)
         prompt = {name: body[name] for name in body if name not in (*OUR_FIELDS, *LIMIT_FIELDS)}
+        for name in prompt.keys() - {"messages", "tools"}:  # asterisks would be a wrong key
+            if holds_credential({name: prompt[name]}):
+                del prompt[name]
         tokens_out = max(1, tokens_used(reply) - tokens_in)
         rows.append(TraceRow(item.exchange.started, tokens_in, tokens_out, prompt=prompt))
-    remarks = ["Read as a recording, whose requests are sent again as they were."]
+    remarks = ["Read as a recording, whose requests are sent again without their credentials."]
     if left_out:
         remarks.append(
             f"{left_out:,} of its exchanges are left out, as they failed, have no time, or are not "

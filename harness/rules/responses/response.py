@@ -131,6 +131,10 @@ def echo_values(reply: Reply) -> Breaches:
 
 def _alike(sent: object, came: object) -> bool:
     """A server may hold a temperature in single precision."""
+    if isinstance(sent, dict) and isinstance(came, dict):
+        return sent.keys() == came.keys() and all(_alike(sent[key], came[key]) for key in sent)
+    if set(as_str(sent)) == set(as_str(came)) == {"*"}:
+        return True  # a credential's mask is longer where the server escaped it
     first, second = as_float(sent), as_float(came)
     return sent == came if first is None or second is None else abs(first - second) < 1e-6
 
