@@ -6,7 +6,7 @@ Until a provider is named it does nothing else, and imports nothing heavy.
 import inspect
 import sys
 import warnings
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
 import pytest
@@ -17,7 +17,13 @@ from llmconform.harness.fidelity.options import add_fidelity_options
 from llmconform.providers.config.typed_keys import without_keys
 from llmconform.providers.errors import SetupError
 from llmconform.reports.escaping import one_line
-from llmconform.suites.driver.selection import OWN_RUNS, TARGET_MARK, as_case, has_no_input
+from llmconform.suites.driver.selection import (
+    OWN_RUNS,
+    TARGET_MARK,
+    as_case,
+    fills_a_run,
+    has_no_input,
+)
 
 if TYPE_CHECKING:
     from llmconform.harness.config.targets import Target
@@ -111,7 +117,7 @@ def pytest_collection_modifyitems(
     config: pytest.Config, items: list[pytest.Item]
 ) -> Generator[None]:
     unasked = [mark for mark in OWN_RUNS if mark not in config.getoption("markexpr")]
-    dropped = {item for item in items if _fills_a_run(item, unasked) or has_no_input(item)}
+    dropped = {item for item in items if fills_a_run(item, unasked) or has_no_input(item)}
     items[:] = [item for item in items if item not in dropped]
     config.hook.pytest_deselected(items=list(dropped))
     yield
@@ -141,15 +147,10 @@ def _keep_what_can_be_said(items: list[pytest.Item], runner: "CaseRunner") -> No
 
 def pytest_runtestloop(session: pytest.Session) -> None:
     """Among other tests, cases skip when no provider is named. Alone, they would judge nothing."""
-    only_ours = all(as_case(item) or _fills_a_run(item) for item in session.items)
+    only_ours = all(as_case(item) or fills_a_run(item) for item in session.items)
     idle = RUNNER not in session.config.stash and not session.config.getoption("collectonly")
     if session.items and only_ours and idle:
         pytest.exit(NO_PROVIDER, returncode=2)
-
-
-def _fills_a_run(item: pytest.Item, marks: Iterable[str] = OWN_RUNS) -> bool:
-    uses_run = isinstance(item, pytest.Function) and "run" in item.fixturenames
-    return uses_run and any(map(item.get_closest_marker, marks))
 
 
 def _runner(request: pytest.FixtureRequest) -> "CaseRunner":

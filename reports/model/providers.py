@@ -228,7 +228,7 @@ class ProviderReport:
             sent = sum(row["requests"] for row in self.summary.stages)
             text += f"; {failed:,} of {plural(sent, 'request')} failed under load"
         if self.summary.traffic:
-            text += f"; {plural(self.summary.traffic, 'request')} of an application judged"
+            text += f"; {plural(self.summary.traffic, 'request')} of an application"
         if self.summary.baseline and not self.summary.baseline.status:
             text += "; no worse than the baseline"
         phrases = dict.fromkeys(filter(None, (reason.phrase for reason in self.summary.reasons)))

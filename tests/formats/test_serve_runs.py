@@ -24,7 +24,7 @@ def test_it_opens_whole():
 def test_its_report_gives_no_conformance_score(tmp_path):
     assert main(["report", str(STORED), "--out", str(tmp_path / "report.html")]) == 0
     page = (tmp_path / "report.html").read_text()
-    assert "3 requests of an application judged" in page
+    assert "3 requests of an application" in page
     assert "features without a fault" not in page
 
 

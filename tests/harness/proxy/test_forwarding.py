@@ -12,47 +12,12 @@ from aiohttp import web
 
 from llmconform.harness.bench.workload.trace_files import read_trace
 from llmconform.harness.proxy import traffic_log
-from llmconform.harness.proxy.forwarding import Forwarder
-from llmconform.harness.proxy.traffic_log import TrafficLog
-from llmconform.harness.store.run import SERVE, Manifest, Run
-from llmconform.harness.verdict.summary import summarise
+from llmconform.harness.store.run import Run
 from llmconform.harness.waivers import Waiver
-from llmconform.providers import Exchange, ProviderConfig, create_provider
-from llmconform.providers.http.server import serve
+from llmconform.providers import Exchange, ProviderConfig
+from tests.harness.proxy.proxying import HELLO, KEY, Proxy
 from tests.support import raw_server as raw
-from tests.support.loopback import in_thread, scripted, served, served_app
-
-KEY = "sk-application-0123456789abcdef"
-HELLO = {"model": "scripted", "messages": [{"role": "user", "content": "Say hello."}]}
-
-
-class Proxy:
-    def __init__(self, folder):
-        self.folder, self.findings, self.troubles = folder / "run", [], []
-
-    @contextmanager
-    def before(self, config, key=None, waivers=()):
-        provider = create_provider(
-            ProviderConfig(url=config) if isinstance(config, str) else config
-        )
-        run = Run.create(self.folder, Manifest(SERVE, []))
-        shown = (lambda _, finding: self.findings.append(finding)), self.troubles.append
-        log = TrafficLog(run, "up", provider, waivers, *shown)
-        forward = Forwarder(provider, log, checks_keys=bool(key))
-        with (
-            in_thread(serve(provider, api_key=key, forward=forward)) as self.url,
-            httpx.Client(base_url=self.url, headers={"authorization": f"Bearer {KEY}"}) as http,
-        ):
-            yield http
-        log.close()
-
-    @property
-    def summary(self):
-        return summarise(Run.open(self.folder))
-
-    @property
-    def broken(self):
-        return {b.rule: b.count for target in self.summary.targets for b in target.broken}
+from tests.support.loopback import scripted, served, served_app
 
 
 @pytest.fixture
