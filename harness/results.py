@@ -140,9 +140,12 @@ def enough_answered(answered: int, asked: int) -> bool:
     return 2 * answered > asked
 
 
-def is_tolerable(unanswered: int, asked: int) -> bool:
-    """Returns whether so few went unanswered that a pass may overlook them."""
-    return unanswered <= round(TOLERATED_SHARE * asked)
+def is_tolerable(unanswered: int, asked: int, *, throttled: int = 0) -> bool:
+    """Returns whether so few went unanswered that a pass may overlook them.
+
+    `throttled` of them met a rate limit or overload, as one request of any run may by chance.
+    """
+    return unanswered <= max(round(TOLERATED_SHARE * asked), min(throttled, 1))
 
 
 class Place(NamedTuple):

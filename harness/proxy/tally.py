@@ -6,7 +6,12 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from typing import Self
 
-from llmconform.harness.failures import CONTENT_CAUSES, FailureCause, classify_failure
+from llmconform.harness.failures import (
+    CONTENT_CAUSES,
+    THROTTLE_CAUSES,
+    FailureCause,
+    classify_failure,
+)
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import (
     CaseResult,
@@ -106,7 +111,9 @@ class RouteTally:
             return Outcome.INCONCLUSIVE if is_tolerable(failed, self.requests) else Outcome.ERROR
         unexplained = sum(count for cause, count in unanswered.items() if cause not in EXPLAINED)
         works = enough_answered(self.requests - unanswered.total(), self.requests)
-        return None if works and is_tolerable(unexplained, self.requests) else Outcome.ERROR
+        throttled = sum(unanswered[cause] for cause in THROTTLE_CAUSES)
+        are_few = is_tolerable(unexplained, self.requests, throttled=throttled)
+        return None if works and are_few else Outcome.ERROR
 
     def _add_pause(self, reply: Reply) -> None:
         exchange = reply.exchange

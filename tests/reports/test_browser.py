@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from llmconform.harness.end_run import end_run
 from llmconform.harness.results import Finding, Level
 from llmconform.reports.finish_run import close_run
 from llmconform.reports.html.page import write_report
@@ -197,7 +198,8 @@ def on_the_first_screen(page, text):
 def test_a_regression_is_the_first_thing_on_its_page(visit, tmp_path):
     before = make_run(tmp_path / "before", Case("a/1"), Case("a/2"))
     run = make_run(tmp_path / "run", Case("a/1"), stopped("a/2", "unsupported", "HTTP 400"))
-    close_run(run, baseline=before.path)
+    end_run(run, whole=True, baseline=str(before.path))
+    close_run(run)
     page = visit(run.path / "report.html")
     assert on_the_first_screen(page, "Regressed against the baseline.")
     assert on_the_first_screen(page, "a/2: HTTP 400")

@@ -42,24 +42,25 @@ def stage_ending(row: StageRow, ledger: Ledger, *, may_overload: bool) -> StageE
             else StageEnding(Outcome.ERROR, "No request was measured.")
         )
     reason = _failures(row, ledger)
-    only_throttled = sum(ledger.causes[cause] for cause in THROTTLE_CAUSES) == row["failed"]
-    if only_throttled and (may_overload or row["meets_slo"]):
+    throttled = sum(ledger.causes[cause] for cause in THROTTLE_CAUSES)
+    if throttled == row["failed"] and (may_overload or row["meets_slo"]):
         too_high = StageEnding(Outcome.UNSUPPORTED, f"The load is too high: {reason}")
         return StageEnding(None) if mostly_served(row) else too_high
     if row["failed"] == row["requests"]:
         return StageEnding(Outcome.ERROR, reason)
     judged = ledger.counts["server_faults"]  # they fail the stage, unless their rule is waived
-    if _are_too_many(row["failed"], judged, row["requests"]):
+    if _are_too_many(row["failed"], judged, throttled, row["requests"]):
         return StageEnding(Outcome.INCONCLUSIVE, reason)
     begun, broken_off = ledger.samples.every("turn").count(1), ledger.causes.total()
-    if begun and _are_too_many(broken_off, judged, begun):
+    if begun and _are_too_many(broken_off, judged, throttled, begun):
         lost = f"{broken_off:,} of {begun:,} conversations broke off"
         return StageEnding(Outcome.INCONCLUSIVE, f"{lost}, since {reason}")
     return StageEnding(None)
 
 
-def _are_too_many(failed: int, judged: int, asked: int) -> bool:
-    return not (enough_answered(asked - failed, asked) and is_tolerable(failed - judged, asked))
+def _are_too_many(failed: int, judged: int, throttled: int, asked: int) -> bool:
+    are_few = is_tolerable(failed - judged, asked, throttled=throttled)
+    return not (are_few and enough_answered(asked - failed, asked))
 
 
 def _failures(row: StageRow, ledger: Ledger, kind: str | None = None) -> str:
