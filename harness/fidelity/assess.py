@@ -48,7 +48,8 @@ def compare_sides(
 ) -> list[Score]:
     # Honest servers show tools to a model in different words, so those prompts are left out.
     plain = [item for item in items if item.part is not Part.TOOLS]
-    scores = [prompt_token_score(reference.paired_with(side, plain))] if plain else []
+    pairs = reference.paired_with(side, plain)
+    scores = [prompt_token_score(pairs)] if pairs else []
     for part, own in _by_part(items):
         scores += _obstacles(part, own, reference, side) or _compared(
             part, own, reference, side, bounds
@@ -127,7 +128,8 @@ def _gaps(part: Part, items: Sequence[Item], side: Side) -> list[Score]:
 
 
 def _failure_score(part: Part, items: Sequence[Item], side: Side) -> Score:
-    detail = f"Only {len(side.answers(items))} of {len(items)} requests were answered."
+    answered = len(side.answers(items))
+    detail = f"{f'Only {answered}' if answered else 'None'} of {len(items)} requests were answered."
     detail += f" {BLAME.get(side.usual_cause(items) or '', '')}"
     return Score(TOPICS[part], Grade.UNKNOWN, detail.strip(), problem=side.usual_problem(items))
 

@@ -252,6 +252,13 @@ def test_a_server_that_cuts_its_replies_does_not_match(reference, tokens, option
     assert summary_of("run")["fidelity"] == verdict
 
 
+def test_missing_answers_are_not_taken_for_missing_token_counts(reference, capsys):
+    fidelity("--reference", reference, "--out", "run", it=CuttingModel(8))
+    said = capsys.readouterr().out
+    assert "None of 12 requests were answered." in said
+    assert "does not count" not in said
+
+
 def test_a_server_that_cuts_its_replies_makes_no_recording(capsys):
     assert fidelity("--parts", "long", it=CuttingModel(8)) == 2
     assert "a reply that was cut off after 8 of 32 tokens" in capsys.readouterr().out
