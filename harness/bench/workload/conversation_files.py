@@ -13,6 +13,7 @@ from llmconform.harness.bench.workload.prompt_files import (
 from llmconform.harness.bench.workload.turns import chat_messages, unsent_fields
 from llmconform.harness.files import read_text
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN
+from llmconform.harness.wording import plural
 from llmconform.providers.errors import SetupError
 from llmconform.providers.exchange import encode_json
 from llmconform.providers.jsonvalues import Json, as_str
@@ -44,7 +45,8 @@ def read_conversations(path: str, limit: int, *, fixed_limit: bool = False) -> C
     if not scripts:
         raise SetupError(f"{path} holds no conversation in which a user speaks.")
     turns = sum(len(script.cues) for script in scripts)
-    remarks = [f"The file has {len(scripts):,} conversations, with {turns:,} turns in all."]
+    counts = f"{plural(len(scripts), 'conversation')}, with {plural(turns, 'turn')}"
+    remarks = [f"The file has {counts} in all."]
     if silent:
         remarks.append(f"In {silent:,} more no user speaks, and they are left out.")
     if split:
