@@ -50,6 +50,7 @@ def test_the_floors_are_what_is_installed():
 def test_a_full_check_a_benchmark_and_their_report(tmp_path):
     (tmp_path / "prompts.csv").write_text("prompt\nSay héllo.\n", "cp1252")
     load = ["--requests", "4", "--prompts", "prompts.csv", "--max-lag", "60000"]
+    notes = []
     with served(scripted()) as url:
         for command in (
             ["check", "--provider", url, "--out", "checked"],
@@ -57,7 +58,10 @@ def test_a_full_check_a_benchmark_and_their_report(tmp_path):
             ["report", "checked", "timed", "--out", "both.html"],
         ):
             done = llmconform(*command, cwd=tmp_path)
-            assert (done.returncode, done.stderr) == (0, ""), done.stdout[-3000:]
+            assert done.returncode == 0, done.stdout[-3000:]
+            notes += done.stderr.splitlines()
+    [encoding_note] = notes
+    assert "If 'héllo' is not what you typed" in encoding_note
     cases = summary_of(tmp_path / "checked")["cases"]
     assert cases["pass"] > 300
     assert cases["inconclusive"] == 0
