@@ -295,7 +295,7 @@ def check_sdk(client: Client, reply: Reply) -> None:
         cause = f"{type(result.error).__name__}: {result.error}"
         client.check(False, "sdk.helpers", f"{helper} raised {cause}")
         return
-    wrong = next(differences(reply, result.message), None)
+    wrong = next(differences(reply, result.completion), None)
     client.check(not wrong, "sdk.helpers", f"{helper} gave {wrong}")
 
 

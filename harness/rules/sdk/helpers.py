@@ -1,4 +1,4 @@
-"""Feeds captured bytes to the official `openai` SDK, offline, to see what its users would get."""
+"""Feeds captured bytes to an official SDK, offline, to see what its users would get."""
 
 import re
 import warnings
@@ -15,7 +15,8 @@ BLOCK = re.compile(rb".*?(?:\r\n\r\n|\n\n|\r\r)|.+", re.DOTALL)
 
 @dataclass(frozen=True, slots=True)
 class Replay:
-    # The SDK's final completion or response. Both are set where it refuses to parse a cut answer.
+    # The SDK's final completion, response or message. It comes with an error where the SDK
+    # refuses to parse a cut answer.
     completion: Any = None
     error: Exception | None = None
     events_read: int = 0
@@ -46,10 +47,16 @@ def replay(reply: Reply, **params: Any) -> Replay:
     return replay_with(reply, run)
 
 
-def replay_with(reply: Reply, run: Callable[[Any], Any]) -> Replay:
-    """What `run` gets from an `openai` client whose every request is answered with `reply`."""
+def replay_with(
+    reply: Reply, run: Callable[[Any], Any], make_client: Callable[..., Any] | None = None
+) -> Replay:
+    """Returns what `run` gets from a client, by default `openai`'s, that is always sent `reply`."""
     import httpx2
-    import openai
+
+    if make_client is None:
+        import openai
+
+        make_client = openai.OpenAI
 
     events_read = 0
 
@@ -64,7 +71,7 @@ def replay_with(reply: Reply, run: Callable[[Any], Any]) -> Replay:
         return httpx2.Response(reply.status or 500, headers=headers, content=content())
 
     transport = httpx2.Client(transport=httpx2.MockTransport(respond), trust_env=False)
-    client = openai.OpenAI(
+    client = make_client(
         api_key="unused", base_url="http://replay.invalid", http_client=transport, max_retries=0
     )
     with client, warnings.catch_warnings(action="ignore"):  # pydantic warns of each wrong type

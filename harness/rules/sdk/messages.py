@@ -1,15 +1,13 @@
 """Feeds a message's bytes to the `anthropic` SDK, offline, to see what its users would get."""
 
-import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding
-from llmconform.harness.rules.sdk.helpers import blocks
+from llmconform.harness.rules.sdk.helpers import Replay, replay_with
 from llmconform.harness.rules.sdk.witness import (
     attribute,
     quoted,
@@ -18,47 +16,22 @@ from llmconform.harness.rules.sdk.witness import (
 from llmconform.providers.jsonvalues import as_list, as_str
 
 
-@dataclass(frozen=True, slots=True)
-class Accumulated:
-    message: Any = None
-    error: Exception | None = None
-    events_read: int = 0
-
-
 def has_sdk() -> bool:
     return find_spec("anthropic") is not None
 
 
-def accumulate(reply: Reply) -> Accumulated:
+def accumulate(reply: Reply) -> Replay:
     """Runs `messages.stream` or, for a plain request, `messages.create` on the reply's bytes."""
     import anthropic
-    import httpx2
 
-    events_read = 0
+    def run(client: Any) -> Any:
+        request = {"model": "unused", "messages": [], "max_tokens": 1}
+        if not reply.request.streamed:
+            return client.messages.create(**request)
+        with client.messages.stream(**request) as stream:
+            return stream.get_final_message()
 
-    def content() -> Iterator[bytes]:
-        nonlocal events_read
-        for block, events in blocks(reply.body):
-            events_read += events
-            yield block
-
-    def respond(_: httpx2.Request) -> httpx2.Response:
-        headers = {"content-type": "text/event-stream" if reply.streamed else "application/json"}
-        return httpx2.Response(reply.status or 500, headers=headers, content=content())
-
-    transport = httpx2.Client(transport=httpx2.MockTransport(respond), trust_env=False)
-    client = anthropic.Anthropic(
-        api_key="unused", base_url="http://replay.invalid", http_client=transport, max_retries=0
-    )
-    request: Any = {"model": "unused", "messages": [], "max_tokens": 1}
-    with client, warnings.catch_warnings(action="ignore"):  # pydantic warns of each wrong type
-        try:
-            if not reply.request.streamed:
-                return Accumulated(client.messages.create(**request))
-            with client.messages.stream(**request) as stream:
-                return Accumulated(stream.get_final_message(), None, events_read)
-        except Exception as error:
-            return Accumulated(None, error, events_read)
+    return replay_with(reply, run, anthropic.Anthropic)
 
 
 def differences(reply: Reply, message: Any) -> Iterator[str]:
@@ -84,5 +57,5 @@ def with_message_symptoms(reply: Reply, findings: list[Finding]) -> list[Finding
     if not (worth_replaying(reply, findings) and has_sdk()):
         return findings
     result = accumulate(reply)
-    wrong = None if result.error else next(differences(reply, result.message), None)
+    wrong = None if result.error else next(differences(reply, result.completion), None)
     return quoted(findings, result.error, result.events_read, wrong)

@@ -26,7 +26,7 @@ def test_a_shared_rule_speaks_the_apis_own_words():
 @pytest.mark.parametrize("name", ["signed-thinking", "call-with-one-empty-fragment"])
 def test_the_sdk_reads_a_legal_stream_as_we_do(name):
     reply = Reply(LEGAL[name])
-    assert list(differences(reply, accumulate(reply).message)) == []
+    assert list(differences(reply, accumulate(reply).completion)) == []
 
 
 @pytest.mark.parametrize(
