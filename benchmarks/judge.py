@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
 from llmconform.harness.rules.sdk.helpers import replay
+from llmconform.providers.core.exchange import Exchange, Read, Request
 from llmconform.providers.dialects.chat.writer import ChatWriter, usage
-from llmconform.providers.exchange import Exchange, Read, Request
 
 TARGET_RATE = 15_000  # chunks a CPU-second
 # In the time for a chunk, from a stream of 1,000 to one of 100,000. Quadratic work would make it

@@ -9,7 +9,7 @@ from llmconform.cli.output import print_error
 from llmconform.harness.bench.load.garbage import few_collections
 from llmconform.harness.bench.options import add_bench_options
 from llmconform.harness.config.options import add_run_options
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def _run(options: argparse.Namespace) -> int:
     from llmconform.harness.bench.runner import run_benchmark
     from llmconform.harness.config.settings import load_settings
     from llmconform.harness.config.targets import targets_from
-    from llmconform.harness.end_run import end_run
+    from llmconform.harness.lifecycle.end_run import end_run
     from llmconform.harness.rules import RULES
     from llmconform.harness.store.run import Manifest, Run, RunSettings
     from llmconform.harness.store.stages import stage_rows

@@ -4,7 +4,8 @@ import argparse
 import tempfile
 from functools import partial
 
-from llmconform.harness.bench.options import Length, amount, count, several
+from llmconform.harness.bench.options import Length
+from llmconform.harness.config.option_types import amount, count, several
 
 TTFT_MS, TPOT_MS, TOKENS = 100, 10, 100
 WAVES = 4

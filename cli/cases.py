@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from llmconform.cli.suites import add_case_paths, run_pytest
 from llmconform.harness.config.options import EXAMPLES, add_selection_options
-from llmconform.providers.errors import SetupError
-from llmconform.reports.escaping import one_line
+from llmconform.providers.core.errors import SetupError
+from llmconform.reports.text.escaping import one_line
 
 if TYPE_CHECKING:
     from llmconform.suites.driver.selection import Case

@@ -4,7 +4,7 @@ import argparse
 
 from llmconform.cli.suites import add_case_paths, run_pytest
 from llmconform.harness.config.options import NO_PROVIDER, add_check_options
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

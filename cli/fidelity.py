@@ -3,10 +3,10 @@
 import argparse
 
 from llmconform.cli.output import print_error
-from llmconform.harness.bench.options import count, several
+from llmconform.harness.config.option_types import count, several
 from llmconform.harness.config.options import add_run_options
 from llmconform.harness.fidelity.options import CONCURRENCY, add_fidelity_options
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,10 +29,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.config.targets import targets_from
-    from llmconform.harness.end_run import end_run
     from llmconform.harness.fidelity.plan import fidelity_plan
     from llmconform.harness.fidelity.runner import run_fidelity
     from llmconform.harness.fidelity.store import FIDELITY
+    from llmconform.harness.lifecycle.end_run import end_run
     from llmconform.harness.store.run import Manifest, Run
     from llmconform.reports.finish_run import close_run
     from llmconform.reports.output_files import check_extra_outputs

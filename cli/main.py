@@ -15,7 +15,7 @@ from typing import NoReturn
 from llmconform.cli.output import SafeOutput, print_error
 from llmconform.cli.parser import CommandParser
 from llmconform.harness.signals import on_stop
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 COMMANDS = {
     "check": "run the conformance suites against providers",

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TextIO
 
-from llmconform.providers.errors import SetupError
-from llmconform.reports.escaping import for_log, one_line
+from llmconform.providers.core.errors import SetupError
+from llmconform.reports.text.escaping import for_log, one_line
 
 
 class SafeOutput:

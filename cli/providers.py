@@ -5,10 +5,10 @@ import os
 
 from llmconform.providers.config.credentials import VARIABLE
 from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.config.kinds import kind_of
 from llmconform.providers.config.urls import shown_url
-from llmconform.providers.errors import SetupError
-from llmconform.providers.kinds import kind_of
-from llmconform.reports.escaping import one_line
+from llmconform.providers.core.errors import SetupError
+from llmconform.reports.text.escaping import one_line
 
 HEADINGS = ("PROVIDER", "ADDRESS", "KEY", "NOTES")
 
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.config.settings import load_settings
-    from llmconform.providers.config.presets import find_preset, preset_names
+    from llmconform.providers.presets import find_preset, preset_names
     from llmconform.reports.terminal.screen import aligned
 
     settings = load_settings(options.settings)

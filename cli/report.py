@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from llmconform.cli.runs import add_run_arguments, runs_from
-from llmconform.providers.errors import SetupError
-from llmconform.reports.escaping import one_line, printable
+from llmconform.providers.core.errors import SetupError
+from llmconform.reports.text.escaping import one_line, printable
 
 BOTH = "To see both, name them: old=RUN new=RUN."
 

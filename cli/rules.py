@@ -2,8 +2,8 @@
 
 import argparse
 
-from llmconform.providers.errors import SetupError, suggestion
-from llmconform.reports.escaping import printable
+from llmconform.providers.core.errors import SetupError, suggestion
+from llmconform.reports.text.escaping import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

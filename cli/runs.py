@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 if TYPE_CHECKING:
     from llmconform.harness.store.run import Run
@@ -44,7 +44,7 @@ def _folders(argument: str) -> list[tuple[str, Path]]:
 
 
 def _open(folder: Path, label: str) -> "Run":
-    from llmconform.harness.open_run import open_run
+    from llmconform.harness.lifecycle.open_run import open_run
     from llmconform.reports.model.public import Relabelled
 
     run = open_run(folder)

@@ -10,9 +10,10 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING
 
+from llmconform.harness.config.option_types import port
 from llmconform.harness.config.options import add_target_options
 from llmconform.harness.signals import on_stop, restore
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 if TYPE_CHECKING:
     from llmconform.providers.provider import Provider
@@ -22,7 +23,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_target_options(parser.add_argument)
     parser.add_argument("--host", default="127.0.0.1", help="the address (default: %(default)s)")
     parser.add_argument(
-        "--port", type=_port, default=8000, help="0 takes a free one (default: %(default)s)"
+        "--port",
+        type=partial(port, least=0),
+        default=8000,
+        help="0 takes a free one (default: %(default)s)",
     )
     parser.add_argument(
         "--require-key-env",
@@ -63,9 +67,9 @@ def run(options: argparse.Namespace) -> int:
         return 0
 
     from llmconform.harness.config.targets import targets_from
-    from llmconform.providers.http.access import Access, host_name, origin_of
-    from llmconform.providers.http.server import serve
     from llmconform.providers.registry import create_provider
+    from llmconform.providers.server.access import Access, host_name, origin_of
+    from llmconform.providers.server.app import serve
 
     target, *others = targets_from(options)
     if others:
@@ -125,12 +129,6 @@ def _client_key(variable: str | None) -> str | None:
     if key := os.environ.get(variable, "").strip():
         return key
     raise SetupError("The variable named by --require-key-env is not set.")
-
-
-def _port(text: str) -> int:
-    if not (text.isdecimal() and int(text) < 2**16):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
-    return int(text)
 
 
 def _origin(text: str) -> str:

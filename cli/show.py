@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from llmconform.providers.errors import SetupError, suggestion
+from llmconform.providers.core.errors import SetupError, suggestion
 
 if TYPE_CHECKING:
     from llmconform.harness.store.run import Run
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmconform.harness.open_run import open_latest
+    from llmconform.harness.lifecycle.open_run import open_latest
     from llmconform.harness.verdict.summary import summarise
     from llmconform.reports.conclusion import conclusion_of
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from llmconform.cli.runs import add_run_arguments, runs_from
 from llmconform.harness.wording import plural
-from llmconform.reports.escaping import printable
+from llmconform.reports.text.escaping import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

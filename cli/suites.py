@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from llmconform.providers.config.typed_keys import without_keys
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 SUITES = Path(__file__).resolve().parents[1] / "suites"
 ISOLATED_PYTEST = (

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from llmconform.harness.wording import plural
-from llmconform.providers.errors import SetupError, suggestion
-from llmconform.reports.escaping import one_line, printable
+from llmconform.providers.core.errors import SetupError, suggestion
+from llmconform.reports.text.escaping import one_line, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 STDIN = Path("-")
 UNICODE = (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from llmconform.harness.quoting import clip
-from llmconform.providers.jsonvalues import Json, as_dict, as_list, as_str, follow_reference
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str, follow_reference
 
 BACKTRACKS = 100_000
 REFERENCES = 20_000

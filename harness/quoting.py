@@ -4,7 +4,7 @@ import json
 import re
 from itertools import islice
 
-from llmconform.providers.jsonvalues import load_json
+from llmconform.providers.core.jsonvalues import load_json
 
 QUOTED_LENGTH = 80
 QUOTED_ITEMS = 6

@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.errors import ApiError, SetupError
-from llmconform.providers.exchange import Exchange, Request
+from llmconform.providers.core.errors import ApiError, SetupError
+from llmconform.providers.core.exchange import Exchange, Request, Response
 
 if TYPE_CHECKING:
-    from llmconform.providers.config.presets import preset
-    from llmconform.providers.provider import Provider, Response
+    from llmconform.providers.presets import preset
+    from llmconform.providers.provider import Provider
     from llmconform.providers.registry import create_provider
 
 __all__ = [
@@ -27,9 +27,8 @@ __all__ = [
 # These bring in asyncio and TLS, which `--help` and a process that only judges can do without.
 _LATE = {
     "Provider": "provider",
-    "Response": "provider",
     "create_provider": "registry",
-    "preset": "config.presets",
+    "preset": "presets",
 }
 
 

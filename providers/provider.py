@@ -3,46 +3,28 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
+from llmconform.providers.apis import dialect_of
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.dialects.registry import dialect_of
-from llmconform.providers.errors import ApiError, TransportError
-from llmconform.providers.exchange import (
+from llmconform.providers.core.errors import ApiError, TransportError
+from llmconform.providers.core.exchange import (
     JSON_HEADERS,
     Exchange,
     Failure,
     FailureKind,
     Read,
     Request,
-    Resend,
+    Response,
     encode_json,
 )
 from llmconform.providers.http.policy import check_size, timed_out
 from llmconform.providers.redaction import redact
 
 EVIDENCE_BYTES = 2**20  # how much is kept of a reply that never ended
-
-
-@dataclass(slots=True)
-class Response:
-    """A reply that has begun. `reads` raises TransportError if it breaks off."""
-
-    status: int
-    headers: dict[str, str]  # names in lower case
-    reads: AsyncIterator[bytes]
-    native: Exchange | None = None  # an adapter fills this in as it reads
-    resent: Resend | None = None
-
-    @classmethod
-    def json(cls, value: object, status: int = 200) -> Self:
-        async def once() -> AsyncIterator[bytes]:
-            yield encode_json(value)
-
-        return cls(status, dict(JSON_HEADERS), once())
 
 
 class Provider(ABC):

@@ -12,12 +12,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from llmconform.providers.apis import DIALECTS
 from llmconform.providers.config.credentials import WORDS, names_credential, names_secret
 from llmconform.providers.config.scanning import Scan, Span, credential_spans
 from llmconform.providers.config.spellings import Context, secret_spans
-from llmconform.providers.dialects.registry import DIALECTS
-from llmconform.providers.exchange import Endpoint, Exchange, Failure, Read, Request
-from llmconform.providers.jsonvalues import MAX_DEPTH, as_dict, as_str, parse_json
+from llmconform.providers.core.exchange import Endpoint, Exchange, Failure, Read, Request
+from llmconform.providers.core.jsonvalues import MAX_DEPTH, as_dict, as_str, parse_json
 
 STRING_FIELD = rb'"(%b)"\s*:\s*"((?:[^"\\]++|\\.)*+)"'
 # The strings that a client joins across the events of a stream.

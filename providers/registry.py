@@ -5,8 +5,8 @@ from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
 
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.errors import SetupError, suggestion
-from llmconform.providers.kinds import KINDS
+from llmconform.providers.config.kinds import KINDS
+from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.providers.provider import Provider
 
 ENTRY_POINT_GROUP = "llmconform.providers"

@@ -11,15 +11,15 @@ from functools import cached_property
 from pkgutil import resolve_name
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
+from llmconform.providers.apis import dialect_of
 from llmconform.providers.config.credentials import clean_header, clean_key, expand, read_key
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.config.scanning import configured_secrets
 from llmconform.providers.config.urls import path_secrets, proxy_for, with_url
-from llmconform.providers.dialects.registry import dialect_of
-from llmconform.providers.errors import SetupError, TransportError
-from llmconform.providers.exchange import JSON_HEADERS, Endpoint, Exchange, Request
+from llmconform.providers.core.errors import SetupError, TransportError
+from llmconform.providers.core.exchange import JSON_HEADERS, Endpoint, Exchange, Request, Response
 from llmconform.providers.http.transport import Prepared, Route, Transport
-from llmconform.providers.provider import Provider, Response
+from llmconform.providers.provider import Provider
 from llmconform.providers.translation import Translator, translated, translating
 
 VERSIONED_PATH = re.compile(r"/v\d+[a-z]*\d*(/|$)")

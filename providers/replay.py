@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.errors import SetupError
-from llmconform.providers.exchange import Exchange, Failure, FailureKind, Request
-from llmconform.providers.provider import Provider, Response
+from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Request, Response
+from llmconform.providers.core.serialisation import load_exchange
+from llmconform.providers.provider import Provider
 from llmconform.providers.redaction import masked, redact
 from llmconform.providers.registry import RAW_PROMPT, create_provider
 from llmconform.providers.remote import RemoteProvider
-from llmconform.providers.serialisation import load_exchange
 from llmconform.providers.translation import played
 
 # Two cases may send the same request, and each should get the reply that it got then.

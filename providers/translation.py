@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
 
-from llmconform.providers.errors import TransportError
-from llmconform.providers.exchange import (
+from llmconform.providers.core.errors import TransportError
+from llmconform.providers.core.exchange import (
     JSON_HEADERS,
     STREAM_HEADERS,
     Exchange,
@@ -15,9 +15,9 @@ from llmconform.providers.exchange import (
     FailureKind,
     Read,
     Request,
+    Response,
 )
 from llmconform.providers.http.policy import check_size
-from llmconform.providers.provider import Response
 
 KEPT_BYTES = 8 * 2**20  # of a reply that is passed on as it arrives
 KEPT_READS = 2**16

@@ -7,7 +7,7 @@ from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.reasons import exit_status
 from llmconform.harness.verdict.summary import summarise
 from llmconform.reports.model.fidelity import fidelity_reports
-from llmconform.reports.summary_json import summary_json, target_json
+from llmconform.reports.model.summary_json import summary_json, target_json
 from llmconform.reports.terminal.check import summary_text
 
 

@@ -4,9 +4,9 @@ from llmconform.harness.files import write_file
 from llmconform.harness.store.baseline import baseline_results
 from llmconform.harness.store.run import Run
 from llmconform.reports.conclusion import conclusion_of
-from llmconform.reports.escaping import printable
 from llmconform.reports.html.page import write_report
 from llmconform.reports.output_files import JUNIT, MARKDOWN, write_output
+from llmconform.reports.text.escaping import printable
 
 
 def close_run(

@@ -8,9 +8,9 @@ from llmconform.harness.results import CaseResult, Finding, Outcome
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.verdict.reasons import OF_BASELINE, OF_CASES, OF_CLIENTS, Reason, Verdict
 from llmconform.harness.verdict.summary import TargetSummary, summarise
-from llmconform.reports.escaping import xml_safe
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.reproduction import Reproduction
+from llmconform.reports.text.escaping import xml_safe
 
 TAGS = {
     Outcome.FAIL: "failure",

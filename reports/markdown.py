@@ -13,11 +13,11 @@ from llmconform.harness.store.stages import StageRow
 from llmconform.harness.verdict.clients import ClientVerdict
 from llmconform.harness.verdict.reasons import BASELINE_VERDICTS
 from llmconform.harness.wording import number, percent
-from llmconform.reports.escaping import code
 from llmconform.reports.model.clients import STANDINGS, ClientTable, client_table
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.providers import ProviderReport, join, read_sources
 from llmconform.reports.model.speed import flaw
+from llmconform.reports.text.escaping import code
 
 SIGNS = {"good": "✅", "warn": "⚠️", "bad": "❌", "unknown": "❓", "quiet": "➖"}
 LONGEST = 60_000  # GitHub refuses a comment of more than 65,536 characters

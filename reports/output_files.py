@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from llmconform.harness.files import write_file
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 HEAD_BYTES = 2**14  # in which a file of ours shows what it is
 

@@ -15,8 +15,8 @@ from llmconform.harness.bench.options import add_bench_options
 from llmconform.harness.config.options import NO_PROVIDER, add_check_options
 from llmconform.harness.fidelity.options import add_fidelity_options
 from llmconform.providers.config.typed_keys import without_keys
-from llmconform.providers.errors import SetupError
-from llmconform.reports.escaping import one_line
+from llmconform.providers.core.errors import SetupError
+from llmconform.reports.text.escaping import one_line
 from llmconform.suites.driver.selection import (
     OWN_RUNS,
     TARGET_MARK,

@@ -6,7 +6,7 @@ Where a provider takes tools at all, it must take their results.
 import pytest
 
 from llmconform.harness.quoting import show
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.prompt_delivery import check_recall
 from llmconform.suites.checks.tool_calls import answered, get_call, require_tools
 from llmconform.suites.client import Client

@@ -16,8 +16,8 @@ def test_load(
     from llmconform.harness.bench.planning import plan_from
     from llmconform.harness.bench.runner import run_benchmark
     from llmconform.harness.verdict.summary import summarise
-    from llmconform.reports.escaping import printable
     from llmconform.reports.terminal.bench import BenchDisplay, dry_run_text, stages_text
+    from llmconform.reports.text.escaping import printable
 
     options, labels = pytestconfig.option, [target.label for target in targets]
     plan = plan_from(options, labels)

@@ -3,7 +3,7 @@
 import pytest
 
 from llmconform.harness.quoting import show
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.images import check_seen
 from llmconform.suites.checks.prompt_delivery import (
     check_follows,

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from llmconform.providers.exchange import Endpoint, Request
+from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.suites.checks.limits import check_limit, check_stop, false_start, middle
 from llmconform.suites.checks.refusals import check_refused
 from llmconform.suites.checks.stream_vs_plain import check_agreement

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import pytest
 
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import Draw, Suspicion, conclude, recurring
 from llmconform.suites.checks.overflow import check_overflow
 from llmconform.suites.checks.refusals import (

@@ -5,8 +5,8 @@ from typing import Any
 
 import pytest
 
-from llmconform.providers.exchange import Request
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.exchange import Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.checks.overflow import check_overflow
 from llmconform.suites.checks.refusals import (
@@ -60,7 +60,7 @@ BODIES = {"cut-short": b'{"model": "', "empty": b"", "array": b"[]", "not-utf8":
 
 
 def chat_request(client: Client, **changes: Any) -> Request:
-    return client.habits.request(client.chat_body(HELLO, limit=FEW, **changes))
+    return client.capabilities.request(client.chat_body(HELLO, limit=FEW, **changes))
 
 
 @pytest.mark.quick("no-messages", "plain")

@@ -15,8 +15,8 @@ def test_fidelity(
     from llmconform.harness.fidelity.plan import fidelity_plan
     from llmconform.harness.fidelity.runner import run_fidelity
     from llmconform.harness.fidelity.store import read_results
-    from llmconform.reports.escaping import printable
     from llmconform.reports.terminal.fidelity import FidelityDisplay, dry_run_text
+    from llmconform.reports.text.escaping import printable
 
     options = pytestconfig.option
     plan = fidelity_plan(options)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.shrinking import search
 from llmconform.suites.checks.structured import finished
 from llmconform.suites.checks.tool_calls import get_call

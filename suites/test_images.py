@@ -2,7 +2,7 @@
 
 import pytest
 
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.images import check_fresh, check_order, check_seen
 from llmconform.suites.checks.tool_calls import require_tools
 from llmconform.suites.client import Client
@@ -44,7 +44,7 @@ async def test_tool_result(client: Client, stream: bool) -> None:
     call, caption = tool_call("a1B2c3D4e", "take_photo", {}), text_parts("Here is the image.")
 
     def showing(images: list[Json]) -> list[Json]:
-        if client.habits.dialect == "chat":  # its results are text, so a user message follows
+        if client.capabilities.dialect == "chat":  # its results are text, so a user message follows
             rest = [*tool_turn([call], "Done."), user([*images, *ABOUT_COLOUR])]
         else:
             rest = [*tool_turn([call], [*caption, *images]), user(ABOUT_COLOUR)]

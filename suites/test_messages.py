@@ -8,15 +8,15 @@ from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
 from llmconform.harness.rules.sdk.messages import accumulate, differences, has_sdk
-from llmconform.harness.sending.habits import thought
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import Json, as_dict, as_int
+from llmconform.harness.sending.capabilities import thought
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_int
 from llmconform.suites.checks.limits import ABSENT, SHORTEST_TEXT, middle
 from llmconform.suites.checks.prompt_delivery import check_recall, prompt_tokens
 from llmconform.suites.checks.refusals import check_refused
 from llmconform.suites.checks.tool_calls import answered, called, get_call, require_tools
 from llmconform.suites.client import OMIT, Client
-from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.blocks import CACHED, cached, native_turn, result_block, use_block
 from llmconform.suites.inputs.builders import assistant, system, text_parts, tool, user
 from llmconform.suites.inputs.prompts import (
@@ -67,7 +67,7 @@ RULEBOOK = " ".join(f"Rule {number}: keep the log dry." for number in range(100,
 
 
 def native(client: Client, **changes: Any) -> Request:
-    body = client.habits.request(client.chat_body(HELLO, limit=FEW)).body | changes
+    body = client.capabilities.request(client.chat_body(HELLO, limit=FEW)).body | changes
     return Request(Endpoint.MESSAGES, {key: v for key, v in body.items() if v is not OMIT})
 
 
@@ -164,7 +164,9 @@ async def test_result_without_content(client: Client, stream: bool) -> None:
 
 async def thinking_on(client: Client, stream: bool) -> tuple[Reply, Json]:
     """A reply with thinking, and the parameters that got it. Newer models refuse a budget."""
-    if not client.habits.reasons:  # or a model that cannot think would get a long reply to write
+    if (
+        not client.capabilities.reasons
+    ):  # or a model that cannot think would get a long reply to write
         probe = await _think(client, {"stream": stream, "stop": ["."]})
         if not thought(probe[0]):
             client.unsupported("the model does not reason")
@@ -244,7 +246,7 @@ def _counts(reply: Reply) -> Json:
 
 
 async def count(client: Client, prompt: list[Json], **params: Any) -> int:
-    body = client.habits.request({"model": client.model, "messages": prompt, **params}).body
+    body = client.capabilities.request({"model": client.model, "messages": prompt, **params}).body
     del body["max_tokens"]
     reply = await client.send(Request(Endpoint.COUNT_TOKENS, body))
     return as_int(as_dict(reply.json).get("input_tokens")) or client.inconclusive("no count came")

@@ -4,8 +4,8 @@ from urllib.parse import quote
 
 import pytest
 
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import as_str
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.jsonvalues import as_str
 from llmconform.suites.checks.refusals import NO_SUCH_MODEL, check_unknown_model
 from llmconform.suites.client import Client
 

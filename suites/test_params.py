@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from llmconform.harness.reply import Reply
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import Draw, steady_difference
 from llmconform.suites.checks.limits import (
     ABSENT,
@@ -134,7 +134,7 @@ async def test_top_p(client: Client, stream: bool) -> None:
 @pytest.mark.feature("seed", "sampling")
 async def test_seed_repeats(client: Client, stream: bool) -> None:
     """The same seed tends to give the same sample."""
-    if client.habits.limit_field != "max_tokens":
+    if client.capabilities.limit_field != "max_tokens":
         client.unsupported("OpenAI's reasoning models, which this resembles, promise no repeats")
     await check_repeats(client, "seed.repeats", stream, temperature=1, seed=7)
 

@@ -7,16 +7,16 @@ import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
-from llmconform.harness.sending.habits import thought
+from llmconform.harness.sending.capabilities import thought
 from llmconform.harness.sending.learning import with_room
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.isolation import check_isolation
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.checks.prompt_delivery import check_follows
 from llmconform.suites.checks.tool_calls import answered, get_call
 from llmconform.suites.checks.values.inbound import check_counted
 from llmconform.suites.client import OMIT, Client
-from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.builders import (
     INTEGER,
     assistant,
@@ -45,15 +45,17 @@ async def with_effort(client: Client, **params: Any) -> Reply:
         return await client.chat(PUZZLE, limit=16, **LOW_EFFORT, **params)
     except CaseEnded as ending:
         wants_room = ending.outcome is Outcome.UNSUPPORTED and ABOUT_ROOM.search(str(ending))
-        if not wants_room or client.habits.room is not None:
+        if not wants_room or client.capabilities.room is not None:
             raise
-    client.habits = await with_room(client.log.send_unjudged, client.config, client.habits)
+    client.capabilities = await with_room(
+        client.log.send_unjudged, client.config, client.capabilities
+    )
     return await client.chat(PUZZLE, limit=16, **LOW_EFFORT, **params)
 
 
 async def thinking(client: Client) -> Json:
     """The parameters that make this model think. Ends the case if none do."""
-    if client.habits.reasons:
+    if client.capabilities.reasons:
         return {}
     thinks(client, await with_effort(client))
     return LOW_EFFORT
@@ -62,7 +64,7 @@ async def thinking(client: Client) -> Json:
 async def test_effort(client: Client, stream: bool) -> None:
     """`reasoning_effort` gives reasoning, and then an answer apart from it."""
     # A model that always thinks need not offer a choice of efforts to have the feature.
-    reply = await with_effort(client, stream=stream, optional=client.habits.reasons or None)
+    reply = await with_effort(client, stream=stream, optional=client.capabilities.reasons or None)
     if stream and not thought(reply):  # hidden reasoning shows only in usage, which a stream lacks
         thinks(client, await with_effort(client))
     else:
@@ -97,7 +99,7 @@ async def test_structured(client: Client, stream: bool) -> None:
 @pytest.mark.feature("tools")
 async def test_tool_round_trip(client: Client, stream: bool) -> None:
     """A call made after thinking is accepted back without the reasoning."""
-    if client.habits.tool_effort:
+    if client.capabilities.tool_effort:
         client.unsupported("the model takes tools only with its reasoning off")
     params: Json = await thinking(client) | {"stream": stream}
     reply = await get_call(client, ASK_TIME, TIME, **params)

@@ -11,10 +11,10 @@ from pydantic import BaseModel
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules.sdk.responses import difference, replay_response
-from llmconform.harness.sending.habits import thought
+from llmconform.harness.sending.capabilities import thought
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_int
 from llmconform.providers.dialects.base import NATIVE_TURN
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import Json, as_dict, as_int
 from llmconform.suites.checks.prompt_delivery import (
     counts_prompts,
     grew,
@@ -52,14 +52,14 @@ def items(*native: Json) -> Json:
 
 def native_request(client: Client, **changes: Any) -> Request:
     """A greeting, with changes to the body as it goes on the wire."""
-    request = client.habits.request(client.chat_body(HELLO, limit=FEW))
+    request = client.capabilities.request(client.chat_body(HELLO, limit=FEW))
     body = {name: value for name, value in (request.params | changes).items() if value is not OMIT}
     return replace(request, body=body)
 
 
 def stateless(client: Client) -> Json:
     """OpenAI needs its reasoning back encrypted, and may refuse that of a model that has none."""
-    wanted = {"include": ["reasoning.encrypted_content"]} if client.habits.reasons else {}
+    wanted = {"include": ["reasoning.encrypted_content"]} if client.capabilities.reasons else {}
     return {"store": False, **wanted}
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules.sdk.helpers import replay
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.structured import finished
 from llmconform.suites.checks.tool_calls import get_call
 from llmconform.suites.client import Client

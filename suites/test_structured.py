@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from llmconform.harness.quoting import show
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.checks.structured import constrain, finished
 from llmconform.suites.client import Client

@@ -6,8 +6,8 @@ import pytest
 
 from llmconform.harness.quoting import show
 from llmconform.harness.results import Outcome
-from llmconform.providers.dialects.registry import DIALECTS
-from llmconform.providers.jsonvalues import Json, as_dict
+from llmconform.providers.apis import DIALECTS
+from llmconform.providers.core.jsonvalues import Json, as_dict
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.checks.prompt_delivery import check_follows, grew
 from llmconform.suites.checks.stream_vs_plain import abridges, check_calls_agree
@@ -19,7 +19,7 @@ from llmconform.suites.checks.tool_calls import (
     get_call,
 )
 from llmconform.suites.client import Client
-from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.builders import (
     BOOLEAN,
     INTEGER,
@@ -229,7 +229,7 @@ async def test_definition_reaches_model(client: Client) -> None:
 
 async def test_truncated_call(client: Client, stream: bool) -> None:
     """A call cut by the token limit finishes with `length`."""
-    roomy = DIALECTS[client.habits.dialect].least_limit > 1
+    roomy = DIALECTS[client.capabilities.dialect].least_limit > 1
     text = f"{SENTENCE} {SENTENCE}" if roomy else SENTENCE
     prompt, note = to_save(text=text), tool("save_note", record(text=one_of(text)))
     whole = await get_call(client, prompt, note, limit=64)

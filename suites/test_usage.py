@@ -6,7 +6,7 @@ import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Usage
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import Draw, Suspicion, steady_difference
 from llmconform.suites.checks.prompt_delivery import prompt_tokens, uncounted
 from llmconform.suites.client import Client

@@ -3,7 +3,7 @@
 import pytest
 
 from llmconform.harness.reply import Reply
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.stream_vs_plain import check_agreement
 from llmconform.suites.checks.values import additions, inbound
 from llmconform.suites.checks.values.blame import Trip, check_second_call, check_values, first_trip

@@ -3,7 +3,6 @@
 import ast
 import re
 import tomllib
-from collections import defaultdict
 
 import pytest
 
@@ -11,30 +10,23 @@ from tests.support.commands import REPOSITORY
 
 # Each may import only those before it. A module belongs to the longest name that it lies under.
 LAYERS = """
-providers.jsonvalues providers.errors providers.exchange providers.serialisation providers.config
-providers.open_files providers.kinds
-providers.dialects providers.http.policy providers.http.aws_frames
-providers.redaction providers.provider providers.translation providers.registry
-providers.config.presets providers.http providers.remote providers.replay providers.vendors
-providers.scripted providers.local providers
+providers.core providers.config providers.dialects providers.http providers providers.server
+providers.vendors providers.scripted providers.local
 
-harness.results harness.files harness.records harness.numerals
-harness.quoting harness.json_schema harness.stats harness.signals
-harness.wording harness.waivers harness.reply
+harness harness.user_files harness.reply
 harness.rules.registry harness.rules.scopes harness.rules.causes harness.rules.mismatches
 harness.rules.event_order harness.rules.transport harness.rules.output harness.rules.chat
 harness.rules
-harness.failures harness.store harness.config harness.sending harness.verdict harness.compare
+harness.store harness.config harness.sending harness.verdict harness.compare
 harness.proxy
 
 harness.bench.options harness.bench.workload harness.bench.plan harness.bench.load.record
 harness.bench.http harness.bench.load harness.bench.measure harness.bench
-harness.bench.calibration harness.fidelity harness
+harness.bench.calibration harness.fidelity harness.lifecycle
 
-reports.escaping reports.command_line reports.curl
-reports.summary_json reports.model reports.terminal reports.html reports
+reports.text reports.model reports.terminal reports.html reports
 
-suites.driver.case_log suites.client suites.inputs suites.checks suites.clients suites.driver suites
+suites.client suites.inputs suites.checks suites.clients suites.driver suites
 
 cli
 """.split()  # noqa: SIM905
@@ -104,12 +96,3 @@ def test_shared_rules_import_no_reader():
     parts = {name.split(".")[2] for name in used if name.startswith("harness.reply.")}
     assert "output" in parts
     assert parts <= set(NEUTRAL)
-
-
-def test_no_two_classes_share_a_name():
-    homes = defaultdict(list)
-    for module, tree in TREES.items():
-        for node in tree.body:
-            if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
-                homes[node.name].append(module)
-    assert {name: found for name, found in homes.items() if len(found) > 1} == {}

@@ -11,7 +11,7 @@ from llmconform.harness.bench.load.driver import WorkerLoad
 from llmconform.harness.bench.plan import BenchPlan, Load
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN, input_tokens, output_limit
-from llmconform.providers.exchange import Request, encode_json
+from llmconform.providers.core.exchange import Request, encode_json
 
 REQUESTS_SAMPLED = 64
 SCHEMA_FIELDS = ("tools", "response_format")
@@ -49,7 +49,7 @@ def affordable(share: WorkerLoad, tokens: int) -> WorkerLoad:
 def _one_round(workload: Workload, *, cautious: bool) -> Iterator[tuple[int, int]]:
     """The estimated input and the output limit of each entry of a file, or of a sample."""
     if workload.trace:
-        room = workload.habits.thinking_tokens
+        room = workload.capabilities.thinking_tokens
         yield from ((row.input_tokens, row.output_tokens + room) for row in workload.trace.rows)
         return
     for index in range(workload.given or REQUESTS_SAMPLED):

@@ -1,16 +1,14 @@
 """The options that shape a benchmark, shared by `llmconform bench` and the pytest plugin."""
 
-import math
 import re
 from argparse import ArgumentTypeError
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from llmconform.harness.config.option_types import amount, count, seconds, several
 from llmconform.harness.config.options import AddOption
+from llmconform.harness.user_files.entries import MOST_TOKENS
 
-T = TypeVar("T")
 WORKLOADS = ("text", "tools", "structured", "completions", "embeddings")
-MOST_TOKENS = 10**7  # in one prompt with its history, or in one reply
 MOST_TURNS = 10_000
 MOST_BATCH = 10_000  # inputs in one request for embeddings
 # Each unit of a trace's timestamps has its name, and how many make a second.
@@ -20,7 +18,6 @@ TIME_UNITS = {
     "us": ("microseconds", 10**6),
     "ns": ("nanoseconds", 10**9),
 }
-SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 
 class Length(NamedTuple):
@@ -42,30 +39,6 @@ class Pause(NamedTuple):
 
     low: float
     high: float
-
-
-def count(text: str, least: int = 1, most: int | None = None) -> int:
-    if not text.strip().isdecimal() or int(text) < least:
-        raise ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
-    if most is not None and int(text) > most:
-        raise ArgumentTypeError(f"{text!r} is more than {most:,}, which is the limit")
-    return int(text)
-
-
-def amount(text: str, *, zero: bool = False) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value) or value < 0 or (value == 0 and not zero):
-        raise ArgumentTypeError(f"{text!r} is not a number {'from 0 up' if zero else 'above 0'}")
-    return value
-
-
-def _seconds(text: str) -> float:
-    if text[-1:] in SECONDS_IN:
-        return amount(text[:-1]) * SECONDS_IN[text[-1]]
-    return amount(text)
 
 
 def _share(text: str) -> float:
@@ -106,10 +79,6 @@ def _workload(text: str) -> str:
     if text not in WORKLOADS:
         raise ArgumentTypeError(f"{text!r} is none of {', '.join(WORKLOADS)}")
     return text
-
-
-def several(parse: Callable[[str], T]) -> Callable[[str], list[T]]:
-    return lambda text: list(dict.fromkeys(parse(part.strip()) for part in text.split(",")))
 
 
 def _named_amounts(text: str, *names: str) -> dict[str, float]:
@@ -160,7 +129,7 @@ def add_bench_options(add: AddOption, trace_flag: str = "--trace") -> None:
         metavar="MS",
         help="the client lag that makes a stage invalid (default: 10, or 10%% of the median TTFT)",
     )
-    add("--slice", type=_seconds, metavar="SECONDS", help="the step of the figures over time")
+    add("--slice", type=seconds, metavar="SECONDS", help="the step of the figures over time")
     add(
         "--metrics",
         type=_metrics,
@@ -208,7 +177,7 @@ def _add_load_options(add: AddOption) -> None:
     add("--cancel", type=_share, metavar="PERCENT", help="hang up on this share of the requests")
     add(
         "--cancel-after",
-        type=_seconds,
+        type=seconds,
         metavar="SECONDS",
         help="when to hang up (default: half the time that a reply takes alone)",
     )
@@ -219,7 +188,7 @@ def _add_load_options(add: AddOption) -> None:
         metavar="N",
         help="requests or conversations a stage (default: 5 a stream or 10 s of a rate)",
     )
-    add("--duration", type=_seconds, metavar="SECONDS", help="start requests for this long a stage")
+    add("--duration", type=seconds, metavar="SECONDS", help="start requests for this long a stage")
     add(
         "--warmup",
         type=lambda text: count(text, least=0),
@@ -317,7 +286,7 @@ def _add_trace_options(add: AddOption, flag: str) -> None:
     add(
         "--speed", type=several(amount), metavar="1,2,4", help="a stage for each speed of the trace"
     )
-    add("--max-idle", type=_seconds, metavar="SECONDS", help="shorten the trace's longer gaps")
+    add("--max-idle", type=seconds, metavar="SECONDS", help="shorten the trace's longer gaps")
     add("--scale-input", type=amount, metavar="X", help="multiply the lengths of its prompts")
     add("--scale-output", type=amount, metavar="X", help="multiply the lengths of its replies")
     add("--spread-ties", action="store_true", help="space out its rows that have one timestamp")

@@ -4,18 +4,19 @@ import argparse
 from dataclasses import replace
 from statistics import fmean
 
-from llmconform.harness.bench.options import MOST_TOKENS, Length, Pause
+from llmconform.harness.bench.options import Length, Pause
 from llmconform.harness.bench.plan import BenchPlan, Load, Price
 from llmconform.harness.bench.workload.conversation_files import read_conversations
 from llmconform.harness.bench.workload.conversations import Dialogue
-from llmconform.harness.bench.workload.prompt_files import field_remarks, read_prompts
 from llmconform.harness.bench.workload.prose import PROSE
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.text import corpus_of
 from llmconform.harness.bench.workload.trace_files import read_trace
 from llmconform.harness.bench.workload.traces import RequestTrace
 from llmconform.harness.files import read_text
-from llmconform.providers.errors import SetupError, suggestion
+from llmconform.harness.user_files.entries import MOST_TOKENS
+from llmconform.harness.user_files.prompt_files import field_remarks, read_prompts
+from llmconform.providers.core.errors import SetupError, suggestion
 
 USUAL_BURSTINESS, MOST_BURSTINESS = 3.0, 20
 SHORTEST_TEXT = 100  # tokens

@@ -22,8 +22,8 @@ from llmconform.harness.sending.loop_thread import Background
 from llmconform.harness.sending.tokens import tokens_used
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.probes import store_probes
+from llmconform.providers.core.errors import SetupError
 from llmconform.providers.dialects.base import InexpressibleError
-from llmconform.providers.errors import SetupError
 
 SWITCH_SECONDS = 0.0002  # how long the loop that keeps time may wait for this thread
 
@@ -108,7 +108,7 @@ def _reach(connection: Connection, plan: BenchPlan, background: Background) -> B
     if url := plan.metrics.get(label, plan.metrics.get("")):
         subject.metrics = ServerMetrics(url, plan.more_metrics)
     for planned in plan.workloads:
-        workload = replace(planned, habits=connection.habits)
+        workload = replace(planned, capabilities=connection.capabilities)
         _check_prompts(workload, label)
         try:
             subject.rehearsals.append(done := background.run(rehearse(label, channel, workload)))

@@ -15,7 +15,7 @@ from time import time
 
 from llmconform.harness.store.stages import SliceFigures
 from llmconform.providers.config.urls import proxy_for
-from llmconform.providers.errors import SetupError, suggestion
+from llmconform.providers.core.errors import SetupError, suggestion
 
 # Ours, and then the names in vLLM, SGLang, llama.cpp and TGI.
 KNOWN = {

@@ -17,7 +17,7 @@ from llmconform.harness.store.samples import SampleTable
 from llmconform.harness.store.stages import StageRow
 from llmconform.harness.store.upgrade import upgrade_row
 from llmconform.harness.waivers import apply_waivers
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 UNFINISHED = "unfinished-stage.json"
 UNFINISHED_REASON = "The stage never ended, so these are its figures as last written down."

@@ -29,7 +29,7 @@ from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.stages import StageRow
-from llmconform.providers.exchange import Exchange
+from llmconform.providers.core.exchange import Exchange
 
 FEW_STREAMS = 4
 

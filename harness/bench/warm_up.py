@@ -7,22 +7,22 @@ from itertools import product
 from llmconform.harness.bench.load.channel import Channel
 from llmconform.harness.bench.options import Length
 from llmconform.harness.bench.workload.requests import Workload
-from llmconform.harness.failures import (
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.failures import (
     ABSENT_STATUSES,
     FailureCause,
     classify_failure,
     is_form_refused,
 )
-from llmconform.harness.reply import Reply
-from llmconform.harness.sending.connect import check_access, what_came
-from llmconform.harness.sending.habits import (
+from llmconform.harness.sending.capabilities import (
     cut_off_in_silence,
     thought_uncounted,
     thought_unseen,
 )
+from llmconform.harness.sending.connect import check_access, what_came
 from llmconform.harness.sending.retry import send_patiently
 from llmconform.harness.sending.tokens import tokens_used
-from llmconform.providers.exchange import Exchange, Expect
+from llmconform.providers.core.exchange import Exchange, Expect
 from llmconform.providers.redaction import redact
 
 BRIEF = Length(4, 4)
@@ -84,12 +84,12 @@ def _forms(workload: Workload, model: str | None, thinking: bool) -> Iterator[Wo
     """Best first. OpenAI refuses `ignore_eos`, and some servers `stream_options`."""
     can_force = workload.forced and not (thinking or workload.constrained)
     # Thinking that is shown is output like any other, so only unseen thinking is given room.
-    room = replace(workload.habits, reasons=True).thinking_tokens if thinking else 0
+    room = replace(workload.capabilities, reasons=True).thinking_tokens if thinking else 0
     for usage, forced in product(
         (True, False) if workload.stream else (False,), (True, False) if can_force else (False,)
     ):
-        habits = replace(workload.habits, room=room, takes_stream_usage=usage)
-        yield replace(workload, model=model, habits=habits, forced=forced)
+        capabilities = replace(workload.capabilities, room=room, takes_stream_usage=usage)
+        yield replace(workload, model=model, capabilities=capabilities, forced=forced)
 
 
 async def _try(channel: Channel, form: Workload, brief: bool) -> Reply:

@@ -9,8 +9,8 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.store.run import Run
-from llmconform.providers.exchange import Request
-from llmconform.providers.jsonvalues import as_dict, as_list
+from llmconform.providers.core.exchange import Request
+from llmconform.providers.core.jsonvalues import as_dict, as_list
 
 COMPARED_LEVELS = (Level.MUST, Level.SHOULD)
 

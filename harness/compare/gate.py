@@ -20,8 +20,8 @@ from llmconform.harness.compare.speed import (
     speed_changes,
 )
 from llmconform.harness.compare.traffic import cache_loss, shape_change
-from llmconform.harness.failures import FailureCause, classify_failure
 from llmconform.harness.reply import Reply
+from llmconform.harness.reply.failures import FailureCause, classify_failure
 from llmconform.harness.results import PROBE_CASE, CaseResult, Outcome
 from llmconform.harness.store.run import SERVE, Run, TargetInfo
 from llmconform.harness.store.stages import StageRow, StoredStage, problems_of, read_stages

@@ -1,8 +1,8 @@
 """The options shared by the commands and the pytest plugin."""
 
-import re
-from argparse import ArgumentTypeError
 from collections.abc import Callable
+
+from llmconform.harness.config.option_types import delay, port, seconds, whole_number
 
 AddOption = Callable[..., object]  # argparse's `add_argument`, or pytest's `addoption`
 EXAMPLES = 8
@@ -57,7 +57,7 @@ def add_run_options(add: AddOption) -> None:
     add("--seed", type=whole_number, default=0, metavar="N", help="for generated requests")
     add("--budget", type=whole_number, metavar="TOKENS", help="the most to spend on a provider")
     add("--dry-run", action="store_true", help="count requests and tokens, and send nothing")
-    add("--wait", type=seconds, default=0, metavar="SECONDS", help="for a server that is starting")
+    add("--wait", type=delay, default=0, metavar="SECONDS", help="for a server that is starting")
     add("--baseline", metavar="RUN", help="then compare with this run, and fail on a regression")
     add("--junit", metavar="FILE", help="also write JUnit XML")
     add("--markdown", metavar="FILE", help="also write a Markdown summary, as for a pull request")
@@ -109,21 +109,3 @@ def add_selection_options(add: AddOption) -> None:
         help="stand behind a gateway on this loopback port, and compare its two sides",
     )
     add("--schemas", metavar="DIR", help="also check structured output with these JSON Schemas")
-
-
-def whole_number(text: str) -> int:
-    if not text.isdecimal():
-        raise ArgumentTypeError(f"{text!r} is not a whole number")
-    return int(text)
-
-
-def port(text: str) -> int:
-    if not (text.isdecimal() and 0 < int(text) < 2**16):
-        raise ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
-    return int(text)
-
-
-def seconds(text: str) -> float:
-    if not re.fullmatch(r"\d+\.?\d*|\.\d+", text):
-        raise ArgumentTypeError(f"{text!r} is not a number of seconds")
-    return float(text)

@@ -19,11 +19,11 @@ from llmconform.providers.config.credentials import (
     names_credential,
 )
 from llmconform.providers.config.fields import Feature, ProviderConfig
-from llmconform.providers.config.presets import find_preset, match_preset, moved
 from llmconform.providers.config.urls import looks_like_url, with_url
-from llmconform.providers.errors import SetupError, suggestion
-from llmconform.providers.exchange import encode_json
-from llmconform.providers.jsonvalues import TOO_DEEP, is_too_deep
+from llmconform.providers.core.errors import SetupError, suggestion
+from llmconform.providers.core.exchange import encode_json
+from llmconform.providers.core.jsonvalues import TOO_DEEP, is_too_deep
+from llmconform.providers.presets import find_preset, match_preset, moved
 
 DEFAULT_FILE = "llmconform.toml"
 Place = tuple[str | int, ...]  # the keys that lead to a value

@@ -15,26 +15,25 @@ from llmconform.harness.config.settings import (
     Settings,
     configured,
     load_settings,
-    positive_number,
 )
 from llmconform.harness.store.run import Run, TargetInfo
+from llmconform.providers.apis import CHAT, DIALECTS
 from llmconform.providers.config.credentials import (
     check_variable_name,
     clean_header,
     is_credential,
 )
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.config.presets import (
+from llmconform.providers.config.kinds import kind_of
+from llmconform.providers.config.urls import host_of, looks_like_url, shown_url, with_url
+from llmconform.providers.core.errors import SetupError, suggestion
+from llmconform.providers.presets import (
     check_address,
     find_preset,
     match_preset,
     preset_names,
     with_argument,
 )
-from llmconform.providers.config.urls import host_of, looks_like_url, shown_url, with_url
-from llmconform.providers.dialects.registry import CHAT, DIALECTS
-from llmconform.providers.errors import SetupError, suggestion
-from llmconform.providers.kinds import kind_of
 from llmconform.providers.registry import RAW_PROMPT
 
 LABELLED = re.compile(r"([^=:/?#]+)=(.*)", re.DOTALL)
@@ -77,9 +76,7 @@ def targets_from(options: argparse.Namespace) -> list[Target]:
         _apply_header(text, drafts)
     for draft in drafts:
         if options.request_timeout is not None:
-            draft.set(
-                timeout=_checked("--request-timeout", positive_number, options.request_timeout)
-            )
+            draft.set(timeout=options.request_timeout)
         check_address(draft.config, draft.label)
     apis = _apis(getattr(options, "api", []))
     usual = _clients_apis(getattr(options, "client", []), apis)

@@ -7,21 +7,21 @@ from llmconform.harness.fidelity.items import TOKENS, Item, Part
 from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import PROBE_CASE
-from llmconform.harness.sending.connect import what_came
-from llmconform.harness.sending.habits import (
-    Habits,
+from llmconform.harness.sending.capabilities import (
+    Capabilities,
     has_output,
     thought,
     thought_uncounted,
     thought_unseen,
 )
+from llmconform.harness.sending.connect import what_came
 from llmconform.harness.sending.sender import NotSentError, Sender
+from llmconform.providers.apis import DIALECTS
 from llmconform.providers.config.fields import Feature
+from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.exchange import Exchange
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import InexpressibleError
-from llmconform.providers.dialects.registry import DIALECTS
-from llmconform.providers.errors import SetupError
-from llmconform.providers.exchange import Exchange
-from llmconform.providers.jsonvalues import Json
 
 SAMPLED_TOP, GREEDY_TOP = 20, 5  # alternatives for each token; more do little for greedy replies
 TRIAL = Item(
@@ -50,13 +50,15 @@ class Abilities:
             return self.takes_tools
         return part is Part.SAMPLED or self.repeats_itself
 
-    def body(self, item: Item, model: str | None, habits: Habits) -> Json:
+    def body(self, item: Item, model: str | None, capabilities: Capabilities) -> Json:
         # Thinking that is shown is text like any other, so there is no need to wait for its end.
         waits = item.part is Part.TOOLS or self.thinking == "hidden"
-        limit = habits.limit(item.tokens) if waits else {habits.limit_field: item.tokens}
+        limit = (
+            capabilities.limit(item.tokens) if waits else {capabilities.limit_field: item.tokens}
+        )
         body: Json = {"model": model, **item.fields, **limit}
         if item.part is Part.TOOLS:
-            body |= habits.for_tools()
+            body |= capabilities.for_tools()
         sampled = item.part is Part.SAMPLED
         if self.takes_temperature:
             body["temperature"] = 1 if sampled else 0
@@ -65,12 +67,12 @@ class Abilities:
         if self.top_logprobs and item.part is not Part.TOOLS:
             top = self.top_logprobs if sampled else min(self.top_logprobs, GREEDY_TOP)
             body |= {"logprobs": True, "top_logprobs": top}
-        return DIALECTS[habits.dialect].unstored(body)
+        return DIALECTS[capabilities.dialect].unstored(body)
 
 
-def declared_abilities(lacks: frozenset[str], habits: Habits) -> Abilities:
+def declared_abilities(lacks: frozenset[str], capabilities: Capabilities) -> Abilities:
     """The most that can be hoped for, before any trial."""
-    samples = habits.takes_temperature and Feature.SAMPLING not in lacks
+    samples = capabilities.takes_temperature and Feature.SAMPLING not in lacks
     return Abilities(
         top_logprobs=0 if Feature.LOGPROBS in lacks else SAMPLED_TOP,
         takes_temperature=samples,
@@ -82,8 +84,8 @@ def declared_abilities(lacks: frozenset[str], habits: Habits) -> Abilities:
 async def find_abilities(sender: Sender) -> tuple[Abilities, list[Exchange]]:
     """Asks for less and less, until the endpoint answers."""
     connection = sender.connection
-    config, habits = connection.provider.config, connection.habits
-    hoped = declared_abilities(config.lacks, habits)
+    config, capabilities = connection.provider.config, connection.capabilities
+    hoped = declared_abilities(config.lacks, capabilities)
     trials = dict.fromkeys(
         replace(hoped, top_logprobs=min(top, hoped.top_logprobs), takes_top_p=top_p)
         for top in (SAMPLED_TOP, GREEDY_TOP, 0)
@@ -92,7 +94,7 @@ async def find_abilities(sender: Sender) -> tuple[Abilities, list[Exchange]]:
     replies: list[Reply] = []
     for trial in trials:
         try:
-            request = habits.request(trial.body(TRIAL, config.model, habits))
+            request = capabilities.request(trial.body(TRIAL, config.model, capabilities))
         except InexpressibleError:
             continue
         try:
@@ -100,14 +102,16 @@ async def find_abilities(sender: Sender) -> tuple[Abilities, list[Exchange]]:
         except NotSentError as error:
             raise SetupError(f"Cannot go on with {connection.label}: {error}.") from error
         if replies[-1].served:
-            return _as_shown(trial, replies[-1], habits), [reply.exchange for reply in replies]
+            return _as_shown(trial, replies[-1], capabilities), [
+                reply.exchange for reply in replies
+            ]
     came = what_came(replies[-1]) if replies else "its API cannot express it"
     raise SetupError(f"{connection.label} does not answer a plain chat request ({came}).")
 
 
-def _as_shown(trial: Abilities, reply: Reply, habits: Habits) -> Abilities:
+def _as_shown(trial: Abilities, reply: Reply, capabilities: Capabilities) -> Abilities:
     uncounted = thought_uncounted(reply) and not any(choice.reasoning for choice in reply.choices)
-    if (habits.reasons and not has_output(reply)) or thought_unseen(reply) or uncounted:
+    if (capabilities.reasons and not has_output(reply)) or thought_unseen(reply) or uncounted:
         return replace(trial, thinking="hidden")
     # Many servers take `logprobs` and ignore it.
     gives_logprobs = any(token.top for token in ItemReply.of(TRIAL.id, reply).tokens)

@@ -7,8 +7,8 @@ from llmconform.harness.fidelity.abilities import Abilities
 from llmconform.harness.fidelity.items import Item
 from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.sending.sender import NotSentError, Sender
+from llmconform.providers.core.exchange import Exchange
 from llmconform.providers.dialects.base import InexpressibleError
-from llmconform.providers.exchange import Exchange
 
 Keep = Callable[[Item, ItemReply, Exchange | None], None]
 
@@ -23,13 +23,13 @@ async def ask(
     repeat: bool = False,
 ) -> None:
     """Gives `keep` an answer for every item, if only one that says why there is none."""
-    model, habits = sender.connection.provider.config.model, sender.connection.habits
+    model, capabilities = sender.connection.provider.config.model, sender.connection.capabilities
     waiting = iter(items)
 
     async def work() -> None:
         for item in waiting:
             try:
-                request = habits.request(abilities.body(item, model, habits))
+                request = capabilities.request(abilities.body(item, model, capabilities))
                 reply = await sender.send(request, case=item.id)
             except (NotSentError, InexpressibleError) as error:
                 keep(item, ItemReply(item.id, repeat, problem=str(error)), None)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from llmconform.harness.failures import ACCOUNT_CAUSES, THROTTLE_CAUSES, FailureCause
 from llmconform.harness.fidelity.abilities import Abilities
 from llmconform.harness.fidelity.items import Item, Part
 from llmconform.harness.fidelity.measures.calls import call_scores
@@ -19,6 +18,7 @@ from llmconform.harness.fidelity.scores import (
     Topic,
 )
 from llmconform.harness.fidelity.sides import Side
+from llmconform.harness.reply.failures import ACCOUNT_CAUSES, THROTTLE_CAUSES, FailureCause
 from llmconform.harness.results import enough_answered, is_tolerable
 
 TOPICS = {

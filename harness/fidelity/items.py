@@ -8,7 +8,7 @@ from enum import StrEnum
 from importlib.resources import files
 from typing import Self
 
-from llmconform.providers.jsonvalues import Json, as_list
+from llmconform.providers.core.jsonvalues import Json, as_list
 
 
 class Part(StrEnum):

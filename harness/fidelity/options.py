@@ -3,7 +3,7 @@
 import re
 from argparse import ArgumentTypeError
 
-from llmconform.harness.bench.options import amount, several
+from llmconform.harness.config.option_types import amount, several
 from llmconform.harness.config.options import AddOption
 
 PARTS = ("short", "long", "sampled", "tools")

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from llmconform.harness.bench.workload.entries import field_list
-from llmconform.harness.bench.workload.prompt_files import read_prompts
 from llmconform.harness.fidelity.abilities import Abilities
 from llmconform.harness.fidelity.items import KEPT_FIELDS, Item, Part, draw, own_items, pool
 from llmconform.harness.fidelity.options import CONCURRENCY
 from llmconform.harness.fidelity.scores import DEFAULT_BOUNDS, FEWEST_PROMPTS, Bounds
 from llmconform.harness.fidelity.store import Reference, open_reference
-from llmconform.providers.errors import SetupError
-from llmconform.providers.jsonvalues import Json
+from llmconform.harness.user_files.entries import field_list
+from llmconform.harness.user_files.prompt_files import read_prompts
+from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.jsonvalues import Json
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from llmconform.harness.failures import FailureCause, classify_failure
 from llmconform.harness.reply import Reply
+from llmconform.harness.reply.failures import FailureCause, classify_failure
 from llmconform.harness.reply.output import token_bytes
-from llmconform.harness.sending.habits import thought
+from llmconform.harness.sending.capabilities import thought
 from llmconform.harness.store.run import from_row
-from llmconform.providers.jsonvalues import Json, as_dict, as_float, as_int, as_list, as_str
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_int, as_list, as_str
 
 NEVER = -100.0  # for a logprob that is missing, infinite, or OpenAI's -9999
 DIGITS = 4

@@ -18,8 +18,8 @@ from llmconform.harness.sending.connect import connect_all
 from llmconform.harness.sending.loop_thread import Background
 from llmconform.harness.sending.sender import Sender, senders_for
 from llmconform.harness.store.run import Run
-from llmconform.providers.errors import SetupError
-from llmconform.providers.exchange import Exchange
+from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.exchange import Exchange
 
 OnProgress = Callable[[str, int, int], None]  # a label, the requests done, and their total
 LIGHTER = 3  # the second pass has this many times fewer requests in flight, so other batches

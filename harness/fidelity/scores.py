@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from llmconform.harness.stats import Interval
 from llmconform.harness.store.run import from_row
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 
 FEWEST_PROMPTS = 8  # an interval from fewer means little
 NOISE_FACTOR = 3

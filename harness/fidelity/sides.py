@@ -9,7 +9,7 @@ from llmconform.harness.fidelity.abilities import Abilities
 from llmconform.harness.fidelity.items import Item
 from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.fidelity.scores import Example
-from llmconform.providers.jsonvalues import as_dict, as_list
+from llmconform.providers.core.jsonvalues import as_dict, as_list
 
 PROMPT_SHOWN, REPLY_SHOWN = 240, 600  # characters
 

@@ -12,8 +12,8 @@ from llmconform.harness.fidelity.scores import Grade, Score, overall, worst
 from llmconform.harness.fidelity.sides import Side
 from llmconform.harness.store.run import Run, TargetInfo, from_row
 from llmconform.harness.verdict.reasons import Reason, ReasonKind, Verdict, verdict_of
-from llmconform.providers.errors import SetupError
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.jsonvalues import Json
 
 FIDELITY = "fidelity"  # the command, as a manifest names it
 GRADE_REASONS = {Grade.DIFFERS: ReasonKind.MODEL_DIFFERS, Grade.UNKNOWN: ReasonKind.MODEL_UNKNOWN}

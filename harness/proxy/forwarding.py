@@ -13,11 +13,18 @@ from aiohttp import web
 from llmconform.harness.proxy.traffic_log import TrafficLog
 from llmconform.harness.reply import Reply
 from llmconform.providers.config.credentials import names_credential, sent_secrets
-from llmconform.providers.errors import ApiError, TransportError
-from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read, Request
-from llmconform.providers.http.server import api_path, read_body, request_from
-from llmconform.providers.provider import Provider, Response, record_refusal
+from llmconform.providers.core.errors import ApiError, TransportError
+from llmconform.providers.core.exchange import (
+    Exchange,
+    Failure,
+    FailureKind,
+    Read,
+    Request,
+    Response,
+)
+from llmconform.providers.provider import Provider, record_refusal
 from llmconform.providers.remote import RemoteProvider
+from llmconform.providers.server.app import api_path, read_body, request_from
 from llmconform.providers.translation import ONLY_BEGINNING, recorded
 
 # These describe one connection, a compression that is undone here, or a page that was let in here.

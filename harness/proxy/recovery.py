@@ -7,8 +7,8 @@ from llmconform.harness.proxy.tally import RouteTally
 from llmconform.harness.proxy.traffic_log import findings_of
 from llmconform.harness.reply import Reply
 from llmconform.harness.store.run import TRAFFIC_TABLE, AmendedRun, Run
-from llmconform.providers.errors import SetupError
-from llmconform.providers.serialisation import load_exchange
+from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.serialisation import load_exchange
 
 
 def recovered(run: Run) -> Run:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from typing import Self
 
-from llmconform.harness.failures import (
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.failures import (
     CONTENT_CAUSES,
     THROTTLE_CAUSES,
     FailureCause,
     classify_failure,
 )
-from llmconform.harness.reply import Reply
 from llmconform.harness.results import (
     CaseResult,
     Finding,

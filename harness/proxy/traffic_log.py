@@ -7,18 +7,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace
 
 from llmconform.harness.config.targets import label_in
-from llmconform.harness.failures import classify_failure, expectation, throttle_of
 from llmconform.harness.proxy.tally import OTHER_ROUTES, RouteTally, case_of
 from llmconform.harness.reply import Reply
+from llmconform.harness.reply.failures import classify_failure, expectation, throttle_of
 from llmconform.harness.results import Finding
 from llmconform.harness.rules import judge
 from llmconform.harness.sending.connect import describe
 from llmconform.harness.store.run import TRAFFIC_TABLE, Run, TargetInfo
 from llmconform.harness.waivers import Waiver, apply_waivers
-from llmconform.providers.dialects.registry import CHAT
-from llmconform.providers.errors import SetupError
-from llmconform.providers.exchange import Exchange
-from llmconform.providers.jsonvalues import as_str
+from llmconform.providers.apis import CHAT
+from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.exchange import Exchange
+from llmconform.providers.core.jsonvalues import as_str
 from llmconform.providers.provider import Provider
 from llmconform.providers.redaction import redact
 

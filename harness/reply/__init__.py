@@ -12,9 +12,9 @@ from llmconform.harness.reply.reader import Reader
 from llmconform.harness.reply.responses import ResponsesReader
 from llmconform.harness.reply.stream import MAX_EVENTS, Event
 from llmconform.harness.reply.types.shape import Mismatch
+from llmconform.providers.core.exchange import Endpoint
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_list
 from llmconform.providers.dialects.base import NATIVE_TURN
-from llmconform.providers.exchange import Endpoint
-from llmconform.providers.jsonvalues import Json, as_dict, as_list
 
 READERS: dict[Endpoint | None, type[Reader]] = {
     Endpoint.CHAT: ChatReader,

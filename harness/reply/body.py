@@ -7,9 +7,9 @@ from typing import Any
 from llmconform.harness.quoting import show
 from llmconform.harness.reply.request import Asked
 from llmconform.harness.reply.stream import Event, Stream, read_stream
-from llmconform.providers.dialects.registry import dialect_of
-from llmconform.providers.exchange import Exchange, FailureKind
-from llmconform.providers.jsonvalues import Json, as_dict, as_str, parse_json
+from llmconform.providers.apis import dialect_of
+from llmconform.providers.core.exchange import Exchange, FailureKind
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_str, parse_json
 
 SSE_LINE = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*(?:data|event)?:|[\r\n](?:data|event):")
 PAGE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")  # whose styles and scripts may look like SSE

@@ -21,7 +21,7 @@ from llmconform.harness.reply.reader import Reader
 from llmconform.harness.reply.types.chat import chat_mismatches
 from llmconform.harness.reply.types.shape import Mismatch
 from llmconform.harness.results import Place
-from llmconform.providers.jsonvalues import Json, as_dict, as_int, as_list, as_str
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str
 
 
 class ChatReader(Reader):

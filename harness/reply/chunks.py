@@ -7,7 +7,7 @@ from typing import NamedTuple
 from llmconform.harness.quoting import show
 from llmconform.harness.reply.output import MOST_ENTRIES, Call, Choice, Delta, Kind
 from llmconform.harness.results import Place
-from llmconform.providers.jsonvalues import Json, as_dict, as_str
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_str
 
 LONGEST_NAME = 2**10
 OTHER_OUTPUT = {

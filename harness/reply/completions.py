@@ -6,7 +6,7 @@ from llmconform.harness.reply.chat import ChatReader
 from llmconform.harness.reply.chunks import Piece
 from llmconform.harness.reply.output import TokenScore
 from llmconform.harness.results import Place
-from llmconform.providers.jsonvalues import Json, as_dict, as_float, as_list, as_str
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_list, as_str
 
 
 class TextPiece(Piece):

@@ -3,10 +3,7 @@
 import base64
 import struct
 
-from llmconform.providers.jsonvalues import (
-    as_float,
-    as_list,
-)
+from llmconform.providers.core.jsonvalues import as_float, as_list
 
 
 def decode_vector(embedding: object, packing: str = "f") -> list[float]:

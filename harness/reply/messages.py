@@ -22,9 +22,9 @@ from llmconform.harness.reply.reader import Reader
 from llmconform.harness.reply.types.messages import count_mismatches, message_mismatches
 from llmconform.harness.reply.types.shape import Mismatch
 from llmconform.harness.results import Place
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str, parse_json
 from llmconform.providers.dialects.messages.to_chat import as_arguments
 from llmconform.providers.dialects.messages.writer import DELTAS, STOP_REASONS
-from llmconform.providers.jsonvalues import Json, as_dict, as_int, as_list, as_str, parse_json
 
 FINISH_REASONS = {
     **{theirs: chat for chat, theirs in STOP_REASONS.items()},

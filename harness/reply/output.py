@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from llmconform.harness.results import NOWHERE, Place
-from llmconform.providers.jsonvalues import Json, as_str, parse_json
+from llmconform.providers.core.jsonvalues import Json, as_str, parse_json
 
 # Far beyond any real reply; these only bound the work that a hostile one can cause.
 MOST_ENTRIES, MOST_PIECES = 2**15, 2**20

@@ -8,7 +8,7 @@ from llmconform.harness.reply.body import SNIFFED_BYTES, Body, error_in, error_m
 from llmconform.harness.reply.output import Choice, Usage
 from llmconform.harness.reply.stream import Event
 from llmconform.harness.reply.types.shape import Mismatch
-from llmconform.providers.jsonvalues import Json, parse_json
+from llmconform.providers.core.jsonvalues import Json, parse_json
 
 
 class Reader(ABC):

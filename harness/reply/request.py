@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from llmconform.providers.dialects.registry import dialect_of
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import Json, as_dict, as_int, as_list, as_str
+from llmconform.providers.apis import dialect_of
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from llmconform.harness.reply.output import MOST_ENTRIES
 from llmconform.harness.results import Place
-from llmconform.providers.jsonvalues import Json, as_dict, as_int, as_str
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_str
 
 ADDED, DONE = "response.output_item.added", "response.output_item.done"
 CALL_TEXT = {"function_call": "arguments", "custom_tool_call": "input"}

@@ -33,9 +33,9 @@ from llmconform.harness.reply.stream import Event
 from llmconform.harness.reply.types.responses import JUDGED_ITEMS, response_mismatches
 from llmconform.harness.reply.types.shape import Mismatch
 from llmconform.harness.results import Place
+from llmconform.providers.core.exchange import Endpoint, encode_json
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str
 from llmconform.providers.dialects.responses.tools import ClientTool, chat_name, client_tools
-from llmconform.providers.exchange import Endpoint, encode_json
-from llmconform.providers.jsonvalues import Json, as_dict, as_int, as_list, as_str
 
 TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 PENDING = ("queued", "in_progress", "cancelled")

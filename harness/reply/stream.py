@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from llmconform.providers.exchange import Read
+from llmconform.providers.core.exchange import Read
+from llmconform.providers.core.jsonvalues import parse_json
 from llmconform.providers.http import sse
-from llmconform.providers.jsonvalues import parse_json
 
 DONE = "[DONE]"
 FIELDS = ("data", "event", "id", "retry")

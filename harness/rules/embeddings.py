@@ -9,7 +9,7 @@ from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.causes import wrong_field
 from llmconform.harness.rules.registry import Breaches, Cause, expected, rule
-from llmconform.providers.jsonvalues import as_int, as_str
+from llmconform.providers.core.jsonvalues import as_int, as_str
 
 UNREAD_VECTOR = wrong_field("schema.entries", "data", "embedding")
 UNREADABLE: list[str | Cause] = [UNREAD_VECTOR, "embeddings.encoding"]

@@ -16,8 +16,8 @@ from llmconform.harness.rules.registry import (
     crash_site,
 )
 from llmconform.harness.rules.sdk.symptoms import with_sdk_symptoms
-from llmconform.providers.errors import SetupError
-from llmconform.providers.exchange import Expect
+from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.exchange import Expect
 
 LEVELS = list(Level)
 _Checks = dict[Scope, list[tuple[Rule, Check]]]

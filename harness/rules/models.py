@@ -9,7 +9,7 @@ from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.causes import wrong_field
 from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.providers.jsonvalues import as_dict, as_str
+from llmconform.providers.core.jsonvalues import as_dict, as_str
 
 
 @rule(

@@ -6,7 +6,7 @@ from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breaches, expected, rule
 from llmconform.harness.rules.transport.error import ERROR_OBJECT, error_object
-from llmconform.providers.jsonvalues import as_str
+from llmconform.providers.core.jsonvalues import as_str
 
 OPENAI = ("chat", "responses")
 STATUSES = {

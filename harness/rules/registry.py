@@ -11,7 +11,7 @@ from llmconform.harness.files import read_text
 from llmconform.harness.quoting import clip
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import NOWHERE, Finding, Level, Place
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 RULE_ID = re.compile(r"[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)+")
 LONGEST_MESSAGE = 400

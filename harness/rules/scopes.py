@@ -1,7 +1,7 @@
 """Which replies a rule applies to."""
 
 from llmconform.harness.reply import Reply
-from llmconform.providers.exchange import Endpoint, Expect
+from llmconform.providers.core.exchange import Endpoint, Expect
 
 
 def every(reply: Reply) -> bool:

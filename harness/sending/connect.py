@@ -11,7 +11,8 @@ from functools import partial
 from itertools import groupby
 
 from llmconform.harness.config.targets import Target
-from llmconform.harness.failures import (
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.failures import (
     ABSENT_STATUSES,
     ACCOUNT_CAUSES,
     THROTTLE_CAUSES,
@@ -19,19 +20,18 @@ from llmconform.harness.failures import (
     classify_failure,
     is_form_refused,
 )
-from llmconform.harness.reply import Reply
 from llmconform.harness.results import PROBE_CASE
-from llmconform.harness.sending.habits import Habits
+from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.harness.sending.learning import greet, learn
 from llmconform.harness.sending.retry import is_worth_retrying, send_patiently, wait_for
 from llmconform.harness.store.run import TargetInfo
+from llmconform.providers.apis import CHAT
 from llmconform.providers.config.credentials import PUBLIC_NAME
 from llmconform.providers.config.fields import Feature, ProviderConfig
+from llmconform.providers.config.kinds import kind_of
 from llmconform.providers.config.urls import shown_url
-from llmconform.providers.dialects.registry import CHAT
-from llmconform.providers.errors import SetupError
-from llmconform.providers.exchange import Endpoint, Exchange, Expect, Request
-from llmconform.providers.kinds import kind_of
+from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.exchange import Endpoint, Exchange, Expect, Request
 from llmconform.providers.provider import Provider
 from llmconform.providers.redaction import masked
 from llmconform.providers.registry import create_provider
@@ -58,12 +58,12 @@ class AbsentApiError(SetupError):
 class Connection:
     label: str
     provider: Provider  # started, with the model in its config
-    habits: Habits
+    capabilities: Capabilities
     probes: list[Exchange]  # a run stores them, so that it can be replayed
 
     def describe(self) -> TargetInfo:
-        info = describe(self.label, self.provider, self.habits.dialect)
-        return replace(info, asked=self.habits.allowances())
+        info = describe(self.label, self.provider, self.capabilities.dialect)
+        return replace(info, asked=self.capabilities.allowances())
 
 
 def describe(label: str, provider: Provider, dialect: str) -> TargetInfo:
@@ -135,13 +135,15 @@ async def _offered(
         if not provider.config.model:
             await probe.choose_models()
         try:
-            habits = await probe.habits(dialect, tools) if chat else Habits(dialect=dialect)
+            capabilities = (
+                await probe.capabilities(dialect, tools) if chat else Capabilities(dialect=dialect)
+            )
         except AbsentApiError as absence:
             if not target.if_offered:
                 raise
             absences.append(absence)
         else:
-            connections.append(Connection(target.label, provider, habits, probe.exchanges))
+            connections.append(Connection(target.label, provider, capabilities, probe.exchanges))
     if not connections:
         raise absences[0]
     for gap in absences:
@@ -179,15 +181,15 @@ class _Probe:
             found = f"serves {len(models)} models ({_some(models)})"
         raise SetupError(f"{self.label} {found}. Name one with --model.")
 
-    async def habits(self, dialect: str, tools: bool) -> Habits:
+    async def capabilities(self, dialect: str, tools: bool) -> Capabilities:
         config = self.provider.config
-        habits, reply = await greet(self._greet, config, dialect)
+        capabilities, reply = await greet(self._greet, config, dialect)
         if is_form_refused(reply):
             await self._check_model_is_listed(reply)
             raise SetupError(
                 f"{self.label} refuses the simplest chat request ({what_came(reply)})."
             )
-        return await learn(self._follow_up, config, habits, reply, tools=tools)
+        return await learn(self._follow_up, config, capabilities, reply, tools=tools)
 
     async def _greet(self, request: Request) -> Reply:
         """Outlasts a model that is still loading, and checks the address, key and model."""
@@ -212,7 +214,7 @@ class _Probe:
         return reply
 
     async def _follow_up(self, request: Request) -> Reply:
-        """A rate limit says nothing of the model's habits, so nothing may be learnt from one."""
+        """Raises on a rate limit, which says nothing of what the model accepts."""
         reply = await self._again_if_failed(request, await self._send(request))
         about_account = (FailureCause.RATE_LIMIT, FailureCause.OVERLOAD, FailureCause.CREDIT)
         if classify_failure(reply) in about_account:

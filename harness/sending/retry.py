@@ -6,11 +6,11 @@ import time
 from collections.abc import Awaitable, Callable
 from email.utils import parsedate_to_datetime
 
-from llmconform.harness.failures import classify_failure, throttle_of
 from llmconform.harness.reply import Reply
+from llmconform.harness.reply.failures import classify_failure, throttle_of
 from llmconform.harness.sending.tokens import input_tokens
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.exchange import Exchange, FailureKind, Throttle
+from llmconform.providers.core.exchange import Exchange, FailureKind, Throttle
 
 BACK_OFF = (1.0, 2.0, 4.0, 8.0, 16.0)  # the least pause before each retry, in seconds
 LONGEST_PAUSE = 60.0

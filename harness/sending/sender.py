@@ -10,7 +10,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.sending.connect import Connection
 from llmconform.harness.sending.retry import send_patiently
 from llmconform.harness.sending.tokens import input_tokens, output_limit, tokens_used
-from llmconform.providers.exchange import Exchange, FailureKind, Request, Throttle
+from llmconform.providers.core.exchange import Exchange, FailureKind, Request, Throttle
 from llmconform.providers.provider import Provider
 from llmconform.providers.replay import current_case
 

@@ -2,7 +2,7 @@
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.request import Asked
-from llmconform.providers.exchange import Request
+from llmconform.providers.core.exchange import Request
 
 BYTES_PER_TOKEN = 4
 

@@ -16,18 +16,18 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.rules.gateway.pairing import likeness, purpose
 from llmconform.harness.sending.connect import Connection, what_came
 from llmconform.harness.sending.retry import send_patiently
+from llmconform.providers.apis import dialect_of
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.dialects.registry import dialect_of
+from llmconform.providers.core.errors import ApiError, SetupError
+from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Request, Response
+from llmconform.providers.core.jsonvalues import as_str
 from llmconform.providers.dialects.store import ResponseStore
-from llmconform.providers.errors import ApiError, SetupError
-from llmconform.providers.exchange import Exchange, Failure, FailureKind, Request
-from llmconform.providers.http.listener import listen
-from llmconform.providers.http.server import create_app
-from llmconform.providers.jsonvalues import as_str
-from llmconform.providers.provider import Provider, Response
+from llmconform.providers.provider import Provider
 from llmconform.providers.redaction import redact
 from llmconform.providers.scripted.failures import OrderedFailure, ordered_in
 from llmconform.providers.scripted.provider import ScriptedProvider
+from llmconform.providers.server.app import create_app
+from llmconform.providers.server.listener import listen
 from llmconform.providers.translation import recorded
 
 INVENTED = re.compile("llmconform-(no-such-model|wrong-key)")  # by the cases, to be refused
@@ -175,10 +175,12 @@ async def through_gateway(
     """Raises SetupError for a provider that does not lead to `upstream`."""
     gateways = {one.provider: Gateway(one.provider, upstream) for one in connections}
     for one in connections:
-        gateway, habits = gateways[one.provider], one.habits
+        gateway, capabilities = gateways[one.provider], one.capabilities
         unique = {"role": "user", "content": f"Say hello. It is {time.time_ns()}."}  # for a cache
-        body = {"model": gateway.config.model, "messages": [unique], **habits.limit(16)}
-        exchange = await send_patiently(partial(gateway.send, habits.request(body)), gateway.config)
+        body = {"model": gateway.config.model, "messages": [unique], **capabilities.limit(16)}
+        exchange = await send_patiently(
+            partial(gateway.send, capabilities.request(body)), gateway.config
+        )
         if not any(purpose(arrival.request) for arrival in exchange.upstream or []):
             raise SetupError(
                 f"A request to {one.label} ({what_came(Reply(exchange))}) never reached the "

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from llmconform.harness.store.run import Run
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 BASELINE_TABLE = "baseline"
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from llmconform.harness.files import STDIN, read_lines
-from llmconform.harness.numerals import whole_number
 from llmconform.harness.quoting import show
-from llmconform.harness.records import json_records
-from llmconform.providers.exchange import Exchange
-from llmconform.providers.jsonvalues import (
+from llmconform.harness.user_files.numerals import whole_number
+from llmconform.harness.user_files.records import json_records
+from llmconform.providers.core.exchange import Exchange
+from llmconform.providers.core.jsonvalues import (
     MAX_DEPTH,
     TOO_DEEP,
     Json,
@@ -19,8 +19,8 @@ from llmconform.providers.jsonvalues import (
     is_too_deep,
     parse_json,
 )
+from llmconform.providers.core.serialisation import load_exchange
 from llmconform.providers.redaction import redact
-from llmconform.providers.serialisation import load_exchange
 from llmconform.providers.vendors.bedrock.recording import as_openai, is_converse
 
 RECORD_DEPTH = MAX_DEPTH + 8  # levels, with those of the record around a request's body

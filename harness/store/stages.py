@@ -7,7 +7,7 @@ from llmconform.harness.results import enough_answered
 from llmconform.harness.stats import Spread
 from llmconform.harness.store.run import Run
 from llmconform.harness.store.samples import SampleTable
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 Duration = Literal["ttft_ms", "tpot_ms", "latency_ms"]
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from llmconform.harness.results import STAGE_PREFIX
+from llmconform.providers.core.serialisation import dump_exchange, load_exchange
 from llmconform.providers.redaction import redact
-from llmconform.providers.serialisation import dump_exchange, load_exchange
 
 Row = dict[str, Any]
 

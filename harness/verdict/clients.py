@@ -9,8 +9,8 @@ from llmconform.harness.config.clients.profile import Effect, Profile
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.store.run import TargetInfo
 from llmconform.harness.waivers import case_matches
-from llmconform.providers.dialects.registry import DIALECTS
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.apis import DIALECTS
+from llmconform.providers.core.jsonvalues import Json
 
 
 class Outlook(StrEnum):

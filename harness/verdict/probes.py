@@ -9,7 +9,7 @@ from llmconform.harness.rules import judge
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.proof import NOT_SERVED
 from llmconform.harness.waivers import apply_waivers
-from llmconform.providers.exchange import Exchange, Expect
+from llmconform.providers.core.exchange import Exchange, Expect
 
 
 def store_probes(run: Run, target: str, probes: Sequence[Exchange]) -> None:

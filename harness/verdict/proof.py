@@ -10,15 +10,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from llmconform.harness.failures import CONTENT_CAUSES, classify_failure
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
+from llmconform.harness.reply.failures import CONTENT_CAUSES, classify_failure
 from llmconform.harness.results import Answer, CaseResult, Level, Outcome, enough_answered
-from llmconform.harness.sending.habits import thought
+from llmconform.harness.sending.capabilities import thought
 from llmconform.harness.verdict.reasons import Reason, ReasonKind
 from llmconform.providers.config.fields import Feature
-from llmconform.providers.exchange import Expect, encode_json
-from llmconform.providers.jsonvalues import as_dict, as_list, parse_json
+from llmconform.providers.core.exchange import Expect, encode_json
+from llmconform.providers.core.jsonvalues import as_dict, as_list, parse_json
 
 OPENING_LENGTH = 80
 ECHO = "(the prompt itself)"

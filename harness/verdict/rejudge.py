@@ -14,8 +14,8 @@ from llmconform.harness.store.run import MANIFEST, Run
 from llmconform.harness.verdict.reasons import UNPROVEN, ReasonKind
 from llmconform.harness.verdict.summary import summarise
 from llmconform.harness.waivers import apply_waivers
-from llmconform.providers.errors import SetupError
-from llmconform.providers.exchange import Exchange
+from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.exchange import Exchange
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
 

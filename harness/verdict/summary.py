@@ -22,7 +22,7 @@ from llmconform.harness.verdict.reasons import (
     exit_status,
     verdict_of,
 )
-from llmconform.providers.exchange import Exchange, Expect
+from llmconform.providers.core.exchange import Exchange, Expect
 
 FindExchange = Callable[[str], Exchange | None]
 

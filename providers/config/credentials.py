@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)

@@ -22,7 +22,7 @@ from llmconform.providers.config.credentials import (
     without_scheme,
 )
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.jsonvalues import MAX_DEPTH, as_dict, as_str, parse_json
+from llmconform.providers.core.jsonvalues import MAX_DEPTH, as_dict, as_str, parse_json
 
 Span = tuple[int, int]
 

@@ -9,8 +9,8 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from llmconform.providers.config.credentials import VARIABLE, looks_random, read_key
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.errors import SetupError
-from llmconform.providers.exchange import Endpoint
+from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.exchange import Endpoint
 
 PASTED_ENDPOINT = re.compile(f"({'|'.join(Endpoint)})$")
 HOST = re.compile(r"[\w.:%-]+", re.ASCII)

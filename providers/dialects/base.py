@@ -10,16 +10,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from llmconform.providers.config.fields import Feature
-from llmconform.providers.dialects.store import ResponseStore
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import (
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import (
     JSON_HEADERS,
     STREAM_HEADERS,
     Endpoint,
     Request,
     encode_json,
 )
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
+from llmconform.providers.dialects.store import ResponseStore
 
 # An assistant message may hold, under this key, its turn as the dialect's own list of items. Those
 # are sent back in its place, since Chat has no way to say signed or encrypted reasoning.

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 import jsonschema_rs
 
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Request
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Request
 
 Check = Callable[[Any, str], None]  # takes a value and its path in the body
 

@@ -4,9 +4,9 @@ import json
 import threading
 from typing import NamedTuple
 
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import encode_json
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import encode_json
+from llmconform.providers.core.jsonvalues import Json
 
 MOST_BYTES = 32 * 2**20
 

@@ -9,7 +9,8 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from llmconform.providers.errors import TransportError
+from llmconform.providers.core.errors import TransportError
+from llmconform.providers.core.exchange import Response
 from llmconform.providers.http.compression import ACCEPT_ENCODING
 from llmconform.providers.http.policy import MAX_HEAD_BYTES, cut_short, folded, not_http
 from llmconform.providers.http.transport import (
@@ -19,7 +20,6 @@ from llmconform.providers.http.transport import (
     Route,
     Transport,
 )
-from llmconform.providers.provider import Response
 
 NEVER_CONNECTED = (
     aiohttp.ClientConnectorError,

@@ -3,8 +3,8 @@
 import zlib
 from collections.abc import AsyncIterator, Iterator
 
-from llmconform.providers.errors import TransportError
-from llmconform.providers.exchange import FailureKind
+from llmconform.providers.core.errors import TransportError
+from llmconform.providers.core.exchange import FailureKind
 
 ACCEPT_ENCODING = "gzip, deflate"
 INFLATED_READ_BYTES = 2**20

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from llmconform.providers.errors import TransportError
-from llmconform.providers.exchange import Exchange, Failure, FailureKind, Resend
+from llmconform.providers.core.errors import TransportError
+from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Resend
 
 MAX_BODY_BYTES = 64 * 2**20  # after decompression; a stream of 128,000 tokens takes about 40 MiB
 MAX_READS = 2**20

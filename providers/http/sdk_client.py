@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NoReturn
 
-from llmconform.providers.errors import TransportError
+from llmconform.providers.core.errors import TransportError
+from llmconform.providers.core.exchange import Response
 from llmconform.providers.http.compression import ACCEPT_ENCODING
 from llmconform.providers.http.policy import cut_short, folded, not_http
 from llmconform.providers.http.transport import (
@@ -22,7 +23,6 @@ from llmconform.providers.http.transport import (
     Route,
     Transport,
 )
-from llmconform.providers.provider import Response
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,11 @@ from time import perf_counter
 from typing import Any
 from urllib.parse import urlsplit
 
-from llmconform.providers.errors import TransportError
-from llmconform.providers.exchange import FailureKind, Resend
+from llmconform.providers.core.errors import TransportError
+from llmconform.providers.core.exchange import FailureKind, Resend, Response
 from llmconform.providers.http import policy
 from llmconform.providers.http.compression import Inflater, inflated
 from llmconform.providers.http.policy import KeepAlive, ReplyKind, dropped, reply_kind
-from llmconform.providers.provider import Response
 
 
 @dataclass(frozen=True, slots=True)

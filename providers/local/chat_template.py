@@ -9,8 +9,8 @@ from typing import Any, Protocol, Self
 from jinja2 import TemplateError
 from transformers import AutoConfig
 
-from llmconform.providers.errors import ApiError
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.local.hub import loading
 from llmconform.providers.local.tools.formats import FORMATS, PastCall, ToolFormat
 from llmconform.providers.local.vocabulary import Vocabulary

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import Writer
 from llmconform.providers.dialects.chat.writer import CompletionWriter
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.local.constraints.decoder import Matcher
 from llmconform.providers.local.engine.sequence import Sequence, Started, Token
 from llmconform.providers.local.tools.parser import Content, Part

@@ -10,10 +10,10 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 from transformers.utils.hub import cached_file
 
+from llmconform.providers.core.errors import ApiError, SetupError
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.dialects.chat.params import texts_or_tokens
-from llmconform.providers.errors import ApiError, SetupError
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.local.hub import loading
 from llmconform.providers.local.params import check_tokens
 from llmconform.providers.local.vocabulary import well_formed

@@ -8,7 +8,7 @@ from huggingface_hub import errors
 from safetensors import SafetensorError
 from transformers.utils import logging
 
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 
 @contextmanager

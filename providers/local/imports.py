@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
-from llmconform.providers.errors import needs_extra
+from llmconform.providers.core.errors import needs_extra
 
 
 @contextmanager

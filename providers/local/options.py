@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from llmconform.providers.errors import SetupError, suggestion
+from llmconform.providers.core.errors import SetupError, suggestion
 
 CHOICES = {
     "decoder": ("llguidance", "lm-format-enforcer"),

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from llmconform.providers.errors import ApiError
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.jsonvalues import Json
 
 SAMPLING = {
     *("frequency_penalty", "ignore_eos", "logit_bias", "logprobs", "max_tokens", "min_tokens", "n"),

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+from llmconform.providers.apis import dialect_of
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import Writer
 from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.dialects.chat.params import (
@@ -12,11 +16,7 @@ from llmconform.providers.dialects.chat.params import (
     token_limit,
 )
 from llmconform.providers.dialects.chat.writer import CompletionWriter
-from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.dialects.store import ResponseStore
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.local import params as checks
 from llmconform.providers.local.chat_template import Prompter
 from llmconform.providers.local.choices import ChatChoiceWriter, ChoiceWriter, TextChoiceWriter

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from llmconform.providers.config.fields import Feature, ProviderConfig
-from llmconform.providers.exchange import Request
+from llmconform.providers.core.exchange import Request, Response
 from llmconform.providers.local.imports import import_heavy
 from llmconform.providers.local.options import Options
-from llmconform.providers.provider import Provider, Response
+from llmconform.providers.provider import Provider
 
 if TYPE_CHECKING:
     from llmconform.providers.local.service import Service

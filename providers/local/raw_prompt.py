@@ -12,7 +12,11 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from llmconform.providers.apis import dialect_of
 from llmconform.providers.config.fields import Feature
+from llmconform.providers.core.errors import ApiError, needs_extra
+from llmconform.providers.core.exchange import Endpoint, Exchange, Read, Request, Response
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import Writer
 from llmconform.providers.dialects.chat.params import (
     Offer,
@@ -20,16 +24,12 @@ from llmconform.providers.dialects.chat.params import (
     stop_strings,
     token_limit,
 )
-from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.dialects.store import ResponseStore
-from llmconform.providers.errors import ApiError, needs_extra
-from llmconform.providers.exchange import Endpoint, Exchange, Read, Request
 from llmconform.providers.http import sse
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.local import params as checks
 from llmconform.providers.local.imports import import_heavy
 from llmconform.providers.local.options import read_option
-from llmconform.providers.provider import Provider, Response
+from llmconform.providers.provider import Provider
 
 with needs_extra("local"):
     from llmconform.providers.local.tools.parser import CallParser

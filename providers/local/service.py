@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
+from llmconform.providers.apis import dialect_of
+from llmconform.providers.core.errors import ApiError, SetupError
+from llmconform.providers.core.exchange import Endpoint, Request, Response
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import Writer
 from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.dialects.chat.writer import usage
-from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.dialects.store import ResponseStore
-from llmconform.providers.errors import ApiError, SetupError
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.local import params as checks
 from llmconform.providers.local.chat_template import Prompter
 from llmconform.providers.local.constraints.compiler import Compiler
@@ -29,7 +29,6 @@ from llmconform.providers.local.images.processor import ImageProcessor
 from llmconform.providers.local.options import Options
 from llmconform.providers.local.planner import Generation, Planner
 from llmconform.providers.local.transcript import respond
-from llmconform.providers.provider import Response
 
 DECODERS: dict[str, type[Decoder]] = {"llguidance": Guidance, "lm-format-enforcer": Enforcer}
 

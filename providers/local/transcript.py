@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator, Iterable, Iterator
 
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Response
 from llmconform.providers.dialects.base import Framer, Writer
-from llmconform.providers.errors import ApiError
 from llmconform.providers.local.tools.parser import Arguments, CallParser, CallStart, Content, Part
-from llmconform.providers.provider import Response
 
 
 class Transcript:

@@ -9,7 +9,7 @@ from llguidance import LLTokenizer
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer, GenerationConfig
 
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 from llmconform.providers.local.hub import loading
 
 # Special tokens that tool formats write, which must survive decoding to be parsed.

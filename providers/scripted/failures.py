@@ -3,8 +3,8 @@
 import re
 from enum import StrEnum
 
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import JSON_HEADERS, Request, encode_json
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import JSON_HEADERS, Request, encode_json
 from llmconform.providers.scripted.turn import TimedWrite, Turn
 
 HANG_SECONDS = 60.0

@@ -8,11 +8,11 @@ from dataclasses import replace
 from random import Random
 from typing import Any, TypeVar
 
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Endpoint, Request, encode_json
+from llmconform.providers.core.jsonvalues import Json, as_str
 from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.dialects.chat.params import stop_strings, texts_or_tokens, token_limit
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Endpoint, Request, encode_json
-from llmconform.providers.jsonvalues import Json, as_str
 from llmconform.providers.scripted import writing
 from llmconform.providers.scripted.faults.switches import Stage, Switch
 from llmconform.providers.scripted.model import tokens

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.core.errors import SetupError, TransportError, suggestion
+from llmconform.providers.core.exchange import FailureKind, Request, Response
 from llmconform.providers.dialects.store import ResponseStore
-from llmconform.providers.errors import SetupError, TransportError, suggestion
-from llmconform.providers.exchange import FailureKind, Request
-from llmconform.providers.provider import Provider, Response
+from llmconform.providers.provider import Provider
 from llmconform.providers.scripted.failures import OrderedFailure, fail, ordered_in
 from llmconform.providers.scripted.faults import FAULTS, MODES
 from llmconform.providers.scripted.faults.switches import Switch

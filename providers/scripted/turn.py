@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from llmconform.providers.apis import dialect_of
+from llmconform.providers.core.exchange import JSON_HEADERS, STREAM_HEADERS, Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import Dialect, Framer
-from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.dialects.store import ResponseStore
-from llmconform.providers.exchange import JSON_HEADERS, STREAM_HEADERS, Request
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.scripted.model.decoding import Output
 from llmconform.providers.scripted.model.draft import Draft
 from llmconform.providers.scripted.model.prompt import Prompt

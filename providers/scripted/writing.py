@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import zip_longest
 
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import Writer
 from llmconform.providers.dialects.chat.writer import CompletionWriter, usage
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.model.decoding import Output, OutputToken, TokenKind
 from llmconform.providers.scripted.turn import Turn

@@ -6,10 +6,10 @@ Written from CentML's public examples, and never run against the service.
 import json
 from typing import Any
 
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Endpoint, Exchange, Request, encode_json
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Endpoint, Exchange, Request, encode_json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.http.sse import Parser
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.translation import Translator
 from llmconform.providers.vendors.sdks import SdkProvider
 

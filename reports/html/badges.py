@@ -1,9 +1,9 @@
 """SVG badges for a README."""
 
-from llmconform.providers.dialects.registry import DIALECTS
-from llmconform.reports.escaping import xml_safe
+from llmconform.providers.apis import DIALECTS
 from llmconform.reports.html.templating import render
 from llmconform.reports.model.providers import ProviderReport
+from llmconform.reports.text.escaping import xml_safe
 
 COLOURS = {"good": "#1a7f45", "warn": "#946000", "bad": "#c22f26"}
 NEUTRAL = "#2f62c9"

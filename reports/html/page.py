@@ -8,7 +8,7 @@ from pathlib import Path
 from llmconform.harness.compare.lengths import length_warnings
 from llmconform.harness.files import write_file
 from llmconform.harness.store.run import Run
-from llmconform.providers.dialects.registry import DIALECTS
+from llmconform.providers.apis import DIALECTS
 from llmconform.reports.html.charts import distribution_charts, load_charts
 from llmconform.reports.html.history import History
 from llmconform.reports.html.templating import asset, render

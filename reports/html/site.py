@@ -9,7 +9,7 @@ from pathlib import Path
 from llmconform.harness.files import read_text, write_file
 from llmconform.harness.store.run import Run
 from llmconform.harness.wording import slug
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 from llmconform.reports.html.badges import badges
 from llmconform.reports.html.history import Entry, History, history_charts
 from llmconform.reports.html.page import report_html

@@ -12,10 +12,10 @@ from markupsafe import Markup, escape
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.verdict.reasons import BASELINE_VERDICTS
 from llmconform.harness.wording import in_words, number, plural, slug
-from llmconform.reports.escaping import printable
 from llmconform.reports.model.features import topics
 from llmconform.reports.model.findings import finding_anchor
 from llmconform.reports.model.speed import flaw
+from llmconform.reports.text.escaping import printable
 
 TEMPLATES = Path(__file__).with_name("templates")
 TONES = {

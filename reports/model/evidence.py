@@ -10,8 +10,8 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.stream import Event
 from llmconform.harness.rules.gateway.pairing import counterpart
 from llmconform.harness.wording import plural
-from llmconform.providers.exchange import Exchange, Request, encode_json
-from llmconform.providers.jsonvalues import as_dict
+from llmconform.providers.core.exchange import Exchange, Request, encode_json
+from llmconform.providers.core.jsonvalues import as_dict
 
 # A report quotes enough to show the fault. The run folder has the rest.
 LONGEST_QUOTE = 3000

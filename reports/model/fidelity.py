@@ -19,9 +19,9 @@ from llmconform.harness.stats import Interval
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.reasons import ReasonKind, Verdict
 from llmconform.harness.wording import number
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.reports.model.providers import State
-from llmconform.reports.summary_json import reasons_json
+from llmconform.reports.model.summary_json import reasons_json
 
 TITLES = {
     Topic.PROMPT_TOKENS: "Prompt tokens",

@@ -9,10 +9,10 @@ from llmconform.harness.results import Level
 from llmconform.harness.rules import RULES, Rule
 from llmconform.harness.verdict.summary import BrokenRule
 from llmconform.harness.wording import plural, slug
-from llmconform.reports.escaping import code, code_block
 from llmconform.reports.model.evidence import Evidence
 from llmconform.reports.model.providers import ProviderReport
 from llmconform.reports.model.reproduction import Reproduction
+from llmconform.reports.text.escaping import code, code_block
 
 
 @dataclass

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from llmconform.harness.failures import FailureCause
 from llmconform.harness.fidelity.store import FIDELITY
 from llmconform.harness.proxy.tally import OTHER_ROUTES, STALLED
+from llmconform.harness.reply.failures import FailureCause
 from llmconform.harness.results import CaseResult, Level, Outcome, ResultKind
 from llmconform.harness.store.baseline import BaselineResult
 from llmconform.harness.store.run import Run, TargetInfo
@@ -24,7 +24,7 @@ from llmconform.harness.verdict.reasons import (
 )
 from llmconform.harness.verdict.summary import TargetSummary, merged, summarise
 from llmconform.harness.wording import Ratio, plural
-from llmconform.providers.exchange import Exchange, Throttle
+from llmconform.providers.core.exchange import Exchange, Throttle
 from llmconform.reports.model.features import SOUND, Health, feature_reports
 from llmconform.reports.model.public import Public
 from llmconform.reports.model.speed import SpeedAnswer, speed_answers

@@ -9,9 +9,9 @@ from llmconform.harness.results import CaseResult, Finding
 from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import Manifest, TargetInfo
 from llmconform.harness.wording import plural
-from llmconform.providers.exchange import Exchange, FailureKind
-from llmconform.reports.command_line import check_line
-from llmconform.reports.curl import curl
+from llmconform.providers.core.exchange import Exchange, FailureKind
+from llmconform.reports.text.command_line import check_line
+from llmconform.reports.text.curl import curl
 
 LONGEST_SCRIPT = 2**16  # characters of requests that a page holds for one finding
 LONGEST_LINE = 1000  # that a summary prints

@@ -15,9 +15,9 @@ from llmconform.harness.stats import Spread
 from llmconform.harness.store.run import BenchSettings
 from llmconform.harness.store.stages import StageRow, problems_of
 from llmconform.harness.wording import NOTHING, listed, number, percent, plural
-from llmconform.reports.escaping import one_line
 from llmconform.reports.model.speed import speed_answers
 from llmconform.reports.terminal.screen import BOLD, RED, LiveLine, aligned, paint
+from llmconform.reports.text.escaping import one_line
 
 LIVE_SECONDS, LOG_SECONDS = 0.25, 15  # between updates on a terminal, and in a log
 UNSUPPORTED = "?"

@@ -11,12 +11,12 @@ from llmconform.harness.verdict.proof import features_unshown
 from llmconform.harness.verdict.reasons import OF_CASES, OF_CLIENTS, ReasonKind
 from llmconform.harness.verdict.summary import BrokenRule, Summary, TargetSummary
 from llmconform.harness.wording import plural
-from llmconform.providers.serialisation import load_exchange
-from llmconform.reports.escaping import one_line, printable
+from llmconform.providers.core.serialisation import load_exchange
 from llmconform.reports.model.providers import throttling_notes, traffic_note
 from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.terminal.clients import client_lines
 from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, LiveLine, paint
+from llmconform.reports.text.escaping import one_line, printable
 
 LONGEST_SILENCE = 60  # seconds, since CI systems stop a job that prints nothing
 

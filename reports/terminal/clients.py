@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from llmconform.harness.config.clients.profile import Effect
 from llmconform.harness.verdict.summary import Summary
-from llmconform.reports.escaping import one_line
 from llmconform.reports.model.clients import STANDINGS, basis
 from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, paint
+from llmconform.reports.text.escaping import one_line
 
 TONES = {"good": COLOURS["passed"], "bad": COLOURS["failed"]}
 

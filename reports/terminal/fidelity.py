@@ -7,12 +7,12 @@ from llmconform.harness.config.targets import Target
 from llmconform.harness.fidelity.abilities import declared_abilities
 from llmconform.harness.fidelity.plan import FidelityPlan
 from llmconform.harness.fidelity.scores import Example, Grade, Topic
-from llmconform.harness.sending.habits import Habits
+from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN
 from llmconform.harness.wording import plural
-from llmconform.reports.escaping import one_line
 from llmconform.reports.model.fidelity import FidelityReport, ScoreRow
 from llmconform.reports.terminal.screen import BOLD, DIM, GREEN, RED, YELLOW, LiveLine, paint
+from llmconform.reports.text.escaping import one_line
 
 COLOURS = {"good": GREEN, "warn": YELLOW, "bad": RED, "unknown": YELLOW, "quiet": DIM}
 LINES_IN_A_LOG = 4
@@ -40,7 +40,7 @@ class FidelityDisplay:
 
 def dry_run_text(plan: FidelityPlan, targets: Sequence[Target]) -> str:
     lines = [*map(one_line, plan.remarks)]
-    hoped = [declared_abilities(target.config.lacks, Habits()) for target in targets]
+    hoped = [declared_abilities(target.config.lacks, Capabilities()) for target in targets]
     for target, abilities in zip(targets, hoped, strict=True):
         first, again = plan.passes(plan.items(hoped), abilities)
         sent = [*first, *again]

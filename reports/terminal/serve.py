@@ -4,8 +4,8 @@ import math
 import time
 
 from llmconform.harness.results import Finding, Level
-from llmconform.reports.escaping import one_line
 from llmconform.reports.terminal.check import finding_lines
+from llmconform.reports.text.escaping import one_line
 
 
 def show_finding(case: str, finding: Finding) -> None:

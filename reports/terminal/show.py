@@ -8,13 +8,13 @@ from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.verdict.summary import BrokenRule, TargetSummary
 from llmconform.harness.wording import listed, number, plural
-from llmconform.providers.exchange import Exchange
-from llmconform.reports.curl import curl
-from llmconform.reports.escaping import one_line, printable
+from llmconform.providers.core.exchange import Exchange
 from llmconform.reports.model.evidence import Evidence
 from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.terminal.check import finding_lines
 from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, RED, paint
+from llmconform.reports.text.curl import curl
+from llmconform.reports.text.escaping import one_line, printable
 
 
 def rule_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import TOSSES, Draw, Suspicion, recurring
 from llmconform.suites.checks.prompt_delivery import (
     check_follows,

@@ -5,7 +5,7 @@ from functools import partial
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import Draw, Suspicion, conclude, recurring
 from llmconform.suites.client import Client
 
@@ -18,7 +18,7 @@ ABSENT = "§§"
 
 def exactly(client: Client, tokens: int) -> Json:
     """A token limit with no room added for thinking."""
-    return client.habits.exact_limit(tokens)
+    return client.capabilities.exact_limit(tokens)
 
 
 def middle(text: str) -> str:

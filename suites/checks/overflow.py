@@ -5,12 +5,12 @@ from collections.abc import Callable
 from llmconform.harness.results import Outcome
 from llmconform.harness.sending.sender import OverBudgetError
 from llmconform.providers.config.fields import Feature
-from llmconform.providers.exchange import Endpoint, FailureKind, Request
-from llmconform.providers.jsonvalues import as_dict, as_list
-from llmconform.providers.kinds import kind_of
+from llmconform.providers.config.kinds import kind_of
+from llmconform.providers.core.exchange import Endpoint, FailureKind, Request
+from llmconform.providers.core.jsonvalues import as_dict, as_list
 from llmconform.suites.checks.prompt_delivery import prompt_tokens
 from llmconform.suites.client import Client
-from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.client.case_log import CaseEnded
 
 FILLER = "the "  # one token, whatever the tokenizer
 BEYOND_SMALL_WINDOWS = 10_000  # tokens

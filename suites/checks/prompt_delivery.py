@@ -5,7 +5,7 @@ from typing import Any
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import TOSSES, Draw, Suspicion, recurring
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import user

@@ -1,6 +1,6 @@
 """Sends what should be refused. The form of each refusal is judged by the usual rules."""
 
-from llmconform.providers.exchange import Request
+from llmconform.providers.core.exchange import Request
 from llmconform.suites.client import Client
 
 NO_SUCH_MODEL = "llmconform-no-such-model"

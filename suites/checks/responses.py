@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.prompt_delivery import (
     check_follows,
     counts_prompts,

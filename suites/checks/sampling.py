@@ -15,12 +15,12 @@ from typing import Any
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
-from llmconform.harness.sending.habits import thought_unseen
+from llmconform.harness.sending.capabilities import thought_unseen
 from llmconform.harness.sequential import FALSE_ALARM, MISS, SequentialTest
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.client import Client
-from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.prompts import OPEN_ENDED
 
 Words = tuple[str, ...]
@@ -111,7 +111,7 @@ async def compare(client: Client, trio: Trio, held_rate: float, free_rate: float
     held, free = held_rate / len(STRETCHES), free_rate / len(STRETCHES)
     stretches = [Stretch(size, SequentialTest(held), SequentialTest(free)) for size in STRETCHES]
     limit, varied = OPENING_TOKENS, False
-    thinks_unseen = client.habits.reasons and not shows_reasoning(client)
+    thinks_unseen = client.capabilities.reasons and not shows_reasoning(client)
     for number in range(1, 1 + (THINKING_ROUNDS if thinks_unseen else ROUNDS)):
         first, *others = await trio(prompt_of(number), limit)
         twin, control = (agreement(first, other) for other in others)

@@ -14,10 +14,10 @@ from hypothesis.errors import NoSuchExample
 from hypothesis.strategies import SearchStrategy
 
 from llmconform.harness.results import Level, Outcome
-from llmconform.providers.exchange import encode_json
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.exchange import encode_json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import Client
-from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.client.case_log import CaseEnded
 
 Ask = Callable[[Client, Json], Awaitable[object]]  # sends one example
 

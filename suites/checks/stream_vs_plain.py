@@ -11,7 +11,7 @@ from functools import partial
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Call
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import Draw, steady_difference
 from llmconform.suites.checks.tool_calls import called, force_call
 from llmconform.suites.client import Client

@@ -3,7 +3,7 @@
 from typing import Any
 
 from llmconform.harness.reply import Reply
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import Client, Prompt
 from llmconform.suites.inputs.builders import json_schema
 

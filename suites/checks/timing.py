@@ -41,7 +41,7 @@ def spread(reply: Reply) -> float:
 
 
 def may_hide_reasoning(client: Client, reply: Reply) -> bool:
-    thinks = client.habits.thinking_tokens > 0 or not client.habits.takes_temperature
+    thinks = client.capabilities.thinking_tokens > 0 or not client.capabilities.takes_temperature
     return thinks and not reply.choices[0].reasoning
 
 

@@ -5,10 +5,10 @@ from typing import Any
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
 from llmconform.providers.config.fields import Feature
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.prompt_delivery import counts_prompts, grew, prompt_tokens
 from llmconform.suites.client import OMIT, Client, Prompt
-from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.builders import STRING, record, tool, tool_call, tool_turn
 from llmconform.suites.inputs.prompts import ASK_TIME, FEW, HELLO, PADDING, TIME, WEATHER
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.sender import Until
-from llmconform.providers.exchange import Request
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.exchange import Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.overflow import FILLER
 from llmconform.suites.checks.prompt_delivery import counts_prompts, grew, prompt_tokens
 from llmconform.suites.checks.stream_vs_plain import check_texts_agree
@@ -19,7 +19,7 @@ from llmconform.suites.checks.tool_calls import (
     check_parameters_shown,
 )
 from llmconform.suites.client import OMIT, Client
-from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.builders import STRING, assistant, tool, user
 from llmconform.suites.inputs.prompts import CODE_WORD, FACT, HELLO, PADDING
 
@@ -60,11 +60,11 @@ class Agent:
         params = {"tools": self.tools, **self.params, **changes}
 
         async def send(body: Json, until: Until | None) -> Reply:
-            request = self.dress(self.client.habits.request(body))
+            request = self.dress(self.client.capabilities.request(body))
             return await self.client.send(request, optional=optional, until=until)
 
         if params.get("stream"):
-            real = {self.client.habits.limit_field: self.limit} if self.limit else {}
+            real = {self.client.capabilities.limit_field: self.limit} if self.limit else {}
             body = self.client.chat_body(conversation, limit=None, **real | params)
             if not (reply := await send(body, _ran_on())).hung_up:
                 return reply

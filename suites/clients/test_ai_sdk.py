@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import Client
 from llmconform.suites.clients.agent import FILE_TOOLS, Agent
 from llmconform.suites.inputs.builders import system, text_parts, user, with_usage
@@ -30,7 +30,7 @@ def by_reference(request: Request) -> Request:
 
 @pytest.fixture
 def agent(client: Client, stream: bool) -> Agent:
-    in_messages = client.habits.dialect == "messages"
+    in_messages = client.capabilities.dialect == "messages"
 
     def instructions(more: str) -> list[Json]:
         text = f"You help with a project's files. {more}Keep your answers short."

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from llmconform.providers.exchange import Request
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.exchange import Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.clients.agent import Agent
 from llmconform.suites.inputs.blocks import cached, with_cache_marks

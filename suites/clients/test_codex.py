@@ -5,8 +5,8 @@ from itertools import count
 
 import pytest
 
-from llmconform.providers.exchange import Request
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.exchange import Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.responses import shows_tool
 from llmconform.suites.checks.tool_calls import answered, force_call
 from llmconform.suites.client import OMIT, Client
@@ -67,7 +67,7 @@ def agent(client: Client) -> Agent:
         "prompt_cache_key": SESSION,
         "client_metadata": {"session_id": SESSION},
     }
-    if client.habits.reasons or not knows_model(client):
+    if client.capabilities.reasons or not knows_model(client):
         params |= {"reasoning": {"summary": "auto"}, "include": ["reasoning.encrypted_content"]}
     return Agent(client, instructions, params, None, [*FILE_TOOLS, GOALS, WEB_SEARCH], dress)
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from llmconform.providers.exchange import Request
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.exchange import Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.structured import finished
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.clients.agent import Agent

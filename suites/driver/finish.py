@@ -7,13 +7,13 @@ from typing import Any
 
 import pytest
 
-from llmconform.harness.end_run import end_run
+from llmconform.harness.lifecycle.end_run import end_run
 from llmconform.harness.results import CaseResult, Outcome
 from llmconform.harness.store.run import load_result
-from llmconform.providers.errors import SetupError
-from llmconform.reports.escaping import for_log, one_line, printable
+from llmconform.providers.core.errors import SetupError
 from llmconform.reports.finish_run import close_run
 from llmconform.reports.terminal.check import Progress, dry_run_text
+from llmconform.reports.text.escaping import for_log, one_line, printable
 from llmconform.suites.driver.runner import CaseRunner
 
 

@@ -15,8 +15,8 @@ from llmconform.harness.config.targets import Target, targets_from
 from llmconform.harness.store.run import Run, RunSettings
 from llmconform.harness.waivers import Waiver
 from llmconform.providers.config.fields import Feature
-from llmconform.providers.errors import SetupError, suggestion
-from llmconform.providers.kinds import kind_of
+from llmconform.providers.config.kinds import kind_of
+from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.reports.output_files import check_extra_outputs
 from llmconform.suites.driver.rerun import apply_rerun
 from llmconform.suites.driver.selection import OWN_RUNS, listed

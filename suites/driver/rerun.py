@@ -10,7 +10,7 @@ from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.proof import feature_works
 from llmconform.harness.verdict.reasons import OF_BASELINE, OF_CASES, UNPROVEN, ReasonKind
 from llmconform.harness.verdict.summary import TargetSummary, summarise
-from llmconform.providers.errors import SetupError, suggestion
+from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.suites.driver.selection import listed
 
 SPARE_CASES = 2  # that showed a required feature at work, in case the model misses one this time

@@ -13,13 +13,13 @@ from llmconform.harness.sending.sender import Sender
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.proof import answers_in, features_shown, owed, said_nothing
 from llmconform.harness.waivers import apply_waivers
-from llmconform.providers.errors import SetupError, suggestion
-from llmconform.providers.exchange import encode_json
-from llmconform.reports.escaping import for_log, one_line, printable
+from llmconform.providers.core.errors import SetupError, suggestion
+from llmconform.providers.core.exchange import encode_json
 from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.terminal.check import finding_lines
+from llmconform.reports.text.escaping import for_log, one_line, printable
 from llmconform.suites.client import Client
-from llmconform.suites.driver.case_log import CaseEnded, CaseLog
+from llmconform.suites.client.case_log import CaseEnded, CaseLog
 from llmconform.suites.driver.plan import CheckPlan
 from llmconform.suites.driver.selection import Case, as_case, fills_a_run, loading_problem, select
 
@@ -49,7 +49,7 @@ class CaseRunner:
         config = connection.provider.config
         if lacking := config.lacks.intersection(case.features):
             raise CaseEnded(Outcome.UNSUPPORTED, f"declared to lack {', '.join(sorted(lacking))}")
-        return Client(config, connection.habits, self._options.seed, log, bool(case.features))
+        return Client(config, connection.capabilities, self._options.seed, log, bool(case.features))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:

@@ -10,8 +10,8 @@ import pytest
 
 from llmconform.harness.config.clients.profile import client_names, profiles_named
 from llmconform.harness.waivers import case_matches
-from llmconform.providers.dialects.registry import DIALECTS
-from llmconform.providers.errors import SetupError, suggestion
+from llmconform.providers.apis import DIALECTS
+from llmconform.providers.core.errors import SetupError, suggestion
 
 # The marks of the tests that fill a run by themselves, each with its command and its name.
 OWN_RUNS = {"benchmark": ("bench", "load test"), "fidelity": ("fidelity", "fidelity test")}

@@ -16,11 +16,11 @@ from llmconform.harness.sending.upstream import serve_upstream, through_gateway
 from llmconform.harness.store.run import Manifest, Run
 from llmconform.harness.verdict.probes import store_probes
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.http.listener import listen
-from llmconform.providers.http.server import create_app
-from llmconform.providers.kinds import kind_of
+from llmconform.providers.config.kinds import kind_of
 from llmconform.providers.provider import Provider
 from llmconform.providers.registry import create_provider
+from llmconform.providers.server.app import create_app
+from llmconform.providers.server.listener import listen
 from llmconform.suites.driver.finish import Conclusion
 from llmconform.suites.driver.plan import CheckPlan
 from llmconform.suites.driver.runner import CaseRunner
@@ -60,7 +60,7 @@ def _start_leader(config: pytest.Config, background: Background) -> CaseRunner:
         shared = [
             (
                 _for_workers(provider, background),
-                [(one.label, one.habits) for one in connections if one.provider is provider],
+                [(one.label, one.capabilities) for one in connections if one.provider is provider],
             )
             for provider in dict.fromkeys(connection.provider for connection in connections)
         ]
@@ -113,6 +113,8 @@ def _start_worker(
         if rate := provider_config.requests_per_minute:
             provider_config = replace(provider_config, requests_per_minute=rate / workers)
         provider = background.enter(create_provider(provider_config))
-        connections += [Connection(label, provider, habits, []) for label, habits in apis]
+        connections += [
+            Connection(label, provider, capabilities, []) for label, capabilities in apis
+        ]
     senders = senders_for(connections, budget and budget // workers)
     return CaseRunner(config, plan, Run.open(run_path), background, senders)

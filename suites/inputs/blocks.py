@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import NATIVE_TURN
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import Json
 
 CACHED: Json = {"cache_control": {"type": "ephemeral"}}
 

@@ -1,6 +1,6 @@
 """Prompts and tools that several areas share. They are short, and easy for the weakest model."""
 
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.inputs.builders import (
     STRING,
     record,

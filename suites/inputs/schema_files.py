@@ -6,8 +6,8 @@ from pathlib import Path
 
 from llmconform.harness.files import read_text
 from llmconform.harness.json_schema import UncheckableError, schema_problem
-from llmconform.providers.errors import SetupError
-from llmconform.providers.jsonvalues import (
+from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.jsonvalues import (
     MAX_DEPTH,
     TOO_DEEP,
     Json,

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.inputs.builders import BOOLEAN, INTEGER, STRING, array, one_of, record
 
 NULL: Json = {"type": "null"}

@@ -6,7 +6,7 @@ from whatever modules are loaded, and a seed would no longer fix the requests.
 
 from hypothesis import strategies as st
 
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.inputs.builders import (
     BOOLEAN,
     array,

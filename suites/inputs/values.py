@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.inputs.builders import array, record
 
 WORDS = ("river", "stone", "cloud", "bread", "night")

@@ -63,9 +63,9 @@ async def test_the_apis_of_a_provider_share_it_and_its_budget():
     async with connect_all(targets) as connections:
         first, second = senders_for(connections, budget=1000)
         assert first.connection.provider is second.connection.provider
-        await first.send(first.connection.habits.request(body))
+        await first.send(first.connection.capabilities.request(body))
         with pytest.raises(OverBudgetError):
-            await second.send(second.connection.habits.request(body))
+            await second.send(second.connection.capabilities.request(body))
 
 
 @pytest.mark.slow

@@ -6,8 +6,8 @@ import pytest
 from llmconform.cli.main import main
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
-from llmconform.providers.exchange import Expect
-from tests.faults.corpus import exchange, record
+from llmconform.providers.core.exchange import Expect
+from tests.data.faults.corpus import exchange, record
 from tests.harness.rules.build import ask, error, respond
 from tests.support.commands import llmconform
 from tests.support.runs import Case, make_run

@@ -11,10 +11,10 @@ from llmconform.harness.rules import judge
 from llmconform.harness.sending.connect import describe
 from llmconform.harness.store.run import Manifest, Run
 from llmconform.providers import Exchange, Request, SetupError, create_provider
-from llmconform.providers.exchange import Read
+from llmconform.providers.core.exchange import Read
+from llmconform.providers.core.serialisation import dump_exchange
 from llmconform.providers.redaction import redact
-from llmconform.providers.serialisation import dump_exchange
-from llmconform.reports.curl import curl
+from llmconform.reports.text.curl import curl
 from tests.harness.config.test_targets import targets
 from tests.providers.fakes import KEY, answering, chat
 from tests.support.loopback import scripted

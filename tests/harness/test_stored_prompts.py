@@ -7,7 +7,7 @@ import pytest
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.fidelity.abilities import Abilities
 from llmconform.harness.fidelity.items import own_items
-from llmconform.harness.sending.habits import Habits
+from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.suites.inputs.builders import assistant
 from tests.support.commands import llmconform
 from tests.support.loopback import served
@@ -19,19 +19,19 @@ PROMPT = {"messages": [{"role": "user", "content": SECRET}]}
 
 @pytest.mark.parametrize(("api", "store"), [("responses", False), ("chat", None)])
 def test_only_an_api_that_stores_by_default_is_told_not_to(api, store):
-    habits = Habits(dialect=api)
+    capabilities = Capabilities(dialect=api)
     [item] = own_items([PROMPT], sampled=False)
     requests = [
-        Workload("file", prompts=[PROMPT], habits=habits).request(0),
-        Workload(text=f"{SECRET} " * 500, habits=habits).request(0),
-        habits.request(Abilities().body(item, "m", habits)),
+        Workload("file", prompts=[PROMPT], capabilities=capabilities).request(0),
+        Workload(text=f"{SECRET} " * 500, capabilities=capabilities).request(0),
+        capabilities.request(Abilities().body(item, "m", capabilities)),
     ]
     assert [request.body.get("store") for request in requests] == [store] * 3
 
 
 def test_an_entry_may_ask_to_be_stored():
     workload = Workload(
-        "file", prompts=[PROMPT | {"store": True}], habits=Habits(dialect="responses")
+        "file", prompts=[PROMPT | {"store": True}], capabilities=Capabilities(dialect="responses")
     )
     assert workload.request(0).body["store"] is True
 

@@ -9,7 +9,7 @@ from functools import partial
 from aiohttp import web
 
 from llmconform.providers import ApiError, ProviderConfig, Request, create_provider, preset
-from llmconform.providers.http.listener import listen
+from llmconform.providers.server.listener import listen
 from tests.support.loopback import scripted
 
 KEY = "sk-test-4f9a1c7e2b8d6035"

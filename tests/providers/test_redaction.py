@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from llmconform.harness.reply import Reply
 from llmconform.providers import Exchange, ProviderConfig, create_provider, preset
-from llmconform.providers.exchange import Failure, FailureKind, Read
+from llmconform.providers.core.exchange import Failure, FailureKind, Read
+from llmconform.providers.core.serialisation import dump_exchange
 from llmconform.providers.http.aws_frames import CONTENT_TYPE, FrameParser
 from llmconform.providers.redaction import redact
-from llmconform.providers.serialisation import dump_exchange
 from tests.providers.fakes import (
     AWS_ENVIRONMENT,
     KEY,

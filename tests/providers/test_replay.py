@@ -5,7 +5,7 @@ import pytest
 from llmconform.harness.reply import Reply
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.providers import Exchange, SetupError, create_provider
-from llmconform.providers.exchange import Failure, FailureKind, Read
+from llmconform.providers.core.exchange import Failure, FailureKind, Read
 from llmconform.providers.replay import current_case
 from tests.harness.config.test_targets import targets
 from tests.providers.fakes import chat

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from llmconform.harness.results import Finding, Level
 from llmconform.harness.store.run import TargetInfo
-from llmconform.providers.exchange import Exchange, Expect, Read, Request, encode_json
+from llmconform.providers.core.exchange import Exchange, Expect, Read, Request, encode_json
 from tests.support.runs import Case, make_run, simulated_stage, stopped, streamed
 
 SCRIPT = "</script><script>document.title='ran'</script><img src=x onerror=\"alert('ran')\">"

@@ -4,8 +4,8 @@ import random
 from dataclasses import asdict
 
 from llmconform.harness.config.clients.profile import load_profile
-from llmconform.harness.end_run import end_run
 from llmconform.harness.fidelity.scores import Grade, Score, Topic
+from llmconform.harness.lifecycle.end_run import end_run
 from llmconform.harness.results import Answer, CaseResult, Finding, Level, Outcome
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.harness.verdict.proof import ECHO, EMPTY

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from llmconform.harness.end_run import end_run
+from llmconform.harness.lifecycle.end_run import end_run
 from llmconform.harness.results import Finding, Level
 from llmconform.reports.finish_run import close_run
 from llmconform.reports.html.page import write_report

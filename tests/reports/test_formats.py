@@ -11,12 +11,12 @@ from markdown_it import MarkdownIt
 from llmconform.harness.compare.gate import compare
 from llmconform.harness.results import Finding, Level
 from llmconform.harness.wording import Ratio, number, slug
-from llmconform.reports.escaping import code, code_block, one_line, printable
 from llmconform.reports.html.badges import badges
 from llmconform.reports.junit import junit_xml
 from llmconform.reports.markdown import summary_markdown
 from llmconform.reports.model.findings import rule_reports
 from llmconform.reports.model.providers import join, read_sources
+from llmconform.reports.text.escaping import code, code_block, one_line, printable
 from tests.reports.hostile import SCRIPT, hostile_run
 from tests.support.runs import REPEATED_ROLE, Case, broken, make_run, stopped
 

@@ -2,7 +2,7 @@
 
 import json
 
-from llmconform.providers.exchange import Read
+from llmconform.providers.core.exchange import Read
 from tests.suites.meddling import meddled
 
 

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import decide
-from llmconform.harness.sending.habits import Habits
+from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.providers import create_provider
 from llmconform.suites.client import Client
-from llmconform.suites.driver.case_log import CaseEnded, CaseLog
+from llmconform.suites.client.case_log import CaseEnded, CaseLog
 from tests.support.loopback import scripted
 
 
-def meddled(*switches, before=None, after=None, seed=0, habits=None):
+def meddled(*switches, before=None, after=None, seed=0, capabilities=None):
     """`before(body)` gives the body that the model sees. `after(exchange)` may edit the record."""
     provider = create_provider(scripted(*switches))
 
@@ -23,7 +23,11 @@ def meddled(*switches, before=None, after=None, seed=0, habits=None):
         return Reply(exchange)
 
     return Client(
-        provider.config, habits or Habits(), seed, CaseLog(transmit, lambda _: None), True
+        provider.config,
+        capabilities or Capabilities(),
+        seed,
+        CaseLog(transmit, lambda _: None),
+        True,
     )
 
 

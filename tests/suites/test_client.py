@@ -1,23 +1,23 @@
 import pytest
 
 from llmconform.harness.results import Outcome, decide
-from llmconform.harness.sending.connect import Connection, Habits
+from llmconform.harness.sending.connect import Capabilities, Connection
 from llmconform.harness.sending.sender import STRIKES, Sender
 from llmconform.providers import ApiError, Request, Response
+from llmconform.providers.core.errors import TransportError
+from llmconform.providers.core.exchange import STREAM_HEADERS, Endpoint
 from llmconform.providers.dialects.chat.writer import ChatWriter
-from llmconform.providers.errors import TransportError
-from llmconform.providers.exchange import STREAM_HEADERS, Endpoint
 from llmconform.suites.checks.overflow import check_overflow
 from llmconform.suites.client import OMIT, Client
-from llmconform.suites.driver.case_log import CaseEnded, CaseLog
+from llmconform.suites.client.case_log import CaseEnded, CaseLog
 from llmconform.suites.inputs.builders import BOOLEAN, json_schema, record
 from tests.support.stubs import Intercepted, in_turn
 
 
-def client_of(provider, *, optional=False, budget=None, habits=None):
-    habits = habits or Habits()
-    sender = Sender(Connection("stub", provider, habits, []), budget)
-    return Client(provider.config, habits, 0, CaseLog(sender.send, lambda _: None), optional)
+def client_of(provider, *, optional=False, budget=None, capabilities=None):
+    capabilities = capabilities or Capabilities()
+    sender = Sender(Connection("stub", provider, capabilities, []), budget)
+    return Client(provider.config, capabilities, 0, CaseLog(sender.send, lambda _: None), optional)
 
 
 async def outcome_of(client, **params):
@@ -113,8 +113,8 @@ async def test_only_an_unenforced_schema_counts_toward_the_models_score(strict):
 
 
 def test_a_body_suits_the_models_habits():
-    habits = Habits("max_completion_tokens", takes_temperature=False, reasons=True)
-    client = client_of(Intercepted(in_turn()), habits=habits)
+    capabilities = Capabilities("max_completion_tokens", takes_temperature=False, reasons=True)
+    client = client_of(Intercepted(in_turn()), capabilities=capabilities)
     body = client.chat_body("Hello.", limit=8, model=OMIT)
     assert body.keys() == {"messages", "max_completion_tokens"}
     assert body["max_completion_tokens"] > 1000

@@ -6,8 +6,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 
 from llmconform.providers import ProviderConfig, create_provider
-from llmconform.providers.http.listener import listen
-from llmconform.providers.http.server import serve
+from llmconform.providers.server.app import serve
+from llmconform.providers.server.listener import listen
 
 
 def scripted(*switches):

@@ -19,8 +19,8 @@ from llmconform.harness.rules import RULES, judge
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.harness.store.samples import COLUMNS, SampleTable
 from llmconform.harness.store.stages import StoredStage
+from llmconform.providers.core.exchange import Endpoint, Exchange, Expect, Read, Request
 from llmconform.providers.dialects.chat.writer import ChatWriter, usage
-from llmconform.providers.exchange import Endpoint, Exchange, Expect, Read, Request
 
 REPEATED_ROLE = "stream.role-once"
 OUTPUT_TOKENS = 50

@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from llmconform.providers import Provider, ProviderConfig, Response
-from llmconform.providers.errors import ApiError
+from llmconform.providers.core.errors import ApiError
 
 WORDS = [f" {a}{b}{c}{a}" for a, b, c in product("bdgklmnst", "aeiou", "lmnrs")]
 STATES = 512

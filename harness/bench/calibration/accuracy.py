@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from llmconform.harness.stats import Spread, spread
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 
 class Errors(NamedTuple):

@@ -22,9 +22,9 @@ import httptools
 from llmconform.harness.bench.calibration.prefix_cache import PrefixCache, tokens_of
 from llmconform.harness.bench.http.connection import Link, ask_for_stamps
 from llmconform.harness.bench.load.clock import precise_loop
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Endpoint, Request, encode_json
 from llmconform.providers.dialects.chat.writer import ChatWriter, usage
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Endpoint, Request, encode_json
 
 MODEL = "metronome"
 WORD = " the"  # one token in common tokenizers

@@ -3,7 +3,7 @@
 import json
 from collections import OrderedDict
 
-from llmconform.providers.jsonvalues import Json, as_dict, as_list
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_list
 
 BLOCK_TOKENS = 16
 

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from llmconform.harness.bench.http.connection import Link, Tls
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 from llmconform.providers.http.policy import MAX_HEAD_BYTES
 from llmconform.providers.http.transport import Prepared, Route
 

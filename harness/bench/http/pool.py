@@ -11,7 +11,7 @@ from llmconform.harness.bench.http.connect import Dialler
 from llmconform.harness.bench.http.connection import Link
 from llmconform.harness.bench.http.response import Reading
 from llmconform.harness.bench.load.record import Record, TimedBody
-from llmconform.providers.errors import TransportError
+from llmconform.providers.core.errors import TransportError
 from llmconform.providers.http import policy
 from llmconform.providers.http.policy import KeepAlive, ReplyKind, reply_kind
 

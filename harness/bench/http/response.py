@@ -7,7 +7,7 @@ from time import perf_counter
 import httptools
 
 from llmconform.harness.bench.load.record import Record, TimedBody
-from llmconform.providers.errors import TransportError
+from llmconform.providers.core.errors import TransportError
 from llmconform.providers.http.policy import (
     MAX_HEAD_BYTES,
     cut_short,

@@ -10,10 +10,9 @@ from contextlib import asynccontextmanager
 from llmconform.harness.bench.http.connect import Dialler
 from llmconform.harness.bench.http.response import Reading
 from llmconform.harness.bench.load.record import Record, TimedBody
-from llmconform.providers.exchange import Exchange, Request
+from llmconform.providers.core.exchange import Exchange, Request, Response
 from llmconform.providers.http.policy import MAX_BODY_BYTES
 from llmconform.providers.http.transport import HttpConnection, Prepared, Route, Transport
-from llmconform.providers.provider import Response
 
 
 class LeanTransport(Transport):

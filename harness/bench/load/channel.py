@@ -13,8 +13,8 @@ from llmconform.harness.bench.load.deadlines import Deadlines
 from llmconform.harness.bench.load.record import Record, TimedBody, Unpacker
 from llmconform.harness.sending.tokens import output_limit
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.errors import ApiError, TransportError
-from llmconform.providers.exchange import Exchange, Failure, FailureKind, Request
+from llmconform.providers.core.errors import ApiError, TransportError
+from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Request
 from llmconform.providers.http.policy import MAX_BODY_BYTES, timed_out
 from llmconform.providers.provider import Provider
 from llmconform.providers.registry import create_provider

@@ -22,11 +22,11 @@ from llmconform.harness.bench.load.record import Record
 from llmconform.harness.bench.plan import Load
 from llmconform.harness.bench.workload.conversations import Conversation
 from llmconform.harness.bench.workload.requests import Workload
-from llmconform.harness.failures import ACCOUNT_STATUSES
 from llmconform.harness.reply import Reply
-from llmconform.providers.errors import SetupError
-from llmconform.providers.exchange import FailureKind
-from llmconform.providers.open_files import raise_file_limit
+from llmconform.harness.reply.failures import ACCOUNT_STATUSES
+from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.exchange import FailureKind
+from llmconform.providers.core.open_files import raise_file_limit
 
 RAMP_STEP = 0.004  # seconds between two streams' starts, at most
 LEAD = 0.002  # lets the first request be made ready before it is due

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from llmconform.providers.errors import TransportError
-from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read, Request
+from llmconform.providers.core.errors import TransportError
+from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Read, Request
 from llmconform.providers.http.compression import Inflater
 from llmconform.providers.http.policy import oversize
 

@@ -17,8 +17,8 @@ from llmconform.harness.bench.load.record import Record, TimedBody, Unpacker
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Kind
 from llmconform.harness.rules.output.deltas import FEW_CHARACTERS
-from llmconform.providers.exchange import Endpoint, Exchange, Read
-from llmconform.providers.jsonvalues import as_dict, as_list, parse_json
+from llmconform.providers.core.exchange import Endpoint, Exchange, Read
+from llmconform.providers.core.jsonvalues import as_dict, as_list, parse_json
 
 # The inside of a JSON string that is not empty. An escaped surrogate could pair up across chunks.
 TEXT = rb'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4})++'

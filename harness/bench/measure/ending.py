@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from llmconform.harness.bench.measure.ledger import Ledger
-from llmconform.harness.failures import THROTTLE_CAUSES, FailureCause
+from llmconform.harness.reply.failures import THROTTLE_CAUSES, FailureCause
 from llmconform.harness.results import Outcome, enough_answered, is_tolerable
 from llmconform.harness.store.stages import StageRow, mostly_served
 

@@ -10,15 +10,15 @@ from llmconform.harness import rules
 from llmconform.harness.bench.load.record import Record, Unpacker
 from llmconform.harness.bench.measure.condensed import read_briefly
 from llmconform.harness.bench.measure.sample import Sample, gaps, is_overcounted, measure
-from llmconform.harness.failures import FailureCause, classify_failure, expectation
 from llmconform.harness.reply import Reply
+from llmconform.harness.reply.failures import FailureCause, classify_failure, expectation
 from llmconform.harness.results import Finding
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.rules.judging import judge_each
 from llmconform.harness.sending.tokens import tokens_used
 from llmconform.harness.store.samples import CANCELLED
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.exchange import Exchange, Expect
+from llmconform.providers.core.exchange import Exchange, Expect
 from llmconform.providers.redaction import masked, redact
 
 KEPT_SUCCESSES, KEPT_FAILURES = 3, 10  # the latter for each kind of error

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from llmconform.harness.bench.load.driver import ClientCost
 from llmconform.harness.bench.measure.examiner import ReplyTally
-from llmconform.harness.failures import FailureCause
+from llmconform.harness.reply.failures import FailureCause
 from llmconform.harness.results import Finding
 from llmconform.harness.store.samples import SampleTable
 

@@ -7,7 +7,7 @@ from operator import mul, sub
 
 from llmconform.harness.bench.load.record import Record
 from llmconform.harness.reply import Reply
-from llmconform.harness.sending.habits import has_output, thought_unseen
+from llmconform.harness.sending.capabilities import has_output, thought_unseen
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN, input_tokens
 from llmconform.harness.store.samples import CANCELLED
 

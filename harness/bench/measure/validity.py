@@ -8,9 +8,9 @@ from llmconform.harness.bench.measure.ledger import Ledger
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.text import corpus_of
 from llmconform.harness.compare.lengths import LENGTH_TOLERANCE
-from llmconform.harness.failures import THROTTLE_CAUSES
+from llmconform.harness.reply.failures import THROTTLE_CAUSES
 from llmconform.harness.store.stages import StageRow, mostly_served
-from llmconform.providers.jsonvalues import as_int
+from llmconform.providers.core.jsonvalues import as_int
 
 LEAST_LAG_LIMIT_MS = 10
 LAG_SHARE_OF_TTFT = 0.1
@@ -121,10 +121,10 @@ def _length_notes(row: StageRow, workload: Workload) -> Iterator[str]:
     if row["tokens_estimated"]:
         yield "The provider sent no usable token counts, so tokens are estimates."
     is_whole = not workload.trace or len(workload.trace.rows) == row["requests"] - row["failed"]
-    if workload.habits.thinking_tokens:
+    if workload.capabilities.thinking_tokens:
         yield (
             f"The model thinks unseen, so each limit was raised by "
-            f"{workload.habits.thinking_tokens:,} tokens and TTFT includes the thinking."
+            f"{workload.capabilities.thinking_tokens:,} tokens and TTFT includes the thinking."
         )
     elif made and is_whole and workload.kind in ("text", "completions", "trace"):
         shortest, longest = workload.output_tokens

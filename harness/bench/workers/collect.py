@@ -13,7 +13,7 @@ from llmconform.harness.bench.measure.ledger import Ledger
 from llmconform.harness.bench.workers.fleet import Fleet, Handle
 from llmconform.harness.bench.workers.worker import WorkerBatch
 from llmconform.harness.signals import on_stop, restore
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 
 class StageProgress(NamedTuple):

@@ -10,7 +10,7 @@ from llmconform.harness.bench.load.record import Unpacker
 from llmconform.harness.bench.measure.examiner import Examiner
 from llmconform.harness.signals import leave_stops_to_parent
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 NICENESS = 15  # on a shared core the sender goes first, yet a busy machine does not starve this
 

@@ -7,7 +7,7 @@ from typing import IO, Any, cast
 
 from llmconform.harness.bench.load.channel import Channel
 from llmconform.harness.bench.measure.examiner import Brief, ReplyTally
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 PROGRAM = "llmconform.harness.bench.workers.examiner_main"
 

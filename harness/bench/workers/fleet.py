@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from llmconform.harness.bench.workers.worker import Worker
 from llmconform.harness.signals import leave_stops_to_parent
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 SILENCE_SECONDS = 60  # after which a worker counts as lost
 

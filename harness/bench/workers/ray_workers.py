@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from llmconform.harness.bench.workers.fleet import SILENCE_SECONDS, Handle, WorkerLostError
 from llmconform.harness.bench.workers.worker import Worker
-from llmconform.providers.errors import SetupError, needs_extra
+from llmconform.providers.core.errors import SetupError, needs_extra
 
 with needs_extra("ray"):
     import ray

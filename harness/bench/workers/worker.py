@@ -14,7 +14,7 @@ from llmconform.harness.bench.workers.examiner_process import ExaminerProcess
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.loop_thread import Background
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 from llmconform.providers.registry import create_provider
 
 BATCH_SECONDS = 0.2

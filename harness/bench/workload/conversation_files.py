@@ -4,19 +4,15 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from llmconform.harness.bench.workload.conversations import Cue, Script
-from llmconform.harness.bench.workload.entries import field_name, json_cell, json_entries, located
-from llmconform.harness.bench.workload.prompt_files import (
-    drop_row_numbers,
-    field_remarks,
-    read_prompt,
-)
-from llmconform.harness.bench.workload.turns import chat_messages, unsent_fields
 from llmconform.harness.files import read_text
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN
+from llmconform.harness.user_files.entries import field_name, json_cell, json_entries, located
+from llmconform.harness.user_files.prompt_files import drop_row_numbers, field_remarks, read_prompt
+from llmconform.harness.user_files.turns import chat_messages, unsent_fields
 from llmconform.harness.wording import plural
-from llmconform.providers.errors import SetupError
-from llmconform.providers.exchange import encode_json
-from llmconform.providers.jsonvalues import Json, as_str
+from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.exchange import encode_json
+from llmconform.providers.core.jsonvalues import Json, as_str
 
 PLACES = ("conversations", "conversation", "messages", "turns")
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from llmconform.harness.bench.options import Length, Pause
 from llmconform.harness.reply import Reply
-from llmconform.providers.exchange import Request
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.exchange import Request
+from llmconform.providers.core.jsonvalues import Json
 
 
 class Cue(NamedTuple):

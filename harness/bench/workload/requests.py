@@ -11,10 +11,10 @@ from llmconform.harness.bench.options import Length
 from llmconform.harness.bench.workload.conversations import Conversation, Cue, Dialogue, Script
 from llmconform.harness.bench.workload.text import HEAD_WORDS, WORDS, corpus_of
 from llmconform.harness.bench.workload.traces import RequestTrace
-from llmconform.harness.sending.habits import Habits
-from llmconform.providers.dialects.registry import DIALECTS
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import Json
+from llmconform.harness.sending.capabilities import Capabilities
+from llmconform.providers.apis import DIALECTS
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.jsonvalues import Json
 
 WRITE_ON = "\n\nWrite a very long story that uses all of those words."
 WRITE_SO_MUCH = "\n\nWrite a story of about {} words that uses some of those words."
@@ -46,7 +46,7 @@ class Workload:
     session_header: str | None = None
     remarks: list[str] = field(default_factory=list)  # how its file was understood
     model: str | None = None
-    habits: Habits = Habits()  # noqa: RUF009
+    capabilities: Capabilities = Capabilities()  # noqa: RUF009
     # The seed fixes lengths, never words: a run must not find its prompts in a server's cache.
     salt: str = field(default_factory=secrets.token_hex, repr=False)
     first: int = 0  # how many requests or conversations earlier stages have used up
@@ -190,7 +190,7 @@ class Workload:
         """Where the limit leaves room for thinking, only the prompt can set the length."""
         if self.constrained:
             return DESCRIBE
-        if self.habits.thinking_tokens:
+        if self.capabilities.thinking_tokens:
             return WRITE_SO_MUCH.format(limit * 3 // 4 + 1)
         return CONTINUE if self.text else WRITE_ON
 
@@ -217,18 +217,18 @@ class Workload:
             return Request(Endpoint.EMBEDDINGS, {"model": self.model, "input": asked["input"]})
         body = {**asked, "model": self.model}
         if self.is_chat and (self.text or not self.is_synthetic):  # the words may be the user's
-            body = DIALECTS[self.habits.dialect].unstored(body)
+            body = DIALECTS[self.capabilities.dialect].unstored(body)
         if body.get("tools"):
-            body = self.habits.for_tools() | body
+            body = self.capabilities.for_tools() | body
         if self.stream:
-            body |= self.habits.streaming()
+            body |= self.capabilities.streaming()
         # Past its natural end, a constrained reply would stop being JSON.
         if self.forced and not body.keys() & {"tools", "response_format"}:
             body.setdefault("ignore_eos", True)
         if self.kind == "completions":
             prompt = body.pop("messages")[0]["content"]
             return Request(Endpoint.COMPLETIONS, body | {"prompt": prompt, "max_tokens": limit})
-        return self.habits.request(body | self.habits.limit(limit))
+        return self.capabilities.request(body | self.capabilities.limit(limit))
 
 
 def _user(text: str) -> Json:

@@ -7,8 +7,15 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from llmconform.harness.bench.options import MOST_TOKENS, TIME_UNITS
-from llmconform.harness.bench.workload.entries import (
+from llmconform.harness.bench.options import TIME_UNITS
+from llmconform.harness.bench.workload.traces import RequestTrace, TraceRow
+from llmconform.harness.files import read_text, tell
+from llmconform.harness.reply import Reply
+from llmconform.harness.sending.tokens import input_tokens, tokens_used
+from llmconform.harness.store.recordings import Problem, read_recordings
+from llmconform.harness.store.run import TRAFFIC_TABLE
+from llmconform.harness.user_files.entries import (
+    MOST_TOKENS,
     Entries,
     field_list,
     field_name,
@@ -19,18 +26,12 @@ from llmconform.harness.bench.workload.entries import (
     located,
     table_entries,
 )
-from llmconform.harness.bench.workload.prompt_files import LIMIT_FIELDS, OUR_FIELDS
-from llmconform.harness.bench.workload.totals import is_summary
-from llmconform.harness.bench.workload.traces import RequestTrace, TraceRow
-from llmconform.harness.files import read_text, tell
-from llmconform.harness.numerals import decimal_mark, read_number, readings, whole_number
-from llmconform.harness.reply import Reply
-from llmconform.harness.sending.tokens import input_tokens, tokens_used
-from llmconform.harness.store.recordings import Problem, read_recordings
-from llmconform.harness.store.run import TRAFFIC_TABLE
+from llmconform.harness.user_files.numerals import decimal_mark, read_number, readings, whole_number
+from llmconform.harness.user_files.prompt_files import LIMIT_FIELDS, OUR_FIELDS
+from llmconform.harness.user_files.totals import is_summary
 from llmconform.providers.config.scanning import holds_credential
-from llmconform.providers.errors import SetupError
-from llmconform.providers.jsonvalues import Json, as_dict
+from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.jsonvalues import Json, as_dict
 
 MOST_BYTES = 2**28
 MOST_ROWS = 10**6

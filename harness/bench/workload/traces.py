@@ -9,7 +9,7 @@ from itertools import accumulate, groupby, pairwise
 from statistics import fmean, median
 from typing import NamedTuple, Self
 
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 
 SHORTEST_PROMPT = 16  # tokens, to hold an instruction and words of its own
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from llmconform.harness.results import Finding
 from llmconform.harness.waivers import case_matches
-from llmconform.providers.errors import SetupError, suggestion
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.errors import SetupError, suggestion
+from llmconform.providers.core.jsonvalues import Json
 
 FOLDER = Path(__file__).with_name("profiles")
 COMMON = Path(__file__).with_name("common.toml")

@@ -16,7 +16,7 @@ from llmconform.harness.fidelity.scores import (
 from llmconform.harness.fidelity.sides import Pair
 from llmconform.harness.json_schema import UncheckableError, schema_problem
 from llmconform.harness.stats import share_interval
-from llmconform.providers.jsonvalues import as_dict, as_list, parse_json
+from llmconform.providers.core.jsonvalues import as_dict, as_list, parse_json
 
 
 def call_scores(

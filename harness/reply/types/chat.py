@@ -14,8 +14,8 @@ from llmconform.harness.reply.types.shape import (
     shape_at,
 )
 from llmconform.harness.reply.types.snapshot import FOLDER, Snapshot
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.jsonvalues import Json
 
 SNAPSHOT = Snapshot(
     FOLDER / "chat.json",

@@ -11,7 +11,7 @@ from llmconform.harness.reply.types.shape import (
     find_mismatches,
 )
 from llmconform.harness.reply.types.snapshot import FOLDER, Snapshot
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 
 ROOTS = ("Message", "RawMessageStreamEvent", "MessageTokensCount")
 SNAPSHOT = Snapshot(FOLDER / "messages.json", "anthropic", [f"anthropic.types:{n}" for n in ROOTS])

@@ -13,7 +13,7 @@ from llmconform.harness.reply.types.shape import (
     find_mismatches,
 )
 from llmconform.harness.reply.types.snapshot import FOLDER, JSON_TYPES, Snapshot
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 
 SNAPSHOT = Snapshot(
     FOLDER / "responses.json",

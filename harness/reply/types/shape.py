@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from llmconform.harness.quoting import clip, show
 from llmconform.harness.reply.types.snapshot import JSON_TYPES, Snapshot
 from llmconform.harness.results import Place
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 
 MISSING = object()
 MOST_MISMATCHES = 1000  # looked at in one body

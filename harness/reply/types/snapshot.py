@@ -15,7 +15,7 @@ from pkgutil import resolve_name
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 
 FOLDER = Path(__file__).parent
 JSON_TYPES = {kind.__name__: kind for kind in (str, float, int, bool, list, dict, NoneType)}

@@ -7,7 +7,7 @@ from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.causes import UNREAD_CHOICES, wrong_field
 from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.providers.jsonvalues import as_dict, as_list
+from llmconform.providers.core.jsonvalues import as_dict, as_list
 
 SHORTEST_TELLING_PROMPT = 12
 

@@ -9,7 +9,7 @@ from llmconform.harness.reply.types.chat import is_notice
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.providers.jsonvalues import as_int, as_str
+from llmconform.providers.core.jsonvalues import as_int, as_str
 
 # OpenAI's audio streams repeat the role and never name a finish reason; its SDKs allow for that.
 AUDIO = " OpenAI's audio streams are exempt."

@@ -10,7 +10,7 @@ from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.mismatches import SDK_TYPES, mistyped
 from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.providers.jsonvalues import as_int
+from llmconform.providers.core.jsonvalues import as_int
 
 JOINS_STRINGS = "The SDK's accumulator joins strings."
 

@@ -13,8 +13,8 @@ from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.mismatches import SDK_TYPES, mistyped
 from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.providers.exchange import Endpoint
-from llmconform.providers.jsonvalues import as_dict, as_int
+from llmconform.providers.core.exchange import Endpoint
+from llmconform.providers.core.jsonvalues import as_dict, as_int
 
 EARLIEST_SECOND, LATEST_SECOND = 10**9, 10**11  # the years 2001 and 5138
 

@@ -5,7 +5,7 @@ from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.causes import UNREAD_COUNTS
 from llmconform.harness.rules.registry import Breaches, expected, rule
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 
 INCLUDE_USAGE = "API reference: `stream_options.include_usage`."
 

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from llmconform.harness.rules.gateway.differences import NOTHING, Difference, arguments, differences
-from llmconform.providers.jsonvalues import Json, as_dict, as_list, as_str
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str
 
 JOINERS = ("", "\n", "\n\n", " ")  # what a gateway may put between parts that it merges
 

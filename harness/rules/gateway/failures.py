@@ -8,9 +8,9 @@ from llmconform.harness.rules.gateway import pairing
 from llmconform.harness.rules.gateway.differences import NOTHING, Difference, on_the_way_back
 from llmconform.harness.rules.gateway.requests import BOTH_SIDES
 from llmconform.harness.rules.registry import Breach, Breaches, shared_rule
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Expect, FailureKind
-from llmconform.providers.jsonvalues import as_dict
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Expect, FailureKind
+from llmconform.providers.core.jsonvalues import as_dict
 
 failure_rule = partial(shared_rule, evidence=BOTH_SIDES, on=pairing.paired)
 

@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.request import Asked
-from llmconform.providers.dialects.registry import dialect_of
-from llmconform.providers.exchange import Endpoint, Exchange, Expect, Request
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.apis import dialect_of
+from llmconform.providers.core.exchange import Endpoint, Exchange, Expect, Request
+from llmconform.providers.core.jsonvalues import Json
 
 _COUNTERPARTS: WeakKeyDictionary[Reply, Reply | None] = WeakKeyDictionary()
 

@@ -6,8 +6,8 @@ from typing import Any
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules.gateway.differences import NOTHING, Difference, differences
 from llmconform.harness.rules.gateway.pairing import behind
-from llmconform.providers.exchange import Endpoint
-from llmconform.providers.jsonvalues import Json, as_dict, as_list, as_str
+from llmconform.providers.core.exchange import Endpoint
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str
 
 # A gateway routes by the model, and may choose how the reply travels.
 FREE = ("model", "messages", "stream", "stream_options", "encoding_format", "max_completion_tokens")

@@ -18,7 +18,7 @@ from llmconform.harness.rules.gateway.differences import (
 )
 from llmconform.harness.rules.gateway.requests import BOTH_SIDES
 from llmconform.harness.rules.registry import Breaches, shared_rule
-from llmconform.providers.jsonvalues import Json, as_dict, as_float, as_list
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_list
 
 ROUNDING = 1e-6  # of numbers that pass through 32 bits
 COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")

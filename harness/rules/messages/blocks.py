@@ -18,8 +18,8 @@ from llmconform.harness.rules.messages.common import (
 )
 from llmconform.harness.rules.output.finish import ran_to_its_end
 from llmconform.harness.rules.registry import Breaches, expected
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str, parse_json
 from llmconform.providers.dialects.messages.writer import DELTAS
-from llmconform.providers.jsonvalues import Json, as_dict, as_int, as_list, as_str, parse_json
 
 BLOCK: Order = {
     "new": {"content_block_start": "open"},

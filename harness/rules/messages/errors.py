@@ -7,8 +7,8 @@ from llmconform.harness.rules import scopes
 from llmconform.harness.rules.messages.common import RECORDINGS, messages_rule
 from llmconform.harness.rules.registry import Breaches, expected
 from llmconform.harness.rules.transport.error import error_object
+from llmconform.providers.core.jsonvalues import as_dict, as_str
 from llmconform.providers.dialects.messages.writer import ERROR_TYPES
-from llmconform.providers.jsonvalues import as_dict, as_str
 
 REFUSALS = (400, 401, 403, 404, 413, 429)
 

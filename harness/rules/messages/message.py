@@ -8,7 +8,7 @@ from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.messages.common import RECORDINGS, messages_rule, reader
 from llmconform.harness.rules.registry import Breaches, declare, expected
-from llmconform.providers.jsonvalues import as_dict, as_list, as_str
+from llmconform.providers.core.jsonvalues import as_dict, as_list, as_str
 
 CALL_ID = re.compile(r"[a-zA-Z0-9_-]*")
 AS_HISTORY = "Anthropic refuses a history that breaks it."

@@ -15,7 +15,7 @@ from llmconform.harness.rules.messages.common import (
     reader,
 )
 from llmconform.harness.rules.registry import Breaches, expected
-from llmconform.providers.jsonvalues import as_dict
+from llmconform.providers.core.jsonvalues import as_dict
 
 # `ping`, `error` and unknown events may come anywhere. Each rule has its own view of the order,
 # since clients differ in which departures they survive.

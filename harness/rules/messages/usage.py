@@ -7,7 +7,7 @@ from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.messages.common import RECORDINGS, messages_rule, reader
 from llmconform.harness.rules.registry import Breaches, declare, expected
-from llmconform.providers.jsonvalues import as_dict, as_int
+from llmconform.providers.core.jsonvalues import as_dict, as_int
 
 LONG_PREFIX = 256  # tokens; a shorter one is often half of its prompt by chance
 

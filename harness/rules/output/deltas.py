@@ -8,7 +8,7 @@ from llmconform.harness.reply.output import Kind
 from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breaches, expected, shared_rule
-from llmconform.providers.jsonvalues import parse_json
+from llmconform.providers.core.jsonvalues import parse_json
 
 FEW_CHARACTERS = 4
 

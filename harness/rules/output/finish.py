@@ -9,8 +9,8 @@ from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.causes import MISREPORTED
 from llmconform.harness.rules.registry import Breaches, expected, shared_rule
-from llmconform.providers.dialects.registry import CHAT
-from llmconform.providers.jsonvalues import as_str
+from llmconform.providers.apis import CHAT
+from llmconform.providers.core.jsonvalues import as_str
 
 CALLING = ("tool_calls", "function_call")
 MID_SENTENCE = re.compile(r"\w \w+ \w+[, ]?\Z")

@@ -6,7 +6,7 @@ from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breaches, expected, shared_rule
-from llmconform.providers.jsonvalues import as_int
+from llmconform.providers.core.jsonvalues import as_int
 
 # A gateway may split a token over several chunks, but hardly over more than this.
 CHUNKS_A_TOKEN, SPARE_CHUNKS = 8, 128

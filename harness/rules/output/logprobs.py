@@ -10,8 +10,8 @@ from llmconform.harness.results import Level
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.causes import wrong_field
 from llmconform.harness.rules.registry import Breaches, expected, shared_rule
-from llmconform.providers.exchange import Endpoint
-from llmconform.providers.jsonvalues import Json, as_dict, as_float, as_list
+from llmconform.providers.core.exchange import Endpoint
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_list
 
 ROUNDING = 1e-3  # OpenAI has sent +3.05e-05
 CLEAR_LEAD = 0.5  # in nats; batched inference moves near ties by far less

@@ -13,7 +13,7 @@ from llmconform.harness.rules import scopes
 from llmconform.harness.rules.causes import DAMAGED
 from llmconform.harness.rules.output.finish import ran_to_its_end
 from llmconform.harness.rules.registry import Breach, Breaches, expected, shared_rule
-from llmconform.providers.jsonvalues import as_dict, parse_json
+from llmconform.providers.core.jsonvalues import as_dict, parse_json
 
 
 class Bound(NamedTuple):

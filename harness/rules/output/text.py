@@ -8,7 +8,7 @@ from llmconform.harness.reply.output import Choice, Kind
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breaches, expected, shared_rule
-from llmconform.providers.jsonvalues import as_dict, as_float, as_list, parse_json
+from llmconform.providers.core.jsonvalues import as_dict, as_float, as_list, parse_json
 
 REPLACEMENT = re.compile("\ufffd")
 HALF_CHARACTER = re.compile("[\ud800-\udfff]")

@@ -14,7 +14,7 @@ from llmconform.harness.rules.mismatches import SDK_TYPES, mistyped
 from llmconform.harness.rules.output.finish import ran_to_its_end
 from llmconform.harness.rules.output.structured import bound_arguments
 from llmconform.harness.rules.registry import Breaches, expected, shared_rule
-from llmconform.providers.jsonvalues import as_dict, as_str, parse_json
+from llmconform.providers.core.jsonvalues import as_dict, as_str, parse_json
 
 
 def _calls(reply: Reply) -> Iterator[Call]:

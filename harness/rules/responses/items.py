@@ -27,7 +27,7 @@ from llmconform.harness.rules.responses.common import (
     responses_rule,
     whole_streams,
 )
-from llmconform.providers.jsonvalues import as_dict, as_list, as_str
+from llmconform.providers.core.jsonvalues import as_dict, as_list, as_str
 
 ITEM: Order = {
     "start": {ADDED: "open"},

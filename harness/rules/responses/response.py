@@ -17,9 +17,9 @@ from llmconform.harness.rules.responses.common import (
     reading,
     responses_rule,
 )
+from llmconform.providers.core.exchange import Endpoint
+from llmconform.providers.core.jsonvalues import as_dict, as_float, as_int, as_str
 from llmconform.providers.dialects.responses.dialect import response_id
-from llmconform.providers.exchange import Endpoint
-from llmconform.providers.jsonvalues import as_dict, as_float, as_int, as_str
 
 ECHOED = (
     *("instructions", "max_output_tokens", "metadata", "parallel_tool_calls"),

@@ -16,7 +16,7 @@ from llmconform.harness.rules.responses.common import (
     responses_rule,
     whole_streams,
 )
-from llmconform.providers.jsonvalues import as_dict, as_list, as_str
+from llmconform.providers.core.jsonvalues import as_dict, as_list, as_str
 
 ENDINGS = dict.fromkeys(TERMINAL, "ended")
 STREAM: Order = {

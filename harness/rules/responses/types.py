@@ -7,7 +7,7 @@ from llmconform.harness.rules.chat.types import LATEST_SECOND
 from llmconform.harness.rules.mismatches import SDK_TYPES, mistyped
 from llmconform.harness.rules.registry import Breaches, expected
 from llmconform.harness.rules.responses.common import JSON_RULES, reading, responses_rule
-from llmconform.providers.jsonvalues import as_float
+from llmconform.providers.core.jsonvalues import as_float
 
 
 def _group_rule(

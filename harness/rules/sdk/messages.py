@@ -13,7 +13,7 @@ from llmconform.harness.rules.sdk.witness import (
     quoted,
     worth_replaying,
 )
-from llmconform.providers.jsonvalues import as_list, as_str
+from llmconform.providers.core.jsonvalues import as_list, as_str
 
 
 def has_sdk() -> bool:

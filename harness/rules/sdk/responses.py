@@ -7,7 +7,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding
 from llmconform.harness.rules.sdk.helpers import Replay, replay_with
 from llmconform.harness.rules.sdk.witness import attribute, quoted, worth_replaying
-from llmconform.providers.jsonvalues import as_list, as_str
+from llmconform.providers.core.jsonvalues import as_list, as_str
 
 
 def replay_response(reply: Reply, **params: Any) -> Replay:

@@ -15,8 +15,8 @@ from llmconform.harness.rules.sdk.helpers import Replay, blocks, replay
 from llmconform.harness.rules.sdk.messages import with_message_symptoms
 from llmconform.harness.rules.sdk.responses import with_response_symptoms
 from llmconform.harness.rules.sdk.witness import MOST_BYTES, attribute, error_line, one_line
-from llmconform.providers.exchange import Endpoint, Read
-from llmconform.providers.jsonvalues import as_list
+from llmconform.providers.core.exchange import Endpoint, Read
+from llmconform.providers.core.jsonvalues import as_list
 
 # The SDK is far slower than the rules, so of a long stream it gets only a few chunks of each kind.
 LONG_STREAM, OF_EACH_KIND = 50, 10

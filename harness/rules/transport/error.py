@@ -6,9 +6,9 @@ from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breaches, Cause, expected, shared_rule
 from llmconform.harness.rules.transport.http import mislabelled, opening
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Expect, FailureKind
-from llmconform.providers.jsonvalues import Json, as_dict, as_int, as_str
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Expect, FailureKind
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_str
 
 ERROR_OBJECT = "API reference: the error object."
 OVERLOADED = (503, 504, 529)  # a busy server may never have looked at the request

@@ -6,7 +6,7 @@ from llmconform.harness.reply.stream import read_stream
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules import scopes
 from llmconform.harness.rules.registry import Breach, Breaches, expected, shared_rule
-from llmconform.providers.exchange import Expect, Read
+from llmconform.providers.core.exchange import Expect, Read
 
 
 @shared_rule(

@@ -1,10 +1,10 @@
 """Chat Completions as a dialect. Cases are written in it, so there is nothing to translate."""
 
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import AsChat, Dialect
 from llmconform.providers.dialects.chat.writer import ChatWriter
 from llmconform.providers.dialects.store import ResponseStore
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import Json
 
 
 class ChatDialect(Dialect):

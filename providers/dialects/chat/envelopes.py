@@ -5,9 +5,9 @@ import struct
 from collections.abc import Iterable, Sequence
 from urllib.parse import unquote
 
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Request
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Request
+from llmconform.providers.core.jsonvalues import Json
 
 
 def models(request: Request, names: Sequence[str], created: int) -> Json:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from llmconform.providers.errors import ApiError
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.jsonvalues import Json
 
 
 def token_limit(body: Json) -> int | None:

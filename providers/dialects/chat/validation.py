@@ -8,6 +8,8 @@ to say.
 import re
 from typing import Any
 
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.checks import (
     Check,
     anything,
@@ -25,8 +27,6 @@ from llmconform.providers.dialects.checks import (
     string_or,
     tagged,
 )
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import Json
 
 
 def validate(request: Request) -> None:

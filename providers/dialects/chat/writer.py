@@ -7,10 +7,10 @@ from collections import defaultdict
 from copy import deepcopy
 from dataclasses import dataclass, field
 
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import Framer, Writer
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Request
-from llmconform.providers.jsonvalues import Json
 
 DONE = b"data: [DONE]\n\n"
 

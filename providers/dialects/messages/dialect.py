@@ -1,14 +1,14 @@
 """The Messages API as a dialect."""
 
 from llmconform.providers.config.fields import Feature
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.jsonvalues import Json, as_dict
 from llmconform.providers.dialects.base import CLASSIC_ENDPOINTS, AsChat, Dialect
 from llmconform.providers.dialects.messages.from_chat import from_chat
 from llmconform.providers.dialects.messages.to_chat import to_chat
 from llmconform.providers.dialects.messages.writer import MessagesWriter, error_body
 from llmconform.providers.dialects.store import ResponseStore
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import Json, as_dict
 
 VERSION = "2023-06-01"
 # Anthropic refuses each of these fields unless a header names its beta.

@@ -4,9 +4,9 @@ import re
 from itertools import groupby, takewhile
 from typing import Any
 
+from llmconform.providers.core.jsonvalues import Json, parse_json
 from llmconform.providers.dialects.base import NATIVE_TURN, InexpressibleError
 from llmconform.providers.dialects.chat.params import stop_strings, token_limit
-from llmconform.providers.jsonvalues import Json, parse_json
 
 DEFAULT_LIMIT = 4096  # the API requires one, and every model of Anthropic's takes this
 DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)

@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str
 from llmconform.providers.dialects.base import AsChat
 from llmconform.providers.dialects.messages.from_chat import UNSAYABLE
-from llmconform.providers.jsonvalues import Json, as_dict, as_int, as_list, as_str
 
 CHOICES = {"auto": "auto", "none": "none", "any": "required"}
 TRANSLATED = {

@@ -6,6 +6,8 @@ Unknown fields pass, and so do unknown kinds of tool, since each beta adds some.
 from itertools import groupby
 from typing import Any
 
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_list
 from llmconform.providers.dialects.checks import (
     Check,
     anything,
@@ -25,8 +27,6 @@ from llmconform.providers.dialects.checks import (
 )
 from llmconform.providers.dialects.messages.from_chat import EFFORTS
 from llmconform.providers.dialects.messages.to_chat import UNSET
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import Json, as_dict, as_list
 
 LEAST_BUDGET = 1024
 

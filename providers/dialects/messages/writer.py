@@ -4,10 +4,10 @@ import base64
 import uuid
 from dataclasses import dataclass, field
 
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Request
+from llmconform.providers.core.jsonvalues import Json, as_dict, parse_json
 from llmconform.providers.dialects.base import Writer
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Request
-from llmconform.providers.jsonvalues import Json, as_dict, parse_json
 
 ERROR_TYPES = {
     400: "invalid_request_error",

@@ -5,15 +5,15 @@ from functools import partial
 from urllib.parse import unquote
 
 from llmconform.providers.config.fields import Feature
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import CLASSIC_ENDPOINTS, AsChat, Dialect
 from llmconform.providers.dialects.responses.from_chat import from_chat
 from llmconform.providers.dialects.responses.to_chat import to_chat
 from llmconform.providers.dialects.responses.tools import client_tools
 from llmconform.providers.dialects.responses.writer import ResponseWriter
 from llmconform.providers.dialects.store import ResponseStore
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Endpoint, Request
-from llmconform.providers.jsonvalues import Json
 
 
 class ResponsesDialect(Dialect):

@@ -1,7 +1,7 @@
 """A Chat body as a Responses body. Fields that Chat does not define pass as they are."""
 
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import NATIVE_TURN, InexpressibleError
-from llmconform.providers.jsonvalues import Json
 
 LOGPROBS = "message.output_text.logprobs"
 # Chat's fields with no counterpart, and the values of each that ask for nothing.

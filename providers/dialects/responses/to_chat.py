@@ -1,5 +1,6 @@
 """A Responses body as a Chat body. It may hold anything, since the judge reads it this way too."""
 
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str
 from llmconform.providers.dialects.base import AsChat
 from llmconform.providers.dialects.responses.from_chat import LOGPROBS, NO_COUNTERPART
 from llmconform.providers.dialects.responses.tools import (
@@ -10,7 +11,6 @@ from llmconform.providers.dialects.responses.tools import (
     custom_arguments,
     has_hosted_tools,
 )
-from llmconform.providers.jsonvalues import Json, as_dict, as_list, as_str
 
 # These are translated one by one, or shape only what is stored and how a reply is written.
 CONSUMED = {

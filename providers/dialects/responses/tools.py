@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from llmconform.providers.jsonvalues import Json, as_dict, as_list, as_str
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str
 
 CLIENT_TOOLS = ("function", "custom")
 TOOL_HOLDERS = ("additional_tools", "tool_search_output")  # items that add tools

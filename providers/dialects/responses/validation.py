@@ -6,6 +6,9 @@ limit below OpenAI's least, which most other servers take.
 
 from typing import Any
 
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Request
+from llmconform.providers.core.jsonvalues import Json, as_list, as_str
 from llmconform.providers.dialects.checks import (
     Check,
     anything,
@@ -25,9 +28,6 @@ from llmconform.providers.dialects.checks import (
 )
 from llmconform.providers.dialects.responses.tools import CLIENT_TOOLS, chat_name, client_tools
 from llmconform.providers.dialects.store import is_reference
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Request
-from llmconform.providers.jsonvalues import Json, as_list, as_str
 
 CALLS = ("function_call", "custom_tool_call")
 RESULTS = ("function_call_output", "custom_tool_call_output")

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from copy import deepcopy
 from itertools import count
 
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Request
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_str, parse_json
 from llmconform.providers.dialects.base import Writer
 from llmconform.providers.dialects.responses.tools import ClientTool
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Request
-from llmconform.providers.jsonvalues import Json, as_dict, as_str, parse_json
 
 # The settings that a response repeats, and what each is when the request leaves it out.
 ECHOED: Json = {

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import regex
 
+from llmconform.providers.core.errors import ApiError
 from llmconform.providers.dialects.chat.params import Offer
-from llmconform.providers.errors import ApiError
 from llmconform.providers.local.constraints import schemas
 from llmconform.providers.local.constraints.calls import Calls, CallsOrContent, TextThenCalls
 from llmconform.providers.local.constraints.decoder import (

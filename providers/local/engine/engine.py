@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import torch
 
-from llmconform.providers.errors import ApiError
+from llmconform.providers.core.errors import ApiError
 from llmconform.providers.local.engine.batch import Runner
 from llmconform.providers.local.engine.sampling import wait_for
 from llmconform.providers.local.engine.scheduler import Scheduler

@@ -11,7 +11,7 @@ from transformers import (
     TorchAoConfig,
 )
 
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 from llmconform.providers.local.engine import attention, sizing
 from llmconform.providers.local.engine.batch import Batch, Runner, Span
 from llmconform.providers.local.engine.graphs import CudaCapture, GraphRunner

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig
 
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 from llmconform.providers.local.engine.batch import Batch, Capacity
 from llmconform.providers.local.engine.loading import choose_device
 from llmconform.providers.local.hub import loading

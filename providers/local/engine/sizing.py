@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 from llmconform.providers.local.options import Options
 
 DEFAULT_SLOTS, DEFAULT_CONTEXT = 8, 8192

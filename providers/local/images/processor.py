@@ -9,9 +9,9 @@ from transformers import AutoConfig, AutoProcessor, AutoTokenizer, Llama4Process
 from transformers.utils.hub import cached_file
 from transformers.utils.import_utils import is_torchvision_available
 
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.dialects.chat.params import images_of
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.local.engine.batch import Picture
 from llmconform.providers.local.engine.vision import FAMILIES
 from llmconform.providers.local.hub import loading

@@ -8,7 +8,7 @@ import warnings
 import httpx2
 from PIL import Image, ImageOps
 
-from llmconform.providers.errors import ApiError
+from llmconform.providers.core.errors import ApiError
 
 FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 MOST_BYTES = 20 * 2**20

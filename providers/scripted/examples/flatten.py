@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from llmconform.providers.jsonvalues import Json, follow_reference
+from llmconform.providers.core.jsonvalues import Json, follow_reference
 
 MAPS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 DATA = {"const", "enum", "default", "examples", "dependentRequired"}

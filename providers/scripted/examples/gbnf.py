@@ -2,7 +2,7 @@
 
 import re
 
-from llmconform.providers.errors import ApiError
+from llmconform.providers.core.errors import ApiError
 
 DEPTH = 8  # rules that nest deeper are cut off
 MOST_CHARACTERS = 100_000

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import jsonschema_rs
 
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.scripted.examples import regex
 from llmconform.providers.scripted.examples.flatten import anchored, shapes, types_of
 from llmconform.providers.scripted.model import tokens

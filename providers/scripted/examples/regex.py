@@ -8,7 +8,7 @@ from importlib import import_module
 from random import Random
 from typing import Any
 
-from llmconform.providers.errors import ApiError
+from llmconform.providers.core.errors import ApiError
 
 ATTEMPTS = 200
 ALPHABET = string.ascii_letters + string.digits + string.punctuation + " \t\né"

@@ -2,7 +2,7 @@
 
 import time
 
-from llmconform.providers.errors import ApiError
+from llmconform.providers.core.errors import ApiError
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.turn import Turn
 

@@ -2,8 +2,8 @@
 
 import json
 
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.chat.params import stop_strings
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.scripted.faults.switches import Stage, Switch, Switches
 from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.turn import Turn

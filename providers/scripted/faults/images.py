@@ -1,6 +1,6 @@
 """Faults in which images reach the model."""
 
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.model.prompt import text_of

@@ -2,8 +2,8 @@
 
 from random import Random
 
-from llmconform.providers.dialects.registry import CHAT
-from llmconform.providers.errors import ApiError
+from llmconform.providers.apis import CHAT
+from llmconform.providers.core.errors import ApiError
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.model.draft import DraftCall, prose

@@ -2,8 +2,8 @@
 
 import time
 
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import encode_json
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import encode_json
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.model.decoding import OutputToken, TokenKind

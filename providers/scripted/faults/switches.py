@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from llmconform.providers.dialects.registry import DIALECTS
+from llmconform.providers.apis import DIALECTS
 from llmconform.providers.scripted.turn import Turn
 
 Hook = Callable[[Turn], None]

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from itertools import groupby
 from typing import Any
 
+from llmconform.providers.core.jsonvalues import Json, as_list, parse_json
 from llmconform.providers.dialects.chat.params import token_limit
-from llmconform.providers.jsonvalues import Json, as_list, parse_json
 from llmconform.providers.scripted.faults.switches import Stage, Switch, Switches
 from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.model.decoding import OutputToken, TokenKind

@@ -1,7 +1,7 @@
 """The habits of vendors' own models and servers, which first contact has to learn."""
 
+from llmconform.providers.core.errors import ApiError
 from llmconform.providers.dialects.chat.params import token_limit
-from llmconform.providers.errors import ApiError
 from llmconform.providers.scripted.faults.modes import reasoning_model, thinking_model
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.turn import Turn

@@ -8,9 +8,9 @@ from itertools import zip_longest
 from random import Random
 from typing import Any, NamedTuple
 
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.chat.params import Offer, token_limit
-from llmconform.providers.errors import ApiError
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.scripted.examples.gbnf import as_pattern
 from llmconform.providers.scripted.examples.json_schema import Schema
 from llmconform.providers.scripted.model import sight, tokens

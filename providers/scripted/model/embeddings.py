@@ -6,9 +6,9 @@ from collections import Counter
 from functools import lru_cache
 from random import Random
 
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.chat import envelopes
-from llmconform.providers.errors import ApiError
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.scripted.model import tokens
 
 WIDTH = 256

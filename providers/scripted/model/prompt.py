@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, Self
 
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.chat.params import images_of
-from llmconform.providers.jsonvalues import Json
 
 QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”')
 DICTATED = re.compile(r"\brepeat\b[^:\"]{0,80}:\s*(.+)", re.IGNORECASE | re.DOTALL)

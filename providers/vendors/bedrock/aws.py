@@ -26,10 +26,9 @@ from botocore.exceptions import (
     ParamValidationError,
 )
 
-from llmconform.providers.errors import ApiError, SetupError
-from llmconform.providers.exchange import Request
+from llmconform.providers.core.errors import ApiError, SetupError
+from llmconform.providers.core.exchange import Request, Response
 from llmconform.providers.http.transport import Prepared, RequestBuilt
-from llmconform.providers.provider import Response
 from llmconform.providers.vendors.bedrock.errors import error_code
 
 OPERATIONS = {

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterator
 
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Exchange, Request, encode_json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.chat import envelopes
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Exchange, Request, encode_json
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.vendors.bedrock.errors import BedrockTranslator
 from llmconform.providers.vendors.bedrock.request import model_path
 

@@ -4,9 +4,9 @@ import json
 import re
 from abc import abstractmethod
 
-from llmconform.providers.dialects.registry import dialect_of
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Exchange, encode_json
+from llmconform.providers.apis import dialect_of
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Exchange, encode_json
 from llmconform.providers.translation import Translator
 
 # What reading JSON of an unexpected shape raises.

@@ -6,8 +6,8 @@ import json
 import re
 from collections.abc import Iterator
 
-from llmconform.providers.errors import ApiError
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.jsonvalues import Json
 
 BLANK = {"text": "(empty)"}  # stands where Converse requires content and OpenAI does not
 DATA_URL = re.compile(r"data:\w+/([\w.+-]+)[^,]*;base64,(.+)", re.DOTALL)

@@ -9,15 +9,14 @@ from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from llmconform.providers.apis import dialect_of
 from llmconform.providers.config.credentials import clean_key
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.config.urls import host_of
-from llmconform.providers.dialects.registry import dialect_of
+from llmconform.providers.core.errors import ApiError, SetupError, TransportError, suggestion
+from llmconform.providers.core.exchange import Endpoint, Exchange, Request, Response
 from llmconform.providers.dialects.store import ResponseStore
-from llmconform.providers.errors import ApiError, SetupError, TransportError, suggestion
-from llmconform.providers.exchange import Endpoint, Exchange, Request
 from llmconform.providers.http.transport import Prepared
-from llmconform.providers.provider import Response
 from llmconform.providers.remote import RemoteProvider
 from llmconform.providers.translation import Translator, played, recorded
 from llmconform.providers.vendors.bedrock.embeddings import EmbeddingsTranslator, invoke_request

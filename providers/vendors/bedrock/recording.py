@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import unquote
 
-from llmconform.providers.exchange import Endpoint, Exchange, Request
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.exchange import Endpoint, Exchange, Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.translation import translated
 
 CONVERSE_PATH = re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?/?(\?.*)?$")

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator
 
+from llmconform.providers.apis import dialect_of
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Request, encode_json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.chat.writer import usage
-from llmconform.providers.dialects.registry import dialect_of
 from llmconform.providers.dialects.store import ResponseStore
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Exchange, Failure, FailureKind, Request, encode_json
 from llmconform.providers.http.aws_frames import Frame, FrameParser
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.vendors.bedrock.errors import MISSHAPEN, BedrockTranslator, stream_error
 
 FINISH_REASONS = {

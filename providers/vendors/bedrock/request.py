@@ -5,10 +5,10 @@ import re
 from typing import Any, NoReturn
 from urllib.parse import quote
 
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Request
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.chat.params import Offer, functions_of, stop_strings, token_limit
-from llmconform.providers.errors import ApiError
-from llmconform.providers.exchange import Request
-from llmconform.providers.jsonvalues import Json
 from llmconform.providers.vendors.bedrock.messages import conversation
 
 # Converse has nothing for these, so each is accepted only with the values that change nothing.

@@ -6,15 +6,15 @@ from functools import partial
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
-from llmconform.harness.sending.habits import thought
-from llmconform.providers.jsonvalues import Json
+from llmconform.harness.sending.capabilities import thought
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import TOSSES, Draw, Suspicion, conclude, recurring
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.checks.overflow import FILLER
 from llmconform.suites.checks.prompt_delivery import prompt_tokens
 from llmconform.suites.checks.timing import after_events
 from llmconform.suites.client import Client
-from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.builders import system, user, with_usage
 from llmconform.suites.inputs.prompts import FEW, HELLO, SENTENCE, repeat
 from llmconform.suites.inputs.values import WORDS
@@ -107,7 +107,7 @@ async def check_reply_bill(client: Client, stream: bool) -> None:
     """A reply that fits under a lower limit did not take the tokens that it was billed for."""
     reply = await client.chat(repeat(SENTENCE), limit=24, **with_usage(stream))
     billed = completion_tokens(reply)
-    if thought(reply) or client.habits.thinking_tokens or reply.finish_reason != "stop":
+    if thought(reply) or client.capabilities.thinking_tokens or reply.finish_reason != "stop":
         return
     if (limit := int(billed / MARKUP) - 2) < len(reply.text.split()):
         return

@@ -13,15 +13,15 @@ from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.rules.output.logprobs import spelled
-from llmconform.harness.sending.habits import thought
-from llmconform.providers.jsonvalues import Json, as_dict, parse_json
+from llmconform.harness.sending.capabilities import thought
+from llmconform.providers.core.jsonvalues import Json, as_dict, parse_json
 from llmconform.suites.checks.prompt_delivery import PADDING_WORDS
 from llmconform.suites.checks.stream_vs_plain import output
 from llmconform.suites.checks.tool_calls import CALL_TOKENS
 from llmconform.suites.checks.values.damage import Damage, damages, same, written
 from llmconform.suites.checks.values.routes import Text, ValueRoute, dumped, room_for
 from llmconform.suites.client import Client
-from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.builders import STRING, record, tool, with_usage
 from llmconform.suites.inputs.prompts import PADDING, repeat
 from llmconform.suites.inputs.values import CONTROL, FILE, WORDS
@@ -155,7 +155,7 @@ def _outline(trip: Trip) -> tuple[object, ...]:
 
 
 def answer_tokens(client: Client, reply: Reply) -> int | None:
-    thinks = thought(reply) or client.habits.thinking_tokens
+    thinks = thought(reply) or client.capabilities.thinking_tokens
     if not reply.usage or (thinks and not reply.usage.reasoning_tokens):
         return None
     return (reply.usage.completion_tokens or 0) - (reply.usage.reasoning_tokens or 0)

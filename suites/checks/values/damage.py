@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 from llmconform.harness.quoting import show
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 
 # For text that is changed in more than its white space.
 RULES_BY_KIND = {

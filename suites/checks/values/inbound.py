@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from llmconform.harness.reply import Reply
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import TOSSES, Draw, Suspicion, conclude, recurring
 from llmconform.suites.checks.prompt_delivery import Conversation, counts_prompts, prompt_tokens
 from llmconform.suites.checks.values.blame import Inquiry, Trip, first_trip

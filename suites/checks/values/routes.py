@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from llmconform.harness.reply import Reply
-from llmconform.providers.jsonvalues import Json, as_dict, parse_json
+from llmconform.providers.core.jsonvalues import Json, as_dict, parse_json
 from llmconform.suites.checks.tool_calls import CALL_TOKENS, force_call
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import json_schema, tool

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from llmconform.harness.bench.server_metrics import ServerMetrics, add_to_slices
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 from tests.support.raw_server import error, raw_server
 
 PAGE = b"""# HELP vllm:num_requests_running Running.

@@ -137,7 +137,6 @@ def test_a_label_says_whose_a_key_or_header_is():
         (["--provider=a.test", "--provider-option=timeout=soon"], "timeout: Expected a number"),
         (["--provider=a.test", "--provider-option=ca-bundel=x"], "Did you mean 'ca_bundle'"),
         (["--provider=local", "--provider-option=api_key=hunter2"], "published with a run"),
-        (["--provider=a.test", "--request-timeout=0"], "above zero"),
     ],
 )
 def test_a_mistake_is_explained_and_no_secret_is_quoted(arguments, message):

@@ -7,7 +7,7 @@ from llmconform.harness.fidelity.assess import compare_sides
 from llmconform.harness.fidelity.items import draw, pool
 from llmconform.harness.fidelity.replies import ItemReply, ScoredToken
 from llmconform.harness.fidelity.sides import Side
-from llmconform.harness.sending.habits import Habits
+from llmconform.harness.sending.capabilities import Capabilities
 from tests.support.simulated_model import SimulatedModel
 
 ITEMS = draw(pool(), 0)
@@ -20,7 +20,7 @@ def items_of(parts):
 @cache
 def side(parts, top=20, **serving):
     model, abilities = SimulatedModel(**serving), Abilities(top_logprobs=top)
-    bodies = {item.id: abilities.body(item, "m", Habits()) for item in items_of(parts)}
+    bodies = {item.id: abilities.body(item, "m", Capabilities()) for item in items_of(parts)}
     return Side.of(abilities, (kept(id, model.complete(body)) for id, body in bodies.items()))
 
 

@@ -15,7 +15,7 @@ from llmconform.cli.main import main
 from llmconform.harness.proxy.tally import RouteTally
 from llmconform.harness.reply import Reply
 from llmconform.harness.store.run import Run
-from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read
+from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Read
 from tests.harness.proxy.proxying import HELLO, Proxy
 from tests.support import raw_server as raw
 from tests.support.commands import LLMCONFORM

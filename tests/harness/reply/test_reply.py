@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from llmconform.harness.reply import Reply
-from llmconform.providers.exchange import Read
-from tests.faults.corpus import exchange
+from llmconform.providers.core.exchange import Read
+from tests.data.faults.corpus import exchange
 from tests.harness.rules import build as b
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
-from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read, Request
+from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Read, Request
 
 ABSENT = object()
 TEXT = "The sea is calm."

@@ -1,6 +1,6 @@
 """For each rule about what a reply holds: exchanges that break it and no other."""
 
-from llmconform.providers.exchange import Request
+from llmconform.providers.core.exchange import Request
 from tests.harness.rules.build import (
     ABSENT,
     ARGUMENTS,

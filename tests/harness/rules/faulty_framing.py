@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from llmconform.providers.exchange import Exchange, Expect, Failure, FailureKind, Request
+from llmconform.providers.core.exchange import Exchange, Expect, Failure, FailureKind, Request
 from tests.harness.rules.build import (
     ABSENT,
     DONE,

@@ -3,10 +3,10 @@
 import json
 from dataclasses import replace
 
+from llmconform.providers.core.exchange import JSON_HEADERS, Exchange, Read, Request
 from llmconform.providers.dialects.chat.writer import usage
 from llmconform.providers.dialects.responses.tools import client_tools
 from llmconform.providers.dialects.responses.writer import ResponseWriter
-from llmconform.providers.exchange import JSON_HEADERS, Exchange, Read, Request
 
 TIDE = {"type": "function", "name": "tide"}
 LOG = {"type": "custom", "name": "log"}

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from llmconform.providers.exchange import Request
+from llmconform.providers.core.exchange import Request
 from tests.harness.rules import build as b
 from tests.harness.rules import faulty_tools as t
 from tests.harness.rules.faulty_content import answering, spending

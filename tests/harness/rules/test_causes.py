@@ -6,7 +6,7 @@ import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import RULES
-from llmconform.providers.exchange import Request
+from llmconform.providers.core.exchange import Request
 from llmconform.reports.terminal.rules import explanations
 from tests.harness.rules.build import (
     ABSENT,

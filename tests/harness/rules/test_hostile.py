@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llmconform.harness.reply import Reply, stream
-from llmconform.providers.exchange import Read
-from tests.faults.corpus import every_exchange
+from llmconform.providers.core.exchange import Read
+from tests.data.faults.corpus import every_exchange
 from tests.harness.rules import build as b
 from tests.harness.rules.faulty import FAULTY
 from tests.harness.rules.faulty_content import answering

@@ -2,7 +2,7 @@ import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import RULES, Breach, Place, RuleCrashError, declare, judge, rule
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 from tests.harness.rules.build import ask, broken, chat, error, respond
 
 

@@ -4,8 +4,8 @@ from itertools import pairwise
 import pytest
 
 from llmconform.harness.config.targets import Target
+from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.harness.sending.connect import connect
-from llmconform.harness.sending.habits import Habits
 from llmconform.harness.sending.retry import retry_after
 from llmconform.providers import ApiError, ProviderConfig, Response, SetupError, create_provider
 from tests.support.loopback import scripted, served
@@ -24,7 +24,7 @@ def listing(*models):
 async def test_the_only_model_needs_no_naming():
     with served(Intercepted(in_turn(listing("scripted")))) as url:
         connection = await connected(url)
-    assert (connection.describe().model, connection.habits) == ("scripted", Habits())
+    assert (connection.describe().model, connection.capabilities) == ("scripted", Capabilities())
 
 
 async def test_an_embedding_model_beside_it_is_taken_for_embeddings():
@@ -42,7 +42,9 @@ async def test_several_models_are_offered_to_choose_from():
 async def test_a_reasoning_models_refusals_become_habits():
     with served(scripted("reasoning-model")) as url:
         connection = await connected(url, model="scripted")
-    assert connection.habits == Habits("max_completion_tokens", False, reasons=True, room=4096)
+    assert connection.capabilities == Capabilities(
+        "max_completion_tokens", False, reasons=True, room=4096
+    )
 
 
 async def test_a_wrong_key_names_its_variable(monkeypatch):

@@ -8,7 +8,7 @@ from llmconform.harness.sending.connect import connect
 from llmconform.harness.sending.sender import Sender
 from llmconform.providers import ApiError, ProviderConfig
 from llmconform.suites.client import Client
-from llmconform.suites.driver.case_log import CaseLog
+from llmconform.suites.client.case_log import CaseLog
 from tests.harness.bench.running import bench
 from tests.support.loopback import scripted, served
 from tests.support.stubs import Intercepted
@@ -16,7 +16,7 @@ from tests.support.stubs import Intercepted
 
 async def habits_of(*switches, **settings):
     async with connect(Target("it", replace(scripted(*switches), **settings))) as connection:
-        return connection.habits
+        return connection.capabilities
 
 
 @pytest.mark.parametrize(
@@ -33,8 +33,8 @@ async def habits_of(*switches, **settings):
     ],
 )
 async def test_a_vendors_habits_are_learnt(switch, reasons, room, for_tools):
-    habits = await habits_of(switch)
-    assert (habits.reasons, habits.thinking_tokens, habits.for_tools()) == (
+    capabilities = await habits_of(switch)
+    assert (capabilities.reasons, capabilities.thinking_tokens, capabilities.for_tools()) == (
         reasons,
         room,
         for_tools,
@@ -54,7 +54,7 @@ async def test_a_model_that_thinks_only_when_asked_gets_the_room_that_fits():
     async with connect(Target("it", scripted())) as connection:
         sender = Sender(replace(connection, provider=Intercepted(small_window)))
         log = CaseLog(sender.send, lambda _: None)
-        client = Client(connection.provider.config, connection.habits, 0, log, False)
+        client = Client(connection.provider.config, connection.capabilities, 0, log, False)
         reply = await client.chat("Say hello.", reasoning_effort="high")
     assert reply.text
     assert reply.asked.limit == 32 + 1024
@@ -95,7 +95,7 @@ async def test_thinking_that_only_a_hard_question_brings_is_seen():
 
     with served(Intercepted(thinks_when_it_must)) as url:
         async with connect(Target("it", ProviderConfig(url=url))) as connection:
-            assert connection.habits.thinking_tokens == 4096
+            assert connection.capabilities.thinking_tokens == 4096
 
 
 async def test_thinking_aloud_is_seen_by_its_closing_tag():
@@ -105,4 +105,4 @@ async def test_thinking_aloud_is_seen_by_its_closing_tag():
 
     with served(Intercepted(thinks_aloud)) as url:
         async with connect(Target("it", ProviderConfig(url=url))) as connection:
-            assert connection.habits.thinking_tokens == 4096
+            assert connection.capabilities.thinking_tokens == 4096

@@ -8,10 +8,10 @@ import pytest
 from llmconform.harness.results import Outcome
 from llmconform.harness.sending import retry
 from llmconform.providers import Request, Response, create_provider, preset
-from llmconform.providers.exchange import STREAM_HEADERS, Endpoint
-from llmconform.providers.serialisation import dump_exchange, load_exchange
+from llmconform.providers.core.exchange import STREAM_HEADERS, Endpoint
+from llmconform.providers.core.serialisation import dump_exchange, load_exchange
 from llmconform.suites.checks.overflow import check_overflow
-from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.client.case_log import CaseEnded
 from tests.providers.fakes import sse
 from tests.suites.test_client import client_of, outcome_of
 from tests.support.commands import llmconform, summary_of

@@ -1,8 +1,8 @@
 import pytest
 
 from llmconform.harness.sending.tokens import output_limit
+from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.dialects.chat.params import token_limit
-from llmconform.providers.exchange import Endpoint, Request
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.store.recordings import Problem, read_recordings
-from tests.faults.corpus import record
+from tests.data.faults.corpus import record
 from tests.harness.rules.fuzz import json_values, judged, mutants
 
 RECORD = record("stream-utf8-split-replaced")

@@ -14,8 +14,8 @@ from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import TargetInfo
 from llmconform.harness.verdict.clients import Outlook, client_verdicts, judge_client
 from llmconform.harness.waivers import case_matches
-from llmconform.providers.dialects.registry import DIALECTS
-from llmconform.providers.errors import SetupError
+from llmconform.providers.apis import DIALECTS
+from llmconform.providers.core.errors import SetupError
 from tests.support.commands import REPOSITORY
 
 CLAUDE_CODE = load_profile("claude-code")

@@ -12,7 +12,7 @@ from llmconform.harness.verdict.proof import (
     opening_of,
     said_nothing,
 )
-from llmconform.providers.exchange import Endpoint, Exchange, Read, Request, encode_json
+from llmconform.providers.core.exchange import Endpoint, Exchange, Read, Request, encode_json
 
 EMPTY = Finding("finish.stop-has-output", Level.SHOULD, "nothing")
 

@@ -7,7 +7,7 @@ from llmconform.harness.results import CaseResult, Finding, Level, Outcome, deci
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.harness.verdict.summary import summarise
 from llmconform.harness.waivers import Waiver, apply_waivers, case_matches
-from llmconform.providers.exchange import Exchange, Expect, Failure, FailureKind, Read, Request
+from llmconform.providers.core.exchange import Exchange, Expect, Failure, FailureKind, Read, Request
 from llmconform.reports.finish_run import close_run
 
 MUST, SHOULD = Finding("a.must", Level.MUST, "broke"), Finding("a.should", Level.SHOULD, "bent")

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from llmconform.providers import ProviderConfig, create_provider
+from llmconform.providers.core.serialisation import dump_exchange
 from llmconform.providers.redaction import masked
-from llmconform.providers.serialisation import dump_exchange
 from tests.providers.fakes import KEY, answering, chat
 
 HIDING_PLACES = {

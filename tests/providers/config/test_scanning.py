@@ -10,9 +10,9 @@ import pytest
 
 from llmconform.providers import Exchange, ProviderConfig, Request, create_provider
 from llmconform.providers.config.credentials import is_credential, looks_random
-from llmconform.providers.exchange import Read, encode_json
+from llmconform.providers.core.exchange import Read, encode_json
+from llmconform.providers.core.serialisation import dump_exchange
 from llmconform.providers.redaction import masked, redact
-from llmconform.providers.serialisation import dump_exchange
 from tests.providers.fakes import KEY, answering, chat, sse
 
 

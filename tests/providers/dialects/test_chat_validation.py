@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmconform.providers import ApiError, Request
+from llmconform.providers.core.exchange import Endpoint
+from llmconform.providers.core.serialisation import load_exchange
 from llmconform.providers.dialects.chat.validation import validate
-from llmconform.providers.exchange import Endpoint
-from llmconform.providers.serialisation import load_exchange
 
 USER = {"role": "user", "content": "Hi"}
 CALL = {"id": "a", "type": "function", "function": {"name": "tide", "arguments": "{}"}}

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
 from llmconform.providers import ApiError, ProviderConfig, Request, create_provider
+from llmconform.providers.apis import DIALECTS
 from llmconform.providers.dialects.base import InexpressibleError
-from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.redaction import redact
 from llmconform.suites.inputs import builders as b

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
 from llmconform.providers import ApiError, Request, create_provider
+from llmconform.providers.apis import DIALECTS
 from llmconform.providers.dialects.base import InexpressibleError
-from llmconform.providers.dialects.registry import DIALECTS
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.suites.inputs import builders as b
 from llmconform.suites.inputs.prompts import TIME, WITH_IMAGE, after_time_call

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.providers.errors import TransportError
+from llmconform.providers.core.errors import TransportError
 from llmconform.providers.http.compression import INFLATED_READ_BYTES, Inflater
 
 

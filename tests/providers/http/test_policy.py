@@ -8,8 +8,8 @@ import pytest
 from llmconform.harness.bench.http.transport import LeanTransport
 from llmconform.harness.bench.load.channel import channel_for
 from llmconform.providers import Request
+from llmconform.providers.core.serialisation import dump_exchange, load_exchange
 from llmconform.providers.http import policy
-from llmconform.providers.serialisation import dump_exchange, load_exchange
 from tests.providers.fakes import chat, remote
 from tests.support.bad_servers import BAD_SERVERS, OK, then_close
 from tests.support.raw_server import STREAM_HEAD, chunk, error, raw_server, stream

@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 
 from llmconform.providers import SetupError
-from llmconform.providers.exchange import FailureKind
+from llmconform.providers.core.exchange import FailureKind
 from tests.providers.fakes import KEY, answering, chat, remote
 from tests.support.raw_server import private_ca, raw_server
 

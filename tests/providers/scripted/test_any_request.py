@@ -9,8 +9,8 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level
 from llmconform.harness.rules import judge
 from llmconform.providers import ProviderConfig, Request, create_provider
+from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.dialects.store import ResponseStore
-from llmconform.providers.exchange import Endpoint
 from llmconform.providers.scripted.faults import FAULTS, MODES
 from llmconform.providers.scripted.pipeline import Pipeline
 from llmconform.providers.scripted.turn import Server

@@ -15,9 +15,9 @@ from llmconform.harness.rules import RULES, judge
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.proof import feature_works
 from llmconform.harness.verdict.summary import summarise
+from llmconform.providers.apis import DIALECTS
 from llmconform.providers.config.fields import Feature
-from llmconform.providers.dialects.registry import DIALECTS
-from llmconform.providers.exchange import Exchange, Read
+from llmconform.providers.core.exchange import Exchange, Read
 from llmconform.providers.scripted.faults import FAULTS, MODES
 from llmconform.reports.model.reproduction import Reproduction
 from tests.providers.scripted import matrix

@@ -7,7 +7,7 @@ import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.providers import Request, create_provider, preset
-from llmconform.providers.exchange import FailureKind
+from llmconform.providers.core.exchange import FailureKind
 from tests.providers.fakes import (
     KEY,
     answering,

@@ -3,10 +3,10 @@ import pytest
 from llmconform.harness.results import decide
 from llmconform.harness.store.run import Run
 from llmconform.providers import ApiError, Request, Response
+from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.dialects.chat.writer import ChatWriter, usage
-from llmconform.providers.exchange import Endpoint
 from llmconform.suites.checks.overflow import FILLER, check_overflow
-from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.client.case_log import CaseEnded
 from tests.suites.test_client import client_of
 from tests.support.commands import llmconform
 from tests.support.loopback import served

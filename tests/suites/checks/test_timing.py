@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from llmconform.harness.sending.habits import Habits
+from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.suites.checks import timing
 from tests.suites.meddling import meddled, reworded, verdict
 
@@ -50,7 +50,7 @@ async def test_only_a_burst_that_waits_for_the_end_is_buffering(arrival, expecte
 
 
 async def test_a_wait_for_hidden_reasoning_is_not_buffering():
-    client = timed(lambda _, n, total: 0.02 * total, habits=Habits(reasons=True))
+    client = timed(lambda _, n, total: 0.02 * total, capabilities=Capabilities(reasons=True))
     assert await verdict(timing.check_incremental, client, 48) == "inconclusive"
 
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llmconform.harness.json_schema import schema_problem
-from llmconform.providers.exchange import Read
+from llmconform.providers.core.exchange import Read
 from llmconform.suites import test_values as cases
 from llmconform.suites.checks.values.damage import damages
 from llmconform.suites.checks.values.routes import CallArguments

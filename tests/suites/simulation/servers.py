@@ -7,10 +7,10 @@ from types import SimpleNamespace as Fields
 
 from llmconform.harness.reply.output import Usage
 from llmconform.harness.results import NOWHERE, Outcome
-from llmconform.harness.sending.habits import Habits
+from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.suites.checks.isolation import MARKERS
 from llmconform.suites.checks.timing import ABANDONED_TOKENS
-from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.client.case_log import CaseEnded
 from tests.suites.simulation.models import LENGTH
 
 PATHS = [[f"{letter}{at}" for at in range(LENGTH)] for letter in "abcdefgh"]
@@ -18,7 +18,7 @@ CROWDED = ContextVar("crowded", default=False)
 
 
 class Simulated:
-    habits = Habits()
+    capabilities = Capabilities()
 
     def __init__(self, setting, fault, seed):
         self.setting, self.fault, self.seed = setting, fault, seed

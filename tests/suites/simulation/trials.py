@@ -10,7 +10,7 @@ from llmconform.suites import test_params as params
 from llmconform.suites import test_streaming as streaming
 from llmconform.suites import test_usage as usage
 from llmconform.suites.checks import isolation, timing
-from llmconform.suites.driver.case_log import CaseEnded
+from llmconform.suites.client.case_log import CaseEnded
 from tests.suites.simulation import servers
 from tests.suites.simulation.models import MODELS
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import jsonschema_rs
 
-from llmconform.providers.jsonvalues import follow_reference
+from llmconform.providers.core.jsonvalues import follow_reference
 from llmconform.providers.local.constraints.enforcer.parsers import (
     Deferred,
     Escaped,

@@ -1,7 +1,7 @@
 """The parts of a written Chat reply, for switches to edit."""
 
-from llmconform.providers.exchange import Endpoint
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.exchange import Endpoint
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.scripted.turn import Turn, found, listed
 
 

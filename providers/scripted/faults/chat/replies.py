@@ -3,8 +3,8 @@
 import base64
 import struct
 
+from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.dialects.chat.writer import usage
-from llmconform.providers.exchange import Endpoint
 from llmconform.providers.scripted.faults.chat import parts
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.model.embeddings import floats

@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import suppress
 
-from llmconform.providers.errors import ApiError
+from llmconform.providers.core.errors import ApiError
 from llmconform.providers.scripted.faults.chat import parts
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.turn import Turn

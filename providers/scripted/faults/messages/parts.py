@@ -1,6 +1,6 @@
 """The parts of a Messages request and of its written reply, for switches to edit."""
 
-from llmconform.providers.jsonvalues import Json, as_dict, as_list
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_list
 from llmconform.providers.scripted.turn import Turn, found, listed
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 
-from llmconform.providers.exchange import Endpoint
+from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.scripted.faults.messages.modes import prompt_cache
 from llmconform.providers.scripted.faults.messages.parts import (
     blocks,

@@ -1,7 +1,7 @@
 """Faults in how a request is read: parts of it that agents send are refused or lost."""
 
-from llmconform.providers.errors import ApiError
-from llmconform.providers.jsonvalues import as_dict
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.jsonvalues import as_dict
 from llmconform.providers.scripted.faults.messages.parts import blocks_received, turns_received
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.turn import Turn

@@ -2,8 +2,8 @@
 
 import re
 
+from llmconform.providers.core.jsonvalues import parse_json
 from llmconform.providers.dialects.chat.writer import DONE
-from llmconform.providers.jsonvalues import parse_json
 from llmconform.providers.scripted.faults.messages.parts import blocks, deltas, drop, events, starts
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.turn import TimedWrite, Turn

@@ -1,9 +1,9 @@
 """Ways to write a response, or to refuse a request, that are odd but legal."""
 
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.jsonvalues import as_list
 from llmconform.providers.dialects.chat.writer import DONE
 from llmconform.providers.dialects.store import is_reference
-from llmconform.providers.errors import ApiError
-from llmconform.providers.jsonvalues import as_list
 from llmconform.providers.scripted.faults.responses import parts
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.turn import TimedWrite, Turn

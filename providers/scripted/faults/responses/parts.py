@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from llmconform.providers.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.scripted.turn import Turn, found, listed
 
 

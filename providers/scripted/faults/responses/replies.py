@@ -1,7 +1,7 @@
 """Faults in the fields of a response and its items."""
 
+from llmconform.providers.core.jsonvalues import parse_json
 from llmconform.providers.dialects.responses.tools import custom_arguments
-from llmconform.providers.jsonvalues import parse_json
 from llmconform.providers.scripted.faults.responses import parts
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.turn import Turn, found, listed

@@ -1,7 +1,7 @@
 """Faults in which requests are taken, and in what of them reaches the model."""
 
-from llmconform.providers.errors import ApiError
-from llmconform.providers.jsonvalues import Json, as_dict, as_list
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_list
 from llmconform.providers.scripted.faults.switches import Stage, Switches
 from llmconform.providers.scripted.turn import Turn
 

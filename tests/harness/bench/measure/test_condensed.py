@@ -15,7 +15,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
 from llmconform.harness.store.recordings import Recording, read_recordings
 from llmconform.providers import Exchange, Request, create_provider
-from llmconform.providers.exchange import STREAM_HEADERS, Expect
+from llmconform.providers.core.exchange import STREAM_HEADERS, Expect
 from llmconform.providers.scripted.faults import FAULTS, MODES
 from tests.support.loopback import scripted
 from tests.support.raw_server import DONE, FINISH, ROLE, event, events, usage

@@ -8,7 +8,7 @@ from llmconform.harness.bench.load.record import Record
 from llmconform.harness.bench.measure.sample import gaps, measure
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.reply import Reply
-from llmconform.providers.exchange import Exchange, Failure, FailureKind, Read
+from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Read
 from tests.support.raw_server import DONE, FINISH, ROLE, TOKEN, event, usage
 
 THOUGHT = event({"reasoning_content": "Hm"})

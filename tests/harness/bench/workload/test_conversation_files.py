@@ -3,7 +3,7 @@ import json
 import pytest
 
 from llmconform.harness.bench.workload.conversation_files import read_conversations
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 from tests.support.commands import llmconform
 
 

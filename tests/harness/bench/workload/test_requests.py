@@ -2,7 +2,7 @@ import pytest
 
 from llmconform.harness.bench.options import Length
 from llmconform.harness.bench.workload.requests import Workload
-from llmconform.harness.sending.habits import Habits
+from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.providers.dialects.chat.validation import validate
 
 
@@ -41,7 +41,9 @@ def test_requests_are_valid_and_only_text_is_forced_past_its_end(kind):
 
 def test_a_file_is_continued_from_stage_to_stage():
     prompts = [{"messages": [{"role": "user", "content": text}], "max_tokens": 7} for text in "abc"]
-    later = Workload("file", prompts=prompts, habits=Habits("max_completion_tokens")).after(2)
+    later = Workload(
+        "file", prompts=prompts, capabilities=Capabilities("max_completion_tokens")
+    ).after(2)
     assert [prompt(later, n) for n in range(3)] == ["c", "a", "b"]
     assert later.request(0).body["max_completion_tokens"] == 7
     assert "max_tokens" not in later.request(0).body

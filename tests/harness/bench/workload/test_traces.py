@@ -9,7 +9,7 @@ from llmconform.harness.bench.calibration.prefix_cache import PrefixCache, token
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.trace_files import read_trace
 from llmconform.harness.bench.workload.traces import RequestTrace, TraceRow
-from llmconform.providers.errors import SetupError
+from llmconform.providers.core.errors import SetupError
 
 
 def mooncake(*rows, **more):

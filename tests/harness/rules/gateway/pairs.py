@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from llmconform.providers.exchange import Expect, Failure, FailureKind, Read
+from llmconform.providers.core.exchange import Expect, Failure, FailureKind, Read
 from tests.harness.rules.build import (
     DONE,
     OPEN,

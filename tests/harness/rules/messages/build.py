@@ -2,7 +2,7 @@
 
 import json
 
-from llmconform.providers.exchange import Request
+from llmconform.providers.core.exchange import Request
 from tests.harness.rules.build import ARGUMENTS, SCHEMA, TEXT, fields, respond
 
 TOOLS = [{"name": "tide", "input_schema": SCHEMA}]

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from llmconform.harness.reply import Reply
 from llmconform.providers import ApiError, Exchange, Request, SetupError, create_provider, preset
-from llmconform.providers.exchange import FailureKind, Read
+from llmconform.providers.core.exchange import FailureKind, Read
 from llmconform.providers.http.aws_frames import FrameParser
 from tests.providers.fakes import AWS_ENVIRONMENT, KEY, answering, chat
 from tests.providers.vendors.bedrock.fake import COHERE, MODEL, OPENING, TITAN, bedrock, delta

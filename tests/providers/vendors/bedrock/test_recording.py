@@ -9,8 +9,8 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level
 from llmconform.harness.rules import judge
 from llmconform.providers import Exchange, Request
+from llmconform.providers.core.serialisation import load_exchange
 from llmconform.providers.dialects.chat.validation import validate
-from llmconform.providers.serialisation import load_exchange
 from llmconform.providers.vendors.bedrock.recording import as_openai, is_converse, openai_request
 from llmconform.providers.vendors.bedrock.request import converse_request
 from tests.providers.fakes import chat

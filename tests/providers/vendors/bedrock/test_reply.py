@@ -8,7 +8,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level
 from llmconform.harness.rules import judge
 from llmconform.providers import Exchange, create_provider, preset
-from llmconform.providers.exchange import Failure, FailureKind, Read
+from llmconform.providers.core.exchange import Failure, FailureKind, Read
 from llmconform.providers.http.aws_frames import FrameParser
 from tests.providers.fakes import chat
 from tests.providers.vendors.bedrock.fake import (

@@ -1,0 +1,1 @@
+"""Starts, ends and reopens a run of any kind."""

@@ -1,0 +1,1 @@
+"""Serves any provider over HTTP."""

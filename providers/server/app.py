@@ -1,0 +1,180 @@
+"""Serves any provider over HTTP as an OpenAI endpoint."""
+
+import hmac
+import ipaddress
+import json
+import logging
+import os
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
+from functools import partial
+from typing import NoReturn
+from urllib.parse import quote
+
+from aiohttp import web
+
+from llmconform.providers.apis import DIALECTS, dialect_of
+from llmconform.providers.core.errors import ApiError, SetupError, TransportError
+from llmconform.providers.core.exchange import Endpoint, FailureKind, Request, Response
+from llmconform.providers.core.jsonvalues import TOO_DEEP, is_too_deep
+from llmconform.providers.dialects.base import Dialect
+from llmconform.providers.dialects.chat import envelopes
+from llmconform.providers.http.compression import Inflater
+from llmconform.providers.http.policy import MAX_BODY_BYTES
+from llmconform.providers.provider import Provider
+from llmconform.providers.redaction import masked_error
+from llmconform.providers.server.access import Access
+from llmconform.providers.server.listener import LOOPBACK, listen
+from llmconform.providers.server.relay import relay
+
+# The rest of an upstream's headers describe its connection or its account, not the reply.
+PASSED_HEADERS = ("content-type", "retry-after", "x-ratelimit-", "x-request-id")
+POST_PATHS = {Endpoint.COMPLETIONS, Endpoint.EMBEDDINGS} | {
+    path for dialect in DIALECTS.values() for path in (dialect.endpoint, dialect.counting) if path
+}
+GET_PATH = re.compile(r"/models(/.*)?|/responses/[^/]+")
+PROGRAMS_ONLY = Access()
+
+Forward = Callable[[web.Request], AbstractAsyncContextManager[Response]]
+
+log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def serve(
+    provider: Provider,
+    host: str = LOOPBACK,
+    port: int = 0,
+    api_key: str | None = None,
+    forward: Forward | None = None,
+    access: Access = PROGRAMS_ONLY,
+) -> AsyncIterator[str]:
+    """Starts the provider and serves it, giving the base URL. Port 0 takes a free one."""
+    if not (api_key or is_loopback(host)):
+        raise SetupError(
+            f"Other machines could reach {host or 'every address'}, so clients must need a key: "
+            "name the variable that holds it with --require-key-env."
+        )
+    app = create_app(provider, api_key, forward, access)
+    async with provider, listen(app, host, port) as origin:
+        yield f"{origin}/v1"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def create_app(
+    provider: Provider,
+    api_key: str | None = None,
+    forward: Forward | None = None,
+    access: Access = PROGRAMS_ONLY,
+) -> web.Application:
+    """Returns the application that serves a provider. Clients must send `api_key`, if any."""
+    opened = forward or partial(_forward, provider)
+
+    async def handle(incoming: web.Request) -> web.StreamResponse:
+        dialect = dialect_of(Request(incoming.path, method=incoming.method))
+        try:
+            access.check(incoming, needs_key=bool(api_key))
+            if access.is_preflight(incoming):
+                return web.Response(status=204)
+            _authorise(incoming, dialect, api_key)
+            async with opened(incoming) as response:
+                return await relay(response, incoming, provider.secrets())
+        except Exception as error:
+            refusal = _as_refusal(error)
+            refusal.args = (masked_error(str(refusal), provider.secrets()),)
+            if incoming.writer.output_size and incoming.transport:
+                # Too late for a status. A clean end would pass half a reply off as a whole one.
+                incoming.transport.close()
+            return web.json_response(dialect.error_body(refusal), status=refusal.status)
+
+    app = web.Application(client_max_size=MAX_BODY_BYTES)
+    app.router.add_route("*", "/{path:.*}", handle)
+    app.on_response_prepare.append(access.add_cors_headers)
+    return app
+
+
+def _authorise(incoming: web.Request, dialect: Dialect, api_key: str | None) -> None:
+    if not api_key:
+        return
+    scheme, _, bearer = incoming.headers.get("authorization", "").partition(" ")
+    offered = [bearer] if scheme.lower() == "bearer" else []  # which every API takes
+    if (own_header := dialect.key_header(api_key)[0]) != "authorization":
+        offered.append(incoming.headers.get(own_header, ""))
+    expected = os.fsencode(api_key)
+    if not any(hmac.compare_digest(os.fsencode(key.strip()), expected) for key in offered):
+        raise ApiError("The API key is missing or wrong.", status=401, code="invalid_api_key")
+
+
+@asynccontextmanager
+async def _forward(provider: Provider, incoming: web.Request) -> AsyncIterator[Response]:
+    """None of the client's headers is passed on, so neither is its key."""
+    request = provider.with_extra_body(request_from(incoming, await read_body(incoming)))
+    async with provider.open(request) as response:
+        headers = {k: v for k, v in response.headers.items() if k.startswith(PASSED_HEADERS)}
+        yield replace(response, headers=headers)
+
+
+def api_path(path: str) -> str:
+    return re.sub(r"^/v1(?=/)", "", path)
+
+
+def request_from(incoming: web.Request, data: bytes, *, any_path: bool = False) -> Request:
+    """A provider may sign whatever it is given with its own key, so only the API gets through."""
+    path, method = api_path(incoming.path).rstrip("/"), incoming.method
+    known = GET_PATH.fullmatch(path) if method == "GET" else method == "POST" and path in POST_PATHS
+    if ".." in path or not (known or any_path):
+        raise envelopes.unknown_url(method, incoming.path)
+    path = quote(path, safe="/:@")
+    if method == "GET":
+        return Request(path, method=method)
+    try:
+        body = json.loads(data.decode(), parse_constant=_not_json)
+        if not is_too_deep(body):
+            return Request(path, body, method)
+    except ValueError:
+        return Request(path, method=method, raw=data)
+    except RecursionError:
+        if not data.rstrip().endswith((b"]", b"}")):  # so it is not JSON at any depth
+            return Request(path, method=method, raw=data)
+    raise ApiError(f"The request's body is {TOO_DEEP}.")
+
+
+async def read_body(incoming: web.Request) -> bytes:
+    data, encoding = await incoming.read(), incoming.headers.get("content-encoding", "")
+    inflater, body = Inflater(encoding), bytearray()
+    try:
+        for piece in inflater.feed(data):
+            body += piece
+            if len(body) > MAX_BODY_BYTES:
+                raise ApiError(f"The body is over {MAX_BODY_BYTES >> 20} MiB.", status=413)
+        inflater.end()
+    except TransportError as error:
+        raise ApiError(f"The request cannot be read: {error}.") from error
+    return bytes(body)
+
+
+def _not_json(constant: str) -> NoReturn:
+    raise ValueError(constant)
+
+
+def _as_refusal(error: Exception) -> ApiError:
+    match error:
+        case ApiError():
+            return error
+        case web.HTTPException():
+            return ApiError(error.text or error.reason, status=error.status)
+        case web.RequestPayloadError():
+            return ApiError("The request's body is not valid HTTP.")
+        case TransportError() | ConnectionError():
+            timed_out = getattr(error, "kind", None) == FailureKind.TIMEOUT
+            return ApiError(f"The provider failed: {error}", status=504 if timed_out else 502)
+    log.error("The provider raised an exception.", exc_info=error)
+    return ApiError("The server had an error while processing the request.", status=500)

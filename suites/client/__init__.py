@@ -1,0 +1,161 @@
+"""The `client` fixture: how a case talks to its provider. Every rule judges every reply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final, NoReturn
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Level, Outcome
+from llmconform.harness.rules import RULES
+from llmconform.harness.sending.capabilities import LIMIT_FIELDS, Capabilities, wanted_room
+from llmconform.harness.sending.connect import what_came
+from llmconform.harness.sending.learning import GREETING, PROBE_TOKENS, with_room
+from llmconform.harness.sending.sender import Until
+from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.core.errors import suggestion
+from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.dialects.base import InexpressibleError
+from llmconform.suites.client.case_log import CaseEnded, CaseLog
+
+OMIT: Final[Any] = object()  # as a parameter's value, leaves it out of the request
+
+Prompt = str | Sequence[dict[str, Any]]
+
+
+@dataclass
+class Client:
+    config: ProviderConfig
+    capabilities: Capabilities
+    seed: int
+    log: CaseLog
+    optional: bool  # whether a clean refusal makes the case unsupported, and not failed
+
+    @property
+    def model(self) -> str:
+        return self.config.model or ""
+
+    def chat_body(self, prompt: Prompt, *, limit: int | None = 32, **params: Any) -> dict[str, Any]:
+        """A greedy request for at most `limit` tokens of answer, in terms the model accepts."""
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        body = {"model": self.model, "messages": messages, **self.capabilities.greedy()}
+        if limit is not None and not params.keys() & LIMIT_FIELDS:
+            body |= self.capabilities.limit(limit)
+        if params.get("tools"):
+            body |= self.capabilities.for_tools()
+        return _without_omitted(body | params)
+
+    async def chat(
+        self,
+        prompt: Prompt,
+        *,
+        limit: int | None = 32,
+        optional: bool | None = None,
+        until: Until | None = None,
+        counted: bool = False,
+        **params: Any,
+    ) -> Reply:
+        """With `counted`, a stream is asked for its usage, unless the provider refuses that."""
+        if counted and params.get("stream"):
+            with_usage = params | self.capabilities.streaming()
+            try:
+                return await self.chat(
+                    prompt, limit=limit, optional=True, until=until, **with_usage
+                )
+            except CaseEnded as ending:
+                if ending.outcome is not Outcome.UNSUPPORTED:
+                    raise
+        body = self.chat_body(prompt, limit=limit, **params)
+        try:
+            request = self.capabilities.request(body)
+        except InexpressibleError as error:
+            self.unsupported(str(error))
+        reply = await self.send(request, optional=optional, until=until)
+        had_room = self.capabilities.room is not None or self.capabilities.reasons
+        if wanted_room(reply) and not had_room and not params.keys() & LIMIT_FIELDS:
+            # Some models think only when the question is hard, so first contact could not tell.
+            self.capabilities = await with_room(
+                self.log.send_unjudged, self.config, self.capabilities
+            )
+            return await self.chat(prompt, limit=limit, optional=optional, until=until, **params)
+        return reply
+
+    async def complete(
+        self, prompt: Any, *, limit: int = 16, optional: bool | None = None, **params: Any
+    ) -> Reply:
+        body = {
+            "model": self.model,
+            "prompt": prompt,
+            "max_tokens": limit,
+            **self.capabilities.greedy(),
+        }
+        request = Request(Endpoint.COMPLETIONS, _without_omitted(body | params))
+        return await self.send(request, optional=optional)
+
+    async def embed(self, input: Any, *, optional: bool | None = None, **params: Any) -> Reply:
+        body = {"model": self.config.embedding_model or self.model, "input": input}
+        request = Request(Endpoint.EMBEDDINGS, _without_omitted(body | params))
+        return await self.send(request, optional=optional)
+
+    async def get(self, path: str) -> Reply:
+        return await self.send(Request(path, method="GET"))
+
+    async def send(
+        self, request: Request, *, optional: bool | None = None, until: Until | None = None
+    ) -> Reply:
+        """Sends a valid request, and ends the case unless it is served.
+
+        A refusal is `unsupported` under a feature mark. With `optional` it is so even under
+        --require, and with `optional=False` it always fails.
+        """
+        refusable = self.optional if optional is None else optional
+        try:
+            return await self.log.send_valid(request, until, refusable)
+        except CaseEnded as ending:
+            ending.excused = bool(optional)
+            if ending.outcome is Outcome.UNSUPPORTED:
+                await self._check_still_served(self.log.replies[-1])
+            raise
+
+    async def _check_still_served(self, refusal: Reply) -> None:
+        """A key that was revoked, or a model that was unloaded, is no missing feature."""
+        if refusal.status in (403, 404) and refusal.reader.converses:
+            body = self.chat_body(GREETING, limit=PROBE_TOKENS)
+            reply = await self.log.send_unjudged(self.capabilities.request(body))
+            if reply.status == refusal.status:
+                raise CaseEnded(Outcome.ERROR, f"even a greeting now gets {what_came(reply)}")
+
+    async def send_invalid(self, request: Request) -> Reply:
+        """Sends a request that should be refused, and returns whatever came."""
+        return await self.log.send_invalid(request)
+
+    def check(self, holds: object, rule: str, message: str, reply: Reply | None = None) -> None:
+        """Reports `rule` as broken unless `holds`. The evidence is `reply`, or the latest one."""
+        if rule not in RULES:
+            raise LookupError(f"No rule is declared as {rule!r}.{suggestion(rule, RULES)}")
+        self.log.tests_model |= RULES[rule].level == Level.MODEL
+        if not holds:
+            self.log.report(rule, message, reply)
+
+    def inconclusive(self, reason: str) -> NoReturn:
+        """The model never did the thing to be checked."""
+        raise CaseEnded(Outcome.INCONCLUSIVE, reason)
+
+    def unsupported(self, reason: str) -> NoReturn:
+        raise CaseEnded(Outcome.UNSUPPORTED, reason)
+
+    def trial(self) -> "Client":
+        """A scratch client, whose findings stay in its own `log` and do not count."""
+        log = CaseLog(self.log.transmit, self.log.store, throttled=self.log.throttled)
+        return replace(self, log=log)
+
+    def adopt(self, trial: "Client") -> None:
+        """Makes a scratch client's replies and findings count after all."""
+        self.log.replies += trial.log.replies
+        self.log.flaky |= trial.log.flaky
+        self.log.tests_model |= trial.log.tests_model
+        for finding in trial.log.findings:
+            self.log.add(finding)
+
+
+def _without_omitted(body: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in body.items() if value is not OMIT}

@@ -1,0 +1,178 @@
+"""What one case sent and found. A reply that leaves nothing to check ends the case."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.reply.failures import (
+    ACCOUNT_CAUSES,
+    THROTTLE_CAUSES,
+    UNSUPPORTED_STATUSES,
+    FailureCause,
+    classify_failure,
+    expectation,
+)
+from llmconform.harness.results import Finding, Outcome, Timing
+from llmconform.harness.rules import RULES, judge
+from llmconform.harness.sending.connect import what_came
+from llmconform.harness.sending.retry import is_worth_retrying
+from llmconform.harness.sending.sender import NotSentError, Until
+from llmconform.providers.core.exchange import Exchange, Expect, Request, Throttle
+
+# How a case ends when a valid request fails through no fault of the server.
+OUTCOMES = {
+    FailureCause.UNREACHABLE: Outcome.ERROR,
+    FailureCause.KEY: Outcome.ERROR,
+    FailureCause.CREDIT: Outcome.ERROR,
+    FailureCause.RATE_LIMIT: Outcome.ERROR,
+    FailureCause.OVERLOAD: Outcome.ERROR,
+    FailureCause.TOO_LARGE: Outcome.INCONCLUSIVE,
+    FailureCause.CONTEXT_WINDOW: Outcome.INCONCLUSIVE,
+    FailureCause.CONTENT_FILTER: Outcome.INCONCLUSIVE,
+    FailureCause.MODEL: Outcome.INCONCLUSIVE,
+    FailureCause.ABANDONED: Outcome.INCONCLUSIVE,
+    FailureCause.NOT_RECORDED: Outcome.INCONCLUSIVE,
+}
+
+
+class CaseEnded(Exception):  # noqa: N818
+    """Stops a case early. Without an outcome, its findings decide."""
+
+    def __init__(self, outcome: Outcome | None, reason: str) -> None:
+        super().__init__(reason)
+        self.outcome = outcome
+        self.excused = False  # a refusal that --require does not hold against the provider
+
+
+@dataclass
+class CaseLog:
+    transmit: Callable[[Request, Until | None], Awaitable[Reply]]
+    store: Callable[[Exchange], None]
+    replies: list[Reply] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    flaky: bool = False
+    throttled: Counter[str] = field(default_factory=Counter)
+    tests_model: bool = False
+
+    async def send_valid(self, request: Request, until: Until | None, optional: bool) -> Reply:
+        """Returns only a reply that was served."""
+        reply = await self._try_valid(request, until, optional)
+        if not reply.served and is_worth_retrying(reply):
+            reply = await self._try_valid(request, until, optional)
+            self.flaky |= reply.served
+        if not reply.served:
+            raise CaseEnded(None, f"not served: {what_came(reply)}")
+        if until is None and reply.exchange.failure:
+            raise CaseEnded(Outcome.INCONCLUSIVE, "cut off far beyond its token limit")
+        self.tests_model |= _left_to_the_model(reply)
+        return reply
+
+    async def send_invalid(self, request: Request) -> Reply:
+        reply = await self._transmit(request, None)
+        # A wrong key is one of the mistakes that the cases make on purpose.
+        if classify_failure(reply) is FailureCause.RATE_LIMIT or reply.status == 407:
+            self._keep(reply, None)
+            raise CaseEnded(Outcome.ERROR, what_came(reply))
+        self._keep(reply, Expect.REFUSED)
+        return reply
+
+    async def send_doomed(self, request: Request) -> Reply:
+        """Sends a request that orders a gateway's upstream to fail."""
+        reply = await self._transmit(request, None)
+        self._keep(reply, Expect.FAILED)
+        return reply
+
+    async def send_unjudged(self, request: Request) -> Reply:
+        """For learning how to ask. The exchange is stored, but is no part of the case."""
+        reply = await self._transmit(request, None)
+        self.store(reply.exchange)
+        return reply
+
+    def report(self, rule: str, message: str, reply: Reply | None = None) -> None:
+        evidence = reply or next(reversed(self.replies), None)
+        self.add(RULES[rule].finding(message, evidence.exchange.id if evidence else None))
+
+    def add(self, finding: Finding) -> None:
+        known = any((f.rule, f.exchange) == (finding.rule, finding.exchange) for f in self.findings)
+        if not known:
+            self.findings.append(finding)
+
+    def conclusions(self) -> list[Finding]:
+        """The findings, saying so where a retry went well."""
+        note = " (flaky: a retry was served)" if self.flaky else ""
+        return [
+            replace(f, message=f.message + note) if f.rule == "http.request-served" else f
+            for f in self.findings
+        ]
+
+    def timings(self) -> list[Timing]:
+        whole = [reply for reply in self.replies if reply.served and not reply.exchange.failure]
+        return [
+            Timing(
+                reply.exchange.id,
+                latency_s=end,
+                ttft_s=reply.output_times[0] if reply.streamed and reply.output_times else None,
+                output_tokens=reply.usage.completion_tokens if reply.usage else None,
+            )
+            for reply in whole
+            if reply.choices and (end := _end_of_output(reply)) is not None
+        ]
+
+    async def _try_valid(self, request: Request, until: Until | None, optional: bool) -> Reply:
+        reply = await self._transmit(request, until)
+        cause = classify_failure(reply)
+        is_refusal = cause in (FailureCause.REFUSED, FailureCause.KEY)
+        if optional and is_refusal and reply.status in UNSUPPORTED_STATUSES:
+            self._keep(reply, None)
+            raise CaseEnded(Outcome.UNSUPPORTED, what_came(reply))
+        self._keep(reply, expectation(cause, known_valid=True))
+        if cause in OUTCOMES:
+            raise CaseEnded(OUTCOMES[cause], what_came(reply))
+        return reply
+
+    async def _transmit(self, request: Request, until: Until | None) -> Reply:
+        try:
+            reply = await self.transmit(request, until)
+        except NotSentError as reason:
+            raise CaseEnded(Outcome.ERROR, str(reason)) from reason
+        # These end a case whatever it was expecting.
+        match cause := classify_failure(reply):
+            case FailureCause.NOT_RECORDED:
+                raise CaseEnded(OUTCOMES[cause], what_came(reply))
+            case FailureCause.UNREACHABLE:
+                raise CaseEnded(OUTCOMES[cause], f"unreachable: {what_came(reply)}")
+            case FailureCause.CREDIT:
+                self.store(reply.exchange)
+                raise CaseEnded(OUTCOMES[cause], what_came(reply))
+        self.throttled.update(reply.exchange.waited_out)
+        if throttle := reply.exchange.throttled:
+            self.throttled[throttle] += 1
+            self.store(reply.exchange)
+            self.replies.append(reply)
+            why = what_came(reply)
+            if throttle is Throttle.TOO_LARGE:
+                why = f"over the account's tokens a minute ({why})"
+            raise CaseEnded(OUTCOMES[FailureCause(throttle)], why)
+        return reply
+
+    def _keep(self, reply: Reply, expect: Expect | None) -> None:
+        reply.exchange.expect = expect
+        self.store(reply.exchange)
+        self.replies.append(reply)
+        if expect or classify_failure(reply) not in (*ACCOUNT_CAUSES, *THROTTLE_CAUSES):
+            for finding in judge(reply):
+                self.add(finding)
+
+
+def _left_to_the_model(reply: Reply) -> bool:
+    """Whether the reply had to fit a schema that the server did not promise to enforce."""
+    schema = reply.asked.json_schema
+    return bool(schema) and not schema.get("strict")
+
+
+def _end_of_output(reply: Reply) -> float | None:
+    """The usage chunk holds no token, so it does not extend a stream's latency."""
+    if reply.streamed and reply.output_times:
+        return reply.output_times[-1]
+    return reply.exchange.reads[-1].at

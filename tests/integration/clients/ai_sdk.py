@@ -1,0 +1,22 @@
+"""The real Vercel AI SDK, asked to read a file with `streamText` and with `generateText`."""
+
+import json
+from pathlib import Path
+
+from llmconform.harness.config.clients.profile import load_profile
+from tests.integration.clients.rig import KEY, MODEL, NOTE_FILE, Attempt, npm_install, run_privately
+
+BESIDE = (
+    *("@ai-sdk/anthropic@3.0.146", "@ai-sdk/openai@3.0.141", "@ai-sdk/openai-compatible@2.0.92"),
+    "zod@4.6.7",
+)
+
+
+def run(url, api, folder):
+    modules = npm_install(f"ai@{load_profile('ai-sdk').version}", *BESIDE)
+    script = Path(__file__).with_suffix(".mjs")
+    done = run_privately(["node", script, modules, url, api, KEY, MODEL, NOTE_FILE], folder)
+    if done is None or done.returncode:
+        return Attempt("", done.stderr if done else "it never ended")
+    attempts = [Attempt(**json.loads(line)) for line in done.stdout.splitlines()]
+    return min(attempts, key=lambda attempt: attempt.finished)

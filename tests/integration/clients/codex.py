@@ -1,0 +1,57 @@
+"""The real Codex CLI, asked for its goal and then to read a file with its shell tool."""
+
+import json
+import re
+
+from llmconform.harness.config.clients.profile import load_profile
+from tests.integration.clients.rig import KEY, MODEL, NOTE_FILE, Attempt, npm_install, run_privately
+
+# With these off, it connects to nothing but the provider.
+TURNED_OFF = (
+    *("apps", "plugins", "remote_plugin", "api_key_model_discovery", "model_catalog_lookup"),
+    *("daemon_auto_start", "daemon_updates", "in_app_updates", "system_proxy_fallback"),
+    *("shell_snapshot", "unbounded_connection_retries"),
+)
+SETTINGS = """
+model = "{model}"
+model_provider = "loopback"
+approval_policy = "never"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+otel.metrics_exporter = "none"
+
+[model_providers.loopback]
+name = "loopback"
+base_url = "{url}"
+env_key = "LOOPBACK_KEY"
+wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 0
+
+[features]
+"""
+# `get_goal` is inside a namespace.
+TASK = f"Call get_goal, then call exec_command with {json.dumps({'cmd': f'cat {NOTE_FILE}'})}"
+
+
+def program():
+    modules = npm_install(f"@openai/codex@{load_profile('codex').version}")
+    return next(modules.glob("@openai/codex-*/vendor/*/bin/codex"))
+
+
+def run(url, api, folder):
+    home = folder / "codex"
+    home.mkdir()
+    features = "".join(f"{name} = false\n" for name in TURNED_OFF)
+    (home / "config.toml").write_text(SETTINGS.format(model=MODEL, url=url) + features)
+    command = [program(), "exec", "--skip-git-repo-check", "--json", TASK]
+    done = run_privately(command, folder, CODEX_HOME=str(home), LOOPBACK_KEY=KEY)
+    if done is None:
+        return Attempt("", "it never ended")
+    events = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+    items = [event["item"] for event in events if event["type"] == "item.completed"]
+    answer = "".join(item["text"] for item in items if item["type"] == "agent_message")
+    errors = [event["error"]["message"] for event in events if event["type"] == "turn.failed"]
+    errors += re.findall("unsupported call.*", answer)  # which it tells the model, and not the user
+    return Attempt(answer, errors[0] if errors else done.stderr if done.returncode else None)

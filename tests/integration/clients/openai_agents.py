@@ -1,0 +1,29 @@
+"""The real OpenAI Agents SDK, which pins its own `openai` and so has an environment of its own."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from llmconform.harness.config.clients.profile import load_profile
+from tests.integration.clients.rig import KEY, MODEL, NOTE_FILE, Attempt, run_privately
+from tests.servers.launch import STORE
+
+TASK = Path(__file__).with_name("openai_agents_task.py")
+
+
+def python():
+    version = load_profile("openai-agents").version
+    scripts = STORE / "openai-agents" / "bin"
+    if not any(scripts.parent.glob(f"lib/*/site-packages/openai_agents-{version}.dist-info")):
+        subprocess.run([sys.executable, "-m", "venv", scripts.parent], check=True)
+        subprocess.run([scripts / "pip", "install", "-q", f"openai-agents=={version}"], check=True)
+    return scripts / "python"
+
+
+def run(url, api, folder):
+    command = [python(), "-P", TASK, url, KEY, MODEL, NOTE_FILE]
+    done = run_privately(command, folder, OPENAI_AGENTS_DISABLE_TRACING="1")
+    if done is None:
+        return Attempt("", "it never ended")
+    return Attempt("", done.stderr) if done.returncode else Attempt(*json.loads(done.stdout))

@@ -1,0 +1,53 @@
+"""The real opencode, asked to read a file."""
+
+import json
+import platform
+import sys
+
+from llmconform.harness.config.clients.profile import load_profile
+from tests.integration.clients.rig import KEY, MODEL, NOTE_FILE, Attempt, npm_install, run_privately
+
+PACKAGES = {
+    "chat": "@ai-sdk/openai-compatible",
+    "responses": "@ai-sdk/openai",
+    "messages": "@ai-sdk/anthropic",
+}
+TURNED_OFF = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE", "FFF")
+MOST_STEPS = 4
+
+
+def program():
+    modules = npm_install(f"opencode-ai@{load_profile('opencode').version}")
+    processor = "x64" if platform.machine() == "x86_64" else "arm64"
+    return modules / f"opencode-{sys.platform}-{processor}" / "bin" / "opencode"
+
+
+def run(url, api, folder):
+    provider = {
+        "npm": PACKAGES[api],
+        "options": {"baseURL": url, "apiKey": KEY},
+        "models": {MODEL: {}},
+    }
+    settings = {
+        "provider": {"loopback": provider},
+        "enabled_providers": ["loopback"],
+        "model": f"loopback/{MODEL}",
+        "agent": {"build": {"steps": MOST_STEPS}},
+        "autoupdate": False,
+        "share": "disabled",
+        "snapshot": False,
+        "lsp": False,
+    }
+    task = f"Call read with {json.dumps({'filePath': str(folder / NOTE_FILE)})}"
+    done = run_privately(
+        [program(), "run", "--pure", "--format=json", "--title=task", *task.split()],
+        folder,
+        OPENCODE_CONFIG_CONTENT=json.dumps(settings),
+        **{f"OPENCODE_DISABLE_{name}": "1" for name in TURNED_OFF},
+    )
+    if done is None:
+        return Attempt("", "it never ended")
+    events = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+    answer = "".join(event["part"]["text"] for event in events if event["type"] == "text")
+    errors = [json.dumps(event["error"]) for event in events if event["type"] == "error"]
+    return Attempt(answer, errors[0] if errors else done.stderr if done.returncode else None)
