@@ -7,8 +7,10 @@ from functools import partial
 from llmconform.harness.bench.options import Length
 from llmconform.harness.config.option_types import amount, count, several
 
-TTFT_MS, TPOT_MS, TOKENS = 100, 10, 100
-WAVES = 4
+TTFT_MS = 100
+TPOT_MS = 10
+OUTPUT_TOKENS = 100
+REQUESTS_PER_STREAM = 4
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +22,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="1,64,256",
         help="a stage for each number of streams",
     )
-    add("--requests", type=count, metavar="N", help=f"for each stage (default: {WAVES} a stream)")
+    add(
+        "--requests",
+        type=count,
+        metavar="N",
+        help=f"for each stage (default: {REQUESTS_PER_STREAM} a stream)",
+    )
     add("--processes", type=count, default=1, metavar="N", help="load processes (default: 1)")
     add("--tolerance", type=amount, metavar="MS", help="fail if TTFT is further off at p99")
 
@@ -37,9 +44,13 @@ def run(options: argparse.Namespace) -> int:
     from llmconform.providers.config.fields import ProviderConfig
     from llmconform.reports.terminal.bench import BenchDisplay, calibration_text
 
-    loads = [Load(n, requests=options.requests or WAVES * n) for n in options.concurrency]
+    loads = [
+        Load(n, requests=options.requests or REQUESTS_PER_STREAM * n) for n in options.concurrency
+    ]
     plan = BenchPlan(
-        loads, [Workload(output_tokens=Length(TOKENS, TOKENS))], processes=options.processes
+        loads,
+        [Workload(output_tokens=Length(OUTPUT_TOKENS, OUTPUT_TOKENS))],
+        processes=options.processes,
     )
     with running_metronome(TTFT_MS, TPOT_MS) as url, tempfile.TemporaryDirectory() as scratch:
         target = Target(MODEL, ProviderConfig(url=url, model=MODEL))

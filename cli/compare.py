@@ -1,4 +1,4 @@
-"""`llmconform compare`: the gate."""
+"""`llmconform compare`: compares a run with a baseline, and fails on a regression."""
 
 import argparse
 from contextlib import suppress
@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.compare.gate import compare
-    from llmconform.harness.lifecycle.open_run import open_run
+    from llmconform.harness.recovery import open_run
     from llmconform.reports.markdown import summary_markdown
     from llmconform.reports.output_files import MARKDOWN, write_output
     from llmconform.reports.terminal.compare import comparison_text

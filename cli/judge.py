@@ -1,4 +1,4 @@
-"""`llmconform judge`: the rules on recorded exchanges or run folders, with no network."""
+"""`llmconform judge`: applies the rules to recorded exchanges or run folders, with no network."""
 
 import argparse
 import sys

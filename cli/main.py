@@ -3,18 +3,20 @@
 A command is a module with `configure(parser)` and `run(options) -> int`.
 """
 
+import argparse
 import logging
+import re
 import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
 from importlib.metadata import version
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from llmconform.cli.output import SafeOutput, print_error
-from llmconform.cli.parser import CommandParser
 from llmconform.harness.signals import on_stop
+from llmconform.providers.config.typed_keys import shown_argument, without_keys
 from llmconform.providers.core.errors import SetupError
 
 COMMANDS = {
@@ -33,6 +35,30 @@ COMMANDS = {
     "providers": "list the providers and which keys are set",
     "rules": "list the rules, or explain one",
 }
+UNFINISHED_HEADER = re.compile(r"[^:]*(:\s*(bearer|basic|key|token)?\s*)?", re.IGNORECASE)
+
+
+class CommandParser(argparse.ArgumentParser):
+    """An argument parser whose errors do not quote what was typed, which may be a key."""
+
+    _typed: Sequence[str] = ()
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self._typed = list(args)
+        for option, header, word in zip(args, args[1:], args[2:], strict=False):
+            is_header = len(option) > len("--he") and "--header".startswith(option)
+            if is_header and UNFINISHED_HEADER.fullmatch(header) and not word.startswith("-"):
+                self.error("put the whole header in quotes, as in --header 'NAME: VALUE'")
+        return super().parse_known_args(args, namespace)
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        options, unknown = self.parse_known_args(args, namespace)
+        if unknown:
+            self.error(f"unrecognized arguments: {' '.join(map(shown_argument, unknown))}")
+        return options
+
+    def error(self, message: str) -> NoReturn:
+        super().error(without_keys(message, self._typed))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -71,7 +97,7 @@ def _run(arguments: list[str]) -> int:
 
 
 def _interrupt(*_: object) -> NoReturn:
-    """A signal may land in a half-built loop or task, whose remains would then print tracebacks."""
+    """Raises KeyboardInterrupt, and silences the tracebacks of half-built loops and tasks."""
     sys.unraisablehook = lambda _: None
     warnings.showwarning = lambda *_, **__: None
     logging.getLogger("asyncio").disabled = True

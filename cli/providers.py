@@ -1,4 +1,4 @@
-"""`llmconform providers`: what is configured, and which keys are set. It shows no key."""
+"""`llmconform providers`: lists the providers, and says which keys are set. It shows no key."""
 
 import argparse
 import os
@@ -51,8 +51,8 @@ def _row(name: str, config: ProviderConfig, note: str) -> tuple[str, ...]:
 def _keys(config: ProviderConfig) -> str:
     variables = [config.api_key_env] if config.api_key_env else []
     variables += VARIABLE.findall(" ".join([*config.headers.values(), *config.query.values()]))
-    if not variables and (own := kind_of(config).credential_variables):
-        variables = [next(filter(_is_set, own), own[-1])]
+    if not variables and (usual := kind_of(config).credential_variables):
+        variables = [next(filter(_is_set, usual), usual[-1])]
     return ", ".join(f"{name} {'set' if _is_set(name) else 'not set'}" for name in variables) or "-"
 
 

@@ -1,4 +1,4 @@
-"""`llmconform report`: one file from one or more runs."""
+"""`llmconform report`: writes one report of one or more runs."""
 
 import argparse
 import sys
@@ -8,7 +8,7 @@ from llmconform.cli.runs import add_run_arguments, runs_from
 from llmconform.providers.core.errors import SetupError
 from llmconform.reports.text.escaping import one_line, printable
 
-BOTH = "To see both, name them: old=RUN new=RUN."
+HOW_TO_SEE_BOTH = "To see both, name them: old=RUN new=RUN."
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,11 +38,11 @@ def run(options: argparse.Namespace) -> int:
     if len(fidelity) < sum(
         len(run.manifest.targets) for run in runs if run.manifest.command == FIDELITY
     ):
-        print(f"A later fidelity run replaces an earlier one. {BOTH}", file=sys.stderr)
+        print(f"A later fidelity run replaces an earlier one. {HOW_TO_SEE_BOTH}", file=sys.stderr)
     for subject in subjects:
         if len(subject.current) < len(subject.sources):
             note = f"A later run of {subject.name} replaces an earlier one."
-            print(one_line(f"{note} {BOTH}"), file=sys.stderr)
+            print(one_line(f"{note} {HOW_TO_SEE_BOTH}"), file=sys.stderr)
     if suffix == ".md":
         write_output(options.out, MARKDOWN, subjects_markdown(subjects, fidelity=fidelity))
     else:

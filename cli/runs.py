@@ -1,4 +1,4 @@
-"""The arguments that name runs to publish, shared by `report` and `site`."""
+"""Reads the arguments that name the runs to publish, for `report` and `site`."""
 
 import argparse
 from pathlib import Path
@@ -44,7 +44,7 @@ def _folders(argument: str) -> list[tuple[str, Path]]:
 
 
 def _open(folder: Path, label: str) -> "Run":
-    from llmconform.harness.lifecycle.open_run import open_run
+    from llmconform.harness.recovery import open_run
     from llmconform.reports.model.public import Relabelled
 
     run = open_run(folder)

@@ -1,4 +1,4 @@
-"""`llmconform serve`: any provider as an endpoint, which can also judge what passes through it."""
+"""`llmconform serve`: serves any provider as an endpoint, and can judge what passes through."""
 
 import argparse
 import asyncio

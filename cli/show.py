@@ -1,4 +1,4 @@
-"""`llmconform show`: a run's summary, or one rule, case or exchange of it."""
+"""`llmconform show`: prints a run's summary, or one rule, case or exchange of it."""
 
 import argparse
 from collections.abc import Iterable, Iterator
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmconform.harness.lifecycle.open_run import open_latest
+    from llmconform.harness.recovery import open_latest
     from llmconform.harness.verdict.summary import summarise
     from llmconform.reports.conclusion import conclusion_of
 

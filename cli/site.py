@@ -1,4 +1,4 @@
-"""`llmconform site`: a static site of many runs, for GitHub Pages or any file server."""
+"""`llmconform site`: builds a static site of many runs, for GitHub Pages or any file server."""
 
 import argparse
 from pathlib import Path

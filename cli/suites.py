@@ -1,4 +1,4 @@
-"""Hands the installed suites to pytest, apart from any project's settings."""
+"""Runs pytest on the installed suites, ignoring any project's settings."""
 
 import argparse
 import os
@@ -9,12 +9,12 @@ from llmconform.providers.config.typed_keys import without_keys
 from llmconform.providers.core.errors import SetupError
 
 SUITES = Path(__file__).resolve().parents[1] / "suites"
-ISOLATED_PYTEST = (
-    *("-c", os.devnull, "--noconftest", "--disable-plugin-autoload", "--import-mode=importlib"),
-    *("-p", "llmconform.suites.plugin", "-p", "pytest_asyncio.plugin"),
-    *("-p", "no:terminal", "-p", "no:cacheprovider", "-p", "no:faulthandler"),
-    *("-o", "asyncio_default_fixture_loop_scope=function", "--capture=no"),
-)
+ISOLATED_PYTEST = f"""
+    -c {os.devnull} --noconftest --disable-plugin-autoload --import-mode=importlib --capture=no
+    -p llmconform.suites.plugin -p pytest_asyncio.plugin
+    -p no:terminal -p no:cacheprovider -p no:faulthandler
+    -o asyncio_default_fixture_loop_scope=function
+""".split()
 
 
 def add_case_paths(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""`llmconform waive`: adopt the gate today, and mend the known faults later."""
+"""`llmconform waive`: writes waivers for the rules that runs broke, so only new faults fail."""
 
 import argparse
 from pathlib import Path

@@ -18,11 +18,11 @@ from llmconform.providers.config.typed_keys import without_keys
 from llmconform.providers.core.errors import SetupError
 from llmconform.reports.text.escaping import one_line
 from llmconform.suites.driver.selection import (
-    OWN_RUNS,
     TARGET_MARK,
+    WHOLE_RUN_MARKS,
     as_case,
-    fills_a_run,
     has_no_input,
+    is_whole_run_test,
 )
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ RUNNER: "pytest.StashKey[CaseRunner]" = pytest.StashKey()
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     if isinstance(config := pluginmanager.get_plugin("pytestconfig"), pytest.Config):
-        _mask_complaints(parser, config)
+        _mask_usage_errors(parser, config)
     # pytest has a --strict of its own, which here also makes SHOULD rules fail.
     add_check_options(parser.getgroup("llmconform", "LLM conformance").addoption)
     load = parser.getgroup("llmconform-bench", "LLM load, with -m benchmark")
@@ -52,12 +52,12 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     add_fidelity_options(parser.getgroup("llmconform-fidelity", "with -m fidelity").addoption)
 
 
-def _mask_complaints(parser: pytest.Parser, config: pytest.Config) -> None:
-    """Masks keys in pytest's complaints about options, for which it has no hook."""
-    complain = parser.optparser.error
+def _mask_usage_errors(parser: pytest.Parser, config: pytest.Config) -> None:
+    """Masks keys in pytest's errors about options, for which it has no hook."""
+    report_error = parser.optparser.error
 
     def error(message: str) -> NoReturn:
-        complain(without_keys(message, config.invocation_params.args))
+        report_error(without_keys(message, config.invocation_params.args))
 
     parser.optparser.error = error  # type: ignore[method-assign]
 
@@ -116,40 +116,40 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_collection_modifyitems(
     config: pytest.Config, items: list[pytest.Item]
 ) -> Generator[None]:
-    unasked = [mark for mark in OWN_RUNS if mark not in config.getoption("markexpr")]
-    dropped = {item for item in items if fills_a_run(item, unasked) or has_no_input(item)}
+    unasked = [mark for mark in WHOLE_RUN_MARKS if mark not in config.getoption("markexpr")]
+    dropped = {item for item in items if is_whole_run_test(item, unasked) or has_no_input(item)}
     items[:] = [item for item in items if item not in dropped]
     config.hook.pytest_deselected(items=list(dropped))
     yield
     if runner := config.stash.get(RUNNER, None):
-        _keep_what_can_be_said(items, runner)
+        _drop_inexpressible(items, runner)
 
 
 def pytest_deselected(items: Sequence[pytest.Item]) -> None:
-    """A gate must tell a case that was left out from one that has gone missing."""
+    """Notes the cases that were left out, which a gate must tell from missing ones."""
     for item in items:
         if (runner := item.config.stash.get(RUNNER, None)) and (case := as_case(item)):
-            runner.news.setdefault("left_out", []).append(case.id)
+            runner.state.setdefault("left_out", []).append(case.id)
 
 
-def _keep_what_can_be_said(items: list[pytest.Item], runner: "CaseRunner") -> None:
-    """A case that a target's API cannot say is no case of that target, and lowers no score."""
-    spoken = {target.label: target.config.dialect for target in runner.plan.targets}
+def _drop_inexpressible(items: list[pytest.Item], runner: "CaseRunner") -> None:
+    """Drops the cases that a target's API cannot express, so that they lower no score."""
+    api_of = {target.label: target.config.dialect for target in runner.plan.targets}
     cases = {item: as_case(item) for item in items}
-    unsaid = {
-        i: case for i, case in cases.items() if case and spoken[case.target] not in case.dialects
+    dropped = {
+        i: case for i, case in cases.items() if case and api_of[case.target] not in case.dialects
     }
-    items[:] = [item for item in items if item not in unsaid]
-    if unsaid and not items:
-        needed = sorted({name for case in unsaid.values() for name in case.dialects})
-        runner.news.setdefault("problem", f"The cases chosen need --api {' or '.join(needed)}.")
+    items[:] = [item for item in items if item not in dropped]
+    if dropped and not items:
+        needed = sorted({name for case in dropped.values() for name in case.dialects})
+        runner.state.setdefault("problem", f"The cases chosen need --api {' or '.join(needed)}.")
 
 
 def pytest_runtestloop(session: pytest.Session) -> None:
-    """Among other tests, cases skip when no provider is named. Alone, they would judge nothing."""
-    only_ours = all(as_case(item) or fills_a_run(item) for item in session.items)
+    """Exits if only cases were selected and no provider was. Among other tests, they skip."""
+    only_cases = all(as_case(item) or is_whole_run_test(item) for item in session.items)
     idle = RUNNER not in session.config.stash and not session.config.getoption("collectonly")
-    if session.items and only_ours and idle:
+    if session.items and only_cases and idle:
         pytest.exit(NO_PROVIDER, returncode=2)
 
 
@@ -173,11 +173,11 @@ def stream(request: pytest.FixtureRequest) -> bool:
 
 @pytest.fixture
 def targets(request: pytest.FixtureRequest) -> "list[Target]":
-    """Every provider named, for a load or fidelity test."""
+    """Returns every provider named, for a load or fidelity test."""
     return _runner(request).plan.targets
 
 
 @pytest.fixture
 def run(request: pytest.FixtureRequest) -> "Run":
-    """The run folder, for a load or fidelity test."""
+    """Returns the run folder, for a load or fidelity test."""
     return _runner(request).run

@@ -51,7 +51,7 @@ BREAKS = (OrderedFailure.EARLY_END, OrderedFailure.ERROR_EVENT, OrderedFailure.C
 async def order(client: Client, failure: OrderedFailure, stream: bool) -> Reply:
     length = "200 words" if failure is OrderedFailure.CRAWL else "20 words"
     body = client.chat_body(f"Write {length}. {failure.order}", limit=256, stream=stream)
-    reply = await client.log.send_doomed(client.capabilities.request(body))
+    reply = await client.log.send_upstream_failure(client.capabilities.request(body))
     if not paired(reply) and not reply.served:
         client.inconclusive(f"the gateway did not ask its upstream ({what_came(reply)})")
     return reply

@@ -22,7 +22,7 @@ harness.proxy
 
 harness.bench.options harness.bench.workload harness.bench.plan harness.bench.load.record
 harness.bench.http harness.bench.load harness.bench.measure harness.bench
-harness.bench.calibration harness.fidelity harness.lifecycle
+harness.bench.calibration harness.fidelity harness.recovery
 
 reports.text reports.model reports.terminal reports.html reports
 

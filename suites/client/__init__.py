@@ -1,4 +1,4 @@
-"""The `client` fixture: how a case talks to its provider. Every rule judges every reply."""
+"""The `client` fixture, through which a case sends requests. Every rule judges every reply."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +24,8 @@ Prompt = str | Sequence[dict[str, Any]]
 
 @dataclass
 class Client:
+    """Sends one case's requests to one provider, and collects the findings."""
+
     config: ProviderConfig
     capabilities: Capabilities
     seed: int
@@ -35,7 +37,7 @@ class Client:
         return self.config.model or ""
 
     def chat_body(self, prompt: Prompt, *, limit: int | None = 32, **params: Any) -> dict[str, Any]:
-        """A greedy request for at most `limit` tokens of answer, in terms the model accepts."""
+        """Builds a greedy request for `limit` tokens of answer, in terms the model accepts."""
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         body = {"model": self.model, "messages": messages, **self.capabilities.greedy()}
         if limit is not None and not params.keys() & LIMIT_FIELDS:
@@ -54,7 +56,10 @@ class Client:
         counted: bool = False,
         **params: Any,
     ) -> Reply:
-        """With `counted`, a stream is asked for its usage, unless the provider refuses that."""
+        """Sends a conversation in the target's API, and returns the reply.
+
+        With `counted`, a stream is asked for its usage, unless the provider refuses that.
+        """
         if counted and params.get("stream"):
             with_usage = params | self.capabilities.streaming()
             try:
@@ -70,9 +75,9 @@ class Client:
         except InexpressibleError as error:
             self.unsupported(str(error))
         reply = await self.send(request, optional=optional, until=until)
-        had_room = self.capabilities.room is not None or self.capabilities.reasons
-        if wanted_room(reply) and not had_room and not params.keys() & LIMIT_FIELDS:
-            # Some models think only when the question is hard, so first contact could not tell.
+        has_budget = self.capabilities.room is not None or self.capabilities.reasons
+        if wanted_room(reply) and not has_budget and not params.keys() & LIMIT_FIELDS:
+            # Some models think only when the question is hard, so the probe could not tell.
             self.capabilities = await with_room(
                 self.log.send_unjudged, self.config, self.capabilities
             )
@@ -111,13 +116,13 @@ class Client:
         try:
             return await self.log.send_valid(request, until, refusable)
         except CaseEnded as ending:
-            ending.excused = bool(optional)
+            ending.always_optional = bool(optional)
             if ending.outcome is Outcome.UNSUPPORTED:
                 await self._check_still_served(self.log.replies[-1])
             raise
 
     async def _check_still_served(self, refusal: Reply) -> None:
-        """A key that was revoked, or a model that was unloaded, is no missing feature."""
+        """Ends the case as an error if the refusal means a revoked key or an unloaded model."""
         if refusal.status in (403, 404) and refusal.reader.converses:
             body = self.chat_body(GREETING, limit=PROBE_TOKENS)
             reply = await self.log.send_unjudged(self.capabilities.request(body))
@@ -137,14 +142,14 @@ class Client:
             self.log.report(rule, message, reply)
 
     def inconclusive(self, reason: str) -> NoReturn:
-        """The model never did the thing to be checked."""
+        """Ends the case because the model never did the thing to be checked."""
         raise CaseEnded(Outcome.INCONCLUSIVE, reason)
 
     def unsupported(self, reason: str) -> NoReturn:
         raise CaseEnded(Outcome.UNSUPPORTED, reason)
 
     def trial(self) -> "Client":
-        """A scratch client, whose findings stay in its own `log` and do not count."""
+        """Returns a scratch client, whose findings stay in its own `log` and do not count."""
         log = CaseLog(self.log.transmit, self.log.store, throttled=self.log.throttled)
         return replace(self, log=log)
 

@@ -1,4 +1,4 @@
-"""What one case sent and found. A reply that leaves nothing to check ends the case."""
+"""Records what one case sent and found, and ends it when a reply leaves nothing to check."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -42,11 +42,13 @@ class CaseEnded(Exception):  # noqa: N818
     def __init__(self, outcome: Outcome | None, reason: str) -> None:
         super().__init__(reason)
         self.outcome = outcome
-        self.excused = False  # a refusal that --require does not hold against the provider
+        self.always_optional = False  # so that the refusal does not fail --require
 
 
 @dataclass
 class CaseLog:
+    """The replies and findings of one case. Each `send_` method expects another answer."""
+
     transmit: Callable[[Request, Until | None], Awaitable[Reply]]
     store: Callable[[Exchange], None]
     replies: list[Reply] = field(default_factory=list)
@@ -56,7 +58,7 @@ class CaseLog:
     tests_model: bool = False
 
     async def send_valid(self, request: Request, until: Until | None, optional: bool) -> Reply:
-        """Returns only a reply that was served."""
+        """Sends a request that must be served, with one retry, and ends the case if it is not."""
         reply = await self._try_valid(request, until, optional)
         if not reply.served and is_worth_retrying(reply):
             reply = await self._try_valid(request, until, optional)
@@ -65,7 +67,7 @@ class CaseLog:
             raise CaseEnded(None, f"not served: {what_came(reply)}")
         if until is None and reply.exchange.failure:
             raise CaseEnded(Outcome.INCONCLUSIVE, "cut off far beyond its token limit")
-        self.tests_model |= _left_to_the_model(reply)
+        self.tests_model |= _has_unenforced_schema(reply)
         return reply
 
     async def send_invalid(self, request: Request) -> Reply:
@@ -77,14 +79,14 @@ class CaseLog:
         self._keep(reply, Expect.REFUSED)
         return reply
 
-    async def send_doomed(self, request: Request) -> Reply:
+    async def send_upstream_failure(self, request: Request) -> Reply:
         """Sends a request that orders a gateway's upstream to fail."""
         reply = await self._transmit(request, None)
         self._keep(reply, Expect.FAILED)
         return reply
 
     async def send_unjudged(self, request: Request) -> Reply:
-        """For learning how to ask. The exchange is stored, but is no part of the case."""
+        """Sends a probe. The exchange is stored, but is not judged and is no part of the case."""
         reply = await self._transmit(request, None)
         self.store(reply.exchange)
         return reply
@@ -98,8 +100,8 @@ class CaseLog:
         if not known:
             self.findings.append(finding)
 
-    def conclusions(self) -> list[Finding]:
-        """The findings, saying so where a retry went well."""
+    def final_findings(self) -> list[Finding]:
+        """Returns the findings, with a note on a failed request whose retry was served."""
         note = " (flaky: a retry was served)" if self.flaky else ""
         return [
             replace(f, message=f.message + note) if f.rule == "http.request-served" else f
@@ -165,14 +167,14 @@ class CaseLog:
                 self.add(finding)
 
 
-def _left_to_the_model(reply: Reply) -> bool:
-    """Whether the reply had to fit a schema that the server did not promise to enforce."""
+def _has_unenforced_schema(reply: Reply) -> bool:
+    """Returns whether the reply had to fit a schema that the server did not promise to enforce."""
     schema = reply.asked.json_schema
     return bool(schema) and not schema.get("strict")
 
 
 def _end_of_output(reply: Reply) -> float | None:
-    """The usage chunk holds no token, so it does not extend a stream's latency."""
+    """Returns when the last token came. A stream's usage chunk holds none, so does not count."""
     if reply.streamed and reply.output_times:
         return reply.output_times[-1]
     return reply.exchange.reads[-1].at

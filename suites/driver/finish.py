@@ -1,4 +1,4 @@
-"""Follows a run from the leading process, then closes its folder and sets the exit status."""
+"""Shows the progress of a run under pytest, then finishes it and sets the exit status."""
 
 import json
 import sys
@@ -7,31 +7,32 @@ from typing import Any
 
 import pytest
 
-from llmconform.harness.lifecycle.end_run import end_run
 from llmconform.harness.results import CaseResult, Outcome
 from llmconform.harness.store.run import load_result
 from llmconform.providers.core.errors import SetupError
-from llmconform.reports.finish_run import close_run
 from llmconform.reports.terminal.check import Progress, dry_run_text
 from llmconform.reports.text.escaping import for_log, one_line, printable
+from llmconform.suites.driver.lifecycle import finish_run
 from llmconform.suites.driver.runner import CaseRunner
 
 
-class Conclusion:
+class RunFinisher:
+    """A pytest plugin for the main process, which under xdist is the controller."""
+
     def __init__(self, config: pytest.Config, runner: CaseRunner) -> None:
-        self._config, self._run, self._news = config, runner.run, runner.news
+        self._config, self._run, self._state = config, runner.run, runner.state
         self._progress: Progress | None = None
         self._started_tests = self._ended_tests = 0
         self._other_test_failed = False
         self._closing_text = ""
 
     @property
-    def _speaks_alone(self) -> bool:
-        """`llmconform check` turns pytest's own output off."""
+    def _pytest_is_silent(self) -> bool:
+        """Returns whether pytest's own output is off, as it is under `llmconform check`."""
         return not self._config.pluginmanager.has_plugin("terminalreporter")
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if self._speaks_alone and not self._config.option.dry_run:
+        if self._pytest_is_silent and not self._config.option.dry_run:
             self._progress = Progress(
                 self._run.manifest.targets,
                 len(session.items),
@@ -42,9 +43,9 @@ class Conclusion:
         self._started_tests += report.when == "setup"
         self._ended_tests += report.when == "teardown"
         result = _result_in(report)
-        # The run's verdict speaks for the load test or the fidelity test that fills it.
-        fills_run = getattr(report, "llmconform_fills_run", False)
-        self._other_test_failed |= report.failed and result is None and not fills_run
+        # The run's verdict, not the test's outcome, counts for a load or fidelity test.
+        is_whole_run = getattr(report, "llmconform_whole_run", False)
+        self._other_test_failed |= report.failed and result is None and not is_whole_run
         if result and self._progress:
             self._progress.show(result)
 
@@ -55,12 +56,12 @@ class Conclusion:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        self._news.update(getattr(node, "workeroutput", {}).get("llmconform", {}))
+        self._state.update(getattr(node, "workeroutput", {}).get("llmconform", {}))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._progress:
             self._progress.clear()
-        problem, status = self._news.get("problem"), 2
+        problem, status = self._state.get("problem"), 2
         if self._started_tests:
             try:
                 status = self._close(
@@ -72,7 +73,7 @@ class Conclusion:
             self._run.discard()
             problem = problem or "No case ran."
         session.exitstatus = status
-        if self._speaks_alone and self._closing_text:
+        if self._pytest_is_silent and self._closing_text:
             print(self._closing_text, flush=True)
         if problem:
             print(for_log(f"llmconform: {one_line(problem)}"), file=sys.stderr)
@@ -90,12 +91,9 @@ class Conclusion:
             if self._run.manifest.command == "check":  # a load test prints its own estimate
                 self._closing_text = printable(dry_run_text(self._run))
             return 0 if whole else 2
-        self._run.manifest.rules = self._news.get("rules", [])
-        self._run.manifest.left_out = sorted(set(self._news.get("left_out", [])))
-        end_run(self._run, whole=whole, baseline=options.baseline)
-        self._closing_text, status = close_run(
-            self._run, junit=options.junit, markdown=options.markdown
-        )
+        self._run.manifest.rules = self._state.get("rules", [])
+        self._run.manifest.left_out = sorted(set(self._state.get("left_out", [])))
+        self._closing_text, status = finish_run(self._run, options, whole=whole)
         return 1 if self._other_test_failed else status
 
 

@@ -1,4 +1,4 @@
-"""What a check run will do, with every option checked before anything slow or costly begins."""
+"""Plans a run under pytest, and checks every option before anything slow or costly begins."""
 
 import argparse
 import re
@@ -17,12 +17,13 @@ from llmconform.harness.waivers import Waiver
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.config.kinds import kind_of
 from llmconform.providers.core.errors import SetupError, suggestion
-from llmconform.reports.output_files import check_extra_outputs
+from llmconform.suites.driver.lifecycle import check_paths
 from llmconform.suites.driver.rerun import apply_rerun
-from llmconform.suites.driver.selection import OWN_RUNS, listed
+from llmconform.suites.driver.selection import WHOLE_RUN_MARKS, split_names
 
 SUITES = Path(__file__).resolve().parents[1]
 MARK_SYNTAX = {"(", ")", "and", "or", "not"}
+# The options, ours and pytest's, that leave cases out.
 NARROWING = (
     "quick",
     "client",
@@ -39,19 +40,21 @@ NARROWING = (
 
 @dataclass(frozen=True)
 class CheckPlan:
+    """The providers to check, and what they are held to."""
+
     targets: list[Target]
     waivers: list[Waiver]
     require: list[str]
     strict: bool
     every_case: bool  # no option leaves out any of the built-in cases
     command: str  # `check`, or the command whose one test is selected
-    own_paths: list[str]  # as they were given
+    user_paths: list[str]  # the user's case files, as they were given
     upstream: int | None = None  # the port behind a gateway, now or in the run that is replayed
 
     @classmethod
     def from_config(cls, config: pytest.Config) -> Self:
         options = config.option
-        _check_folders(options)
+        _check_files(options)
         apply_rerun(options)
         paths = [Path(argument).resolve() for argument in config.args]
         targets = targets_from(options)
@@ -63,7 +66,7 @@ class CheckPlan:
             strict=bool(options.strict),
             every_case=any(SUITES.is_relative_to(path) for path in paths)
             and not any(getattr(options, name, None) for name in NARROWING),
-            own_paths=[a for a in config.args if not Path(a).resolve().is_relative_to(SUITES)],
+            user_paths=[a for a in config.args if not Path(a).resolve().is_relative_to(SUITES)],
             command=command_selected(options.markexpr),
         )
 
@@ -77,7 +80,7 @@ class CheckPlan:
             area=options.area,
             case=options.case,
             clients=[profile.name for profile in profiles_named(options.client)],
-            paths=self.own_paths,
+            paths=self.user_paths,
             schemas=options.schemas,
             examples=options.examples,
             budget=options.budget,
@@ -88,7 +91,7 @@ class CheckPlan:
 
 
 def command_selected(expression: str) -> str:
-    """Which kind of run `-m` selects. That must be known before anything is collected."""
+    """Returns the kind of run that `-m` selects, which is needed before anything is collected."""
     words = re.findall(r"[()]|[^\s()]+", expression)
     marks = sorted(set(words) - MARK_SYNTAX)
 
@@ -99,10 +102,10 @@ def command_selected(expression: str) -> str:
         except (SyntaxError, TypeError):
             return False  # pytest says what is wrong with it
 
-    for own, (command, title) in OWN_RUNS.items():
-        if own not in marks or not selects({own}):
+    for test_mark, (command, title) in WHOLE_RUN_MARKS.items():
+        if test_mark not in marks or not selects({test_mark}):
             continue
-        others = [mark for mark in marks if mark != own]
+        others = [mark for mark in marks if mark != test_mark]
         if any(map(selects, [(), others, *([mark] for mark in others)])):
             raise SetupError(
                 f"-m selects both the {title} and cases. A run holds one or the other."
@@ -124,7 +127,7 @@ def _upstream_port(config: pytest.Config, targets: list[Target]) -> int | None:
 
 
 def _required_features(options: argparse.Namespace) -> list[str]:
-    names = list(dict.fromkeys(name.lower() for name in listed(options.require)))
+    names = list(dict.fromkeys(name.lower() for name in split_names(options.require)))
     for name in names:
         if name not in list(Feature):
             hint = suggestion(name, map(str, Feature)) or f" The features are {', '.join(Feature)}."
@@ -132,10 +135,8 @@ def _required_features(options: argparse.Namespace) -> list[str]:
     return names
 
 
-def _check_folders(options: argparse.Namespace) -> None:
-    check_extra_outputs(options.junit, options.markdown)
-    if options.baseline:
-        Run.open(options.baseline)
+def _check_files(options: argparse.Namespace) -> None:
+    check_paths(options)
     if command_selected(options.markexpr) == "fidelity":
         from llmconform.harness.fidelity.plan import fidelity_plan
 

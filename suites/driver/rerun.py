@@ -1,4 +1,4 @@
-"""`--rerun`: the cases that went wrong in an earlier run, asked as they were then."""
+"""Handles `--rerun`, which sends the failed cases of an earlier run with that run's options."""
 
 import argparse
 from collections.abc import Iterator
@@ -11,9 +11,9 @@ from llmconform.harness.verdict.proof import feature_works
 from llmconform.harness.verdict.reasons import OF_BASELINE, OF_CASES, UNPROVEN, ReasonKind
 from llmconform.harness.verdict.summary import TargetSummary, summarise
 from llmconform.providers.core.errors import SetupError, suggestion
-from llmconform.suites.driver.selection import listed
+from llmconform.suites.driver.selection import split_names
 
-SPARE_CASES = 2  # that showed a required feature at work, in case the model misses one this time
+SPARE_CASES = 2  # extra cases for a required feature, in case the model misses one this time
 NOT_ABOUT_CASES = {ReasonKind.PARTIAL, ReasonKind.WAIVER_STALE, *OF_BASELINE}
 
 
@@ -31,7 +31,7 @@ def apply_rerun(options: argparse.Namespace) -> None:
     if run.manifest.command != "check":
         raise SetupError(f"{run.path} is a run of {run.manifest.command}, and holds no cases.")
     settings, targets = run.manifest.settings, summarise(run).targets
-    options.rerun_cases = _cases_of(run, targets, listed(options.rule))
+    options.rerun_cases = _cases_of(run, targets, split_names(options.rule))
     options.require = [*getattr(options, "require", []), *settings.get("require", [])]
     options.required_cases = {case for target in targets for case in _required_cases(target)}
     options.client = [*options.client, *settings.get("clients", [])]
@@ -47,6 +47,7 @@ def apply_rerun(options: argparse.Namespace) -> None:
 
 
 def _cases_of(run: Run, targets: list[TargetSummary], rules: list[str]) -> set[str]:
+    """Returns the cases that broke `rules` or, without any, that kept the run from passing."""
     results = [result for target in targets for result in target.results]
     broken = {finding.rule for result in results for finding in result.findings}
     for rule in rules:
@@ -59,7 +60,7 @@ def _cases_of(run: Run, targets: list[TargetSummary], rules: list[str]) -> set[s
         cases = {reason.case for reason in reasons if reason.kind in OF_CASES}
     else:
         raise SetupError(f"No case of {run.path} failed, so there is nothing to run again.")
-    # No single case shows that a server does not work, or that it fails at first contact.
+    # No single case shows that a server does not work, or that it fails the probe.
     if cases == {PROBE_CASE} or (not rules and any(one.kind in UNPROVEN for one in reasons)):
         return {result.case for result in results if result.is_case}
     return cases - {PROBE_CASE}
@@ -69,11 +70,11 @@ def _required_cases(target: TargetSummary) -> Iterator[str]:
     """Yields enough cases to show again whether each required feature works."""
     missing = {reason.subject for reason in target.reasons_of(ReasonKind.FEATURE_MISSING)}
     for feature in target.required:
-        own = [result for result in target.results if feature in result.features]
-        showing = [result for result in own if _shows(feature, result)]
-        # A feature works only if more cases show it at work than speak against it.
-        failing = sum(result.outcome in (Outcome.FAIL, Outcome.ERROR) for result in own)
-        enough = own if feature in missing else showing[: failing + 1 + SPARE_CASES]
+        tried = [result for result in target.results if feature in result.features]
+        showing = [result for result in tried if _shows(feature, result)]
+        # A feature works only if more cases show it working than fail.
+        failing = sum(result.outcome in (Outcome.FAIL, Outcome.ERROR) for result in tried)
+        enough = tried if feature in missing else showing[: failing + 1 + SPARE_CASES]
         yield from (result.case for result in enough)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypedDict
 
 import pytest
 
@@ -21,14 +21,30 @@ from llmconform.reports.text.escaping import for_log, one_line, printable
 from llmconform.suites.client import Client
 from llmconform.suites.client.case_log import CaseEnded, CaseLog
 from llmconform.suites.driver.plan import CheckPlan
-from llmconform.suites.driver.selection import Case, as_case, fills_a_run, loading_problem, select
+from llmconform.suites.driver.selection import (
+    Case,
+    as_case,
+    is_whole_run_test,
+    loading_problem,
+    select,
+)
 
 UPSTREAM = "upstream"  # the area whose cases need a gateway
 CASE = pytest.StashKey[tuple[Case, CaseLog]]()
 Report = Generator[None, pytest.TestReport, pytest.TestReport]
 
 
+class SessionState(TypedDict, total=False):
+    """The facts that the end of a run needs. It is a dict, which an xdist worker can send back."""
+
+    problem: str  # why the run cannot go on
+    rules: list[str]  # the ids of all rules, with those that users' case files declare
+    left_out: list[str]  # the ids of the cases that the options did not choose
+
+
 class CaseRunner:
+    """A pytest plugin that runs the cases and stores their results."""
+
     def __init__(
         self,
         config: pytest.Config,
@@ -40,8 +56,7 @@ class CaseRunner:
         self.plan, self.run = plan, run
         self._options, self._background = config.option, background
         self._senders = {sender.connection.label: sender for sender in senders}
-        # Under xdist, this travels from a worker to the leader.
-        self.news: dict[str, Any] = getattr(config, "workeroutput", {}).setdefault("llmconform", {})
+        self.state: SessionState = getattr(config, "workeroutput", {}).setdefault("llmconform", {})
 
     def client_for(self, item: pytest.Item) -> Client:
         case, log = item.stash[CASE]
@@ -73,9 +88,9 @@ class CaseRunner:
     ) -> None:
         if call.when != "collect" or call.excinfo is None:
             return
-        self.news["problem"] = one_line(loading_problem(node, call.excinfo.value))
+        self.state["problem"] = one_line(loading_problem(node, call.excinfo.value))
         if isinstance(call.excinfo.value, SetupError):
-            report.longrepr = self.news["problem"]
+            report.longrepr = self.state["problem"]
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(
@@ -86,7 +101,7 @@ class CaseRunner:
             self._check_waivers()
             chosen = self._choose(list(cases.values()))
         except SetupError as error:
-            self.news.setdefault("problem", str(error))
+            self.state.setdefault("problem", str(error))
             items.clear()
             return
         dropped = {item for item, case in cases.items() if case.id not in chosen}
@@ -95,12 +110,12 @@ class CaseRunner:
         kept = (item for item in items if item not in dropped)
 
         def place(item: pytest.Item) -> tuple[bool, int]:
-            """A gateway may stop using an upstream that has failed, so those cases go last."""
+            """Sorts by target, with upstream cases last: a gateway may drop a failed upstream."""
             case = cases.get(item)
             return (case.area == UPSTREAM, order[case.target]) if case else (False, -1)
 
         items[:] = sorted(kept, key=place)
-        self.news["rules"] = sorted(RULES)
+        self.state["rules"] = sorted(RULES)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Report:
@@ -109,28 +124,28 @@ class CaseRunner:
         if CASE in item.stash and (call.when == "call" or (call.when == "setup" and error)):
             case, log = item.stash[CASE]
             result = self._result(case, log, error, call.duration)
-            self._restate(report, result, log, error)
+            self._update_report(report, result, log, error)
             try:
                 self.run.add_result(result)
             except SetupError as disk_error:
                 error = disk_error
         if isinstance(error, SetupError):
-            self.news["problem"] = item.session.shouldstop = one_line(str(error))
-        if fills_a_run(item):
-            report.__dict__["llmconform_fills_run"] = True
+            self.state["problem"] = item.session.shouldstop = one_line(str(error))
+        if is_whole_run_test(item):
+            report.__dict__["llmconform_whole_run"] = True
             if isinstance(error, Exception):  # a crash, so the run is not whole
-                self.news.setdefault("problem", one_line(f"{item.name} raised {error!r}"))
+                self.state.setdefault("problem", one_line(f"{item.name} raised {error!r}"))
         return report
 
     def _result(
         self, case: Case, log: CaseLog, error: BaseException | None, seconds: float
     ) -> CaseResult:
         ending, reason = _ending(log, error)
-        excused = case.keyword or (isinstance(error, CaseEnded) and error.excused)
+        may_refuse = case.keyword or (isinstance(error, CaseEnded) and error.always_optional)
         required = case.features and set(case.features) <= set(self.plan.require)
-        if ending == Outcome.UNSUPPORTED and required and not excused:
+        if ending == Outcome.UNSUPPORTED and required and not may_refuse:
             log.report("case.required-feature", f"{', '.join(case.features)}: {reason}")
-        findings = apply_waivers(log.conclusions(), self.plan.waivers, case.target, case.id)
+        findings = apply_waivers(log.final_findings(), self.plan.waivers, case.target, case.id)
         return CaseResult(
             case.target,
             case.id,
@@ -150,10 +165,10 @@ class CaseRunner:
             shown=features_shown(case.features, owed(log.replies)),
         )
 
-    def _restate(
+    def _update_report(
         self, report: pytest.TestReport, result: CaseResult, log: CaseLog, error: object
     ) -> None:
-        """Puts the outcome in pytest's terms."""
+        """Rewrites pytest's report to match the case's outcome."""
         report.__dict__["llmconform_result"] = encode_json(asdict(result))
         reason = for_log(f"{result.outcome}: {one_line(result.reason)}")
         match result.outcome:
@@ -191,7 +206,7 @@ class CaseRunner:
         return usable
 
     def _check_waivers(self) -> None:
-        """Waits for collection, since a user's case files may declare rules."""
+        """Refuses waivers of unknown rules. Call it after collection, which may declare rules."""
         for rule in (waiver.rule for waiver in self.plan.waivers):
             if rule not in RULES:
                 raise SetupError(
@@ -200,7 +215,7 @@ class CaseRunner:
 
 
 def _ending(log: CaseLog, error: BaseException | None) -> tuple[Outcome | None, str]:
-    """Why a case stopped short, if it did."""
+    """Returns the outcome and reason of a case that ended early, or None if findings decide."""
     match error:
         case None if said_nothing(owed(log.replies)):
             return Outcome.INCONCLUSIVE, "the model said nothing"

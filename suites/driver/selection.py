@@ -1,4 +1,4 @@
-"""What a pytest item is as a case: its stable id, its marks, and whether the options select it."""
+"""Describes pytest items as cases with stable ids, and selects cases by the options."""
 
 import argparse
 import inspect
@@ -13,8 +13,8 @@ from llmconform.harness.waivers import case_matches
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.errors import SetupError, suggestion
 
-# The marks of the tests that fill a run by themselves, each with its command and its name.
-OWN_RUNS = {"benchmark": ("bench", "load test"), "fidelity": ("fidelity", "fidelity test")}
+# The marks of the tests that make a whole run each, with the command and name of each.
+WHOLE_RUN_MARKS = {"benchmark": ("bench", "load test"), "fidelity": ("fidelity", "fidelity test")}
 TARGET_MARK = "@"  # in a node id, what follows it is the target's label
 
 
@@ -26,7 +26,7 @@ class Case:
     features: list[str]
     keyword: str | None
     quick: bool
-    dialects: list[str]  # those that can say it
+    dialects: list[str]  # the APIs that can express its requests
 
     @property
     def area(self) -> str:
@@ -34,7 +34,7 @@ class Case:
 
 
 def as_case(item: pytest.Item) -> Case | None:
-    """None for a test that does not use the `client` fixture."""
+    """Returns the item as a case, or None if it does not use the `client` fixture."""
     if not isinstance(item, pytest.Function) or "target_label" not in item.fixturenames:
         return None
     name, variant = item.originalname, item.callspec.id.rpartition(TARGET_MARK)[0].rstrip("-")
@@ -77,26 +77,26 @@ def loading_problem(node: pytest.Collector, error: BaseException) -> str:
     return f"Cannot load {node.path}: {error.__cause__ or error!r}"
 
 
-def fills_a_run(item: pytest.Item, marks: Iterable[str] = OWN_RUNS) -> bool:
+def is_whole_run_test(item: pytest.Item, marks: Iterable[str] = WHOLE_RUN_MARKS) -> bool:
     """Returns whether the item is a load test or a fidelity test, with one of these marks."""
     uses_run = isinstance(item, pytest.Function) and "run" in item.fixturenames
     return uses_run and any(map(item.get_closest_marker, marks))
 
 
 def has_no_input(item: pytest.Item) -> bool:
-    """A case parametrized over nothing, as when there is no --schemas."""
+    """Returns whether the item is a case parametrized over nothing, as without --schemas."""
     reasons = (mark.kwargs.get("reason", "") for mark in item.iter_markers("skip"))
     return as_case(item) is not None and any("empty parameter set" in text for text in reasons)
 
 
-def listed(values: Sequence[str]) -> list[str]:
-    """The names in an option that may be repeated or hold commas."""
+def split_names(values: Sequence[str]) -> list[str]:
+    """Returns the names in an option that may be repeated or hold commas."""
     return [name.strip() for value in values for name in value.split(",") if name.strip()]
 
 
 def select(cases: Sequence[Case], options: argparse.Namespace) -> set[str]:
-    """The ids that the options leave. A name that matches nothing is an error."""
-    areas, patterns = listed(options.area), listed(options.case)
+    """Returns the ids that the options choose. A name that matches nothing is an error."""
+    areas, patterns = split_names(options.area), split_names(options.case)
     known_areas = sorted({case.area for case in cases})
     for area in areas:
         if area not in known_areas:
@@ -109,7 +109,7 @@ def select(cases: Sequence[Case], options: argparse.Namespace) -> set[str]:
     def is_named(case: Case) -> bool:
         return case.area in areas or any(case_matches(pattern, case.id) for pattern in patterns)
 
-    # A client's shape is no part of any API's contract, so its cases run only when asked for.
+    # A client's requests are no part of any API's contract, so its cases run only when asked for.
     general = [case for case in cases if case.area not in client_names()]
     profiles = profiles_named(options.client)
     if areas or patterns or (profiles and not (options.quick or options.rerun)):

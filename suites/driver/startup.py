@@ -21,33 +21,32 @@ from llmconform.providers.provider import Provider
 from llmconform.providers.registry import create_provider
 from llmconform.providers.server.app import create_app
 from llmconform.providers.server.listener import listen
-from llmconform.suites.driver.finish import Conclusion
+from llmconform.suites.driver.finish import RunFinisher
 from llmconform.suites.driver.plan import CheckPlan
 from llmconform.suites.driver.runner import CaseRunner
 
 
 def start(config: pytest.Config) -> CaseRunner:
-    """Registers the plugins that run the cases and conclude the run."""
+    """Registers the plugins that run the cases and finish the run."""
     background = Background()
     config.add_cleanup(background.close)
     if worker_input := getattr(config, "workerinput", None):
         runner = _start_worker(config, background, worker_input)
     else:
-        runner = _start_leader(config, background)
-        config.pluginmanager.register(Conclusion(config, runner), "llmconform-conclusion")
+        runner = _start_controller(config, background)
+        config.pluginmanager.register(RunFinisher(config, runner), "llmconform-finisher")
     config.pluginmanager.register(runner, "llmconform-runner")
     return runner
 
 
-def _start_leader(config: pytest.Config, background: Background) -> CaseRunner:
+def _start_controller(config: pytest.Config, background: Background) -> CaseRunner:
     options, plan = config.option, CheckPlan.from_config(config)
     targets, out = plan.targets if plan.command == "check" else [], options.out
     if options.dry_run:
-        targets = [_stand_in(target) for target in targets]
+        targets = [_dry_run_target(target) for target in targets]
         scratch = tempfile.TemporaryDirectory()
         config.add_cleanup(scratch.cleanup)
         out = Path(scratch.name, "run")
-    Run.check_unused(out)
     connections = _connect(targets, plan.upstream, options.wait, background)
     if plan.command == "check":
         offered = {connection.label for connection in connections}
@@ -64,7 +63,9 @@ def _start_leader(config: pytest.Config, background: Background) -> CaseRunner:
             )
             for provider in dict.fromkeys(connection.provider for connection in connections)
         ]
-        config.pluginmanager.register(_Handover(pickle.dumps((plan, run.path.resolve(), shared))))
+        config.pluginmanager.register(
+            _WorkerSetup(pickle.dumps((plan, run.path.resolve(), shared)))
+        )
     budget = None if options.dry_run else options.budget
     return CaseRunner(config, plan, run, background, senders_for(connections, budget))
 
@@ -79,14 +80,15 @@ def _connect(
     return background.run(through_gateway(connections, upstream, port))
 
 
-def _stand_in(target: Target) -> Target:
-    """A dry run rehearses against the scripted provider, declared to lack the same features."""
+def _dry_run_target(target: Target) -> Target:
+    """Returns the scripted provider that a dry run counts on, which lacks the same features."""
     real = create_provider(target.config).config
     scripted = ProviderConfig(kind="scripted", lacks=real.lacks, dialect=real.dialect)
     return replace(target, config=scripted)
 
 
 def _for_workers(provider: Provider, background: Background) -> ProviderConfig:
+    """Returns the configuration with which an xdist worker reaches `provider`."""
     config = provider.config
     if kind_of(config).holds_weights:  # one copy of the weights, served to all the workers
         origin = background.enter(listen(create_app(provider)))
@@ -95,7 +97,9 @@ def _for_workers(provider: Provider, background: Background) -> ProviderConfig:
 
 
 @dataclass(frozen=True)
-class _Handover:
+class _WorkerSetup:
+    """A pytest plugin that sends each xdist worker the plan, the folder and the providers."""
+
     state: bytes
 
     @pytest.hookimpl(optionalhook=True)

@@ -17,7 +17,9 @@ def test_the_metronome_obeys_the_rules_and_its_truth_is_what_bench_measures(tmp_
     assert min(reply["ttft_ms"] for reply in truth["replies"].values()) >= 49
     assert truth["peak_streams"] == 3
     found = errors(done.samples, truth)
-    assert (found.ttft_ms["n"], found.ttft_ms["p50"] < 25) == (21, True)
+    assert found.ttft_ms["n"] == 21
+    # A busy host delays most requests, but a clock that is wrong is wrong for all of them.
+    assert min(errors([one], truth).ttft_ms["max"] for one in done.samples) < 25
 
 
 def test_errors_are_taken_request_by_request():

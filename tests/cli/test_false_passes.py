@@ -1,4 +1,4 @@
-"""Servers that fail only some requests, or only at first contact, do not pass any command."""
+"""Servers that fail only some requests, or only at the probe, do not pass any command."""
 
 import json
 import stat

@@ -8,7 +8,7 @@ import pytest
 
 from llmconform.cli.main import main
 from llmconform.harness.config.settings import load_settings
-from llmconform.harness.lifecycle.open_run import open_run
+from llmconform.harness.recovery import open_run
 from llmconform.harness.store.run import Run
 from llmconform.harness.store.stages import read_stages
 from llmconform.harness.verdict.summary import summarise

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from llmconform.cli.main import main
-from llmconform.harness.lifecycle.open_run import open_run
+from llmconform.harness.recovery import open_run
 from llmconform.harness.verdict.reasons import MEANINGS, ReasonKind, Verdict
 from llmconform.reports.finish_run import close_run
 from llmconform.reports.html.badges import COLOURS, UNDECIDED

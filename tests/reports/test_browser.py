@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from llmconform.harness.lifecycle.end_run import end_run
 from llmconform.harness.results import Finding, Level
 from llmconform.reports.finish_run import close_run
 from llmconform.reports.html.page import write_report
 from llmconform.reports.html.site import write_site
+from llmconform.suites.driver.lifecycle import end_run
 from tests.reports.hostile import SCRIPT, hostile_run
 from tests.support.programs import required_program
 from tests.support.runs import (

@@ -87,7 +87,7 @@ def test_the_examples_rule_catches_another_model(tmp_path):
 import runpy
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
-from llmconform.providers.exchange import Exchange, Read, Request
+from llmconform.providers.core.exchange import Exchange, Read, Request
 runpy.run_path("examples/test_house.py")
 request = Request("/chat/completions", {{"model": "dear"}})
 print(judge(Reply(Exchange(request, 200, reads=[Read(0, {json.dumps(reply).encode()})]))))

@@ -1,31 +1,18 @@
 import pytest
 
 from llmconform.harness.results import Outcome, decide
-from llmconform.harness.sending.connect import Capabilities, Connection
-from llmconform.harness.sending.sender import STRIKES, Sender
+from llmconform.harness.sending.connect import Capabilities
+from llmconform.harness.sending.sender import STRIKES
 from llmconform.providers import ApiError, Request, Response
 from llmconform.providers.core.errors import TransportError
 from llmconform.providers.core.exchange import STREAM_HEADERS, Endpoint
 from llmconform.providers.dialects.chat.writer import ChatWriter
 from llmconform.suites.checks.overflow import check_overflow
-from llmconform.suites.client import OMIT, Client
-from llmconform.suites.client.case_log import CaseEnded, CaseLog
+from llmconform.suites.client import OMIT
+from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.builders import BOOLEAN, json_schema, record
+from tests.support.case_client import client_of, outcome_of
 from tests.support.stubs import Intercepted, in_turn
-
-
-def client_of(provider, *, optional=False, budget=None, capabilities=None):
-    capabilities = capabilities or Capabilities()
-    sender = Sender(Connection("stub", provider, capabilities, []), budget)
-    return Client(provider.config, capabilities, 0, CaseLog(sender.send, lambda _: None), optional)
-
-
-async def outcome_of(client, **params):
-    try:
-        await client.chat("Hello.", **params)
-    except CaseEnded as ended:
-        return decide(client.log.findings, ended.outcome)
-    return decide(client.log.findings)
 
 
 def server_error():
@@ -55,7 +42,7 @@ async def test_a_retry_that_is_served_is_flaky_and_still_fails():
     client = client_of(Intercepted(in_turn(server_error())))
     assert (await client.chat("Hello.")).text
     assert client.log.flaky
-    [finding] = [f for f in client.log.conclusions() if f.gates(strict=True)]
+    [finding] = [f for f in client.log.final_findings() if f.gates(strict=True)]
     assert finding.rule == "http.request-served"
     assert "flaky" in finding.message
 

@@ -72,7 +72,7 @@ async def test_a_feature_is_unsupported_only_while_chat_is_served(status, refusa
 async def test_a_refusal_of_dimensions_does_not_count_against_required_embeddings():
     with pytest.raises(CaseEnded) as ended:
         await embeddings.test_dimensions(client_of(ApiError("Fixed width.")), "float")
-    assert (ended.value.outcome, ended.value.excused) == ("unsupported", True)
+    assert (ended.value.outcome, ended.value.always_optional) == ("unsupported", True)
 
 
 # What came, its cause, and what `check`, `bench` and `serve --out` each make of it.

@@ -13,7 +13,7 @@ from llmconform.providers.core.serialisation import dump_exchange, load_exchange
 from llmconform.suites.checks.overflow import check_overflow
 from llmconform.suites.client.case_log import CaseEnded
 from tests.providers.fakes import sse
-from tests.suites.test_client import client_of, outcome_of
+from tests.support.case_client import client_of, outcome_of
 from tests.support.commands import llmconform, summary_of
 from tests.support.loopback import scripted, served
 from tests.support.stubs import Intercepted, in_turn, rate_limited

@@ -7,7 +7,7 @@ from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.dialects.chat.writer import ChatWriter, usage
 from llmconform.suites.checks.overflow import FILLER, check_overflow
 from llmconform.suites.client.case_log import CaseEnded
-from tests.suites.test_client import client_of
+from tests.support.case_client import client_of
 from tests.support.commands import llmconform
 from tests.support.loopback import served
 from tests.support.stubs import Intercepted

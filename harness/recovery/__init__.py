@@ -1,4 +1,4 @@
-"""Opens a run folder for any command that reads one."""
+"""Opens a run folder for reading, and recovers the results of a process that was killed."""
 
 from pathlib import Path
 

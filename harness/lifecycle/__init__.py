@@ -1,1 +1,0 @@
-"""Starts, ends and reopens a run of any kind."""

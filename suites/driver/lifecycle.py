@@ -1,0 +1,117 @@
+"""The life of a run, which is the same whether a command or pytest starts it.
+
+1. `check_paths` refuses a bad `--out`, `--baseline` or output file before any time is spent.
+2. The folder is created once every provider has answered, so that a mistake leaves none.
+3. The cases, `fill_benchmark` or `fill_fidelity` add rows to it.
+4. `finish_run` stores all that the verdict rests on, and then writes the reports.
+
+Imports are late so that a benchmark has nothing needless in memory beside its streams.
+"""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import asdict
+
+from llmconform.harness.config.targets import Target, targets_from
+from llmconform.harness.recovery import open_run
+from llmconform.harness.store.baseline import BASELINE_TABLE
+from llmconform.harness.store.run import Manifest, Run
+from llmconform.providers.core.errors import SetupError
+from llmconform.reports.output_files import check_extra_outputs
+from llmconform.reports.text.escaping import one_line
+
+# The run and what cut it short, or None after a dry run.
+Filled = tuple[Run, KeyboardInterrupt | SetupError | None] | None
+Fill = Callable[[Namespace, list[Target], Callable[[], Run]], Filled]
+
+
+def run_command(options: Namespace, manifest: Manifest, fill: Fill) -> int:
+    """Takes a run through all four steps without pytest, and returns the exit status."""
+    targets = targets_from(options)
+    check_paths(options)
+    if not (filled := fill(options, targets, lambda: Run.create(options.out, manifest))):
+        return 0
+    run, stopped = filled
+    text, status = finish_run(run, options, whole=not stopped)
+    print(text)
+    if isinstance(stopped, SetupError):
+        print(f"llmconform: {one_line(str(stopped))}", file=sys.stderr)
+    return status
+
+
+def fill_in_test(options: Namespace, targets: list[Target], run: Run, fill: Fill) -> bool:
+    """Fills a run that the pytest plugin creates and finishes. Returns False for a dry run."""
+    print()
+    filled = fill(options, targets, lambda: run)
+    if filled and (stopped := filled[1]):
+        raise stopped
+    return bool(filled)
+
+
+def check_paths(options: Namespace) -> None:
+    if options.dry_run:  # which reads and writes none of them
+        return
+    Run.check_unused(options.out)
+    check_extra_outputs(options.junit, options.markdown)
+    if options.baseline:
+        Run.open(options.baseline)
+
+
+def fill_benchmark(options: Namespace, targets: list[Target], create: Callable[[], Run]) -> Filled:
+    """Runs the benchmark that `options` describe, and prints its progress and its stages."""
+    from llmconform.harness.bench.planning import plan_from
+    from llmconform.harness.bench.runner import run_benchmark
+    from llmconform.harness.store.stages import stage_rows
+    from llmconform.reports.terminal.bench import BenchDisplay, dry_run_text, stages_text
+
+    labels = [target.label for target in targets]
+    plan = plan_from(options, labels)
+    if options.dry_run:
+        print(dry_run_text(plan, labels))
+        return None
+    run, stopped = run_benchmark(targets, plan, create, BenchDisplay(), wait=options.wait)
+    print(stages_text(stage_rows(run), plan.settings()))
+    return run, stopped
+
+
+def fill_fidelity(options: Namespace, targets: list[Target], create: Callable[[], Run]) -> Filled:
+    """Records a reference or compares providers with one, and prints the progress."""
+    from llmconform.harness.fidelity.plan import fidelity_plan
+    from llmconform.harness.fidelity.runner import run_fidelity
+    from llmconform.reports.terminal.fidelity import FidelityDisplay, dry_run_text
+
+    plan = fidelity_plan(options)
+    if options.dry_run:
+        print(dry_run_text(plan, targets))
+        return None
+    display = FidelityDisplay(plan)
+    filled = run_fidelity(targets, plan, create, display.show, wait=options.wait)
+    display.clear()
+    return filled
+
+
+def finish_run(run: Run, options: Namespace, *, whole: bool) -> tuple[str, int]:
+    """Ends a run and writes its reports. Returns the text to print and the exit status."""
+    end_run(run, whole=whole, baseline=options.baseline)
+    from llmconform.reports.finish_run import close_run
+
+    return close_run(run, junit=options.junit, markdown=options.markdown)
+
+
+def end_run(run: Run, *, whole: bool, baseline: str | None = None) -> None:
+    """Stores the comparison with `baseline`, and marks the run finished if it is `whole`.
+
+    The mark is saved last, so a run whose comparison could not be made stays partial.
+    """
+    if baseline:
+        from llmconform.harness.compare.gate import compare
+        from llmconform.harness.compare.sections import results_by_target
+
+        earlier = open_run(baseline)
+        comparison = compare(earlier, run.as_finished() if whole else run)
+        labels = [info.name for info in run.manifest.targets]
+        results = results_by_target(comparison, labels, earlier.manifest.started)
+        run.append(BASELINE_TABLE, *map(asdict, results))
+    if whole:
+        run.finish()

@@ -1,0 +1,21 @@
+"""Builds a case's client for a provider, without the pytest plugin around it."""
+
+from llmconform.harness.results import decide
+from llmconform.harness.sending.connect import Capabilities, Connection
+from llmconform.harness.sending.sender import Sender
+from llmconform.suites.client import Client
+from llmconform.suites.client.case_log import CaseEnded, CaseLog
+
+
+def client_of(provider, *, optional=False, budget=None, capabilities=None):
+    capabilities = capabilities or Capabilities()
+    sender = Sender(Connection("stub", provider, capabilities, []), budget)
+    return Client(provider.config, capabilities, 0, CaseLog(sender.send, lambda _: None), optional)
+
+
+async def outcome_of(client, **params):
+    try:
+        await client.chat("Hello.", **params)
+    except CaseEnded as ended:
+        return decide(client.log.findings, ended.outcome)
+    return decide(client.log.findings)
