@@ -6,7 +6,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.rules.gateway.pairing import paired
 from llmconform.harness.sending.connect import what_came
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.scripted.failures import OrderedFailure
+from llmconform.providers.scripted.failures import InjectedFailure
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import (
     BOOLEAN,
@@ -44,13 +44,13 @@ UNSEEN: dict[str, Json] = {
     "metadata": {"metadata": {"team": "search"}, "store": True},
     "caching": {"prompt_cache_key": "greetings", "prompt_cache_retention": "24h"},
 }
-REFUSALS = (OrderedFailure.RATE_LIMIT, OrderedFailure.SERVER_ERROR, OrderedFailure.UNAVAILABLE)
-BREAKS = (OrderedFailure.EARLY_END, OrderedFailure.ERROR_EVENT, OrderedFailure.CUT)
+REFUSALS = (InjectedFailure.RATE_LIMIT, InjectedFailure.SERVER_ERROR, InjectedFailure.UNAVAILABLE)
+BREAKS = (InjectedFailure.EARLY_END, InjectedFailure.ERROR_EVENT, InjectedFailure.CUT)
 
 
-async def order(client: Client, failure: OrderedFailure, stream: bool) -> Reply:
-    length = "200 words" if failure is OrderedFailure.CRAWL else "20 words"
-    body = client.chat_body(f"Write {length}. {failure.order}", limit=256, stream=stream)
+async def order(client: Client, failure: InjectedFailure, stream: bool) -> Reply:
+    length = "200 words" if failure is InjectedFailure.CRAWL else "20 words"
+    body = client.chat_body(f"Write {length}. {failure.trigger}", limit=256, stream=stream)
     reply = await client.log.send_upstream_failure(client.capabilities.request(body))
     if not paired(reply) and not reply.served:
         client.inconclusive(f"the gateway did not ask its upstream ({what_came(reply)})")
@@ -74,21 +74,21 @@ async def test_arrives(client: Client, stream: bool, what: str) -> None:
 
 async def test_disconnect(client: Client) -> None:
     """A client that leaves in mid-stream is not served on."""
-    await order(client, OrderedFailure.CRAWL, stream=True)
+    await order(client, InjectedFailure.CRAWL, stream=True)
 
 
 async def test_hang(client: Client, stream: bool) -> None:
     """A silent upstream is not passed off as an answer, nor waited for after the client leaves."""
-    await order(client, OrderedFailure.HANG, stream)
+    await order(client, InjectedFailure.HANG, stream)
 
 
 @pytest.mark.parametrize("failure", BREAKS)
-async def test_broken_stream(client: Client, failure: OrderedFailure) -> None:
+async def test_broken_stream(client: Client, failure: InjectedFailure) -> None:
     """Half a stream does not reach the client as a whole one."""
     await order(client, failure, stream=True)
 
 
 @pytest.mark.parametrize("failure", REFUSALS)
-async def test_error(client: Client, stream: bool, failure: OrderedFailure) -> None:
+async def test_error(client: Client, stream: bool, failure: InjectedFailure) -> None:
     """The upstream's error reaches the client as that error."""
     await order(client, failure, stream)

@@ -24,7 +24,7 @@ from llmconform.providers.core.jsonvalues import as_str
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.provider import Provider
 from llmconform.providers.redaction import redact
-from llmconform.providers.scripted.failures import OrderedFailure, ordered_in
+from llmconform.providers.scripted.failures import InjectedFailure, requested_failure
 from llmconform.providers.scripted.provider import ScriptedProvider
 from llmconform.providers.server.app import create_app
 from llmconform.providers.server.listener import listen
@@ -142,7 +142,7 @@ class Gateway(Provider):
     async def send(
         self, request: Request, *, until: Callable[[bytes], bool] | None = None
     ) -> Exchange:
-        leaves = ordered_in(request) in (OrderedFailure.HANG, OrderedFailure.CRAWL)
+        leaves = requested_failure(request) in (InjectedFailure.HANG, InjectedFailure.CRAWL)
         async with self._upstream.expecting(request) as trip:
             exchange = await (self._impatient if leaves else self._inner).send(request, until=until)
             self._upstream.settle(trip, exchange)

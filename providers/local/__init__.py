@@ -1,1 +1,1 @@
-"""A Hugging Face model on torch."""
+"""Runs a Hugging Face model on torch, behind the same APIs as a remote server."""

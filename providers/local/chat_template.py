@@ -7,25 +7,24 @@ from itertools import groupby
 from typing import Any, Protocol, Self
 
 from jinja2 import TemplateError
-from transformers import AutoConfig
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.local.hub import loading
+from llmconform.providers.local.core.hub import load_config
+from llmconform.providers.local.core.vocabulary import Vocabulary
 from llmconform.providers.local.tools.formats import FORMATS, PastCall, ToolFormat
-from llmconform.providers.local.vocabulary import Vocabulary
 
 # For base models, which have no template.
-TRANSCRIPT = (
+PLAIN_TEMPLATE = (
     "{{ bos_token or '' }}{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n"
     "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}"
 )
 # With built-in tools on offer, Llama 3.1's template ends a call with this, not with the turn's end.
-AWAITS_RESULT = "<|eom_id|>"
+END_OF_MESSAGE = "<|eom_id|>"
 
 
-def format_of_family(vocabulary: Vocabulary, config: Any) -> str:
-    """Told from the tokenizer and the shapes, since a fine-tune or a folder can have any name."""
+def detect_tool_format(vocabulary: Vocabulary, config: Any) -> str:
+    """Infers the tool format from the tokenizer and the config, as a model can have any name."""
     if "<tool_call>" in str(vocabulary.tokenizer.chat_template):
         return "hermes"
     if "<|header_start|>" in vocabulary.special:  # Llama 4
@@ -37,27 +36,28 @@ def format_of_family(vocabulary: Vocabulary, config: Any) -> str:
 
 
 class ImageMarkup(Protocol):
+    """The part of an image processor that rendering needs."""
+
     placeholder: str
     chat_template: str | None
 
 
-class Prompter:
+class ChatTemplate:
     def __init__(
-        self, vocabulary: Vocabulary, form: ToolFormat, images: ImageMarkup | None = None
+        self, vocabulary: Vocabulary, tool_format: ToolFormat, images: ImageMarkup | None = None
     ) -> None:
-        self.vocabulary, self.form = vocabulary, form
+        self.vocabulary, self.tool_format = vocabulary, tool_format
         self._placeholder = images.placeholder if images else None
         own = vocabulary.tokenizer.chat_template
-        self._template = (images and images.chat_template) or (None if own else TRANSCRIPT)
-        self._learn_template()
+        self._template = (images and images.chat_template) or (None if own else PLAIN_TEMPLATE)
+        self._probe_template()
 
     @classmethod
     def load(cls, name: str, tool_format: str = "auto", images: ImageMarkup | None = None) -> Self:
-        with loading(name):
-            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = load_config(name)
         vocabulary = Vocabulary.load(name)
         if tool_format == "auto":
-            tool_format = format_of_family(vocabulary, config)
+            tool_format = detect_tool_format(vocabulary, config)
         return cls(vocabulary, FORMATS[tool_format], images)
 
     def render(
@@ -68,7 +68,7 @@ class Prompter:
         *,
         forced: bool = False,
     ) -> str:
-        """Text for `Vocabulary.encode`, in which only the template's special tokens count."""
+        """Returns text for `Vocabulary.encode`, where only the template's special tokens count."""
         tools = [
             {"type": "function", "function": self._escaped(_without_strict(function))}
             for function in functions
@@ -77,27 +77,29 @@ class Prompter:
         turns = self._turns(messages, has_built_ins="builtin_tools" in variables)
         if tools and not self._explains_tools:
             listing = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
-            _instruct(turns, f"You can call these functions:\n{listing}\n\n{self.form.how_to_call}")
+            _add_to_system(
+                turns, f"You can call these functions:\n{listing}\n\n{self.tool_format.how_to_call}"
+            )
             if not (self._knows_tools or forced):
                 turns[1:1] = self._examples()
         if schema:
             described = json.dumps(self._escaped(schema), ensure_ascii=False)
-            _instruct(turns, f"Answer in JSON that follows this schema:\n{described}")
+            _add_to_system(turns, f"Answer in JSON that follows this schema:\n{described}")
         if not self._has_system_role:
-            turns = _merged(
+            turns = _merge_same_roles(
                 [turn | {"role": "user"} if turn["role"] == "system" else turn for turn in turns]
             )
         try:
             return self._apply(turns, **variables).replace(
-                AWAITS_RESULT + "<|eot_id|>", AWAITS_RESULT
+                END_OF_MESSAGE + "<|eot_id|>", END_OF_MESSAGE
             )
         except (TemplateError, TypeError) as error:
             message = f"The model's chat template refused these messages: {error}"
             raise ApiError(message, param="messages") from error
 
     def _examples(self) -> list[Json]:
-        """A model that was not trained on tools makes no call until it has seen one."""
-        call = self.form.write([PastCall("look_up_price", {"item": "tea"})])
+        """Returns example turns. A model not trained on tools makes no call until it sees one."""
+        call = self.tool_format.write([PastCall("look_up_price", {"item": "tea"})])
         exchanges = {
             "Name a colour.": "Blue.",
             "For example: what does tea cost?": call,
@@ -123,7 +125,7 @@ class Prompter:
         return text
 
     def _in_parts(self, turn: Json) -> Json:
-        """Templates word a turn with images in their own way, and some can only read parts."""
+        """Splits a turn into parts if it has images, or if the template reads only parts."""
         pieces = turn["content"].split(self._placeholder)
         if self._takes_strings and (turn["role"] != "user" or len(pieces) == 1):
             return turn
@@ -132,7 +134,7 @@ class Prompter:
             parts += [{"type": "image"}, {"type": "text", "text": piece}]
         return turn | {"content": [part for part in parts if part.get("text") != ""] or parts}
 
-    def _learn_template(self) -> None:
+    def _probe_template(self) -> None:
         """Finds out what the template can do by trying it."""
 
         def attempt(*turns: Json, **variables: Any) -> str:
@@ -142,7 +144,7 @@ class Prompter:
                 return ""
 
         def bare(text: str) -> str:
-            return re.sub(rf"\s|{self.form.tags}", "", text)
+            return re.sub(rf"\s|{self.tool_format.tags}", "", text)
 
         call = PastCall("probe", {"key": "value"})
         schema = {"type": "object", "properties": {"key": {"type": "string", "description": ""}}}
@@ -153,12 +155,13 @@ class Prompter:
         self._takes_parts = False
         self._takes_strings = "<said>" in attempt(_turn("user", "<said>"))
         if self._placeholder:
-            shown = user | {"content": [{"type": "image"}]}
-            written = attempt(_turn("system", "Hi"), shown)
+            with_image = user | {"content": [{"type": "image"}]}
+            written = attempt(_turn("system", "Hi"), with_image)
             self._takes_parts = self._placeholder in written
         self._knows_tools = "<described>" in attempt(user, tools=tools)
         written = attempt(user, assistant | {"tool_calls": calls}, tools=tools)
-        self._explains_tools = self._knows_tools and bare(self.form.write([call])) in bare(written)
+        expected = self.tool_format.write([call])
+        self._explains_tools = self._knows_tools and bare(expected) in bare(written)
         self._has_tool_role = self._knows_tools and "<result>" in attempt(
             user, assistant, _turn("tool", "<result>")
         )
@@ -168,13 +171,13 @@ class Prompter:
     def _tool_variables(self, tools: list[Json]) -> Json:
         if not (tools and self._explains_tools):
             return {}
-        known = self.form.built_in if self._lists_built_ins else ()
+        known = self.tool_format.built_in if self._lists_built_ins else ()
         built_in = [tool["function"]["name"] for tool in tools if tool["function"]["name"] in known]
         others = [tool for tool in tools if tool["function"]["name"] not in known]
         return {"tools": others or None} | ({"builtin_tools": built_in} if built_in else {})
 
     def _turns(self, messages: list[Json], *, has_built_ins: bool) -> list[Json]:
-        """Roles and plain text only. Llama's own templates refuse a message with several calls."""
+        """Returns turns of plain text. Llama's templates refuse a message with several calls."""
         turns: list[Json] = []
         after_result = False
         for message in messages:
@@ -187,9 +190,10 @@ class Prompter:
                 turns.append(_turn("user", f"{earlier}<tool_response>\n{text}\n</tool_response>"))
             else:
                 calls = [PastCall(*self._escaped(call)) for call in _calls_of(message)]
-                text = "\n".join(filter(None, [text, self.form.write(calls) if calls else ""]))
-                if calls and has_built_ins and AWAITS_RESULT in self.vocabulary.special:
-                    text += AWAITS_RESULT
+                if calls:
+                    text = "\n".join(filter(None, [text, self.tool_format.write(calls)]))
+                if calls and has_built_ins and END_OF_MESSAGE in self.vocabulary.special:
+                    text += END_OF_MESSAGE
                 turns.append(_turn("system" if role == "developer" else role, text))
             after_result = is_result
         return turns
@@ -197,11 +201,12 @@ class Prompter:
     def _text_of(self, message: Json) -> str:
         content = message.get("content") or message.get("refusal") or ""
         parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
-        text = "".join(self._run_of(kind, list(run)) for kind, run in groupby(parts, key=_kind_of))
+        runs = groupby(parts, key=_kind_of)
+        text = "".join(self._text_of_parts(kind, list(run)) for kind, run in runs)
         is_named = message.get("name") and message["role"] not in ("tool", "function")
         return f"{self.vocabulary.escape(message['name'])}: {text}" if is_named and text else text
 
-    def _run_of(self, kind: str, parts: list[Json]) -> str:
+    def _text_of_parts(self, kind: str, parts: list[Json]) -> str:
         if kind == "text":
             return self.vocabulary.escape("\n".join(str(part[part["type"]]) for part in parts))
         if kind == "image_url" and self._placeholder:
@@ -224,13 +229,13 @@ def _turn(role: str, content: str) -> Json:
     return {"role": role, "content": content}
 
 
-def _instruct(turns: list[Json], instruction: str) -> None:
+def _add_to_system(turns: list[Json], instruction: str) -> None:
     if turns[0]["role"] == "system":
         instruction = f"{turns.pop(0)['content']}\n\n{instruction}"
     turns.insert(0, _turn("system", instruction))
 
 
-def _merged(turns: list[Json]) -> list[Json]:
+def _merge_same_roles(turns: list[Json]) -> list[Json]:
     merged = turns[:1]
     for turn in turns[1:]:
         if turn["role"] == merged[-1]["role"]:

@@ -9,21 +9,23 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import Writer
 from llmconform.providers.dialects.chat.writer import CompletionWriter
 from llmconform.providers.local.constraints.decoder import Matcher
+from llmconform.providers.local.core.vocabulary import Vocabulary
 from llmconform.providers.local.engine.sequence import Sequence, Started, Token
+from llmconform.providers.local.output import OutputParser, write_part
 from llmconform.providers.local.tools.parser import Content, Part
-from llmconform.providers.local.transcript import Transcript, write_part
-from llmconform.providers.local.vocabulary import Vocabulary
 
-Placed = list[tuple[int, Token]]  # each with the offset of its first character
+PlacedTokens = list[tuple[int, Token]]  # each with the offset of its first character
 
 
 @dataclass
 class ChoiceWriter(ABC):
+    """Decodes a sequence's tokens and parses the text. Subclasses write it for an endpoint."""
+
     index: int
     sequence: Sequence
     vocabulary: Vocabulary
-    transcript: Transcript
-    grammar: Matcher | None  # of the content
+    output: OutputParser
+    grammar: Matcher | None  # what the content must match
 
     tokens: int = field(default=0, init=False)
     finished: bool = field(default=False, init=False)
@@ -32,7 +34,7 @@ class ChoiceWriter(ABC):
         # Keeps an unfinished character back until its last byte comes.
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         self._length = 0
-        self._unreported: Placed = []
+        self._unreported: PlacedTokens = []
 
     def start(self, started: Started) -> bytes:
         return b""
@@ -46,38 +48,38 @@ class ChoiceWriter(ABC):
             self._unreported.append((self._length, token))
         text = self._utf8.decode(piece)
         self._length += len(text)
-        written = self._write_all(self.transcript.feed(text))
-        return written + self.finish("stop") if self.transcript.stopped else written
+        written = self._write_all(self.output.feed(text))
+        return written + self.finish("stop") if self.output.stopped else written
 
     def finish(self, reason: str) -> bytes:
         self.finished = True
-        written = self._write_all(self.transcript.close(reason))
-        reason = self.transcript.finish_reason(reason)
-        if self.transcript.stopped and self.grammar:
+        written = self._write_all(self.output.close(reason))
+        reason = self.output.finish_reason(reason)
+        if self.output.stopped and self.grammar:
             # Clients take `stop` as a promise that the output is whole.
             matcher = self.grammar.copy()
-            if not (matcher.feed(self.transcript.content.encode()) and matcher.is_complete()):
+            if not (matcher.feed(self.output.content.encode()) and matcher.is_complete()):
                 reason = "length"
         return written + self._write_end(reason)
 
     def _write_all(self, parts: Iterable[Part]) -> bytes:
         return b"".join(map(self._write, parts))
 
-    def _due_logprobs(self) -> Placed | None:
-        """Those of the tokens that begin in the content released so far."""
+    def _take_logprobs(self) -> PlacedTokens | None:
+        """Removes and returns the scored tokens that begin in the content released so far."""
         if self.sequence.top_logprobs is None:
             return None
-        due = [pair for pair in self._unreported if pair[0] < len(self.transcript.content)]
+        due = [pair for pair in self._unreported if pair[0] < len(self.output.content)]
         del self._unreported[: len(due)]
         return due
 
-    def _name(self, token: int) -> str:
-        """OpenAI's way to show a token that is only part of a character."""
-        spelling = self.vocabulary.spelling(token)
+    def _token_text(self, token: int) -> str:
+        """Returns a token's text or, for part of a character, its bytes as OpenAI shows them."""
+        spelled_out = self.vocabulary.spelled_out(token)
         try:
-            return spelling.decode()
+            return spelled_out.decode()
         except UnicodeDecodeError:
-            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in spelling)
+            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in spelled_out)
 
     @abstractmethod
     def _write(self, part: Part) -> bytes: ...
@@ -91,7 +93,7 @@ class ChatChoiceWriter(ChoiceWriter):
     writer: Writer
 
     def _write(self, part: Part) -> bytes:
-        if not isinstance(part, Content) or (due := self._due_logprobs()) is None:
+        if not isinstance(part, Content) or (due := self._take_logprobs()) is None:
             return write_part(self.writer, part, self.index)
         entries = [
             self._entry(token.id, token.logprob)
@@ -101,11 +103,11 @@ class ChatChoiceWriter(ChoiceWriter):
         return self.writer.text(part.text, self.index, logprobs=entries)
 
     def _entry(self, token: int, logprob: float | None) -> Json:
-        spelling = self.vocabulary.spelling(token)
-        return {"token": self._name(token), "logprob": logprob, "bytes": list(spelling)}
+        spelled_out = self.vocabulary.spelled_out(token)
+        return {"token": self._token_text(token), "logprob": logprob, "bytes": list(spelled_out)}
 
     def _write_end(self, reason: str) -> bytes:
-        return self.writer.finish(reason, self.index, stop_string=self.transcript.stopped_by)
+        return self.writer.finish(reason, self.index, stop_string=self.output.stopped_by)
 
 
 @dataclass
@@ -122,18 +124,18 @@ class TextChoiceWriter(ChoiceWriter):
             placed.append((length, token))
             length += len(self._utf8.decode(self.vocabulary.piece(token.id)))
         self._utf8.reset()
-        logprobs = self._lists(placed, 0) if self.sequence.scores_prompt else None
+        logprobs = self._legacy_logprobs(placed, 0) if self.sequence.scores_prompt else None
         return self.writer.text(self.prompt, self.index, logprobs=logprobs)
 
     def _write(self, part: Part) -> bytes:
         assert isinstance(part, Content)
-        due = self._due_logprobs()
-        logprobs = None if due is None else self._lists(due, len(self.prompt))
+        due = self._take_logprobs()
+        logprobs = None if due is None else self._legacy_logprobs(due, len(self.prompt))
         return self.writer.text(part.text, self.index, logprobs=logprobs)
 
-    def _lists(self, placed: Placed, start: int) -> Json:
+    def _legacy_logprobs(self, placed: PlacedTokens, start: int) -> Json:
         return {
-            "tokens": [self._name(token.id) for _, token in placed],
+            "tokens": [self._token_text(token.id) for _, token in placed],
             "token_logprobs": [token.logprob for _, token in placed],
             "top_logprobs": [self._alternatives(token) for _, token in placed],
             "text_offset": [start + offset for offset, _ in placed],
@@ -142,7 +144,7 @@ class TextChoiceWriter(ChoiceWriter):
     def _alternatives(self, token: Token) -> Json | None:
         if token.logprob is None:
             return None
-        return {self._name(other): logprob for other, logprob in token.alternatives}
+        return {self._token_text(other): logprob for other, logprob in token.alternatives}
 
     def _write_end(self, reason: str) -> bytes:
         return self.writer.finish(reason, self.index)

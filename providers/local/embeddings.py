@@ -14,9 +14,9 @@ from llmconform.providers.core.errors import ApiError, SetupError
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.dialects.chat.params import texts_or_tokens
-from llmconform.providers.local.hub import loading
+from llmconform.providers.local.core.hub import loading
+from llmconform.providers.local.core.vocabulary import well_formed
 from llmconform.providers.local.params import check_tokens
-from llmconform.providers.local.vocabulary import well_formed
 
 POOLINGS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "cls": lambda states: states[0],
@@ -59,7 +59,7 @@ class Embedder:
 
     @torch.inference_mode()
     def embed(self, tokens: list[int], params: Json) -> list[float]:
-        """One input at a time, so that a vector never depends on the rest of the request."""
+        """Embeds one input alone, so that a vector never depends on the rest of the request."""
         states = self._model(torch.tensor([tokens], device=self._model.device)).last_hidden_state
         vector = self._pool(states[0])[: params.get("dimensions")]
         return torch.nn.functional.normalize(vector, dim=0).tolist()

@@ -1,29 +1,21 @@
-"""Checks on a request that go beyond its being valid for OpenAI."""
+"""Checks that a valid request uses only the parameters and tokens that the model supports."""
 
 from collections.abc import Collection
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json
 
-SAMPLING = {
-    *("frequency_penalty", "ignore_eos", "logit_bias", "logprobs", "max_tokens", "min_tokens", "n"),
-    *(
-        "presence_penalty",
-        "seed",
-        "stop",
-        "stream",
-        "stream_options",
-        "temperature",
-        "top_k",
-        "top_p",
-    ),
-}
+SAMPLING = {"logit_bias", "seed", "temperature", "top_k", "top_p"}
+PENALTIES = {"frequency_penalty", "presence_penalty"}
+LENGTH = {"ignore_eos", "max_tokens", "min_tokens", "stop"}
+DELIVERY = {"logprobs", "n", "stream", "stream_options"}
 # These change nothing in a reply, wherever they are sent.
 LABELS = {"metadata", "model", "prompt_cache_key", "safety_identifier", "service_tier", "user"}
 CONSTRAINTS = {"grammar", "regex", "response_format"}
 CONVERSATION = {"max_completion_tokens", "messages", "parallel_tool_calls", "tool_choice", "tools"}
-CHAT = {*SAMPLING, *LABELS, *CONSTRAINTS, *CONVERSATION, "top_logprobs"}
-COMPLETIONS = {*SAMPLING, *LABELS, *CONSTRAINTS, "echo", "prompt"}
+GENERATION = SAMPLING | PENALTIES | LENGTH | DELIVERY | LABELS | CONSTRAINTS
+CHAT = GENERATION | CONVERSATION | {"top_logprobs"}
+COMPLETIONS = GENERATION | {"echo", "prompt"}
 EMBEDDINGS = {"dimensions", "encoding_format", "input", "model", "user"}
 # Values that ask for nothing, so clients may send them for any parameter.
 NEUTRAL = {
@@ -38,7 +30,7 @@ EXTENSIONS = {"grammar": str, "ignore_eos": bool, "min_tokens": int, "regex": st
 
 
 def supported(params: Json, known: Collection[str]) -> Json:
-    """The parameters that are set. One that would have no effect is refused, never dropped."""
+    """Returns the parameters that are set, and refuses any that would have no effect."""
     given = {}
     for name, value in params.items():
         if value is None or (name not in known and value == NEUTRAL.get(name)):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from llmconform.providers.config.fields import Feature, ProviderConfig
 from llmconform.providers.core.exchange import Request, Response
-from llmconform.providers.local.imports import import_heavy
-from llmconform.providers.local.options import Options
+from llmconform.providers.local.core.imports import import_heavy
+from llmconform.providers.local.core.options import Options
 from llmconform.providers.provider import Provider
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class LocalProvider(Provider):
         super().__init__(config)
 
     async def start(self) -> None:
-        module = await import_heavy("service")
+        module = await import_heavy("llmconform.providers.local.service")
         service: Service = module.Service(self._model, self._embedding_model, self._options)
         try:
             await service.start()

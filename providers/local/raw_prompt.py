@@ -1,4 +1,4 @@
-"""Raw-prompt mode: the chat template and the tool parser run here, and only the model runs there.
+"""Raw-prompt mode: the chat template and tool parser run here, and the server only completes.
 
 A case that fails on a server's own chat endpoint and passes this way is a fault of the server's
 template or parser. One that fails both ways is the model's.
@@ -27,23 +27,27 @@ from llmconform.providers.dialects.chat.params import (
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.http import sse
 from llmconform.providers.local import params as checks
-from llmconform.providers.local.imports import import_heavy
-from llmconform.providers.local.options import read_option
+from llmconform.providers.local.core.imports import import_heavy
+from llmconform.providers.local.core.options import read_option
 from llmconform.providers.provider import Provider
 
 with needs_extra("local"):
+    from llmconform.providers.local.output import OutputParser, respond, write_part
     from llmconform.providers.local.tools.parser import CallParser
-    from llmconform.providers.local.transcript import Transcript, respond, write_part
 
 if TYPE_CHECKING:
-    from llmconform.providers.local.chat_template import Prompter
+    from llmconform.providers.local.chat_template import ChatTemplate
 
-DEFAULT_LIMIT = 1024  # left out, it would be the 16 tokens of legacy completions
+DEFAULT_LIMIT_TOKENS = 1024  # left out, it would be the 16 tokens of legacy completions
 CHAT_ONLY = {"logprobs", "reasoning_effort", "response_format", "top_logprobs"}
 # A prompt can ask for these, but only the server's decoder could guarantee them.
 LACKS = {
-    *(Feature.IMAGES, Feature.JSON_MODE, Feature.LOGPROBS, Feature.REASONING),
-    *(Feature.STRICT_TOOLS, Feature.STRUCTURED),
+    Feature.IMAGES,
+    Feature.JSON_MODE,
+    Feature.LOGPROBS,
+    Feature.REASONING,
+    Feature.STRICT_TOOLS,
+    Feature.STRUCTURED,
 }
 
 
@@ -62,10 +66,10 @@ class RawPromptProvider(Provider):
         self.config = replace(self._inner.config, lacks=self._inner.config.lacks | LACKS)
 
     async def start(self) -> None:
-        module = await import_heavy("chat_template")
+        module = await import_heavy("llmconform.providers.local.chat_template")
         name = str(self.config.options["raw_prompt"])
-        self._prompter: Prompter = await asyncio.to_thread(
-            module.Prompter.load, name, self._tool_format
+        self._chat_template: ChatTemplate = await asyncio.to_thread(
+            module.ChatTemplate.load, name, self._tool_format
         )
         await self._inner.start()
         self._adopt_config()
@@ -87,8 +91,8 @@ class RawPromptProvider(Provider):
         params = checks.supported(chat, chat.keys() - CHAT_ONLY)
         refuse_custom_tools(params)
         offer = Offer.read(params)
-        lead_in = self._lead_in(offer)
-        body = await asyncio.to_thread(self._completion_body, params, offer, lead_in)
+        prefill = self._prefill(offer)
+        body = await asyncio.to_thread(self._completion_body, params, offer, prefill)
         native = Exchange(
             replace(request, path=Endpoint.COMPLETIONS, body=body), started=time.time()
         )
@@ -99,43 +103,43 @@ class RawPromptProvider(Provider):
                 return
             native.status, native.headers = response.status, response.headers
             writer = dialect.writer(request, params["model"], self._store)
-            transcripts = [self._transcript(params, offer) for _ in range(params.get("n", 1))]
+            outputs = [self._output_parser(params, offer) for _ in range(params.get("n", 1))]
             payloads = _payloads(response, native, sent)
-            reply = await respond(writer, _translate(payloads, writer, transcripts, lead_in))
+            reply = await respond(writer, _translate(payloads, writer, outputs, prefill))
             yield replace(reply, native=native)
 
-    def _lead_in(self, offer: Offer) -> str:
-        """With no decoder to force a call, the prompt itself begins one."""
+    def _prefill(self, offer: Offer) -> str:
+        """Returns the start of a forced call, for the prompt, as no decoder can force one."""
         if not offer.forced:
             return ""
         first, *others = offer.functions
-        return self._prompter.form.lead_in(None if others else first)
+        return self._chat_template.tool_format.prefill(None if others else first)
 
-    def _completion_body(self, params: Json, offer: Offer, lead_in: str) -> Json:
+    def _completion_body(self, params: Json, offer: Offer, prefill: str) -> Json:
         if any(function.get("strict") for function in offer.functions.values()):
             message = "Strict tools are not supported in raw-prompt mode."
             raise ApiError(message, param="tools", code="unsupported_value")
-        vocabulary = self._prompter.vocabulary
-        prompt = self._prompter.render(
+        vocabulary = self._chat_template.vocabulary
+        prompt = self._chat_template.render(
             params["messages"], offer.functions.values(), forced=offer.forced
         )
-        prompt += lead_in
+        prompt += prefill
         body = {name: value for name, value in params.items() if name not in checks.CONVERSATION}
         body["prompt"] = (
             vocabulary.as_text(prompt) if self._prompt_as == "text" else vocabulary.encode(prompt)
         )
-        body["max_tokens"] = token_limit(params) or DEFAULT_LIMIT
+        body["max_tokens"] = token_limit(params) or DEFAULT_LIMIT_TOKENS
         if offer.functions:
             body.pop("stop", None)  # applied here instead, where it cannot cut a call
         return body
 
-    def _transcript(self, params: Json, offer: Offer) -> Transcript:
-        parser = CallParser(self._prompter.form, offer) if offer.functions else None
-        return Transcript(stop_strings(params), parser)
+    def _output_parser(self, params: Json, offer: Offer) -> OutputParser:
+        parser = CallParser(self._chat_template.tool_format, offer) if offer.functions else None
+        return OutputParser(stop_strings(params), parser)
 
 
 async def _payloads(response: Response, native: Exchange, sent: float) -> AsyncIterator[str]:
-    """The JSON texts of a completions reply, which is recorded in `native` as it is read."""
+    """Yields the JSON texts of a completions reply, and records the reply in `native`."""
     events = sse.Parser()
     async for data in response.reads:
         native.reads.append(Read(time.perf_counter() - sent, data))
@@ -147,25 +151,23 @@ async def _payloads(response: Response, native: Exchange, sent: float) -> AsyncI
 
 
 async def _translate(
-    payloads: AsyncIterator[str], writer: Writer, transcripts: list[Transcript], lead_in: str
+    payloads: AsyncIterator[str], writer: Writer, outputs: list[OutputParser], prefill: str
 ) -> AsyncIterator[bytes]:
     def write(index: int, text: str) -> bytes:
-        return b"".join(write_part(writer, part, index) for part in transcripts[index].feed(text))
+        return b"".join(write_part(writer, part, index) for part in outputs[index].feed(text))
 
-    unfinished, counts = dict(enumerate(transcripts)), None
-    yield writer.open() + b"".join(write(index, lead_in) for index in unfinished)
+    unfinished, counts = dict(enumerate(outputs)), None
+    yield writer.open() + b"".join(write(index, prefill) for index in unfinished)
     async for payload in payloads:
         choices, usage = _read_completion(payload)
         counts = usage or counts
         for index, text, reason in choices:
-            if transcript := unfinished.get(index):
+            if output := unfinished.get(index):
                 yield write(index, text)
                 if reason:
-                    yield b"".join(
-                        write_part(writer, part, index) for part in transcript.close(reason)
-                    )
+                    yield b"".join(write_part(writer, part, index) for part in output.close(reason))
                     reason = unfinished.pop(index).finish_reason(reason)
-                    yield writer.finish(reason, index, stop_string=transcript.stopped_by)
+                    yield writer.finish(reason, index, stop_string=output.stopped_by)
     if unfinished:
         raise ApiError("The server's completion ended without a finish reason.", status=502)
     yield writer.close(counts)

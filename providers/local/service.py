@@ -15,25 +15,27 @@ from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.dialects.chat.writer import usage
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.local import params as checks
-from llmconform.providers.local.chat_template import Prompter
-from llmconform.providers.local.constraints.compiler import Compiler
+from llmconform.providers.local.chat_template import ChatTemplate
+from llmconform.providers.local.compiler import Compiler
 from llmconform.providers.local.constraints.decoder import Decoder
-from llmconform.providers.local.constraints.enforcer.decoder import Enforcer
+from llmconform.providers.local.constraints.enforcer import Enforcer
 from llmconform.providers.local.constraints.guidance import Guidance
+from llmconform.providers.local.core.options import Options
 from llmconform.providers.local.embeddings import Embedder
 from llmconform.providers.local.engine.batch import Runner
 from llmconform.providers.local.engine.engine import Engine, Events
 from llmconform.providers.local.engine.loading import choose_device, load_runner
 from llmconform.providers.local.engine.sequence import Ended, Started, Token
 from llmconform.providers.local.images.processor import ImageProcessor
-from llmconform.providers.local.options import Options
+from llmconform.providers.local.output import respond
 from llmconform.providers.local.planner import Generation, Planner
-from llmconform.providers.local.transcript import respond
 
 DECODERS: dict[str, type[Decoder]] = {"llguidance": Guidance, "lm-format-enforcer": Enforcer}
 
 
 class Service:
+    """Loads the model, and answers each request with the planner and the engine."""
+
     def __init__(self, model: str, embedding_model: str, options: Options) -> None:
         self._model, self._embedding_model, self._options = model, embedding_model, options
         self._device = choose_device(options.device)
@@ -47,14 +49,16 @@ class Service:
         images = await self.engine.call(
             partial(ImageProcessor.load, self._model, from_web=options.web_images)
         )
-        prompter = await self.engine.call(
-            partial(Prompter.load, self._model, options.tool_format, images)
+        chat_template = await self.engine.call(
+            partial(ChatTemplate.load, self._model, options.tool_format, images)
         )
-        decoder = await self.engine.call(partial(DECODERS[options.decoder], prompter.vocabulary))
+        decoder = await self.engine.call(
+            partial(DECODERS[options.decoder], chat_template.vocabulary)
+        )
         await self.engine.start(self._load_runner)
-        compiler = Compiler(decoder, prompter.form)
+        compiler = Compiler(decoder, chat_template.tool_format)
         self._planner = Planner(
-            self._model, prompter, compiler, self.engine.capacity, images, self._store
+            self._model, chat_template, compiler, self.engine.capacity, images, self._store
         )
 
     def _load_runner(self) -> Runner:

@@ -1,17 +1,17 @@
-"""Failures that a prompt can order, to show what a gateway in front makes of them."""
+"""Failures that a prompt can request, to show how a gateway in front handles them."""
 
 import re
 from enum import StrEnum
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import JSON_HEADERS, Request, encode_json
-from llmconform.providers.scripted.turn import TimedWrite, Turn
+from llmconform.providers.scripted.pipeline.turn import TimedWrite, Turn
 
 HANG_SECONDS = 60.0
 CRAWL_SECONDS = 0.1  # between events
 
 
-class OrderedFailure(StrEnum):
+class InjectedFailure(StrEnum):
     RATE_LIMIT = "rate-limit"
     SERVER_ERROR = "server-error"
     UNAVAILABLE = "unavailable"
@@ -22,40 +22,40 @@ class OrderedFailure(StrEnum):
     CRAWL = "crawl"  # so slow that the client will leave
 
     @property
-    def order(self) -> str:
-        """The words that a prompt must hold."""
+    def trigger(self) -> str:
+        """Returns the words that a prompt must hold to request this failure."""
         return f"Fail on purpose: {self}."
 
 
-ORDER = re.compile(rb"Fail on purpose: (%b)\." % "|".join(OrderedFailure).encode())
+TRIGGER = re.compile(rb"Fail on purpose: (%b)\." % "|".join(InjectedFailure).encode())
 REFUSALS = {
-    OrderedFailure.RATE_LIMIT: ApiError("Too fast.", status=429, code="rate_limit_exceeded"),
-    OrderedFailure.SERVER_ERROR: ApiError("The model crashed.", status=500),
-    OrderedFailure.UNAVAILABLE: ApiError("No replica is ready.", status=503),
+    InjectedFailure.RATE_LIMIT: ApiError("Too fast.", status=429, code="rate_limit_exceeded"),
+    InjectedFailure.SERVER_ERROR: ApiError("The model crashed.", status=500),
+    InjectedFailure.UNAVAILABLE: ApiError("No replica is ready.", status=503),
 }
 
 
-def ordered_in(request: Request) -> OrderedFailure | None:
-    found = ORDER.search(request.encode())
-    return OrderedFailure(found[1].decode()) if found else None
+def requested_failure(request: Request) -> InjectedFailure | None:
+    found = TRIGGER.search(request.encode())
+    return InjectedFailure(found[1].decode()) if found else None
 
 
-def fail(turn: Turn, failure: OrderedFailure) -> None:
-    """Spoils a reply that was ready to be sent."""
-    if failure is OrderedFailure.HANG:
+def inject(turn: Turn, failure: InjectedFailure) -> None:
+    """Turns a reply that was ready to be sent into the failure."""
+    if failure is InjectedFailure.HANG:
         turn.frames[0].wait = HANG_SECONDS
-    elif failure is OrderedFailure.CRAWL:
+    elif failure is InjectedFailure.CRAWL:
         for frame in turn.frames:
             frame.wait = CRAWL_SECONDS if turn.is_stream else HANG_SECONDS
-    elif failure in REFUSALS or (failure is OrderedFailure.ERROR_EVENT and not turn.is_stream):
-        _refuse(turn, REFUSALS.get(failure, REFUSALS[OrderedFailure.SERVER_ERROR]))
+    elif failure in REFUSALS or (failure is InjectedFailure.ERROR_EVENT and not turn.is_stream):
+        _refuse(turn, REFUSALS.get(failure, REFUSALS[InjectedFailure.SERVER_ERROR]))
     elif not (turn.writer and turn.is_stream):
         turn.frames[0].data = turn.frames[0].data[: len(turn.frames[0].data) // 2]
     else:
         del turn.frames[len(turn.frames) // 2 :]
-        if failure is OrderedFailure.ERROR_EVENT:
+        if failure is InjectedFailure.ERROR_EVENT:
             payloads = turn.writer.hold()
-            turn.writer.fail(REFUSALS[OrderedFailure.SERVER_ERROR])
+            turn.writer.fail(REFUSALS[InjectedFailure.SERVER_ERROR])
             turn.frames += [TimedWrite(0, turn.writer.frame(payload)) for payload in payloads]
 
 

@@ -11,11 +11,10 @@ from llmconform.providers.core.errors import SetupError, TransportError, suggest
 from llmconform.providers.core.exchange import FailureKind, Request, Response
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.provider import Provider
-from llmconform.providers.scripted.failures import OrderedFailure, fail, ordered_in
+from llmconform.providers.scripted.failures import InjectedFailure, inject, requested_failure
 from llmconform.providers.scripted.faults import FAULTS, MODES
-from llmconform.providers.scripted.faults.switches import Switch
-from llmconform.providers.scripted.pipeline import Pipeline
-from llmconform.providers.scripted.turn import Server, TimedWrite
+from llmconform.providers.scripted.pipeline.pipeline import Pipeline
+from llmconform.providers.scripted.pipeline.turn import Server, Switch, TimedWrite
 
 DEFAULTS = {"context": 8192, "token_ms": 0}
 
@@ -24,7 +23,7 @@ class ScriptedProvider(Provider):
     is_adapter = True
 
     def __init__(self, config: ProviderConfig, store: ResponseStore | None = None) -> None:
-        """Providers that are given one `store` act as the models of one server."""
+        """Reads the options. Providers that share a `store` act as the models of one server."""
         model = config.model or "scripted"
         embedding_model = config.embedding_model or model
         super().__init__(
@@ -37,12 +36,12 @@ class ScriptedProvider(Provider):
             )
         )
         options = dict(config.options)
-        switches = _switches(options.pop("argument", ""))
-        numbers = DEFAULTS | {key: _number(key, value) for key, value in options.items()}
+        switches = _parse_switches(options.pop("argument", ""))
+        numbers = DEFAULTS | {key: _parse_number(key, value) for key, value in options.items()}
         self._server = Server(
             models=list(dict.fromkeys([model, embedding_model])),
             context=int(numbers["context"]),
-            pace=numbers["token_ms"] / 1000,
+            token_seconds=numbers["token_ms"] / 1000,
             store=store or ResponseStore(),
         )
         self._pipeline = Pipeline(self._server, switches)
@@ -50,9 +49,9 @@ class ScriptedProvider(Provider):
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Response]:
         turn = self._pipeline.answer(request)
-        failure = ordered_in(request) if turn.status == 200 else None
+        failure = requested_failure(request) if turn.status == 200 else None
         if failure:
-            fail(turn, failure)
+            inject(turn, failure)
         self._server.active.append(turn)
         try:
             yield Response(turn.status, turn.headers, _deliver(turn.frames, failure))
@@ -61,20 +60,20 @@ class ScriptedProvider(Provider):
 
 
 async def _deliver(
-    frames: list[TimedWrite], failure: OrderedFailure | None
+    frames: list[TimedWrite], failure: InjectedFailure | None
 ) -> AsyncIterator[bytes]:
-    """Keeps to a timetable, so that late wake-ups do not add up."""
+    """Yields the frames on a fixed schedule, so that late wake-ups do not add up."""
     clock = asyncio.get_running_loop().time
     due = clock()
     for frame in frames:
         due += frame.wait
         await asyncio.sleep(due - clock())
         yield frame.data
-    if failure is OrderedFailure.CUT:
+    if failure is InjectedFailure.CUT:
         raise TransportError(FailureKind.CUT, "the connection broke")
 
 
-def _switches(argument: str) -> list[Switch]:
+def _parse_switches(argument: str) -> list[Switch]:
     known = FAULTS | MODES
     names = [name.strip() for name in argument.split(",") if name.strip()]
     for name in names:
@@ -86,7 +85,7 @@ def _switches(argument: str) -> list[Switch]:
     return [known[name] for name in dict.fromkeys(names)]
 
 
-def _number(key: str, value: object) -> float:
+def _parse_number(key: str, value: object) -> float:
     if key not in DEFAULTS:
         raise SetupError(f"The scripted provider has no option {key!r}.{suggestion(key, DEFAULTS)}")
     try:

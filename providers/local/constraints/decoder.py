@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmconform.providers.local.constraints.grammar import Grammar
-from llmconform.providers.local.vocabulary import Vocabulary
+from llmconform.providers.local.core.vocabulary import Vocabulary
 
 Scores = NDArray[np.float32]
 
@@ -17,8 +17,10 @@ class DeadEndError(Exception):
 
 
 class Constraint(Protocol):
+    """Limits which token may come next."""
+
     def choose(self, scores: Scores) -> int:
-        """Takes the allowed token with the highest score."""
+        """Returns the allowed token with the highest score, and moves past it."""
 
     def copy(self) -> Self: ...
 
@@ -27,15 +29,17 @@ class Matcher(Constraint, Protocol):
     """A position in a grammar."""
 
     def feed(self, data: bytes) -> bool:
-        """Moves past `data`. If that is not allowed it returns False, and the matcher is spent."""
+        """Moves past `data`, or returns False, after which the matcher must not be used."""
 
     def is_complete(self) -> bool: ...
 
 
 class Decoder(ABC):
+    """A library for constrained decoding, which compiles grammars into matchers."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
 
     @abstractmethod
     def compile(self, grammar: Grammar) -> Matcher:
-        """Raises UnenforceableError rather than enforce only part of the grammar."""
+        """Returns a matcher, or raises UnenforceableError if it could enforce only a part."""

@@ -1,4 +1,4 @@
-"""What the output may be, said in terms that every decoder understands."""
+"""Describes the allowed output, in terms that both decoders understand."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class JsonValue:
 
 @dataclass(frozen=True, eq=False)
 class Repeat:
-    """Zero or more times."""
+    """A part that comes zero or more times."""
 
     part: Grammar
 
@@ -48,10 +48,10 @@ class Either:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class GrammarSource:
     """A whole grammar in GBNF or Lark. It cannot be part of another."""
 
     text: str
 
 
-Grammar = Regex | JsonValue | Repeat | Maybe | Series | Either | Source
+Grammar = Regex | JsonValue | Repeat | Maybe | Series | Either | GrammarSource

@@ -11,17 +11,17 @@ from llmconform.providers.local.constraints.decoder import DeadEndError, Decoder
 from llmconform.providers.local.constraints.grammar import (
     Either,
     Grammar,
+    GrammarSource,
     JsonValue,
     Maybe,
     Regex,
     Repeat,
     Schema,
     Series,
-    Source,
     UnenforceableError,
 )
-from llmconform.providers.local.constraints.schemas import rewrite
-from llmconform.providers.local.vocabulary import Vocabulary
+from llmconform.providers.local.constraints.schemas import map_subschemas
+from llmconform.providers.local.core.vocabulary import Vocabulary
 
 # With free whitespace, a small model can spend its whole token limit on blank lines.
 JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
@@ -46,7 +46,7 @@ class Guidance(Decoder):
 
 
 class _Tokens:
-    """Our vocabulary as llguidance reads one. To it, a tool format's markers are plain text."""
+    """The vocabulary in the form that llguidance reads. A tool format's markers are plain text."""
 
     bos_token_id = None
 
@@ -89,7 +89,7 @@ class _Matcher:
 
 
 def _definition(grammar: Grammar) -> str:
-    if isinstance(grammar, Source):
+    if isinstance(grammar, GrammarSource):
         return grammar_from("gbnf", grammar.text)
     if isinstance(grammar, Regex):
         return LLMatcher.grammar_from_regex(grammar.pattern)
@@ -108,7 +108,7 @@ def _definition(grammar: Grammar) -> str:
                 return "/" + pattern.replace("/", r"\/") + "/"
             case JsonValue(schema):
                 return "%json " + json.dumps(
-                    {**rewrite(schema, _held_exactly), "x-guidance": JSON_STYLE}
+                    {**map_subschemas(schema, _refuse_inexact), "x-guidance": JSON_STYLE}
                 )
             case Repeat(inner):
                 return rule(inner) + "*"
@@ -124,8 +124,8 @@ def _definition(grammar: Grammar) -> str:
     return LLMatcher.grammar_from_lark("\n".join(rules))
 
 
-def _held_exactly(schema: Schema) -> Schema:
-    """llguidance reads numbers as doubles, and would enforce a neighbour of a larger integer."""
+def _refuse_inexact(schema: Schema) -> Schema:
+    """Refuses an integer that llguidance, which reads numbers as doubles, would round."""
     for keyword in ("const", "enum"):
         if _is_inexact(schema.get(keyword)):
             raise UnenforceableError(f"'{keyword}': it has an integer that a double cannot hold")
@@ -142,7 +142,7 @@ def _explain(error: str, grammar: Grammar) -> str:
     error = error.rpartition("failed to compile JSON schema: ")[2]
     error = " ".join(error.partition("\n   1 |")[0].split())[:300]  # without the grammar's listing
     if isinstance(grammar, JsonValue):
-        for sign, keyword in KEYWORD_OF_ERROR.items():
-            if sign in error:
+        for marker, keyword in KEYWORD_OF_ERROR.items():
+            if marker in error:
                 return f"'{keyword}': {error}"
     return error

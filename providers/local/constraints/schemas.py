@@ -1,4 +1,4 @@
-"""Rewrites of JSON schemas."""
+"""Inspects and rewrites JSON schemas for the decoders."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,32 +6,32 @@ from urllib.parse import quote
 
 from llmconform.providers.local.constraints.grammar import Schema
 
-ANNOTATIONS = {
-    *("$comment", "$defs", "$id", "$schema", "default", "definitions", "deprecated"),
-    *("description", "discriminator", "examples", "readOnly", "title", "writeOnly"),
-}
+_STRUCTURE = {"$defs", "$id", "$schema", "definitions", "discriminator"}
+_DESCRIPTIONS = {"$comment", "description", "examples", "title"}
+_USAGE = {"default", "deprecated", "readOnly", "writeOnly"}
+ANNOTATIONS = _STRUCTURE | _DESCRIPTIONS | _USAGE  # keywords that constrain no value
 _PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", *ANNOTATIONS}
 _NAMED_SCHEMAS = ("$defs", "definitions", "patternProperties", "properties")
 _INNER_SCHEMAS = ("additionalProperties", "allOf", "anyOf", "items", "oneOf", "prefixItems")
 
 
-def rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:
-    """A copy with `change` applied to every subschema, innermost first."""
+def map_subschemas(schema: Any, change: Callable[[Schema], Schema]) -> Any:
+    """Returns a copy with `change` applied to every subschema, innermost first."""
     if isinstance(schema, list):
-        return [rewrite(inner, change) for inner in schema]
+        return [map_subschemas(inner, change) for inner in schema]
     if not isinstance(schema, dict):
         return schema
     copy = dict(schema)
     for keyword, value in schema.items():
         if keyword in _INNER_SCHEMAS:
-            copy[keyword] = rewrite(value, change)
+            copy[keyword] = map_subschemas(value, change)
         elif keyword in _NAMED_SCHEMAS and isinstance(value, dict):
-            copy[keyword] = {name: rewrite(inner, change) for name, inner in value.items()}
+            copy[keyword] = {name: map_subschemas(inner, change) for name, inner in value.items()}
     return change(copy)
 
 
 def lists_every_key(schema: Schema) -> bool:
-    """Whether an object made of its `properties` alone can satisfy the schema."""
+    """Returns whether an object made of its `properties` alone can satisfy the schema."""
     properties = schema.get("properties")
     return (
         isinstance(properties, dict)
@@ -57,8 +57,8 @@ def closed(schema: Schema) -> Schema:
     return schema | {"items": inner(schema["items"])} if "items" in schema else schema
 
 
-def of_property(schema: Schema, name: str) -> Schema:
-    """The schema of one property, standing alone with its references intact."""
+def property_schema(schema: Schema, name: str) -> Schema:
+    """Returns the schema of one property, standing alone with its references intact."""
 
     def move(inner: Schema) -> Schema:
         inner.pop("$id", None)
@@ -67,4 +67,7 @@ def of_property(schema: Schema, name: str) -> Schema:
         return inner
 
     pointer = quote(name.replace("~", "~0").replace("/", "~1"))
-    return {"$defs": {"root": rewrite(schema, move)}, "$ref": f"#/$defs/root/properties/{pointer}"}
+    return {
+        "$defs": {"root": map_subschemas(schema, move)},
+        "$ref": f"#/$defs/root/properties/{pointer}",
+    }

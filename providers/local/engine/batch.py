@@ -1,4 +1,4 @@
-"""What the scheduler asks of a runner in one step. Plain data, so it can go to other processes."""
+"""The work of one step, as plain data that can be sent to other processes."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 class Span(NamedTuple):
-    """Tokens to read into a slot after its first `start`, and how many last ones need logits."""
+    """A run of tokens to read into a slot from position `start`. The last `logits` need logits."""
 
     slot: int
     start: int
@@ -21,13 +21,15 @@ class Span(NamedTuple):
 
 
 class Copy(NamedTuple):
+    """A cached prefix to copy from one slot to another."""
+
     source: int
     target: int
     length: int
 
 
-class Picture(NamedTuple):
-    """What the image encoder reads at once, and the positions that take its output."""
+class ImageInput(NamedTuple):
+    """One input of the image encoder, and the positions that take its output."""
 
     key: bytes  # a digest of the inputs
     start: int
@@ -38,9 +40,9 @@ class Picture(NamedTuple):
 
 @dataclass
 class Batch:
-    pieces: list[Span]  # in slot order
+    spans: list[Span]  # in slot order
     copies: list[Copy] = field(default_factory=list)  # made first, in order
-    pictures: dict[int, list[Picture]] = field(default_factory=dict)  # of slots with a new sequence
+    images: dict[int, list[ImageInput]] = field(default_factory=dict)  # by slot, if newly filled
 
 
 class Capacity(NamedTuple):
@@ -51,9 +53,11 @@ class Capacity(NamedTuple):
 
 
 class Runner(Protocol):
+    """Runs the model's forward pass, in this process or in several others."""
+
     capacity: Capacity
 
     def run(self, batch: Batch) -> torch.Tensor:
-        """One row of logits for each that the pieces ask for."""
+        """Returns the rows of logits that the spans ask for, in order."""
 
     def close(self) -> None: ...

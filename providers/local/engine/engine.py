@@ -11,7 +11,7 @@ import torch
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.local.engine.batch import Runner
-from llmconform.providers.local.engine.sampling import wait_for
+from llmconform.providers.local.engine.sampling import synchronize
 from llmconform.providers.local.engine.scheduler import Scheduler
 from llmconform.providers.local.engine.sequence import Ended, Event, Sequence
 
@@ -20,7 +20,7 @@ Events = asyncio.Queue[tuple[int, Event]]  # each with the index of its sequence
 
 
 class Engine:
-    """Everything that touches the scheduler or torch is a job on one thread, so nothing locks.
+    """Runs everything that touches the scheduler or torch as a job on one thread, without locks.
 
     One thread is also faster: each thread that calls torch gets its own pool of workers.
     """
@@ -47,11 +47,11 @@ class Engine:
 
     @contextmanager
     def generating(self, sequences: list[Sequence]) -> Iterator[Events]:
-        """Leaving the context frees the sequences' slots, whether or not they have ended."""
-        room = self.capacity.slots + self._queue
-        if len(sequences) > room:
-            raise ApiError(f"A request may have at most {room} choices in all.", param="n")
-        if self._accepted + len(sequences) > room:
+        """Queues the sequences and yields their events. Leaving the context frees their slots."""
+        max_sequences = self.capacity.slots + self._queue
+        if len(sequences) > max_sequences:
+            raise ApiError(f"A request may have at most {max_sequences} choices in all.", param="n")
+        if self._accepted + len(sequences) > max_sequences:
             message = "The queue is full. Try again when some requests have finished."
             raise ApiError(message, status=429, code="rate_limit_exceeded")
         loop, events = asyncio.get_running_loop(), Events()
@@ -73,9 +73,9 @@ class Engine:
     def _add(self, sequences: list[Sequence]) -> None:
         self._scheduler.waiting += sequences
         if not self._stepping:
-            self._continue()
+            self._schedule_step()
 
-    def _continue(self) -> None:
+    def _schedule_step(self) -> None:
         self._stepping = bool(self._scheduler.waiting or self._scheduler.running)
         if self._stepping:
             self._thread.submit(self._step)
@@ -84,10 +84,10 @@ class Engine:
         try:
             self._advance()
         except Exception as error:  # such as running out of memory: later requests may still fit
-            self._scheduler.forget()
+            self._scheduler.invalidate_cache()
             for sequence in list(self._scheduler.running):
                 self._end(sequence, error)
-        self._continue()
+        self._schedule_step()
 
     @torch.inference_mode()
     def _advance(self) -> None:
@@ -95,13 +95,13 @@ class Engine:
         if not (sequences and self._runner):
             return
         logits = self._runner.run(batch)
-        shares = logits.split_with_sizes([piece.logits for piece in batch.pieces])
-        for piece, sequence, rows in zip(batch.pieces, sequences, shares, strict=True):
-            sequence.draw(piece.end, rows)
-        wait_for(logits.device)
-        for piece, sequence in zip(batch.pieces, sequences, strict=True):
+        span_logits = logits.split_with_sizes([span.logits for span in batch.spans])
+        for span, sequence, rows in zip(batch.spans, sequences, span_logits, strict=True):
+            sequence.draw(span.end, rows)
+        synchronize(logits.device)
+        for span, sequence in zip(batch.spans, sequences, strict=True):
             try:
-                if ended := sequence.advance(piece.end):
+                if ended := sequence.advance(span.end):
                     self._end(sequence, ended)
             except Exception as error:  # one request's constraint must not end the others
                 self._end(sequence, error)

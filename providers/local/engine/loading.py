@@ -4,23 +4,19 @@ import logging
 from typing import Any
 
 import torch
-from transformers import (
-    AutoConfig,
-    AutoModelForCausalLM,
-    AutoModelForImageTextToText,
-    TorchAoConfig,
-)
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, TorchAoConfig
 
 from llmconform.providers.core.errors import SetupError
-from llmconform.providers.local.engine import attention, sizing
+from llmconform.providers.local.core.hub import load_config, loading
+from llmconform.providers.local.core.imports import quiet_imports
+from llmconform.providers.local.core.options import Options
+from llmconform.providers.local.engine import sizing
 from llmconform.providers.local.engine.batch import Batch, Runner, Span
 from llmconform.providers.local.engine.graphs import CudaCapture, GraphRunner
-from llmconform.providers.local.engine.layers.replace import speed_up
+from llmconform.providers.local.engine.layers import attention
+from llmconform.providers.local.engine.layers.llama import speed_up
 from llmconform.providers.local.engine.runners import PackedRunner, SerialRunner
 from llmconform.providers.local.engine.vision import FAMILIES
-from llmconform.providers.local.hub import loading
-from llmconform.providers.local.imports import quiet_imports
-from llmconform.providers.local.options import Options
 
 DEFAULT_DTYPES = {"cuda": "bfloat16", "mps": "float16"}
 log = logging.getLogger(__name__)
@@ -40,7 +36,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def load_runner(name: str, options: Options, **sharding: Any) -> Runner:
-    """`sharding` goes to `from_pretrained`, in a process that is one rank of several."""
+    """Loads a model into a runner. One rank of several passes `sharding` to `from_pretrained`."""
     device = choose_device(options.device)
     if options.threads:
         torch.set_num_threads(options.threads)
@@ -66,11 +62,12 @@ def _load_model(name: str, options: Options, device: torch.device, sharding: dic
     settings = {"dtype": getattr(torch, dtype), **(sharding or {"device_map": device})}
     if options.quantization != "none":
         settings["quantization_config"] = _quantization(options.quantization)
+    has_vision = load_config(name).model_type in FAMILIES
+    loader = AutoModelForImageTextToText if has_vision else AutoModelForCausalLM
     with loading(name):
-        sees = AutoConfig.from_pretrained(name, trust_remote_code=False).model_type in FAMILIES
-        loaded: Any = (
-            AutoModelForImageTextToText if sees else AutoModelForCausalLM
-        ).from_pretrained(name, trust_remote_code=False, output_loading_info=True, **settings)
+        loaded: Any = loader.from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True, **settings
+        )
     model, report = loaded
     if missing := sorted(report["missing_keys"]):  # transformers would fill them in at random
         raise SetupError(f"{name} is not a whole causal language model: it lacks {missing[0]}.")
@@ -110,7 +107,7 @@ def _runner_for(model: Any, options: Options, *, sharded: bool) -> Runner:
 
 
 def _install_attention(model: Any) -> int | None:
-    """The cache's bytes for each token, or None if the model has to keep its own attention."""
+    """Installs packed attention and returns the cache's bytes per token, or None if it cannot."""
     if not attention.is_supported(model):
         return None
     own_attention = model.config.get_text_config()._attn_implementation
@@ -133,7 +130,7 @@ def _free_memory(sharded: bool) -> int:
 
 
 def _warmed_up(runner: Runner) -> Runner:
-    """The first pass allocates and pages in, which would count against the first request."""
+    """Runs two steps, so that allocating and paging in do not slow the first request."""
     runner.run(Batch([Span(0, 0, [0, 0, 0, 0])]))
     runner.run(Batch([Span(0, 4, [0])]))
     return runner

@@ -13,19 +13,18 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import torch
-from transformers import AutoConfig
 
 from llmconform.providers.core.errors import SetupError
+from llmconform.providers.local.core.hub import load_config
+from llmconform.providers.local.core.options import Options
 from llmconform.providers.local.engine.batch import Batch, Capacity
 from llmconform.providers.local.engine.loading import choose_device
-from llmconform.providers.local.hub import loading
-from llmconform.providers.local.options import Options
 
 
-def shared_logits(meeting_place: str, capacity: Capacity) -> torch.Tensor:
-    """A row for each slot, in memory that every process which asks for it shares."""
+def shared_logits(shared_folder: str, capacity: Capacity) -> torch.Tensor:
+    """Returns a row for each slot, in memory that all the processes share."""
     size = capacity.slots * capacity.vocabulary
-    rows = torch.from_file(f"{meeting_place}/logits", shared=True, size=size, dtype=torch.float32)
+    rows = torch.from_file(f"{shared_folder}/logits", shared=True, size=size, dtype=torch.float32)
     return rows.view(capacity.slots, -1)
 
 
@@ -33,22 +32,22 @@ class ParallelRunner:
     capacity: Capacity
 
     def __init__(self, name: str, options: Options) -> None:
-        options = _checked(name, options)
-        self._meeting_place = tempfile.TemporaryDirectory(prefix="llmconform-")
+        options = _rank_options(name, options)
+        self._shared_folder = tempfile.TemporaryDirectory(prefix="llmconform-")
         self._processes: list[subprocess.Popen[bytes]] = []
-        self._links: list[Connection] = []
+        self._connections: list[Connection] = []
         try:
             for rank in range(options.tensor_parallel):
                 self._launch(rank, options)
-            self.capacity, on_gpu = self._ask((name, options, self._meeting_place.name))
+            self.capacity, on_gpu = self._broadcast((name, options, self._shared_folder.name))
         except RuntimeError as error:
             raise SetupError(str(error)) from error
         self._logits: torch.Tensor = (
-            shared_logits(self._meeting_place.name, self.capacity) if on_gpu is None else on_gpu
+            shared_logits(self._shared_folder.name, self.capacity) if on_gpu is None else on_gpu
         )
 
     def run(self, batch: Batch) -> torch.Tensor:
-        answer = self._ask(batch)
+        answer = self._broadcast(batch)
         return self._logits[:answer] if isinstance(answer, int) else torch.from_numpy(answer)
 
     def close(self) -> None:
@@ -56,9 +55,9 @@ class ParallelRunner:
         for process in self._processes:
             process.kill()  # a rank has nothing to save, and may be waiting for a dead one
             process.wait()
-        for link in self._links:
-            link.close()
-        self._meeting_place.cleanup()
+        for connection in self._connections:
+            connection.close()
+        self._shared_folder.cleanup()
 
     def _launch(self, rank: int, options: Options) -> None:
         variables = dict(os.environ, RANK=str(rank), LOCAL_RANK=str(rank))
@@ -68,26 +67,26 @@ class ParallelRunner:
             variables.setdefault("NCCL_SOCKET_IFNAME", "lo")
         if options.device == "cpu":
             variables["CUDA_VISIBLE_DEVICES"] = ""  # transformers shards onto any GPU that it sees
-        ours, theirs = socket.socketpair()
-        self._links.append(Connection(ours.detach()))
-        with theirs:
-            command = [sys.executable, "-P", "-m", f"{__package__}.rank", str(theirs.fileno())]
+        parent_end, child_end = socket.socketpair()
+        self._connections.append(Connection(parent_end.detach()))
+        with child_end:
+            command = [sys.executable, "-P", "-m", f"{__package__}.rank", str(child_end.fileno())]
             self._processes.append(
                 subprocess.Popen(
-                    command, env=variables, pass_fds=[theirs.fileno()], start_new_session=True
+                    command, env=variables, pass_fds=[child_end.fileno()], start_new_session=True
                 )
             )
 
-    def _ask(self, message: object) -> Any:
+    def _broadcast(self, message: object) -> Any:
         """Sends a message to every rank, and returns the first rank's answer."""
         answers: dict[Connection, Any] = {}
         try:
-            for link in self._links:
-                link.send(message)
-            while pending := [link for link in self._links if link not in answers]:
+            for connection in self._connections:
+                connection.send(message)
+            while pending := [one for one in self._connections if one not in answers]:
                 ready = wait(pending)
-                for link in (link for link in pending if link in ready):
-                    answer = answers[link] = link.recv()
+                for connection in (one for one in pending if one in ready):
+                    answer = answers[connection] = connection.recv()
                     if isinstance(answer, RuntimeError):
                         raise answer
         except BaseException as error:
@@ -95,17 +94,16 @@ class ParallelRunner:
             if isinstance(error, EOFError | OSError):
                 raise RuntimeError("A tensor-parallel process has ended.") from error
             raise
-        return answers[self._links[0]]
+        return answers[self._connections[0]]
 
 
-def _checked(name: str, options: Options) -> Options:
+def _rank_options(name: str, options: Options) -> Options:
     ranks, device = options.tensor_parallel, choose_device(options.device).type
     if device == "mps" or os.name != "posix":
         raise SetupError("Tensor parallelism needs CUDA or the CPU, on Linux or macOS.")
     if device == "cuda":
         choose_device(f"cuda:{ranks - 1}")
-    with loading(name):
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False).get_text_config()
+    config = load_config(name).get_text_config()
     heads = getattr(config, "num_key_value_heads", None) or getattr(
         config, "num_attention_heads", 1
     )

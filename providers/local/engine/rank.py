@@ -7,7 +7,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from llmconform.providers.local.imports import quiet_imports
+from llmconform.providers.local.core.imports import quiet_imports
 
 with quiet_imports():
     import torch
@@ -16,11 +16,11 @@ with quiet_imports():
 
     from llmconform.providers.local.engine.loading import load_runner
     from llmconform.providers.local.engine.parallel import shared_logits
-    from llmconform.providers.local.engine.sampling import wait_for
+    from llmconform.providers.local.engine.sampling import synchronize
 
 
-def _serve(link: Connection) -> None:
-    name, options, meeting_place = link.recv()
+def _serve(connection: Connection) -> None:
+    name, options, shared_folder = connection.recv()
     rank, ranks = int(os.environ["RANK"]), options.tensor_parallel
     if rank:
         logging.disable(logging.WARNING)  # the first rank says the same
@@ -28,26 +28,26 @@ def _serve(link: Connection) -> None:
         torch.cuda.set_device(rank)
     torch.distributed.init_process_group(
         "nccl" if options.device == "cuda" else "gloo",
-        Path(meeting_place, "ranks").as_uri(),
+        Path(shared_folder, "ranks").as_uri(),
         rank=rank,
         world_size=ranks,
     )
     runner = load_runner(name, options, distributed_config=DistributedConfig(tp_size=ranks))
-    rows = shared_logits(meeting_place, runner.capacity).to(options.device)
+    rows = shared_logits(shared_folder, runner.capacity).to(options.device)
     # A CUDA tensor is pickled as a handle to its memory, so the logits never leave the GPU.
-    link.send((runner.capacity, rows if rows.is_cuda and not rank else None))
+    connection.send((runner.capacity, rows if rows.is_cuda and not rank else None))
     with torch.inference_mode():
         while True:
-            logits = runner.run(link.recv())
-            link.send(None if rank else _handed_over(logits, rows))
+            logits = runner.run(connection.recv())
+            connection.send(None if rank else _share_logits(logits, rows))
 
 
-def _handed_over(logits: torch.Tensor, rows: torch.Tensor) -> object:
-    """How many of the shared rows hold the logits or, for a scored prompt's many, an array."""
+def _share_logits(logits: torch.Tensor, rows: torch.Tensor) -> object:
+    """Writes the logits to the shared rows and returns their count, or an array if too many."""
     if len(logits) > len(rows):
         return logits.float().cpu().numpy()
     rows[: len(logits)] = logits
-    wait_for(rows.device)
+    synchronize(rows.device)
     return len(logits)
 
 

@@ -15,12 +15,12 @@ import torch
 from llmconform.providers.local.constraints.decoder import Constraint
 
 # Taken from a token's score to make it a last resort, for when a constraint allows nothing else.
-DEMOTION = 1e4
-COLDEST = 1e-5
+LAST_RESORT_PENALTY = 1e4
+MIN_TEMPERATURE = 1e-5  # below it, sampling is greedy
 
 
 @dataclass(frozen=True)
-class Sampling:
+class SamplingParams:
     temperature: float = 1.0
     top_p: float = 1.0
     top_k: int = 0
@@ -33,16 +33,16 @@ class Sampling:
 
 class Sampler:
     def __init__(
-        self, settings: Sampling, end_tokens: list[int], constraint: Constraint | None = None
+        self, settings: SamplingParams, end_tokens: list[int], constraint: Constraint | None = None
     ) -> None:
         self._settings, self.end_tokens, self.constraint = settings, end_tokens, constraint
         self._counts: Counter[int] = Counter()
         self._random = random.Random(settings.seed)
 
     def draw(self, logits: torch.Tensor) -> torch.Tensor:
-        """The best token or, for a constraint to choose from, all the scores."""
+        """Returns the best token or, for a constraint to choose from, all the scores."""
         scores = self._adjusted(logits)
-        if self._settings.temperature >= COLDEST:
+        if self._settings.temperature >= MIN_TEMPERATURE:
             scores = self._perturbed(scores)
         return to_host(scores if self.constraint else scores.argmax())
 
@@ -60,7 +60,7 @@ class Sampler:
                 for token, count in self._counts.items()
             ]
         if self._counts.total() < settings.min_tokens:
-            changes += [(token, -DEMOTION) for token in self.end_tokens]
+            changes += [(token, -LAST_RESORT_PENALTY) for token in self.end_tokens]
         scores = logits.to(torch.float32, copy=True)
         if changes:
             tokens, amounts = (
@@ -80,14 +80,14 @@ class Sampler:
         ranked = scores.topk(min(settings.top_k or len(scores), len(scores))).values
         mass = (ranked / settings.temperature).softmax(0).cumsum(0)
         last = (mass[:-1] < settings.top_p).sum(0, keepdim=True)
-        return torch.where(scores >= ranked.gather(0, last), noisy, scores - DEMOTION)
+        return torch.where(scores >= ranked.gather(0, last), noisy, scores - LAST_RESORT_PENALTY)
 
 
 def to_host(tensor: torch.Tensor) -> torch.Tensor:
-    """From a GPU, the copy is filled only after `wait_for`."""
+    """Starts a copy to the CPU. From a GPU, it is filled only after `synchronize`."""
     return tensor.to("cpu", non_blocking=tensor.is_cuda)
 
 
-def wait_for(device: torch.device) -> None:
+def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)

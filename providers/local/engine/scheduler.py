@@ -9,7 +9,7 @@ from llmconform.providers.local.engine.batch import Batch, Capacity, Copy, Span
 from llmconform.providers.local.engine.sequence import Sequence
 
 PROMPT_TOKENS_PER_STEP = 512  # a long prompt is read in turns with the other streams
-WORTH_WAITING_FOR = 16  # shared tokens that another sequence is about to read
+WAIT_FOR_PREFIX_TOKENS = 16  # wait if a running sequence is about to cache so many more
 
 
 @dataclass(eq=False)
@@ -28,7 +28,7 @@ class Scheduler:
         self.running: dict[Sequence, Slot] = {}  # oldest first
 
     def plan(self) -> tuple[Batch, list[Sequence]]:
-        """The next batch, and the sequence of each piece. The slots count it as read."""
+        """Returns the next batch and the sequence of each span. The slots count it as read."""
         batch = self._admit()
         budget, planned = PROMPT_TOKENS_PER_STEP, []
         for sequence, slot in self.running.items():
@@ -39,7 +39,7 @@ class Scheduler:
             logits = len(tokens) if sequence.scores_prompt else 1
             planned.append((Span(slot.index, start, tokens, logits), sequence))
         planned.sort(key=lambda pair: pair[0].slot)
-        batch.pieces = [piece for piece, _ in planned]
+        batch.spans = [span for span, _ in planned]
         return batch, [sequence for _, sequence in planned]
 
     def remove(self, sequence: Sequence) -> None:
@@ -48,8 +48,8 @@ class Scheduler:
         elif sequence in self.waiting:
             self.waiting.remove(sequence)
 
-    def forget(self) -> None:
-        """After a failed step, what the slots hold is unknown."""
+    def invalidate_cache(self) -> None:
+        """Marks every slot as empty, since what they hold after a failed step is unknown."""
         for slot in self._slots:
             slot.cached = []
 
@@ -59,10 +59,13 @@ class Scheduler:
             sequence = self.waiting[0]
             wanted = sequence.reusable if self._reuses_prefixes else []
             free = [slot for slot in self._slots if slot not in self.running.values()]
-            source = max(self._slots, key=lambda slot: (_shared(slot.cached, wanted), slot in free))
-            length = _shared(source.cached, wanted)
+            source = max(
+                self._slots, key=lambda slot: (_common_prefix(slot.cached, wanted), slot in free)
+            )
+            length = _common_prefix(source.cached, wanted)
             if any(
-                _shared(other.keys[: len(other.prompt)], wanted) >= length + WORTH_WAITING_FOR
+                _common_prefix(other.keys[: len(other.prompt)], wanted)
+                >= length + WAIT_FOR_PREFIX_TOKENS
                 for other in self.running
             ):
                 break
@@ -73,10 +76,10 @@ class Scheduler:
                 batch.copies.append(Copy(source.index, slot.index, length))
             slot.cached, sequence.cached_tokens = wanted[:length], length
             self.running[self.waiting.popleft()] = slot
-            batch.pictures[slot.index] = sequence.pictures
+            batch.images[slot.index] = sequence.images
         return batch
 
 
-def _shared(first: list[Hashable], second: list[Hashable]) -> int:
+def _common_prefix(first: list[Hashable], second: list[Hashable]) -> int:
     differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import torch
 
-from llmconform.providers.local.engine.batch import Picture
+from llmconform.providers.local.engine.batch import ImageInput
 from llmconform.providers.local.engine.sampling import Sampler, to_host
 
-LEAST_LOGPROB = -9999.0  # JSON has no minus infinity
+MIN_LOGPROB = -9999.0  # JSON has no minus infinity
 
 
 class Token(NamedTuple):
@@ -19,7 +19,7 @@ class Token(NamedTuple):
 
 
 class Started(NamedTuple):
-    """The prompt has been read."""
+    """The event that the prompt has been read."""
 
     cached_tokens: int
     scored_prompt: list[Token]  # from the second token on, when asked for
@@ -34,17 +34,19 @@ Event = Started | Token | Ended | Exception
 
 @dataclass(eq=False)
 class Sequence:
+    """One choice being generated: its prompt, its sampler and its tokens so far."""
+
     prompt: list[int]
     limit: int
     sampler: Sampler
     top_logprobs: int | None = None  # None asks for no log probabilities at all
     scores_prompt: bool = False
-    pictures: list[Picture] = field(default_factory=list)
+    images: list[ImageInput] = field(default_factory=list)
 
     report: Callable[[Event], object] = field(init=False)
     tokens: list[int] = field(init=False)
     # What tells one cached prefix from another: the tokens, since all images have the same ones,
-    # with each picture's digest added where it starts to matter.
+    # with each image's digest added where it starts to matter.
     keys: list[Hashable] = field(init=False)
     cached_tokens: int = field(default=0, init=False)
     _scored_prompt: list[Token] = field(default_factory=list, init=False)
@@ -53,12 +55,12 @@ class Sequence:
 
     def __post_init__(self) -> None:
         self.tokens, self.keys = list(self.prompt), list(self.prompt)
-        for picture in self.pictures:
-            self.keys[picture.affects_from] = (self.keys[picture.affects_from], picture.key)
+        for image in self.images:
+            self.keys[image.affects_from] = (self.keys[image.affects_from], image.key)
 
     @property
     def reusable(self) -> list[Hashable]:
-        """The keys of tokens whose logits are not needed, so that a cache may stand in for them."""
+        """Returns the keys of the tokens that need no logits, which may come from the cache."""
         return [] if self.scores_prompt else self.keys[: len(self.prompt) - 1]
 
     def draw(self, read: int, logits: torch.Tensor) -> None:
@@ -72,7 +74,7 @@ class Sequence:
                 self._logits = to_host(logits[-1:])
 
     def advance(self, read: int) -> Ended | None:
-        """Call it after `draw`, once the device has finished."""
+        """Takes and reports the drawn token. Call it after `draw`, once the device is done."""
         if read < len(self.tokens):
             return None
         if read == len(self.prompt):
@@ -88,10 +90,10 @@ class Sequence:
         return Ended("length") if len(self.tokens) - len(self.prompt) == self.limit else None
 
     def _scored(self, tokens: list[int], logits: torch.Tensor) -> list[Token]:
-        """The model's own probabilities, before temperature, penalties and constraints."""
+        """Adds the model's own probabilities, before temperature, penalties and constraints."""
         if not tokens:
             return []
-        logprobs = logits.float().log_softmax(1).clamp_(min=LEAST_LOGPROB)
+        logprobs = logits.float().log_softmax(1).clamp_(min=MIN_LOGPROB)
         own = logprobs[range(len(tokens)), tokens].tolist()
         values, ids = (part.tolist() for part in logprobs.topk(self.top_logprobs or 0))
         return [

@@ -3,12 +3,13 @@
 from typing import Any, NamedTuple
 
 from llmconform.providers.core.errors import SetupError
-from llmconform.providers.local.options import Options
+from llmconform.providers.local.core.options import Options
 
-DEFAULT_SLOTS, DEFAULT_CONTEXT = 8, 8192
-CONTEXT_STEP = 256
+DEFAULT_SLOTS = 8
+DEFAULT_CONTEXT = 8192  # tokens
+CONTEXT_STEP_TOKENS = 256
 GIB = 2**30
-WORKING_MEMORY = 2 * GIB  # kept free for a step's activations, the graphs and the embedding model
+WORKING_BYTES = 2 * GIB  # kept free for a step's activations, the graphs and the embedding model
 
 
 class CacheSize(NamedTuple):
@@ -31,15 +32,15 @@ def fitted_size(wanted: CacheSize, options: Options, token_bytes: int, free: int
 
     Slots go first: a request without a slot only waits, but one that is too long is refused.
     """
-    room = max(free - WORKING_MEMORY, 0) // token_bytes
-    slots = options.slots or max(min(wanted.slots, room // wanted.context), 1)
-    if slots * wanted.context <= room:
+    free_tokens = max(free - WORKING_BYTES, 0) // token_bytes
+    slots = options.slots or max(min(wanted.slots, free_tokens // wanted.context), 1)
+    if slots * wanted.context <= free_tokens:
         return CacheSize(slots, wanted.context)
-    context = room // slots // CONTEXT_STEP * CONTEXT_STEP
+    context = free_tokens // slots // CONTEXT_STEP_TOKENS * CONTEXT_STEP_TOKENS
     if options.context or not context:
         raise SetupError(
             f"{describe(CacheSize(slots, wanted.context), token_bytes, free)}, and a step needs "
-            f"{WORKING_MEMORY // GIB} GiB more. Lower the options context or slots, or set "
+            f"{WORKING_BYTES // GIB} GiB more. Lower the options context or slots, or set "
             "quantization or tensor_parallel."
         )
     return CacheSize(slots, context)

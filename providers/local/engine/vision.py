@@ -6,61 +6,63 @@ from typing import Any
 
 import torch
 
-from llmconform.providers.local.engine.batch import Picture, Span
-from llmconform.providers.local.engine.layers.cross import CrossLayer, View
+from llmconform.providers.local.engine.batch import ImageInput, Span
+from llmconform.providers.local.engine.layers.llama import CrossAttentionLayer, ImageView
 
 
 class Vision(ABC):
+    """Encodes the images of each slot for one family of models."""
+
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._pictures: dict[int, list[Picture]] = {}  # of each slot
+        self._images: dict[int, list[ImageInput]] = {}  # of each slot
         self._encoded: dict[bytes, Any] = {}
 
-    def assign(self, pictures: dict[int, list[Picture]]) -> None:
-        """An encoding is kept for as long as some slot has its picture."""
-        self._pictures |= pictures
-        held = {picture.key for own in self._pictures.values() for picture in own}
+    def assign(self, images: dict[int, list[ImageInput]]) -> None:
+        """Gives slots their images. An encoding is kept for as long as some slot has its image."""
+        self._images |= images
+        held = {image.key for own in self._images.values() for image in own}
         self._encoded = {key: value for key, value in self._encoded.items() if key in held}
 
     @abstractmethod
-    def inputs(self, pieces: list[Span]) -> dict[str, Any]:
-        """What the model needs besides, or in place of, the tokens. Empty if they see no image."""
+    def inputs(self, spans: list[Span]) -> dict[str, Any]:
+        """Returns the model's arguments for the spans' images, or none if they see no image."""
 
     @abstractmethod
     def _encode(self, **inputs: torch.Tensor) -> Any: ...
 
-    def _encoding(self, picture: Picture) -> Any:
-        if picture.key not in self._encoded:
+    def _encoding(self, image: ImageInput) -> Any:
+        if image.key not in self._encoded:
             inputs = {
                 name: torch.from_numpy(array).to(self._model.device)
-                for name, array in picture.inputs.items()
+                for name, array in image.inputs.items()
             }
             inputs["pixel_values"] = inputs["pixel_values"].to(self._model.dtype)
-            self._encoded[picture.key] = self._encode(**inputs)
-        return self._encoded[picture.key]
+            self._encoded[image.key] = self._encode(**inputs)
+        return self._encoded[image.key]
 
-    def _placed(self, pieces: list[Span]) -> Iterator[tuple[int, Span, list[Picture]]]:
-        """Each piece that has pictures, with the row of its first token."""
+    def _spans_with_images(self, spans: list[Span]) -> Iterator[tuple[int, Span, list[ImageInput]]]:
+        """Yields each span that has images, with the row of its first token."""
         row = 0
-        for piece in pieces:
-            if pictures := self._pictures.get(piece.slot):
-                yield row, piece, pictures
-            row += len(piece.tokens)
+        for span in spans:
+            if images := self._images.get(span.slot):
+                yield row, span, images
+            row += len(span.tokens)
 
 
 class EmbeddedVision(Vision):
-    """An image's encoding takes the place of the embeddings of its patch tokens."""
+    """Puts an image's encoding in the place of the embeddings of its patch tokens."""
 
-    def inputs(self, pieces: list[Span]) -> dict[str, Any]:
+    def inputs(self, spans: list[Span]) -> dict[str, Any]:
         patches = [
-            (row + first - piece.start, self._encoding(one)[first - one.start : end - one.start])
-            for row, piece, pictures in self._placed(pieces)
-            for one in pictures
-            if (first := max(one.start, piece.start)) < (end := min(one.end, piece.end))
+            (row + first - span.start, self._encoding(one)[first - one.start : end - one.start])
+            for row, span, images in self._spans_with_images(spans)
+            for one in images
+            if (first := max(one.start, span.start)) < (end := min(one.end, span.end))
         ]
         if not patches:
             return {}
-        tokens = [token for piece in pieces for token in piece.tokens]
+        tokens = [token for span in spans for token in span.tokens]
         embed = self._model.get_input_embeddings()
         embeddings = embed(torch.tensor([tokens], device=self._model.device))
         for row, patch in patches:
@@ -81,30 +83,34 @@ class Llama4Vision(EmbeddedVision):
 
 
 class Llama3Vision(Vision):
-    """Layers between the usual ones attend to the image. Text with no image skips them."""
+    """Feeds images to the cross-attention layers, which text with no image skips."""
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self._layers = [layer for layer in model.modules() if isinstance(layer, CrossLayer)]
+        self._layers = [
+            layer for layer in model.modules() if isinstance(layer, CrossAttentionLayer)
+        ]
 
-    def inputs(self, pieces: list[Span]) -> dict[str, Any]:
-        views = [self._view(*placed) for placed in self._placed(pieces)]
+    def inputs(self, spans: list[Span]) -> dict[str, Any]:
+        views = [self._view(*found) for found in self._spans_with_images(spans)]
         return {"cross_attention_states": views} if views else {}
 
     def _encode(self, **inputs: torch.Tensor) -> Any:
         inner, real_tiles = self._model.model, inputs["aspect_ratio_mask"].flatten().bool()
         states = inner.multi_modal_projector(inner.vision_model(**inputs).last_hidden_state)
-        remembered = {layer: layer.remember(states.flatten(0, -2)) for layer in self._layers}
-        return real_tiles.repeat_interleave(states.shape[-2]), remembered
+        states_by_layer = {
+            layer: layer.keys_and_values(states.flatten(0, -2)) for layer in self._layers
+        }
+        return real_tiles.repeat_interleave(states.shape[-2]), states_by_layer
 
-    def _view(self, row: int, piece: Span, pictures: list[Picture]) -> View:
-        here = torch.arange(piece.start, piece.end, device=self._model.device)[:, None]
-        real, remembered = zip(*map(self._encoding, pictures), strict=True)
+    def _view(self, row: int, span: Span, images: list[ImageInput]) -> ImageView:
+        here = torch.arange(span.start, span.end, device=self._model.device)[:, None]
+        real, states_by_layer = zip(*map(self._encoding, images), strict=True)
         visible = [
             (one.start <= here) & (here < one.end) & patches
-            for one, patches in zip(pictures, real, strict=True)
+            for one, patches in zip(images, real, strict=True)
         ]
-        return View(slice(row, row + len(here)), torch.cat(visible, 1), remembered)
+        return ImageView(slice(row, row + len(here)), torch.cat(visible, 1), states_by_layer)
 
 
 FAMILIES: dict[str, type[Vision]] = {

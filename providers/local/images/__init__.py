@@ -1,1 +1,1 @@
-"""From the images in a request to tokens and pixels."""
+"""Turns the images in a request into tokens and pixels."""

@@ -16,8 +16,8 @@ class Llama4Tiler(BaseImageProcessor):
     image_mean = image_std = (0.5, 0.5, 0.5)
 
     def __call__(self, images: Any, *_: Any, **settings: Any) -> BatchFeature:  # type: ignore[override]
-        most = settings.get("max_patches", self.max_patches)
-        grids = [self._grid(image, most) for image in images]
+        max_tiles = settings.get("max_patches", self.max_patches)
+        grids = [self._grid(image, max_tiles) for image in images]
         tiles = [
             self._normalised(tile)
             for image, grid in zip(images, grids, strict=True)
@@ -44,20 +44,24 @@ class Llama4Tiler(BaseImageProcessor):
             tiles.append(image.resize((side, side), Image.Resampling.BILINEAR))
         return tiles
 
-    def _grid(self, image: Image.Image, most: int) -> tuple[int, int]:
-        """The smallest grid that holds the image unshrunk or, if none does, shrinks it least."""
+    def _grid(self, image: Image.Image, max_tiles: int) -> tuple[int, int]:
+        """Returns the smallest grid that holds the image unshrunk, or else shrinks it least."""
         side = self.size["height"]
         scales = {
             (rows, columns): min(rows * side / image.height, columns * side / image.width)
-            for rows in range(1, most + 1)
-            for columns in range(1, most // rows + 1)
+            for rows in range(1, max_tiles + 1)
+            for columns in range(1, max_tiles // rows + 1)
         }
-        roomy = [scale for scale in scales.values() if scale >= 1]
-        best = min(roomy) if roomy and not self.resize_to_max_canvas else max(scales.values())
+        large_enough = [scale for scale in scales.values() if scale >= 1]
+        best = (
+            min(large_enough)
+            if large_enough and not self.resize_to_max_canvas
+            else max(scales.values())
+        )
         return min((grid for grid in scales if scales[grid] == best), key=lambda g: g[0] * g[1])
 
     def _normalised(self, tile: Image.Image) -> torch.Tensor:
         values = torch.frombuffer(bytearray(tile.tobytes()), dtype=torch.uint8)
         values = values.view(tile.height, tile.width, 3).bfloat16() * (1 / 255)  # as Meta rounds
-        mean, spread = map(values.new_tensor, (self.image_mean, self.image_std))
-        return ((values - mean) / spread).permute(2, 0, 1)
+        mean, deviation = map(values.new_tensor, (self.image_mean, self.image_std))
+        return ((values - mean) / deviation).permute(2, 0, 1)

@@ -1,4 +1,4 @@
-"""Turns an image's URL into an RGB picture, or refuses it."""
+"""Turns an image's URL into an RGB image, or refuses it."""
 
 import base64
 import io
@@ -11,8 +11,8 @@ from PIL import Image, ImageOps
 from llmconform.providers.core.errors import ApiError
 
 FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
-MOST_BYTES = 20 * 2**20
-MOST_PIXELS = 50_000_000
+MAX_BYTES = 20 * 2**20
+MAX_PIXELS = 50_000_000
 DOWNLOAD_SECONDS = 10
 
 
@@ -20,28 +20,28 @@ def open_image(url: str, *, from_web: bool) -> Image.Image:
     if url.startswith("data:"):
         return _decoded(_inline(url))
     if not url.lower().startswith(("http://", "https://")):
-        raise refusal("its URL must be a base64 data URL", "invalid_image_url")
+        raise invalid_image("its URL must be a base64 data URL", "invalid_image_url")
     if not from_web:
         problem = "send it as a data URL, or start the provider with the option web_images=true"
-        raise refusal(problem, "invalid_image_url")
+        raise invalid_image(problem, "invalid_image_url")
     try:
         return _decoded(_downloaded(url))
     except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
-        raise refusal(f"downloading it failed: {error}", "invalid_image_url") from error
+        raise invalid_image(f"downloading it failed: {error}", "invalid_image_url") from error
 
 
-def refusal(problem: str, code: str = "invalid_image_format") -> ApiError:
+def invalid_image(problem: str, code: str = "invalid_image_format") -> ApiError:
     return ApiError(f"Invalid image: {problem}.", param="messages", code=code)
 
 
 def _inline(url: str) -> bytes:
     kind, _, text = url.partition(",")
     if not kind.endswith(";base64"):
-        raise refusal("its data URL must be in base64", "invalid_image_url")
+        raise invalid_image("its data URL must be in base64", "invalid_image_url")
     try:
         data = base64.b64decode("".join(text.split()), validate=True)
     except ValueError as error:
-        raise refusal("its data is not valid base64", "invalid_base64") from error
+        raise invalid_image("its data is not valid base64", "invalid_base64") from error
     _check_size(len(data))
     return data
 
@@ -51,7 +51,7 @@ def _downloaded(url: str) -> bytes:
     headers = {"accept-encoding": "identity"}
     with httpx2.stream("GET", url, headers=headers, timeout=DOWNLOAD_SECONDS) as response:
         if response.status_code != 200:  # a redirect could lead anywhere
-            raise refusal(f"its address answered {response.status_code}", "invalid_image_url")
+            raise invalid_image(f"its address answered {response.status_code}", "invalid_image_url")
         for read in response.iter_raw():
             data += read
             _check_size(len(data))
@@ -61,26 +61,29 @@ def _downloaded(url: str) -> bytes:
 
 
 def _check_size(size: int) -> None:
-    if size > MOST_BYTES:
-        raise refusal(f"it is larger than {MOST_BYTES // 2**20} MiB", "image_too_large")
+    if size > MAX_BYTES:
+        raise invalid_image(f"it is larger than {MAX_BYTES // 2**20} MiB", "image_too_large")
 
 
 def _decoded(data: bytes) -> Image.Image:
-    too_large = refusal(f"it has more than {MOST_PIXELS:,} pixels", "image_too_large")
+    too_large = invalid_image(f"it has more than {MAX_PIXELS:,} pixels", "image_too_large")
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(io.BytesIO(data), formats=FORMATS)  # reads only the header
-        if image.width * image.height > MOST_PIXELS:
+        if image.width * image.height > MAX_PIXELS:
             raise too_large
         return _as_displayed(image)
     except Image.DecompressionBombError as error:
         raise too_large from error
     except (OSError, SyntaxError, ValueError) as error:
-        raise refusal("it is not a whole PNG, JPEG, GIF or WebP file") from error
+        raise invalid_image("it is not a whole PNG, JPEG, GIF or WebP file") from error
 
 
 def _as_displayed(image: Image.Image) -> Image.Image:
-    """Upright, and on white. A plain conversion makes 16-bit grey white and transparency black."""
+    """Returns the image upright, in RGB and on white.
+
+    A plain conversion makes 16-bit grey white, and transparency black.
+    """
     image = ImageOps.exif_transpose(image)
     if image.mode == "I;16":
         image = image.point(lambda value: value / 257)

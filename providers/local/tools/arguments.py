@@ -10,10 +10,10 @@ class ArgumentReader(ABC):
 
     @abstractmethod
     def feed(self, text: str) -> str:
-        """The next fragment of JSON, which may be empty."""
+        """Returns the next fragment of JSON, which may be empty."""
 
     def close(self) -> str:
-        """The last fragment, when the model ends its turn."""
+        """Returns the last fragment, when the model ends its turn."""
         return ""
 
 
@@ -41,7 +41,7 @@ class JsonReader(ArgumentReader):
 
 
 class CodeReader(ArgumentReader):
-    """Llama's code interpreter takes the rest of the message as its one argument."""
+    """Reads the rest of the message as the one argument of Llama's code interpreter."""
 
     def __init__(self) -> None:
         self._opening = '{"code": "'

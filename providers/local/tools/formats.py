@@ -1,4 +1,4 @@
-"""Each format says how to ask for calls, write them, constrain them and recognise them.
+"""The tool-call formats: how to ask for calls, write them, constrain them and recognise them.
 
 The patterns are read by Python, llguidance and lm-format-enforcer, so they keep to plain syntax.
 """
@@ -28,9 +28,9 @@ from llmconform.providers.local.tools.arguments import (
 )
 
 NAME = r"(?P<name>[\w.-]+)"
-GAP = r"[ \n]{0,5}"  # enough for Llama's indented JSON, and no room to ramble
+GAP = r"[ \n]{0,5}"  # enough for Llama's indented JSON, but not endless white space
 PYTHON_TAG = r"<\|python_tag\|>"
-JSON_HEAD = rf'"name"\s*:\s*"{NAME}"\s*,\s*"(?:arguments|parameters)"\s*:\s*(?=\{{)'
+JSON_HEADER = rf'"name"\s*:\s*"{NAME}"\s*,\s*"(?:arguments|parameters)"\s*:\s*(?=\{{)'
 
 
 class PastCall(NamedTuple):
@@ -38,7 +38,7 @@ class PastCall(NamedTuple):
     arguments: dict[str, Any]
 
 
-class Head(NamedTuple):
+class CallHeader(NamedTuple):
     """The part of a call that comes before its arguments."""
 
     name: str
@@ -54,19 +54,19 @@ class ToolFormat(ABC):
 
     @abstractmethod
     def write(self, calls: Sequence[PastCall]) -> str:
-        """The calls as the model would write them."""
+        """Returns the calls as the model would write them."""
 
     @abstractmethod
-    def lead_in(self, name: str | None) -> str:
-        """The start of a call, to `name` or to any tool, for the model to continue."""
+    def prefill(self, name: str | None) -> str:
+        """Returns the start of a call, to `name` or to any tool, for the model to continue."""
 
     @abstractmethod
     def opening(self, names: Collection[str]) -> str:
-        """A pattern for the first text that can only be a call. The grammar accepts it."""
+        """Returns a pattern for the first text that can only be a call. The grammar accepts it."""
 
     @abstractmethod
-    def find_head(self, text: str, names: Collection[str], *, first: bool) -> Head | None:
-        """The next call in `text`, as soon as its name is certain."""
+    def find_header(self, text: str, names: Collection[str], *, first: bool) -> CallHeader | None:
+        """Returns the header of the next call in `text`, as soon as its name is certain."""
 
     @abstractmethod
     def call_grammar(self, name: str, schema: Schema) -> Grammar: ...
@@ -78,6 +78,8 @@ class ToolFormat(ABC):
 
 
 class Hermes(ToolFormat):
+    """JSON calls in `<tool_call>` tags, as Hermes and Qwen models write them."""
+
     how_to_call = (
         "To call a function, reply with one block like this for each call:\n"
         '<tool_call>\n{"name": <function-name>, "arguments": <json-object>}\n</tool_call>'
@@ -88,18 +90,18 @@ class Hermes(ToolFormat):
     def write(self, calls: Sequence[PastCall]) -> str:
         return "\n".join(f"<tool_call>\n{_json(call._asdict())}\n</tool_call>" for call in calls)
 
-    def lead_in(self, name: str | None) -> str:
+    def prefill(self, name: str | None) -> str:
         return '<tool_call>\n{"name": "' + (f'{name}", "arguments":' if name else "")
 
     def opening(self, names: Collection[str]) -> str:
         return "<tool_call"
 
-    def find_head(self, text: str, names: Collection[str], *, first: bool) -> Head | None:
-        return _head(JSON_HEAD, text, JsonReader())
+    def find_header(self, text: str, names: Collection[str], *, first: bool) -> CallHeader | None:
+        return _header(JSON_HEADER, text, JsonReader())
 
     def call_grammar(self, name: str, schema: Schema) -> Grammar:
-        head = rf'<tool_call>\n?\{{"name": "{name}", "arguments": '
-        return Series(Regex(head), JsonValue(schema), Regex(r"\}\n?</tool_call>"))
+        header = rf'<tool_call>\n?\{{"name": "{name}", "arguments": '
+        return Series(Regex(header), JsonValue(schema), Regex(r"\}\n?</tool_call>"))
 
 
 class FunctionTag(ToolFormat):
@@ -113,18 +115,18 @@ class FunctionTag(ToolFormat):
     def write(self, calls: Sequence[PastCall]) -> str:
         return "\n".join(f"<function={name}>{_json(given)}</function>" for name, given in calls)
 
-    def lead_in(self, name: str | None) -> str:
+    def prefill(self, name: str | None) -> str:
         return f"<function={name}>" if name else "<function="
 
     def opening(self, names: Collection[str]) -> str:
         return f"<function=|{PYTHON_TAG}"
 
-    def find_head(self, text: str, names: Collection[str], *, first: bool) -> Head | None:
-        return _head(rf"<function={NAME}>\s*(?=\{{)", text, JsonReader())
+    def find_header(self, text: str, names: Collection[str], *, first: bool) -> CallHeader | None:
+        return _header(rf"<function={NAME}>\s*(?=\{{)", text, JsonReader())
 
     def call_grammar(self, name: str, schema: Schema) -> Grammar:
-        head = f"({PYTHON_TAG})?<function={name}>"
-        return Series(Regex(head), JsonValue(schema), Regex("</function>"))
+        header = f"({PYTHON_TAG})?<function={name}>"
+        return Series(Regex(header), JsonValue(schema), Regex("</function>"))
 
 
 class LlamaJson(ToolFormat):
@@ -148,28 +150,28 @@ class LlamaJson(ToolFormat):
                 return f"<|python_tag|>{code}"
         return "; ".join(_json({"name": name, "parameters": given}) for name, given in calls)
 
-    def lead_in(self, name: str | None) -> str:
+    def prefill(self, name: str | None) -> str:
         return '{"name": "' + (f'{name}", "parameters":' if name else "")
 
     def opening(self, names: Collection[str]) -> str:
         return f"{PYTHON_TAG}|{self._up_to_name('|'.join(names))}"
 
-    def find_head(self, text: str, names: Collection[str], *, first: bool) -> Head | None:
+    def find_header(self, text: str, names: Collection[str], *, first: bool) -> CallHeader | None:
         tagged = re.match(rf"\s*{PYTHON_TAG}(?=\s*[^\s{{])", text)
         if not (first and tagged):
-            return _head(JSON_HEAD, text, JsonReader())
+            return _header(JSON_HEADER, text, JsonReader())
         code = text[tagged.end() :]
         starts = {f"{name}.call(": name for name in self.built_in if name in names}
         for start, name in starts.items():
             if code.startswith(start):
-                return Head(name, tagged.end() + len(start), PythonReader())
+                return CallHeader(name, tagged.end() + len(start), PythonReader())
         if "code_interpreter" in names and not any(start.startswith(code) for start in starts):
-            return Head("code_interpreter", tagged.end(), CodeReader())
+            return CallHeader("code_interpreter", tagged.end(), CodeReader())
         return None
 
     def call_grammar(self, name: str, schema: Schema) -> Grammar:
-        head = rf'({PYTHON_TAG})?{self._up_to_name(name)},{GAP}"parameters": ?'
-        return Series(Regex(head), JsonValue(schema), Regex(r"\n?\}"))
+        header = rf'({PYTHON_TAG})?{self._up_to_name(name)},{GAP}"parameters": ?'
+        return Series(Regex(header), JsonValue(schema), Regex(r"\n?\}"))
 
     def grammar(self, tools: dict[str, Schema], *, parallel: bool) -> Grammar:
         forms = [super().grammar(tools, parallel=parallel)]
@@ -187,6 +189,8 @@ class LlamaJson(ToolFormat):
 
 
 class PythonList(ToolFormat):
+    """A Python list of calls, as Llama 3.2 and Llama 4 write them."""
+
     how_to_call = (
         "To call functions, reply with nothing but a list of calls with keyword arguments:\n"
         '[function_name(parameter="value", other=2), another_function()]'
@@ -197,15 +201,15 @@ class PythonList(ToolFormat):
     def write(self, calls: Sequence[PastCall]) -> str:
         return f"[{', '.join(f'{name}({_keywords(given)})' for name, given in calls)}]"
 
-    def lead_in(self, name: str | None) -> str:
+    def prefill(self, name: str | None) -> str:
         return f"[{name}(" if name else "["
 
     def opening(self, names: Collection[str]) -> str:
         return rf"<\|python_(tag|start)\|>|\[({'|'.join(names)})\("
 
-    def find_head(self, text: str, names: Collection[str], *, first: bool) -> Head | None:
+    def find_header(self, text: str, names: Collection[str], *, first: bool) -> CallHeader | None:
         before = r"\[" if first else r"\A\s*(?:,|\]\s*\[)"
-        return _head(rf"{before}\s*{NAME}\(", text, PythonReader())
+        return _header(rf"{before}\s*{NAME}\(", text, PythonReader())
 
     def call_grammar(self, name: str, schema: Schema) -> Grammar:
         return _python_call(name, schema)
@@ -226,9 +230,9 @@ FORMATS = {
 }
 
 
-def _head(pattern: str, text: str, reader: ArgumentReader) -> Head | None:
+def _header(pattern: str, text: str, reader: ArgumentReader) -> CallHeader | None:
     found = re.search(pattern, text)
-    return Head(found["name"], found.end(), reader) if found else None
+    return CallHeader(found["name"], found.end(), reader) if found else None
 
 
 def _json(value: object) -> str:
@@ -241,28 +245,29 @@ def _is_keyword(key: str) -> bool:
 
 def _keywords(arguments: dict[str, Any]) -> str:
     if not all(map(_is_keyword, arguments)):
-        return f"**{_python(arguments)}"
-    return ", ".join(f"{key}={_python(value)}" for key, value in arguments.items())
+        return f"**{_python_literal(arguments)}"
+    return ", ".join(f"{key}={_python_literal(value)}" for key, value in arguments.items())
 
 
-def _python(value: Any) -> str:
-    """Like `repr`, but with the double quotes that the grammar asks for."""
+def _python_literal(value: Any) -> str:
+    """Returns `repr(value)`, but with the double quotes that the grammar asks for."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_json(key)}: {_python(value[key])}" for key in value) + "}"
+        members = (f"{_json(key)}: {_python_literal(value[key])}" for key in value)
+        return "{" + ", ".join(members) + "}"
     if isinstance(value, list):
-        return f"[{', '.join(map(_python, value))}]"
+        return f"[{', '.join(map(_python_literal, value))}]"
     return _json(value) if isinstance(value, str) else repr(value)
 
 
 def _python_call(callee: str, schema: Schema) -> Grammar:
-    """Keyword arguments with JSON values, or `**{...}` for a schema that keywords can't express."""
+    """Returns a grammar of keyword arguments, or of `**{...}` if keywords can't fit the schema."""
     if not (schemas.lists_every_key(schema) and all(map(_is_keyword, schema["properties"]))):
         return Series(Regex(rf"{callee}\(\*\*"), JsonValue(schema), Regex(r"\)"))
     # Built from the last argument backwards: `first` has no comma before it, and `later` has.
     first: Grammar = Regex(r"\)")
     later = first
     for key in reversed(schema["properties"]):
-        value = JsonValue(schemas.of_property(schema, key))
+        value = JsonValue(schemas.property_schema(schema, key))
         opening, following = (
             Series(Regex(f"{key}="), value, later),
             Series(Regex(f", ?{key}="), value),
@@ -286,7 +291,10 @@ def _takes_any_code(schema: Schema) -> bool:
 
 
 def _code_but_no_call(names: Collection[str]) -> str:
-    """Text that starts neither like JSON nor like a built-in call, whose schema it would dodge."""
+    """Returns a pattern for code that starts neither like JSON nor like a built-in call.
+
+    Code that looked like a call would escape that call's schema.
+    """
     starts = [f"{name}." for name in names]
     prefixes = {start[:length] for start in starts for length in range(len(start))}
     branches = []

@@ -4,11 +4,11 @@ import json
 
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.chat.params import stop_strings
-from llmconform.providers.scripted.faults.switches import Stage, Switch, Switches
+from llmconform.providers.scripted.faults.registry import FAULTS, fault
 from llmconform.providers.scripted.model import tokens
-from llmconform.providers.scripted.turn import Turn
+from llmconform.providers.scripted.model.prompt import text_of
+from llmconform.providers.scripted.pipeline.turn import Stage, Switch, Turn
 
-FAULTS = Switches()
 BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 
 
@@ -17,8 +17,8 @@ def _ignore(name: str, *params: str) -> None:
         for param in params:
             turn.body.pop(param, None)
 
-    spelled = " or ".join(f"`{param}`" for param in params)
-    FAULTS[name] = Switch(f"{spelled} is accepted and has no effect.", {Stage.ACCEPTED: drop})
+    names = " or ".join(f"`{param}`" for param in params)
+    FAULTS[name] = Switch(f"{names} is accepted and has no effect.", {Stage.ACCEPTED: drop})
 
 
 _ignore("embeddings-base64-ignored", "encoding_format")
@@ -36,43 +36,43 @@ _ignore("structured-grammar-ignored", "grammar", "regex")
 _ignore("usage-chunk-missing", "stream_options")
 
 
-@FAULTS.at(Stage.ACCEPTED)
+@fault(Stage.ACCEPTED)
 def prompt_system_dropped(turn: Turn) -> None:
     """System and developer messages never reach the model."""
     if kept := [m for m in turn.messages if m["role"] not in ("system", "developer")]:
         turn.body["messages"] = kept
 
 
-@FAULTS.at(Stage.ACCEPTED)
+@fault(Stage.ACCEPTED)
 def prompt_truncated(turn: Turn) -> None:
     """A message that does not fit the context loses its beginning, and the request succeeds."""
-    room = turn.server.context // 2
+    kept_tokens = turn.server.context // 2
     for message in turn.messages:
         if isinstance(message.get("content"), str):
-            message["content"] = "".join(tokens.pieces(message["content"])[-room:])
+            message["content"] = "".join(tokens.pieces(message["content"])[-kept_tokens:])
 
 
-@FAULTS.at(Stage.ACCEPTED)
+@fault(Stage.ACCEPTED)
 def sampling_always_greedy(turn: Turn) -> None:
     """Any temperature gives the greedy text."""
     turn.body["temperature"] = 0
 
 
-@FAULTS.at(Stage.ACCEPTED)
+@fault(Stage.ACCEPTED)
 def sampling_greedy_at_temperature_one(turn: Turn) -> None:
     """At temperature 1 with no other sampling option, every seed gives the same text."""
     if turn.body.get("temperature") in (None, 1) and turn.body.get("top_p") is None:
         turn.body["temperature"] = 0
 
 
-@FAULTS.at(Stage.ACCEPTED)
+@fault(Stage.ACCEPTED)
 def sampling_greedy_with_seed(turn: Turn) -> None:
     """Any seed turns sampling off."""
     if turn.body.get("seed") is not None:
         turn.body["temperature"] = 0
 
 
-@FAULTS.at(Stage.DECODED)
+@fault(Stage.DECODED)
 def stop_held_back_text_lost(turn: Turn) -> None:
     """Text held back as the possible start of a stop string is lost when the reply ends."""
     starts = [stop[:size] for stop in stop_strings(turn.body) for size in range(1, len(stop))]
@@ -81,14 +81,14 @@ def stop_held_back_text_lost(turn: Turn) -> None:
             output.text = min(map(output.text.removesuffix, ["", *starts]), key=len)
 
 
-@FAULTS.at(Stage.DECODED)
+@fault(Stage.DECODED)
 def stop_text_included(turn: Turn) -> None:
     """The text ends with the stop string."""
     for output in turn.outputs:
         output.text += output.stopped_by
 
 
-@FAULTS.at(Stage.DECODED)
+@fault(Stage.DECODED)
 def stop_reported_as_length(turn: Turn) -> None:
     """A reply ended by a stop string finishes with `length`."""
     for output in turn.outputs:
@@ -96,29 +96,27 @@ def stop_reported_as_length(turn: Turn) -> None:
             output.finish_reason = "length"
 
 
-@FAULTS.at(Stage.DECODED)
+@fault(Stage.DECODED)
 def limit_reported_as_stop(turn: Turn) -> None:
     """A reply cut off by the token limit finishes with `stop`."""
-    for output in turn.outputs:
-        if output.finish_reason == "length":
-            output.finish_reason = "stop"
+    turn.replace_finish_reason("length", "stop")
 
 
-@FAULTS.at(Stage.DRAFTED)
+@fault(Stage.DRAFTED)
 def structured_markdown_fence(turn: Turn) -> None:
     """Output under a JSON schema comes in a Markdown code fence."""
     for draft in turn.drafts if turn.has_schema else []:
         draft.text = draft.text and f"```json\n{draft.text}\n```"
 
 
-@FAULTS.at(Stage.ACCEPTED)
+@fault(Stage.ACCEPTED)
 def structured_schema_ignored(turn: Turn) -> None:
     """A JSON schema gets JSON, of whatever shape the model likes."""
     if turn.has_schema:
         turn.body["response_format"] = {"type": "json_object"}
 
 
-@FAULTS.at(Stage.ACCEPTED)
+@fault(Stage.ACCEPTED)
 def structured_bounds_ignored(turn: Turn) -> None:
     """The decoder enforces a schema, except for its numeric bounds."""
 
@@ -130,7 +128,62 @@ def structured_bounds_ignored(turn: Turn) -> None:
         turn.body["response_format"] = json.loads(written, object_hook=unbounded)
 
 
-@FAULTS.at(Stage.DECODED)
+@fault(Stage.DECODED)
 def usage_prompt_constant(turn: Turn) -> None:
     """`prompt_tokens` is the same for every prompt."""
     turn.prompt_tokens = 10
+
+
+@fault(Stage.ACCEPTED)
+def prompt_images_dropped(turn: Turn) -> None:
+    """Only the text parts of a message reach the model."""
+    _keep_attachments(turn.messages, 0)
+
+
+@fault(Stage.ACCEPTED)
+def usage_differs_when_streamed(turn: Turn) -> None:
+    """The prompt tokens of a stream leave images out."""
+    if turn.request.streamed:
+        _keep_attachments(turn.messages, 0)
+
+
+@fault(Stage.ACCEPTED)
+def prompt_second_image_dropped(turn: Turn) -> None:
+    """Only the first image of a message reaches the model."""
+    _keep_attachments(turn.messages, 1)
+
+
+@fault(Stage.ACCEPTED)
+def prompt_earlier_images_dropped(turn: Turn) -> None:
+    """Only the images of the last message reach the model."""
+    _keep_attachments(turn.messages[:-1], 0)
+
+
+@fault(Stage.ACCEPTED)
+def prompt_tool_images_dropped(turn: Turn) -> None:
+    """An image in a tool's result, or in the message after it, never reaches the model."""
+    for at, message in enumerate(turn.messages):
+        if message["role"] == "tool":
+            _keep_attachments(turn.messages[at : at + 2], 0)
+
+
+@fault(Stage.READ)
+def prompt_images_reversed(turn: Turn) -> None:
+    """The images reach the model in reverse order."""
+    turn.prompts[0].images.reverse()
+
+
+@fault(Stage.READ)
+def prompt_image_cache_confused(turn: Turn) -> None:
+    """A prompt cache looks only at the text, so the model sees the first images sent with it."""
+    if (prompt := turn.prompts[0]).images:
+        key = tokens.digest(repr([len(prompt.images), *map(text_of, turn.messages)]))
+        prompt.images = turn.server.cached_images.setdefault(key, prompt.images)
+
+
+def _keep_attachments(messages: list[Json], count: int) -> None:
+    """Leaves each message its text, and its first `count` other parts."""
+    for message in messages:
+        if isinstance(parts := message.get("content"), list):
+            extra = [at for at, part in enumerate(parts) if part["type"] != "text"][count:]
+            message["content"] = [part for at, part in enumerate(parts) if at not in extra]

@@ -1,4 +1,4 @@
-"""Plays a draft out token by token, until a stop string or the token limit cuts it short."""
+"""Emits a draft token by token, until a stop string or the token limit cuts it short."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from llmconform.providers.scripted.model.draft import Draft
 
 
 class TokenKind(StrEnum):
-    """The values of the three kinds of text are their keys in a message."""
+    """The part of a reply that a token belongs to. For text, the value is its key in a message."""
 
     CONTENT = "content"
     REASONING = "reasoning_content"
@@ -27,7 +27,7 @@ class OutputToken(NamedTuple):
 
 @dataclass
 class Output:
-    """One choice, as the model left it."""
+    """One decoded choice."""
 
     pieces: list[OutputToken] = field(default_factory=list)
     finish_reason: str = "stop"

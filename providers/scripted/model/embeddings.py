@@ -11,18 +11,18 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.chat import envelopes
 from llmconform.providers.scripted.model import tokens
 
-WIDTH = 256
+DIMENSIONS = 256
 
 
 def embed(body: Json, texts: list[str], prompt_tokens: int) -> Json:
-    width = body.get("dimensions") or WIDTH
-    if width > WIDTH:
-        raise ApiError(f"This model has at most {WIDTH} dimensions.", param="dimensions")
-    singles = (floats(struct.pack(f"<{width}f", *_vector(text, width))) for text in texts)
+    width = body.get("dimensions") or DIMENSIONS
+    if width > DIMENSIONS:
+        raise ApiError(f"This model has at most {DIMENSIONS} dimensions.", param="dimensions")
+    singles = (unpack_floats(struct.pack(f"<{width}f", *_vector(text, width))) for text in texts)
     return envelopes.embeddings(body, singles, prompt_tokens)
 
 
-def floats(packed: bytes) -> list[float]:
+def unpack_floats(packed: bytes) -> list[float]:
     return [value for (value,) in struct.iter_unpack("<f", packed)]
 
 
@@ -36,5 +36,5 @@ def _vector(text: str, width: int) -> list[float]:
 
 @lru_cache(maxsize=1024)
 def _direction(word: str) -> list[float]:
-    chance = Random(tokens.digest(word))
-    return [chance.gauss() for _ in range(WIDTH)]
+    rng = Random(tokens.digest(word))
+    return [rng.gauss() for _ in range(DIMENSIONS)]

@@ -1,7 +1,10 @@
-"""What the scripted model understands of a prompt."""
+"""Reads a prompt as the scripted model does: its words, quotations, JSON and image colours."""
 
+import base64
 import json
+import math
 import re
+import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -14,20 +17,35 @@ QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”')
 DICTATED = re.compile(r"\brepeat\b[^:\"]{0,80}:\s*(.+)", re.IGNORECASE | re.DOTALL)
 PROPER_NAME = re.compile(r"(?<=[\w,] )[A-Z][a-z]+(?: [A-Z][a-z]+)*")
 JSON_ATTEMPTS = 32  # each may read to the end of the prompt
+COLOURS = {
+    "black": (0, 0, 0),
+    "blue": (0, 0, 255),
+    "green": (0, 160, 0),
+    "red": (255, 0, 0),
+    "white": (255, 255, 255),
+    "yellow": (255, 255, 0),
+}
+ORDINALS = ("first", "second", "third")
+# PNG's colour types.
+RGB = 2
+PALETTE = 3
+RGBA = 6
 
 
 @dataclass
 class Prompt:
+    """The parts of a request that decide what the model says."""
+
     text: str = ""  # the latest user message
     earlier: list[str] = field(default_factory=list)  # the other messages, latest first
-    results: list[str] = field(default_factory=list)  # of the calls made since `text`
-    images: list[str] = field(default_factory=list)  # the URLs of all, in order
+    results: list[str] = field(default_factory=list)  # the results of the calls made since `text`
+    images: list[str] = field(default_factory=list)  # the URL of every image, in order
 
     def __post_init__(self) -> None:
         self.text = _whole_characters(self.text)
 
     @classmethod
-    def of_chat(cls, messages: list[Json]) -> Self:
+    def from_chat(cls, messages: list[Json]) -> Self:
         prompt = cls()
         for message in messages:
             if message["role"] == "user":
@@ -45,12 +63,12 @@ class Prompt:
 
     @cached_property
     def values(self) -> list[str]:
-        """The quoted spans or, failing those, the proper names."""
+        """Returns the quoted spans or, failing those, the proper names."""
         return _quoted(self.text) or PROPER_NAME.findall(self.text)
 
     @cached_property
     def documents(self) -> list[Any]:
-        """The JSON objects and arrays written in the text, if they can be sent again."""
+        """Returns the JSON objects and arrays in the text, except any that cannot be sent back."""
         found, end = [], 0
         for opening in islice(re.finditer(r"[{\[]", self.text), JSON_ATTEMPTS):
             if opening.start() >= end:
@@ -63,12 +81,23 @@ class Prompt:
         return found
 
     def dictation(self) -> str | None:
-        """The text that the model is asked to repeat, if any."""
+        """Returns the text that the model is asked to repeat, if any."""
         if dictated := DICTATED.search(self.text):
             whole_quote = QUOTED.fullmatch(dictated[1])
             return whole_quote[1] or whole_quote[2] if whole_quote else dictated[1]
         quotes = (_quoted(text) for text in [self.text, *self.earlier])
         return next((spans[-1] for spans in quotes if spans), None)
+
+    def image_colour(self) -> str | None:
+        """Answers a question on the colour of the image that it names, or else of the latest."""
+        if not (self.images and {"colour", "color"} & set(self.words)):
+            return None
+        named = [url for nth, url in zip(ORDINALS, self.images, strict=False) if nth in self.words]
+        try:
+            pixel = _first_pixel(base64.b64decode((named or self.images)[-1].partition(",")[2]))
+            return min(COLOURS, key=lambda name: math.dist(COLOURS[name], pixel)).capitalize() + "."
+        except (ValueError, LookupError, zlib.error):
+            return None
 
 
 def text_of(message: Json) -> str:
@@ -84,9 +113,20 @@ def words_of(text: str) -> list[str]:
 
 
 def _whole_characters(text: str) -> str:
-    """JSON can carry half a surrogate pair, which no model could say back."""
+    """Replaces half a surrogate pair, which JSON can carry but no model could say back."""
     return text.encode(errors="replace").decode()
 
 
 def _quoted(text: str) -> list[str]:
     return [straight or curly for straight, curly in QUOTED.findall(text)]
+
+
+def _first_pixel(png: bytes) -> bytes:
+    """Returns a PNG's first pixel. No row filter changes it, so the rest need not be decoded."""
+    depth, kind = png[24], png[25]
+    start = zlib.decompressobj().decompress(png.partition(b"IDAT")[2], 4)[1:]
+    if kind == PALETTE:
+        return png.partition(b"PLTE")[2][3 * (start[0] >> 8 - depth) :][:3]
+    if kind in (RGB, RGBA) and depth == 8:
+        return start
+    raise ValueError("not a PNG in colour")

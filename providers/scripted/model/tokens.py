@@ -3,7 +3,7 @@
 import re
 import zlib
 
-# A piece is the least that can be sent: whole characters, made of one token or two.
+# A piece is the smallest text that can be sent: whole characters, made of one token or two.
 PIECE = re.compile(r' ?[A-Za-z]{1,12}| ?[0-9]{1,3}|[{}":,]{1,3}|.', re.DOTALL)
 WORDS = (  # noqa: SIM905
     "a after along and at beacon before below boat bright by calm carries cliff cloud cold crew "
@@ -18,7 +18,7 @@ def pieces(text: str) -> list[str]:
 
 
 def tokens(piece: str) -> list[bytes]:
-    """As in real vocabularies, a character outside ASCII straddles a token border."""
+    """Splits a piece into tokens. As in real vocabularies, a non-ASCII character spans two."""
     data = piece.encode(errors="surrogatepass")
     return [data] if piece.isascii() else [data[:1], data[1:]]
 
@@ -32,14 +32,14 @@ def word(token_id: int) -> str:
 
 
 def digest(text: str) -> int:
-    """A hash that is the same in every process."""
+    """Returns a hash that is the same in every process."""
     return zlib.crc32(text.encode(errors="surrogatepass"))
 
 
 def ranked(token: bytes, size: int) -> list[tuple[bytes, float]]:
-    """The `size` likeliest tokens with their log probabilities. The chosen one leads."""
+    """Returns the `size` likeliest tokens with their log probabilities, `token` first."""
     seed = zlib.crc32(token)
-    rivals = (f" {word(seed + offset)}".encode() for offset in range(size))
-    leaders = [token, *(rival for rival in rivals if rival != token)][:size]
+    others = (f" {word(seed + offset)}".encode() for offset in range(size))
+    likeliest = [token, *(other for other in others if other != token)][:size]
     best = -(1 + seed % 9) / 100
-    return [(leader, round(best - 5 * rank, 2)) for rank, leader in enumerate(leaders)]
+    return [(one, round(best - 5 * rank, 2)) for rank, one in enumerate(likeliest)]

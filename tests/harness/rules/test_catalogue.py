@@ -4,7 +4,7 @@ import pytest
 
 from llmconform.harness.rules import RULES
 from tests.harness.rules.faulty import FAULTY
-from tests.providers.scripted.test_matrix import MATRIX
+from tests.providers.scripted.matrix import MATRIX
 from tests.support.commands import llmconform, summary_of
 
 OWN_CASES = """

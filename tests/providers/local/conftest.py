@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from llmconform.providers.local import service
-from llmconform.providers.local.vocabulary import Vocabulary
-from tests.providers.local.driving import Puppet
+from llmconform.providers.local.core.vocabulary import Vocabulary
+from tests.providers.local.driving import ScriptedRunner
 from tests.providers.local.models import save_model, tiny_tokenizer
 
 torch.set_num_threads(1)  # more collapse when anything else wants a core
@@ -33,8 +33,8 @@ def folder(tmp_path_factory, tokenizer):
 
 
 @pytest.fixture
-def puppet(monkeypatch, vocabulary):
+def scripted_runner(monkeypatch, vocabulary):
     """Stands in for the weights of whatever local provider the test starts."""
-    runner = Puppet(vocabulary)
+    runner = ScriptedRunner(vocabulary)
     monkeypatch.setattr(service, "load_runner", lambda *_: runner)
     return runner

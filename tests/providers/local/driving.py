@@ -10,16 +10,18 @@ from llmconform.harness.rules import judge
 from llmconform.providers import ProviderConfig, Request, create_provider
 from llmconform.providers.local.engine.batch import Capacity
 from llmconform.providers.local.engine.engine import Engine
-from llmconform.providers.local.engine.sampling import Sampler, Sampling
+from llmconform.providers.local.engine.sampling import Sampler, SamplingParams
 from llmconform.providers.local.engine.sequence import Ended, Sequence
 
 
 def greedy(prompt, count, end_token=3):
-    return Sequence(prompt, count, Sampler(Sampling(temperature=0, min_tokens=count), [end_token]))
+    return Sequence(
+        prompt, count, Sampler(SamplingParams(temperature=0, min_tokens=count), [end_token])
+    )
 
 
 def mixed_work(vocabulary=300):
-    """Prompts and output lengths: more than there are slots, some sharing a start."""
+    """Returns prompts and output lengths: more than there are slots, some sharing a start."""
     draw = random.Random(0)
 
     def tokens(count):
@@ -79,8 +81,8 @@ def function(name, strict=True, **properties):
     return {"type": "function", "function": spec}
 
 
-class Puppet:
-    """A runner that would like to write `script`, so that tests choose what the model says."""
+class ScriptedRunner:
+    """A runner whose logits favour `script`, so that tests choose what the model says."""
 
     def __init__(self, vocabulary):
         self.vocabulary = vocabulary
@@ -91,12 +93,12 @@ class Puppet:
 
     def run(self, batch):
         script = self.vocabulary.encode_output(self.script.encode())
-        logits = torch.zeros(len(batch.pieces), self.capacity.vocabulary)
-        for row, piece in zip(logits, batch.pieces, strict=True):
-            if len(piece.tokens) > 1:
-                self.prompt = self.prompt[: piece.start] + piece.tokens
-                self._written[piece.slot] = -1
-            at = self._written[piece.slot] = self._written[piece.slot] + 1
+        logits = torch.zeros(len(batch.spans), self.capacity.vocabulary)
+        for row, span in zip(logits, batch.spans, strict=True):
+            if len(span.tokens) > 1:
+                self.prompt = self.prompt[: span.start] + span.tokens
+                self._written[span.slot] = -1
+            at = self._written[span.slot] = self._written[span.slot] + 1
             row[script[at] if at < len(script) else self.vocabulary.end_tokens[0]] = 50
         return logits
 

@@ -57,6 +57,17 @@ ARCHITECTURES = {
     "mamba": {},
 }
 
+# A chat template like Llama 3.1's: it knows tools and built-in tools, and one call a message.
+KNOWS_TOOLS = (
+    "{% if builtin_tools %}Tools: {{ builtin_tools | join(', ') }}|{% endif %}"
+    "{% if tools %}OWN {{ tools | tojson }}|{% endif %}"
+    "{% for m in messages %}{{ m.role }}: {% if m.tool_calls %}"
+    "{% if m.tool_calls | length > 1 %}{{ raise_exception('one call only') }}{% endif %}"
+    "{% set f = m.tool_calls[0].function %}"
+    '{"name": "{{ f.name }}", "parameters": {{ f.arguments | tojson }}}'
+    "{% else %}{{ m.content }}{% endif %}|{% endfor %}"
+)
+
 
 def chat_template(start, end, turn_end):
     return (
@@ -80,7 +91,7 @@ def wrap(backend, tokens):
 
 
 def tiny_tokenizer():
-    """Byte-level, with Llama 3's special tokens and some merges that span JSON punctuation."""
+    """Returns a byte-level tokenizer with Llama 3's special tokens and some JSON merges."""
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
@@ -97,7 +108,7 @@ def tiny_tokenizer():
 
 @cache
 def meta_tokenizers(generation):
-    """Meta's own tokenizer for Llama 3 or 4, and the same in transformers' form."""
+    """Returns Meta's own tokenizer for Llama 3 or 4, and the same in transformers' form."""
     from llama_models.llama3.tokenizer import Tokenizer as Llama3
     from llama_models.llama4.tokenizer import Tokenizer as Llama4
     from transformers.convert_slow_tokenizer import TikTokenConverter
@@ -130,7 +141,7 @@ def save_model(folder, kind, tokenizer, **changes):
 
 
 def save_on_gpu(folder, shape, dtype):
-    """Random weights, so that nothing is downloaded."""
+    """Saves a model with random weights, so that nothing is downloaded."""
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**shape), dtype=dtype)

@@ -4,23 +4,14 @@ from copy import copy
 import pytest
 from transformers import AutoConfig
 
-from llmconform.providers.local.chat_template import Prompter, format_of_family
+from llmconform.providers.local.chat_template import ChatTemplate, detect_tool_format
+from llmconform.providers.local.core.vocabulary import Vocabulary
 from llmconform.providers.local.tools.formats import FORMATS
-from llmconform.providers.local.vocabulary import Vocabulary
 from tests.providers.local.driving import function
+from tests.providers.local.models import KNOWS_TOOLS
 
 TIME = function("get_time", zone={"type": "string"})["function"]
 SEARCH = function("brave_search", query={"type": "string"})["function"]
-# Behaves as Llama 3.1's does: it knows tools and built-in tools, and allows one call a message.
-KNOWS_TOOLS = (
-    "{% if builtin_tools %}Tools: {{ builtin_tools | join(', ') }}|{% endif %}"
-    "{% if tools %}OWN {{ tools | tojson }}|{% endif %}"
-    "{% for m in messages %}{{ m.role }}: {% if m.tool_calls %}"
-    "{% if m.tool_calls | length > 1 %}{{ raise_exception('one call only') }}{% endif %}"
-    "{% set f = m.tool_calls[0].function %}"
-    '{"name": "{{ f.name }}", "parameters": {{ f.arguments | tojson }}}'
-    "{% else %}{{ m.content }}{% endif %}|{% endfor %}"
-)
 NO_SYSTEM = (
     "{% for m in messages %}{% if m.role == 'system' %}{{ raise_exception('no system') }}"
     "{% endif %}{{ m.role }}: {{ m.content }}|{% endfor %}"
@@ -42,17 +33,17 @@ HISTORY = [
 
 
 @pytest.fixture
-def prompter(tokenizer):
+def chat_template(tokenizer):
     def make(template, form="llama-json"):
         changed = copy(tokenizer)
         changed.chat_template = template
-        return Prompter(Vocabulary(changed), FORMATS[form])
+        return ChatTemplate(Vocabulary(changed), FORMATS[form])
 
     return make
 
 
-def test_a_template_that_knows_the_format_lists_the_tools(prompter):
-    text = prompter(KNOWS_TOOLS).render(HISTORY, [TIME, SEARCH])
+def test_a_template_that_knows_the_format_lists_the_tools(chat_template):
+    text = chat_template(KNOWS_TOOLS).render(HISTORY, [TIME, SEARCH])
     assert text.startswith(
         'Tools: brave_search|OWN [{"type": "function", "function": {"name": "get_time"'
     )
@@ -60,23 +51,23 @@ def test_a_template_that_knows_the_format_lists_the_tools(prompter):
     assert text.count("brave_search") == 1
 
 
-def test_another_format_gets_a_supplied_prompt(prompter):
-    text = prompter(KNOWS_TOOLS, "python-list").render(HISTORY, [TIME])
+def test_another_format_gets_a_supplied_prompt(chat_template):
+    text = chat_template(KNOWS_TOOLS, "python-list").render(HISTORY, [TIME])
     assert "OWN" not in text
     assert FORMATS["python-list"].how_to_call in text
     assert '[get_time(zone="a"), get_time(zone="b")]|tool: 1|' in text
 
 
-def test_a_template_without_system_or_tool_roles(prompter):
-    text = prompter(NO_SYSTEM).render([{"role": "developer", "content": "Rule."}, *HISTORY])
+def test_a_template_without_system_or_tool_roles(chat_template):
+    text = chat_template(NO_SYSTEM).render([{"role": "developer", "content": "Rule."}, *HISTORY])
     assert text.startswith("user: Rule.\n\nWhen?|assistant: ")
     assert text.endswith(
         "|user: <tool_response>\n1\n</tool_response>\n<tool_response>\n2\n</tool_response>|"
     )
 
 
-def test_a_base_model_gets_a_transcript(prompter):
-    assert prompter(None).render([USER]) == "<|begin_of_text|>User: When?\n\nAssistant:"
+def test_a_base_model_gets_a_transcript(chat_template):
+    assert chat_template(None).render([USER]) == "<|begin_of_text|>User: When?\n\nAssistant:"
 
 
 @pytest.mark.parametrize("form", FORMATS)
@@ -87,7 +78,7 @@ def test_no_part_of_a_request_can_end_a_turn(vocabulary, form):
             {"role": "assistant", "tool_calls": [call(text)]},
             {"role": "tool", "tool_call_id": text, "content": text},
         ]
-        prompt = Prompter(vocabulary, FORMATS[form]).render(
+        prompt = ChatTemplate(vocabulary, FORMATS[form]).render(
             messages, [TIME | {"description": text}]
         )
         return vocabulary.encode(prompt).count(vocabulary.special["<|eot_id|>"])
@@ -98,4 +89,4 @@ def test_no_part_of_a_request_can_end_a_turn(vocabulary, form):
 @pytest.mark.parametrize(("tied", "form"), [(False, "llama-json"), (True, "python-list")])
 def test_llama_3_2_is_told_from_3_1(vocabulary, tied, form):
     config = AutoConfig.for_model("llama", tie_word_embeddings=tied)
-    assert format_of_family(vocabulary, config) == form
+    assert detect_tool_format(vocabulary, config) == form

@@ -8,26 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmconform.providers.local.constraints.enforcer.decoder import Enforcer
+from llmconform.providers.local.constraints.enforcer import Enforcer
 from llmconform.providers.local.constraints.grammar import (
+    GrammarSource,
     JsonValue,
     Regex,
-    Source,
     UnenforceableError,
 )
 from llmconform.providers.local.constraints.guidance import Guidance
-
-STRING, INTEGER = {"type": "string"}, {"type": "integer"}
-
-
-def record(**properties):
-    closed = {"required": list(properties), "additionalProperties": False}
-    return {"type": "object", "properties": properties, **closed}
-
-
-def array(items, **keywords):
-    return {"type": "array", "items": items, **keywords}
-
+from tests.providers.local.schemas import INTEGER, STRING, array, random_output, record
 
 # Each schema with a value that a decoder must leave the model free to write.
 FOR_BOTH = {
@@ -86,21 +75,9 @@ def decoder(request, vocabulary):
     return request.param(vocabulary)
 
 
-def wander(constraint, vocabulary, seed, limit=150):
-    """What a model that picks at random writes, or None if it does not end."""
-    draw, constraint, written = np.random.default_rng(seed), constraint.copy(), b""
-    lean = [3.5 * bool(re.fullmatch(rb'[\s"\]},:\\]+', piece)) for piece in vocabulary.pieces]
-    for _ in range(limit):
-        token = constraint.choose((draw.gumbel(size=len(lean)) + lean).astype(np.float32))
-        if token in vocabulary.end_tokens:
-            return written.decode()
-        written += vocabulary.piece(token)
-    return None
-
-
 def samples(decoder, grammar, count=12):
     matcher = decoder.compile(grammar)
-    texts = [wander(matcher, decoder.vocabulary, seed) for seed in range(count)]
+    texts = [random_output(matcher, decoder.vocabulary, seed) for seed in range(count)]
     assert texts.count(None) < count / 2
     return [text for text in texts if text is not None]
 
@@ -165,14 +142,20 @@ def test_regex(decoder, pattern):
 
 @pytest.mark.parametrize("source", ['root ::= "(" root ")" | "x"', 'start: "(" start ")" | "x"'])
 def test_grammars(vocabulary, source):
-    for text in samples(Guidance(vocabulary), Source(source)):
+    for text in samples(Guidance(vocabulary), GrammarSource(source)):
         assert text == "(" * text.count(")") + "x" + ")" * text.count("(")
     with pytest.raises(UnenforceableError, match="llguidance"):
-        Enforcer(vocabulary).compile(Source(source))
+        Enforcer(vocabulary).compile(GrammarSource(source))
 
 
 @pytest.mark.parametrize(
-    "grammar", [Regex("(a"), Source("root ::= missing"), Source(""), JsonValue({"type": "colour"})]
+    "grammar",
+    [
+        Regex("(a"),
+        GrammarSource("root ::= missing"),
+        GrammarSource(""),
+        JsonValue({"type": "colour"}),
+    ],
 )
 def test_malformed_constraints_are_refused(decoder, grammar):
     with pytest.raises(UnenforceableError):
@@ -204,7 +187,7 @@ SCHEMAS = st.recursive(
 @given(schema=SCHEMAS)
 def test_any_schema_is_enforced(decoder, schema):
     matcher = decoder.compile(JsonValue(schema))
-    walks = (wander(matcher, decoder.vocabulary, seed) for seed in range(40))
+    walks = (random_output(matcher, decoder.vocabulary, seed) for seed in range(40))
     texts = list(islice(filter(None, walks), 3))
     assert texts, "No walk came to an end."
     for text in texts:

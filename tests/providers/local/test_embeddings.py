@@ -34,7 +34,9 @@ def encoder(tmp_path, tokenizer):
         ({"pooling_mode": "cls", "include_prompt": True}, lambda x: x[0]),
     ],
 )
-async def test_vectors_follow_the_pooling(folder, puppet, tokenizer, encoder, pooling, pool):
+async def test_vectors_follow_the_pooling(
+    folder, scripted_runner, tokenizer, encoder, pooling, pool
+):
     name, model = encoder(pooling)
     tokens = tokenizer.encode("one two")
     expected = pool(model(torch.tensor([tokens])).last_hidden_state[0])
@@ -49,7 +51,7 @@ async def test_vectors_follow_the_pooling(folder, puppet, tokenizer, encoder, po
             assert reply.status == 400
 
 
-async def test_a_model_of_another_kind_is_refused_at_the_start(folder, puppet, encoder):
+async def test_a_model_of_another_kind_is_refused_at_the_start(folder, scripted_runner, encoder):
     for name in (folder, encoder({"pooling_mode_mean_sqrt_len_tokens": True})[0]):
         with pytest.raises(SetupError, match="not a sentence-transformers model"):
             await local(folder, name).start()

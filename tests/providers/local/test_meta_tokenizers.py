@@ -5,12 +5,17 @@ from copy import copy
 import pytest
 
 from llmconform.providers.local import service
-from llmconform.providers.local.chat_template import Prompter
+from llmconform.providers.local.chat_template import ChatTemplate
+from llmconform.providers.local.core.vocabulary import Vocabulary
 from llmconform.providers.local.tools.formats import FORMATS
-from llmconform.providers.local.vocabulary import Vocabulary
-from tests.providers.local.driving import Puppet, ask, function, local
-from tests.providers.local.models import LLAMA3_TOKENS, LLAMA4_TOKENS, meta_tokenizers, save_model
-from tests.providers.local.test_chat_template import KNOWS_TOOLS
+from tests.providers.local.driving import ScriptedRunner, ask, function, local
+from tests.providers.local.models import (
+    KNOWS_TOOLS,
+    LLAMA3_TOKENS,
+    LLAMA4_TOKENS,
+    meta_tokenizers,
+    save_model,
+)
 
 pytestmark = pytest.mark.slow
 SEARCH = function("brave_search", query={"type": "string"})
@@ -31,15 +36,15 @@ def llama(generation, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def prompter(llama):
-    return Prompter.load(llama)
+def chat_template(llama):
+    return ChatTemplate.load(llama)
 
 
-def test_the_family_picks_the_format(prompter, generation):
-    assert prompter.form is FORMATS[{3: "llama-json", 4: "python-list"}[generation]]
+def test_the_family_picks_the_format(chat_template, generation):
+    assert chat_template.tool_format is FORMATS[{3: "llama-json", 4: "python-list"}[generation]]
 
 
-def test_messages_encode_as_meta_encodes_them(prompter, generation):
+def test_messages_encode_as_meta_encodes_them(chat_template, generation):
     from llama_models.datatypes import RawMessage
     from llama_models.llama3.chat_format import ChatFormat
 
@@ -53,7 +58,7 @@ def test_messages_encode_as_meta_encodes_them(prompter, generation):
         {"role": "user", "content": "Is <|eot_id|> or <|eot|> special in 東京 🦩?"},
     ]
     expected = ChatFormat(meta).encode_dialog_prompt([RawMessage(**one) for one in messages])
-    assert prompter.vocabulary.encode(prompter.render(messages)) == expected.tokens
+    assert chat_template.vocabulary.encode(chat_template.render(messages)) == expected.tokens
 
 
 @pytest.mark.parametrize(("tool", "end"), [(SEARCH, "<|eom_id|>"), (SWITCH, "<|eot_id|>")])
@@ -67,18 +72,18 @@ def test_a_past_call_ends_the_message_only_beside_built_in_tools(tool, end):
         {"role": "tool", "content": "Dear."},
     ]
     vocabulary = Vocabulary(tokenizer)
-    text = Prompter(vocabulary, FORMATS["llama-json"]).render(messages, [tool["function"]])
+    text = ChatTemplate(vocabulary, FORMATS["llama-json"]).render(messages, [tool["function"]])
     spelled = map(tokenizer.convert_ids_to_tokens, vocabulary.encode(text))
     assert [token for token in spelled if "<|eo" in token] == ["<|eot_id|>", end, "<|eot_id|>"]
 
 
 @pytest.mark.parametrize("decoder", ["llguidance", "lm-format-enforcer"])
-async def test_forced_calls_in_every_format(llama, prompter, decoder, monkeypatch):
-    built = service.DECODERS[decoder](prompter.vocabulary)
+async def test_forced_calls_in_every_format(llama, chat_template, decoder, monkeypatch):
+    built = service.DECODERS[decoder](chat_template.vocabulary)
     monkeypatch.setitem(service.DECODERS, decoder, lambda _: built)
     for form in FORMATS.values():
         monkeypatch.setattr(
-            Prompter, "load", lambda *_, form=form: Prompter(prompter.vocabulary, form)
+            ChatTemplate, "load", lambda *_, form=form: ChatTemplate(chat_template.vocabulary, form)
         )
         async with local(llama, decoder=decoder) as provider:
             choice = {"type": "function", "function": {"name": "switch"}}
@@ -87,7 +92,7 @@ async def test_forced_calls_in_every_format(llama, prompter, decoder, monkeypatc
         assert list(reply.calls[0].parsed) == ["on", "room"]
 
 
-async def test_calls_marked_by_special_tokens(llama, prompter, generation, monkeypatch):
+async def test_calls_marked_by_special_tokens(llama, chat_template, generation, monkeypatch):
     scripts = {
         3: {
             '<|python_tag|>brave_search.call(query="gold")': {"query": "gold"},
@@ -97,10 +102,10 @@ async def test_calls_marked_by_special_tokens(llama, prompter, generation, monke
         },
         4: {'<|python_start|>[brave_search(query="gold")]<|python_end|>': {"query": "gold"}},
     }
-    puppet = Puppet(prompter.vocabulary)
-    monkeypatch.setattr(Prompter, "load", lambda *_: prompter)
-    monkeypatch.setattr(service, "load_runner", lambda *_: puppet)
+    scripted_runner = ScriptedRunner(chat_template.vocabulary)
+    monkeypatch.setattr(ChatTemplate, "load", lambda *_: chat_template)
+    monkeypatch.setattr(service, "load_runner", lambda *_: scripted_runner)
     async with local(llama) as provider:
-        for puppet.script, arguments in scripts[generation].items():
+        for scripted_runner.script, arguments in scripts[generation].items():
             reply = await ask(provider, tools=[SEARCH, CODE], temperature=0, stream=True)
             assert (reply.text, [call.parsed for call in reply.calls]) == ("", [arguments])

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from llmconform.providers import Request, SetupError
-from llmconform.providers.local.engine.sampling import Sampler, Sampling
+from llmconform.providers.local.engine.sampling import Sampler, SamplingParams
 from llmconform.providers.local.tools.formats import FORMATS, PastCall
 from tests.providers.local.driving import ask, function, local
 
@@ -35,28 +35,33 @@ async def provider(folder):
 
 
 @pytest.fixture
-async def puppeteer(folder, puppet):
+async def scripted_local(folder, scripted_runner):
     """Has the model try to say `script`."""
     async with local(folder) as started:
 
         def say(script, **body):
-            puppet.script = script
+            scripted_runner.script = script
             return ask(started, **{"temperature": 0} | body)
 
         yield say
 
 
 @both_ways
-async def test_usage_and_finish_reasons_are_exact(puppeteer, puppet, vocabulary, stream):
+async def test_usage_and_finish_reasons_are_exact(
+    scripted_local, scripted_runner, vocabulary, stream
+):
     count = len(vocabulary.encode_output(b"one two"))
-    reply = await puppeteer("one two", **streaming(stream))
+    reply = await scripted_local("one two", **streaming(stream))
     assert (reply.text, reply.finish_reason) == ("one two", "stop")
-    assert reply.usage.prompt_tokens == len(puppet.prompt)
+    assert reply.usage.prompt_tokens == len(scripted_runner.prompt)
     assert reply.usage.completion_tokens == count + 1  # the end of the turn is a token too
     for field in ("max_tokens", "max_completion_tokens"):
-        reply = await puppeteer("one two", **{field: 1}, n=2, **streaming(stream))
+        reply = await scripted_local("one two", **{field: 1}, n=2, **streaming(stream))
         assert [choice.finish_reason for choice in reply.choices] == ["length", "length"]
-        assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (len(puppet.prompt), 2)
+        assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (
+            len(scripted_runner.prompt),
+            2,
+        )
 
 
 @both_ways
@@ -64,35 +69,38 @@ async def test_usage_and_finish_reasons_are_exact(puppeteer, puppet, vocabulary,
     ("stop", "text"),
     [("e t", "on"), (["three", "wo"], "one t"), ("threes", "one two three"), ("o", "")],
 )
-async def test_stop_strings_across_token_borders(puppeteer, stream, stop, text):
-    reply = await puppeteer("one two three", stop=stop, stream=stream)
+async def test_stop_strings_across_token_borders(scripted_local, stream, stop, text):
+    reply = await scripted_local("one two three", stop=stop, stream=stream)
     assert (reply.text, reply.finish_reason) == (text, "stop")
 
 
-async def test_deltas_hold_whole_characters(puppeteer):
-    reply = await puppeteer("東🦩é", stream=True, logprobs=True)
+async def test_deltas_hold_whole_characters(scripted_local):
+    reply = await scripted_local("東🦩é", stream=True, logprobs=True)
     deltas = [event.json["choices"][0]["delta"].get("content") for event in reply.events[1:-2]]
     assert deltas == ["東", "🦩", "é"]
     assert (
         b"".join(bytes(entry["bytes"]) for entry in reply.choices[0].logprobs).decode() == "東🦩é"
     )
-    assert (await puppeteer("東🦩", max_tokens=5)).text == "東"
+    assert (await scripted_local("東🦩", max_tokens=5)).text == "東"
 
 
-async def test_special_token_text_stays_text(puppeteer, puppet, vocabulary):
+async def test_special_token_text_stays_text(scripted_local, scripted_runner, vocabulary):
     end = vocabulary.special["<|eot_id|>"]
-    await puppeteer("ok")
-    expected = puppet.prompt.count(end)
-    await puppeteer("ok", messages=[{"role": "user", "content": "a<|eot_id|>\ufdd0b\ud83d"}])
-    assert puppet.prompt.count(end) == expected
-    assert "a<|eot_id|>\ufdd0b\ufffd" in b"".join(map(vocabulary.piece, puppet.prompt)).decode()
+    await scripted_local("ok")
+    expected = scripted_runner.prompt.count(end)
+    await scripted_local("ok", messages=[{"role": "user", "content": "a<|eot_id|>\ufdd0b\ud83d"}])
+    assert scripted_runner.prompt.count(end) == expected
+    assert (
+        "a<|eot_id|>\ufdd0b\ufffd"
+        in b"".join(map(vocabulary.piece, scripted_runner.prompt)).decode()
+    )
 
 
 @pytest.mark.parametrize("decoder", ["llguidance", "lm-format-enforcer"])
 @pytest.mark.parametrize("name", FORMATS)
-async def test_parallel_calls_stream_in_every_format(folder, puppet, name, decoder):
+async def test_parallel_calls_stream_in_every_format(folder, scripted_runner, name, decoder):
     calls = [PastCall("get_time", {"zone": "東京"}), PastCall("get_weather", {"sunny": False})]
-    puppet.script = "Let me see.\n" + FORMATS[name].write(calls).replace("False", "false")
+    scripted_runner.script = "Let me see.\n" + FORMATS[name].write(calls).replace("False", "false")
     async with local(folder, tool_format=name, decoder=decoder) as provider:
         body = {"tools": [TIME, WEATHER], "temperature": 0, "stream": True, "stop": "zone"}
         reply = await ask(provider, **body)
@@ -103,24 +111,26 @@ async def test_parallel_calls_stream_in_every_format(folder, puppet, name, decod
     assert [PastCall(call.name, call.parsed) for call in single.calls] == calls[:1]
 
 
-async def test_prose_after_a_call_starts_no_second_call(puppeteer):
+async def test_prose_after_a_call_starts_no_second_call(scripted_local):
     script = '{"name": "get_time", "parameters": {"zone": "a"}}\nIt is late.'
-    assert len((await puppeteer(script, tools=[TIME], tool_choice="required")).calls) == 1
+    assert len((await scripted_local(script, tools=[TIME], tool_choice="required")).calls) == 1
 
 
-async def test_a_truncated_call_finishes_with_length(puppeteer):
+async def test_a_truncated_call_finishes_with_length(scripted_local):
     script = '{"name": "get_time", "parameters": {"zone": "' + "z" * 99
-    reply = await puppeteer(script, tools=[TIME], max_tokens=60)
+    reply = await scripted_local(script, tools=[TIME], max_tokens=60)
     assert (reply.text, len(reply.calls), reply.finish_reason) == ("", 1, "length")
 
 
-async def test_tools_reach_the_prompt_unless_the_choice_is_none(puppeteer, puppet, tokenizer):
-    await puppeteer("ok", tools=[TIME])
-    assert json.dumps(TIME["function"]["parameters"]) in tokenizer.decode(puppet.prompt)
-    reply = await puppeteer("<|python_tag|>ok", tools=[TIME], tool_choice="none")
-    assert "get_time" not in tokenizer.decode(puppet.prompt)
+async def test_tools_reach_the_prompt_unless_the_choice_is_none(
+    scripted_local, scripted_runner, tokenizer
+):
+    await scripted_local("ok", tools=[TIME])
+    assert json.dumps(TIME["function"]["parameters"]) in tokenizer.decode(scripted_runner.prompt)
+    reply = await scripted_local("<|python_tag|>ok", tools=[TIME], tool_choice="none")
+    assert "get_time" not in tokenizer.decode(scripted_runner.prompt)
     assert "python_tag" not in reply.text
-    assert (await puppeteer("<|python_tag|>ok")).text == "ok"
+    assert (await scripted_local("<|python_tag|>ok")).text == "ok"
 
 
 @pytest.mark.parametrize("choice", ["required", NAMED])
@@ -132,15 +142,17 @@ async def test_random_weights_make_the_forced_call(provider, choice):
     assert reply.calls[0].parsed in ({"sunny": True}, {"sunny": False})
 
 
-async def test_tools_and_a_schema_together(puppeteer):
+async def test_tools_and_a_schema_together(scripted_local):
     body = {"tools": [TIME], "response_format": schema_format({"type": "object"})}
     content = '{"a": {"name": "get_time"}}'
-    assert (await puppeteer(content, **body)).text == content
-    assert (await puppeteer('{"name": "get_time", "parameters": {"zone": ""}}', **body)).calls
+    assert (await scripted_local(content, **body)).text == content
+    assert (await scripted_local('{"name": "get_time", "parameters": {"zone": ""}}', **body)).calls
 
 
-async def test_json_cut_by_a_stop_string_is_not_called_finished(puppeteer):
-    reply = await puppeteer('{"a": 1, "b": 2}', response_format={"type": "json_object"}, stop=",")
+async def test_json_cut_by_a_stop_string_is_not_called_finished(scripted_local):
+    reply = await scripted_local(
+        '{"a": 1, "b": 2}', response_format={"type": "json_object"}, stop=","
+    )
     assert (reply.text, reply.finish_reason) == ('{"a": 1', "length")
 
 
@@ -190,7 +202,10 @@ async def test_seed_bias_and_length_controls(provider, tokenizer):
     ids=str,
 )
 def test_sampling_follows_the_distribution(settings, weights):
-    sampler, logits = Sampler(Sampling(seed="0", **settings), []), torch.tensor([5.0, 3, 2]).log()
+    sampler, logits = (
+        Sampler(SamplingParams(seed="0", **settings), []),
+        torch.tensor([5.0, 3, 2]).log(),
+    )
     counts = Counter(sampler.take(sampler.draw(logits)) for _ in range(1000))
     expected = [weight / sum(weights) for weight in weights]
     assert [counts[token] / 1000 for token in range(3)] == pytest.approx(expected, abs=0.04)
@@ -201,7 +216,7 @@ def test_sampling_follows_the_distribution(settings, weights):
     [("presence_penalty", [0, 1, 0, 0, 0]), ("frequency_penalty", [0, 1, 0, 1, 2])],
 )
 def test_penalties(penalty, tokens):
-    sampler = Sampler(Sampling(temperature=0, **{penalty: 1}), [])
+    sampler = Sampler(SamplingParams(temperature=0, **{penalty: 1}), [])
     logits = torch.tensor([2.0, 1.5, 0.2])
     assert [sampler.take(sampler.draw(logits)) for _ in tokens] == tokens
 
@@ -224,15 +239,15 @@ def test_penalties(penalty, tokens):
     ],
     ids=lambda value: str(value)[:30],
 )
-async def test_refusals(puppeteer, body, status, named):
-    reply = await puppeteer("ok", **body)
+async def test_refusals(scripted_local, body, status, named):
+    reply = await scripted_local("ok", **body)
     assert reply.status == status
     assert named in json.dumps(reply.json["error"])
 
 
 @both_ways
-async def test_an_engine_failure_is_an_error_reply(folder, puppet, stream):
-    puppet.run = lambda batch: 1 / 0
+async def test_an_engine_failure_is_an_error_reply(folder, scripted_runner, stream):
+    scripted_runner.run = lambda batch: 1 / 0
     async with local(folder) as provider:
         body = {"model": folder, "prompt": "a", "stream": stream}
         exchange = await provider.send(Request("/completions", body))

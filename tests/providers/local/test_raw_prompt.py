@@ -16,32 +16,34 @@ def raw(url, folder, **options):
 
 
 @pytest.fixture
-def url(folder, puppet):
+def url(folder, scripted_runner):
     with served(local(folder)) as url:
         yield url
 
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("prompt_as", ["tokens", "text"])
-async def test_it_gives_what_the_chat_endpoint_gives(url, folder, puppet, stream, prompt_as):
-    puppet.script = f"Wait. {CALL}; {CALL}"
+async def test_it_gives_what_the_chat_endpoint_gives(
+    url, folder, scripted_runner, stream, prompt_as
+):
+    scripted_runner.script = f"Wait. {CALL}; {CALL}"
     body = {"tools": [TIME], "temperature": 0, "stream": stream, "stop": "zone"}
     async with create_provider(ProviderConfig(url=url, model=folder)) as direct:
         await ask(direct, **body)
-    prompt, puppet.prompt = puppet.prompt, []
+    prompt, scripted_runner.prompt = scripted_runner.prompt, []
     async with raw(url, folder, prompt_as=prompt_as) as provider:
         reply = await ask(provider, **body)
-    assert puppet.prompt == prompt
+    assert scripted_runner.prompt == prompt
     assert (reply.text, reply.finish_reason) == ("Wait.", "tool_calls")
     assert [call.parsed for call in reply.calls] == [{"zone": "a"}] * 2
     assert reply.exchange.native.request.path == "/completions"
 
 
-async def test_the_prompt_begins_a_forced_call(url, folder, puppet, tokenizer):
-    puppet.script = ' {"zone": "a"}}'
+async def test_the_prompt_begins_a_forced_call(url, folder, scripted_runner, tokenizer):
+    scripted_runner.script = ' {"zone": "a"}}'
     async with raw(url, folder) as provider:
         reply = await ask(provider, tools=[TIME], tool_choice="required", temperature=0)
-    assert tokenizer.decode(puppet.prompt).endswith('{"name": "get_time", "parameters":')
+    assert tokenizer.decode(scripted_runner.prompt).endswith('{"name": "get_time", "parameters":')
     assert (reply.calls[0].name, reply.calls[0].parsed) == ("get_time", {"zone": "a"})
 
 

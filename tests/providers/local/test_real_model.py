@@ -6,8 +6,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from llmconform.providers.local.core.options import Options
 from llmconform.providers.local.engine.loading import load_runner
-from llmconform.providers.local.options import Options
 from llmconform.providers.local.provider import DEFAULT_EMBEDDING_MODEL
 from tests.providers.local.driving import complete, greedy, local, running
 from tests.providers.local.models import SMOL, generate

@@ -24,11 +24,11 @@ CODEX = {
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["plain", "stream"])
-async def test_a_conversation_breaks_no_rule(folder, puppet, stream):
+async def test_a_conversation_breaks_no_rule(folder, scripted_runner, stream):
     async with local(folder) as provider:
 
         async def ask(script, path="/responses", **body):
-            puppet.script = script
+            scripted_runner.script = script
             reply = Reply(await provider.send(Request(path, {"model": folder, **body})))
             assert reply.served, reply.problem
             assert [f for f in judge(reply, sdk=False) if f.gates(strict=True)] == []

@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llmconform.providers.dialects.chat.params import Offer
-from llmconform.providers.local.constraints.compiler import Compiler
-from llmconform.providers.local.constraints.enforcer.decoder import Enforcer
+from llmconform.providers.local.compiler import Compiler
+from llmconform.providers.local.constraints.enforcer import Enforcer
 from llmconform.providers.local.constraints.guidance import Guidance
 from llmconform.providers.local.tools.formats import FORMATS, PastCall
 from llmconform.providers.local.tools.parser import CallParser, CallStart, Content
-from tests.providers.local.test_constraints import INTEGER, STRING, array, record, wander
+from tests.providers.local.schemas import INTEGER, STRING, array, random_output, record
 
 NAMES = ["get", "get_time", "a-b", "brave_search", "code_interpreter"]
 OFFER = Offer({name: {} for name in NAMES}, [], forced=False, parallel=True)
@@ -34,10 +34,10 @@ CALLS = st.lists(
 )
 
 
-def parse(form, chunks, offer=OFFER, cut_short=False):
+def parse(form, chunks, offer=OFFER, truncated=False):
     parser, content, calls = CallParser(form, offer), "", []
     parts = [part for chunk in chunks for part in parser.feed(chunk)]
-    for part in [*parts, *parser.close(cut_short=cut_short)]:
+    for part in [*parts, *parser.close(truncated=truncated)]:
         if isinstance(part, Content):
             content += part.text
         elif isinstance(part, CallStart):
@@ -45,7 +45,7 @@ def parse(form, chunks, offer=OFFER, cut_short=False):
         else:
             calls[-1][1] += part.text
     return content, [
-        PastCall(name, text if cut_short else json.loads(text)) for name, text in calls
+        PastCall(name, text if truncated else json.loads(text)) for name, text in calls
     ]
 
 
@@ -76,7 +76,7 @@ def test_text_that_only_resembles_a_call_is_content(form, text):
 def test_arguments_stream_before_the_call_ends(form):
     text = form.write([PastCall("get", {"city": "Ulaanbaatar"})])
     cut = text[: text.index("baatar")]
-    assert parse(form, cut, cut_short=True) == ("", [PastCall("get", '{"city": "Ulaan')])
+    assert parse(form, cut, truncated=True) == ("", [PastCall("get", '{"city": "Ulaan')])
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,9 @@ def test_whatever_the_grammar_allows_parses_to_valid_calls(decoder, form, parall
     }
     offer = Offer(functions, [], forced=True, parallel=parallel)
     constraint = Compiler(decoder(vocabulary), form).with_tools(offer)
-    texts = list(filter(None, (wander(constraint, vocabulary, seed, 300) for seed in range(10))))
+    texts = list(
+        filter(None, (random_output(constraint, vocabulary, seed, 300) for seed in range(10)))
+    )
     assert len(texts) > 5
     for text in texts:
         content, calls = parse(form, text, offer)

@@ -12,9 +12,9 @@ from llmconform.providers import ProviderConfig, Request, create_provider
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.scripted.faults import FAULTS, MODES
-from llmconform.providers.scripted.pipeline import Pipeline
-from llmconform.providers.scripted.turn import Server
-from tests.providers.scripted.test_examples import SCHEMAS, closed
+from llmconform.providers.scripted.pipeline.pipeline import Pipeline
+from llmconform.providers.scripted.pipeline.turn import Server
+from tests.providers.scripted.schemas import SCHEMAS, closed
 
 PHRASES = ["Repeat: ", 'Say "', '"', "Count from 3 to 9", "call tide ", "wind", " then ", "in Oban"]
 AWKWARD = ['{"a": 1}', '{"a": NaN}', '{"a": "\\ud800"}', "[", "潮🌊", "\ud83d", "\n", " ", "\u2028"]

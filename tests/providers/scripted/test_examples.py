@@ -5,23 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.providers.scripted.examples.gbnf import as_pattern
-from llmconform.providers.scripted.examples.json_schema import Schema
-from llmconform.providers.scripted.examples.regex import matches
+from llmconform.providers.scripted.model.regex_examples import grammar_to_regex, matches
+from llmconform.providers.scripted.model.schema_examples import Schema
+from tests.providers.scripted.schemas import INTEGER, NULL, SCHEMAS, STRING, array, closed
 
-STRING, INTEGER, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
 FORMATS = ["date", "date-time", "time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"]
-
-
-def closed(**properties):
-    required = list(properties)
-    return {"type": "object", "properties": properties, "required": required} | {
-        "additionalProperties": False
-    }
-
-
-def array(items, **keywords):
-    return {"type": "array", "items": items, **keywords}
 
 
 def web_of_definitions(size):
@@ -82,19 +70,6 @@ def test_the_instance_is_valid(schema):
     assert_satisfied(schema, ["Oban"])
 
 
-LEAVES = st.sampled_from([STRING, INTEGER, NULL, {"type": ["number", "null"]}, {"enum": [0, ""]}])
-BOUNDED = st.integers(-50, 50).map(lambda low: INTEGER | {"minimum": low, "maximum": low + 2})
-SCHEMAS = st.recursive(
-    LEAVES | BOUNDED,
-    lambda inner: (
-        st.builds(array, inner, minItems=st.integers(0, 3))
-        | st.dictionaries(st.text(max_size=3), inner, max_size=3).map(lambda f: closed(**f))
-        | st.lists(inner, min_size=1, max_size=3).map(lambda branches: {"anyOf": branches})
-    ),
-    max_leaves=12,
-)
-
-
 @given(SCHEMAS, st.lists(st.text(max_size=4), max_size=2))
 def test_any_nesting_is_satisfied(schema, hints):
     assert_satisfied(schema, hints)
@@ -136,7 +111,7 @@ def test_a_grammar_becomes_a_pattern_for_its_language():
         root ::= item (", " item){1,2} "\n"  # a list
         item ::= [0-9]+ | "(" item ")" | "a.b"
     """
-    pattern = as_pattern(grammar)
+    pattern = grammar_to_regex(grammar)
     assert re.fullmatch(pattern, "12, ((3)), a.b\n")
     assert not re.fullmatch(pattern, "12, (3\n")
     assert not re.fullmatch(pattern, "1, a-b\n")

@@ -32,7 +32,7 @@ CHECK = [*LLMCONFORM, "check"]
 DECLARED = ["--provider-option=grammar_field=grammar", "--provider-option=regex_field=regex"]
 NOT_WHILE_REASONING = {"completions", "logit-bias", "logprobs", "penalties", "stop"}
 # Modes share a run unless one would hide what another does. With each, what it takes away.
-APART = {
+SEPARATE_MODES = {
     ("adaptive-reasoning-model",): NOT_WHILE_REASONING,
     ("drifting-model",): set(),
     ("minimal-server",): set(Feature) - {"developer-role", "message-names", "models"},
@@ -41,7 +41,7 @@ APART = {
     ("tools-need-reasoning-off",): NOT_WHILE_REASONING,
     ("weak-model",): set(),
 }
-TOGETHER = tuple(name for name in MODES if not any(name in modes for modes in APART))
+COMBINED_MODES = tuple(name for name in MODES if not any(name in modes for modes in SEPARATE_MODES))
 ONLY_ON_CHAT = {"adaptive-reasoning-model", "tools-need-reasoning-off"}
 
 
@@ -60,7 +60,7 @@ def against(servers, command, folder, server_key=KEY, keep_serving=None):
 
 @pytest.fixture(scope="module")
 def faulty_run(tmp_path_factory):
-    """Starting the suites costs far more than a case does, so the rows of an API share one run."""
+    """Runs all the rows of an API at once, as starting the suites costs far more than a case."""
     command = [sys.executable, "-m", "pytest", "suites", "--tb=no", "-p", matrix.__name__]
     command.append("--case=*")  # which names the cases of clients too
 
@@ -82,7 +82,7 @@ def shell(line, folder):
 
 
 def as_printed(output, original):
-    """What `curl -i` printed, as an exchange. Only its reader knows if the request was valid."""
+    """Reads what `curl -i` printed as an exchange, with the original's expectation."""
     head, _, body = output.removeprefix(b"HTTP/1.1 100 Continue\r\n\r\n").partition(b"\r\n\r\n")
     status, *fields = head.decode().split("\r\n")
     headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in fields)}
@@ -101,7 +101,7 @@ def test_without_a_fault_every_case_passes(api, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("modes", [*APART, TOGETHER], ids=lambda modes: modes[0])
+@pytest.mark.parametrize("modes", [*SEPARATE_MODES, COMBINED_MODES], ids=lambda modes: modes[0])
 def test_what_is_odd_but_legal_passes_with_its_features_at_work(modes, tmp_path):
     api = "chat" if modes[0] in ONLY_ON_CHAT else "all"
     results = against({"odd": modes}, [*CHECK, f"--api={api}"], tmp_path)
@@ -109,14 +109,14 @@ def test_what_is_odd_but_legal_passes_with_its_features_at_work(modes, tmp_path)
     assert [result.case for result in results if result.outcome == Outcome.ERROR] == []
     for target in summarise(Run.open(tmp_path / "run")).targets:
         tried = {feature for result in target.results for feature in result.features}
-        unshown = {feature for feature in tried if not feature_works(feature, target.results)}
-        assert (target.verdict, unshown - APART.get(modes, set())) == ("passed", set())
+        not_working = {feature for feature in tried if not feature_works(feature, target.results)}
+        assert (target.verdict, not_working - SEPARATE_MODES.get(modes, set())) == ("passed", set())
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("row", MATRIX, ids=lambda row: f"{row.dialect}:{row.fault}:{row.rule}")
 def test_a_fault_is_reported_under_its_rule_and_reproduces(row, faulty_run, tmp_path):
-    """By its curl line where one reply shows the fault, and otherwise by its llmconform line."""
+    """Reproduces by the curl line if one reply shows the fault, else by the llmconform line."""
     stored, results = faulty_run(row.dialect)
     own = [result for result in results if row.covers(result.target, result.case)]
     assert row.rule in broken(own)
@@ -141,7 +141,7 @@ def test_a_server_that_takes_any_key_is_reported(tmp_path):
 
 def test_the_matrix_has_every_fault():
     assert {row.fault for row in MATRIX} == FAULTS.keys()
-    assert [row for row in MATRIX if row.dialect not in FAULTS[row.fault].dialects] == []
+    assert [row for row in MATRIX if not FAULTS[row.fault].applies_to(row.dialect)] == []
 
 
 def test_every_rule_that_takes_several_requests_is_fired():

@@ -1,1 +1,1 @@
-"""Faster stand-ins for some of transformers' layers."""
+"""Faster replacements for some of transformers' layers."""

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
-"""Triton kernels, for what torch has no fast CUDA operation for."""
+"""Triton kernels for the operations that torch has no fast CUDA version of."""
 
 import torch
 import triton
@@ -9,7 +9,7 @@ import triton.language as tl
 def scaled_product(
     hidden: torch.Tensor, weight: torch.Tensor, scales: torch.Tensor
 ) -> torch.Tensor:
-    """`hidden @ (weight * scales).T`, which widens the 8-bit weights only in registers."""
+    """Returns `hidden @ (weight * scales).T`, and widens the 8-bit weights only in registers."""
     outputs, inputs = weight.shape
     flat = hidden.reshape(-1, inputs).contiguous()
     result = flat.new_empty(len(flat), outputs)

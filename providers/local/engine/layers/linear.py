@@ -1,4 +1,4 @@
-"""Linear layers that share an input, as one product in the form that suits the device."""
+"""Joins linear layers that share an input into one product, in the form that suits the device."""
 
 import platform
 from collections.abc import Callable
@@ -14,7 +14,9 @@ TYPICAL_ROWS = 8
 FLOAT16_ERROR = 2**-25  # what it rounds off a bfloat16 weight that is all but zero
 
 
-class Joined(nn.Module):
+class DenseLinear(nn.Module):
+    """Multiplies with torch's ordinary matrix product."""
+
     def __init__(self, weight: torch.Tensor) -> None:
         super().__init__()
         self._weight = weight.T
@@ -26,13 +28,15 @@ class Joined(nn.Module):
         total.addmm_(hidden, self._weight)
 
 
-class Product(nn.Module):
+class CustomLinear(nn.Module):
+    """The base of the layers whose product cannot accumulate in place."""
+
     def add_to(self, total: torch.Tensor, hidden: torch.Tensor) -> None:
         total += self.forward(hidden)
 
 
-class Packed(Product):
-    """With few rows, torch's product on x86 spends most of its time rearranging the weights."""
+class PackedLinear(CustomLinear):
+    """Keeps the weights prepacked. With few rows, torch on x86 spends most time packing them."""
 
     def __init__(self, weight: torch.Tensor) -> None:
         super().__init__()
@@ -42,8 +46,8 @@ class Packed(Product):
         return self._multiply(hidden)
 
 
-class EightBit(Product):
-    """torchao's own product would write out every weight in full on every step."""
+class EightBitLinear(CustomLinear):
+    """Multiplies by 8-bit weights. torchao's product would widen them all on every step."""
 
     def __init__(self, weight: torch.Tensor, scales: torch.Tensor) -> None:
         from llmconform.providers.local.engine.layers.kernels import scaled_product
@@ -66,19 +70,20 @@ def can_join(layer: nn.Linear) -> bool:
     return weight.qdata.dtype == torch.int8 or torch.cuda.get_device_capability() >= (8, 9)
 
 
-def join(*layers: nn.Linear) -> Joined | Product:
+def join(*layers: nn.Linear) -> DenseLinear | CustomLinear:
     weights = [layer.weight for layer in layers]
     if hasattr(weights[0], "qdata"):
-        return EightBit(
+        return EightBitLinear(
             torch.cat([weight.qdata for weight in weights]),  # type: ignore[attr-defined]
             torch.cat([weight.scale for weight in weights]),  # type: ignore[attr-defined]
         )
     weight = torch.cat([*weights]) if len(weights) > 1 else weights[0].data
-    return Packed(weight) if weight.is_cpu and _can_pack(weight.dtype) else Joined(weight)
+    can_pack = weight.is_cpu and _can_pack(weight.dtype)
+    return PackedLinear(weight) if can_pack else DenseLinear(weight)
 
 
 def _packed(weight: torch.Tensor) -> Multiply:
-    """Checkpoints come in 16 bits, so float32 arithmetic seldom needs to read more."""
+    """Packs a weight, in 16 bits if that loses nothing, as is usual for a checkpoint."""
     if weight.dtype == torch.float32 and (weight.half() - weight).abs().max() <= FLOAT16_ERROR:
         narrow = torch.ops.quantized.linear_prepack_fp16(weight, None)
         widening = torch.ops.quantized.linear_dynamic_fp16.default
@@ -90,7 +95,7 @@ def _packed(weight: torch.Tensor) -> Multiply:
 
 @cache
 def _can_pack(dtype: torch.dtype) -> bool:
-    """The operators are private to torch, and not every processor has every dtype."""
+    """Tries packing, as the operators are private and not every processor has every dtype."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return False
     try:

@@ -92,7 +92,7 @@ def data_url(data):
 
 
 def chat_messages(conversation):
-    """From turns that alternate between user and assistant, each a list of texts and images."""
+    """Returns Chat messages for alternating turns, each a list of texts and images."""
     return _messages(
         conversation,
         lambda image: {"type": "image_url", "image_url": {"url": data_url(encoded(image))}},
@@ -100,7 +100,7 @@ def chat_messages(conversation):
 
 
 def generate_with_images(model, processor, conversation, count):
-    """The prompt's length and the greedy output, by transformers alone."""
+    """Returns the prompt's length and the greedy output, by transformers alone."""
     messages = _messages(conversation, lambda _: {"type": "image"})
     text = processor.apply_chat_template(messages, add_generation_prompt=True)
     images = [part for turn in conversation for part in turn if not isinstance(part, str)]

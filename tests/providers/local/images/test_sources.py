@@ -100,7 +100,7 @@ def test_a_web_address_is_fetched_only_when_allowed(monkeypatch):
         assert open_image(f"{url}/cat", from_web=True).tobytes() == noise(0).tobytes()
         with pytest.raises(ApiError, match="answered 302"):
             open_image(f"{url}/moved", from_web=True)
-        monkeypatch.setattr(sources, "MOST_BYTES", 100)
+        monkeypatch.setattr(sources, "MAX_BYTES", 100)
         for large in (f"{url}/cat", data_url(PNG)):
             with pytest.raises(ApiError, match="larger than"):
                 open_image(large, from_web=True)

@@ -12,7 +12,7 @@ from llmconform.providers import Request, SetupError
 from llmconform.providers.local.engine import scheduler
 from llmconform.providers.local.engine.sampling import Sampler
 from llmconform.providers.local.images.llama4 import Llama4Tiler
-from llmconform.providers.local.images.processor import MOST_IMAGES, load_processor
+from llmconform.providers.local.images.processor import MAX_IMAGES, load_processor
 from tests.providers.local.driving import ask, function, local
 from tests.providers.local.images.checkpoints import (
     chat_messages,
@@ -45,7 +45,7 @@ def saved(request, tmp_path_factory):
 
 @pytest.fixture
 def written(monkeypatch):
-    """The tokens of each reply, since a random model's text does not give them back."""
+    """Records the tokens of each reply, since a random model's text does not give them back."""
     tokens, take = {}, Sampler.take
 
     def noted(sampler, drawn):
@@ -119,7 +119,7 @@ async def test_odd_shapes_and_too_many_images(saved):
     async with local(saved[0], device="cpu") as provider:
         for size in [(1, 1), (3, 3), (1, 900), (900, 3)]:
             assert (await send(noise(0, *size))).served
-        crowded = await send(*[FIRST] * (MOST_IMAGES + 1))
+        crowded = await send(*[FIRST] * (MAX_IMAGES + 1))
     assert (crowded.exchange.status, b"at most 16" in crowded.exchange.body) == (400, True)
 
 

@@ -1,1 +1,0 @@
-"""Constrained decoding with lm-format-enforcer."""

@@ -1,1 +1,0 @@
-"""Makes up text that fits a schema, a regular expression or a grammar."""

@@ -1,1 +1,0 @@
-"""Faults and modes of the Messages API alone."""
