@@ -17,7 +17,11 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.load_peers import PEERS, Reported
-from llmconform.harness.bench.calibration.accuracy import errors, fetch_truth, running_metronome
+from llmconform.harness.bench.calibration.accuracy import (
+    fetch_truth,
+    running_metronome,
+    timing_errors,
+)
 from llmconform.harness.stats import spread
 from llmconform.harness.store.run import Run
 
@@ -97,7 +101,7 @@ class Bench:
             [stage], truth = run.rows("stages"), fetch_truth(self.url)
             ttft, tpot, client = stage["ttft_ms"], stage["tpot_ms"], stage["client"]
             self.add_row(name, Reported(ttft["p50"], ttft["p99"], tpot["p50"]), truth, used)
-            ttft, tpot = errors(run.rows("samples"), truth)
+            ttft, tpot = timing_errors(run.rows("samples"), truth)
             print(f"{name}: valid {stage['valid']}, TTFT error {ttft['p50']}, {ttft['p99']} ms")
             if not extra:
                 yield "invalid stages", not stage["valid"], 0

@@ -14,7 +14,11 @@ from statistics import median
 
 from benchmarks.load import SERVER_CORE, Check, Footprint, footprint, report_checks
 from benchmarks.load_peers import vllm_rs
-from llmconform.harness.bench.calibration.accuracy import errors, fetch_truth, running_metronome
+from llmconform.harness.bench.calibration.accuracy import (
+    fetch_truth,
+    running_metronome,
+    timing_errors,
+)
 from llmconform.harness.stats import percentile
 from llmconform.harness.store.run import Run
 from tests.servers.launch import MODEL, free_port, llama_server
@@ -57,7 +61,7 @@ def _cost_round(
     requests = options.waves * streams
     with running_metronome(100, tpot_ms) as url:
         run, used = ours(url, scratch, *streams_of(streams), "--requests", requests)
-        ttft, _ = errors(run.rows("samples"), fetch_truth(url))
+        ttft, _ = timing_errors(run.rows("samples"), fetch_truth(url))
         tools = {"llmconform": used}
         if options.vllm_rs:
             place = url.removesuffix("/v1"), options.tokenizer, Path(scratch)

@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from functools import partial
 
-from llmconform.harness.bench.options import Length
+from llmconform.harness.bench.workload.units import Length
 from llmconform.harness.config.option_types import amount, count, several
 
 TTFT_MS = 100
@@ -33,10 +33,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmconform.harness.bench.calibration.accuracy import errors, fetch_truth, running_metronome
+    from llmconform.harness.bench.calibration.accuracy import (
+        fetch_truth,
+        running_metronome,
+        timing_errors,
+    )
     from llmconform.harness.bench.calibration.metronome import MODEL
-    from llmconform.harness.bench.plan import BenchPlan, Load
     from llmconform.harness.bench.runner import run_benchmark
+    from llmconform.harness.bench.workload.plan import BenchPlan, Load
     from llmconform.harness.bench.workload.requests import Workload
     from llmconform.harness.config.targets import Target
     from llmconform.harness.store.run import Manifest, Run
@@ -60,7 +64,7 @@ def run(options: argparse.Namespace) -> int:
             raise stopped
         truth, samples = fetch_truth(url), list(folder.rows("samples"))
         stages = [
-            (row, errors((s for s in samples if s["stage"] == row["stage"]), truth))
+            (row, timing_errors((s for s in samples if s["stage"] == row["stage"]), truth))
             for row in stage_rows(folder)
         ]
     print(calibration_text(stages))

@@ -1,4 +1,4 @@
-"""What a plan may cost, before anything is sent, and keeping a stage within a token budget."""
+"""Estimates the tokens that a plan will use, and keeps a stage within a budget of them."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -7,8 +7,7 @@ from itertools import accumulate
 from statistics import fmean
 from typing import NamedTuple
 
-from llmconform.harness.bench.load.driver import WorkerLoad
-from llmconform.harness.bench.plan import BenchPlan, Load
+from llmconform.harness.bench.workload.plan import BenchPlan, Load, WorkerLoad
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN, input_tokens, output_limit
 from llmconform.providers.core.exchange import Request, encode_json
@@ -27,38 +26,36 @@ class StageCost(NamedTuple):
 
 def estimates(plan: BenchPlan) -> Iterator[StageCost]:
     for workload in plan.workloads:
-        sizes = list(_one_round(workload, cautious=False))
+        sizes = list(_request_sizes(workload, cautious=False))
         for load in map(Load.sized, plan.loads):
             requests = load.requests and load.warmup + load.requests
             tokens_in, tokens_out = map(fmean, zip(*sizes[:requests], strict=True))
-            name, unit = (
-                WorkerLoad(load, workload).name,
-                "conversation" if workload.dialogue else "request",
-            )
-            yield StageCost(name, requests, tokens_in, tokens_out, unit)
+            unit = "conversation" if workload.multi_turn else "request"
+            yield StageCost(WorkerLoad(load, workload).name, requests, tokens_in, tokens_out, unit)
 
 
-def affordable(share: WorkerLoad, tokens: int) -> WorkerLoad:
-    """`share` with no more measured requests, perhaps none, than `tokens` can pay for."""
-    load, totals = share.load, list(accumulate(map(sum, _one_round(share.workload, cautious=True))))
-    rounds, change = divmod(max(0, tokens), totals[-1])
-    most = max(0, rounds * len(totals) + bisect_right(totals, change) - load.warmup)
-    return replace(share, load=replace(load, requests=min(most, load.requests or most)))
+def affordable(stage: WorkerLoad, tokens: int) -> WorkerLoad:
+    """Returns the stage with no more measured requests, perhaps none, than `tokens` pay for."""
+    load = stage.load
+    totals = list(accumulate(map(sum, _request_sizes(stage.workload, cautious=True))))
+    rounds, rest = divmod(max(0, tokens), totals[-1])
+    most = max(0, rounds * len(totals) + bisect_right(totals, rest) - load.warmup)
+    return replace(stage, load=replace(load, requests=min(most, load.requests or most)))
 
 
-def _one_round(workload: Workload, *, cautious: bool) -> Iterator[tuple[int, int]]:
-    """The estimated input and the output limit of each entry of a file, or of a sample."""
+def _request_sizes(workload: Workload, *, cautious: bool) -> Iterator[tuple[int, int]]:
+    """Yields the estimated input and the output limit of each entry of a file, or of a sample."""
     if workload.trace:
-        room = workload.capabilities.thinking_tokens
-        yield from ((row.input_tokens, row.output_tokens + room) for row in workload.trace.rows)
+        for row in workload.trace.rows:
+            yield row.input_tokens, row.output_tokens + workload.capabilities.thinking_tokens
         return
-    for index in range(workload.given or REQUESTS_SAMPLED):
+    for index in range(workload.file_entries or REQUESTS_SAMPLED):
         requests = list(workload.conversation(index).as_recorded())
-        size = _words if workload.is_synthetic and not cautious else input_tokens
+        size = _synthetic_tokens if workload.is_synthetic and not cautious else input_tokens
         yield sum(map(size, requests)), sum(output_limit(request) or 0 for request in requests)
 
 
-def _words(request: Request) -> int:
-    """A synthetic prompt's words are tokens, and its size in bytes overstates them."""
+def _synthetic_tokens(request: Request) -> int:
+    """Counts a synthetic prompt's words, which are tokens. Its bytes would overstate them."""
     others = {name: value for name, value in request.params.items() if name in SCHEMA_FIELDS}
     return request.encode().count(b" ") + len(encode_json(others)) // BYTES_PER_TOKEN

@@ -2,46 +2,18 @@
 
 import re
 from argparse import ArgumentTypeError
-from typing import NamedTuple
 
+from llmconform.harness.bench.workload.units import TIME_UNITS, Length, Pause
 from llmconform.harness.config.option_types import amount, count, seconds, several
 from llmconform.harness.config.options import AddOption
 from llmconform.harness.user_files.entries import MOST_TOKENS
 
 WORKLOADS = ("text", "tools", "structured", "completions", "embeddings")
 MOST_TURNS = 10_000
-MOST_BATCH = 10_000  # inputs in one request for embeddings
-# Each unit of a trace's timestamps has its name, and how many make a second.
-TIME_UNITS = {
-    "s": ("seconds", 1),
-    "ms": ("milliseconds", 10**3),
-    "us": ("microseconds", 10**6),
-    "ns": ("nanoseconds", 10**9),
-}
+MOST_BATCH_INPUTS = 10_000  # in one request for embeddings
 
 
-class Length(NamedTuple):
-    """A number of tokens, drawn evenly between two bounds."""
-
-    low: int
-    high: int
-
-    @property
-    def mean(self) -> int:
-        return (self.low + self.high) // 2
-
-    def __str__(self) -> str:
-        return str(self.low) if self.low == self.high else f"{self.low}-{self.high}"
-
-
-class Pause(NamedTuple):
-    """Seconds, drawn evenly between two bounds."""
-
-    low: float
-    high: float
-
-
-def _share(text: str) -> float:
+def _percent(text: str) -> float:
     if (percent := amount(text.removesuffix("%"))) > 100 or percent < 1:
         raise ArgumentTypeError(f"{text!r} is not a percentage from 1 to 100")
     return percent / 100
@@ -69,7 +41,7 @@ def _header_name(text: str) -> str:
     return text.lower()
 
 
-def _metrics(text: str) -> tuple[str, str]:
+def _metrics_url(text: str) -> tuple[str, str]:
     if not (found := re.fullmatch(r"(?:(.+?)=)??(https?://\S+)", text)):
         raise ArgumentTypeError("write it as http://HOST:PORT/metrics, perhaps after LABEL=")
     return found[1] or "", found[2]
@@ -110,7 +82,7 @@ def add_bench_options(add: AddOption, trace_flag: str = "--trace") -> None:
     )
     add(
         "--attainment",
-        type=_share,
+        type=_percent,
         default=0.9,
         metavar="PERCENT",
         help="how many requests must meet --slo for a stage to meet it (default: 90)",
@@ -132,7 +104,7 @@ def add_bench_options(add: AddOption, trace_flag: str = "--trace") -> None:
     add("--slice", type=seconds, metavar="SECONDS", help="the step of the figures over time")
     add(
         "--metrics",
-        type=_metrics,
+        type=_metrics_url,
         action="append",
         default=[],
         metavar="[LABEL=]URL",
@@ -174,7 +146,7 @@ def _add_load_options(add: AddOption) -> None:
         metavar="X",
         help="the deviation of bursty gaps over their mean, where Poisson's is 1 (default: 3)",
     )
-    add("--cancel", type=_share, metavar="PERCENT", help="hang up on this share of the requests")
+    add("--cancel", type=_percent, metavar="PERCENT", help="hang up on this share of the requests")
     add(
         "--cancel-after",
         type=seconds,
@@ -238,7 +210,7 @@ def _add_workload_options(add: AddOption) -> None:
     )
     add(
         "--batch",
-        type=lambda text: count(text, most=MOST_BATCH),
+        type=lambda text: count(text, most=MOST_BATCH_INPUTS),
         metavar="N",
         help="inputs in a request for embeddings (default: 1)",
     )

@@ -4,22 +4,22 @@ import argparse
 from dataclasses import replace
 from statistics import fmean
 
-from llmconform.harness.bench.options import Length, Pause
-from llmconform.harness.bench.plan import BenchPlan, Load, Price
 from llmconform.harness.bench.workload.conversation_files import read_conversations
-from llmconform.harness.bench.workload.conversations import Dialogue
-from llmconform.harness.bench.workload.prose import PROSE
+from llmconform.harness.bench.workload.conversations import MultiTurn
+from llmconform.harness.bench.workload.plan import BenchPlan, Load, Price
 from llmconform.harness.bench.workload.requests import Workload
-from llmconform.harness.bench.workload.text import corpus_of
+from llmconform.harness.bench.workload.text import PROSE, corpus_of
 from llmconform.harness.bench.workload.trace_files import read_trace
 from llmconform.harness.bench.workload.traces import RequestTrace
+from llmconform.harness.bench.workload.units import Length, Pause
 from llmconform.harness.files import read_text
 from llmconform.harness.user_files.entries import MOST_TOKENS
 from llmconform.harness.user_files.prompt_files import field_remarks, read_prompts
 from llmconform.providers.core.errors import SetupError, suggestion
 
-USUAL_BURSTINESS, MOST_BURSTINESS = 3.0, 20
-SHORTEST_TEXT = 100  # tokens
+DEFAULT_BURSTINESS = 3.0
+MOST_BURSTINESS = 20
+FEWEST_WORDS = 100  # in the file of `--text`
 TRACE_OPTIONS = ("speed", "max_idle", "scale_input", "scale_output", "spread_ties", "trace_unit")
 # Each option on the left has no effect without one of those on the right.
 NEEDS = {
@@ -30,8 +30,8 @@ NEEDS = {
     "cancel_after": ("cancel",),
     "metric": ("metrics",),
 }
-# A file decides what those on the right would.
 SYNTHETIC = ("input_tokens", "shared_prefix")
+# Each option on the left decides what those on the right would.
 EXCLUDES = {
     "prompts": ("trace_file", "conversations", "turns", "shared_prefix", "text"),
     "conversations": ("trace_file", *SYNTHETIC, "turn_tokens", "text"),
@@ -41,8 +41,8 @@ EXCLUDES = {
 
 
 def plan_from(options: argparse.Namespace, labels: list[str]) -> BenchPlan:
-    """For targets with these labels."""
-    _check_together(options)
+    """Returns the plan for targets with these labels. Raises SetupError for a mistake."""
+    _check_combinations(options)
     for option, given in (("--price", options.price), ("--metrics", options.metrics)):
         for label in (label for label, _ in given if label and label not in labels):
             raise SetupError(f"{option} names no provider: {label!r}.{suggestion(label, labels)}")
@@ -60,7 +60,7 @@ def plan_from(options: argparse.Namespace, labels: list[str]) -> BenchPlan:
         budget=options.budget,
         slice_seconds=options.slice,
         metrics=dict(options.metrics),
-        more_metrics=options.metric,
+        extra_metrics=options.metric,
     )
 
 
@@ -68,7 +68,7 @@ def _flag(name: str) -> str:
     return "--" + name.removesuffix("_file").replace("_", "-")
 
 
-def _check_together(options: argparse.Namespace) -> None:
+def _check_combinations(options: argparse.Namespace) -> None:
     given = {name for name, value in vars(options).items() if value}
     for name, needed in NEEDS.items():
         if name in given and given.isdisjoint(needed):
@@ -101,7 +101,7 @@ def _loads(options: argparse.Namespace, trace: RequestTrace | None) -> list[Load
         warmup=options.warmup,
         ramp=options.ramp_up,
         seed=options.seed or 0,
-        burstiness=(options.burstiness or USUAL_BURSTINESS) if is_bursty else None,
+        burstiness=(options.burstiness or DEFAULT_BURSTINESS) if is_bursty else None,
         cancel=options.cancel or 0.0,
         cancel_after=options.cancel_after,
     )
@@ -135,37 +135,35 @@ def _workloads(options: argparse.Namespace) -> list[Workload]:
         session_header=options.session_header,
     )
     if options.turns or options.conversations:
-        dialogue = Dialogue(
+        multi_turn = MultiTurn(
             options.turns,
-            options.turn_tokens or Dialogue.turn_tokens,
+            options.turn_tokens or MultiTurn.turn_tokens,
             options.think_time or Pause(0, 0),
             options.history or "live",
         )
         if options.conversations:
-            fixed = options.output_tokens is not None
-            file = read_conversations(
-                options.conversations, base.output_tokens.mean, fixed_limit=fixed
-            )
-            dialogue = replace(dialogue, scripts=file.scripts)
-            return [replace(base, kind="file", dialogue=dialogue, remarks=file.remarks)]
-        base = replace(base, dialogue=dialogue)
+            limit, is_fixed = base.output_tokens.mean, options.output_tokens is not None
+            file = read_conversations(options.conversations, limit, fixed_limit=is_fixed)
+            multi_turn = replace(multi_turn, plans=file.plans)
+            return [replace(base, kind="file", multi_turn=multi_turn, remarks=file.remarks)]
+        base = replace(base, multi_turn=multi_turn)
     if options.trace_file:
-        return [_traced(base, options)]
+        return [_trace_workload(base, options)]
     if options.prompts:
         prompts, unsent = read_prompts(options.prompts, options.prompt_field)
         return [replace(base, kind="file", prompts=prompts, remarks=field_remarks(prompts, unsent))]
-    ladder = options.input_tokens or [base.input_tokens]
-    if options.shared_prefix >= min(ladder).low:
+    lengths = options.input_tokens or [base.input_tokens]
+    if options.shared_prefix >= min(lengths).low:
         raise SetupError("--shared-prefix is part of the prompt, so --input-tokens must be larger.")
-    longest = max(length.high for length in ladder)
+    longest = max(length.high for length in lengths)
     _check_size("--batch", "a request", longest * base.batch)
-    if base.dialogue and options.turns:
-        turn = base.dialogue.turn_tokens + base.output_tokens.high
+    if base.multi_turn and options.turns:
+        turn = base.multi_turn.turn_tokens + base.output_tokens.high
         _check_size("--turns", "the last prompt", longest + (options.turns.high - 1) * turn)
     return [
-        replace(base, kind=kind, input_tokens=length, is_rung=len(ladder) > 1)
+        replace(base, kind=kind, input_tokens=length, in_length_sweep=len(lengths) > 1)
         for kind in options.workload
-        for length in ladder
+        for length in lengths
     ]
 
 
@@ -178,12 +176,12 @@ def _text(source: str | None) -> str | None:
     if source is None:
         return None
     text = PROSE if source == "natural" else read_text(source)
-    if corpus_of(text).size < SHORTEST_TEXT:
-        raise SetupError(f"{source} is too short to cut prompts from: give {SHORTEST_TEXT} words.")
+    if corpus_of(text).size < FEWEST_WORDS:
+        raise SetupError(f"{source} is too short to cut prompts from: give {FEWEST_WORDS} words.")
     return text
 
 
-def _traced(base: Workload, options: argparse.Namespace) -> Workload:
+def _trace_workload(base: Workload, options: argparse.Namespace) -> Workload:
     most = options.requests and options.requests + options.warmup
     trace, remarks = read_trace(options.trace_file, most, options.trace_unit)
     if len(trace.rows) <= options.warmup:
@@ -191,14 +189,10 @@ def _traced(base: Workload, options: argparse.Namespace) -> Workload:
     if options.scale_input and trace.rows[0].prompt:
         raise SetupError("A recording's prompts are sent as they were, without --scale-input.")
     inputs, outputs = options.scale_input or 1, options.scale_output or 1
-    longest = max(1, *(row.input_tokens for row in trace.rows))
-    _check_size(
-        "--scale-input" if options.scale_input else "The trace", "a prompt", longest * inputs
-    )
-    longest = max(1, *(row.output_tokens for row in trace.rows))
-    _check_size(
-        "--scale-output" if options.scale_output else "The trace", "a reply", longest * outputs
-    )
+    longest = inputs * max(1, *(row.input_tokens for row in trace.rows))
+    _check_size("--scale-input" if options.scale_input else "The trace", "a prompt", longest)
+    longest = outputs * max(1, *(row.output_tokens for row in trace.rows))
+    _check_size("--scale-output" if options.scale_output else "The trace", "a reply", longest)
     trace = trace.scaled(inputs, outputs)
     if options.spread_ties:
         trace = trace.with_ties_spread()

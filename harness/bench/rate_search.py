@@ -1,4 +1,4 @@
-"""The search for the highest rate that meets the latency targets."""
+"""Searches for the highest rate that meets the latency targets."""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,23 +10,23 @@ MOST_HALVINGS = 3
 
 
 def highest_rate(rows: Iterable[StageRow]) -> float | None:
-    """The highest rate at which a valid stage met the latency targets."""
+    """Returns the highest rate at which a valid stage met the latency targets."""
     met = [row["rate"] for row in rows if row["rate"] and row["valid"] and row["meets_slo"]]
     return max(met, default=None)
 
 
 def next_rate(rows: Sequence[StageRow]) -> float | None:
-    """Doubles the rate until it fails, then narrows in on the limit. None ends the search."""
-    last, holds = rows[-1], highest_rate(rows)
-    fails = min((load_of(row) for row in rows if not row["meets_slo"]), default=None)
-    spoilt = not last["valid"] and mostly_served(last)  # being turned away is a plain miss
-    if spoilt or len(rows) >= MOST_SEARCH_STAGES:
+    """Returns the next rate to try, or None to stop. It doubles until one fails, then bisects."""
+    last, passing = rows[-1], highest_rate(rows)
+    failing = min((load_of(row) for row in rows if not row["meets_slo"]), default=None)
+    is_unreliable = not last["valid"] and mostly_served(last)  # refusals are just a miss
+    if is_unreliable or len(rows) >= MOST_SEARCH_STAGES:
         return None
-    if holds and fails:
-        close = fails <= holds * SEARCH_PRECISION
-        return None if close else float(f"{(holds * fails) ** 0.5:.3g}")
-    if holds:
-        return holds * 2
+    if passing and failing:
+        close = failing <= passing * SEARCH_PRECISION
+        return None if close else float(f"{(passing * failing) ** 0.5:.3g}")
+    if passing:
+        return passing * 2
     # When requests that never overlap miss the targets, fewer of them will too.
     hopeless = (last["peak_concurrency"] <= 1 and not last["failed"]) or len(rows) > MOST_HALVINGS
     return None if hopeless else load_of(last) / 2

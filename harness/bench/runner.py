@@ -4,16 +4,20 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from typing import NamedTuple
 
 from llmconform.harness.bench.load.channel import channel_for, lean_provider
-from llmconform.harness.bench.load.clock import precise_loop
-from llmconform.harness.bench.plan import BenchPlan
-from llmconform.harness.bench.server_metrics import ServerMetrics
+from llmconform.harness.bench.load.poller import precise_loop
+from llmconform.harness.bench.measure.server_metrics import ServerMetrics
 from llmconform.harness.bench.stage_runner import BenchTarget, StageRunner, Watcher
-from llmconform.harness.bench.warm_up import RefusedError, rehearse
-from llmconform.harness.bench.workers.fleet import Fleet, Handle, LocalHandle, ProcessHandle
-from llmconform.harness.bench.workers.worker import Worker
+from llmconform.harness.bench.warm_up import RefusedError, warm_up
+from llmconform.harness.bench.worker_pool import (
+    LocalHandle,
+    ProcessHandle,
+    Worker,
+    WorkerHandle,
+    WorkerPool,
+)
+from llmconform.harness.bench.workload.plan import BenchPlan
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.config.targets import Target
 from llmconform.harness.reply import Reply
@@ -25,12 +29,7 @@ from llmconform.harness.verdict.probes import store_probes
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.dialects.base import InexpressibleError
 
-SWITCH_SECONDS = 0.0002  # how long the loop that keeps time may wait for this thread
-
-
-class BenchEnding(NamedTuple):
-    run: Run
-    stopped: KeyboardInterrupt | SetupError | None  # what cut it short; earlier stages are kept
+SWITCH_SECONDS = 0.0002  # how long the loop thread may wait for the interpreter lock
 
 
 def run_benchmark(
@@ -40,8 +39,11 @@ def run_benchmark(
     watcher: Watcher,
     *,
     wait: float = 0,
-) -> BenchEnding:
-    """Reaches every target and worker before `open_run`, so that a mistake leaves no folder."""
+) -> tuple[Run, KeyboardInterrupt | SetupError | None]:
+    """Returns the run, and whatever stopped it early. The stages before that are kept.
+
+    It reaches every target and worker before `open_run`, so that a mistake leaves no folder.
+    """
     with closing(Background(precise_loop())) as background, ExitStack() as stack:
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(SWITCH_SECONDS)
@@ -50,79 +52,83 @@ def run_benchmark(
         chat = any(workload.is_chat for workload in plan.workloads)
         connecting = connect_all(targets, wait=wait, tools=tools, chat=chat, create=lean_provider)
         connections = background.enter(connecting)
-        subjects = [_reach(connection, plan, background) for connection in connections]
-        here = Worker(background)
-        fleet = stack.enter_context(_fleet(plan, subjects, here))
+        reached = [_warm_up_target(connection, plan, background) for connection in connections]
+        local_worker = Worker(background)
+        pool = stack.enter_context(_worker_pool(plan, reached, local_worker))
         run = open_run()
-        run.manifest.targets = [subject.info for subject in subjects]
+        run.manifest.targets = [target.info for target in reached]
         run.manifest.settings["bench"] = plan.settings()
         run.save_manifest()
         if not all(workload.is_synthetic and not workload.text for workload in plan.workloads):
             run.make_private()
-        for subject in subjects:
-            store_probes(run, subject.info.name, subject.failed_probes)
+        for target in reached:
+            store_probes(run, target.info.name, target.failed_probes)
         try:
-            for before, subject in zip([None, *subjects], subjects, strict=False):
-                if before and before.channel.provider is subject.channel.provider:
-                    subject.tokens_spent += before.tokens_spent  # its APIs share one budget
+            for before, target in zip([None, *reached], reached, strict=False):
+                if before and before.channel.provider is target.channel.provider:
+                    target.tokens_spent += before.tokens_spent  # its APIs share one budget
                 if plan.is_distributed:
-                    fleet.aim(subject.channel.provider.config)
-                here.use(subject.channel)
-                stages = StageRunner(plan, subject, fleet, run, watcher)
-                for workload, rehearsal in zip(plan.workloads, subject.rehearsals, strict=True):
-                    stages.run(workload, rehearsal)
+                    pool.set_target(target.channel.provider.config)
+                local_worker.channel = target.channel
+                stages = StageRunner(plan, target, pool, run, watcher)
+                for workload, warmed in zip(plan.workloads, target.warm_ups, strict=True):
+                    stages.run(workload, warmed)
         except (KeyboardInterrupt, SetupError) as error:
-            return BenchEnding(run, error)
-    return BenchEnding(run, None)
+            return run, error
+    return run, None
 
 
 @contextmanager
-def _fleet(plan: BenchPlan, subjects: list[BenchTarget], here: Worker) -> Iterator[Fleet]:
+def _worker_pool(
+    plan: BenchPlan, reached: list[BenchTarget], local_worker: Worker
+) -> Iterator[WorkerPool]:
     with ExitStack() as stack:
-        handles: list[Handle] = [LocalHandle(here)]
+        handles: list[WorkerHandle] = [LocalHandle(local_worker)]
         if plan.ray:
-            from llmconform.harness.bench.workers.ray_workers import ray_workers
+            from llmconform.harness.bench.ray_workers import ray_workers
 
             handles = stack.enter_context(ray_workers(plan.ray, plan.processes))
         elif plan.processes > 1:
             handles = [ProcessHandle() for _ in range(plan.processes)]
-        fleet = stack.enter_context(closing(Fleet(handles)))
+        pool = stack.enter_context(closing(WorkerPool(handles)))
         if plan.is_distributed:
-            for subject in subjects:
-                fleet.aim(subject.channel.provider.config)
-            if losses := fleet.take_losses():
-                raise SetupError(f"{losses[0]} Every machine needs this release of llmconform.")
-        yield fleet
+            for target in reached:
+                pool.set_target(target.channel.provider.config)
+            if failures := pool.pop_failures():
+                raise SetupError(f"{failures[0]} Every machine needs this release of llmconform.")
+        yield pool
 
 
-def _reach(connection: Connection, plan: BenchPlan, background: Background) -> BenchTarget:
+def _warm_up_target(connection: Connection, plan: BenchPlan, background: Background) -> BenchTarget:
     channel, label = channel_for(connection.provider), connection.label
     if plan.is_distributed and not channel.is_remote:
         raise SetupError(
             f"{label} runs inside this process. To load it from several, start "
             "`llmconform serve` and name its URL."
         )
-    subject = BenchTarget(replace(connection.describe(), transport=channel.name), channel, [])
-    subject.tokens_spent += sum(tokens_used(Reply(probe)) for probe in connection.probes)
-    subject.failed_probes += [probe for probe in connection.probes if probe.expect]
+    target = BenchTarget(replace(connection.describe(), transport=channel.name), channel, [])
+    target.tokens_spent += sum(tokens_used(Reply(probe)) for probe in connection.probes)
+    target.failed_probes += [probe for probe in connection.probes if probe.expect]
     if url := plan.metrics.get(label, plan.metrics.get("")):
-        subject.metrics = ServerMetrics(url, plan.more_metrics)
+        target.metrics = ServerMetrics(url, plan.extra_metrics)
     for planned in plan.workloads:
         workload = replace(planned, capabilities=connection.capabilities)
         _check_prompts(workload, label)
         try:
-            subject.rehearsals.append(done := background.run(rehearse(label, channel, workload)))
-            subject.tokens_spent += done.tokens_spent
-            subject.failed_probes += done.failures
+            done = background.run(warm_up(label, channel, workload))
+            target.warm_ups.append(done)
+            target.tokens_spent += done.tokens_spent
+            target.failed_probes += done.failures
         except RefusedError as refusal:
             if not workload.is_optional:
                 raise SetupError(f"{label} refuses the requests ({refusal}).") from refusal
-            subject.rehearsals.append(refusal)
-    return subject
+            target.warm_ups.append(refusal)
+    return target
 
 
 def _check_prompts(workload: Workload, label: str) -> None:
-    for number in range(workload.given):
+    """Raises SetupError if the target's API cannot express one of the user's prompts."""
+    for number in range(workload.file_entries):
         try:
             list(workload.conversation(number).as_recorded())
         except InexpressibleError as error:

@@ -1,15 +1,12 @@
-"""Writes a stage down while it runs, so that even a killed process loses only seconds."""
+"""Writes a stage to the run folder as it goes, so that a killed process loses only seconds."""
 
 import json
 from collections.abc import Callable
 from dataclasses import asdict
 from time import monotonic
 
-from llmconform.harness.bench.measure.examiner import ReplyTally
-from llmconform.harness.bench.measure.ledger import Ledger
-from llmconform.harness.bench.measure.stage_row import sample_figures
-from llmconform.harness.bench.measure.throughput import steady_window
-from llmconform.harness.bench.workers.collect import StageProgress
+from llmconform.harness.bench.measure.analyzer import StageTotals
+from llmconform.harness.bench.measure.figures import sample_figures, steady_window
 from llmconform.harness.files import write_file
 from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome, decide
 from llmconform.harness.store.run import AmendedRun, Run
@@ -25,44 +22,38 @@ WRITE_SECONDS = 1
 
 
 class StageLog:
-    """`blank` is the stage's row before any request. A failure to write is kept, not raised."""
+    """Merges one stage's totals, and writes them. A failure to write is kept, and not raised."""
 
-    def __init__(self, run: Run, blank: StageRow, show: Callable[[StageProgress], None]) -> None:
-        self._run, self._blank, self._show = run, blank, show
-        self._place = {"target": blank["target"], "stage": blank["stage"]}
+    def __init__(self, run: Run, blank_row: StageRow) -> None:
+        self._run, self._blank_row = run, blank_row  # the stage's row before any request
+        self._target, self._stage = blank_row["target"], blank_row["stage"]
+        self._case = STAGE_PREFIX + self._stage
         self._written_at = monotonic()
-        self.ledger = Ledger()
+        self.totals = StageTotals()
         self.failure: SetupError | None = None
 
-    def show(self, progress: StageProgress) -> None:
-        self._show(progress)
-
-    def add(self, tally: ReplyTally) -> None:
-        self.ledger.add(tally)
-        self._try(lambda: self._write(tally))  # a little at a time, since the sender waits for it
+    def add(self, part: StageTotals) -> None:
+        self.totals.merge(part)
+        self._try(lambda: self._write(part))  # a little at a time, since the sender waits for it
         if monotonic() - self._written_at > WRITE_SECONDS:
             self._try(self._write_unfinished)
             self._written_at = monotonic()
 
     def result(self, ending: Outcome | None, reason: str, seconds: float = 0.0) -> CaseResult:
-        label, stage = self._blank["target"], self._blank["stage"]
-        settings = self._run.manifest.settings
-        findings = apply_waivers(
-            self.ledger.findings, self._run.waivers, label, STAGE_PREFIX + stage
-        )
-        outcome = decide(findings, ending, strict=bool(settings.get("strict")))
+        findings = apply_waivers(self.totals.findings, self._run.waivers, self._target, self._case)
+        outcome = decide(findings, ending, strict=bool(self._run.manifest.settings.get("strict")))
         if outcome is Outcome.WAIVED and ending is Outcome.INCONCLUSIVE:
             outcome = ending  # a waiver covers its rule, and not the requests that went unanswered
         return CaseResult(
-            label,
-            STAGE_PREFIX + stage,
+            self._target,
+            self._case,
             outcome,
             title="Every reply under this load obeys the rules.",
             reason=reason,
             findings=findings,
-            exchanges=self.ledger.exchanges,
+            exchanges=self.totals.exchange_ids,
             seconds=seconds,
-            stage=stage,
+            stage=self._stage,
         )
 
     def close(self, row: StageRow, result: CaseResult) -> None:
@@ -76,30 +67,26 @@ class StageLog:
         except SetupError as error:
             self.failure = self.failure or error
 
-    def _write(self, tally: ReplyTally) -> None:
-        for exchange in tally.exchanges:
-            self._run.add_exchange(
-                exchange, self._blank["target"], STAGE_PREFIX + self._blank["stage"]
-            )
-        if tally.samples:
-            self._run.append("samples", *(self._place | row for row in tally.samples))
+    def _write(self, part: StageTotals) -> None:
+        for exchange in part.new_exchanges:
+            self._run.add_exchange(exchange, self._target, self._case)
+        if part.new_samples:
+            place = {"target": self._target, "stage": self._stage}
+            self._run.append("samples", *(place | row for row in part.new_samples))
 
     def _write_unfinished(self) -> None:
-        state = {"started": self.ledger.started, "valid": False, "problems": [UNFINISHED_REASON]}
-        row = {**self._blank, **state}
+        state = {"started": self.totals.started, "valid": False, "problems": [UNFINISHED_REASON]}
         result = self.result(Outcome.ERROR, UNFINISHED_REASON)
-        write_file(
-            self._run.path / UNFINISHED, json.dumps({"stages": row, "results": asdict(result)})
-        )
+        rows = {"stages": {**self._blank_row, **state}, "results": asdict(result)}
+        write_file(self._run.path / UNFINISHED, json.dumps(rows))
 
 
 def recovered(run: Run) -> Run:
-    """With the stage in which it was killed, or still is, summed up from its samples."""
+    """Returns the run with its unfinished stage, if it has one, summed up from the samples."""
     try:
         stored = json.loads((run.path / UNFINISHED).read_bytes())
-        row, result = (
-            upgrade_row(name, stored[name], run.release) for name in ("stages", "results")
-        )
+        row = upgrade_row("stages", stored["stages"], run.release)
+        result = upgrade_row("results", stored["results"], run.release)
         samples = SampleTable()
         place = row["target"], row["stage"]
         if any((other["target"], other["stage"]) == place for other in run.rows("stages")):

@@ -1,37 +1,44 @@
-"""One target's stages: each is sent, judged and written down."""
+"""Runs one target's stages: leads the workers through each, and sums it up."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Protocol
+from time import monotonic, time
+from typing import NamedTuple, Protocol
 
 from llmconform.harness.bench.budget import affordable
 from llmconform.harness.bench.load.channel import Channel
-from llmconform.harness.bench.load.driver import WorkerLoad
+from llmconform.harness.bench.load.driver import WorkerUpdate
 from llmconform.harness.bench.measure import validity
-from llmconform.harness.bench.measure.ending import account_refused, stage_ending
-from llmconform.harness.bench.measure.examiner import Brief, Examiner, has_users_rules
-from llmconform.harness.bench.measure.ledger import Ledger
-from llmconform.harness.bench.measure.stage_row import slo_in_doubt, stage_figures
-from llmconform.harness.bench.plan import BenchPlan, Load
-from llmconform.harness.bench.rate_search import next_rate
-from llmconform.harness.bench.server_metrics import Scrape, ServerMetrics, add_to_slices
-from llmconform.harness.bench.stage_log import StageLog
-from llmconform.harness.bench.warm_up import RefusedError, Rehearsal
-from llmconform.harness.bench.workers.collect import (
-    Interrupts,
-    StageProgress,
-    collect,
+from llmconform.harness.bench.measure.analyzer import (
+    AnalysisOptions,
+    ReplyAnalyzer,
+    StageTotals,
+    has_user_rules,
 )
-from llmconform.harness.bench.workers.fleet import Fleet
+from llmconform.harness.bench.measure.figures import slo_in_doubt, stage_figures
+from llmconform.harness.bench.measure.server_metrics import Scrape, ServerMetrics, add_to_slices
+from llmconform.harness.bench.rate_search import next_rate
+from llmconform.harness.bench.stage_log import StageLog
+from llmconform.harness.bench.warm_up import RefusedError, WarmUp
+from llmconform.harness.bench.worker_pool import WorkerHandle, WorkerPool
+from llmconform.harness.bench.workload.plan import BenchPlan, Load, WorkerLoad
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome
+from llmconform.harness.signals import on_stop, restore
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.stages import StageRow
 from llmconform.providers.core.exchange import Exchange
 
-FEW_STREAMS = 4
+FEW_STREAMS = 4  # so light a load is not disturbed by analysis in the same process
+
+
+class StageProgress(NamedTuple):
+    seconds: float
+    finished: int
+    failed: int
+    in_flight: int
 
 
 class Watcher(Protocol):
@@ -39,7 +46,7 @@ class Watcher(Protocol):
 
     def begins(self, plan: BenchPlan) -> None: ...
 
-    def sending(self, label: str, share: WorkerLoad, pulse: StageProgress) -> None: ...
+    def sending(self, label: str, stage: WorkerLoad, progress: StageProgress) -> None: ...
 
     def finished(self, result: CaseResult, row: StageRow | None) -> None: ...
 
@@ -50,7 +57,7 @@ class BenchTarget:
 
     info: TargetInfo
     channel: Channel
-    rehearsals: list[Rehearsal | RefusedError]  # for each workload
+    warm_ups: list[WarmUp | RefusedError]  # for each workload
     tokens_spent: int = 0
     requests_sent: int = 0
     metrics: ServerMetrics | None = None
@@ -58,103 +65,162 @@ class BenchTarget:
 
 
 class StageRunner:
-    def __init__(
-        self, plan: BenchPlan, subject: BenchTarget, fleet: Fleet, run: Run, watcher: Watcher
-    ) -> None:
-        self._plan, self._subject, self._fleet = plan, subject, fleet
-        self._run, self._watcher, self._label = run, watcher, subject.info.name
-        self._dead_end: str | None = None  # why no more stages can run
-        self._may_overload = False  # the stage is there to find the limit
+    """Runs one target's stages, within its budget, until one shows that no more can run."""
 
-    def run(self, workload: Workload, rehearsal: Rehearsal | RefusedError) -> None:
+    def __init__(
+        self, plan: BenchPlan, target: BenchTarget, pool: WorkerPool, run: Run, watcher: Watcher
+    ) -> None:
+        self._plan, self._target, self._pool = plan, target, pool
+        self._run, self._watcher, self._label = run, watcher, target.info.name
+        self._stop_reason: str | None = None  # why no more stages can run
+        self._may_overload = False  # the stage is there to find the limit
+        self._interrupts = 0
+
+    def run(self, workload: Workload, warm_up: WarmUp | RefusedError) -> None:
+        """Runs every stage of one workload."""
         rows: list[StageRow] = []
         for load in self._loads(rows):
             self._may_overload = self._plan.find_rate or any(row["meets_slo"] for row in rows)
-            if isinstance(rehearsal, RefusedError):
-                self._skip(WorkerLoad(load, workload), Outcome.UNSUPPORTED, str(rehearsal))
+            if isinstance(warm_up, RefusedError):
+                self._skip(WorkerLoad(load, workload), Outcome.UNSUPPORTED, str(warm_up))
                 continue
-            fresh = rehearsal.workload.after(self._subject.requests_sent)
-            if row := self._stage(WorkerLoad(load.sized(), fresh, rehearsal.expected_latency)):
+            fresh = warm_up.workload.after(self._target.requests_sent)
+            if row := self._run_stage(WorkerLoad(load.sized(), fresh, warm_up.expected_latency)):
                 rows.append(row)
 
     def _loads(self, rows: list[StageRow]) -> Iterator[Load]:
-        """In a search, each load follows from the `rows` of those before it."""
+        """Yields the planned loads and then, in a search, those that follow from `rows`."""
         yield from self._plan.loads
-        while self._plan.find_rate and rows and not self._dead_end and (rate := next_rate(rows)):
+        while self._plan.find_rate and rows and not self._stop_reason and (rate := next_rate(rows)):
             yield replace(self._plan.loads[0], rate=rate)
 
-    def _stage(self, wanted: WorkerLoad) -> StageRow | None:
-        share, budget = wanted, self._plan.budget
+    def _run_stage(self, wanted: WorkerLoad) -> StageRow | None:
+        stage, budget, metrics = wanted, self._plan.budget, self._target.metrics
         if budget is not None:
-            share = affordable(wanted, budget - self._subject.tokens_spent)
+            stage = affordable(wanted, budget - self._target.tokens_spent)
         spent = f"The budget of {budget or 0:,} tokens is spent."
-        if not self._fleet.handles:
-            self._dead_end = " ".join(["No worker is left.", *self._fleet.take_losses()])
-        if self._dead_end or share.load.requests == 0:
-            self._dead_end = self._dead_end or spent
-            self._skip(share, Outcome.ERROR, self._dead_end)
+        if not self._pool.handles:
+            self._stop_reason = " ".join(["No worker is left.", *self._pool.pop_failures()])
+        if self._stop_reason or stage.load.requests == 0:
+            self._stop_reason = self._stop_reason or spent
+            self._skip(stage, Outcome.ERROR, self._stop_reason)
             return None
-        log, interrupts = self._open_log(share), Interrupts()
-        ledger = log.ledger
-        metrics = self._subject.metrics
-        with interrupts.counted(), ExitStack() as stack:
-            scrapes = stack.enter_context(metrics.followed()) if metrics else []
-            collect(self._fleet, share, self._judging(share), log, interrupts)
-            measured = ledger.next_index - share.load.warmup
-            if share.load != wanted.load and measured == share.load.requests:
-                ledger.cut_short.append(spent)
-            row = self._write_down(share, log, list(scrapes))
-        if interrupts.count:
+        log = StageLog(self._run, stage_figures(stage, StageTotals(), self._plan, self._label))
+        totals = log.totals
+        scraping = metrics.scraping() if metrics else nullcontext(list[Scrape]())
+        with self._counting_interrupts(), scraping as scrapes:
+            self._send(stage, log)
+            self._note_early_end(log)
+            measured = totals.next_index - stage.load.warmup
+            if stage.load != wanted.load and measured == stage.load.requests:
+                totals.cut_short.append(spent)
+            row = self._finish(stage, log, list(scrapes))
+        if self._interrupts:
             raise KeyboardInterrupt
         if log.failure:
             raise log.failure
-        if any(effort.gave_up for effort in ledger.efforts):
-            self._dead_end = f"Not sent, since {share.name} was abandoned."
-        elif refusal := account_refused(ledger):
-            self._dead_end = f"Not sent, since {refusal} in {share.name}."
-        self._subject.tokens_spent += ledger.counts["tokens"]
-        self._subject.requests_sent += ledger.next_index
+        if any(cost.abandon_reason for cost in totals.client_costs):
+            self._stop_reason = f"Not sent, since {stage.name} was abandoned."
+        elif refusal := validity.account_refused(totals):
+            self._stop_reason = f"Not sent, since {refusal} in {stage.name}."
+        self._target.tokens_spent += totals.counts["tokens"]
+        self._target.requests_sent += totals.next_index
         return row
 
-    def _open_log(self, share: WorkerLoad) -> StageLog:
-        blank = stage_figures(share, Ledger(), self._plan, self._label)
-        return StageLog(self._run, blank, partial(self._watcher.sending, self._label, share))
+    @contextmanager
+    def _counting_interrupts(self) -> Iterator[None]:
+        """Counts Ctrl-C and its like. The first stops the workers, and the second the waiting."""
 
-    def _judging(self, share: WorkerLoad) -> Examiner | Brief:
-        """Here, for what another process cannot judge and for a load too light to be disturbed."""
-        is_ours = share.workload.is_synthetic
-        brief = Brief(share.load.warmup, bool(share.load.rate), is_ours, self._may_overload)
-        channel = self._subject.channel
-        is_light = share.streams <= FEW_STREAMS and not (
-            self._plan.is_distributed or share.load.speed
+        def count() -> None:
+            self._interrupts += 1
+
+        before = on_stop(count) if threading.current_thread() is threading.main_thread() else {}
+        try:
+            yield
+        finally:
+            restore(before)
+
+    def _send(self, stage: WorkerLoad, log: StageLog) -> None:
+        """Logs the workers' updates, until every worker has finished, stopped or been lost."""
+        pool, totals, load = self._pool, log.totals, stage.load
+        options = AnalysisOptions(
+            warmup=load.warmup,
+            from_schedule=bool(load.rate),
+            known_valid=stage.workload.is_synthetic,
+            may_overload=self._may_overload or self._target.channel.provider.config.hosted,
         )
-        if is_light or not channel.is_remote or has_users_rules():
-            return Examiner(brief, channel, channel.provider.config, channel.provider.secrets())
-        return brief
+        analyzer = self._local_analyzer(stage, options)
+        handles = pool.handles[: load.concurrency]
+        arguments = {
+            handle: (replace(stage, worker=n, workers=len(handles)), None if analyzer else options)
+            for n, handle in enumerate(handles)
+        }
+        pool.call("prepare", arguments)
+        totals.started, totals.workers, began = time(), len(handles), monotonic()
+        busy = list(pool.call("start", dict.fromkeys(handles, ())))
+        latest: dict[WorkerHandle, WorkerUpdate] = {}
+        while busy and self._interrupts < 2:
+            answers = pool.call("update", dict.fromkeys(busy, ()))
+            for handle, (update, part) in answers.items():
+                log.add(analyzer.analyze(update.batches) if analyzer else part)
+                latest[handle] = update
+            busy = [handle for handle in answers if latest[handle].cost is None]
+            in_flight = sum(latest[handle].in_flight for handle in busy)
+            finished, failed = totals.counts["requests"], totals.samples.errors.total()
+            progress = StageProgress(monotonic() - began, finished, failed, in_flight)
+            self._watcher.sending(self._label, stage, progress)
+            if self._interrupts or log.failure:
+                pool.call("stop", dict.fromkeys(busy, ()))
+        totals.client_costs = [update.cost for update in latest.values() if update.cost]
 
-    def _write_down(self, share: WorkerLoad, log: StageLog, scrapes: list[Scrape]) -> StageRow:
-        ledger = log.ledger
-        row = stage_figures(share, ledger, self._plan, self._label)
-        add_to_slices(row["slices"], scrapes, ledger.started)
-        problems = [*ledger.cut_short, *validity.load_problems(row)]
-        if self._subject.channel.is_remote and row["failed"] < row["requests"]:
-            problems += validity.client_problems(row, self._plan.max_lag_ms, ledger.efforts)
-        crowding = list(validity.other_users(row, share, scrapes))
+    def _local_analyzer(self, stage: WorkerLoad, options: AnalysisOptions) -> ReplyAnalyzer | None:
+        """Returns an analyzer in this process, or None if each worker is to use its own.
+
+        This process analyzes a light load, and any whose provider or rules exist only here.
+        """
+        channel = self._target.channel
+        may_be_heavy = self._plan.is_distributed or stage.load.speed or stage.streams > FEW_STREAMS
+        if may_be_heavy and channel.is_remote and not has_user_rules():
+            return None
+        return ReplyAnalyzer(options, channel, channel.provider.secrets())
+
+    def _note_early_end(self, log: StageLog) -> None:
+        """Adds to the totals whatever cut the stage short."""
+        totals, reasons = log.totals, log.totals.cut_short
+        totals.details += self._pool.pop_failures()
+        totals.lost_workers = len(totals.details)
+        reasons += ["A worker was lost."] * totals.lost_workers
+        if why := next((c.abandon_reason for c in totals.client_costs if c.abandon_reason), None):
+            reasons.append("The stage was abandoned.")
+            totals.details.append(why if why.endswith((".", "?")) else f"{why}.")
+        if log.failure:
+            reasons.append("The stage was stopped, since its results could not be written.")
+        if self._interrupts:
+            reasons.append("The stage was interrupted, and replies in flight were dropped.")
+
+    def _finish(self, stage: WorkerLoad, log: StageLog, scrapes: list[Scrape]) -> StageRow:
+        """Computes the stage's row, checks it, and writes it with the stage's result."""
+        totals = log.totals
+        row = stage_figures(stage, totals, self._plan, self._label)
+        add_to_slices(row["slices"], scrapes, totals.started)
+        problems = [*totals.cut_short, *validity.load_problems(row)]
+        if self._target.channel.is_remote and row["failed"] < row["requests"]:
+            problems += validity.client_problems(row, self._plan.max_lag_ms, totals.client_costs)
+        crowding = list(validity.other_users(row, stage, scrapes))
         problems += crowding
         row["valid"], row["problems"] = not problems, problems
-        row["notes"] = list(validity.notes(row, share, ledger))
+        row["notes"] = list(validity.notes(row, stage, totals))
         if self._plan.slo:
             may_be_crowding = bool(crowding) and not row["meets_slo"]
-            row["slo_in_doubt"] = may_be_crowding or slo_in_doubt(row, ledger.samples, self._plan)
-        ending, reason = stage_ending(row, ledger, may_overload=self._may_overload)
+            row["slo_in_doubt"] = may_be_crowding or slo_in_doubt(row, totals.samples, self._plan)
+        ending, reason = validity.stage_ending(row, totals, may_overload=self._may_overload)
         result = log.result(ending, reason, row["seconds"])
         log.close(row, result)
         self._watcher.finished(result, row)  # on a full disk, the only place for the figures
         return row
 
-    def _skip(self, share: WorkerLoad, outcome: Outcome, reason: str) -> None:
-        result = CaseResult(
-            self._label, STAGE_PREFIX + share.name, outcome, reason=reason, stage=share.name
-        )
+    def _skip(self, stage: WorkerLoad, outcome: Outcome, reason: str) -> None:
+        case = STAGE_PREFIX + stage.name
+        result = CaseResult(self._label, case, outcome, reason=reason, stage=stage.name)
         self._run.add_result(result)
         self._watcher.finished(result, None)

@@ -1,21 +1,57 @@
-"""A stage's requests as columns of numbers, in which a million of them take about 100 MB."""
+"""The `samples` table, which has a row for each request that a benchmark measured."""
 
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
 from itertools import compress, filterfalse
 from math import isnan, nan
-from typing import Any
+from typing import Annotated, Any, TypeVar, get_origin
 
-COLUMNS = (
-    *("start_s", "end_s", "send_lag_ms", "ttft_ms", "first_answer_ms", "tpot_ms", "latency_ms"),
-    *("input_tokens", "output_tokens", "cached_tokens", "ideal_cached_tokens", "turn"),
-)
 CANCELLED = "cancelled"  # the `error` of a request that the client gave up, which is no failure
+
+T = TypeVar("T")
+Column = Annotated[T, "column"]  # marks a number that `SampleTable` keeps in memory
+
+
+@dataclass
+class Sample:
+    """A row of the `samples` table. A failed request has no timings and no tokens."""
+
+    index: int
+    worker: int
+    start_s: Column[float]  # into the stage: when it was sent, or for a rate when it was due
+    end_s: Column[float]
+    send_lag_ms: Column[float]
+    connect_ms: float
+    status: int | None
+    error: str | None
+    ttft_ms: Column[float | None] = None
+    first_answer_ms: Column[float | None] = None
+    tpot_ms: Column[float | None] = None
+    max_gap_ms: float | None = None
+    latency_ms: Column[float | None] = None
+    input_tokens: Column[int | None] = None
+    output_tokens: Column[int | None] = None
+    reasoning_tokens: int | None = None
+    cached_tokens: Column[int | None] = None
+    tokens_estimated: bool = False
+    chunks: int = 0
+    finish_reason: str | None = None
+    reply_id: str | None = None
+    exchange: str | None = None
+    turn: Column[int | None] = None  # counted from 1, in the conversation that `index` names
+    ideal_cached_tokens: Column[int | None] = None
+
+
+COLUMNS = [field.name for field in fields(Sample) if get_origin(field.type) is Annotated]
 
 
 class SampleTable:
-    """Rows of the `samples` table, in the order in which they ended. A missing figure is NaN."""
+    """One stage's samples as columns of numbers, in which a million take about 100 MB.
+
+    The rows are in the order in which the requests ended. A missing figure is NaN.
+    """
 
     def __init__(self) -> None:
         self._columns = {name: array("d") for name in COLUMNS}
@@ -50,18 +86,13 @@ class SampleTable:
     def failed_rows(self) -> Iterator[int]:
         return iter(self._failed_rows)
 
-    def every(self, column: str) -> "array[float]":
-        return self._columns[column]
+    def column(self, name: str) -> "array[float]":
+        return self._columns[name]
 
     def served(self, *columns: str) -> Iterator[tuple[float, ...]]:
-        """These columns of each request that succeeded."""
-        return compress(zip(*map(self.every, columns), strict=True), self._is_served)
+        """Yields these columns of each request that succeeded."""
+        return compress(zip(*map(self.column, columns), strict=True), self._is_served)
 
-    def known(self, column: str) -> Iterator[float]:
-        """Its values among the requests that succeeded."""
-        return filterfalse(isnan, compress(self.every(column), self._is_served))
-
-    def in_order(self, column: str) -> list[float]:
-        """The same, in the order sent."""
-        order = sorted(self.served_rows(), key=self.every("start_s").__getitem__)
-        return list(filterfalse(isnan, map(self.every(column).__getitem__, order)))
+    def served_values(self, column: str) -> Iterator[float]:
+        """Yields a column's values for the requests that succeeded, without the missing ones."""
+        return filterfalse(isnan, compress(self.column(column), self._is_served))

@@ -1,6 +1,7 @@
-"""A benchmark in its run folder: a row for each stage, with its requests' timings."""
+"""The `stages` table, which has a row of figures for each stage of a benchmark."""
 
 from collections import defaultdict
+from math import isnan
 from typing import Any, Literal, NamedTuple, TypedDict, cast
 
 from llmconform.harness.results import enough_answered
@@ -13,7 +14,7 @@ Duration = Literal["ttft_ms", "tpot_ms", "latency_ms"]
 
 
 class ClientFigures(TypedDict):
-    """What a stage cost the client, and how late the client ran."""
+    """The client's own CPU time and lag in a stage."""
 
     lag_ms: Spread
     send_lag_ms: Spread
@@ -26,7 +27,7 @@ class ClientFigures(TypedDict):
 
 
 class Goodput(TypedDict):
-    """All None without latency targets."""
+    """A stage's figures against its latency targets. All are None without targets."""
 
     goodput_per_s: float | None
     slo_met: float | None
@@ -34,20 +35,22 @@ class Goodput(TypedDict):
 
 
 class Cost(TypedDict):
-    """Both None without a price."""
+    """The cost of a stage. Both are None without a price."""
 
     cost: float | None
     cost_per_million_output_tokens: float | None
 
 
 class CacheFigures(TypedDict):
-    """Shares of the input tokens."""
+    """The shares of the input tokens that came from a cache, and that could have."""
 
     cached_share: float | None  # None if the provider does not say
     ideal_cached_share: float | None  # None if the workload does not know
 
 
 class TurnFigures(CacheFigures):
+    """The figures of one turn, over all of a stage's conversations."""
+
     turn: int
     requests: int  # those served
     input_tokens: float
@@ -56,7 +59,7 @@ class TurnFigures(CacheFigures):
 
 
 class SliceFigures(TypedDict):
-    """A request's timings count where it began, its failure where it ended."""
+    """The figures of a slice of time. Timings count where a request began, failures at its end."""
 
     start_s: float
     seconds: float
@@ -73,7 +76,7 @@ class SliceFigures(TypedDict):
 
 
 class SampleFigures(CacheFigures):
-    """What follows from the `samples` table alone."""
+    """The figures that follow from the `samples` table alone."""
 
     requests: int
     failed: int
@@ -113,7 +116,7 @@ class StageRow(SampleFigures, Goodput, Cost):
     started: float
     client: ClientFigures
     valid: bool
-    problems: list[str]  # like the notes, in our own words alone, so that they can be published
+    problems: list[str]  # these and the notes quote nothing, so that they can be published
     details: list[str]  # of the problems; they may quote a server or name an address
     notes: list[str]
     shape: dict[str, Any]  # the settings of its workload and arrivals; empty if not known
@@ -121,7 +124,7 @@ class StageRow(SampleFigures, Goodput, Cost):
 
 
 def load_of(row: StageRow) -> float:
-    """Its streams, or else its rate."""
+    """Returns the stage's number of streams, or else its rate."""
     return row["concurrency"] or row["rate"] or 0
 
 
@@ -139,11 +142,14 @@ class StoredStage(NamedTuple):
     samples: SampleTable
 
     def values(self, column: str) -> list[float]:
-        """Of the requests that succeeded, in the order sent."""
-        return self.samples.in_order(column)
+        """Returns a column's values for the requests that succeeded, in the order sent."""
+        rows = sorted(self.samples.served_rows(), key=self.samples.column("start_s").__getitem__)
+        values = self.samples.column(column)
+        return [values[row] for row in rows if not isnan(values[row])]
 
 
 def stage_rows(run: Run) -> list[StageRow]:
+    """Returns the run's stages. Raises SetupError if one lacks a column."""
     rows = list(run.rows("stages"))
     for row in rows:
         if missing := StageRow.__required_keys__.difference(row):
@@ -152,7 +158,7 @@ def stage_rows(run: Run) -> list[StageRow]:
 
 
 def read_stages(run: Run) -> defaultdict[str, dict[str, StoredStage]]:
-    """By target, and then by the stage's name."""
+    """Returns the run's stages with their samples, by target and then by name."""
     stages: defaultdict[str, dict[str, StoredStage]] = defaultdict(dict)
     try:
         for figures in stage_rows(run):

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from time import monotonic
 
 from llmconform.harness.bench.budget import estimates
-from llmconform.harness.bench.calibration.accuracy import Errors
-from llmconform.harness.bench.load.driver import WorkerLoad
-from llmconform.harness.bench.plan import BenchPlan
-from llmconform.harness.bench.workers.collect import StageProgress
+from llmconform.harness.bench.calibration.accuracy import TimingErrors
+from llmconform.harness.bench.stage_runner import StageProgress
+from llmconform.harness.bench.workload.plan import BenchPlan, WorkerLoad
 from llmconform.harness.compare.lengths import length_warnings
 from llmconform.harness.results import CaseResult
 from llmconform.harness.stats import Spread
@@ -38,7 +37,7 @@ class BenchDisplay:
 
     def sending(self, label: str, share: WorkerLoad, pulse: StageProgress) -> None:
         load = share.load
-        is_known = not (load.duration or share.workload.dialogue)
+        is_known = not (load.duration or share.workload.multi_turn)
         of = f" of {load.warmup + load.requests:,}" if load.requests and is_known else ""
         self._update(
             f"{share.name}: {pulse.finished:,}{of} done, {pulse.failed:,} failed, "
@@ -106,7 +105,7 @@ def dry_run_text(plan: BenchPlan, labels: Sequence[str]) -> str:
     return "\n".join([*lines, "Nothing was sent. A warm-up request and unseen thinking are extra."])
 
 
-def calibration_text(stages: Sequence[tuple[StageRow, Errors]]) -> str:
+def calibration_text(stages: Sequence[tuple[StageRow, TimingErrors]]) -> str:
     table = [
         ["", "TTFT error ms", "", "", "TPOT error %", "", "client lag", "CPU µs a chunk", ""],
         ["streams", "p50", "p99", "max", "p50", "p99", "ms p99", "timed", "judging"],

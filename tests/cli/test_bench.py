@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from llmconform.cli.main import main
-from llmconform.harness.bench.load import driver, outbox
+from llmconform.harness.bench.load import driver
 from llmconform.harness.bench.stage_runner import FEW_STREAMS
 from llmconform.harness.rules import RULES, rule
 from tests.harness.bench.running import bench
@@ -141,7 +141,7 @@ def test_a_rule_of_the_users_own_sees_every_chunk_under_any_load(out):
 
 def test_requests_wait_when_judging_falls_behind_and_the_stage_says_so(out, monkeypatch):
     monkeypatch.setattr(driver, "MOST_UNJUDGED_BYTES", 10_000)
-    monkeypatch.setattr(outbox, "PARCEL_BYTES", 0)
+    monkeypatch.setattr(driver, "FULL_BATCH_BYTES", 0)
     with raw_server() as server:
         stage = bench(server.url, out, "--concurrency 3 --requests 12").stage
     assert (stage["requests"], "to be judged" in stage["problems"][0]) == (12, True)
@@ -272,14 +272,14 @@ def test_the_search_finds_where_a_server_starts_to_refuse(out, capsys):
 
 def test_a_server_that_dies_keeps_the_earlier_stage_and_ends_the_rest(out):
     def answer(asked):
-        if asked.number <= 70:
+        if asked.number <= 110:
             return stream()
         server.shutdown()
         server.socket.close()
         return None
 
     with raw_server(answer) as server:
-        done = bench(server.url, out, "--concurrency 1,2,3 --requests 70")
+        done = bench(server.url, out, "--concurrency 1,2,3 --requests 110")
     assert [(s["failed"] > 0, s["valid"]) for s in done.stages] == [(False, True), (True, False)]
     assert "abandoned" in done.run.results()[2].reason
     assert done.status != 0

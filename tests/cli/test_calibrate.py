@@ -1,7 +1,11 @@
 import pytest
 
 from llmconform.cli.main import main
-from llmconform.harness.bench.calibration.accuracy import errors, fetch_truth, running_metronome
+from llmconform.harness.bench.calibration.accuracy import (
+    fetch_truth,
+    running_metronome,
+    timing_errors,
+)
 from tests.harness.bench.running import bench
 
 pytestmark = pytest.mark.slow
@@ -16,10 +20,10 @@ def test_the_metronome_obeys_the_rules_and_its_truth_is_what_bench_measures(tmp_
     assert whole.stage["latency_ms"]["p50"] >= 109
     assert min(reply["ttft_ms"] for reply in truth["replies"].values()) >= 49
     assert truth["peak_streams"] == 3
-    found = errors(done.samples, truth)
+    found = timing_errors(done.samples, truth)
     assert found.ttft_ms["n"] == 21
     # A busy host delays most requests, but a clock that is wrong is wrong for all of them.
-    assert min(errors([one], truth).ttft_ms["max"] for one in done.samples) < 25
+    assert min(timing_errors([one], truth).ttft_ms["max"] for one in done.samples) < 25
 
 
 def test_errors_are_taken_request_by_request():
@@ -27,7 +31,7 @@ def test_errors_are_taken_request_by_request():
         return {"reply_id": name, "error": None, "ttft_ms": ttft, "tpot_ms": tpot}
 
     truth = {"replies": {"a": reply("a", 100, 10), "b": reply("b", 103, 10)}}
-    found = errors([reply("a", 103, 10.1), reply("b", 100, 10)], truth)
+    found = timing_errors([reply("a", 103, 10.1), reply("b", 100, 10)], truth)
     assert (found.ttft_ms["p50"], found.tpot_percent["max"]) == (3, 1)
 
 

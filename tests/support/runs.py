@@ -5,19 +5,16 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from llmconform.harness.bench.load.driver import WorkerLoad
-from llmconform.harness.bench.measure.examiner import ReplyTally
-from llmconform.harness.bench.measure.ledger import Ledger
-from llmconform.harness.bench.measure.sample import Sample
-from llmconform.harness.bench.measure.stage_row import stage_figures
-from llmconform.harness.bench.options import Length
-from llmconform.harness.bench.plan import BenchPlan, Load
+from llmconform.harness.bench.measure.analyzer import StageTotals
+from llmconform.harness.bench.measure.figures import stage_figures
+from llmconform.harness.bench.workload.plan import BenchPlan, Load, WorkerLoad
 from llmconform.harness.bench.workload.requests import Workload
+from llmconform.harness.bench.workload.units import Length
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome, Timing, decide
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
-from llmconform.harness.store.samples import COLUMNS, SampleTable
+from llmconform.harness.store.samples import COLUMNS, Sample, SampleTable
 from llmconform.harness.store.stages import StoredStage
 from llmconform.providers.core.exchange import Endpoint, Exchange, Expect, Read, Request
 from llmconform.providers.dialects.chat.writer import ChatWriter, usage
@@ -97,10 +94,10 @@ def simulated_stage(draw, concurrency=8, requests=200, scatter=0.2, ttft=1.0, tp
         sample.input_tokens, sample.output_tokens = 100, OUTPUT_TOKENS
         rows.append(vars(sample))
     workload = Workload("text", Length(100, 100), Length(OUTPUT_TOKENS, OUTPUT_TOKENS))
-    share, ledger = WorkerLoad(Load(concurrency), workload), Ledger()
-    ledger.add(ReplyTally(rows, gaps=Counter(round(sample["tpot_ms"] * 100) for sample in rows)))
-    figures = stage_figures(share, ledger, BenchPlan([share.load], [workload]), "it")
-    return SimulatedStage(figures | row, ledger.samples, rows)
+    stage, totals = WorkerLoad(Load(concurrency), workload), StageTotals()
+    totals.merge(StageTotals(rows, gaps=Counter(round(sample["tpot_ms"] * 100) for sample in rows)))
+    figures = stage_figures(stage, totals, BenchPlan([stage.load], [workload]), "it")
+    return SimulatedStage(figures | row, totals.samples, rows)
 
 
 def simulated_run(draw, drift=0.02, ttft=1.0, tpot=1.0, **options):

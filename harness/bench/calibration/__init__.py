@@ -1,1 +1,1 @@
-"""Measuring the benchmark's own error."""
+"""Measures the benchmark's own error, against a server whose timing is known."""

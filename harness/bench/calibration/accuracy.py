@@ -1,4 +1,4 @@
-"""Starts the metronome, and sets what a benchmark measured against what it really did."""
+"""Starts the metronome, and compares what a benchmark measured with what it really did."""
 
 import json
 import subprocess
@@ -13,8 +13,8 @@ from llmconform.harness.stats import Spread, spread
 from llmconform.providers.core.errors import SetupError
 
 
-class Errors(NamedTuple):
-    """How far each request's figure was from that request's truth, in either direction."""
+class TimingErrors(NamedTuple):
+    """The differences, in either direction, between each request's figures and the true ones."""
 
     ttft_ms: Spread
     tpot_percent: Spread
@@ -24,7 +24,7 @@ class Errors(NamedTuple):
 def running_metronome(
     ttft_ms: float, tpot_ms: float, prefill_ms: float = 0, cache_tokens: int = 0
 ) -> Iterator[str]:
-    """Its base URL, while it runs in a process of its own."""
+    """Runs the metronome in a process of its own, and gives its base URL."""
     timing = ["--ttft-ms", str(ttft_ms), "--tpot-ms", str(tpot_ms)]
     timing += ["--prefill-ms", str(prefill_ms), "--cache-tokens", str(cache_tokens)]
     command = [sys.executable, "-m", "llmconform.harness.bench.calibration.metronome", *timing]
@@ -38,16 +38,16 @@ def running_metronome(
 
 
 def fetch_truth(url: str) -> dict[str, Any]:
-    """What the metronome did since it was last asked."""
+    """Returns the true timings of the replies that the metronome sent since it was last asked."""
     with closing(HTTPConnection(urlsplit(url).netloc, timeout=30)) as connection:
         connection.request("GET", "/truth")
         truth: dict[str, Any] = json.load(connection.getresponse())
     return truth
 
 
-def errors(samples: Iterable[dict[str, Any]], truth: dict[str, Any]) -> Errors:
+def timing_errors(samples: Iterable[dict[str, Any]], truth: dict[str, Any]) -> TimingErrors:
     pairs = [(row, truth["replies"][row["reply_id"]]) for row in samples if not row["error"]]
-    return Errors(
+    return TimingErrors(
         spread(abs(row["ttft_ms"] - real["ttft_ms"]) for row, real in pairs),
         spread(abs(row["tpot_ms"] / real["tpot_ms"] - 1) * 100 for row, real in pairs),
     )

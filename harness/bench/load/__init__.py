@@ -1,1 +1,1 @@
-"""Sending it on time, from one process or many."""
+"""Sends a stage's requests on time, over its own sockets, and keeps only bytes and times."""

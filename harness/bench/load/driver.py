@@ -1,185 +1,173 @@
-"""Sends one worker's share of a stage, on time, and keeps the raw records."""
+"""Sends one worker's part of a stage on time, and queues the raw records for analysis."""
 
 import asyncio
 import math
-import re
+import pickle
 import sys
-from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
 from time import perf_counter, thread_time
 from typing import NamedTuple
 
-from llmconform.harness.bench.http.poller import running_poller
 from llmconform.harness.bench.load.channel import Channel, Send
-from llmconform.harness.bench.load.clock import sleep_until
+from llmconform.harness.bench.load.condensed import read_condensed
 from llmconform.harness.bench.load.garbage import few_collections
-from llmconform.harness.bench.load.outbox import BATCH_BYTES, Outbox
-from llmconform.harness.bench.load.record import Record
-from llmconform.harness.bench.plan import Load
+from llmconform.harness.bench.load.poller import running_poller
+from llmconform.harness.bench.load.record import ClientCost, Record
 from llmconform.harness.bench.workload.conversations import Conversation
-from llmconform.harness.bench.workload.requests import Workload
-from llmconform.harness.reply import Reply
+from llmconform.harness.bench.workload.plan import WorkerLoad
 from llmconform.harness.reply.failures import ACCOUNT_STATUSES
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import FailureKind
 from llmconform.providers.core.open_files import raise_file_limit
 
-RAMP_STEP = 0.004  # seconds between two streams' starts, at most
-LEAD = 0.002  # lets the first request be made ready before it is due
-CATCH_UP = 16  # overdue requests sent in one turn of the loop, at most
-MANY_STREAMS, LONG_REPLY = 32, 0.2  # from which a stream can spare a nap at its end, in seconds
-SPARE_TIME = 0.01  # before the next send, in which a later request may be made
-MOST_AHEAD, TOKENS_AHEAD, SECONDS_AHEAD = 256, 2 * 10**6, 30
-MOST_TOGETHER, TOKENS_TOGETHER = 16, 2**14
-MOST_WARM_LINKS = 1024
-RESERVED_FILES, SELECTABLE_SOCKETS = 12, 448
-MOST_UNJUDGED_BYTES = 2**25  # beyond which no request is sent, so that memory stays bounded
-# A stage is abandoned after this many dead ends in a row, or after fewer that took this long.
-MANY_DEAD_ENDS, FEW_DEAD_ENDS, PATIENCE = 50, 3, 30.0
-DEAD_ENDS = (FailureKind.UNREACHABLE, FailureKind.TIMEOUT, FailureKind.OVERSIZE)
+FULL_BATCH_BYTES = 2**19  # pickled in under a millisecond, and up to 30 times as large once read
+BATCH_WAIT_SECONDS = 0.1  # the longest that a record waits for others
+MOST_UPDATE_BYTES = 2**22
+MOST_UNJUDGED_BYTES = 2**25  # beyond this no request is sent, so that memory stays bounded
+
+LEAD_SECONDS = 0.002  # lets the first request be prepared before it is due
+MOST_SENDS_PER_TURN = 16  # of overdue requests, in one turn of the loop
+SPARE_SECONDS = 0.01  # with this long until the next send, a later request may be prepared
+MOST_REQUESTS_AHEAD = 256
+MOST_TOKENS_AHEAD = 2 * 10**6
+MOST_SECONDS_AHEAD = 30
+# With this many streams and replies this long, the sockets are polled at intervals.
+MANY_STREAMS = 32
+LONG_REPLY_SECONDS = 0.2
+
+MOST_EARLY_CONNECTIONS = 1024
+RESERVED_FILES = 12
+SELECTABLE_SOCKETS = 448  # on Windows
+
+# A stage is abandoned after many hard failures in a row, or after a few and a long outage.
+HARD_FAILURES = (FailureKind.UNREACHABLE, FailureKind.TIMEOUT, FailureKind.OVERSIZE)
+MANY_HARD_FAILURES = 50
+FEW_HARD_FAILURES = 3
+LONG_OUTAGE_SECONDS = 30.0
 
 
-@dataclass(frozen=True)
-class WorkerLoad:
-    load: Load
-    workload: Workload
-    expected_latency: float = 0.0  # seconds
-    worker: int = 0
-    workers: int = 1
+class RecordQueue:
+    """Holds finished records until they are analyzed, pickled in batches, which is quicker.
 
-    @property
-    def name(self) -> str:
-        """Plain text and a file's prompts go by the load alone."""
-        return re.sub(r"^(text|file)-", "", f"{self.workload.name}-{self.load.name}")
+    `add` and `flush` belong on the event loop. One other thread may `take`.
+    """
 
-    @property
-    def slots(self) -> range:
-        return range(self.worker, self.load.concurrency or 0, self.workers)
-
-    @property
-    def ramp(self) -> float:
-        """By default short enough that every stream is open before the first one ends."""
-        if self.load.ramp is not None:
-            return self.load.ramp
-        return min(self.expected_latency / 2, RAMP_STEP * (self.load.concurrency or 0))
-
-    @property
-    def streams(self) -> float:
-        """About how many of this worker's requests will be in flight."""
-        return len(self.slots) or (self.load.rate or 0) * self.expected_latency / self.workers
+    def __init__(self) -> None:
+        self._records: list[Record] = []  # not yet in a batch
+        self._record_bytes = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._batches: deque[bytes] = deque()
+        self._bytes_in = self._bytes_out = 0  # each is counted by one thread
 
     @property
-    def made_together(self) -> int:
-        """Requests are made quicker in a row, but only short ones that will leave soon can be."""
-        short = TOKENS_TOGETHER // self.workload.input_tokens.high
-        most = min(MOST_TOGETHER, len(self.slots) // MOST_TOGETHER, short)
-        return max(1, most) if self.workload.is_synthetic and not self.workload.dialogue else 1
+    def waiting_bytes(self) -> int:
+        return self._bytes_in - self._bytes_out
 
-    def owns(self, index: int) -> bool:
-        """Workers get requests in proportion to their streams, so that they finish together."""
-        return index % (self.load.concurrency or self.workers) % self.workers == self.worker
+    def add(self, record: Record) -> None:
+        self._records.append(record)
+        self._record_bytes += record.size
+        if self._record_bytes >= FULL_BATCH_BYTES:
+            self.flush()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(BATCH_WAIT_SECONDS, self.flush)
 
-    def indices(self) -> Iterator[int]:
-        load = self.load
-        every = count() if load.requests is None else range(load.warmup + load.requests)
-        return filter(self.owns, every)
+    def flush(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._records:
+            batch = pickle.dumps(self._records, pickle.HIGHEST_PROTOCOL)
+            self._bytes_in += len(batch)
+            self._batches.append(batch)
+        self._records, self._record_bytes, self._timer = [], 0, None
 
-    def schedule(self) -> Iterator[tuple[int, float]]:
-        """Each request of a rate, with when it is due."""
-        arrivals = islice(self.load.arrivals(), self.load.warmup + (self.load.requests or 0))
-        return ((index, offset) for index, offset in enumerate(arrivals) if self.owns(index))
-
-
-@dataclass
-class ClientCost:
-    """What a share cost the client."""
-
-    cpu_seconds: float = 0.0
-    cpu_share: float = 0.0  # of one core
-    lag_ms: Counter[float] = field(default_factory=Counter)
-    gave_up: str | None = None
-    outran_judging: bool = False
-    out_of_files: bool = False
+    def take(self) -> list[bytes]:
+        """Removes and returns the oldest batches, enough for one update."""
+        batches, full = [], self._bytes_out + MOST_UPDATE_BYTES
+        while self._batches and self._bytes_out < full:
+            batches.append(self._batches.popleft())
+            self._bytes_out += len(batches[-1])
+        return batches
 
 
-@dataclass(frozen=True)
-class WorkerNews:
-    """A worker's news since its last batch."""
-
-    parcels: list[bytes]  # each a pickled list of records
+class WorkerUpdate(NamedTuple):
+    batches: list[bytes]  # of the records since the last update, each a pickled list
     in_flight: int
-    effort: ClientCost | None  # in the last batch
+    cost: ClientCost | None  # only in the stage's last update
 
 
-class _Opening(NamedTuple):
+class _FirstRequest(NamedTuple):
+    """A conversation whose first request is ready to send."""
+
     number: int
     conversation: Conversation
-    send: Send  # its first turn
+    send: Send
 
 
 class Driver:
-    """`run` and `prepare` belong on the event loop; `batch` may be called from any thread."""
+    """Keeps a number of streams busy, or starts requests on a schedule.
 
-    def __init__(
-        self, share: WorkerLoad, channel: Channel, read: Callable[[Record], Reply]
-    ) -> None:
-        self._share, self._channel, self._read = share, channel, read
-        self._indices, self._schedule = share.indices(), share.schedule()
-        self._ahead: deque[tuple[float, _Opening]] = deque()  # each with when it is due
-        self._spare: deque[_Opening] = deque()  # for the next streams that come free
-        self._outbox, self._watching_outbox = Outbox(), asyncio.Lock()
-        self._effort, self._finished = ClientCost(), False
-        self._in_flight = self._dead_ends = 0
+    Its coroutines belong on the event loop. Another thread may call `update`.
+    """
+
+    def __init__(self, worker_load: WorkerLoad, channel: Channel) -> None:
+        self._worker_load, self._channel = worker_load, channel
+        self._load, self._workload = worker_load.load, worker_load.workload
+        self._indices, self._schedule = worker_load.indices(), worker_load.schedule()
+        self._ahead: deque[tuple[float, _FirstRequest]] = deque()  # each with when it is due
+        self._spare: deque[_FirstRequest] = deque()  # for the next streams that come free
+        self._queue, self._queue_lock = RecordQueue(), asyncio.Lock()
+        self._cost, self._finished = ClientCost(), False
+        self._in_flight = self._hard_failures = 0
         self._origin = self._last_alive = 0.0
         self._deadline = math.inf
         self._sending: asyncio.Task[None] | None = None
-        self._most_links = _link_allowance()
+        self._most_connections = _connection_limit()
 
     async def prepare(self) -> None:
-        share, load = self._share, self._share.load
-        rate = load.rate and load.rate / share.workers
-        links = len(share.slots)
-        if max(1, links) > self._most_links:
+        """Opens connections and prepares requests, before the clock starts."""
+        worker_load, load, limit = self._worker_load, self._load, self._most_connections
+        rate = load.rate and load.rate / worker_load.workers
+        connections = len(worker_load.slots)
+        if max(1, connections) > limit:
             raise SetupError(
-                f"`ulimit -n` leaves room for {self._most_links:,} connections, and the stage "
-                f"{share.name} needs more. "
-                "Raise it, or add --processes."
+                f"`ulimit -n` leaves room for {limit:,} connections, and the stage "
+                f"{worker_load.name} needs more. Raise it, or add --processes."
             )
         if rate:
-            burst = share.workload.trace.largest_tie if share.workload.trace else 0
-            links = min(math.ceil(share.streams) + burst, MOST_WARM_LINKS, self._most_links)
-            while self._open_ahead():
+            burst = self._workload.trace.largest_tie if self._workload.trace else 0
+            connections = min(math.ceil(worker_load.streams) + burst, MOST_EARLY_CONNECTIONS, limit)
+            while self._prepare_ahead():
                 pass
         else:
-            share.workload.request(0)  # what every prompt is cut from is made on first use
-        most = load.warmup + load.requests if load.requests else links
-        await self._channel.warm(min(links, most), rate)
+            self._workload.request(0)  # builds the corpus, which is made on first use
+        requests = load.warmup + load.requests if load.requests else connections
+        await self._channel.open_connections(min(connections, requests), rate)
 
     async def run(self) -> None:
-        share, poller = self._share, running_poller()
+        poller, streams = running_poller(), self._worker_load.streams
         if self._channel.is_remote:  # otherwise it would only take time from the model
-            poller.heartbeat.start(self._effort.lag_ms)
-        poller.naps = share.streams >= MANY_STREAMS and share.expected_latency > LONG_REPLY
-        self._origin = self._last_alive = perf_counter() + LEAD
+            poller.heartbeat.start(self._cost.lag_ms)
+        replies_are_long = self._worker_load.expected_latency > LONG_REPLY_SECONDS
+        poller.polls_at_intervals = streams >= MANY_STREAMS and replies_are_long
+        self._origin = self._last_alive = perf_counter() + LEAD_SECONDS
         cpu = thread_time()
         self._sending = asyncio.create_task(self._send_all())
         try:
-            with few_collections(share.streams):
+            with few_collections(streams):
                 await asyncio.wait([self._sending])
-            self._effort.cpu_seconds = spent = thread_time() - cpu
-            self._effort.cpu_share = spent / (perf_counter() - self._origin + LEAD)
+            self._cost.cpu_seconds = spent = thread_time() - cpu
+            self._cost.cpu_share = spent / (perf_counter() - self._origin + LEAD_SECONDS)
             with suppress(asyncio.CancelledError):
                 self._sending.result()
         except* SetupError as errors:  # such as credentials that have expired
-            self._effort.gave_up = str(errors.exceptions[0])
+            self._cost.abandon_reason = str(errors.exceptions[0])
         finally:
             poller.heartbeat.stop()
-            self._outbox.pack()
-            await self._channel.cool()
+            self._queue.flush()
+            await self._channel.close_connections()
         self._finished = True
 
     async def stop(self) -> None:
@@ -188,145 +176,155 @@ class Driver:
             self._sending.cancel()
 
     @property
-    def is_behind(self) -> bool:
-        """Whether more than a batch of records is waiting."""
-        return self._outbox.waiting_bytes > BATCH_BYTES
+    def has_backlog(self) -> bool:
+        return self._queue.waiting_bytes > MOST_UPDATE_BYTES
 
-    def batch(self) -> WorkerNews:
+    def update(self) -> WorkerUpdate:
         finished = self._finished  # read first, so that no record is left behind
-        parcels = self._outbox.take()
-        effort = self._effort if finished and not self._outbox.waiting_bytes else None
-        return WorkerNews(parcels, self._in_flight, effort)
+        batches = self._queue.take()
+        cost = self._cost if finished and not self._queue.waiting_bytes else None
+        return WorkerUpdate(batches, self._in_flight, cost)
 
     async def _send_all(self) -> None:
-        share, streams = self._share, self._share.load.concurrency
+        streams, ramp = self._load.concurrency, self._worker_load.ramp
         async with asyncio.TaskGroup() as group:
             if not streams:
-                await self._keep_rate(group)
-            for slot in share.slots:
-                if (first := next(self._indices, None)) is not None:
-                    group.create_task(self._keep_stream(first, share.ramp * slot / (streams or 1)))
+                await self._send_at_rate(group)
+            for slot in self._worker_load.slots:
+                if (index := next(self._indices, None)) is not None:
+                    group.create_task(self._run_stream(index, ramp * slot / (streams or 1)))
 
-    async def _keep_stream(self, first: int, delay: float) -> None:
-        due, load = self._origin + delay, self._share.load
-        await sleep_until(due - LEAD)
-        opening: _Opening | None = self._open(first)
-        while opening and due < self._deadline:
-            await sleep_until(due)
-            if opening.number >= load.warmup and load.duration:
-                self._deadline = min(self._deadline, due + load.duration)
-            due = await self._converse(opening, due)
-            opening = self._next_opening()
+    async def _run_stream(self, first_index: int, delay: float) -> None:
+        due = self._origin + delay
+        await _sleep_until(due - LEAD_SECONDS)
+        first: _FirstRequest | None = self._first_request(first_index)
+        while first and due < self._deadline:
+            await _sleep_until(due)
+            if first.number >= self._load.warmup and self._load.duration:
+                self._deadline = min(self._deadline, due + self._load.duration)
+            due = await self._run_conversation(first, due)
+            first = self._take_spare()
 
-    def _next_opening(self) -> _Opening | None:
+    def _take_spare(self) -> _FirstRequest | None:
         if not self._spare:
-            self._spare.extend(map(self._open, islice(self._indices, self._share.made_together)))
+            indices = islice(self._indices, self._worker_load.prepared_together)
+            self._spare.extend(map(self._first_request, indices))
         return self._spare.popleft() if self._spare else None
 
-    async def _keep_rate(self, group: asyncio.TaskGroup) -> None:
-        links = asyncio.Semaphore(self._most_links)
+    async def _send_at_rate(self, group: asyncio.TaskGroup) -> None:
+        connections = asyncio.Semaphore(self._most_connections)
         for number in count():
-            if not (self._ahead or self._open_next()):
+            if not (self._ahead or self._prepare_next()):
                 return
             due = self._origin + self._ahead[0][0]
-            if due > perf_counter() or number % CATCH_UP == 0:
+            if due > perf_counter() or number % MOST_SENDS_PER_TURN == 0:
                 await asyncio.sleep(0)  # the requests before it leave first
-            while due - perf_counter() > SPARE_TIME and self._open_ahead():
+            while due - perf_counter() > SPARE_SECONDS and self._prepare_ahead():
                 await asyncio.sleep(0)
             if due > perf_counter():
-                await sleep_until(due)
-            self._effort.out_of_files |= links.locked()
-            await links.acquire()
-            task = group.create_task(self._converse(self._ahead.popleft()[1], due))
-            task.add_done_callback(lambda _: links.release())
+                await _sleep_until(due)
+            self._cost.out_of_files |= connections.locked()
+            await connections.acquire()
+            task = group.create_task(self._run_conversation(self._ahead.popleft()[1], due))
+            task.add_done_callback(lambda _: connections.release())
 
-    def _open_ahead(self) -> bool:
-        """A long prompt takes milliseconds to make, which a burst cannot spare."""
-        if self._ahead and self._ahead[-1][0] - self._ahead[0][0] > SECONDS_AHEAD:
+    def _prepare_ahead(self) -> bool:
+        """Prepares one more request unless enough are ready, and returns whether it did.
+
+        A long prompt takes milliseconds to make, which a burst cannot spare.
+        """
+        if self._ahead and self._ahead[-1][0] - self._ahead[0][0] > MOST_SECONDS_AHEAD:
             return False
-        most = min(MOST_AHEAD, TOKENS_AHEAD // self._share.workload.input_tokens.high)
-        return len(self._ahead) < most and self._open_next()
+        most = min(MOST_REQUESTS_AHEAD, MOST_TOKENS_AHEAD // self._workload.input_tokens.high)
+        return len(self._ahead) < most and self._prepare_next()
 
-    def _open_next(self) -> bool:
+    def _prepare_next(self) -> bool:
         if upcoming := next(self._schedule, None):
-            self._ahead.append((upcoming[1], self._open(upcoming[0])))
+            self._ahead.append((upcoming[1], self._first_request(upcoming[0])))
         return upcoming is not None
 
-    def _open(self, index: int) -> "_Opening":
-        conversation = self._share.workload.conversation(index)
-        return _Opening(index, conversation, self._ready(index, conversation))
+    def _first_request(self, index: int) -> _FirstRequest:
+        conversation = self._workload.conversation(index)
+        return _FirstRequest(index, conversation, self._prepare_turn(index, conversation))
 
-    def _ready(self, index: int, conversation: Conversation) -> Send:
-        """A conversation that is to be cancelled gets as far as its last turn."""
-        share, patience = self._share, math.inf
-        if share.load.cancels(index) and not conversation.goes_on:
-            patience = share.load.cancel_after or share.expected_latency / 2
-        return self._channel.ready(conversation.request(), share.workload.headers(index), patience)
+    def _prepare_turn(self, index: int, conversation: Conversation) -> Send:
+        cancel_after = math.inf
+        if self._load.cancels(index) and not conversation.has_next_turn:
+            cancel_after = self._load.cancel_after or self._worker_load.expected_latency / 2
+        headers = self._workload.headers(index)
+        return self._channel.prepare(conversation.request(), headers, cancel_after)
 
-    async def _converse(self, opening: "_Opening", due: float) -> float:
-        """Gives the moment at which its last reply ended. A failed turn is the last."""
-        index, conversation, send = opening
+    async def _run_conversation(self, first: _FirstRequest, due: float) -> float:
+        """Sends each turn until one fails, and returns when the stream is free again."""
+        index, conversation, send = first
         while True:
-            record = await self._request(index, conversation, send, due)
-            if not (conversation.goes_on and (reply := self._read(record)).served):
+            record = await self._send_turn(index, conversation, send, due)
+            if not conversation.has_next_turn:
+                return record.ended
+            [reply] = read_condensed(self._channel, [record])
+            if not reply.served:
                 return record.ended
             conversation.advance(reply)
-            due = record.ended + conversation.cue.think
+            due = record.ended + conversation.turn.think_seconds
             if due >= self._deadline:
                 return due
-            send = self._ready(index, conversation)
-            await sleep_until(due)
+            send = self._prepare_turn(index, conversation)
+            await _sleep_until(due)
 
-    async def _request(
+    async def _send_turn(
         self, index: int, conversation: Conversation, send: Send, due: float
     ) -> Record:
-        if self._outbox.waiting_bytes > MOST_UNJUDGED_BYTES:
-            await self._wait_for_judging()
-        self._catch_up()
+        if self._queue.waiting_bytes > MOST_UNJUDGED_BYTES:
+            await self._wait_for_analysis()
+        self._read_overdue()
         self._in_flight += 1
         try:
             record = await send()
         finally:
             self._in_flight -= 1
-        self._catch_up()
-        record.index, record.worker = index, self._share.worker
+        self._read_overdue()
+        record.index, record.worker = index, self._worker_load.worker
         record.due, record.origin = due, self._origin
-        record.turn = conversation.turn + 1 if self._share.workload.dialogue else None
+        record.turn = conversation.turn_index + 1 if self._workload.multi_turn else None
         record.ideal_cached = conversation.ideal_cached
-        self._outbox.add(record)
-        await self._note_outcome(record)
+        self._queue.add(record)
+        await self._abandon_if_down(record)
         return record
 
-    def _catch_up(self) -> None:
-        """Many streams may end or begin in one turn of the loop, and no read may wait for them.
+    def _read_overdue(self) -> None:
+        """Reads the sockets if that is overdue, as when many streams end in one turn of the loop.
 
-        At a rate, the sends come first: they have a schedule to keep.
+        At a rate the sends come first, since they have a schedule to keep.
         """
-        if self._share.load.concurrency:
+        if self._load.concurrency:
             running_poller().catch_up()
 
-    async def _wait_for_judging(self) -> None:
-        """Only one stream keeps looking, since a thousand would leave no time to judge in."""
-        self._effort.outran_judging = True
-        async with self._watching_outbox:
-            while self._outbox.waiting_bytes > MOST_UNJUDGED_BYTES:
+    async def _wait_for_analysis(self) -> None:
+        self._cost.waited_for_analysis = True
+        async with self._queue_lock:  # a thousand streams polling would leave analysis no time
+            while self._queue.waiting_bytes > MOST_UNJUDGED_BYTES:
                 await asyncio.sleep(0.01)
 
-    async def _note_outcome(self, record: Record) -> None:
+    async def _abandon_if_down(self, record: Record) -> None:
         failure, status = record.exchange.failure, record.exchange.status
-        if not (status in ACCOUNT_STATUSES or (failure and failure.kind in DEAD_ENDS)):
-            self._dead_ends, self._last_alive = 0, record.ended
+        if not (status in ACCOUNT_STATUSES or (failure and failure.kind in HARD_FAILURES)):
+            self._hard_failures, self._last_alive = 0, record.ended
             return
-        self._dead_ends += 1
-        slow = record.ended - self._last_alive > PATIENCE and self._dead_ends >= FEW_DEAD_ENDS
-        if slow or self._dead_ends >= max(MANY_DEAD_ENDS, len(self._share.slots)):
+        self._hard_failures += 1
+        is_long = record.ended - self._last_alive > LONG_OUTAGE_SECONDS
+        many = max(MANY_HARD_FAILURES, len(self._worker_load.slots))
+        if self._hard_failures >= (FEW_HARD_FAILURES if is_long else many):
             cause = failure.message if failure else f"HTTP {status}"
-            self._effort.gave_up = f"{self._dead_ends} requests in a row failed: {cause}"
+            self._cost.abandon_reason = f"{self._hard_failures} requests in a row failed: {cause}"
             await self.stop()
 
 
-def _link_allowance() -> int:
-    """How many connections there is room for, beside the files that the process needs anyway."""
+async def _sleep_until(moment: float) -> None:
+    await asyncio.sleep(moment - perf_counter())
+
+
+def _connection_limit() -> int:
+    """Returns how many connections may be open, beside the files that the process needs anyway."""
     if sys.platform == "win32":
         return SELECTABLE_SOCKETS
     already_open = len(list(Path("/dev/fd").iterdir()))

@@ -1,6 +1,7 @@
-"""What the timed path keeps of a request: raw bytes and times, to be read off that path."""
+"""The raw data that the event loop keeps while it sends, to be analyzed elsewhere."""
 
 from array import array
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -16,12 +17,12 @@ class TimedBody:
     """A body and its arrival times, in a form that is quick to add to and to pickle."""
 
     limit: int  # in bytes, before or after decompression
-    body: bytearray = field(default_factory=bytearray)
+    data: bytearray = field(default_factory=bytearray)
     ends: "array[int]" = field(default_factory=lambda: array("L", [0]))
     times: "array[float]" = field(default_factory=lambda: array("d"))
 
-    def note(self, ends: list[int], times: list[float]) -> None:
-        """Notes how long the body was after each of some reads, except those that added nothing."""
+    def add_reads(self, ends: list[int], times: list[float]) -> None:
+        """Adds the body's length after each read, and its time. Skips reads that added nothing."""
         if self.ends[-1] < ends[0] and len(set(ends)) == len(ends):
             self.ends.fromlist(ends)
             self.times.fromlist(times)
@@ -32,8 +33,8 @@ class TimedBody:
                 self.times.append(at)
 
     def reads(self, encoding: str) -> Iterator[Read]:
-        """Raises TransportError at the point where the body cannot be decompressed."""
-        body, inflater, size = bytes(self.body), Inflater(encoding), 0
+        """Yields the reads, decompressed. Raises TransportError where that fails."""
+        body, inflater, size = bytes(self.data), Inflater(encoding), 0
         for at, (start, end) in zip(self.times, pairwise(self.ends), strict=True):
             for data in inflater.feed(body[start:end]):
                 if (size := size + len(data)) > self.limit:
@@ -44,34 +45,34 @@ class TimedBody:
 
 @dataclass(slots=True)
 class Record:
-    """Moments are on the sender's clock, whose reading at the stage's start is `origin`."""
+    """One request and its raw reply. Times are readings of the sender's `perf_counter`."""
 
-    exchange: Exchange  # in the vendor's protocol, and without its reads, if there is a tape
+    exchange: Exchange  # if there is a `body`: in the vendor's protocol, and without its reads
     sent: float
     ended: float
-    tape: TimedBody | None = None
+    body: TimedBody | None = None  # None if no socket was used
     request_bytes: int = 0
     connecting: float = 0.0  # seconds spent waiting for a connection
     kernel_stamped: bool = False
     index: int = 0
     turn: int | None = None  # counted from 1, in a conversation
-    ideal_cached: int | None = None
+    ideal_cached: int | None = None  # the prompt tokens that a perfect cache would hold
     worker: int = 0
     due: float = 0.0  # when it should have been sent
-    origin: float = 0.0
+    origin: float = 0.0  # when the stage began
 
     @property
     def size(self) -> int:
-        """The bytes that went and came."""
-        return self.request_bytes + len(self.tape.body if self.tape else self.exchange.body)
+        """Returns the number of bytes sent and received."""
+        return self.request_bytes + len(self.body.data if self.body else self.exchange.body)
 
     def unpack(self) -> Exchange:
-        """The exchange with its body decompressed into timed reads."""
-        if self.tape is None:
+        """Returns the exchange, with its body decompressed into timed reads."""
+        if self.body is None:
             return self.exchange
         exchange = replace(self.exchange, reads=[])
         try:
-            for read in self.tape.reads(exchange.headers.get("content-encoding", "")):
+            for read in self.body.reads(exchange.headers.get("content-encoding", "")):
                 exchange.reads.append(read)
         except TransportError as error:
             exchange.failure = exchange.failure or Failure(FailureKind(error.kind), str(error))
@@ -79,12 +80,24 @@ class Record:
 
 
 class Unpacker:
-    """Makes exchanges of the records of a provider whose bytes need no translating."""
+    """Turns records into exchanges, for a provider whose bytes need no translating."""
 
     def translates(self, request: Request) -> bool:
-        """Whether the bytes that come are in a vendor's own protocol."""
+        """Returns whether the reply to this request comes in a vendor's own protocol."""
         return False
 
     def exchange(self, record: Record) -> Exchange:
-        """The record in OpenAI's protocol, secrets and all. This is off the timed path."""
+        """Returns the record in OpenAI's protocol, with its secrets not yet masked."""
         return record.unpack()
+
+
+@dataclass
+class ClientCost:
+    """One worker's CPU time and lag in a stage, and whatever held it up."""
+
+    cpu_seconds: float = 0.0
+    cpu_share: float = 0.0  # of one core
+    lag_ms: Counter[float] = field(default_factory=Counter)  # how often each lag was seen
+    abandon_reason: str | None = None
+    waited_for_analysis: bool = False
+    out_of_files: bool = False

@@ -1,1 +1,1 @@
-"""From raw records to figures."""
+"""Turns raw records into findings, samples and the figures of a stage."""

@@ -1,7 +1,6 @@
-"""One request's figures, read from its reply."""
+"""Measures one request, from its record and its reply."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import repeat
 from operator import mul, sub
 
@@ -9,44 +8,14 @@ from llmconform.harness.bench.load.record import Record
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.capabilities import has_output, thought_unseen
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN, input_tokens
-from llmconform.harness.store.samples import CANCELLED
+from llmconform.harness.store.samples import CANCELLED, Sample
 
 ABORTED = ("abort", "error")  # finish reasons with which servers end a failed generation
 SPARE_TOKENS = 32  # for markers that a template counts and does not show
 
 
-@dataclass
-class Sample:
-    """A row of the `samples` table. A failed request has no timings and no tokens."""
-
-    index: int
-    worker: int
-    start_s: float  # from the stage's start: when it was sent, or for a rate when it was due
-    end_s: float
-    send_lag_ms: float
-    connect_ms: float
-    status: int | None
-    error: str | None
-    ttft_ms: float | None = None
-    first_answer_ms: float | None = None
-    tpot_ms: float | None = None
-    max_gap_ms: float | None = None
-    latency_ms: float | None = None
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    reasoning_tokens: int | None = None
-    cached_tokens: int | None = None
-    tokens_estimated: bool = False
-    chunks: int = 0
-    finish_reason: str | None = None
-    reply_id: str | None = None
-    exchange: str | None = None
-    turn: int | None = None  # counted from 1, in the conversation that `index` names
-    ideal_cached_tokens: int | None = None
-
-
 def measure(reply: Reply, record: Record, *, from_schedule: bool) -> Sample:
-    """With `from_schedule`, every wait after the request was due counts against it."""
+    """Returns a request's sample. With `from_schedule`, its clock starts when it was due."""
     is_scheduled = from_schedule and (record.turn or 1) == 1
     start = min(record.due, record.sent) if is_scheduled else record.sent
     sample = Sample(
@@ -64,21 +33,21 @@ def measure(reply: Reply, record: Record, *, from_schedule: bool) -> Sample:
         turn=record.turn,
     )
     if sample.error is None:
-        _count_tokens(sample, reply)
+        _set_tokens(sample, reply)
         if record.ideal_cached is not None:
             sample.ideal_cached_tokens = max(0, min(record.ideal_cached, sample.input_tokens or 0))
-        _time(sample, reply, waited=record.sent - start)
+        _set_timings(sample, reply, waited=record.sent - start)
     return sample
 
 
 def gaps(reply: Reply) -> Iterator[int]:
-    """Between each chunk of output and the next, in hundredths of a millisecond."""
+    """Yields the time between each chunk of output and the next, in hundredths of a millisecond."""
     times = reply.output_times
     return map(float.__round__, map(mul, map(sub, times[1:], times), repeat(1e5)))
 
 
 def error_kind(reply: Reply) -> str | None:
-    """None for a reply that is whole and holds output."""
+    """Returns how a request failed, or None if its reply is whole and holds output."""
     failure = reply.exchange.failure
     if reply.status is not None and not reply.successful:
         return f"http-{reply.status}"
@@ -92,10 +61,10 @@ def error_kind(reply: Reply) -> str | None:
         return "unreadable"
     if reply.finish_reason == "content_filter" or any(c.refusal for c in reply.choices):
         return "refused"
-    return None if _says_something(reply) else "empty"
+    return None if _has_content(reply) else "empty"
 
 
-def _says_something(reply: Reply) -> bool:
+def _has_content(reply: Reply) -> bool:
     if not reply.reader.generates:
         return bool(reply.vectors) and all(reply.vectors)
     is_blank = all(c.text.isspace() and not (c.reasoning or c.calls) for c in reply.choices)
@@ -103,7 +72,7 @@ def _says_something(reply: Reply) -> bool:
 
 
 def is_overcounted(reply: Reply, sample: Sample) -> bool:
-    """Whether usage counts far more tokens than came, a token being at least a byte."""
+    """Returns whether usage counts far more tokens than came, a token being at least a byte."""
     shown = (sample.output_tokens or 0) - thought_unseen(reply)
     return shown > SPARE_TOKENS + 2 * len(_output(reply).encode(errors="replace"))
 
@@ -117,7 +86,7 @@ def _output(reply: Reply) -> str:
     )
 
 
-def _count_tokens(sample: Sample, reply: Reply) -> None:
+def _set_tokens(sample: Sample, reply: Reply) -> None:
     if usage := reply.usage:
         sample.input_tokens, sample.output_tokens = usage.prompt_tokens, usage.completion_tokens
         sample.reasoning_tokens = usage.reasoning_tokens
@@ -136,7 +105,7 @@ def _is_count(tokens: int | None) -> bool:
     return tokens is not None and 0 < tokens < 2**31
 
 
-def _time(sample: Sample, reply: Reply, waited: float) -> None:
+def _set_timings(sample: Sample, reply: Reply, waited: float) -> None:
     times = reply.output_times
     if not times:  # not a stream
         sample.latency_ms = _ms(waited + (reply.exchange.reads[-1].at or 0))

@@ -1,46 +1,57 @@
-"""The self-checks: why a stage's figures cannot be trusted, or should be read with care."""
+"""Checks a stage's row: why its figures are invalid or need care, and why it is no pass."""
 
 from collections.abc import Iterator, Sequence
 from statistics import median_low
 
-from llmconform.harness.bench.load.driver import ClientCost, WorkerLoad
-from llmconform.harness.bench.measure.ledger import Ledger
+from llmconform.harness.bench.load.record import ClientCost
+from llmconform.harness.bench.measure.analyzer import StageTotals
+from llmconform.harness.bench.measure.server_metrics import Scrape
+from llmconform.harness.bench.workload.plan import WorkerLoad
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.text import corpus_of
 from llmconform.harness.compare.lengths import LENGTH_TOLERANCE
-from llmconform.harness.reply.failures import THROTTLE_CAUSES
+from llmconform.harness.reply.failures import FailureCause
+from llmconform.harness.results import Outcome, enough_answered, is_tolerable
 from llmconform.harness.store.stages import StageRow, mostly_served
 from llmconform.providers.core.jsonvalues import as_int
 
+# The client may run late by the larger of these.
 LEAST_LAG_LIMIT_MS = 10
 LAG_SHARE_OF_TTFT = 0.1
-IDLE_SHARE_OF_LATENCY, LEAST_IDLE_LIMIT_MS = 0.05, 2
-BUSIEST = 0.9
-# A server's gauge lags, so it may still count some requests that have ended.
+# A stream may wait for its next request for the larger of these.
+LEAST_IDLE_LIMIT_MS = 2
+IDLE_SHARE_OF_LATENCY = 0.05
+MOST_CPU_SHARE = 0.9  # of one core
+# A server's gauge lags, so it may count this many requests that have ended, or this share.
 LEAST_SPARE_REQUESTS = 1
 SPARE_SHARE = 0.25
 ADVICE = "Add --processes or --ray, or use a quieter machine."
+ACCOUNT_REFUSALS = {
+    FailureCause.KEY: "the key was not accepted",
+    FailureCause.CREDIT: "the account is out of credit",
+}
 
 
 def load_problems(row: StageRow) -> Iterator[str]:
+    """Yields a problem if too few requests were served to stand for the load."""
     if row["failed"] == row["requests"]:
         yield "No request succeeded."
     elif not mostly_served(row):
         yield "Too few requests succeeded to speak for the rest."
-    elif row["concurrency"] and _begun(row) < row["concurrency"]:
+    elif row["concurrency"] and _conversations_begun(row) < row["concurrency"]:
         yield f"There were fewer requests or conversations than the {row['concurrency']:,} streams."
 
 
-def _begun(row: StageRow) -> int:
+def _conversations_begun(row: StageRow) -> int:
     turns = row["turns"]
     served = turns[0]["requests"] if turns else row["requests"] - row["failed"]
     return served + row["failed"] + row["cancelled"]
 
 
 def client_problems(
-    row: StageRow, max_lag_ms: float | None, efforts: Sequence[ClientCost] = ()
+    row: StageRow, max_lag_ms: float | None, costs: Sequence[ClientCost] = ()
 ) -> Iterator[str]:
-    """The signs that the client, and not the server, set the pace."""
+    """Yields a problem if there are signs that the client, and not the server, set the pace."""
     client = row["client"]
     first_output = row["ttft_ms"]["p50"] or row["latency_ms"]["p50"] or 0
     limit = max_lag_ms or max(LEAST_LAG_LIMIT_MS, LAG_SHARE_OF_TTFT * first_output)
@@ -55,19 +66,17 @@ def client_problems(
         signs.append(f"it sent requests {send_lag['p99']:,.0f} ms behind schedule at p99")
     if row["concurrency"] and (send_lag["mean"] or 0) > idle_limit:
         signs.append(f"each stream waited {send_lag['mean']:,.0f} ms for its next request")
-    if client["cpu_share"] > BUSIEST and row["seconds"] > 1:
+    if client["cpu_share"] > MOST_CPU_SHARE and row["seconds"] > 1:
         signs.append(f"it used {client['cpu_share']:.0%} of a core")
-    if any(effort.outran_judging for effort in efforts):
+    if any(cost.waited_for_analysis for cost in costs):
         signs.append("requests had to wait for earlier replies to be judged")
-    if any(effort.out_of_files for effort in efforts):
+    if any(cost.out_of_files for cost in costs):
         signs.append("requests had to wait for a connection, since `ulimit -n` allows no more")
     if signs:
         yield f"The client was the bottleneck: {'; '.join(signs)}. {ADVICE}"
 
 
-def other_users(
-    row: StageRow, share: WorkerLoad, scrapes: Sequence[tuple[float, dict[str, float]]]
-) -> Iterator[str]:
+def other_users(row: StageRow, stage: WorkerLoad, scrapes: Sequence[Scrape]) -> Iterator[str]:
     """Yields a problem if the server's own metrics mostly showed more requests than we sent."""
     began, ended = row["started"], row["started"] + row["seconds"]
     busy = [
@@ -75,11 +84,11 @@ def other_users(
         for moment, values in scrapes
         if began <= moment <= ended and "running" in values
     ]
-    if not busy or share.load.cancel:  # a server may go on with a request that we left
+    if not busy or stage.load.cancel:  # a server may go on with a request that we left
         return
     # A server counts each input of a batch, and each choice, as a request.
-    choices = (as_int(prompt.get("n")) or 1 for prompt in share.workload.prompts)
-    ours = row["peak_concurrency"] * max(share.workload.batch, *choices, 1)
+    choices = (as_int(prompt.get("n")) or 1 for prompt in stage.workload.prompts)
+    ours = row["peak_concurrency"] * max(stage.workload.batch, *choices, 1)
     if (theirs := median_low(busy)) > ours + max(LEAST_SPARE_REQUESTS, SPARE_SHARE * ours):
         yield (
             f"Others were using the server: its metrics showed {theirs:,.0f} requests running or "
@@ -87,32 +96,33 @@ def other_users(
         )
 
 
-def notes(row: StageRow, share: WorkerLoad, ledger: Ledger) -> Iterator[str]:
-    yield from share.workload.remarks
-    yield from _load_notes(row, share, ledger)
-    yield from _length_notes(row, share.workload)
-    if overcounted := ledger.counts["overcounted"]:
+def notes(row: StageRow, stage: WorkerLoad, totals: StageTotals) -> Iterator[str]:
+    """Yields remarks on how to read the figures, which do not make the stage invalid."""
+    yield from stage.workload.remarks
+    yield from _load_notes(row, stage, totals)
+    yield from _length_notes(row, stage.workload)
+    if overcounted := totals.counts["overcounted"]:
         yield (
             f"{overcounted:,} of the replies were counted far more tokens than they showed, as "
             "when a model goes on past its end. Their tokens a second may be too high."
         )
-    yield from _cache_notes(row, share.workload, ledger)
+    yield from _cache_notes(row, stage.workload, totals)
 
 
-def _load_notes(row: StageRow, share: WorkerLoad, ledger: Ledger) -> Iterator[str]:
-    converses = share.workload.dialogue is not None
-    if share.load.cancel:
+def _load_notes(row: StageRow, stage: WorkerLoad, totals: StageTotals) -> Iterator[str]:
+    is_multi_turn = stage.workload.multi_turn is not None
+    if stage.load.cancel:
         yield f"The client hung up on {row['cancelled']:,} more requests, which are not measured."
-    if converses and row["failed"]:
+    if is_multi_turn and row["failed"]:
         yield "A conversation ends at a request that is not served."
-    if limited := sum(ledger.causes[cause] for cause in THROTTLE_CAUSES):
-        yield f"{limited:,} of the requests met a rate limit or overload. None was sent again."
-    streams = None if converses else row["concurrency"]  # a user may be thinking
+    if throttled := totals.throttled:
+        yield f"{throttled:,} of the requests met a rate limit or overload. None was sent again."
+    streams = None if is_multi_turn else row["concurrency"]  # a user may be thinking
     if streams and row["requests"] >= streams > row["peak_concurrency"]:
         yield f"At most {row['peak_concurrency']:,} of the requests were in flight at once."
-    if resent := ledger.counts["resent"]:
+    if resent := totals.counts["resent"]:
         yield f"{resent:,} of the requests found their connection closed and took a new one."
-    if row["rate"] and (slow := ledger.counts["slow_connections"]):
+    if row["rate"] and (slow := totals.counts["slow_connections"]):
         yield f"{slow:,} of the requests waited for a connection, which counts in their timings."
 
 
@@ -128,21 +138,18 @@ def _length_notes(row: StageRow, workload: Workload) -> Iterator[str]:
         )
     elif made and is_whole and workload.kind in ("text", "completions", "trace"):
         shortest, longest = workload.output_tokens
-        if (
-            not shortest * (1 - LENGTH_TOLERANCE) - 0.5
-            < made
-            < longest * (1 + LENGTH_TOLERANCE) + 0.5
-        ):
+        least, most = shortest * (1 - LENGTH_TOLERANCE), longest * (1 + LENGTH_TOLERANCE)
+        if not least - 0.5 < made < most + 0.5:
             yield f"Replies averaged {made:,.0f} tokens, where {asked:,} were asked for."
     if _came_at_once(row):
         yield "Each reply came all at once, as through a buffer, so its TPOT means little."
 
 
-def _cache_notes(row: StageRow, workload: Workload, ledger: Ledger) -> Iterator[str]:
-    if workload.given and workload.first + ledger.next_index > workload.given:
+def _cache_notes(row: StageRow, workload: Workload, totals: StageTotals) -> Iterator[str]:
+    if workload.file_entries and workload.offset + totals.next_index > workload.file_entries:
         yield "Prompts were sent more than once, so a prefix cache may have flattered TTFT."
-    is_meant = workload.shared_prefix or workload.dialogue or workload.trace
-    if not is_meant and (row["cached_share"] or 0) > 0.5:
+    is_intended = workload.shared_prefix or workload.multi_turn or workload.trace
+    if not is_intended and (row["cached_share"] or 0) > 0.5:
         yield "The provider says that most of each prompt came from its cache."
     if row["ideal_cached_share"] and row["cached_share"] is None:
         yield "The provider does not count cached tokens, so only TTFT can show its cache."
@@ -154,3 +161,53 @@ def _came_at_once(row: StageRow) -> bool:
     first, last = row["ttft_ms"]["p50"] or 0, row["latency_ms"]["p50"] or 0
     is_long = (row["output_tokens"] or 0) >= 20 and first > 50
     return is_long and last - first < 0.01 * first
+
+
+def account_refused(totals: StageTotals) -> str | None:
+    """Returns why the provider turned the account away, if it did."""
+    return next((why for cause, why in ACCOUNT_REFUSALS.items() if totals.causes[cause]), None)
+
+
+def stage_ending(
+    row: StageRow, totals: StageTotals, *, may_overload: bool
+) -> tuple[Outcome | None, str]:
+    """Returns the outcome of a stage that did not show the provider at work, and the reason.
+
+    The outcome is None if the rules alone decide. With `may_overload` the stage is there to find
+    the provider's limit, so being turned away is a result.
+    """
+    if refusal := account_refused(totals):
+        return Outcome.ERROR, f"{refusal.capitalize()}: {_failures(row, totals)}"
+    if totals.cut_short:
+        return Outcome.ERROR, " ".join([*totals.cut_short, *totals.details])
+    if totals.causes[FailureCause.UNREACHABLE]:
+        return Outcome.ERROR, _failures(row, totals, FailureCause.UNREACHABLE)
+    if not row["failed"]:
+        return (None, "") if row["requests"] else (Outcome.ERROR, "No request was measured.")
+    reason = _failures(row, totals)
+    if totals.throttled == row["failed"] and (may_overload or row["meets_slo"]):
+        too_high = Outcome.UNSUPPORTED, f"The load is too high: {reason}"
+        return (None, "") if mostly_served(row) else too_high
+    if row["failed"] == row["requests"]:
+        return Outcome.ERROR, reason
+    if _are_too_many(row["failed"], row["requests"], totals):
+        return Outcome.INCONCLUSIVE, reason
+    begun, broken_off = totals.samples.column("turn").count(1), totals.causes.total()
+    if begun and _are_too_many(broken_off, begun, totals):
+        lost = f"{broken_off:,} of {begun:,} conversations broke off"
+        return Outcome.INCONCLUSIVE, f"{lost}, since {reason}"
+    return None, ""
+
+
+def _are_too_many(failed: int, sent: int, totals: StageTotals) -> bool:
+    faults = totals.counts["server_faults"]  # they fail the stage, unless their rule is waived
+    are_few = is_tolerable(failed - faults, sent, throttled=totals.throttled)
+    return not (are_few and enough_answered(sent - failed, sent))
+
+
+def _failures(row: StageRow, totals: StageTotals, kind: str | None = None) -> str:
+    """Describes the failures of one kind, by default the commonest."""
+    errors = row["errors"]
+    kind = kind or max(errors, key=errors.__getitem__)
+    message = totals.error_messages.get(kind, kind)
+    return f"{errors[kind]:,} of {row['requests']:,} requests got {message}"

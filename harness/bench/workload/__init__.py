@@ -1,1 +1,1 @@
-"""What a benchmark sends."""
+"""Decides what a benchmark sends, and when."""

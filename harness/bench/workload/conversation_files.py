@@ -3,7 +3,7 @@
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from llmconform.harness.bench.workload.conversations import Cue, Script
+from llmconform.harness.bench.workload.conversations import ConversationPlan, Turn
 from llmconform.harness.files import read_text
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN
 from llmconform.harness.user_files.entries import field_name, json_cell, json_entries, located
@@ -14,52 +14,54 @@ from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import encode_json
 from llmconform.providers.core.jsonvalues import Json, as_str
 
-PLACES = ("conversations", "conversation", "messages", "turns")
+TURN_FIELDS = ("conversations", "conversation", "messages", "turns")
 
 
 class ConversationFile(NamedTuple):
-    scripts: list[Script]
+    plans: list[ConversationPlan]
     remarks: list[str]
 
 
 def read_conversations(path: str, limit: int, *, fixed_limit: bool = False) -> ConversationFile:
     """Returns the file's conversations. A reply gets its recorded length, or else `limit`."""
-    scripts, unsent, silent, split = [], dict[str, None](), 0, 0
+    plans, unsent, userless, split = [], dict[str, None](), 0, 0
     for place, entry in json_entries(read_text(path), path):
         with located(path, place):
             fields, rest = _fields(entry)
         unsent |= dict.fromkeys(rest)
         own_limit, messages = fields.pop("max_tokens", None), fields.pop("messages")
-        opening = list(takewhile(lambda message: message["role"] != "user", messages))
-        rules = [message for message in opening if message["role"] in ("system", "developer")]
-        messages = [*rules, *messages[len(opening) :]]
-        if cues := _cues(messages, own_limit or limit, fixed_limit or bool(own_limit)):
-            scripts.append(Script(cues, fields))
-            split += len(rules) < len(opening)
+        leading = list(takewhile(lambda message: message["role"] != "user", messages))
+        system = [message for message in leading if message["role"] in ("system", "developer")]
+        messages = [*system, *messages[len(leading) :]]
+        if turns := _turns(messages, own_limit or limit, fixed_limit or bool(own_limit)):
+            plans.append(ConversationPlan(turns, fields))
+            split += len(system) < len(leading)
         else:
-            silent += 1
-    if not scripts:
+            userless += 1
+    if not plans:
         raise SetupError(f"{path} holds no conversation in which a user speaks.")
-    turns = sum(len(script.cues) for script in scripts)
-    counts = f"{plural(len(scripts), 'conversation')}, with {plural(turns, 'turn')}"
+    turn_count = sum(len(plan.turns) for plan in plans)
+    counts = f"{plural(len(plans), 'conversation')}, with {plural(turn_count, 'turn')}"
     remarks = [f"The file has {counts} in all."]
-    if silent:
-        remarks.append(f"In {silent:,} more no user speaks, and they are left out.")
+    if userless:
+        remarks.append(f"In {userless:,} more no user speaks, and they are left out.")
     if split:
         remarks.append(f"A reply before the user's first turn is left out of {split:,} of them.")
-    bodies = [script.fields for script in scripts]
+    bodies = [plan.fields for plan in plans]
     unsent |= dict.fromkeys(drop_row_numbers(bodies))
-    return ConversationFile(scripts, remarks + field_remarks(bodies, unsent))
+    return ConversationFile(plans, remarks + field_remarks(bodies, unsent))
 
 
 def _fields(entry: Any) -> tuple[Json, list[str]]:
+    """Returns an entry's body fields, and the names of those that are not sent."""
     entry = entry if isinstance(entry, dict) else {"messages": entry}
-    place = next((key for name in PLACES for key in entry if _holds_turns(entry, key, name)), None)
-    if place is None:
+    keys = (key for name in TURN_FIELDS for key in entry if _holds_turns(entry, key, name))
+    turns_key = next(keys, None)
+    if turns_key is None:
         raise ValueError("there is no list of turns under `conversations`, `messages` or `turns`.")
-    turns = json_cell(place, entry[place])
-    given, unsent = {name: entry[name] for name in entry if name != place}, unsent_fields(turns)
-    if "model" in given and field_name(place) != "messages":  # a data set's, and no whole request
+    turns = json_cell(turns_key, entry[turns_key])
+    given, unsent = {name: entry[name] for name in entry if name != turns_key}, unsent_fields(turns)
+    if "model" in given and field_name(turns_key) != "messages":  # it only labels a data set's row
         del given["model"]
         unsent.append("model")
     messages = chat_messages(turns, has_tools=given.get("tools") not in (None, "", "[]", []))
@@ -74,30 +76,30 @@ def _holds_turns(entry: Json, key: str, name: str) -> bool:
     return field_name(key) == name and (isinstance(value, list) or as_str(value).startswith("["))
 
 
-def _cues(messages: list[Json], limit: int, fixed_limit: bool) -> list[Cue]:
-    cues: list[Cue] = []
+def _turns(messages: list[Json], limit: int, fixed_limit: bool) -> list[Turn]:
+    turns: list[Turn] = []
     pending: list[Json] = []
     is_unanswered = all(message["role"] != "assistant" for message in messages)
     for message in messages:
         if message["role"] != "assistant":
             pending.append(message)
             if is_unanswered and message["role"] == "user":
-                cues.append(Cue(pending, limit))
+                turns.append(Turn(pending, limit))
                 pending = []
-        elif _asks(pending):
-            cues.append(Cue(pending, limit if fixed_limit else _length(message), message))
+        elif _needs_reply(pending):
+            turns.append(Turn(pending, limit if fixed_limit else _reply_limit(message), message))
             pending = []
         else:  # it follows a system message, and stays as history
             pending.append(message)
-    return [*cues, Cue(pending, limit)] if _asks(pending) else cues
+    return [*turns, Turn(pending, limit)] if _needs_reply(pending) else turns
 
 
-def _asks(messages: list[Json]) -> bool:
+def _needs_reply(messages: list[Json]) -> bool:
     return any(message["role"] in ("user", "tool") for message in messages)
 
 
-def _length(reply: Json) -> int:
-    """In tokens. A call gets room to spare, since one that is cut can be an error."""
+def _reply_limit(reply: Json) -> int:
+    """Returns a token limit for a reply like this. Calls get more, as a cut one can be an error."""
     if calls := reply.get("tool_calls"):
         return len(encode_json(calls))
     return max(1, len(encode_json(reply.get("content") or "")) // BYTES_PER_TOKEN)

@@ -1,4 +1,4 @@
-"""The requests that a benchmark sends: synthetic ones, a trace's, or a user's own."""
+"""Makes the requests that a benchmark sends: synthetic ones, a trace's, or a user's own."""
 
 import hashlib
 import random
@@ -7,23 +7,33 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
-from llmconform.harness.bench.options import Length
-from llmconform.harness.bench.workload.conversations import Conversation, Cue, Dialogue, Script
+from llmconform.harness.bench.workload.conversations import (
+    Conversation,
+    ConversationPlan,
+    MultiTurn,
+    Turn,
+)
 from llmconform.harness.bench.workload.text import HEAD_WORDS, WORDS, corpus_of
 from llmconform.harness.bench.workload.traces import RequestTrace
+from llmconform.harness.bench.workload.units import Length
 from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json
 
-WRITE_ON = "\n\nWrite a very long story that uses all of those words."
-WRITE_SO_MUCH = "\n\nWrite a story of about {} words that uses some of those words."
+WRITE_LONG_STORY = "\n\nWrite a very long story that uses all of those words."
+WRITE_SIZED_STORY = "\n\nWrite a story of about {} words that uses some of those words."
 CONTINUE = "\n\nContinue that text in the same style, at great length."
 DESCRIBE = "\n\nDescribe those words in a report."
-INSTRUCTION_TOKENS = 12
+INSTRUCTION_TOKENS = 12  # about what each of those takes
 FIELD_TOKENS = 6  # about what `"word_12": "river",` takes
-MOST_FIELDS = 100
-SHARED, OWN, REPLY, BLOCK, SESSION = range(5)  # what a passage is for, which is part of its key
+MOST_FIELDS = 100  # in the schema of a constrained reply
+# What a passage or an id is for, which is part of its key.
+SHARED = 0
+OWN = 1
+REPLY = 2
+BLOCK = 3
+SESSION = 4
 
 
 @dataclass(frozen=True)
@@ -39,22 +49,22 @@ class Workload:
     seed: int = 0
     prompts: list[Json] = field(default_factory=list, repr=False)  # body fields, from a file
     trace: RequestTrace | None = None
-    dialogue: Dialogue | None = None
+    multi_turn: MultiTurn | None = None
     text: str | None = field(default=None, repr=False)  # to cut prompts from, or random words
     batch: int = 1  # inputs in a request for embeddings
-    is_rung: bool = False  # one of several that differ in their input length
+    in_length_sweep: bool = False  # one of several that differ in their input length
     session_header: str | None = None
     remarks: list[str] = field(default_factory=list)  # how its file was understood
     model: str | None = None
     capabilities: Capabilities = Capabilities()  # noqa: RUF009
     # The seed fixes lengths, never words: a run must not find its prompts in a server's cache.
     salt: str = field(default_factory=secrets.token_hex, repr=False)
-    first: int = 0  # how many requests or conversations earlier stages have used up
+    offset: int = 0  # how many requests or conversations earlier stages have used up
 
     @property
     def name(self) -> str:
-        parts = [self.kind, "turns"] if self.dialogue else [self.kind]
-        return "-".join([*parts, f"in{self.input_tokens}"] if self.is_rung else parts)
+        parts = [self.kind, "turns"] if self.multi_turn else [self.kind]
+        return "-".join([*parts, f"in{self.input_tokens}"] if self.in_length_sweep else parts)
 
     @property
     def constrained(self) -> bool:
@@ -66,7 +76,7 @@ class Workload:
 
     @property
     def is_optional(self) -> bool:
-        """Whether a provider may refuse it and be healthy."""
+        """Returns whether a healthy provider may refuse it."""
         return self.constrained or not self.is_chat
 
     @property
@@ -74,112 +84,112 @@ class Workload:
         return self.kind not in ("file", "trace")
 
     @property
-    def given(self) -> int:
-        """How many prompts or conversations a user's file gave, which a cache may remember."""
+    def file_entries(self) -> int:
+        """Returns how many prompts or conversations a user's file gave."""
         if self.trace:
             return sum(row.prompt is not None for row in self.trace.rows)
-        return len(self.prompts or (self.dialogue.scripts if self.dialogue else []))
+        return len(self.prompts or (self.multi_turn.plans if self.multi_turn else []))
 
     @property
     def offers_tools(self) -> bool:
-        scripts = map(self._script, range(self.given))
-        return self.kind == "tools" or any(script.fields.get("tools") for script in scripts)
+        plans = map(self._plan, range(self.file_entries))
+        return self.kind == "tools" or any(plan.fields.get("tools") for plan in plans)
 
     def request(self, index: int) -> Request:
         return self.conversation(index).request()
 
     def conversation(self, index: int) -> Conversation:
-        """Of one turn, unless there is a dialogue."""
-        history = self.dialogue.history if self.dialogue else "live"
-        return Conversation(self._script(index), self._build, history)
+        """Returns a conversation, which has one turn unless `multi_turn` is set."""
+        history = self.multi_turn.history if self.multi_turn else "live"
+        return Conversation(self._plan(index), self._build, history)
 
     def headers(self, index: int) -> dict[str, str]:
         if not self.session_header:
             return {}
-        return {self.session_header: f"{self._key(SESSION, self.first + index):016x}"}
+        return {self.session_header: f"{self._key(SESSION, self.offset + index):016x}"}
 
     def after(self, requests: int) -> Self:
-        return replace(self, first=self.first + requests)
+        """Returns the workload for a later stage, which repeats none of these requests."""
+        return replace(self, offset=self.offset + requests)
 
-    def sample(self, output_tokens: Length) -> Self:
-        """For a warm-up, with a prompt of its own so that no measured one is left in a cache."""
+    def for_warm_up(self, output_tokens: Length) -> Self:
+        """Returns a workload with a prompt of its own, so that no measured one is cached."""
         longest = self.input_tokens.high if self.is_synthetic else min(self.input_tokens.high, 256)
-        bare = replace(self, prompts=[], trace=None, dialogue=None, first=-1)
+        bare = replace(self, prompts=[], trace=None, multi_turn=None, offset=-1)
         return replace(bare, input_tokens=Length(longest, longest), output_tokens=output_tokens)
 
     def settings(self) -> Json:
-        """What makes it the load that it is, without any of its text."""
+        """Returns the settings that make two workloads comparable, without any of their text."""
         kept = ("kind", "input_tokens", "output_tokens", "shared_prefix", "stream", "forced")
-        settings = {name: getattr(self, name) for name in kept} | {"prompts": self.given}
+        settings = {name: getattr(self, name) for name in kept} | {"prompts": self.file_entries}
         if self.text:
             settings["text_tokens"] = corpus_of(self.text).size
         if self.kind == "embeddings":
             settings["batch"] = self.batch
         if self.trace:
             settings["trace"] = self.trace.digest
-        if dialogue := self.dialogue:
-            settings |= {"turns": dialogue.turns, "turn_tokens": dialogue.turn_tokens}
-            settings |= {"think_s": dialogue.think, "history": dialogue.history}
+        if multi_turn := self.multi_turn:
+            settings |= {"turns": multi_turn.turns, "turn_tokens": multi_turn.turn_tokens}
+            settings |= {"think_s": multi_turn.think, "history": multi_turn.history}
         return settings
 
-    def _script(self, index: int) -> Script:
-        number, draw = self.first + index, random.Random(f"{self.seed}/{index}")
+    def _plan(self, index: int) -> ConversationPlan:
+        number, draw = self.offset + index, random.Random(f"{self.seed}/{index}")
         tokens, limit = draw.randint(*self.input_tokens), draw.randint(*self.output_tokens)
-        dialogue = self.dialogue
+        multi_turn = self.multi_turn
         if self.trace:
-            return self._traced(self.trace, index)
+            return self._plan_from_trace(self.trace, index)
         if self.prompts:
-            return _as_given(self.prompts[number % len(self.prompts)], limit)
-        if dialogue and dialogue.scripts:
-            script = dialogue.scripts[number % len(dialogue.scripts)]
-            cues = script.cues[: draw.randint(*dialogue.turns) if dialogue.turns else None]
-            return script._replace(
-                cues=[cue._replace(think=draw.uniform(*dialogue.think)) for cue in cues]
-            )
+            return _plan_from_prompt(self.prompts[number % len(self.prompts)], limit)
+        if multi_turn and multi_turn.plans:
+            plan = multi_turn.plans[number % len(multi_turn.plans)]
+            turns = plan.turns[: draw.randint(*multi_turn.turns) if multi_turn.turns else None]
+            turns = [turn._replace(think_seconds=draw.uniform(*multi_turn.think)) for turn in turns]
+            return plan._replace(turns=turns)
         if self.kind == "embeddings":
             inputs = [self._passage(tokens, OWN, number, n).lstrip() for n in range(self.batch)]
-            return Script([Cue([], 0)], {"input": inputs})
+            return ConversationPlan([Turn([], 0)], {"input": inputs})
         shared = self._passage(self.shared_prefix, SHARED)
-        cues = [self._cue(number, 0, tokens - self.shared_prefix, limit, shared)]
-        if dialogue and dialogue.turns:
-            for turn in range(1, draw.randint(*dialogue.turns)):
-                cue = self._cue(
-                    number, turn, dialogue.turn_tokens, draw.randint(*self.output_tokens)
-                )
-                cues.append(cue._replace(think=draw.uniform(*dialogue.think)))
-        ideal = self.shared_prefix if dialogue or self.shared_prefix else None
-        return Script(
-            cues, self._constraint() if self.constrained else {}, ideal, answers_calls=True
-        )
+        turns = [self._synthetic_turn(number, 0, tokens - self.shared_prefix, limit, shared)]
+        if multi_turn and multi_turn.turns:
+            for position in range(1, draw.randint(*multi_turn.turns)):
+                limit = draw.randint(*self.output_tokens)
+                turn = self._synthetic_turn(number, position, multi_turn.turn_tokens, limit)
+                turns.append(turn._replace(think_seconds=draw.uniform(*multi_turn.think)))
+        ideal = self.shared_prefix if multi_turn or self.shared_prefix else None
+        fields = self._constraint() if self.constrained else {}
+        return ConversationPlan(turns, fields, ideal, answers_calls=True)
 
-    def _cue(self, number: int, turn: int, tokens: int, limit: int, opening: str = "") -> Cue:
-        own = self._passage(max(HEAD_WORDS, tokens - INSTRUCTION_TOKENS), OWN, number, turn)
-        said = _user((opening + own).lstrip() + self._instruction(limit))
-        stand_in = self._passage(limit, REPLY, number, turn).lstrip() if self.dialogue else ""
+    def _synthetic_turn(
+        self, number: int, position: int, tokens: int, limit: int, prefix: str = ""
+    ) -> Turn:
+        own = self._passage(max(HEAD_WORDS, tokens - INSTRUCTION_TOKENS), OWN, number, position)
+        message = _user((prefix + own).lstrip() + self._instruction(limit))
+        stand_in = self._passage(limit, REPLY, number, position).lstrip() if self.multi_turn else ""
         # The schema sets a constrained reply's length, and cut JSON can be an error.
-        room = 2 * limit + 64 if self.constrained else limit
-        return Cue([said], room, {"role": "assistant", "content": stand_in})
+        token_limit = 2 * limit + 64 if self.constrained else limit
+        return Turn([message], token_limit, {"role": "assistant", "content": stand_in})
 
-    def _traced(self, trace: RequestTrace, index: int) -> Script:
-        """Each stage has other words for the same blocks, and so begins with a cold cache."""
+    def _plan_from_trace(self, trace: RequestTrace, index: int) -> ConversationPlan:
+        """Plans a row of a trace. Each stage has other words for a block, so its cache is cold."""
         row = trace.rows[index]
         if row.prompt is not None:
-            return _as_given(row.prompt, row.output_tokens)
+            return _plan_from_prompt(row.prompt, row.output_tokens)
         parts, done, length = [], 0, row.input_tokens - INSTRUCTION_TOKENS
         for position, block in enumerate(row.blocks, 1):
             end = min(length, round(position * trace.block_tokens))
-            parts.append(self._passage(end - done, BLOCK, self.first, block))
+            parts.append(self._passage(end - done, BLOCK, self.offset, block))
             done = end
-        parts.append(self._passage(length - done, OWN, self.first + index))
-        said = _user("".join(parts).lstrip() + self._instruction(row.output_tokens))
+        parts.append(self._passage(length - done, OWN, self.offset + index))
+        message = _user("".join(parts).lstrip() + self._instruction(row.output_tokens))
         ideal = trace.ideal_cached[index] if trace.block_tokens else None
-        return Script([Cue([said], row.output_tokens)], {}, ideal)
+        return ConversationPlan([Turn([message], row.output_tokens)], {}, ideal)
 
     def _passage(self, tokens: int, *name: int) -> str:
         return corpus_of(self.text).passage(self._key(*name), tokens)
 
     def _key(self, *name: int) -> int:
-        """Unlike that of a string, the hash of whole numbers is the same in every process."""
+        """Returns a key that is the same in every process, as the hash of a string would not be."""
         return hash((self._salt_number, *name)) % 2**64
 
     @cached_property
@@ -187,12 +197,12 @@ class Workload:
         return int.from_bytes(hashlib.sha256(self.salt.encode()).digest()[:7])
 
     def _instruction(self, limit: int) -> str:
-        """Where the limit leaves room for thinking, only the prompt can set the length."""
+        """Returns a prompt's last sentence. With a reasoning budget, only it can set the length."""
         if self.constrained:
             return DESCRIBE
         if self.capabilities.thinking_tokens:
-            return WRITE_SO_MUCH.format(limit * 3 // 4 + 1)
-        return CONTINUE if self.text else WRITE_ON
+            return WRITE_SIZED_STORY.format(limit * 3 // 4 + 1)
+        return CONTINUE if self.text else WRITE_LONG_STORY
 
     def _constraint(self) -> Json:
         size = min(MOST_FIELDS, max(1, self.output_tokens.mean // FIELD_TOKENS))
@@ -212,10 +222,10 @@ class Workload:
             "tool_choice": "required",
         }
 
-    def _build(self, asked: Json, limit: int) -> Request:
+    def _build(self, fields: Json, limit: int) -> Request:
         if self.kind == "embeddings":
-            return Request(Endpoint.EMBEDDINGS, {"model": self.model, "input": asked["input"]})
-        body = {**asked, "model": self.model}
+            return Request(Endpoint.EMBEDDINGS, {"model": self.model, "input": fields["input"]})
+        body = {**fields, "model": self.model}
         if self.is_chat and (self.text or not self.is_synthetic):  # the words may be the user's
             body = DIALECTS[self.capabilities.dialect].unstored(body)
         if body.get("tools"):
@@ -235,6 +245,6 @@ def _user(text: str) -> Json:
     return {"role": "user", "content": text}
 
 
-def _as_given(prompt: Json, limit: int) -> Script:
+def _plan_from_prompt(prompt: Json, limit: int) -> ConversationPlan:
     fields = dict(prompt)
-    return Script([Cue(fields.pop("messages"), fields.pop("max_tokens", limit))], fields)
+    return ConversationPlan([Turn(fields.pop("messages"), fields.pop("max_tokens", limit))], fields)

@@ -1,4 +1,4 @@
-"""Recognises and reads traces: Mooncake, Bailian, Azure, BurstGPT, and our own recordings."""
+"""Recognises and reads traces: Mooncake, Bailian, Azure, BurstGPT, and recorded runs."""
 
 import re
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from llmconform.harness.bench.options import TIME_UNITS
 from llmconform.harness.bench.workload.traces import RequestTrace, TraceRow
+from llmconform.harness.bench.workload.units import TIME_UNITS
 from llmconform.harness.files import read_text, tell
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.tokens import input_tokens, tokens_used
@@ -35,14 +35,14 @@ from llmconform.providers.core.jsonvalues import Json, as_dict
 
 MOST_BYTES = 2**28
 MOST_ROWS = 10**6
-LONGEST_TRACE = 10 * 365 * 86_400  # seconds
+LONGEST_TRACE_SECONDS = 10 * 365 * 86_400
 UNIX_TIMES = (10**9, 4 * 10**9)  # seconds, from 2001 to 2096
 DATE = re.compile(r"\s*\d{4}[-/]\d")
 
 
 class TraceFormat(NamedTuple):
     name: str
-    mark: str  # the field that only it has, among the formats from here on
+    key_field: str  # the field that only it has, among the formats from here on
     input_field: str
     output_field: str
     unit: str | None  # of `timestamp`; None for dates
@@ -68,7 +68,7 @@ class TraceFile(NamedTuple):
 
 
 def read_trace(path: str, most: int | None = None, unit: str | None = None) -> TraceFile:
-    """Its first `most` requests. `unit` replaces that of its format's timestamps."""
+    """Returns a trace's first `most` requests. `unit` overrides that of its timestamps."""
     if Path(path).is_dir():
         traffic = Path(path, f"{TRAFFIC_TABLE}.jsonl")
         return _read_recording(traffic if traffic.exists() else Path(path, "exchanges.jsonl"), most)
@@ -77,7 +77,7 @@ def read_trace(path: str, most: int | None = None, unit: str | None = None) -> T
     names = list(map(field_name, as_dict(first)))
     if {"request", "response"} <= set(names):
         return _read_recording(Path(path), most)
-    form = next((form for form in FORMATS if form.mark in names), None)
+    form = next((form for form in FORMATS if form.key_field in names), None)
     if form is None:
         raise SetupError(f"{path}, {place}: {NOT_A_TRACE}")
     rows, stamps, places, failed = [], [], [], 0
@@ -108,7 +108,7 @@ def read_trace(path: str, most: int | None = None, unit: str | None = None) -> T
         remarks.append(
             f"{failed:,} of its rows had no output, which means failure, and are left out."
         )
-    return TraceFile(_in_order(rows, size, path), remarks)
+    return TraceFile(_sorted_trace(rows, size, path), remarks)
 
 
 def _entries(path: str) -> Entries:
@@ -117,7 +117,7 @@ def _entries(path: str) -> Entries:
     text = read_text(path)
     if is_json(text) or text.lstrip().startswith(("{", "[")):
         return json_entries(text, path)
-    header = find_header(text, [form.mark for form in FORMATS])
+    header = find_header(text, [form.key_field for form in FORMATS])
     if header is None:
         raise SetupError(f"{path}, line 1: {NOT_A_TRACE}")
     entries = table_entries(text, header, path)
@@ -162,7 +162,7 @@ def _times(
         name, in_second = TIME_UNITS[unit]
         times = [(time - first) / in_second for time in times]
         assumed = f"times in {'Unix ' if unit == unix else ''}{name}"
-    if max(times) - min(times) > LONGEST_TRACE:
+    if max(times) - min(times) > LONGEST_TRACE_SECONDS:
         early, late = (places[times.index(pick(times))] for pick in (min, max))
         raise SetupError(f"{path}: {early} and {late} are over 10 years apart. Use one unit.")
     return times, assumed
@@ -181,7 +181,7 @@ def _bad_date(stamp: object) -> str:
 
 
 def _block_tokens(rows: list[TraceRow], places: list[str], usual: int, path: str) -> int:
-    """No file states it, but it is what makes the count of each row's ids fit its length."""
+    """Returns the block size that makes each row's ids fit its length. No file states it."""
 
     def misfits(size: int) -> Iterator[int]:
         for number, row in enumerate(rows):
@@ -201,7 +201,7 @@ def _block_tokens(rows: list[TraceRow], places: list[str], usual: int, path: str
     )
 
 
-def _in_order(rows: list[TraceRow], block_tokens: int, path: str | Path) -> RequestTrace:
+def _sorted_trace(rows: list[TraceRow], block_tokens: int, path: str | Path) -> RequestTrace:
     if not rows:
         raise SetupError(f"{path} holds no requests that can be replayed.")
     if len(rows) > MOST_ROWS:
@@ -211,7 +211,7 @@ def _in_order(rows: list[TraceRow], block_tokens: int, path: str | Path) -> Requ
 
 
 def _read_recording(path: Path, most: int | None) -> TraceFile:
-    """Each reply is asked to be as long as it was."""
+    """Reads recorded exchanges as a trace, which asks for each reply to be as long as it was."""
     rows, left_out = [], 0
     for item in read_recordings(path):
         if isinstance(item, Problem):
@@ -236,4 +236,4 @@ def _read_recording(path: Path, most: int | None) -> TraceFile:
             "a turn that Chat can express."
         )
     rows.sort(key=lambda row: row.at)  # they were written down as they ended
-    return TraceFile(_in_order(list(islice(rows, most)), 0, path), remarks)
+    return TraceFile(_sorted_trace(list(islice(rows, most)), 0, path), remarks)

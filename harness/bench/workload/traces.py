@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 from llmconform.providers.core.jsonvalues import Json
 
-SHORTEST_PROMPT = 16  # tokens, to hold an instruction and words of its own
+SHORTEST_PROMPT_TOKENS = 16  # to hold an instruction and words of its own
 
 
 class TraceRow(NamedTuple):
@@ -24,7 +24,7 @@ class TraceRow(NamedTuple):
 
 @dataclass(frozen=True)
 class RequestTrace:
-    """Its rows are in order of time, from 0."""
+    """The rows of a trace, in order of time from 0."""
 
     rows: list[TraceRow] = field(repr=False)
     block_tokens: float = 0  # 0 if it has no blocks
@@ -39,17 +39,17 @@ class RequestTrace:
 
     @property
     def largest_tie(self) -> int:
-        """The most rows that have one time."""
+        """Returns the most rows that have the same time."""
         return max(Counter(row.at for row in self.rows).values())
 
     @property
     def digest(self) -> int:
-        """Tells whether two runs replayed the same."""
+        """Returns a checksum, which tells whether two runs replayed the same trace."""
         return zlib.crc32(repr([row[:3] for row in self.rows]).encode())
 
     @cached_property
     def ideal_cached(self) -> list[int]:
-        """For each row, the tokens that a cache which forgets nothing would hold."""
+        """Returns, for each row, the tokens that a cache which forgets nothing would hold."""
         seen: set[int] = set()
         cached = []
         for row in self.rows:
@@ -60,10 +60,10 @@ class RequestTrace:
         return cached
 
     def scaled(self, inputs: float, outputs: float) -> Self:
-        """Blocks shrink with their prompts, so that the same share of each is common."""
+        """Returns it with its lengths multiplied. Blocks scale too, and so keep their share."""
         rows = [
             row._replace(
-                input_tokens=max(SHORTEST_PROMPT, round(row.input_tokens * inputs)),
+                input_tokens=max(SHORTEST_PROMPT_TOKENS, round(row.input_tokens * inputs)),
                 output_tokens=max(1, round(row.output_tokens * outputs)),
             )
             for row in self.rows
@@ -71,11 +71,11 @@ class RequestTrace:
         return replace(self, rows=rows, block_tokens=self.block_tokens * inputs)
 
     def with_ties_spread(self) -> Self:
-        """Rows with one time are spaced over the usual step of the clock that logged them."""
+        """Returns it with rows of one time spaced over the usual step of its logger's clock."""
         ties = [(at, len(list(rows))) for at, rows in groupby(row.at for row in self.rows)]
         steps = [later - earlier for (earlier, _), (later, _) in pairwise(ties)]
         tick = median(steps) if steps else 1.0
-        return self._at(
+        return self._with_times(
             [
                 at + min(step, tick) * number / count
                 for (at, count), step in zip(ties, [*steps, math.inf], strict=True)
@@ -85,9 +85,9 @@ class RequestTrace:
 
     def with_idle_capped(self, longest: float) -> Self:
         gaps = (min(later.at - earlier.at, longest) for earlier, later in pairwise(self.rows))
-        return self._at(list(accumulate(gaps, initial=0.0)))
+        return self._with_times(list(accumulate(gaps, initial=0.0)))
 
-    def _at(self, times: list[float]) -> Self:
+    def _with_times(self, times: list[float]) -> Self:
         rows = [row._replace(at=at) for row, at in zip(self.rows, times, strict=True)]
         return replace(self, rows=rows)
 

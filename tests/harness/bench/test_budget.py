@@ -1,8 +1,7 @@
 import pytest
 
 from llmconform.harness.bench.budget import affordable
-from llmconform.harness.bench.load.driver import WorkerLoad
-from llmconform.harness.bench.plan import Load
+from llmconform.harness.bench.workload.plan import Load, WorkerLoad
 from llmconform.harness.bench.workload.requests import Workload
 
 PROMPTS = [{"messages": [], "max_tokens": limit} for limit in (9000, 100, 100)]
@@ -19,5 +18,5 @@ PROMPTS = [{"messages": [], "max_tokens": limit} for limit in (9000, 100, 100)]
     ],
 )
 def test_a_budget_pays_for_the_prompts_in_their_order(tokens, load, requests):
-    share = WorkerLoad(load, Workload("file", prompts=PROMPTS))
-    assert affordable(share, tokens).load.requests == requests
+    worker_load = WorkerLoad(load, Workload("file", prompts=PROMPTS))
+    assert affordable(worker_load, tokens).load.requests == requests

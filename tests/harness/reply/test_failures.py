@@ -4,10 +4,10 @@ from functools import partial
 
 import pytest
 
-from llmconform.harness.bench.options import Length
-from llmconform.harness.bench.plan import BenchPlan, Load
 from llmconform.harness.bench.runner import run_benchmark
+from llmconform.harness.bench.workload.plan import BenchPlan, Load
 from llmconform.harness.bench.workload.requests import Workload
+from llmconform.harness.bench.workload.units import Length
 from llmconform.harness.config.targets import Target
 from llmconform.harness.proxy.traffic_log import TrafficLog
 from llmconform.harness.reply import Reply
@@ -119,7 +119,7 @@ def bench_in_thread(url, out):
     plan = BenchPlan([Load(1, requests=4)], [Workload(output_tokens=Length(4, 4))])
     target = Target("it", ProviderConfig(url=url, model="m"))
     open_run = partial(Run.create, out, Manifest("bench", []))
-    return run_benchmark([target], plan, open_run, BenchDisplay()).run
+    return run_benchmark([target], plan, open_run, BenchDisplay())[0]
 
 
 def test_what_a_model_says_before_an_error_does_not_explain_it():

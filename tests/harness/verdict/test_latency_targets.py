@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from llmconform.harness.bench.measure.stage_row import slo_in_doubt
-from llmconform.harness.bench.plan import BenchPlan
+from llmconform.harness.bench.measure.figures import slo_in_doubt
+from llmconform.harness.bench.workload.plan import BenchPlan
 from llmconform.harness.stats import spread
 from llmconform.harness.verdict.latency_targets import target_misses
 from tests.support.runs import simulated_stage

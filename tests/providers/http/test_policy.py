@@ -5,8 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from llmconform.harness.bench.http.transport import LeanTransport
-from llmconform.harness.bench.load.channel import channel_for
+from llmconform.harness.bench.load.channel import LeanTransport, channel_for
 from llmconform.providers import Request
 from llmconform.providers.core.serialisation import dump_exchange, load_exchange
 from llmconform.providers.http import policy
@@ -35,12 +34,12 @@ def client(request, monkeypatch):
 
             async def send():
                 if is_benchmark:
-                    return channel.exchange(await channel.ready(chat(max_tokens=4))())
+                    return channel.exchange(await channel.prepare(chat(max_tokens=4))())
                 exchange = await provider.send(chat(max_tokens=4))
                 return exchange.native or exchange
 
             yield send
-            await channel.cool()
+            await channel.close_connections()
 
     return client
 

@@ -1,4 +1,4 @@
-"""The lean HTTP transport, against servers that are odd, hostile or behind a proxy."""
+"""The benchmark's HTTP client, against servers that are odd, hostile or behind a proxy."""
 
 import asyncio
 import base64
@@ -17,12 +17,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.harness.bench.http import connection, poller, response
-from llmconform.harness.bench.http.response import Reading
-from llmconform.harness.bench.load.channel import channel_for
+from llmconform.harness.bench.load import connection, http_client, poller
+from llmconform.harness.bench.load.channel import Deadlines, channel_for
+from llmconform.harness.bench.load.http_client import ResponseParser
 from llmconform.harness.bench.load.record import Record, TimedBody
-from llmconform.harness.bench.options import Length
 from llmconform.harness.bench.workload.requests import Workload
+from llmconform.harness.bench.workload.units import Length
 from llmconform.harness.reply import Reply
 from llmconform.providers import Exchange, ProviderConfig, create_provider
 from tests.support.bad_servers import encoded, then_close
@@ -46,9 +46,9 @@ def channel_to(url, **config):
 async def exchanges(url, count=1, request=REQUEST, **config):
     channel = channel_to(url, **config)
     try:
-        return [channel.exchange(await channel.ready(request)()) for _ in range(count)]
+        return [channel.exchange(await channel.prepare(request)()) for _ in range(count)]
     finally:
-        await channel.cool()
+        await channel.close_connections()
 
 
 @pytest.fixture(scope="module")
@@ -106,10 +106,10 @@ async def test_a_handshake_is_not_part_of_the_server_s_time(tls):
 
     with raw_server(tls=Slow()) as server:
         channel = channel_to(server.url, ca_bundle=tls[1])
-        began, cold = time.perf_counter(), await channel.ready(REQUEST)()
-        await channel.warm(3, None)
-        warm = await asyncio.gather(*(channel.ready(REQUEST)() for _ in range(3)))
-        await channel.cool()
+        began, cold = time.perf_counter(), await channel.prepare(REQUEST)()
+        await channel.open_connections(3, None)
+        warm = await asyncio.gather(*(channel.prepare(REQUEST)() for _ in range(3)))
+        await channel.close_connections()
     assert min(cold.connecting, cold.sent - began) >= 0.2
     assert ([record.connecting for record in warm], server.connections) == ([0, 0, 0], 3)
 
@@ -157,7 +157,7 @@ async def test_tls_goes_through_a_tunnel_that_may_be_refused(tls, use_proxy):
 @pytest.mark.parametrize("clock", ["kernel", "kernel under tls", "process"])
 async def test_a_busy_client_does_not_move_the_kernel_s_stamps(clock, tls, monkeypatch):
     if clock == "process":
-        monkeypatch.setattr(connection, "ask_for_stamps", lambda _: False)
+        monkeypatch.setattr(connection, "enable_timestamps", lambda _: False)
     elif sys.platform != "linux":
         pytest.skip("only Linux stamps TCP packets")
     written = threading.Event()
@@ -170,26 +170,26 @@ async def test_a_busy_client_does_not_move_the_kernel_s_stamps(clock, tls, monke
 
     with raw_server(answer, tls[0] if "tls" in clock else None) as server:
         channel = channel_to(server.url, ca_bundle=tls[1])
-        await channel.warm(1, None)
-        sending = asyncio.ensure_future(channel.ready(REQUEST)())
+        await channel.open_connections(1, None)
+        sending = asyncio.ensure_future(channel.prepare(REQUEST)())
         await asyncio.sleep(0)
         written.wait()  # blocks the loop, as a busy client does
         time.sleep(0.05)
         free_again, record = time.perf_counter(), await sending
-        await channel.cool()
+        await channel.close_connections()
     assert (record.ended < free_again) == record.kernel_stamped == (clock != "process")
 
 
 @given(st.sets(st.integers(1, len(stream()) - 1), max_size=30))
 async def test_a_reply_reads_the_same_however_it_is_split(cuts):
-    wire, tape, edges = stream(), TimedBody(2**20), [0, *sorted(cuts), len(stream())]
-    record = Record(Exchange(REQUEST), 0, 0, tape)
-    reading = Reading(record, tape)
+    wire, body, edges = stream(), TimedBody(2**20), [0, *sorted(cuts), len(stream())]
+    record = Record(Exchange(REQUEST), 0, 0, body)
+    parser = ResponseParser(record)
     for start, end in pairwise(edges):
-        assert not reading.done.done()
-        with mock.patch.object(response, "perf_counter", return_value=end):  # a byte a second
-            reading.received([wire[start:end]], [end], stamped=False)
-    assert reading.keep_alive
+        assert not parser.done.done()
+        with mock.patch.object(http_client, "perf_counter", return_value=end):  # a byte a second
+            parser.received([wire[start:end]], [end], stamped=False)
+    assert parser.keep_alive
     assert record.unpack().body == events()
     assert {read.at for read in record.unpack().reads} <= set(edges)
 
@@ -199,26 +199,24 @@ async def test_a_reply_reads_the_same_however_it_is_split(cuts):
     st.lists(st.floats(-50, 150), min_size=31, max_size=31),
     st.booleans(),
 )
-async def test_held_reads_give_what_they_would_singly_even_if_the_clock_steps(
-    cuts, moments, steady
-):
+async def test_held_reads_give_what_they_would_singly_even_if_the_clock_steps(cuts, times, steady):
     edges = [len(STREAM_HEAD), *sorted(cuts), len(stream())]
     reads = [stream()[start:end] for start, end in pairwise(edges)]
-    moments = (sorted(map(abs, moments)) if steady else moments)[: len(reads)]
+    times = (sorted(map(abs, times)) if steady else times)[: len(reads)]
 
     def recorded(calls):
         record = Record(Exchange(REQUEST), 0, 0, TimedBody(2**20))
-        reading = Reading(record, record.tape)
-        with mock.patch.object(response, "perf_counter", return_value=100):
-            for some_reads, their_moments in [([STREAM_HEAD], [0]), *calls]:
-                reading.received(some_reads, their_moments, stamped=True)
-        return record.tape, record.ended
+        parser = ResponseParser(record)
+        with mock.patch.object(http_client, "perf_counter", return_value=100):
+            for some_reads, their_times in [([STREAM_HEAD], [0]), *calls]:
+                parser.received(some_reads, their_times, stamped=True)
+        return record.body, record.ended
 
-    tape, ended = recorded([(reads, moments)])
-    assert (tape, ended) == recorded(([r], [at]) for r, at in zip(reads, moments, strict=True))
-    assert tape.body == events()
-    assert all(earlier <= later for earlier, later in pairwise([0, *tape.times, ended, 100]))
-    assert all(start < end for start, end in pairwise(tape.ends))
+    body, ended = recorded([(reads, times)])
+    assert (body, ended) == recorded(([r], [at]) for r, at in zip(reads, times, strict=True))
+    assert body.data == events()
+    assert all(earlier <= later for earlier, later in pairwise([0, *body.times, ended, 100]))
+    assert all(start < end for start, end in pairwise(body.ends))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps TCP packets")
@@ -232,13 +230,13 @@ async def test_held_reads_give_what_they_would_singly_even_if_the_clock_steps(
     ],
     ids=["ends", "closes", "hangs", "garbles"],
 )
-@pytest.mark.parametrize("overdue_seconds", [60, -1], ids=["at ease", "overdue"])
+@pytest.mark.parametrize("overdue_seconds", [60, -1], ids=["on time", "overdue"])
 async def test_held_events_keep_their_bytes_and_times_however_the_reply_ends(
     ending, failure, overdue_seconds, monkeypatch
 ):
     monkeypatch.setattr(poller, "OVERDUE_SECONDS", overdue_seconds)
     pieces = [event({"content": "a" * (999 if n == 5 else 1)}) for n in range(150)]
-    moments = []
+    times = []
 
     def answer(asked):
         time.sleep(0.05)  # for the kernel to begin stamping
@@ -246,18 +244,58 @@ async def test_held_events_keep_their_bytes_and_times_however_the_reply_ends(
         asked.sock.sendall(STREAM_HEAD)
         for piece in pieces:
             time.sleep(0.002)
-            moments.append(time.perf_counter())
+            times.append(time.perf_counter())
             asked.sock.sendall(chunk(piece))
         return ending(asked)
 
     with raw_server(answer) as server:
         channel = channel_to(server.url, timeout=2 if failure == "timeout" else 30)
-        record = await channel.ready(REQUEST)()
-        await channel.cool()
+        record = await channel.prepare(REQUEST)()
+        await channel.close_connections()
     exchange = record.unpack()
     assert exchange.body == b"".join(pieces)
     assert (exchange.failure and exchange.failure.kind) == failure
     arrivals = [record.sent + each.at for each in Reply(exchange).events]
-    assert all(came > sent - 1e-4 for came, sent in zip(arrivals, moments, strict=True))
-    # Reads that were timed when they were handed over would share a few moments.
+    assert all(came > sent - 1e-4 for came, sent in zip(arrivals, times, strict=True))
+    # Reads that were timed when they were handed over would share a few times.
     assert len({round(came, 3) for came in arrivals}) > 10
+
+
+@pytest.fixture
+def short_deadlines_are_distant(monkeypatch):
+    monkeypatch.setattr("llmconform.harness.bench.load.channel.NEAR_SECONDS", 0.02)
+
+
+async def timed_out_after(deadlines, seconds, work=5):
+    """Returns the deadline in seconds, or None if the work ended first."""
+    began = asyncio.get_running_loop().time()
+    try:
+        async with asyncio.timeout(None) as limit:
+            deadlines.add(limit, seconds)
+            try:
+                return await asyncio.sleep(work)
+            finally:
+                deadlines.remove(limit)
+    except TimeoutError:
+        return limit.when() - began
+
+
+@pytest.mark.usefixtures("short_deadlines_are_distant")
+async def test_near_and_distant_deadlines_are_kept_exactly():
+    deadlines, limits = Deadlines(), [0.11, 0.01, 0.05, 0.021]
+    ends = await asyncio.gather(*(timed_out_after(deadlines, seconds) for seconds in limits))
+    assert ends == pytest.approx(limits, abs=0.009)
+
+
+@pytest.mark.usefixtures("short_deadlines_are_distant")
+async def test_work_that_ends_in_time_leaves_the_deadlines_of_the_rest_alone():
+    deadlines = Deadlines()
+    quick, slow = timed_out_after(deadlines, 5, work=0), timed_out_after(deadlines, 0.07)
+    assert [end is None for end in await asyncio.gather(quick, slow)] == [True, False]
+
+
+@pytest.mark.usefixtures("short_deadlines_are_distant")
+def test_one_loop_may_follow_another():
+    deadlines = Deadlines()
+    assert asyncio.run(timed_out_after(deadlines, 5, work=0)) is None
+    assert asyncio.run(timed_out_after(deadlines, 0.05))

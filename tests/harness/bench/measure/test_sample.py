@@ -15,7 +15,7 @@ THOUGHT = event({"reasoning_content": "Hm"})
 
 
 def reply_of(timeline, status=200, failure=None):
-    """`timeline` maps milliseconds to the bytes that arrived then."""
+    """Returns a reply. `timeline` maps milliseconds to the bytes that arrived then."""
     reads = [Read(ms / 1000, data) for ms, data in timeline.items()]
     return Reply(Exchange(Workload().request(0), status, {}, reads, failure))
 

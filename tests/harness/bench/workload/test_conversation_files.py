@@ -20,8 +20,8 @@ def share_gpt(*turns):
     return {"id": "a", "conversations": [{"from": who, "value": text} for who, text in turns]}
 
 
-def said(script):
-    return [[message["content"] for message in cue.messages] for cue in script.cues]
+def contents(plan):
+    return [[message["content"] for message in turn.messages] for turn in plan.turns]
 
 
 ANSWER = "x" * 38
@@ -45,20 +45,20 @@ CHAT = [
     ],
 )
 def test_every_layout_gives_the_same_turns_with_the_recorded_lengths(read, entry):
-    [script] = read(entry).scripts
-    assert said(script) == [["one"], ["two"]]
-    assert [(cue.limit, cue.recorded) for cue in script.cues] == [(10, CHAT[1]), (7, None)]
+    [plan] = read(entry).plans
+    assert contents(plan) == [["one"], ["two"]]
+    assert [(turn.limit, turn.recorded) for turn in plan.turns] == [(10, CHAT[1]), (7, None)]
 
 
 def test_questions_alone_are_each_a_turn_and_parameters_are_kept(read):
-    scripts, remarks = read({"turns": ["one", "two"], "system": "Hi", "top_p": 0.5, "topic": "t"})
-    assert (said(scripts[0]), scripts[0].fields) == ([["Hi", "one"], ["two"]], {"top_p": 0.5})
+    plans, remarks = read({"turns": ["one", "two"], "system": "Hi", "top_p": 0.5, "topic": "t"})
+    assert (contents(plans[0]), plans[0].fields) == ([["Hi", "one"], ["two"]], {"top_p": 0.5})
     assert remarks[-1].endswith("not sent: topic.")
 
 
 def test_a_conversation_without_a_user_is_left_out_and_counted(read):
-    scripts, remarks = read(share_gpt(), share_gpt(("gpt", "Hi")), CHAT, fixed_limit=True)
-    assert ([cue.limit for cue in scripts[0].cues], "In 2 more" in remarks[1]) == ([7, 7], True)
+    plans, remarks = read(share_gpt(), share_gpt(("gpt", "Hi")), CHAT, fixed_limit=True)
+    assert ([turn.limit for turn in plans[0].turns], "In 2 more" in remarks[1]) == ([7, 7], True)
 
 
 @pytest.mark.parametrize(
@@ -75,9 +75,9 @@ def test_a_doubtful_entry_is_refused_with_its_place(read, entry, words):
         read({"messages": CHAT}, entry)
 
 
-def last_messages(script):
-    *earlier, last = script.cues
-    return [m for cue in earlier for m in (*cue.messages, cue.recorded)] + last.messages
+def last_messages(plan):
+    *earlier, last = plan.turns
+    return [m for turn in earlier for m in (*turn.messages, turn.recorded)] + last.messages
 
 
 FUNCTION = {"name": "w", "parameters": {"type": "object"}}
@@ -114,20 +114,20 @@ ODD = [
 
 @pytest.mark.parametrize("entry", WITH_TOOLS)
 def test_every_way_of_writing_calls_gives_chats(read, entry):
-    [script] = read(entry).scripts
+    [plan] = read(entry).plans
     ids, function = ["call00001", "call00002"], {"name": "w", "arguments": '{"a":1}'}
     calls = [{"id": id, "type": "function", "function": function} for id in ids]
-    assert last_messages(script) == [
+    assert last_messages(plan) == [
         ASK,
         {"role": "assistant", "content": None, "tool_calls": calls},
         {"role": "tool", "tool_call_id": ids[0], "content": "3"},
         {"role": "tool", "tool_call_id": ids[1], "content": "4"},
     ]
-    assert script.fields == {"tools": [{"type": "function", "function": FUNCTION}]}
+    assert plan.fields == {"tools": [{"type": "function", "function": FUNCTION}]}
 
 
 def test_no_turn_is_lost_where_chat_has_no_such_turn(read):
-    histories = list(map(last_messages, read(*ODD).scripts))
+    histories = list(map(last_messages, read(*ODD).plans))
     assert [[m["role"] for m in own] for own in histories] == [["user", "assistant", "user"]] * 3
     assert [[m["content"] for m in own[1:]] for own in histories] == [
         ["<tool_call>", "x"],
@@ -137,8 +137,8 @@ def test_no_turn_is_lost_where_chat_has_no_such_turn(read):
 
 
 def test_the_model_that_a_data_set_names_does_not_make_it_a_request(read):
-    scripts, remarks = read({"model": "m", "conversation": CHAT, "language": "en"})
-    assert (scripts[0].fields, remarks[-1].endswith("not sent: language, model.")) == ({}, True)
+    plans, remarks = read({"model": "m", "conversation": CHAT, "language": "en"})
+    assert (plans[0].fields, remarks[-1].endswith("not sent: language, model.")) == ({}, True)
 
 
 @pytest.mark.slow
@@ -152,6 +152,6 @@ def test_a_server_takes_every_turn(tmp_path, api):
 
 
 def test_a_training_field_of_a_turn_is_named_and_not_sent(read):
-    scripts, remarks = read({"messages": [ASK | {"weight": 0, "name": "Al"}]})
-    assert last_messages(scripts[0]) == [ASK | {"name": "Al"}]
+    plans, remarks = read({"messages": [ASK | {"weight": 0, "name": "Al"}]})
+    assert last_messages(plans[0]) == [ASK | {"name": "Al"}]
     assert remarks[-1].endswith("not sent: weight.")

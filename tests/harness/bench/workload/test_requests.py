@@ -1,7 +1,7 @@
 import pytest
 
-from llmconform.harness.bench.options import Length
 from llmconform.harness.bench.workload.requests import Workload
+from llmconform.harness.bench.workload.units import Length
 from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.providers.dialects.chat.validation import validate
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.harness.bench.calibration.prefix_cache import PrefixCache, tokens_of
+from llmconform.harness.bench.calibration.metronome import PrefixCache, tokens_of
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.trace_files import read_trace
 from llmconform.harness.bench.workload.traces import RequestTrace, TraceRow

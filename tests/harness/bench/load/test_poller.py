@@ -10,18 +10,18 @@ from functools import partial
 
 import pytest
 
-from llmconform.harness.bench.http.connection import Link
-from llmconform.harness.bench.http.heartbeat import HEARTBEAT_MS
-from llmconform.harness.bench.http.poller import (
-    LONG_ROUND,
+from llmconform.harness.bench.load.channel import Channel
+from llmconform.harness.bench.load.connection import Connection
+from llmconform.harness.bench.load.driver import Driver
+from llmconform.harness.bench.load.poller import (
+    HEARTBEAT_MS,
+    LONG_ROUND_READS,
     OVERDUE_SECONDS,
-    READS_A_LOOK,
+    READS_BETWEEN_PRIORITY_POLLS,
     running_poller,
 )
-from llmconform.harness.bench.load.channel import Channel
-from llmconform.harness.bench.load.driver import Driver, WorkerLoad
 from llmconform.harness.bench.load.record import Record
-from llmconform.harness.bench.plan import Load
+from llmconform.harness.bench.workload.plan import Load, WorkerLoad
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.providers import Exchange
 
@@ -31,25 +31,27 @@ BEAT = HEARTBEAT_MS / 1000
 
 @contextmanager
 def watched_socket():
-    """Its far end, and what has been read so far."""
+    """Gives the far end of a watched socket, and a list of what has been read from it."""
     near, far = socket.socketpair()
     reads, poller = [], running_poller()
     with near, far:
         poller.watch(near, lambda: reads.append(near.recv(99)))
         yield far, reads
-        poller.forget(near, asyncio.get_running_loop())
+        poller.unwatch(near, asyncio.get_running_loop())
 
 
-def started_heartbeat(naps):
+def started_heartbeat(polls_at_intervals):
     lags, poller = Counter(), running_poller()
-    poller.naps = naps
+    poller.polls_at_intervals = polls_at_intervals
     poller.heartbeat.start(lags)
     return poller.heartbeat, lags
 
 
-@pytest.mark.parametrize("naps", [False, True])
-async def test_a_stall_counts_for_as_long_as_it_lasted_and_nothing_counts_after_the_stop(naps):
-    heartbeat, lags = started_heartbeat(naps)
+@pytest.mark.parametrize("polls_at_intervals", [False, True])
+async def test_a_stall_counts_for_as_long_as_it_lasted_and_nothing_counts_after_the_stop(
+    polls_at_intervals,
+):
+    heartbeat, lags = started_heartbeat(polls_at_intervals)
     with watched_socket() as (far, reads):
         far.send(b"a")
         while not reads:
@@ -66,7 +68,7 @@ async def test_a_stall_counts_for_as_long_as_it_lasted_and_nothing_counts_after_
 
 @pytest.mark.parametrize("stays_open", [True, False])
 async def test_the_heartbeat_goes_on_when_the_rounds_stop(stays_open):
-    heartbeat, lags = started_heartbeat(naps=True)
+    heartbeat, lags = started_heartbeat(polls_at_intervals=True)
     with watched_socket() as (far, _):
         for _ in range(50):
             far.send(b"a")
@@ -74,9 +76,12 @@ async def test_the_heartbeat_goes_on_when_the_rounds_stop(stays_open):
         await asyncio.sleep(3 * BEAT if stays_open else 0)
     await asyncio.sleep(3 * BEAT)
     counted = lags.total()
-    await asyncio.sleep(10 * BEAT)
+    for _ in range(6):  # one at a time, or a single late beat on a busy host would do
+        async with asyncio.timeout(10):
+            while lags.total() == counted:
+                await asyncio.sleep(BEAT)
+        counted = lags.total()
     heartbeat.stop()
-    assert lags.total() > counted + 5
 
 
 @needs_epoll
@@ -87,7 +92,7 @@ async def test_reading_does_not_wait_for_a_crowd_of_streams_to_take_their_turns(
         def __init__(self):
             pass
 
-        def ready(self, request, *_):
+        def prepare(self, request, *_):
             async def send():
                 far.send(b"a")
                 time.sleep(OVERDUE_SECONDS * 1.5)
@@ -96,8 +101,8 @@ async def test_reading_does_not_wait_for_a_crowd_of_streams_to_take_their_turns(
             return send
 
     with watched_socket() as (far, reads):
-        share = WorkerLoad(Load(concurrency=20, requests=20, ramp=0), Workload(model="m"))
-        await Driver(share, Slow(), read=None).run()
+        worker_load = WorkerLoad(Load(concurrency=20, requests=20, ramp=0), Workload(model="m"))
+        await Driver(worker_load, Slow()).run()
     assert reads == [b"a"] * 20
 
 
@@ -122,13 +127,13 @@ async def test_reading_does_not_wait_for_a_crowd_of_replies_to_be_parsed():
         server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         peers = []
         for _ in range(20):
-            link = Link(socket.create_connection(server.getsockname()))
-            link.listener = Slow()
-            stack.callback(link.close)
+            connection = Connection(socket.create_connection(server.getsockname()))
+            connection.listener = Slow()
+            stack.callback(connection.close)
             peers.append(stack.enter_context(server.accept()[0]))
             peers[-1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             async with asyncio.timeout(10):
-                while not link.listener.stamped:  # the kernel takes a moment to begin
+                while not connection.listener.stamped:  # the kernel takes a moment to begin
                     peers[-1].send(b"head")
                     await asyncio.sleep(0.002)
         for peer in peers:
@@ -140,11 +145,11 @@ async def test_reading_does_not_wait_for_a_crowd_of_replies_to_be_parsed():
 
 
 @needs_epoll
-@pytest.mark.parametrize(("earlier_reads", "is_favoured"), [(2, True), (3, False)])
-async def test_a_first_token_does_not_wait_for_a_long_round(earlier_reads, is_favoured):
+@pytest.mark.parametrize(("earlier_reads", "has_priority"), [(2, True), (3, False)])
+async def test_a_first_token_does_not_wait_for_a_long_round(earlier_reads, has_priority):
     order, loop = [], asyncio.get_running_loop()
 
-    class Noting:
+    class Recording:
         def received(self, pieces, times, stamped):
             order.extend(pieces)
             return False
@@ -159,21 +164,23 @@ async def test_a_first_token_does_not_wait_for_a_long_round(earlier_reads, is_fa
 
     with ExitStack() as stack:
         server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        link = Link(socket.create_connection(server.getsockname()))
-        link.listener, peer = Noting(), stack.enter_context(server.accept()[0])
-        stack.callback(link.close)
+        connection = Connection(socket.create_connection(server.getsockname()))
+        connection.listener, peer = Recording(), stack.enter_context(server.accept()[0])
+        stack.callback(connection.close)
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        link.await_reply()
+        connection.expect_reply()
         for count in range(earlier_reads):
             peer.send(b"head")
             while len(order) == count:
                 await asyncio.sleep(0.001)
-        for _ in range(LONG_ROUND + 1):
+        for _ in range(LONG_ROUND_READS + 1):
             near, far = map(stack.enter_context, socket.socketpair())
             running_poller().watch(near, partial(read_other, near))
-            stack.callback(running_poller().forget, near, loop)
+            stack.callback(running_poller().unwatch, near, loop)
             far.send(b"other")
         async with asyncio.timeout(10):
             while b"token" not in order:
                 await asyncio.sleep(0.001)
-    assert (order.index(b"token") - earlier_reads <= 2 * READS_A_LOOK) == is_favoured
+    assert (
+        order.index(b"token") - earlier_reads <= 2 * READS_BETWEEN_PRIORITY_POLLS
+    ) == has_priority

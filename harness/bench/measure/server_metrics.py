@@ -1,4 +1,4 @@
-"""Follows a server's Prometheus metrics during a stage, and sets them beside our own figures."""
+"""Scrapes a server's Prometheus metrics during a stage, and adds them to its slices."""
 
 import math
 import re
@@ -17,69 +17,70 @@ from llmconform.harness.store.stages import SliceFigures
 from llmconform.providers.config.urls import proxy_for
 from llmconform.providers.core.errors import SetupError, suggestion
 
-# Ours, and then the names in vLLM, SGLang, llama.cpp and TGI.
-KNOWN = {
-    "running": (
-        *("vllm:num_requests_running", "sglang:num_running_reqs"),
-        *("llamacpp:requests_processing", "tgi_batch_current_size"),
-    ),
-    "waiting": (
-        *("vllm:num_requests_waiting", "sglang:num_queue_reqs"),
-        *("llamacpp:requests_deferred", "tgi_queue_size"),
-    ),
-    "cache_usage": (
-        *("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc", "sglang:token_usage"),
-        "llamacpp:kv_cache_usage_ratio",
-    ),
-    "cache_hits_total": ("vllm:prefix_cache_hits_total", "sglang:cached_tokens_total"),
-    "preemptions_total": ("vllm:num_preemptions_total",),
+# What each metric is called in vLLM, SGLang, llama.cpp and TGI, and what we call it.
+KNOWN_METRICS = {
+    "vllm:num_requests_running": "running",
+    "vllm:num_requests_waiting": "waiting",
+    "vllm:kv_cache_usage_perc": "cache_usage",
+    "vllm:gpu_cache_usage_perc": "cache_usage",
+    "vllm:prefix_cache_hits_total": "cache_hits_total",
+    "vllm:num_preemptions_total": "preemptions_total",
+    "sglang:num_running_reqs": "running",
+    "sglang:num_queue_reqs": "waiting",
+    "sglang:token_usage": "cache_usage",
+    "sglang:cached_tokens_total": "cache_hits_total",
+    "llamacpp:requests_processing": "running",
+    "llamacpp:requests_deferred": "waiting",
+    "llamacpp:kv_cache_usage_ratio": "cache_usage",
+    "tgi_batch_current_size": "running",
+    "tgi_queue_size": "waiting",
 }
 AVERAGED = ("cache_usage",)  # over a metric's label sets; the others are summed
 SERIES = re.compile(r"^([A-Za-z_:][\w:]*)(?:\{.*\})?[ \t]+(\S+)", re.MULTILINE)
-EVERY_SECONDS, TIMEOUT, MOST_BYTES = 0.5, 2, 2**23
+INTERVAL_SECONDS = 0.5
+TIMEOUT_SECONDS = 2
+MOST_BYTES = 2**23
 
 Scrape = tuple[float, dict[str, float]]  # Unix time, and each value
 
 
 class ServerMetrics:
-    def __init__(self, url: str, more: Sequence[str] = ()) -> None:
+    def __init__(self, url: str, extra_names: Sequence[str] = ()) -> None:
         """Scrapes once, so that a wrong address or name is found before any load."""
         self._url = url
-        self._names = {name: ours for ours, names in KNOWN.items() for name in names}
-        self._names |= {name: name for name in more}
+        self._names = KNOWN_METRICS | {name: name for name in extra_names}
         proxies = dict.fromkeys(("http", "https"), proxy) if (proxy := proxy_for(url)) else {}
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies))
         try:
             offered = {name for name, _ in SERIES.findall(self._fetch())}
         except (OSError, ValueError, HTTPException) as error:
-            raise SetupError(
-                f"Cannot read --metrics: {getattr(error, 'reason', error)}."
-            ) from error
-        for name in (name for name in more if name not in offered):
+            reason = getattr(error, "reason", error)
+            raise SetupError(f"Cannot read --metrics: {reason}.") from error
+        for name in (name for name in extra_names if name not in offered):
             raise SetupError(f"The server has no metric {name}.{suggestion(name, offered)}")
         if offered.isdisjoint(self._names):
             raise SetupError("--metrics shows no metric that is known. Name some with --metric.")
 
     @contextmanager
-    def followed(self) -> Iterator[list[Scrape]]:
-        """A scrape that fails leaves a gap."""
+    def scraping(self) -> Iterator[list[Scrape]]:
+        """Gives a list that a thread adds scrapes to. A scrape that fails leaves a gap."""
         scrapes: list[Scrape] = []
-        ending = threading.Event()
+        stop = threading.Event()
 
-        def follow() -> None:
-            while not ending.is_set():
+        def scrape() -> None:
+            while not stop.is_set():
                 with suppress(OSError, ValueError, HTTPException):
                     scrapes.append((time(), self._values(self._fetch())))
-                ending.wait(EVERY_SECONDS)
+                stop.wait(INTERVAL_SECONDS)
 
-        threading.Thread(target=follow, daemon=True).start()
+        threading.Thread(target=scrape, daemon=True).start()
         try:
             yield scrapes
         finally:
-            ending.set()
+            stop.set()
 
     def _fetch(self) -> str:
-        with self._opener.open(self._url, timeout=TIMEOUT) as response:
+        with self._opener.open(self._url, timeout=TIMEOUT_SECONDS) as response:
             return str(response.read(MOST_BYTES).decode(errors="replace"))
 
     def _values(self, text: str) -> dict[str, float]:
@@ -91,7 +92,7 @@ class ServerMetrics:
 
 
 def add_to_slices(slices: list[SliceFigures], scrapes: list[Scrape], started: float) -> None:
-    """A gauge gives its mean in each slice, and a counter its rise in a second."""
+    """Adds to each slice the mean of each gauge, and each counter's rise in a second."""
     seen: defaultdict[tuple[int, str], list[float]] = defaultdict(list)
     for (earlier, before), (moment, values) in zip(scrapes[:1] + scrapes, scrapes, strict=False):
         number = bisect_right(slices, moment - started, key=itemgetter("start_s")) - 1

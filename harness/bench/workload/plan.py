@@ -1,23 +1,29 @@
-"""What a benchmark will do: its loads, and how their results are weighed."""
+"""The plan of a benchmark: its stages, how workers divide them, and its targets and prices."""
 
 import math
 import random
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from itertools import accumulate, count
+from itertools import accumulate, count, islice
 from typing import Any, Self
 
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.store.run import BenchSettings
 
+# The default length of a stage.
 FEWEST_REQUESTS = 20
-REQUESTS_A_STREAM = 5
-SECONDS_A_RATE = 10
+REQUESTS_PER_STREAM = 5
+SECONDS_PER_RATE = 10
+
+RAMP_STEP_SECONDS = 0.004  # between two streams' starts, at most
+MOST_REQUESTS_TOGETHER = 16  # that are prepared in a row
+MOST_TOKENS_TOGETHER = 2**14
 
 
 @dataclass(frozen=True)
 class Load:
-    """One stage's traffic: `concurrency` requests kept in flight, or `rate` started a second."""
+    """One stage's load: `concurrency` requests kept in flight, or `rate` started a second."""
 
     concurrency: int | None = None
     rate: float | None = None
@@ -28,7 +34,7 @@ class Load:
     ramp: float | None = None
     seed: int = 0
     burstiness: float | None = None  # the gaps' deviation over their mean
-    speed: float | None = None  # of a trace, whose own times these are
+    speed: float | None = None  # at which a trace's `times` are replayed
     times: Sequence[float] = field(default=(), repr=False)
     cancel: float = 0.0  # the share of requests to hang up on
     cancel_after: float | None = None
@@ -53,11 +59,11 @@ class Load:
         return {name: value for name, value in vars(self).items() if name != "times"}
 
     def cancels(self, index: int) -> bool:
-        """Evenly through the stage, so that the share is exact."""
+        """Returns whether to hang up on a request. Even spacing makes the share exact."""
         return int((index + 1) * self.cancel + 1e-9) > int(index * self.cancel + 1e-9)
 
     def sized(self) -> Self:
-        """With a default length if it has none, and with a rate's duration turned into a count."""
+        """Returns it with a default length if it has none, and a rate's duration made a count."""
         if self.rate and self.duration:
             arrivals = self.arrivals()
             end = [next(arrivals) for _ in range(self.warmup + 1)][-1] + self.duration
@@ -66,11 +72,11 @@ class Load:
             return replace(self, requests=fitting, duration=None)
         if self.requests or self.duration:
             return self
-        usual = REQUESTS_A_STREAM * (self.concurrency or 0) + SECONDS_A_RATE * (self.rate or 0)
+        usual = REQUESTS_PER_STREAM * (self.concurrency or 0) + SECONDS_PER_RATE * (self.rate or 0)
         return replace(self, requests=max(FEWEST_REQUESTS, math.ceil(usual)))
 
     def arrivals(self) -> Iterator[float]:
-        """When each request of a rate is due, in seconds. Every worker draws the same times."""
+        """Yields when each request of a rate is due, in seconds. Every worker draws the same."""
         rate, draw = self.rate or math.inf, random.Random(self.seed)
         if speed := self.speed:
             return (at / speed for at in self.times)
@@ -84,6 +90,66 @@ class Load:
 
 
 @dataclass(frozen=True)
+class WorkerLoad:
+    """One worker's part of a stage, which by default is the whole stage."""
+
+    load: Load
+    workload: Workload
+    expected_latency: float = 0.0  # seconds
+    worker: int = 0
+    workers: int = 1
+
+    @property
+    def name(self) -> str:
+        """Returns the stage's name. For plain text and a file's prompts it is the load's alone."""
+        return re.sub(r"^(text|file)-", "", f"{self.workload.name}-{self.load.name}")
+
+    @property
+    def slots(self) -> range:
+        """Returns the numbers of this worker's streams."""
+        return range(self.worker, self.load.concurrency or 0, self.workers)
+
+    @property
+    def ramp(self) -> float:
+        """Returns the seconds over which streams start: by default, before the first one ends."""
+        if self.load.ramp is not None:
+            return self.load.ramp
+        return min(self.expected_latency / 2, RAMP_STEP_SECONDS * (self.load.concurrency or 0))
+
+    @property
+    def streams(self) -> float:
+        """Returns about how many of this worker's requests will be in flight."""
+        return len(self.slots) or (self.load.rate or 0) * self.expected_latency / self.workers
+
+    @property
+    def prepared_together(self) -> int:
+        """Returns how many requests to prepare in a row, which is quicker than one by one.
+
+        Only short requests that will soon be sent can be.
+        """
+        short = MOST_TOKENS_TOGETHER // self.workload.input_tokens.high
+        most = min(MOST_REQUESTS_TOGETHER, len(self.slots) // MOST_REQUESTS_TOGETHER, short)
+        return max(1, most) if self.workload.is_synthetic and not self.workload.multi_turn else 1
+
+    def owns(self, index: int) -> bool:
+        """Returns whether this worker sends a request.
+
+        Workers get requests in proportion to their streams, so that they finish together.
+        """
+        return index % (self.load.concurrency or self.workers) % self.workers == self.worker
+
+    def indices(self) -> Iterator[int]:
+        load = self.load
+        every = count() if load.requests is None else range(load.warmup + load.requests)
+        return filter(self.owns, every)
+
+    def schedule(self) -> Iterator[tuple[int, float]]:
+        """Yields the index of each of this worker's requests at a rate, and when it is due."""
+        arrivals = islice(self.load.arrivals(), self.load.warmup + (self.load.requests or 0))
+        return ((index, offset) for index, offset in enumerate(arrivals) if self.owns(index))
+
+
+@dataclass(frozen=True)
 class Price:
     input: float = 0.0  # per million tokens
     output: float = 0.0
@@ -93,6 +159,7 @@ class Price:
     def of(
         self, input_tokens: float, output_tokens: float, seconds: float, cached_share: float = 0
     ) -> float:
+        """Returns the cost of these tokens and seconds."""
         saved = 0 if self.cached is None else (self.input - self.cached) * cached_share
         by_token = (input_tokens * (self.input - saved) + output_tokens * self.output) / 1e6
         return by_token + seconds * self.hour / 3600
@@ -100,6 +167,8 @@ class Price:
 
 @dataclass(frozen=True)
 class BenchPlan:
+    """A whole benchmark. Each target gets a stage for each workload under each load."""
+
     loads: list[Load]  # a search for the highest rate starts from the only one
     workloads: list[Workload]
     find_rate: bool = False
@@ -112,7 +181,7 @@ class BenchPlan:
     budget: int | None = None  # tokens for each target
     slice_seconds: float | None = None
     metrics: dict[str, str] = field(default_factory=dict)  # URLs, by label as prices are
-    more_metrics: list[str] = field(default_factory=list)
+    extra_metrics: list[str] = field(default_factory=list)
 
     @property
     def is_distributed(self) -> bool:

@@ -1,4 +1,4 @@
-"""Workers on every node of a Ray cluster."""
+"""Starts workers on every node of a Ray cluster."""
 
 import logging
 import socket
@@ -8,8 +8,12 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from llmconform.harness.bench.workers.fleet import SILENCE_SECONDS, Handle, WorkerLostError
-from llmconform.harness.bench.workers.worker import Worker
+from llmconform.harness.bench.worker_pool import (
+    TIMEOUT_SECONDS,
+    Worker,
+    WorkerHandle,
+    WorkerLostError,
+)
 from llmconform.providers.core.errors import SetupError, needs_extra
 
 with needs_extra("ray"):
@@ -17,7 +21,7 @@ with needs_extra("ray"):
     from ray.exceptions import GetTimeoutError, RayError
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-KNOCK_SECONDS = 5
+CONNECT_SECONDS = 5
 
 
 class RayHandle:
@@ -28,8 +32,8 @@ class RayHandle:
         actor_class: Any = ray.remote(Worker)
         self._actor = actor_class.options(num_cpus=0, scheduling_strategy=placement).remote()
 
-    def ask(self, method: str, *arguments: Any) -> Callable[[], Any]:
-        return partial(_wait, self._actor.answer.remote(method, *arguments))
+    def call(self, method: str, *arguments: Any) -> Callable[[], Any]:
+        return partial(_wait, self._actor.dispatch.remote(method, *arguments))
 
     def close(self) -> None:
         ray.kill(self._actor)
@@ -37,17 +41,17 @@ class RayHandle:
 
 def _wait(answer: Any) -> Any:
     try:
-        return ray.get(answer, timeout=SILENCE_SECONDS)
+        return ray.get(answer, timeout=TIMEOUT_SECONDS)
     except GetTimeoutError as error:
-        raise WorkerLostError(f"it was silent for {SILENCE_SECONDS} s") from error
+        raise WorkerLostError(f"it was silent for {TIMEOUT_SECONDS} s") from error
     except RayError as error:
         raise WorkerLostError(str(error).strip().splitlines()[-1][:300].rstrip(".")) from error
 
 
 @contextmanager
-def ray_workers(address: str, per_node: int) -> Iterator[list[Handle]]:
+def ray_workers(address: str, per_node: int) -> Iterator[list[WorkerHandle]]:
     """Joins a running cluster. Nodes without CPUs, as a head node often is, get no worker."""
-    _knock(address)
+    _check_reachable(address)
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, RuntimeError) as error:
@@ -62,15 +66,18 @@ def ray_workers(address: str, per_node: int) -> Iterator[list[Handle]]:
         ray.shutdown()
 
 
-def _knock(address: str) -> None:
-    """Ray would try a dead address for minutes, or start a cluster of its own for `local`."""
+def _check_reachable(address: str) -> None:
+    """Raises SetupError if nothing listens at the address.
+
+    Ray would try a dead address for minutes, or start a cluster of its own for `local`.
+    """
     if address == "auto":
         return
     try:
-        place = urlsplit(address if "://" in address else f"//{address}")
-        if not (place.hostname and place.port):
+        url = urlsplit(address if "://" in address else f"//{address}")
+        if not (url.hostname and url.port):
             raise ValueError("write it as HOST:PORT, or `auto`")
-        socket.create_connection((place.hostname, place.port), KNOCK_SECONDS).close()
+        socket.create_connection((url.hostname, url.port), CONNECT_SECONDS).close()
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise SetupError(f"There is no Ray cluster at {address}: {cause}.") from error

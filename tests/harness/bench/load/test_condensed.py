@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from llmconform.harness.bench.load.condensed import CondensedReply, read_condensed
 from llmconform.harness.bench.load.record import Record, TimedBody, Unpacker
-from llmconform.harness.bench.measure.condensed import CondensedReply, read_briefly
 from llmconform.harness.bench.measure.sample import measure
-from llmconform.harness.bench.options import Length
 from llmconform.harness.bench.workload.requests import Workload
+from llmconform.harness.bench.workload.units import Length
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
 from llmconform.harness.store.recordings import Recording, read_recordings
@@ -25,29 +25,33 @@ REQUEST = Workload(model="m").request(0)
 
 def recorded(pieces, exchange=None):
     exchange = exchange or Exchange(REQUEST, 200, STREAM_HEADERS, expect=Expect.SERVED)
-    tape = TimedBody(2**30)
+    body = TimedBody(2**30)
     for number, piece in enumerate(filter(None, pieces), 1):
-        tape.body += piece
-        tape.ends.append(len(tape.body))
-        tape.times.append(number / 100 + number**2 / 1e5)
-    return Record(replace(exchange, reads=[]), 0, 9, tape)
+        body.data += piece
+        body.ends.append(len(body.data))
+        body.times.append(number / 100 + number**2 / 1e5)
+    return Record(replace(exchange, reads=[]), 0, 9, body)
 
 
 def condensed(record):
-    [reply] = read_briefly(Unpacker(), [record])
+    [reply] = read_condensed(Unpacker(), [record])
     return reply if isinstance(reply, CondensedReply) else None
 
 
-def understood(reply, record):
-    said = [(c.text, c.reasoning, [(k.name, k.arguments) for k in c.calls]) for c in reply.choices]
+def findings_and_figures(reply, record):
+    output = [
+        (c.text, c.reasoning, [(k.name, k.arguments) for k in c.calls]) for c in reply.choices
+    ]
     broken = [finding.rule for finding in judge(reply, sdk=False)]
-    return broken, said, reply.output_times, measure(reply, record, from_schedule=False)
+    return broken, output, reply.output_times, measure(reply, record, from_schedule=False)
 
 
 def agrees(record):
-    """Whether it was condensed at all."""
+    """Asserts that condensing changes nothing, and returns whether the stream was condensed."""
     if short := condensed(record):
-        assert understood(short, record) == understood(Reply(record.unpack()), record)
+        assert findings_and_figures(short, record) == findings_and_figures(
+            Reply(record.unpack()), record
+        )
     return short is not None
 
 
@@ -139,8 +143,8 @@ def test_many_more_streams(record):
 
 @pytest.mark.slow
 async def test_every_scripted_fault_and_mode():
-    brief = {"model": "scripted", "input_tokens": Length(16, 16), "output_tokens": Length(18, 18)}
-    requests = [Workload(kind, **brief).request(0) for kind in ("text", "tools")]
+    short = {"model": "scripted", "input_tokens": Length(16, 16), "output_tokens": Length(18, 18)}
+    requests = [Workload(kind, **short).request(0) for kind in ("text", "tools")]
     legacy = {"model": "scripted", "prompt": "Once", "max_tokens": 18, "stream": True}
     shortened = 0
     for switch in [*FAULTS, *MODES]:

@@ -1,4 +1,4 @@
-from llmconform.harness.bench.calibration.prefix_cache import PrefixCache
+from llmconform.harness.bench.calibration.metronome import PrefixCache
 
 
 def words(name, count):

@@ -22,17 +22,21 @@ from llmconform.providers.core.jsonvalues import as_dict, as_list, parse_json
 
 # The inside of a JSON string that is not empty. An escaped surrogate could pair up across chunks.
 TEXT = rb'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4})++'
-OPENING = rb'data: ?\{[^\r\n]{0,600}?"(?:content|reasoning|reasoning_content|arguments|text)": ?"'
+PREFIX = rb'data: ?\{[^\r\n]{0,600}?"(?:content|reasoning|reasoning_content|arguments|text)": ?"'
 # Five or more events in a row with the same bytes on both sides of their text.
-RUN = re.compile(rb'\n\n(%b)%b("[^\r\n]*+)(?:\n\n\1%b\2){4,}+(?=\n\n)' % (OPENING, TEXT, TEXT))
-MARK = "\0"  # stands for the text while the rest of an event is inspected
-SHAPES = (
-    *({"delta": {key: MARK}} for key in ("content", "reasoning", "reasoning_content")),
-    {"delta": {"tool_calls": [{"function": {"arguments": MARK}}]}},
+RUN = re.compile(rb'\n\n(%b)%b("[^\r\n]*+)(?:\n\n\1%b\2){4,}+(?=\n\n)' % (PREFIX, TEXT, TEXT))
+PLACEHOLDER = "\0"  # stands for the text while the rest of an event is inspected
+TEXT_ONLY_SHAPES = (
+    {"delta": {"content": PLACEHOLDER}},
+    {"delta": {"reasoning": PLACEHOLDER}},
+    {"delta": {"reasoning_content": PLACEHOLDER}},
+    {"delta": {"tool_calls": [{"function": {"arguments": PLACEHOLDER}}]}},
 )
 
 
 class CondensedReply(Reply):
+    """A reply with merged chunks, which still knows when each of the original ones came."""
+
     def __init__(self, exchange: Exchange, merged_times: list[float]) -> None:
         super().__init__(exchange)
         self._merged_times = merged_times
@@ -42,8 +46,11 @@ class CondensedReply(Reply):
         return sorted(super().output_times + self._merged_times)
 
 
-def read_briefly(unpacker: Unpacker, records: list[Record]) -> list[Reply]:
-    """Each is condensed if it may be. A step is done for all before the next, which is quicker."""
+def read_condensed(unpacker: Unpacker, records: list[Record]) -> list[Reply]:
+    """Returns each record's reply, condensed where that is safe.
+
+    Each step is done for all the records before the next, which is quicker.
+    """
     merged = [None if unpacker.translates(r.exchange.request) else _merged(r) for r in records]
     streams = [reply if reply and reply.events else None for reply in merged]
     return [
@@ -53,36 +60,36 @@ def read_briefly(unpacker: Unpacker, records: list[Record]) -> list[Reply]:
 
 
 def _merged(record: Record) -> Reply | None:
-    """None unless the record is a stream of Chat or completions with chunks to merge."""
-    exchange, tape = record.exchange, record.tape
+    """Returns the condensed reply of a Chat or completions stream, or None if nothing merges."""
+    exchange, timed = record.exchange, record.body
     is_known = exchange.request.endpoint in (Endpoint.CHAT, Endpoint.COMPLETIONS)
-    if not (tape and is_known) or exchange.failure or "content-encoding" in exchange.headers:
+    if not (timed and is_known) or exchange.failure or "content-encoding" in exchange.headers:
         return None
-    body = bytes(tape.body)
+    body = bytes(timed.data)
     reads: list[Read] = []
     merged_times: list[float] = []
     done = 0
     for run in RUN.finditer(body):
-        opening, closing = run[1], run[2] + b"\n\n"
-        if not _holds_only_text(opening, run[2], exchange.request.endpoint):
+        prefix, suffix = run[1], run[2] + b"\n\n"
+        if not _holds_only_text(prefix, run[2], exchange.request.endpoint):
             continue
         events = body[run.start(1) : run.end()].split(b"\n")[::2]  # one byte is found fastest
         ends = list(accumulate([len(event) + 2 for event in events], initial=run.start(1)))
-        text = b"".join(map(itemgetter(slice(len(opening), -len(run[2]))), events[1:-1]))
-        times = _times(tape, ends[2:-1])
-        reads += _reads(tape, body, done, ends[1])
-        reads.append(Read(times.pop(), opening + text + closing))
+        text = b"".join(map(itemgetter(slice(len(prefix), -len(run[2]))), events[1:-1]))
+        times = _times(timed, ends[2:-1])
+        reads += _reads(timed, body, done, ends[1])
+        reads.append(Read(times.pop(), prefix + text + suffix))
         merged_times += times
         done = ends[-2]
     if not (merged_times and _is_utf8(body)):  # bytes cut within a character would join up again
         return None
-    reads += _reads(tape, body, done, len(body))
+    reads += _reads(timed, body, done, len(body))
     return CondensedReply(replace(exchange, reads=reads), merged_times)
 
 
-def _holds_only_text(opening: bytes, closing: bytes, endpoint: Endpoint | None) -> bool:
-    """Whether the string is the output of the event's one choice, which says nothing else."""
-    event = opening.removeprefix(b"data:") + rb"\u0000" + closing
+def _holds_only_text(prefix: bytes, suffix: bytes, endpoint: Endpoint | None) -> bool:
+    """Returns whether the text between these bytes is all that the event's one choice says."""
+    event = prefix.removeprefix(b"data:") + rb"\u0000" + suffix
     body = as_dict(parse_json(event.decode(errors="replace")))
     choices = as_list(body.get("choices"))
     if (
@@ -91,25 +98,27 @@ def _holds_only_text(opening: bytes, closing: bytes, endpoint: Endpoint | None) 
         or {"error", "message"} & {*body, *as_dict(choices[0])}
     ):
         return False
-    said = _said(choices[0])
+    output = _output_fields(choices[0])
     if endpoint is Endpoint.COMPLETIONS:
-        return said == {"text": MARK}
-    return body.get("object") != "error" and said in SHAPES
+        return output == {"text": PLACEHOLDER}
+    return body.get("object") != "error" and output in TEXT_ONLY_SHAPES
 
 
-def _said(value: object) -> object:
-    """Without what is empty, and without the fields that only say whose text it is."""
+def _output_fields(value: object) -> object:
+    """Returns the value without its empty fields, and without `index` and `role`."""
     if isinstance(value, list):
-        return [_said(item) for item in value]
+        return [_output_fields(item) for item in value]
     if not isinstance(value, dict):
         return value
     return {
-        key: _said(item) for key, item in value.items() if item and key not in ("index", "role")
+        key: _output_fields(item)
+        for key, item in value.items()
+        if item and key not in ("index", "role")
     }
 
 
 def _chunks_matter(reply: Reply) -> bool:
-    """Whether the rules that count chunks, or compare each with the next, may have a case."""
+    """Returns whether a rule that counts chunks, or compares each with the next, could fire."""
     if not (reply.usage and reply.usage.completion_tokens):
         limit = reply.asked.limit
         if limit is not None and len(reply.output_times) > limit:
@@ -121,18 +130,18 @@ def _chunks_matter(reply: Reply) -> bool:
     return False
 
 
-def _times(tape: TimedBody, ends: list[int]) -> list[float]:
-    """When the last byte before each of `ends` came. Most often each ends a read of its own."""
-    first = bisect_left(tape.ends, ends[0])
-    if tape.ends[first : first + len(ends)].tolist() == ends:
-        return tape.times[first - 1 : first - 1 + len(ends)].tolist()
-    return [tape.times[bisect_left(tape.ends, end) - 1] for end in ends]
+def _times(timed: TimedBody, ends: list[int]) -> list[float]:
+    """Returns when the last byte before each of `ends` came. Most often each ends a read."""
+    first = bisect_left(timed.ends, ends[0])
+    if timed.ends[first : first + len(ends)].tolist() == ends:
+        return timed.times[first - 1 : first - 1 + len(ends)].tolist()
+    return [timed.times[bisect_left(timed.ends, end) - 1] for end in ends]
 
 
-def _reads(tape: TimedBody, body: bytes, start: int, end: int) -> Iterator[Read]:
-    for number in range(bisect_right(tape.ends, start) - 1, bisect_left(tape.ends, end)):
-        piece = body[max(start, tape.ends[number]) : min(end, tape.ends[number + 1])]
-        yield Read(tape.times[number], piece)
+def _reads(timed: TimedBody, body: bytes, start: int, end: int) -> Iterator[Read]:
+    for number in range(bisect_right(timed.ends, start) - 1, bisect_left(timed.ends, end)):
+        piece = body[max(start, timed.ends[number]) : min(end, timed.ends[number + 1])]
+        yield Read(timed.times[number], piece)
 
 
 def _is_utf8(body: bytes) -> bool:

@@ -3,8 +3,7 @@ from statistics import fmean, stdev
 
 import pytest
 
-from llmconform.harness.bench.load.driver import WorkerLoad
-from llmconform.harness.bench.plan import Load
+from llmconform.harness.bench.workload.plan import Load, WorkerLoad
 from llmconform.harness.bench.workload.requests import Workload
 
 
@@ -41,6 +40,10 @@ def test_a_stage_s_size(load, requests):
 
 def test_workers_share_out_every_request_once_and_by_their_streams():
     load = Load(concurrency=5, requests=48, warmup=2)
-    shares = [WorkerLoad(load, Workload(), worker=n, workers=3) for n in range(3)]
-    assert sorted(index for share in shares for index in share.indices()) == list(range(50))
-    assert [len(list(share.indices())) / len(share.slots) for share in shares] == [10, 10, 10]
+    worker_loads = [WorkerLoad(load, Workload(), worker=n, workers=3) for n in range(3)]
+    assert sorted(index for worker_load in worker_loads for index in worker_load.indices()) == list(
+        range(50)
+    )
+    assert [
+        len(list(worker_load.indices())) / len(worker_load.slots) for worker_load in worker_loads
+    ] == [10, 10, 10]

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from llmconform.harness.bench.server_metrics import ServerMetrics, add_to_slices
+from llmconform.harness.bench.measure.server_metrics import ServerMetrics, add_to_slices
 from llmconform.providers.core.errors import SetupError
 from tests.support.raw_server import error, raw_server
 
@@ -23,7 +23,7 @@ def page(body):
 def test_known_and_named_metrics_are_joined_over_their_labels():
     with (
         raw_server(page(PAGE), greets=False) as server,
-        ServerMetrics(f"{server.origin}/metrics", ["house_errors_total"]).followed() as scrapes,
+        ServerMetrics(f"{server.origin}/metrics", ["house_errors_total"]).scraping() as scrapes,
     ):
         while not scrapes:
             time.sleep(0.01)

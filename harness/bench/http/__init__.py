@@ -1,1 +1,0 @@
-"""The benchmark's own HTTP client, since no library gives the kernel's receive times."""
