@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
-from llmconform.harness.rules.sdk.helpers import replay
+from llmconform.harness.rules.sdk import replay
 from llmconform.providers.core.exchange import Exchange, Read, Request
 from llmconform.providers.dialects.chat.writer import ChatWriter, usage
 

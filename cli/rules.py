@@ -27,7 +27,7 @@ def add_rules_option(parser: argparse.ArgumentParser) -> None:
 
 
 def load_user_rules(options: argparse.Namespace) -> None:
-    from llmconform.harness.rules.registry import load_rules
+    from llmconform.harness.rules.core.registry import load_rules
 
     for path in options.rules:
         load_rules(path)

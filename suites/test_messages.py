@@ -7,7 +7,7 @@ import pytest
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
-from llmconform.harness.rules.sdk.messages import accumulate, differences, has_sdk
+from llmconform.harness.rules.sdk import has_sdk, message_difference, replay
 from llmconform.harness.sending.capabilities import thought
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int
@@ -286,18 +286,18 @@ async def test_count_tools(client: Client) -> None:
 
 
 def need_sdk(client: Client) -> None:
-    if not has_sdk():
+    if not has_sdk(Endpoint.MESSAGES):
         client.inconclusive("the anthropic package is not installed")
 
 
 def check_sdk(client: Client, reply: Reply) -> None:
-    result = accumulate(reply)
+    result = replay(reply)
     helper = "stream()" if reply.request.streamed else "create()"
     if result.error:
         cause = f"{type(result.error).__name__}: {result.error}"
         client.check(False, "sdk.helpers", f"{helper} raised {cause}")
         return
-    wrong = next(differences(reply, result.completion), None)
+    wrong = message_difference(reply, result.completion)
     client.check(not wrong, "sdk.helpers", f"{helper} gave {wrong}")
 
 

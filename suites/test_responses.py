@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.rules.sdk.responses import difference, replay_response
+from llmconform.harness.rules.sdk import replay, response_difference
 from llmconform.harness.sending.capabilities import thought
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int
@@ -380,13 +380,13 @@ class Vessel(BaseModel):
 
 
 def check_sdk(client: Client, reply: Reply, **params: Any) -> None:
-    result = replay_response(reply, **params)
+    result = replay(reply, **params)
     helper = "responses.stream()" if reply.request.streamed else "responses.parse()"
     if result.error:
         cause = f"{type(result.error).__name__}: {result.error}"
         client.check(False, "sdk.helpers", f"{helper} raised {cause}")
     else:
-        wrong = difference(reply, result.completion)
+        wrong = response_difference(reply, result.completion)
         client.check(not wrong, "sdk.helpers", f"{helper} gave {wrong}, which is not what was sent")
 
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.rules.sdk.helpers import replay
+from llmconform.harness.rules.sdk import replay
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.structured import finished
 from llmconform.suites.checks.tool_calls import get_call

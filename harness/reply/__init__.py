@@ -1,16 +1,13 @@
-"""The tolerant reading of an Exchange. Nothing here raises, whatever the server sent."""
+"""Reads an Exchange tolerantly. Nothing here raises, whatever the server sent."""
 
 from functools import cached_property
 
-from llmconform.harness.reply.body import Body
-from llmconform.harness.reply.chat import ChatReader, ListReader
-from llmconform.harness.reply.completions import CompletionsReader
-from llmconform.harness.reply.embeddings import decode_vector
+from llmconform.harness.reply.body import MAX_EVENTS, Body, Event
+from llmconform.harness.reply.chat import ChatReader, CompletionsReader, ListReader
 from llmconform.harness.reply.messages import MessagesReader, TokenCountReader
-from llmconform.harness.reply.output import Call, Choice, Usage
+from llmconform.harness.reply.output import Call, Choice, Usage, decode_vector
 from llmconform.harness.reply.reader import Reader
 from llmconform.harness.reply.responses import ResponsesReader
-from llmconform.harness.reply.stream import MAX_EVENTS, Event
 from llmconform.harness.reply.types.shape import Mismatch
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list
@@ -28,14 +25,17 @@ READERS: dict[Endpoint | None, type[Reader]] = {
 
 
 class Reply(Body):
-    """Reads on demand. It knows common deviations, so that one fault does not cause twenty."""
+    """A reply in the same terms for every API, read on demand.
+
+    It allows for common deviations, so that one fault does not cause twenty findings.
+    """
 
     @cached_property
     def reader(self) -> Reader:
         return READERS.get(self.endpoint, ListReader)(self)
 
     def term(self, chat_name: str) -> str:
-        """What this reply's dialect calls one of Chat's fields or values."""
+        """Returns what this reply's API calls one of Chat's fields or values."""
         return self.reader.terms.get(chat_name, chat_name)
 
     @property
@@ -43,14 +43,14 @@ class Reply(Body):
         return f"limit of {self.term(self.asked.limit_field)}={self.asked.limit}"
 
     def finish_phrase(self, reason: str) -> str:
-        """Such as `finish_reason "length"`, in the dialect's own words."""
+        """Returns a phrase such as `finish_reason "length"`, in the API's own words."""
         return f'{self.term("finish_reason")} "{self.term(reason)}"'
 
     @cached_property
     def mismatches(self) -> list[Mismatch]:
         return self.reader.mismatches()
 
-    # What it says
+    # Output
 
     @cached_property
     def id(self) -> str | None:
@@ -69,6 +69,10 @@ class Reply(Body):
         return self.choices[0].calls if self.choices else []
 
     @property
+    def all_calls(self) -> list[Call]:
+        return [call for choice in self.choices for call in choice.calls]
+
+    @property
     def finish_reason(self) -> str | None:
         return self.choices[0].finish_reason if self.choices else None
 
@@ -77,7 +81,7 @@ class Reply(Body):
         return self.reader.usage()
 
     def as_history(self) -> Json:
-        """The assistant's turn as a Chat message, which loses nothing when it is sent back."""
+        """Returns the assistant's turn as a Chat message that can be sent back without loss."""
         message: Json = {"role": "assistant", "content": self.text or None}
         if self.calls:
             message["tool_calls"] = [_as_tool_call(call) for call in self.calls]
@@ -86,31 +90,31 @@ class Reply(Body):
 
     @property
     def data(self) -> list[Json]:
-        """The entries of a list of embeddings or models."""
+        """Returns the entries of a list of embeddings or models."""
         return [as_dict(entry) for entry in as_list(as_dict(self.json).get("data"))]
 
     @cached_property
     def vectors(self) -> list[list[float]]:
-        """In the order sent. One that cannot be read is empty."""
+        """Returns the embeddings in the order sent. One that cannot be read is empty."""
         return [decode_vector(entry.get("embedding")) for entry in self.data]
 
-    # When it came
+    # Timing
 
     @cached_property
     def output_times(self) -> list[float]:
-        """When each event with text, reasoning or a call fragment arrived."""
+        """Returns when each event with text, reasoning or a call fragment arrived."""
         return self._times({d.place.event for choice in self.choices for d in choice.deltas})
 
     @cached_property
     def first_answer_at(self) -> float | None:
-        """When the first output other than reasoning arrived."""
+        """Returns when the first output other than reasoning arrived."""
         firsts = {c.first_answer.place.event for c in self.choices if c.first_answer}
         return next(iter(self._times(firsts)), None)
 
     def _times(self, numbers: set[int | None]) -> list[float]:
         return [e.at for e in self.events if e.number in numbers and e.at is not None]
 
-    # How it ended
+    # Errors and completeness
 
     @cached_property
     def error_event(self) -> Event | None:
@@ -118,7 +122,7 @@ class Reply(Body):
 
     @cached_property
     def error(self) -> str | None:
-        """The message of an HTTP error, or of one sent after a successful status."""
+        """Returns the message of an HTTP error, or of one sent after a successful status."""
         return self.reader.error(self.error_event)
 
     @cached_property
@@ -127,7 +131,7 @@ class Reply(Body):
 
     @cached_property
     def problem(self) -> str | None:
-        """What came instead of an answer, if the request was not served."""
+        """Returns what came instead of an answer, or None if the request was served."""
         failure = None if self.hung_up else self.exchange.failure
         if self.status is None:
             return f"no reply: {failure.message}" if failure else "no reply"
@@ -149,8 +153,9 @@ class Reply(Body):
 
     @property
     def whole(self) -> bool:
-        """True when it was served, read to the end and understood, so its sum can be judged."""
-        return self.served and self.legible and not self.hung_up and self.stream.torn is None
+        """Returns whether it was served, read to the end and parsed, so it can be judged whole."""
+        is_cut = self.hung_up or self.stream.partial_event is not None
+        return self.served and self.parseable and not is_cut
 
 
 def _as_tool_call(call: Call) -> Json:

@@ -1,23 +1,111 @@
-"""A reply as HTTP, JSON and events, before any dialect gives it a meaning."""
+"""Reads a reply as HTTP, JSON and events, before any dialect gives it a meaning."""
 
 import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply.request import Asked
-from llmconform.harness.reply.stream import Event, Stream, read_stream
 from llmconform.providers.apis import dialect_of
-from llmconform.providers.core.exchange import Exchange, FailureKind
+from llmconform.providers.core.exchange import Exchange, FailureKind, Read
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_str, parse_json
+from llmconform.providers.http import sse
 
+DONE = "[DONE]"
+FIELDS = ("data", "event", "id", "retry")
+MAX_EVENTS = 1_000_000  # twice what a body of the largest size holds, if its events are chunks
+FEED_BYTES = 2**16
 SSE_LINE = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*(?:data|event)?:|[\r\n](?:data|event):")
 PAGE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")  # whose styles and scripts may look like SSE
 JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
 SNIFFED_BYTES = 2**16
 
 
+@dataclass(slots=True)
+class Event:
+    number: int  # counted from 1
+    at: float | None
+    data: str
+    json: Any  # None when the data is not JSON
+    name: str = "message"
+
+    @property
+    def done(self) -> bool:
+        return self.json is None and self.data.strip() == DONE
+
+
+@dataclass(slots=True)
+class Stream:
+    """A body's server-sent events, and what was wrong with their framing."""
+
+    events: list[Event] = field(default_factory=list)
+    other_lines: list[sse.Line] = field(default_factory=list)
+    first_unseparated: int | None = None  # the first event with no blank line before it
+    unclosed: bool = False  # the last event is whole, but no blank line follows it
+    partial_event: str | None = None  # the start of an event within which the body ended
+    overflowed: bool = False  # there were more than MAX_EVENTS, and the rest were not read
+
+    @property
+    def unknown_lines(self) -> list[sse.Line]:
+        """Returns the lines with a field name that SSE lacks, which every client skips."""
+        return [line for line in self.other_lines if line.field not in FIELDS]
+
+    def add(self, framed: sse.RawEvent, at: float | None) -> None:
+        value = None if framed.data == DONE else parse_json(framed.data)
+        if value is None and (payloads := _unseparated_payloads(framed.data)):
+            self.first_unseparated = self.first_unseparated or len(self.events) + 2
+            for data in payloads:
+                self.add(sse.RawEvent(data, framed.name), at)
+        else:
+            self.events.append(Event(len(self.events) + 1, at, framed.data, value, framed.name))
+
+
+def read_stream(reads: Sequence[Read]) -> Stream:
+    """Reads a body as an event stream, recovering the payloads that bad framing would lose."""
+    parser = sse.Parser()
+    stream = Stream(other_lines=parser.other_lines)
+    for at, data in _bounded(reads):
+        for framed in parser.feed(data):
+            stream.add(framed, at)
+        if len(stream.events) > MAX_EVENTS:
+            stream.overflowed = True
+            return stream
+    ended_lines = len(stream.other_lines)
+    last = parser.close()
+    if not last and stream.other_lines[ended_lines:] and _begins_a_field(stream.other_lines[-1]):
+        stream.partial_event = stream.other_lines.pop().field
+    if last:
+        stream.add(last, reads[-1].at)
+        if stream.events[-1].json is None and not stream.events[-1].done:
+            stream.partial_event = stream.events.pop().data
+        else:
+            stream.unclosed = True
+    return stream
+
+
+def _begins_a_field(line: sse.Line) -> bool:
+    return any(name.startswith(line.field) for name in FIELDS)
+
+
+def _bounded(reads: Sequence[Read]) -> Iterator[tuple[float | None, bytes]]:
+    for at, data in reads:
+        for start in range(0, len(data), FEED_BYTES):
+            yield at, data[start : start + FEED_BYTES]
+
+
+def _unseparated_payloads(data: str) -> list[str]:
+    """Returns the lines of `data`, if each is a payload and not part of one value."""
+    first, newline, _ = data.partition("\n")
+    if newline and (isinstance(parse_json(first), dict) or first == DONE):
+        return data.split("\n", MAX_EVENTS)[:MAX_EVENTS]
+    return []
+
+
 class Body:
+    """The API-independent base of `Reply`: its status, JSON and events."""
+
     def __init__(self, exchange: Exchange) -> None:
         self.exchange = exchange
         self.request = exchange.request
@@ -38,14 +126,13 @@ class Body:
 
     @cached_property
     def json(self) -> Any:
-        """A plain body's value; None for a stream, or for what is not JSON."""
-        return (
-            parse_json(self.body.decode(errors="replace")) if JSON_START.match(self.body) else None
-        )
+        """Returns a plain body's value, or None for a stream and for what is not JSON."""
+        is_json = JSON_START.match(self.body)
+        return parse_json(self.body.decode(errors="replace")) if is_json else None
 
     @cached_property
     def streamed(self) -> bool:
-        """Whether an event stream came, whatever was asked for and however it is labelled."""
+        """Returns whether an event stream came, whatever was asked for and whatever its label."""
         if self.json is not None:
             return False
         promised = self.successful and self.media_type == "text/event-stream"
@@ -63,7 +150,7 @@ class Body:
 
     @cached_property
     def bodies(self) -> list[tuple[int | None, Json]]:
-        """Each JSON object that is not an error, with its event number if it was streamed."""
+        """Returns each JSON object that is not an error, with its event number if it has one."""
         values = [(e.number, e.json) for e in self.events if e.name != "error"]
         return [
             (number, value)
@@ -77,15 +164,16 @@ class Body:
         return failure is not None and failure.kind is FailureKind.HUNG_UP
 
     @cached_property
-    def legible(self) -> bool:
-        """True when no part of what came was lost to bad JSON or bad framing."""
+    def parseable(self) -> bool:
+        """Returns whether nothing that came was lost to bad JSON or bad framing."""
         if not self.streamed:
             return isinstance(self.json, dict)
         readable = all(isinstance(event.json, dict) or event.done for event in self.events)
-        return readable and not self.stream.stray_lines
+        return readable and not self.stream.unknown_lines
 
 
 def error_in(value: object) -> str | None:
+    """Returns the message, if a JSON value is an error or holds one."""
     if not isinstance(value, dict):
         return None
     if error := value.get("error"):

@@ -1,18 +1,23 @@
-"""Reads Chat Completions, from one body or from a stream's chunks.
+"""Reads Chat Completions and the classic endpoints, from one body or from a stream's chunks.
 
-The reading is what the server meant, even where it slipped: a repeated name counts once, and a
-fragment with no index continues the latest call. The pieces are kept, so that rules see the slips.
+It reads what the server meant: a repeated name counts once, and a fragment with no index continues
+the latest call. Entries and fragments are kept as sent, for the rules to see the faults.
 """
 
+import json
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice
+from typing import NamedTuple
 
-from llmconform.harness.reply.chunks import ChatCall, ChatChoice, Fragment, Piece
+from llmconform.harness.quoting import show
 from llmconform.harness.reply.output import (
-    MOST_ENTRIES,
-    MOST_PIECES,
+    MAX_ENTRIES,
+    MAX_PIECES,
+    Call,
     Choice,
+    Delta,
     Kind,
     TokenScore,
     Usage,
@@ -21,19 +26,158 @@ from llmconform.harness.reply.reader import Reader
 from llmconform.harness.reply.types.chat import chat_mismatches
 from llmconform.harness.reply.types.shape import Mismatch
 from llmconform.harness.results import Place
-from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_int, as_list, as_str
+
+MAX_NAME_CHARACTERS = 2**10
+OTHER_OUTPUT = {
+    "tool_calls": Kind.CALL,
+    "function_call": Kind.CALL,
+    "refusal": Kind.REFUSAL,
+    "audio": Kind.AUDIO,
+}
+
+
+class ChoiceEntry(NamedTuple):
+    """One entry of a `choices` array. A choice that is not streamed has just one."""
+
+    event: int | None
+    position: int
+    raw: Json
+    key: str  # `delta` or `message`
+    output: Json  # what that key holds
+    text: str
+    reasoning: str
+
+    def carries(self, key: str) -> bool:
+        """Returns whether the field has a value. Some servers fill unused ones with blanks."""
+        value = self.output.get(key)
+        return any(value.values()) if isinstance(value, dict) else bool(value)
+
+    def place(self, key: str) -> Place:
+        return Place(self.event, f"choices[{self.position}].{key}")
+
+    def output_place(self, key: str) -> Place:
+        return self.place(f"{self.key}.{key}")
+
+    def fragments(self) -> "list[Fragment]":
+        entries = self.output.get("tool_calls")
+        if not entries:
+            if not self.carries("function_call"):
+                return []
+            return [_fragment(self, None, {"function": self.output["function_call"]})]
+        entries = entries[:MAX_ENTRIES] if isinstance(entries, list) else [entries]
+        return [_fragment(self, n, raw) for n, raw in enumerate(entries) if isinstance(raw, dict)]
+
+
+class Fragment(NamedTuple):
+    """One entry of a `tool_calls` array, or a legacy `function_call`."""
+
+    entry: ChoiceEntry
+    position: int | None  # None in a legacy call
+    raw: Json
+    kind: str  # `function` or `custom`
+    name: str
+    arguments: str
+
+    @property
+    def place(self) -> Place:
+        legacy = self.position is None
+        return self.entry.output_place(
+            "function_call" if legacy else f"tool_calls[{self.position}]"
+        )
+
+    def inner_place(self, key: str) -> Place:
+        """Returns the place of `name` or `arguments`."""
+        return self.place.at(key if self.position is None else f"{self.kind}.{key}")
+
+
+def _fragment(entry: ChoiceEntry, position: int | None, raw: Json) -> Fragment:
+    custom = raw.get("custom") and (raw.get("type") == "custom" or not raw.get("function"))
+    kind = "custom" if custom else "function"
+    inner = as_dict(raw.get(kind, raw))
+    arguments = inner.get("input" if kind == "custom" else "arguments")
+    if isinstance(arguments, dict):
+        try:
+            arguments = json.dumps(arguments)
+        except RecursionError:
+            arguments = show(arguments)
+    return Fragment(entry, position, raw, kind, as_str(inner.get("name")), as_str(arguments))
+
+
+@dataclass
+class ChatCall(Call):
+    """A call, with the fragments that it was sent in."""
+
+    fragments: list[Fragment] = field(default_factory=list, repr=False)
+
+    @classmethod
+    def opened_by(cls, head: Fragment) -> "ChatCall":
+        return cls(
+            custom=head.kind == "custom",
+            legacy=head.position is None,
+            blank_id=head.raw.get("id") == "",
+            place=head.place,
+            id_place=head.place.at("id"),
+            name_place=head.inner_place("name"),
+        )
+
+    def add(self, fragment: Fragment) -> None:
+        self.fragments.append(fragment)
+        self.id = self.id or as_str(fragment.raw.get("id"))
+        if fragment.name != self.name and len(self.name) < MAX_NAME_CHARACTERS:
+            self.name += fragment.name
+        self.arguments_place = fragment.inner_place("input" if self.custom else "arguments")
+        self.deltas.append(Delta(Kind.CALL, fragment.arguments, self.arguments_place))
+
+    def is_followed_by(self, fragment: Fragment) -> bool:
+        """Returns whether `fragment` opens another call, going by all but its index."""
+        if not (fragment.name and self.name):
+            return False
+        other_id = as_str(fragment.raw.get("id")) not in ("", self.id)
+        closed = self.fragments[-1].arguments.rstrip().endswith("}")
+        if fragment.name != self.name:
+            return other_id or closed
+        if fragment.raw.get("id") and not other_id:
+            return False
+        return closed and (fragment.arguments.startswith("{") or other_id)
+
+
+@dataclass
+class ChatChoice(Choice):
+    """A choice, with the entries that it was sent in."""
+
+    chat_calls: list[ChatCall] = field(default_factory=list, repr=False)  # the same as `calls`
+    entries: list[ChoiceEntry] = field(default_factory=list, repr=False)
+    finishes: list[ChoiceEntry] = field(default_factory=list, repr=False)  # there should be one
+    fragments: list[Fragment] = field(default_factory=list, repr=False)
+
+    def add(self, entry: ChoiceEntry) -> None:
+        self.entries.append(entry)
+        if as_str(entry.raw.get("finish_reason")):
+            self.finishes.append(entry)
+        if entry.reasoning:
+            place = entry.output_place("content")
+            self.deltas.append(Delta(Kind.REASONING, entry.reasoning, place))
+        if entry.text:
+            self.deltas.append(Delta(Kind.TEXT, entry.text, entry.output_place("content")))
+        for key in entry.output:
+            if key in OTHER_OUTPUT and entry.carries(key):
+                text = as_str(entry.output[key]) if key == "refusal" else ""
+                self.deltas.append(Delta(OTHER_OUTPUT[key], text, entry.output_place(key)))
 
 
 class ChatReader(Reader):
+    output_fields = ("choices.message", "choices.delta", "choices.text")
+
     def choices(self) -> list[Choice]:
         return list(self.chat_choices)
 
     @cached_property
     def chat_choices(self) -> list[ChatChoice]:
-        """In order of index."""
+        """Returns the choices in order of index."""
         asked = self.body.asked
         # Chunks that were to hold one choice do, even where a server counts chunks in `index`.
-        lone = bool(asked.params) and asked.choice_count == 1
+        expects_one = bool(asked.params) and asked.choice_count == 1
         choices: dict[tuple[int, int], ChatChoice] = {}
         entries = (
             (event, position, raw)
@@ -41,52 +185,52 @@ class ChatReader(Reader):
             for position, raw in enumerate(as_list(body.get("choices")))
             if isinstance(raw, dict)
         )
-        for event, position, raw in islice(entries, MOST_PIECES):
+        for event, position, raw in islice(entries, MAX_PIECES):
             index = as_int(raw.get("index"))
             # Within one body each entry is a choice of its own, whatever index it claims.
             slot = (position if index is None else index, position if event is None else 0)
-            if lone and event and choices:
+            if expects_one and event and choices:
                 slot = next(iter(choices))
             if slot not in choices:
-                if len(choices) == MOST_ENTRIES:
+                if len(choices) == MAX_ENTRIES:
                     break
                 choices[slot] = ChatChoice(slot[0])
-            choices[slot].add(self.piece(event, position, raw))
-        return [self._summed_up(choices[slot]) for slot in sorted(choices)]
+            choices[slot].add(self.entry(event, position, raw))
+        return [self._assembled(choices[slot]) for slot in sorted(choices)]
 
-    def piece(self, event: int | None, position: int, raw: Json) -> Piece:
+    def entry(self, event: int | None, position: int, raw: Json) -> ChoiceEntry:
         key = "delta" if self.body.streamed else "message"
         output = as_dict(raw[key] if key in raw else raw.get("message") or raw.get("delta"))
         content = output.get("content")
         reasoning = as_str(output.get("reasoning_content") or output.get("reasoning"))
         if isinstance(content, list):
             reasoning += "".join(_text_of(as_dict(part).get("thinking")) for part in content)
-        return Piece(event, position, raw, key, output, _text_of(content), reasoning)
+        return ChoiceEntry(event, position, raw, key, output, _text_of(content), reasoning)
 
-    def scores(self, piece: Piece) -> Iterator[TokenScore]:
-        given = as_list(as_dict(piece.raw.get("logprobs")).get("content"))
-        for position, entry in enumerate(entry for entry in given if isinstance(entry, dict)):
-            yield TokenScore(entry, piece.place(f"logprobs.content[{position}]"))
+    def scores(self, entry: ChoiceEntry) -> Iterator[TokenScore]:
+        given = as_list(as_dict(entry.raw.get("logprobs")).get("content"))
+        for position, score in enumerate(score for score in given if isinstance(score, dict)):
+            yield TokenScore(score, entry.place(f"logprobs.content[{position}]"))
 
-    def _summed_up(self, choice: ChatChoice) -> ChatChoice:
-        pieces = choice.pieces
+    def _assembled(self, choice: ChatChoice) -> ChatChoice:
+        entries = choice.entries
         if choice.deltas_of(Kind.CALL):
-            fragments = chain.from_iterable(piece.fragments() for piece in pieces)
-            choice.fragments = list(islice(fragments, MOST_PIECES))
+            fragments = chain.from_iterable(entry.fragments() for entry in entries)
+            choice.fragments = list(islice(fragments, MAX_PIECES))
             choice.chat_calls = _calls(choice.fragments)
             choice.calls = list(choice.chat_calls)
-        if scored := [piece for piece in pieces if piece.raw.get("logprobs") is not None]:
-            choice.scores = [score for piece in scored for score in self.scores(piece)]
+        if scored := [entry for entry in entries if entry.raw.get("logprobs") is not None]:
+            choice.scores = [score for entry in scored for score in self.scores(entry)]
         if choice.finishes:
             choice.finish_reason = choice.finish_as_sent = choice.finishes[-1].raw["finish_reason"]
-        choice.text_place = next((p for p in pieces if p.text), pieces[0]).output_place("content")
-        choice.calls_place = pieces[-1].output_place("tool_calls")
-        choice.finish_place = (choice.finishes or pieces)[-1].place("finish_reason")
-        choice.logprobs_place = pieces[-1].place("logprobs")
+        choice.text_place = next((e for e in entries if e.text), entries[0]).output_place("content")
+        choice.calls_place = entries[-1].output_place("tool_calls")
+        choice.finish_place = (choice.finishes or entries)[-1].place("finish_reason")
+        choice.logprobs_place = entries[-1].place("logprobs")
         return choice
 
     def usage(self) -> Usage | None:
-        """The last that was sent."""
+        """Returns the last usage that was sent."""
         for number, body in reversed(self.body.bodies):
             if counts := as_dict(body.get("usage")):
                 return _usage(counts, Place(number, "usage"))
@@ -100,17 +244,14 @@ class ChatReader(Reader):
     def mismatches(self) -> list[Mismatch]:
         return chat_mismatches(self.body.request, self.body.bodies)
 
-    def hides_output(self, mismatch: Mismatch) -> bool:
-        return mismatch.field in ("choices.message", "choices.delta", "choices.text")
-
     def ended(self) -> bool:
-        """With `[DONE]`, or with a finish reason for every choice."""
+        """Returns whether `[DONE]` came, or a finish reason for every choice."""
         finished = self.chat_choices and all(choice.finishes for choice in self.chat_choices)
         return bool(finished) or any(event.done for event in self.body.events)
 
 
 class ListReader(ChatReader):
-    """Embeddings, models and unknown paths, which share Chat's usage and errors."""
+    """Reads embeddings, models and unknown paths, which share Chat's usage and errors."""
 
     generates = converses = False
 
@@ -129,8 +270,8 @@ def _calls(fragments: list[Fragment]) -> list[ChatCall]:
         call = by_index.get(index)
         if call is None and calls and not (fragment.name or fragment.raw.get("id")):
             call = calls[-1]
-        if call is None or fragment.piece.event is None or call.is_followed_by(fragment):
-            if len(calls) == MOST_ENTRIES:
+        if call is None or fragment.entry.event is None or call.is_followed_by(fragment):
+            if len(calls) == MAX_ENTRIES:
                 break
             calls.append(call := ChatCall.opened_by(fragment))
         by_index[index] = call
@@ -156,9 +297,37 @@ def _usage(counts: Json, place: Place) -> Usage:
 
 
 def chat_choices(reader: Reader) -> list[ChatChoice]:
-    """With the pieces in which they were sent, for what knows Chat's wire format."""
+    """Returns the choices with the entries that they came in, or none for another API."""
     return reader.chat_choices if isinstance(reader, ChatReader) else []
 
 
 def chat_calls(reader: Reader) -> Iterator[ChatCall]:
     return (call for choice in chat_choices(reader) for call in choice.chat_calls)
+
+
+class CompletionEntry(ChoiceEntry):
+    def output_place(self, key: str) -> Place:
+        return self.place("text")
+
+
+class CompletionsReader(ChatReader):
+    """Reads legacy completions: Chat's envelope around bare text, with logprobs in lists."""
+
+    converses = False
+
+    def entry(self, event: int | None, position: int, raw: Json) -> ChoiceEntry:
+        return CompletionEntry(event, position, raw, "text", {}, as_str(raw.get("text")), "")
+
+    def scores(self, entry: ChoiceEntry) -> Iterator[TokenScore]:
+        given = as_dict(entry.raw.get("logprobs"))
+        tokens, logprobs = as_list(given.get("tokens")), as_list(given.get("token_logprobs"))
+        tops = as_list(given.get("top_logprobs")) or [None] * len(tokens)
+        for token, logprob, top in zip(tokens, logprobs, tops, strict=False):
+            ranked = _ranked(as_dict(top))
+            score = {"token": token, "logprob": logprob, "bytes": None, "top_logprobs": ranked}
+            yield TokenScore(score, entry.place("logprobs"))
+
+
+def _ranked(top: Json) -> list[Json]:
+    order = sorted(top, key=lambda token: as_float(top[token]) or 0, reverse=True)
+    return [{"token": token, "logprob": top[token], "bytes": None} for token in order]

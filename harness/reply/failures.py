@@ -1,17 +1,33 @@
-"""Says why a request was not served, and whose fault that is. Every command asks here.
+"""Decides why a request was not served, and whose fault that is.
 
-    cause                                 whose fault it is
-    server: a 5xx, cut, timeout or error  the server's
-    refused: any other 3xx or 4xx, 501    the server's, if the request is known to be valid
-    unreachable                           the network's, or the server is down
-    key, credit                           the account's, and waiting does not mend it
-    rate-limit, too-large, overload       the account's or the service's state
-    context-window, content-filter        the request's
-    model: a malformed call or JSON       the model's
-    abandoned, not-recorded               the client's
+Every command asks `classify_failure`, so that no two blame the server for different things. Each
+then turns the cause into an outcome of its own:
 
-Only the server's faults break `http.request-served`. Any other failure breaks no rule, but it
-shows nothing either, so each command counts it against a pass.
+    cause           what came               whose fault    check          bench      serve
+    --------------  ----------------------  -------------  -------------  ---------  ---------
+    server          5xx, error, cut, stall  the server's   fail           fail       fail
+    refused         other 3xx or 4xx, 501   if valid [1]   fail [2]       fail       tolerated
+    unreachable     no connection           the network's  error          error      error
+    key, credit     401, 402, 403, 407      the account's  error [2]      error      counted
+    rate-limit      429                     the account's  error [3]      counted    counted
+    too-large       more than its quota     the account's  inconclusive   counted    counted
+    overload        529, sometimes 503      the service's  error [3]      counted    counted
+    context-window  a prompt too long       the request's  inconclusive   counted    tolerated
+    content-filter  a filtered prompt       the request's  inconclusive   counted    tolerated
+    model           a bad call or JSON      the model's    inconclusive   counted    tolerated
+    abandoned       the client hung up      the client's   inconclusive   left out   tolerated
+    not-recorded    a replay lacks it       nobody's       inconclusive   -          -
+
+"Fail" means that `expectation` marks the exchange, which then breaks `http.request-served`. No
+other failure breaks that rule, but none shows the server at work either. A stage or a route
+passes with only a few "counted" failures, and with "tolerated" ones while most requests are
+answered. A stage that looks for the server's limit, or meets its SLO, also tolerates rate limits
+and overload.
+
+[1] The server's, if the request is known to be valid. Those of cases and generated workloads are.
+    An application's are not, nor are those from a user's file, whose refusals `bench` counts.
+[2] Unsupported, if the case tests an optional feature and the status is in UNSUPPORTED_STATUSES.
+[3] After the sender has waited and tried again.
 """
 
 import re
@@ -86,7 +102,7 @@ def classify_failure(reply: Reply, *, may_overload: bool = False) -> FailureCaus
     if reply.exchange.throttled:  # the sender saw the earlier attempts too
         return FailureCause(reply.exchange.throttled)
     if reply.status is None:
-        return _cause_of_silence(reply)
+        return _cause_without_status(reply)
     if cause := _account_cause(reply, may_overload) or _content_cause(reply):
         return cause
     is_refusal = 300 <= reply.status < 500 or reply.status == 501
@@ -110,7 +126,7 @@ def throttle_of(cause: FailureCause | None) -> Throttle | None:
     return Throttle(cause) if cause and cause in THROTTLE_CAUSES else None
 
 
-def _cause_of_silence(reply: Reply) -> FailureCause:
+def _cause_without_status(reply: Reply) -> FailureCause:
     causes = {
         FailureKind.UNREACHABLE: FailureCause.UNREACHABLE,
         FailureKind.HUNG_UP: FailureCause.ABANDONED,

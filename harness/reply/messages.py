@@ -1,7 +1,7 @@
 """Reads the Messages API, from one body or from a stream's events.
 
-The reading is what the server meant: a delta counts as the kind that it says it is, whichever
-block it was sent to, and one that comes before any start makes a block of its own.
+It reads what the server meant: a delta counts as the kind that it says it is, whichever block it
+was sent to, and one that comes before any start makes a block of its own.
 """
 
 from dataclasses import dataclass, field
@@ -10,8 +10,8 @@ from itertools import islice
 from typing import ClassVar, NamedTuple
 
 from llmconform.harness.reply.output import (
-    MOST_ENTRIES,
-    MOST_PIECES,
+    MAX_ENTRIES,
+    MAX_PIECES,
     Call,
     Choice,
     Delta,
@@ -37,9 +37,7 @@ BLOCK_EVENTS = ("content_block_start", "content_block_delta", "content_block_sto
 CACHE_COUNTS = ("cache_creation_input_tokens", "cache_read_input_tokens")
 
 
-class Step(NamedTuple):
-    """One event of a stream."""
-
+class MessageEvent(NamedTuple):
     number: int
     kind: str
     body: Json
@@ -51,31 +49,33 @@ class Step(NamedTuple):
 
 @dataclass
 class Block:
-    head: Json  # as it started or, in a plain reply, the whole of it
+    """A content block, with the events about it if it was streamed."""
+
+    start: Json  # as it started or, in a plain reply, the whole of it
     place: Place
-    steps: list[Step] = field(default_factory=list)
+    events: list[MessageEvent] = field(default_factory=list)
 
     @cached_property
     def kind(self) -> str:
-        """Going by its deltas, if it never started."""
-        implied = (BLOCK_OF_DELTA.get(as_str(step.delta.get("type"))) for step in self.steps)
-        return as_str(self.head.get("type")) or next(filter(None, implied), "")
+        """Returns the block's type, going by its deltas if it never started."""
+        implied = (BLOCK_OF_DELTA.get(as_str(event.delta.get("type"))) for event in self.events)
+        return as_str(self.start.get("type")) or next(filter(None, implied), "")
 
     @property
-    def by_code(self) -> bool:
-        """Whether it is a call that the server's own code execution made, and not the model."""
-        return as_dict(self.head.get("caller")).get("type") not in (None, "direct")
+    def from_code_execution(self) -> bool:
+        """Returns whether the server's code execution made this call, and not the model."""
+        return as_dict(self.start.get("caller")).get("type") not in (None, "direct")
 
-    def deltas(self, kind: str) -> list[Step]:
-        return [step for step in self.steps if step.delta.get("type") == kind]
+    def deltas(self, kind: str) -> list[MessageEvent]:
+        return [event for event in self.events if event.delta.get("type") == kind]
 
     def joined(self, delta_kind: str, key: str) -> str:
-        return "".join(as_str(step.delta.get(key)) for step in self.deltas(delta_kind))
+        return "".join(as_str(event.delta.get(key)) for event in self.deltas(delta_kind))
 
     @cached_property
     def whole(self) -> Json:
-        """As an accumulator would leave it."""
-        block = self.head | {"type": self.kind}
+        """Returns the block as an SDK's accumulator would leave it."""
+        block = self.start | {"type": self.kind}
         if self.kind in ("text", "thinking"):
             block[self.kind] = as_str(block.get(self.kind)) + self.joined(*DELTAS[self.kind])
         if signatures := self.deltas("signature_delta"):
@@ -86,6 +86,7 @@ class Block:
 
 
 class MessagesReader(Reader):
+    output_fields = ("content", "content_block", "delta.text", "delta.partial_json")
     terms: ClassVar = {
         **STOP_REASONS,
         "finish_reason": "stop_reason",
@@ -99,64 +100,64 @@ class MessagesReader(Reader):
     }
 
     @cached_property
-    def steps(self) -> list[Step]:
-        """An event goes by the type in its data, or else by its name."""
-        events = islice(self.body.events, MOST_PIECES)
+    def events(self) -> list[MessageEvent]:
+        """Returns the JSON events. Each goes by the type in its data, or else by its name."""
+        events = islice(self.body.events, MAX_PIECES)
         return [
-            Step(event.number, as_str(event.json.get("type")) or event.name, event.json)
+            MessageEvent(event.number, as_str(event.json.get("type")) or event.name, event.json)
             for event in events
             if isinstance(event.json, dict)
         ]
 
-    def steps_of(self, kind: str) -> list[Step]:
-        return [step for step in self.steps if step.kind == kind]
+    def events_of(self, kind: str) -> list[MessageEvent]:
+        return [event for event in self.events if event.kind == kind]
 
     @cached_property
-    def opening(self) -> tuple[Json, Place]:
-        """The message of a plain reply, or the one that started a stream."""
-        for step in self.steps_of("message_start"):
-            return as_dict(step.body.get("message")), Place(step.number, "message")
+    def message(self) -> tuple[Json, Place]:
+        """Returns the message of a plain reply, or the one that started a stream."""
+        for event in self.events_of("message_start"):
+            return as_dict(event.body.get("message")), Place(event.number, "message")
         return as_dict(self.body.json), Place()
 
     @cached_property
-    def ending(self) -> tuple[Json, Place]:
-        """The object that holds the stop reason, or should."""
-        deltas = self.steps_of("message_delta")
-        for step in reversed([s for s in deltas if s.delta.get("stop_reason")] or deltas):
-            return step.delta, Place(step.number, "delta")
-        return self.opening
+    def stop_holder(self) -> tuple[Json, Place]:
+        """Returns the object that holds the stop reason, or should."""
+        deltas = self.events_of("message_delta")
+        for event in reversed([e for e in deltas if e.delta.get("stop_reason")] or deltas):
+            return event.delta, Place(event.number, "delta")
+        return self.message
 
     @cached_property
     def blocks(self) -> list[Block]:
-        message, place = self.opening
+        message, place = self.message
         content = message.get("content")
         given = [{"type": "text", "text": content}] if as_str(content) else as_list(content)
         blocks = [
             Block(as_dict(block), place.at(f"content[{at}]"))
-            for at, block in enumerate(given[:MOST_ENTRIES])
+            for at, block in enumerate(given[:MAX_ENTRIES])
         ]
         by_index: dict[int | None, Block] = {}
-        for step in self.steps:
-            if step.kind not in BLOCK_EVENTS:
+        for event in self.events:
+            if event.kind not in BLOCK_EVENTS:
                 continue
-            index, starts = as_int(step.body.get("index")), step.kind == "content_block_start"
+            index, starts = as_int(event.body.get("index")), event.kind == "content_block_start"
             if index is None and blocks and not starts:
                 by_index[index] = blocks[-1]
             if starts or index not in by_index:
-                if len(blocks) >= MOST_ENTRIES:
+                if len(blocks) >= MAX_ENTRIES:
                     break
-                head = as_dict(step.body.get("content_block"))
-                by_index[index] = Block(head, Place(step.number, "content_block"))
+                start = as_dict(event.body.get("content_block"))
+                by_index[index] = Block(start, Place(event.number, "content_block"))
                 blocks.append(by_index[index])
-            by_index[index].steps.append(step)
+            by_index[index].events.append(event)
         return blocks
 
     def choices(self) -> list[Choice]:
-        (message, _), (ending, end) = self.opening, self.ending
-        if not (self.blocks or "content" in message or self.steps_of("message_delta")):
+        (message, _), (holder, end) = self.message, self.stop_holder
+        if not (self.blocks or "content" in message or self.events_of("message_delta")):
             return []
         choice = Choice(0, finish_place=end.at("stop_reason"))
-        if reason := as_str(ending.get("stop_reason")):
+        if reason := as_str(holder.get("stop_reason")):
             choice.finish_reason, choice.finish_as_sent = FINISH_REASONS.get(reason, reason), reason
             choice.interrupted = reason in ("pause_turn", "schema_enforcement_failed")
         for block in self.blocks:
@@ -173,17 +174,19 @@ class MessagesReader(Reader):
         return [choice]
 
     def usage(self) -> Usage | None:
-        """A stream's later counts are totals, which replace the earlier."""
-        message, place = self.opening
+        """Returns the counts. A stream's later ones are totals, which replace the earlier."""
+        message, place = self.message
         counts, place = dict(as_dict(message.get("usage"))), place.at("usage")
         if self.body.streamed:
             counts.pop("output_tokens", None)  # only what had been made by then
-        for step in self.steps_of("message_delta"):
-            if later := as_dict(step.body.get("usage")):
+        for event in self.events_of("message_delta"):
+            if later := as_dict(event.body.get("usage")):
                 counts |= {name: count for name, count in later.items() if count is not None}
-                place = Place(step.number, "usage")
+                place = Place(event.number, "usage")
         # No model runs for a call that Anthropic's code execution makes.
-        if not counts or (not prompt_total(counts) and any(b.by_code for b in self.blocks)):
+        if not counts or (
+            not prompt_total(counts) and any(b.from_code_execution for b in self.blocks)
+        ):
             return None
         thought = as_dict(counts.get("output_tokens_details")).get("thinking_tokens")
         named = {
@@ -195,20 +198,17 @@ class MessagesReader(Reader):
         return Usage(prompt_total(counts), spent, None, parts, counts, place)
 
     def reply_id(self) -> str | None:
-        return as_str(self.opening[0].get("id")) if self.opening[0] else None
+        return as_str(self.message[0].get("id")) if self.message[0] else None
 
     def mismatches(self) -> list[Mismatch]:
         return message_mismatches(self.body.bodies)
 
-    def hides_output(self, mismatch: Mismatch) -> bool:
-        return mismatch.field in ("content", "content_block", "delta.text", "delta.partial_json")
-
     def ended(self) -> bool:
-        """With `message_stop`, or with a stop reason."""
-        return bool(self.steps_of("message_stop") or self.ending[0].get("stop_reason"))
+        """Returns whether `message_stop` or a stop reason came."""
+        return bool(self.events_of("message_stop") or self.stop_holder[0].get("stop_reason"))
 
     def native_turn(self) -> list[Json]:
-        """Chat can say text and calls, and nothing else."""
+        """Returns the blocks, unless all are text and calls, which Chat's form can hold."""
         if all(block.kind in ("text", "tool_use") for block in self.blocks):
             return []
         wholes = (block.whole for block in self.blocks)
@@ -232,33 +232,33 @@ def prompt_total(counts: Json) -> int | None:
 
 
 def _deltas(block: Block) -> list[Delta]:
-    """A call's first is its name. The input of a tool that the server runs is not output."""
+    """Returns a block's output, a call's name first. The input of a server's tool is left out."""
     deltas = []
     if block.kind == "tool_use":
-        deltas.append(Delta(Kind.CALL, as_str(block.head.get("name")), block.place))
-    elif block.kind in KINDS and (text := as_str(block.head.get(block.kind))):
+        deltas.append(Delta(Kind.CALL, as_str(block.start.get("name")), block.place))
+    elif block.kind in KINDS and (text := as_str(block.start.get(block.kind))):
         deltas.append(Delta(KINDS[block.kind], text, block.place.at(block.kind)))
-    for step in block.steps:
-        kind = BLOCK_OF_DELTA.get(as_str(step.delta.get("type")))
+    for event in block.events:
+        kind = BLOCK_OF_DELTA.get(as_str(event.delta.get("type")))
         if kind and (kind != "tool_use" or block.kind == kind):
             key = DELTAS[kind][1]
-            if text := as_str(step.delta.get(key)):
-                deltas.append(Delta(KINDS[kind], text, Place(step.number, f"delta.{key}")))
+            if text := as_str(event.delta.get(key)):
+                deltas.append(Delta(KINDS[kind], text, Place(event.number, f"delta.{key}")))
     return deltas
 
 
 def _call(block: Block, fragments: list[Delta], *, cut: bool) -> Call:
-    head, place = block.head, block.place
+    start, place = block.start, block.place
     if not fragments:
-        given = head.get("input")
+        given = start.get("input")
         text = given if isinstance(given, str) else as_arguments({} if given is None else given)
         # Input that the limit cut comes as an object all the same, which the model never closed.
         fragments = [Delta(Kind.CALL, text.removesuffix("}") if cut else text, place.at("input"))]
     return Call(
-        id=as_str(head.get("id")),
-        name=as_str(head.get("name")),
+        id=as_str(start.get("id")),
+        name=as_str(start.get("name")),
         deltas=fragments,
-        blank_id=head.get("id") == "",
+        blank_id=start.get("id") == "",
         place=place,
         id_place=place.at("id"),
         name_place=place.at("name"),

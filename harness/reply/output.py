@@ -1,15 +1,18 @@
-"""What a reply says, in the same terms for every dialect. Places point into the real reply."""
+"""Holds a reply's output in the same terms for every API. Places point into the real reply."""
 
+import base64
+import struct
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from llmconform.harness.results import NOWHERE, Place
-from llmconform.providers.core.jsonvalues import Json, as_str, parse_json
+from llmconform.providers.core.jsonvalues import Json, as_float, as_list, as_str, parse_json
 
 # Far beyond any real reply; these only bound the work that a hostile one can cause.
-MOST_ENTRIES, MOST_PIECES = 2**15, 2**20
+MAX_ENTRIES = 2**15  # choices, calls, items or blocks
+MAX_PIECES = 2**20  # events, or parts of them
 
 
 class Kind(Enum):
@@ -44,6 +47,8 @@ def token_bytes(entry: Json) -> bytes:
 
 @dataclass
 class Call:
+    """One tool call, put together from its fragments if it was streamed."""
+
     id: str = ""
     name: str = ""
     deltas: list[Delta] = field(default_factory=list, repr=False)  # of the arguments
@@ -57,7 +62,7 @@ class Call:
 
     @cached_property
     def arguments(self) -> str:
-        """Or the input, for a custom tool."""
+        """Returns the arguments as text, or the input of a custom tool."""
         return "".join(delta.text for delta in self.deltas)
 
     @cached_property
@@ -67,6 +72,8 @@ class Call:
 
 @dataclass
 class Choice:
+    """One generated answer. An API without choices has exactly one."""
+
     index: int
     # A call's arrivals are among these, for their times, but its text is read from the call.
     deltas: list[Delta] = field(default_factory=list, repr=False)
@@ -102,7 +109,7 @@ class Choice:
 
     @cached_property
     def first_answer(self) -> Delta | None:
-        """The first output other than reasoning."""
+        """Returns the first output other than reasoning."""
         return next((delta for delta in self.deltas if delta.kind is not Kind.REASONING), None)
 
     @cached_property
@@ -129,3 +136,16 @@ class Usage:
     @property
     def cached_tokens(self) -> int | None:
         return self.parts.get("prompt_tokens_details.cached_tokens")
+
+
+def decode_vector(embedding: object, packing: str = "f") -> list[float]:
+    """Decodes an array of numbers, or base64 of little-endian `struct` values of type `packing`."""
+    if isinstance(embedding, str):
+        try:
+            packed = base64.b64decode(embedding, validate=True)
+            count = len(packed) // struct.calcsize(packing)
+            return list(struct.unpack(f"<{count}{packing}", packed))
+        except (ValueError, struct.error):
+            return []
+    numbers = [number for number in map(as_float, as_list(embedding)) if number is not None]
+    return numbers if len(numbers) == len(as_list(embedding)) else []

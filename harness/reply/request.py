@@ -1,4 +1,4 @@
-"""What a request asked for, read as tolerantly as its reply."""
+"""Reads a request as tolerantly as its reply."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ class ToolChoice:
 
 
 class Asked:
+    """Holds what a request asked for, in Chat's terms whatever its API."""
+
     def __init__(self, request: Request) -> None:
         self.params = dialect_of(request).as_chat(request).body  # in Chat's form
         self.endpoint = request.endpoint
@@ -30,7 +32,7 @@ class Asked:
 
     @cached_property
     def inputs(self) -> list[Any]:
-        """The prompts or embedding inputs, each a string or a list of tokens."""
+        """Returns the prompts or embedding inputs, each a string or a list of tokens."""
         given = self.params.get("input" if self.endpoint is Endpoint.EMBEDDINGS else "prompt")
         several = isinstance(given, list) and given and as_int(given[0]) is None
         return as_list(given) if several else [given]
@@ -40,7 +42,7 @@ class Asked:
         return self.n * (len(self.inputs) if self.endpoint is Endpoint.COMPLETIONS else 1)
 
     def prompt_of(self, choice_index: int) -> str:
-        """The text that a legacy choice continues; empty if it was given as tokens."""
+        """Returns the text that a legacy choice continues, or "" if it was given as tokens."""
         position = choice_index // self.n
         known = self.endpoint is Endpoint.COMPLETIONS and 0 <= position < len(self.inputs)
         return as_str(self.inputs[position]) if known else ""
@@ -56,7 +58,7 @@ class Asked:
 
     @cached_property
     def tools(self) -> dict[str, Json]:
-        """The definition of each function and custom tool, by name."""
+        """Returns the definition of each function and custom tool, by name."""
         offered = [_definition(tool) for tool in as_list(self.params.get("tools"))]
         offered += map(as_dict, as_list(self.params.get("functions")))
         return {as_str(tool.get("name")): tool for tool in offered}
@@ -75,13 +77,13 @@ class Asked:
 
     @property
     def json_mode(self) -> str | None:
-        """`json_object` or `json_schema`, if the text has to be JSON."""
+        """Returns `json_object` or `json_schema`, if the text has to be JSON."""
         mode = as_str(as_dict(self.params.get("response_format")).get("type"))
         return mode if mode in ("json_object", "json_schema") else None
 
     @property
     def json_schema(self) -> Json:
-        """The object that holds `schema` and `strict`."""
+        """Returns the object that holds `schema` and `strict`."""
         wrapper = as_dict(self.params.get("response_format")).get("json_schema")
         return as_dict(wrapper) if self.json_mode == "json_schema" else {}
 
@@ -96,7 +98,7 @@ class Asked:
         return _positive(self.params.get(field)) or 0
 
     def strings(self) -> Iterator[str]:
-        """Every string in the request: what a model may repeat with no server at fault."""
+        """Yields every string in the request. A model may repeat these with no server's fault."""
         pending: list[object] = [self.params]
         while pending:
             value = pending.pop()

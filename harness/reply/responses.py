@@ -4,15 +4,16 @@ In a stream, what the deltas said counts first, then the item's closing event, a
 response only for what was never streamed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
-from llmconform.harness.reply.body import Body, error_in
+from llmconform.harness.reply.body import Body, Event, error_in
 from llmconform.harness.reply.output import (
-    MOST_ENTRIES,
-    MOST_PIECES,
+    MAX_ENTRIES,
+    MAX_PIECES,
     Call,
     Choice,
     Delta,
@@ -21,22 +22,16 @@ from llmconform.harness.reply.output import (
     Usage,
 )
 from llmconform.harness.reply.reader import Reader
-from llmconform.harness.reply.response_items import (
-    CALL_TEXT,
-    ItemCopy,
-    ResponseEvent,
-    StreamedItem,
-    as_step,
-    streamed_items,
-)
-from llmconform.harness.reply.stream import Event
-from llmconform.harness.reply.types.responses import JUDGED_ITEMS, response_mismatches
+from llmconform.harness.reply.types.responses import JUDGED_ITEM_TYPES, response_mismatches
 from llmconform.harness.reply.types.shape import Mismatch
 from llmconform.harness.results import Place
 from llmconform.providers.core.exchange import Endpoint, encode_json
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str
 from llmconform.providers.dialects.responses.tools import ClientTool, chat_name, client_tools
 
+ADDED = "response.output_item.added"
+DONE = "response.output_item.done"
+CALL_TEXT = {"function_call": "arguments", "custom_tool_call": "input"}
 TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 PENDING = ("queued", "in_progress", "cancelled")
 DELTA_KINDS = {
@@ -52,7 +47,127 @@ PARTS = {
 }
 
 
+class Family(NamedTuple):
+    """The events whose types begin alike, such as `response.output_text.delta` and `.done`."""
+
+    item_types: tuple[str, ...]  # that they may be about, the usual one first
+    parts: str = ""  # the item's list that holds their part; none for a call
+    text_key: str = ""  # in their `done` event; none for those that open and close a part
+
+
+FAMILIES = {
+    "content_part": Family(("message", "reasoning"), "content"),
+    "output_text": Family(("message",), "content", "text"),
+    "refusal": Family(("message",), "content", "refusal"),
+    "reasoning_text": Family(("reasoning",), "content", "text"),
+    "reasoning_summary_part": Family(("reasoning",), "summary"),
+    "reasoning_summary_text": Family(("reasoning",), "summary", "text"),
+    "function_call_arguments": Family(("function_call",), "", "arguments"),
+    "custom_tool_call_input": Family(("custom_tool_call",), "", "input"),
+}
+
+
+class ResponseEvent(NamedTuple):
+    """One event, whose type is `response.FAMILY.ACTION`."""
+
+    number: int | None
+    type: str
+    family: str
+    action: str
+    json: Json
+
+    def place(self, path: str) -> Place:
+        return Place(self.number, path)
+
+
+class PlacedJson(NamedTuple):
+    """A response, item or part as one event or body has it, with its place there."""
+
+    json: Json
+    place: Place
+
+
+@dataclass
+class StreamedItem:
+    """An output item, with the events about it."""
+
+    type: str
+    events: list[ResponseEvent] = field(default_factory=list)
+    added: PlacedJson | None = None
+    done: PlacedJson | None = None
+    # The events of each part, by its list and index. A call's text is the part ("", 0).
+    parts: dict[tuple[str, int], list[ResponseEvent]] = field(default_factory=dict)
+    _latest: dict[str, int] = field(default_factory=dict)  # in each list
+
+    @property
+    def copies(self) -> list[PlacedJson]:
+        return [copy for copy in (self.added, self.done) if copy]
+
+    def add(self, event: ResponseEvent) -> None:
+        self.events.append(event)
+        if event.type in (ADDED, DONE):
+            copy = PlacedJson(as_dict(event.json.get("item")), event.place("item"))
+            self.type = as_str(copy.json.get("type")) if self.added is None else self.type
+            if event.type == ADDED:
+                self.added = copy
+            else:
+                self.done = self.done or copy
+            return
+        family = FAMILIES[event.family]
+        index = as_int(event.json.get(f"{family.parts}_index"))
+        if index is None:
+            latest = self._latest.get(family.parts, -1)
+            index = latest + 1 if event.action == "added" else max(latest, 0)
+        self._latest[family.parts] = index
+        self.parts.setdefault((family.parts, index), []).append(event)
+
+
+def _response_event(number: int | None, sent: Json) -> ResponseEvent:
+    kind = as_str(sent.get("type"))
+    family, _, action = kind.removeprefix("response.").rpartition(".")
+    return ResponseEvent(number, kind, family, action, sent)
+
+
+def _item_id(event: ResponseEvent) -> str:
+    holds_item = event.type in (ADDED, DONE)
+    return as_str(
+        as_dict(event.json.get("item")).get("id") if holds_item else event.json.get("item_id")
+    )
+
+
+def streamed_items(events: Iterable[ResponseEvent]) -> list[StreamedItem]:
+    """Groups the events by the item, and the part of it, that each is about.
+
+    An event finds its item by id, or else by index, or else as the latest of its kind, so one wrong
+    address does not split an item.
+    """
+    items: list[StreamedItem] = []
+    known: dict[object, StreamedItem] = {}  # by id and index together, by each, and by type
+    for event in events:
+        if event.type not in (ADDED, DONE) and event.family not in FAMILIES:
+            continue
+        sent = as_dict(event.json.get("item"))
+        kinds = FAMILIES[event.family].item_types if event.family in FAMILIES else ()
+        kinds = kinds or (as_str(sent.get("type")),)
+        name, index = _item_id(event), as_int(event.json.get("output_index"))
+        keys: list[object] = [(name, index), ("id", name)] if name else []
+        keys += [("call", call_id)] if (call_id := as_str(sent.get("call_id"))) else []
+        keys += [] if index is None else [("index", index)]
+        item = None if event.type == ADDED else next((known[k] for k in keys if k in known), None)
+        if item is None and event.type != ADDED and index is None:
+            alike = (known[kind] for kind in kinds if kind in known)
+            item = next((other for other in alike if other.done is None), None)
+        if item is None:
+            if len(items) == MAX_ENTRIES:
+                break
+            items.append(item := StreamedItem(kinds[0]))
+            known |= dict.fromkeys([*keys, item.type], item)
+        item.add(event)
+    return items
+
+
 class ResponsesReader(Reader):
+    output_fields = ("type", "output", "output.content", "output.type", "delta")
     counts_cut_output = False
     terms: ClassVar[dict[str, str]] = {
         "finish_reason": "status",
@@ -77,7 +192,7 @@ class ResponsesReader(Reader):
 
     @cached_property
     def tools(self) -> dict[str, ClientTool]:
-        """With those that the server found for itself, or that a stored prompt brought."""
+        """Returns the tools, including any that the server found or a stored prompt brought."""
         found = {
             "tools": self.response.json.get("tools"),
             "input": self.response.json.get("output"),
@@ -85,35 +200,37 @@ class ResponsesReader(Reader):
         return client_tools(found) | client_tools(self.body.request.params)
 
     @cached_property
-    def steps(self) -> list[ResponseEvent]:
-        events = islice(self.body.bodies, MOST_PIECES if self.body.streamed else 0)
-        return [as_step(number, event) for number, event in events]
+    def events(self) -> list[ResponseEvent]:
+        bodies = islice(self.body.bodies, MAX_PIECES if self.body.streamed else 0)
+        return [_response_event(number, sent) for number, sent in bodies]
 
     @cached_property
     def terminal(self) -> ResponseEvent | None:
-        return next((step for step in self.steps if step.type in TERMINAL), None)
+        return next((event for event in self.events if event.type in TERMINAL), None)
 
     @cached_property
-    def response(self) -> ItemCopy:
-        """The whole of a plain reply, or what ends a stream. Empty if there is none."""
+    def response(self) -> PlacedJson:
+        """Returns the body of a plain reply, or the response that ends a stream, or else {}."""
         if self.terminal:
             final = as_dict(self.terminal.json.get("response"))
-            return ItemCopy(final, self.terminal.place("response"))
-        return ItemCopy(as_dict(self.body.json), Place())
+            return PlacedJson(final, self.terminal.place("response"))
+        return PlacedJson(as_dict(self.body.json), Place())
 
     @cached_property
-    def output(self) -> list[ItemCopy]:
-        items = islice(as_list(self.response.json.get("output")), MOST_ENTRIES)
+    def output(self) -> list[PlacedJson]:
+        items = islice(as_list(self.response.json.get("output")), MAX_ENTRIES)
         place = self.response.place
-        return [ItemCopy(as_dict(item), place.at(f"output[{at}]")) for at, item in enumerate(items)]
+        return [
+            PlacedJson(as_dict(item), place.at(f"output[{at}]")) for at, item in enumerate(items)
+        ]
 
     @cached_property
     def streamed_items(self) -> list[StreamedItem]:
-        return streamed_items(self.steps)
+        return streamed_items(self.events)
 
     @cached_property
-    def items(self) -> list[ItemCopy]:
-        """Each item in its last state: from the final response, or else from its own events."""
+    def items(self) -> list[PlacedJson]:
+        """Returns each item in its last state, from the final response or else its own events."""
         return self.output or [item.copies[-1] for item in self.streamed_items if item.copies]
 
     def choices(self) -> list[Choice]:
@@ -136,16 +253,20 @@ class ResponsesReader(Reader):
         choice.finish_reason = self._finish_reason(choice)
         return [choice]
 
-    def _add(self, choice: Choice, kind: str, copies: list[ItemCopy], deltas: list[Delta]) -> None:
+    def _add(
+        self, choice: Choice, kind: str, copies: list[PlacedJson], deltas: list[Delta]
+    ) -> None:
         if copies and not deltas:
             deltas = list(whole_deltas(copies[-1]))
-        if copies and kind not in JUDGED_ITEMS:  # the work of some other tool is output too
+        if copies and kind not in JUDGED_ITEM_TYPES:  # the work of some other tool is output too
             choice.deltas.append(Delta(Kind.CALL, "", copies[0].place))
         if kind not in CALL_TEXT:
             choice.deltas += (delta for delta in deltas if delta.kind is not Kind.CALL)
             return
         deltas = [delta for delta in deltas if delta.kind is Kind.CALL]
-        sent, place = copies[-1] if copies else ItemCopy({}, deltas[0].place if deltas else Place())
+        sent, place = (
+            copies[-1] if copies else PlacedJson({}, deltas[0].place if deltas else Place())
+        )
         sent = (copies[0].json if copies else {}) | {key: v for key, v in sent.items() if v}
         call = Call(
             id=as_str(sent.get("call_id")),
@@ -172,17 +293,17 @@ class ResponsesReader(Reader):
         return None
 
     def _scores(self) -> Iterator[TokenScore]:
-        """The finished parts' entries have `bytes`, which those of deltas need not."""
+        """Yields the finished parts' logprobs, which have `bytes`, or else those of the deltas."""
         holders = [pair for item in self.items for pair in parts_of(item, "content")]
         if not any(part.get("logprobs") for part, _ in holders):
-            deltas = (s for s in self.steps if s.type == "response.output_text.delta")
-            holders = [ItemCopy(step.json, Place(step.number)) for step in deltas]
+            deltas = (e for e in self.events if e.type == "response.output_text.delta")
+            holders = [PlacedJson(event.json, Place(event.number)) for event in deltas]
         for holder, place in holders:
             for at, entry in enumerate(as_list(holder.get("logprobs"))):
                 yield TokenScore(as_dict(entry), place.at(f"logprobs[{at}]"))
 
     def usage(self) -> Usage | None:
-        """Under Chat's names too, which some servers keep."""
+        """Returns the counts. They are found under Chat's names too, which some servers keep."""
         if not (counts := as_dict(self.response.json.get("usage"))):
             return None
         prompt, completion = (
@@ -197,17 +318,12 @@ class ResponsesReader(Reader):
         return Usage(prompt, completion, total, parts, counts, place)
 
     def reply_id(self) -> str | None:
-        opening = (as_dict(step.json.get("response")) for step in self.steps[:1])
-        return next(
-            filter(None, (as_str(r.get("id")) for r in (self.response.json, *opening))), None
-        )
+        created = as_dict(self.events[0].json.get("response")) if self.events else {}
+        return as_str(self.response.json.get("id")) or as_str(created.get("id")) or None
 
     def mismatches(self) -> list[Mismatch]:
         counts = self.body.endpoint is Endpoint.RESPONSE_TOKENS
         return [] if counts else response_mismatches(self.body.bodies)
-
-    def hides_output(self, mismatch: Mismatch) -> bool:
-        return mismatch.field in ("type", "output", "output.content", "output.type", "delta")
 
     def ended(self) -> bool:
         return self.terminal is not None
@@ -229,18 +345,18 @@ class ResponsesReader(Reader):
         return super().error(event)
 
 
-def parts_of(item: ItemCopy, parts: str) -> list[ItemCopy]:
-    """Those of an item's `content` or `summary`."""
-    listed = enumerate(islice(as_list(item.json.get(parts)), MOST_ENTRIES))
-    return [ItemCopy(as_dict(part), item.place.at(f"{parts}[{at}]")) for at, part in listed]
+def parts_of(item: PlacedJson, parts: str) -> list[PlacedJson]:
+    """Returns the parts in an item's `content` or `summary`."""
+    listed = enumerate(islice(as_list(item.json.get(parts)), MAX_ENTRIES))
+    return [PlacedJson(as_dict(part), item.place.at(f"{parts}[{at}]")) for at, part in listed]
 
 
 def text_of(part: Json) -> str:
     return as_str(part.get("refusal" if part.get("type") == "refusal" else "text"))
 
 
-def whole_deltas(item: ItemCopy) -> Iterator[Delta]:
-    """What an item holds, one delta for each part that is not empty."""
+def whole_deltas(item: PlacedJson) -> Iterator[Delta]:
+    """Yields an item's output, as one delta for each part that is not empty."""
     kind = as_str(item.json.get("type"))
     if key := CALL_TEXT.get(kind):
         given = item.json.get(key)
@@ -260,13 +376,13 @@ def _kind_of(part: Json, item_type: str) -> Kind:
 
 
 def _streamed_deltas(item: StreamedItem) -> Iterator[Delta]:
-    """Nothing if no delta came, since the closing event then says all."""
-    if not any(step.action == "delta" for step in item.steps):
+    """Yields what was streamed, or nothing if no delta came and the closing event has it all."""
+    if not any(event.action == "delta" for event in item.events):
         return
     if item.added:
         yield from whole_deltas(item.added)
-    for step in item.steps:
-        if step.action == "delta" and (text := as_str(step.json.get("delta"))):
-            yield Delta(DELTA_KINDS.get(step.family, Kind.CALL), text, step.place("delta"))
-        elif step.action == "added" and (text := text_of(part := as_dict(step.json.get("part")))):
-            yield Delta(_kind_of(part, item.type), text, step.place("part"))
+    for event in item.events:
+        if event.action == "delta" and (text := as_str(event.json.get("delta"))):
+            yield Delta(DELTA_KINDS.get(event.family, Kind.CALL), text, event.place("delta"))
+        elif event.action == "added" and (text := text_of(part := as_dict(event.json.get("part")))):
+            yield Delta(_kind_of(part, item.type), text, event.place("part"))

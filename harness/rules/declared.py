@@ -1,6 +1,7 @@
-"""Rules that one exchange cannot show. The cases in `suites/` make the requests and report here."""
+"""Declares the rules that one exchange cannot show. The cases in `suites/` report under them."""
 
-from llmconform.harness.rules.registry import declare
+from llmconform.harness.rules.core.registry import ERRORS, STREAMING, USAGE, declare
+from llmconform.providers.config.fields import Feature
 
 # What reaches the model
 
@@ -10,6 +11,7 @@ declare(
     "Every message and content part reaches the model.",
     evidence="spec: `messages`; the model misses a fact, and lengthening it adds no prompt tokens",
     breaks="Instructions, history or tool results are lost without an error.",
+    shows_ignored=[Feature.DEVELOPER_ROLE],
 )
 declare(
     "prompt.image-seen",
@@ -17,6 +19,7 @@ declare(
     "An image reaches the model, or is refused.",
     evidence="spec: `image_url`; not gated, since some servers leave images out of usage",
     breaks="The model answers about an image that it never saw.",
+    shows_ignored=[Feature.IMAGES],
 )
 declare(
     "prompt.image-order",
@@ -76,6 +79,7 @@ declare(
     "The text ends where a stop sequence begins, and finishes with `stop`.",
     evidence="spec: `stop`, `finish_reason`",
     breaks="Parsers that rely on the stop get text from beyond it, or retry a finished reply.",
+    shows_ignored=[Feature.STOP],
 )
 declare(
     "stop.keeps-text",
@@ -90,6 +94,7 @@ declare(
     "At temperature 1, repeated requests and the choices of one request differ.",
     evidence="spec: `temperature`, `n`; LocalAI#676",
     breaks="Retries, voting and best-of-n see the same answer every time.",
+    shows_ignored=[Feature.SAMPLING],
 )
 declare(
     "sampling.greedy",
@@ -97,6 +102,7 @@ declare(
     "Temperature 0, or a tiny `top_p`, stops random sampling.",
     evidence="spec: `temperature`, `top_p`; equal requests part ways as soon as free samples do",
     breaks="Extraction and evaluation runs get random answers.",
+    shows_ignored=[Feature.SAMPLING],
 )
 declare(
     "seed.keeps-sampling",
@@ -104,6 +110,7 @@ declare(
     "At temperature 1, different seeds give different text.",
     evidence="spec: `temperature`; ollama#5044, text-generation-inference#687",
     breaks="A seed silently turns sampling off.",
+    shows_ignored=[Feature.SEED],
 )
 declare(
     "seed.repeats",
@@ -111,6 +118,7 @@ declare(
     "The same seed tends to give the same text.",
     evidence="spec: `seed`, a best effort; equal requests part ways as soon as free samples do",
     breaks="Runs cannot be reproduced.",
+    shows_ignored=[Feature.SEED],
 )
 declare(
     "sampling.logit-bias",
@@ -118,6 +126,7 @@ declare(
     "A `logit_bias` of 100 changes the text, or is refused.",
     evidence="spec: `logit_bias`; not gated, since the token ids of a model are unknown",
     breaks="Classifiers that pin the answer to a few tokens get free text.",
+    shows_ignored=[Feature.LOGIT_BIAS],
 )
 
 # Usage and identity
@@ -128,6 +137,7 @@ declare(
     "Longer prompts and longer replies count more tokens.",
     evidence="spec: `usage`",
     breaks="Cost and context accounting are wrong.",
+    feature=USAGE,
 )
 declare(
     "usage.same-when-streamed",
@@ -135,6 +145,7 @@ declare(
     "`prompt_tokens` does not depend on the `stream` flag.",
     evidence="spec: `usage`; litellm#6488",
     breaks="The same prompt is billed differently, or part of it is lost on one path.",
+    feature=USAGE,
 )
 declare(
     "chat.fresh-id",
@@ -149,6 +160,7 @@ declare(
     "A call's id differs from the earlier ones in its conversation.",
     evidence="results are matched by id; fireconnect#16",
     breaks="An agent pairs a result with the wrong call, or skips a call as already run.",
+    feature=Feature.TOOLS,
 )
 
 # Streams
@@ -159,6 +171,7 @@ declare(
     "A stream carries the same text and calls as the plain reply, floating-point drift aside.",
     evidence="spec: `stream`; vllm#9693",
     breaks="Switching streaming on loses or changes output.",
+    feature=STREAMING,
 )
 declare(
     "stream.incremental",
@@ -166,6 +179,7 @@ declare(
     "A stream is delivered as it is generated, not in one piece at the end.",
     evidence="spec: `stream`; dstack#4269",
     breaks="The user sees nothing until the reply is complete, and idle timeouts fire.",
+    feature=STREAMING,
 )
 declare(
     "stream.stops-on-disconnect",
@@ -173,6 +187,7 @@ declare(
     "A stream that its client abandoned does not hold up later requests.",
     evidence="llama.cpp#11720",
     breaks="After a cancelled reply, the next request waits or times out.",
+    feature=STREAMING,
 )
 declare(
     "stream.isolated",
@@ -180,6 +195,7 @@ declare(
     "Concurrent requests do not affect one another's output.",
     evidence="vllm-mlx#649",
     breaks="One user gets another's text, or reasoning in place of the answer.",
+    feature=STREAMING,
 )
 
 # Other endpoints
@@ -190,6 +206,7 @@ declare(
     "`float` and `base64` give the same vector.",
     evidence="spec: `encoding_format`; the SDK asks for base64 by default; vllm#6744",
     breaks="The SDK returns a vector of the wrong width or values.",
+    feature=Feature.EMBEDDINGS,
 )
 declare(
     "embeddings.follow-input",
@@ -197,6 +214,7 @@ declare(
     "Each vector belongs to the input at its index, alone or in a batch.",
     evidence="spec: `index`",
     breaks="Documents are stored under one another's vectors.",
+    feature=Feature.EMBEDDINGS,
 )
 declare(
     "structured.grammar",
@@ -204,6 +222,7 @@ declare(
     "Untruncated text matches the grammar or regular expression that was sent.",
     evidence="the provider's settings declare the field",
     breaks="Code that relies on the constraint gets free text.",
+    shows_ignored=[Feature.GRAMMAR],
 )
 declare(
     "sdk.helpers",
@@ -221,6 +240,7 @@ declare(
     "A request that the API forbids is refused, not served.",
     evidence="spec: the request's schema; OpenAI answers 400",
     breaks="A mistake goes unnoticed until the client meets a stricter provider.",
+    feature=ERRORS,
 )
 declare(
     "error.unknown-model",
@@ -228,6 +248,7 @@ declare(
     "An unknown model gets 404.",
     evidence="OpenAI: 10 of 10 recordings",
     breaks="A mistyped name is served by some other model, or raises the wrong SDK exception.",
+    feature=ERRORS,
 )
 declare(
     "error.wrong-key",
@@ -235,9 +256,11 @@ declare(
     "A wrong key gets 401.",
     evidence="OpenAI: 10 of 10 recordings; the SDK picks its exception by status",
     breaks="The SDK does not raise AuthenticationError.",
+    feature=ERRORS,
 )
 
-# What the pytest plugin reports about a case as a whole.
+# What the pytest plugin reports about a case as a whole
+
 declare(
     "case.assertion",
     "must",
@@ -251,4 +274,124 @@ declare(
     "A feature named in `--require` is not refused.",
     evidence="The run's options.",
     breaks="Callers that depend on the feature get an error.",
+)
+
+
+# Values: every byte is well formed, but it is not what was sent or said
+
+NOT_GATED = "not gated without proof, which breaks `value.as-written` too"
+
+declare(
+    "value.as-written",
+    "must",
+    "The client gets the very value that the model wrote.",
+    evidence="a plain or streamed twin, token counts or log probabilities show what it wrote",
+    breaks="An agent edits a file, or calls a tool, with something that the model never said.",
+)
+declare(
+    "value.white-space",
+    "should",
+    "Indentation, blank lines and other white space within a value are kept.",
+    evidence=f"vllm#48753, llama.cpp#23535, vllm-mlx#431; {NOT_GATED}",
+    breaks="An edit no longer matches its file; code and Markdown lose their structure.",
+)
+declare(
+    "value.type",
+    "should",
+    "A value keeps its type: a string that looks like a number stays a string, and so on.",
+    evidence=f"smg#1841, llama.cpp#26833; {NOT_GATED}",
+    breaks="A postcode loses its zeros, and a tool refuses an object that came as a string.",
+)
+declare(
+    "value.number",
+    "should",
+    "A number keeps every digit, and an integer stays one.",
+    evidence=f"hermes-agent#55314, codex-router#178; {NOT_GATED}",
+    breaks="A tool acts on another 64-bit id, or a typed client refuses `20000.0`.",
+)
+declare(
+    "value.escapes",
+    "should",
+    "Backslashes, quotes and markup are neither escaped again nor unescaped.",
+    evidence=f"openclaw#14452, openclaw#35276; {NOT_GATED}",
+    breaks="A file gets `\\n` for its line breaks, and a shell gets `&amp;&amp;`.",
+)
+declare(
+    "value.delimiters",
+    "should",
+    "A value may hold the tags that a model's own format uses.",
+    evidence=f"vllm#44060, vllm#48971, Rapid-MLX#1515; {NOT_GATED}",
+    breaks="A file that mentions `</tool_call>` or `<think>` is cut there.",
+)
+declare(
+    "value.unicode",
+    "should",
+    "Characters outside ASCII are not normalised, dropped or replaced.",
+    evidence=f"RFC 8259, section 8.3; {NOT_GATED}",
+    breaks="A name no longer matches its file or record.",
+)
+declare(
+    "value.whole",
+    "should",
+    "No field is left out, and no long value is cut short.",
+    evidence=f"vllm#48702; {NOT_GATED}",
+    breaks="A tool falls back on a default, or half a file is written or read.",
+)
+declare(
+    "value.verbatim",
+    "should",
+    "Ordinary text is not rewritten, masked or rid of its repeats.",
+    evidence=f"spec: `content`, `arguments`; {NOT_GATED}",
+    breaks="Addresses, links and numbers reach the user changed.",
+)
+declare(
+    "value.nothing-added",
+    "must",
+    "A reply holds no text that the model did not write.",
+    evidence="spec: `content`; the text outlasts a token limit or a stop string that is kept",
+    breaks="An advertisement or a notice is shown, or parsed, as the model's answer.",
+)
+declare(
+    "prompt.nothing-added",
+    "should",
+    "No long instructions are added to a request that has its own system message.",
+    evidence="four words count over 96 tokens; not gated, since a chat template may be that long",
+    breaks="The model follows instructions that the caller cannot see, and pays for.",
+)
+declare(
+    "prompt.turn-whole",
+    "should",
+    "The text and the reasoning beside an earlier call reach the model.",
+    evidence="command-code#754, langchain-google#1706; not gated, since some templates drop them",
+    breaks="In the middle of a task, the model forgets why it made a call.",
+)
+declare(
+    "usage.not-inflated",
+    "should",
+    "Usage counts no more tokens than were read and written.",
+    evidence='"the" is one token in every common tokenizer, and a reply cannot outrun its limit',
+    breaks="The caller is overcharged, and compacts its context too early.",
+    feature=USAGE,
+)
+declare(
+    "limit.no-hidden-default",
+    "should",
+    "A request without a token limit is not given one.",
+    evidence="foundry-local#243, FastFlowLM#749; not gated, since some vendors document a default",
+    breaks="Long answers and files are cut, though the caller set no limit.",
+)
+declare(
+    "sampling.frequency-penalty",
+    "should",
+    "A `frequency_penalty` of 2 ends a run of one word, or is refused.",
+    evidence="spec: `frequency_penalty`; the 24th repeat would have to overcome 46 nats",
+    breaks="A model that loops cannot be stopped from it.",
+)
+declare(
+    "embeddings.ignore-neighbours",
+    "should",
+    "An input's vector does not depend on the other inputs of its batch.",
+    evidence="LightRAG#3675; not gated, since quantised models drift with their batch",
+    breaks="A query and its document get different vectors for the same text.",
+    feature=Feature.EMBEDDINGS,
 )

@@ -6,26 +6,26 @@ from types import GeneratorType
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Finding, Level
-from llmconform.harness.rules.registry import (
+from llmconform.harness.rules.core.registry import (
     RULES,
     Breach,
     Check,
     Rule,
     Scope,
-    better_causes,
     crash_site,
+    suppressors_of,
 )
-from llmconform.harness.rules.sdk.symptoms import with_sdk_symptoms
+from llmconform.harness.rules.sdk import add_sdk_results
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import Expect
 
 LEVELS = list(Level)
 _Checks = dict[Scope, list[tuple[Rule, Check]]]
-_GROUPED: dict[tuple[str, bool], tuple[list[Rule], _Checks]] = {}
+_CHECKS_CACHE: dict[tuple[str, bool], tuple[list[Rule], _Checks]] = {}
 
 
 class RuleCrashError(SetupError):
-    """A rule raised, which says nothing of the provider. `findings` are the other rules'."""
+    """A rule raised, which is no fault of the provider. `findings` holds the other rules'."""
 
     def __init__(self, message: str, findings: list[Finding] | None = None) -> None:
         super().__init__(message)
@@ -33,8 +33,8 @@ class RuleCrashError(SetupError):
 
 
 @dataclass(slots=True)
-class _Hearing:
-    """What the rules have said of one reply so far."""
+class _Judgement:
+    """The findings and crashes of the rules that have run on one reply so far."""
 
     reply: Reply
     found: dict[str, Finding] = field(default_factory=dict)
@@ -42,77 +42,78 @@ class _Hearing:
 
 
 def judge(reply: Reply, *, sdk: bool = True) -> list[Finding]:
-    """At most one finding a rule, worst first. `sdk=False` skips the replay through the SDK."""
+    """Returns at most one finding a rule, worst first. `sdk=False` skips the SDK replay."""
     return judge_each([reply], sdk=sdk)[0]
 
 
 def judge_each(replies: Iterable[Reply], *, sdk: bool) -> list[list[Finding]]:
-    """Takes one rule at a time through all the replies, while the processor has its code cached."""
-    hearings = [_Hearing(reply) for reply in replies]
-    alike: dict[tuple[str, bool], list[_Hearing]] = {}
-    for hearing in hearings:
-        ordered = hearing.reply.exchange.expect is Expect.FAILED  # so it is no fault of the reply
-        alike.setdefault((hearing.reply.dialect.name, ordered), []).append(hearing)
-    for (dialect, ordered), group in alike.items():
-        for scope, checks in _checks_by_scope(dialect, only_gateway=ordered).items():
-            if subjects := _within(scope, checks[0][0], group):
-                _apply(checks, subjects)
-    return [_findings(hearing, sdk=sdk) for hearing in hearings]
+    """Judges many replies, one rule at a time so that its code stays in the processor's cache."""
+    judgements = [_Judgement(reply) for reply in replies]
+    groups: dict[tuple[str, bool], list[_Judgement]] = {}
+    for judgement in judgements:
+        # A failure that a gateway's upstream was told to make is no fault of the reply.
+        forced_failure = judgement.reply.exchange.expect is Expect.FAILED
+        groups.setdefault((judgement.reply.dialect.name, forced_failure), []).append(judgement)
+    for (dialect, forced_failure), group in groups.items():
+        for scope, checks in _checks_by_scope(dialect, only_gateway=forced_failure).items():
+            if selected := _in_scope(scope, checks[0][0], group):
+                _apply(checks, selected)
+    return [_findings(judgement, sdk=sdk) for judgement in judgements]
 
 
-def _within(scope: Scope, first_rule: Rule, hearings: list[_Hearing]) -> list[_Hearing]:
-    subjects = []
-    for hearing in hearings:
+def _in_scope(scope: Scope, first_rule: Rule, judgements: list[_Judgement]) -> list[_Judgement]:
+    selected = []
+    for judgement in judgements:
         try:
-            if scope(hearing.reply):
-                subjects.append(hearing)
+            if scope(judgement.reply):
+                selected.append(judgement)
         except Exception as error:
-            hearing.crashes.append(_crash_report(first_rule, hearing.reply, error))
-    return subjects
+            judgement.crashes.append(_crash_report(first_rule, judgement.reply, error))
+    return selected
 
 
-def _apply(checks: list[tuple[Rule, Check]], hearings: list[_Hearing]) -> None:
+def _apply(checks: list[tuple[Rule, Check]], judgements: list[_Judgement]) -> None:
     for rule, check in checks:
-        for hearing in hearings:
+        for judgement in judgements:
             try:
-                result: object = check(hearing.reply)
+                result: object = check(judgement.reply)
                 if type(result) is GeneratorType:  # the usual case, and the quickest to tell
                     result = next(result, None)
                 if result is not None and (breach := _first_breach(result)):
-                    hearing.found[rule.id] = rule.finding(breach, hearing.reply.exchange.id)
+                    judgement.found[rule.id] = rule.finding(breach, judgement.reply.exchange.id)
             except Exception as error:
-                hearing.crashes.append(_crash_report(rule, hearing.reply, error))
+                judgement.crashes.append(_crash_report(rule, judgement.reply, error))
 
 
-def _findings(hearing: _Hearing, *, sdk: bool) -> list[Finding]:
-    reply, found = hearing.reply, hearing.found
+def _findings(judgement: _Judgement, *, sdk: bool) -> list[Finding]:
+    reply, found = judgement.reply, judgement.found
     in_order = [found[id] for id in RULES if id in found] if found else []
-    causes = [finding for finding in in_order if not _explained(finding, reply, found)]
-    findings = sorted(causes, key=lambda finding: LEVELS.index(finding.level))
+    reported = [finding for finding in in_order if not _is_suppressed(finding, reply, found)]
+    findings = sorted(reported, key=lambda finding: LEVELS.index(finding.level))
     if sdk:
-        findings = with_sdk_symptoms(reply, findings)
-    if hearing.crashes:
-        raise RuleCrashError(hearing.crashes[0], findings)
+        findings = add_sdk_results(reply, findings)
+    if judgement.crashes:
+        raise RuleCrashError(judgement.crashes[0], findings)
     return findings
 
 
 def _checks_by_scope(dialect: str, *, only_gateway: bool) -> _Checks:
-    """Kept until a rule is added or removed, since a benchmark asks for each of its replies."""
+    """Returns a dialect's checks by scope, cached because a benchmark asks very often."""
     rules = list(RULES.values())
-    grouped_from, checks = _GROUPED.get((dialect, only_gateway), ([], {}))
+    grouped_from, checks = _CHECKS_CACHE.get((dialect, only_gateway), ([], {}))
     if rules != grouped_from:
         checks = {}
         for rule in rules:
-            is_spoken = rule.dialects is None or dialect in rule.dialects
-            if rule.check and is_spoken and (rule.area == "gateway" or not only_gateway):
+            in_dialect = rule.dialects is None or dialect in rule.dialects
+            if rule.check and in_dialect and (rule.area == "gateway" or not only_gateway):
                 checks.setdefault(rule.on, []).append((rule, rule.check))
-        _GROUPED[dialect, only_gateway] = rules, checks
+        _CHECKS_CACHE[dialect, only_gateway] = rules, checks
     return checks
 
 
-def _explained(finding: Finding, reply: Reply, broken: Container[str]) -> bool:
-    causes = better_causes(finding.rule)
-    return any(cause.rule in broken and cause.explains(reply) for cause in causes)
+def _is_suppressed(finding: Finding, reply: Reply, broken: Container[str]) -> bool:
+    suppressors = suppressors_of(finding.rule)
+    return any(other.rule in broken and other.applies(reply) for other in suppressors)
 
 
 def _first_breach(result: object) -> Breach | str | None:

@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.rules.gateway.pairing import likeness, purpose
+from llmconform.harness.rules.gateway.pairing import request_kind, similarity
 from llmconform.harness.sending.connect import Connection, what_came
 from llmconform.harness.sending.retry import send_patiently
 from llmconform.providers.apis import dialect_of
@@ -94,7 +94,9 @@ class Upstream(Provider):
 
     def settle(self, trip: _Trip, exchange: Exchange) -> None:
         """Equal requests may overtake each other, and then only the answers tell them apart."""
-        twins = [t for t in self._trips if t is not trip and likeness(t.request, trip.request) == 1]
+        twins = [
+            t for t in self._trips if t is not trip and similarity(t.request, trip.request) == 1
+        ]
         if not twins:
             return
         answer = _said(exchange)
@@ -108,9 +110,9 @@ class Upstream(Provider):
             return next(iter(self._trips), None)
 
         def claim(trip: _Trip) -> tuple[bool, float]:
-            score = likeness(trip.request, request)
+            score = similarity(trip.request, request)
             answered = [each for each, _ in trip.arrivals if (each.status or 0) < 400]
-            lacks_it = all(likeness(trip.request, each.request) < score for each in answered)
+            lacks_it = all(similarity(trip.request, each.request) < score for each in answered)
             return lacks_it, score
 
         return max(self._trips, key=claim)
@@ -181,7 +183,7 @@ async def through_gateway(
         exchange = await send_patiently(
             partial(gateway.send, capabilities.request(body)), gateway.config
         )
-        if not any(purpose(arrival.request) for arrival in exchange.upstream or []):
+        if not any(request_kind(arrival.request) for arrival in exchange.upstream or []):
             raise SetupError(
                 f"A request to {one.label} ({what_came(Reply(exchange))}) never reached the "
                 f"upstream. Route the model {gateway.config.model!r} to http://127.0.0.1:{port}/v1."

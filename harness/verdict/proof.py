@@ -14,6 +14,7 @@ from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.failures import CONTENT_CAUSES, classify_failure
 from llmconform.harness.results import Answer, CaseResult, Level, Outcome, enough_answered
+from llmconform.harness.rules.features import ignored_features
 from llmconform.harness.sending.capabilities import thought
 from llmconform.harness.verdict.reasons import Reason, ReasonKind
 from llmconform.providers.config.fields import Feature
@@ -120,33 +121,23 @@ def _wrote_json(reply: Reply) -> bool:
 
 class Sign(NamedTuple):
     seen_in: Callable[[Reply], object] = _answered
-    ignored_if: tuple[str, ...] = ()  # how the ids begin of the rules that show it had no effect
     ruled_out_by: str = ""  # a rule that shows it in one case for all
 
 
 SIGNS: dict[str, Sign] = {
     Feature.TOOLS: Sign(_called, ruled_out_by="prompt.tools-offered"),
-    Feature.TOOL_CHOICE: Sign(_called_as_told, ("tool.choice-",)),
-    Feature.PARALLEL_TOOLS: Sign(_called, ("tool.parallel-off",)),
-    Feature.STRICT_TOOLS: Sign(_called, ("tool.strict-",)),
-    Feature.STRUCTURED: Sign(_wrote_json, ("structured.json", "structured.strict-")),
-    Feature.JSON_MODE: Sign(_wrote_json, ("structured.json",)),
-    Feature.GRAMMAR: Sign(ignored_if=("structured.grammar",)),
-    Feature.DEVELOPER_ROLE: Sign(ignored_if=("prompt.complete",)),
-    Feature.IMAGES: Sign(ignored_if=("prompt.image-seen",)),
+    Feature.TOOL_CHOICE: Sign(_called_as_told),
+    Feature.PARALLEL_TOOLS: Sign(_called),
+    Feature.STRICT_TOOLS: Sign(_called),
+    Feature.STRUCTURED: Sign(_wrote_json),
+    Feature.JSON_MODE: Sign(_wrote_json),
     Feature.REASONING: Sign(thought),
-    Feature.SAMPLING: Sign(ignored_if=("sampling.varies", "sampling.greedy")),
-    Feature.LOGIT_BIAS: Sign(lambda reply: reply.choices, ("sampling.logit-bias",)),
-    Feature.LOGPROBS: Sign(lambda r: any(c.scores for c in r.choices), ("logprobs.present",)),
-    Feature.CHOICES: Sign(lambda reply: len(reply.choices) > 1, ("choice.count",)),
-    Feature.SEED: Sign(ignored_if=("seed.",)),
-    Feature.STOP: Sign(lambda reply: reply.asked.stops, ("choice.stop-sequence", "stop.ends-")),
-    Feature.STREAM_USAGE: Sign(lambda reply: reply.streamed and reply.usage, ("usage.streamed",)),
-    Feature.EMBEDDINGS: Sign(
-        lambda reply: any(reply.vectors),
-        ("embeddings.usable",),
-        "embeddings.follow-input",
-    ),
+    Feature.LOGIT_BIAS: Sign(lambda reply: reply.choices),
+    Feature.LOGPROBS: Sign(lambda reply: any(choice.scores for choice in reply.choices)),
+    Feature.CHOICES: Sign(lambda reply: len(reply.choices) > 1),
+    Feature.STOP: Sign(lambda reply: reply.asked.stops),
+    Feature.STREAM_USAGE: Sign(lambda reply: reply.streamed and reply.usage),
+    Feature.EMBEDDINGS: Sign(lambda reply: any(reply.vectors), "embeddings.follow-input"),
     Feature.MODELS: Sign(lambda reply: reply.data or reply.id),
 }
 
@@ -160,13 +151,14 @@ def features_shown(features: Iterable[str], replies: Iterable[Reply]) -> list[st
 def feature_works(feature: str, results: Iterable[CaseResult]) -> bool:
     """More of its cases showed it at work than found it ignored or unserved, waived or not."""
     sign, balance = SIGNS.get(feature, Sign()), 0
-    against = (NOT_SERVED, *sign.ignored_if)
     for result in results:
         if feature not in result.features or not result.exercised:
             continue
         if any(finding.rule == sign.ruled_out_by for finding in result.findings):
             return False
-        if any(finding.rule.startswith(against) for finding in result.findings):
+        if any(
+            f.rule == NOT_SERVED or feature in ignored_features(f.rule) for f in result.findings
+        ):
             balance -= result.keyword is None  # one keyword of many does not speak for the rest
         elif not result.reason and feature in result.shown:
             balance += 1

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.stream import Event
-from llmconform.harness.rules.gateway.pairing import counterpart
+from llmconform.harness.reply.body import Event
+from llmconform.harness.rules.gateway.pairing import find_upstream
 from llmconform.harness.wording import plural
 from llmconform.providers.core.exchange import Exchange, Request, encode_json
 from llmconform.providers.core.jsonvalues import as_dict
@@ -52,7 +52,7 @@ class Evidence:
     @cached_property
     def upstream(self) -> "Evidence | None":
         """The same request behind a gateway, if it got there."""
-        behind = counterpart(self.reply)
+        behind = find_upstream(self.reply)
         return Evidence(behind.exchange) if behind else None
 
     @property

@@ -9,22 +9,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from llmconform.harness.results import CaseResult, Level, Outcome, enough_answered
-from llmconform.harness.verdict.proof import NOT_SERVED, SIGNS, feature_works
-from llmconform.providers.config.fields import Feature
+from llmconform.harness.rules.core.registry import STREAMING
+from llmconform.harness.rules.features import feature_of, ignored_features
+from llmconform.harness.verdict.proof import NOT_SERVED, feature_works
 
-CHAT, STREAMING = "chat", "streaming"
+CHAT = "chat"
 SYMPTOM = "sdk.helpers"
-# By how their ids begin, where the rules belong that are no sign of one feature in particular.
-HOMES = {
-    STREAMING: ("sse.", "stream.", "finish.present", "finish.unchanged"),
-    Feature.TOOLS: ("tool.", "tool-stream.", "finish.calls-", "finish.reason-has-calls"),
-    Feature.STREAM_USAGE: ("usage.after-output",),
-    "usage": ("usage.",),
-    "errors": ("error.",),
-    Feature.LOGPROBS: ("logprobs.",),
-    Feature.EMBEDDINGS: ("embeddings.",),
-    Feature.MODELS: ("models.",),
-}
 
 
 class Health(StrEnum):
@@ -100,10 +90,10 @@ def feature_reports(results: Sequence[CaseResult]) -> dict[str, FeatureReport]:
 
 def _home(rule: str, cases: list[CaseResult]) -> str:
     seen_in = Counter(name for case in cases for name in topics(case))
-    signs = [name for name in SIGNS if name in seen_in and rule.startswith(SIGNS[name].ignored_if)]
-    listed = [name for name, starts in HOMES.items() if rule.startswith(starts)]
-    if signs or listed:
-        return (signs or listed)[0]
+    if ignored := [name for name in ignored_features(rule) if name in seen_in]:
+        return ignored[0]
+    if feature := feature_of(rule):
+        return feature
     basic = [case.case for case in cases if topics(case) == [CHAT]]
     if basic:
         return STREAMING if all("stream" in case for case in basic) else CHAT

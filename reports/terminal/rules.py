@@ -5,7 +5,7 @@ import textwrap
 from collections import defaultdict
 
 from llmconform.harness.rules import RULES, Rule
-from llmconform.harness.rules.registry import better_causes
+from llmconform.harness.rules.core.registry import suppressors_of
 
 WIDTH = 100
 LIVE = "A case checks this, since one exchange cannot show it."
@@ -24,7 +24,7 @@ def explanations(rules: list[Rule]) -> str:
 
 
 def _explanation(rule: Rule) -> str:
-    causes = [str(cause) for cause in better_causes(rule.id) if cause.rule in RULES]
+    causes = [str(cause) for cause in suppressors_of(rule.id) if cause.rule in RULES]
     paragraphs = [
         rule.statement,
         rule.breaks and f"What breaks: {rule.breaks}",

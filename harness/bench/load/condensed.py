@@ -16,7 +16,7 @@ from operator import itemgetter
 from llmconform.harness.bench.load.record import Record, TimedBody, Unpacker
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Kind
-from llmconform.harness.rules.output.deltas import FEW_CHARACTERS
+from llmconform.harness.rules.output.deltas import FEW_DISTINCT_CHARACTERS
 from llmconform.providers.core.exchange import Endpoint, Exchange, Read
 from llmconform.providers.core.jsonvalues import as_dict, as_list, parse_json
 
@@ -125,7 +125,11 @@ def _chunks_matter(reply: Reply) -> bool:
             return True
     for choice in reply.choices:
         texts = [delta.text for delta in choice.deltas_of(Kind.TEXT)]
-        if texts and texts[-1].startswith(texts[0]) and len(set(texts[-1])) > FEW_CHARACTERS:
+        if (
+            texts
+            and texts[-1].startswith(texts[0])
+            and len(set(texts[-1])) > FEW_DISTINCT_CHARACTERS
+        ):
             return True
     return False
 

@@ -1,1 +1,1 @@
-"""The reply types of the official SDKs, and where JSON departs from them."""
+"""Describes the reply types of the official SDKs, and finds where JSON departs from them."""

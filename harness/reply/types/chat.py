@@ -1,15 +1,15 @@
-"""The types of Chat Completions and the classic endpoints beside it."""
+"""Checks Chat Completions and the classic endpoints against the types of the `openai` package."""
 
 from functools import cache
 from types import NoneType
 
 from llmconform.harness.reply.types.shape import (
     MISSING,
-    Misfits,
     Mismatch,
     ObjectShape,
     Shape,
     ShapeBuilder,
+    Violations,
     find_mismatches,
     shape_at,
 )
@@ -21,8 +21,11 @@ SNAPSHOT = Snapshot(
     FOLDER / "chat.json",
     "openai",
     [
-        *("openai.types.chat:ChatCompletion", "openai.types.chat:ChatCompletionChunk"),
-        *("openai.types:Completion", "openai.types:CreateEmbeddingResponse", "openai.types:Model"),
+        "openai.types.chat:ChatCompletion",
+        "openai.types.chat:ChatCompletionChunk",
+        "openai.types:Completion",
+        "openai.types:CreateEmbeddingResponse",
+        "openai.types:Model",
     ],
 )
 # A field belongs to the first group that it matches.
@@ -49,7 +52,7 @@ GROUPS = {
 
 @cache
 def response_shape(endpoint: Endpoint, streamed: bool, listing: bool) -> Shape:
-    """The SDK's type, widened wherever OpenAI's own replies do not fit it."""
+    """Returns the SDK's type, widened wherever OpenAI's own replies do not fit it."""
     types = ShapeBuilder(SNAPSHOT)
     match endpoint:
         case Endpoint.CHAT if streamed:
@@ -59,9 +62,7 @@ def response_shape(endpoint: Endpoint, streamed: bool, listing: bool) -> Shape:
             shape = types.root("ChatCompletion")
         case Endpoint.COMPLETIONS:
             shape = types.root("Completion")
-            shape_at(shape, "usage").records[0].required.remove(
-                "completion_tokens"
-            )  # when it is zero
+            shape_at(shape, "usage").records[0].required.remove("completion_tokens")  # when zero
             for null_for_a_first_token in ("token_logprobs", "top_logprobs"):
                 shape_at(shape, f"choices.logprobs.{null_for_a_first_token}").scalars.add(NoneType)
             if streamed:
@@ -83,7 +84,7 @@ def is_listing(request: Request) -> bool:
 
 
 def is_notice(body: Json) -> bool:
-    """A chunk with an empty `choices` and no usage, such as a report of a content filter."""
+    """Returns whether a chunk has no choices and no usage, like a content filter's report."""
     return body.get("choices") == [] and not body.get("usage")
 
 
@@ -94,11 +95,11 @@ def chat_mismatches(request: Request, bodies: list[tuple[int | None, Json]]) -> 
     record = response_shape(request.endpoint, streamed, is_listing(request)).records[0]
     core = next((key for key in ("choices", "data") if key in record.fields), None)
 
-    def misfits(body: Json) -> Misfits:
+    def violations(body: Json) -> Violations:
         if streamed and is_notice(body) and not body.get("object"):
             return iter([])  # the SDK skips these
         if core and core not in body:  # some other kind of object, and the rest follows from that
             return iter([((core,), record.fields[core], MISSING)])
         return record.walk(body, ())
 
-    return find_mismatches(bodies, misfits, GROUPS)
+    return find_mismatches(bodies, violations, GROUPS)

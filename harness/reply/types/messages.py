@@ -1,13 +1,13 @@
-"""The types of the Messages API."""
+"""Checks the Messages API against the types of the `anthropic` package."""
 
 from functools import cache
 
 from llmconform.harness.reply.types.shape import (
     MISSING,
-    Misfits,
     Mismatch,
     Shape,
     ShapeBuilder,
+    Violations,
     find_mismatches,
 )
 from llmconform.harness.reply.types.snapshot import FOLDER, Snapshot
@@ -34,14 +34,14 @@ GROUPS = {
 
 @cache
 def _shapes() -> dict[str, Shape]:
-    """The SDK's types, widened wherever Anthropic's own replies do not fit them."""
-    types = ShapeBuilder(SNAPSHOT, growing=True)
+    """Returns the SDK's types, widened wherever Anthropic's own replies do not fit them."""
+    types = ShapeBuilder(SNAPSHOT, extensible=True)
     types.record("server_tool_usage.ServerToolUsage").required.clear()
     # A beta may bring a tool of any name.
     types.record("server_tool_use_block.ServerToolUseBlock").fields["name"].scalars.add(str)
     shapes = {name: types.root(name) for name in ROOTS}
     # A stream sends the signature last, and the SDKs do not need it at the start.
-    streamed = ShapeBuilder(SNAPSHOT, growing=True)
+    streamed = ShapeBuilder(SNAPSHOT, extensible=True)
     streamed.record("thinking_block.ThinkingBlock").required.remove("signature")
     start = types.record("raw_content_block_start_event.RawContentBlockStartEvent")
     start.fields["content_block"].records = [
@@ -57,14 +57,14 @@ def message_mismatches(bodies: list[tuple[int | None, Json]]) -> list[Mismatch]:
     streamed = bodies[0][0] is not None
     shape = _shapes()["RawMessageStreamEvent" if streamed else "Message"]
 
-    def misfits(body: Json) -> Misfits:
+    def violations(body: Json) -> Violations:
         if streamed and "type" not in body:  # some other kind of event, and the rest follows
             return iter([(("type",), Shape(scalars={str}), MISSING)])
         if not streamed and "content" not in body:
             return iter([(("content",), shape.records[0].fields["content"], MISSING)])
         return shape.walk(body, ())
 
-    return find_mismatches(bodies, misfits, GROUPS)
+    return find_mismatches(bodies, violations, GROUPS)
 
 
 def count_mismatches(bodies: list[tuple[int | None, Json]]) -> list[Mismatch]:

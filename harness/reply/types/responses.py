@@ -1,15 +1,15 @@
-"""The types of a response and of its events."""
+"""Checks a response and its events against the types of the `openai` package."""
 
 from functools import cache
 from types import NoneType
 
 from llmconform.harness.reply.types.shape import (
     MISSING,
-    Misfits,
     Mismatch,
     ObjectShape,
     Shape,
     ShapeBuilder,
+    Violations,
     find_mismatches,
 )
 from llmconform.harness.reply.types.snapshot import FOLDER, JSON_TYPES, Snapshot
@@ -24,21 +24,21 @@ SNAPSHOT = Snapshot(
 GROUPS = {
     "sequence": r"sequence_number",
     "envelope": r"type|response|(response\.)?(object|id|model|created_at|output|status)",
-    "address": r"output_index|content_index|summary_index|item_id",
-    "event": r"delta|text|refusal|arguments|input|item|part",
+    "event-address": r"output_index|content_index|summary_index|item_id",
+    "event-fields": r"delta|text|refusal|arguments|input|item|part",
     "usage-details": r"(response\.)?usage\.\w+_details\b.*",
-    "usage": r"(response\.)?usage\b.*",
+    "usage-names": r"(response\.)?usage\b.*",
     "call-id": r".*\.call_id",
     "call-name": r"(.*output|item)\.name",
     "annotations": r".*\.annotations",
-    "item": r"((response\.)?output|item|part)\.((content|summary)\.)?"
+    "item-fields": r"((response\.)?output|item|part)\.((content|summary)\.)?"
     r"(type|id|role|content|summary|text|refusal|arguments|input)",
-    "echo": r"(response\.)?(tools|tool_choice|parallel_tool_calls)",
-    "other": r".*",
+    "echo-keys": r"(response\.)?(tools|tool_choice|parallel_tool_calls)",
+    "other-fields": r".*",
 }
-JUDGED_ITEMS = {"message", "reasoning", "function_call", "custom_tool_call"}
-# Copies of the request's own values, whose types are the client's affair.
-REPEATED = ("instructions", "prompt", "reasoning", "text", "tool_choice", "tools")
+JUDGED_ITEM_TYPES = {"message", "reasoning", "function_call", "custom_tool_call"}
+# Copies of the request's own values, whose types the client chose.
+ECHOED = ("instructions", "prompt", "reasoning", "text", "tool_choice", "tools")
 # The SDK requires these, and OpenAI's recorded replies do not always have them.
 OPTIONAL = {
     "response_usage.InputTokensDetails": "cache_write_tokens",
@@ -50,19 +50,19 @@ OPTIONAL = {
 
 @cache
 def _shapes() -> tuple[ObjectShape, Shape]:
-    """Those of a response and of an event, widened wherever OpenAI's own do not fit."""
-    builder = ShapeBuilder(SNAPSHOT, growing=True)
+    """Returns the types of a response and of an event, widened where OpenAI's own do not fit."""
+    builder = ShapeBuilder(SNAPSHOT, extensible=True)
     [response], event = builder.root("Response").records, builder.root("ResponseStreamEvent")
     for name, field in OPTIONAL.items():
         record = builder.record(name)
         record.required = [key for key in record.required if key != field]
-    for name in REPEATED:
+    for name in ECHOED:
         response.fields[name] = Shape(set(JSON_TYPES.values()) - {NoneType})
         if name not in response.required:
             response.fields[name].scalars.add(NoneType)
     builder.record("response_error.ResponseError").fields["code"] = Shape({str})  # the list grows
     for item in response.fields["output"].items.records:  # type: ignore[union-attr]
-        if JUDGED_ITEMS.isdisjoint(item.fields["type"].literals):  # the work of a hosted tool
+        if JUDGED_ITEM_TYPES.isdisjoint(item.fields["type"].literals):  # the work of a hosted tool
             item.fields, item.required = {"type": item.fields["type"]}, []
     return response, event
 
@@ -70,12 +70,12 @@ def _shapes() -> tuple[ObjectShape, Shape]:
 def response_mismatches(bodies: list[tuple[int | None, Json]]) -> list[Mismatch]:
     response, event = _shapes()
 
-    def of_response(body: Json) -> Misfits:
+    def of_response(body: Json) -> Violations:
         if "output" not in body:  # some other kind of object, and the rest follows from that
             return iter([(("output",), response.fields["output"], MISSING)])
         return response.walk(body, ())
 
-    def of_event(body: Json) -> Misfits:
+    def of_event(body: Json) -> Violations:
         if not isinstance(body.get("type"), str):
             return iter([(("type",), Shape({str}), body.get("type", MISSING))])
         return event.walk(body, ())

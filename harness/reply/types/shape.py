@@ -19,7 +19,7 @@ from llmconform.harness.results import Place
 from llmconform.providers.core.jsonvalues import Json
 
 MISSING = object()
-MOST_MISMATCHES = 1000  # looked at in one body
+MAX_MISMATCHES = 1000  # looked at in one body
 TYPE_NAMES = {
     str: "a string",
     float: "a number",
@@ -30,10 +30,12 @@ TYPE_NAMES = {
     NoneType: "null",
 }
 Path = tuple[str | int, ...]  # an index, or the key of a free-form object, is always an int
-Misfits = Iterator[tuple[Path, "Shape", Any]]  # each with what was wanted, and what came
+Violations = Iterator[tuple[Path, "Shape", Any]]  # each with what was wanted, and what came
 
 
 class Mismatch(NamedTuple):
+    """A field whose value does not have the SDK's type."""
+
     field: str  # the path without its indexes: `choices.delta.content`
     message: str
     place: Place
@@ -42,14 +44,14 @@ class Mismatch(NamedTuple):
 
 @dataclass(slots=True)
 class Shape:
-    """What one position accepts. The members of a union are merged into it."""
+    """The values that one position accepts. The members of a union are merged into it."""
 
     scalars: set[type] = field(default_factory=set)
     literals: list[str] = field(default_factory=list)
     items: "Shape | None" = None
     values: "Shape | None" = None  # of an object with any keys
     records: "list[ObjectShape]" = field(default_factory=list)
-    growing: bool = False  # an object of an unknown `type` is newer than the SDK, and legal
+    extensible: bool = False  # an object of an unknown `type` is newer than the SDK, and legal
 
     def __str__(self) -> str:
         kinds = self.scalars - {int} if float in self.scalars else set(self.scalars)
@@ -60,8 +62,8 @@ class Shape:
         names = [*map(json.dumps, self.literals), *(n for t, n in TYPE_NAMES.items() if t in kinds)]
         return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
-    def walk(self, value: Any, path: Path) -> Misfits:
-        """Each position at or under `path` whose value does not fit."""
+    def walk(self, value: Any, path: Path) -> Violations:
+        """Yields each position at or under `path` whose value does not fit."""
         if type(value) is dict and self.records:
             if record := self._record_for(value):
                 yield from record.walk(value, path)
@@ -72,28 +74,30 @@ class Shape:
         elif type(value) not in self.scalars and value not in self.literals:
             yield path, self, value
 
-    def _walk_each(self, values: Iterable[Any], path: Path) -> Misfits:
+    def _walk_each(self, values: Iterable[Any], path: Path) -> Violations:
         for position, value in enumerate(values):
             if type(value) not in self.scalars:
                 yield from self.walk(value, (*path, position))
 
     def _record_for(self, value: Json) -> "ObjectShape | None":
-        """The SDK's unions of objects are told apart by `type`."""
+        """Returns the member of a union of objects that has the same `type` as the value."""
         if len(self.records) == 1:
             return self.records[0]
         kind = value.get("type")
         for record in self.records:
             if "type" in record.fields and kind in record.fields["type"].literals:
                 return record
-        return None if self.growing and isinstance(kind, str) else self.records[0]
+        return None if self.extensible and isinstance(kind, str) else self.records[0]
 
 
 @dataclass(slots=True)
 class ObjectShape:
+    """The fields of one of the SDK's classes."""
+
     fields: dict[str, Shape]
     required: list[str]
 
-    def walk(self, value: Json, path: Path) -> Misfits:
+    def walk(self, value: Json, path: Path) -> Violations:
         for key in self.required:
             if key not in value:
                 yield (*path, key), self.fields[key], MISSING
@@ -106,8 +110,8 @@ class ObjectShape:
 class ShapeBuilder:
     """Makes each class's shape once, so that widening it holds wherever the class is used."""
 
-    def __init__(self, snapshot: Snapshot, *, growing: bool = False) -> None:
-        self._described, self._growing = snapshot.description, growing
+    def __init__(self, snapshot: Snapshot, *, extensible: bool = False) -> None:
+        self._described, self._extensible = snapshot.description, extensible
         self._made: dict[str, ObjectShape] = {}
 
     def root(self, name: str) -> Shape:
@@ -122,7 +126,7 @@ class ShapeBuilder:
         return self._made[name]
 
     def union(self, members: list[Any]) -> Shape:
-        shape = Shape(growing=self._growing)
+        shape = Shape(extensible=self._extensible)
         for member in members:
             match member:
                 case {"literal": values}:
@@ -149,13 +153,13 @@ def shape_at(shape: Shape, dotted: str) -> Shape:
 
 def find_mismatches(
     bodies: Iterable[tuple[int | None, Json]],
-    misfits: Callable[[Json], Misfits],
+    violations: Callable[[Json], Violations],
     groups: dict[str, str],
 ) -> list[Mismatch]:
-    """Once for each field, which belongs to the first of `groups` whose pattern it matches."""
+    """Returns one mismatch for each wrong field, in the first of `groups` that it matches."""
     found: dict[str, Mismatch] = {}
     for event, body in bodies:
-        for path, wanted, value in islice(misfits(body), MOST_MISMATCHES):
+        for path, wanted, value in islice(violations(body), MAX_MISMATCHES):
             name = ".".join(key for key in path if isinstance(key, str))
             if name not in found:
                 group = next(group for group in groups if re.fullmatch(groups[group], name))
@@ -165,11 +169,11 @@ def find_mismatches(
 
 
 def _message(name: str, body: Json, wanted: Shape, value: Any) -> str:
-    came = show(value)
+    got = show(value)
     if value is MISSING:
-        came = "no such key" if "." in name else f"no such key among {show(list(body))}"
+        got = "no such key" if "." in name else f"no such key among {show(list(body))}"
     subject = ".".join(name.split(".")[-2:])
-    return f"expected {subject} to be {clip(str(wanted), 150)}, got {came}"
+    return f"expected {subject} to be {clip(str(wanted), 150)}, got {got}"
 
 
 def _dotted(path: Path) -> str:

@@ -1,7 +1,7 @@
-"""The reply types of an official SDK, described as plain data.
+"""Describes the reply types of an official SDK as plain data.
 
 Importing an SDK takes half a second, so the description of one release is kept in a file for each
-dialect. `python -m llmconform.harness.reply.types` renews them; any other release that is installed
+dialect. `python -m llmconform.harness.reply.types` renews them. Any other release that is installed
 is described afresh.
 """
 
@@ -23,13 +23,15 @@ JSON_TYPES = {kind.__name__: kind for kind in (str, float, int, bool, list, dict
 
 @dataclass
 class Snapshot:
+    """The stored description of one SDK's types, and where to find them afresh."""
+
     file: Path
     package: str
     roots: list[str]  # the classes or unions that a reply may be, as `module:Name`
 
     @cached_property
     def description(self) -> Json:
-        """Each root's members, and each class's fields. A key ends in `?` if it may be absent."""
+        """Returns each root's members and each class's fields. An optional key ends in `?`."""
         stored: Json = json.loads(self.file.read_bytes())
         with suppress(PackageNotFoundError):  # an SDK may be an extra
             if stored["release"] != version(self.package):
@@ -44,7 +46,7 @@ class Snapshot:
         return {"release": version(self.package), "roots": roots, "classes": classes}
 
     def current_text(self) -> str:
-        """One class a line, so that a diff shows what a release changed."""
+        """Returns the file's text, one class a line so that a diff shows what changed."""
         described = self.describe_installed()
         head = json.dumps({key: described[key] for key in ("release", "roots")})[:-1]
         lines = (
@@ -54,7 +56,7 @@ class Snapshot:
 
 
 def _members(annotation: Any, classes: Json) -> list[Any]:
-    """A type as a union: names of JSON types or classes, and `literal`, `items` or `values`."""
+    """Returns a type as a union of JSON types, class names, `literal`, `items` and `values`."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         return _members(arguments[0], classes)

@@ -1,16 +1,21 @@
-"""The JSON of a tool call."""
+"""Checks the JSON of a tool call."""
+
+from functools import partial
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_calls, chat_choices
 from llmconform.harness.results import Level
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.mismatches import SDK_TYPES, mistyped
-from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.mismatches import SDK_TYPES, type_mismatches
+from llmconform.harness.rules.core.registry import Breaches, expected, rule
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, as_list
 
+call_rule = partial(rule, feature=Feature.TOOLS)
 
-@rule(
+
+@call_rule(
     "tool.type",
     Level.MUST,
     evidence=SDK_TYPES,
@@ -19,14 +24,14 @@ from llmconform.providers.core.jsonvalues import as_dict, as_list
 )
 def call_type(reply: Reply) -> Breaches:
     """Each call has the `type` `function`, or `custom` for a custom tool."""
-    yield from mistyped(reply, "call-type")
+    yield from type_mismatches(reply, "call-type")
     for call in chat_calls(reply.reader):
         if not call.legacy and not any(fragment.raw.get("type") for fragment in call.fragments):
             head = call.fragments[0]
             yield expected(f'the tool call type "{head.kind}"', "none", head.place.at("type"))
 
 
-@rule(
+@call_rule(
     "tool.arguments-string",
     Level.MUST,
     evidence=SDK_TYPES,
@@ -35,10 +40,10 @@ def call_type(reply: Reply) -> Breaches:
 )
 def arguments_string(reply: Reply) -> Breaches:
     """`arguments` is a string that holds JSON, not an object or null."""
-    yield from mistyped(reply, "call-arguments")
+    yield from type_mismatches(reply, "call-arguments")
 
 
-@rule(
+@call_rule(
     "tool.no-empty-list",
     Level.SHOULD,
     evidence="OpenAI's recordings; the API reference does not allow null.",
@@ -49,14 +54,14 @@ def arguments_string(reply: Reply) -> Breaches:
 def no_empty_list(reply: Reply) -> Breaches:
     """With no calls, `tool_calls` is absent: not `[]`, and outside a stream not null."""
     for choice in chat_choices(reply.reader):
-        for piece in () if choice.calls else choice.pieces:
-            calls = piece.output.get("tool_calls", False)
+        for entry in () if choice.calls else choice.entries:
+            calls = entry.output.get("tool_calls", False)
             if calls == [] or (calls is None and not reply.streamed):
-                place = piece.output_place("tool_calls")
+                place = entry.output_place("tool_calls")
                 yield expected("no tool_calls key without calls", show(calls), place)
 
 
-@rule(
+@call_rule(
     "tool.call-form",
     Level.MUST,
     evidence="API reference: `functions`, `tools` and custom tools.",
@@ -72,9 +77,7 @@ def call_form(reply: Reply) -> Breaches:
         for call in choice.chat_calls:
             head = call.fragments[0]
             if call.legacy != asked.legacy_functions:
-                wanted = (
-                    "function_call for functions" if not call.legacy else "tool_calls for tools"
-                )
+                wanted = "tool_calls for tools" if call.legacy else "function_call for functions"
                 yield expected(wanted, "function_call" if call.legacy else "tool_calls", head.place)
             if not call.custom and any(call.name == tool.get("name") for tool in customs):
                 wanted = f"a custom call to the custom tool {show(call.name)}"

@@ -1,15 +1,16 @@
-"""Choices: that what the request asked of them was done, and not just accepted."""
+"""Checks that what the request asked of its choices was done, and not just accepted."""
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_choices
 from llmconform.harness.results import Level, Place
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.causes import UNREAD_CHOICES, wrong_field
-from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import Breaches, expected, rule
+from llmconform.harness.rules.core.suppressors import UNREADABLE_CHOICES, wrong_field
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, as_list
 
-SHORTEST_TELLING_PROMPT = 12
+MIN_ECHO_CHARACTERS = 12
 
 
 @rule(
@@ -18,7 +19,8 @@ SHORTEST_TELLING_PROMPT = 12
     evidence="API reference: `n`.",
     breaks="The caller gets fewer samples than it asked for, or raises IndexError.",
     on=scopes.generations,
-    unless=["http.known-request", UNREAD_CHOICES],
+    unless=["http.known-request", UNREADABLE_CHOICES],
+    shows_ignored=[Feature.CHOICES],
 )
 def count(reply: Reply) -> Breaches:
     """There are `n` choices for each prompt."""
@@ -39,10 +41,10 @@ def count(reply: Reply) -> Breaches:
 def indexes(reply: Reply) -> Breaches:
     """Choices are numbered from 0 without gaps, and listed in that order."""
     for rank, choice in enumerate(chat_choices(reply.reader)):
-        for piece in choice.pieces:
-            wanted, given = rank if reply.streamed else piece.position, piece.raw.get("index")
+        for entry in choice.entries:
+            wanted, given = rank if reply.streamed else entry.position, entry.raw.get("index")
             if given != wanted:
-                yield expected(f"the choice index {wanted}", show(given), piece.place("index"))
+                yield expected(f"the choice index {wanted}", show(given), entry.place("index"))
 
 
 @rule(
@@ -74,10 +76,10 @@ def no_echo_unasked(reply: Reply) -> Breaches:
     for choice in () if reply.asked.echo else chat_choices(reply.reader):
         prompt = reply.asked.prompt_of(choice.index)
         # A model may well repeat a line, but seldom with no space before it.
-        telling = len(prompt) >= SHORTEST_TELLING_PROMPT and prompt == prompt.strip()
-        if telling and choice.text.startswith(prompt):
-            came = f"the prompt echoed: {show(choice.text)}"
-            yield expected("only the continuation", came, choice.text_place)
+        is_distinctive = len(prompt) >= MIN_ECHO_CHARACTERS and prompt == prompt.strip()
+        if is_distinctive and choice.text.startswith(prompt):
+            got = f"the prompt echoed: {show(choice.text)}"
+            yield expected("only the continuation", got, choice.text_place)
 
 
 @rule(
@@ -95,7 +97,7 @@ def audio(reply: Reply) -> Breaches:
         for choice in chat_choices(reply.reader):
             if choice.text and not (choice.has_audio or choice.calls):
                 wanted = 'audio, since modalities has "audio"'
-                yield expected(wanted, "only text", choice.pieces[0].output_place("audio"))
+                yield expected(wanted, "only text", choice.entries[0].output_place("audio"))
 
 
 @rule(
@@ -109,6 +111,5 @@ def moderation(reply: Reply) -> Breaches:
     """A request for `moderation` gets its results."""
     asked = reply.asked.params.get("moderation")
     if asked and not any(body.get("moderation") for _, body in reply.bodies):
-        yield expected(
-            "the moderation results that were asked for", "none", Place(path="moderation")
-        )
+        wanted = "the moderation results that were asked for"
+        yield expected(wanted, "none", Place(path="moderation"))

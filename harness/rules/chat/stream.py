@@ -1,5 +1,6 @@
-"""The order of a stream's chunks: what is sent first, what once, and what last."""
+"""Checks the order of a stream's chunks: what is sent first, what once, and what last."""
 
+from functools import partial
 from itertools import pairwise
 
 from llmconform.harness.quoting import show
@@ -7,12 +8,15 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_choices
 from llmconform.harness.reply.types.chat import is_notice
 from llmconform.harness.results import Level, Place
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import STREAMING, Breaches, expected, rule
+from llmconform.harness.rules.core.suppressors import WRONG_FINISH
 from llmconform.providers.core.jsonvalues import as_int, as_str
 
 # OpenAI's audio streams repeat the role and never name a finish reason; its SDKs allow for that.
-AUDIO = " OpenAI's audio streams are exempt."
+AUDIO_EXEMPT = " OpenAI's audio streams are exempt."
+
+stream_rule = partial(rule, feature=STREAMING)
 
 
 def _changes(reply: Reply, key: str) -> Breaches:
@@ -25,7 +29,7 @@ def _changes(reply: Reply, key: str) -> Breaches:
             yield expected(wanted, show(value), Place(event, key))
 
 
-@rule(
+@stream_rule(
     "stream.same-id",
     Level.MUST,
     evidence="API reference: each chunk has the same id.",
@@ -37,7 +41,7 @@ def same_id(reply: Reply) -> Breaches:
     yield from _changes(reply, "id")
 
 
-@rule(
+@stream_rule(
     "stream.same-created",
     Level.SHOULD,
     evidence="API reference: each chunk has the same timestamp.",
@@ -50,7 +54,7 @@ def same_created(reply: Reply) -> Breaches:
     yield from _changes(reply, "created")
 
 
-@rule(
+@stream_rule(
     "stream.same-model",
     Level.SHOULD,
     evidence="OpenAI's recorded chat streams.",
@@ -62,7 +66,7 @@ def same_model(reply: Reply) -> Breaches:
     yield from _changes(reply, "model")
 
 
-@rule(
+@stream_rule(
     "stream.empty-choices",
     Level.SHOULD,
     evidence="API reference: `choices`.",
@@ -73,11 +77,11 @@ def empty_choices(reply: Reply) -> Breaches:
     """`choices` is empty only in a usage or moderation chunk."""
     for event, body in reply.bodies:
         if is_notice(body) and not body.get("moderation"):
-            came = "empty choices in a chunk with no usage"
-            yield expected("at least one choice", came, Place(event, "choices"))
+            got = "empty choices in a chunk with no usage"
+            yield expected("at least one choice", got, Place(event, "choices"))
 
 
-@rule(
+@stream_rule(
     "stream.choices-open-in-order",
     Level.MUST,
     evidence="The SDK's accumulator keeps choices in a list.",
@@ -87,13 +91,13 @@ def empty_choices(reply: Reply) -> Breaches:
 )
 def choices_open_in_order(reply: Reply) -> Breaches:
     """Choices first appear in order of index; after that they may interleave."""
-    for earlier, later in pairwise(chat_choices(reply.reader) if reply.legible else ()):
-        if (later.pieces[0].event or 0) < (earlier.pieces[0].event or 0):
+    for earlier, later in pairwise(chat_choices(reply.reader) if reply.parseable else ()):
+        if (later.entries[0].event or 0) < (earlier.entries[0].event or 0):
             wanted = f"choice {earlier.index} to open first"
-            yield expected(wanted, f"choice {later.index}", later.pieces[0].place("index"))
+            yield expected(wanted, f"choice {later.index}", later.entries[0].place("index"))
 
 
-@rule(
+@stream_rule(
     "stream.role-first",
     Level.MUST,
     evidence="OpenAI's recorded streams; the SDK takes the role from the deltas.",
@@ -103,17 +107,17 @@ def choices_open_in_order(reply: Reply) -> Breaches:
 )
 def role_first(reply: Reply) -> Breaches:
     """Each choice's first delta has the role `assistant`."""
-    for choice in chat_choices(reply.reader) if reply.legible else ():
-        first = choice.pieces[0]
+    for choice in chat_choices(reply.reader) if reply.parseable else ():
+        first = choice.entries[0]
         if (role := first.output.get("role")) != "assistant":
-            came = "no role" if role is None else show(role)
-            yield expected('role "assistant" in the first delta', came, first.output_place("role"))
+            got = "no role" if role is None else show(role)
+            yield expected('role "assistant" in the first delta', got, first.output_place("role"))
 
 
-@rule(
+@stream_rule(
     "stream.role-once",
     Level.MUST,
-    evidence=f"The SDK's accumulator joins strings.{AUDIO}",
+    evidence=f"The SDK's accumulator joins strings.{AUDIO_EXEMPT}",
     breaks="The role becomes `assistantassistant`, which is refused when sent back as history.",
     on=scopes.chat_streams,
     unless=["choice.indexes", "choice.count", "schema.choices"],
@@ -121,13 +125,13 @@ def role_first(reply: Reply) -> Breaches:
 def role_once(reply: Reply) -> Breaches:
     """The role is sent once for each choice."""
     for choice in chat_choices(reply.reader):
-        roles = [piece for piece in choice.pieces if piece.output.get("role")]
+        roles = [entry for entry in choice.entries if entry.output.get("role")]
         if len(roles) > 1 and not choice.has_audio:
-            came = f"it repeated in {len(roles)} deltas"
-            yield expected("the role once", came, roles[1].output_place("role"))
+            got = f"it repeated in {len(roles)} deltas"
+            yield expected("the role once", got, roles[1].output_place("role"))
 
 
-@rule(
+@stream_rule(
     "stream.obfuscation-off",
     Level.SHOULD,
     evidence="API reference: `stream_options.include_obfuscation`.",
@@ -141,3 +145,95 @@ def obfuscation_off(reply: Reply) -> Breaches:
             if padding := body.get("obfuscation"):
                 wanted = "no padding for include_obfuscation=false"
                 yield expected(wanted, show(padding), Place(event, "obfuscation"))
+
+
+# Finish reasons: each choice gets one, at its end
+
+
+@stream_rule(
+    "finish.present",
+    Level.MUST,
+    evidence=f"API reference: `finish_reason`.{AUDIO_EXEMPT}",
+    breaks="The Node SDK raises; other callers cannot tell a whole answer from a cut one.",
+    on=scopes.streamed_generations,
+    unless=["choice.indexes"],
+)
+def present(reply: Reply) -> Breaches:
+    """Each streamed choice gets a `finish_reason`."""
+    for choice in chat_choices(reply.reader):
+        if not choice.finishes and not choice.has_audio:
+            wanted = f"a finish_reason for choice {choice.index}"
+            yield expected(wanted, "none before [DONE]", choice.finish_place)
+
+
+@rule(
+    "finish.key",
+    Level.SHOULD,
+    evidence=f"API reference: required. The Python SDK tolerates its absence.{AUDIO_EXEMPT}",
+    breaks='`choice["finish_reason"]` raises KeyError.',
+    on=scopes.streams,
+    unless=["finish.present"],
+)
+def key(reply: Reply) -> Breaches:
+    """Every streamed choice has the `finish_reason` key, null until the end."""
+    for choice in chat_choices(reply.reader):
+        for entry in choice.entries:
+            if "finish_reason" not in entry.raw and not choice.has_audio:
+                wanted = "finish_reason to be null until the end"
+                yield expected(wanted, "no such key", entry.place("finish_reason"))
+
+
+@stream_rule(
+    "finish.unchanged",
+    Level.MUST,
+    evidence="The SDK keeps the last reason; clients that stop reading keep the first.",
+    breaks="A late `stop` hides `tool_calls` or `length`, so the tool is never run.",
+    on=scopes.streams,
+    unless=["choice.indexes", "schema.finish-reason", "choice.count"],
+)
+def unchanged(reply: Reply) -> Breaches:
+    """A choice that has finished does not finish again for another reason."""
+    for choice in chat_choices(reply.reader):
+        for entry in choice.finishes[1:]:
+            first, again = choice.finishes[0].raw["finish_reason"], entry.raw["finish_reason"]
+            if again != first:
+                got = f"{show(first)} and then a second, {show(again)}"
+                yield expected("one finish_reason", got, entry.place("finish_reason"))
+
+
+@rule(
+    "finish.once",
+    Level.SHOULD,
+    evidence="OpenAI's recorded chat streams. Its legacy streams do repeat the reason.",
+    breaks="Clients that act when a choice finishes, as by running its tools, act twice.",
+    on=scopes.chat_streams,
+    unless=["choice.indexes", *WRONG_FINISH, "finish.ends-output", "choice.count"],
+)
+def once(reply: Reply) -> Breaches:
+    """Each choice of a chat stream is given its `finish_reason` once."""
+    for choice in chat_choices(reply.reader):
+        if len(choice.finishes) > 1:
+            got = f"{show(choice.finish_reason)} in {len(choice.finishes)} chunks"
+            yield expected("one finish_reason", got, choice.finishes[1].place("finish_reason"))
+
+
+@rule(
+    "finish.ends-output",
+    Level.SHOULD,
+    evidence="OpenAI's recorded streams.",
+    breaks="Clients that stop reading at the finish lose the rest.",
+    on=scopes.streams,
+    unless=["choice.indexes", "schema.finish-reason", "choice.count"],
+)
+def ends_output(reply: Reply) -> Breaches:
+    """No text or call fragment follows a choice's `finish_reason`."""
+    for choice in chat_choices(reply.reader):
+        finish = choice.finishes[0].event if choice.finishes else None
+        if not finish or choice.has_audio:
+            continue
+        late = {delta.place.event for delta in choice.deltas if (delta.place.event or 0) > finish}
+        for entry in choice.entries:
+            if entry.event in late:
+                wanted = f"no output after the finish_reason in event {finish}"
+                got = show(entry.text or entry.output)
+                yield expected(wanted, got, entry.output_place("content"))

@@ -1,29 +1,32 @@
-"""Streamed tool calls: that the fragments can be put together as clients do it."""
+"""Checks that the fragments of streamed tool calls can be put together as clients do it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.chat import chat_calls, chat_choices
-from llmconform.harness.reply.chunks import ChatCall
+from llmconform.harness.reply.chat import ChatCall, chat_calls, chat_choices
 from llmconform.harness.results import Level
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.mismatches import SDK_TYPES, mistyped
-from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.mismatches import SDK_TYPES, type_mismatches
+from llmconform.harness.rules.core.registry import Breaches, expected, rule
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_int
 
 JOINS_STRINGS = "The SDK's accumulator joins strings."
 
+fragment_rule = partial(rule, on=scopes.streams_with_calls, feature=Feature.TOOLS)
+
 
 def _calls(reply: Reply) -> Iterator[ChatCall]:
-    return chat_calls(reply.reader) if reply.legible else iter([])
+    return chat_calls(reply.reader) if reply.parseable else iter([])
 
 
 def _modern_calls(reply: Reply) -> Iterator[ChatCall]:
     return (call for call in _calls(reply) if not call.legacy)
 
 
-@rule(
+@fragment_rule(
     "tool-stream.index",
     Level.MUST,
     evidence=f"{SDK_TYPES} Its accumulator keeps calls in a list.",
@@ -32,8 +35,8 @@ def _modern_calls(reply: Reply) -> Iterator[ChatCall]:
 )
 def index(reply: Reply) -> Breaches:
     """Every fragment has its call's `index`, and calls are numbered from 0 as they open."""
-    yield from mistyped(reply, "call-index")
-    for choice in chat_choices(reply.reader) if reply.legible else ():
+    yield from type_mismatches(reply, "call-index")
+    for choice in chat_choices(reply.reader) if reply.parseable else ():
         for number, call in enumerate(choice.chat_calls):
             for fragment in () if call.legacy else call.fragments:
                 if (given := fragment.raw.get("index")) != number:
@@ -41,12 +44,11 @@ def index(reply: Reply) -> Breaches:
                     yield expected(wanted, show(given), fragment.place.at("index"))
 
 
-@rule(
+@fragment_rule(
     "tool-stream.head-complete",
     Level.SHOULD,
     evidence="OpenAI's recorded streams. The Python SDK tolerates late parts.",
     breaks="Clients that announce a call on its first fragment raise, or drop it.",
-    on=scopes.streams_with_calls,
     unless=["tool.id", "tool.type", "tool.name", "tool-stream.index", "tool-stream.name-once"],
 )
 def head_complete(reply: Reply) -> Breaches:
@@ -61,44 +63,41 @@ def head_complete(reply: Reply) -> Breaches:
             yield expected(wanted, show(head.name), head.inner_place("name"))
 
 
-@rule(
+@fragment_rule(
     "tool-stream.id-once",
     Level.MUST,
     evidence=JOINS_STRINGS,
     breaks="The id becomes `call_1call_1`, which matches no call when the result is sent back.",
-    on=scopes.streams_with_calls,
 )
 def id_once(reply: Reply) -> Breaches:
     """A call's id is sent once."""
     for call in _modern_calls(reply):
         with_id = [fragment for fragment in call.fragments if fragment.raw.get("id")]
         if len(with_id) > 1:
-            came = f"{show(with_id[1].raw['id'])} in a later fragment too"
-            yield expected("the tool call's id once", came, with_id[1].place.at("id"))
+            got = f"{show(with_id[1].raw['id'])} in a later fragment too"
+            yield expected("the tool call's id once", got, with_id[1].place.at("id"))
 
 
-@rule(
+@fragment_rule(
     "tool-stream.name-once",
     Level.MUST,
     evidence=JOINS_STRINGS,
     breaks="The name becomes `lookuplookup`, and the caller has no such tool.",
-    on=scopes.streams_with_calls,
 )
 def name_once(reply: Reply) -> Breaches:
     """A call's name is not repeated."""
     for call in _calls(reply):
         named = [fragment for fragment in call.fragments if fragment.name]
         if len(named) > 1 and named[1].name == named[0].name:
-            came = f"{show(named[0].name)} repeated in {len(named)} fragments"
-            yield expected("the function name once", came, named[1].inner_place("name"))
+            got = f"{show(named[0].name)} repeated in {len(named)} fragments"
+            yield expected("the function name once", got, named[1].inner_place("name"))
 
 
-@rule(
+@fragment_rule(
     "tool-stream.type-kept",
     Level.MUST,
     evidence="The SDK's accumulator overwrites `type` with whatever comes last.",
     breaks="The SDK raises AssertionError.",
-    on=scopes.streams_with_calls,
     unless=["tool.type"],
 )
 def type_kept(reply: Reply) -> Breaches:
@@ -109,12 +108,11 @@ def type_kept(reply: Reply) -> Breaches:
                 yield expected("type to be left out or repeated", "null", fragment.place.at("type"))
 
 
-@rule(
+@fragment_rule(
     "tool-stream.function-each",
     Level.MUST,
     evidence="The SDK's stream helper asserts it.",
     breaks="The SDK raises AssertionError.",
-    on=scopes.streams_with_calls,
     unless=["schema.calls"],
 )
 def function_each(reply: Reply) -> Breaches:
@@ -126,12 +124,11 @@ def function_each(reply: Reply) -> Breaches:
                 yield expected("a function object in each fragment", show(fragment.raw), place)
 
 
-@rule(
+@fragment_rule(
     "tool-stream.no-interleave",
     Level.SHOULD,
     evidence="OpenAI's recorded streams.",
     breaks="Clients take a call for complete when the next begins, and run it on half its input.",
-    on=scopes.streams_with_calls,
     unless=["tool-stream.index"],
 )
 def no_interleave(reply: Reply) -> Breaches:
@@ -141,6 +138,6 @@ def no_interleave(reply: Reply) -> Breaches:
         for fragment in choice.fragments:
             number = as_int(fragment.raw.get("index")) or 0
             if number < latest:
-                came = f"more of the call at index {number}"
-                yield expected(f"index {latest} or later", came, fragment.place.at("index"))
+                got = f"more of the call at index {number}"
+                yield expected(f"index {latest} or later", got, fragment.place.at("index"))
             latest = number

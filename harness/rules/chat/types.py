@@ -1,91 +1,83 @@
-"""The schema: the response types of the `openai` package, one rule for each group of fields.
-
-Groups are separate so that waiving one deviation does not waive the whole schema.
-"""
+"""Checks a reply against the response types of the `openai` package."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_choices
 from llmconform.harness.reply.types.chat import is_notice
 from llmconform.harness.results import Level, Place
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.mismatches import SDK_TYPES, mistyped
-from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.mismatches import SDK_TYPES, type_mismatches, type_rule
+from llmconform.harness.rules.core.registry import Breaches, expected, rule
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import as_dict, as_int
 
-EARLIEST_SECOND, LATEST_SECOND = 10**9, 10**11  # the years 2001 and 5138
+EARLIEST_SECOND = 10**9  # Unix time, in the year 2001
+LATEST_SECOND = 10**11  # and in 5138
 
+schema_rule = partial(type_rule, "chat", SDK_TYPES)
 
-def _group_rule(group: str, level: Level, statement: str, breaks: str) -> None:
-    def check(reply: Reply) -> Breaches:
-        return mistyped(reply, group)
-
-    check.__doc__ = statement
-    rule(f"schema.{group}", level, evidence=SDK_TYPES, breaks=breaks, on=scopes.successes)(check)
-
-
-_group_rule(
-    "object",
+schema_rule(
+    "schema.object",
     Level.MUST,
     "`object` names the right kind: `chat.completion`, `chat.completion.chunk`, "
     "`text_completion`, `list` or `model`.",
     "The SDK's stream helper skips the chunk, and typed clients reject the reply.",
 )
-_group_rule(
-    "choices",
+schema_rule(
+    "schema.choices",
     Level.MUST,
     "`choices` is an array of objects, each with an integer `index` and its `message` or `delta`.",
     "The SDK raises TypeError or AttributeError.",
 )
-_group_rule(
-    "content",
+schema_rule(
+    "schema.content",
     Level.MUST,
     "`content` is a string or null, never a list of parts; a legacy `text` is a string.",
     "Callers that join or print the text raise TypeError.",
 )
-_group_rule(
-    "role",
+schema_rule(
+    "schema.role",
     Level.MUST,
     "A message's `role` is `assistant`.",
     "The message is refused when it is sent back as history.",
 )
-_group_rule(
-    "finish-reason",
+schema_rule(
+    "schema.finish-reason",
     Level.MUST,
     "`finish_reason` is `stop`, `length`, `tool_calls`, `content_filter` or `function_call`. "
     "In a stream it is null until then, never an empty string.",
     "Typed clients reject the reply; others misread whether and why it ended.",
 )
-_group_rule(
-    "calls",
+schema_rule(
+    "schema.calls",
     Level.MUST,
     "`tool_calls` is an array of objects, each holding its `function` or `custom` object.",
     "Callers raise when they read `call.function.name`.",
 )
-_group_rule(
-    "logprobs",
+schema_rule(
+    "schema.logprobs",
     Level.MUST,
     "Each entry of `logprobs` has a `token`, a numeric `logprob` and a `top_logprobs` array.",
     "Typed clients reject the reply; others raise when they read an entry.",
 )
-_group_rule(
-    "entries",
+schema_rule(
+    "schema.entries",
     Level.MUST,
     "Each model has `id`, `object`, `created` and `owned_by`; each embedding has `object`, "
     "`index` and `embedding`.",
     "Typed clients reject the whole list.",
 )
-_group_rule(
-    "service-tier",
+schema_rule(
+    "schema.service-tier",
     Level.SHOULD,
     "`service_tier`, if set, is one of OpenAI's values.",
     "Clients that validate the enumeration reject the reply.",
 )
-_group_rule(
-    "other",
+schema_rule(
+    "schema.other",
     Level.SHOULD,
     "Every other field that OpenAI defines has its type. Unknown fields are always legal.",
     "Typed clients reject the reply.",
@@ -101,7 +93,7 @@ _group_rule(
 )
 def usage(reply: Reply) -> Breaches:
     """`usage` holds its token counts, as integers that are not negative."""
-    yield from mistyped(reply, "usage")
+    yield from type_mismatches(reply, "usage")
     if not (counts := reply.usage):
         return
     for key, count in counts.raw.items():
@@ -122,7 +114,7 @@ def usage(reply: Reply) -> Breaches:
 )
 def envelope(reply: Reply) -> Breaches:
     """`id` and `model` are strings that are not empty, and `created` is an integer."""
-    yield from mistyped(reply, "envelope")
+    yield from type_mismatches(reply, "envelope")
     for event, body in reply.bodies:
         for key in ("id", "model"):
             if body.get(key) == "" and not is_notice(body):
@@ -140,8 +132,8 @@ def created_seconds(reply: Reply) -> Breaches:
     """`created` is in seconds, not milliseconds."""
     for created, place in _creation_times(reply):
         if created > LATEST_SECOND:
-            came = f"{show(created)}, which is in milliseconds or finer"
-            yield expected("created in Unix seconds", came, place)
+            got = f"{show(created)}, which is in milliseconds or finer"
+            yield expected("created in Unix seconds", got, place)
 
 
 @rule(
@@ -159,7 +151,7 @@ def created_set(reply: Reply) -> Breaches:
 
 
 def _creation_times(reply: Reply) -> Iterator[tuple[int, Place]]:
-    """Each change of a completion's `created`."""
+    """Yields a completion's `created` each time that it changes."""
     latest = None
     if not reply.reader.generates:
         return
@@ -179,7 +171,7 @@ def _creation_times(reply: Reply) -> Iterator[tuple[int, Place]]:
 def content_key(reply: Reply) -> Breaches:
     """A message has the `content` key, even beside tool calls."""
     for choice in () if reply.streamed else chat_choices(reply.reader):
-        piece = choice.pieces[0]
-        if "content" not in as_dict(piece.raw.get("message")):
+        entry = choice.entries[0]
+        if "content" not in as_dict(entry.raw.get("message")):
             wanted = "message.content to be a string or null"
-            yield expected(wanted, "no such key", piece.output_place("content"))
+            yield expected(wanted, "no such key", entry.output_place("content"))

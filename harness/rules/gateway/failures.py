@@ -1,13 +1,13 @@
-"""When the upstream fails, or the client leaves, the other side hears of it."""
+"""Checks that when the upstream fails, or the client leaves, the other side is told."""
 
 from functools import partial
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import NOWHERE, Level
+from llmconform.harness.rules.core.registry import Breach, Breaches, shared_rule
 from llmconform.harness.rules.gateway import pairing
-from llmconform.harness.rules.gateway.differences import NOTHING, Difference, on_the_way_back
+from llmconform.harness.rules.gateway.differences import NOTHING, Difference, reply_breach
 from llmconform.harness.rules.gateway.requests import BOTH_SIDES
-from llmconform.harness.rules.registry import Breach, Breaches, shared_rule
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Expect, FailureKind
 from llmconform.providers.core.jsonvalues import as_dict
@@ -22,11 +22,11 @@ failure_rule = partial(shared_rule, evidence=BOTH_SIDES, on=pairing.paired)
 )
 def failure_shown(reply: Reply) -> Breaches:
     """No failure of the upstream reaches the client as a success."""
-    upstream = pairing.behind(reply)
+    upstream = pairing.upstream_of(reply)
     failed = not upstream.successful or reply.exchange.expect is Expect.FAILED
     if not failed or upstream.whole or not reply.served or reply.hung_up:
         return
-    if not reply.streamed and not reply.legible and reply.body == upstream.body:
+    if not reply.streamed and not reply.parseable and reply.body == upstream.body:
         return  # passed on as it was, so the client's parser will tell
     ending = reply.finish_phrase(reply.finish_reason) if reply.finish_reason else "no error"
     place = reply.choices[0].finish_place if reply.choices else NOWHERE
@@ -44,9 +44,9 @@ def failure_shown(reply: Reply) -> Breaches:
 )
 def status_kept(reply: Reply) -> Breaches:
     """An error keeps its status, though one 5xx may become another."""
-    sent, arrived = pairing.behind(reply).status or 0, reply.status or 0
+    sent, arrived = pairing.upstream_of(reply).status or 0, reply.status or 0
     if sent != arrived and min(sent, arrived) < 500:
-        yield from on_the_way_back([Difference(str(sent), "the status", sent, arrived)])
+        yield from reply_breach([Difference(str(sent), "the status", sent, arrived)])
 
 
 @failure_rule(
@@ -57,11 +57,13 @@ def status_kept(reply: Reply) -> Breaches:
 )
 def error_kept(reply: Reply) -> Breaches:
     """An error keeps its `code` and `param`, where the client's API has them."""
-    sent, arrived = (as_dict(as_dict(r.json).get("error")) for r in (pairing.behind(reply), reply))
+    sent, arrived = (
+        as_dict(as_dict(r.json).get("error")) for r in (pairing.upstream_of(reply), reply)
+    )
     has = as_dict(reply.dialect.error_body(ApiError("")).get("error")).keys() & {"code", "param"}
-    if reply.dialect is not pairing.behind(reply).dialect:
+    if reply.dialect is not pairing.upstream_of(reply).dialect:
         has.discard("param")  # it names a field of the other API
-    return on_the_way_back(
+    return reply_breach(
         Difference(name, f"error.{name}", sent[name], arrived.get(name, NOTHING))
         for name in sorted(has)
         if sent.get(name) and sent[name] != arrived.get(name)
@@ -76,9 +78,9 @@ def error_kept(reply: Reply) -> Breaches:
 )
 def retry_after_kept(reply: Reply) -> Breaches:
     """A refusal that says when to try again still does."""
-    asked = pairing.behind(reply).exchange.headers.get("retry-after")
+    asked = pairing.upstream_of(reply).exchange.headers.get("retry-after")
     if asked and reply.exchange.headers.keys().isdisjoint({"retry-after", "retry-after-ms"}):
-        yield from on_the_way_back([Difference("retry-after", "Retry-After", asked, NOTHING)])
+        yield from reply_breach([Difference("retry-after", "Retry-After", asked, NOTHING)])
 
 
 @failure_rule(
@@ -89,7 +91,7 @@ def retry_after_kept(reply: Reply) -> Breaches:
 def disconnect_passed(reply: Reply) -> Breaches:
     """When a client leaves in mid-stream, the gateway leaves the upstream."""
     if reply.output_times:
-        yield from _stayed(reply)
+        yield from _upstream_left_open(reply)
 
 
 @failure_rule(
@@ -100,10 +102,10 @@ def disconnect_passed(reply: Reply) -> Breaches:
 def wait_ended(reply: Reply) -> Breaches:
     """When a client gives up on a silent upstream, the gateway does too."""
     if not reply.output_times:
-        yield from _stayed(reply)
+        yield from _upstream_left_open(reply)
 
 
-def _stayed(reply: Reply) -> Breaches:
-    failure = pairing.behind(reply).exchange.failure
+def _upstream_left_open(reply: Reply) -> Breaches:
+    failure = pairing.upstream_of(reply).exchange.failure
     if reply.hung_up and failure and failure.kind is FailureKind.TIMEOUT:
         yield Breach(f"the client hung up, and the upstream's {failure.message}")

@@ -1,4 +1,4 @@
-"""Which of the upstream's exchanges stands for the client's, and which rules then apply."""
+"""Pairs a client's exchange with the upstream's, and selects the pairs that rules apply to."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,69 +10,70 @@ from llmconform.providers.apis import dialect_of
 from llmconform.providers.core.exchange import Endpoint, Exchange, Expect, Request
 from llmconform.providers.core.jsonvalues import Json
 
-_COUNTERPARTS: WeakKeyDictionary[Reply, Reply | None] = WeakKeyDictionary()
+_UPSTREAM_REPLIES: WeakKeyDictionary[Reply, Reply | None] = WeakKeyDictionary()
 
 
-def purpose(request: Request) -> Endpoint | None:
-    """The same for a conversation in any API. None for what a gateway may answer by itself."""
+def request_kind(request: Request) -> Endpoint | None:
+    """Returns CHAT for a conversation in any API, and None if a gateway may answer by itself."""
     if request.endpoint is dialect_of(request).endpoint:
         return Endpoint.CHAT
-    modelled = (Endpoint.COMPLETIONS, Endpoint.EMBEDDINGS)
-    return request.endpoint if request.endpoint in modelled else None
+    need_a_model = (Endpoint.COMPLETIONS, Endpoint.EMBEDDINGS)
+    return request.endpoint if request.endpoint in need_a_model else None
 
 
-def likeness(one: Request, other: Request) -> float:
-    """The share of their values that two requests have in common."""
+def similarity(one: Request, other: Request) -> float:
+    """Returns the share of their values that two requests have in common."""
     a, b = (Counter(_leaves(Asked(request).params)) for request in (one, other))
     return (a & b).total() / max(1, (a | b).total())
 
 
 def attempts(reply: Reply) -> list[Exchange]:
-    """The gateway's tries at the request itself. It may also have asked a guard, or a cache."""
-    arrived, wanted = reply.exchange.upstream or [], purpose(reply.request)
-    found = [each for each in arrived if purpose(each.request) is wanted]
-    found = found or [each for each in arrived if purpose(each.request) is Endpoint.CHAT]
+    """Returns the gateway's tries at the request itself, without any to a guard or a cache."""
+    arrived, wanted = reply.exchange.upstream or [], request_kind(reply.request)
+    found = [each for each in arrived if request_kind(each.request) is wanted]
+    found = found or [each for each in arrived if request_kind(each.request) is Endpoint.CHAT]
     if len(found) < 2:
         return found
-    scores = [likeness(reply.request, each.request) for each in found]
+    scores = [similarity(reply.request, each.request) for each in found]
     return [each for each, score in zip(found, scores, strict=True) if score == max(scores)]
 
 
-def counterpart(reply: Reply) -> Reply | None:
-    """The upstream's side of the gateway's last try."""
-    if reply.exchange.upstream is None or purpose(reply.request) is None:
+def find_upstream(reply: Reply) -> Reply | None:
+    """Returns the upstream's side of the gateway's last try, if there was one."""
+    if reply.exchange.upstream is None or request_kind(reply.request) is None:
         return None
-    if reply not in _COUNTERPARTS:
-        _COUNTERPARTS[reply] = next(map(Reply, reversed(attempts(reply))), None)
-    return _COUNTERPARTS[reply]
+    if reply not in _UPSTREAM_REPLIES:
+        _UPSTREAM_REPLIES[reply] = next(map(Reply, reversed(attempts(reply))), None)
+    return _UPSTREAM_REPLIES[reply]
 
 
-def behind(reply: Reply) -> Reply:
-    """The counterpart, within a scope that promises one."""
-    upstream = counterpart(reply)
+def upstream_of(reply: Reply) -> Reply:
+    """Returns the upstream's reply, for a rule whose scope guarantees one."""
+    upstream = find_upstream(reply)
     assert upstream is not None
     return upstream
 
 
 def paired(reply: Reply) -> bool:
-    return counterpart(reply) is not None
+    return find_upstream(reply) is not None
 
 
 def forwarded(reply: Reply) -> bool:
-    """A valid request that arrived as the same kind of request."""
+    """Selects valid requests that arrived as the same kind of request."""
     valid = reply.exchange.expect is not Expect.REFUSED and bool(reply.request.params)
-    return valid and paired(reply) and purpose(behind(reply).request) is purpose(reply.request)
+    upstream = find_upstream(reply) if valid else None
+    return upstream is not None and request_kind(upstream.request) is request_kind(reply.request)
 
 
 def answered(reply: Reply) -> bool:
-    """The upstream answered, and the client has a whole answer to hold against that one."""
+    """Selects pairs in which the upstream answered and the client got a whole answer."""
     on_purpose = reply.exchange.expect is Expect.FAILED
-    return not on_purpose and paired(reply) and reply.whole and behind(reply).successful
+    return not on_purpose and paired(reply) and reply.whole and upstream_of(reply).successful
 
 
 def refused(reply: Reply) -> bool:
-    """Both sides saw an error status."""
-    return paired(reply) and min(reply.status or 0, behind(reply).status or 0) >= 400
+    """Selects pairs in which both sides saw an error status."""
+    return paired(reply) and min(reply.status or 0, upstream_of(reply).status or 0) >= 400
 
 
 def _leaves(body: Json) -> Iterator[str]:

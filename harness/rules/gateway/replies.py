@@ -1,4 +1,4 @@
-"""The way back: the client gets what the model said."""
+"""Checks that the client gets what the model said."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -8,21 +8,21 @@ from typing import Any
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import NOWHERE, Level, Place
+from llmconform.harness.rules.core.registry import Breaches, shared_rule
 from llmconform.harness.rules.gateway import pairing
 from llmconform.harness.rules.gateway.differences import (
     NOTHING,
     Difference,
-    arguments,
     differences,
-    on_the_way_back,
+    parse_arguments,
+    reply_breach,
 )
 from llmconform.harness.rules.gateway.requests import BOTH_SIDES
-from llmconform.harness.rules.registry import Breaches, shared_rule
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_list
 
-ROUNDING = 1e-6  # of numbers that pass through 32 bits
+ROUNDING = 1e-6  # the relative error of numbers that pass through 32 bits
 COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
-BILLED_APART = ("cached_tokens", "reasoning_tokens")
+DETAIL_COUNTS = ("cached_tokens", "reasoning_tokens")
 
 reply_rule = partial(shared_rule, evidence=BOTH_SIDES, on=pairing.answered)
 
@@ -34,9 +34,9 @@ reply_rule = partial(shared_rule, evidence=BOTH_SIDES, on=pairing.answered)
 )
 def choices_kept(reply: Reply) -> Breaches:
     """The client gets as many choices as the upstream sent."""
-    counts = len(pairing.behind(reply).choices), len(reply.choices)
+    counts = len(pairing.upstream_of(reply).choices), len(reply.choices)
     if len(pairing.attempts(reply)) == 1:  # or else it may have asked for each choice apart
-        yield from on_the_way_back(differences("choices", "the number of choices", *counts))
+        yield from reply_breach(differences("choices", "the number of choices", *counts))
 
 
 @reply_rule(
@@ -46,7 +46,7 @@ def choices_kept(reply: Reply) -> Breaches:
 )
 def text_kept(reply: Reply) -> Breaches:
     """The text, or the refusal, arrives unchanged. A stream may be cut into other chunks."""
-    if reply.dialect is pairing.behind(reply).dialect:
+    if reply.dialect is pairing.upstream_of(reply).dialect:
         yield from _compare(reply, "refusal", lambda c: c.refusal, lambda c: NOWHERE)
         yield from _compare(reply, "content", lambda c: c.text, lambda c: c.text_place)
     else:  # not every API has a place for a refusal
@@ -70,10 +70,8 @@ def reasoning_kept(reply: Reply) -> Breaches:
 )
 def calls_kept(reply: Reply) -> Breaches:
     """Tool calls arrive with the same names and arguments. Their ids may be new."""
-    if (
-        pairing.behind(reply).finish_reason != "length"
-        or reply.dialect is pairing.behind(reply).dialect
-    ):
+    upstream = pairing.upstream_of(reply)
+    if upstream.finish_reason != "length" or reply.dialect is upstream.dialect:
         yield from _compare(reply, "tool_calls", _calls, lambda choice: choice.calls_place)
 
 
@@ -99,7 +97,7 @@ def logprobs_kept(reply: Reply) -> Breaches:
         if was:
             found = differences("logprobs", "logprobs", was, now or NOTHING)
             real = (each for each in found if not _is_rounding(each.sent, each.arrived))
-            yield from on_the_way_back(real, arrived.logprobs_place)
+            yield from reply_breach(real, arrived.logprobs_place)
 
 
 @reply_rule(
@@ -109,13 +107,10 @@ def logprobs_kept(reply: Reply) -> Breaches:
 )
 def vectors_kept(reply: Reply) -> Breaches:
     """Embeddings arrive in order and with the same values, in either encoding."""
-    sent = pairing.behind(reply).vectors
-    if (
-        len(pairing.attempts(reply)) == 1
-        and pairing.behind(reply).asked.inputs == reply.asked.inputs
-    ):
-        found = differences("embedding", "embeddings", sent, reply.vectors)
-        yield from on_the_way_back(d for d in found if not _is_rounding(d.sent, d.arrived))
+    upstream = pairing.upstream_of(reply)
+    if len(pairing.attempts(reply)) == 1 and upstream.asked.inputs == reply.asked.inputs:
+        found = differences("embedding", "embeddings", upstream.vectors, reply.vectors)
+        yield from reply_breach(d for d in found if not _is_rounding(d.sent, d.arrived))
 
 
 @reply_rule(
@@ -135,15 +130,15 @@ def usage_kept(reply: Reply) -> Breaches:
 )
 def usage_details_kept(reply: Reply) -> Breaches:
     """The counts of cached and of reasoning tokens arrive, where the API is the same."""
-    if reply.dialect is pairing.behind(reply).dialect:
-        yield from _usage(reply, BILLED_APART)
+    if reply.dialect is pairing.upstream_of(reply).dialect:
+        yield from _usage(reply, DETAIL_COUNTS)
 
 
 def _choices(reply: Reply) -> list[tuple[Choice, Choice]]:
-    """None where their numbers differ, since then it is unknown which is which."""
+    """Returns the choices of both sides in pairs, or none if their numbers differ."""
     sent, arrived = (
         sorted(side.choices, key=lambda choice: choice.index)
-        for side in (pairing.behind(reply), reply)
+        for side in (pairing.upstream_of(reply), reply)
     )
     return list(zip(sent, arrived, strict=True)) if len(sent) == len(arrived) else []
 
@@ -153,11 +148,13 @@ def _compare(
 ) -> Breaches:
     for sent, arrived in _choices(reply):
         found = differences(name, name, value(sent), value(arrived))
-        yield from on_the_way_back(found, place(arrived))
+        yield from reply_breach(found, place(arrived))
 
 
 def _calls(choice: Choice) -> list[Json]:
-    return [{"name": call.name, "arguments": arguments(call.arguments)} for call in choice.calls]
+    return [
+        {"name": call.name, "arguments": parse_arguments(call.arguments)} for call in choice.calls
+    ]
 
 
 def _scores(choice: Choice) -> list[Json]:
@@ -179,7 +176,7 @@ def _is_rounding(sent: object, arrived: object) -> bool:
 
 
 def _usage(reply: Reply, names: tuple[str, ...]) -> Breaches:
-    sent, arrived = pairing.behind(reply).usage, reply.usage
+    sent, arrived = pairing.upstream_of(reply).usage, reply.usage
     if not (sent and arrived):
         return
     # A gateway that made several requests may add them up.
@@ -188,8 +185,8 @@ def _usage(reply: Reply, names: tuple[str, ...]) -> Breaches:
     def changed() -> Iterator[Difference]:
         for name in names:
             was, now = getattr(sent, name), getattr(arrived, name)
-            fair = (was or 0, sum(getattr(usage, name) or 0 for usage in every))
-            if (now or 0) not in fair and (name in BILLED_APART or None not in (was, now)):
+            legal = (was or 0, sum(getattr(usage, name) or 0 for usage in every))
+            if (now or 0) not in legal and (name in DETAIL_COUNTS or None not in (was, now)):
                 yield Difference(name, name, *(NOTHING if n is None else n for n in (was, now)))
 
-    yield from on_the_way_back(changed(), arrived.place)
+    yield from reply_breach(changed(), arrived.place)

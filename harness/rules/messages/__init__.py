@@ -1,1 +1,1 @@
-"""The wire format of Anthropic's Messages API."""
+"""Rules about the wire format of Anthropic's Messages API."""

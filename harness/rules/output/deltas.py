@@ -1,4 +1,4 @@
-"""Deltas: that each holds only what is new."""
+"""Checks that each delta holds only what is new."""
 
 from itertools import pairwise
 
@@ -6,11 +6,12 @@ from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Kind
 from llmconform.harness.results import Level
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import STREAMING, Breaches, expected, shared_rule
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import parse_json
 
-FEW_CHARACTERS = 4
+FEW_DISTINCT_CHARACTERS = 4
 
 
 @shared_rule(
@@ -19,6 +20,7 @@ FEW_CHARACTERS = 4
     evidence="API reference: a delta holds only what is new.",
     breaks="Clients join the deltas, and so show the text several times over.",
     on=scopes.streams,
+    feature=STREAMING,
 )
 def text_incremental(reply: Reply) -> Breaches:
     """A delta does not repeat the text that came before it."""
@@ -27,15 +29,13 @@ def text_incremental(reply: Reply) -> Breaches:
         if len(deltas) < 3:
             continue
         texts = [delta.text for delta in deltas]
-        growing = all(later.startswith(earlier) for earlier, later in pairwise(texts))
-        summed_up = choice.text == texts[-1] * 2
+        growing = all(b.startswith(a) for a, b in pairwise(texts)) and len(set(texts)) > 2
+        restated = choice.text == texts[-1] * 2
         # A model that repeats one token, or draws a line, looks the same but has few characters.
-        if (summed_up or (growing and len(set(texts)) > 2)) and len(
-            set(texts[-1])
-        ) > FEW_CHARACTERS:
-            at = deltas[-1] if summed_up else deltas[1]
-            came = f"{show(at.text)}, which repeats the text so far"
-            yield expected("only new text in a delta", came, at.place)
+        if (restated or growing) and len(set(texts[-1])) > FEW_DISTINCT_CHARACTERS:
+            at = deltas[-1] if restated else deltas[1]
+            got = f"{show(at.text)}, which repeats the text so far"
+            yield expected("only new text in a delta", got, at.place)
 
 
 @shared_rule(
@@ -44,12 +44,13 @@ def text_incremental(reply: Reply) -> Breaches:
     evidence="The SDK's accumulator joins strings.",
     breaks="The joined arguments are not JSON.",
     on=scopes.streams_with_calls,
+    feature=Feature.TOOLS,
 )
 def arguments_incremental(reply: Reply) -> Breaches:
     """Fragments do not restate arguments already sent, nor follow a placeholder `{}`."""
-    if not reply.legible:
+    if not reply.parseable:
         return
-    for call in (call for choice in reply.choices for call in choice.calls):
+    for call in reply.all_calls:
         parts = [delta for delta in call.deltas if delta.text]
         if len(parts) < 2 or call.custom or call.parsed is not None:
             continue
@@ -57,6 +58,6 @@ def arguments_incremental(reply: Reply) -> Breaches:
         restated = isinstance(parse_json(last), dict) and (last.startswith(first) or last == "{}")
         after_placeholder = first == "{}" and parse_json(call.arguments[2:]) is not None
         if restated or after_placeholder:
-            came = f"fragments that start over, and join to {show(call.arguments)}"
+            got = f"fragments that start over, and join to {show(call.arguments)}"
             at = parts[-1] if restated else parts[1]
-            yield expected("only new arguments in a fragment", came, at.place)
+            yield expected("only new arguments in a fragment", got, at.place)

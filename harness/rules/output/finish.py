@@ -1,4 +1,4 @@
-"""Finish reasons: that they tell the truth."""
+"""Checks that the finish reason agrees with the output."""
 
 import re
 
@@ -6,18 +6,19 @@ from llmconform.harness.quoting import show, stops_short
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Level
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.causes import MISREPORTED
-from llmconform.harness.rules.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core.suppressors import WRONG_FINISH
 from llmconform.providers.apis import CHAT
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_str
 
-CALLING = ("tool_calls", "function_call")
+CALL_REASONS = ("tool_calls", "function_call")
 MID_SENTENCE = re.compile(r"\w \w+ \w+[, ]?\Z")
 
 
-def ran_to_its_end(choice: Choice) -> bool:
-    """False when output was cut off or withheld, so that it cannot be held to a format."""
+def is_complete(choice: Choice) -> bool:
+    """Returns False if output was cut off or withheld, so that it cannot be held to a format."""
     cut = choice.finish_reason in ("length", "content_filter")
     return not (cut or choice.refusal or choice.interrupted)
 
@@ -28,12 +29,13 @@ def ran_to_its_end(choice: Choice) -> bool:
     evidence="API reference. Under a named `tool_choice` OpenAI sends `stop` or `tool_calls`.",
     breaks="Agent loops take the turn for a final answer, and never run the tool.",
     on=scopes.chats,
-    unless=["http.known-request", *MISREPORTED, "tool.call-form", "tool.choice-none"],
+    unless=["http.known-request", *WRONG_FINISH, "tool.call-form", "tool.choice-none"],
+    feature=Feature.TOOLS,
 )
 def calls_have_reason(reply: Reply) -> Breaches:
     """A turn that makes calls finishes with `tool_calls` (or a legacy `function_call`)."""
     for choice in reply.choices:
-        if not (choice.calls and choice.finish_reason and ran_to_its_end(choice)):
+        if not (choice.calls and choice.finish_reason and is_complete(choice)):
             continue
         reason = "function_call" if choice.calls[0].legacy else "tool_calls"
         named = reply.asked.tool_choice.mode == "named" and reply.dialect is CHAT
@@ -50,17 +52,18 @@ def calls_have_reason(reply: Reply) -> Breaches:
     breaks="Agent loops raise on the missing calls, or spin for ever.",
     on=scopes.chats,
     unless=["schema.calls"],
+    feature=Feature.TOOLS,
 )
 def reason_has_calls(reply: Reply) -> Breaches:
     """A turn that finishes with `tool_calls` has at least one call."""
     for choice in reply.choices:
-        if choice.finish_reason in CALLING and not choice.calls:
+        if choice.finish_reason in CALL_REASONS and not choice.calls:
             wanted = f"a tool call with {reply.finish_phrase(choice.finish_reason)}"
             yield expected(wanted, "none", choice.finish_place)
 
 
 def _ended_at_the_limit(reply: Reply) -> list[Choice]:
-    """The choices that no stop sequence could have ended, if the whole limit was spent."""
+    """Returns the choices that no stop sequence could have ended, if the whole limit was spent."""
     spent, limit = reply.usage and reply.usage.completion_tokens, reply.asked.limit
     at_limit = limit is not None and spent == limit * len(reply.choices)
     return [
@@ -78,17 +81,18 @@ def _ended_at_the_limit(reply: Reply) -> list[Choice]:
 def length_when_cut(reply: Reply) -> Breaches:
     """Arguments or JSON that the token limit cut off finish with `length`."""
     for choice in _ended_at_the_limit(reply):
-        owed = _last_json(reply, choice)
-        if choice.finish_reason in ("stop", *CALLING) and (owed == "" or stops_short(owed or "")):
-            wanted = (
-                f"{reply.finish_phrase('length')} for JSON truncated at the {reply.limit_phrase}"
-            )
-            came = f"{show(choice.finish_as_sent)} after {show(as_str(owed)[-60:])}"
-            yield expected(wanted, came, choice.finish_place)
+        last_json = _last_json(reply, choice)
+        if choice.finish_reason in ("stop", *CALL_REASONS) and (
+            last_json == "" or stops_short(last_json or "")
+        ):
+            finish = reply.finish_phrase("length")
+            wanted = f"{finish} for JSON truncated at the {reply.limit_phrase}"
+            got = f"{show(choice.finish_as_sent)} after {show(as_str(last_json)[-60:])}"
+            yield expected(wanted, got, choice.finish_place)
 
 
 def _last_json(reply: Reply, choice: Choice) -> str | None:
-    """What the choice was writing when it ended, if that had to be JSON."""
+    """Returns what the choice was writing when it ended, if that had to be JSON."""
     if choice.calls:
         return None if choice.calls[-1].custom else choice.calls[-1].arguments
     return choice.text if reply.asked.json_mode and not choice.refusal else None
@@ -109,11 +113,10 @@ def stop_before_limit(reply: Reply) -> Breaches:
         unfinished = choice.finish_reason == "stop" and MID_SENTENCE.search(end)
         # Words that the request dictated may end anywhere.
         if unfinished and not any(unfinished[0] in text for text in reply.asked.strings()):
-            wanted = (
-                f"{reply.finish_phrase('length')} for text truncated at the {reply.limit_phrase}"
-            )
-            came = f"{show(choice.finish_as_sent)} after {show(end)}"
-            yield expected(wanted, came, choice.finish_place)
+            finish = reply.finish_phrase("length")
+            wanted = f"{finish} for text truncated at the {reply.limit_phrase}"
+            got = f"{show(choice.finish_as_sent)} after {show(end)}"
+            yield expected(wanted, got, choice.finish_place)
 
 
 @shared_rule(
@@ -131,5 +134,5 @@ def stop_has_output(reply: Reply) -> Breaches:
         return
     for choice in reply.choices:
         if choice.finish_reason == "stop" and not choice.first_answer:
-            came = "only reasoning" if choice.reasoning else "an empty message"
-            yield expected(f"output with {reply.finish_phrase('stop')}", came, choice.text_place)
+            got = "only reasoning" if choice.reasoning else "an empty message"
+            yield expected(f"output with {reply.finish_phrase('stop')}", got, choice.text_place)

@@ -1,19 +1,26 @@
-"""Limits: that output ends where the request said that it should."""
+"""Checks that output ends where the request said that it should."""
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Level
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import (
+    LEAD_IN_CHARACTERS,
+    Breaches,
+    expected,
+    shared_rule,
+)
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_int
 
 # A gateway may split a token over several chunks, but hardly over more than this.
-CHUNKS_A_TOKEN, SPARE_CHUNKS = 8, 128
+MAX_CHUNKS_PER_TOKEN = 8
+SPARE_CHUNKS = 128
 
 
 def generated_text(reply: Reply, choice: Choice) -> str:
-    """The text without an echoed prompt; empty if the two cannot be told apart."""
+    """Returns the text without an echoed prompt, or "" if the two cannot be told apart."""
     if not reply.asked.echo:
         return choice.text
     prompt = reply.asked.prompt_of(choice.index)
@@ -21,7 +28,7 @@ def generated_text(reply: Reply, choice: Choice) -> str:
 
 
 def fewest_tokens(reply: Reply, choice: Choice) -> int:
-    """A lower bound that needs no tokenizer: every word takes at least one token."""
+    """Returns a lower bound that needs no tokenizer: every word takes at least one token."""
     texts = (generated_text(reply, choice), choice.refusal)
     return sum(len(text.split()) for text in texts) + len(choice.calls)
 
@@ -43,15 +50,15 @@ def token_limit(reply: Reply) -> Breaches:
         candidates = max(asked.n, as_int(asked.params.get("best_of")) or 0)
         generated = max(asked.choice_count // asked.n * candidates, len(reply.choices))
         if usage.completion_tokens > asked.limit * generated:
-            came = f"{usage.completion_tokens} completion tokens"
-            came += f" for {generated} choices" if generated > 1 else ""
-            yield expected(wanted, came, usage.place.at(reply.term("completion_tokens")))
+            got = f"{usage.completion_tokens} completion tokens"
+            got += f" for {generated} choices" if generated > 1 else ""
+            yield expected(wanted, got, usage.place.at(reply.term("completion_tokens")))
         return
     for choice in reply.choices:
         if (words := fewest_tokens(reply, choice)) > asked.limit:
             yield expected(wanted, f"{words} words", choice.text_place)
         chunks = len({delta.place.event for delta in choice.deltas})
-        if chunks > asked.limit * CHUNKS_A_TOKEN + SPARE_CHUNKS and not asked.echo:
+        if chunks > asked.limit * MAX_CHUNKS_PER_TOKEN + SPARE_CHUNKS and not asked.echo:
             yield expected(wanted, f"{chunks} chunks of output", choice.text_place)
 
 
@@ -61,6 +68,7 @@ def token_limit(reply: Reply) -> Breaches:
     evidence="API reference: the text will not contain the stop sequence.",
     breaks="Agent prompts run on into invented observations; parsers meet their own delimiter.",
     on=scopes.successes,
+    shows_ignored=[Feature.STOP],
 )
 def stop_sequence(reply: Reply) -> Breaches:
     """The text ends before any requested stop sequence."""
@@ -69,8 +77,8 @@ def stop_sequence(reply: Reply) -> Breaches:
         for stop in reply.asked.stops:
             if stop in text:
                 wanted = f"text that ends before the stop sequence {show(stop)}"
-                came = show(text[max(text.index(stop) - 20, 0) :])
-                yield expected(wanted, came, choice.text_place)
+                got = show(text[max(text.index(stop) - LEAD_IN_CHARACTERS, 0) :])
+                yield expected(wanted, got, choice.text_place)
 
 
 @shared_rule(

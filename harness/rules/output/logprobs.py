@@ -1,25 +1,42 @@
-"""Log probabilities: that they come when asked for, and describe the text that came."""
+"""Checks that log probabilities come when asked for, and describe the text that came."""
 
 import math
-from itertools import pairwise, takewhile
+from functools import partial
+from itertools import pairwise
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice, TokenScore, token_bytes
 from llmconform.harness.results import Level
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.causes import wrong_field
-from llmconform.harness.rules.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import Breaches, expected, quote_start, shared_rule
+from llmconform.harness.rules.core.suppressors import wrong_field
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_list
 
-ROUNDING = 1e-3  # OpenAI has sent +3.05e-05
-CLEAR_LEAD = 0.5  # in nats; batched inference moves near ties by far less
+ROUNDING = 1e-3  # nats; OpenAI has sent +3.05e-05
+CLEAR_LEAD_NATS = 0.5  # batched inference moves near ties by far less
 # With only these parameters, nothing but the temperature stands between logits and choice.
 PLAIN_SAMPLING = {
-    *("model", "messages", "temperature", "top_p", "logprobs", "top_logprobs", "max_tokens"),
-    *("max_completion_tokens", "n", "seed", "stop", "stream", "stream_options", "user", "store"),
+    "model",
+    "messages",
+    "temperature",
+    "top_p",
+    "logprobs",
+    "top_logprobs",
+    "max_tokens",
+    "max_completion_tokens",
+    "n",
+    "seed",
+    "stop",
+    "stream",
+    "stream_options",
+    "user",
+    "store",
 }
+
+logprobs_rule = partial(shared_rule, feature=Feature.LOGPROBS)
 
 
 def _scores_were_asked(reply: Reply) -> bool:
@@ -39,13 +56,14 @@ def _alternatives(entry: Json) -> list[float]:
     return [logprob for logprob in given if logprob is not None]
 
 
-@shared_rule(
+@logprobs_rule(
     "logprobs.present",
     Level.MUST,
     evidence="API reference: `logprobs`.",
     breaks="`choice.logprobs.content` raises; classifiers and evaluations have no scores.",
     on=_scores_were_asked,
     unless=["schema.logprobs"],
+    shows_ignored=[Feature.LOGPROBS],
 )
 def present(reply: Reply) -> Breaches:
     """A request for `logprobs` gets entries for its text, streamed or not."""
@@ -54,7 +72,7 @@ def present(reply: Reply) -> Breaches:
             yield expected("the logprobs that were asked for", "none", choice.logprobs_place)
 
 
-@shared_rule(
+@logprobs_rule(
     "logprobs.not-unasked",
     Level.SHOULD,
     evidence="OpenAI's recordings.",
@@ -66,11 +84,11 @@ def not_unasked(reply: Reply) -> Breaches:
     """There are no log probabilities unless they were asked for."""
     for choice in () if reply.asked.logprobs else reply.choices:
         if choice.logprobs:
-            came = f"{len(choice.logprobs)} entries"
-            yield expected("no logprobs unasked", came, choice.logprobs_place)
+            got = f"{len(choice.logprobs)} entries"
+            yield expected("no logprobs unasked", got, choice.logprobs_place)
 
 
-@shared_rule(
+@logprobs_rule(
     "logprobs.are-logs",
     Level.MUST,
     evidence="Arithmetic, with room for rounding: OpenAI has sent +3.05e-05.",
@@ -88,7 +106,7 @@ def are_logs(reply: Reply) -> Breaches:
             yield expected("top_logprobs with a total probability within 1", f"{total:.2f}", place)
 
 
-@shared_rule(
+@logprobs_rule(
     "logprobs.top-count",
     Level.MUST,
     evidence="API reference: there may be fewer than asked, and in legacy completions one more.",
@@ -109,7 +127,7 @@ def top_count(reply: Reply) -> Breaches:
         yield expected(f"up to {asked} top_logprobs", "none for any token", counts[0][1])
 
 
-@shared_rule(
+@logprobs_rule(
     "logprobs.top-sorted",
     Level.SHOULD,
     evidence="OpenAI's recordings.",
@@ -124,7 +142,7 @@ def top_sorted(reply: Reply) -> Breaches:
             yield expected("top_logprobs in falling order", show(alternatives), place)
 
 
-@shared_rule(
+@logprobs_rule(
     "logprobs.own-alternatives",
     Level.MUST,
     evidence="API reference: the most likely tokens at this position; sglang#2088.",
@@ -140,16 +158,15 @@ def own_alternatives(reply: Reply) -> Breaches:
             continue
         tokens = [as_dict(top).get("token") for top in as_list(entry.get("top_logprobs"))]
         # Parts of a character are spelled in many ways, so an equal logprob will do as well.
-        listed = entry.get("token") in tokens or any(
-            abs(chosen - a) < ROUNDING for a in alternatives
-        )
+        has_equal = any(abs(chosen - other) < ROUNDING for other in alternatives)
+        listed = entry.get("token") in tokens or has_equal
         too_likely = sum(map(math.exp, [chosen, *alternatives])) > 1.1
-        if not listed and (too_likely or chosen > min(alternatives) + CLEAR_LEAD):
+        if not listed and (too_likely or chosen > min(alternatives) + CLEAR_LEAD_NATS):
             wanted = f"{show(entry.get('token'))}, at {chosen:.2f}, among its own top_logprobs"
             yield expected(wanted, show(tokens), place)
 
 
-@shared_rule(
+@logprobs_rule(
     "logprobs.rebuild-text",
     Level.SHOULD,
     evidence="OpenAI's recordings. A stop sequence may cut the text within a token.",
@@ -162,22 +179,21 @@ def rebuild_text(reply: Reply) -> Breaches:
     for choice in reply.choices:
         if not (choice.logprobs and choice.text) or choice.calls:
             continue
-        joined, text = spelled(choice), choice.text
+        joined, text = logprobs_text(choice), choice.text
         if choice.finish_reason == "length":  # perhaps within a character
             joined, text = joined.rstrip("\ufffd"), text.rstrip("\ufffd")
         stopped = reply.asked.stops and (joined.startswith(text) or text.startswith(joined))
         if joined != text and not stopped:
-            alike = takewhile(bool, map(str.__eq__, joined, text))
-            start = max(sum(alike) - 20, 0)
+            start = quote_start(joined, text)
             wanted = f"logprobs tokens that spell {show(text[start:])}"
             yield expected(wanted, show(joined[start:]), choice.logprobs_place)
 
 
-def spelled(choice: Choice) -> str:
+def logprobs_text(choice: Choice) -> str:
     return b"".join(map(token_bytes, choice.logprobs or ())).decode(errors="replace")
 
 
-@shared_rule(
+@logprobs_rule(
     "logprobs.greedy",
     Level.SHOULD,
     evidence="API reference: `temperature`. Near ties, and any other sampling option, are exempt.",
@@ -191,6 +207,6 @@ def greedy(reply: Reply) -> Breaches:
     plain = all(key in PLAIN_SAMPLING for key, value in params.items() if value)
     for entry, place in _entries(reply) if plain and params.get("temperature") == 0 else ():
         chosen, best = as_float(entry.get("logprob")), max(_alternatives(entry), default=None)
-        if chosen is not None and best is not None and best - chosen > CLEAR_LEAD:
-            came = f"{show(entry.get('token'))} at {chosen:.2f} where another had {best:.2f}"
-            yield expected("the likeliest token at temperature 0", came, place)
+        if chosen is not None and best is not None and best - chosen > CLEAR_LEAD_NATS:
+            got = f"{show(entry.get('token'))} at {chosen:.2f} where another had {best:.2f}"
+            yield expected("the likeliest token at temperature 0", got, place)

@@ -1,4 +1,4 @@
-"""Structured output: text and tool arguments that the request bound to JSON or to a schema."""
+"""Checks the text and tool arguments that the request constrained to JSON or to a schema."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,14 +9,15 @@ from llmconform.harness.quoting import json_problem, show, stops_short
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Level, Place
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.causes import DAMAGED
-from llmconform.harness.rules.output.finish import ran_to_its_end
-from llmconform.harness.rules.registry import Breach, Breaches, expected, shared_rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import Breach, Breaches, expected, shared_rule
+from llmconform.harness.rules.core.suppressors import DAMAGED_TEXT
+from llmconform.harness.rules.output.finish import is_complete
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, parse_json
 
 
-class Bound(NamedTuple):
+class Constrained(NamedTuple):
     """A JSON value that the model wrote, and the schema that the request gave for it."""
 
     what: str
@@ -37,7 +38,7 @@ def _json_was_asked(reply: Reply) -> bool:
 
 
 def _answers(reply: Reply) -> list[Choice]:
-    """The choices whose text has to be JSON or, where it was cut, the beginning of JSON."""
+    """Returns the choices whose text has to be JSON or, if it was cut, the beginning of JSON."""
     return [
         choice
         for choice in (reply.choices if reply.asked.json_mode else ())
@@ -46,21 +47,22 @@ def _answers(reply: Reply) -> list[Choice]:
     ]
 
 
-def bound_texts(reply: Reply) -> Iterator[Bound]:
+def constrained_texts(reply: Reply) -> Iterator[Constrained]:
     format = reply.asked.json_schema
     for choice in _answers(reply) if format else ():
-        if ran_to_its_end(choice) and json_problem(choice.text) is None:
+        if is_complete(choice) and json_problem(choice.text) is None:
             value, strict = parse_json(choice.text), format.get("strict") is True
-            yield Bound("the content", value, format.get("schema"), strict, choice.text_place)
+            yield Constrained("the content", value, format.get("schema"), strict, choice.text_place)
 
 
-def bound_arguments(reply: Reply) -> Iterator[Bound]:
-    for choice in reply.choices:
-        for call in choice.calls:
-            tool = reply.asked.tools.get(call.name, {})
-            if isinstance(call.parsed, dict) and not call.custom:
-                what, strict = f"the arguments of {show(call.name)}", tool.get("strict") is True
-                yield Bound(what, call.parsed, tool.get("parameters"), strict, call.arguments_place)
+def constrained_arguments(reply: Reply) -> Iterator[Constrained]:
+    for call in reply.all_calls:
+        tool = reply.asked.tools.get(call.name, {})
+        if isinstance(call.parsed, dict) and not call.custom:
+            what, strict = f"the arguments of {show(call.name)}", tool.get("strict") is True
+            yield Constrained(
+                what, call.parsed, tool.get("parameters"), strict, call.arguments_place
+            )
 
 
 @shared_rule(
@@ -69,7 +71,8 @@ def bound_arguments(reply: Reply) -> Iterator[Bound]:
     evidence="API reference: `response_format`.",
     breaks="`json.loads` and the SDK's `parse` raise.",
     on=_json_was_asked,
-    unless=DAMAGED,
+    unless=DAMAGED_TEXT,
+    shows_ignored=[Feature.STRUCTURED, Feature.JSON_MODE],
 )
 def bare_json(reply: Reply) -> Breaches:
     """Under `response_format`, the text is bare JSON, even if cut: for `json_object`, an object."""
@@ -80,10 +83,10 @@ def bare_json(reply: Reply) -> Breaches:
         if may_be_cut and (stops_short(text) or not text.strip()):
             continue
         if problem:
-            came = f"content that is not JSON: {problem}"
+            got = f"content that is not JSON: {problem}"
             if text.lstrip().startswith("```"):
-                came = f"a Markdown code fence: {show(text)}"
-            yield expected(f"bare JSON for response_format {mode}", came, choice.text_place)
+                got = f"a Markdown code fence: {show(text)}"
+            yield expected(f"bare JSON for response_format {mode}", got, choice.text_place)
         elif mode == "json_object" and not isinstance(parse_json(text), dict):
             yield expected("a JSON object for json_object", show(text), choice.text_place)
 
@@ -94,12 +97,13 @@ def bare_json(reply: Reply) -> Breaches:
     evidence="API reference: `strict`.",
     breaks="The SDK's `parse` raises ValidationError; callers that trust `strict` read bad data.",
     on=_json_was_asked,
+    shows_ignored=[Feature.STRUCTURED],
 )
 def strict_schema(reply: Reply) -> Breaches:
     """With `strict: true`, finished text satisfies the schema."""
-    for bound in bound_texts(reply):
-        if bound.strict:
-            yield from bound.breaches(formats=True)
+    for output in constrained_texts(reply):
+        if output.strict:
+            yield from output.breaches(formats=True)
 
 
 @shared_rule(
@@ -111,9 +115,9 @@ def strict_schema(reply: Reply) -> Breaches:
 )
 def loose_schema(reply: Reply) -> Breaches:
     """Without `strict`, finished text still satisfies the schema."""
-    for bound in bound_texts(reply):
-        if not bound.strict:
-            yield from bound.breaches()
+    for output in constrained_texts(reply):
+        if not output.strict:
+            yield from output.breaches()
 
 
 @shared_rule(
@@ -126,15 +130,15 @@ def loose_schema(reply: Reply) -> Breaches:
 )
 def key_order(reply: Reply) -> Breaches:
     """Strict text keeps the order of the schema's top-level keys."""
-    for bound in bound_texts(reply):
-        schema, value = as_dict(bound.schema), as_dict(bound.value)
+    for output in constrained_texts(reply):
+        schema, value = as_dict(output.schema), as_dict(output.value)
         properties = as_dict(schema.get("properties"))
         declared = [key for key in properties if key in value]
         given = [key for key in value if key in properties]
         # Recorders often sort a request's keys; `required`, an array, then keeps the order sent.
         as_required = declared == sorted(declared) and given == schema.get("required")
-        if bound.strict and given != declared and not as_required:
-            yield expected(f"the keys in the order {show(declared)}", show(given), bound.place)
+        if output.strict and given != declared and not as_required:
+            yield expected(f"the keys in the order {show(declared)}", show(given), output.place)
 
 
 @shared_rule(
@@ -161,8 +165,8 @@ def refusal_alone(reply: Reply) -> Breaches:
 )
 def checkable(reply: Reply) -> Breaches:
     """The request's schema is valid, self-contained and cheap enough to apply."""
-    for bound in (*bound_texts(reply), *bound_arguments(reply)):
+    for output in (*constrained_texts(reply), *constrained_arguments(reply)):
         try:
-            schema_problem(bound.schema, bound.value)
+            schema_problem(output.schema, output.value)
         except UncheckableError as error:
-            yield Breach(f"could not check {bound.what} against the schema: {error}", bound.place)
+            yield Breach(f"could not check {output.what} against the schema: {error}", output.place)

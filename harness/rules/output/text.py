@@ -1,4 +1,4 @@
-"""Generated text: signs that the server damaged it, or let its own markup through."""
+"""Checks that the server neither damaged the text nor let its own markup through."""
 
 import re
 
@@ -6,12 +6,17 @@ from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice, Kind
 from llmconform.harness.results import Level, Place
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import (
+    LEAD_IN_CHARACTERS,
+    Breaches,
+    expected,
+    shared_rule,
+)
 from llmconform.providers.core.jsonvalues import as_dict, as_float, as_list, parse_json
 
 REPLACEMENT = re.compile("\ufffd")
-HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+SURROGATE = re.compile("[\ud800-\udfff]")
 # The first two bytes of an accented letter, a dash or quote, and an emoji, read as Latin-1.
 MOJIBAKE = re.compile("Ã[\x80-\xbf]|â[€\x80]|ð[Ÿ\x9f]")
 # Each branch begins with a plain character, which lets a search skip most of a text.
@@ -26,12 +31,12 @@ TEMPLATE_MARKUP = re.compile(
 FENCE = re.compile(r"\A```\w*|```\Z")
 
 
-def _uninvited(reply: Reply, pattern: re.Pattern[str], text: str) -> str | None:
-    """The first match and what surrounds it, unless the request showed the model the like."""
+def _unprompted_match(reply: Reply, pattern: re.Pattern[str], text: str) -> str | None:
+    """Quotes the first match with its context, unless the request has a match too."""
     match = pattern.search(text)
     if match is None or any(map(pattern.search, reply.asked.strings())):
         return None
-    return show(text[max(match.start() - 20, 0) : match.end() + 40])
+    return show(text[max(match.start() - LEAD_IN_CHARACTERS, 0) : match.end() + 40])
 
 
 def _place_of(pattern: re.Pattern[str], choice: Choice) -> Place:
@@ -39,7 +44,7 @@ def _place_of(pattern: re.Pattern[str], choice: Choice) -> Place:
     return next(places, choice.text_place)
 
 
-def _everything_said(choice: Choice) -> str:
+def _all_output(choice: Choice) -> str:
     arguments = (call.arguments for call in choice.calls)
     return " ".join(filter(None, (choice.reasoning, choice.refusal, choice.text, *arguments)))
 
@@ -59,11 +64,11 @@ def no_replacement_character(reply: Reply) -> Breaches:
     if params.get("logit_bias") or (as_float(params.get("temperature")) or 0) > 1:
         return  # sampling this wild does pick stray bytes
     for choice in reply.choices:
-        said = _everything_said(choice)
-        said = said.rstrip("\ufffd") if choice.finish_reason == "length" else said
-        if found := _uninvited(reply, REPLACEMENT, said):
-            came = f"the replacement character U+FFFD in {found}, as when UTF-8 is split by token"
-            yield expected("whole characters", came, _place_of(REPLACEMENT, choice))
+        output = _all_output(choice)
+        output = output.rstrip("\ufffd") if choice.finish_reason == "length" else output
+        if found := _unprompted_match(reply, REPLACEMENT, output):
+            got = f"the replacement character U+FFFD in {found}, as when UTF-8 is split by token"
+            yield expected("whole characters", got, _place_of(REPLACEMENT, choice))
 
 
 @shared_rule(
@@ -76,8 +81,8 @@ def no_replacement_character(reply: Reply) -> Breaches:
 def no_lone_surrogate(reply: Reply) -> Breaches:
     """No string holds half of a surrogate pair, as when a chunk ends within an emoji."""
     for choice in reply.choices:
-        if found := _uninvited(reply, HALF_CHARACTER, _everything_said(choice)):
-            place = _place_of(HALF_CHARACTER, choice)
+        if found := _unprompted_match(reply, SURROGATE, _all_output(choice)):
+            place = _place_of(SURROGATE, choice)
             yield expected("whole characters", f"a lone surrogate in {found}", place)
 
 
@@ -91,10 +96,9 @@ def no_lone_surrogate(reply: Reply) -> Breaches:
 def no_mojibake(reply: Reply) -> Breaches:
     """Text is not UTF-8 that was decoded as Latin-1 on its way."""
     for choice in reply.choices:
-        if found := _uninvited(reply, MOJIBAKE, _everything_said(choice)):
-            yield expected(
-                "text encoded once", f"UTF-8 read as Latin-1: {found}", choice.text_place
-            )
+        if found := _unprompted_match(reply, MOJIBAKE, _all_output(choice)):
+            got = f"UTF-8 read as Latin-1: {found}"
+            yield expected("text encoded once", got, choice.text_place)
 
 
 @shared_rule(
@@ -108,10 +112,10 @@ def no_mojibake(reply: Reply) -> Breaches:
 def no_call_markup(reply: Reply) -> Breaches:
     """A tool call comes in `tool_calls`, not as the model's own markup or JSON in the text."""
     for choice in reply.choices:
-        found = _uninvited(reply, CALL_MARKUP, choice.text) or _bare_call(reply, choice)
+        found = _unprompted_match(reply, CALL_MARKUP, choice.text) or _bare_call(reply, choice)
         if found:
-            came = f"tool-call markup in the content: {found}"
-            yield expected("calls parsed into tool_calls", came, choice.text_place)
+            got = f"tool-call markup in the content: {found}"
+            yield expected("calls parsed into tool_calls", got, choice.text_place)
 
 
 def _bare_call(reply: Reply, choice: Choice) -> str | None:
@@ -137,5 +141,5 @@ def no_template_markup(reply: Reply) -> Breaches:
     if reply.asked.params.get("ignore_eos") is True:
         return  # the caller asked to go on past the end of the turn
     for choice in reply.choices:
-        if found := _uninvited(reply, TEMPLATE_MARKUP, choice.text):
+        if found := _unprompted_match(reply, TEMPLATE_MARKUP, choice.text):
             yield expected("only the answer", f"template markup in {found}", choice.text_place)

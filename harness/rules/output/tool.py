@@ -1,30 +1,30 @@
-"""Tool calls: what each call must hold. A stream is judged after reassembly."""
+"""Checks what each tool call holds. A stream is judged after reassembly."""
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from llmconform.harness.json_schema import UncheckableError, schema_problem
 from llmconform.harness.quoting import json_problem, show, stops_short
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Call
 from llmconform.harness.results import Level
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.causes import GARBLED
-from llmconform.harness.rules.mismatches import SDK_TYPES, mistyped
-from llmconform.harness.rules.output.finish import ran_to_its_end
-from llmconform.harness.rules.output.structured import bound_arguments
-from llmconform.harness.rules.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.mismatches import SDK_TYPES, type_mismatches
+from llmconform.harness.rules.core.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core.suppressors import DAMAGED_ARGUMENTS
+from llmconform.harness.rules.output.finish import is_complete
+from llmconform.harness.rules.output.structured import constrained_arguments
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, as_str, parse_json
 
-
-def _calls(reply: Reply) -> Iterator[Call]:
-    return (call for choice in reply.choices for call in choice.calls)
+tool_rule = partial(shared_rule, on=scopes.chats_with_calls, feature=Feature.TOOLS)
 
 
 def _finished_calls(reply: Reply) -> Iterator[Call]:
-    """A cut can only damage a choice's last call."""
+    """Yields the calls that were not cut off. Only a choice's last call can be."""
     for choice in reply.choices:
-        yield from choice.calls if ran_to_its_end(choice) else choice.calls[:-1]
+        yield from choice.calls if is_complete(choice) else choice.calls[:-1]
 
 
 def _unparsed(reply: Reply, *, strict: bool) -> Iterator[Call]:
@@ -36,14 +36,14 @@ def _unparsed(reply: Reply, *, strict: bool) -> Iterator[Call]:
 
 def _not_an_object(call: Call, promise: str = "") -> Breaches:
     problem = json_problem(call.arguments)
-    came = f"arguments that are not JSON: {problem}" if problem else show(call.arguments)
+    got = f"arguments that are not JSON: {problem}" if problem else show(call.arguments)
     if not call.arguments:
-        came = 'an empty string, where a call with no arguments has "{}"'
+        got = 'an empty string, where a call with no arguments has "{}"'
     wanted = f"a JSON object as the arguments of {promise}{show(call.name)}"
-    yield expected(wanted, came, call.arguments_place)
+    yield expected(wanted, got, call.arguments_place)
 
 
-@shared_rule(
+@tool_rule(
     "tool.id",
     Level.MUST,
     evidence=SDK_TYPES,
@@ -52,19 +52,18 @@ def _not_an_object(call: Call, promise: str = "") -> Breaches:
 )
 def call_id(reply: Reply) -> Breaches:
     """Each call has an `id`: a string that is not empty."""
-    yield from mistyped(reply, "call-id")
-    for call in _calls(reply):
+    yield from type_mismatches(reply, "call-id")
+    for call in reply.all_calls:
         if not call.id and not call.legacy:
-            came = "an empty string" if call.blank_id else "none"
-            yield expected("an id for the tool call", came, call.id_place)
+            got = "an empty string" if call.blank_id else "none"
+            yield expected("an id for the tool call", got, call.id_place)
 
 
-@shared_rule(
+@tool_rule(
     "tool.id-unique",
     Level.SHOULD,
     evidence="OpenAI's recordings.",
     breaks="Results are matched by id, so one call gets the other's result.",
-    on=scopes.chats_with_calls,
 )
 def id_unique(reply: Reply) -> Breaches:
     """The calls of one message have different ids."""
@@ -72,13 +71,12 @@ def id_unique(reply: Reply) -> Breaches:
         seen = set()
         for call in choice.calls:
             if call.id and call.id in seen:
-                yield expected(
-                    "a new id for each tool call", f"{show(call.id)} again", call.id_place
-                )
+                got = f"{show(call.id)} again"
+                yield expected("a new id for each tool call", got, call.id_place)
             seen.add(call.id)
 
 
-@shared_rule(
+@tool_rule(
     "tool.name",
     Level.MUST,
     evidence=SDK_TYPES,
@@ -88,18 +86,17 @@ def id_unique(reply: Reply) -> Breaches:
 )
 def name(reply: Reply) -> Breaches:
     """Each call has a name."""
-    yield from mistyped(reply, "call-name")
+    yield from type_mismatches(reply, "call-name")
     for call in _finished_calls(reply):
         if not call.name:
             yield expected("the tool's name", "none", call.name_place)
 
 
-@shared_rule(
+@tool_rule(
     "tool.name-offered",
     Level.MODEL,
     evidence="OpenAI's recordings; the API reference does not promise it.",
     breaks="The caller has no such tool to run.",
-    on=scopes.chats_with_calls,
     unless=[
         "http.known-request",
         "tool.offered",
@@ -116,45 +113,43 @@ def name_offered(reply: Reply) -> Breaches:
             yield expected(wanted, show(call.name), call.name_place)
 
 
-@shared_rule(
+@tool_rule(
     "tool.arguments-encoded-once",
     Level.MUST,
     evidence="API reference: `arguments`.",
     breaks="`json.loads(arguments)` gives a string where the caller needs an object.",
-    on=scopes.chats_with_calls,
 )
 def arguments_encoded_once(reply: Reply) -> Breaches:
     """The arguments are not serialised a second time."""
-    for call in _calls(reply):
+    for call in reply.all_calls:
         if not call.custom and isinstance(parse_json(as_str(call.parsed)), dict):
-            came = f"arguments encoded twice: {show(call.parsed)} within a JSON string"
-            yield expected("a JSON object", came, call.arguments_place)
+            got = f"arguments encoded twice: {show(call.parsed)} within a JSON string"
+            yield expected("a JSON object", got, call.arguments_place)
 
 
-@shared_rule(
+@tool_rule(
     "tool.strict-arguments",
     Level.MUST,
     evidence="API reference: `strict`.",
     breaks="The SDK's `parse` raises; callers that trust `strict` run the tool on bad input.",
-    on=scopes.chats_with_calls,
-    unless=GARBLED,
+    unless=DAMAGED_ARGUMENTS,
+    shows_ignored=[Feature.STRICT_TOOLS],
 )
 def strict_arguments(reply: Reply) -> Breaches:
     """With `strict: true`, finished arguments are JSON that satisfies the tool's schema."""
     for call in _unparsed(reply, strict=True):
         yield from _not_an_object(call, "the strict tool ")
-    for bound in bound_arguments(reply):
-        if bound.strict:
-            yield from bound.breaches(formats=True)
+    for output in constrained_arguments(reply):
+        if output.strict:
+            yield from output.breaches(formats=True)
 
 
-@shared_rule(
+@tool_rule(
     "tool.arguments-not-empty",
     Level.SHOULD,
     evidence="OpenAI's recordings: a tool without parameters gets `{}`.",
     breaks="`json.loads(arguments)` raises, or gives None.",
-    on=scopes.chats_with_calls,
-    unless=GARBLED,
+    unless=DAMAGED_ARGUMENTS,
 )
 def arguments_not_empty(reply: Reply) -> Breaches:
     """A finished call with no arguments has `{}`, not an empty string or `null`."""
@@ -163,13 +158,12 @@ def arguments_not_empty(reply: Reply) -> Breaches:
             yield from _not_an_object(call)
 
 
-@shared_rule(
+@tool_rule(
     "tool.arguments-complete",
     Level.SHOULD,
     evidence="OpenAI's recordings. A model could stop there by itself, so this does not gate.",
     breaks="`json.loads(arguments)` raises, and nothing tells the caller that the call was cut.",
-    on=scopes.chats_with_calls,
-    unless=GARBLED,
+    unless=DAMAGED_ARGUMENTS,
 )
 def arguments_complete(reply: Reply) -> Breaches:
     """Finished arguments do not stop short, as when a server loses their last fragment."""
@@ -178,13 +172,12 @@ def arguments_complete(reply: Reply) -> Breaches:
             yield from _not_an_object(call)
 
 
-@shared_rule(
+@tool_rule(
     "tool.arguments-json",
     Level.MODEL,
     evidence="Without `strict`, the API reference warns that they may not be.",
     breaks="`json.loads(arguments)` raises, and the caller has to ask again.",
-    on=scopes.chats_with_calls,
-    unless=[*GARBLED, "tool.arguments-not-empty", "tool.arguments-complete"],
+    unless=[*DAMAGED_ARGUMENTS, "tool.arguments-not-empty", "tool.arguments-complete"],
 )
 def arguments_json(reply: Reply) -> Breaches:
     """Without `strict`, finished arguments are still a JSON object."""
@@ -192,26 +185,24 @@ def arguments_json(reply: Reply) -> Breaches:
         yield from _not_an_object(call)
 
 
-@shared_rule(
+@tool_rule(
     "tool.loose-arguments",
     Level.MODEL,
     evidence="Without `strict`, the API reference warns that they may not.",
     breaks="The tool is run on input that it does not expect.",
-    on=scopes.chats_with_calls,
 )
 def loose_arguments(reply: Reply) -> Breaches:
     """Without `strict`, arguments still satisfy the tool's schema."""
-    for bound in bound_arguments(reply):
-        if not bound.strict:
-            yield from bound.breaches()
+    for output in constrained_arguments(reply):
+        if not output.strict:
+            yield from output.breaches()
 
 
-@shared_rule(
+@tool_rule(
     "tool.custom-input",
     Level.MUST,
     evidence="API reference: the `format` of a custom tool. Lark grammars are not checked.",
     breaks="The tool is run on input that its grammar rules out.",
-    on=scopes.chats_with_calls,
     unless=["tool.call-form"],
 )
 def custom_input(reply: Reply) -> Breaches:

@@ -1,23 +1,27 @@
-"""Tool choice: that the calls made are the calls that the request allowed or demanded."""
+"""Checks that the calls made are those that the request allowed or demanded."""
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Call, Choice
 from llmconform.harness.results import Level
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.causes import LOST_CALL, SPLIT_CALL
-from llmconform.harness.rules.output.finish import ran_to_its_end
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core.suppressors import LOST_CALL, SPLIT_CALL
+from llmconform.harness.rules.output.finish import is_complete
 from llmconform.harness.rules.output.text import CALL_MARKUP, TEMPLATE_MARKUP
-from llmconform.harness.rules.registry import Breaches, expected, shared_rule
+from llmconform.providers.config.fields import Feature
 
 TOOL_CHOICE = "API reference: `tool_choice` and the legacy `function_call`."
 LEAD_IN_WORDS = 7  # as in "Let me look that up for you."
 CHOICE_IGNORED = re.compile(r"tool choice is \w+, but (the )?model (did not call|called)", re.I)
 PROSE_IN_ERROR = re.compile(rb'"failed_generation": ?"[^"]')
-ROOM_TO_THINK = 1024  # tokens
+REASONING_BUDGET_TOKENS = 1024
+
+tool_rule = partial(shared_rule, feature=Feature.TOOLS)
 
 
 def _first_calls(reply: Reply) -> Iterator[Call]:
@@ -25,44 +29,44 @@ def _first_calls(reply: Reply) -> Iterator[Call]:
 
 
 def _answered_in_prose(choice: Choice) -> bool:
-    """A choice with no call. If it was cut, its text must be more than a lead-in or a thought."""
+    """Returns whether a choice has no call and, if it was cut, more text than a lead-in."""
     if choice.calls:
         return False
     text = choice.text.strip()
     begun = text.startswith(("{", "[", "<", "`")) or CALL_MARKUP.search(text)
     prose = len(text.split()) > LEAD_IN_WORDS and not (begun or TEMPLATE_MARKUP.search(text))
-    return ran_to_its_end(choice) or (choice.finish_reason == "length" and prose)
+    return is_complete(choice) or (choice.finish_reason == "length" and prose)
 
 
-def _admits(reply: Reply) -> bool:
-    """Groq does not enforce a tool choice, but answers with an error when the model ignores it."""
-    cramped = (reply.asked.limit or ROOM_TO_THINK) < ROOM_TO_THINK
-    said = PROSE_IN_ERROR.search(reply.body)  # without it, thinking may have used up the limit
-    return bool(CHOICE_IGNORED.search(reply.error or "") and (said or not cramped))
+def _reports_ignored_choice(reply: Reply) -> bool:
+    """Returns whether an error says that the model ignored the tool choice, as Groq's do."""
+    has_low_limit = (reply.asked.limit or REASONING_BUDGET_TOKENS) < REASONING_BUDGET_TOKENS
+    has_prose = PROSE_IN_ERROR.search(reply.body)  # without it, thinking may have used up the limit
+    return bool(CHOICE_IGNORED.search(reply.error or "") and (has_prose or not has_low_limit))
 
 
-def _answered_or_admitted(reply: Reply) -> bool:
-    return scopes.chats(reply) or _admits(reply)
+def _chats_or_ignored_choices(reply: Reply) -> bool:
+    return scopes.chats(reply) or _reports_ignored_choice(reply)
 
 
 def _missing_calls(reply: Reply, wanted: str) -> Breaches:
     if reply.error is not None:
         yield expected(wanted, f"the error {show(reply.error)}")
     for choice in filter(_answered_in_prose, reply.choices):
-        came = f"no call, only the text {show(choice.text)}" if choice.text else "no call"
-        yield expected(wanted, came, choice.calls_place)
+        got = f"no call, only the text {show(choice.text)}" if choice.text else "no call"
+        yield expected(wanted, got, choice.calls_place)
 
 
 def _other_calls(reply: Reply, wanted: str) -> Breaches:
     names = reply.asked.tool_choice.names
     for choice in reply.choices if names is not None else ():
         for call in choice.calls:
-            cut = not ran_to_its_end(choice) and any(n.startswith(call.name) for n in names or ())
+            cut = not is_complete(choice) and any(n.startswith(call.name) for n in names or ())
             if call.name and call.name not in (names or ()) and not cut:
                 yield expected(wanted, f"a call to {show(call.name)}", call.name_place)
 
 
-@shared_rule(
+@tool_rule(
     "tool.offered",
     Level.MUST,
     evidence="API reference: `tool_choice` defaults to `none` without tools.",
@@ -75,34 +79,36 @@ def offered(reply: Reply) -> Breaches:
     params = reply.asked.params
     if not (params.get("tools") or params.get("functions")):
         for call in _first_calls(reply):
-            came = f"a call to {show(call.name)}"
-            yield expected("no tool call, since no tool was offered", came, call.place)
+            got = f"a call to {show(call.name)}"
+            yield expected("no tool call, since no tool was offered", got, call.place)
 
 
-@shared_rule(
+@tool_rule(
     "tool.choice-none",
     Level.MUST,
     evidence=TOOL_CHOICE,
     breaks="An agent that forbids tools to get its final answer never gets one.",
-    on=_answered_or_admitted,
+    on=_chats_or_ignored_choices,
     unless=["tool.offered"],
+    shows_ignored=[Feature.TOOL_CHOICE],
 )
 def choice_none(reply: Reply) -> Breaches:
     """`tool_choice: none` yields no call."""
     if reply.error is not None and reply.asked.tool_choice.mode == "none":
         yield expected('no tool call for tool_choice "none"', f"the error {show(reply.error)}")
     for call in _first_calls(reply) if reply.asked.tool_choice.mode == "none" else ():
-        came = f"a call to {show(call.name)}"
-        yield expected('no tool call for tool_choice "none"', came, call.place)
+        got = f"a call to {show(call.name)}"
+        yield expected('no tool call for tool_choice "none"', got, call.place)
 
 
-@shared_rule(
+@tool_rule(
     "tool.choice-required",
     Level.MUST,
     evidence=TOOL_CHOICE,
     breaks="`message.tool_calls[0]` raises TypeError.",
-    on=_answered_or_admitted,
+    on=_chats_or_ignored_choices,
     unless=LOST_CALL,
+    shows_ignored=[Feature.TOOL_CHOICE],
 )
 def choice_required(reply: Reply) -> Breaches:
     """`tool_choice: required` yields a call, not prose, even when the limit cuts it short."""
@@ -110,13 +116,14 @@ def choice_required(reply: Reply) -> Breaches:
         yield from _missing_calls(reply, f'a tool call for tool_choice "{reply.term("required")}"')
 
 
-@shared_rule(
+@tool_rule(
     "tool.choice-named",
     Level.MUST,
     evidence=TOOL_CHOICE,
     breaks="Extraction libraries, which force one function, get prose or another function's data.",
-    on=_answered_or_admitted,
+    on=_chats_or_ignored_choices,
     unless=[*LOST_CALL, "tool-stream.name-once"],
+    shows_ignored=[Feature.TOOL_CHOICE],
 )
 def choice_named(reply: Reply) -> Breaches:
     """A named `tool_choice` yields calls to that tool and no other."""
@@ -127,13 +134,14 @@ def choice_named(reply: Reply) -> Breaches:
         yield from _other_calls(reply, wanted)
 
 
-@shared_rule(
+@tool_rule(
     "tool.choice-allowed",
     Level.MUST,
     evidence="API reference: `allowed_tools`.",
     breaks="The model calls a tool that the caller had put out of reach.",
     on=scopes.chats_with_calls,
     unless=["tool-stream.name-once"],
+    shows_ignored=[Feature.TOOL_CHOICE],
 )
 def choice_allowed(reply: Reply) -> Breaches:
     """Under `allowed_tools`, only the tools listed there are called."""
@@ -143,13 +151,14 @@ def choice_allowed(reply: Reply) -> Breaches:
         yield from _other_calls(reply, f"only calls to the allowed_tools {allowed}")
 
 
-@shared_rule(
+@tool_rule(
     "tool.parallel-off",
     Level.MUST,
     evidence="API reference: `parallel_tool_calls`.",
     breaks="A caller that answers one call leaves the rest unanswered, and is refused next turn.",
     on=scopes.chats_with_calls,
     unless=[SPLIT_CALL],
+    shows_ignored=[Feature.PARALLEL_TOOLS],
 )
 def parallel_off(reply: Reply) -> Breaches:
     """`parallel_tool_calls: false` yields at most one call."""

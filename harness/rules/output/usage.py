@@ -1,30 +1,34 @@
-"""Usage: that the token counts come, and add up."""
+"""Checks that the token counts come, and add up."""
+
+from functools import partial
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Usage
 from llmconform.harness.results import Level, Place
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.causes import UNREAD_CHOICES, UNREAD_COUNTS
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import USAGE, Breaches, expected, shared_rule
+from llmconform.harness.rules.core.suppressors import UNREADABLE_CHOICES, UNREADABLE_COUNTS
 from llmconform.harness.rules.output.limits import fewest_tokens
-from llmconform.harness.rules.registry import Breaches, expected, shared_rule
 
 BREAKDOWNS = {
     "prompt_tokens": ("cached_tokens", "audio_tokens"),
     "completion_tokens": ("reasoning_tokens", "audio_tokens"),
 }
 
+usage_rule = partial(shared_rule, feature=USAGE)
+
 
 def _place(reply: Reply, usage: Usage, count: str) -> Place:
     return usage.place.at(reply.term(count))
 
 
-@shared_rule(
+@usage_rule(
     "usage.present",
     Level.SHOULD,
     evidence="Optional in the API reference; OpenAI always sends it.",
     breaks="`reply.usage.total_tokens` raises AttributeError.",
     on=scopes.generations,
-    unless=[UNREAD_COUNTS, UNREAD_CHOICES],
+    unless=[UNREADABLE_COUNTS, UNREADABLE_CHOICES],
 )
 def present(reply: Reply) -> Breaches:
     """A completion that is not streamed has `usage`."""
@@ -32,7 +36,7 @@ def present(reply: Reply) -> Breaches:
         yield expected("usage", "none", Place(path="usage"))
 
 
-@shared_rule(
+@usage_rule(
     "usage.nonzero",
     Level.MUST,
     evidence="OpenAI's recordings.",
@@ -52,13 +56,13 @@ def nonzero(reply: Reply) -> Breaches:
         yield expected(wanted, "0", _place(reply, usage, "completion_tokens"))
 
 
-@shared_rule(
+@usage_rule(
     "usage.sum",
     Level.MUST,
     evidence="API reference: `total_tokens`.",
     breaks="Budgets and bills are wrong.",
     on=scopes.answers,
-    unless=[UNREAD_COUNTS, "usage.nonzero"],
+    unless=[UNREADABLE_COUNTS, "usage.nonzero"],
 )
 def total(reply: Reply) -> Breaches:
     """`total_tokens` is the prompt tokens plus the completion tokens."""
@@ -70,7 +74,7 @@ def total(reply: Reply) -> Breaches:
             yield expected(wanted, str(usage.total_tokens), _place(reply, usage, "total_tokens"))
 
 
-@shared_rule(
+@usage_rule(
     "usage.breakdown",
     Level.MUST,
     evidence="API reference: the details are a breakdown of their count.",
@@ -91,32 +95,36 @@ def breakdown(reply: Reply) -> Breaches:
                 yield expected(wanted, str(usage.parts[path]), _place(reply, usage, path))
 
 
-@shared_rule(
+@usage_rule(
     "usage.covers-output",
     Level.SHOULD,
     evidence="OpenAI's recordings. A word takes at least one token in every common tokenizer.",
     breaks="Cost and throughput are understated, as when only one of `n` choices is counted.",
     on=scopes.generations,
-    unless=["usage.nonzero", UNREAD_COUNTS, "stream.text-incremental", "choice.no-echo-unasked"],
+    unless=[
+        "usage.nonzero",
+        UNREADABLE_COUNTS,
+        "stream.text-incremental",
+        "choice.no-echo-unasked",
+    ],
 )
 def covers_output(reply: Reply) -> Breaches:
     """`completion_tokens` is at least the number of words in all choices."""
     if reply.usage and (spent := reply.usage.completion_tokens):
         words = sum(fewest_tokens(reply, choice) for choice in reply.choices)
         if spent < words:
-            wanted = (
-                f"at least {words} {reply.term('completion_tokens')} for {words} words of output"
-            )
+            counted = reply.term("completion_tokens")
+            wanted = f"at least {words} {counted} for {words} words of output"
             yield expected(wanted, str(spent), _place(reply, reply.usage, "completion_tokens"))
 
 
-@shared_rule(
+@usage_rule(
     "usage.length-spends-limit",
     Level.SHOULD,
     evidence="OpenAI's recordings. It does not apply where the context window may have run out.",
     breaks="The caller raises a limit that was never reached, or takes a whole answer for cut.",
     on=scopes.generations,
-    unless=["usage.nonzero", UNREAD_COUNTS, "usage.covers-output", "usage.sum"],
+    unless=["usage.nonzero", UNREADABLE_COUNTS, "usage.covers-output", "usage.sum"],
 )
 def length_spends_limit(reply: Reply) -> Breaches:
     """Choices that finish with `length` have used the whole token limit."""
@@ -127,16 +135,13 @@ def length_spends_limit(reply: Reply) -> Breaches:
     if not (usage.completion_tokens or reply.reader.counts_cut_output):
         return
     each = (usage.prompt_tokens or 0) + usage.completion_tokens // len(reply.choices)
-    if usage.completion_tokens < limit * cut and not _could_be_a_window(each):
-        wanted = (
-            f"{limit * cut} {reply.term('completion_tokens')} for {reply.finish_phrase('length')}"
-        )
-        wanted += f" at the {reply.limit_phrase}"
-        yield expected(
-            wanted, str(usage.completion_tokens), _place(reply, usage, "completion_tokens")
-        )
+    if usage.completion_tokens < limit * cut and not _could_be_context_window(each):
+        counted, finish = reply.term("completion_tokens"), reply.finish_phrase("length")
+        wanted = f"{limit * cut} {counted} for {finish} at the {reply.limit_phrase}"
+        place = _place(reply, usage, "completion_tokens")
+        yield expected(wanted, str(usage.completion_tokens), place)
 
 
-def _could_be_a_window(tokens: int) -> bool:
-    """Context windows are multiples of 256 or 1,000, give or take a few special tokens."""
+def _could_be_context_window(tokens: int) -> bool:
+    """Returns whether the count is within a few special tokens of a multiple of 256 or 1,000."""
     return tokens > 200 and any((tokens + 8) % size <= 16 for size in (256, 1000))

@@ -1,31 +1,33 @@
-"""The finished response: its status, its items, and what it repeats of the request."""
-
-from collections.abc import Iterable
+"""Checks the finished response: its status, its items, and what it repeats of the request."""
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.response_items import CALL_TEXT
-from llmconform.harness.reply.responses import PENDING
+from llmconform.harness.reply.responses import CALL_TEXT, PENDING
 from llmconform.harness.results import Level, Place
-from llmconform.harness.rules import scopes
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import Breaches, CheckResult, declare, expected
+from llmconform.harness.rules.core.suppressors import JSON_RULES
 from llmconform.harness.rules.output.usage import nonzero
-from llmconform.harness.rules.registry import Breach, Breaches, expected
-from llmconform.harness.rules.responses.common import (
-    JSON_RULES,
+from llmconform.harness.rules.responses.scopes import (
     RECORDINGS,
     finished_responses,
-    reading,
+    reader_of,
     responses_rule,
 )
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import as_dict, as_float, as_int, as_str
 from llmconform.providers.dialects.responses.dialect import response_id
 
-ECHOED = (
-    *("instructions", "max_output_tokens", "metadata", "parallel_tool_calls"),
-    *("previous_response_id", "store", "temperature"),
+ECHOED_PARAMETERS = (
+    "instructions",
+    "max_output_tokens",
+    "metadata",
+    "parallel_tool_calls",
+    "previous_response_id",
+    "store",
+    "temperature",
 )
-SETTLED = ("message", "function_call")
+ITEMS_WITH_STATUS = ("message", "function_call")
 
 
 @responses_rule(
@@ -39,12 +41,11 @@ SETTLED = ("message", "function_call")
 def status(reply: Reply) -> Breaches:
     """A response ends `completed`, `incomplete` with a reason, or `failed` with an error, and has
     neither a reason nor an error otherwise. Only one in the background may be pending."""
-    response, place = reading(reply).response
+    response, place = reader_of(reply).response
     sent = response.get("status")
-    if sent is None or (sent in PENDING and not reading(reply).may_be_pending):
-        yield expected(
-            'the status "completed", "incomplete" or "failed"', show(sent), place.at("status")
-        )
+    if sent is None or (sent in PENDING and not reader_of(reply).may_be_pending):
+        wanted = 'the status "completed", "incomplete" or "failed"'
+        yield expected(wanted, show(sent), place.at("status"))
     reason = as_dict(response.get("incomplete_details")).get("reason")
     for key, value, when in (
         ("incomplete_details", reason, "incomplete"),
@@ -66,7 +67,7 @@ def status(reply: Reply) -> Breaches:
 )
 def not_failed(reply: Reply) -> Breaches:
     """A response that is not streamed does not have the status `failed`."""
-    if reading(reply).response.json.get("status") == "failed":
+    if reader_of(reply).response.json.get("status") == "failed":
         yield expected("an answer", f"a failed response: {show(reply.error)}", Place(path="status"))
 
 
@@ -81,13 +82,12 @@ def not_failed(reply: Reply) -> Breaches:
 def item_ids(reply: Reply) -> Breaches:
     """Every output item has an `id` of its own."""
     seen = set()
-    for item, place in reading(reply).items:
+    for item, place in reader_of(reply).items:
         name = as_str(item.get("id"))
         if not name or name in seen:
-            came = f"{show(name)} again" if name else show(item.get("id"))
-            yield expected(
-                f"an id of its own for the {as_str(item.get('type'))} item", came, place.at("id")
-            )
+            got = f"{show(name)} again" if name else show(item.get("id"))
+            wanted = f"an id of its own for the {as_str(item.get('type'))} item"
+            yield expected(wanted, got, place.at("id"))
         seen.add(name)
 
 
@@ -102,11 +102,11 @@ def item_ids(reply: Reply) -> Breaches:
 def item_status(reply: Reply) -> Breaches:
     """The messages and function calls of a completed response are `completed`, and one that ends
     an incomplete response is `incomplete`."""
-    read = reading(reply)
-    ending = read.response.json.get("status")
-    judged = {"completed": read.output, "incomplete": read.output[-1:]}.get(as_str(ending), [])
+    reader = reader_of(reply)
+    ending = reader.response.json.get("status")
+    judged = {"completed": reader.output, "incomplete": reader.output[-1:]}.get(as_str(ending), [])
     for item, place in judged:
-        if item.get("type") in SETTLED and item.get("status") != ending:
+        if item.get("type") in ITEMS_WITH_STATUS and item.get("status") != ending:
             wanted = f"a {item['type']} with the status {show(ending)}, like its response"
             yield expected(wanted, show(item.get("status")), place.at("status"))
 
@@ -121,22 +121,24 @@ def item_status(reply: Reply) -> Breaches:
 def echo_values(reply: Reply) -> Breaches:
     """The instructions, token limit, temperature, metadata, `store`, `parallel_tool_calls` and
     `previous_response_id` of a request come back as they were sent."""
-    response, place = reading(reply).response
-    for key in ECHOED:
-        sent, came = reply.request.params.get(key), response.get(key)
-        if sent not in (None, "", {}) and not _alike(sent, came):
-            found = show(came) if key in response else "no such key"
+    response, place = reader_of(reply).response
+    for key in ECHOED_PARAMETERS:
+        sent, got = reply.request.params.get(key), response.get(key)
+        if sent not in (None, "", {}) and not _is_same_value(sent, got):
+            found = show(got) if key in response else "no such key"
             yield expected(f"{key} to come back as {show(sent)}", found, place.at(key))
 
 
-def _alike(sent: object, came: object) -> bool:
-    """A server may hold a temperature in single precision."""
-    if isinstance(sent, dict) and isinstance(came, dict):
-        return sent.keys() == came.keys() and all(_alike(sent[key], came[key]) for key in sent)
-    if set(as_str(sent)) == set(as_str(came)) == {"*"}:
+def _is_same_value(sent: object, got: object) -> bool:
+    """Compares two values, allowing for a temperature that is held in single precision."""
+    if isinstance(sent, dict) and isinstance(got, dict):
+        return sent.keys() == got.keys() and all(
+            _is_same_value(sent[key], got[key]) for key in sent
+        )
+    if set(as_str(sent)) == set(as_str(got)) == {"*"}:
         return True  # a credential's mask is longer where the server escaped it
-    first, second = as_float(sent), as_float(came)
-    return sent == came if first is None or second is None else abs(first - second) < 1e-6
+    first, second = as_float(sent), as_float(got)
+    return sent == got if first is None or second is None else abs(first - second) < 1e-6
 
 
 @responses_rule(
@@ -147,7 +149,7 @@ def _alike(sent: object, came: object) -> bool:
     on=scopes.generations,
     explains=["usage.sum", "usage.breakdown", "usage.covers-output"],
 )
-def usage_nonzero(reply: Reply) -> Iterable[Breach | str] | Breach | None:
+def usage_nonzero(reply: Reply) -> CheckResult:
     """A completed response counts some input and, if it has output, some of that."""
     return None if reply.finish_reason == "length" else nonzero(reply)
 
@@ -164,10 +166,10 @@ def call_kind(reply: Reply) -> Breaches:
     """A `function` tool is called by a `function_call`, and a `custom` one by a
     `custom_tool_call`."""
     for call in reply.calls:
-        if (tool := reading(reply).tools.get(call.name)) and tool.custom != call.custom:
-            wanted, came = sorted(CALL_TEXT, reverse=call.custom)
+        if (tool := reader_of(reply).tools.get(call.name)) and tool.custom != call.custom:
+            wanted, got = sorted(CALL_TEXT, reverse=call.custom)
             about = f"for the {tool.definition['type']} tool {show(call.name)}"
-            yield expected(f"a {wanted} {about}", f"a {came}", call.place.at("type"))
+            yield expected(f"a {wanted} {about}", f"a {got}", call.place.at("type"))
 
 
 @responses_rule(
@@ -180,22 +182,22 @@ def call_kind(reply: Reply) -> Breaches:
 )
 def call_namespace(reply: Reply) -> Breaches:
     """A call to a tool inside a namespace has that `namespace`, and the tool's bare name."""
-    read = reading(reply)
+    reader = reader_of(reply)
     spellings: dict[str, set[tuple[str, str]]] = {}
-    for tool in read.tools.values():
+    for tool in reader.tools.values():
         joined = (
             f"{tool.namespace}{joint}{tool.name}" for joint in ("", ".", "_", "__", "/", "::")
         )
         for spelling in (tool.name, *joined) if tool.namespace else (tool.name,):
             spellings.setdefault(spelling, set()).add((tool.namespace, tool.name))
-    for item, place in read.items:
+    for item, place in reader.items:
         sent = (as_str(item.get("namespace")), as_str(item.get("name")))
         meant = spellings.get(sent[1], set()) if item.get("type") in tuple(CALL_TEXT) else set()
         if meant and sent not in meant and all(namespace for namespace, _ in meant):
             namespace, name = min(meant)
             wanted = f"the namespace {show(namespace)} and the name {show(name)}"
-            came = f"{show(item.get('namespace'))} and {show(sent[1])}"
-            yield expected(wanted, came, place.at("namespace"))
+            got = f"{show(item.get('namespace'))} and {show(sent[1])}"
+            yield expected(wanted, got, place.at("namespace"))
 
 
 @responses_rule(
@@ -208,7 +210,7 @@ def call_namespace(reply: Reply) -> Breaches:
 def retrieved_id(reply: Reply) -> Breaches:
     """`GET /responses/ID` returns the response with that id."""
     if reply.endpoint is Endpoint.STORED_RESPONSE and reply.id != response_id(reply.request):
-        place = reading(reply).response.place.at("id")
+        place = reader_of(reply).response.place.at("id")
         yield expected(f"the id {show(response_id(reply.request))}", show(reply.id), place)
 
 
@@ -224,3 +226,28 @@ def count_shape(reply: Reply) -> Breaches:
     count = as_dict(reply.json).get("input_tokens")
     if reply.endpoint is Endpoint.RESPONSE_TOKENS and (as_int(count) or 0) < 1:
         yield expected("a positive input_tokens", show(count), Place(path="input_tokens"))
+
+
+declare(
+    "responses.history-kept",
+    Level.MUST,
+    "What `previous_response_id` or an `item_reference` refers to reaches the model, unless the "
+    "request is refused.",
+    evidence="API reference: conversation state. Token counts tell the server from the model.",
+    breaks="The model silently forgets the conversation at every turn.",
+)
+declare(
+    "responses.retrieved-whole",
+    Level.MUST,
+    "A stored response that can be retrieved has the output that it had when it was made.",
+    evidence="API reference: get a model response.",
+    breaks="A client that polls for its answer, or reloads a conversation, gets another one.",
+)
+declare(
+    "responses.count-agrees",
+    Level.SHOULD,
+    "`/responses/input_tokens` counts a request, tools and instructions included, within a tenth "
+    "of what its usage then says.",
+    evidence="API reference: get input token counts.",
+    breaks="A client that plans its context by the count overflows it.",
+)

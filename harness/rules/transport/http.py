@@ -1,11 +1,11 @@
-"""HTTP: whether a request was served, and in the form that it asked for."""
+"""Checks that a request was served, and in the form that it asked for."""
 
 from llmconform.harness.quoting import json_problem, show
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.stream import read_stream
+from llmconform.harness.reply.body import read_stream
 from llmconform.harness.results import Level, Place
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.registry import Breach, Breaches, expected, shared_rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import Breach, Breaches, expected, shared_rule
 from llmconform.providers.core.exchange import Expect, Read
 
 
@@ -36,8 +36,8 @@ def stream_honoured(reply: Reply) -> Breaches:
     if reply.streamed and not reply.request.streamed:
         yield expected("one JSON body, since stream was not true", "an event stream")
     if reply.request.streamed and not reply.streamed and reply.exchange.failure is None:
-        came = "one plain JSON body" if reply.json is not None else f"the body {opening(reply)}"
-        yield expected("an event stream for stream=true", came)
+        got = "one plain JSON body" if reply.json is not None else f"the body {quoted_body(reply)}"
+        yield expected("an event stream for stream=true", got)
 
 
 @shared_rule(
@@ -52,8 +52,8 @@ def json_body(reply: Reply) -> Breaches:
     """A successful reply that is not streamed is one JSON object."""
     if not isinstance(reply.json, dict):
         problem = json_problem(reply.body.decode(errors="replace"))
-        came = f"a body that is not JSON: {problem}" if problem else opening(reply)
-        yield expected("a JSON object", came)
+        got = f"a body that is not JSON: {problem}" if problem else quoted_body(reply)
+        yield expected("a JSON object", got)
 
 
 @shared_rule(
@@ -79,8 +79,8 @@ def json_content_type(reply: Reply) -> Breaches:
 def no_error_in_200(reply: Reply) -> Breaches:
     """An error that is known before the reply begins is not sent with a successful status."""
     if reply.error is not None:
-        came = f"HTTP {reply.status} with the error {show(reply.error)}"
-        yield expected("a 4xx or 5xx status for an error body", came, Place(path="error"))
+        got = f"HTTP {reply.status} with the error {show(reply.error)}"
+        yield expected("a 4xx or 5xx status for an error body", got, Place(path="error"))
 
 
 @shared_rule(
@@ -98,9 +98,9 @@ def utf8(reply: Reply) -> Breaches:
         if error.reason == "unexpected end of data" and not reply.whole:
             return  # the bytes stopped within a character
         before = read_stream([Read(None, reply.body[: error.start])]).events
-        came = f"the bytes {reply.body[error.start : error.start + 4].hex(' ')}"
+        got = f"the bytes {reply.body[error.start : error.start + 4].hex(' ')}"
         place = Place(len(before) + 1 if reply.streamed else None)
-        yield expected("valid UTF-8", f"{came} at offset {error.start}", place)
+        yield expected("valid UTF-8", f"{got} at offset {error.start}", place)
 
 
 @shared_rule(
@@ -126,5 +126,5 @@ def mislabelled(reply: Reply, wanted: str) -> Breaches:
         yield expected(f"content-type {wanted}", show(reply.media_type or None))
 
 
-def opening(reply: Reply) -> str:
+def quoted_body(reply: Reply) -> str:
     return show(reply.body[:400].decode(errors="replace"))

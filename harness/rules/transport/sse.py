@@ -1,22 +1,24 @@
-"""Server-sent events: the framing of a stream, from its label to its last line."""
+"""Checks the framing of server-sent events, from the content type to the last line."""
 
 import codecs
+from functools import partial
 
 from llmconform.harness.quoting import json_problem, show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Place
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import STREAMING, Breaches, expected, shared_rule
 from llmconform.harness.rules.transport.http import mislabelled
 from llmconform.providers.http.sse import Line
 
+sse_rule = partial(shared_rule, on=scopes.streams, feature=STREAMING)
 
-@shared_rule(
+
+@sse_rule(
     "sse.content-type",
     Level.MUST,
     evidence="The WHATWG standard, and the API reference.",
     breaks="EventSource clients refuse the stream, and proxies buffer it.",
-    on=scopes.streams,
     unless=["http.stream-honoured"],
 )
 def content_type(reply: Reply) -> Breaches:
@@ -24,42 +26,39 @@ def content_type(reply: Reply) -> Breaches:
     yield from mislabelled(reply, "text/event-stream")
 
 
-@shared_rule(
+@sse_rule(
     "sse.json",
     Level.MUST,
     evidence="API reference; the SDK parses every payload.",
     breaks="The SDK raises JSONDecodeError in mid-stream.",
-    on=scopes.streams,
 )
 def json_payloads(reply: Reply) -> Breaches:
     """Every data payload except `[DONE]` is one JSON object."""
     for event in reply.events:
         if not (isinstance(event.json, dict) or event.done or event.name == "error"):
             problem = json_problem(event.data)
-            came = f"data that is not JSON: {problem}" if problem else show(event.json)
-            yield expected("a JSON object or [DONE]", came, Place(event.number))
+            got = f"data that is not JSON: {problem}" if problem else show(event.json)
+            yield expected("a JSON object or [DONE]", got, Place(event.number))
 
 
-@shared_rule(
+@sse_rule(
     "sse.blank-line-between",
     Level.MUST,
     evidence="The WHATWG standard: only a blank line ends an event.",
     breaks="Payloads merge into one event, so the SDK raises JSONDecodeError or sees nothing.",
-    on=scopes.streams,
 )
 def blank_line_between(reply: Reply) -> Breaches:
     """A blank line separates each payload from the next."""
-    if reply.stream.glued:
-        came = "the next data line straight after"
-        yield expected("a blank line between events", came, Place(reply.stream.glued))
+    if reply.stream.first_unseparated:
+        got = "the next data line straight after"
+        yield expected("a blank line between events", got, Place(reply.stream.first_unseparated))
 
 
-@shared_rule(
+@sse_rule(
     "sse.final-blank-line",
     Level.MUST,
     evidence="The WHATWG standard: an unfinished event is discarded.",
     breaks="The last event is silently lost.",
-    on=scopes.streams,
     unless=["sse.blank-line-between"],
 )
 def final_blank_line(reply: Reply) -> Breaches:
@@ -70,41 +69,38 @@ def final_blank_line(reply: Reply) -> Breaches:
         yield expected(wanted, "the end of the body", Place(last.number))
 
 
-@shared_rule(
+@sse_rule(
     "sse.known-fields",
     Level.MUST,
     evidence="The WHATWG standard: a line with any other field name is ignored.",
     breaks="What the line carried never reaches the caller: an error looks like a normal end.",
-    on=scopes.streams,
 )
 def known_fields(reply: Reply) -> Breaches:
     """Every line is blank, a comment, or a `data`, `event`, `id` or `retry` field."""
-    for line in reply.stream.stray_lines:
-        came = f"the unknown SSE field {show(line.field)}, which clients skip: {quoted_line(line)}"
-        yield expected("each payload or error in a data: line", came, Place(line.after + 1))
+    for line in reply.stream.unknown_lines:
+        got = f"the unknown SSE field {show(line.field)}, which clients skip: {quoted_line(line)}"
+        yield expected("each payload or error in a data: line", got, Place(line.after + 1))
 
 
-@shared_rule(
+@sse_rule(
     "sse.no-inband-error",
     Level.SHOULD,
     evidence="No OpenAI recording has one. The framing is legal, but the request failed.",
     breaks="The SDK raises APIError in mid-stream, and does not retry.",
-    on=scopes.streams,
     unless=["http.request-served"],
 )
 def no_inband_error(reply: Reply) -> Breaches:
     """A stream that began with a successful status does not end in an error."""
     if event := reply.error_event:
-        came = f"an error after HTTP {reply.status}: {show(reply.error)}"
-        yield expected("the stream to finish", came, Place(event.number))
+        got = f"an error after HTTP {reply.status}: {show(reply.error)}"
+        yield expected("the stream to finish", got, Place(event.number))
 
 
-@shared_rule(
+@sse_rule(
     "sse.no-byte-order-mark",
     Level.INFO,
     evidence="The WHATWG standard allows one; OpenAI sends none.",
     breaks="The Python SDK loses the first line.",
-    on=scopes.streams,
 )
 def no_byte_order_mark(reply: Reply) -> Breaches:
     """A stream does not begin with a byte order mark."""

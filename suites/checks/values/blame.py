@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Outcome
-from llmconform.harness.rules.output.logprobs import spelled
+from llmconform.harness.rules.output.logprobs import logprobs_text
 from llmconform.harness.sending.capabilities import thought
 from llmconform.providers.core.jsonvalues import Json, as_dict, parse_json
 from llmconform.suites.checks.prompt_delivery import PADDING_WORDS
@@ -102,7 +102,7 @@ class Inquiry:
         scored = await self.travel(self.route, trip.sent, trip.sent, logprobs=True)
         if not (scored and self.shows_damage(scored)):
             return False
-        name, wrote = self.damage.field, spelled(scored.reply.choices[0])
+        name, wrote = self.damage.field, logprobs_text(scored.reply.choices[0])
         if not self.route.has_schema:
             return trip.sent[name] in wrote
         pair = dumped({name: trip.sent[name]})[1:-1]

@@ -52,11 +52,11 @@ def client_of(*steps, optional=False):
         (ApiError("Your credit balance is too low."), {}, "error"),
     ],
 )
-async def test_an_excuse_must_fit_the_request(error, params, expected):
+async def test_an_error_that_blames_the_request_must_fit_the_request(error, params, expected):
     assert await verdict(lambda client: client.chat("Hi.", **params), client_of(error)) == expected
 
 
-async def test_an_excused_request_still_counts_as_unanswered():
+async def test_a_filtered_request_still_counts_as_unanswered():
     client = client_of(ApiError("Filtered.", code="content_filter"))
     await verdict(lambda client: client.chat("Hi."), client)
     assert [answer.opening for answer in answers_in(owed(client.log.replies))] == [""]

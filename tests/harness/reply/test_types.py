@@ -57,7 +57,7 @@ def test_without_the_sdk_the_snapshot_stands(stale):
         ({"index": 0}, [("type",)]),
     ],
 )
-def test_a_growing_union_is_told_apart_by_type(stale, value, wrong):
+def test_an_extensible_union_is_told_apart_by_type(stale, value, wrong):
     snapshot = Snapshot(stale, "pydantic", [f"{__name__}:Happening"])
-    shape = ShapeBuilder(snapshot, growing=True).root("Happening")
+    shape = ShapeBuilder(snapshot, extensible=True).root("Happening")
     assert [path for path, _, _ in shape.walk(value, ())] == wrong

@@ -69,7 +69,7 @@ def choice(content=TEXT, finish="stop", index=0, logprobs=None, **message):
 
 
 def chat(*choices, top=None, **params):
-    """`top` changes the body's top-level fields, and `params` go in the request."""
+    """Builds a plain reply. `top` changes its top-level fields, and `params` go in the request."""
     body = envelope("chat.completion", choices=list(choices or [choice()]), usage=usage())
     return respond(ask(**params), fields(body, top or {}))
 
@@ -114,11 +114,13 @@ def usage_chunk(**changes):
     return envelope("chat.completion.chunk", **{"choices": [], "usage": usage()} | changes)
 
 
-OPEN, SAY, STOP = chunk(role="assistant", content=""), chunk(content=TEXT), chunk("stop")
+OPEN = chunk(role="assistant", content="")
+SAY = chunk(content=TEXT)
+STOP = chunk("stop")
 
 
 def stream(*events, end=DONE, **params):
-    """An event is a payload, or a string to send as it is."""
+    """Builds a stream. An event is a payload, or a string to send as it is."""
     lines = (
         event if isinstance(event, str) else f"data: {json.dumps(event)}\n\n"
         for event in events or (OPEN, SAY, STOP)

@@ -1,4 +1,4 @@
-"""For each rule that judges one exchange: exchanges that break it and no other."""
+"""Maps each rule that judges one exchange to exchanges that break it and no other."""
 
 from tests.harness.rules import faulty_content, faulty_framing, faulty_responses, faulty_tools
 from tests.harness.rules.gateway import pairs

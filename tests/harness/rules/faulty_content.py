@@ -1,4 +1,4 @@
-"""For each rule about what a reply holds: exchanges that break it and no other."""
+"""Exchanges that each break one rule about what a reply holds, and no other."""
 
 from llmconform.providers.core.exchange import Request
 from tests.harness.rules.build import (

@@ -1,4 +1,4 @@
-"""For each rule about HTTP, SSE, chunk order and errors: exchanges that break it and no other."""
+"""Exchanges that each break one rule about HTTP, SSE, chunk order or errors, and no other."""
 
 from dataclasses import replace
 

@@ -31,7 +31,10 @@ def call(writer, name="tide", *fragments):
 
 
 def written(edit=None, *, output=(say,), reason="stop", stream=False, **params):
-    """`edit` gets the response or, of a stream, the events, which are then numbered afresh."""
+    """Builds an exchange.
+
+    `edit` gets the response or the events, which are then numbered afresh.
+    """
     request = Request("/responses", {"model": "m", "input": "Hi.", "stream": stream, **params})
     writer = ResponseWriter(request, "m", client_tools(request.body))
     payloads = writer.hold()

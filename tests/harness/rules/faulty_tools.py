@@ -1,4 +1,4 @@
-"""For each rule about tool calls: exchanges that break it and no other."""
+"""Exchanges that each break one rule about tool calls, and no other."""
 
 import json
 

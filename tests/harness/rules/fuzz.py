@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
-from llmconform.harness.rules.registry import LONGEST_MESSAGE
+from llmconform.harness.rules.core.registry import MAX_MESSAGE_CHARACTERS
 
 ODD_VALUES = [
     None,
@@ -33,7 +33,7 @@ json_values = st.recursive(
 
 
 def judged(exchange, sdk=False):
-    """Also reads what no rule does, and checks that each finding can be stored and shown."""
+    """Returns the findings, after reading what no rule does and checking that each can be shown."""
     reply = Reply(exchange)
     assert isinstance(reply.text, str)
     assert len(reply.output_times) <= len(reply.events)
@@ -42,12 +42,12 @@ def judged(exchange, sdk=False):
     for finding in findings:
         text = finding.message + (finding.sdk or "")
         assert len(text.encode().decode().splitlines()) == 1
-        assert len(finding.message) <= LONGEST_MESSAGE
+        assert len(finding.message) <= MAX_MESSAGE_CHARACTERS
     return findings
 
 
 def mutants(value, replacement):
-    """`value` with each of its parts in turn replaced."""
+    """Yields `value` with each of its parts in turn replaced."""
     yield replacement
     if isinstance(value, dict):
         for key in value:

@@ -41,7 +41,10 @@ LEGAL = {
         b.OPEN, b.SAY | {"usage": b.usage()}, b.STOP, b.usage_chunk(), continuous_usage_stats=True
     ),
     "moderation-after-usage": b.counted(
-        *(b.OPEN, b.SAY, b.STOP, b.usage_chunk()),
+        b.OPEN,
+        b.SAY,
+        b.STOP,
+        b.usage_chunk(),
         b.usage_chunk(usage=None, moderation={"input": MODERATION, "output": MODERATION}),
     ),
     "audio-stream": b.stream(

@@ -1,8 +1,13 @@
+import runpy
 from graphlib import TopologicalSorter
+from pathlib import Path
 
 import pytest
 
+from llmconform.harness import rules
 from llmconform.harness.rules import RULES
+from llmconform.harness.rules.core import registry
+from llmconform.harness.rules.core.registry import suppressors_of
 from tests.harness.rules.faulty import FAULTY
 from tests.providers.scripted.matrix import MATRIX
 from tests.support.commands import llmconform, summary_of
@@ -42,6 +47,21 @@ def test_every_rule_explains_itself():
         assert all((rule.statement, rule.evidence, rule.breaks)), rule.id
 
 
-def test_rules_step_back_only_for_rules_that_exist_and_never_in_a_circle():
-    better_causes = {rule.id: [cause.rule for cause in rule.unless] for rule in RULES.values()}
-    assert set(TopologicalSorter(better_causes).static_order()) == set(RULES)
+def test_rules_suppress_only_rules_that_exist_and_never_in_a_circle():
+    assert {id for rule in RULES.values() for id in rule.explains} <= set(RULES)
+    suppressors = {id: [other.rule for other in suppressors_of(id)] for id in RULES}
+    assert set(TopologicalSorter(suppressors).static_order()) == set(RULES)
+
+
+def test_every_module_that_registers_rules_is_listed_and_they_register_in_that_order(monkeypatch):
+    folder, registered = Path(rules.__file__).parent, {}
+    for file in set(folder.rglob("*.py")) - {folder / "__init__.py"}:
+        added = []
+        monkeypatch.setattr(registry, "_add", added.append)
+        runpy.run_path(str(file))
+        if added:
+            name = ".".join(file.relative_to(folder).with_suffix("").parts)
+            registered[name] = [rule.id for rule in added]
+    assert set(registered) == set(rules.RULE_MODULES)
+    in_order = [id for name in rules.RULE_MODULES for id in registered[name]]
+    assert in_order == list(rules.BUILT_IN_RULES)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmconform.harness.reply import Reply, stream
+from llmconform.harness.reply import Reply
 from llmconform.providers.core.exchange import Read
 from tests.data.faults.corpus import every_exchange
 from tests.harness.rules import build as b
@@ -132,7 +132,7 @@ def test_a_hostile_reply_is_judged_in_little_memory(exchange, rule):
 
 
 def test_a_flood_of_events_is_read_only_so_far(monkeypatch):
-    monkeypatch.setattr(stream, "MAX_EVENTS", 100)
+    monkeypatch.setattr("llmconform.harness.reply.body.MAX_EVENTS", 100)
     reply = Reply(b.stream("data: 1\n\n" * 50_000))
     assert not reply.served
     assert len(reply.events) < 10_000

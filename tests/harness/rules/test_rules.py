@@ -1,15 +1,13 @@
 import pytest
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.rules import judge, scopes
+from llmconform.harness.rules import judge
 from llmconform.harness.rules.judging import judge_each
-from llmconform.harness.rules.sdk.helpers import replay
 from tests.harness.rules import faulty_responses
-from tests.harness.rules.build import ABSENT, broken, fragments, head, more, saying
+from tests.harness.rules.build import broken, fragments, head, more
 from tests.harness.rules.faulty import FAULTY
 from tests.harness.rules.legal import LEGAL
 
-CHATS = {name for name, exchange in LEGAL.items() if scopes.chats(Reply(exchange))}
 EXAMPLES = [
     pytest.param(rule, exchange, id=f"{rule}-{number}")
     for rule, exchanges in FAULTY.items()
@@ -33,7 +31,7 @@ def test_replies_judged_together_get_the_findings_that_each_gets_alone():
     assert judge_each(map(Reply, exchanges), sdk=False) == alone
 
 
-def test_two_faults_are_both_reported_worst_first_and_each_with_its_own_symptom():
+def test_two_faults_are_both_reported_worst_first_and_each_with_its_own_sdk_quote():
     exchange = fragments(head(), more(id="call_1"), head(1, "null", id="call_2"))
     repeated, empty = judge(Reply(exchange))
     assert (repeated.rule, repeated.level) == ("tool-stream.id-once", "must")
@@ -41,25 +39,6 @@ def test_two_faults_are_both_reported_worst_first_and_each_with_its_own_symptom(
     assert repeated.exchange == exchange.id
     assert repeated.sdk == 'silently returns a call with the id "call_1call_1"'
     assert (empty.rule, empty.sdk) == ("tool.arguments-not-empty", None)
-
-
-def test_the_sdk_is_quoted_on_a_fault_in_the_middle_of_a_long_stream():
-    filler = [more(" ")] * 500
-    exchange = fragments(head(), *filler, more(function=ABSENT), *filler, more())
-    [finding] = judge(Reply(exchange))
-    assert finding.event == 503
-    assert finding.sdk == "raises AssertionError: assert tool_call_delta.function is not None"
-
-
-def test_the_sdks_refusal_to_parse_a_cut_answer_is_not_blamed_on_a_finding():
-    [finding] = judge(Reply(saying("<think>", finish="length")))
-    assert finding.sdk is None
-
-
-@pytest.mark.parametrize("name", sorted(CHATS - {"streamed-custom-call"}))
-def test_the_sdk_reads_a_legal_reply(name):
-    reply = Reply(LEGAL[name])
-    assert (replay(reply).completion.choices[0].message.content or "") == reply.text
 
 
 @pytest.mark.parametrize("name", faulty_responses.LEGAL)

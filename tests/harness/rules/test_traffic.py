@@ -1,4 +1,4 @@
-"""The rules against real recordings."""
+"""Runs the rules on real recordings."""
 
 from collections import Counter
 

@@ -39,7 +39,7 @@ def across(client, *upstream, **fields):
 
 
 def asked(sent, arrived):
-    """The parameters on each side. The reply is cut short, so that it suits any request."""
+    """Builds a pair with these parameters on each side, and a cut reply that suits any request."""
     reply = choice(finish="content_filter")
     return across(chat(reply, **sent), chat(reply, **arrived))
 

@@ -22,8 +22,14 @@ WORDS = [
     "text",
     "tool_calls",
     "arguments",
+    "tool",
+    "user",
+    "response_format",
+    "json_schema",
+    "parameters",
+    "properties",
+    "stop",
 ]
-WORDS += ["tool", "user", "response_format", "json_schema", "parameters", "properties", "stop"]
 ANY_JSON = st.recursive(
     st.sampled_from([None, True, 0, 1.5, *WORDS]),
     lambda inner: (

@@ -1,4 +1,4 @@
-"""Which replies a rule applies to."""
+"""Selects the replies that a rule applies to. Each function is a value for a rule's `on`."""
 
 from llmconform.harness.reply import Reply
 from llmconform.providers.core.exchange import Endpoint, Expect
@@ -9,12 +9,12 @@ def every(reply: Reply) -> bool:
 
 
 def successes(reply: Reply) -> bool:
-    """A 2xx from an API that the rules know, however it went on."""
+    """Selects a 2xx from an API that the rules know, however it went on."""
     return reply.successful and reply.endpoint is not None
 
 
 def plain_successes(reply: Reply) -> bool:
-    """Those that came to their end and are not streams."""
+    """Selects successes that are not streams, and that came to their end."""
     return successes(reply) and not reply.streamed and reply.exchange.failure is None
 
 
@@ -27,17 +27,17 @@ def chat_streams(reply: Reply) -> bool:
 
 
 def answers(reply: Reply) -> bool:
-    """A whole reply from an API that the rules know. An invalid request has no right answer."""
+    """Selects whole replies from a known API, unless the request was invalid on purpose."""
     invalid = reply.exchange.expect is Expect.REFUSED
     return reply.endpoint is not None and reply.whole and not invalid
 
 
 def generations(reply: Reply) -> bool:
-    """A whole reply from a model, whose output could be read."""
+    """Selects whole replies from a model, whose output could be read."""
     if not reply.reader.generates or not answers(reply):
         return False
-    said = any(choice.deltas for choice in reply.choices)
-    return said or not any(map(reply.reader.hides_output, reply.mismatches))
+    has_output = any(choice.deltas for choice in reply.choices)
+    return has_output or not any(m.field in reply.reader.output_fields for m in reply.mismatches)
 
 
 def chats(reply: Reply) -> bool:
@@ -45,15 +45,11 @@ def chats(reply: Reply) -> bool:
 
 
 def chats_with_calls(reply: Reply) -> bool:
-    return _has_calls(reply) and chats(reply)
+    return bool(reply.all_calls) and chats(reply)
 
 
 def streams_with_calls(reply: Reply) -> bool:
-    return _has_calls(reply) and chat_streams(reply)
-
-
-def _has_calls(reply: Reply) -> bool:
-    return any(choice.calls for choice in reply.choices)
+    return bool(reply.all_calls) and chat_streams(reply)
 
 
 def streamed_generations(reply: Reply) -> bool:
@@ -69,7 +65,7 @@ def models(reply: Reply) -> bool:
 
 
 def errors(reply: Reply) -> bool:
-    """A 4xx or 5xx, unless it may only mean that an optional feature is missing."""
+    """Selects a 4xx or 5xx, unless it may only mean that an optional feature is missing."""
     if reply.endpoint is None or (reply.status or 0) < 400 or reply.exchange.failure:
         return False
     missing = (501,) if reply.endpoint is Endpoint.CHAT else (404, 405, 501)

@@ -1,23 +1,26 @@
-"""Models: the list, and a single entry of it."""
+"""Checks the list of models, and a single entry of it."""
 
+from functools import partial
 from urllib.parse import unquote
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.types.chat import is_listing
 from llmconform.harness.results import Level, Place
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.causes import wrong_field
-from llmconform.harness.rules.registry import Breaches, expected, rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import Breaches, expected, rule
+from llmconform.harness.rules.core.suppressors import wrong_field
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, as_str
 
+models_rule = partial(rule, on=scopes.models, feature=Feature.MODELS)
 
-@rule(
+
+@models_rule(
     "models.unique",
     Level.SHOULD,
     evidence="OpenAI's recordings.",
     breaks="Model pickers show an entry twice, or raise on the repeated key.",
-    on=scopes.models,
 )
 def unique(reply: Reply) -> Breaches:
     """No model id is listed twice."""
@@ -29,12 +32,11 @@ def unique(reply: Reply) -> Breaches:
         seen.add(name)
 
 
-@rule(
+@models_rule(
     "models.retrieve",
     Level.MUST,
     evidence="API reference: retrieve model.",
     breaks="The caller is told that a model exists, or what it is, on another model's word.",
-    on=scopes.models,
     unless=[wrong_field("schema.envelope", "id")],
 )
 def retrieve(reply: Reply) -> Breaches:

@@ -1,20 +1,24 @@
-"""Embeddings: one usable vector for each input, in the form that was asked for."""
+"""Checks that each input gets one usable vector, in the form that was asked for."""
 
 import math
+from functools import partial
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.embeddings import decode_vector
+from llmconform.harness.reply.output import decode_vector
 from llmconform.harness.results import Level, Place
-from llmconform.harness.rules import scopes
-from llmconform.harness.rules.causes import wrong_field
-from llmconform.harness.rules.registry import Breaches, Cause, expected, rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import Breaches, Suppressor, expected, rule
+from llmconform.harness.rules.core.suppressors import wrong_field
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_int, as_str
 
-UNREAD_VECTOR = wrong_field("schema.entries", "data", "embedding")
-UNREADABLE: list[str | Cause] = [UNREAD_VECTOR, "embeddings.encoding"]
-NORM_TOLERANCE = 0.01
+MISTYPED_VECTOR = wrong_field("schema.entries", "data", "embedding")
+UNREADABLE: list[str | Suppressor] = [MISTYPED_VECTOR, "embeddings.encoding"]
+NORM_TOLERANCE = 0.01  # on either side of a length of 1
 COMPARED_CHARACTERS = 200  # any model reads this much before it truncates
+
+embeddings_rule = partial(rule, on=scopes.embeddings, feature=Feature.EMBEDDINGS)
 
 
 def _place(position: int) -> Place:
@@ -25,12 +29,11 @@ def _is_unit(vector: list[float]) -> bool:
     return abs(math.hypot(*vector) - 1) <= NORM_TOLERANCE
 
 
-@rule(
+@embeddings_rule(
     "embeddings.one-per-input",
     Level.MUST,
     evidence="API reference: `input` and `index`.",
     breaks="Documents are stored under one another's vectors.",
-    on=scopes.embeddings,
     unless=["http.known-request", wrong_field("schema.entries", "data", "index")],
 )
 def one_per_input(reply: Reply) -> Breaches:
@@ -45,13 +48,12 @@ def one_per_input(reply: Reply) -> Breaches:
             yield expected(f"the index {position}", show(entry.get("index")), place)
 
 
-@rule(
+@embeddings_rule(
     "embeddings.encoding",
     Level.MUST,
     evidence="API reference: `encoding_format`. The SDKs ask for base64 unless told otherwise.",
     breaks="The Node SDK decodes whatever comes as base64, and silently gets a wrong vector.",
-    on=scopes.embeddings,
-    unless=["http.known-request", UNREAD_VECTOR],
+    unless=["http.known-request", MISTYPED_VECTOR],
 )
 def encoding(reply: Reply) -> Breaches:
     """Vectors are arrays of numbers or, for `base64`, packed little-endian float32."""
@@ -66,13 +68,13 @@ def encoding(reply: Reply) -> Breaches:
                 yield expected(wanted, f"packed {name}", _place(position))
 
 
-@rule(
+@embeddings_rule(
     "embeddings.usable",
     Level.MUST,
     evidence="API reference: the length of a vector depends only on the model.",
     breaks="Vector stores refuse the vector, or its similarities are NaN.",
-    on=scopes.embeddings,
     unless=UNREADABLE,
+    shows_ignored=[Feature.EMBEDDINGS],
 )
 def usable(reply: Reply) -> Breaches:
     """Vectors are finite, not all zero, and of one length."""
@@ -84,12 +86,11 @@ def usable(reply: Reply) -> Breaches:
             yield expected(wanted, str(len(vector)), _place(position))
 
 
-@rule(
+@embeddings_rule(
     "embeddings.dimensions",
     Level.MUST,
     evidence="API reference: `dimensions`.",
     breaks="The vector does not fit the index that was built for it.",
-    on=scopes.embeddings,
     unless=[*UNREADABLE, "embeddings.usable"],
 )
 def dimensions(reply: Reply) -> Breaches:
@@ -100,12 +101,11 @@ def dimensions(reply: Reply) -> Breaches:
             yield expected(f"{asked} dimensions", str(len(vector)), _place(position))
 
 
-@rule(
+@embeddings_rule(
     "embeddings.unit-norm",
     Level.SHOULD,
     evidence="OpenAI's guide to embeddings, and its recordings.",
     breaks="Callers that use the dot product as the cosine rank results wrongly.",
-    on=scopes.embeddings,
     unless=[*UNREADABLE, "embeddings.usable"],
 )
 def unit_norm(reply: Reply) -> Breaches:
@@ -115,12 +115,11 @@ def unit_norm(reply: Reply) -> Breaches:
             yield expected("a norm of 1", f"{math.hypot(*vector):.4g}", _place(position))
 
 
-@rule(
+@embeddings_rule(
     "embeddings.distinct",
     Level.SHOULD,
     evidence="OpenAI's recordings. A model could ignore what differs, so this does not gate.",
     breaks="Every document of a batch is stored under the same vector.",
-    on=scopes.embeddings,
     unless=[*UNREADABLE, "embeddings.usable", "embeddings.one-per-input"],
 )
 def distinct(reply: Reply) -> Breaches:
@@ -129,5 +128,5 @@ def distinct(reply: Reply) -> Breaches:
     for position, (text, vector) in enumerate(zip(reply.asked.inputs, reply.vectors, strict=False)):
         words = as_str(text)[:COMPARED_CHARACTERS].casefold().split()
         if len(vector) > 1 and seen.setdefault(tuple(vector), words) != words:
-            came = "the same one as for an earlier input"
-            yield expected(f"a vector of its own for {show(text)}", came, _place(position))
+            got = "the same one as for an earlier input"
+            yield expected(f"a vector of its own for {show(text)}", got, _place(position))

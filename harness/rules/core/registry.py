@@ -1,10 +1,11 @@
-"""What a rule is, and the two ways to make one."""
+"""Defines a rule, and the two ways to register one: `rule` and `declare`."""
 
 import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 from llmconform.harness.files import read_text
@@ -14,13 +15,17 @@ from llmconform.harness.results import NOWHERE, Finding, Level, Place
 from llmconform.providers.core.errors import SetupError
 
 RULE_ID = re.compile(r"[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)+")
-LONGEST_MESSAGE = 400
-Check = Callable[[Reply], "Iterable[Breach | str] | Breach | str | None"]
-Scope = Callable[[Reply], bool]
+MAX_MESSAGE_CHARACTERS = 400
+LEAD_IN_CHARACTERS = 20  # quoted before the place that a message is about
+
+# What every provider must have. A rule's `feature` is one of these, or an optional `Feature`.
+STREAMING = "streaming"
+USAGE = "usage"
+ERRORS = "errors"
 
 
 class Breach(NamedTuple):
-    """What a check yields. A bare string does as well, where there is no place to name."""
+    """One thing that a check found wrong. A bare string will do if there is no place to name."""
 
     message: str
     place: Place = NOWHERE
@@ -28,22 +33,31 @@ class Breach(NamedTuple):
 
 
 Breaches = Iterator[Breach]
+CheckResult = Iterable[Breach | str] | Breach | str | None
+Check = Callable[[Reply], CheckResult]
+Scope = Callable[[Reply], bool]
 
 
-def expected(wanted: str, came: str, place: Place = NOWHERE) -> Breach:
-    return Breach(f"expected {wanted}, got {came}", place)
+def expected(wanted: str, got: str, place: Place = NOWHERE) -> Breach:
+    return Breach(f"expected {wanted}, got {got}", place)
+
+
+def quote_start(one: str, other: str) -> int:
+    """Returns where to start quoting two texts: a little before their first difference."""
+    same = sum(takewhile(bool, map(str.__eq__, one, other)))
+    return max(same - LEAD_IN_CHARACTERS, 0)
 
 
 def served(reply: Reply) -> bool:
     return reply.served
 
 
-class Cause(NamedTuple):
-    """A rule for which another steps back, perhaps only where its fault is of a certain kind."""
+class Suppressor(NamedTuple):
+    """A rule that names the cause better, so that another is not reported beside it."""
 
     rule: str
-    when: str = ""  # `explains`, in words
-    explains: Scope = lambda reply: True
+    when: str = ""  # the condition of `applies`, in words
+    applies: Scope = lambda reply: True
 
     def __str__(self) -> str:
         return f"{self.rule} (if {self.when})" if self.when else self.rule
@@ -51,6 +65,8 @@ class Cause(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Rule:
+    """A statement about replies, with its level, its evidence and the check for it."""
+
     id: str
     level: Level
     statement: str
@@ -58,9 +74,11 @@ class Rule:
     breaks: str  # what goes wrong in a client
     check: Check | None = None  # None when it takes several requests, and so a case, to see
     on: Scope = served
-    unless: tuple[Cause, ...] = ()  # rules that name the cause better, when they break too
-    explains: tuple[str, ...] = ()  # and those that step back for this one
+    unless: tuple[Suppressor, ...] = ()  # the rules that suppress this one, when they break too
+    explains: tuple[str, ...] = ()  # the rules that this one suppresses
     dialects: frozenset[str] | None = None  # None for all
+    feature: str | None = None  # what a breach counts against; None to go by the cases it is in
+    shows_ignored: tuple[str, ...] = ()  # features that a breach shows to have had no effect
 
     @property
     def area(self) -> str:
@@ -68,7 +86,7 @@ class Rule:
 
     def finding(self, breach: Breach | str, exchange: str | None = None) -> Finding:
         message, (event, path), fields = Breach(breach) if isinstance(breach, str) else breach
-        line = " ".join(clip(message, LONGEST_MESSAGE).splitlines())
+        line = " ".join(clip(message, MAX_MESSAGE_CHARACTERS).splitlines())
         line = line.encode(errors="backslashreplace").decode()
         return Finding(self.id, self.level, line, exchange, event, path, fields=fields)
 
@@ -83,22 +101,35 @@ def rule(
     evidence: str = "",
     breaks: str = "",
     on: Scope = served,
-    unless: Iterable[str | Cause] = (),
+    unless: Iterable[str | Suppressor] = (),
     explains: Iterable[str] = (),
     dialects: Iterable[str] | None = ("chat",),
+    feature: str | None = None,
+    shows_ignored: Iterable[str] = (),
 ) -> Callable[[Check], Check]:
     """Registers a check of every reply for which `on` holds. Its docstring is the statement.
 
     The check yields a message or a `Breach` for each thing wrong, and the first is reported.
     A rule that reads a reply's own JSON holds in one dialect, so the default is Chat alone.
+    `Rule` explains the other keywords.
     """
 
     def register(check: Check) -> Check:
-        statement = " ".join((check.__doc__ or "").split())
-        spoken = None if dialects is None else frozenset(dialects)
-        causes = tuple(Cause(cause) if isinstance(cause, str) else cause for cause in unless)
-        words, links = (statement, evidence, breaks), (causes, tuple(explains))
-        _add(Rule(id, _level(id, level), *words, check, on, *links, spoken))
+        new = Rule(
+            id,
+            _level(id, level),
+            statement=" ".join((check.__doc__ or "").split()),
+            evidence=evidence,
+            breaks=breaks,
+            check=check,
+            on=on,
+            unless=tuple(Suppressor(one) if isinstance(one, str) else one for one in unless),
+            explains=tuple(explains),
+            dialects=None if dialects is None else frozenset(dialects),
+            feature=feature,
+            shows_ignored=tuple(shows_ignored),
+        )
+        _add(new)
         return check
 
     return register
@@ -107,19 +138,27 @@ def rule(
 shared_rule = partial(rule, dialects=None)
 
 
-def better_causes(id: str) -> list[Cause]:
-    """The rules for which this one steps back."""
+def suppressors_of(id: str) -> list[Suppressor]:
+    """Returns the rules that suppress this one, through its `unless` or their `explains`."""
     return [
         *RULES[id].unless,
-        *(Cause(other.id) for other in RULES.values() if id in other.explains),
+        *(Suppressor(other.id) for other in RULES.values() if id in other.explains),
     ]
 
 
 def declare(
-    id: str, level: Level | str, statement: str, *, evidence: str = "", breaks: str = ""
+    id: str,
+    level: Level | str,
+    statement: str,
+    *,
+    evidence: str = "",
+    breaks: str = "",
+    feature: str | None = None,
+    shows_ignored: Iterable[str] = (),
 ) -> Rule:
     """Registers a rule that a case reports under, because one exchange cannot show it."""
-    return _add(Rule(id, _level(id, level), statement, evidence, breaks))
+    new = Rule(id, _level(id, level), statement, evidence, breaks)
+    return _add(replace(new, feature=feature, shows_ignored=tuple(shows_ignored)))
 
 
 def load_rules(path: str) -> None:
@@ -133,7 +172,7 @@ def load_rules(path: str) -> None:
 
 
 def crash_site(error: Exception, own_file: str | None) -> str:
-    """The error, and the last line of `own_file` that led to it."""
+    """Returns the error in words, with the last line of `own_file` that led to it."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if frame.filename == own_file]
     where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""

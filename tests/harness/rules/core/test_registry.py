@@ -5,14 +5,7 @@ from llmconform.harness.rules import RULES, Breach, Place, RuleCrashError, decla
 from llmconform.providers.core.errors import SetupError
 from tests.harness.rules.build import ask, broken, chat, error, respond
 
-
-@pytest.fixture(autouse=True)
-def own_rules():
-    """Forgets the rules that a test registers."""
-    before = set(RULES)
-    yield
-    for name in set(RULES) - before:
-        del RULES[name]
+pytestmark = pytest.mark.usefixtures("forget_new_rules")
 
 
 def test_a_rule_may_yield_a_breach_or_return_a_message():

@@ -1,4 +1,4 @@
-"""A rule steps back only for a fault that explains what it saw."""
+"""A rule is suppressed only by a fault that explains what it saw."""
 
 import json
 
@@ -72,7 +72,7 @@ def test_a_fault_does_not_hide_one_that_it_does_not_explain(rules):
     assert set(rules) <= set(broken(TWO_FAULTS[rules]))
 
 
-def test_the_rulebook_says_when_a_rule_steps_back():
+def test_the_reference_says_when_a_rule_is_suppressed():
     text = " ".join(explanations([RULES["structured.json"]]).split())
     assert "schema.content (if no text could be read)" in text
 
@@ -87,7 +87,7 @@ def test_the_rulebook_says_when_a_rule_steps_back():
         ("required", "was fine, and the arguments were not", "{", 16, []),
     ],
 )
-def test_an_error_that_admits_to_an_ignored_tool_choice(
+def test_an_error_that_reports_an_ignored_tool_choice(
     tool_choice, message, generated, limit, rules
 ):
     body = error(

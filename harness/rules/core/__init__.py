@@ -1,0 +1,1 @@
+"""Holds the parts of a rule: the decorator, scopes, suppressors and checks that APIs share."""
