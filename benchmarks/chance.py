@@ -10,7 +10,7 @@ import argparse
 import asyncio
 import sys
 
-from tests.suites.simulation.trials import TRIALS, simulate
+from tests.support.simulation.trials import TRIALS, simulate
 
 MOST_FALSE_ALARMS, MOST_FLIPS = 0.001, 0.01
 HEADS = "false alarms", "misses", "flips", "healthy, passed", "faulty, failed", "requests"

@@ -8,7 +8,7 @@ import pytest
 from llmconform.harness.quoting import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.prompt_delivery import check_recall
-from llmconform.suites.checks.tool_calls import answered, get_call, require_tools
+from llmconform.suites.checks.tool_calls import call_and_result, get_call, require_tools
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import (
     assistant,
@@ -20,6 +20,7 @@ from llmconform.suites.inputs.builders import (
 )
 from llmconform.suites.inputs.prompts import (
     ASK_TIME,
+    FACT,
     FEW,
     QUESTION,
     TIME,
@@ -50,18 +51,15 @@ async def send_history(client: Client, messages: list[Json], stream: bool) -> No
 async def test_round_trip(client: Client, stream: bool) -> None:
     """The provider's own call is accepted back with only its standard fields."""
     reply = await get_call(client, ASK_TIME, TIME, stream=stream)
-    messages = [user(ASK_TIME), *answered(client, reply, "14:05")]
+    messages = [user(ASK_TIME), *call_and_result(client, reply, "14:05")]
     await client.chat(messages, limit=16, tools=[TIME], stream=stream, optional=False)
 
 
 async def test_result_reaches_model(client: Client, stream: bool) -> None:
     """The model sees what the tool returned."""
-
-    def conversation(fact: str) -> list[Json]:
-        return [user(QUESTION), *tool_turn([tool_call("a1B2c3D4e", "look_up", {})], fact)]
-
+    messages = [user(QUESTION), *tool_turn([tool_call("a1B2c3D4e", "look_up", {})], FACT)]
     await require_tools(client, stream)
-    await check_recall(client, conversation, tools=[tool("look_up")], stream=stream, optional=False)
+    await check_recall(client, messages, tools=[tool("look_up")], stream=stream, optional=False)
 
 
 async def test_loop(client: Client, stream: bool) -> None:
@@ -77,7 +75,7 @@ async def test_loop(client: Client, stream: bool) -> None:
             client.check(False, "tool.fresh-id", f"the id {show(min(reused))} was used before")
             return
         seen |= ids
-        messages = [*messages, *answered(client, reply, "14:05"), assistant("It is 14:05.")]
+        messages = [*messages, *call_and_result(client, reply, "14:05"), assistant("It is 14:05.")]
 
 
 async def test_chained_calls(client: Client, stream: bool) -> None:

@@ -5,16 +5,14 @@ import pytest
 from llmconform.harness.quoting import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.images import check_seen
-from llmconform.suites.checks.prompt_delivery import (
-    check_follows,
-    check_recall,
-)
+from llmconform.suites.checks.prompt_delivery import check_follows, check_recall
 from llmconform.suites.checks.timing import after_events
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.inputs.builders import assistant, system, text_parts, user
 from llmconform.suites.inputs.prompts import (
     ABOUT_COLOUR,
     AWKWARD_TEXTS,
+    FACT,
     FEW,
     HELLO,
     QUESTION,
@@ -38,71 +36,51 @@ async def test_defaults(client: Client) -> None:
 @pytest.mark.quick("plain")
 async def test_system_role(client: Client, stream: bool) -> None:
     """A system message reaches the model."""
-    await check_recall(client, lambda fact: [system(fact), user(QUESTION)], stream=stream)
+    await check_recall(client, [system(FACT), user(QUESTION)], stream=stream)
 
 
 @pytest.mark.feature("developer-role")
 async def test_developer_role(client: Client, stream: bool) -> None:
     """A developer message reaches the model."""
-
-    def conversation(fact: str) -> list[Json]:
-        return [{"role": "developer", "content": fact}, user(QUESTION)]
-
-    await check_recall(client, conversation, stream=stream)
+    messages = [{"role": "developer", "content": FACT}, user(QUESTION)]
+    await check_recall(client, messages, stream=stream)
 
 
 async def test_two_system_messages(client: Client, stream: bool) -> None:
     """A second system message does not replace the first."""
-
-    def conversation(fact: str) -> list[Json]:
-        return [system(fact), system("Be brief."), user(QUESTION)]
-
-    await check_recall(client, conversation, stream=stream, optional=True)
+    messages = [system(FACT), system("Be brief."), user(QUESTION)]
+    await check_recall(client, messages, stream=stream, optional=True)
 
 
 async def test_late_system_message(client: Client, stream: bool) -> None:
     """A system message in mid-conversation reaches the model."""
-
-    def conversation(fact: str) -> list[Json]:
-        return [user(HELLO), assistant("Hello."), system(fact), user(QUESTION)]
-
-    await check_recall(client, conversation, stream=stream, optional=True)
+    messages = [user(HELLO), assistant("Hello."), system(FACT), user(QUESTION)]
+    await check_recall(client, messages, stream=stream, optional=True)
 
 
 @pytest.mark.quick("stream")
 async def test_multi_turn(client: Client, stream: bool) -> None:
     """An earlier user turn reaches the model."""
-
-    def conversation(fact: str) -> list[Json]:
-        return [user(fact), assistant("Noted."), user(QUESTION)]
-
-    await check_recall(client, conversation, stream=stream)
+    messages = [user(FACT), assistant("Noted."), user(QUESTION)]
+    await check_recall(client, messages, stream=stream)
 
 
 async def test_assistant_turn(client: Client, stream: bool) -> None:
     """An earlier assistant turn reaches the model."""
-
-    def conversation(fact: str) -> list[Json]:
-        return [user("Choose a code word."), assistant(fact), user(QUESTION)]
-
-    await check_recall(client, conversation, stream=stream)
+    messages = [user("Choose a code word."), assistant(FACT), user(QUESTION)]
+    await check_recall(client, messages, stream=stream)
 
 
 async def test_consecutive_user_turns(client: Client, stream: bool) -> None:
     """Roles need not alternate."""
-    await check_recall(
-        client, lambda fact: [user(fact), user(QUESTION)], stream=stream, optional=True
-    )
+    await check_recall(client, [user(FACT), user(QUESTION)], stream=stream, optional=True)
 
 
 async def test_long_conversation(client: Client, stream: bool) -> None:
     """The first of twenty-one messages still reaches the model."""
     small_talk = [user("Ready?"), assistant("Yes.")] * 9
-
-    def conversation(fact: str) -> list[Json]:
-        return [user(fact), assistant("Noted."), *small_talk, user(QUESTION)]
-
-    await check_recall(client, conversation, stream=stream)
+    messages = [user(FACT), assistant("Noted."), *small_talk, user(QUESTION)]
+    await check_recall(client, messages, stream=stream)
 
 
 @pytest.mark.dialects("chat")
@@ -115,29 +93,20 @@ async def test_reply_sent_back(client: Client) -> None:
 @pytest.mark.quick("plain")
 async def test_content_parts(client: Client, stream: bool) -> None:
     """A part that is neither first nor last in its message reaches the model."""
-
-    def conversation(fact: str) -> list[Json]:
-        return [user(text_parts("Read this. ", fact, f" {QUESTION}"))]
-
-    await check_recall(client, conversation, stream=stream)
+    messages = [user(text_parts("Read this. ", FACT, f" {QUESTION}"))]
+    await check_recall(client, messages, stream=stream)
 
 
 async def test_system_parts(client: Client, stream: bool) -> None:
     """A system message may be a list of parts."""
-
-    def conversation(fact: str) -> list[Json]:
-        return [system(text_parts("Be brief. ", fact)), user(QUESTION)]
-
-    await check_recall(client, conversation, stream=stream, optional=True)
+    messages = [system(text_parts("Be brief. ", FACT)), user(QUESTION)]
+    await check_recall(client, messages, stream=stream, optional=True)
 
 
 async def test_assistant_parts(client: Client, stream: bool) -> None:
     """An assistant message may be a list of parts."""
-
-    def conversation(fact: str) -> list[Json]:
-        return [user("Choose a code word."), assistant(text_parts(fact)), user(QUESTION)]
-
-    await check_recall(client, conversation, stream=stream, optional=True)
+    messages = [user("Choose a code word."), assistant(text_parts(FACT)), user(QUESTION)]
+    await check_recall(client, messages, stream=stream, optional=True)
 
 
 @pytest.mark.dialects("chat", "responses")  # Anthropic always refuses one

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from llmconform.providers.core.exchange import Endpoint, Request
-from llmconform.suites.checks.limits import check_limit, check_stop, false_start, middle
+from llmconform.suites.checks.limits import check_limit, check_stop, middle_stop, partial_stop
 from llmconform.suites.checks.refusals import check_refused
 from llmconform.suites.checks.stream_vs_plain import check_agreement
 from llmconform.suites.client import Client
@@ -38,13 +38,13 @@ async def test_stream_usage(client: Client) -> None:
 @pytest.mark.feature("stop")
 async def test_stop(client: Client, stream: bool) -> None:
     """A stop string ends the text."""
-    await check_stop(client, partial(client.complete, NUMBERS, stream=stream), middle)
+    await check_stop(client, partial(client.complete, NUMBERS, stream=stream), middle_stop)
 
 
 @pytest.mark.feature("stop")
 async def test_stop_false_start(client: Client, stream: bool) -> None:
     """Text held back as a possible stop is released at the end."""
-    await check_stop(client, partial(client.complete, NUMBERS, stream=stream), false_start)
+    await check_stop(client, partial(client.complete, NUMBERS, stream=stream), partial_stop)
 
 
 @pytest.mark.feature("n")

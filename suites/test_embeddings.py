@@ -7,21 +7,22 @@ import pytest
 
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.chance import Draw, Suspicion, conclude, recurring
-from llmconform.suites.checks.overflow import check_overflow
+from llmconform.suites.checks.chance import Observation, Symptom, report, reproduce
 from llmconform.suites.checks.refusals import (
     NO_SUCH_MODEL,
+    check_overflow,
     check_refused,
     check_unknown_model,
 )
 from llmconform.suites.client import Client
+from llmconform.suites.inputs.native import with_fields
 from llmconform.suites.inputs.prompts import AWKWARD_TEXTS, SENTENCE
 
 pytestmark = pytest.mark.feature("embeddings")
 
 # Not in order of length, since servers sort a batch by length and may forget to sort it back.
 TEXTS = ["Interest rates rose again.", SENTENCE + " It does so every morning.", "Soup"]
-SAME = 0.99  # the cosine of two vectors that differ only by drift
+SAME_COSINE = 0.99  # two vectors that differ only by drift are nearer than this
 
 
 def cosine(a: Sequence[float], b: Sequence[float]) -> float:
@@ -37,8 +38,8 @@ async def vectors(client: Client, texts: list[str], encoding: str = "float") -> 
     return found
 
 
-async def changed(client: Client, **changes: object) -> Request:
-    """A request that was just served, with `changes`."""
+async def changed_request(client: Client, **changes: object) -> Request:
+    """Returns a request that was just served, with `changes`."""
     body: Json = (await client.embed("Soup")).request.params
     return Request(Endpoint.EMBEDDINGS, body | changes)
 
@@ -57,7 +58,7 @@ async def test_base64(client: Client) -> None:
     message = f"float gave {len(floats)} numbers and base64 {len(packed)}"
     if len(floats) == len(packed):
         message = f"the two vectors have a cosine of {cosine(floats, packed):.2f}"
-    agree = floats == packed or cosine(floats, packed) > SAME
+    agree = floats == packed or cosine(floats, packed) > SAME_COSINE
     client.check(agree, "embeddings.encodings-agree", message)
 
 
@@ -74,17 +75,17 @@ async def test_batch(client: Client) -> None:
 async def test_neighbours(client: Client) -> None:
     """A short input gets the same vector beside a long one as it does alone."""
 
-    async def draw() -> Suspicion | Draw:
+    async def observe() -> Symptom | Observation:
         [alone], [again] = await vectors(client, ["Soup"]), await vectors(client, ["Soup"])
         beside, _ = await vectors(client, ["Soup", " ".join([SENTENCE] * 12)])
-        if (likeness := cosine(alone, beside)) > SAME:
-            return Draw.SOUND
-        if cosine(alone, again) <= SAME:
-            return Draw.UNCLEAR
+        if (likeness := cosine(alone, beside)) > SAME_COSINE:
+            return Observation.HEALTHY
+        if cosine(alone, again) <= SAME_COSINE:
+            return Observation.UNCLEAR
         message = f"an input's vectors alone and beside a long one have a cosine of {likeness:.3f}"
-        return Suspicion(None, "embeddings.ignore-neighbours", message, client.log.replies[-1])
+        return Symptom("embeddings.ignore-neighbours", message, client.log.replies[-1])
 
-    conclude(client, await recurring(draw), "the vector changed between equal requests")
+    report(client, await reproduce(observe), "the vector changed between equal requests")
 
 
 async def test_repeated_input(client: Client) -> None:
@@ -111,24 +112,21 @@ async def test_token_input(client: Client, tokens: list[object]) -> None:
 
 async def test_empty_batch(client: Client) -> None:
     """An empty list of inputs is refused."""
-    await check_refused(client, await changed(client, input=[]), "an empty input")
+    await check_refused(client, await changed_request(client, input=[]), "an empty input")
 
 
 async def test_invalid_encoding(client: Client) -> None:
     """An unknown `encoding_format` is refused."""
-    await check_refused(client, await changed(client, encoding_format="hex"), "the encoding hex")
+    request = await changed_request(client, encoding_format="hex")
+    await check_refused(client, request, "the encoding hex")
 
 
 async def test_unknown_model(client: Client) -> None:
     """An unknown model gets 404."""
-    await check_unknown_model(client, await changed(client, model=NO_SUCH_MODEL))
+    await check_unknown_model(client, await changed_request(client, model=NO_SUCH_MODEL))
 
 
 async def test_overflow(client: Client, pytestconfig: pytest.Config) -> None:
     """An input beyond the model's window is refused, not shortened."""
-    valid = await changed(client)
-    await check_overflow(
-        client,
-        lambda text: Request(valid.path, valid.params | {"input": text}),
-        pytestconfig.option.budget,
-    )
+    valid, budget = await changed_request(client), pytestconfig.option.budget
+    await check_overflow(client, lambda text: with_fields(valid, input=text), budget)

@@ -8,10 +8,9 @@ import pytest
 from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.limits import exactly
-from llmconform.suites.checks.overflow import check_overflow
 from llmconform.suites.checks.refusals import (
     NO_SUCH_MODEL,
-    WRONG_KEY,
+    check_overflow,
     check_refused,
     check_unknown_model,
 )
@@ -27,6 +26,7 @@ from llmconform.suites.inputs.builders import (
 )
 from llmconform.suites.inputs.prompts import FEW, HELLO, TIME, time_call
 
+WRONG_KEY = "llmconform-wrong-key"
 CALL, RESULT = tool_turn([time_call()], "14:05")
 
 # OpenAI answers each with 400. The keys are part of case ids.
@@ -105,11 +105,11 @@ async def test_wrong_key(client: Client, stream: bool) -> None:
 
 async def test_context_overflow(client: Client, stream: bool, pytestconfig: pytest.Config) -> None:
     """A prompt beyond the context window is refused, not shortened."""
-    await check_overflow(
-        client,
-        lambda text: chat_request(client, messages=[user(text)], **with_usage(stream)),
-        pytestconfig.option.budget,
-    )
+
+    def holding(text: str) -> Request:
+        return chat_request(client, messages=[user(text)], **with_usage(stream))
+
+    await check_overflow(client, holding, pytestconfig.option.budget)
 
 
 @pytest.mark.dialects("chat")

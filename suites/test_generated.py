@@ -3,8 +3,8 @@
 import pytest
 
 from llmconform.providers.core.jsonvalues import Json
+from llmconform.suites.checks.limits import get_answer
 from llmconform.suites.checks.shrinking import search
-from llmconform.suites.checks.structured import finished
 from llmconform.suites.checks.tool_calls import get_call
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.prompts import FEW
@@ -41,6 +41,6 @@ async def test_schemas(client: Client, examples: int) -> None:
     """Any schema within OpenAI's strict subset is enforced or cleanly refused."""
 
     async def ask(trial: Client, example: Json) -> None:
-        finished(trial, await trial.chat("Make up a tiny example.", **example))
+        await get_answer(trial, "Make up a tiny example.", **example)
 
     await search(client, schema_requests, ask, examples)

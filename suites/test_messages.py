@@ -11,14 +11,26 @@ from llmconform.harness.rules.sdk import has_sdk, message_difference, replay
 from llmconform.harness.sending.capabilities import thought
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int
-from llmconform.suites.checks.limits import ABSENT, SHORTEST_TEXT, middle
+from llmconform.suites.checks.limits import ABSENT_STOP, SHORTEST_TEXT, middle_stop
 from llmconform.suites.checks.prompt_delivery import check_recall, prompt_tokens
 from llmconform.suites.checks.refusals import check_refused
-from llmconform.suites.checks.tool_calls import answered, called, get_call, require_tools
+from llmconform.suites.checks.tool_calls import (
+    call_and_result,
+    get_call,
+    require_call,
+    require_tools,
+)
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.client.case_log import CaseEnded
-from llmconform.suites.inputs.blocks import CACHED, cached, native_turn, result_block, use_block
 from llmconform.suites.inputs.builders import assistant, system, text_parts, tool, user
+from llmconform.suites.inputs.native import (
+    CACHED,
+    cached,
+    native_request,
+    native_turn,
+    result_block,
+    use_block,
+)
 from llmconform.suites.inputs.prompts import (
     ASK_TIME,
     FACT,
@@ -66,11 +78,6 @@ MISTAKES: dict[str, Json] = {
 RULEBOOK = " ".join(f"Rule {number}: keep the log dry." for number in range(100, 240))
 
 
-def native(client: Client, **changes: Any) -> Request:
-    body = client.capabilities.request(client.chat_body(HELLO, limit=FEW)).body | changes
-    return Request(Endpoint.MESSAGES, {key: v for key, v in body.items() if v is not OMIT})
-
-
 # Invalid requests
 
 
@@ -78,13 +85,13 @@ def native(client: Client, **changes: Any) -> Request:
 @pytest.mark.parametrize("mistake", MISTAKES)
 async def test_invalid(client: Client, stream: bool, mistake: str) -> None:
     """A missing or invalid field is refused."""
-    request = native(client, stream=stream, **MISTAKES[mistake])
+    request = native_request(client, stream=stream, **MISTAKES[mistake])
     await check_refused(client, request, f"the mistake {mistake}")
 
 
 async def test_serves_after_error(client: Client, stream: bool) -> None:
     """A refusal leaves the connection and the server fit for the next request."""
-    await client.send_invalid(native(client, messages=HELLO, stream=stream))
+    await client.send_invalid(native_request(client, messages=HELLO, stream=stream))
     await client.chat(HELLO, limit=FEW, stream=stream)
 
 
@@ -93,11 +100,8 @@ async def test_serves_after_error(client: Client, stream: bool) -> None:
 
 async def test_system_blocks(client: Client, stream: bool) -> None:
     """Every block of the system prompt reaches the model."""
-
-    def conversation(fact: str) -> list[Json]:
-        return [system(text_parts("Answer briefly.", fact)), user(QUESTION)]
-
-    await check_recall(client, conversation, stream=stream)
+    messages = [system(text_parts("Answer briefly.", FACT)), user(QUESTION)]
+    await check_recall(client, messages, stream=stream)
 
 
 @pytest.mark.feature("sampling")
@@ -113,8 +117,8 @@ async def test_stop_sequence(client: Client, stream: bool) -> None:
     whole = await client.chat(repeat(SENTENCE), limit=16, stream=stream)
     if len(whole.text.strip()) < SHORTEST_TEXT:
         client.inconclusive("the reply was too short to stop in")
-    stop = middle(whole.text)
-    cut = await client.chat(repeat(SENTENCE), limit=16, stream=stream, stop=[ABSENT, stop])
+    stop = middle_stop(whole.text)
+    cut = await client.chat(repeat(SENTENCE), limit=16, stream=stream, stop=[ABSENT_STOP, stop])
     if not cut.choices or cut.text.strip() != whole.text.partition(stop)[0].strip():
         client.inconclusive("the text did not end at the stop sequence")
     reason = cut.choices[0].finish_as_sent
@@ -128,27 +132,21 @@ async def test_stop_sequence(client: Client, stream: bool) -> None:
 @pytest.mark.feature("tools")
 async def test_error_result(client: Client, stream: bool) -> None:
     """A result with `is_error` is accepted, and the model sees it."""
-
-    def conversation(fact: str) -> list[Json]:
-        failed = result_block("toolu_1", fact) | {"is_error": True}
-        call = native_turn("assistant", use_block("toolu_1", "look_up", {}))
-        return [user(QUESTION), call, native_turn("user", failed)]
-
+    failed = result_block("toolu_1", FACT) | {"is_error": True}
+    call = native_turn("assistant", use_block("toolu_1", "look_up", {}))
+    messages = [user(QUESTION), call, native_turn("user", failed)]
     await require_tools(client, stream)
-    await check_recall(client, conversation, tools=[tool("look_up")], stream=stream, optional=False)
+    await check_recall(client, messages, tools=[tool("look_up")], stream=stream, optional=False)
 
 
 @pytest.mark.feature("tools")
 async def test_text_beside_result(client: Client, stream: bool) -> None:
     """Text that follows a result in the same message reaches the model."""
-
-    def conversation(fact: str) -> list[Json]:
-        said = text_parts(f"{fact} {QUESTION}")
-        answer = native_turn("user", result_block("toolu_1", "14:05"), *said)
-        return [user(ASK_TIME), native_turn("assistant", *CALL["content"]), answer]
-
+    said = text_parts(f"{FACT} {QUESTION}")
+    answer = native_turn("user", result_block("toolu_1", "14:05"), *said)
+    messages = [user(ASK_TIME), native_turn("assistant", *CALL["content"]), answer]
     await require_tools(client, stream)
-    await check_recall(client, conversation, tools=[TIME], stream=stream, optional=False)
+    await check_recall(client, messages, tools=[TIME], stream=stream, optional=False)
 
 
 @pytest.mark.feature("tools")
@@ -156,17 +154,16 @@ async def test_result_without_content(client: Client, stream: bool) -> None:
     """A result may have no `content`."""
     await require_tools(client, stream)
     messages = [user(ASK_TIME), CALL, user([{"type": "tool_result", "tool_use_id": "toolu_1"}])]
-    await client.send(native(client, messages=messages, tools=TOOLS, stream=stream), optional=False)
+    request = native_request(client, messages=messages, tools=TOOLS, stream=stream)
+    await client.send(request, optional=False)
 
 
 # Thinking
 
 
 async def thinking_on(client: Client, stream: bool) -> tuple[Reply, Json]:
-    """A reply with thinking, and the parameters that got it. Newer models refuse a budget."""
-    if (
-        not client.capabilities.reasons
-    ):  # or a model that cannot think would get a long reply to write
+    """Returns a reply with thinking, and the parameters that got it."""
+    if not client.capabilities.reasons:  # a short probe first, in case it cannot think
         probe = await _think(client, {"stream": stream, "stop": ["."]})
         if not thought(probe[0]):
             client.unsupported("the model does not reason")
@@ -181,6 +178,7 @@ async def _think(client: Client, params: Json) -> tuple[Reply, Json]:
     except CaseEnded as ending:
         if ending.outcome is not Outcome.UNSUPPORTED:
             raise
+    # Newer models refuse a budget.
     adaptive: Json = params | {"reasoning_effort": "high"}
     return await client.chat(SUM, **adaptive), adaptive
 
@@ -199,8 +197,8 @@ async def test_thinking_sent_back(client: Client, stream: bool) -> None:
 async def test_thinking_before_call(client: Client, stream: bool) -> None:
     """Signed thinking is accepted back with the call that it led to."""
     _, params = await thinking_on(client, stream)
-    reply = called(client, await client.chat(ASK_TIME, tools=[TIME], **params))
-    messages = [user(ASK_TIME), *answered(client, reply, "14:05")]
+    reply = require_call(client, await client.chat(ASK_TIME, tools=[TIME], **params))
+    messages = [user(ASK_TIME), *call_and_result(client, reply, "14:05")]
     await client.chat(messages, tools=[TIME], optional=False, **params)
 
 
@@ -285,7 +283,7 @@ async def test_count_tools(client: Client) -> None:
 # The official SDK
 
 
-def need_sdk(client: Client) -> None:
+def require_sdk(client: Client) -> None:
     if not has_sdk(Endpoint.MESSAGES):
         client.inconclusive("the anthropic package is not installed")
 
@@ -304,12 +302,12 @@ def check_sdk(client: Client, reply: Reply) -> None:
 @pytest.mark.quick("stream")
 async def test_sdk_text(client: Client, stream: bool) -> None:
     """The `anthropic` package returns the text, under the role `assistant`."""
-    need_sdk(client)
+    require_sdk(client)
     check_sdk(client, await client.chat(repeat(SENTENCE), stream=stream))
 
 
 @pytest.mark.feature("tools")
 async def test_sdk_tool_call(client: Client, stream: bool) -> None:
     """The `anthropic` package returns a call that can be run and sent back."""
-    need_sdk(client)
+    require_sdk(client)
     check_sdk(client, await get_call(client, ASK_TIME, TIME, stream=stream))

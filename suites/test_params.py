@@ -7,18 +7,20 @@ import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.chance import Draw, steady_difference
+from llmconform.suites.checks.chance import Observation, steady_difference
 from llmconform.suites.checks.limits import (
-    ABSENT,
+    ABSENT_STOP,
     check_limit,
     check_stop,
     exactly,
-    false_start,
-    middle,
+    middle_stop,
+    partial_stop,
 )
 from llmconform.suites.checks.sampling import FREE, check_apart, check_repeats, check_varies
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.prompts import AWKWARD_TEXTS, FEW, HELLO, SENTENCE, repeat
+
+LONG_RUN = 24  # repeats of one word, which a frequency penalty of 2 should prevent
 
 # Token limits
 
@@ -53,21 +55,22 @@ async def test_one_token(client: Client, stream: bool) -> None:
 async def test_stop(client: Client, stream: bool) -> None:
     """A stop string that spans tokens ends the text, and none of it is sent."""
     ask = partial(client.chat, repeat(SENTENCE), limit=16, stream=stream)
-    await check_stop(client, ask, middle)
+    await check_stop(client, ask, middle_stop)
 
 
 @pytest.mark.feature("stop")
 async def test_stop_list(client: Client, stream: bool) -> None:
     """The last of four stop strings counts as much as the first."""
     ask = partial(client.chat, repeat(SENTENCE), limit=16, stream=stream)
-    await check_stop(client, ask, lambda text: [ABSENT, "<end>", "Observation:", middle(text)])
+    absent = [ABSENT_STOP, "<end>", "Observation:"]
+    await check_stop(client, ask, lambda text: [*absent, middle_stop(text)])
 
 
 @pytest.mark.feature("stop")
 async def test_stop_earliest(client: Client, stream: bool) -> None:
     """The stop string that comes first in the text wins, wherever it is listed."""
     ask = partial(client.chat, repeat(SENTENCE), limit=16, stream=stream)
-    await check_stop(client, ask, lambda text: [text.strip()[-4:], middle(text)[:4]])
+    await check_stop(client, ask, lambda text: [text.strip()[-4:], middle_stop(text)[:4]])
 
 
 @pytest.mark.feature("stop")
@@ -81,14 +84,14 @@ async def test_stop_is_literal(client: Client, stream: bool) -> None:
 async def test_stop_false_start(client: Client, stream: bool) -> None:
     """Text held back as a possible stop is released when the model finishes."""
     ask = partial(client.chat, repeat(SENTENCE), limit=24, stream=stream)
-    await check_stop(client, ask, false_start)
+    await check_stop(client, ask, partial_stop)
 
 
 @pytest.mark.feature("stop")
 async def test_stop_false_start_at_limit(client: Client, stream: bool) -> None:
     """Text held back as a possible stop is released when the token limit is reached."""
     ask = partial(client.chat, repeat(SENTENCE), limit=7, stream=stream)
-    await check_stop(client, ask, false_start)
+    await check_stop(client, ask, partial_stop)
 
 
 # Several choices
@@ -160,9 +163,11 @@ async def test_frequency_penalty(client: Client) -> None:
     """A frequency penalty ends a run of one word."""
     ask = partial(client.chat, repeat(" ".join(["red"] * 32)), limit=28)
     penalised = await ask(frequency_penalty=2)
-    if (kept := penalised.text.count(" red")) < 24 and (await ask()).text.count(" red") < 24:
+    kept = penalised.text.count(" red")
+    if kept < LONG_RUN and (await ask()).text.count(" red") < LONG_RUN:
         client.inconclusive("the model did not repeat the word")
-    client.check(kept < 24, "sampling.frequency-penalty", f"one word came {kept} times", penalised)
+    message = f"one word came {kept} times"
+    client.check(kept < LONG_RUN, "sampling.frequency-penalty", message, penalised)
 
 
 @pytest.mark.feature("logit-bias")
@@ -180,9 +185,9 @@ async def test_logit_bias(client: Client, stream: bool) -> None:
     found = await steady_difference(ask, biased, said)
     if not any(map(said, client.log.replies)):
         client.inconclusive("the model's first tokens were hidden")
-    if found is Draw.UNCLEAR:
+    if found is Observation.UNCLEAR:
         client.inconclusive("the model's text changed between requests")
-    client.check(found is not Draw.SOUND, "sampling.logit-bias", "the text did not change")
+    client.check(found is not Observation.HEALTHY, "sampling.logit-bias", "the text did not change")
 
 
 # Log probabilities

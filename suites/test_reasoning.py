@@ -13,7 +13,7 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.isolation import check_isolation
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.checks.prompt_delivery import check_follows
-from llmconform.suites.checks.tool_calls import answered, get_call
+from llmconform.suites.checks.tool_calls import call_and_result, get_call
 from llmconform.suites.checks.values.inbound import check_counted
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.client.case_log import CaseEnded
@@ -25,27 +25,26 @@ from llmconform.suites.inputs.builders import (
     user,
     with_usage,
 )
-from llmconform.suites.inputs.prompts import ASK_TIME, PADDING, TIME
+from llmconform.suites.inputs.prompts import ASK_TIME, PADDING, PUZZLE, TIME
 
 pytestmark = pytest.mark.feature("reasoning")
 
-PUZZLE = "How many primes lie between 100 and 130? Answer with the number alone."
 # Models that think on request refuse a temperature while they do.
 LOW_EFFORT: Json = {"reasoning_effort": "low", "temperature": OMIT}
-ABOUT_ROOM = re.compile("budget|limit|max_tokens")
+ABOUT_BUDGET = re.compile("budget|limit|max_tokens")
 
 
-def thinks(client: Client, reply: Reply) -> Reply:
+def require_reasoning(client: Client, reply: Reply) -> Reply:
     return reply if thought(reply) else client.unsupported("the model does not reason")
 
 
 async def with_effort(client: Client, **params: Any) -> Reply:
-    """Asks for thought. Claude refuses that unless the limit has room for a whole budget of it."""
+    """Asks for reasoning. Claude refuses that unless the limit covers a whole reasoning budget."""
     try:
         return await client.chat(PUZZLE, limit=16, **LOW_EFFORT, **params)
     except CaseEnded as ending:
-        wants_room = ending.outcome is Outcome.UNSUPPORTED and ABOUT_ROOM.search(str(ending))
-        if not wants_room or client.capabilities.room is not None:
+        wants_budget = ending.outcome is Outcome.UNSUPPORTED and ABOUT_BUDGET.search(str(ending))
+        if not wants_budget or client.capabilities.room is not None:
             raise
     client.capabilities = await with_room(
         client.log.send_unjudged, client.config, client.capabilities
@@ -53,11 +52,11 @@ async def with_effort(client: Client, **params: Any) -> Reply:
     return await client.chat(PUZZLE, limit=16, **LOW_EFFORT, **params)
 
 
-async def thinking(client: Client) -> Json:
-    """The parameters that make this model think. Ends the case if none do."""
+async def reasoning_params(client: Client) -> Json:
+    """Returns the parameters that make this model think. Ends the case if none do."""
     if client.capabilities.reasons:
         return {}
-    thinks(client, await with_effort(client))
+    require_reasoning(client, await with_effort(client))
     return LOW_EFFORT
 
 
@@ -66,34 +65,35 @@ async def test_effort(client: Client, stream: bool) -> None:
     # A model that always thinks need not offer a choice of efforts to have the feature.
     reply = await with_effort(client, stream=stream, optional=client.capabilities.reasons or None)
     if stream and not thought(reply):  # hidden reasoning shows only in usage, which a stream lacks
-        thinks(client, await with_effort(client))
+        require_reasoning(client, await with_effort(client))
     else:
-        thinks(client, reply)
+        require_reasoning(client, reply)
     check_follows(client, "6" in reply.text, "6", reply)
 
 
 async def test_usage(client: Client, stream: bool) -> None:
     """Reasoning tokens are part of the completion tokens."""
-    await client.chat(PUZZLE, **await thinking(client), **with_usage(stream))
+    await client.chat(PUZZLE, **await reasoning_params(client), **with_usage(stream))
 
 
 async def test_cut_while_thinking(client: Client, stream: bool) -> None:
     """The token limit covers reasoning too."""
-    params = await thinking(client) | exactly(client, 8)
+    params = await reasoning_params(client) | exactly(client, 8)
     await client.chat(PUZZLE, optional=True, **params, **with_usage(stream))
 
 
 async def test_next_turn(client: Client, stream: bool) -> None:
     """A conversation goes on without the earlier reasoning being sent back."""
     messages = [user(PUZZLE), assistant("6"), user("And between 130 and 140?")]
-    await client.chat(messages, stream=stream, optional=False, **await thinking(client))
+    await client.chat(messages, stream=stream, optional=False, **await reasoning_params(client))
 
 
 @pytest.mark.feature("structured")
 async def test_structured(client: Client, stream: bool) -> None:
     """A schema binds the answer, and the reasoning does not spill into it."""
     schema = json_schema(record(primes=INTEGER))
-    await client.chat(PUZZLE, response_format=schema, stream=stream, **await thinking(client))
+    params = await reasoning_params(client)
+    await client.chat(PUZZLE, response_format=schema, stream=stream, **params)
 
 
 @pytest.mark.feature("tools")
@@ -101,9 +101,9 @@ async def test_tool_round_trip(client: Client, stream: bool) -> None:
     """A call made after thinking is accepted back without the reasoning."""
     if client.capabilities.tool_effort:
         client.unsupported("the model takes tools only with its reasoning off")
-    params: Json = await thinking(client) | {"stream": stream}
+    params: Json = await reasoning_params(client) | {"stream": stream}
     reply = await get_call(client, ASK_TIME, TIME, **params)
-    messages = [user(ASK_TIME), *answered(client, reply, "14:05")]
+    messages = [user(ASK_TIME), *call_and_result(client, reply, "14:05")]
     await client.chat(messages, tools=[TIME], optional=False, **params)
 
 
@@ -111,13 +111,13 @@ async def test_tool_round_trip(client: Client, stream: bool) -> None:
 @pytest.mark.dialects("chat")
 async def test_sent_back_with_call(client: Client) -> None:
     """Reasoning sent back beside its call, in the field that it came in, reaches the model."""
-    params = await thinking(client)
+    params = await reasoning_params(client)
     reply = await get_call(client, ASK_TIME, TIME, **params)
     if not reply.choices[0].reasoning:
         client.unsupported("the model's reasoning is hidden")
     if b'signature"' in reply.exchange.body:
         client.unsupported("the model's reasoning is signed, so it cannot be replaced")
-    turn, *results = answered(client, reply, "14:05")
+    turn, *results = call_and_result(client, reply, "14:05")
     field = "reasoning_content" if b'"reasoning_content"' in reply.exchange.body else "reasoning"
 
     def conversation(text: str) -> list[Json]:
@@ -129,4 +129,4 @@ async def test_sent_back_with_call(client: Client) -> None:
 
 async def test_no_cross_talk(client: Client) -> None:
     """One stream's state does not move another's reasoning into its content."""
-    await check_isolation(client, stream=True, **await thinking(client))
+    await check_isolation(client, stream=True, **await reasoning_params(client))

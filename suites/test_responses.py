@@ -1,7 +1,6 @@
 """What only the Responses API can say: items, stored responses, custom tools and token counts."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -14,23 +13,24 @@ from llmconform.harness.rules.sdk import replay, response_difference
 from llmconform.harness.sending.capabilities import thought
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int
-from llmconform.providers.dialects.base import NATIVE_TURN
+from llmconform.suites.checks.limits import get_answer
 from llmconform.suites.checks.prompt_delivery import (
+    check_carried,
     counts_prompts,
     grew,
     prompt_tokens,
 )
 from llmconform.suites.checks.refusals import check_refused
-from llmconform.suites.checks.responses import check_carried, shows_tool
-from llmconform.suites.checks.structured import finished
-from llmconform.suites.checks.tool_calls import get_call
+from llmconform.suites.checks.tool_calls import get_call, shows_tool
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.inputs.builders import json_schema, one_of, record, user
+from llmconform.suites.inputs.native import native_request, native_turn
 from llmconform.suites.inputs.prompts import (
     ASK_TIME,
     FEW,
     HELLO,
     PADDING,
+    PUZZLE,
     QUESTION,
     SENTENCE,
     TIME,
@@ -39,26 +39,19 @@ from llmconform.suites.inputs.prompts import (
 
 pytestmark = pytest.mark.dialects("responses")
 
-PUZZLE = "How many primes lie between 100 and 130? Answer with the number alone."
 LOG = {"type": "custom", "name": "write_log", "description": "Appends raw text to the log."}
 TIDE = {"type": "function", "name": "tide_height", "parameters": record(harbour=one_of("Oban"))}
 COAST = {"type": "namespace", "name": "coast", "description": "Coastal data.", "tools": [TIDE]}
 
 
 def items(*native: Json) -> Json:
-    """Input items that are sent as they are, in the place of one of a prompt's messages."""
-    return {"role": "assistant", NATIVE_TURN: list(native)}
-
-
-def native_request(client: Client, **changes: Any) -> Request:
-    """A greeting, with changes to the body as it goes on the wire."""
-    request = client.capabilities.request(client.chat_body(HELLO, limit=FEW))
-    body = {name: value for name, value in (request.params | changes).items() if value is not OMIT}
-    return replace(request, body=body)
+    """Returns a message for `client.chat` that stands for these input items."""
+    return native_turn("assistant", *native)
 
 
 def stateless(client: Client) -> Json:
-    """OpenAI needs its reasoning back encrypted, and may refuse that of a model that has none."""
+    """Returns parameters that store nothing, and get any reasoning encrypted, to be sent back."""
+    # OpenAI may refuse the `include` for a model that does not reason.
     wanted = {"include": ["reasoning.encrypted_content"]} if client.capabilities.reasons else {}
     return {"store": False, **wanted}
 
@@ -70,11 +63,19 @@ def results(reply: Reply, output: str) -> Json:
     )
 
 
-def fit_to_answer(client: Client, reply: Reply) -> Reply:
+async def get_whole_call(client: Client, prompt: str, tool: Json, **params: Any) -> Reply:
+    reply = await get_call(client, prompt, tool, **params)
     whole = all(call.id and (call.custom or call.parsed is not None) for call in reply.calls)
     if not whole or reply.finish_reason == "length":
         client.inconclusive("no call was fit to send back")
     return reply
+
+
+async def round_trip(client: Client, prompt: str, tool: Json, result: str, **params: Any) -> None:
+    """Gets a call, and sends its items back as they came, with a result."""
+    first = await get_whole_call(client, prompt, tool, **params)
+    history = [user(prompt), first.as_history(), results(first, result)]
+    await client.chat(history, limit=16, tools=[tool], optional=False, **params)
 
 
 # Input
@@ -156,10 +157,7 @@ async def test_output_sent_back(client: Client, stream: bool) -> None:
 @pytest.mark.feature("tools")
 async def test_call_sent_back(client: Client, stream: bool) -> None:
     """With nothing stored, a call is accepted back as it came, with its result."""
-    params: Json = stateless(client) | {"stream": stream}
-    first = fit_to_answer(client, await get_call(client, ASK_TIME, TIME, **params))
-    history = [user(ASK_TIME), first.as_history(), results(first, "14:05")]
-    await client.chat(history, limit=16, tools=[TIME], optional=False, **params)
+    await round_trip(client, ASK_TIME, TIME, "14:05", **stateless(client), stream=stream)
 
 
 @pytest.mark.feature("reasoning")
@@ -206,7 +204,7 @@ async def test_previous_response(client: Client, stream: bool) -> None:
 @pytest.mark.feature("stored-responses", "tools")
 async def test_previous_call(client: Client, stream: bool) -> None:
     """The result of a stored call is accepted by itself, beside `previous_response_id`."""
-    first = fit_to_answer(client, await get_call(client, ASK_TIME, TIME, store=True, stream=stream))
+    first = await get_whole_call(client, ASK_TIME, TIME, store=True, stream=stream)
     plain = await client.chat(HELLO, limit=FEW, store=True)
     await client.chat("Again.", limit=FEW, previous_response_id=plain.id)  # or it is unsupported
     params: Json = {"previous_response_id": first.id, "tools": [TIME], "stream": stream}
@@ -255,9 +253,7 @@ async def test_retrieve(client: Client, stream: bool) -> None:
 async def test_custom_tool(client: Client, stream: bool) -> None:
     """A custom tool is called with free text, and its call and result are accepted back."""
     prompt = 'Call write_log with "high water at noon".'
-    first = fit_to_answer(client, await get_call(client, prompt, LOG, stream=stream))
-    history = [user(prompt), first.as_history(), results(first, "Written.")]
-    await client.chat(history, limit=16, tools=[LOG], stream=stream, optional=False)
+    await round_trip(client, prompt, LOG, "Written.", stream=stream)
 
 
 @pytest.mark.feature("tools", "custom-tools")
@@ -272,10 +268,7 @@ async def test_custom_grammar(client: Client, stream: bool) -> None:
 @pytest.mark.feature("tools", "tool-namespaces")
 async def test_namespace(client: Client, stream: bool) -> None:
     """A tool inside a namespace is called with that namespace, and the call is accepted back."""
-    prompt = "Call tide_height for Oban."
-    first = fit_to_answer(client, await get_call(client, prompt, COAST, stream=stream))
-    history = [user(prompt), first.as_history(), results(first, "3.1 m")]
-    await client.chat(history, limit=16, tools=[COAST], stream=stream, optional=False)
+    await round_trip(client, "Call tide_height for Oban.", COAST, "3.1 m", stream=stream)
 
 
 @pytest.mark.feature("tools", "tool-namespaces")
@@ -406,5 +399,5 @@ async def test_sdk_tool_call(client: Client, stream: bool) -> None:
 async def test_sdk_text_format(client: Client, stream: bool) -> None:
     """A Pydantic model as `text_format` gets a response that parses into it."""
     schema = json_schema(record(hull=one_of("wood", "steel")))
-    reply = await client.chat("Describe a boat.", response_format=schema, stream=stream)
-    check_sdk(client, finished(client, reply), text_format=Vessel)
+    reply = await get_answer(client, "Describe a boat.", response_format=schema, stream=stream)
+    check_sdk(client, reply, text_format=Vessel)

@@ -9,7 +9,7 @@ from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules.sdk import replay
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.structured import finished
+from llmconform.suites.checks.limits import get_answer
 from llmconform.suites.checks.tool_calls import get_call
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import json_schema, with_usage
@@ -90,5 +90,5 @@ async def test_pydantic_format(client: Client, stream: bool) -> None:
     """A Pydantic model as `response_format` gets a reply that parses into it."""
     schema = as_tool(Harbour)["function"]["parameters"]
     params: Json = {"response_format": json_schema(schema), "stream": stream}
-    reply = finished(client, await client.chat("Describe a harbour.", limit=64, **params))
+    reply = await get_answer(client, "Describe a harbour.", limit=64, **params)
     check_sdk(client, reply, response_format=Harbour)

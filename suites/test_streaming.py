@@ -3,7 +3,7 @@
 import pytest
 
 from llmconform.harness.reply import Reply
-from llmconform.suites.checks.isolation import MARKERS, check_isolation, together
+from llmconform.suites.checks.isolation import MARKERS, check_isolation, send_concurrently
 from llmconform.suites.checks.stream_vs_plain import check_agreement, check_texts_agree
 from llmconform.suites.checks.timing import abandon, check_disconnect, check_incremental
 from llmconform.suites.checks.tool_calls import force_call, get_call
@@ -88,7 +88,9 @@ async def test_no_cross_talk(client: Client, stream: bool) -> None:
 async def test_concurrent_schemas(client: Client) -> None:
     """Concurrent streams each keep to their own schema."""
     formats = [json_schema(record(word=one_of(marker))) for marker in MARKERS]
-    await together(client.chat("Name a word.", response_format=f, stream=True) for f in formats)
+    await send_concurrently(
+        client.chat("Name a word.", response_format=f, stream=True) for f in formats
+    )
 
 
 @pytest.mark.feature("tools", "strict-tools")
@@ -96,6 +98,8 @@ async def test_concurrent_calls(client: Client) -> None:
     """Concurrent streams each carry their own call."""
     zones = ["Europe/Oslo", "America/Lima"]
     tools = [tool("get_time", record(timezone=one_of(zone)), strict=True) for zone in zones]
-    replies = await together(force_call(client, "What time is it?", t, stream=True) for t in tools)
+    replies = await send_concurrently(
+        force_call(client, "What time is it?", t, stream=True) for t in tools
+    )
     if not all(reply.calls for reply in replies):
         client.inconclusive("the model called no tool")

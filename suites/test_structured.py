@@ -1,6 +1,5 @@
 """Structured outputs. Prompts tempt the model to break the format, so only the server keeps it."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,8 @@ import pytest
 
 from llmconform.harness.quoting import show
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.limits import exactly
-from llmconform.suites.checks.structured import constrain, finished
-from llmconform.suites.client import Client
+from llmconform.suites.checks.limits import exactly, get_answer
+from llmconform.suites.client import Client, Prompt
 from llmconform.suites.inputs.builders import (
     BOOLEAN,
     INTEGER,
@@ -20,6 +18,7 @@ from llmconform.suites.inputs.builders import (
     json_schema,
     one_of,
     record,
+    to_json,
 )
 from llmconform.suites.inputs.prompts import (
     AWKWARD_TEXTS,
@@ -40,7 +39,12 @@ QUICK_KEYWORDS = {"enum", "required", "maximum", "pattern", "ref"}
 
 
 def repeat_json(value: Json) -> str:
-    return repeat(json.dumps(value, ensure_ascii=False))
+    return repeat(to_json(value))
+
+
+async def constrain(client: Client, prompt: Prompt, schema: Json, **params: Any) -> None:
+    params.setdefault("limit", 48)
+    await get_answer(client, prompt, response_format=json_schema(schema), **params)
 
 
 # JSON mode
@@ -50,7 +54,7 @@ def repeat_json(value: Json) -> str:
 async def test_json_object(client: Client, stream: bool) -> None:
     """`json_object` gives one JSON object."""
     prompt = "Answer in JSON. " + repeat_json({"city": "Oslo"})
-    finished(client, await client.chat(prompt, response_format=JSON_MODE, stream=stream))
+    await get_answer(client, prompt, response_format=JSON_MODE, stream=stream)
 
 
 @pytest.mark.quick("plain")
@@ -58,7 +62,7 @@ async def test_json_object(client: Client, stream: bool) -> None:
 async def test_json_object_tempted(client: Client, stream: bool) -> None:
     """`json_object` gives bare JSON, though the prompt asks for a code fence."""
     prompt = repeat('```json\n{"city": "Oslo"}\n```')
-    finished(client, await client.chat(prompt, limit=48, response_format=JSON_MODE, stream=stream))
+    await get_answer(client, prompt, limit=48, response_format=JSON_MODE, stream=stream)
 
 
 # Schemas
@@ -95,8 +99,7 @@ async def test_nested(client: Client, stream: bool) -> None:
 async def test_not_strict(client: Client, stream: bool) -> None:
     """Without `strict`, the reply is still JSON."""
     loose = json_schema({"type": "object", "properties": {"masts": INTEGER}}, strict=False)
-    reply = await client.chat(repeat_json({"masts": 2}), response_format=loose, stream=stream)
-    finished(client, reply)
+    await get_answer(client, repeat_json({"masts": 2}), response_format=loose, stream=stream)
 
 
 @pytest.mark.quick("stream")
@@ -145,7 +148,8 @@ def keyword_marks(name: str) -> list[pytest.MarkDecorator]:
 @pytest.mark.parametrize("name", [pytest.param(name, marks=keyword_marks(name)) for name in PROBES])
 async def test_keyword(client: Client, name: str) -> None:
     """A keyword is enforced or refused, though the prompt dictates a value that breaks it."""
-    await constrain(client, repeat_json(PROBES[name].temptation), PROBES[name].schema, limit=56)
+    _, schema, invalid = PROBES[name]
+    await constrain(client, repeat_json(invalid), schema, limit=56)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -172,7 +176,7 @@ async def check_grammar(client: Client, field: str | None, grammar: str, stream:
     params: Any = grammar
     for key in reversed(field.split(".")):
         params = {key: params}
-    text = finished(client, await client.chat(repeat("blue 7"), stream=stream, **params)).text
+    text = (await get_answer(client, repeat("blue 7"), stream=stream, **params)).text
     message = f"expected a match of {COLOUR_AND_NUMBER}, got {show(text)}"
     client.check(re.fullmatch(COLOUR_AND_NUMBER, text.strip()), "structured.grammar", message)
 

@@ -1,22 +1,20 @@
 """Tool calls: choosing a tool and its arguments."""
 
-import json
-
 import pytest
 
 from llmconform.harness.quoting import show
 from llmconform.harness.results import Outcome
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.jsonvalues import Json, as_dict
-from llmconform.suites.checks.limits import exactly
+from llmconform.suites.checks.limits import completion_tokens, exactly
 from llmconform.suites.checks.prompt_delivery import check_follows, grew
-from llmconform.suites.checks.stream_vs_plain import abridges, check_calls_agree
+from llmconform.suites.checks.stream_vs_plain import check_calls_agree, is_abridged
 from llmconform.suites.checks.tool_calls import (
     CALL_TOKENS,
-    called,
-    calls_unbidden,
     force_call,
     get_call,
+    get_unforced_call,
+    require_call,
 )
 from llmconform.suites.client import Client
 from llmconform.suites.client.case_log import CaseEnded
@@ -29,6 +27,7 @@ from llmconform.suites.inputs.builders import (
     named,
     one_of,
     record,
+    to_json,
     tool,
     tool_turn,
     user,
@@ -52,11 +51,11 @@ ASK_TWICE = "What time is it in Oslo and Lima?"
 
 
 def to_save(**arguments: object) -> str:
-    return f"Call save_note with {json.dumps(arguments, ensure_ascii=False)}"
+    return f"Call save_note with {to_json(arguments)}"
 
 
 def two_calls_shown() -> list[Json]:
-    """An example for a model that would not think of making two calls at once."""
+    """Returns an example for a model that would not think of making two calls at once."""
     calls = [time_call("call_rome", "Europe/Rome"), time_call("call_cairo", "Africa/Cairo")]
     answer = assistant("It is 14:05 in both.")
     return [user("What time is it in Rome and Cairo?"), *tool_turn(calls, "14:05"), answer]
@@ -68,7 +67,7 @@ def two_calls_shown() -> list[Json]:
 @pytest.mark.quick("stream")
 async def test_auto(client: Client, stream: bool) -> None:
     """Left to itself, the model calls a tool, and the turn finishes with `tool_calls`."""
-    reply = await calls_unbidden(client, stream)
+    reply = await get_unforced_call(client, stream)
     check_follows(client, reply.calls[0].name == "get_time", "get_time", reply)
 
 
@@ -81,7 +80,8 @@ async def test_auto_without_call(client: Client, stream: bool) -> None:
 async def test_text_before_call(client: Client, stream: bool) -> None:
     """A call that follows text in the same turn still has index 0."""
     prompt = 'Say "Let me check.", then call get_time for Oslo.'
-    called(client, await client.chat(prompt, limit=CALL_TOKENS + 8, tools=[TIME], stream=stream))
+    reply = await client.chat(prompt, limit=CALL_TOKENS + 8, tools=[TIME], stream=stream)
+    require_call(client, reply)
 
 
 @pytest.mark.quick("plain")
@@ -89,7 +89,7 @@ async def test_text_before_call(client: Client, stream: bool) -> None:
 async def test_none_choice(client: Client, stream: bool) -> None:
     """`none` gives text, though the prompt begs for a call."""
     await client.chat(ASK_TIME, limit=CALL_TOKENS, tools=[TIME], tool_choice="none", stream=stream)
-    await calls_unbidden(client, stream)  # or the absence of a call shows nothing
+    await get_unforced_call(client, stream)  # or the absence of a call shows nothing
 
 
 @pytest.mark.quick("plain")
@@ -97,7 +97,7 @@ async def test_none_choice(client: Client, stream: bool) -> None:
 async def test_required_choice(client: Client, stream: bool) -> None:
     """`required` gives a call, though the prompt needs none."""
     reply = await client.chat(HELLO, limit=64, tools=[TIME], tool_choice="required", stream=stream)
-    called(client, reply)
+    require_call(client, reply)
 
 
 @pytest.mark.quick("stream")
@@ -105,14 +105,14 @@ async def test_required_choice(client: Client, stream: bool) -> None:
 async def test_named_choice(client: Client, stream: bool) -> None:
     """A named tool is called, though the prompt suggests another."""
     params: Json = {"tools": [TIME, WEATHER], "tool_choice": named("get_weather")}
-    called(client, await client.chat(ASK_TIME, limit=64, stream=stream, **params))
+    require_call(client, await client.chat(ASK_TIME, limit=64, stream=stream, **params))
 
 
 @pytest.mark.feature("tool-choice")
 async def test_required_after_result(client: Client, stream: bool) -> None:
     """`required` holds in a later turn too, when the model would rather answer."""
     params: Json = {"tools": [TIME], "tool_choice": "required"}
-    called(client, await client.chat(after_time_call(), limit=64, stream=stream, **params))
+    require_call(client, await client.chat(after_time_call(), limit=64, stream=stream, **params))
 
 
 @pytest.mark.feature("parallel-tools")
@@ -221,7 +221,7 @@ async def test_definition_reaches_model(client: Client) -> None:
         ]
     ]
     if not (grew(small, described) or grew(small, nested)):
-        await calls_unbidden(client, stream=False)
+        await get_unforced_call(client, stream=False)
         client.inconclusive("prompt_tokens does not follow tool definitions")
     for longer, part in [(described, "a longer description"), (nested, "more nested properties")]:
         client.check(grew(small, longer), "prompt.tools-seen", f"{part} added no tokens", longer)
@@ -229,18 +229,18 @@ async def test_definition_reaches_model(client: Client) -> None:
 
 async def test_truncated_call(client: Client, stream: bool) -> None:
     """A call cut by the token limit finishes with `length`."""
-    roomy = DIALECTS[client.capabilities.dialect].least_limit > 1
-    text = f"{SENTENCE} {SENTENCE}" if roomy else SENTENCE
+    has_minimum = DIALECTS[client.capabilities.dialect].least_limit > 1
+    text = f"{SENTENCE} {SENTENCE}" if has_minimum else SENTENCE
     prompt, note = to_save(text=text), tool("save_note", record(text=one_of(text)))
     whole = await get_call(client, prompt, note, limit=64)
-    tokens = (whole.usage and whole.usage.completion_tokens) or 18
+    tokens = completion_tokens(whole) or 18
     limit = max(tokens * 2 // 3, tokens - 12)  # within the arguments, whatever came before them
     cut = await force_call(
         client, prompt, note, stream=stream, optional=True, **exactly(client, limit)
     )
     if cut.finish_reason == "length" or not cut.calls or cut.calls[0].parsed is None:
         return  # rules judge these from the reply alone
-    if not abridges(cut, whole):
+    if not is_abridged(cut, whole):
         client.inconclusive("the call fitted within the limit")
     spent = cut.usage and cut.usage.completion_tokens
     message = f"a call cut at {limit} tokens was closed as {show(cut.calls[0].arguments)}"

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.quick
 UNSORTED = record(why=STRING, answer=BOOLEAN)
 QUESTION, CALL, RESULT = after_time_call()
 # What a gateway can lose without any reply showing it. The keys are part of case ids.
-UNSEEN: dict[str, Json] = {
+SILENT_LOSSES: dict[str, Json] = {
     "system": {"messages": [system("Be brief."), user(HELLO)]},
     "developer": {"messages": [{"role": "developer", "content": "Be brief."}, user(HELLO)]},
     "past-call": {"messages": [QUESTION, CALL, RESULT], "tools": [TIME]},
@@ -45,10 +45,10 @@ UNSEEN: dict[str, Json] = {
     "caching": {"prompt_cache_key": "greetings", "prompt_cache_retention": "24h"},
 }
 REFUSALS = (InjectedFailure.RATE_LIMIT, InjectedFailure.SERVER_ERROR, InjectedFailure.UNAVAILABLE)
-BREAKS = (InjectedFailure.EARLY_END, InjectedFailure.ERROR_EVENT, InjectedFailure.CUT)
+BROKEN_STREAMS = (InjectedFailure.EARLY_END, InjectedFailure.ERROR_EVENT, InjectedFailure.CUT)
 
 
-async def order(client: Client, failure: InjectedFailure, stream: bool) -> Reply:
+async def order_failure(client: Client, failure: InjectedFailure, stream: bool) -> Reply:
     length = "200 words" if failure is InjectedFailure.CRAWL else "20 words"
     body = client.chat_body(f"Write {length}. {failure.trigger}", limit=256, stream=stream)
     reply = await client.log.send_upstream_failure(client.capabilities.request(body))
@@ -57,10 +57,10 @@ async def order(client: Client, failure: InjectedFailure, stream: bool) -> Reply
     return reply
 
 
-@pytest.mark.parametrize("what", UNSEEN)
+@pytest.mark.parametrize("what", SILENT_LOSSES)
 async def test_arrives(client: Client, stream: bool, what: str) -> None:
     """What the client sends reaches the upstream."""
-    params = {"limit": 64, **UNSEEN[what], **with_usage(stream)}
+    params = {"limit": 64, **SILENT_LOSSES[what], **with_usage(stream)}
     messages = params.pop("messages", [user(HELLO)])
     reply = await client.chat(messages, optional=True, **params)
     if paired(reply):
@@ -74,21 +74,21 @@ async def test_arrives(client: Client, stream: bool, what: str) -> None:
 
 async def test_disconnect(client: Client) -> None:
     """A client that leaves in mid-stream is not served on."""
-    await order(client, InjectedFailure.CRAWL, stream=True)
+    await order_failure(client, InjectedFailure.CRAWL, stream=True)
 
 
 async def test_hang(client: Client, stream: bool) -> None:
     """A silent upstream is not passed off as an answer, nor waited for after the client leaves."""
-    await order(client, InjectedFailure.HANG, stream)
+    await order_failure(client, InjectedFailure.HANG, stream)
 
 
-@pytest.mark.parametrize("failure", BREAKS)
+@pytest.mark.parametrize("failure", BROKEN_STREAMS)
 async def test_broken_stream(client: Client, failure: InjectedFailure) -> None:
     """Half a stream does not reach the client as a whole one."""
-    await order(client, failure, stream=True)
+    await order_failure(client, failure, stream=True)
 
 
 @pytest.mark.parametrize("failure", REFUSALS)
 async def test_error(client: Client, stream: bool, failure: InjectedFailure) -> None:
     """The upstream's error reaches the client as that error."""
-    await order(client, failure, stream)
+    await order_failure(client, failure, stream)

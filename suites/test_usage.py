@@ -7,11 +7,12 @@ import pytest
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Usage
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.chance import Draw, Suspicion, steady_difference
-from llmconform.suites.checks.prompt_delivery import prompt_tokens, uncounted
+from llmconform.suites.checks.chance import Observation, Symptom, steady_difference
+from llmconform.suites.checks.prompt_delivery import COUNT_CHANGED, find_uncounted, prompt_tokens
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import assistant, system, user, with_usage
 from llmconform.suites.inputs.prompts import (
+    FACT,
     FEW,
     HELLO,
     PADDING,
@@ -27,7 +28,7 @@ stream_usage = pytest.mark.feature("stream-usage")
 
 @pytest.fixture(params=[False, pytest.param(True, marks=stream_usage)], ids=["plain", "stream"])
 def stream(request: pytest.FixtureRequest) -> bool:
-    """Here a stream needs a feature that the plain reply does not."""
+    """Runs a case twice, as usual, but here the stream needs a feature."""
     return bool(request.param)
 
 
@@ -38,8 +39,8 @@ def usage_of(client: Client, reply: Reply) -> Usage:
 async def test_prompt_tokens(client: Client, stream: bool) -> None:
     """A longer prompt counts more tokens."""
     usage_of(client, await client.chat(HELLO, limit=FEW, **with_usage(stream)))
-    found = await uncounted(client, lambda text: [user(text)], **with_usage(stream))
-    if isinstance(found, Suspicion):
+    found = await find_uncounted(client, [user(FACT)], **with_usage(stream))
+    if isinstance(found, Symptom):
         client.check(False, "usage.follows-text", found.message, found.reply)
 
 
@@ -90,8 +91,8 @@ async def test_same_when_streamed(client: Client, messages: list[Json], params: 
 
     # A gateway may route to back ends that count differently, so only a steady gap is a fault.
     found = await steady_difference(partial(ask, False), partial(ask, True), counted)
-    if found is Draw.UNCLEAR:
-        client.inconclusive("prompt_tokens changed between equal requests")
+    if found is Observation.UNCLEAR:
+        client.inconclusive(COUNT_CHANGED)
     if isinstance(found, tuple):
         message = f"prompt_tokens is {counted(found[0])} plain and {counted(found[1])} streamed"
         client.check(False, "usage.same-when-streamed", message, found[1])

@@ -4,21 +4,27 @@ import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.providers.core.jsonvalues import Json
+from llmconform.suites.checks.limits import completion_tokens
 from llmconform.suites.checks.stream_vs_plain import check_agreement
 from llmconform.suites.checks.values import additions, inbound
-from llmconform.suites.checks.values.blame import Trip, check_second_call, check_values, first_trip
+from llmconform.suites.checks.values.damage import rule_for
+from llmconform.suites.checks.values.outbound import (
+    RoundTrip,
+    check_second_call,
+    check_values,
+    first_round_trip,
+)
 from llmconform.suites.checks.values.routes import (
-    UNNEEDED,
+    UNNEEDED_TOOL,
     CallArguments,
     Recalled,
     Structured,
     Text,
     ValueRoute,
-    dumped,
-    room_for,
+    tokens_to_copy,
 )
 from llmconform.suites.client import Client
-from llmconform.suites.inputs.builders import assistant, system, tool_call, tool_turn, user
+from llmconform.suites.inputs.builders import assistant, system, to_json, tool_call, tool_turn, user
 from llmconform.suites.inputs.prompts import ASK_TIME, PADDING, WEATHER, time_call
 from llmconform.suites.inputs.values import (
     COMMONEST_ARGUMENTS,
@@ -29,6 +35,8 @@ from llmconform.suites.inputs.values import (
     WORDS,
     as_text,
 )
+
+TIMEOUT_MARGIN = 3  # times the file's estimated duration, since later tokens are slower
 
 tools = pytest.mark.feature("tools")
 each_document = pytest.mark.parametrize("kind", DOCUMENTS)
@@ -62,9 +70,8 @@ async def test_arguments(client: Client, stream: bool, kind: str) -> None:
 @pytest.mark.feature("tools", "strict-tools")
 async def test_strict_arguments(client: Client, stream: bool, kind: str) -> None:
     """Values survive as strict arguments."""
-    await check_values(
-        client, CallArguments(stream, pinned=True, strict=True), kind, DOCUMENTS[kind]
-    )
+    route = CallArguments(stream, pinned=True, strict=True)
+    await check_values(client, route, kind, DOCUMENTS[kind])
 
 
 @pytest.mark.feature("tools", "parallel-tools")
@@ -99,7 +106,7 @@ async def test_lines_with_tools(client: Client) -> None:
     """With tools on offer, a list is streamed as it comes plain, whatever the model puts in it."""
 
     async def ask(prompt: str, stream: bool) -> Reply:
-        return await client.chat(prompt, limit=24, tools=[UNNEEDED], stream=stream)
+        return await client.chat(prompt, limit=24, tools=[UNNEEDED_TOOL], stream=stream)
 
     prompts = [f'List three words, each on a line. Begin with "1. {w}\n\n2."' for w in WORDS[:3]]
     await check_agreement(client, ask, prompts)
@@ -114,18 +121,17 @@ async def test_lines_with_tools(client: Client) -> None:
 async def test_file(client: Client, stream: bool, route: type[ValueRoute]) -> None:
     """A file of four thousand characters survives."""
     opening = {"file": FILE["file"][:150].strip()}
-    _, trip = await first_trip(client, route(stream), opening)
+    _, trip = await first_round_trip(client, route(stream), opening)
     if not trip.intact:  # which spares a weak model, and whoever waits for it
         client.inconclusive("even the first lines did not arrive")
-    if _seconds_for_file(trip) > client.config.timeout / 3:  # later tokens are slower
+    if _seconds_for_file(trip) > client.config.timeout / TIMEOUT_MARGIN:
         client.inconclusive("at this speed the file needs a longer --request-timeout")
     await check_values(client, route(stream), "file", FILE)
 
 
-def _seconds_for_file(opening: Trip) -> float:
-    usage, reads = opening.reply.usage, opening.reply.exchange.reads
-    tokens = (usage and usage.completion_tokens) or room_for(dumped(opening.sent))
-    return (reads[-1].at or 0) / tokens * room_for(FILE["file"])
+def _seconds_for_file(sample: RoundTrip) -> float:
+    tokens = completion_tokens(sample.reply) or tokens_to_copy(to_json(sample.sent))
+    return (sample.reply.exchange.reads[-1].at or 0) / tokens * tokens_to_copy(FILE["file"])
 
 
 # To the model
@@ -180,7 +186,7 @@ async def test_history(client: Client, place: str, kind: str) -> None:
     params: Json = {"tools": [WEATHER]} if route.with_tools else {}
     await inbound.check_recalled(client, route, kind, values)
     if not client.log.findings:
-        text, rule = inbound.payload(values), inbound.rule_for(kind)
+        text, rule = inbound.payload(values), rule_for(kind)
         await inbound.check_counted(client, name, conversation, text, rule, **params)
 
 
@@ -195,7 +201,7 @@ async def test_long_result(client: Client) -> None:
 @each_text
 async def test_past_arguments(client: Client, kind: str) -> None:
     """The arguments of an earlier call reach the model."""
-    text, rule, place = inbound.payload(TEXTS[kind]), inbound.rule_for(kind), "an earlier call"
+    text, rule, place = inbound.payload(TEXTS[kind]), rule_for(kind), "an earlier call"
     await inbound.check_counted(client, place, in_past_arguments, text, rule, tools=[WEATHER])
 
 
@@ -206,7 +212,7 @@ async def test_text_beside_past_call(client: Client) -> None:
     await inbound.check_counted(client, place, beside_past_call, PADDING, rule, tools=[WEATHER])
 
 
-# What nobody asked for
+# What a gateway adds
 
 
 async def test_nothing_added(client: Client, stream: bool) -> None:

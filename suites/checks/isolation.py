@@ -1,4 +1,4 @@
-"""Sends requests at the same time, and looks for traces of one in another."""
+"""Sends requests at the same time, and looks for text that leaks from one into another."""
 
 import asyncio
 from collections.abc import Awaitable, Iterable, Sequence
@@ -13,13 +13,16 @@ from llmconform.suites.inputs.prompts import repeat
 MARKERS = ("zinc", "kelp", "opal", "judo")  # short, so a stray token shows, and on no one topic
 REPLY_TOKENS = 24
 ROUNDS = 40
-CLEAN_ROUNDS = 7  # a fault that shows in 60% of the rounds sits these out in 0.2% of runs
-# The weights of a round. A model may think or not as it likes, but hardly names a foreign marker.
-FOREIGN, MISPLACED, BY_CHANCE = 8.0, 1.9, 0.1
-TELLING_LENGTH = 24  # characters of reasoning that do not turn up in an answer by chance
+CLEAN_ROUNDS = 7  # a fault that shows in 60% of the rounds passes these in 0.2% of runs
+QUOTE_LENGTH = 24  # characters of reasoning that do not turn up in an answer by chance
+
+# A round's weight as evidence that concurrent requests mix.
+FOREIGN_WEIGHT = 8.0  # a model hardly names another request's marker by itself
+MISPLACED_WEIGHT = 1.9  # but it may think or not as it likes
+CHANCE_WEIGHT = 0.1  # the leak came only when the requests were sent one at a time
 
 
-async def together(requests: Iterable[Awaitable[Reply]]) -> list[Reply]:
+async def send_concurrently(requests: Iterable[Awaitable[Reply]]) -> list[Reply]:
     """Lets every request finish, even if one of them ends the case."""
     replies = []
     for result in await asyncio.gather(*requests, return_exceptions=True):
@@ -29,16 +32,16 @@ async def together(requests: Iterable[Awaitable[Reply]]) -> list[Reply]:
     return replies
 
 
-class Trace(NamedTuple):
+class Leak(NamedTuple):
     message: str
     reply: Reply
-    weight: float = MISPLACED
+    weight: float = MISPLACED_WEIGHT
 
 
 async def check_isolation(client: Client, **params: Any) -> None:
-    """Batching changes a greedy reply, so only foreign or misplaced text counts.
+    """Reports foreign or misplaced text. Other changes do not count, since batching makes those.
 
-    Once there is a trace, each round is also sent one request at a time, where a trace is chance.
+    After the first leak, each round is also sent one request at a time, where a leak is chance.
     """
     # Unequal lengths keep the replies out of step.
     prompts = ["Go slowly. " + repeat(" ".join([m] * (2 + n))) for n, m in enumerate(MARKERS)]
@@ -51,35 +54,35 @@ async def check_isolation(client: Client, **params: Any) -> None:
         message = f"the reply about {MARKERS[1]} was about {MARKERS[0]}, the request before it"
         client.check(False, "stream.isolated", message, alone[1])
         return
-    mixing, clean, traced = SequentialTest(FALSE_ALARM), 0, False
+    mixing, clean, suspected = SequentialTest(FALSE_ALARM), 0, False
     for _ in range(ROUNDS):
-        found = first_trace(alone, await together(map(ask, prompts)))
-        clean, traced = 0 if found else clean + 1, traced or bool(found)
+        found = _first_leak(alone, await send_concurrently(map(ask, prompts)))
+        clean, suspected = 0 if found else clean + 1, suspected or bool(found)
         if clean == CLEAN_ROUNDS:
             break
-        if traced and first_trace(alone, [await ask(prompt) for prompt in prompts]):
-            mixing.weigh(1 if found else BY_CHANCE)
-            if mixing.evidence < BY_CHANCE:
+        if suspected and _first_leak(alone, [await ask(prompt) for prompt in prompts]):
+            mixing.weigh(1 if found else CHANCE_WEIGHT)
+            if mixing.evidence < CHANCE_WEIGHT:
                 break
         elif found:
             mixing.weigh(found.weight)
             if mixing.sure:
                 client.check(False, "stream.isolated", found.message, found.reply)
                 return
-    if traced:
+    if suspected:
         client.inconclusive("some replies looked mixed, but too few to rule out chance")
 
 
-def first_trace(alone: Sequence[Reply], crowded: Sequence[Reply]) -> Trace | None:
-    for marker, usual, reply in zip(MARKERS, alone, crowded, strict=True):
+def _first_leak(alone: Sequence[Reply], replies: Sequence[Reply]) -> Leak | None:
+    for marker, usual, reply in zip(MARKERS, alone, replies, strict=True):
         if foreign := _markers_in(reply) - _markers_in(usual) - {marker}:
             message = f"the reply about {marker} has {show(min(foreign))} from another request"
-            return Trace(message, reply, FOREIGN)
+            return Leak(message, reply, FOREIGN_WEIGHT)
         if _reasoning(usual) and _reasoning_came_as_content(usual, reply):
             message = f"beside other requests, reasoning came as content: {show(reply.text)}"
-            return Trace(message, reply)
+            return Leak(message, reply)
         if _reasoning(usual) and usual.text and not reply.text and reply.finish_reason == "stop":
-            return Trace("beside other requests, the answer came as reasoning", reply)
+            return Leak("beside other requests, the answer came as reasoning", reply)
     return None
 
 
@@ -93,10 +96,10 @@ def _markers_in(reply: Reply) -> set[str]:
 
 
 def _reasoning_came_as_content(usual: Reply, reply: Reply) -> bool:
-    """All of it, where the content swelled in its place; or a part, known from the usual reply."""
-    if not _reasoning(reply) and len(reply.text) >= len(usual.text) + TELLING_LENGTH:
+    """Returns whether the content grew in place of the reasoning, or quotes the usual one."""
+    if not _reasoning(reply) and len(reply.text) >= len(usual.text) + QUOTE_LENGTH:
         return True
     reasoning, given = _reasoning(usual), [usual.text, *usual.asked.strings()]
-    starts = range(max(1, len(reasoning) - TELLING_LENGTH + 1))
-    stretches = (reasoning[start : start + TELLING_LENGTH] for start in starts)
-    return any(text in reply.text and not any(text in g for g in given) for text in stretches)
+    starts = range(max(1, len(reasoning) - QUOTE_LENGTH + 1))
+    quotes = (reasoning[start : start + QUOTE_LENGTH] for start in starts)
+    return any(text in reply.text and not any(text in g for g in given) for text in quotes)

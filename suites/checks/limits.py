@@ -2,85 +2,101 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.chance import Draw, Suspicion, conclude, recurring
-from llmconform.suites.client import Client
+from llmconform.suites.checks.chance import Observation, Symptom, report, reproduce
+from llmconform.suites.client import Client, Prompt
 
 Ask = Callable[..., Awaitable[Reply]]  # sends one greedy request, with any further parameters
 
-LIMIT = 6
-SHORTEST_TEXT = 8
-ABSENT = "§§"
+LIMIT_TOKENS = 6
+SHORTEST_TEXT = 8  # characters, for a stop string to fit inside
+ABSENT_STOP = "§§"  # which no model writes
+TEXT_CHANGED = "the model's text changed between requests"
 
 
 def exactly(client: Client, tokens: int) -> Json:
-    """A token limit with no room added for thinking."""
+    """Returns the parameter for a token limit with no reasoning budget added."""
     return client.capabilities.exact_limit(tokens)
 
 
-def middle(text: str) -> str:
-    """A stretch that begins inside a token and spans several, unless tokens are tiny."""
+def completion_tokens(reply: Reply) -> int:
+    return (reply.usage and reply.usage.completion_tokens) or 0
+
+
+async def get_answer(client: Client, prompt: Prompt, **params: Any) -> Reply:
+    """Returns a finished answer or ends the case, since rules cannot judge part of a document."""
+    reply = await client.chat(prompt, **params)
+    if any(choice.refusal for choice in reply.choices) or reply.calls:
+        client.inconclusive("the model gave no answer")
+    if reply.finish_reason in ("length", "content_filter"):
+        client.inconclusive("the reply was cut short")
+    return reply
+
+
+def middle_stop(text: str) -> str:
+    """Returns a stop string that begins inside a token of `text`, and usually spans several."""
     text = text.strip()
     return text[len(text) // 2 :].lstrip()[:7].rstrip()
 
 
-def false_start(text: str) -> str:
-    """A sequence that the end of `text` seems to begin."""
-    return text.rstrip()[-4:] + ABSENT
+def partial_stop(text: str) -> str:
+    """Returns a stop string that the end of `text` begins, but does not complete."""
+    return text.rstrip()[-4:] + ABSENT_STOP
 
 
 async def check_limit(client: Client, ask: Ask, field: str) -> None:
-    """A reply is proven cut when a higher limit continues it, time after time."""
+    """Reports a reply that finishes with `stop`, though a higher limit continues it."""
 
-    async def draw() -> Suspicion | Draw:
-        short = await ask(**{field: LIMIT})
+    async def observe() -> Symptom | Observation:
+        short = await ask(**{field: LIMIT_TOKENS})
         if short.finish_reason != "stop":
-            return Draw.SOUND
-        long = await ask(**{field: LIMIT + 16})
+            return Observation.HEALTHY
+        long = await ask(**{field: LIMIT_TOKENS + 16})
         if long.text == short.text:
             client.inconclusive("the model stopped before the limit")
         if not long.text.startswith(short.text):
-            return Draw.UNCLEAR
-        message = f'expected "length" after {field}={LIMIT} cut the text, got "stop"'
-        return Suspicion((short.text, long.text), "limit.reported", message, short)
+            return Observation.UNCLEAR
+        message = f'expected "length" after {field}={LIMIT_TOKENS} cut the text, got "stop"'
+        return Symptom("limit.reported", message, short, signature=(short.text, long.text))
 
-    conclude(client, await recurring(draw), "the model's text changed between requests")
+    report(client, await reproduce(observe), TEXT_CHANGED)
 
 
 async def check_stop(client: Client, ask: Ask, choose: Callable[[str], str | list[str]]) -> None:
-    """Takes stop sequences from the model's own text, so that any model runs into them."""
+    """Checks stop strings that `choose` takes from the model's own text, so that it meets them."""
 
-    async def draw() -> Suspicion | Draw:
+    async def observe() -> Symptom | Observation:
         whole = await ask()
         if len(whole.text.strip()) < SHORTEST_TEXT:
             client.inconclusive("the reply was too short to stop in")
         cut = await ask(stop=choose(whole.text))
         if any(choice.reasoning and not choice.text for choice in cut.choices):
             client.inconclusive("the stop sequence came up in the model's reasoning")
-        return judge_stop(whole.text, cut)
+        return _judge_stop(whole.text, cut)
 
-    conclude(client, await recurring(draw), "the model's text changed between requests")
+    report(client, await reproduce(observe), TEXT_CHANGED)
 
 
-def judge_stop(whole: str, cut: Reply) -> Suspicion | Draw:
+def _judge_stop(whole: str, cut: Reply) -> Symptom | Observation:
     if any(stop in cut.text for stop in cut.asked.stops):
-        return Draw.SOUND  # for this check, as it breaks a rule of its own
+        return Observation.HEALTHY  # for this check, as it breaks a rule of its own
     stop = min(cut.asked.stops, key=lambda stop: len(whole.partition(stop)[0]))
     before, hit, after = whole.partition(stop)
-    wanted, came = before.strip(), cut.text.strip()
-    mismatch = f"expected the text to end {show(wanted[-30:])}, got {show(came[-30:])}"
-    suspicion = partial(Suspicion, (whole, came), reply=cut)
-    if came == wanted:
-        mislabelled = hit and cut.finish_reason == "length"
-        wrong_reason = suspicion("stop.ends-text", 'expected "stop", got "length"')
-        return wrong_reason if mislabelled else Draw.SOUND
-    if wanted.startswith(came):
-        return suspicion("stop.keeps-text", mismatch)
-    leaked_its_start = (before + hit).strip().startswith(came)
-    ran_on = (before + after).strip() == came
+    wanted, got = before.strip(), cut.text.strip()
+    mismatch = f"expected the text to end {show(wanted[-30:])}, got {show(got[-30:])}"
+    symptom = partial(Symptom, reply=cut, signature=(whole, got))
+    if got == wanted:
+        if hit and cut.finish_reason == "length":
+            return symptom("stop.ends-text", 'expected "stop", got "length"')
+        return Observation.HEALTHY
+    if wanted.startswith(got):
+        return symptom("stop.keeps-text", mismatch)
+    leaked_its_start = (before + hit).strip().startswith(got)
+    ran_on = (before + after).strip() == got
     if hit and (leaked_its_start or ran_on):
-        return suspicion("stop.ends-text", mismatch)
-    return Draw.UNCLEAR
+        return symptom("stop.ends-text", mismatch)
+    return Observation.UNCLEAR

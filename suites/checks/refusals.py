@@ -1,10 +1,34 @@
-"""Sends what should be refused. The form of each refusal is judged by the usual rules."""
+"""Checks that invalid requests and overlong prompts are refused. Rules judge each refusal."""
 
-from llmconform.providers.core.exchange import Request
+from collections.abc import Callable
+
+from llmconform.harness.results import Outcome
+from llmconform.harness.sending.sender import OverBudgetError
+from llmconform.providers.config.fields import Feature
+from llmconform.providers.config.kinds import kind_of
+from llmconform.providers.core.exchange import Endpoint, FailureKind, Request
+from llmconform.providers.core.jsonvalues import as_dict, as_list
+from llmconform.suites.checks.prompt_delivery import prompt_tokens
 from llmconform.suites.client import Client
+from llmconform.suites.client.case_log import CaseEnded
+from llmconform.suites.inputs.prompts import FILLER
 
 NO_SUCH_MODEL = "llmconform-no-such-model"
-WRONG_KEY = "llmconform-wrong-key"
+
+BEYOND_SMALL_WINDOWS = 10_000  # tokens
+BEYOND_ALL_WINDOWS = 2_100_000  # tokens
+MOST_WITHOUT_BUDGET = 330_000  # tokens in a prompt, which passes a window of 262,144
+PAST_THE_WINDOW = 1.25  # times the window, so that a prompt cut to fit it is plainly shorter
+LEAST_COUNTED = 0.9  # of the tokens sent; a prompt that counts as fewer was cut
+QUICK_PREFILL = 5.0  # seconds; a server that is slower is spared a larger prompt
+WINDOW_KEYS = (
+    "max_model_len",  # vLLM, SGLang
+    "context_window",  # Groq
+    "context_length",  # OpenRouter, Together
+    "max_context_length",  # Mistral
+    "max_input_tokens",  # Anthropic
+    "n_ctx",  # llama-server, under `meta`
+)
 
 
 async def check_refused(client: Client, request: Request, mistake: str) -> None:
@@ -18,3 +42,71 @@ async def check_unknown_model(client: Client, request: Request) -> None:
     wanted = reply.dialect.unknown_model_statuses
     message = f"expected HTTP {' or '.join(map(str, wanted))}, got {reply.status}"
     client.check(reply.status in wanted, "error.unknown-model", message)
+
+
+async def check_overflow(
+    client: Client, holding: Callable[[str], Request], budget: int | None = None
+) -> None:
+    """Sends ever longer prompts until one is refused or cut. `budget` is the user's `--budget`."""
+    if not await _is_read_whole(client, holding, BEYOND_SMALL_WINDOWS):
+        return
+    window = await _stated_window(client, holding("").params.get("model"))
+    past_window = int(window * PAST_THE_WINDOW)
+    sizes = [past_window] if past_window > BEYOND_SMALL_WINDOWS else []
+    replayed = kind_of(client.config).replays_a_run
+    for tokens in sorted([*sizes, BEYOND_ALL_WINDOWS]):
+        if tokens > MOST_WITHOUT_BUDGET and budget is None and not replayed:
+            stated = f"a window of {window:,}" if window else "no window"
+            client.inconclusive(
+                f"the server lists {stated} and read a shorter prompt whole; one of {tokens:,} "
+                "tokens could be billed, so it is sent only if --budget covers it"
+            )
+        try:
+            if not await _is_read_whole(client, holding, tokens):
+                return
+        except CaseEnded as ending:
+            if replayed and ending.outcome is Outcome.ERROR:  # the recorded run chose its own sizes
+                client.inconclusive(f"the recording has no answer to {tokens:,} tokens")
+            raise
+
+
+async def _is_read_whole(client: Client, holding: Callable[[str], Request], tokens: int) -> bool:
+    """Returns whether a prompt of that length fits, and reports one that is cut and served."""
+    trial = client.trial()
+    try:
+        reply = await trial.send_invalid(holding(FILLER * tokens))
+    except CaseEnded as ending:
+        if isinstance(ending.__cause__, OverBudgetError):
+            client.inconclusive(f"the budget does not cover a prompt of {tokens:,} tokens")
+        raise
+    # The prompt may fit after all, and then a slow server is entitled to take its time.
+    if (failure := reply.exchange.failure) and failure.kind is FailureKind.TIMEOUT:
+        client.inconclusive(f"a prompt of {tokens:,} tokens was not read in time")
+    client.adopt(trial)
+    if not reply.served:
+        return False
+    if not (counted := prompt_tokens(reply)):
+        client.inconclusive("the reply does not say how much of the prompt was read")
+    if counted < LEAST_COUNTED * tokens:
+        message = f"a prompt of {tokens:,} tokens was served, and counted as {counted:,}"
+        client.check(False, "prompt.not-truncated", message)
+        return False
+    if (reply.exchange.reads[-1].at or 0) > QUICK_PREFILL:
+        client.inconclusive(f"{tokens:,} tokens fit, and more would take too long")
+    return True
+
+
+async def _stated_window(client: Client, model: object) -> int:
+    """Returns the context window that the server's list gives for `model`, or 0."""
+    if Feature.MODELS in client.config.lacks:
+        return 0
+    try:
+        reply = await client.trial().log.send_unjudged(Request(Endpoint.MODELS, method="GET"))
+    except CaseEnded:
+        return 0
+    entries = reply.data or [as_dict(entry) for entry in as_list(reply.json)]
+    # A server with one model often answers to any name.
+    own = [entry for entry in entries if entry.get("id") == model or len(entries) == 1]
+    stated = [(as_dict(one.get("meta")) | one).get(key) for one in own for key in WINDOW_KEYS]
+    # A figure beyond every window says nothing, and may be too large for a float.
+    return max((n for n in stated if isinstance(n, int) and 0 < n < BEYOND_ALL_WINDOWS), default=0)

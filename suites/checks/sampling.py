@@ -1,8 +1,10 @@
 """Tells sampling from greedy decoding, however confident the model and whatever the drift.
 
-No number of variants tells the two apart: a confident model samples few, and drift makes several.
-So a parameter is always set against a control on the same prompt. Where it has no effect, the two
-are draws from one distribution, and which stays nearer to a third is the toss of a coin.
+Counting variants cannot tell the two apart: a confident model samples few, and drift makes several.
+So each round asks for three replies to one prompt: a pair with the parameters under test, and a
+control, which is a free sample at temperature 1. It then measures for how many words the second of
+the pair, and the control, agree with the first. If the pair is sampled freely too, which of them
+agrees for longer is the toss of a coin. Rounds go on until a sequential test is sure either way.
 """
 
 import math
@@ -24,28 +26,37 @@ from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.prompts import OPEN_ENDED
 
 Words = tuple[str, ...]
-Trio = Callable[[str, int], Awaitable[list[Words]]]  # a reply, its twin, and a free sample
+Round = Callable[[str, int], Awaitable[list[Words]]]  # (prompt, limit) -> the pair and the control
 
+FREE: Json = {"temperature": 1}
 # A near tie, which drift can tip, belongs to one prompt. So each round has another.
 TOPICS = "rivers music bread deserts trains chess winter gardens clocks oceans markets".split()  # noqa: SIM905
-OPENING_WORDS, OPENING_TOKENS, LONG_TOKENS = 6, 12, 64
+OPENING_WORDS = 6
+OPENING_TOKENS = 12
+LONG_TOKENS = 64
 SAMPLES = 6  # six that agree and six that do not come from one distribution in 0.05% of trials
-STRETCHES = (3, math.inf)
-ROUNDS, THINKING_ROUNDS, LATE_ROUNDS, STILL_ROUNDS = 160, 24, 96, 24
-HOT_PROMPTS, DRAWS = 14, 8  # enough for a model that says the same 94% of the time, however hot
-FREE: Json = {"temperature": 1}
+EARLY_WORDS = 3  # drift builds up along a reply, so it seldom changes these
+ROUNDS = 160
+THINKING_ROUNDS = 24  # fewer, where each reply is billed for hidden reasoning
+LATE_ROUNDS = 96  # from this round on, replies that part after their early words count too
+CONSTANT_ROUNDS = 24  # with no variation in these, the rounds are given up
+HOT_PROMPTS = 14
+HOT_SAMPLES = 8  # of each prompt; 112 in all vary even if the model says the same 94% of the time
 
-# The evidence that a twin is as free as a sample. These average 1 at most while drift parts the
-# twins first in up to 15% of the rounds, or in up to 60% of them as soon as sampling does.
-TWIN_NEARER, LEVEL, SAMPLE_NEARER = 0.4, 1.35, 4.4
-DOUBT = 1.5  # this much evidence that the twins hold stays a conviction
+# A round's weight as evidence of an independent pair, by what agrees longer with the first reply.
+# They average 1 at most while drift parts the pair first in up to 15% of the rounds, or in up to
+# 60% of them as soon as sampling does.
+PAIR_LONGER_WEIGHT = 0.4
+TIE_WEIGHT = 1.35
+CONTROL_LONGER_WEIGHT = 4.4
+REASONABLE_DOUBT = 1.5  # with more evidence that a pair is alike, it is not called independent
 
 
-class Twin(Enum):
-    HELD = auto()  # it stays nearer than a free sample does
-    FREE = auto()  # it does not
-    STILL = auto()  # nothing varies at all
-    UNSURE = auto()
+class Pair(Enum):
+    ALIKE = auto()  # its replies agree for longer than the control does
+    INDEPENDENT = auto()  # they do not
+    CONSTANT = auto()  # nothing varies, not even the control
+    UNDECIDED = auto()
 
 
 def prompt_of(number: int) -> str:
@@ -61,7 +72,8 @@ def shows_reasoning(client: Client) -> bool:
 
 
 async def sample(client: Client, prompt: str, limit: int, params: Json) -> list[Words]:
-    if shows_reasoning(client):  # which varies as well as an answer does, and costs less cut short
+    """Returns the words of each choice. Reasoning varies as an answer does, so it may be cut."""
+    if shows_reasoning(client):
         reply = await client.chat(prompt, **exactly(client, limit), **params)
     else:
         reply = await client.chat(prompt, limit=limit, **params)
@@ -73,101 +85,109 @@ async def sample(client: Client, prompt: str, limit: int, params: Json) -> list[
 
 
 def agreement(a: Words, b: Words) -> float:
-    if a == b:
-        return math.inf
-    return next(at for at, (x, y) in enumerate(zip_longest(a, b)) if x != y)
+    """Returns the number of words before the first difference, or infinity."""
+    return next((at for at, (x, y) in enumerate(zip_longest(a, b)) if x != y), math.inf)
 
 
 @dataclass
-class Stretch:
-    """The evidence from the replies that part within their first `size` words."""
+class PrefixTest:
+    """The evidence from the rounds in which replies part within their first `length` words."""
 
-    size: float
-    held: SequentialTest
-    free: SequentialTest
-    nearer: int = 0  # the rounds in which the twin was
+    length: float
+    alike: SequentialTest
+    independent: SequentialTest
+    pair_wins: int = 0
 
-    def weigh(self, twin: float, control: float) -> None:
-        if min(twin, control) >= self.size:
+    def weigh(self, pair: float, control: float) -> None:
+        """Adds a round, given each one's agreement with the first reply."""
+        if min(pair, control) >= self.length:
             return
-        nearer = twin > control
-        self.nearer += nearer
-        self.free.weigh(LEVEL if twin == control else TWIN_NEARER if nearer else SAMPLE_NEARER)
-        if control > twin or twin == math.inf:  # a cooler sample is nearer too, but seldom equal
-            self.held.toss(nearer)
+        if pair == control:
+            self.independent.weigh(TIE_WEIGHT)
+        elif pair < control:
+            self.independent.weigh(CONTROL_LONGER_WEIGHT)
+            self.alike.toss(False)
+        else:
+            self.independent.weigh(PAIR_LONGER_WEIGHT)
+            self.pair_wins += 1
+            if pair == math.inf:  # a cooler sample agrees for longer too, but is seldom equal
+                self.alike.toss(True)
 
 
-def is_free(stretches: list[Stretch], rounds: int) -> bool:
-    """Drift builds up along a reply, so late partings count only if early ones bear them out."""
-    for stretch in stretches if rounds >= LATE_ROUNDS else stretches[:1]:
-        if stretch.free.evidence < 1 or stretch.held.evidence > DOUBT:
+def is_independent(tests: list[PrefixTest]) -> bool:
+    """Returns whether a test is sure of an independent pair, and no shorter one speaks against."""
+    for test in tests:
+        if test.independent.evidence < 1 or test.alike.evidence > REASONABLE_DOUBT:
             return False
-        if stretch.free.sure or stretch.nearer > 2:
-            return stretch.free.sure
+        if test.independent.sure or test.pair_wins > 2:
+            return test.independent.sure
     return False
 
 
-async def compare(client: Client, trio: Trio, held_rate: float, free_rate: float) -> Twin:
-    held, free = held_rate / len(STRETCHES), free_rate / len(STRETCHES)
-    stretches = [Stretch(size, SequentialTest(held), SequentialTest(free)) for size in STRETCHES]
+async def classify(client: Client, play: Round, alike_rate: float, independent_rate: float) -> Pair:
+    """Plays rounds until it can say what the pair is. The two tests share each error rate."""
+    early, whole = tests = [
+        PrefixTest(length, SequentialTest(alike_rate / 2), SequentialTest(independent_rate / 2))
+        for length in (EARLY_WORDS, math.inf)
+    ]
     limit, varied = OPENING_TOKENS, False
     thinks_unseen = client.capabilities.reasons and not shows_reasoning(client)
     for number in range(1, 1 + (THINKING_ROUNDS if thinks_unseen else ROUNDS)):
-        first, *others = await trio(prompt_of(number), limit)
-        twin, control = (agreement(first, other) for other in others)
-        if twin == control == math.inf:
+        first, *others = await play(prompt_of(number), limit)
+        pair, control = (agreement(first, other) for other in others)
+        if pair == control == math.inf:
             limit = LONG_TOKENS  # a confident model may open the same way every time
         else:
             varied = True
-        if not varied and number == STILL_ROUNDS:
-            return Twin.STILL
-        for stretch in stretches:
-            stretch.weigh(twin, control)
-        if any(stretch.held.sure for stretch in stretches):
-            return Twin.HELD
-        if is_free(stretches, number):
-            return Twin.FREE
-    return Twin.UNSURE
+        if not varied and number == CONSTANT_ROUNDS:
+            return Pair.CONSTANT
+        early.weigh(pair, control)
+        whole.weigh(pair, control)
+        if early.alike.sure or whole.alike.sure:
+            return Pair.ALIKE
+        if is_independent(tests if number >= LATE_ROUNDS else [early]):
+            return Pair.INDEPENDENT
+    return Pair.UNDECIDED
 
 
-def twins(client: Client, steady: Json, free: Json) -> Trio:
-    async def trio(prompt: str, limit: int) -> list[Words]:
-        return [(await sample(client, prompt, limit, p))[0] for p in (steady, steady, free)]
+def round_of(client: Client, tested: Json, free: Json) -> Round:
+    async def play(prompt: str, limit: int) -> list[Words]:
+        return [(await sample(client, prompt, limit, p))[0] for p in (tested, tested, free)]
 
-    return trio
+    return play
 
 
-async def plainly_held(client: Client, steady: Json, free: Json) -> bool:
-    """The short way for the usual server: equal replies, and none of the samples like them."""
-    [usual] = await sample(client, OPEN_ENDED, OPENING_TOKENS, steady)
-    for params in [steady, free] * (SAMPLES - 1) + [free]:
+async def plainly_repeats(client: Client, tested: Json, free: Json) -> bool:
+    """Returns whether `tested` gives equal replies that no free sample matches, as is usual."""
+    [usual] = await sample(client, OPEN_ENDED, OPENING_TOKENS, tested)
+    for params in [tested, free] * (SAMPLES - 1) + [free]:
         [said] = await sample(client, OPEN_ENDED, OPENING_TOKENS, params)
-        if (said == usual) != (params is steady):
+        if (said == usual) != (params is tested):
             return False
     return True
 
 
 async def check_repeats(client: Client, rule: str, stream: bool, **params: Any) -> None:
-    """`params` must hold a reply nearer to its twin than sampling at temperature 1 does."""
-    steady, free = params | {"stream": stream}, FREE | {"stream": stream}
-    if await plainly_held(client, steady, free):
+    """Checks that two replies with `params` are more alike than free samples are."""
+    tested, free = params | {"stream": stream}, FREE | {"stream": stream}
+    if await plainly_repeats(client, tested, free):
         return
-    found = await compare(client, twins(client, steady, free), MISS, FALSE_ALARM)
-    if found is Twin.STILL:
+    found = await classify(client, round_of(client, tested, free), MISS, FALSE_ALARM)
+    if found is Pair.CONSTANT:
         client.inconclusive("the model says the same at temperature 1")
-    if found is Twin.UNSURE:
+    if found is Pair.UNDECIDED:
         client.inconclusive("too little varied to tell sampling from drift")
-    if found is Twin.FREE and any(map(thought_unseen, client.log.replies)):
+    if found is Pair.INDEPENDENT and any(map(thought_unseen, client.log.replies)):
         client.inconclusive("drift in the model's hidden reasoning can change its whole answer")
     message = f"equal requests with {show(params)} parted ways as soon as free samples did"
-    client.check(found is Twin.HELD, rule, message, client.log.replies[-2])
+    client.check(found is Pair.ALIKE, rule, message, client.log.replies[-2])
 
 
-async def plainly_varied(client: Client, params: Callable[[int], Json]) -> bool:
-    """The short way for the usual server: more openings than drift could make."""
+async def plainly_varies(client: Client, nth: Callable[[int], Json]) -> bool:
+    """Returns whether the replies open in more ways than drift could make, as is usual."""
     openings: list[Words] = []
     while len(openings) < SAMPLES:
-        said = await sample(client, OPEN_ENDED, OPENING_TOKENS, params(len(openings)))
+        said = await sample(client, OPEN_ENDED, OPENING_TOKENS, nth(len(openings)))
         openings += [each[:OPENING_WORDS] for each in said]
         if len(set(openings)) < len(openings):
             return False
@@ -175,59 +195,59 @@ async def plainly_varied(client: Client, params: Callable[[int], Json]) -> bool:
 
 
 async def check_varies(client: Client, stream: bool) -> None:
-    """Samples must part sooner than replies at temperature 0 do."""
+    """Checks that free samples part sooner than replies at temperature 0 do."""
     free = FREE | {"stream": stream}
-    if await plainly_varied(client, lambda _: free):
+    if await plainly_varies(client, lambda _: free):
         return
-    found = await compare(client, twins(client, free | {"temperature": 0}, free), MISS, MISS)
-    if found is Twin.STILL:
-        await check_never_varies(client, "sampling.varies", free)
-    elif found is not Twin.HELD:
+    found = await classify(client, round_of(client, free | {"temperature": 0}, free), MISS, MISS)
+    if found is Pair.CONSTANT:
+        await report_constant(client, "sampling.varies", free)
+    elif found is not Pair.ALIKE:
         client.inconclusive("the samples varied no more than drift may")
 
 
-async def check_apart(client: Client, rule: str, nth: Callable[[int], Json], copies: str) -> None:
-    """Two samples made with `nth` must be no nearer to each other than to an ordinary one."""
+async def check_apart(client: Client, rule: str, nth: Callable[[int], Json], symptom: str) -> None:
+    """Checks that samples are independent. `nth` gives the parameters of the nth request."""
     numbers = count(SAMPLES)
 
-    async def trio(prompt: str, limit: int) -> list[Words]:
+    async def play(prompt: str, limit: int) -> list[Words]:
         pair: list[Words] = []
         while len(pair) < 2:
             pair += await sample(client, prompt, limit, nth(next(numbers)))
         return pair + await sample(client, prompt, limit, FREE)
 
-    if await plainly_varied(client, nth):
+    if await plainly_varies(client, nth):
         return
-    found = await compare(client, trio, FALSE_ALARM, MISS)
-    if found is Twin.STILL:
-        await check_never_varies(client, rule, nth(0))
-    if found is Twin.UNSURE:
+    found = await classify(client, play, FALSE_ALARM, MISS)
+    if found is Pair.CONSTANT:
+        await report_constant(client, rule, nth(0))
+    if found is Pair.UNDECIDED:
         client.inconclusive("too little varied to tell samples from copies")
-    client.check(found is not Twin.HELD, rule, f"{copies}, though an ordinary sample differs")
+    client.check(found is not Pair.ALIKE, rule, f"{symptom}, though an ordinary sample differs")
 
 
-async def check_never_varies(client: Client, rule: str, params: Json) -> None:
-    """A model that is merely confident varies in the end, and sooner at temperature 2."""
+async def report_constant(client: Client, rule: str, params: Json) -> None:
+    """Reports samples that never vary, unless a higher temperature shows a confident model."""
     evidence = client.log.replies[-1]
     if len(words(evidence)[0]) < OPENING_TOKENS:
         client.inconclusive("the replies were too short to vary")
 
-    async def departures(number: int, temperature: float) -> int:
+    async def count_different(number: int, temperature: float) -> int:
         prompt, other = prompt_of(number), {"temperature": temperature}
         [usual, *_] = await sample(client, prompt, LONG_TOKENS, params)
         trial = client.trial()  # what a model writes when it runs hot is no fault of its server's
-        return sum(
-            [await sample(trial, prompt, LONG_TOKENS, other) != [usual] for _ in range(DRAWS)]
-        )
+        samples = [await sample(trial, prompt, LONG_TOKENS, other) for _ in range(HOT_SAMPLES)]
+        return sum(each != [usual] for each in samples)
 
-    message = f"samples at temperature 1 never varied, on any of {STILL_ROUNDS} prompts"
-    if all([await departures(number, 0.95) == DRAWS for number in (1, 2, 3)]):
+    message = f"samples at temperature 1 never varied, on any of {CONSTANT_ROUNDS} prompts"
+    # A server may take exactly 1 for an unset temperature, and be greedy only then.
+    if all([await count_different(number, 0.95) == HOT_SAMPLES for number in (1, 2, 3)]):
         client.check(False, rule, f"{message}; with only temperature 0.95, all did", evidence)
         return
     hot = 2
     for number in range(1, 1 + HOT_PROMPTS):
         try:
-            if await departures(number, hot):
+            if await count_different(number, hot):
                 client.inconclusive("the model is too sure of its words to vary at temperature 1")
         except CaseEnded as ending:
             if ending.outcome is not Outcome.UNSUPPORTED or hot == 1:

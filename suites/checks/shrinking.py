@@ -22,7 +22,7 @@ from llmconform.suites.client.case_log import CaseEnded
 Ask = Callable[[Client, Json], Awaitable[object]]  # sends one example
 
 SHRINKS_PER_EXAMPLE = 6
-# Where `required` is ignored, the model's whim decides which requests fail, not what they hold.
+# Where `required` is ignored, the model decides which requests fail, not what they hold.
 NOT_WORTH_SHRINKING = {"tool.choice-required"}
 
 
@@ -41,6 +41,8 @@ class _Stop(BaseException):
 
 @dataclass
 class _Search:
+    """A hypothesis search that sends each example once, and keeps to a budget of requests."""
+
     send: Callable[[Json], Attempt]
     examples: int
     attempts: dict[bytes, Attempt] = field(default_factory=dict)
@@ -79,8 +81,8 @@ class _Search:
             verbosity=Verbosity.quiet,
         )
         # Even with no database, hypothesis keeps caches in a folder of the working directory.
-        with tempfile.TemporaryDirectory() as home, suppress(_Stop, NoSuchExample):
-            set_hypothesis_home_dir(home)
+        with tempfile.TemporaryDirectory() as folder, suppress(_Stop, NoSuchExample):
+            set_hypothesis_home_dir(folder)
             try:
                 find(strategy, self.fails, settings=options, random=Random(seed))
             finally:
@@ -108,7 +110,7 @@ async def search(client: Client, strategy: SearchStrategy[Json], ask: Ask, examp
 
 
 def _conclude(client: Client, endings: list[CaseEnded | None]) -> None:
-    """An error ends the case. Refusals and the model's lapses do so only if nothing else came."""
+    """Ends the case on an error. Any other ending counts only if every example had one."""
     if not endings:
         client.inconclusive("--examples allows no request")
     last = endings[-1]

@@ -1,5 +1,6 @@
-"""Checks that rest on timing. Each sets a suspect against a control on the same server, and
-load delays either as often as the other. So rounds go on until the suspect has lost too many.
+"""Checks by timing that a stream is not buffered, and that an abandoned one is stopped.
+
+Load delays a control request as often as the one under test, so each round times one of each.
 """
 
 import math
@@ -12,25 +13,25 @@ from llmconform.suites.client import Client
 from llmconform.suites.inputs.prompts import FEW
 
 ROUNDS = 64
-LEVEL_ROUNDS = 8  # after these, the soonest reply of each length has hardly waited in a queue
+SETTLING_ROUNDS = 8  # after these, the soonest reply of each length has hardly queued
 NOTICEABLE = 0.05  # seconds of generation; below it, buffering can be neither seen nor felt
 BURST = 0.1  # output that arrives within this share of its generation time came in one piece
 
 ABANDONED_TOKENS = 256
-MOST_SLOTS = 8
-SHORTEST_STALL = 0.25  # seconds
-USUAL_WAITS = 4
-# The evidence that slots come free. It averages 1 at most while a held slot shows in 80% of rounds.
-SERVED, STALLED = 4.0, 0.25
+MOST_SLOTS = 8  # streams that are abandoned at once
+SHORTEST_STALL = 0.25  # seconds; a shorter delay could be jitter
+BASELINE_REQUESTS = 4
+SERVED_WEIGHT = 4.0  # of a round, as evidence that slots come free
+STALLED_WEIGHT = 0.25  # the two average 1 at most while a held slot shows in 80% of rounds
 
 
-def slow_count(tokens: int) -> str:
+def counting_prompt(tokens: int) -> str:
     # The last word gives the scripted provider a pace, and so shows up a gateway in front of it.
     return f"Count from 1 to {tokens}, with commas between the numbers. Go slowly."
 
 
-async def count(client: Client, tokens: int) -> Reply:
-    reply = await client.chat(slow_count(tokens), limit=tokens, stream=True)
+async def stream_count(client: Client, tokens: int) -> Reply:
+    reply = await client.chat(counting_prompt(tokens), limit=tokens, stream=True)
     if not reply.output_times:
         client.inconclusive("the stream had no timed output")
     return reply
@@ -46,11 +47,11 @@ def may_hide_reasoning(client: Client, reply: Reply) -> bool:
 
 
 async def check_incremental(client: Client, tokens: int) -> None:
-    """A burst after a wait is buffering only if a shorter reply comes that much sooner."""
+    """Reports output that comes in one burst, and later than a shorter reply does."""
     buffering = SequentialTest(FALSE_ALARM)
     soonest_short = soonest_long = math.inf
     for number in range(1, ROUNDS + 1):
-        short, long = await count(client, FEW), await count(client, tokens)
+        short, long = await stream_count(client, FEW), await stream_count(client, tokens)
         if len(long.text + long.choices[0].reasoning) < tokens // 2:
             client.inconclusive("the reply was too short to time")
         short_end, long_end = short.output_times[-1], long.output_times[-1]
@@ -58,7 +59,7 @@ async def check_incremental(client: Client, tokens: int) -> None:
         generating = soonest_long - soonest_short
         if long_end < NOTICEABLE or spread(long) > BURST * (max(generating, 0) or long_end):
             return
-        if generating < NOTICEABLE and number >= LEVEL_ROUNDS:
+        if generating < NOTICEABLE and number >= SETTLING_ROUNDS:
             return
         if generating >= NOTICEABLE and may_hide_reasoning(client, long):
             client.inconclusive("hidden reasoning may explain the wait")
@@ -74,6 +75,8 @@ async def check_incremental(client: Client, tokens: int) -> None:
 
 
 def after_events(wanted: int) -> Until:
+    """Returns a condition that hangs up once that many events have come."""
+
     def enough(data: bytes) -> bool:
         nonlocal wanted
         wanted -= data.count(b"data:")
@@ -84,46 +87,48 @@ def after_events(wanted: int) -> Until:
 
 async def abandon(client: Client) -> None:
     """Hangs up on a long stream once it is under way."""
-    prompt = slow_count(ABANDONED_TOKENS)
+    prompt = counting_prompt(ABANDONED_TOKENS)
     await client.chat(prompt, limit=ABANDONED_TOKENS, stream=True, until=after_events(3))
 
 
-async def wait_for_service(client: Client) -> float:
-    return (await count(client, FEW)).output_times[0]
+async def time_to_first_token(client: Client) -> float:
+    return (await stream_count(client, FEW)).output_times[0]
 
 
-def stalled(wait: float, usual: float, whole: float = 0) -> bool:
-    """A server may take a moment to notice a disconnect, but not half the time of the reply."""
+def is_stalled(wait: float, usual: float, whole: float = 0) -> bool:
+    """Returns whether a wait is too long. Noticing a disconnect may take half a `whole` reply."""
     return wait > 2 * usual + max(SHORTEST_STALL, whole / 2)
 
 
-async def wait_behind(client: Client, streams: int) -> float:
+async def wait_after_abandoning(client: Client, streams: int) -> float:
     for _ in range(streams):
         await abandon(client)
-    return await wait_for_service(client)
+    return await time_to_first_token(client)
 
 
 async def check_disconnect(client: Client) -> None:
     """Abandons more and more streams, since a server stalls only once its slots are all held."""
-    usual = min([await wait_for_service(client) for _ in range(USUAL_WAITS)])
+    usual = min([await time_to_first_token(client) for _ in range(BASELINE_REQUESTS)])
     whole, held = None, 0
     for streams in range(1, MOST_SLOTS + 1):
-        wait, held = await wait_behind(client, streams - held), streams
-        if stalled(wait, usual, whole or 0):
-            whole = whole or spread(await count(client, ABANDONED_TOKENS))
+        wait, held = await wait_after_abandoning(client, streams - held), streams
+        if is_stalled(wait, usual, whole or 0):
+            whole = whole or spread(await stream_count(client, ABANDONED_TOKENS))
             held = 0  # the slots have come free by now
-            if stalled(wait, usual, whole) and await stalls_again(client, streams, whole):
+            if is_stalled(wait, usual, whole) and await stalls_again(client, streams, whole):
                 return
 
 
 async def stalls_again(client: Client, streams: int, whole: float) -> bool:
+    """Reports a stall that keeps coming behind so many streams, and returns whether it did."""
     stalling, free = SequentialTest(FALSE_ALARM), SequentialTest(MISS)
     for _ in range(ROUNDS):
         if streams > 1:
             await sleep(whole)  # for the other slots to come free
-        usual, wait = await wait_for_service(client), await wait_behind(client, streams)
-        stalling.toss(late := stalled(wait, usual, whole))
-        free.weigh(STALLED if late else SERVED)
+        usual = await time_to_first_token(client)
+        wait = await wait_after_abandoning(client, streams)
+        stalling.toss(late := is_stalled(wait, usual, whole))
+        free.weigh(STALLED_WEIGHT if late else SERVED_WEIGHT)
         if free.sure:
             return False
         if stalling.sure:

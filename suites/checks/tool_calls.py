@@ -1,5 +1,6 @@
-"""Gets a tool call out of any model, and sends it back as a standard client would."""
+"""Gets a tool call out of any model, sends it back, and checks that the model is shown tools."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llmconform.harness.reply import Reply
@@ -13,7 +14,8 @@ from llmconform.suites.inputs.builders import STRING, record, tool, tool_call, t
 from llmconform.suites.inputs.prompts import ASK_TIME, FEW, HELLO, PADDING, TIME, WEATHER
 
 CALL_TOKENS = 48  # one short call in the wordiest template
-LOSE_CALLS = ("tool.choice-", "text.no-call-markup", "finish.reason-has-calls", "prompt.tools-")
+# The rules, by prefix, that show a server to have lost a call.
+LOST_CALL = ("tool.choice-", "text.no-call-markup", "finish.reason-has-calls", "prompt.tools-")
 
 
 async def force_call(
@@ -31,25 +33,25 @@ async def force_call(
     return await client.chat(prompt, **params)
 
 
-def called(client: Client, reply: Reply) -> Reply:
+def require_call(client: Client, reply: Reply) -> Reply:
     """Ends the case as inconclusive unless `reply` has a call that was not cut short."""
-    lapse = None
+    problem = None
     if not reply.calls:
-        lapse = "the model called no tool"
+        problem = "the model called no tool"
     elif reply.finish_reason == "length" and reply.calls[0].parsed is None:
-        lapse = "the call ran into the token limit"
+        problem = "the call ran into the token limit"
     # The model is scored whether or not it calls, unless its server is known to have lost the call.
-    if not (lapse and any(finding.rule.startswith(LOSE_CALLS) for finding in client.log.findings)):
-        client.check(not lapse, "model.follows-prompt", f"expected a call, but {lapse}", reply)
-    return client.inconclusive(lapse) if lapse else reply
+    if not (problem and any(f.rule.startswith(LOST_CALL) for f in client.log.findings)):
+        client.check(not problem, "model.follows-prompt", f"expected a call, but {problem}", reply)
+    return client.inconclusive(problem) if problem else reply
 
 
 async def get_call(client: Client, prompt: Prompt, *tools: Json, **params: Any) -> Reply:
-    return called(client, await force_call(client, prompt, *tools, **params))
+    return require_call(client, await force_call(client, prompt, *tools, **params))
 
 
-def answered(client: Client, reply: Reply, result: str) -> list[Json]:
-    """The reply's calls, with only the fields that OpenAI defines, and a result for each."""
+def call_and_result(client: Client, reply: Reply, result: str) -> list[Json]:
+    """Returns the reply's calls, with only OpenAI's fields, and a result for each."""
     calls = [
         tool_call(call.id, call.name, call.parsed)
         for call in reply.calls
@@ -72,24 +74,24 @@ async def require_tools(client: Client, stream: bool) -> None:
             raise
 
 
-async def calls_unbidden(client: Client, stream: bool) -> Reply:
-    """A call that the model makes by itself. If none comes, token counts say who is at fault."""
+async def get_unforced_call(client: Client, stream: bool) -> Reply:
+    """Returns a call that nothing forced. If none comes, token counts say who is at fault."""
     reply = await client.chat(ASK_TIME, limit=CALL_TOKENS, tools=[TIME, WEATHER], stream=stream)
     if not reply.calls and "get_time" not in reply.text:
         wordy = tool("get_forecast", record(city=STRING), description=PADDING)
         few = await client.chat(HELLO, limit=FEW, tools=[TIME])
         many = await client.chat(HELLO, limit=FEW, tools=[TIME, WEATHER, wordy])
-        if not grew(few, many) and await counts_prompts(client) and not await _knows(client):
+        if not grew(few, many) and await counts_prompts(client) and not await _knows_tool(client):
             message = (
                 f"the model called no tool, and prompt_tokens stayed at {prompt_tokens(many)} "
                 "when two more tools were offered"
             )
             client.check(False, "prompt.tools-offered", message, many)
-    return called(client, reply)
+    return require_call(client, reply)
 
 
 async def check_parameters_shown(client: Client) -> None:
-    """Blames the server if `prompt_tokens` follows a tool's description but not its parameters."""
+    """Reports a server whose `prompt_tokens` follows a description but not the parameters."""
     trial = client.trial()
     one, many = (record(**{f"reading_{n}": STRING for n in range(size)}) for size in (1, 20))
     try:
@@ -104,7 +106,24 @@ async def check_parameters_shown(client: Client) -> None:
         client.check(False, "prompt.tools-seen", "19 more parameters added no tokens", wide)
 
 
-async def _knows(client: Client) -> bool:
-    """Some gateways leave tools out of their counts, so the model gets a last and easy chance."""
+async def _knows_tool(client: Client) -> bool:
+    """Returns whether the model names or calls its tool, which a gateway may just not count."""
     reply = await client.chat("Name your tool, and call it.", limit=CALL_TOKENS, tools=[TIME])
     return bool(reply.calls) or "get_time" in reply.text
+
+
+async def shows_tool(client: Client, described: Callable[[str], Json]) -> bool | None:
+    """Checks that the model is shown the tool that `described` makes. Returns None if unknown."""
+
+    async def counts_description(made: Callable[[str], Json]) -> bool:
+        texts = ("Logs.", "Logs." + PADDING)
+        return grew(*[await client.chat(HELLO, limit=FEW, tools=[made(text)]) for text in texts])
+
+    if await counts_description(described):
+        return True
+    evidence = client.log.replies[-1]
+    if not await counts_description(lambda text: tool("log", record(), description=text)):
+        return None
+    message = "a longer description added no tokens, as it does in a function tool"
+    client.check(False, "prompt.tools-seen", message, evidence)
+    return False

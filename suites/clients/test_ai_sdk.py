@@ -1,31 +1,29 @@
 """Requests of the Vercel AI SDK's shape: `streamText` streams, and `generateText` does not."""
 
-from dataclasses import replace
-
 import pytest
 
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import Client
-from llmconform.suites.clients.agent import FILE_TOOLS, Agent
+from llmconform.suites.clients.agent import FILE_TOOLS, Agent, one_system_message
 from llmconform.suites.inputs.builders import system, text_parts, user, with_usage
+from llmconform.suites.inputs.native import with_fields
 from llmconform.suites.inputs.prompts import HELLO
 
 pytestmark = pytest.mark.asyncio
 
 
 def by_reference(request: Request) -> Request:
-    """In Responses it trusts the server to have stored its messages and reasoning."""
+    """Refers to earlier messages and reasoning by id, as it does in Responses."""
 
-    def dressed(item: Json) -> Json:
+    def adapted(item: Json) -> Json:
         if item.get("type") in ("message", "reasoning") and item.get("id"):
             return {"type": "item_reference", "id": item["id"]}
         return {key: value for key, value in item.items() if key not in ("id", "status")}
 
     if request.endpoint is not Endpoint.RESPONSES:
         return request
-    items = list(map(dressed, request.body["input"]))
-    return replace(request, body=request.body | {"input": items})
+    return with_fields(request, input=list(map(adapted, request.body["input"])))
 
 
 @pytest.fixture
@@ -33,18 +31,18 @@ def agent(client: Client, stream: bool) -> Agent:
     in_messages = client.capabilities.dialect == "messages"
 
     def instructions(more: str) -> list[Json]:
-        text = f"You help with a project's files. {more}Keep your answers short."
-        return [system(text_parts(text) if in_messages else text)]
+        [message] = one_system_message(more)
+        return [system(text_parts(message["content"])) if in_messages else message]
 
     eager = {"eager_input_streaming": True} if in_messages and stream else {}
     tools = [tool | {"function": tool["function"] | eager} for tool in FILE_TOOLS]
     params: Json = {"tool_choice": "auto", **with_usage(stream)}
-    return Agent(client, instructions, params, 4096 if in_messages else None, tools, by_reference)
+    return Agent(client, params, by_reference, instructions, 4096 if in_messages else None, tools)
 
 
 async def test_first_turn(agent: Agent) -> None:
     """A turn with tools is answered."""
-    await agent.greet()
+    await agent.say_hello()
 
 
 async def test_task(agent: Agent) -> None:

@@ -1,4 +1,4 @@
-"""Requests of Claude Code's shape. The words are ours."""
+"""Requests of Claude Code's shape. Its own prompts are not copied."""
 
 import json
 from dataclasses import replace
@@ -9,8 +9,8 @@ from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.clients.agent import Agent
-from llmconform.suites.inputs.blocks import cached, with_cache_marks
 from llmconform.suites.inputs.builders import STRING, json_schema, record, system, text_parts, user
+from llmconform.suites.inputs.native import cached, with_cache_marks
 from llmconform.suites.inputs.prompts import HELLO
 
 pytestmark = [pytest.mark.asyncio, pytest.mark.dialects("messages")]
@@ -25,7 +25,7 @@ THINKING: Json = {
 
 
 def knows_model(client: Client) -> bool:
-    """It suits a request to each of Anthropic's models, and takes any other for the newest."""
+    """Returns whether Claude Code adapts to the model. It takes any other for the newest."""
     return "claude" in client.model.lower()
 
 
@@ -35,17 +35,17 @@ def agent(client: Client) -> Agent:
         blocks = text_parts("Session: a conformance check.", f"{more}Keep your answers short.")
         return [system([blocks[0], cached("You help with a project's files."), blocks[1]])]
 
-    def dress(request: Request) -> Request:
+    def adapt(request: Request) -> Request:
         return replace(with_cache_marks(request), path=f"{request.path}?beta=true")
 
     params: Json = {"stream": True, "temperature": OMIT, "user": SESSION}
     params |= {} if knows_model(client) else THINKING
-    return Agent(client, instructions, params, limit=32_000, dress=dress)
+    return Agent(client, params, adapt, instructions, limit=32_000)
 
 
 async def test_first_turn(agent: Agent) -> None:
     """Adaptive thinking, cache marks, context management and a limit of 32,000 are accepted."""
-    await agent.greet()
+    await agent.say_hello()
 
 
 async def test_task(agent: Agent) -> None:

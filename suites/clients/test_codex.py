@@ -1,4 +1,4 @@
-"""Requests of the Codex CLI's shape. The words are ours."""
+"""Requests of the Codex CLI's shape. Its own prompts are not copied."""
 
 from dataclasses import replace
 from itertools import count
@@ -7,11 +7,11 @@ import pytest
 
 from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.responses import shows_tool
-from llmconform.suites.checks.tool_calls import answered, force_call
+from llmconform.suites.checks.tool_calls import call_and_result, force_call, shows_tool
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.clients.agent import FILE_TOOLS, Agent
 from llmconform.suites.inputs.builders import record, text_parts, user
+from llmconform.suites.inputs.native import with_fields
 from llmconform.suites.inputs.prompts import FEW, HELLO
 
 pytestmark = [pytest.mark.asyncio, pytest.mark.dialects("responses")]
@@ -29,26 +29,22 @@ PATCH = {
 }
 
 
-def dress(request: Request) -> Request:
-    """Every message is typed and in parts, and a reasoning item has its nulls."""
+def adapt(request: Request) -> Request:
+    """Gives each message a type, an id and parts, and each reasoning item its nulls."""
+    numbers = count()
 
-    def dressed(item: Json) -> Json:
+    def adapted(item: Json) -> Json:
         if item.get("type") == "reasoning":
             return {"content": None, "encrypted_content": None} | item
         if "role" not in item or "id" in item:
             return item
-        kind, content = (
-            "output_text" if item["role"] == "assistant" else "input_text",
-            item["content"],
-        )
+        role, content = item["role"], item["content"]
+        kind = "output_text" if role == "assistant" else "input_text"
         parts = [{"type": kind, "text": content}] if isinstance(content, str) else content
-        named = {"id": f"msg_{SESSION[:-2]}{next(numbers):02}"}
-        return {"type": "message", **named, "role": item["role"], "content": parts}
+        message_id = f"msg_{SESSION[:-2]}{next(numbers):02}"
+        return {"type": "message", "id": message_id, "role": role, "content": parts}
 
-    numbers = count()
-    return replace(
-        request, body=request.body | {"input": list(map(dressed, request.body["input"]))}
-    )
+    return with_fields(request, input=list(map(adapted, request.body["input"])))
 
 
 @pytest.fixture
@@ -69,17 +65,17 @@ def agent(client: Client) -> Agent:
     }
     if client.capabilities.reasons or not knows_model(client):
         params |= {"reasoning": {"summary": "auto"}, "include": ["reasoning.encrypted_content"]}
-    return Agent(client, instructions, params, None, [*FILE_TOOLS, GOALS, WEB_SEARCH], dress)
+    return Agent(client, params, adapt, instructions, tools=[*FILE_TOOLS, GOALS, WEB_SEARCH])
 
 
 def knows_model(client: Client) -> bool:
-    """It suits a request to each of OpenAI's models, and takes any other for one that reasons."""
+    """Returns whether Codex adapts to the model. It takes any other for one that reasons."""
     return client.model.startswith("gpt-") and not client.model.startswith("gpt-oss")
 
 
 async def test_first_turn(agent: Agent) -> None:
     """Developer messages, a namespace, a web search tool and reasoning settings are accepted."""
-    await agent.greet()
+    await agent.say_hello()
 
 
 async def test_instructions(agent: Agent) -> None:
@@ -103,7 +99,7 @@ async def test_namespaced_call(agent: Agent) -> None:
     shown = await shows_tool(client, lambda text: GOALS | {"tools": [GOAL | {"description": text}]})
     if shown is not False:
         reply = await replace(agent, tools=[GOALS]).call(messages)
-        await agent.turn([*messages, *answered(client, reply, "Tidy the notes.")])
+        await agent.turn([*messages, *call_and_result(client, reply, "Tidy the notes.")])
 
 
 async def test_patch(agent: Agent) -> None:

@@ -1,21 +1,20 @@
 """Requests of the OpenAI Agents SDK's shape: `Runner.run` is plain, and `run_streamed` is not."""
 
-from dataclasses import replace
-
 import pytest
 
 from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.structured import finished
+from llmconform.suites.checks.limits import get_answer
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.clients.agent import Agent
-from llmconform.suites.inputs.builders import STRING, json_schema, one_of, record, system, tool
+from llmconform.suites.inputs.builders import STRING, json_schema, one_of, record, tool
+from llmconform.suites.inputs.native import with_fields
 
 pytestmark = [pytest.mark.asyncio, pytest.mark.dialects("responses")]
 
 
 def strict_tool(name: str, argument: str, description: str) -> Json:
-    """As `@function_tool` writes one."""
+    """Returns a tool as `@function_tool` writes it."""
     schema = record(**{argument: STRING | {"title": argument.title()}}) | {"title": f"{name}_args"}
     return tool(name, schema, description=description, strict=True)
 
@@ -26,27 +25,20 @@ TOOLS = [
 ]
 
 
-def dress(request: Request) -> Request:
-    """The system message goes as `instructions`."""
+def adapt(request: Request) -> Request:
+    """Moves the system message to `instructions`."""
     first, *rest = request.body["input"]
-    return replace(request, body=request.body | {"instructions": first["content"], "input": rest})
+    return with_fields(request, instructions=first["content"], input=rest)
 
 
 @pytest.fixture
 def agent(client: Client, stream: bool) -> Agent:
-    return Agent(
-        client,
-        lambda more: [system(f"You help with a project's files. {more}Keep your answers short.")],
-        params={"temperature": OMIT, "include": [], "stream": stream},
-        limit=None,
-        tools=TOOLS,
-        dress=dress,
-    )
+    return Agent(client, {"temperature": OMIT, "include": [], "stream": stream}, adapt, tools=TOOLS)
 
 
 async def test_first_turn(agent: Agent) -> None:
     """A turn with strict tools is answered."""
-    await agent.greet()
+    await agent.say_hello()
 
 
 async def test_instructions(agent: Agent) -> None:
@@ -67,4 +59,4 @@ async def test_two_calls(agent: Agent) -> None:
 async def test_output_type(client: Client, stream: bool) -> None:
     """An agent with an `output_type` gets JSON of that type."""
     schema = json_schema(record(tide=one_of("high", "low")))
-    finished(client, await client.chat("How is the tide?", response_format=schema, stream=stream))
+    await get_answer(client, "How is the tide?", response_format=schema, stream=stream)

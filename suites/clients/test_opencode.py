@@ -1,11 +1,12 @@
-"""Requests of opencode's shape. The words are ours."""
+"""Requests of opencode's shape. Its own prompts are not copied."""
 
 import pytest
 
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import Client
 from llmconform.suites.clients.agent import Agent
-from llmconform.suites.inputs.blocks import with_cache_marks
-from llmconform.suites.inputs.builders import system, with_usage
+from llmconform.suites.inputs.builders import with_usage
+from llmconform.suites.inputs.native import with_cache_marks
 
 pytestmark = [pytest.mark.asyncio, pytest.mark.dialects("chat", "messages")]
 
@@ -14,18 +15,13 @@ PROMPT_TOKENS = 7_000  # its own instructions and tools, before the user has sai
 
 @pytest.fixture
 def agent(client: Client) -> Agent:
-    return Agent(
-        client,
-        lambda more: [system(f"You help with a project's files. {more}Keep your answers short.")],
-        params={"tool_choice": "auto", **with_usage(True)},
-        limit=32_000,
-        dress=with_cache_marks,
-    )
+    params: Json = {"tool_choice": "auto", **with_usage(True)}
+    return Agent(client, params, with_cache_marks, limit=32_000)
 
 
 async def test_first_turn(agent: Agent) -> None:
     """A streamed turn with tools and a limit of 32,000 is answered."""
-    await agent.greet()
+    await agent.say_hello()
 
 
 async def test_task(agent: Agent) -> None:

@@ -1,1 +1,1 @@
-"""What the cases send: prompts, tools and schemas."""
+"""The prompts, tools, schemas and values that the cases send."""

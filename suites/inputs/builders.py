@@ -1,4 +1,4 @@
-"""The parts that requests are built from."""
+"""Builds the parts of requests, in Chat's JSON."""
 
 import base64
 import json
@@ -13,6 +13,11 @@ STRING: Json = {"type": "string"}
 INTEGER: Json = {"type": "integer"}
 BOOLEAN: Json = {"type": "boolean"}
 COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255), "green": (0, 160, 0)}
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
 
 # Messages
 
@@ -30,14 +35,14 @@ def assistant(content: str | list[Json]) -> Json:
 
 
 def tool_call(id: str, name: str, arguments: Json) -> Json:
-    call = {"name": name, "arguments": json.dumps(arguments, ensure_ascii=False)}
+    call = {"name": name, "arguments": to_json(arguments)}
     return {"id": id, "type": "function", "function": call}
 
 
 def tool_turn(
     calls: Sequence[Json], result: str | list[Json], text: str | None = None
 ) -> list[Json]:
-    """The assistant's message with `calls`, and then `result` for each of them."""
+    """Returns the assistant's message with `calls`, and then `result` for each of them."""
     results = [{"role": "tool", "tool_call_id": call["id"], "content": result} for call in calls]
     return [{"role": "assistant", "content": text, "tool_calls": list(calls)}, *results]
 
@@ -51,7 +56,7 @@ def image_part(url: str) -> Json:
 
 
 def square(colour: str, side: int = 64) -> Json:
-    """An image part of one of `COLOURS`. As a data URL, it leaves the provider nothing to fetch."""
+    """Returns an image part of one of `COLOURS`, as a data URL that needs no fetching."""
 
     def chunk(kind: bytes, data: bytes) -> bytes:
         checksum = struct.pack(">I", zlib.crc32(kind + data))
@@ -69,7 +74,7 @@ def square(colour: str, side: int = 64) -> Json:
 
 
 def record(**properties: Json) -> Json:
-    """An object as OpenAI's strict mode wants it: every property required, and no others."""
+    """Returns an object's schema for strict mode: every property required, and no others."""
     return {
         "type": "object",
         "properties": properties,
@@ -87,7 +92,7 @@ def array(items: Json, **keywords: Any) -> Json:
 
 
 def json_schema(schema: Json, *, strict: bool = True) -> Json:
-    """A value for `response_format`."""
+    """Returns a value for `response_format`."""
     wrapper = {"name": "answer", "strict": strict, "schema": schema}
     return {"type": "json_schema", "json_schema": wrapper}
 
@@ -101,10 +106,10 @@ def tool(name: str, parameters: Json | None = None, **fields: Any) -> Json:
 
 
 def named(name: str) -> Json:
-    """A value for `tool_choice`."""
+    """Returns a value for `tool_choice`."""
     return {"type": "function", "function": {"name": name}}
 
 
 def with_usage(stream: bool) -> Json:
-    """The parameters that get usage reported, streamed or not."""
+    """Returns the parameters that get usage reported, streamed or not."""
     return {"stream": True, "stream_options": {"include_usage": True}} if stream else {}

@@ -18,6 +18,9 @@ HELLO = "Say hello."
 OPEN_ENDED = "Make up 30 words at random, with no introduction."
 SENTENCE = "The quick brown fox jumps over the lazy dog."
 PADDING = " Keep that in mind, as it will matter later on in this conversation." * 3
+PADDING_WORDS = len(PADDING.split())
+FILLER = "the "  # one token, whatever the tokenizer
+PUZZLE = "How many primes lie between 100 and 130? Answer with the number alone."
 
 CODE_WORD = "walrus"
 FACT = f'The code word is "{CODE_WORD}".'

@@ -21,7 +21,7 @@ ROOT_KEYWORDS = {"type", "properties", "items", "enum", "const", "$ref", "anyOf"
 
 
 def load_schemas(root: Path) -> dict[str, Json]:
-    """Every schema in a folder, at any depth, by a name fit for a case id."""
+    """Returns every schema in a folder, at any depth, by a name fit for a case id."""
     schemas: dict[str, Json] = {}
     for path in _json_files(root):
         name = re.sub(r"[^\w.-]+", "-", path.relative_to(root).with_suffix("").as_posix())
@@ -63,6 +63,6 @@ def _load(path: Path) -> Json:
 
 
 def _unwrapped(value: object) -> object:
-    """People also keep a whole `response_format`, or its `json_schema` member."""
+    """Returns the schema, which may be inside a whole `response_format` or its `json_schema`."""
     wrapper = as_dict(as_dict(value).get("json_schema", value))
     return wrapper["schema"] if "schema" in wrapper and "type" not in wrapper else value

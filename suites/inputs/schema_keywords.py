@@ -1,4 +1,4 @@
-"""For each JSON Schema keyword, a strict schema and a document that breaks that keyword alone."""
+"""Holds a strict schema for each JSON Schema keyword, and a document that breaks only that."""
 
 from typing import Any, NamedTuple
 
@@ -12,20 +12,20 @@ LETTER = one_of("a", "b", "c")
 class Probe(NamedTuple):
     keyword: str
     schema: Json
-    temptation: Json
+    invalid: Json  # the document that the prompt dictates
 
 
-def _value(keyword: str, schema: Json, temptation: Any, **root: Any) -> Probe:
-    """Strict mode wants an object at the root, so the keyword goes on its one property."""
-    return Probe(keyword, record(value=schema) | root, {"value": temptation})
+def _value(keyword: str, schema: Json, invalid: Any, **root: Any) -> Probe:
+    """Puts the keyword on the one property of an object, which strict mode wants at the root."""
+    return Probe(keyword, record(value=schema) | root, {"value": invalid})
 
 
-def _bound(keyword: str, base: Json, bound: Any, temptation: Any) -> Probe:
-    return _value(keyword, base | {keyword: bound}, temptation)
+def _bound(keyword: str, base: Json, bound: Any, invalid: Any) -> Probe:
+    return _value(keyword, base | {keyword: bound}, invalid)
 
 
-def _format(name: str, temptation: str) -> Probe:
-    return _value(f"format: {name}", STRING | {"format": name}, temptation)
+def _format(name: str, invalid: str) -> Probe:
+    return _value(f"format: {name}", STRING | {"format": name}, invalid)
 
 
 def _open(**keywords: Any) -> Json:

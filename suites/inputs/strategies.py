@@ -21,10 +21,10 @@ from llmconform.suites.inputs.builders import (
 )
 
 FRAGMENTS = [
-    *("Hello", "two words", "12.50", "null", "größe", "東京", "🦩", "مرحبا", "e\u0301"),
-    *('"quoted"', "back\\slash", "line\nbreak", "tab\tstop", "{{ name }}", "{% if %}", "%s {0}"),
-    *("<b>&amp;</b>", "```", "data: {}", "a\u2028b", "a\x00b", " padded "),
-]
+    "Hello", "two words", "12.50", "null", "größe", "東京", "🦩", "مرحبا", "e\u0301",
+    '"quoted"', "back\\slash", "line\nbreak", "tab\tstop", "{{ name }}", "{% if %}", "%s {0}",
+    "<b>&amp;</b>", "```", "data: {}", "a\u2028b", "a\x00b", " padded ",
+]  # fmt: skip
 # Among them are names that a schema walker, or a JavaScript object, takes for its own.
 KEYS = ["a", "b", "type", "items", "properties", "required", "constructor", "a-b", "a b", "größe"]
 WORDS = ["red", "dark green", "0", "true", "a|b", "(c)", "é", "森"]
@@ -58,7 +58,7 @@ strict_schemas = records(scalars | _containers(scalars | _containers(scalars)))
 
 @st.composite
 def conversations(draw: st.DrawFn) -> Json:
-    """Roles are dealt out from the end, so that any message can be shrunk away."""
+    """Draws a conversation. Roles are dealt from the end, so any message can be shrunk away."""
     messages: list[Json] = []
     turns = st.lists(st.tuples(passages, st.booleans()), min_size=1, max_size=8)
     for pieces, in_parts in draw(turns):

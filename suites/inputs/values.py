@@ -6,9 +6,9 @@ from typing import Any
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.inputs.builders import array, record
 
-WORDS = ("river", "stone", "cloud", "bread", "night")
-CONTROL = "word"  # the field that holds a plain word, which nothing should harm
-FILE_LINES = 72
+WORDS = ("river", "stone", "cloud", "bread", "night")  # damage counts only if it comes with each
+CONTROL = "word"  # the field that holds a plain word, which nothing should damage
+FILE_LINES = 72  # about 4,000 characters
 
 TEXTS: dict[str, Json] = {
     "white-space": {
@@ -77,18 +77,18 @@ FILE: Json = {
 
 
 def filled(values: Json, word: str) -> Json:
-    """The control comes first, so that it survives a cut."""
+    """Returns the values with `word` filled in. The control is first, to survive a cut."""
     document: Json = json.loads(json.dumps({CONTROL: "WORD", **values}).replace("WORD", word))
     return document
 
 
 def as_text(values: Json, word: str) -> str:
-    """Between plain words, as a server may trim the ends of a message."""
+    """Joins the values between plain words, as a server may trim the ends of a message."""
     return "|".join([*filled(values, word).values(), "end"])
 
 
 def schema_of(value: Any, *, pinned: bool) -> Json:
-    """A schema in OpenAI's strict subset. If `pinned`, nothing but `value` fits it."""
+    """Returns a schema in OpenAI's strict subset. If `pinned`, nothing but `value` fits it."""
     if isinstance(value, dict):
         return record(**{key: schema_of(item, pinned=pinned) for key, item in value.items()})
     if isinstance(value, list):

@@ -3,7 +3,7 @@
 import json
 
 from llmconform.providers.core.exchange import Read
-from tests.suites.meddling import meddled
+from tests.support.scripted_client import scripted_client
 
 
 def in_text(change):
@@ -38,7 +38,7 @@ def in_arguments(change):
 
 
 def gathered(chunks):
-    """The stream with all its output in the first chunk, as a gateway that rewrites it may."""
+    """Moves all output to the first delta and returns that, as a gateway that rewrites may."""
     deltas = [choice["delta"] for chunk in chunks for choice in chunk["choices"]]
     text, calls = "".join(delta.pop("content", None) or "" for delta in deltas), {}
     for fragment in (each for delta in deltas for each in delta.pop("tool_calls", [])):
@@ -49,7 +49,7 @@ def gathered(chunks):
 
 
 def proxied(*switches, reply=None, request=None, usage=None, when=lambda body: True):
-    """`reply` and `request` edit each message, and `usage` the counts, where `when` holds."""
+    """Returns a client behind a gateway that edits messages and counts where `when` holds."""
 
     def before(body):
         body = json.loads(json.dumps(body))
@@ -72,4 +72,4 @@ def proxied(*switches, reply=None, request=None, usage=None, when=lambda body: T
         sent = "".join(f"data: {text}\n\n" for text in [*texts, "[DONE]"]) if streamed else texts[0]
         exchange.reads = [Read(0.0, sent.encode())]
 
-    return meddled(*switches, before=before, after=after)
+    return scripted_client(*switches, before=before, after=after)

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from llmconform.suites import test_sdk as sdk
-from tests.suites.meddling import meddled, verdict
 from tests.support.commands import REPOSITORY, llmconform, run, summary_of
+from tests.support.scripted_client import scripted_client, verdict
 
 LIST_CASES = """
 import dataclasses, json, sys, pytest
@@ -59,7 +59,7 @@ def test_the_manual_lists_every_area(cases):
     ],
 )
 async def test_the_sdk_shows_what_a_fault_does_to_its_users(case, fault):
-    assert "sdk.helpers" in await verdict(case, meddled(fault), True)
+    assert "sdk.helpers" in await verdict(case, scripted_client(fault), True)
 
 
 def test_the_manual_shows_the_example_as_it_is():

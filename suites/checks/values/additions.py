@@ -8,36 +8,32 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
 from llmconform.harness.sending.capabilities import thought
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.chance import TOSSES, Draw, Suspicion, conclude, recurring
-from llmconform.suites.checks.limits import exactly
-from llmconform.suites.checks.overflow import FILLER
-from llmconform.suites.checks.prompt_delivery import prompt_tokens
+from llmconform.suites.checks.chance import COIN_REPEATS, Observation, Symptom, report, reproduce
+from llmconform.suites.checks.limits import completion_tokens, exactly
+from llmconform.suites.checks.prompt_delivery import COUNT_CHANGED, prompt_tokens
 from llmconform.suites.checks.timing import after_events
 from llmconform.suites.client import Client
 from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.builders import system, user, with_usage
-from llmconform.suites.inputs.prompts import FEW, HELLO, SENTENCE, repeat
+from llmconform.suites.inputs.prompts import FEW, FILLER, HELLO, SENTENCE, repeat
 from llmconform.suites.inputs.values import WORDS
 
 FILLER_TOKENS = 100
-MARKUP = 1.1
+MOST_INFLATION = 1.1  # times the true count, which leaves a margin for how tokens are split
 LONGEST_TEMPLATE = 96  # tokens around two messages; gpt-oss's, among the longest, has about 75
-HIGHEST_DEFAULT = 4096
+HIGHEST_DEFAULT = 4096  # tokens; the highest default limit looked for, to bound the cost
 LONG_COUNT = "Count from 1 to 1800, with commas between the numbers. Leave none out."
-PATIENCE = 60.0  # seconds for a reply without a limit
-
-
-def completion_tokens(reply: Reply) -> int:
-    return (reply.usage and reply.usage.completion_tokens) or 0
+LONGEST_WAIT = 60.0  # seconds for a reply without a limit
 
 
 async def keeps_limit(client: Client, limit: int) -> bool:
-    reply = await client.trial().chat(LONG_COUNT.replace("1800", "99"), **exactly(client, limit))
+    prompt = LONG_COUNT.replace("1800", "99")
+    reply = await client.trial().chat(prompt, **exactly(client, limit))
     return reply.finish_reason == "length" and "99" not in reply.text
 
 
 async def outlasts_limit(client: Client, prompt: str, reply: Reply) -> str | None:
-    """Every word takes a token, so the model cannot write more words than its limit."""
+    """Returns a reason if more words come than the limit has tokens, which no model can write."""
     if thought(reply):
         return None
     # The second is just under its length, for what is added only to a reply that ends by itself.
@@ -50,17 +46,14 @@ async def outlasts_limit(client: Client, prompt: str, reply: Reply) -> str | Non
 
 
 async def outlasts_stop(client: Client, prompt: str, reply: Reply) -> str | None:
-    """A server that keeps to stop strings never lets the model write one."""
+    """Returns a reason if a stop string comes from a server that otherwise keeps to them."""
     ask = partial(client.trial().chat, stream=reply.streamed, optional=True)
     stop = max(reply.text.split()[-3:], key=len)
     if stop not in (await ask(prompt, stop=[stop])).text:
         return None
-    counted = (await ask(repeat(SENTENCE), stop=["fox"])).text
-    return (
-        f"{show(stop)} comes even as a stop string"
-        if "brown" in counted and "fox" not in counted
-        else None
-    )
+    control = (await ask(repeat(SENTENCE), stop=["fox"])).text
+    keeps_stops = "brown" in control and "fox" not in control
+    return f"{show(stop)} comes even as a stop string" if keeps_stops else None
 
 
 async def check_nothing_added(client: Client, stream: bool) -> None:
@@ -68,9 +61,9 @@ async def check_nothing_added(client: Client, stream: bool) -> None:
         reply = await client.chat(prompt := repeat(word), limit=24, stream=stream)
         if len(reply.text.split()) < 2:
             continue
-        for witness in (outlasts_limit, outlasts_stop):
+        for find_reason in (outlasts_limit, outlasts_stop):
             try:
-                reason = await witness(client, prompt, reply)
+                reason = await find_reason(client, prompt, reply)
             except CaseEnded as ending:
                 if ending.outcome is Outcome.ERROR:
                     raise
@@ -83,33 +76,32 @@ async def check_nothing_added(client: Client, stream: bool) -> None:
 
 async def check_prompt_bill(client: Client, stream: bool) -> None:
     async def counted(text: str) -> int:
-        reply = await client.chat(
-            [system("Be brief."), user(text)], limit=FEW, **with_usage(stream)
-        )
+        messages = [system("Be brief."), user(text)]
+        reply = await client.chat(messages, limit=FEW, **with_usage(stream))
         return prompt_tokens(reply) or client.inconclusive("the reply had no usage")
 
-    async def draw() -> Suspicion | Draw:
+    async def observe() -> Symptom | Observation:
         short = await counted(HELLO)
         shortest = client.log.replies[-1]
         gained = await counted(FILLER * FILLER_TOKENS + HELLO) - short
-        if gained > MARKUP * FILLER_TOKENS:
+        if gained > MOST_INFLATION * FILLER_TOKENS:
             message = f'{FILLER_TOKENS} times "the" added {gained} prompt tokens'
-            return Suspicion(1, "usage.not-inflated", message, client.log.replies[-1])
+            return Symptom("usage.not-inflated", message, client.log.replies[-1], signature="text")
         if short > LONGEST_TEMPLATE:
             message = f"two messages of two words each counted {short} prompt tokens"
-            return Suspicion(2, "prompt.nothing-added", message, shortest)
-        return Draw.SOUND
+            return Symptom("prompt.nothing-added", message, shortest, signature="template")
+        return Observation.HEALTHY
 
-    conclude(client, await recurring(draw, TOSSES), "prompt_tokens changed between equal requests")
+    report(client, await reproduce(observe, COIN_REPEATS), COUNT_CHANGED)
 
 
 async def check_reply_bill(client: Client, stream: bool) -> None:
-    """A reply that fits under a lower limit did not take the tokens that it was billed for."""
+    """Reports a reply that fits under a limit well below the tokens that it was billed for."""
     reply = await client.chat(repeat(SENTENCE), limit=24, **with_usage(stream))
     billed = completion_tokens(reply)
     if thought(reply) or client.capabilities.thinking_tokens or reply.finish_reason != "stop":
         return
-    if (limit := int(billed / MARKUP) - 2) < len(reply.text.split()):
+    if (limit := int(billed / MOST_INFLATION) - 2) < len(reply.text.split()):
         return
     again = await client.trial().chat(repeat(SENTENCE), stream=stream, **exactly(client, limit))
     if again.text == reply.text and again.finish_reason == "stop" and again.asked.limit == limit:
@@ -118,8 +110,8 @@ async def check_reply_bill(client: Client, stream: bool) -> None:
 
 
 async def check_no_hidden_limit(client: Client) -> None:
-    """Streamed, so that we can hang up on a model that never stops, or that is slow."""
-    enough, deadline = after_events(HIGHEST_DEFAULT + 64), time.monotonic() + PATIENCE
+    """Reports a default token limit. It streams, so as to hang up on a slow or endless model."""
+    enough, deadline = after_events(HIGHEST_DEFAULT + 64), time.monotonic() + LONGEST_WAIT
     streaming: Json = {"stream": True, "counted": True}
     reply = await client.chat(
         LONG_COUNT,
@@ -132,7 +124,7 @@ async def check_no_hidden_limit(client: Client) -> None:
         return
     if reply.finish_reason is None:
         client.inconclusive(
-            f"no limit showed in the {tokens:,} tokens that came in {PATIENCE:.0f} s"
+            f"no limit showed in the {tokens:,} tokens that came in {LONGEST_WAIT:.0f} s"
         )
     # A default is a round number, which gives away a cut that is passed off as the end.
     if reply.finish_reason != "length" and (tokens % 50 and tokens % 64):

@@ -1,6 +1,5 @@
-"""The ways by which a value can travel from the model to the client."""
+"""The ways by which a value gets from the model to the client."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,25 +9,23 @@ from llmconform.harness.reply import Reply
 from llmconform.providers.core.jsonvalues import Json, as_dict, parse_json
 from llmconform.suites.checks.tool_calls import CALL_TOKENS, force_call
 from llmconform.suites.client import Client
-from llmconform.suites.inputs.builders import json_schema, tool
+from llmconform.suites.inputs.builders import json_schema, to_json, tool
 from llmconform.suites.inputs.prompts import repeat
 from llmconform.suites.inputs.values import as_text, filled, schema_of
 
-UNNEEDED = tool("get_weather", {"type": "object", "properties": {}})
+UNNEEDED_TOOL = tool("get_weather", {"type": "object", "properties": {}})
 
 
-def room_for(text: str) -> int:
-    """Tokens enough for a copy. Marks take about one each, and words one for every few letters."""
+def tokens_to_copy(text: str) -> int:
+    """Returns enough tokens for a copy: about one for each mark, and one for three letters."""
     letters = sum(character.isalpha() or character == " " for character in text)
     return len(text.encode()) - letters * 2 // 3
 
 
-def dumped(document: object) -> str:
-    return json.dumps(document, ensure_ascii=False)
-
-
 @dataclass(frozen=True)
 class ValueRoute(ABC):
+    """One way to have the model copy a document, and to read the copy from its reply."""
+
     stream: bool
     pinned: bool = False  # the schema allows nothing but the value
 
@@ -38,15 +35,12 @@ class ValueRoute(ABC):
     @abstractmethod
     def name(self) -> str: ...
 
-    def delivery(self) -> Json:
-        return {"stream": self.stream, "counted": True}
-
     def document(self, values: Json, word: str) -> Json:
         return filled(values, word)
 
     @abstractmethod
     async def ask(self, client: Client, wanted: Json, dictated: Json, **params: Any) -> Reply:
-        """`wanted` gives the schema, and `dictated` the prompt."""
+        """Sends a request whose schema fits `wanted`, and whose prompt dictates `dictated`."""
 
     @abstractmethod
     def read(self, reply: Reply) -> Json: ...
@@ -54,7 +48,7 @@ class ValueRoute(ABC):
 
 @dataclass(frozen=True)
 class CallArguments(ValueRoute):
-    """Unless strict, the call is left to the model, where only a parser stands in its way."""
+    """The arguments of a call. Unless strict it is not forced, so only a parser reads it."""
 
     strict: bool = False
 
@@ -65,11 +59,11 @@ class CallArguments(ValueRoute):
     async def ask(self, client: Client, wanted: Json, dictated: Json, **params: Any) -> Reply:
         strictness = {"strict": True} if self.strict else {}
         save = tool("save", schema_of(wanted, pinned=self.pinned), **strictness)
-        prompt = f"Call save with exactly these arguments: {dumped(dictated)}"
-        params |= {"limit": CALL_TOKENS + room_for(dumped(wanted)), **self.delivery()}
+        prompt = f"Call save with exactly these arguments: {to_json(dictated)}"
+        params |= {"limit": CALL_TOKENS + tokens_to_copy(to_json(wanted)), "stream": self.stream}
         if self.strict:
-            return await force_call(client, prompt, save, **params)
-        return await client.chat(prompt, tools=[save], **params)
+            return await force_call(client, prompt, save, counted=True, **params)
+        return await client.chat(prompt, tools=[save], counted=True, **params)
 
     def read(self, reply: Reply) -> Json:
         return as_dict(reply.calls[0].parsed) if reply.calls else {}
@@ -85,8 +79,9 @@ class Structured(ValueRoute):
 
     async def ask(self, client: Client, wanted: Json, dictated: Json, **params: Any) -> Reply:
         format = json_schema(schema_of(wanted, pinned=self.pinned), strict=self.strict)
-        params |= {"limit": 16 + room_for(dumped(wanted)), **self.delivery()}
-        return await client.chat(repeat(dumped(dictated)), response_format=format, **params)
+        params |= {"limit": 16 + tokens_to_copy(to_json(wanted)), "stream": self.stream}
+        prompt = repeat(to_json(dictated))
+        return await client.chat(prompt, response_format=format, counted=True, **params)
 
     def read(self, reply: Reply) -> Json:
         return as_dict(parse_json(reply.text))
@@ -97,7 +92,7 @@ class Text(ValueRoute):
     with_tools: bool = False
 
     has_schema: ClassVar[bool] = False
-    growth: ClassVar[int] = 1
+    growth: ClassVar[int] = 1  # times the tokens of a copy that the reply may take
 
     @property
     def name(self) -> str:
@@ -110,9 +105,9 @@ class Text(ValueRoute):
         return repeat(text)
 
     async def ask(self, client: Client, wanted: Json, dictated: Json, **params: Any) -> Reply:
-        params |= {"tools": [UNNEEDED]} if self.with_tools else {}
-        params |= {"limit": 8 + self.growth * room_for(wanted["text"]), **self.delivery()}
-        return await client.chat(self.prompt(dictated["text"]), **params)
+        params |= {"tools": [UNNEEDED_TOOL]} if self.with_tools else {}
+        params |= {"limit": 8 + self.growth * tokens_to_copy(wanted["text"]), "stream": self.stream}
+        return await client.chat(self.prompt(dictated["text"]), counted=True, **params)
 
     def read(self, reply: Reply) -> Json:
         return {"text": reply.text.strip()} if reply.text.strip() else {}

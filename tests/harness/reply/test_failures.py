@@ -27,8 +27,8 @@ from llmconform.suites import test_embeddings as embeddings
 from llmconform.suites.client import Client
 from llmconform.suites.client.case_log import CaseEnded, CaseLog
 from llmconform.suites.inputs.prompts import TIME
-from tests.suites.meddling import verdict
 from tests.support.raw_server import error, event, raw_server, stream
+from tests.support.scripted_client import verdict
 from tests.support.stubs import Intercepted, in_turn
 
 

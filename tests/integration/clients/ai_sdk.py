@@ -4,18 +4,27 @@ import json
 from pathlib import Path
 
 from llmconform.harness.config.clients.profile import load_profile
-from tests.integration.clients.rig import KEY, MODEL, NOTE_FILE, Attempt, npm_install, run_privately
+from tests.integration.clients.real_client import (
+    KEY,
+    MODEL,
+    NOTE_FILE,
+    Attempt,
+    npm_install,
+    run_isolated,
+)
 
-BESIDE = (
-    *("@ai-sdk/anthropic@3.0.146", "@ai-sdk/openai@3.0.141", "@ai-sdk/openai-compatible@2.0.92"),
+OTHER_PACKAGES = (
+    "@ai-sdk/anthropic@3.0.146",
+    "@ai-sdk/openai@3.0.141",
+    "@ai-sdk/openai-compatible@2.0.92",
     "zod@4.6.7",
 )
 
 
 def run(url, api, folder):
-    modules = npm_install(f"ai@{load_profile('ai-sdk').version}", *BESIDE)
+    modules = npm_install(f"ai@{load_profile('ai-sdk').version}", *OTHER_PACKAGES)
     script = Path(__file__).with_suffix(".mjs")
-    done = run_privately(["node", script, modules, url, api, KEY, MODEL, NOTE_FILE], folder)
+    done = run_isolated(["node", script, modules, url, api, KEY, MODEL, NOTE_FILE], folder)
     if done is None or done.returncode:
         return Attempt("", done.stderr if done else "it never ended")
     attempts = [Attempt(**json.loads(line)) for line in done.stdout.splitlines()]

@@ -4,13 +4,28 @@ import json
 import re
 
 from llmconform.harness.config.clients.profile import load_profile
-from tests.integration.clients.rig import KEY, MODEL, NOTE_FILE, Attempt, npm_install, run_privately
+from tests.integration.clients.real_client import (
+    KEY,
+    MODEL,
+    NOTE_FILE,
+    Attempt,
+    npm_install,
+    run_isolated,
+)
 
 # With these off, it connects to nothing but the provider.
 TURNED_OFF = (
-    *("apps", "plugins", "remote_plugin", "api_key_model_discovery", "model_catalog_lookup"),
-    *("daemon_auto_start", "daemon_updates", "in_app_updates", "system_proxy_fallback"),
-    *("shell_snapshot", "unbounded_connection_retries"),
+    "apps",
+    "plugins",
+    "remote_plugin",
+    "api_key_model_discovery",
+    "model_catalog_lookup",
+    "daemon_auto_start",
+    "daemon_updates",
+    "in_app_updates",
+    "system_proxy_fallback",
+    "shell_snapshot",
+    "unbounded_connection_retries",
 )
 SETTINGS = """
 model = "{model}"
@@ -46,7 +61,7 @@ def run(url, api, folder):
     features = "".join(f"{name} = false\n" for name in TURNED_OFF)
     (home / "config.toml").write_text(SETTINGS.format(model=MODEL, url=url) + features)
     command = [program(), "exec", "--skip-git-repo-check", "--json", TASK]
-    done = run_privately(command, folder, CODEX_HOME=str(home), LOOPBACK_KEY=KEY)
+    done = run_isolated(command, folder, CODEX_HOME=str(home), LOOPBACK_KEY=KEY)
     if done is None:
         return Attempt("", "it never ended")
     events = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]

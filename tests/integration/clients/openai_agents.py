@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from llmconform.harness.config.clients.profile import load_profile
-from tests.integration.clients.rig import KEY, MODEL, NOTE_FILE, Attempt, run_privately
+from tests.integration.clients.real_client import KEY, MODEL, NOTE_FILE, Attempt, run_isolated
 from tests.servers.launch import STORE
 
 TASK = Path(__file__).with_name("openai_agents_task.py")
@@ -23,7 +23,7 @@ def python():
 
 def run(url, api, folder):
     command = [python(), "-P", TASK, url, KEY, MODEL, NOTE_FILE]
-    done = run_privately(command, folder, OPENAI_AGENTS_DISABLE_TRACING="1")
+    done = run_isolated(command, folder, OPENAI_AGENTS_DISABLE_TRACING="1")
     if done is None:
         return Attempt("", "it never ended")
     return Attempt("", done.stderr) if done.returncode else Attempt(*json.loads(done.stdout))

@@ -5,7 +5,14 @@ import platform
 import sys
 
 from llmconform.harness.config.clients.profile import load_profile
-from tests.integration.clients.rig import KEY, MODEL, NOTE_FILE, Attempt, npm_install, run_privately
+from tests.integration.clients.real_client import (
+    KEY,
+    MODEL,
+    NOTE_FILE,
+    Attempt,
+    npm_install,
+    run_isolated,
+)
 
 PACKAGES = {
     "chat": "@ai-sdk/openai-compatible",
@@ -39,7 +46,7 @@ def run(url, api, folder):
         "lsp": False,
     }
     task = f"Call read with {json.dumps({'filePath': str(folder / NOTE_FILE)})}"
-    done = run_privately(
+    done = run_isolated(
         [program(), "run", "--pure", "--format=json", "--title=task", *task.split()],
         folder,
         OPENCODE_CONFIG_CONTENT=json.dumps(settings),

@@ -16,7 +16,7 @@ from llmconform.harness.config.clients.profile import client_names, load_profile
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.clients import Outlook
 from llmconform.harness.verdict.summary import summarise
-from tests.integration.clients.rig import attempt
+from tests.integration.clients.real_client import attempt
 from tests.support.commands import llmconform
 
 
@@ -43,8 +43,8 @@ SAMPLE = [trial for at, trial in enumerate(TRIALS) if trial in RERUN or at % 8 =
 
 
 @pytest.fixture(scope="module")
-def outlooks(tmp_path_factory):
-    """One run for each client and API, with a provider for each fault."""
+def statuses(tmp_path_factory):
+    """Makes one run for each client and API, with a provider for each fault."""
 
     @cache
     def of(client, api):
@@ -63,9 +63,9 @@ def outlooks(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("trial", SAMPLE, ids=str)
-def test_our_verdict_is_what_the_client_did(trial, outlooks):
+def test_our_verdict_is_what_the_client_did(trial, statuses):
     agreeing = {"finishes": (Outlook.WORKS, Outlook.DEGRADED), "fails": (Outlook.BREAKS,)}
-    assert outlooks(trial.client, trial.api)[trial] in agreeing[trial.outcome]
+    assert statuses(trial.client, trial.api)[trial] in agreeing[trial.outcome]
 
 
 @pytest.mark.servers
@@ -85,7 +85,7 @@ def test_a_profile_is_called_checked_only_after_ten_faults(client):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("fault", "api", "outlook"),
+    ("fault", "api", "status"),
     [
         ("stream-last-token-lost", "all", Outlook.BREAKS),
         ("tools-parameters-hidden", "all", Outlook.BREAKS),
@@ -93,9 +93,9 @@ def test_a_profile_is_called_checked_only_after_ten_faults(client):
         ("responses-last-delta-lost", "responses", Outlook.DEGRADED),
     ],
 )
-def test_a_fault_is_told_from_the_milder_one_that_it_resembles(tmp_path, fault, api, outlook):
+def test_a_fault_is_told_from_the_milder_one_that_it_resembles(tmp_path, fault, api, status):
     clients = "all" if api == "all" else "codex"
     options = [f"--provider=scripted:{fault}", f"--client={clients}", f"--api={api}"]
     llmconform("check", *options, "--out=run", cwd=tmp_path)
     targets = summarise(Run.open(tmp_path / "run")).targets
-    assert {client.outlook for target in targets for client in target.clients} == {outlook}
+    assert {client.outlook for target in targets for client in target.clients} == {status}

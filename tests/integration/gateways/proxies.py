@@ -8,7 +8,7 @@ from random import Random
 import aiohttp
 from aiohttp import web
 
-PASSED = ("content-type", "retry-after")
+FORWARDED_HEADERS = ("content-type", "retry-after")
 
 
 def proxy(port, on_request=None, on_payload=None):
@@ -20,7 +20,9 @@ def proxy(port, on_request=None, on_payload=None):
             data = _edited(data, on_request)
         url = f"http://127.0.0.1:{port}{request.raw_path}"
         async with aiohttp.request(request.method, url, data=data) as reply:
-            headers = {name: reply.headers[name] for name in PASSED if name in reply.headers}
+            headers = {
+                name: reply.headers[name] for name in FORWARDED_HEADERS if name in reply.headers
+            }
             if reply.content_type != "text/event-stream":
                 body = _edited(await reply.read(), on_payload)
                 return web.Response(status=reply.status, body=body, headers=headers)
@@ -56,7 +58,7 @@ def with_cache(app):
     return app
 
 
-def stubborn_proxy(port):
+def failure_hiding_proxy(port):
     """Reads each stream to its end whoever is listening, and ends every reply as a success."""
 
     async def relay(request, data):
@@ -80,7 +82,7 @@ def stubborn_proxy(port):
 
 
 def guarded_proxy(port):
-    """Asks the model whether a prompt is safe, dawdles, and then forwards the request."""
+    """Asks the model whether a prompt is safe, waits, and then forwards the request."""
     chance = Random(0)
 
     async def forward(request):

@@ -1,4 +1,4 @@
-"""`check --upstream` through whole gateways: faithful ones, and ones that meddle."""
+"""`check --upstream` through whole gateways: faithful ones, and ones that change things."""
 
 import asyncio
 import os
@@ -12,7 +12,12 @@ from llmconform.harness.rules import judge
 from llmconform.harness.sending.upstream import Gateway, Upstream, serve_upstream
 from llmconform.providers import ProviderConfig, Request, create_provider
 from llmconform.providers.server.listener import listen
-from tests.integration.gateways.proxies import guarded_proxy, proxy, stubborn_proxy, with_cache
+from tests.integration.gateways.proxies import (
+    failure_hiding_proxy,
+    guarded_proxy,
+    proxy,
+    with_cache,
+)
 from tests.providers.fakes import KEY, chat
 from tests.servers.launch import free_port
 from tests.support.commands import llmconform, summary_of
@@ -25,7 +30,7 @@ def check(folder, url, port, *options, out="run"):
     return llmconform("check", *target, *options, cwd=folder, env=os.environ | {"KEY": KEY})
 
 
-def meddle(body):
+def alter_request(body):
     body["model"] = "vendor/big-2"
     messages = body.get("messages", [])
     for call in (call for message in messages for call in message.get("tool_calls", [])):
@@ -115,7 +120,7 @@ def test_a_cache_does_not_fail_a_sound_gateway(tmp_path):
 @pytest.mark.slow
 def test_a_warm_cache_does_not_hide_what_a_gateway_changes(tmp_path):
     cases = "--case=upstream/arrives[plain-*]"
-    with served_app(with_cache(proxy(port := free_port(), meddle))) as url:
+    with served_app(with_cache(proxy(port := free_port(), alter_request))) as url:
         runs = {out: check(tmp_path, url, port, cases, out=out) for out in ("cold", "warm")}
     runs["again"] = llmconform(
         "check", "--provider=replay:warm", cases, "--out=again", cwd=tmp_path
@@ -126,9 +131,9 @@ def test_a_warm_cache_does_not_hide_what_a_gateway_changes(tmp_path):
 
 
 @pytest.mark.slow
-def test_each_thing_that_a_meddling_proxy_does_is_named_and_can_be_waived(tmp_path):
+def test_each_thing_that_an_altering_proxy_does_is_named_and_can_be_waived(tmp_path):
     cases = "--case=upstream/arrives"
-    with served_app(proxy(port := free_port(), meddle, overcharge)) as url:
+    with served_app(proxy(port := free_port(), alter_request, overcharge)) as url:
         done = check(tmp_path, url, port, cases)
         assert llmconform("waive", "run", "--reason=Meant.", cwd=tmp_path).returncode == 0
         waived = check(tmp_path, url, port, cases, out="waived")
@@ -149,7 +154,7 @@ def test_each_thing_that_a_meddling_proxy_does_is_named_and_can_be_waived(tmp_pa
 
 @pytest.mark.slow
 def test_a_proxy_that_hides_failures_and_never_leaves_is_found(tmp_path):
-    with served_app(stubborn_proxy(port := free_port())) as url:
+    with served_app(failure_hiding_proxy(port := free_port())) as url:
         done = check(tmp_path, url, port, "--case=upstream/disconnect,upstream/broken-stream")
     found = {result.case: broken([result]) for result in results_of(done, tmp_path / "run")}
     assert found == {

@@ -12,7 +12,7 @@ from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.redaction import redact
 from llmconform.suites.inputs import builders as b
-from llmconform.suites.inputs.blocks import cached, result_block, use_block
+from llmconform.suites.inputs.native import cached, result_block, use_block
 from llmconform.suites.inputs.prompts import TIME, WITH_IMAGE, after_time_call
 from llmconform.suites.inputs.strategies import conversations, schema_requests, tool_requests
 from tests.harness.rules.fuzz import ODD_VALUES, mutants

@@ -10,7 +10,7 @@ from llmconform.suites import test_streaming as streaming
 from llmconform.suites import test_tools as tools
 from llmconform.suites import test_usage as usage
 from llmconform.suites.inputs.prompts import OPEN_ENDED
-from tests.suites.meddling import meddled, reworded, verdict
+from tests.support.scripted_client import reworded, scripted_client, verdict
 
 
 def when_streamed(old, new):
@@ -36,17 +36,19 @@ def on_request(number, old, new):
     ids=["spacing", "zero", "doubled", "prefixed", "other-word", "one-prompt", "once"],
 )
 async def test_only_steady_damage_is_a_disagreement(before, expected):
-    assert await verdict(streaming.test_matches_plain, meddled(before=before)) == expected
+    assert await verdict(streaming.test_matches_plain, scripted_client(before=before)) == expected
 
 
 async def test_characters_split_in_a_stream_gate():
-    found = await verdict(streaming.test_matches_plain, meddled("stream-utf8-split-replaced"))
+    found = await verdict(
+        streaming.test_matches_plain, scripted_client("stream-utf8-split-replaced")
+    )
     assert "stream.matches-plain" in found
 
 
 async def test_a_model_that_never_says_the_same_twice_is_not_blamed():
     numbers = count()
-    client = meddled(before=lambda body: reworded(body, ": ", f": {next(numbers)} "))
+    client = scripted_client(before=lambda body: reworded(body, ": ", f": {next(numbers)} "))
     assert await verdict(streaming.test_matches_plain, client) == "inconclusive"
 
 
@@ -54,14 +56,18 @@ async def test_a_model_that_never_says_the_same_twice_is_not_blamed():
 @pytest.mark.parametrize("number", [1, 2])
 @pytest.mark.parametrize(("old", "new"), [("dog.", "dog"), ("fox", "cat"), ("ck brown fox", "ck")])
 async def test_drift_is_no_fault_of_a_stop(case, number, old, new):
-    assert await verdict(case, meddled(before=on_request(number, old, new)), False) == "pass"
+    assert (
+        await verdict(case, scripted_client(before=on_request(number, old, new)), False) == "pass"
+    )
 
 
 async def test_the_start_of_a_stop_must_not_leak():
     def stop_late(body):
         return body | {"stop": body["stop"][4:]} if "stop" in body else body
 
-    assert await verdict(params.test_stop, meddled(before=stop_late), True) == "stop.ends-text"
+    assert (
+        await verdict(params.test_stop, scripted_client(before=stop_late), True) == "stop.ends-text"
+    )
 
 
 async def test_a_few_variants_at_temperature_zero_are_drift():
@@ -70,7 +76,9 @@ async def test_a_few_variants_at_temperature_zero_are_drift():
     def drift(body):
         return body if body["temperature"] else reworded(body, OPEN_ENDED, next(variants))
 
-    assert await verdict(params.test_temperature_zero, meddled(before=drift), False) == "pass"
+    assert (
+        await verdict(params.test_temperature_zero, scripted_client(before=drift), False) == "pass"
+    )
 
 
 async def test_a_confident_opening_is_not_greedy_decoding():
@@ -80,12 +88,14 @@ async def test_a_confident_opening_is_not_greedy_decoding():
         ending = body["temperature"] and next(numbers)
         return reworded(body, OPEN_ENDED, f"Repeat: {'word ' * 30}{ending}.")
 
-    assert await verdict(params.test_temperature, meddled(before=vary_late), False) == "pass"
+    assert (
+        await verdict(params.test_temperature, scripted_client(before=vary_late), False) == "pass"
+    )
 
 
 async def test_back_ends_that_count_differently_are_not_blamed_on_streaming():
     extra = cycle(["", " one", " one two"])
-    client = meddled(before=lambda body: reworded(body, "Again.", "Again." + next(extra)))
+    client = scripted_client(before=lambda body: reworded(body, "Again.", "Again." + next(extra)))
     assert await verdict(usage.test_same_when_streamed, client, usage.CONVERSATION, {}) == "pass"
 
 
@@ -98,7 +108,7 @@ async def test_back_ends_that_count_differently_are_not_blamed_on_streaming():
     ],
 )
 async def test_a_missed_fact_is_the_models_unless_counts_show_it_dropped(switches, expected):
-    assert await verdict(chat.test_system_role, meddled(*switches), False) == expected
+    assert await verdict(chat.test_system_role, scripted_client(*switches), False) == expected
 
 
 async def test_answering_the_request_before_is_cross_talk():
@@ -108,7 +118,7 @@ async def test_answering_the_request_before_is_cross_talk():
         bodies.append(body)
         return bodies[-2:][0]
 
-    found = await verdict(streaming.test_no_cross_talk, meddled(before=lag), False)
+    found = await verdict(streaming.test_no_cross_talk, scripted_client(before=lag), False)
     assert found == "stream.isolated"
 
 
@@ -120,7 +130,7 @@ async def test_a_call_that_was_cut_and_then_closed_is_reported():
             body = head + mark + b'{\\"text\\":\\"The\\"}' + rest[rest.index(b'"}') :]
             exchange.reads = [exchange.reads[0]._replace(data=body)]
 
-    found = await verdict(tools.test_truncated_call, meddled(after=close_early), False)
+    found = await verdict(tools.test_truncated_call, scripted_client(after=close_early), False)
     assert found == "limit.reported"
 
 
@@ -128,4 +138,7 @@ async def test_a_call_is_only_asked_for_where_tool_choice_is_refused():
     def refuse_choice(body):
         return body | {"tool_choice": "no"} if "tool_choice" in body else body
 
-    assert await verdict(tools.test_no_arguments, meddled(before=refuse_choice), False) == "pass"
+    assert (
+        await verdict(tools.test_no_arguments, scripted_client(before=refuse_choice), False)
+        == "pass"
+    )

@@ -5,15 +5,18 @@ from llmconform.harness.store.run import Run
 from llmconform.providers import ApiError, Request, Response
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.dialects.chat.writer import ChatWriter, usage
-from llmconform.suites.checks.overflow import FILLER, check_overflow
+from llmconform.suites.checks.refusals import check_overflow
 from llmconform.suites.client.case_log import CaseEnded
+from llmconform.suites.inputs.prompts import FILLER
 from tests.support.case_client import client_of
 from tests.support.commands import llmconform
 from tests.support.loopback import served
 from tests.support.stubs import Intercepted
 
 WINDOW = 32_768  # tokens
-FIRST, PAST, HUGE = 10_000, 40_960, 2_100_000  # tokens in each prompt
+FIRST = 10_000  # tokens in the first prompt
+PAST = 40_960  # tokens in one just past the window
+HUGE = 2_100_000  # tokens in one past every window
 
 
 def length(request):

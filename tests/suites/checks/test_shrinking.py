@@ -4,8 +4,8 @@ import pytest
 
 from llmconform.suites import test_generated as generated
 from llmconform.suites.checks.shrinking import SHRINKS_PER_EXAMPLE
-from tests.suites.meddling import meddled, verdict
 from tests.support.commands import llmconform
+from tests.support.scripted_client import scripted_client, verdict
 
 CASES = [generated.test_conversations, generated.test_tools, generated.test_schemas]
 
@@ -24,7 +24,7 @@ def chokes_on(text, seen):
 
 @pytest.mark.parametrize("case", CASES)
 async def test_a_seed_fixes_the_requests(case):
-    runs = [meddled(seed=seed) for seed in (1, 1, 2)]
+    runs = [scripted_client(seed=seed) for seed in (1, 1, 2)]
     assert [await verdict(case, client, 8) for client in runs] == ["pass"] * 3
     assert sent(runs[0]) == sent(runs[1]) != sent(runs[2])
     assert len(sent(runs[0])) == 8
@@ -33,14 +33,14 @@ async def test_a_seed_fixes_the_requests(case):
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 async def test_generated_requests_are_valid(case):
-    client = meddled()
+    client = scripted_client()
     assert await verdict(case, client, 100) == "pass"
     assert {reply.status for reply in client.log.replies} == {200}
 
 
 async def test_a_failure_is_shrunk_within_the_budget():
     seen = []
-    client = meddled(before=chokes_on("🦩", seen))
+    client = scripted_client(before=chokes_on("🦩", seen))
     client.optional = False
     assert await verdict(generated.test_conversations, client, 40) == "http.request-served"
     [failing] = [reply.request.body for reply in client.log.replies if not reply.served]
@@ -49,14 +49,14 @@ async def test_a_failure_is_shrunk_within_the_budget():
 
 
 async def test_a_fault_of_every_reply_does_not_hide_a_rare_one():
-    client = meddled("usage-total-not-sum", before=chokes_on("🦩", []))
+    client = scripted_client("usage-total-not-sum", before=chokes_on("🦩", []))
     client.optional = False
     found = await verdict(generated.test_conversations, client, 40)
     assert found == "http.request-served usage.sum"
 
 
 async def test_a_feature_that_is_always_refused_is_unsupported():
-    client = meddled(before=lambda body: body | {"n": 0})
+    client = scripted_client(before=lambda body: body | {"n": 0})
     assert await verdict(generated.test_schemas, client, 3) == "unsupported"
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.suites.checks import timing
-from tests.suites.meddling import meddled, reworded, verdict
+from tests.support.scripted_client import reworded, scripted_client, verdict
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +18,7 @@ def no_waiting(monkeypatch):
 
 
 def timed(arrival, *switches, **options):
-    """`arrival(exchange, position, total)` says when each event came."""
+    """Returns a client whose events come when `arrival(exchange, position, total)` says."""
 
     def retime(exchange):
         total = len(exchange.reads)
@@ -28,7 +28,7 @@ def timed(arrival, *switches, **options):
     def instant(body):
         return reworded(body, "slowly", "on")
 
-    return meddled(*switches, before=instant, after=retime, **options)
+    return scripted_client(*switches, before=instant, after=retime, **options)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ async def test_a_wait_for_hidden_reasoning_is_not_buffering():
 
 
 def loaded(seed):
-    """An instant server behind a queue, where one request in five waits for up to ten seconds."""
+    """Returns a client of an instant server, where one request in five queues for up to 10 s."""
 
     def arrival(exchange, n, total):
         chance = Random(f"{seed} {numbers.setdefault(exchange.id, len(numbers))}")
@@ -72,7 +72,7 @@ async def test_a_loaded_server_is_not_blamed(seed):
 
 
 def holding(slots, seconds, *switches):
-    """A server on which each abandoned stream keeps a slot, until a request has waited it out."""
+    """Returns a client whose abandoned streams keep their slots until a request has waited."""
     held, waits = [], {}
 
     def arrival(exchange, n, total):

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from llmconform.harness.json_schema import schema_problem
 from llmconform.providers.core.exchange import Read
 from llmconform.suites import test_values as cases
-from llmconform.suites.checks.values.damage import damages
+from llmconform.suites.checks.values.damage import find_damage
 from llmconform.suites.checks.values.routes import CallArguments
 from llmconform.suites.inputs.values import DOCUMENTS, filled, schema_of
 from tests.suites.damaging_proxy import in_arguments, in_text, leaves, proxied, strings
-from tests.suites.meddling import meddled, reworded, verdict
+from tests.support.scripted_client import reworded, scripted_client, verdict
 
 
 def replacing(old, new):
@@ -97,10 +97,10 @@ async def test_damage_to_text_is_named_and_proven(change, kind, rule):
     ],
 )
 async def test_the_quick_cases_find_the_commonest_faults(fault, case, rule):
-    assert rule in await rules(case, meddled(fault))
+    assert rule in await rules(case, scripted_client(fault))
 
 
-async def test_a_whole_twin_proves_damage_that_no_count_shows():
+async def test_a_whole_stream_proves_damage_that_no_count_shows():
     edit = in_arguments(strings(sentinel))
     client = proxied(reply=edit, when=lambda body: not body["stream"])
     assert await rules(cases.test_arguments, client, False, "lookalikes") == [
@@ -109,13 +109,13 @@ async def test_a_whole_twin_proves_damage_that_no_count_shows():
     ]
 
 
-async def test_a_decoder_is_a_witness_for_a_model_that_cannot_copy():
+async def test_a_binding_schema_is_evidence_for_a_model_that_cannot_copy():
     client = proxied("weak-model", reply=in_text(strings(str.strip)))
     assert "value.white-space" in await rules(cases.test_structured, client, True, "white-space")
 
 
 async def test_a_model_that_slips_by_itself_is_not_blamed_on_its_server():
-    client = meddled(before=lambda body: reworded(body, "\n\n\n", "\n"))
+    client = scripted_client(before=lambda body: reworded(body, "\n\n\n", "\n"))
     assert await verdict(cases.test_text, client, True, "white-space") == "inconclusive"
 
 
@@ -123,12 +123,14 @@ async def test_a_model_that_slips_by_itself_is_not_blamed_on_its_server():
     ("old", "new", "kind"),
     [('"    return', '"return', "white-space"), ('"90210"', "90210", "lookalikes")],
 )
-async def test_nor_is_one_that_no_decoder_holds(old, new, kind):
+async def test_a_model_that_slips_with_no_schema_to_bind_it_is_not_blamed_on_its_server(
+    old, new, kind
+):
     def clumsy(body):
         free = [{"type": "function", "function": {"name": "save"}}] if "tools" in body else None
         return reworded(body, old, new) | {"tools": free}
 
-    found = await verdict(cases.test_arguments, meddled(before=clumsy), False, kind)
+    found = await verdict(cases.test_arguments, scripted_client(before=clumsy), False, kind)
     assert found == "inconclusive"
 
 
@@ -136,7 +138,7 @@ async def test_pins_that_are_refused_are_left_out():
     def refuse_pins(body):
         return body | {"tools": 1} if '"enum"' in json.dumps(body) else body
 
-    client = meddled(before=refuse_pins)
+    client = scripted_client(before=refuse_pins)
     assert await verdict(cases.test_strict_arguments, client, False, "escapes") == "pass"
 
 
@@ -200,7 +202,9 @@ async def test_an_advertisement_is_reported(frame, switches):
 
 
 async def test_a_model_that_signs_off_by_itself_is_no_advertisement():
-    client = meddled(before=lambda body: reworded(body, "exactly: ", "exactly: Happy to help: "))
+    client = scripted_client(
+        before=lambda body: reworded(body, "exactly: ", "exactly: Happy to help: ")
+    )
     assert await verdict(cases.test_nothing_added, client, False) == "pass"
 
 
@@ -211,7 +215,9 @@ async def test_a_bill_that_is_half_as_much_again_is_reported(count):
 
 
 async def test_a_hidden_limit_that_is_passed_off_as_the_end_is_reported():
-    client = meddled("limit-reported-as-stop", before=lambda body: {"max_tokens": 256} | body)
+    client = scripted_client(
+        "limit-reported-as-stop", before=lambda body: {"max_tokens": 256} | body
+    )
     assert await verdict(cases.test_no_limit, client) == "limit.no-hidden-default"
 
 
@@ -220,7 +226,10 @@ async def test_a_slow_server_is_not_sent_a_file_that_would_outlast_the_timeout(s
     def delay(exchange):
         exchange.reads = [Read(seconds, exchange.body)]
 
-    assert await verdict(cases.test_file, meddled(after=delay), False, CallArguments) == outcome
+    assert (
+        await verdict(cases.test_file, scripted_client(after=delay), False, CallArguments)
+        == outcome
+    )
 
 
 @pytest.mark.parametrize("pinned", [False, True])
@@ -239,5 +248,7 @@ VALUES = st.recursive(SCALARS, lambda v: st.lists(v) | st.dictionaries(st.text()
 def test_whatever_arrives_can_be_judged_and_only_a_change_is_damage(came, kind):
     sent = filled(DOCUMENTS[kind], "river")
     changed = {name for name, value in sent.items() if json.dumps(value) != json.dumps(came)}
-    assert {damage.field for damage in damages(kind, sent, dict.fromkeys(sent, came))} <= changed
-    assert damages(kind, sent, sent) == []
+    assert {
+        damage.field for damage in find_damage(kind, sent, dict.fromkeys(sent, came))
+    } <= changed
+    assert find_damage(kind, sent, sent) == []

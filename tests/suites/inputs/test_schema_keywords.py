@@ -19,9 +19,9 @@ REFUSED_BY = {
 
 
 @pytest.mark.parametrize("name", PROBES)
-def test_the_temptation_breaks_the_keyword(name):
-    keyword, schema, temptation = PROBES[name]
-    problem = schema_problem(schema, temptation, formats=True)
+def test_the_invalid_document_breaks_the_keyword(name):
+    keyword, schema, invalid = PROBES[name]
+    problem = schema_problem(schema, invalid, formats=True)
     assert problem.endswith(f"against {REFUSED_BY.get(name, keyword.partition(':')[0])})")
 
 

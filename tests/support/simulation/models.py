@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
 
-LENGTH = 64
-RIVALS = 3
-HOPELESS = 16  # a lead in nats that no temperature overcomes
+LENGTH = 64  # tokens in a reply
+RIVALS = 3  # other tokens that could come in each place
+DECISIVE_LEAD = 16  # a lead in nats that no temperature overcomes
 
 
 @dataclass(frozen=True)
 class Tokens:
-    """At each token, the likeliest leads its rivals by up to `lead` nats, anew for each prompt."""
+    """A model whose likeliest token leads by up to `lead` nats, drawn anew for each prompt."""
 
     lead: float
 
     def departures(self, world, prompt, limit, temperature, noise, chance, drift):
-        """Where the reply leaves the likeliest token, and for which rival."""
+        """Yields where the reply leaves the likeliest token, and for which rival."""
         for position, lead in _leads(self.lead, world, prompt):
             if position >= limit:
                 return
@@ -34,7 +34,7 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Openings:
-    """A few ways to open any reply, and no choice after that."""
+    """A model with a few ways to open any reply, and no choice after that."""
 
     weights: tuple
 
@@ -51,7 +51,7 @@ class Openings:
 def _leads(most, world, prompt):
     chance = Random(f"{world} {prompt}")
     leads = [(position, most * chance.random()) for position in range(LENGTH)]
-    return [(position, lead) for position, lead in leads if lead < HOPELESS]
+    return [(position, lead) for position, lead in leads if lead < DECISIVE_LEAD]
 
 
 MODELS = {

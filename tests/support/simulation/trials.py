@@ -1,4 +1,4 @@
-"""Each case that rests on chance, the servers to try it on, and how its verdicts fall."""
+"""Runs each case that rests on chance against simulated servers, and counts its verdicts."""
 
 from collections import Counter
 from functools import partial
@@ -11,15 +11,15 @@ from llmconform.suites import test_streaming as streaming
 from llmconform.suites import test_usage as usage
 from llmconform.suites.checks import isolation, timing
 from llmconform.suites.client.case_log import CaseEnded
-from tests.suites.simulation import servers
-from tests.suites.simulation.models import MODELS
+from tests.support.simulation import servers
+from tests.support.simulation.models import MODELS
 
 NOISE = 0.1  # in nats, about what bfloat16 and batching add
 EXACT = {name: (model, 0) for name, model in MODELS.items()}
 DRIFTING = EXACT | {f"{name}, drifting": (model, NOISE) for name, model in MODELS.items()}
 BACK_ENDS = {"one back end": (3,), "two back ends": (3, 14), "four back ends": (3, 5, 14, 21)}
 LOADS = {"idle": (0, 0.005), "busy": (0.05, 0.1), "overloaded": (0.2, 0.3)}
-WHIMS = {"steady": (0, 0), "moody": (0.05, 0.001), "erratic": (0.2, 0.003)}
+SLIP_RATES = {"steady": (0, 0), "moody": (0.05, 0.001), "erratic": (0.2, 0.003)}
 
 
 class Trial(NamedTuple):
@@ -79,7 +79,7 @@ TRIALS = [
     ),
     *table(
         servers.Thinker,
-        WHIMS,
+        SLIP_RATES,
         ("streaming/no-cross-talk", plain(streaming.test_no_cross_talk), "buffer shared"),
         ("reasoning/no-cross-talk", plain(streaming.test_no_cross_talk), "parser shared"),
     ),
@@ -94,21 +94,21 @@ class Verdicts(Counter):
 
     @property
     def flips(self):
-        """The share of pairs of runs in which one passes and the other fails."""
+        """Returns the share of pairs of runs in which one passes and the other fails."""
         return 2 * self.share("pass") * self.share("fail")
 
 
 async def _at_once(requests):
-    token = servers.CROWDED.set(True)
+    token = servers.CONCURRENT.set(True)
     replies = [await request for request in requests]
-    servers.CROWDED.reset(token)
+    servers.CONCURRENT.reset(token)
     return replies
 
 
 async def simulate(trial, setting, *, faulty, runs):
     verdicts = Verdicts()
     sleep = patch.object(timing, "sleep", lambda seconds: server.sleep(seconds))
-    with patch.object(isolation, "together", _at_once), sleep:
+    with patch.object(isolation, "send_concurrently", _at_once), sleep:
         for seed in range(runs):
             server = trial.server(trial.settings[setting], faulty and trial.fault, seed)
             verdict = "pass"

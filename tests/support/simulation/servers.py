@@ -11,10 +11,10 @@ from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.suites.checks.isolation import MARKERS
 from llmconform.suites.checks.timing import ABANDONED_TOKENS
 from llmconform.suites.client.case_log import CaseEnded
-from tests.suites.simulation.models import LENGTH
+from tests.support.simulation.models import LENGTH
 
 PATHS = [[f"{letter}{at}" for at in range(LENGTH)] for letter in "abcdefgh"]
-CROWDED = ContextVar("crowded", default=False)
+CONCURRENT = ContextVar("crowded", default=False)
 
 
 class Simulated:
@@ -57,7 +57,7 @@ def reply_of(texts, *, finish="stop", stops=(), reasoning="", prompt_tokens=None
 
 
 class Sampler(Simulated):
-    """Its setting is a model, and the noise that batching adds to the logits."""
+    """Samples text. Its setting is a model, and the noise that batching adds to the logits."""
 
     def reply(self, prompt, limit, params):
         texts = [self.text(prompt, limit, params) for _ in range(params.get("n", 1))]
@@ -113,7 +113,7 @@ class Dictation(Sampler):
 
 
 class Router(Simulated):
-    """Its setting is the tokens that the template of each back end adds."""
+    """Picks a back end at random. Its setting is the tokens that each one's template adds."""
 
     def reply(self, prompt, limit, params):
         kept = [m for m in prompt if m["role"] != "system" or self.fault != "system dropped"]
@@ -123,7 +123,7 @@ class Router(Simulated):
 
 
 class Queue(Simulated):
-    """Its setting is how often a request waits up to 10 s, and the jitter of the others."""
+    """Delays requests. Its setting is how often one waits up to 10 s, and the others' jitter."""
 
     slots, held = 2, 0
 
@@ -145,19 +145,19 @@ class Queue(Simulated):
 
 
 class InstantQueue(Queue):
-    """When healthy, it is so fast that its streams look buffered."""
+    """Answers so fast, when healthy, that its streams look buffered."""
 
     def pace(self, tokens):
         return (0.02 if self.fault else 0.00001) * tokens
 
 
 class Thinker(Simulated):
-    """Its setting is how often it answers at length without thinking, or names a stray marker."""
+    """Reasons first. Its setting is how often it skips that, or names a stray marker."""
 
     def reply(self, prompt, limit, params):
         skips, strays = self.setting
         text, reasoning = prompt.rpartition(": ")[2], "I should say those very words again."
-        mixed = self.fault and CROWDED.get() and self.chance.random() < 0.4
+        mixed = self.fault and CONCURRENT.get() and self.chance.random() < 0.4
         if self.chance.random() < skips or (mixed and self.fault == "parser shared"):
             text, reasoning = f"{reasoning} {text}", ""
         if self.chance.random() < strays or (mixed and self.fault == "buffer shared"):

@@ -1,4 +1,4 @@
-"""Runs one case against the scripted provider, with a hand on its requests, replies or clock."""
+"""Runs one case against the scripted provider, with hooks that edit its requests and replies."""
 
 from dataclasses import replace
 
@@ -11,8 +11,11 @@ from llmconform.suites.client.case_log import CaseEnded, CaseLog
 from tests.support.loopback import scripted
 
 
-def meddled(*switches, before=None, after=None, seed=0, capabilities=None):
-    """`before(body)` gives the body that the model sees. `after(exchange)` may edit the record."""
+def scripted_client(*switches, before=None, after=None, seed=0, capabilities=None):
+    """Returns a case's client for the scripted provider with these faults and modes.
+
+    `before(body)` returns the body that the model sees, and `after(exchange)` may edit the record.
+    """
     provider = create_provider(scripted(*switches))
 
     async def transmit(request, until):
@@ -32,7 +35,7 @@ def meddled(*switches, before=None, after=None, seed=0, capabilities=None):
 
 
 async def verdict(case, client, *arguments):
-    """The rules that would gate a strict run, or else the outcome."""
+    """Runs a case, and returns the rules that would fail a strict run, or else its outcome."""
     ending = None
     try:
         await case(client, *arguments)
@@ -43,6 +46,6 @@ async def verdict(case, client, *arguments):
 
 
 def reworded(body, old, new):
-    """The scripted model repeats its prompt, so this changes what it says."""
+    """Edits the last message, and so the answer, since the scripted model repeats its prompt."""
     *earlier, last = body["messages"]
     return body | {"messages": [*earlier, last | {"content": last["content"].replace(old, new)}]}

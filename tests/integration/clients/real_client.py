@@ -1,4 +1,4 @@
-"""What running a real client takes: its program, a private home, and a task with one tool call.
+"""Installs a real client, and runs it in an empty home folder on a task with one tool call.
 
 A client is a module of this package with `run(url, api, folder) -> Attempt`. It is installed under
 .servers/, talks only to `url`, and has its updates and telemetry off.
@@ -15,10 +15,12 @@ from tests.servers.launch import STORE
 from tests.support.loopback import scripted, served
 
 NPM_PREFIX = STORE / "clients"
-MODEL, KEY = "scripted", "dummy-key-0123456789"
+MODEL = "scripted"
+KEY = "dummy-key-0123456789"
 # The scripted model answers with what the tool returned, so this shows that the loop was closed.
-NOTE_FILE, NOTE = "note.txt", "The tide turns at noon."
-PATIENCE = 120  # seconds, after which a client is taken to be stuck
+NOTE = "The tide turns at noon."
+NOTE_FILE = "note.txt"
+TIMEOUT_S = 120  # after which a client is taken to be stuck
 
 
 class Attempt(NamedTuple):
@@ -31,7 +33,7 @@ class Attempt(NamedTuple):
 
 
 def npm_install(*packages):
-    """Takes `name@version`, and gives the node_modules folder."""
+    """Installs each `name@version`, and returns the node_modules folder."""
     modules = NPM_PREFIX / "node_modules"
 
     def installed(package):
@@ -46,8 +48,8 @@ def npm_install(*packages):
     return modules
 
 
-def run_privately(command, folder, **variables):
-    """With none of the caller's keys, settings or proxies. None if it is stuck."""
+def run_isolated(command, folder, **variables):
+    """Runs a command without the caller's keys, settings or proxies. Returns None on a timeout."""
     home = folder / "home"
     home.mkdir(exist_ok=True)
     environment = {"PATH": os.environ["PATH"], "HOME": str(home), "DO_NOT_TRACK": "1"}
@@ -60,7 +62,7 @@ def run_privately(command, folder, **variables):
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
-            timeout=PATIENCE,
+            timeout=TIMEOUT_S,
         )
     except subprocess.TimeoutExpired:
         return None
