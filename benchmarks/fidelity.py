@@ -26,7 +26,7 @@ from llmconform.harness.fidelity.items import Part, draw, pool
 from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.fidelity.scores import Grade, Score, overall
 from llmconform.harness.fidelity.sides import Side
-from llmconform.harness.sending.connect import connect
+from llmconform.harness.sending.connect import connect_all
 from llmconform.harness.sending.sender import Sender
 from llmconform.providers import ProviderConfig
 
@@ -46,7 +46,7 @@ async def collect(options: argparse.Namespace, size: str, name: str, setup: Setu
         return
     async with served(size, setup, options.threads) as url:
         config = ProviderConfig(url=url, timeout=24 * 3600)
-        async with connect(Target(name, config)) as connection:
+        async with connect_all([Target(name, config)]) as [connection]:
             sender = Sender(connection)
             abilities, _ = await find_abilities(sender)
             for part in missing:

@@ -5,7 +5,7 @@ import json
 from typing import TYPE_CHECKING
 
 from llmconform.cli.suites import add_case_paths, run_pytest
-from llmconform.harness.config.options import EXAMPLES, add_selection_options
+from llmconform.harness.config.options import DEFAULT_EXAMPLES, add_selection_options
 from llmconform.providers.core.errors import SetupError
 from llmconform.reports.text.escaping import one_line
 
@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_case_paths(parser)
     add_selection_options(parser.add_argument)
     parser.add_argument("--json", action="store_true", help="print one JSON object a case")
-    parser.set_defaults(seed=0, examples=EXAMPLES, api=[])
+    parser.set_defaults(seed=0, examples=DEFAULT_EXAMPLES, api=[])
 
 
 def run(options: argparse.Namespace) -> int:

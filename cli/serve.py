@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from llmconform.harness.config.option_types import port
 from llmconform.harness.config.options import add_target_options
-from llmconform.harness.signals import on_stop, restore
+from llmconform.harness.signals import on_stop, restore_handlers
 from llmconform.providers.core.errors import SetupError
 
 if TYPE_CHECKING:
@@ -120,7 +120,7 @@ async def _serve_until_signalled(server: AbstractAsyncContextManager[str], label
         handlers = on_stop(partial(asyncio.get_running_loop().call_soon_threadsafe, stopping.set))
         print(f"Serving {label} at {url}", flush=True)
         await stopping.wait()
-        restore(handlers)
+        restore_handlers(handlers)
 
 
 def _client_key(variable: str | None) -> str | None:

@@ -15,21 +15,27 @@ from llmconform.providers.core.errors import SetupError
 
 STDIN = Path("-")
 UNICODE = (
-    *("ascii", "utf-8", "utf-8-sig"),
-    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    *(f"utf-{bits}{byte_order}" for bits in (16, 32) for byte_order in ("", "-le", "-be")),
 )
 # What spreadsheets save. Each further candidate would make short files easier to misread.
 CODE_PAGES = (
     *(f"cp{number}" for number in (874, 932, 949, *range(1250, 1259))),
-    *("gb18030", "big5hkscs", "euc_jis_2004", "mac-roman"),
+    "gb18030",
+    "big5hkscs",
+    "euc_jis_2004",
+    "mac-roman",
 )
-PLAIN = re.compile(rb"[\t\n\r -~]*")
+PLAIN_ASCII = re.compile(rb"[\t\n\r -~]*")
 CONTEXT_BYTES = 256  # of plain ASCII, before the first byte that tells encodings apart
 SAVE_AS = "Save the file as UTF-8."
 NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
 
 def write_file(path: str | Path, content: str | bytes) -> None:
+    """Writes the whole file in one step, or raises SetupError and leaves the old one."""
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     try:
         if Path(path).exists() and not Path(path).is_file():
@@ -58,7 +64,7 @@ def read_text(path: str | Path) -> str:
         data = Path(path).read_bytes()
     except OSError as error:
         raise SetupError(f"Cannot read {path}: {error.strerror}.") from error
-    encoding = _encoding(data)
+    encoding = _detect_encoding(data)
     try:
         text = data.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
@@ -66,7 +72,7 @@ def read_text(path: str | Path) -> str:
         raise SetupError(f"{path}, line {line}: this is not text. {SAVE_AS}") from None
     if "\0" in text.rstrip("\0"):
         raise SetupError(f"{path} is not text: it has null bytes. {SAVE_AS}")
-    _name_encoding(path, encoding, text)
+    _report_encoding(path, encoding, text)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -77,15 +83,15 @@ def read_lines(path: Path) -> Iterator[str]:
     """
     source = io.BytesIO(sys.stdin.buffer.read()) if path == STDIN else path.open("rb", buffering=0)
     with io.BufferedReader(source) as file:
-        encoding = _encoding(file.peek(), UNICODE)
-        _name_encoding(path, encoding)
+        encoding = _detect_encoding(file.peek(), UNICODE)
+        _report_encoding(path, encoding)
         errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
         yield from io.TextIOWrapper(file, encoding, errors)
 
 
 def encode_like(original: bytes, text: str) -> bytes:
     """Returns `text` in the encoding and with the line ends of `original`."""
-    encoding = _encoding(original)
+    encoding = _detect_encoding(original)
     before = original.decode(encoding)
     if original.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
         encoding, text = f"{encoding}-be", f"\ufeff{text}"  # or Python writes its own byte order
@@ -95,14 +101,14 @@ def encode_like(original: bytes, text: str) -> bytes:
 
 def is_unicode(data: bytes) -> bool:
     """Returns whether a file with these bytes can hold any letter."""
-    return _encoding(data) in UNICODE
+    return _detect_encoding(data) in UNICODE
 
 
-def _encoding(data: bytes, candidates: tuple[str, ...] = UNICODE + CODE_PAGES) -> str:
+def _detect_encoding(data: bytes, candidates: tuple[str, ...] = UNICODE + CODE_PAGES) -> str:
     import chardet
 
     # chardet weighs only the start of what it gets, which in a long file may be all ASCII.
-    sample = data[max(0, next(PLAIN.finditer(data)).end() - CONTEXT_BYTES) :]
+    sample = data[max(0, next(PLAIN_ASCII.finditer(data)).end() - CONTEXT_BYTES) :]
     name = chardet.detect(
         sample,
         max_bytes=len(sample) + 1,
@@ -114,21 +120,21 @@ def _encoding(data: bytes, candidates: tuple[str, ...] = UNICODE + CODE_PAGES) -
     return "utf-8" if name is None or name == "ascii" else name
 
 
-def _name_encoding(path: str | Path, encoding: str, text: str = "") -> None:
+def _report_encoding(path: str | Path, encoding: str, text: str = "") -> None:
     if encoding in CODE_PAGES and (first := NOT_ASCII.search(text)):
         word = re.split(r"[\0-@]", text[max(0, first.start() - 8) : first.start()])[-1]
         word += re.split(r"[\0-@]", text[first.start() : first.start() + 8])[0]
         name = encoding.replace("cp125", "Windows-125")
-        tell(
+        print_notice(
             f"{path} is not UTF-8, and is read as {name}. If {word!r} is not what you typed, "
             "save it as UTF-8."
         )
     elif encoding.startswith(("utf-16", "utf-32")):
-        tell(f"{path} is read as {encoding.upper()}.")
+        print_notice(f"{path} is read as {encoding.upper()}.")
 
 
 @cache
-def tell(message: str) -> None:
+def print_notice(message: str) -> None:
     """Prints on stderr how a file was understood, once however often the file is read."""
     text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in message)
     print(f"llmconform: {text}", file=sys.stderr)

@@ -1,13 +1,14 @@
 """Validates model output against a schema from the request, offline and in bounded time."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from llmconform.harness.quoting import clip
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str, follow_reference
 
-BACKTRACKS = 100_000
-REFERENCES = 20_000
+MAX_BACKTRACKS = 100_000  # in matching one pattern
+MAX_REFERENCES = 20_000  # followed in validating one value
 
 
 class UncheckableError(Exception):
@@ -15,7 +16,7 @@ class UncheckableError(Exception):
 
 
 def schema_problem(schema: Any, value: Any, *, formats: bool = False) -> str | None:
-    """The first way in which `value` breaks `schema`, or None."""
+    """Returns the first way in which `value` breaks `schema`, or None."""
     import jsonschema_rs
 
     if not isinstance(schema, dict):
@@ -26,7 +27,7 @@ def schema_problem(schema: Any, value: Any, *, formats: bool = False) -> str | N
             {key: part for key, part in schema.items() if key != "$schema"},
             offline=True,
             validate_formats=formats,
-            pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=BACKTRACKS),
+            pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=MAX_BACKTRACKS),
         )
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         raise UncheckableError(_first_line(error)) from None
@@ -45,20 +46,24 @@ def schema_problem(schema: Any, value: Any, *, formats: bool = False) -> str | N
 
 
 def _refuse_if_exponential(root: Json, value: Any) -> None:
-    """The validator cannot be interrupted, and unions of references can double its work a level."""
+    """Raises UncheckableError if validating `value` would follow too many references.
+
+    The validator cannot be interrupted, and unions of references can double its work a level.
+    """
     pending, followed = [(root, value)], 0
     while pending:
         schema, part = pending.pop()
         if reference := as_str(schema.get("$ref")):
             followed += 1
-            pending.append((_resolve(root, reference), part))
-        if followed > REFERENCES:
-            raise UncheckableError(f"it would follow more than {REFERENCES:,} references")
-        pending += (pair for pair in _applied(schema, part) if isinstance(pair[0], dict))
+            with suppress(LookupError):
+                pending.append((as_dict(follow_reference(root, reference)), part))
+        if followed > MAX_REFERENCES:
+            raise UncheckableError(f"it would follow more than {MAX_REFERENCES:,} references")
+        pending += (pair for pair in _subschemas(schema, part) if isinstance(pair[0], dict))
 
 
-def _applied(schema: Json, value: Any) -> Iterator[tuple[Any, Any]]:
-    """Each subschema that may be applied, with the part of `value` that it would get."""
+def _subschemas(schema: Json, value: Any) -> Iterator[tuple[Any, Any]]:
+    """Yields each subschema that may apply, with the part of `value` that it would get."""
     for keyword in ("allOf", "anyOf", "oneOf"):
         yield from ((member, value) for member in as_list(schema.get(keyword)))
     yield from ((schema.get(keyword), value) for keyword in ("not", "if", "then", "else"))
@@ -69,13 +74,6 @@ def _applied(schema: Json, value: Any) -> Iterator[tuple[Any, Any]]:
     for key, item in as_dict(value).items():
         yield properties.get(key, schema.get("additionalProperties")), item
         yield from ((member, item) for member in as_dict(schema.get("patternProperties")).values())
-
-
-def _resolve(root: Json, reference: str) -> Json:
-    try:
-        return as_dict(follow_reference(root, reference))
-    except LookupError:
-        return {}
 
 
 def _first_line(error: Exception) -> str:

@@ -1,4 +1,4 @@
-"""What a run concludes: findings about exchanges, and an outcome for each case."""
+"""The results of a run: findings about exchanges, and an outcome for each case."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,12 +6,12 @@ from enum import StrEnum
 from typing import NamedTuple
 
 STAGE_PREFIX = "bench/"  # before a stage's name, in the id that waivers and baselines know it by
-PROBE_CASE = "probe"  # what the exchanges of first contact are filed under
+PROBE_CASE = "probe"  # the case id under which probe requests are stored
 TOLERATED_SHARE = 0.05  # of the requests, which may go unanswered in a run that passes
 
 
 class Level(StrEnum):
-    """Declared worst first."""
+    """The severity of a rule, worst first."""
 
     MUST = "must"
     SHOULD = "should"
@@ -30,16 +30,18 @@ class Outcome(StrEnum):
 
 
 class ResultKind(StrEnum):
-    """What a row of results stands for."""
+    """The kind of work that a row of results stands for."""
 
     CASE = "case"
-    PROBE = "probe"  # first contact, which has a row only if the server failed it
+    PROBE = "probe"  # the probes, which have a row only if the server failed one
     STAGE = "stage"
     TRAFFIC = "traffic"  # an application's requests to one route
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """One breach of a rule, with the place of its evidence."""
+
     rule: str
     level: Level
     message: str  # one line: what was expected and what came
@@ -53,17 +55,17 @@ class Finding:
 
     @property
     def place(self) -> str:
-        """Such as `event 2, choices[0].delta.role`; empty for the reply as a whole."""
+        """Returns text such as `event 2, choices[0].delta.role`, or "" for the whole reply."""
         return ", ".join(filter(None, [f"event {self.event}" if self.event else None, self.path]))
 
     def gates(self, strict: bool) -> bool:
-        """Whether its level fails a run, waivers aside."""
+        """Returns whether its level fails a run, waivers aside."""
         return self.level == Level.MUST or (strict and self.level == Level.SHOULD)
 
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """How fast one exchange of a case was served."""
+    """The speed at which one exchange of a case was served."""
 
     exchange: str
     latency_s: float
@@ -73,22 +75,24 @@ class Timing:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """What came of one turn of a conversation."""
+    """A model's answer to one turn of a conversation, cut down to what the pass criteria need."""
 
     prompt: str  # a digest of the last user message
     streamed: bool
-    opening: str | None  # empty if no answer came, and None if the request left no room for one
+    opening: str | None  # its first words; empty if none came, None if the request allowed none
 
 
 @dataclass(slots=True)
 class CaseResult:
+    """One row of results: a case, the probes, a benchmark stage or a route of the proxy."""
+
     target: str  # its label
     case: str  # `tools/named-choice[stream]`
     outcome: Outcome
     title: str = ""  # the case's docstring
     reason: str = ""  # why it is unsupported, inconclusive or an error
     features: list[str] = field(default_factory=list)
-    keyword: str | None = None  # the JSON Schema keyword that it probes
+    keyword: str | None = None  # the JSON Schema keyword that it tests
     findings: list[Finding] = field(default_factory=list)
     exchanges: list[str] = field(default_factory=list)  # ids, in the order sent
     timings: list[Timing] = field(default_factory=list)
@@ -116,14 +120,14 @@ class CaseResult:
 
     @property
     def exercised(self) -> bool:
-        """Whether the case got as far as a verdict on its feature."""
+        """Returns whether the case got as far as a verdict on its feature."""
         return self.outcome not in (Outcome.UNSUPPORTED, Outcome.INCONCLUSIVE, Outcome.ERROR)
 
 
-def decide(
+def decide_outcome(
     findings: Sequence[Finding], ending: Outcome | None = None, *, strict: bool = False
 ) -> Outcome:
-    """A case's outcome. `ending` is why it stopped short, which never hides a broken rule."""
+    """Returns a case's outcome. `ending` is why it stopped early, and never hides a broken rule."""
     gating = [finding for finding in findings if finding.gates(strict)]
     if any(finding.waived is None for finding in gating):
         return Outcome.FAIL
@@ -149,7 +153,7 @@ def is_tolerable(unanswered: int, asked: int, *, throttled: int = 0) -> bool:
 
 
 class Place(NamedTuple):
-    """Where a value stands: its event, if it was streamed, and its JSON path."""
+    """The place of a value: its event, if it was streamed, and its JSON path."""
 
     event: int | None = None
     path: str | None = None

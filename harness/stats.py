@@ -1,10 +1,11 @@
-"""Percentiles, ratios and shares, with intervals that assume no particular distribution."""
+"""Percentiles, ratios, shares and sequential tests that assume no particular distribution."""
 
 import math
 import random
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple, TypedDict
@@ -13,12 +14,14 @@ Values = Iterable[float | None] | Mapping[float, int]
 
 QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 TAIL = 0.025  # left on each side of a 95% interval
-Z_95 = 1.96
-RESAMPLES = 1000
+Z_95 = 1.96  # standard deviations on each side of a 95% interval
+RESAMPLES = 1000  # for a bootstrap interval
+FALSE_ALARM_RATE = 0.0001  # the chance that a sequential test fails a healthy server
+MISS_RATE = 0.0005  # the chance that it passes a faulty one
 
 
 class Spread(TypedDict):
-    """The figures are None when there are no values, and so is a bound that they cannot give."""
+    """Summary statistics. A figure or a bound is None where there are too few values for it."""
 
     n: int
     mean: float | None
@@ -50,7 +53,7 @@ class Interval(NamedTuple):
 
 
 class Distribution:
-    """Values, or a count of each value, in order."""
+    """A sorted sample, built from values or from a count of each value."""
 
     def __init__(self, values: Values) -> None:
         self._counts = _counted(values)
@@ -64,6 +67,7 @@ class Distribution:
         return round(total / self.n, 3) if self.n else None
 
     def ranked(self, rank: int) -> float | None:
+        """Returns the value at a rank counted from 1, or None if there is no such rank."""
         if not 1 <= rank <= self.n:
             return None
         return round(self._ordered[bisect_left(self._last_ranks, rank)], 3)
@@ -89,7 +93,7 @@ def spread(values: Values) -> Spread:
 
 
 def percentile(values: Sequence[float], quantile: float) -> float:
-    """Of at least one value, unrounded and without an interval."""
+    """Returns a percentile of at least one value, unrounded and without an interval."""
     return sorted(values)[nearest_rank(len(values), quantile) - 1]
 
 
@@ -99,7 +103,7 @@ def nearest_rank(n: int, quantile: float) -> int:
 
 @lru_cache(maxsize=256)
 def interval_ranks(n: int, quantile: float) -> tuple[int, int]:
-    """The ranks, from 1, of the values that enclose the true quantile with 95% confidence.
+    """Returns the ranks, from 1, of the values that enclose the true quantile with 95% confidence.
 
     How many of n values fall below the true quantile is binomial, whatever their distribution.
     Rank 0 or n + 1 means that the sample is too small to bound that side.
@@ -112,7 +116,7 @@ def interval_ranks(n: int, quantile: float) -> tuple[int, int]:
 
 
 def ratio_interval(groups: Sequence[tuple[float, float]]) -> Interval:
-    """One sum over another, from independent groups of both. The interval resamples the groups."""
+    """Returns one sum over another, with an interval from resampling the independent groups."""
 
     def ratio(drawn: Sequence[tuple[float, float]]) -> float:
         above, below = map(sum, zip(*drawn, strict=True))
@@ -124,17 +128,17 @@ def ratio_interval(groups: Sequence[tuple[float, float]]) -> Interval:
 
 
 def share_interval(part: int, whole: int) -> Interval:
-    """Wilson's, which keeps its width when the share is 0 or 1."""
+    """Returns a share with Wilson's interval, which keeps its width at a share of 0 or 1."""
     widened = whole + Z_95**2
     centre = (part + Z_95**2 / 2) / widened
     reach = Z_95 * math.sqrt(part * (whole - part) / whole + Z_95**2 / 4) / widened
     return Interval(part / whole, max(0.0, centre - reach), min(1.0, centre + reach))
 
 
-def sign_test(these: int, those: int) -> float:
-    """The chance that a fair coin, tossed for each, would favour `these` at least as much."""
-    tosses = these + those
-    return math.fsum(_binomial(tosses, k, 0.5) for k in range(these, tosses + 1))
+def sign_test(wins: int, losses: int) -> float:
+    """Returns the chance that a fair coin would give at least this many wins."""
+    tosses = wins + losses
+    return math.fsum(_binomial(tosses, k, 0.5) for k in range(wins, tosses + 1))
 
 
 def _counted(values: Values) -> Mapping[float, int]:
@@ -144,3 +148,27 @@ def _counted(values: Values) -> Mapping[float, int]:
 def _binomial(n: int, k: int, p: float) -> float:
     log_ways = math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
     return math.exp(log_ways + k * math.log(p) + (n - k) * math.log1p(-p))
+
+
+@dataclass
+class SequentialTest:
+    """A test by betting, whose error rate holds whenever it stops drawing.
+
+    Each draw multiplies the evidence for a claim by a weight. Where the claim is false, the weights
+    must average 1 at most. Then the evidence reaches 1 / rate with a probability of at most `rate`
+    (Ville's inequality), whatever else is true of the draws.
+    """
+
+    rate: float  # the chance of accepting a claim that is false
+    evidence: float = 1.0
+
+    def weigh(self, weight: float) -> None:
+        self.evidence *= weight
+
+    def toss(self, in_favour: bool, stake: float = 0.8) -> None:
+        """Weighs a draw that favours a false claim no more often than a fair coin would."""
+        self.weigh(1 + stake if in_favour else 1 - stake)
+
+    @property
+    def sure(self) -> bool:
+        return self.evidence * self.rate >= 1

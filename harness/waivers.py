@@ -1,4 +1,4 @@
-"""Known faults that a team has agreed to live with, and when such an excuse has gone stale."""
+"""Waivers: known faults that a team has accepted, and the test for one that has gone stale."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -8,13 +8,18 @@ from llmconform.harness.results import CaseResult, Finding, Outcome
 
 
 def case_matches(pattern: str, case: str) -> bool:
-    """Only `*` is special, since ids hold brackets. An id without its `[variant]` matches all."""
+    """Returns whether a case id matches. A pattern without a `[variant]` matches every variant.
+
+    Only `*` is special, since ids hold brackets.
+    """
     expression = ".*".join(map(re.escape, pattern.split("*")))
     return re.fullmatch(rf"{expression}(\[.*\])?", case) is not None
 
 
 @dataclass(frozen=True)
 class Waiver:
+    """Permission to break one rule without failing the run, in some cases or providers."""
+
     rule: str
     reason: str
     cases: Sequence[str] = ()  # patterns; none means every case
@@ -30,7 +35,7 @@ class Waiver:
         return in_scope and self.applies_to(target)
 
     def is_stale(self, results: Sequence[CaseResult], *, every_case_ran: bool) -> bool:
-        """True when all of its cases ran and its rule held in each."""
+        """Returns whether all of its cases ran and its rule held in each."""
         covered = [result for result in results if self.covers(result.target, result.case)]
         if self.flaky or not covered or set(self.providers) - {result.target for result in covered}:
             return False
@@ -46,15 +51,16 @@ class Waiver:
 def apply_waivers(
     findings: Iterable[Finding], waivers: Iterable[Waiver], target: str, case: str
 ) -> list[Finding]:
+    """Returns the findings, each with the reason of the waiver that covers it, if any does."""
     covering = [waiver for waiver in waivers if waiver.covers(target, case)]
     return [replace(finding, waived=_reason(finding, covering)) for finding in findings]
 
 
 def _reason(finding: Finding, waivers: Iterable[Waiver]) -> str | None:
-    """A finding about several fields is excused only if each of them is."""
+    """Returns the waiver's reason. A finding about several fields needs each of them waived."""
     own = [waiver for waiver in waivers if waiver.rule == finding.rule]
     if whole := [waiver for waiver in own if not waiver.fields]:
         return whole[-1].reason
     own = [waiver for waiver in own if set(waiver.fields).intersection(finding.fields)]
-    excused = {name for waiver in own for name in waiver.fields}
-    return own[-1].reason if own and excused.issuperset(finding.fields) else None
+    waived = {name for waiver in own for name in waiver.fields}
+    return own[-1].reason if own and waived.issuperset(finding.fields) else None

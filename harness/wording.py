@@ -14,7 +14,7 @@ class Ratio(NamedTuple):
 
     @property
     def percent(self) -> int:
-        """Rounded down, so that 100 always means all."""
+        """Returns the percentage rounded down, so that 100 always means all."""
         return 100 * self.part // self.whole
 
     def __str__(self) -> str:
@@ -26,7 +26,7 @@ def percent(share: float | None) -> str:
 
 
 def number(value: float | None) -> str:
-    """About three significant figures."""
+    """Formats a number to about three significant figures."""
     if value is None:
         return NOTHING
     if 0 < abs(value) < 1:
@@ -45,7 +45,7 @@ def in_words(names: Sequence[str]) -> str:
 
 
 def slug(name: str) -> str:
-    """Safe in a URL and as a file's name on any system. Different names get different slugs."""
+    """Returns a form of `name` that is safe in any URL or file name, and unique to it."""
     plain = re.sub(r"[^a-z0-9.]+", "-", name.lower()).strip("-.")[:60]
     if name and plain == name:
         return name

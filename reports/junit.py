@@ -6,7 +6,13 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from llmconform.harness.fidelity.scores import Grade
 from llmconform.harness.results import CaseResult, Finding, Outcome
 from llmconform.harness.store.run import Run, TargetInfo
-from llmconform.harness.verdict.reasons import OF_BASELINE, OF_CASES, OF_CLIENTS, Reason, Verdict
+from llmconform.harness.verdict.reasons import (
+    BASELINE_REASONS,
+    CASE_REASONS,
+    CLIENT_REASONS,
+    Reason,
+    Verdict,
+)
 from llmconform.harness.verdict.summary import TargetSummary, summarise
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.reproduction import Reproduction
@@ -43,7 +49,7 @@ def _suite(target: TargetSummary, run: Run) -> Element:
     suite = Element("testsuite", name=name, timestamp=run.manifest.started[:19])
     suite.extend([_case(result, target.info, run) for result in target.results])
     # What keeps a run from passing must show as a test, or CI would list nothing but successes.
-    for reason in (reason for reason in target.reasons if reason.kind not in OF_CASES):
+    for reason in (reason for reason in target.reasons if reason.kind not in CASE_REASONS):
         text = reason.sentence
         case = SubElement(suite, "testcase", classname=f"{name}.run", name=text, time="0")
         problem = SubElement(case, VERDICT_TAGS[reason.verdict], message=text)
@@ -74,13 +80,13 @@ def _fidelity_suite(report: FidelityReport) -> Element:
 
 def _evidence(reason: Reason, target: TargetSummary) -> Iterator[str]:
     """Yields the lines behind a reason that is about the baseline or a client."""
-    if reason.kind in OF_BASELINE and target.baseline:
+    if reason.kind in BASELINE_REASONS and target.baseline:
         for title, lines, blocks in target.baseline.sections:
             yield from (f"{title}: {line}" for line in lines if blocks)
-    for client in target.clients if reason.kind in OF_CLIENTS else ():
+    for client in target.clients if reason.kind in CLIENT_REASONS else ():
         if client.profile.title == reason.subject:
-            yield from (f"{harm.finding.rule}: {harm.how}" for harm in client.harms)
-            yield from map(str, filter(None, [client.obstacle, *client.doubts]))
+            yield from (f"{harm.finding.rule}: {harm.how}" for harm in client.issues)
+            yield from map(str, filter(None, [client.blocker, *client.unknowns]))
 
 
 def _case(result: CaseResult, target: TargetInfo, run: Run) -> Element:

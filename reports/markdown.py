@@ -87,9 +87,9 @@ def _clients(table: ClientTable) -> str:
 def _client(client: ClientVerdict | None) -> str:
     if client is None:
         return ""
-    word, tone = STANDINGS[client.outlook]
-    reasons = [f"{code(harm.finding.rule)}: {harm.how}" for harm in client.harms]
-    reasons += map(code, filter(None, [client.obstacle, *map(str, client.doubts)]))
+    word, tone = STANDINGS[client.status]
+    reasons = [f"{code(harm.finding.rule)}: {harm.how}" for harm in client.issues]
+    reasons += map(code, filter(None, [client.blocker, *map(str, client.unknowns)]))
     return " ".join([f"{SIGNS[tone]} **{word}**", *reasons])
 
 

@@ -8,7 +8,7 @@ from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
 from llmconform.harness.rules.sdk import has_sdk, message_difference, replay
-from llmconform.harness.sending.capabilities import thought
+from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int
 from llmconform.suites.checks.limits import ABSENT_STOP, SHORTEST_TEXT, middle_stop
@@ -165,7 +165,7 @@ async def thinking_on(client: Client, stream: bool) -> tuple[Reply, Json]:
     """Returns a reply with thinking, and the parameters that got it."""
     if not client.capabilities.reasons:  # a short probe first, in case it cannot think
         probe = await _think(client, {"stream": stream, "stop": ["."]})
-        if not thought(probe[0]):
+        if not has_reasoning(probe[0]):
             client.unsupported("the model does not reason")
     return await _think(client, {"stream": stream})
 

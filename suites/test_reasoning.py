@@ -7,8 +7,8 @@ import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
-from llmconform.harness.sending.capabilities import thought
-from llmconform.harness.sending.learning import with_room
+from llmconform.harness.sending.capabilities import has_reasoning
+from llmconform.harness.sending.connect import probe_reasoning_budget
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.isolation import check_isolation
 from llmconform.suites.checks.limits import exactly
@@ -35,7 +35,7 @@ ABOUT_BUDGET = re.compile("budget|limit|max_tokens")
 
 
 def require_reasoning(client: Client, reply: Reply) -> Reply:
-    return reply if thought(reply) else client.unsupported("the model does not reason")
+    return reply if has_reasoning(reply) else client.unsupported("the model does not reason")
 
 
 async def with_effort(client: Client, **params: Any) -> Reply:
@@ -44,9 +44,9 @@ async def with_effort(client: Client, **params: Any) -> Reply:
         return await client.chat(PUZZLE, limit=16, **LOW_EFFORT, **params)
     except CaseEnded as ending:
         wants_budget = ending.outcome is Outcome.UNSUPPORTED and ABOUT_BUDGET.search(str(ending))
-        if not wants_budget or client.capabilities.room is not None:
+        if not wants_budget or client.capabilities.reasoning_budget is not None:
             raise
-    client.capabilities = await with_room(
+    client.capabilities = await probe_reasoning_budget(
         client.log.send_unjudged, client.config, client.capabilities
     )
     return await client.chat(PUZZLE, limit=16, **LOW_EFFORT, **params)
@@ -64,7 +64,9 @@ async def test_effort(client: Client, stream: bool) -> None:
     """`reasoning_effort` gives reasoning, and then an answer apart from it."""
     # A model that always thinks need not offer a choice of efforts to have the feature.
     reply = await with_effort(client, stream=stream, optional=client.capabilities.reasons or None)
-    if stream and not thought(reply):  # hidden reasoning shows only in usage, which a stream lacks
+    if stream and not has_reasoning(
+        reply
+    ):  # hidden reasoning shows only in usage, which a stream lacks
         require_reasoning(client, await with_effort(client))
     else:
         require_reasoning(client, reply)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules.sdk import replay, response_difference
-from llmconform.harness.sending.capabilities import thought
+from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int
 from llmconform.suites.checks.limits import get_answer
@@ -172,7 +172,7 @@ async def test_reasoning_sent_back(client: Client, stream: bool, ids: str) -> No
         "stream": stream,
     }
     first = await client.chat(PUZZLE, limit=64, **params)
-    if not thought(first):
+    if not has_reasoning(first):
         client.unsupported("the model does not reason")
     if first.finish_reason != "stop":
         client.inconclusive("the model did not finish its answer")

@@ -4,7 +4,7 @@ import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules.gateway.pairing import paired
-from llmconform.harness.sending.connect import what_came
+from llmconform.harness.sending.connect import describe_reply
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.scripted.failures import InjectedFailure
 from llmconform.suites.client import Client
@@ -53,7 +53,7 @@ async def order_failure(client: Client, failure: InjectedFailure, stream: bool) 
     body = client.chat_body(f"Write {length}. {failure.trigger}", limit=256, stream=stream)
     reply = await client.log.send_upstream_failure(client.capabilities.request(body))
     if not paired(reply) and not reply.served:
-        client.inconclusive(f"the gateway did not ask its upstream ({what_came(reply)})")
+        client.inconclusive(f"the gateway did not ask its upstream ({describe_reply(reply)})")
     return reply
 
 

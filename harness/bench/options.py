@@ -6,7 +6,7 @@ from argparse import ArgumentTypeError
 from llmconform.harness.bench.workload.units import TIME_UNITS, Length, Pause
 from llmconform.harness.config.option_types import amount, count, seconds, several
 from llmconform.harness.config.options import AddOption
-from llmconform.harness.user_files.entries import MOST_TOKENS
+from llmconform.harness.user_files.entries import MAX_REQUEST_TOKENS
 
 WORKLOADS = ("text", "tools", "structured", "completions", "embeddings")
 MOST_TURNS = 10_000
@@ -19,7 +19,7 @@ def _percent(text: str) -> float:
     return percent / 100
 
 
-def _length(text: str, most: int = MOST_TOKENS) -> Length:
+def _length(text: str, most: int = MAX_REQUEST_TOKENS) -> Length:
     low, _, high = text.partition("-")
     length = Length(count(low or text, most=most), count(high or low, most=most))
     if length.low > length.high:
@@ -198,7 +198,7 @@ def _add_workload_options(add: AddOption) -> None:
     )
     add(
         "--shared-prefix",
-        type=lambda text: count(text, least=0, most=MOST_TOKENS),
+        type=lambda text: count(text, least=0, most=MAX_REQUEST_TOKENS),
         default=0,
         metavar="N",
         help="begin every prompt with the same N of its tokens, to measure a prefix cache",
@@ -230,7 +230,7 @@ def _add_conversation_options(add: AddOption) -> None:
     add("--conversations", metavar="FILE", help="hold your own, from ShareGPT or chat messages")
     add(
         "--turn-tokens",
-        type=lambda text: count(text, most=MOST_TOKENS),
+        type=lambda text: count(text, most=MAX_REQUEST_TOKENS),
         metavar="N",
         help="the length of each later message or tool result (default: 64)",
     )

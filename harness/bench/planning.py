@@ -13,7 +13,7 @@ from llmconform.harness.bench.workload.trace_files import read_trace
 from llmconform.harness.bench.workload.traces import RequestTrace
 from llmconform.harness.bench.workload.units import Length, Pause
 from llmconform.harness.files import read_text
-from llmconform.harness.user_files.entries import MOST_TOKENS
+from llmconform.harness.user_files.entries import MAX_REQUEST_TOKENS
 from llmconform.harness.user_files.prompt_files import field_remarks, read_prompts
 from llmconform.providers.core.errors import SetupError, suggestion
 
@@ -168,8 +168,10 @@ def _workloads(options: argparse.Namespace) -> list[Workload]:
 
 
 def _check_size(option: str, what: str, tokens: float) -> None:
-    if tokens > MOST_TOKENS:
-        raise SetupError(f"{option} makes {what} too long. The limit is {MOST_TOKENS:,} tokens.")
+    if tokens > MAX_REQUEST_TOKENS:
+        raise SetupError(
+            f"{option} makes {what} too long. The limit is {MAX_REQUEST_TOKENS:,} tokens."
+        )
 
 
 def _text(source: str | None) -> str | None:

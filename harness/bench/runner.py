@@ -22,7 +22,7 @@ from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.config.targets import Target
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.connect import Connection, connect_all
-from llmconform.harness.sending.loop_thread import Background
+from llmconform.harness.sending.loop_thread import LoopThread
 from llmconform.harness.sending.tokens import tokens_used
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.probes import store_probes
@@ -44,7 +44,7 @@ def run_benchmark(
 
     It reaches every target and worker before `open_run`, so that a mistake leaves no folder.
     """
-    with closing(Background(precise_loop())) as background, ExitStack() as stack:
+    with closing(LoopThread(precise_loop())) as background, ExitStack() as stack:
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(SWITCH_SECONDS)
         watcher.begins(plan)
@@ -99,7 +99,7 @@ def _worker_pool(
         yield pool
 
 
-def _warm_up_target(connection: Connection, plan: BenchPlan, background: Background) -> BenchTarget:
+def _warm_up_target(connection: Connection, plan: BenchPlan, background: LoopThread) -> BenchTarget:
     channel, label = channel_for(connection.provider), connection.label
     if plan.is_distributed and not channel.is_remote:
         raise SetupError(

@@ -8,7 +8,7 @@ from time import monotonic
 from llmconform.harness.bench.measure.analyzer import StageTotals
 from llmconform.harness.bench.measure.figures import sample_figures, steady_window
 from llmconform.harness.files import write_file
-from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome, decide
+from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome, decide_outcome
 from llmconform.harness.store.run import AmendedRun, Run
 from llmconform.harness.store.samples import SampleTable
 from llmconform.harness.store.stages import StageRow
@@ -41,7 +41,9 @@ class StageLog:
 
     def result(self, ending: Outcome | None, reason: str, seconds: float = 0.0) -> CaseResult:
         findings = apply_waivers(self.totals.findings, self._run.waivers, self._target, self._case)
-        outcome = decide(findings, ending, strict=bool(self._run.manifest.settings.get("strict")))
+        outcome = decide_outcome(
+            findings, ending, strict=bool(self._run.manifest.settings.get("strict"))
+        )
         if outcome is Outcome.WAIVED and ending is Outcome.INCONCLUSIVE:
             outcome = ending  # a waiver covers its rule, and not the requests that went unanswered
         return CaseResult(

@@ -26,7 +26,7 @@ from llmconform.harness.bench.worker_pool import WorkerHandle, WorkerPool
 from llmconform.harness.bench.workload.plan import BenchPlan, Load, WorkerLoad
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome
-from llmconform.harness.signals import on_stop, restore
+from llmconform.harness.signals import on_stop, restore_handlers
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.stages import StageRow
 from llmconform.providers.core.exchange import Exchange
@@ -138,7 +138,7 @@ class StageRunner:
         try:
             yield
         finally:
-            restore(before)
+            restore_handlers(before)
 
     def _send(self, stage: WorkerLoad, log: StageLog) -> None:
         """Logs the workers' updates, until every worker has finished, stopped or been lost."""

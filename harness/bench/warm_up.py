@@ -15,12 +15,12 @@ from llmconform.harness.reply.failures import (
     is_form_refused,
 )
 from llmconform.harness.sending.capabilities import (
-    cut_off_in_silence,
-    thought_uncounted,
-    thought_unseen,
+    has_uncounted_reasoning,
+    hidden_reasoning_tokens,
+    hit_limit_without_output,
 )
-from llmconform.harness.sending.connect import check_access, what_came
-from llmconform.harness.sending.retry import send_patiently
+from llmconform.harness.sending.connect import check_access, describe_reply
+from llmconform.harness.sending.retry import send_with_retries
 from llmconform.harness.sending.tokens import tokens_used
 from llmconform.providers.core.exchange import Exchange, Expect
 from llmconform.providers.redaction import redact
@@ -70,7 +70,7 @@ async def warm_up(label: str, channel: Channel, workload: Workload) -> WarmUp:
     finally:
         await channel.close_connections()
     if accepted is None:
-        raise RefusedError(what_came(reply))
+        raise RefusedError(describe_reply(reply))
     if workload.constrained and any(choice.refusal for choice in accepted[1].choices):
         raise RefusedError("the model refuses to answer")
     return accepted[0]
@@ -92,7 +92,9 @@ def _forms(workload: Workload, model: str | None, with_budget: bool) -> Iterator
     for usage, forced in product(
         (True, False) if workload.stream else (False,), (True, False) if can_force else (False,)
     ):
-        capabilities = replace(workload.capabilities, room=budget, takes_stream_usage=usage)
+        capabilities = replace(
+            workload.capabilities, reasoning_budget=budget, takes_stream_usage=usage
+        )
         yield replace(workload, model=model, capabilities=capabilities, forced=forced)
 
 
@@ -102,17 +104,17 @@ async def _send(channel: Channel, form: Workload, is_short: bool) -> Reply:
     async def once() -> Exchange:
         return channel.exchange(await channel.prepare(request)())
 
-    exchange = await send_patiently(once, channel.provider.config)
+    exchange = await send_with_retries(once, channel.provider.config)
     return Reply(redact(exchange, channel.provider.secrets()))
 
 
 def _needs_budget(reply: Reply) -> bool:
     """Returns whether unseen thinking uses up the token limit."""
-    return cut_off_in_silence(reply) or _hid_thinking(reply)
+    return hit_limit_without_output(reply) or _hid_thinking(reply)
 
 
 def _hid_thinking(reply: Reply) -> bool:
-    return thought_unseen(reply) > 0 or thought_uncounted(reply)
+    return hidden_reasoning_tokens(reply) > 0 or has_uncounted_reasoning(reply)
 
 
 def _expected_latency(reply: Reply, workload: Workload, is_short: bool) -> float:

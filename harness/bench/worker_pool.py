@@ -14,8 +14,8 @@ from llmconform.harness.bench.load.poller import precise_loop
 from llmconform.harness.bench.measure.analyzer import AnalysisOptions, StageTotals
 from llmconform.harness.bench.measure.analyzer_process import AnalyzerProcess
 from llmconform.harness.bench.workload.plan import WorkerLoad
-from llmconform.harness.sending.loop_thread import Background
-from llmconform.harness.signals import leave_stops_to_parent
+from llmconform.harness.sending.loop_thread import LoopThread
+from llmconform.harness.signals import ignore_stop_signals
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.registry import create_provider
@@ -34,8 +34,8 @@ class Worker:
     _driver: Driver
     _running: Future[None]
 
-    def __init__(self, background: Background | None = None) -> None:
-        self._background = background or Background(precise_loop())
+    def __init__(self, background: LoopThread | None = None) -> None:
+        self._background = background or LoopThread(precise_loop())
         self._analyzer: AnalyzerProcess | None = None
         self._analyzes = False
 
@@ -143,7 +143,7 @@ class ProcessHandle:
 
 
 def _serve(pipe: Connection) -> None:
-    leave_stops_to_parent()
+    ignore_stop_signals()
     worker = Worker()
     with suppress(EOFError, ConnectionError):  # the parent is gone
         while True:

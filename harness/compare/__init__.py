@@ -1,1 +1,1 @@
-"""The gate, which compares a run with its baseline."""
+"""Compares a run with its baseline, for `compare` and `--baseline`."""

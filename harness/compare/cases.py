@@ -1,6 +1,8 @@
-"""What changed in one case, with both runs held to today's rules."""
+"""Compares the cases of two runs: their findings under today's rules, and the model's score."""
 
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -8,11 +10,15 @@ from typing import Any, NamedTuple
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.rules import RULES, judge
+from llmconform.harness.stats import sign_test
 from llmconform.harness.store.run import Run
-from llmconform.providers.core.exchange import Request
+from llmconform.providers.core.exchange import Exchange, Request
 from llmconform.providers.core.jsonvalues import as_dict, as_list
 
 COMPARED_LEVELS = (Level.MUST, Level.SHOULD)
+FALSE_ALARM_RATE = 0.01  # the chance of finding a fall in a model that is as good as it was
+MIN_FALL = 0.05  # of the cases
+STREAM_VARIANT = re.compile(r"\b(plain|stream)\b")
 
 
 class Change(StrEnum):
@@ -36,38 +42,38 @@ class CaseRun(NamedTuple):
     result: CaseResult
     run: Run
 
-    def stored(self) -> dict[str, Finding]:
+    def stored_findings(self) -> dict[str, Finding]:
         return {f.rule: f for f in reversed(self.result.findings) if f.level in COMPARED_LEVELS}
 
-    def judged_again(self) -> dict[str, Finding]:
-        if self.result.outcome == Outcome.ERROR:  # its last reply was about our account or quota
-            return self.stored()
-        names = [*self.result.exchanges, *(finding.exchange for finding in self.result.findings)]
-        kept = [
-            self.run.exchanges[name] for name in dict.fromkeys(names) if name and self.has(name)
-        ]
+    def rejudged_findings(self) -> dict[str, Finding]:
+        if self.result.outcome == Outcome.ERROR:  # its last reply was about the account or quota
+            return self.stored_findings()
+        kept = self.exchanges(*self.result.exchanges, *(f.exchange for f in self.result.findings))
         found = [finding for exchange in kept for finding in judge(Reply(exchange), sdk=False)]
         return {f.rule: f for f in reversed(found) if f.level in COMPARED_LEVELS}
 
-    def has(self, exchange: str | None) -> bool:
-        return exchange in self.run.exchanges
+    def exchanges(self, *ids: str | None) -> list[Exchange]:
+        """Returns each of these exchanges that the run holds, once."""
+        held = self.run.exchanges
+        return [held[id] for id in dict.fromkeys(ids) if id and id in held]
 
     def can_judge_again(self, finding: Finding) -> bool:
-        """Not so for a rule that takes several requests, or one from a user's own conftest."""
+        """Returns False for a rule that takes several requests, or is from a user's conftest."""
         rule = RULES.get(finding.rule)
-        return bool(rule and rule.check and self.has(finding.exchange))
+        return bool(rule and rule.check and self.exchanges(finding.exchange))
 
 
 def finding_changes(old: CaseRun | None, new: CaseRun) -> Iterator[FindingChange]:
-    case, reported = new.result.case, new.stored()
+    """Yields what became of each rule that either run of a case broke."""
+    case, reported = new.result.case, new.stored_findings()
     if old is None:
         yield from (FindingChange(Change.UNMATCHED, case, found) for found in reported.values())
         return
-    seen_now = new.judged_again()
+    seen_now = new.rejudged_findings()
     from_the_case = reported.keys() - seen_now.keys()
-    before = old.judged_again() | {
+    before = old.rejudged_findings() | {
         rule: finding
-        for rule, finding in old.stored().items()
+        for rule, finding in old.stored_findings().items()
         if rule in from_the_case or not old.can_judge_again(finding)
     }
     for rule, finding in (before | reported).items():
@@ -84,7 +90,7 @@ def finding_changes(old: CaseRun | None, new: CaseRun) -> Iterator[FindingChange
 
 
 def lost_support(old: CaseRun, new: CaseRun) -> bool:
-    """Whether what was served is now refused. A crash that became a clean refusal is no loss."""
+    """Returns whether what was served is now refused. A crash turned clean refusal is no loss."""
     if new.result.outcome != Outcome.UNSUPPORTED:
         return False
     crashed = any(finding.rule == "http.request-served" for finding in old.result.findings)
@@ -93,7 +99,7 @@ def lost_support(old: CaseRun, new: CaseRun) -> bool:
 
 
 def _ran_to_its_end(result: CaseResult) -> bool:
-    """A case that stopped short gives a reason, even where a broken rule decided its outcome."""
+    """Returns False for a case with a reason for stopping, even if a broken rule failed it."""
     return result.exercised and not result.reason
 
 
@@ -102,18 +108,18 @@ def _is_new_rule(rule: str, baseline: Run) -> bool:
 
 
 def _is_new_request(exchange: str | None, old: CaseRun, new: CaseRun) -> bool:
-    """Whether an upgrade changed the case, and `exchange` is a request that it added."""
+    """Returns whether an upgrade changed the case, and `exchange` is a request that it added."""
     if old.run.release == new.run.release or not _ran_to_its_end(old.result):
         return False
     evidence = new.run.exchanges.get(exchange or "")
-    sent = [old.run.exchanges[name] for name in old.result.exchanges if old.has(name)]
+    sent = old.exchanges(*old.result.exchanges)
     if evidence is None or not sent or new.run.manifest.command == "bench":
         return False
-    return _gist(evidence.request) not in [_gist(exchange.request) for exchange in sent]
+    return _client_part(evidence.request) not in [_client_part(one.request) for one in sent]
 
 
-def _gist(request: Request) -> tuple[Any, ...]:
-    """A request without the parts that come from the server: its model, and the model's turns."""
+def _client_part(request: Request) -> tuple[Any, ...]:
+    """Returns a request without what the server decides: its model, and the model's turns."""
     params = {name: value for name, value in request.params.items() if name != "model"}
     params["messages"] = [
         message
@@ -121,3 +127,46 @@ def _gist(request: Request) -> tuple[Any, ...]:
         if as_dict(message).get("role") not in ("assistant", "tool")
     ]
     return request.method, request.endpoint, request.raw, params
+
+
+class ModelScoreChange(NamedTuple):
+    """The model's own score in two runs. It falls when a weaker model is swapped in, say."""
+
+    before: int
+    after: int
+    cases: int
+    lost: list[str]
+    is_clear_fall: bool
+
+
+def model_score_change(
+    before: Mapping[str, CaseRun], after: Mapping[str, CaseRun]
+) -> ModelScoreChange | None:
+    """Compares the scores over the cases that tested the model in either run."""
+    pairs = [(before[case].result, after[case].result) for case in sorted(before.keys() & after)]
+    rights = {
+        old.case: (_is_right(old), _is_right(new))
+        for old, new in pairs
+        if (old.tests_model or new.tests_model) and _reached_model(old) and _reached_model(new)
+    }
+    if not rights:
+        return None
+    # A case's plain and streamed forms ask the same thing, so they are one piece of evidence.
+    falls = Counter[str]()
+    for case, (was, now) in rights.items():
+        falls[STREAM_VARIANT.sub("", case)] += was - now
+    worse, better = (sum(sign * fall > 0 for fall in falls.values()) for sign in (1, -1))
+    right_before, right_now = (sum(column) for column in zip(*rights.values(), strict=True))
+    is_large = right_before - right_now >= MIN_FALL * len(rights)
+    is_clear = is_large and sign_test(worse, better) <= FALSE_ALARM_RATE
+    lost = [case for case, right in rights.items() if right == (True, False)]
+    return ModelScoreChange(right_before, right_now, len(rights), lost, is_clear)
+
+
+def _reached_model(result: CaseResult) -> bool:
+    return result.outcome not in (Outcome.UNSUPPORTED, Outcome.ERROR)
+
+
+def _is_right(result: CaseResult) -> bool:
+    """Returns whether the model did its part. An inconclusive case means that it never did."""
+    return result.exercised and not any(f.level == Level.MODEL for f in result.findings)

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from llmconform.harness.compare.cases import Change, FindingChange
+from llmconform.harness.compare.cases import Change, FindingChange, ModelScoreChange
 from llmconform.harness.compare.gate import Comparison, TargetComparison
-from llmconform.harness.compare.model_score import ModelScoreChange
 from llmconform.harness.compare.speed import SpeedChange
 from llmconform.harness.results import Level
 from llmconform.harness.store.baseline import BaselineResult, Section
@@ -24,7 +23,7 @@ FINDING_TITLES = {
 def results_by_target(
     comparison: Comparison, labels: list[str], started: str
 ) -> Iterator[BaselineResult]:
-    """What stands in the way of both runs counts against each provider."""
+    """Yields each provider's part of a comparison. A blocker of both runs counts against each."""
     for label in labels:
         own = replace(comparison, targets=[one for one in comparison.targets if one.name == label])
         sections = [section for _, group in sections_by_target(own) for section in group]
@@ -32,9 +31,9 @@ def results_by_target(
 
 
 def sections_by_target(comparison: Comparison) -> Iterator[tuple[str, list[Section]]]:
-    """Worst first, without the sections that have nothing to say."""
+    """Yields each provider's sections, worst first and without the empty ones."""
     overall = [
-        Section("Not comparable", comparison.obstacles, True),
+        Section("Not comparable", comparison.blockers, True),
         Section("Notes", comparison.notes),
     ]
     groups = [(target.name, _sections(target)) for target in comparison.targets]
@@ -61,7 +60,7 @@ def _sections(target: TargetComparison) -> list[Section]:
         Section(
             "Missing from the new run, or errors in it", _case_lines(target.missing_cases), True
         ),
-        Section("Not comparable", target.obstacles, True),
+        Section("Not comparable", target.blockers, True),
         *(
             Section(title, _finding_lines(item for item in others if item.change == change))
             for change, title in FINDING_TITLES.items()
@@ -73,20 +72,18 @@ def _sections(target: TargetComparison) -> list[Section]:
 
 
 def _finding_lines(items: Iterable[FindingChange]) -> list[str]:
-    """One a rule, since one fault usually touches many cases."""
+    """Returns one line for each rule, since one fault usually touches many cases."""
     groups = defaultdict(list)
     for item in items:
-        finding = item.finding
-        groups[list(Level).index(finding.level), finding.waived is not None, finding.rule].append(
-            item
-        )
+        rank = list(Level).index(item.finding.level)
+        groups[rank, item.finding.waived is not None, item.finding.rule].append(item)
     lines = []
     for (_, waived, rule), group in sorted(groups.items()):
         first = group[0]
         line = f"{first.finding.level.upper()} {rule}{' (waived)' if waived else ''}"
         line += f" in {listed([item.case for item in group])}"
-        is_news = first.change in (Change.NEW, Change.UNMATCHED)
-        lines.append(f"{line}: {first.finding.message}" if is_news else line)
+        is_new = first.change in (Change.NEW, Change.UNMATCHED)
+        lines.append(f"{line}: {first.finding.message}" if is_new else line)
     return lines
 
 

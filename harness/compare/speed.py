@@ -1,30 +1,35 @@
-"""Tells a slowdown from noise.
+"""Compares benchmark stages: whether they ran the same workload, and whether one is slower.
 
-A figure has two kinds of noise. That within a run is measured: both stages are cut into stretches
-of time, and each stretch is compared with its counterpart. This allows for neighbouring requests
+A figure has two kinds of noise. That within a run is measured: both stages are cut into windows
+of time, and each window is compared with its counterpart. This allows for neighbouring requests
 being slow together, and cancels a trend that both runs share, such as a queue filling up. The
 noise between runs cannot be seen in one pair of them, so it is a setting.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 from llmconform.harness.stats import percentile
-from llmconform.harness.store.stages import StageRow, StoredStage
+from llmconform.harness.store.stages import StageRow, StoredStage, problems_of
 
-FALSE_ALARMS = 0.01  # the chance for a whole comparison, shared out among its figures
-STRETCHES = 12
-FEWEST_REQUESTS = 5
+FALSE_ALARM_RATE = 0.01  # the chance for a whole comparison, shared out among its figures
+WINDOWS = 12  # into which a stage is cut
+MIN_REQUESTS = 5  # that must have succeeded in a stage
 RESOLUTION_MS = 2.0  # a smaller change in a request's time may be the client's own doing
+CACHE_TOLERANCE = 0.05  # of the input tokens; timing and eviction move the share a little
+LENGTH_TOLERANCE = 0.1  # of the mean length of prompts or replies
+LOAD_KEYS = ("workload", "mode", "concurrency", "rate", "asked_input_tokens", "asked_output_tokens")
+IGNORED_SHAPE_KEYS = ("forced", "prompts")  # the measured lengths are compared instead
 
 
 @dataclass(frozen=True)
 class Limits:
-    """Both are shares: 0.1 is 10%."""
+    """The thresholds of a comparison. Both are shares: 0.1 is 10%."""
 
     slowdown: float = 0.10  # what may pass, however certain it is
     noise: float = 0.02  # the standard deviation of a figure from one run to the next
@@ -49,7 +54,7 @@ class _Metric(NamedTuple):
     name: str
     column: str
     statistic: Callable[[list[float]], float]
-    fewest: int = FEWEST_REQUESTS
+    min_requests: int = MIN_REQUESTS
 
 
 _p50, _p90 = partial(percentile, quantile=0.5), partial(percentile, quantile=0.9)
@@ -60,7 +65,7 @@ METRICS = (
     _Metric("time to first token, p50", "ttft_ms", _p50),
     _Metric("time per output token, p50", "tpot_ms", _p50),
     _Metric("latency, p50", "latency_ms", _p50),
-    _Metric("latency, p90", "latency_ms", _p90, fewest=100),
+    _Metric("latency, p90", "latency_ms", _p90, min_requests=100),
     THROUGHPUT,
 )
 
@@ -75,11 +80,13 @@ def speed_changes(
         for metric in METRICS
         if _can_measure(metric, old) and _can_measure(metric, new)
     ]
-    return [_change(*figure, limits, FALSE_ALARMS / len(figures) / targets) for figure in figures]
+    return [
+        _change(*figure, limits, FALSE_ALARM_RATE / len(figures) / targets) for figure in figures
+    ]
 
 
 def fails_more(old: StageRow, new: StageRow) -> bool:
-    """Whether the share of failed requests rose by more than chance explains.
+    """Returns whether the share of failed requests rose by more than chance explains.
 
     A server that sheds load serves the rest faster, so timings alone would call it better.
     """
@@ -96,13 +103,16 @@ def _values(metric: _Metric, stage: StoredStage) -> list[float]:
 
 
 def _can_measure(metric: _Metric, stage: StoredStage) -> bool:
-    """The client sets the throughput at a given rate, and the slowest reply in a single wave."""
+    """Returns whether a stage has enough requests for the metric, and the server set it.
+
+    The client sets the throughput at a given rate, and the slowest reply sets it in a single wave.
+    """
     row = stage.row
     if metric is THROUGHPUT and not (
         row["concurrency"] and row["steady"] and row["output_tokens_per_s"]
     ):
         return False
-    return len(_values(metric, stage)) >= metric.fewest
+    return len(_values(metric, stage)) >= metric.min_requests
 
 
 def _change(
@@ -123,22 +133,78 @@ def _change(
 def _noise(
     metric: _Metric, before: list[float], after: list[float], between_runs: float, chance: float
 ) -> float:
-    """The slowdown that two equal runs exceed with the given chance: a t-test, on logarithms."""
-    count = min(STRETCHES, len(before), len(after))
+    """Returns the slowdown that equal runs exceed with that chance, by a t-test on logarithms."""
+    count = min(WINDOWS, len(before), len(after))
 
-    def shape(values: list[float]) -> list[float]:
-        """How far each stretch lies from the whole."""
+    def deviations(values: list[float]) -> list[float]:
+        """Returns how far each window lies from the whole."""
         whole, size = metric.statistic(values), len(values)
-        stretches = (values[size * n // count : size * (n + 1) // count] for n in range(count))
-        return [math.log(metric.statistic(stretch) / whole) for stretch in stretches]
+        windows = (values[size * n // count : size * (n + 1) // count] for n in range(count))
+        return [math.log(metric.statistic(window) / whole) for window in windows]
 
-    within = math.dist(shape(before), shape(after)) ** 2 / count / (count - 1)
+    within = math.dist(deviations(before), deviations(after)) ** 2 / count / (count - 1)
     variance = within + 2 * between_runs**2
     freedom = (count - 1) * (variance / within) ** 2 if within > 1e-12 else math.inf
     return math.expm1(_student_quantile(1 - chance, freedom) * math.sqrt(variance))
 
 
 def _student_quantile(share: float, freedom: float) -> float:
-    """Fisher's expansion of Student's t about the normal distribution."""
+    """Returns a quantile of Student's t, by Fisher's expansion about the normal distribution."""
     z = NormalDist().inv_cdf(share)
     return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+
+
+def stage_mismatch(old: StoredStage, new: StoredStage) -> str | None:
+    """Returns why the timings of two stages cannot be compared, or None if they can."""
+    settings = [(key, old.row.get(key), new.row.get(key)) for key in LOAD_KEYS]
+    before, after = old.row["shape"], new.row["shape"]
+    if before and after:  # an older run has none
+        keys = (key for key in before | after if key not in IGNORED_SHAPE_KEYS)
+        settings += ((key, before.get(key), after.get(key)) for key in keys)
+    for key, old_value, new_value in settings:
+        if old_value != new_value:
+            if key == "trace":
+                return "the trace, or how it was fitted, changed"
+            return f"{key.replace('_', ' ')} changed from {old_value} to {new_value}"
+    for role, stage in (("baseline", old), ("new run", new)):
+        if not stage.row["valid"]:
+            return f"it is invalid in the {role}. {problems_of(stage.row)}".rstrip(". ")
+        if stage.samples.served_count < MIN_REQUESTS:
+            return f"fewer than {MIN_REQUESTS} requests succeeded in the {role}"
+    lengths = {
+        "input": (old.row["input_tokens"] or 0, new.row["input_tokens"] or 0),
+        "output": (old.row["output_tokens"] or 0, new.row["output_tokens"] or 0),
+    }
+    for side, (was, now) in lengths.items():
+        if abs(now - was) > LENGTH_TOLERANCE * was:
+            return f"the mean {side} length changed from {was:g} to {now:g} tokens"
+    return None
+
+
+def cache_loss(old: StageRow, new: StageRow) -> str | None:
+    """Describes a fall in the cached share, if the workload can be cached and both runs give it."""
+    before, after = old["cached_share"], new["cached_share"]
+    if before is None or after is None or not new["ideal_cached_share"]:
+        return None
+    if before - after <= CACHE_TOLERANCE:
+        return None
+    return f"{after:.1%} of the input was cached, against {before:.1%} in the baseline"
+
+
+def length_warnings(rows: Iterable[StageRow]) -> list[str]:
+    """Returns a warning for each pair of targets whose replies differ in length in a stage."""
+    by_stage: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for row in rows:
+        if tokens := row["output_tokens"]:
+            by_stage[row["stage"]][row["target"]] = tokens
+    warnings: dict[tuple[str, str], str] = {}
+    for stage, lengths in by_stage.items():
+        short, long = min(lengths, key=lengths.__getitem__), max(lengths, key=lengths.__getitem__)
+        if lengths[long] > lengths[short] * (1 + LENGTH_TOLERANCE):
+            warnings.setdefault(
+                (long, short),
+                f"Replies averaged {lengths[long]:,.0f} tokens from {long} but "
+                f"{lengths[short]:,.0f} from {short} in {stage}, so their "
+                "latencies and rates do not compare.",
+            )
+    return list(warnings.values())

@@ -1,1 +1,1 @@
-"""What the user asked for: options, settings, providers and waivers."""
+"""Reads what the user asked for: options, settings, providers, waivers and clients' profiles."""

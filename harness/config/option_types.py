@@ -1,12 +1,15 @@
-"""Parses the values of options. Each function is an argparse `type`."""
+"""Parses the values of options. The parsers of single values are argparse `type` functions."""
 
 import math
 from argparse import ArgumentTypeError
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
+from llmconform.providers.core.errors import SetupError, suggestion
+
 T = TypeVar("T")
+ALL = "all"  # in place of a list of APIs or clients
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 HIGHEST_PORT = 65535
 
@@ -59,3 +62,18 @@ def delay(text: str) -> float:
 def several(parse: Callable[[str], T]) -> Callable[[str], list[T]]:
     """Returns a parser for a list of what `parse` reads, with commas between and no repeats."""
     return lambda text: list(dict.fromkeys(parse(part.strip()) for part in text.split(",")))
+
+
+def split_names(values: Iterable[str]) -> list[str]:
+    """Returns the names in an option that may be repeated or hold commas."""
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def names_or_all(values: Iterable[str], known: Collection[str], noun: str, flag: str) -> list[str]:
+    """Returns an option's names in lower case. Raises SetupError unless each is known or `all`."""
+    names = [name.lower() for name in split_names(values)]
+    for name in names:
+        if name not in (*known, ALL):
+            hint = suggestion(name, known) or f" Use {', '.join(known)} or {ALL}."
+            raise SetupError(f"Unknown {noun} {name!r} in {flag}.{hint}")
+    return names

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from llmconform.harness.config.option_types import delay, port, seconds, whole_number
 
 AddOption = Callable[..., object]  # argparse's `add_argument`, or pytest's `addoption`
-EXAMPLES = 8
+DEFAULT_EXAMPLES = 8  # requests for each generated case
 NO_PROVIDER = "Name a provider, such as --provider local or --provider URL."
 
 
@@ -44,7 +44,7 @@ def add_target_options(add: AddOption) -> None:
 
 
 def add_run_options(add: AddOption) -> None:
-    """What a check and a benchmark share."""
+    """Adds the options that a check and a benchmark share."""
     add_target_options(add)
     add(
         "--api",
@@ -64,7 +64,7 @@ def add_run_options(add: AddOption) -> None:
 
 
 def add_check_options(add: AddOption) -> None:
-    """Everything that `llmconform check` and `pytest suites` share, --strict apart."""
+    """Adds all the options that `llmconform check` and `pytest suites` share, except --strict."""
     add_run_options(add)
     add_selection_options(add)
     add(
@@ -77,7 +77,7 @@ def add_check_options(add: AddOption) -> None:
     add(
         "--examples",
         type=whole_number,
-        default=EXAMPLES,
+        default=DEFAULT_EXAMPLES,
         metavar="N",
         help="requests for each generated case (default: %(default)s)",
     )

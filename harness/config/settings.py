@@ -38,7 +38,7 @@ class Settings:
 
 
 def load_settings(path: str | Path | None = None) -> Settings:
-    """The settings in `path`, or else in the working folder's llmconform.toml if it has one."""
+    """Returns the settings in `path`, or else in the working folder's llmconform.toml, if any."""
     if path is None and not Path(DEFAULT_FILE).exists():
         return Settings()
     path = Path(path or DEFAULT_FILE)
@@ -50,17 +50,17 @@ def load_settings(path: str | Path | None = None) -> Settings:
         pass
     except tomllib.TOMLDecodeError as error:
         raise SetupError(_syntax_message(path, text, error)) from None
-    except _MistakeError as mistake:
-        name = ".".join(key for key in mistake.place if isinstance(key, str))
-        line = _line_of(mistake.place, text)
-        raise SetupError(f"{path}, line {line}: {name}: {mistake}") from None
+    except _SettingError as error:
+        name = ".".join(key for key in error.place if isinstance(key, str))
+        line = _line_of(error.place, text)
+        raise SetupError(f"{path}, line {line}: {name}: {error}") from None
     except ValueError:
         raise SetupError(f"{path}: a number has too many digits.") from None
     raise SetupError(f"{path}: a value is {TOO_DEEP}, which is the limit.")
 
 
-def configured(config: ProviderConfig, values: dict[str, Any]) -> ProviderConfig:
-    """`config` with `values`, read by PROVIDER_KEYS, on top. Tables are merged."""
+def apply_settings(config: ProviderConfig, values: dict[str, Any]) -> ProviderConfig:
+    """Returns `config` with `values`, as read by PROVIDER_KEYS, on top. Tables are merged."""
     changes = {
         key: getattr(config, key) | value if isinstance(value, dict) else value
         for key, value in values.items()
@@ -70,7 +70,7 @@ def configured(config: ProviderConfig, values: dict[str, Any]) -> ProviderConfig
     return moved(config, values["url"]) if "url" in values else config
 
 
-# Readers check one value. None quotes it, since it may be a key.
+# Each reader checks one value. No message quotes the value, since it may be an API key.
 
 
 def _text(value: object) -> str:
@@ -89,7 +89,7 @@ def _flag(value: object) -> bool:
     return value
 
 
-def positive_number(value: object) -> float:
+def _positive_number(value: object) -> float:
     with suppress(ValueError):
         if 0 < (number := float(str(value))) < math.inf:
             return number
@@ -142,13 +142,18 @@ def _headers(value: object) -> dict[str, str]:
     return dict(clean_header(*header) for header in _text_table(value).items())
 
 
-def _features(value: object) -> frozenset[str]:
-    names = re.findall(r"[^\s,;]+", " ".join(_texts(value)).lower().replace("_", "-"))
+def check_features(names: Iterable[str], where: str = "") -> None:
+    """Raises SetupError for a name that is no feature. `where` is such as " in --require"."""
     known = [feature.value for feature in Feature]
     for name in names:
         if name not in known:
             hint = suggestion(name, known) or f" The features are {', '.join(known)}."
-            raise SetupError(f"Unknown feature {name!r}.{hint}")
+            raise SetupError(f"Unknown feature {name!r}{where}.{hint}")
+
+
+def _features(value: object) -> frozenset[str]:
+    names = re.findall(r"[^\s,;]+", " ".join(_texts(value)).lower().replace("_", "-"))
+    check_features(names)
     return frozenset(names)
 
 
@@ -161,9 +166,9 @@ PROVIDER_KEYS: Readers = {
     "query": _text_table,
     "extra_body": _json_table,
     "ca_bundle": _text,
-    "connect_timeout": positive_number,
-    "timeout": positive_number,
-    "requests_per_minute": positive_number,
+    "connect_timeout": _positive_number,
+    "timeout": _positive_number,
+    "requests_per_minute": _positive_number,
     "hosted": lambda value: _flag({"true": True, "false": False}.get(str(value), value)),
     "thinking_tokens": _count,
     "lacks": _features,
@@ -180,12 +185,18 @@ WAIVER_KEYS: Readers = {
     "flaky": _flag,
     "fields": _texts,
 }
-# What other tools call our keys, where the spelling is too far off for a suggestion.
-OTHER_NAMES = {"base_url": "url", "api_base": "url", "endpoint": "url", "kind": "preset"}
-OTHER_NAMES |= {"rate_limit": "requests_per_minute", "rpm": "requests_per_minute"}
+# What other tools call these keys, where the spelling is too far off for a suggestion.
+SYNONYMS = {
+    "base_url": "url",
+    "api_base": "url",
+    "endpoint": "url",
+    "kind": "preset",
+    "rate_limit": "requests_per_minute",
+    "rpm": "requests_per_minute",
+}
 
 
-class _MistakeError(Exception):
+class _SettingError(Exception):
     def __init__(self, place: Place, message: str) -> None:
         super().__init__(message)
         self.place = place
@@ -193,10 +204,11 @@ class _MistakeError(Exception):
 
 @contextmanager
 def _at(*place: str | int) -> Iterator[None]:
+    """Gives a SetupError the place in the file that caused it."""
     try:
         yield
     except SetupError as error:
-        raise _MistakeError(place, str(error)) from None
+        raise _SettingError(place, str(error)) from None
 
 
 def _read_settings(path: Path, document: dict[str, Any]) -> Settings:
@@ -220,22 +232,22 @@ def _read_provider(place: tuple[str, str], table: object, folder: Path) -> Provi
     values = _read_table(place, table, PROVIDER_KEYS | {"preset": _preset})
     if "ca_bundle" in values:
         values["ca_bundle"] = str(folder / Path(values["ca_bundle"]).expanduser())
-    namesake = match_preset(place[1])
-    base, _, argument = values.pop("preset", namesake or "").partition(":")
+    preset_of_name = match_preset(place[1])
+    base, _, argument = values.pop("preset", preset_of_name or "").partition(":")
     with _at(*place):
         if not base and "url" not in values:
             raise SetupError("A provider needs a url or a preset.")
         config = find_preset(f"{base}:{argument}").config if base else ProviderConfig()
-    if namesake != match_preset(base) and ("url" in values or looks_like_url(argument)):
+    if preset_of_name != match_preset(base) and ("url" in values or looks_like_url(argument)):
         config = replace(config, api_key_env=None)  # another server does not get the vendor's key
-    return configured(config, values)
+    return apply_settings(config, values)
 
 
 def _read_waiver(place: Place, table: object) -> Waiver:
     values = _read_table(place, table, WAIVER_KEYS)
     for key in ("rule", "reason"):
         if key not in values:
-            raise _MistakeError(place, f"A waiver needs a {key}.")
+            raise _SettingError(place, f"A waiver needs a {key}.")
     return Waiver(**values)
 
 
@@ -256,12 +268,12 @@ def _known_key(typed: str, known: Iterable[str]) -> str:
     key = typed.lower().replace("-", "_")
     if key in known:
         return key
-    hint = suggestion(OTHER_NAMES.get(key, key), known) or f" The keys here: {', '.join(known)}."
+    hint = suggestion(SYNONYMS.get(key, key), known) or f" The keys here: {', '.join(known)}."
     raise SetupError(f"Unknown key.{hint}")
 
 
 def _line_of(place: Place, text: str) -> int:
-    """tomllib keeps no positions, so this finds the first statement after which `place` exists."""
+    """Returns the line of the first statement that makes `place` exist. tomllib keeps no lines."""
     lines, start = text.split("\n"), 1
     for end in range(1, len(lines) + 1):
         try:

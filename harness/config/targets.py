@@ -2,18 +2,18 @@
 
 import argparse
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from importlib.metadata import version
 from typing import Any, TypeVar
 
-from llmconform.harness.config.clients.profile import profiles_named
+from llmconform.harness.config.client_profiles import profiles_named
+from llmconform.harness.config.option_types import ALL, names_or_all
 from llmconform.harness.config.options import NO_PROVIDER
 from llmconform.harness.config.settings import (
     PROVIDER_KEYS,
     Settings,
-    configured,
+    apply_settings,
     load_settings,
 )
 from llmconform.harness.store.run import Run, TargetInfo
@@ -37,12 +37,13 @@ from llmconform.providers.presets import (
 from llmconform.providers.registry import RAW_PROMPT
 
 LABELLED = re.compile(r"([^=:/?#]+)=(.*)", re.DOTALL)
-ALL_APIS = "all"
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Target:
+    """One provider in one API, with the label that its results go by."""
+
     label: str
     config: ProviderConfig
     provider_label: str = ""  # the same for the APIs of one provider, which is started once
@@ -51,17 +52,19 @@ class Target:
 
 @dataclass
 class _Draft:
+    """A provider from the command line, while the other options are applied to it."""
+
     label: str
     config: ProviderConfig
     labelled: bool = False  # by the user
     is_url: bool = False
 
     def set(self, **values: Any) -> None:
-        self.config = configured(self.config, values)
+        self.config = apply_settings(self.config, values)
 
 
 def targets_from(options: argparse.Namespace) -> list[Target]:
-    """The targets named by the options of `add_target_options`."""
+    """Returns the targets that the options of `add_target_options` name."""
     if not options.provider:
         raise SetupError(NO_PROVIDER)
     settings = load_settings(options.settings)
@@ -78,50 +81,44 @@ def targets_from(options: argparse.Namespace) -> list[Target]:
         if options.request_timeout is not None:
             draft.set(timeout=options.request_timeout)
         check_address(draft.config, draft.label)
-    apis = _apis(getattr(options, "api", []))
+    apis = names_or_all(getattr(options, "api", []), DIALECTS, "API", "--api")
     usual = _clients_apis(getattr(options, "client", []), apis)
     targets = [target for draft in drafts for target in _for_each_api(draft, apis, usual)]
     if not targets:
         raise SetupError(f"The run that is replayed has no target for --api {','.join(apis)}.")
-    for label, count in Counter(target.label for target in targets).items():
-        if count > 1:
-            raise SetupError(f"Two providers have the label {label!r}. Give each its own.")
+    _check_unique([target.label for target in targets])
     return targets
 
 
-def _apis(given: list[str]) -> list[str]:
-    names = [name.strip().lower() for text in given for name in text.split(",") if name.strip()]
-    for name in names:
-        if name not in (*DIALECTS, ALL_APIS):
-            hint = suggestion(name, DIALECTS) or f" Use {', '.join(DIALECTS)} or {ALL_APIS}."
-            raise SetupError(f"Unknown API {name!r} in --api.{hint}")
-    return names
+def _check_unique(labels: list[str]) -> None:
+    if repeated := [label for label in labels if labels.count(label) > 1]:
+        raise SetupError(f"Two providers have the label {repeated[0]!r}. Give each its own.")
 
 
 def _clients_apis(clients: list[str], apis: list[str]) -> list[str]:
-    """The usual API of each client, unless --api names others that it speaks."""
+    """Returns each client's usual API, or none if --api names others that they speak."""
     profiles = profiles_named(clients)
     for profile in profiles:
-        if apis and ALL_APIS not in apis and profile.cases.keys().isdisjoint(apis):
+        if apis and ALL not in apis and profile.cases.keys().isdisjoint(apis):
             spoken = " or ".join(profile.cases)
             raise SetupError(f"--client {profile.name} needs --api {spoken}, or no --api at all.")
     return [] if apis else [profile.usual_api for profile in profiles]
 
 
-def label_in(label: str, dialect: str) -> str:
+def label_for_api(label: str, dialect: str) -> str:
     return label if dialect == CHAT.name else f"{label}+{dialect}"
 
 
 def _for_each_api(draft: _Draft, apis: list[str], if_offered: list[str]) -> Iterator[Target]:
     config = draft.config.with_models_resolved()
     if kind_of(config).replays_a_run:  # each recorded target has its API already
-        if not apis or ALL_APIS in apis or config.dialect in apis:
+        if not apis or ALL in apis or config.dialect in apis:
             yield Target(draft.label, config, draft.label)
         return
     for name in DIALECTS:
         named = name in apis or (name == CHAT.name and not (apis or if_offered))
-        if named or name in if_offered or ALL_APIS in apis:
-            label = label_in(draft.label, name)
+        if named or name in if_offered or ALL in apis:
+            label = label_for_api(draft.label, name)
             yield Target(label, replace(config, dialect=name), draft.label, if_offered=not named)
 
 
@@ -165,14 +162,14 @@ def _find(text: str, settings: Settings) -> _Draft:
 
 
 def _address(config: ProviderConfig) -> str:
-    """The same label for every spelling of a URL."""
+    """Returns a label that is the same for every spelling of a URL."""
     return shown_url(config.url or "").partition("://")[2].removesuffix("/v1")
 
 
 def _replayed(
     config: ProviderConfig, label: str | None, options: argparse.Namespace
 ) -> Iterator[_Draft]:
-    """A run's targets under their own labels, or the one that `label` picks or renames."""
+    """Yields a run's targets under their own labels, or the one that `label` picks or renames."""
     folder = config.options.get("argument")
     if not folder:
         raise SetupError("Name the run folder to replay, as in --provider replay:runs/baseline.")
@@ -188,7 +185,7 @@ def _replayed(
 
 
 def _only_its_release_differs(run: Run, options: argparse.Namespace) -> bool:
-    """Whether a request that `run` lacks is one that the cases have gained since."""
+    """Returns whether a request that `run` lacks must be one that the cases have gained since."""
     given = {"seed": run.manifest.seed, **run.manifest.settings}
     shaping = ("seed", "quick", "area", "case", "examples")
     same = all(given.get(name) == getattr(options, name, None) for name in shaping)
@@ -196,7 +193,7 @@ def _only_its_release_differs(run: Run, options: argparse.Namespace) -> bool:
 
 
 def _replay_config(folder: str, info: TargetInfo, older: bool) -> ProviderConfig:
-    """Has what shaped the recorded requests, so that the cases make the same ones."""
+    """Returns a config with the recorded settings, so that the cases make the same requests."""
     shared = {
         f.name: getattr(info, f.name) for f in fields(ProviderConfig) if hasattr(info, f.name)
     }
@@ -216,13 +213,12 @@ def _replay_config(folder: str, info: TargetInfo, older: bool) -> ProviderConfig
 
 
 def _make_labels_unique(drafts: list[_Draft]) -> None:
-    """Tells namesakes apart by model, or else by number. The user's own labels never change."""
+    """Adds the model, or else a number, to equal labels. The user's own labels never change."""
     models: dict[str, set[str | None]] = {}
     for draft in drafts:
         models.setdefault(draft.label, set()).add(draft.config.model)
-    taken = Counter(draft.label for draft in drafts if draft.labelled)
-    if repeated := [label for label, count in taken.items() if count > 1]:
-        raise SetupError(f"Two providers have the label {repeated[0]!r}. Give each its own.")
+    taken = [draft.label for draft in drafts if draft.labelled]
+    _check_unique(taken)
     for draft in drafts:
         if draft.labelled:
             continue
@@ -232,7 +228,7 @@ def _make_labels_unique(drafts: list[_Draft]) -> None:
         while draft.label in taken:
             number += 1
             draft.label = f"{stem}-{number}"
-        taken[draft.label] += 1
+        taken.append(draft.label)
 
 
 def _apply_option(text: str, drafts: list[_Draft]) -> None:
@@ -245,13 +241,13 @@ def _apply_option(text: str, drafts: list[_Draft]) -> None:
     setting, given = (key, value) if key in PROVIDER_KEYS else ("options", {key: value})
     checked = _checked(f"--provider-option {key}", PROVIDER_KEYS[setting], given)
     if not chosen and setting == "api_key_env":
-        chosen = _key_holders(drafts, "--provider-option", f"{key}=VALUE")
+        chosen = _key_recipients(drafts, "--provider-option", f"{key}=VALUE")
     for draft in chosen or drafts:
         draft.set(**{setting: checked})
 
 
 def _check_options_are_read(drafts: list[_Draft]) -> None:
-    """An option may be meant for just one of the targets, but it must be meant for one."""
+    """Raises SetupError if there are provider options and no target reads any."""
     configs = [draft.config for draft in drafts]
     if not any(kind_of(c).reads_options or RAW_PROMPT in c.options for c in configs):
         for name in (name for config in configs for name in config.options):
@@ -264,7 +260,7 @@ def _apply_key(text: str, drafts: list[_Draft]) -> None:
     if not variable.strip("="):  # not a label but a key that ends in base64 padding
         label, variable = None, text
     variable = _checked("--api-key-env", check_variable_name, variable)
-    chosen = _labelled(label, drafts) if label else _key_holders(drafts, "--api-key-env", "VAR")
+    chosen = _labelled(label, drafts) if label else _key_recipients(drafts, "--api-key-env", "VAR")
     for draft in chosen:
         draft.set(api_key_env=variable)
 
@@ -278,7 +274,7 @@ def _apply_header(text: str, drafts: list[_Draft]) -> None:
     if label:
         chosen = _labelled(label, drafts)
     elif is_credential(name, value):
-        chosen = _key_holders(drafts, "--header", f"{name}:VALUE")
+        chosen = _key_recipients(drafts, "--header", f"{name}:VALUE")
     else:
         chosen = _remote(drafts)
     for draft in chosen:
@@ -296,8 +292,8 @@ def _labelled(label: str, drafts: list[_Draft]) -> list[_Draft]:
     return [drafts[labels.index(label)]]
 
 
-def _key_holders(drafts: list[_Draft], option: str, value: str) -> list[_Draft]:
-    """Whom a credential without a label is for: the URLs if any, and never two hosts."""
+def _key_recipients(drafts: list[_Draft], option: str, value: str) -> list[_Draft]:
+    """Returns who gets a credential without a label: the URLs if any, and never two hosts."""
     remote = _remote(drafts)
     chosen = [draft for draft in remote if draft.is_url] or remote
     vendors = {(host_of(draft.config.url), draft.config.kind) for draft in chosen}

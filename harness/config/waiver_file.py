@@ -47,10 +47,10 @@ def with_waivers(text: str, waivers: Sequence[Waiver], *, ascii_only: bool = Fal
         if name == "waivers" and isinstance(inline, Array):
             for waiver in waivers:
                 table = tomlkit.inline_table()
-                table.update(_fields(waiver))
+                table.update(_toml_fields(waiver))
                 inline.append(tomlkit.value(write(table.as_string())))
             return tomlkit.dumps(document)
-    tables = [_fields(waiver) for waiver in waivers]
+    tables = [_toml_fields(waiver) for waiver in waivers]
     for fields in tables:
         fields["cases"] = tomlkit.item(fields["cases"]).multiline(len(fields["cases"]) > 1)
     gap = "\n" * (2 - len(text[-2:]) + len(text[-2:].rstrip("\n"))) if text else ""
@@ -61,7 +61,7 @@ def _escaped(toml: str) -> str:
     return "".join(char if char.isascii() else f"\\U{ord(char):08x}" for char in toml)
 
 
-def _fields(waiver: Waiver) -> dict[str, Any]:
+def _toml_fields(waiver: Waiver) -> dict[str, Any]:
     optional = {"providers": waiver.providers, "flaky": waiver.flaky, "fields": waiver.fields}
     given = {name: value for name, value in optional.items() if value}
     return {"rule": waiver.rule, "reason": waiver.reason, **given, "cases": waiver.cases}

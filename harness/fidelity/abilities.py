@@ -10,11 +10,11 @@ from llmconform.harness.results import PROBE_CASE
 from llmconform.harness.sending.capabilities import (
     Capabilities,
     has_output,
-    thought,
-    thought_uncounted,
-    thought_unseen,
+    has_reasoning,
+    has_uncounted_reasoning,
+    hidden_reasoning_tokens,
 )
-from llmconform.harness.sending.connect import what_came
+from llmconform.harness.sending.connect import describe_reply
 from llmconform.harness.sending.sender import NotSentError, Sender
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.config.fields import Feature
@@ -105,18 +105,24 @@ async def find_abilities(sender: Sender) -> tuple[Abilities, list[Exchange]]:
             return _as_shown(trial, replies[-1], capabilities), [
                 reply.exchange for reply in replies
             ]
-    came = what_came(replies[-1]) if replies else "its API cannot express it"
+    came = describe_reply(replies[-1]) if replies else "its API cannot express it"
     raise SetupError(f"{connection.label} does not answer a plain chat request ({came}).")
 
 
 def _as_shown(trial: Abilities, reply: Reply, capabilities: Capabilities) -> Abilities:
-    uncounted = thought_uncounted(reply) and not any(choice.reasoning for choice in reply.choices)
-    if (capabilities.reasons and not has_output(reply)) or thought_unseen(reply) or uncounted:
+    uncounted = has_uncounted_reasoning(reply) and not any(
+        choice.reasoning for choice in reply.choices
+    )
+    if (
+        (capabilities.reasons and not has_output(reply))
+        or hidden_reasoning_tokens(reply)
+        or uncounted
+    ):
         return replace(trial, thinking="hidden")
     # Many servers take `logprobs` and ignore it.
     gives_logprobs = any(token.top for token in ItemReply.of(TRIAL.id, reply).tokens)
     return replace(
         trial,
         top_logprobs=trial.top_logprobs if gives_logprobs else 0,
-        thinking="shown" if thought(reply) else "none",
+        thinking="shown" if has_reasoning(reply) else "none",
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.failures import FailureCause, classify_failure
 from llmconform.harness.reply.output import token_bytes
-from llmconform.harness.sending.capabilities import thought
+from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.harness.store.run import from_row
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_int, as_list, as_str
 
@@ -78,7 +78,7 @@ class ItemReply:
 def _cut_early(reply: Reply) -> str | None:
     """Returns a description of a reply that the server cut off well before its token limit."""
     spent, limit = reply.usage and reply.usage.completion_tokens, reply.asked.limit
-    if reply.finish_reason != "length" or not (spent and limit) or thought(reply):
+    if reply.finish_reason != "length" or not (spent and limit) or has_reasoning(reply):
         return None
     is_early = spent < limit - UNCOUNTED_TOKENS
     return f"a reply that was cut off after {spent:,} of {limit:,} tokens" if is_early else None

@@ -15,7 +15,7 @@ from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.fidelity.store import add_rows, read_side
 from llmconform.harness.results import PROBE_CASE
 from llmconform.harness.sending.connect import connect_all
-from llmconform.harness.sending.loop_thread import Background
+from llmconform.harness.sending.loop_thread import LoopThread
 from llmconform.harness.sending.sender import Sender, senders_for
 from llmconform.harness.store.run import Run
 from llmconform.providers.core.errors import SetupError
@@ -40,7 +40,7 @@ def run_fidelity(
 ) -> FidelityEnding:
     """Reaches every target before `open_run`, so that a mistake leaves no folder."""
     stopped = None
-    with closing(Background()) as background:
+    with closing(LoopThread()) as background:
         senders = senders_for(background.enter(connect_all(targets, wait=wait)), plan.budget)
         trials = [background.run(find_abilities(sender)) for sender in senders]
         items = plan.items([abilities for abilities, _ in trials])

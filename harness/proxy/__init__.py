@@ -1,1 +1,1 @@
-"""`serve --out`: passing an application's traffic on, and judging it."""
+"""Passes an application's traffic on and judges it, for `serve --out`."""

@@ -28,48 +28,50 @@ from llmconform.providers.server.app import api_path, read_body, request_from
 from llmconform.providers.translation import ONLY_BEGINNING, recorded
 
 # These describe one connection, a compression that is undone here, or a page that was let in here.
-NOT_PASSED = re.compile(
+DROPPED_HEADERS = re.compile(
     r"host|connection|keep-alive|te|trailer|upgrade|expect|proxy-.*|transfer-encoding"
     r"|content-length|(content|accept)-encoding|set-cookie|origin|sec-fetch-.*|access-control-.*"
 )
 ENDING_BYTES = 2**20  # of a stream too long to keep, in which to see how it ended
-LAST_EVENTS = 20
+LAST_EVENTS = 20  # of those bytes, which are parsed
 
 
 @dataclass
 class Forwarder:
+    """Opens the reply to an incoming request, and logs the exchange when it ends."""
+
     provider: Provider
     log: TrafficLog
-    checks_keys: bool  # a client's key is then meant for us
+    checks_keys: bool  # a client's key is then meant for the proxy
 
     @asynccontextmanager
     async def __call__(self, incoming: web.Request) -> AsyncIterator[Response]:
-        await self.log.room()
+        await self.log.wait_for_capacity()
         data, provider = await read_body(incoming), self.provider
         own_keys = provider.has_credentials()
         passes_keys = not (own_keys or self.checks_keys)
         if isinstance(provider, RemoteProvider) and not provider.is_adapter:
             # A provider's own key must not open the rest of its account to a client.
             request = request_from(incoming, data, any_path=not own_keys)
-            request, opening = _as_sent(provider, request, incoming, data, passes_keys)
+            request, opener = _forward_unchanged(provider, request, incoming, data, passes_keys)
         else:
             request = provider.with_extra_body(request_from(incoming, data))
-            opening = provider.open(request)
+            opener = provider.open(request)
         given = [*incoming.headers.items(), *incoming.query.items()]
         has_own_key = passes_keys and any(names_credential(name) for name, _ in given)
         kept = request if request.endpoint else Request(request.path, method=request.method)
         exchange, sent = Exchange(kept, started=time.time()), time.perf_counter()
-        watch, ending = _Watch(sent), {}
+        monitor, silence = _ReplyMonitor(sent), None
         try:
-            async with opening as response:
+            async with opener as response:
                 exchange.status, exchange.headers = response.status, response.headers
                 exchange.head_at, exchange.native = time.perf_counter() - sent, response.native
-                reads = watch.follow(response.reads)
+                reads = monitor.follow(response.reads)
                 if request.endpoint:
                     reads = recorded(reads, exchange, sent, whole=False)
-                yield replace(response, headers=_passed(response.headers), reads=reads)
+                yield replace(response, headers=_forwarded_headers(response.headers), reads=reads)
             if exchange.failure is ONLY_BEGINNING:
-                exchange.failure = watch.bad_ending(exchange) or ONLY_BEGINNING
+                exchange.failure = monitor.bad_ending(exchange) or ONLY_BEGINNING
         except ApiError as refusal:
             record_refusal(exchange, refusal, time.perf_counter() - sent)
             raise
@@ -78,20 +80,20 @@ class Forwarder:
             raise
         except (asyncio.CancelledError, ConnectionError):
             exchange.failure = Failure(FailureKind.HUNG_UP, "the client hung up")
-            ending = {"silence": watch.silence()}
+            silence = monitor.silence()
             raise
         except Exception as error:
             exchange.failure = Failure(FailureKind.CUT, f"the provider raised {error!r}")
             raise
         finally:
-            self.log.add(exchange, sent_secrets(given) | provider.secrets(), has_own_key, **ending)
+            self.log.add(exchange, sent_secrets(given) | provider.secrets(), has_own_key, silence)
 
 
 @dataclass
-class _Watch:
+class _ReplyMonitor:
     """Follows a reply, to tell how long the provider has been silent and how it ended."""
 
-    waiting_since: float | None  # None while it is the application that keeps us waiting
+    waiting_since: float | None  # None while it is the application that is slow
     last_reads: deque[bytes] = field(default_factory=deque)
 
     async def follow(self, reads: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -122,23 +124,23 @@ class _Watch:
         return None
 
 
-def _as_sent(
+def _forward_unchanged(
     provider: RemoteProvider, request: Request, incoming: web.Request, data: bytes, with_keys: bool
 ) -> tuple[Request, AbstractAsyncContextManager[Response]]:
-    """The client's own bytes and headers, under any that the provider's settings add."""
+    """Sends the client's own bytes and headers, under any that the provider's settings add."""
     request = replace(request, path=api_path(incoming.rel_url.raw_path_qs))
     completed = provider.with_extra_body(request)
     prepared = provider.prepare(completed)
-    theirs = {
+    client_headers = {
         name: value
-        for name, value in _passed(incoming.headers).items()
+        for name, value in _forwarded_headers(incoming.headers).items()
         if (with_keys or not names_credential(name)) and name not in provider.headers
     }
     body = data if prepared.body == request.encode() else prepared.body
-    prepared = replace(prepared, headers=prepared.headers | theirs, body=body)
+    prepared = replace(prepared, headers=prepared.headers | client_headers, body=body)
     return completed, provider.transmit(prepared)
 
 
-def _passed(headers: Mapping[str, str]) -> dict[str, str]:
+def _forwarded_headers(headers: Mapping[str, str]) -> dict[str, str]:
     lowered = ((name.lower(), value) for name, value in headers.items())
-    return {name: value for name, value in lowered if not NOT_PASSED.fullmatch(name)}
+    return {name: value for name, value in lowered if not DROPPED_HEADERS.fullmatch(name)}

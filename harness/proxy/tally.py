@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Self
 
 from llmconform.harness.reply import Reply
@@ -17,11 +17,12 @@ from llmconform.harness.results import (
     CaseResult,
     Finding,
     Outcome,
-    decide,
+    decide_outcome,
     enough_answered,
     is_tolerable,
 )
-from llmconform.harness.verdict.proof import said_nothing
+from llmconform.harness.stats import Distribution, nearest_rank
+from llmconform.harness.verdict.criteria import said_nothing
 from llmconform.harness.waivers import Waiver, apply_waivers
 
 OTHER_ROUTES = "traffic/other"  # those that no rule covers
@@ -33,14 +34,14 @@ EXPLAINED = (FailureCause.SERVER, FailureCause.REFUSED, FailureCause.ABANDONED, 
 
 # A client that leaves after a silence this many times the usual one gave up on a stalled reply.
 STALL_FACTOR = 2
-SHORTEST_STALL = 0.1  # seconds
-USUAL_SHARE = 0.9  # of the answered requests, whose longest pause is the usual silence or less
-LONGEST_PROBLEM = 300  # characters
+MIN_STALL = 0.1  # seconds
+USUAL_QUANTILE = 0.9  # of the answers' longest pauses, which is taken for the usual silence
+MAX_PROBLEM_LENGTH = 300  # characters
 
 
 @dataclass
 class RouteTally:
-    """Holds only counts and first examples, so that it does not grow with the traffic."""
+    """Running totals for one route: counts and first examples, which do not grow with traffic."""
 
     target: str
     case: str
@@ -51,7 +52,7 @@ class RouteTally:
     throttled: Counter[str] = field(default_factory=Counter)
     pauses: Counter[float] = field(default_factory=Counter)  # the longest of each answer
     # For each client that left: the silence before that, and whether any output had come.
-    departures: Counter[tuple[float, bool]] = field(default_factory=Counter)
+    hang_ups: Counter[tuple[float, bool]] = field(default_factory=Counter)
 
     @classmethod
     def resume(cls, result: CaseResult) -> Self:
@@ -79,21 +80,21 @@ class RouteTally:
         cause: str | None = classify_failure(reply)
         is_finished = reply.streamed and not reply.stopped_short
         if silence is not None and not is_finished and cause in (None, FailureCause.ABANDONED):
-            self._add_departure(reply, silence)
+            self._add_hang_up(reply, silence)
         elif cause := cause or (EMPTY if said_nothing([reply]) else None):
             self.unanswered[cause] += 1
             problem = reply.problem or "an empty reply"
-            self.first_problem = self.first_problem or problem[:LONGEST_PROBLEM]
+            self.first_problem = self.first_problem or problem[:MAX_PROBLEM_LENGTH]
         else:
             self._add_pause(reply)
 
     def result(self, waivers: Sequence[Waiver]) -> CaseResult:
         findings = apply_waivers(self.findings.values(), waivers, self.target, self.case)
-        unanswered = self.unanswered + self._departed()
+        unanswered = self.unanswered + self._hang_ups_by_cause()
         return CaseResult(
             self.target,
             self.case,
-            decide(findings, self._ending(unanswered)),
+            decide_outcome(findings, self._ending(unanswered)),
             title=f"The application's own requests: {self.requests:,}.",
             reason=self.first_problem,
             findings=findings,
@@ -116,39 +117,32 @@ class RouteTally:
         return None if works and are_few else Outcome.ERROR
 
     def _add_pause(self, reply: Reply) -> None:
-        exchange = reply.exchange
-        ended = (exchange.reads[-1].at if exchange.reads else exchange.head_at) or 0.0
-        moments = [0.0, *(reply.output_times or [ended])]
+        moments = [0.0, *(reply.output_times or [_last_read_at(reply)])]
         self.pauses[_rounded(max(later - earlier for earlier, later in pairwise(moments)))] += 1
 
-    def _add_departure(self, reply: Reply, silence: float) -> None:
-        exchange, times = reply.exchange, reply.output_times
-        last_heard = (exchange.reads[-1].at if exchange.reads else exchange.head_at) or 0.0
+    def _add_hang_up(self, reply: Reply, silence: float) -> None:
+        times = reply.output_times
         # Keep-alive comments do not end a silence.
-        without_output = last_heard + silence - (times[-1] if times else 0.0)
-        self.departures[_rounded(without_output), bool(times)] += 1
+        without_output = _last_read_at(reply) + silence - (times[-1] if times else 0.0)
+        self.hang_ups[_rounded(without_output), bool(times)] += 1
         if times:
             self._add_pause(reply)
 
-    def _departed(self) -> Counter[str]:
+    def _hang_ups_by_cause(self) -> Counter[str]:
         """Returns the clients that left without their answer, as stalled or as abandoned.
 
         One that stops a reply while it is flowing has had what it wanted.
         """
-        longest = max(SHORTEST_STALL, STALL_FACTOR * self._usual_pause())
-        departed = Counter[str]()
-        for (silence, had_output), count in self.departures.items():
+        pauses = Distribution(self.pauses)
+        usual = pauses.ranked(nearest_rank(pauses.n, USUAL_QUANTILE)) or 0.0
+        longest = max(MIN_STALL, STALL_FACTOR * usual)
+        causes = Counter[str]()
+        for (silence, had_output), count in self.hang_ups.items():
             if silence > longest:
-                departed[STALLED] += count
+                causes[STALLED] += count
             elif not had_output:
-                departed[FailureCause.ABANDONED] += count
-        return departed
-
-    def _usual_pause(self) -> float:
-        pauses = sorted(self.pauses)
-        totals = accumulate(self.pauses[pause] for pause in pauses)
-        most = USUAL_SHARE * self.pauses.total()
-        return next((pause for pause, n in zip(pauses, totals, strict=True) if n >= most), 0.0)
+                causes[FailureCause.ABANDONED] += count
+        return causes
 
 
 def case_of(reply: Reply) -> str:
@@ -157,6 +151,11 @@ def case_of(reply: Reply) -> str:
         return OTHER_ROUTES
     route = reply.endpoint.name.lower().replace("_", "-")
     return f"traffic/{route}[{'stream' if reply.request.streamed else 'plain'}]"
+
+
+def _last_read_at(reply: Reply) -> float:
+    exchange = reply.exchange
+    return (exchange.reads[-1].at if exchange.reads else exchange.head_at) or 0.0
 
 
 def _rounded(seconds: float) -> float:

@@ -1,1 +1,1 @@
-"""Talking to a provider: first contact, patience and budgets."""
+"""Sends requests to a provider: probing its model's capabilities, retries and budgets."""

@@ -1,4 +1,4 @@
-"""One event loop, on its own thread, on which the providers of a run live.
+"""Runs the event loop of a run's providers on a thread of its own.
 
 Cases then work under any pytest-asyncio loop scope, and a provider outlives them all. A benchmark
 keeps its main thread free for progress, the disk and Ctrl-C.
@@ -14,7 +14,9 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Background:
+class LoopThread:
+    """A running event loop that other threads hand coroutines to, until it is closed."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self._loop = loop or asyncio.new_event_loop()
         self._entered = AsyncExitStack()
@@ -37,12 +39,12 @@ class Background:
 
     def close(self) -> None:
         self.run(self._entered.aclose())
-        self.run(self._cancel_the_rest())
+        self.run(self._cancel_tasks())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
 
-    async def _cancel_the_rest(self) -> None:
+    async def _cancel_tasks(self) -> None:
         tasks = asyncio.all_tasks() - {asyncio.current_task()}
         for task in tasks:
             task.cancel()

@@ -1,4 +1,4 @@
-"""Waiting out a rate limit, an overloaded service, or a server that is still starting."""
+"""Waits out a rate limit, an overloaded service, or a server that is still starting."""
 
 import asyncio
 import math
@@ -13,18 +13,18 @@ from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.core.exchange import Exchange, FailureKind, Throttle
 
 BACK_OFF = (1.0, 2.0, 4.0, 8.0, 16.0)  # the least pause before each retry, in seconds
-LONGEST_PAUSE = 60.0
+MAX_PAUSE = 60.0  # seconds
 LARGE_PROMPT = 8000  # tokens, which may be more than an account allows in a minute
 
 
-async def send_patiently(
+async def send_with_retries(
     send: Callable[[], Awaitable[Exchange]], config: ProviderConfig
 ) -> Exchange:
     """Sends again while the account is throttled, for as long as waiting can help."""
     waited_out: list[Throttle] = []
     while True:
         exchange = await send()
-        # Our own upstream has no limits, and fails only when it is told to.
+        # The scripted upstream behind a gateway has no limits, and fails only when told to.
         if _may_be_error(exchange) and not exchange.upstream:
             cause = classify_failure(Reply(exchange), may_overload=config.hosted)
             exchange.throttled = throttle_of(cause)
@@ -56,15 +56,15 @@ def _may_be_error(exchange: Exchange) -> bool:
 
 
 def _pause(exchange: Exchange, retries: int) -> float | None:
-    """None when another try cannot help."""
+    """Returns the seconds to wait before the next try, or None if another cannot help."""
     asked = retry_after(exchange.headers) or 0.0
-    if retries == len(BACK_OFF) or asked > LONGEST_PAUSE:
+    if retries == len(BACK_OFF) or asked > MAX_PAUSE:
         return None
     return max(asked, BACK_OFF[retries])
 
 
 def retry_after(headers: dict[str, str]) -> float | None:
-    """The pause that a server asks for, in seconds."""
+    """Returns the pause that a server asks for, in seconds."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         try:
             if math.isfinite(seconds := float(headers[name]) * unit):
@@ -78,7 +78,7 @@ def retry_after(headers: dict[str, str]) -> float | None:
 
 
 async def wait_for(ready: Callable[[], Awaitable[bool]], *, seconds: float) -> bool:
-    """Whether `ready()` came true in time."""
+    """Polls `ready()`, and returns whether it came true in time."""
     deadline = time.monotonic() + seconds
     while not await ready():
         if time.monotonic() > deadline:

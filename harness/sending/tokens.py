@@ -8,17 +8,18 @@ BYTES_PER_TOKEN = 4
 
 
 def input_tokens(request: Request) -> int:
-    """An estimate from the request's size."""
+    """Estimates the input tokens from the request's size."""
     return len(request.encode()) // BYTES_PER_TOKEN
 
 
 def output_limit(request: Request) -> int | None:
-    """The most tokens that the request allows, over all its choices."""
+    """Returns the most tokens that the request allows, over all its choices."""
     asked = Asked(request)
     return asked.limit and asked.limit * asked.choice_count
 
 
 def tokens_used(reply: Reply) -> int:
+    """Returns the tokens that a reply cost, from its usage or else by estimate."""
     if reply.status != 200:
         return 0
     if reply.usage and reply.usage.prompt_tokens:

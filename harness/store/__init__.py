@@ -1,1 +1,1 @@
-"""The run folder and recordings."""
+"""Writes and reads the run folder, and reads recordings."""

@@ -1,11 +1,10 @@
-"""What a run keeps of its comparison with `--baseline`, so that every later report has it."""
+"""Stores a run's comparison with `--baseline`, so that every later report has it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from llmconform.harness.store.run import Run
-from llmconform.providers.core.errors import SetupError
+from llmconform.harness.store.run import Run, reporting_damage
 
 BASELINE_TABLE = "baseline"
 
@@ -18,9 +17,11 @@ class Section(NamedTuple):
 
 @dataclass(frozen=True)
 class BaselineResult:
+    """One provider's comparison with the baseline, already put into words."""
+
     target: str
     started: str  # the baseline's own date
-    status: int  # as of `compare`: 1 for a regression, and 2 if not comparable in full
+    status: int  # the exit status of `compare`: 1 for a regression, and 2 if not comparable in full
     sections: list[Section]
 
 
@@ -30,12 +31,10 @@ def worst_baseline(results: Iterable[BaselineResult]) -> BaselineResult:
 
 
 def baseline_results(run: Run) -> dict[str, BaselineResult]:
-    try:
+    with reporting_damage(f"The baseline table of {run.path}"):
         return {
             row["target"]: BaselineResult(
                 row["target"], row["started"], row["status"], [Section(*s) for s in row["sections"]]
             )
             for row in run.rows(BASELINE_TABLE)
         }
-    except (KeyError, TypeError) as error:
-        raise SetupError(f"The baseline table of {run.path} is damaged: {error!r}.") from error

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from llmconform.harness.files import STDIN, read_lines
 from llmconform.harness.quoting import show
+from llmconform.harness.user_files.entries import json_records
 from llmconform.harness.user_files.numerals import whole_number
-from llmconform.harness.user_files.records import json_records
 from llmconform.providers.core.exchange import Exchange
 from llmconform.providers.core.jsonvalues import (
     MAX_DEPTH,
@@ -85,7 +85,7 @@ def _fault_in(record: Any) -> str | None:
 
 
 def _normalised(record: Json, where: str) -> Json:
-    """Recorders differ in whether a body is text or parsed, and a header one value or a list."""
+    """Returns the record in one form, as recorders differ in how they keep bodies and headers."""
     request, response = dict(record["request"]), dict(record["response"])
     response["status"] = response.get("status") and whole_number("status", response["status"])
     request["method"] = request.get("method", "POST").upper()

@@ -3,8 +3,8 @@
 import json
 import os
 import platform
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -41,7 +41,7 @@ Tables = Mapping[str, list[dict[str, Any]]]
 
 @dataclass
 class TargetInfo:
-    """What a run may publish about a target."""
+    """The facts about a target that a run may publish."""
 
     name: str  # its label
     kind: str
@@ -60,11 +60,11 @@ class TargetInfo:
     is_adapter: bool = False
     dialect: str = "chat"
     thinking_tokens: int | None = None  # as its settings state them
-    asked: list[str] = field(default_factory=list)  # how, where first contact found it must be
+    asked: list[str] = field(default_factory=list)  # the adjustments that probing found necessary
 
 
 class BenchSettings(TypedDict, total=False):
-    """What a run keeps of a benchmark's plan."""
+    """The part of a benchmark's plan that a run keeps."""
 
     loads: list[dict[str, Any]]
     workloads: list[dict[str, Any]]
@@ -113,6 +113,8 @@ def _environment() -> dict[str, str]:
 
 @dataclass
 class Manifest:
+    """The contents of run.json: how a run was started, and whether it finished."""
+
     command: str  # `check`, `bench`, `fidelity` or `serve`
     targets: list[TargetInfo]
     seed: int = 0
@@ -127,7 +129,7 @@ class Manifest:
 
 
 class Run:
-    """One folder. Several processes may append to it at once."""
+    """One run folder. Several processes may append to it at once."""
 
     def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path, self.manifest = path, manifest
@@ -137,7 +139,9 @@ class Run:
         """Starts a run in `out`, which must be new or empty, or else under `runs/`."""
         cls.check_unused(out)
         try:
-            run = cls(_claim(Path(out)) if out else _claim_dated(Path("runs")), manifest)
+            run = cls(
+                _create_folder(Path(out)) if out else _create_dated_folder(Path("runs")), manifest
+            )
         except OSError as error:
             raise SetupError(f"Cannot create {error.filename}: {error.strerror}.") from error
         run.save_manifest()
@@ -145,6 +149,7 @@ class Run:
 
     @staticmethod
     def check_unused(out: str | Path | None) -> None:
+        """Raises SetupError if `out` is a folder with anything in it."""
         if out and Path(out).is_dir() and any(Path(out).iterdir()):
             raise SetupError(
                 f"{out} is not empty, and a run is never overwritten. Use another --out."
@@ -155,7 +160,7 @@ class Run:
         file = Path(path, MANIFEST)
         if not file.is_file():
             raise SetupError(f"{path} is not a run folder: it has no {MANIFEST}.")
-        try:
+        with reporting_damage(file):
             stored = json.loads(file.read_bytes())
             if stored["format"] > FORMAT:
                 raise SetupError(
@@ -164,24 +169,22 @@ class Run:
                 )
             targets = [from_row(TargetInfo, target) for target in stored["targets"]]
             return cls(Path(path), from_row(Manifest, {**stored, "targets": targets}))
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise SetupError(f"{file} is damaged: {error!r}.") from error
 
     @classmethod
     def open_latest(cls, path: str | Path) -> Self:
-        """The run at `path` or, of a folder of runs, the one that started last."""
+        """Returns the run at `path` or, from a folder of runs, the one that started last."""
         inside = [] if Path(path, MANIFEST).exists() else Path(path).glob(f"*/{MANIFEST}")
         runs = [cls.open(file.parent) for file in sorted(inside)] or [cls.open(path)]
         return max(reversed(runs), key=lambda run: run.manifest.started)
 
     @property
     def partial(self) -> bool:
-        """True when the run was interrupted, or is still going. It never passes a gate."""
+        """Returns whether the run was interrupted or is still going, so that it passes no gate."""
         return self.manifest.finished is None
 
     @property
     def release(self) -> str:
-        """The version of llmconform that wrote the run."""
+        """Returns the version of llmconform that wrote the run."""
         return self.manifest.environment.get("llmconform", "")
 
     @property
@@ -203,13 +206,14 @@ class Run:
         return Run(self.path, replace(self.manifest, finished=_now()))
 
     def finish(self) -> None:
+        """Marks the run finished, and counts each table's rows so that a short copy is noticed."""
         for path in self.path.glob("*.jsonl"):
             self.manifest.rows[path.stem] = sum(1 for _ in _numbered_lines(path))
         self.manifest.finished = _now()
         self.save_manifest()
 
     def discard(self) -> None:
-        """Takes back a run that stopped before its first request."""
+        """Deletes a run that stopped before its first request."""
         for name in (MANIFEST, ".lock", "exchanges.jsonl", "results.jsonl"):
             (self.path / name).unlink(missing_ok=True)
         with suppress(OSError):
@@ -222,7 +226,7 @@ class Run:
         return self.path / f"{name}.jsonl"
 
     def rewrite(self, table: str, *rows: Mapping[str, Any]) -> None:
-        """For a small table of counts that grow."""
+        """Replaces all the rows of a table. It is meant for a small table of running counts."""
         write_file(self.table(table), _lines(rows))
 
     def append(self, table: str, *rows: Mapping[str, Any]) -> None:
@@ -246,16 +250,23 @@ class Run:
             found += 1
             yield row
         if found < self.manifest.rows.get(table, 0):
-            raise SetupError(self._shortage(table, found))
+            raise SetupError(self._missing_rows_message(table, found))
+
+    def read(
+        self, table: str, load: Callable[[dict[str, Any]], T], target: str | None = None
+    ) -> list[T]:
+        """Returns `load` of each row, or of each row of one target. Raises SetupError on damage."""
+        with reporting_damage(self.table(table)):
+            return [load(row) for row in self.rows(table) if target in (None, row.get("target"))]
 
     def missing_rows(self, besides: str) -> Iterator[str]:
-        """A sentence for each other table that is shorter than it was when the run finished."""
+        """Yields a sentence for each other table that is shorter than when the run finished."""
         for table, written in self.manifest.rows.items():
             found = sum(1 for _ in _numbered_lines(self.table(table)))
             if found < written and table != besides:
-                yield self._shortage(table, found)
+                yield self._missing_rows_message(table, found)
 
-    def _shortage(self, table: str, found: int) -> str:
+    def _missing_rows_message(self, table: str, found: int) -> str:
         path, written = self.table(table), self.manifest.rows[table]
         return f"{path} has {found} of its {written} rows: the copy is incomplete."
 
@@ -268,23 +279,18 @@ class Run:
         self.append("results", asdict(result))
 
     def results(self) -> list[CaseResult]:
-        try:
-            return [load_result(row) for row in self.rows("results")]
-        except (ValueError, KeyError, TypeError) as error:
-            raise SetupError(f"{self.path / 'results.jsonl'} is damaged: {error!r}.") from error
+        return self.read("results", load_result)
 
     def probes(self, target: str) -> list[Exchange]:
-        """The exchanges of first contact, which come first in their table."""
+        """Returns the exchanges of a target's probes, which come first in their table."""
         rows = takewhile(lambda row: row.get("case") == PROBE_CASE, self.rows("exchanges"))
-        return [load_exchange(row) for row in rows if row.get("target") == target]
+        with reporting_damage(self.table("exchanges")):
+            return [load_exchange(row) for row in rows if row.get("target") == target]
 
     @cached_property
     def exchanges(self) -> dict[str, Exchange]:
-        """By id, read once on first use."""
-        try:
-            return {row["id"]: load_exchange(row) for row in self.rows("exchanges")}
-        except (ValueError, KeyError, TypeError) as error:
-            raise SetupError(f"{self.path / 'exchanges.jsonl'} is damaged: {error!r}.") from error
+        """Returns the exchanges by id. They are read once, on first use."""
+        return dict(self.read("exchanges", lambda row: (row["id"], load_exchange(row))))
 
 
 class AmendedRun(Run):
@@ -297,6 +303,15 @@ class AmendedRun(Run):
     def rows(self, table: str) -> Iterator[dict[str, Any]]:
         yield from self._replaced[table] if table in self._replaced else super().rows(table)
         yield from self._added.get(table, [])
+
+
+@contextmanager
+def reporting_damage(source: str | Path) -> Iterator[None]:
+    """Turns an error in loading stored data into a SetupError that calls `source` damaged."""
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise SetupError(f"{source} is damaged: {error!r}.") from error
 
 
 def from_row(cls: type[T], row: dict[str, Any]) -> T:
@@ -326,20 +341,18 @@ def _numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
             yield from ((number, line) for number, line in enumerate(file, 1) if line.strip())
 
 
-def _claim(path: Path) -> Path:
+def _create_folder(path: Path) -> Path:
     path.mkdir(parents=True, exist_ok=True)
     (path / ".lock").touch(exist_ok=False)  # of two runs started together, one loses here
     return path
 
 
-def _claim_dated(parent: Path) -> Path:
+def _create_dated_folder(parent: Path) -> Path:
     stamp = datetime.now().strftime("%Y-%m-%d-%H%M%S")
     parent.mkdir(exist_ok=True)
-    for attempt in count(1):
-        path = parent / (stamp if attempt == 1 else f"{stamp}-{attempt}")
-        try:
+    path, attempts = parent / stamp, count(2)
+    while True:
+        with suppress(FileExistsError):
             path.mkdir()
-        except FileExistsError:
-            continue
-        break
-    return path
+            return path
+        path = parent / f"{stamp}-{next(attempts)}"

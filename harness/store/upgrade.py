@@ -14,7 +14,6 @@ from llmconform.providers.redaction import redact
 Row = dict[str, Any]
 
 FIRST_RELEASE = "0.1.0"
-NO_CACHE_FIGURES: Row = {"cached_share": None, "ideal_cached_share": None}
 SAMPLE_DEFAULTS: Row = {
     "tokens_estimated": False,
     "cached_tokens": None,
@@ -22,7 +21,7 @@ SAMPLE_DEFAULTS: Row = {
     "turn": None,
 }
 UNANSWERED = re.compile(r"([\d,]+) of [\d,]+ got no answer, as with (.*)", re.DOTALL)
-# How the problems of a stage began that went on to quote an address, and what they now say.
+# The start of each old stage problem that quoted an address, and the text that replaces it.
 QUOTING_PROBLEMS = {
     "The stage was abandoned: ": "The stage was abandoned.",
     "The worker in ": "A worker was lost.",
@@ -36,7 +35,7 @@ def upgrade_row(table: str, row: Row, release: str) -> Row:
     return UPGRADES[table](row) if table in UPGRADES else row
 
 
-def _result(row: Row) -> Row:
+def _upgrade_result(row: Row) -> Row:
     if "stage" not in row and row["case"].startswith(STAGE_PREFIX):
         row["stage"] = row["case"].removeprefix(STAGE_PREFIX)
     if row.get("shown") is None:  # a case that passed was taken to show its features
@@ -49,7 +48,7 @@ def _result(row: Row) -> Row:
     return row
 
 
-def _stage(row: Row) -> Row:
+def _upgrade_stage(row: Row) -> Row:
     if "details" not in row:
         row["details"], problems = [], row["problems"]
         for place, problem in enumerate(problems):
@@ -57,16 +56,16 @@ def _stage(row: Row) -> Row:
                 row["details"].append(problem)
                 problems[place] = QUOTING_PROBLEMS[start]
     row.setdefault("slo_in_doubt", not row["valid"] and not row["meets_slo"])
-    absent: Row = {
+    defaults: Row = {
         "cancelled": 0,
         "input_tokens_per_s": None,
         "turns": [],
         "slices": [],
         "shape": {},
+        "cached_share": None,
+        "ideal_cached_share": None,
     }
-    return row | {
-        key: value for key, value in (absent | NO_CACHE_FIGURES).items() if key not in row
-    }
+    return row | {key: value for key, value in defaults.items() if key not in row}
 
 
 def _with_credentials_masked(row: Row) -> Row:
@@ -78,7 +77,7 @@ def _with_credentials_masked(row: Row) -> Row:
 
 
 UPGRADES: dict[str, Callable[[Row], Row]] = {
-    "results": _result,
-    "stages": _stage,
+    "results": _upgrade_result,
+    "stages": _upgrade_stage,
     "samples": lambda row: SAMPLE_DEFAULTS | row,
 }

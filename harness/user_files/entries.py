@@ -1,36 +1,119 @@
-"""The entries of a user's JSON or CSV file, each with the place where it stands."""
+"""Reads the entries of a user's file with their places: JSON Lines, indented JSON or arrays."""
 
-import csv
-import io
+import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from json import JSONDecodeError
 from typing import Any, NamedTuple
 
-from llmconform.harness.user_files.records import json_records
+from llmconform.harness.files import SAVE_AS
 from llmconform.harness.wording import plural
 from llmconform.providers.core.errors import SetupError
-from llmconform.providers.core.jsonvalues import TOO_DEEP, as_dict, load_json
+from llmconform.providers.core.jsonvalues import (
+    MAX_DEPTH,
+    TOO_DEEP,
+    as_dict,
+    is_too_deep,
+    load_json,
+    parse_json,
+)
 
-Entries = Iterator[tuple[str, Any]]  # such as "line 3", and the value there
+Entries = Iterator[tuple[str, Any]]  # a place such as "line 3", and the value there
 
-DELIMITERS = ",;\t|"
-HEADER_SEARCH_ROWS = 20
-NOT_A_NAME = re.compile(r"[\d.,]+|.*[?!]|.{60,}")
+# Files that were joined have a byte order mark at each seam. DOS ends a file with 0x1A.
+PADDING = " \t\n\ufeff\x1a\0"
+GAP = re.compile(f"[{PADDING}]*")
+UNDECODED = re.compile("[\udc80-\udcff]")
+DECODER = json.JSONDecoder()
 PLAIN_NAME = re.compile(r"[a-z][a-z0-9]{0,19}(_[a-z0-9]{1,20}){0,2}")
-MOST_TOKENS = 10**7  # in one prompt with its history, or in one reply
-MOST_NAMES = 20  # in one remark
+MAX_REQUEST_TOKENS = 10**7  # in one prompt with its history, or in one reply
+MAX_LISTED_NAMES = 20  # in one remark
 
 
-class TableHeader(NamedTuple):
-    line: int
-    delimiter: str
-    names: list[str]
+class JsonRecord(NamedTuple):
+    place: str  # such as "line 3"
+    value: Any = None
+    problem: str | None = None  # why there is no value
+
+
+def json_records(
+    lines: Iterable[str],
+    is_one_record: Callable[[list[Any]], bool] = lambda _: False,
+    depth: int = MAX_DEPTH,
+) -> Iterator[JsonRecord]:
+    """Yields each value, or each item of an array. A bad line of JSON Lines costs only itself.
+
+    `lines` keep their line ends. Several may come as one, and a fault then costs them all.
+    """
+    for start, group in _groups(lines):
+        records = _parse(group, start)
+        if records[0].problem and _is_json_lines(group):
+            records = [
+                record for n, line in enumerate(group, start) for record in _parse([line], n)
+            ]
+        group.clear()  # it may be the whole file
+        for record in records:
+            items = [record]
+            if isinstance(record.value, list) and not is_one_record(record.value):
+                items = [JsonRecord(f"entry {n}", item) for n, item in enumerate(record.value, 1)]
+            for item in items:
+                yield _too_deep(item.place) if is_too_deep(item.value, depth) else item
+
+
+def _groups(lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+    """Yields the lines of each value, with the number of the first.
+
+    In JSON, a value goes on past a line break only after `[{,:` or before `]},:`.
+    """
+    group: list[str] = []
+    start, continues = 1, False
+    for number, line in enumerate(lines, 1):
+        content = line.strip(PADDING)
+        if content and not continues and content[0] not in "]},:" and group:
+            yield start, group
+            group = []
+        if content:
+            start, continues = start if group else number, content[-1] in "[{,:"
+        if content or group:
+            group.append(line)
+    if group:
+        yield start, group
+
+
+def _is_json_lines(group: list[str]) -> bool:
+    """Returns whether whole records were grouped with a line that was cut short."""
+    is_array = group[0].lstrip(PADDING).startswith("[") and "".join(group[-9:]).rstrip()[-1:] == "]"
+    return not is_array and any(line[0] == "{" and parse_json(line) for line in group)
+
+
+def _parse(lines: list[str], start: int) -> list[JsonRecord]:
+    """Returns the values in these lines, or else their first problem alone."""
+    text = "".join(lines).rstrip(PADDING)
+    if not text.isascii() and (bad := UNDECODED.search(text)):
+        line = start + text.count("\n", 0, bad.start())
+        return [JsonRecord(f"line {line}", problem=f"the text is not UTF-8. {SAVE_AS}")]
+    records, end, line, counted = [], 0, start, 0
+    try:
+        while (gap := GAP.match(text, end)) and gap.end() < len(text):
+            line, counted = line + text.count("\n", counted, gap.end()), gap.end()
+            value, end = DECODER.raw_decode(text, counted)
+            records.append(JsonRecord(f"line {line}", value))
+    except json.JSONDecodeError as error:
+        place = f"line {start + error.lineno - 1}, column {error.colno}"
+        return [JsonRecord(place, problem=f"not valid JSON: {error.msg.removesuffix(' at')}.")]
+    except RecursionError:
+        return [_too_deep(f"line {line}")]
+    except ValueError:
+        return [JsonRecord(f"line {line}", problem="a number has too many digits.")]
+    return records
+
+
+def _too_deep(place: str) -> JsonRecord:
+    return JsonRecord(place, problem=f"the JSON is {TOO_DEEP}, which is the limit.")
 
 
 @contextmanager
-def located(path: str, place: str) -> Iterator[None]:
+def locate_errors(path: str, place: str) -> Iterator[None]:
     """Turns a ValueError about an entry into a message with its file and place."""
     try:
         yield
@@ -41,27 +124,27 @@ def located(path: str, place: str) -> Iterator[None]:
 
 
 def field_name(name: str) -> str:
-    """`Max Tokens` and `max-tokens` are both `max_tokens`."""
+    """Normalises a name, so that `Max Tokens` and `max-tokens` are both `max_tokens`."""
     return "_".join(name.lower().replace("-", " ").split())
 
 
 def field_list(names: Collection[str]) -> str:
-    """Returns the names for a remark, which is published, so only those that look like names."""
-    shown = [name for name in names if PLAIN_NAME.fullmatch(name)][:MOST_NAMES]
+    """Lists fields for a published remark, and only counts those that do not look like names."""
+    shown = [name for name in names if PLAIN_NAME.fullmatch(name)][:MAX_LISTED_NAMES]
     hidden = len(names) - len(shown)
     return ", ".join([*shown, plural(hidden, "other")] if hidden else shown)
 
 
-def lines(text: str) -> Iterator[tuple[int, str]]:
-    """Those that are not blank. `splitlines` would also break at separators within a line."""
+def nonblank_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Yields numbered lines. `splitlines` would also break at separators within a line."""
     return ((n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip())
 
 
 def is_json(text: str) -> bool:
-    """Returns whether it begins with an object or array that has its lines to itself."""
+    """Returns whether the text begins with an object or array that has its lines to itself."""
     if not re.match(r"\s*[\[{]", text):
         return False
-    first = next(json_records(_with_ends(text), lambda _: True))
+    first = next(json_records(_lines_with_ends(text), lambda _: True))
     return first.problem is None or TOO_DEEP in first.problem
 
 
@@ -76,14 +159,16 @@ def is_conversation(value: object) -> bool:
 def json_entries(text: str, path: str) -> Entries:
     """Yields each record with its place. The first that is not JSON stops the command."""
     text = text.rstrip()
-    pieces = [text] if text.startswith("[") else _with_ends(text)  # an array may be a gigabyte
+    pieces = (
+        [text] if text.startswith("[") else _lines_with_ends(text)
+    )  # an array may be a gigabyte
     for place, value, problem in json_records(pieces, is_conversation):
         if problem:
             raise SetupError(f"{path}, {place}: {problem}")
         yield place, value
 
 
-def _with_ends(text: str) -> Iterator[str]:
+def _lines_with_ends(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
@@ -92,82 +177,6 @@ def json_cell(name: str, value: Any) -> Any:
     try:
         return load_json(value) if isinstance(value, str) else value
     except ValueError as error:
-        cause = (
-            "Write it as JSON" if isinstance(error, JSONDecodeError) else str(error).capitalize()
-        )
+        is_syntax = isinstance(error, json.JSONDecodeError)
+        cause = "Write it as JSON" if is_syntax else str(error).capitalize()
         raise ValueError(f"{name} is {value!r:.60}. {cause}.") from None
-
-
-def find_header(text: str, wanted: Collection[str]) -> TableHeader | None:
-    """The first line that names one of the `wanted` columns, unless it is a title above that."""
-    found = []
-    for number, line in enumerate(text.split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS], 1):
-        for delimiter in DELIMITERS:
-            cells = next(
-                csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []
-            )
-            names = [field_name(cell) for cell in cells]
-            if set(names) & set(wanted) and not any(map(NOT_A_NAME.fullmatch, names)):
-                found.append(TableHeader(number, delimiter, names))
-                break
-    if len(found) > 1 and _is_title(found[0], found[1]):
-        return found[1]
-    return found[0] if found else None
-
-
-def _is_title(upper: TableHeader, lower: TableHeader) -> bool:
-    words, columns = (list(filter(None, header.names)) for header in (upper, lower))
-    is_terse = all(name.count("_") < 2 for name in columns)  # unlike a sentence with commas
-    return len(words) == 1 and (words[0].endswith("s") or (len(columns) > 1 and is_terse))
-
-
-def table_entries(text: str, header: TableHeader, path: str) -> Entries:
-    """Each row as a dict, without blank rows and repeats of the header."""
-    names, body = header.names, "".join(text.split("\n", header.line)[header.line :])
-    rows: Iterator[tuple[int, list[str]]]
-    for name in (name for name in names if name and names.count(name) > 1):
-        raise SetupError(f"{path}, line {header.line}: two columns are named {name!r}.")
-    if len(names) == 1 and not (body.startswith('"') or '\n"' in body):  # commas and all
-        rows = ((header.line + number, [line]) for number, line in lines(body))
-    else:
-        rows = _rows(body, header, path)
-    for line, cells in rows:
-        cells = [cell.strip() for cell in cells]
-        if any(cells[len(names) :]):
-            raise SetupError(
-                f"{path}, line {line}: there are more cells than the header has. "
-                f"Put quotes around a cell that holds {header.delimiter!r}."
-            )
-        if any(cells) and (len(names) == 1 or list(map(field_name, cells)) != names):
-            yield f"line {line}", dict(zip(names, cells, strict=False))
-
-
-def _rows(body: str, header: TableHeader, path: str) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(max(csv.field_size_limit(), len(body)))
-    # A spreadsheet quotes cells between tabs too, but most programs write them as they are.
-    as_typed = header.delimiter == "\t" and not _is_quoted_soundly(body)
-    reader = csv.reader(
-        io.StringIO(body),
-        delimiter=header.delimiter,
-        quoting=csv.QUOTE_NONE if as_typed else csv.QUOTE_MINIMAL,
-        skipinitialspace=True,
-        strict=True,
-    )
-    line = header.line + 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = header.line + reader.line_num + 1
-    except csv.Error as error:
-        raise SetupError(
-            f"{path}, line {line}: a quote is never closed, or text follows its close. Put quotes "
-            "around the whole cell, and double those within it."
-        ) from error
-
-
-def _is_quoted_soundly(body: str) -> bool:
-    try:
-        rows = list(csv.reader(io.StringIO(body), delimiter="\t", strict=True))
-    except csv.Error:
-        return False
-    return not any(re.search(r"\n\d+\t", cell) for row in rows for cell in row)  # a swallowed row

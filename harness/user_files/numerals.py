@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 # By decimal mark. The other mark, a space or an apostrophe may group the digits.
-SPELLINGS = {
+NUMBER_PATTERNS = {
     mark: re.compile(
         rf"(?P<sign>[-+]?)(?=[{mark}]?\d)"
         rf"(?P<whole>\d*|[1-9]\d?\d?(?:[{other} '\u2019\u00a0\u202f]\d{{3}})+(?![eE]))"
@@ -15,11 +15,11 @@ SPELLINGS = {
 }
 
 
-def readings(value: object) -> dict[str, float]:
+def interpretations(value: object) -> dict[str, float]:
     """Returns the finite number that `value` is under each decimal mark that fits it."""
     numbers = {}
-    for mark, spelling in SPELLINGS.items():
-        if found := spelling.fullmatch(str(value).strip()):
+    for mark, pattern in NUMBER_PATTERNS.items():
+        if found := pattern.fullmatch(str(value).strip()):
             whole = re.sub(r"\D", "", found["whole"])
             text = f"{found['sign']}0{whole}.{found['fraction'] or 0}{found['exponent'] or ''}"
             if math.isfinite(number := float(text)):
@@ -29,7 +29,9 @@ def readings(value: object) -> dict[str, float]:
 
 def decimal_mark(column: Iterable[object]) -> str | None:
     """Returns the decimal mark of the first cell that fits only one, if there is such a cell."""
-    fits = (readings(cell) for cell in column if isinstance(cell, str) and not cell.isdecimal())
+    fits = (
+        interpretations(cell) for cell in column if isinstance(cell, str) and not cell.isdecimal()
+    )
     return next((mark for marks in fits if len(marks) == 1 for mark in marks), None)
 
 
@@ -37,7 +39,7 @@ def read_number(name: str, value: object, mark: str | None = None) -> float:
     """Returns `value` as a number. `mark` decides 1,234 and 1.234. Raises ValueError."""
     if type(value) is float and math.isfinite(value):
         return value
-    numbers = readings(value)
+    numbers = interpretations(value)
     if not numbers:
         raise ValueError(f"{name} is {str(value)!r:.60}. Write a number, such as 0.5.")
     if len(set(numbers.values())) == 1:
@@ -52,7 +54,7 @@ def whole_number(name: str, value: object, least: int | None = 0, most: int | No
     if re.fullmatch(r"-?[0-9]{1,20}", text := str(value).strip()):
         numbers = {int(text)}  # a float would round a long seed
     else:
-        marks = readings(value)
+        marks = interpretations(value)
         is_fraction = not marks.get(".", 0.0).is_integer()  # 1.024 is never taken for 1,024
         numbers = {int(n) for n in marks.values() if n.is_integer() and not is_fraction}
     if len(numbers) != 1 or (least is not None and min(numbers) < least):

@@ -7,45 +7,44 @@ from typing import Any, NamedTuple
 
 from llmconform.harness.files import read_text
 from llmconform.harness.user_files.entries import (
-    MOST_TOKENS,
+    MAX_REQUEST_TOKENS,
     Entries,
     field_list,
     field_name,
-    find_header,
     is_conversation,
     is_json,
     json_cell,
     json_entries,
-    lines,
-    located,
-    table_entries,
+    locate_errors,
+    nonblank_lines,
 )
 from llmconform.harness.user_files.numerals import read_number, whole_number
-from llmconform.harness.user_files.totals import without_totals
+from llmconform.harness.user_files.tables import find_header, table_entries, without_totals
 from llmconform.harness.user_files.turns import chat_messages, chat_tools, unsent_fields
 from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.providers.core.jsonvalues import TOO_DEEP, Json, as_dict, is_too_deep, parse_json
 
 PROMPT_FIELDS = ("messages", "prompt", "question", "instruction", "input", "text", "prompts")
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "output_tokens")
-OUR_FIELDS = ("model", "stream", "stream_options")  # the target and the options decide these
+OVERRIDDEN_FIELDS = ("model", "stream", "stream_options")  # the target and the options decide these
 # The parameters that a data set's entry may set. Its other fields are ids, answers and the like.
-FRACTIONS = (
-    *("temperature", "top_p", "min_p"),
-    *("frequency_penalty", "presence_penalty", "repetition_penalty"),
-)
+PENALTIES = ("frequency_penalty", "presence_penalty", "repetition_penalty")
+FLOATS = ("temperature", "top_p", "min_p", *PENALTIES)
 INTEGERS = ("seed", "n", "top_k", "top_logprobs", "min_tokens")
-SWITCHES = ("parallel_tool_calls", "logprobs", "ignore_eos")
+BOOLEANS = ("parallel_tool_calls", "logprobs", "ignore_eos")
 STRUCTURES = (
-    *("tools", "functions", "response_format", "logit_bias", "web_search_options"),
-    *("chat_template_kwargs", "structured_outputs"),
+    "tools",
+    "functions",
+    "response_format",
+    "logit_bias",
+    "web_search_options",
+    "chat_template_kwargs",
+    "structured_outputs",
 )
-WORDS_OR_STRUCTURES = ("stop", "tool_choice", "function_call")
-WORDS = (
-    *("reasoning_effort", "verbosity", "service_tier", "safety_identifier"),
-    *("prompt_cache_key", "prompt_cache_retention", "cache_salt"),
-)
-PARAMETERS = {*FRACTIONS, *INTEGERS, *SWITCHES, *STRUCTURES, *WORDS_OR_STRUCTURES, *WORDS}
+STRINGS_OR_STRUCTURES = ("stop", "tool_choice", "function_call")
+CACHE_FIELDS = ("prompt_cache_key", "prompt_cache_retention", "cache_salt")
+STRINGS = ("reasoning_effort", "verbosity", "service_tier", "safety_identifier", *CACHE_FIELDS)
+PARAMETERS = {*FLOATS, *INTEGERS, *BOOLEANS, *STRUCTURES, *STRINGS_OR_STRUCTURES, *STRINGS}
 CHAT_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 TABLE_IN_TEXT = re.compile(r"\w[\w ]*([,;\t]\w[\w ]*)+\n")
 
@@ -56,10 +55,11 @@ class PromptFile(NamedTuple):
 
 
 def read_prompts(path: str, field: str | None = None) -> PromptFile:
+    """Returns a file's prompts, taken from `field` if it is given. Raises SetupError."""
     wanted = (field_name(field),) if field else PROMPT_FIELDS
     prompts, unsent = [], dict[str, None]()
     for place, entry in _entries(path, wanted):
-        with located(path, place):
+        with locate_errors(path, place):
             prompt, rest = read_prompt(entry, wanted)
         prompts.append(prompt)
         unsent |= dict.fromkeys(rest)
@@ -95,7 +95,7 @@ def _entries(path: str, wanted: tuple[str, ...]) -> Entries:
         raise SetupError(f"{path}, line 1: no header names the prompts. {_advice(wanted, [])}")
     if header and (suffix in (".csv", ".tsv") or (header.line == 1 and TABLE_IN_TEXT.match(text))):
         return without_totals(table_entries(text, header, path), path)
-    return ((f"line {number}", line) for number, line in lines(text))
+    return ((f"line {number}", line) for number, line in nonblank_lines(text))
 
 
 def read_prompt(entry: object, wanted: tuple[str, ...]) -> tuple[Json, list[str]]:
@@ -111,12 +111,12 @@ def read_prompt(entry: object, wanted: tuple[str, ...]) -> tuple[Json, list[str]
         raise ValueError(f"there is no prompt. {_advice(wanted, list(fields))}")
     prompt: Json = {"messages": _take_messages(name, fields)}
     if limit := next((key for key in LIMIT_FIELDS if key in fields), None):
-        prompt["max_tokens"] = whole_number(limit, fields.pop(limit), 1, MOST_TOKENS)
+        prompt["max_tokens"] = whole_number(limit, fields.pop(limit), 1, MAX_REQUEST_TOKENS)
     for key in [key for key in fields if key in PARAMETERS]:
         prompt[key] = _typed(key, fields.pop(key))
     if is_request:  # whatever else it holds is meant for the server, as it is spelled
         for key in body:
-            if field_name(key) in fields.keys() - {*OUR_FIELDS, *LIMIT_FIELDS}:
+            if field_name(key) in fields.keys() - {*OVERRIDDEN_FIELDS, *LIMIT_FIELDS}:
                 prompt[key] = fields.pop(field_name(key))
     if tools := prompt.pop("tools", None):
         prompt["tools"] = chat_tools(tools)
@@ -154,11 +154,11 @@ def _typed(name: str, value: object) -> object:
     """Returns a parameter's value in its own type, since every cell of a table is text."""
     if name in INTEGERS:
         return whole_number(name, value, least=None)
-    if name in FRACTIONS:  # none is large enough to group its digits
+    if name in FLOATS:  # none is large enough to group its digits
         return read_number(name, value, "," if "," in str(value) else ".")
-    if not isinstance(value, str) or name in WORDS:
+    if not isinstance(value, str) or name in STRINGS:
         return value
-    if name in SWITCHES:
+    if name in BOOLEANS:
         if (word := value.strip().lower()) in ("true", "false", "1", "0", "yes", "no"):
             return word in ("true", "1", "yes")
         raise ValueError(f"{name} is {value!r:.60}. Write true or false.")

@@ -7,19 +7,18 @@ from typing import Any
 from llmconform.providers.core.exchange import encode_json
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str, parse_json
 
-ROLES = {
-    **dict.fromkeys(("user", "human", "prompter"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bing", "bard"), "assistant"),
-    **dict.fromkeys(("model", "ai", "bot", "function_call", "tool_call"), "assistant"),
-    **dict.fromkeys(("tool", "observation", "function", "ipython"), "tool"),
-    **dict.fromkeys(("function_response", "tool_response", "tool_result"), "tool"),
+SPEAKERS = {  # what data sets call each of Chat's roles
+    "user": "user human prompter",
+    "assistant": "assistant gpt chatgpt bing bard model ai bot function_call tool_call",
+    "tool": "tool observation function ipython function_response tool_response tool_result",
     "system": "system",
     "developer": "developer",
 }
-MESSAGE_FIELDS = (
-    *("role", "content", "name", "tool_calls", "tool_call_id", "function_call", "refusal"),
-    *("reasoning", "reasoning_content", "reasoning_details", "cache_control", "audio"),
-)
+ROLES = {speaker: role for role, speakers in SPEAKERS.items() for speaker in speakers.split()}
+CALL_FIELDS = ("tool_calls", "tool_call_id", "function_call")
+REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details")
+CONTENT_FIELDS = ("content", "refusal", "audio", "cache_control")
+MESSAGE_FIELDS = ("role", "name", *CONTENT_FIELDS, *CALL_FIELDS, *REASONING_FIELDS)
 CALL_TAG = re.compile(r"<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.DOTALL)
 RESULT_TAG = re.compile(r"<tool_response>((?:(?!<tool_response>).)*?)</tool_response>", re.DOTALL)
 

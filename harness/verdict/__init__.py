@@ -1,13 +1,22 @@
 """Makes the verdict of a run. The exit status and every report only put it into words.
 
-A verdict comes from a list of reasons, each of a kind that `reasons.py` lists:
+Everything that can keep a provider from passing is a `Reason`, and the verdict follows from the
+reasons alone. What goes in is the run folder: its manifest, results, probes, benchmark stages and
+comparison with a baseline. Nothing here sends a request.
 
-    run folder ─▶ summary.py ─▶ reasons ─▶ failed      if any reason is of a kind that fails
-                                        ─▶ incomplete  otherwise, if there is any reason
-                                        ─▶ passed      if there is none
+1. While the run goes on, `decide_outcome` (harness/results.py) gives each case an outcome.
+2. `summarise` (summary.py) collects each provider's reasons: from those outcomes, from the pass
+   criteria (criteria.py), from the clients' verdicts (clients.py), and from stale waivers and the
+   baseline. A fidelity run has scores in place of cases, so harness/fidelity collects its reasons.
+3. `MEANINGS` (reasons.py) says whether each kind of reason fails, and the first row that fits wins:
 
-`proof.py` says what must have been seen to work, `latency_targets.py` whether `--slo` was met, and
-`clients.py` whether a client will work. Nothing here sends a request.
+       a provider's reasons   for example                                verdict     exit status
+       any that fails         a broken rule, a regression, a missed SLO  failed      1
+       any other              a partial run, an error, too few answers   incomplete  2
+       none                                                              passed      0
+
+   A run exits with the first of these statuses that any provider has, and with 2 if it has
+   no provider.
 
 A report that joins runs, or leaves out private details, starts from the reasons of each whole run.
 It never works them out again from what is left.

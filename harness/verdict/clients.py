@@ -1,11 +1,11 @@
-"""Whether a client will work with a provider, going by the results of that client's cases."""
+"""Judges whether a client will work with a provider, from the results of that client's cases."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from llmconform.harness.config.clients.profile import Effect, Profile
+from llmconform.harness.config.client_profiles import Effect, Profile
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.store.run import TargetInfo
 from llmconform.harness.waivers import case_matches
@@ -13,8 +13,8 @@ from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.jsonvalues import Json
 
 
-class Outlook(StrEnum):
-    """Declared worst first."""
+class ClientStatus(StrEnum):
+    """The verdict on a client, worst first."""
 
     BREAKS = "breaks"
     UNPROVEN = "unproven"  # nothing is known to break it, but it was not seen to work
@@ -23,17 +23,19 @@ class Outlook(StrEnum):
 
 
 @dataclass(frozen=True)
-class Harm:
+class ClientIssue:
+    """A finding that breaks or degrades a client."""
+
     effect: Effect
     how: str
     finding: Finding
     case: str
 
 
-class Doubt(NamedTuple):
-    """Why a client was not seen to work."""
+class Unknown(NamedTuple):
+    """A reason why a client was not seen to work."""
 
-    statement: str  # in our own words
+    statement: str  # in llmconform's words
     quote: str = ""  # words from outside, which a public report leaves out
 
     def __str__(self) -> str:
@@ -42,44 +44,47 @@ class Doubt(NamedTuple):
 
 @dataclass(frozen=True)
 class ClientVerdict:
+    """All that the results say about one client, in one API of one provider."""
+
     profile: Profile
     api: str
-    harms: list[Harm] = field(default_factory=list)  # worst first, one for each rule and effect
-    doubts: list[Doubt] = field(default_factory=list)
-    obstacle: str | None = None  # why no case could be tried
+    issues: list[ClientIssue] = field(default_factory=list)  # worst first, one a rule and effect
+    unknowns: list[Unknown] = field(default_factory=list)
+    blocker: str | None = None  # why no case could be tried
 
     @property
-    def outlook(self) -> Outlook:
-        if self.obstacle or any(harm.effect is Effect.BREAKS for harm in self.harms):
-            return Outlook.BREAKS
-        if self.doubts:
-            return Outlook.UNPROVEN
-        return Outlook.DEGRADED if self.harms else Outlook.WORKS
+    def status(self) -> ClientStatus:
+        if self.blocker or any(issue.effect is Effect.BREAKS for issue in self.issues):
+            return ClientStatus.BREAKS
+        if self.unknowns:
+            return ClientStatus.UNPROVEN
+        return ClientStatus.DEGRADED if self.issues else ClientStatus.WORKS
 
     @property
     def fails_run(self) -> bool:
-        """A waiver excuses the provider from the gate, though the client breaks all the same."""
-        fatal = (harm for harm in self.harms if harm.effect is Effect.BREAKS)
-        return bool(self.obstacle) or any(harm.finding.waived is None for harm in fatal)
+        """Returns whether the client fails the run. A waiver spares the run, but not the client."""
+        fatal = (issue for issue in self.issues if issue.effect is Effect.BREAKS)
+        return bool(self.blocker) or any(issue.finding.waived is None for issue in fatal)
 
     @property
     def checked(self) -> bool:
+        """Returns whether the real client was run against planted faults in this API."""
         return self.api in self.profile.checked
 
     def as_json(self) -> Json:
-        harms = [
-            {"rule": harm.finding.rule, "effect": harm.effect, "how": harm.how, "case": harm.case}
-            for harm in self.harms
+        issues = [
+            {"rule": one.finding.rule, "effect": one.effect, "how": one.how, "case": one.case}
+            for one in self.issues
         ]
         return {
             "name": self.profile.name,
             "version": self.profile.version,
             "api": self.api,
-            "verdict": self.outlook,
+            "verdict": self.status,
             "checked": self.checked,
-            "harms": harms,
-            "doubts": list(map(str, self.doubts)),
-            "obstacle": self.obstacle,
+            "harms": issues,
+            "doubts": list(map(str, self.unknowns)),
+            "obstacle": self.blocker,
         }
 
 
@@ -91,7 +96,7 @@ def client_verdicts(
     *,
     partial: bool,
 ) -> list[ClientVerdict]:
-    """For each client that speaks the target's API. `results` are the target's own.
+    """Returns a verdict for each client that speaks the target's API, from the target's `results`.
 
     A provider's first target also answers for the clients whose APIs the provider lacks.
     """
@@ -101,8 +106,8 @@ def client_verdicts(
         if target.dialect in profile.cases:
             verdicts.append(judge_client(profile, target.dialect, results, partial=partial))
         elif target == siblings[0] and all(one.dialect not in profile.cases for one in siblings):
-            obstacle = f"The server has no {DIALECTS[profile.usual_api].endpoint} route."
-            verdicts.append(ClientVerdict(profile, profile.usual_api, obstacle=obstacle))
+            blocker = f"The server has no {DIALECTS[profile.usual_api].endpoint} route."
+            verdicts.append(ClientVerdict(profile, profile.usual_api, blocker=blocker))
     return verdicts
 
 
@@ -114,24 +119,24 @@ def judge_client(
     profile: Profile, api: str, results: Sequence[CaseResult], *, partial: bool = False
 ) -> ClientVerdict:
     patterns = profile.cases[api]
-    own = [result for result in results if any(case_matches(p, result.case) for p in patterns)]
-    harms: dict[tuple[str, str], Harm] = {}
-    doubts = []
-    for case, finding in ((result.case, found) for result in own for found in result.findings):
-        dependence = profile.dependence(finding, api, case)
-        if dependence is None:
+    relevant = [one for one in results if any(case_matches(p, one.case) for p in patterns)]
+    issues: dict[tuple[str, str], ClientIssue] = {}
+    unknowns = []
+    for case, finding in ((result.case, found) for result in relevant for found in result.findings):
+        dependency = profile.dependency(finding, api, case)
+        if dependency is None:
             if finding.level is Level.MUST and profile.owns(case):
-                unknown = f"{finding.rule} broke, and its effect on this client is not known."
-                doubts.append(Doubt(unknown))
-        elif dependence.effect is Effect.UNPROVEN:
-            doubts.append(Doubt(dependence.how))
-        elif dependence.effect is not Effect.NONE:
-            harm = Harm(dependence.effect, dependence.how, finding, case)
-            harms.setdefault((finding.rule, harm.effect), harm)
-    unjudged = (Outcome.INCONCLUSIVE, Outcome.ERROR)
-    shaped = [result for result in own if profile.owns(result.case)]
-    doubts += [Doubt(f"{r.case} was not judged", r.reason) for r in shaped if r.outcome in unjudged]
-    if partial or not all(any(case_matches(p, r.case) for r in own) for p in patterns):
-        doubts.append(Doubt("Not all of its cases ran."))
-    worst_first = sorted(harms.values(), key=lambda harm: list(Effect).index(harm.effect))
-    return ClientVerdict(profile, api, worst_first, list(dict.fromkeys(doubts)))
+                text = f"{finding.rule} broke, and its effect on this client is not known."
+                unknowns.append(Unknown(text))
+        elif dependency.effect is Effect.UNPROVEN:
+            unknowns.append(Unknown(dependency.how))
+        elif dependency.effect is not Effect.NONE:
+            issue = ClientIssue(dependency.effect, dependency.how, finding, case)
+            issues.setdefault((finding.rule, issue.effect), issue)
+    for result in relevant:
+        if profile.owns(result.case) and result.outcome in (Outcome.INCONCLUSIVE, Outcome.ERROR):
+            unknowns.append(Unknown(f"{result.case} was not judged", result.reason))
+    if partial or not all(any(case_matches(p, r.case) for r in relevant) for p in patterns):
+        unknowns.append(Unknown("Not all of its cases ran."))
+    worst_first = sorted(issues.values(), key=lambda issue: list(Effect).index(issue.effect))
+    return ClientVerdict(profile, api, worst_first, list(dict.fromkeys(unknowns)))

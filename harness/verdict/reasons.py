@@ -42,18 +42,18 @@ class ReasonKind(StrEnum):
 
 
 class Meaning(NamedTuple):
-    """What a kind of reason does to the verdict, and its wording, with a `Reason`'s fields."""
+    """The verdict that a kind of reason leads to, and its wording with the fields of a `Reason`."""
 
     verdict: Verdict
     phrase: str  # for a cell of a table; empty where a count of rules or cases says it
     sentence: str
 
 
-def _fails(phrase: str, sentence: str) -> Meaning:
+def _failed(phrase: str, sentence: str) -> Meaning:
     return Meaning(Verdict.FAILED, phrase, sentence)
 
 
-def _leaves_open(phrase: str, sentence: str) -> Meaning:
+def _incomplete(phrase: str, sentence: str) -> Meaning:
     return Meaning(Verdict.INCOMPLETE, phrase, sentence)
 
 
@@ -64,73 +64,73 @@ BASELINE_VERDICTS = {  # by the status of a comparison
     2: "Not comparable with the baseline in full, so the gate does not pass.",
 }
 MEANINGS = {
-    ReasonKind.RULE_BROKEN: _fails("", "{case} broke a rule."),
-    ReasonKind.FEATURE_MISSING: _fails(
+    ReasonKind.RULE_BROKEN: _failed("", "{case} broke a rule."),
+    ReasonKind.FEATURE_MISSING: _failed(
         "the required feature {subject} is missing",
         "The required feature {subject} was never seen to work.",
     ),
-    ReasonKind.WAIVER_STALE: _fails(
+    ReasonKind.WAIVER_STALE: _failed(
         "a waiver is stale", "The waiver of {subject} is stale: the rule held. Remove the waiver."
     ),
-    ReasonKind.TARGETS_MISSED: _fails(
+    ReasonKind.TARGETS_MISSED: _failed(
         "latency targets missed",
         "No stage met the latency targets ({subject}). The nearest was {stage}, in which "
         "{share:.1%} of the requests did.",
     ),
-    ReasonKind.REGRESSED: _fails("worse than the baseline", BASELINE_VERDICTS[1]),
-    ReasonKind.CLIENT_BREAKS: _fails("{subject} will not work", "{subject} will not work."),
-    ReasonKind.MODEL_DIFFERS: _fails(
+    ReasonKind.REGRESSED: _failed("worse than the baseline", BASELINE_VERDICTS[1]),
+    ReasonKind.CLIENT_BREAKS: _failed("{subject} will not work", "{subject} will not work."),
+    ReasonKind.MODEL_DIFFERS: _failed(
         "not the model asked for", "Its model or its sampler differs from what was asked for."
     ),
-    ReasonKind.PARTIAL: _leaves_open(
+    ReasonKind.PARTIAL: _incomplete(
         "a partial run", "The run is partial: it stopped before its end, and passes no gate."
     ),
-    ReasonKind.CASE_ERROR: _leaves_open("", "{case} could not be judged: {quote}"),
-    ReasonKind.NOTHING_JUDGED: _leaves_open(NOT_SHOWN, "No {subject} reached a verdict."),
-    ReasonKind.NO_ANSWER: _leaves_open(
+    ReasonKind.CASE_ERROR: _incomplete("", "{case} could not be judged: {quote}"),
+    ReasonKind.NOTHING_JUDGED: _incomplete(NOT_SHOWN, "No {subject} reached a verdict."),
+    ReasonKind.NO_ANSWER: _incomplete(
         NOT_SHOWN, "Chat was not shown to work: no request got an answer."
     ),
-    ReasonKind.FEW_ANSWERS: _leaves_open(
+    ReasonKind.FEW_ANSWERS: _incomplete(
         NOT_SHOWN, "{subject} was not shown to work: {part:,} of {whole:,} cases got an answer."
     ),
-    ReasonKind.EMPTY_REPLIES: _leaves_open(
+    ReasonKind.EMPTY_REPLIES: _incomplete(
         NOT_SHOWN, "Chat was not shown to work: {part:,} of {whole:,} cases got an empty reply."
     ),
-    ReasonKind.SAME_ANSWER: _leaves_open(
+    ReasonKind.SAME_ANSWER: _incomplete(
         NOT_SHOWN,
         "Chat was not shown to work: {part:,} of {subject}{whole:,} different prompts got the "
         "same answer: {quote}.",
     ),
-    ReasonKind.PROMPT_ECHOED: _leaves_open(
+    ReasonKind.PROMPT_ECHOED: _incomplete(
         NOT_SHOWN,
         "Chat was not shown to work: {part:,} of {subject}{whole:,} different prompts came back "
         "as their answer.",
     ),
-    ReasonKind.ANSWERS_UNRELATED: _leaves_open(
+    ReasonKind.ANSWERS_UNRELATED: _incomplete(
         NOT_SHOWN,
         "Chat was not shown to work: nothing shows that its answers depend on the prompts. Most "
         "were wrong, and none of {whole:,} prompts got the same answer twice.",
     ),
-    ReasonKind.MESSAGE_UNSEEN: _leaves_open(
+    ReasonKind.MESSAGE_UNSEEN: _incomplete(
         NOT_SHOWN, "{subject} was not shown to reach the model ({case})."
     ),
-    ReasonKind.STAGE_UNANSWERED: _leaves_open(
+    ReasonKind.STAGE_UNANSWERED: _incomplete(
         NOT_SHOWN, "The stage {stage} was not shown to work: {quote}."
     ),
-    ReasonKind.TRAFFIC_UNANSWERED: _leaves_open(
+    ReasonKind.TRAFFIC_UNANSWERED: _incomplete(
         NOT_SHOWN, "{case} was not shown to work: {part:,} of {whole:,} requests got no answer."
     ),
-    ReasonKind.TARGETS_IN_DOUBT: _leaves_open(
+    ReasonKind.TARGETS_IN_DOUBT: _incomplete(
         "latency targets in doubt",
         "No valid stage shows whether the latency targets ({subject}) are met.",
     ),
-    ReasonKind.NOT_COMPARABLE: _leaves_open(
+    ReasonKind.NOT_COMPARABLE: _incomplete(
         "not comparable with the baseline", BASELINE_VERDICTS[2]
     ),
-    ReasonKind.CLIENT_UNPROVEN: _leaves_open(
+    ReasonKind.CLIENT_UNPROVEN: _incomplete(
         "{subject} not shown to work", "{subject} was not shown to work."
     ),
-    ReasonKind.MODEL_UNKNOWN: _leaves_open(
+    ReasonKind.MODEL_UNKNOWN: _incomplete(
         "the model is not known", "The replies do not show which model it serves."
     ),
 }
@@ -152,9 +152,9 @@ UNPROVEN = CHAT_UNPROVEN | {
     ReasonKind.STAGE_UNANSWERED,
     ReasonKind.TRAFFIC_UNANSWERED,
 }
-OF_CASES = frozenset({ReasonKind.RULE_BROKEN, ReasonKind.CASE_ERROR})
-OF_CLIENTS = frozenset({ReasonKind.CLIENT_BREAKS, ReasonKind.CLIENT_UNPROVEN})
-OF_BASELINE = frozenset({ReasonKind.REGRESSED, ReasonKind.NOT_COMPARABLE})
+CASE_REASONS = frozenset({ReasonKind.RULE_BROKEN, ReasonKind.CASE_ERROR})
+CLIENT_REASONS = frozenset({ReasonKind.CLIENT_BREAKS, ReasonKind.CLIENT_UNPROVEN})
+BASELINE_REASONS = frozenset({ReasonKind.REGRESSED, ReasonKind.NOT_COMPARABLE})
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ class Reason:
     subject: str = ""  # such as a feature, a rule or a client
     case: str = ""  # the result that it is about
     stage: str = ""
-    part: int = 0
+    part: int = 0  # a count out of `whole`
     whole: int = 0
     share: float = 0.0
     quote: str = ""  # words from outside, such as an error that names an address

@@ -21,6 +21,8 @@ SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
 class Judged(NamedTuple):
+    """The findings on one stored exchange."""
+
     id: str  # the exchange's or, for findings that have none, the case's
     findings: list[Finding]
     size: int = 0  # of the reply, in bytes
@@ -29,6 +31,7 @@ class Judged(NamedTuple):
 
 
 def judge_path(path: Path) -> Iterator[Judged | Problem]:
+    """Yields the findings on each exchange under `path`, and whatever could not be judged."""
     try:
         if (path / MANIFEST).is_file():
             yield from _judge_run(Run.open(path))
@@ -66,7 +69,7 @@ def _judge(exchange: Exchange) -> Iterator[Judged | Problem]:
 
 
 def _judge_run(run: Run) -> Iterator[Judged | Problem]:
-    """Today's rules on the stored exchanges, with what only the run's cases could see."""
+    """Applies today's rules to the stored exchanges, and keeps what only the cases could see."""
     try:
         results = run.results()
     except SetupError as error:
@@ -75,12 +78,12 @@ def _judge_run(run: Run) -> Iterator[Judged | Problem]:
     yield from _judge_exchanges(run, results)
     yield from map(Problem, run.missing_rows(besides="results"))
     with suppress(SetupError):  # the damage has been reported above
-        yield from _shortfalls(run)
+        yield from _unmet_criteria(run)
     if run.partial:
         yield Problem(f"{run.path} is a partial run: it stopped before its end.")
 
 
-def _shortfalls(run: Run) -> Iterator[Problem]:
+def _unmet_criteria(run: Run) -> Iterator[Problem]:
     """Yields what the run did not show to work, since breaking no rule is not enough for a pass."""
     for target in summarise(run).targets if run.manifest.command != "fidelity" else ():
         errors = target.reasons_of(ReasonKind.CASE_ERROR)
@@ -95,15 +98,15 @@ def _judge_exchanges(run: Run, results: list[CaseResult] | None) -> Iterator[Jud
         for finding in result.findings:
             stored[finding.exchange].append((result, finding))
     counted = {name for result in results or () for name in result.exchanges} | stored.keys()
-    table = run.path / "exchanges.jsonl"
+    table = run.table("exchanges")
     for item in read_recordings(table) if table.exists() else ():
         if isinstance(item, Problem):
             yield item
             continue
         exchange, target, case = item.exchange, item.record.get("target"), item.record.get("case")
         if results is not None and exchange.id not in counted:
-            exchange.expect = None  # a case was feeling for a limit, and a refusal is no fault
-        kept = [found for _, found in stored.pop(exchange.id, ()) if not _checked_here(found)]
+            exchange.expect = None  # a case was searching for a limit, so a refusal is no fault
+        kept = [found for _, found in stored.pop(exchange.id, ()) if not _is_rechecked(found)]
         for judged in _judge(exchange):
             if isinstance(judged, Judged):
                 findings = apply_waivers(judged.findings + kept, waivers, str(target), str(case))
@@ -113,5 +116,5 @@ def _judge_exchanges(run: Run, results: list[CaseResult] | None) -> Iterator[Jud
         yield Judged(result.case, [finding], target=result.target, case=result.case)
 
 
-def _checked_here(finding: Finding) -> bool:
+def _is_rechecked(finding: Finding) -> bool:
     return finding.rule in RULES and RULES[finding.rule].check is not None

@@ -4,17 +4,22 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from llmconform.harness.config.clients.profile import load_profile
+from llmconform.harness.config.client_profiles import load_profile
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome, ResultKind
 from llmconform.harness.store.baseline import BaselineResult, baseline_results, worst_baseline
 from llmconform.harness.store.run import SERVE, Run, TargetInfo
 from llmconform.harness.store.stages import StageRow, stage_rows
-from llmconform.harness.verdict.clients import ClientVerdict, Outlook, client_verdicts
-from llmconform.harness.verdict.latency_targets import target_misses
-from llmconform.harness.verdict.proof import answers_in, chat_shortfalls, feature_works, model_score
+from llmconform.harness.verdict.clients import ClientStatus, ClientVerdict, client_verdicts
+from llmconform.harness.verdict.criteria import (
+    answers_in,
+    feature_works,
+    missed_latency_targets,
+    model_score,
+    unmet_chat_criteria,
+)
 from llmconform.harness.verdict.reasons import (
-    OF_CLIENTS,
+    CLIENT_REASONS,
     UNPROVEN,
     Reason,
     ReasonKind,
@@ -26,11 +31,13 @@ from llmconform.providers.core.exchange import Exchange, Expect
 
 FindExchange = Callable[[str], Exchange | None]
 
-BASELINE_REASONS = {1: ReasonKind.REGRESSED, 2: ReasonKind.NOT_COMPARABLE}  # by status
+REASON_BY_BASELINE_STATUS = {1: ReasonKind.REGRESSED, 2: ReasonKind.NOT_COMPARABLE}  # by status
 
 
 @dataclass(frozen=True)
 class BrokenRule:
+    """One rule that a provider broke, summed up over all of the provider's cases."""
+
     rule: str
     level: Level
     count: int  # of findings
@@ -43,6 +50,8 @@ class BrokenRule:
 
 @dataclass(frozen=True)
 class TargetSummary:
+    """The results of one provider in one API, and the reasons for its verdict."""
+
     info: TargetInfo
     results: list[CaseResult]
     broken: list[BrokenRule]  # worst first
@@ -70,17 +79,17 @@ class TargetSummary:
 
     @property
     def traffic(self) -> int:
-        """How many of an application's requests were passed on."""
+        """Returns how many of an application's requests were passed on."""
         return sum(result.requests for result in self.results)
 
     @property
     def throttled(self) -> Counter[str]:
-        """How often the account's limits, or overload, turned a case's request away."""
+        """Returns how often the account's limits, or overload, turned a case's request away."""
         return sum((Counter(result.throttled) for result in self.results), Counter())
 
     @property
     def model_score(self) -> tuple[int, int]:
-        """Of the cases that test the model itself: how many it got right, and how many ran."""
+        """Returns how many of the cases that test the model it got right, and how many ran."""
         return model_score(self.results)
 
 
@@ -130,11 +139,11 @@ def _required(run: Run, info: TargetInfo, results: Sequence[CaseResult]) -> list
 
 def _reasons(run: Run, target: TargetSummary, stale_rules: Iterable[str]) -> list[Reason]:
     results = target.results
-    greetings = answers_in(r for r in map(Reply, run.probes(target.info.name)) if r.served)
+    probe_answers = answers_in(r for r in map(Reply, run.probes(target.info.name)) if r.served)
     reasons = [reason for result in results for reason in _result_reasons(result)]
     judged = any(result.exercised and result.kind is not ResultKind.PROBE for result in results)
     if judged:
-        reasons += chat_shortfalls(results, greetings)
+        reasons += unmet_chat_criteria(results, probe_answers)
     elif not (run.partial or any(reason.kind in UNPROVEN for reason in reasons)):
         subject = "request" if run.manifest.command == SERVE else "case"
         reasons.append(Reason(ReasonKind.NOTHING_JUDGED, subject))
@@ -144,13 +153,15 @@ def _reasons(run: Run, target: TargetSummary, stale_rules: Iterable[str]) -> lis
         if _is_missing(feature, results)
     )
     reasons += (Reason(ReasonKind.WAIVER_STALE, rule) for rule in stale_rules)
-    reasons += [Reason(ReasonKind.PARTIAL)] if run.partial else target_misses(target.stages)
+    reasons += (
+        [Reason(ReasonKind.PARTIAL)] if run.partial else missed_latency_targets(target.stages)
+    )
     if target.baseline and target.baseline.status:
-        reasons.append(Reason(BASELINE_REASONS[target.baseline.status]))
+        reasons.append(Reason(REASON_BY_BASELINE_STATUS[target.baseline.status]))
     for client in target.clients:
         if client.fails_run:
             reasons.append(Reason(ReasonKind.CLIENT_BREAKS, client.profile.title))
-        elif client.outlook is Outlook.UNPROVEN:
+        elif client.status is ClientStatus.UNPROVEN:
             reasons.append(Reason(ReasonKind.CLIENT_UNPROVEN, client.profile.title))
     return reasons
 
@@ -171,13 +182,13 @@ def _result_reasons(result: CaseResult) -> Iterator[Reason]:
 
 
 def _is_missing(feature: str, results: list[CaseResult]) -> bool:
-    """An error leaves the question open, and is reported as an error."""
+    """Returns whether a feature was not seen to work. An error leaves that question open."""
     cases = [result for result in results if feature in result.features]
     undecided = any(result.outcome == Outcome.ERROR for result in cases)
     return not (undecided or feature_works(feature, cases))
 
 
-def merged(
+def merge_summaries(
     parts: Sequence[TargetSummary],
     results: list[CaseResult],
     stages: list[StageRow],
@@ -187,15 +198,15 @@ def merged(
 
     A run's reason stands unless a later run tried the same case, client or required feature.
     """
-    counting = set(map(id, results))
+    kept = set(map(id, results))
     reasons: list[Reason] = []
     for part in parts:
         clients = [client.profile.title for client in part.clients]
-        replaced = {result.case for result in part.results if id(result) not in counting}
+        replaced = {result.case for result in part.results if id(result) not in kept}
         reasons = [
             reason
             for reason in reasons
-            if not (reason.kind in OF_CLIENTS and reason.subject in clients)
+            if not (reason.kind in CLIENT_REASONS and reason.subject in clients)
             and not (reason.kind is ReasonKind.FEATURE_MISSING and reason.subject in part.required)
         ]
         reasons += (reason for reason in part.reasons if reason.case not in replaced)
@@ -213,9 +224,9 @@ def merged(
 
 
 def broken_rules(results: list[CaseResult], find_exchange: FindExchange) -> list[BrokenRule]:
-    """Each broken rule once, worst first."""
+    """Returns each broken rule once, worst first."""
 
-    def weight(occurrence: tuple[str, Finding]) -> tuple[bool, bool, bool, float]:
+    def example_rank(occurrence: tuple[str, Finding]) -> tuple[bool, bool, bool, float]:
         finding = occurrence[1]
         exchange = find_exchange(finding.exchange or "")
         size = len(exchange.request.encode()) + len(exchange.body) if exchange else float("inf")
@@ -229,12 +240,12 @@ def broken_rules(results: list[CaseResult], find_exchange: FindExchange) -> list
             by_rule[finding.rule].append((result.case, finding))
     broken = []
     for rule, found in by_rule.items():
-        example_case, example = min(found, key=weight)
+        example_case, example = min(found, key=example_rank)
         count = sum(finding.count for _, finding in found)
         cases = sorted({case for case, _ in found})
         waived = example.waived is not None
-        open_ones = [finding for _, finding in found if waived or finding.waived is None]
-        fields = sorted({name for finding in open_ones for name in finding.fields})
+        counted = [finding for _, finding in found if waived or finding.waived is None]
+        fields = sorted({name for finding in counted for name in finding.fields})
         broken.append(
             BrokenRule(rule, example.level, count, cases, example, example_case, waived, fields)
         )

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from llmconform.harness.compare.lengths import length_warnings
+from llmconform.harness.compare.speed import length_warnings
 from llmconform.harness.files import write_file
 from llmconform.harness.store.run import Run
 from llmconform.providers.apis import DIALECTS

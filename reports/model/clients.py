@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from llmconform.harness.verdict.clients import ClientVerdict, Outlook, provider_of
+from llmconform.harness.verdict.clients import ClientStatus, ClientVerdict, provider_of
 from llmconform.reports.model.providers import ProviderReport, State
 
 STANDINGS = {
-    Outlook.BREAKS: State("Will not work", "bad"),
-    Outlook.UNPROVEN: State("Not shown to work", "unknown"),
-    Outlook.DEGRADED: State("Works, degraded", "warn"),
-    Outlook.WORKS: State("Works", "good"),
+    ClientStatus.BREAKS: State("Will not work", "bad"),
+    ClientStatus.UNPROVEN: State("Not shown to work", "unknown"),
+    ClientStatus.DEGRADED: State("Works, degraded", "warn"),
+    ClientStatus.WORKS: State("Works", "good"),
 }
 
 

@@ -11,7 +11,7 @@ from enum import StrEnum
 from llmconform.harness.results import CaseResult, Level, Outcome, enough_answered
 from llmconform.harness.rules.core.registry import STREAMING
 from llmconform.harness.rules.features import feature_of, ignored_features
-from llmconform.harness.verdict.proof import NOT_SERVED, feature_works
+from llmconform.harness.verdict.criteria import NOT_SERVED, feature_works
 
 CHAT = "chat"
 SYMPTOM = "sdk.helpers"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from llmconform.harness.results import CaseResult, Outcome
-from llmconform.harness.verdict.proof import NOT_SERVED
+from llmconform.harness.verdict.criteria import NOT_SERVED
 from llmconform.harness.wording import plural
 from llmconform.providers.config.fields import Feature
 from llmconform.reports.model.features import FeatureReport, Health, feature_reports, must_rules

@@ -15,14 +15,14 @@ from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.stages import StoredStage, read_stages
 from llmconform.harness.verdict.clients import provider_of
 from llmconform.harness.verdict.reasons import (
+    BASELINE_REASONS,
+    CASE_REASONS,
     CHAT_UNPROVEN,
-    OF_BASELINE,
-    OF_CASES,
-    OF_CLIENTS,
+    CLIENT_REASONS,
     ReasonKind,
     Verdict,
 )
-from llmconform.harness.verdict.summary import TargetSummary, merged, summarise
+from llmconform.harness.verdict.summary import TargetSummary, merge_summaries, summarise
 from llmconform.harness.wording import Ratio, plural
 from llmconform.providers.core.exchange import Exchange, Throttle
 from llmconform.reports.model.features import SOUND, Health, feature_reports
@@ -36,7 +36,7 @@ THROTTLES: dict[str, str] = {
 }
 
 # The kinds of reason that a page has a place of its own for.
-SHOWN_APART = OF_CASES | OF_CLIENTS | OF_BASELINE
+SHOWN_APART = CASE_REASONS | CLIENT_REASONS | BASELINE_REASONS
 UNANSWERED_CAUSES: dict[str, str] = {
     STALLED: "stalled until the application gave up",
     FailureCause.ABANDONED: "cancelled before any output",
@@ -130,7 +130,9 @@ class ProviderReport:
         latest = {result.case: result for _, result in self._results}
         results = [latest[case] for case in sorted(latest)]
         parts = [source.summary for source in self.current]
-        return merged(parts, results, [stage.row for stage in self.stages.values()], self._exchange)
+        return merge_summaries(
+            parts, results, [stage.row for stage in self.stages.values()], self._exchange
+        )
 
     @cached_property
     def current(self) -> list[ProviderRun]:

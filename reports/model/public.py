@@ -204,8 +204,10 @@ def _public_result(result: CaseResult, label: str) -> CaseResult:
 
 
 def _public_client(client: ClientVerdict) -> ClientVerdict:
-    harms = [replace(harm, finding=_public_finding(harm.finding)) for harm in client.harms]
-    return replace(client, harms=harms, doubts=[one._replace(quote="") for one in client.doubts])
+    harms = [replace(harm, finding=_public_finding(harm.finding)) for harm in client.issues]
+    return replace(
+        client, issues=harms, unknowns=[one._replace(quote="") for one in client.unknowns]
+    )
 
 
 def _public_baseline(baseline: BaselineResult, label: str) -> BaselineResult:

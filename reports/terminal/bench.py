@@ -8,7 +8,7 @@ from llmconform.harness.bench.budget import estimates
 from llmconform.harness.bench.calibration.accuracy import TimingErrors
 from llmconform.harness.bench.stage_runner import StageProgress
 from llmconform.harness.bench.workload.plan import BenchPlan, WorkerLoad
-from llmconform.harness.compare.lengths import length_warnings
+from llmconform.harness.compare.speed import length_warnings
 from llmconform.harness.results import CaseResult
 from llmconform.harness.stats import Spread
 from llmconform.harness.store.run import BenchSettings

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.sending.tokens import input_tokens, output_limit
 from llmconform.harness.store.run import Run, TargetInfo
-from llmconform.harness.verdict.proof import features_unshown
-from llmconform.harness.verdict.reasons import OF_CASES, OF_CLIENTS, ReasonKind
+from llmconform.harness.verdict.criteria import features_unshown
+from llmconform.harness.verdict.reasons import CASE_REASONS, CLIENT_REASONS, ReasonKind
 from llmconform.harness.verdict.summary import BrokenRule, Summary, TargetSummary
 from llmconform.harness.wording import plural
 from llmconform.providers.core.serialisation import load_exchange
@@ -112,7 +112,7 @@ def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
     for broken in target.broken:
         yield from _broken_lines(run, target, broken)
     # The cases and the clients have lines of their own.
-    told_apart = OF_CASES | OF_CLIENTS
+    told_apart = CASE_REASONS | CLIENT_REASONS
     yield from (f"  {one_line(r.sentence)}" for r in target.reasons if r.kind not in told_apart)
     errors = Counter(reason.quote for reason in target.reasons_of(ReasonKind.CASE_ERROR))
     for reason, count in errors.most_common(3):

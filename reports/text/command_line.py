@@ -5,7 +5,7 @@ import re
 import shlex
 from urllib.parse import quote
 
-from llmconform.harness.config.options import EXAMPLES
+from llmconform.harness.config.options import DEFAULT_EXAMPLES
 from llmconform.harness.store.run import Manifest, TargetInfo
 from llmconform.providers.apis import CHAT
 from llmconform.reports.text.escaping import printable
@@ -19,7 +19,7 @@ def check_line(manifest: Manifest, target: TargetInfo, case: str) -> str:
     options = {
         "--api": target.dialect != CHAT.name and target.dialect,
         "--seed": manifest.seed,
-        "--examples": settings.get("examples") != EXAMPLES and settings.get("examples"),
+        "--examples": settings.get("examples") != DEFAULT_EXAMPLES and settings.get("examples"),
         "--require": ",".join(settings.get("require", [])),
         "--schemas": settings.get("schemas"),
         "--upstream": settings.get("upstream"),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.sequential import FALSE_ALARM, SequentialTest
+from llmconform.harness.stats import FALSE_ALARM_RATE, SequentialTest
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.prompts import repeat
 
@@ -54,7 +54,7 @@ async def check_isolation(client: Client, **params: Any) -> None:
         message = f"the reply about {MARKERS[1]} was about {MARKERS[0]}, the request before it"
         client.check(False, "stream.isolated", message, alone[1])
         return
-    mixing, clean, suspected = SequentialTest(FALSE_ALARM), 0, False
+    mixing, clean, suspected = SequentialTest(FALSE_ALARM_RATE), 0, False
     for _ in range(ROUNDS):
         found = _first_leak(alone, await send_concurrently(map(ask, prompts)))
         clean, suspected = 0 if found else clean + 1, suspected or bool(found)

@@ -17,8 +17,8 @@ from typing import Any
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
-from llmconform.harness.sending.capabilities import thought_unseen
-from llmconform.harness.sequential import FALSE_ALARM, MISS, SequentialTest
+from llmconform.harness.sending.capabilities import hidden_reasoning_tokens
+from llmconform.harness.stats import FALSE_ALARM_RATE, MISS_RATE, SequentialTest
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.client import Client
@@ -172,12 +172,12 @@ async def check_repeats(client: Client, rule: str, stream: bool, **params: Any) 
     tested, free = params | {"stream": stream}, FREE | {"stream": stream}
     if await plainly_repeats(client, tested, free):
         return
-    found = await classify(client, round_of(client, tested, free), MISS, FALSE_ALARM)
+    found = await classify(client, round_of(client, tested, free), MISS_RATE, FALSE_ALARM_RATE)
     if found is Pair.CONSTANT:
         client.inconclusive("the model says the same at temperature 1")
     if found is Pair.UNDECIDED:
         client.inconclusive("too little varied to tell sampling from drift")
-    if found is Pair.INDEPENDENT and any(map(thought_unseen, client.log.replies)):
+    if found is Pair.INDEPENDENT and any(map(hidden_reasoning_tokens, client.log.replies)):
         client.inconclusive("drift in the model's hidden reasoning can change its whole answer")
     message = f"equal requests with {show(params)} parted ways as soon as free samples did"
     client.check(found is Pair.ALIKE, rule, message, client.log.replies[-2])
@@ -199,7 +199,9 @@ async def check_varies(client: Client, stream: bool) -> None:
     free = FREE | {"stream": stream}
     if await plainly_varies(client, lambda _: free):
         return
-    found = await classify(client, round_of(client, free | {"temperature": 0}, free), MISS, MISS)
+    found = await classify(
+        client, round_of(client, free | {"temperature": 0}, free), MISS_RATE, MISS_RATE
+    )
     if found is Pair.CONSTANT:
         await report_constant(client, "sampling.varies", free)
     elif found is not Pair.ALIKE:
@@ -218,7 +220,7 @@ async def check_apart(client: Client, rule: str, nth: Callable[[int], Json], sym
 
     if await plainly_varies(client, nth):
         return
-    found = await classify(client, play, FALSE_ALARM, MISS)
+    found = await classify(client, play, FALSE_ALARM_RATE, MISS_RATE)
     if found is Pair.CONSTANT:
         await report_constant(client, rule, nth(0))
     if found is Pair.UNDECIDED:

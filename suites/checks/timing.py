@@ -8,7 +8,7 @@ from asyncio import sleep
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.sender import Until
-from llmconform.harness.sequential import FALSE_ALARM, MISS, SequentialTest
+from llmconform.harness.stats import FALSE_ALARM_RATE, MISS_RATE, SequentialTest
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.prompts import FEW
 
@@ -48,7 +48,7 @@ def may_hide_reasoning(client: Client, reply: Reply) -> bool:
 
 async def check_incremental(client: Client, tokens: int) -> None:
     """Reports output that comes in one burst, and later than a shorter reply does."""
-    buffering = SequentialTest(FALSE_ALARM)
+    buffering = SequentialTest(FALSE_ALARM_RATE)
     soonest_short = soonest_long = math.inf
     for number in range(1, ROUNDS + 1):
         short, long = await stream_count(client, FEW), await stream_count(client, tokens)
@@ -121,7 +121,7 @@ async def check_disconnect(client: Client) -> None:
 
 async def stalls_again(client: Client, streams: int, whole: float) -> bool:
     """Reports a stall that keeps coming behind so many streams, and returns whether it did."""
-    stalling, free = SequentialTest(FALSE_ALARM), SequentialTest(MISS)
+    stalling, free = SequentialTest(FALSE_ALARM_RATE), SequentialTest(MISS_RATE)
     for _ in range(ROUNDS):
         if streams > 1:
             await sleep(whole)  # for the other slots to come free

@@ -7,9 +7,17 @@ from typing import Any, Final, NoReturn
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.rules import RULES
-from llmconform.harness.sending.capabilities import LIMIT_FIELDS, Capabilities, wanted_room
-from llmconform.harness.sending.connect import what_came
-from llmconform.harness.sending.learning import GREETING, PROBE_TOKENS, with_room
+from llmconform.harness.sending.capabilities import (
+    LIMIT_FIELDS,
+    Capabilities,
+    needs_reasoning_budget,
+)
+from llmconform.harness.sending.connect import (
+    HELLO_PROMPT,
+    PROBE_TOKENS,
+    describe_reply,
+    probe_reasoning_budget,
+)
 from llmconform.harness.sending.sender import Until
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.core.errors import suggestion
@@ -75,10 +83,10 @@ class Client:
         except InexpressibleError as error:
             self.unsupported(str(error))
         reply = await self.send(request, optional=optional, until=until)
-        has_budget = self.capabilities.room is not None or self.capabilities.reasons
-        if wanted_room(reply) and not has_budget and not params.keys() & LIMIT_FIELDS:
+        has_budget = self.capabilities.reasoning_budget is not None or self.capabilities.reasons
+        if needs_reasoning_budget(reply) and not has_budget and not params.keys() & LIMIT_FIELDS:
             # Some models think only when the question is hard, so the probe could not tell.
-            self.capabilities = await with_room(
+            self.capabilities = await probe_reasoning_budget(
                 self.log.send_unjudged, self.config, self.capabilities
             )
             return await self.chat(prompt, limit=limit, optional=optional, until=until, **params)
@@ -124,10 +132,10 @@ class Client:
     async def _check_still_served(self, refusal: Reply) -> None:
         """Ends the case as an error if the refusal means a revoked key or an unloaded model."""
         if refusal.status in (403, 404) and refusal.reader.converses:
-            body = self.chat_body(GREETING, limit=PROBE_TOKENS)
+            body = self.chat_body(HELLO_PROMPT, limit=PROBE_TOKENS)
             reply = await self.log.send_unjudged(self.capabilities.request(body))
             if reply.status == refusal.status:
-                raise CaseEnded(Outcome.ERROR, f"even a greeting now gets {what_came(reply)}")
+                raise CaseEnded(Outcome.ERROR, f"even a greeting now gets {describe_reply(reply)}")
 
     async def send_invalid(self, request: Request) -> Reply:
         """Sends a request that should be refused, and returns whatever came."""

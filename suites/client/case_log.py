@@ -15,7 +15,7 @@ from llmconform.harness.reply.failures import (
 )
 from llmconform.harness.results import Finding, Outcome, Timing
 from llmconform.harness.rules import RULES, judge
-from llmconform.harness.sending.connect import what_came
+from llmconform.harness.sending.connect import describe_reply
 from llmconform.harness.sending.retry import is_worth_retrying
 from llmconform.harness.sending.sender import NotSentError, Until
 from llmconform.providers.core.exchange import Exchange, Expect, Request, Throttle
@@ -64,7 +64,7 @@ class CaseLog:
             reply = await self._try_valid(request, until, optional)
             self.flaky |= reply.served
         if not reply.served:
-            raise CaseEnded(None, f"not served: {what_came(reply)}")
+            raise CaseEnded(None, f"not served: {describe_reply(reply)}")
         if until is None and reply.exchange.failure:
             raise CaseEnded(Outcome.INCONCLUSIVE, "cut off far beyond its token limit")
         self.tests_model |= _has_unenforced_schema(reply)
@@ -75,7 +75,7 @@ class CaseLog:
         # A wrong key is one of the mistakes that the cases make on purpose.
         if classify_failure(reply) is FailureCause.RATE_LIMIT or reply.status == 407:
             self._keep(reply, None)
-            raise CaseEnded(Outcome.ERROR, what_came(reply))
+            raise CaseEnded(Outcome.ERROR, describe_reply(reply))
         self._keep(reply, Expect.REFUSED)
         return reply
 
@@ -127,10 +127,10 @@ class CaseLog:
         is_refusal = cause in (FailureCause.REFUSED, FailureCause.KEY)
         if optional and is_refusal and reply.status in UNSUPPORTED_STATUSES:
             self._keep(reply, None)
-            raise CaseEnded(Outcome.UNSUPPORTED, what_came(reply))
+            raise CaseEnded(Outcome.UNSUPPORTED, describe_reply(reply))
         self._keep(reply, expectation(cause, known_valid=True))
         if cause in OUTCOMES:
-            raise CaseEnded(OUTCOMES[cause], what_came(reply))
+            raise CaseEnded(OUTCOMES[cause], describe_reply(reply))
         return reply
 
     async def _transmit(self, request: Request, until: Until | None) -> Reply:
@@ -141,18 +141,18 @@ class CaseLog:
         # These end a case whatever it was expecting.
         match cause := classify_failure(reply):
             case FailureCause.NOT_RECORDED:
-                raise CaseEnded(OUTCOMES[cause], what_came(reply))
+                raise CaseEnded(OUTCOMES[cause], describe_reply(reply))
             case FailureCause.UNREACHABLE:
-                raise CaseEnded(OUTCOMES[cause], f"unreachable: {what_came(reply)}")
+                raise CaseEnded(OUTCOMES[cause], f"unreachable: {describe_reply(reply)}")
             case FailureCause.CREDIT:
                 self.store(reply.exchange)
-                raise CaseEnded(OUTCOMES[cause], what_came(reply))
+                raise CaseEnded(OUTCOMES[cause], describe_reply(reply))
         self.throttled.update(reply.exchange.waited_out)
         if throttle := reply.exchange.throttled:
             self.throttled[throttle] += 1
             self.store(reply.exchange)
             self.replies.append(reply)
-            why = what_came(reply)
+            why = describe_reply(reply)
             if throttle is Throttle.TOO_LARGE:
                 why = f"over the account's tokens a minute ({why})"
             raise CaseEnded(OUTCOMES[FailureCause(throttle)], why)

@@ -9,17 +9,17 @@ from typing import Self
 
 import pytest
 
-from llmconform.harness.config.clients.profile import profiles_named
-from llmconform.harness.config.settings import load_settings
+from llmconform.harness.config.client_profiles import profiles_named
+from llmconform.harness.config.option_types import split_names
+from llmconform.harness.config.settings import check_features, load_settings
 from llmconform.harness.config.targets import Target, targets_from
 from llmconform.harness.store.run import Run, RunSettings
 from llmconform.harness.waivers import Waiver
-from llmconform.providers.config.fields import Feature
 from llmconform.providers.config.kinds import kind_of
-from llmconform.providers.core.errors import SetupError, suggestion
+from llmconform.providers.core.errors import SetupError
 from llmconform.suites.driver.lifecycle import check_paths
 from llmconform.suites.driver.rerun import apply_rerun
-from llmconform.suites.driver.selection import WHOLE_RUN_MARKS, split_names
+from llmconform.suites.driver.selection import WHOLE_RUN_MARKS
 
 SUITES = Path(__file__).resolve().parents[1]
 MARK_SYNTAX = {"(", ")", "and", "or", "not"}
@@ -128,10 +128,7 @@ def _upstream_port(config: pytest.Config, targets: list[Target]) -> int | None:
 
 def _required_features(options: argparse.Namespace) -> list[str]:
     names = list(dict.fromkeys(name.lower() for name in split_names(options.require)))
-    for name in names:
-        if name not in list(Feature):
-            hint = suggestion(name, map(str, Feature)) or f" The features are {', '.join(Feature)}."
-            raise SetupError(f"Unknown feature {name!r} in --require.{hint}")
+    check_features(names, " in --require")
     return names
 
 

@@ -3,18 +3,17 @@
 import argparse
 from collections.abc import Iterator
 
-from llmconform.harness.config.options import EXAMPLES
-from llmconform.harness.config.targets import ALL_APIS
+from llmconform.harness.config.option_types import ALL, split_names
+from llmconform.harness.config.options import DEFAULT_EXAMPLES
 from llmconform.harness.results import PROBE_CASE, CaseResult, Outcome
 from llmconform.harness.store.run import Run
-from llmconform.harness.verdict.proof import feature_works
-from llmconform.harness.verdict.reasons import OF_BASELINE, OF_CASES, UNPROVEN, ReasonKind
+from llmconform.harness.verdict.criteria import feature_works
+from llmconform.harness.verdict.reasons import BASELINE_REASONS, CASE_REASONS, UNPROVEN, ReasonKind
 from llmconform.harness.verdict.summary import TargetSummary, summarise
 from llmconform.providers.core.errors import SetupError, suggestion
-from llmconform.suites.driver.selection import split_names
 
 SPARE_CASES = 2  # extra cases for a required feature, in case the model misses one this time
-NOT_ABOUT_CASES = {ReasonKind.PARTIAL, ReasonKind.WAIVER_STALE, *OF_BASELINE}
+NOT_ABOUT_CASES = {ReasonKind.PARTIAL, ReasonKind.WAIVER_STALE, *BASELINE_REASONS}
 
 
 def apply_rerun(options: argparse.Namespace) -> None:
@@ -37,12 +36,12 @@ def apply_rerun(options: argparse.Namespace) -> None:
     options.client = [*options.client, *settings.get("clients", [])]
     options.seed = options.seed or run.manifest.seed
     options.strict = getattr(options, "strict", False) or settings.get("strict", False)
-    if options.examples == EXAMPLES:
-        options.examples = settings.get("examples") or EXAMPLES
+    if options.examples == DEFAULT_EXAMPLES:
+        options.examples = settings.get("examples") or DEFAULT_EXAMPLES
     options.upstream = options.upstream or settings.get("upstream")
     # A server that lacks a client's API is looked at again, so that the client gets its verdict.
-    lacked_api = any(client.obstacle for target in targets for client in target.clients)
-    apis = [ALL_APIS] if lacked_api else [info.dialect for info in run.manifest.targets]
+    lacked_api = any(client.blocker for target in targets for client in target.clients)
+    apis = [ALL] if lacked_api else [info.dialect for info in run.manifest.targets]
     options.api = options.api or list(dict.fromkeys(apis))
 
 
@@ -57,7 +56,7 @@ def _cases_of(run: Run, targets: list[TargetSummary], rules: list[str]) -> set[s
     if rules:
         cases = {r.case for r in results if any(f.rule in rules for f in r.findings)}
     elif any(reason.kind not in NOT_ABOUT_CASES for reason in reasons):
-        cases = {reason.case for reason in reasons if reason.kind in OF_CASES}
+        cases = {reason.case for reason in reasons if reason.kind in CASE_REASONS}
     else:
         raise SetupError(f"No case of {run.path} failed, so there is nothing to run again.")
     # No single case shows that a server does not work, or that it fails the probe.

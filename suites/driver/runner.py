@@ -6,12 +6,17 @@ from typing import Any, TypedDict
 
 import pytest
 
-from llmconform.harness.results import CaseResult, Outcome, decide
+from llmconform.harness.results import CaseResult, Outcome, decide_outcome
 from llmconform.harness.rules import RULES
-from llmconform.harness.sending.loop_thread import Background
+from llmconform.harness.sending.loop_thread import LoopThread
 from llmconform.harness.sending.sender import Sender
 from llmconform.harness.store.run import Run
-from llmconform.harness.verdict.proof import answers_in, features_shown, owed, said_nothing
+from llmconform.harness.verdict.criteria import (
+    answers_in,
+    features_shown,
+    had_to_succeed,
+    said_nothing,
+)
 from llmconform.harness.waivers import apply_waivers
 from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.providers.core.exchange import encode_json
@@ -50,7 +55,7 @@ class CaseRunner:
         config: pytest.Config,
         plan: CheckPlan,
         run: Run,
-        background: Background,
+        background: LoopThread,
         senders: list[Sender],
     ) -> None:
         self.plan, self.run = plan, run
@@ -149,7 +154,7 @@ class CaseRunner:
         return CaseResult(
             case.target,
             case.id,
-            decide(findings, ending, strict=self.plan.strict),
+            decide_outcome(findings, ending, strict=self.plan.strict),
             title=case.title,
             reason=reason,
             features=case.features,
@@ -161,8 +166,8 @@ class CaseRunner:
             throttled=dict(log.throttled),
             tests_model=log.tests_model and not self.plan.upstream,  # which has no real model
             seconds=round(seconds, 3),
-            answers=answers_in(owed(log.replies)),
-            shown=features_shown(case.features, owed(log.replies)),
+            answers=answers_in(had_to_succeed(log.replies)),
+            shown=features_shown(case.features, had_to_succeed(log.replies)),
         )
 
     def _update_report(
@@ -217,7 +222,7 @@ class CaseRunner:
 def _ending(log: CaseLog, error: BaseException | None) -> tuple[Outcome | None, str]:
     """Returns the outcome and reason of a case that ended early, or None if findings decide."""
     match error:
-        case None if said_nothing(owed(log.replies)):
+        case None if said_nothing(had_to_succeed(log.replies)):
             return Outcome.INCONCLUSIVE, "the model said nothing"
         case None:
             return (None, "") if log.replies else (Outcome.INCONCLUSIVE, "the case sent nothing")

@@ -8,7 +8,8 @@ from typing import Any
 
 import pytest
 
-from llmconform.harness.config.clients.profile import client_names, profiles_named
+from llmconform.harness.config.client_profiles import client_names, profiles_named
+from llmconform.harness.config.option_types import split_names
 from llmconform.harness.waivers import case_matches
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.errors import SetupError, suggestion
@@ -87,11 +88,6 @@ def has_no_input(item: pytest.Item) -> bool:
     """Returns whether the item is a case parametrized over nothing, as without --schemas."""
     reasons = (mark.kwargs.get("reason", "") for mark in item.iter_markers("skip"))
     return as_case(item) is not None and any("empty parameter set" in text for text in reasons)
-
-
-def split_names(values: Sequence[str]) -> list[str]:
-    """Returns the names in an option that may be repeated or hold commas."""
-    return [name.strip() for value in values for name in value.split(",") if name.strip()]
 
 
 def select(cases: Sequence[Case], options: argparse.Namespace) -> set[str]:

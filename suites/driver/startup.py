@@ -10,7 +10,7 @@ import pytest
 
 from llmconform.harness.config.targets import Target
 from llmconform.harness.sending.connect import Connection, connect_all
-from llmconform.harness.sending.loop_thread import Background
+from llmconform.harness.sending.loop_thread import LoopThread
 from llmconform.harness.sending.sender import senders_for
 from llmconform.harness.sending.upstream import serve_upstream, through_gateway
 from llmconform.harness.store.run import Manifest, Run
@@ -28,7 +28,7 @@ from llmconform.suites.driver.runner import CaseRunner
 
 def start(config: pytest.Config) -> CaseRunner:
     """Registers the plugins that run the cases and finish the run."""
-    background = Background()
+    background = LoopThread()
     config.add_cleanup(background.close)
     if worker_input := getattr(config, "workerinput", None):
         runner = _start_worker(config, background, worker_input)
@@ -39,7 +39,7 @@ def start(config: pytest.Config) -> CaseRunner:
     return runner
 
 
-def _start_controller(config: pytest.Config, background: Background) -> CaseRunner:
+def _start_controller(config: pytest.Config, background: LoopThread) -> CaseRunner:
     options, plan = config.option, CheckPlan.from_config(config)
     targets, out = plan.targets if plan.command == "check" else [], options.out
     if options.dry_run:
@@ -71,7 +71,7 @@ def _start_controller(config: pytest.Config, background: Background) -> CaseRunn
 
 
 def _connect(
-    targets: list[Target], port: int | None, wait: float, background: Background
+    targets: list[Target], port: int | None, wait: float, background: LoopThread
 ) -> list[Connection]:
     if not port or all(kind_of(target.config).in_process for target in targets):
         return background.enter(connect_all(targets, wait=wait))
@@ -87,7 +87,7 @@ def _dry_run_target(target: Target) -> Target:
     return replace(target, config=scripted)
 
 
-def _for_workers(provider: Provider, background: Background) -> ProviderConfig:
+def _for_workers(provider: Provider, background: LoopThread) -> ProviderConfig:
     """Returns the configuration with which an xdist worker reaches `provider`."""
     config = provider.config
     if kind_of(config).holds_weights:  # one copy of the weights, served to all the workers
@@ -108,7 +108,7 @@ class _WorkerSetup:
 
 
 def _start_worker(
-    config: pytest.Config, background: Background, given: dict[str, Any]
+    config: pytest.Config, background: LoopThread, given: dict[str, Any]
 ) -> CaseRunner:
     plan, run_path, shared = pickle.loads(given["llmconform"])
     workers, budget = given["workercount"], config.option.budget

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from llmconform.harness.config.clients.profile import client_names
+from llmconform.harness.config.client_profiles import client_names
 from llmconform.harness.store.run import Run
 from tests.support.commands import REPOSITORY, llmconform, run
 

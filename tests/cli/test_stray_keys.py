@@ -8,16 +8,16 @@ from llmconform.cli.main import main
 from llmconform.harness.bench.workload.trace_files import read_trace
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
-from llmconform.harness.sending.connect import describe
+from llmconform.harness.sending.connect import target_info
 from llmconform.harness.store.run import Manifest, Run
 from llmconform.providers import Exchange, Request, SetupError, create_provider
 from llmconform.providers.core.exchange import Read
 from llmconform.providers.core.serialisation import dump_exchange
 from llmconform.providers.redaction import redact
 from llmconform.reports.text.curl import curl
-from tests.harness.config.test_targets import targets
 from tests.providers.fakes import KEY, answering, chat
 from tests.support.loopback import scripted
+from tests.support.targets import targets
 
 
 @pytest.mark.parametrize("typed", [KEY, "${URL_KEY_1}"])
@@ -27,7 +27,7 @@ async def test_a_key_in_the_path_is_sent_and_shown_as_a_variable(typed, monkeypa
         [target] = targets(f"--provider={url}/{typed}/v1")
         async with create_provider(target.config) as provider:
             exchange = await provider.send(chat())
-    info = describe(target.label, provider, "chat")
+    info = target_info(target.label, provider, "chat")
     assert seen[0].path == f"/{KEY}/v1/chat/completions"
     assert KEY not in repr([info, exchange])
     assert f'{url}/"$URL_KEY_1"/v1/chat/completions' in curl(info, chat())
@@ -53,7 +53,7 @@ async def test_a_trace_sends_no_credential_and_no_mask(stored_as, tmp_path):
 
 async def test_a_request_that_holds_a_credential_is_replayed_and_masked(tmp_path):
     request, provider = chat(metadata={"api_key": KEY}), create_provider(scripted())
-    run = Run.create(tmp_path / "run", Manifest("check", [describe("a", provider, "chat")]))
+    run = Run.create(tmp_path / "run", Manifest("check", [target_info("a", provider, "chat")]))
     run.add_exchange(recorded := await provider.send(request), "a", "case")
     [target] = targets(f"--provider=replay:{run.path}")
     async with create_provider(target.config) as replay:

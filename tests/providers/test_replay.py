@@ -7,10 +7,10 @@ from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.providers import Exchange, SetupError, create_provider
 from llmconform.providers.core.exchange import Failure, FailureKind, Read
 from llmconform.providers.replay import current_case
-from tests.harness.config.test_targets import targets
 from tests.providers.fakes import chat
 from tests.providers.vendors.bedrock.fake import OPENING, delta, ending
 from tests.support.commands import llmconform, summary_of
+from tests.support.targets import targets
 
 HUNG_UP = Failure(FailureKind.HUNG_UP, "the client hung up")
 

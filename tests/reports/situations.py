@@ -3,11 +3,11 @@
 import random
 from dataclasses import asdict
 
-from llmconform.harness.config.clients.profile import load_profile
+from llmconform.harness.config.client_profiles import load_profile
 from llmconform.harness.fidelity.scores import Grade, Score, Topic
 from llmconform.harness.results import Answer, CaseResult, Finding, Level, Outcome
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
-from llmconform.harness.verdict.proof import ECHO, EMPTY
+from llmconform.harness.verdict.criteria import ECHO, EMPTY
 from llmconform.harness.verdict.reasons import ReasonKind
 from llmconform.suites.driver.lifecycle import end_run
 from tests.support.runs import REPEATED_ROLE, Case, broken, make_run, simulated_stage, stopped

@@ -2,7 +2,7 @@
 
 import pytest
 
-from llmconform.harness.results import CaseResult, Finding, Level, decide
+from llmconform.harness.results import CaseResult, Finding, Level, decide_outcome
 from llmconform.reports.model.features import feature_reports
 
 CASES = {
@@ -23,7 +23,12 @@ def health(**broken):
         findings = [Finding(rule, Level.MUST, "") for rule in rules]
         results.append(
             CaseResult(
-                "it", case, decide(findings), features=features, shown=features, findings=findings
+                "it",
+                case,
+                decide_outcome(findings),
+                features=features,
+                shown=features,
+                findings=findings,
             )
         )
     reports = feature_reports(results).values()

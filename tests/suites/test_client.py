@@ -1,8 +1,8 @@
 import pytest
 
-from llmconform.harness.results import Outcome, decide
+from llmconform.harness.results import Outcome, decide_outcome
 from llmconform.harness.sending.connect import Capabilities
-from llmconform.harness.sending.sender import STRIKES
+from llmconform.harness.sending.sender import MAX_SLOW_FAILURES
 from llmconform.providers import ApiError, Request, Response
 from llmconform.providers.core.errors import TransportError
 from llmconform.providers.core.exchange import STREAM_HEADERS, Endpoint
@@ -74,8 +74,8 @@ async def test_a_server_that_hangs_on_streams_is_still_checked_without_them():
 
     provider = Intercepted(hang_on_streams)
     client = client_of(provider)
-    outcomes = [await outcome_of(client.trial(), stream=True) for _ in range(STRIKES + 1)]
-    assert outcomes == [Outcome.FAIL] * STRIKES + [Outcome.ERROR]
+    outcomes = [await outcome_of(client.trial(), stream=True) for _ in range(MAX_SLOW_FAILURES + 1)]
+    assert outcomes == [Outcome.FAIL] * MAX_SLOW_FAILURES + [Outcome.ERROR]
     assert await outcome_of(client) == Outcome.PASS
 
 
@@ -114,7 +114,7 @@ async def test_a_trials_findings_count_only_when_adopted():
     await trial.chat("Hello.")
     assert not client.log.findings
     client.adopt(trial)
-    assert decide(client.log.findings) == Outcome.FAIL
+    assert decide_outcome(client.log.findings) == Outcome.FAIL
 
 
 def test_a_mistyped_rule_is_an_error_even_when_it_holds():

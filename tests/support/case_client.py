@@ -1,6 +1,6 @@
 """Builds a case's client for a provider, without the pytest plugin around it."""
 
-from llmconform.harness.results import decide
+from llmconform.harness.results import decide_outcome
 from llmconform.harness.sending.connect import Capabilities, Connection
 from llmconform.harness.sending.sender import Sender
 from llmconform.suites.client import Client
@@ -17,5 +17,5 @@ async def outcome_of(client, **params):
     try:
         await client.chat("Hello.", **params)
     except CaseEnded as ended:
-        return decide(client.log.findings, ended.outcome)
-    return decide(client.log.findings)
+        return decide_outcome(client.log.findings, ended.outcome)
+    return decide_outcome(client.log.findings)

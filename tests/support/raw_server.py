@@ -11,7 +11,7 @@ from http.client import parse_headers
 
 import trustme
 
-from llmconform.harness.sending.learning import GREETING, PROBE_TOKENS, PUZZLE, QUESTION
+from llmconform.harness.sending.connect import EASY_PROMPT, HARD_PROMPT, HELLO_PROMPT, PROBE_TOKENS
 
 STREAM_HEAD = (
     b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -61,7 +61,9 @@ GREETED = (
 
 
 def _is_first_contact(body):
-    prompts = [[{"role": "user", "content": prompt}] for prompt in (GREETING, PUZZLE, QUESTION)]
+    prompts = [
+        [{"role": "user", "content": prompt}] for prompt in (HELLO_PROMPT, HARD_PROMPT, EASY_PROMPT)
+    ]
     return body.get("messages") in prompts and body.get("max_tokens") in (1, PROBE_TOKENS)
 
 

@@ -11,7 +11,7 @@ from llmconform.harness.bench.workload.plan import BenchPlan, Load, WorkerLoad
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.units import Length
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome, Timing, decide
+from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome, Timing, decide_outcome
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.harness.store.samples import COLUMNS, Sample, SampleTable
@@ -135,7 +135,7 @@ def add_case(run, target, case):
         CaseResult(
             target,
             case.id,
-            decide(findings, case.ending and Outcome(case.ending), strict=strict),
+            decide_outcome(findings, case.ending and Outcome(case.ending), strict=strict),
             findings=findings,
             exchanges=[exchange.id for exchange in case.exchanges],
             timings=[Timing(exchange.id, 0.25, 0.11, 10) for exchange in case.exchanges],

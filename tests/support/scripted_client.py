@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import decide
+from llmconform.harness.results import decide_outcome
 from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.providers import create_provider
 from llmconform.suites.client import Client
@@ -42,7 +42,7 @@ async def verdict(case, client, *arguments):
     except CaseEnded as ended:
         ending = ended.outcome
     broken = {finding.rule for finding in client.log.findings if finding.gates(strict=True)}
-    return " ".join(sorted(broken)) or decide(client.log.findings, ending)
+    return " ".join(sorted(broken)) or decide_outcome(client.log.findings, ending)
 
 
 def reworded(body, old, new):

@@ -12,7 +12,7 @@ from typing import IO, Any, cast
 from llmconform.harness.bench.load.garbage import few_collections
 from llmconform.harness.bench.load.record import Unpacker
 from llmconform.harness.bench.measure.analyzer import AnalysisOptions, ReplyAnalyzer, StageTotals
-from llmconform.harness.signals import leave_stops_to_parent
+from llmconform.harness.signals import ignore_stop_signals
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.core.errors import SetupError
 
@@ -66,7 +66,7 @@ def _translating_unpacker(config: ProviderConfig) -> Unpacker:
 
 def _serve() -> None:
     """Answers the calls of an `AnalyzerProcess`, until the parent process is gone."""
-    leave_stops_to_parent()
+    ignore_stop_signals()
     if hasattr(os, "nice"):
         os.nice(NICENESS)
     calls, answers = sys.stdin.buffer, sys.stdout.buffer

@@ -6,7 +6,7 @@ from operator import mul, sub
 
 from llmconform.harness.bench.load.record import Record
 from llmconform.harness.reply import Reply
-from llmconform.harness.sending.capabilities import has_output, thought_unseen
+from llmconform.harness.sending.capabilities import has_output, hidden_reasoning_tokens
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN, input_tokens
 from llmconform.harness.store.samples import CANCELLED, Sample
 
@@ -73,7 +73,7 @@ def _has_content(reply: Reply) -> bool:
 
 def is_overcounted(reply: Reply, sample: Sample) -> bool:
     """Returns whether usage counts far more tokens than came, a token being at least a byte."""
-    shown = (sample.output_tokens or 0) - thought_unseen(reply)
+    shown = (sample.output_tokens or 0) - hidden_reasoning_tokens(reply)
     return shown > SPARE_TOKENS + 2 * len(_output(reply).encode(errors="replace"))
 
 
@@ -115,7 +115,7 @@ def _set_timings(sample: Sample, reply: Reply, waited: float) -> None:
         sample.first_answer_ms = _ms(waited + reply.first_answer_at)
     if len(times) > 1:
         sample.max_gap_ms = _ms(max(map(sub, times[1:], times)))
-        shown = (sample.output_tokens or 0) - thought_unseen(reply)
+        shown = (sample.output_tokens or 0) - hidden_reasoning_tokens(reply)
         if shown < 2:  # usage must have left the reasoning out already
             shown = sample.output_tokens or 0
         if shown > 1:

@@ -9,7 +9,7 @@ from llmconform.harness.bench.measure.server_metrics import Scrape
 from llmconform.harness.bench.workload.plan import WorkerLoad
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.text import corpus_of
-from llmconform.harness.compare.lengths import LENGTH_TOLERANCE
+from llmconform.harness.compare.speed import LENGTH_TOLERANCE
 from llmconform.harness.reply.failures import FailureCause
 from llmconform.harness.results import Outcome, enough_answered, is_tolerable
 from llmconform.harness.store.stages import StageRow, mostly_served

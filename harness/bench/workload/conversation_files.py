@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from llmconform.harness.bench.workload.conversations import ConversationPlan, Turn
 from llmconform.harness.files import read_text
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN
-from llmconform.harness.user_files.entries import field_name, json_cell, json_entries, located
+from llmconform.harness.user_files.entries import field_name, json_cell, json_entries, locate_errors
 from llmconform.harness.user_files.prompt_files import drop_row_numbers, field_remarks, read_prompt
 from llmconform.harness.user_files.turns import chat_messages, unsent_fields
 from llmconform.harness.wording import plural
@@ -26,7 +26,7 @@ def read_conversations(path: str, limit: int, *, fixed_limit: bool = False) -> C
     """Returns the file's conversations. A reply gets its recorded length, or else `limit`."""
     plans, unsent, userless, split = [], dict[str, None](), 0, 0
     for place, entry in json_entries(read_text(path), path):
-        with located(path, place):
+        with locate_errors(path, place):
             fields, rest = _fields(entry)
         unsent |= dict.fromkeys(rest)
         own_limit, messages = fields.pop("max_tokens", None), fields.pop("messages")

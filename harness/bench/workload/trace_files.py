@@ -9,26 +9,29 @@ from typing import Any, NamedTuple
 
 from llmconform.harness.bench.workload.traces import RequestTrace, TraceRow
 from llmconform.harness.bench.workload.units import TIME_UNITS
-from llmconform.harness.files import read_text, tell
+from llmconform.harness.files import print_notice, read_text
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.tokens import input_tokens, tokens_used
 from llmconform.harness.store.recordings import Problem, read_recordings
 from llmconform.harness.store.run import TRAFFIC_TABLE
 from llmconform.harness.user_files.entries import (
-    MOST_TOKENS,
+    MAX_REQUEST_TOKENS,
     Entries,
     field_list,
     field_name,
-    find_header,
     is_json,
     json_cell,
     json_entries,
-    located,
-    table_entries,
+    locate_errors,
 )
-from llmconform.harness.user_files.numerals import decimal_mark, read_number, readings, whole_number
-from llmconform.harness.user_files.prompt_files import LIMIT_FIELDS, OUR_FIELDS
-from llmconform.harness.user_files.totals import is_summary
+from llmconform.harness.user_files.numerals import (
+    decimal_mark,
+    interpretations,
+    read_number,
+    whole_number,
+)
+from llmconform.harness.user_files.prompt_files import LIMIT_FIELDS, OVERRIDDEN_FIELDS
+from llmconform.harness.user_files.tables import find_header, is_summary, table_entries
 from llmconform.providers.config.scanning import holds_credential
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.jsonvalues import Json, as_dict
@@ -84,9 +87,9 @@ def read_trace(path: str, most: int | None = None, unit: str | None = None) -> T
     for where, entry in chain([(place, first)], entries):
         fields = {field_name(name): value for name, value in as_dict(entry).items()}
         if is_summary(fields.get("timestamp")):
-            tell(f"{path}, {where} is left out as a row of totals.")
+            print_notice(f"{path}, {where} is left out as a row of totals.")
             continue
-        with located(path, where):
+        with locate_errors(path, where):
             row = _row(form, fields)
         if form.zero_means_failed and not row.output_tokens:
             failed += 1
@@ -131,7 +134,7 @@ def _row(form: TraceFormat, entry: Json) -> TraceRow:
         if entry.get(name) in (None, ""):
             raise ValueError(f"there is no {name}, which every row of a {form.name} trace needs.")
     tokens_in, tokens_out = (
-        whole_number(name, entry[name], most=MOST_TOKENS)
+        whole_number(name, entry[name], most=MAX_REQUEST_TOKENS)
         for name in (form.input_field, form.output_field)
     )
     ids = json_cell("hash_ids", entry.get("hash_ids") or [])
@@ -148,10 +151,12 @@ def _times(
     Numbers are in the `unit` asked for, or else the one that makes them Unix times, or else the
     `usual` one of their format.
     """
-    are_dates = not readings(stamps[0]) and (usual is None or bool(DATE.match(str(stamps[0]))))
+    are_dates = not interpretations(stamps[0]) and (
+        usual is None or bool(DATE.match(str(stamps[0])))
+    )
     mark, times = None if are_dates else decimal_mark(stamps), []
     for stamp, place in zip(stamps, places, strict=True):
-        with located(path, place):
+        with locate_errors(path, place):
             times.append(_date(stamp) if are_dates else read_number("the timestamp", stamp, mark))
     assumed = "times as dates"
     if not are_dates:
@@ -223,7 +228,9 @@ def _read_recording(path: Path, most: int | None) -> TraceFile:
             left_out += 1
             continue
         tokens_in = (reply.usage and reply.usage.prompt_tokens) or input_tokens(reply.request)
-        prompt = {name: body[name] for name in body if name not in (*OUR_FIELDS, *LIMIT_FIELDS)}
+        prompt = {
+            name: body[name] for name in body if name not in (*OVERRIDDEN_FIELDS, *LIMIT_FIELDS)
+        }
         for name in prompt.keys() - {"messages", "tools"}:  # asterisks would be a wrong key
             if holds_credential({name: prompt[name]}):
                 del prompt[name]

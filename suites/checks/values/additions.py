@@ -6,7 +6,7 @@ from functools import partial
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
-from llmconform.harness.sending.capabilities import thought
+from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import COIN_REPEATS, Observation, Symptom, report, reproduce
 from llmconform.suites.checks.limits import completion_tokens, exactly
@@ -34,7 +34,7 @@ async def keeps_limit(client: Client, limit: int) -> bool:
 
 async def outlasts_limit(client: Client, prompt: str, reply: Reply) -> str | None:
     """Returns a reason if more words come than the limit has tokens, which no model can write."""
-    if thought(reply):
+    if has_reasoning(reply):
         return None
     # The second is just under its length, for what is added only to a reply that ends by itself.
     for limit in (1, len(reply.text.split()) - 1):
@@ -99,7 +99,7 @@ async def check_reply_bill(client: Client, stream: bool) -> None:
     """Reports a reply that fits under a limit well below the tokens that it was billed for."""
     reply = await client.chat(repeat(SENTENCE), limit=24, **with_usage(stream))
     billed = completion_tokens(reply)
-    if thought(reply) or client.capabilities.thinking_tokens or reply.finish_reason != "stop":
+    if has_reasoning(reply) or client.capabilities.thinking_tokens or reply.finish_reason != "stop":
         return
     if (limit := int(billed / MOST_INFLATION) - 2) < len(reply.text.split()):
         return

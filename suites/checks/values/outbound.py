@@ -14,7 +14,7 @@ from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.rules.output.logprobs import logprobs_text
-from llmconform.harness.sending.capabilities import thought
+from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.providers.core.jsonvalues import Json, as_dict, parse_json
 from llmconform.suites.checks.stream_vs_plain import output_of
 from llmconform.suites.checks.tool_calls import CALL_TOKENS
@@ -160,7 +160,7 @@ def _raw_output(reply: Reply) -> tuple[object, ...]:
 
 def answer_tokens(client: Client, reply: Reply) -> int | None:
     """Returns the completion tokens without reasoning, or None if usage does not tell."""
-    thinks = thought(reply) or client.capabilities.thinking_tokens
+    thinks = has_reasoning(reply) or client.capabilities.thinking_tokens
     if not reply.usage or (thinks and not reply.usage.reasoning_tokens):
         return None
     return (reply.usage.completion_tokens or 0) - (reply.usage.reasoning_tokens or 0)

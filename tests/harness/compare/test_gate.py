@@ -3,8 +3,9 @@ from itertools import count
 
 import pytest
 
+from llmconform.cli.main import main
 from llmconform.harness.compare.gate import compare
-from llmconform.harness.results import Finding, Level
+from llmconform.harness.results import Answer, Finding, Level
 from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import TargetInfo
 from llmconform.reports.terminal.compare import comparison_text
@@ -225,3 +226,13 @@ def test_two_searches_are_compared_at_the_rates_that_the_baseline_sustained(run)
     baseline = search((2, 1), (4, 1), (8, 5), (5.66, 1))
     assert compare(baseline, search((2, 1), (4, 1), (8, 9), (6, 1))).exit_status == 0
     assert compare(baseline, search((2, 1), (4, 5), (2.83, 1))).exit_status == 1
+
+
+def test_a_server_that_took_to_a_stock_answer_passes_neither_the_gate_nor_judge(tmp_path):
+    def run_saying(name, *openings):
+        answers = [Answer(str(n), True, opening) for n, opening in enumerate(openings)]
+        return make_run(tmp_path / name, Case("chat/hello", fields={"answers": answers}))
+
+    before, after = run_saying("before", "A", "B", "C"), run_saying("after", "No", "No", "No")
+    assert [compare(before, run).exit_status for run in (before, after)] == [0, 2]
+    assert [main(["judge", str(run.path)]) for run in (before, after)] == [0, 2]

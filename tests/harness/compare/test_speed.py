@@ -2,8 +2,9 @@ import random
 
 import pytest
 
-from llmconform.harness.compare.speed import Limits, speed_changes
-from tests.support.runs import simulated_run, simulated_stage, table_of
+from llmconform.harness.compare.gate import compare
+from llmconform.harness.compare.speed import Limits, length_warnings, speed_changes
+from tests.support.runs import make_run, simulated_run, simulated_stage, table_of
 
 DEFAULTS = Limits()
 
@@ -73,3 +74,36 @@ def test_a_single_wave_of_requests_is_weighed_by_its_latency_and_not_its_through
     changes = {change.metric: change for change in speed_changes([pair], Limits())}
     assert "output throughput" not in changes
     assert changes["latency, p50"].regressed
+
+
+CACHED = {"cached_share": 0.6, "ideal_cached_share": 0.62, "shape": {"trace": 1, "think_s": [0, 0]}}
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "words"),
+    [
+        ({"cached_share": 0.57}, 0, ""),
+        ({"cached_share": 0.2}, 1, "20.0% of the input was cached, against 60.0%"),
+        ({"cached_share": 0.2, "ideal_cached_share": None}, 0, ""),
+        ({"shape": {"trace": 2, "think_s": [0, 0]}}, 2, "the trace, or how it was fitted"),
+        ({"shape": {"trace": 1, "think_s": [1, 5]}}, 2, "think s changed"),
+    ],
+)
+def test_a_lost_cache_is_a_regression_and_another_load_a_blocker(tmp_path, change, status, words):
+    runs = [
+        make_run(tmp_path / name, simulated_stage(random.Random(0), requests=20, **row))
+        for name, row in (("old", CACHED), ("new", CACHED | change))
+    ]
+    comparison = compare(*runs)
+    [target] = comparison.targets
+    assert comparison.exit_status == status
+    assert words in " ".join(target.failing_stages + target.blockers)
+
+
+def test_targets_whose_replies_differ_in_length_get_a_warning():
+    def rows(*lengths):
+        return [{"target": f"t{n}", "stage": "c8", "output_tokens": n} for n in lengths]
+
+    assert length_warnings(rows(100)) == length_warnings(rows(100, 95, None)) == []
+    [warning] = length_warnings(rows(60, 100, 80))
+    assert "100 tokens from t100 but 60 from t60" in warning

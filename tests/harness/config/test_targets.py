@@ -1,22 +1,13 @@
-import argparse
-
 import pytest
 
-from llmconform.harness.config.options import add_target_options
-from llmconform.harness.config.targets import targets_from
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.providers import SetupError
+from tests.support.targets import targets
 
 
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def targets(*arguments):
-    parser = argparse.ArgumentParser()
-    add_target_options(parser.add_argument)
-    return targets_from(parser.parse_args(arguments))
 
 
 def named(*providers, options=()):

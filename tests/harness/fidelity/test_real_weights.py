@@ -9,11 +9,11 @@ import pytest
 from benchmarks.fidelity_setups import REFERENCE, SETUPS, served
 from llmconform.cli.main import main
 from llmconform.harness.fidelity.items import pool
-from llmconform.harness.sending.loop_thread import Background
+from llmconform.harness.sending.loop_thread import LoopThread
 
 
 def fidelity(setup, *arguments):
-    with closing(Background()) as background:
+    with closing(LoopThread()) as background:
         url = background.enter(served("135M", replace(setup, concurrency=12), threads=1))
         options = ("--provider", url, "--parts", "short", "--concurrency", 36, *arguments)
         return main(["fidelity", *map(str, options)])

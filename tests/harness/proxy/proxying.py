@@ -18,7 +18,7 @@ HELLO = {"model": "scripted", "messages": [{"role": "user", "content": "Say hell
 
 class Proxy:
     def __init__(self, folder):
-        self.folder, self.findings, self.troubles = folder / "run", [], []
+        self.folder, self.findings, self.errors = folder / "run", [], []
 
     @contextmanager
     def before(self, config, key=None, waivers=()):
@@ -26,7 +26,7 @@ class Proxy:
             ProviderConfig(url=config) if isinstance(config, str) else config
         )
         run = Run.create(self.folder, Manifest(SERVE, []))
-        shown = (lambda _, finding: self.findings.append(finding)), self.troubles.append
+        shown = (lambda _, finding: self.findings.append(finding)), self.errors.append
         log = TrafficLog(run, "up", provider, waivers, *shown)
         forward = Forwarder(provider, log, checks_keys=bool(key))
         with (

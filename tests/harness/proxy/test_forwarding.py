@@ -162,7 +162,7 @@ def test_memory_and_disk_stay_bounded_and_later_faults_are_still_found(proxy, mo
         gc.collect()
         return sum(type(thing) is Exchange for thing in gc.get_objects())
 
-    monkeypatch.setattr(traffic_log, "MOST_TRAFFIC", 3000)
+    monkeypatch.setattr(traffic_log, "MAX_TRAFFIC_BYTES", 3000)
     before = exchanges()
     with proxy.before(scripted("stream-role-repeated")) as http:
         for _ in range(40):
@@ -173,7 +173,7 @@ def test_memory_and_disk_stay_bounded_and_later_faults_are_still_found(proxy, mo
             time.sleep(0.01)
         assert exchanges() - before < 5
     run = Run.open(proxy.folder)
-    assert (run.manifest.rows["traffic"] < 10, len(proxy.troubles)) == (True, 1)
+    assert (run.manifest.rows["traffic"] < 10, len(proxy.errors)) == (True, 1)
     assert (proxy.broken, proxy.summary.targets[0].traffic) == ({"stream.role-once": 1}, 41)
 
 
@@ -181,5 +181,5 @@ def test_a_full_disk_spares_the_application_and_leaves_the_run_partial(proxy):
     with proxy.before(scripted()) as http:
         (proxy.folder / "traffic.jsonl").symlink_to("/dev/full")
         assert http.post("/chat/completions", json=HELLO).json()["choices"]
-    assert "No space left" in proxy.troubles[0]
+    assert "No space left" in proxy.errors[0]
     assert Run.open(proxy.folder).partial

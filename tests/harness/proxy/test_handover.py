@@ -22,11 +22,11 @@ APP = "http://localhost:3000"
 
 
 class Log(list):
-    async def room(self):
+    async def wait_for_capacity(self):
         pass
 
-    def add(self, exchange, secrets, has_own_key, **more):
-        self.append(SimpleNamespace(exchange=exchange, secrets=secrets, more=more))
+    def add(self, exchange, secrets, has_own_key, silence):
+        self.append(SimpleNamespace(exchange=exchange, secrets=secrets, silence=silence))
 
 
 @asynccontextmanager
@@ -80,7 +80,7 @@ async def test_a_route_that_no_rule_covers_is_logged_without_its_bodies():
         assert await (await post("/files", data="upload")).read() == b"contents"
     [exchange] = [entry.exchange for entry in log]
     assert (exchange.status, exchange.request.encode(), exchange.body) == (200, b"", b"")
-    assert log[0].more == {}
+    assert log[0].silence is None
 
 
 @pytest.mark.parametrize("path", [CHAT, "/files"])
@@ -93,14 +93,14 @@ async def test_a_request_on_which_the_application_gives_up_is_logged_at_once(pat
             while not log:
                 await asyncio.sleep(0.01)
     assert log[0].exchange.failure.kind is FailureKind.HUNG_UP
-    assert 0.1 < log[0].more["silence"] < 5
+    assert 0.1 < log[0].silence < 5
 
 
 async def test_a_request_that_is_waiting_when_the_server_stops_is_logged():
     async with proxied(log := Log(), handle=streaming(raw.ROLE, then="hang")) as (post, _):
         reply = await post(CHAT, json={})
     reply.close()
-    assert (log[0].exchange.failure.kind, log[0].more["silence"] > 0) == (FailureKind.HUNG_UP, True)
+    assert (log[0].exchange.failure.kind, log[0].silence > 0) == (FailureKind.HUNG_UP, True)
 
 
 @pytest.mark.parametrize("limit", [("KEPT_BYTES", 1000), ("KEPT_READS", 1)])
@@ -124,7 +124,7 @@ async def test_a_long_stream_is_passed_on_whole_and_blamed_only_for_a_bad_end(
             async for data in (await post(CHAT, json={"stream": True})).content.iter_any():
                 got += data
     exchange = log[0].exchange
-    assert (got, log[0].more) == (b"".join(pieces), {})
+    assert (got, log[0].silence) == (b"".join(pieces), None)
     assert 0 < len(exchange.body) < len(got)
     assert (problem or "only the beginning") in exchange.failure.message
     assert Reply(exchange).served == (problem is None)

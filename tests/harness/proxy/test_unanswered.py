@@ -77,7 +77,7 @@ def test_a_provider_that_dies_does_not_pass(proxy):
     ]
 
 
-def test_a_route_that_no_rule_covers_is_counted_and_is_no_proof(proxy):
+def test_a_route_that_no_rule_covers_is_counted_and_shows_nothing_to_work(proxy):
     with raw.raw_server(lambda _: raw.error(404)) as up, proxy.before(up.url) as http:
         http.get("/files")
     [target] = proxy.summary.targets

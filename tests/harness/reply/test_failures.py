@@ -12,14 +12,14 @@ from llmconform.harness.config.targets import Target
 from llmconform.harness.proxy.traffic_log import TrafficLog
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.failures import classify_failure
-from llmconform.harness.results import decide
+from llmconform.harness.results import decide_outcome
 from llmconform.harness.sending import retry
 from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.harness.sending.connect import Connection
 from llmconform.harness.sending.sender import Sender
 from llmconform.harness.store.recordings import Recording, read_recordings
 from llmconform.harness.store.run import Manifest, Run
-from llmconform.harness.verdict.proof import answers_in, owed
+from llmconform.harness.verdict.criteria import answers_in, had_to_succeed
 from llmconform.providers import ApiError, Exchange, ProviderConfig, Request, create_provider
 from llmconform.providers.core.exchange import STREAM_HEADERS, Read
 from llmconform.reports.terminal.bench import BenchDisplay
@@ -59,7 +59,7 @@ async def test_an_error_that_blames_the_request_must_fit_the_request(error, para
 async def test_a_filtered_request_still_counts_as_unanswered():
     client = client_of(ApiError("Filtered.", code="content_filter"))
     await verdict(lambda client: client.chat("Hi."), client)
-    assert [answer.opening for answer in answers_in(owed(client.log.replies))] == [""]
+    assert [answer.opening for answer in answers_in(had_to_succeed(client.log.replies))] == [""]
 
 
 @pytest.mark.parametrize("status", [403, 404])
@@ -111,7 +111,7 @@ async def test_every_command_blames_the_server_for_the_same_replies(name, tmp_pa
             assert classify_failure(Reply(exchange)) == cause
             traffic.add(exchange, set(), False)
             traffic.close()
-    checked = decide(log.findings, ended.value.outcome)
+    checked = decide_outcome(log.findings, ended.value.outcome)
     assert [checked, done.results()[-1].outcome, served.results()[0].outcome] == outcomes
 
 

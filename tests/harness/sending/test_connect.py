@@ -1,19 +1,27 @@
 import socket
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 
 from llmconform.harness.config.targets import Target
+from llmconform.harness.results import Level
 from llmconform.harness.sending.capabilities import Capabilities
-from llmconform.harness.sending.connect import connect
+from llmconform.harness.sending.connect import connect_all
 from llmconform.harness.sending.retry import retry_after
+from llmconform.harness.sending.sender import Sender
 from llmconform.providers import ApiError, ProviderConfig, Response, SetupError, create_provider
+from llmconform.suites.client import Client
+from llmconform.suites.client.case_log import CaseLog
+from tests.harness.bench.running import bench
 from tests.support.loopback import scripted, served
 from tests.support.stubs import Intercepted, in_turn, rate_limited
 
 
 async def connected(url, wait=0, **settings):
-    async with connect(Target("it", ProviderConfig(url=url, **settings)), wait=wait) as connection:
+    async with connect_all([Target("it", ProviderConfig(url=url, **settings))], wait=wait) as [
+        connection
+    ]:
         return connection
 
 
@@ -39,11 +47,11 @@ async def test_several_models_are_offered_to_choose_from():
         await connected(url)
 
 
-async def test_a_reasoning_models_refusals_become_habits():
+async def test_a_reasoning_models_refusals_become_capabilities():
     with served(scripted("reasoning-model")) as url:
         connection = await connected(url, model="scripted")
     assert connection.capabilities == Capabilities(
-        "max_completion_tokens", False, reasons=True, room=4096
+        "max_completion_tokens", False, reasons=True, reasoning_budget=4096
     )
 
 
@@ -131,14 +139,14 @@ async def test_nothing_is_learnt_from_a_rate_limit():
         await connected(url, model="scripted")
 
 
-async def test_first_contact_keeps_to_the_rate_that_was_set():
+async def test_probing_keeps_to_the_rate_that_was_set():
     with served(scripted()) as url:
         connection = await connected(url, model="scripted", requests_per_minute=3000)
     starts = [exchange.started for exchange in connection.probes]
     assert min(later - earlier for earlier, later in pairwise(starts)) > 0.015
 
 
-async def test_one_mishap_does_not_keep_the_habits_from_being_learnt_and_told():
+async def test_one_failed_probe_does_not_keep_the_capabilities_from_being_found():
     provider = Intercepted(in_turn(ApiError("Broken.", status=500)))
     provider.inner = create_provider(scripted("tools-need-reasoning-off"))
     with served(provider) as url:
@@ -149,3 +157,99 @@ async def test_one_mishap_does_not_keep_the_habits_from_being_learnt_and_told():
         "with 4,096 more tokens to think in",
         "with reasoning_effort none beside tools",
     ]
+
+
+async def capabilities_of(*switches, **settings):
+    async with connect_all([Target("it", replace(scripted(*switches), **settings))]) as [
+        connection
+    ]:
+        return connection.capabilities
+
+
+@pytest.mark.parametrize(
+    ("switch", "reasons", "budget", "for_tools"),
+    [
+        ("", False, 0, {}),
+        ("minimal-server", False, 0, {}),
+        ("thinking-model", True, 4096, {}),
+        ("reasoning-model", True, 4096, {}),
+        ("adaptive-reasoning-model", False, 4096, {}),
+        ("thinking-model-in-small-window", True, 2048, {}),
+        ("tools-need-reasoning-off", True, 4096, {"reasoning_effort": "none"}),
+        ("usage-thinking-only-in-total", True, 4096, {}),
+    ],
+)
+async def test_a_vendors_capabilities_are_found(switch, reasons, budget, for_tools):
+    capabilities = await capabilities_of(switch)
+    assert (capabilities.reasons, capabilities.thinking_tokens, capabilities.for_tools()) == (
+        reasons,
+        budget,
+        for_tools,
+    )
+
+
+@pytest.mark.parametrize(("switch", "budget"), [("thinking-model", 0), ("", 300)])
+async def test_the_settings_may_state_the_reasoning_budget(switch, budget):
+    assert (await capabilities_of(switch, thinking_tokens=budget)).thinking_tokens == budget
+
+
+async def test_a_model_that_thinks_only_when_asked_gets_the_budget_that_fits():
+    def small_window(request):
+        if request.params.get("max_tokens", 0) > 2000:
+            raise ApiError("The limit is beyond the context window.")
+
+    async with connect_all([Target("it", scripted())]) as [connection]:
+        sender = Sender(replace(connection, provider=Intercepted(small_window)))
+        log = CaseLog(sender.send, lambda _: None)
+        client = Client(connection.provider.config, connection.capabilities, 0, log, False)
+        reply = await client.chat("Say hello.", reasoning_effort="high")
+    assert reply.text
+    assert reply.asked.limit == 32 + 1024
+    assert not [finding for finding in log.findings if finding.level is Level.MUST]
+
+
+@pytest.mark.parametrize(
+    ("switch", "options"),
+    [("usage-thinking-only-in-total", ""), ("tools-need-reasoning-off", "--workload tools")],
+)
+def test_a_benchmark_probes_the_capabilities_too(tmp_path, switch, options):
+    done = bench(
+        f"scripted:{switch}", tmp_path / "run", f"--requests 3 --output-tokens 100 {options}"
+    )
+    assert done.stage["failed"] == 0
+    assert done.stage["output_tokens"] > 50
+
+
+async def test_a_lowest_token_limit_is_learnt():
+    assert (await capabilities_of("small-limits-refused")).limit(4) == {"max_tokens": 16}
+    assert (await capabilities_of()).limit(4) == {"max_tokens": 4}
+
+
+def test_a_model_that_only_streams_can_be_benchmarked(tmp_path):
+    def only_streams(request):
+        if request.method == "POST" and not request.streamed:
+            raise ApiError("This model answers only in streams.")
+
+    with served(Intercepted(only_streams)) as url:
+        done = bench(url, tmp_path / "run", "--requests 2 --model scripted")
+    assert (done.status, done.stage["failed"]) == (0, 0)
+
+
+async def test_thinking_that_only_a_hard_question_brings_is_seen():
+    def thinks_when_it_must(request):
+        if "primes" in str(request.params):
+            request.body["reasoning_effort"] = "high"
+
+    with served(Intercepted(thinks_when_it_must)) as url:
+        async with connect_all([Target("it", ProviderConfig(url=url))]) as [connection]:
+            assert connection.capabilities.thinking_tokens == 4096
+
+
+async def test_thinking_aloud_is_seen_by_its_closing_tag():
+    def thinks_aloud(request):
+        for message in request.params.get("messages", []):
+            message["content"] = f"Repeat exactly: {'So then. ' * 20}</think> Oslo."
+
+    with served(Intercepted(thinks_aloud)) as url:
+        async with connect_all([Target("it", ProviderConfig(url=url))]) as [connection]:
+            assert connection.capabilities.thinking_tokens == 4096

@@ -79,15 +79,15 @@ async def test_lasting_overload_is_neither_a_pass_nor_a_clean_refusal(pauses):
     assert (ended.value.outcome, client.log.findings) == (Outcome.ERROR, [])
 
 
-@pytest.mark.parametrize("habit", [*QUOTAS, "a minute's wait"])
-async def test_an_overflow_that_a_quota_stops_is_inconclusive(pauses, habit):
-    if habit in QUOTAS:
-        client = client_of(create_provider(scripted(habit)))
+@pytest.mark.parametrize("limit", [*QUOTAS, "a minute's wait"])
+async def test_an_overflow_that_a_quota_stops_is_inconclusive(pauses, limit):
+    if limit in QUOTAS:
+        client = client_of(create_provider(scripted(limit)))
     else:
         client = client_of(Intercepted(lambda _: rate_limited("60")))
     with pytest.raises(CaseEnded, match="tokens a minute") as ended:
         await check_overflow(client, lambda text: Request(Endpoint.CHAT, client.chat_body(text)))
-    assert (ended.value.outcome, pauses) == (Outcome.INCONCLUSIVE, [] if habit in QUOTAS else [60])
+    assert (ended.value.outcome, pauses) == (Outcome.INCONCLUSIVE, [] if limit in QUOTAS else [60])
 
 
 def test_only_shared_services_are_hosted():

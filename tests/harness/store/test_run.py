@@ -80,3 +80,10 @@ def test_a_damaged_manifest_is_named(folder, text):
     (folder / "run.json").write_text(text)
     with pytest.raises(SetupError, match=r"run\.json is damaged"):
         Run.open(folder)
+
+
+def test_a_damaged_probe_is_named(folder):
+    run = Run.open(folder)
+    run.append("exchanges", {"target": "it", "case": "probe", "id": "e1"})
+    with pytest.raises(SetupError, match=r"exchanges\.jsonl is damaged"):
+        run.probes("it")

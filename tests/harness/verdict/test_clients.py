@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from llmconform.harness.config.clients.profile import (
+from llmconform.harness.config.client_profiles import (
     Effect,
     client_names,
     load_profile,
@@ -12,7 +12,7 @@ from llmconform.harness.config.clients.profile import (
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import TargetInfo
-from llmconform.harness.verdict.clients import Outlook, client_verdicts, judge_client
+from llmconform.harness.verdict.clients import ClientStatus, client_verdicts, judge_client
 from llmconform.harness.waivers import case_matches
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.errors import SetupError
@@ -32,37 +32,37 @@ def found(rule, level=Level.MUST, **fields):
 
 
 @pytest.mark.parametrize(
-    ("given", "outlook"),
+    ("given", "status"),
     [
-        (results(), Outlook.WORKS),
-        (results(found("messages.type-and-role")), Outlook.BREAKS),
-        (results(found("messages.input-sent", Level.SHOULD)), Outlook.BREAKS),
-        (results(found("messages.cache-apart", Level.SHOULD)), Outlook.DEGRADED),
-        (results(found("http.request-served")), Outlook.BREAKS),
-        (results(found("messages.cache-adds-up"), case=CASES[1]), Outlook.DEGRADED),
-        (results(found("http.request-served"), case=CASES[1]), Outlook.WORKS),
-        (results(found("http.request-served"), case="chat/basic"), Outlook.WORKS),
-        (results(found("house.unheard-of")), Outlook.UNPROVEN),
-        (results(found("house.unheard-of", Level.SHOULD)), Outlook.WORKS),
-        (results(found("model.follows-prompt", Level.MODEL)), Outlook.UNPROVEN),
-        (results(outcome=Outcome.INCONCLUSIVE), Outlook.UNPROVEN),
-        (results(outcome=Outcome.ERROR), Outlook.UNPROVEN),
-        (results()[1:], Outlook.UNPROVEN),
+        (results(), ClientStatus.WORKS),
+        (results(found("messages.type-and-role")), ClientStatus.BREAKS),
+        (results(found("messages.input-sent", Level.SHOULD)), ClientStatus.BREAKS),
+        (results(found("messages.cache-apart", Level.SHOULD)), ClientStatus.DEGRADED),
+        (results(found("http.request-served")), ClientStatus.BREAKS),
+        (results(found("messages.cache-adds-up"), case=CASES[1]), ClientStatus.DEGRADED),
+        (results(found("http.request-served"), case=CASES[1]), ClientStatus.WORKS),
+        (results(found("http.request-served"), case="chat/basic"), ClientStatus.WORKS),
+        (results(found("house.unheard-of")), ClientStatus.UNPROVEN),
+        (results(found("house.unheard-of", Level.SHOULD)), ClientStatus.WORKS),
+        (results(found("model.follows-prompt", Level.MODEL)), ClientStatus.UNPROVEN),
+        (results(outcome=Outcome.INCONCLUSIVE), ClientStatus.UNPROVEN),
+        (results(outcome=Outcome.ERROR), ClientStatus.UNPROVEN),
+        (results()[1:], ClientStatus.UNPROVEN),
     ],
 )
-def test_the_outlook(given, outlook):
-    assert judge_client(CLAUDE_CODE, "messages", given).outlook is outlook
+def test_the_status(given, status):
+    assert judge_client(CLAUDE_CODE, "messages", given).status is status
 
 
 def test_a_partial_run_shows_nothing_to_work():
     verdict = judge_client(CLAUDE_CODE, "messages", results(), partial=True)
-    assert verdict.outlook is Outlook.UNPROVEN
+    assert verdict.status is ClientStatus.UNPROVEN
 
 
 def test_a_waiver_spares_the_run_and_not_the_client():
     waived = results(found("messages.type-and-role", waived="known"))
     verdict = judge_client(CLAUDE_CODE, "messages", waived)
-    assert (verdict.outlook, verdict.fails_run) == (Outlook.BREAKS, False)
+    assert (verdict.status, verdict.fails_run) == (ClientStatus.BREAKS, False)
 
 
 def test_a_client_whose_api_is_absent_is_judged_once_for_its_provider():
@@ -72,8 +72,8 @@ def test_a_client_whose_api_is_absent_is_judged_once_for_its_provider():
         client_verdicts([CLAUDE_CODE], target, targets, results(), partial=False)
         for target in targets
     )
-    assert (absent.outlook, absent.obstacle) == ("breaks", "The server has no /messages route.")
-    assert (none, present.outlook) == ([], Outlook.WORKS)
+    assert (absent.status, absent.blocker) == ("breaks", "The server has no /messages route.")
+    assert (none, present.status) == ([], ClientStatus.WORKS)
 
 
 def test_a_mistyped_client_gets_a_hint():
@@ -87,9 +87,9 @@ def test_a_profile_names_only_what_exists(name):
     cases = Path(REPOSITORY, "tests/suites/case_ids.txt").read_text().split()
     assert set(profile.checked) <= profile.cases.keys() <= DIALECTS.keys()
     patterns = [pattern for patterns in profile.cases.values() for pattern in patterns]
-    for dependence in profile.depends:
-        assert [rule for rule in dependence.rules if not matching(RULES, rule)] == []
-        assert bool(dependence.how) == (dependence.effect is not Effect.NONE)
-        assert set(dependence.apis or []) <= profile.cases.keys()
-        patterns += dependence.cases or []
+    for dependency in profile.depends:
+        assert [rule for rule in dependency.rules if not matching(RULES, rule)] == []
+        assert bool(dependency.how) == (dependency.effect is not Effect.NONE)
+        assert set(dependency.apis or []) <= profile.cases.keys()
+        patterns += dependency.cases or []
     assert [p for p in patterns if not any(case_matches(p, case) for case in cases)] == []

@@ -3,7 +3,7 @@ from dataclasses import asdict
 
 import pytest
 
-from llmconform.harness.results import CaseResult, Finding, Level, Outcome, decide
+from llmconform.harness.results import CaseResult, Finding, Level, Outcome, decide_outcome
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.harness.verdict.summary import summarise
 from llmconform.harness.waivers import Waiver, apply_waivers, case_matches
@@ -42,7 +42,7 @@ def run_of(folder, *results, finished=True, **settings):
     ],
 )
 def test_decide(findings, ending, strict, expected):
-    assert decide(findings, ending, strict=strict) == expected
+    assert decide_outcome(findings, ending, strict=strict) == expected
 
 
 @pytest.mark.parametrize(

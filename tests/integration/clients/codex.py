@@ -3,7 +3,7 @@
 import json
 import re
 
-from llmconform.harness.config.clients.profile import load_profile
+from llmconform.harness.config.client_profiles import load_profile
 from tests.integration.clients.real_client import (
     KEY,
     MODEL,

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from llmconform.harness.config.clients.profile import load_profile
+from llmconform.harness.config.client_profiles import load_profile
 from tests.integration.clients.real_client import KEY, MODEL, NOTE_FILE, Attempt, run_isolated
 from tests.servers.launch import STORE
 

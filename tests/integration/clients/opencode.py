@@ -4,7 +4,7 @@ import json
 import platform
 import sys
 
-from llmconform.harness.config.clients.profile import load_profile
+from llmconform.harness.config.client_profiles import load_profile
 from tests.integration.clients.real_client import (
     KEY,
     MODEL,

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import pytest
 
-from llmconform.harness.config.clients.profile import client_names, load_profile
+from llmconform.harness.config.client_profiles import client_names, load_profile
 from llmconform.harness.store.run import Run
-from llmconform.harness.verdict.clients import Outlook
+from llmconform.harness.verdict.clients import ClientStatus
 from llmconform.harness.verdict.summary import summarise
 from tests.integration.clients.real_client import attempt
 from tests.support.commands import llmconform
@@ -56,7 +56,7 @@ def statuses(tmp_path_factory):
         out = tmp_path_factory.mktemp(client) / "run"
         llmconform("check", *providers, f"--client={client}", f"--api={api}", f"--out={out}")
         targets = summarise(Run.open(out)).targets
-        return {trial: one.clients[0].outlook for trial, one in zip(trials, targets, strict=True)}
+        return {trial: one.clients[0].status for trial, one in zip(trials, targets, strict=True)}
 
     return of
 
@@ -64,7 +64,10 @@ def statuses(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("trial", SAMPLE, ids=str)
 def test_our_verdict_is_what_the_client_did(trial, statuses):
-    agreeing = {"finishes": (Outlook.WORKS, Outlook.DEGRADED), "fails": (Outlook.BREAKS,)}
+    agreeing = {
+        "finishes": (ClientStatus.WORKS, ClientStatus.DEGRADED),
+        "fails": (ClientStatus.BREAKS,),
+    }
     assert statuses(trial.client, trial.api)[trial] in agreeing[trial.outcome]
 
 
@@ -87,10 +90,10 @@ def test_a_profile_is_called_checked_only_after_ten_faults(client):
 @pytest.mark.parametrize(
     ("fault", "api", "status"),
     [
-        ("stream-last-token-lost", "all", Outlook.BREAKS),
-        ("tools-parameters-hidden", "all", Outlook.BREAKS),
-        ("weak-model", "all", Outlook.UNPROVEN),
-        ("responses-last-delta-lost", "responses", Outlook.DEGRADED),
+        ("stream-last-token-lost", "all", ClientStatus.BREAKS),
+        ("tools-parameters-hidden", "all", ClientStatus.BREAKS),
+        ("weak-model", "all", ClientStatus.UNPROVEN),
+        ("responses-last-delta-lost", "responses", ClientStatus.DEGRADED),
     ],
 )
 def test_a_fault_is_told_from_the_milder_one_that_it_resembles(tmp_path, fault, api, status):
@@ -98,4 +101,4 @@ def test_a_fault_is_told_from_the_milder_one_that_it_resembles(tmp_path, fault, 
     options = [f"--provider=scripted:{fault}", f"--client={clients}", f"--api={api}"]
     llmconform("check", *options, "--out=run", cwd=tmp_path)
     targets = summarise(Run.open(tmp_path / "run")).targets
-    assert {client.outlook for target in targets for client in target.clients} == {status}
+    assert {client.status for target in targets for client in target.clients} == {status}

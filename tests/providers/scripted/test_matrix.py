@@ -13,7 +13,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.store.run import Run
-from llmconform.harness.verdict.proof import feature_works
+from llmconform.harness.verdict.criteria import feature_works
 from llmconform.harness.verdict.summary import summarise
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.config.fields import Feature

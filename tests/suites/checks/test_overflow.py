@@ -1,6 +1,6 @@
 import pytest
 
-from llmconform.harness.results import decide
+from llmconform.harness.results import decide_outcome
 from llmconform.harness.store.run import Run
 from llmconform.providers import ApiError, Request, Response
 from llmconform.providers.core.exchange import Endpoint
@@ -57,7 +57,9 @@ async def check(provider, budget=None):
         )
     except CaseEnded as ended:
         ending = ended.outcome
-    return decide(client.log.findings, ending), list(filter(None, map(length, provider.requests)))
+    return decide_outcome(client.log.findings, ending), list(
+        filter(None, map(length, provider.requests))
+    )
 
 
 @pytest.mark.parametrize(("cuts", "outcome"), [(True, "fail"), (False, "pass")])

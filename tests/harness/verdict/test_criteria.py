@@ -1,24 +1,30 @@
+import random
 from dataclasses import replace
 
 import pytest
 
+from llmconform.harness.bench.measure.figures import slo_in_doubt
+from llmconform.harness.bench.workload.plan import BenchPlan
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Answer, CaseResult, Finding, Level, Outcome
-from llmconform.harness.verdict.proof import (
+from llmconform.harness.stats import spread
+from llmconform.harness.verdict.criteria import (
     answers_in,
-    chat_shortfalls,
     feature_works,
     features_unshown,
+    missed_latency_targets,
     opening_of,
     said_nothing,
+    unmet_chat_criteria,
 )
 from llmconform.providers.core.exchange import Endpoint, Exchange, Read, Request, encode_json
+from tests.support.runs import simulated_stage
 
 EMPTY = Finding("finish.stop-has-output", Level.SHOULD, "nothing")
 
 
-def shortfalls(results, greetings=()):
-    return [reason.sentence for reason in chat_shortfalls(results, greetings)]
+def unmet(results, probes=()):
+    return [reason.sentence for reason in unmet_chat_criteria(results, probes)]
 
 
 def reply(content, finish_reason="stop", status=200, spent=9, **params):
@@ -40,7 +46,7 @@ def tools(outcome="pass", rule=None, shown=("tools",), **fields):
 
 
 @pytest.mark.parametrize(
-    ("came", "opening"),
+    ("given", "opening"),
     [
         (reply(" Good\nmorning. "), "Good morning."),
         (reply(""), ""),
@@ -57,13 +63,13 @@ def tools(outcome="pass", rule=None, shown=("tools",), **fields):
         (reply("One", "length", spent=1, max_tokens=32), ""),
     ],
 )
-def test_silence_is_told_from_an_answer_that_had_no_room(came, opening):
-    assert opening_of(came) == opening
-    assert said_nothing([came]) == (opening == "")
+def test_silence_is_told_from_an_answer_that_the_request_did_not_allow(given, opening):
+    assert opening_of(given) == opening
+    assert said_nothing([given]) == (opening == "")
 
 
 @pytest.mark.parametrize(
-    ("results", "shortfall"),
+    ("results", "criterion"),
     [
         ([case("Paris"), case("Hello"), case("")], None),
         ([case("Hello", "Hello")], None),
@@ -84,17 +90,17 @@ def test_silence_is_told_from_an_answer_that_had_no_room(came, opening):
         ([case("Hi"), replace(case(outcome="inconclusive"), case="chat/multi-turn[a]")], "earlier"),
     ],
 )
-def test_shortfalls(results, shortfall):
-    assert [shortfall in text for text in shortfalls(results)] == ([True] if shortfall else [])
+def test_unmet_chat_criteria(results, criterion):
+    assert [criterion in text for text in unmet(results)] == ([True] if criterion else [])
 
 
-def test_first_contact_settles_what_a_few_cases_cannot():
-    def greetings(*openings):
-        return [Answer(f"greeting {n}", False, text) for n, text in enumerate(openings)]
+def test_the_probes_settle_what_a_few_cases_cannot():
+    def probes(*openings):
+        return [Answer(f"probe {n}", False, text) for n, text in enumerate(openings)]
 
-    assert shortfalls([case("Sorry.")], greetings("Sorry.", "Sorry."))
-    assert not shortfalls([case("walrus", "walrus", "walrus")], greetings("Hello", "Six"))
-    assert not shortfalls([case(None)], greetings("Hello"))
+    assert unmet([case("Sorry.")], probes("Sorry.", "Sorry."))
+    assert not unmet([case("walrus", "walrus", "walrus")], probes("Hello", "Six"))
+    assert not unmet([case(None)], probes("Hello"))
 
 
 UNSERVED = tools("waived", "http.request-served", shown=[], reason="not served")
@@ -122,16 +128,36 @@ def asked(prompt, **params):
 
 def test_a_server_that_echoes_its_prompts_is_not_shown_to_work():
     answers = answers_in(reply(prompt, **asked(prompt)) for prompt in ("One", "Two", "Three"))
-    [shortfall] = shortfalls([replace(case(), answers=answers)])
-    assert "3 of 3 different prompts came back as their answer" in shortfall
+    [criterion] = unmet([replace(case(), answers=answers)])
+    assert "3 of 3 different prompts came back as their answer" in criterion
 
 
 def test_a_schema_may_force_one_answer_to_every_prompt():
     format = {"response_format": {"type": "json_object"}}
     answers = answers_in(reply("{}", **asked(prompt, **format)) for prompt in "ABC")
-    assert shortfalls([replace(case(), answers=answers)]) == []
+    assert unmet([replace(case(), answers=answers)]) == []
 
 
 def test_a_feature_that_was_only_accepted_is_named():
     assert features_unshown([tools(shown=[]), tools("inconclusive")]) == ["tools"]
     assert features_unshown([tools()]) == features_unshown([tools("unsupported")]) == []
+
+
+@pytest.mark.parametrize(("lag", "found"), [(20, "targets-missed"), (200, "targets-in-doubt")])
+def test_a_slow_client_casts_doubt_only_on_a_miss_that_it_could_explain(lag, found):
+    missed = {"valid": False, "meets_slo": False, "slo_met": 0.0}
+    row, samples = simulated_stage(random.Random(0), scatter=0, requests=20, **missed)
+    row["client"]["lag_ms"] = spread([lag])
+    row["slo_in_doubt"] = slo_in_doubt(row, samples, BenchPlan([], [], slo={"ttft": 50}))
+    assert [reason.kind for reason in missed_latency_targets([row])] == [found]
+
+
+def test_each_workload_must_meet_the_targets_in_some_stage():
+    def row(workload, streams, met):
+        options = {"workload": workload, "meets_slo": met, "slo_met": float(met)}
+        return simulated_stage(random.Random(0), streams, requests=8, **options).row
+
+    [miss] = missed_latency_targets(
+        [row("text", 1, True), row("text", 8, False), row("tools", 1, False)]
+    )
+    assert (miss.kind, miss.subject) == ("targets-missed", "tools")

@@ -1,4 +1,4 @@
-"""What must have been seen to work before a case, a feature, a stage or a run is called good.
+"""The pass criteria: what must be seen to work before a case, a feature or a run passes.
 
 That no rule broke is not enough: a server that says nothing breaks almost none.
 """
@@ -15,54 +15,62 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.failures import CONTENT_CAUSES, classify_failure
 from llmconform.harness.results import Answer, CaseResult, Level, Outcome, enough_answered
 from llmconform.harness.rules.features import ignored_features
-from llmconform.harness.sending.capabilities import thought
+from llmconform.harness.sending.capabilities import has_reasoning
+from llmconform.harness.store.stages import StageRow, load_of
 from llmconform.harness.verdict.reasons import Reason, ReasonKind
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.exchange import Expect, encode_json
 from llmconform.providers.core.jsonvalues import as_dict, as_list, parse_json
 
-OPENING_LENGTH = 80
-ECHO = "(the prompt itself)"
-TELLING_TOKENS = 24
-CUT = "…"  # ends an opening that a lower token limit cut short
+NOT_SERVED = "http.request-served"
+EMPTY = "finish.stop-has-output"
+ESSENTIAL_CASES = {"chat/system-role": "A system message", "chat/multi-turn": "An earlier turn"}
+
+# An answer is kept as its opening: its first words, without what differs between equal answers.
+OPENING_LENGTH = 80  # characters
+ECHO = "(the prompt itself)"  # the opening of an answer that repeats its prompt
+CUT = "…"  # ends the opening of an answer that a limit under SHORT_LIMIT cut off
+SHORT_LIMIT = 24  # tokens, too few to tell different answers apart
 TIGHT_LIMIT = 128  # tokens that thinking, or a few line breaks, may use up before any answer
-FEWEST_PROMPTS, STOCK_SHARE = 3, 0.75  # one answer to more of the prompts is a stock answer
-LAST_PROMPTS = 6
-SAME_BEGINNING = 16  # characters, after which a batched server may well drift
-FEWEST_EMPTY, EMPTY_SHARE = 3, 0.2  # of the cases; a weak model is seldom lost for words
-NOT_SERVED, EMPTY = "http.request-served", "finish.stop-has-output"
-ESSENTIALS = {"chat/system-role": "A system message", "chat/multi-turn": "An earlier turn"}
-LEADING_THOUGHT = re.compile(r"\A.*?</think>", re.DOTALL)
-SERIAL = re.compile(r"\b(?=[\w-]*\d)[\w-]{6,}")  # a request id or a time
-STUCK = re.compile(r"(.{1,8}?)\1{7,}")  # as when the logits are not numbers
+LEADING_REASONING = re.compile(r"\A.*?</think>", re.DOTALL)
+SERIAL_NUMBER = re.compile(r"\b(?=[\w-]*\d)[\w-]{6,}")  # a request id or a time
+REPETITION = re.compile(r"(.{1,8}?)\1{7,}")  # as when the logits are not numbers
+
+MIN_PROMPTS = 3  # from which to conclude anything about the answers
+STOCK_SHARE = 0.75  # of the prompts; one answer to more of them is a stock answer
+LAST_PROMPTS = 6  # which are also checked alone for a stock answer
+COMPARED_LENGTH = 16  # characters, after which a batched server may well drift
+MIN_EMPTY_CASES = 3  # with an empty reply, before they count against chat
+EMPTY_SHARE = 0.2  # of the cases, which may have one; even a weak model seldom says nothing
 
 # A case
 
 
 def opening_of(reply: Reply) -> str | None:
-    """How the answer begins: empty if none came, and None if the request left no room for one."""
-    if not reply.served or _is_stunted(reply):
+    """Returns how the answer begins: "" if none came, and None if the request allowed none."""
+    if not reply.served or _was_cut_early(reply):
         return ""
     for choice in reply.choices:
         calls = "".join(call.name + call.arguments for call in choice.calls)
-        text = LEADING_THOUGHT.sub("", choice.text) + choice.refusal + calls
-        if said := " ".join(SERIAL.sub("#", text[: 4 * OPENING_LENGTH]).split())[:OPENING_LENGTH]:
-            if stuck := STUCK.match(said):
+        text = LEADING_REASONING.sub("", choice.text) + choice.refusal + calls
+        words = SERIAL_NUMBER.sub("#", text[: 4 * OPENING_LENGTH]).split()
+        if said := " ".join(words)[:OPENING_LENGTH]:
+            if stuck := REPETITION.match(said):
                 return f"{stuck[1]} (over and over)"
-            brief = 0 < (reply.asked.limit or 0) < TELLING_TOKENS
+            brief = 0 < (reply.asked.limit or 0) < SHORT_LIMIT
             return said + CUT if brief and choice.finish_reason == "length" else said
     cut = reply.finish_reason == "length" and 0 < (reply.asked.limit or 0) <= TIGHT_LIMIT
     return None if cut or reply.hung_up or reply.asked.stops else ""
 
 
-def _is_stunted(reply: Reply) -> bool:
-    """Cut off after a token or two, with most of its limit unspent."""
+def _was_cut_early(reply: Reply) -> bool:
+    """Returns whether a reply was cut off after a token or two, with most of its limit unspent."""
     spent = (reply.usage and reply.usage.completion_tokens) or 0
     return reply.finish_reason == "length" and 0 < spent <= min(2, (reply.asked.limit or 0) // 8)
 
 
 def answers_in(replies: Iterable[Reply]) -> list[Answer]:
-    """What came of each turn of a conversation, once."""
+    """Returns the distinct answers in the replies that are turns of a conversation."""
     answers = (_answer(reply) for reply in replies if reply.reader.converses)
     return list(dict.fromkeys(answers))
 
@@ -71,15 +79,15 @@ def _answer(reply: Reply) -> Answer:
     messages = map(as_dict, as_list(reply.asked.params.get("messages")))
     prompts = [message.get("content") for message in messages if message.get("role") == "user"]
     digest = hashlib.sha256(encode_json(prompts[-1:])).hexdigest()[:8]
-    shaped = reply.calls or reply.asked.json_mode  # so it may well be the same for any prompt
+    is_constrained = reply.calls or reply.asked.json_mode  # so any prompt may get this answer
     opening = opening_of(reply)
     if opening and prompts[-1:] == [reply.text]:
         opening = ECHO
-    return Answer("" if shaped else digest, reply.request.streamed, opening)
+    return Answer("" if is_constrained else digest, reply.request.streamed, opening)
 
 
-def owed(replies: Iterable[Reply]) -> list[Reply]:
-    """Those to requests that had to be served, even where there was an excuse."""
+def had_to_succeed(replies: Iterable[Reply]) -> list[Reply]:
+    """Returns the replies to valid requests, including those that failed for their content."""
     return [
         r
         for r in replies
@@ -89,13 +97,13 @@ def owed(replies: Iterable[Reply]) -> list[Reply]:
 
 
 def said_nothing(replies: Iterable[Reply]) -> bool:
-    """Whether a model was asked and never answered, so that the case checked nothing."""
+    """Returns whether a model was asked and never answered, so that the case checked nothing."""
     openings = [opening_of(reply) for reply in replies if reply.reader.generates]
     return "" in openings and not _has_answer(openings)
 
 
 def _has_answer(openings: Collection[str | None]) -> bool:
-    """The few words that a tight limit allows do not make up for an answer that never came."""
+    """Returns whether an answer came. One that a limit cut off counts only if none was empty."""
     whole = any(opening and not opening.endswith(CUT) for opening in openings)
     return whole or (any(openings) and "" not in openings)
 
@@ -119,46 +127,47 @@ def _wrote_json(reply: Reply) -> bool:
     return bool(reply.asked.json_mode) and parse_json(reply.text) is not None
 
 
-class Sign(NamedTuple):
+class Evidence(NamedTuple):
+    """The evidence that a feature works, and any rule that shows that it does not."""
+
     seen_in: Callable[[Reply], object] = _answered
-    ruled_out_by: str = ""  # a rule that shows it in one case for all
+    ruled_out_by: str = ""  # a rule that, broken in one case, shows that the feature never works
 
 
-SIGNS: dict[str, Sign] = {
-    Feature.TOOLS: Sign(_called, ruled_out_by="prompt.tools-offered"),
-    Feature.TOOL_CHOICE: Sign(_called_as_told),
-    Feature.PARALLEL_TOOLS: Sign(_called),
-    Feature.STRICT_TOOLS: Sign(_called),
-    Feature.STRUCTURED: Sign(_wrote_json),
-    Feature.JSON_MODE: Sign(_wrote_json),
-    Feature.REASONING: Sign(thought),
-    Feature.LOGIT_BIAS: Sign(lambda reply: reply.choices),
-    Feature.LOGPROBS: Sign(lambda reply: any(choice.scores for choice in reply.choices)),
-    Feature.CHOICES: Sign(lambda reply: len(reply.choices) > 1),
-    Feature.STOP: Sign(lambda reply: reply.asked.stops),
-    Feature.STREAM_USAGE: Sign(lambda reply: reply.streamed and reply.usage),
-    Feature.EMBEDDINGS: Sign(lambda reply: any(reply.vectors), "embeddings.follow-input"),
-    Feature.MODELS: Sign(lambda reply: reply.data or reply.id),
+EVIDENCE: dict[str, Evidence] = {
+    Feature.TOOLS: Evidence(_called, ruled_out_by="prompt.tools-offered"),
+    Feature.TOOL_CHOICE: Evidence(_called_as_told),
+    Feature.PARALLEL_TOOLS: Evidence(_called),
+    Feature.STRICT_TOOLS: Evidence(_called),
+    Feature.STRUCTURED: Evidence(_wrote_json),
+    Feature.JSON_MODE: Evidence(_wrote_json),
+    Feature.REASONING: Evidence(has_reasoning),
+    Feature.LOGIT_BIAS: Evidence(lambda reply: reply.choices),
+    Feature.LOGPROBS: Evidence(lambda reply: any(choice.scores for choice in reply.choices)),
+    Feature.CHOICES: Evidence(lambda reply: len(reply.choices) > 1),
+    Feature.STOP: Evidence(lambda reply: reply.asked.stops),
+    Feature.STREAM_USAGE: Evidence(lambda reply: reply.streamed and reply.usage),
+    Feature.EMBEDDINGS: Evidence(lambda reply: any(reply.vectors), "embeddings.follow-input"),
+    Feature.MODELS: Evidence(lambda reply: reply.data or reply.id),
 }
 
 
 def features_shown(features: Iterable[str], replies: Iterable[Reply]) -> list[str]:
-    """Those of a case's features that one of its replies shows at work."""
+    """Returns each of a case's features that one of its replies shows at work."""
     served = [reply for reply in replies if reply.served]
-    return [name for name in features if any(map(SIGNS.get(name, Sign()).seen_in, served))]
+    return [name for name in features if any(map(EVIDENCE.get(name, Evidence()).seen_in, served))]
 
 
 def feature_works(feature: str, results: Iterable[CaseResult]) -> bool:
-    """More of its cases showed it at work than found it ignored or unserved, waived or not."""
-    sign, balance = SIGNS.get(feature, Sign()), 0
+    """Returns whether more cases showed it at work than ignored or unserved, waived or not."""
+    evidence, balance = EVIDENCE.get(feature, Evidence()), 0
     for result in results:
         if feature not in result.features or not result.exercised:
             continue
-        if any(finding.rule == sign.ruled_out_by for finding in result.findings):
+        broken = {finding.rule for finding in result.findings}
+        if evidence.ruled_out_by in broken:
             return False
-        if any(
-            f.rule == NOT_SERVED or feature in ignored_features(f.rule) for f in result.findings
-        ):
+        if NOT_SERVED in broken or any(feature in ignored_features(rule) for rule in broken):
             balance -= result.keyword is None  # one keyword of many does not speak for the rest
         elif not result.reason and feature in result.shown:
             balance += 1
@@ -166,7 +175,7 @@ def feature_works(feature: str, results: Iterable[CaseResult]) -> bool:
 
 
 def features_unshown(results: Sequence[CaseResult]) -> list[str]:
-    """Those that a pass says nothing of, although none of their cases failed or was refused."""
+    """Returns the features never seen to work, though none of their cases failed or was refused."""
     named = {feature for result in results for feature in result.features}
     settled = (Outcome.FAIL, Outcome.UNSUPPORTED, Outcome.ERROR)
     for result in results:
@@ -181,13 +190,16 @@ def features_unshown(results: Sequence[CaseResult]) -> list[str]:
 # A run
 
 
-def chat_shortfalls(results: Sequence[CaseResult], greetings: Sequence[Answer]) -> Iterator[Reason]:
+def unmet_chat_criteria(
+    results: Sequence[CaseResult], probe_answers: Sequence[Answer]
+) -> Iterator[Reason]:
     """Yields each way in which the answers of a provider's cases fail to show chat at work."""
     in_order = sorted(results, key=lambda result: result.case)
     answers = [answer for result in in_order for answer in result.answers]
     if not answers:
         return
-    if not any(answer.opening for answer in [*answers, *greetings]):
+    answers = [*probe_answers, *answers]
+    if not any(answer.opening for answer in answers):
         yield Reason(ReasonKind.NO_ANSWER)
         return
     for streamed, form in ((False, "Chat"), (True, "Streaming")):
@@ -197,13 +209,13 @@ def chat_shortfalls(results: Sequence[CaseResult], greetings: Sequence[Answer]) 
             yield Reason(ReasonKind.FEW_ANSWERS, form, part=answered, whole=asked)
     asked = sum(bool(result.answers) for result in results)
     empty = sum(any(finding.rule == EMPTY for finding in result.findings) for result in results)
-    if empty >= FEWEST_EMPTY and empty > EMPTY_SHARE * asked:
+    if empty >= MIN_EMPTY_CASES and empty > EMPTY_SHARE * asked:
         yield Reason(ReasonKind.EMPTY_REPLIES, part=empty, whole=asked)
-    if stock := _stock_answer([*greetings, *answers]):
+    if stock := _stock_answer(answers):
         yield stock
-    if unrelated := _unrelated_answers(results, [*greetings, *answers]):
+    if unrelated := _unrelated_answers(results, answers):
         yield unrelated
-    for name, subject in ESSENTIALS.items():
+    for name, subject in ESSENTIAL_CASES.items():
         outcomes = {result.outcome for result in results if result.case.partition("[")[0] == name}
         if outcomes == {Outcome.INCONCLUSIVE}:
             yield Reason(ReasonKind.MESSAGE_UNSEEN, subject, case=name)
@@ -217,31 +229,34 @@ def model_score(results: Iterable[CaseResult]) -> tuple[int, int]:
 
 
 def _unrelated_answers(results: Sequence[CaseResult], answers: Sequence[Answer]) -> Reason | None:
-    """Tells new nonsense for each request from a weak model, which is wrong but repeats itself."""
+    """Returns a reason if the answers are mostly wrong and never repeat. A weak model repeats."""
     right, tested = model_score(results)
-    if tested < FEWEST_PROMPTS or enough_answered(right, tested):
+    if tested < MIN_PROMPTS or enough_answered(right, tested):
         return None
     beginnings = defaultdict(list)
     for answer in answers:
         if answer.prompt and answer.opening and not answer.opening.endswith(CUT):
-            beginnings[answer.prompt].append(answer.opening[:SAME_BEGINNING])
+            beginnings[answer.prompt].append(answer.opening[:COMPARED_LENGTH])
     repeated = [own for own in beginnings.values() if len(own) > 1]
-    if len(repeated) < FEWEST_PROMPTS or any(len(set(own)) < len(own) for own in repeated):
+    if len(repeated) < MIN_PROMPTS or any(len(set(own)) < len(own) for own in repeated):
         return None
     return Reason(ReasonKind.ANSWERS_UNRELATED, whole=len(repeated))
 
 
 def _stock_answer(answers: Sequence[Answer]) -> Reason | None:
-    """Looks at the last prompts apart too, since a quota may run out in mid-run."""
+    """Returns a reason if most prompts, or most of the last ones, got the same answer.
+
+    The last ones are checked alone because a quota may run out in mid-run.
+    """
     by_prompt: dict[str, set[str]] = {}
     for answer in answers:
         if answer.prompt and answer.opening:
             by_prompt[answer.prompt] = by_prompt.pop(answer.prompt, set()) | {answer.opening}
     openings = list(by_prompt.values())
     whole = Counter(text for text in chain.from_iterable(openings) if not text.endswith(CUT))
-    for text in (text for text, count in whole.most_common() if count >= FEWEST_PROMPTS):
-        telling = [own for own in openings if not all(_may_begin(cut, text) for cut in own)]
-        for pool, which in ((telling, ""), (telling[-LAST_PROMPTS:], "the last ")):
+    for text in (text for text, count in whole.most_common() if count >= MIN_PROMPTS):
+        distinct = [own for own in openings if not all(_may_begin(cut, text) for cut in own)]
+        for pool, which in ((distinct, ""), (distinct[-LAST_PROMPTS:], "the last ")):
             count = sum(text in own for own in pool)
             if count > STOCK_SHARE * len(pool):
                 kind = ReasonKind.PROMPT_ECHOED if text == ECHO else ReasonKind.SAME_ANSWER
@@ -250,5 +265,27 @@ def _stock_answer(answers: Sequence[Answer]) -> Reason | None:
 
 
 def _may_begin(opening: str, text: str) -> bool:
-    """Different answers may begin alike, so a few words tell nothing unless they already differ."""
+    """Returns whether a cut opening could be the start of `text`, and so says nothing new."""
     return opening.endswith(CUT) and (text == ECHO or text.startswith(opening.removesuffix(CUT)))
+
+
+# A benchmark
+
+
+def missed_latency_targets(stages: Sequence[StageRow]) -> Iterator[Reason]:
+    """Yields a reason for each workload in which no stage surely met `--slo`.
+
+    One stage is enough, since the heavier ones may well miss.
+    """
+    judged = [row for row in stages if row["meets_slo"] is not None]
+    for workload in dict.fromkeys(row["workload"] for row in judged):
+        own = [row for row in judged if row["workload"] == workload]
+        if any(row["meets_slo"] and not row["slo_in_doubt"] for row in own):
+            continue
+        # Whatever its heavier stages say, the lightest had the best chance.
+        lightest, best = min(own, key=load_of), max(own, key=lambda row: row["slo_met"] or 0)
+        if lightest["slo_in_doubt"] or best["meets_slo"]:
+            yield Reason(ReasonKind.TARGETS_IN_DOUBT, workload)
+        else:
+            share = best["slo_met"] or 0
+            yield Reason(ReasonKind.TARGETS_MISSED, workload, stage=best["stage"], share=share)

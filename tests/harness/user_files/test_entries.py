@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.harness.user_files.records import json_records
+from llmconform.harness.user_files.entries import json_records
 
 values = st.recursive(
     st.integers(0, 9) | st.text("[]{},:a\n", max_size=3),

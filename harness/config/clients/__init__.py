@@ -1,1 +1,0 @@
-"""Real clients, and what each of them depends on."""
