@@ -19,13 +19,11 @@ from statistics import median
 
 from benchmarks.fidelity_setups import REFERENCE, SETUPS, SIZES, Setup, served
 from llmconform.harness.config.targets import Target
-from llmconform.harness.fidelity.abilities import Abilities, find_abilities
-from llmconform.harness.fidelity.asking import ask
-from llmconform.harness.fidelity.assess import compare_sides
-from llmconform.harness.fidelity.items import Part, draw, pool
-from llmconform.harness.fidelity.replies import ItemReply
-from llmconform.harness.fidelity.scores import Grade, Score, overall
-from llmconform.harness.fidelity.sides import Side
+from llmconform.harness.fidelity.assess import compare_replies
+from llmconform.harness.fidelity.items import EndpointSupport, Part, builtin_items, draw_items
+from llmconform.harness.fidelity.replies import ItemReply, ReplySet
+from llmconform.harness.fidelity.runner import probe_support, send_items
+from llmconform.harness.fidelity.scores import Grade, Score, overall_grade
 from llmconform.harness.sending.connect import connect_all
 from llmconform.harness.sending.sender import Sender
 from llmconform.providers import ProviderConfig
@@ -48,11 +46,11 @@ async def collect(options: argparse.Namespace, size: str, name: str, setup: Setu
         config = ProviderConfig(url=url, timeout=24 * 3600)
         async with connect_all([Target(name, config)]) as [connection]:
             sender = Sender(connection)
-            abilities, _ = await find_abilities(sender)
+            abilities, _ = await probe_support(sender)
             for part in missing:
                 began, answers = time.monotonic(), list[ItemReply]()
-                items = [item for item in pool() if item.part is part]
-                await ask(
+                items = [item for item in builtin_items() if item.part is part]
+                await send_items(
                     sender,
                     abilities,
                     items,
@@ -65,27 +63,30 @@ async def collect(options: argparse.Namespace, size: str, name: str, setup: Setu
                 print(f"{size}, {name}, {part}: {seconds:.0f} s, {failed} failed", file=sys.stderr)
 
 
-def load(store: Path, size: str, name: str) -> Side:
+def load(store: Path, size: str, name: str) -> ReplySet:
     files = (stored(store, size, name, part) for part in Part)
     rows = (row for file in files if file.exists() for row in json.loads(file.read_bytes()))
-    return Side.of(Abilities(), map(ItemReply.load, rows))
+    return ReplySet.of(EndpointSupport(), map(ItemReply.load, rows))
 
 
-def as_text(side: Side) -> Side:
+def as_text(recorded: ReplySet) -> ReplySet:
     """What a server that gives neither logprobs nor token counts would have sent."""
-    replies = (replace(r, tokens=[], prompt_tokens=None) for r in side.replies.values())
-    return Side.of(Abilities(top_logprobs=0), replies)
+    replies = (replace(r, tokens=[], prompt_tokens=None) for r in recorded.first_pass.values())
+    return ReplySet.of(EndpointSupport(top_logprobs=0), replies)
 
 
-def trials(reference: Side, side: Side, seeds: int) -> list[list[Score]]:
+def trials(reference: ReplySet, recorded: ReplySet, seeds: int) -> list[list[Score]]:
     """Of the parts that both sides have answered."""
-    both = side.replies.keys() & reference.replies.keys()
-    drawn = ([item for item in draw(pool(), seed) if item.id in both] for seed in range(seeds))
-    return [compare_sides(items, reference, side) for items in drawn if items]
+    both = recorded.first_pass.keys() & reference.first_pass.keys()
+    drawn = (
+        [item for item in draw_items(builtin_items(), seed) if item.id in both]
+        for seed in range(seeds)
+    )
+    return [compare_replies(items, reference, recorded) for items in drawn if items]
 
 
 def tally(runs: list[list[Score]]) -> str:
-    grades = Counter(map(overall, runs))
+    grades = Counter(map(overall_grade, runs))
     return ", ".join(f"{grades[grade]} {grade}" for grade in Grade if grades[grade])
 
 
@@ -109,15 +110,19 @@ def report(options: argparse.Namespace, size: str) -> bool:
     print(f"\nSmolLM2-{size}, {options.seeds} seeds")
     print("| setup | parts | both give logprobs | only the reference | text alone |")
     print("|---|---|---|---|---|")
-    for name, (side, honest) in sides.items():
-        views = [(reference, side), (reference, as_text(side)), (as_text(reference), as_text(side))]
+    for name, (recorded, honest) in sides.items():
+        views = [
+            (reference, recorded),
+            (reference, as_text(recorded)),
+            (as_text(reference), as_text(recorded)),
+        ]
         found = [trials(*view, options.seeds) for view in views]
-        both = side.replies.keys() & reference.replies.keys()
+        both = recorded.first_pass.keys() & reference.first_pass.keys()
         parts = ", ".join(part for part in Part if any(name.startswith(part) for name in both))
         print(f"| {name} | {parts or 'not measured'} | {' | '.join(map(tally, found))} |")
         if options.figures:
             print(*(f"    {medians(runs)}" for runs in found), sep="\n")
-        differing = [sum(overall(run) is Grade.DIFFERS for run in runs) for runs in found]
+        differing = [sum(overall_grade(run) is Grade.DIFFERS for run in runs) for runs in found]
         reached = not any(differing) if honest else differing[0] >= CAUGHT * options.seeds
         met &= bool(parts) and reached
     return met

@@ -24,10 +24,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.store.recordings import Problem
     from llmconform.harness.verdict.rejudge import judge_path
-    from llmconform.reports.terminal.judge import Tally, json_line
+    from llmconform.reports.terminal.judge import RuleCounts, json_line
 
     load_user_rules(options)
-    tally, failed, incomplete = Tally(), False, False
+    tally, failed, incomplete = RuleCounts(), False, False
     for path in options.paths:
         for item in judge_path(path):
             if isinstance(item, Problem):

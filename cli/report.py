@@ -25,16 +25,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.fidelity.store import FIDELITY
     from llmconform.reports.html.page import report_html
-    from llmconform.reports.markdown import subjects_markdown
+    from llmconform.reports.markdown import providers_markdown
     from llmconform.reports.model.fidelity import fidelity_reports
-    from llmconform.reports.model.providers import join, read_sources
+    from llmconform.reports.model.providers import join_by_label, read_sources
     from llmconform.reports.output_files import HTML, MARKDOWN, write_output
 
     suffix = options.out.suffix.lower()
     if suffix not in (".html", ".htm", ".md"):
         raise SetupError(f"--out needs a name that ends in .html or .md, not {options.out}.")
     runs = runs_from(options)
-    subjects, fidelity = join(read_sources(runs)), fidelity_reports(runs)
+    subjects, fidelity = join_by_label(read_sources(runs)), fidelity_reports(runs)
     if len(fidelity) < sum(
         len(run.manifest.targets) for run in runs if run.manifest.command == FIDELITY
     ):
@@ -44,7 +44,7 @@ def run(options: argparse.Namespace) -> int:
             note = f"A later run of {subject.name} replaces an earlier one."
             print(one_line(f"{note} {HOW_TO_SEE_BOTH}"), file=sys.stderr)
     if suffix == ".md":
-        write_output(options.out, MARKDOWN, subjects_markdown(subjects, fidelity=fidelity))
+        write_output(options.out, MARKDOWN, providers_markdown(subjects, fidelity=fidelity))
     else:
         write_output(options.out, HTML, report_html(subjects, fidelity=fidelity))
     print(printable(f"Report: {options.out}"))

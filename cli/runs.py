@@ -25,11 +25,11 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 def runs_from(
     options: argparse.Namespace, earlier_labels: dict[str, str] | None = None
 ) -> "list[Run]":
-    from llmconform.reports.model.public import public
+    from llmconform.reports.model.public import public_runs
 
     named = dict.fromkeys(pair for argument in options.runs for pair in _folders(argument))
     runs = [_open(folder, label) for label, folder in named]
-    return public(runs, earlier_labels) if options.public else runs
+    return public_runs(runs, earlier_labels) if options.public else runs
 
 
 def _folders(argument: str) -> list[tuple[str, Path]]:
@@ -45,9 +45,9 @@ def _folders(argument: str) -> list[tuple[str, Path]]:
 
 def _open(folder: Path, label: str) -> "Run":
     from llmconform.harness.recovery import open_run
-    from llmconform.reports.model.public import Relabelled
+    from llmconform.reports.model.public import RelabelledRun
 
     run = open_run(folder)
     if label and len(run.manifest.targets) != 1:
         raise SetupError(f"{folder} does not hold exactly one provider, so it cannot be {label!r}.")
-    return Relabelled(run, {run.manifest.targets[0].name: label}) if label else run
+    return RelabelledRun(run, {run.manifest.targets[0].name: label}) if label else run

@@ -96,12 +96,12 @@ def _serve_and_judge(
     from llmconform.harness.rules import RULES
     from llmconform.harness.store.run import SERVE, Manifest, Run
     from llmconform.reports.finish_run import close_run
-    from llmconform.reports.terminal.serve import show_finding, show_trouble
+    from llmconform.reports.terminal.check import show_error, show_finding
 
     waivers = load_settings(options.settings).waivers
     manifest = Manifest(SERVE, [], settings={"waivers": list(map(asdict, waivers))}, rules=[*RULES])
     folder = Run.create(options.out, manifest)
-    log = TrafficLog(folder, label, provider, waivers, show_finding, show_trouble)
+    log = TrafficLog(folder, label, provider, waivers, show_finding, show_error)
     forward = Forwarder(provider, log, checks_keys=bool(options.require_key_env))
     try:
         asyncio.run(_serve_until_signalled(server(forward), label))

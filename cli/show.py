@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.recovery import open_latest
     from llmconform.harness.verdict.summary import summarise
-    from llmconform.reports.conclusion import conclusion_of
+    from llmconform.reports.finish_run import conclusion_of
 
     opened = open_latest(options.folder)
     if not options.name:

@@ -1,12 +1,41 @@
-"""The last step of every run: its summary, its report and any other files asked for."""
+"""The last step of every run: its summary, `summary.json`, its report and any other files."""
 
+import json
+from typing import NamedTuple
+
+from llmconform.harness.fidelity.store import FIDELITY
 from llmconform.harness.files import write_file
 from llmconform.harness.store.baseline import baseline_results
-from llmconform.harness.store.run import Run
-from llmconform.reports.conclusion import conclusion_of
-from llmconform.reports.html.page import write_report
+from llmconform.harness.store.run import FORMAT, Run
+from llmconform.harness.verdict.reasons import UNPROVEN, Reason, ReasonKind, Verdict, exit_status
+from llmconform.harness.verdict.summary import TargetSummary, summarise
+from llmconform.providers.core.jsonvalues import Json
+from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.output_files import JUNIT, MARKDOWN, write_output
+from llmconform.reports.terminal.check import summary_text
 from llmconform.reports.text.escaping import printable
+
+
+class RunConclusion(NamedTuple):
+    text: str
+    json: str
+    status: int
+
+
+def conclusion_of(run: Run) -> RunConclusion:
+    """Returns a run's summary for the terminal, its `summary.json` and its exit status."""
+    if run.manifest.command == FIDELITY:
+        from llmconform.reports.terminal.fidelity import fidelity_text
+
+        reports = fidelity_reports([run])
+        text, targets = fidelity_text(reports), list(map(_fidelity_json, reports))
+        status = exit_status(report.result.verdict for report in reports)
+    else:
+        summary = summarise(run)
+        text, targets = summary_text(run, summary), list(map(_target_json, summary.targets))
+        status = summary.exit_status
+    document = {"format": FORMAT, "partial": run.partial, "targets": targets}
+    return RunConclusion(text, json.dumps(document, indent=2), status)
 
 
 def close_run(
@@ -16,8 +45,10 @@ def close_run(
     report, baselines = run.path / "report.html", baseline_results(run)
     text, document, status = conclusion_of(run)
     write_file(run.path / "summary.json", document + "\n")
+    # Each format is imported only when needed, since `show` or a short benchmark would be slower.
+    from llmconform.reports.html.page import write_report
+
     write_report([run], report)
-    # Each extra is imported only when asked for, since a short benchmark would feel the wait.
     if junit:
         from llmconform.reports.junit import junit_xml
 
@@ -31,3 +62,57 @@ def close_run(
 
         text = f"\n{baselines_text(list(baselines.values()))}\n\n{text}"
     return f"{text}\n\n{printable(f'Report: {report}')}", status
+
+
+def _reasons_json(reasons: list[Reason]) -> list[Json]:
+    return [{"kind": one.kind, "verdict": one.verdict, "text": one.sentence} for one in reasons]
+
+
+def _target_json(target: TargetSummary) -> Json:
+    def subjects(kind: ReasonKind) -> list[str]:
+        return [reason.subject for reason in target.reasons_of(kind)]
+
+    def sentences(*kinds: ReasonKind) -> list[str]:
+        return [reason.sentence for reason in target.reasons_of(*kinds)]
+
+    return {
+        "name": target.info.name,
+        "model": target.info.model,
+        "verdict": target.verdict,
+        "reasons": _reasons_json(target.reasons),
+        "cases": target.cases,
+        "findings": [
+            {
+                "rule": broken.rule,
+                "level": broken.level,
+                "count": broken.count,
+                "message": broken.example.message,
+                "waived": broken.waived,
+                **({"fields": broken.fields} if broken.fields else {}),
+            }
+            for broken in target.broken
+        ],
+        "clients": [client.as_json() for client in target.clients],
+        "missing_features": subjects(ReasonKind.FEATURE_MISSING),
+        "throttled": target.throttled,
+        "shortfalls": sentences(*UNPROVEN, ReasonKind.TARGETS_IN_DOUBT),
+        "missed_targets": sentences(ReasonKind.TARGETS_MISSED),
+        "baseline_status": target.baseline.status if target.baseline else None,
+        "stale_waivers": subjects(ReasonKind.WAIVER_STALE),
+        "stages": [{k: v for k, v in stage.items() if k != "target"} for stage in target.stages],
+    }
+
+
+def _fidelity_json(report: FidelityReport) -> Json:
+    result = report.result
+    recorded = result.is_recording and result.verdict is Verdict.PASSED
+    kept = ("topic", "grade", "statistic", "value", "low", "high", "bounds", "noise")
+    return {
+        "name": report.name,
+        "model": result.info.model,
+        "verdict": result.verdict,
+        "reasons": _reasons_json(result.reasons),
+        "fidelity": "recorded" if recorded else result.grade,
+        "explanation": report.explanation,
+        "scores": [{key: getattr(score, key) for key in kept} for score in result.scores],
+    }

@@ -1,4 +1,4 @@
-"""A run as JUnit XML, which most CI systems show as a list of tests."""
+"""Writes a run as JUnit XML, which most CI systems show as a list of tests."""
 
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -14,8 +14,8 @@ from llmconform.harness.verdict.reasons import (
     Verdict,
 )
 from llmconform.harness.verdict.summary import TargetSummary, summarise
+from llmconform.reports.model.evidence import Reproduction
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
-from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.text.escaping import xml_safe
 
 TAGS = {
@@ -66,7 +66,12 @@ def _fidelity_suite(report: FidelityReport) -> Element:
         (f"{row.score.topic} {row.statistic.name}", row.score.grade, row.figures, row.score.detail)
         for row in report.rows
     ]
-    verdict = ("verdict", report.result.grade, report.standing.word, " ".join(report.findings))
+    verdict = (
+        "verdict",
+        report.result.grade,
+        report.verdict_label.word,
+        " ".join(report.explanation),
+    )
     for name, grade, figures, detail in [verdict, *tests]:
         classname = f"{report.name}.fidelity"
         case = SubElement(suite, "testcase", classname=classname, name=name.strip(), time="0")

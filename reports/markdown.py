@@ -1,4 +1,4 @@
-"""Markdown for pull requests. What a provider said only ever appears as code, which is inert."""
+"""Writes Markdown for pull requests. A provider's words appear only as code, which is inert."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,50 +13,53 @@ from llmconform.harness.store.stages import StageRow
 from llmconform.harness.verdict.clients import ClientVerdict
 from llmconform.harness.verdict.reasons import BASELINE_VERDICTS
 from llmconform.harness.wording import number, percent
-from llmconform.reports.model.clients import STANDINGS, ClientTable, client_table
+from llmconform.reports.model.columns import COLUMNS
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
-from llmconform.reports.model.providers import ProviderReport, join, read_sources
-from llmconform.reports.model.speed import flaw
+from llmconform.reports.model.matrix import CLIENT_LABELS, ClientTable, client_table
+from llmconform.reports.model.providers import ProviderReport, State, join_by_label, read_sources
+from llmconform.reports.model.speed import caveat
 from llmconform.reports.text.escaping import code
 
-SIGNS = {"good": "✅", "warn": "⚠️", "bad": "❌", "unknown": "❓", "quiet": "➖"}
-LONGEST = 60_000  # GitHub refuses a comment of more than 65,536 characters
-MOST_LINES = 30
+ICONS = {"good": "✅", "warn": "⚠️", "bad": "❌", "unknown": "❓", "quiet": "➖"}
+LONGEST_COMMENT = 60_000  # characters; GitHub refuses more than 65,536
+MOST_LINES = 30  # of a list, or of a table by turn
 
 
 def summary_markdown(run: Run, comparison: Comparison | None = None) -> str:
-    return subjects_markdown(join(read_sources([run])), comparison, fidelity_reports([run]))
+    return providers_markdown(
+        join_by_label(read_sources([run])), comparison, fidelity_reports([run])
+    )
 
 
-def subjects_markdown(
-    subjects: Sequence[ProviderReport],
+def providers_markdown(
+    providers: Sequence[ProviderReport],
     comparison: Comparison | None = None,
     fidelity: Sequence[FidelityReport] = (),
 ) -> str:
     blocks = ["## llmconform"]
     if comparison:
         blocks += _comparison(comparison.exit_status, sections_by_target(comparison))
-    elif stored := [(subject.name, one) for subject in subjects for one in subject.baselines]:
+    elif stored := [(provider.name, one) for provider in providers for one in provider.baselines]:
         status = worst_baseline(one for _, one in stored).status
         blocks += _comparison(status, [(name, one.sections) for name, one in stored])
-    if subjects or not fidelity:
-        blocks.append(_verdicts(subjects))
-    if clients := client_table(subjects):
+    if providers or not fidelity:
+        blocks.append(_verdicts(providers))
+    if clients := client_table(providers):
         blocks.append(_clients(clients))
     for report in fidelity:
         blocks += _fidelity(report)
-    for subject in subjects:
-        blocks += _details(subject, folded=bool(comparison or subject.baselines))
+    for provider in providers:
+        blocks += _details(provider, folded=bool(comparison or provider.baselines))
     text = ""
     for block in blocks:
-        if len(text) + len(block) > LONGEST:
+        if len(text) + len(block) > LONGEST_COMMENT:
             return f"{text}The rest is in report.html.\n"
         text += f"{block}\n\n"
     return text.removesuffix("\n")
 
 
 def _comparison(status: int, groups: Iterable[tuple[str, list[Section]]]) -> Iterator[str]:
-    yield f"{SIGNS[('good', 'bad', 'unknown')[status]]} **{BASELINE_VERDICTS[status]}**"
+    yield f"{ICONS[('good', 'bad', 'unknown')[status]]} **{BASELINE_VERDICTS[status]}**"
     for name, sections in groups:
         yield f"### {code(name)}"
         for title, lines, blocks in sections:
@@ -64,19 +67,22 @@ def _comparison(status: int, groups: Iterable[tuple[str, list[Section]]]) -> Ite
             yield f"**{title}**\n\n{body}" if blocks else _folded(f"{title} ({len(lines)})", body)
 
 
-def _verdicts(subjects: Sequence[ProviderReport]) -> str:
+def _verdicts(providers: Sequence[ProviderReport]) -> str:
+    heads = ["Provider", "Model", "Verdict", "Conformance", "Coverage", "Model's score"]
     rows = [
         [
-            code(subject.name),
-            ", ".join(map(code, subject.models)),
-            f"{SIGNS[subject.standing.tone]} **{subject.standing.word}**: {subject.grounds}",
-            *map(str, (subject.conformance, subject.coverage, subject.model_score)),
+            code(provider.name),
+            ", ".join(map(code, provider.models)),
+            f"{_label(provider.verdict_label)}: {provider.reasons_text}",
+            *map(str, (provider.conformance, provider.coverage, provider.model_score)),
         ]
-        for subject in subjects
+        for provider in providers
     ]
-    return _table(
-        ["Provider", "Model", "Verdict", "Conformance", "Coverage", "Model's score"], rows
-    )
+    return _table(heads, rows)
+
+
+def _label(state: State) -> str:
+    return f"{ICONS[state.tone]} **{state.word}**"
 
 
 def _clients(table: ClientTable) -> str:
@@ -87,18 +93,17 @@ def _clients(table: ClientTable) -> str:
 def _client(client: ClientVerdict | None) -> str:
     if client is None:
         return ""
-    word, tone = STANDINGS[client.status]
     reasons = [f"{code(harm.finding.rule)}: {harm.how}" for harm in client.issues]
     reasons += map(code, filter(None, [client.blocker, *map(str, client.unknowns)]))
-    return " ".join([f"{SIGNS[tone]} **{word}**", *reasons])
+    return " ".join([_label(CLIENT_LABELS[client.status]), *reasons])
 
 
-def _details(subject: ProviderReport, folded: bool) -> Iterator[str]:
-    broken = [b for b in subject.summary.broken if b.level in (Level.MUST, Level.SHOULD)]
-    if broken or subject.problems or subject.stages:
-        yield f"### {code(subject.name)}{' in this run' if folded else ''}"
-    if subject.problems:
-        yield _bullets([code(problem) for problem in subject.problems])
+def _details(provider: ProviderReport, folded: bool) -> Iterator[str]:
+    broken = [b for b in provider.summary.broken if b.level in (Level.MUST, Level.SHOULD)]
+    if broken or provider.problems or provider.stages:
+        yield f"### {code(provider.name)}{' in this run' if folded else ''}"
+    if provider.problems:
+        yield _bullets([code(problem) for problem in provider.problems])
     if broken:
         rows = [
             [
@@ -111,40 +116,34 @@ def _details(subject: ProviderReport, folded: bool) -> Iterator[str]:
         ]
         table = _table(["Level", "Broken rule", "Cases", "Smallest example"], rows)
         yield _folded("Broken rules", table) if folded else table
-    if subject.stages:
-        heads = [
-            "Stage",
-            "Requests",
-            "Failed",
-            "First token p50, ms",
-            "Per token p50, ms",
-            "Tokens/s",
-            "Cached",
-        ]
-        if answers := [f"{a.workload}: {line}" for a in subject.speed for line in a.conclusions]:
-            yield _bullets(answers)
-        stages = [stage.row for stage in subject.stages.values()]
-        yield _table(heads, list(map(_stage, stages)))
+    if provider.stages:
+        if lines := [f"{one.workload}: {s}" for one in provider.speed for s in one.conclusions]:
+            yield _bullets(lines)
+        stages = [stage.row for stage in provider.stages.values()]
+        yield _stages(stages)
         yield from (_turns(row) for row in stages if len(row["turns"]) > 1)
 
 
 def _fidelity(report: FidelityReport) -> Iterator[str]:
-    word, tone = report.standing
     yield f"### Fidelity of {code(report.name)}"
     against = f", against {code(report.reference)}" if report.reference else ""
-    yield " ".join([f"{SIGNS[tone]} **{word}**{against}.", *report.findings])
+    yield " ".join([f"{_label(report.verdict_label)}{against}.", *report.explanation])
     rows = [[row.title, row.state.word, row.figures, code(row.score.detail)] for row in report.rows]
     yield _table(["Test", "Result", "Figure (95% interval)", "Details"], rows)
 
 
-def _stage(row: StageRow) -> list[str]:
-    return [
-        code(row["stage"]) + (f" **{flaw(row)}**" if flaw(row) else ""),
-        f"{row['requests']:,}",
-        f"{row['failed']:,}",
-        *map(number, (row["ttft_ms"]["p50"], row["tpot_ms"]["p50"], row["output_tokens_per_s"])),
-        percent(row["cached_share"]),
+def _stages(stages: Sequence[StageRow]) -> str:
+    titles = [column.markdown for column in COLUMNS if column.markdown]
+    rows = [
+        [
+            code(row["stage"]) + (f" **{caveat(row)}**" if caveat(row) else ""),
+            f"{row['requests']:,}",
+            f"{row['failed']:,}",
+            *(column.text(row) for column in COLUMNS if column.markdown),
+        ]
+        for row in stages
     ]
+    return _table(["Stage", "Requests", "Failed", *titles], rows)
 
 
 def _turns(row: StageRow) -> str:
@@ -166,7 +165,7 @@ def _table(heads: list[str], rows: list[list[str]]) -> str:
 
 
 def _cell(text: str) -> str:
-    """A bar ends a cell even inside code. Backslashes before one could undo its escape."""
+    """Escapes each bar, which ends a cell even inside code, and the backslashes before it."""
     return re.sub(r"(\\*)\|", lambda match: f"{match[1] * 2}\\|", text)
 
 

@@ -10,10 +10,12 @@ from typing import NamedTuple
 from llmconform.harness.files import write_file
 from llmconform.providers.core.errors import SetupError
 
-HEAD_BYTES = 2**14  # in which a file of ours shows what it is
+HEAD_BYTES = 2**14  # enough to recognise a report of ours
 
 
 class OutputKind(NamedTuple):
+    """A kind of report, and the pattern that its files begin with."""
+
     name: str
     beginning: re.Pattern[bytes]
 

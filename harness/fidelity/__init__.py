@@ -1,0 +1,1 @@
+"""Tests whether a provider serves the same model as a recorded reference."""

@@ -1,37 +1,52 @@
-"""The fixed list of requests on which two providers are compared."""
+"""The requests on which two providers are compared, and how each is adapted to an endpoint."""
 
 import random
 import tomllib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from importlib.resources import files
-from typing import Self
+from typing import Literal, Self
 
+from llmconform.harness.sending.capabilities import Capabilities
+from llmconform.providers.apis import DIALECTS
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import Json, as_list
 
 
 class Part(StrEnum):
+    """A kind of prompt, as `--parts` names it."""
+
     SHORT = "short"
     LONG = "long"
     SAMPLED = "sampled"
     TOOLS = "tools"
 
 
-DRAWN = {Part.SHORT: 64, Part.LONG: 16, Part.SAMPLED: 16, Part.TOOLS: 32}  # prompts
-TOKENS = {Part.SHORT: 32, Part.LONG: 32, Part.SAMPLED: 16, Part.TOOLS: 96}  # of each reply
-SAMPLES = 10  # of each sampled prompt
+PROMPTS_PER_RUN = {Part.SHORT: 64, Part.LONG: 16, Part.SAMPLED: 16, Part.TOOLS: 32}
+REPLY_TOKENS = {Part.SHORT: 32, Part.LONG: 32, Part.SAMPLED: 16, Part.TOOLS: 96}
+SAMPLES_PER_PROMPT = 10
 LOGBOOK_DAYS = 40  # about 1,500 tokens
-LONG_CHARACTERS = 4000  # from which a user's prompt counts as long
+LONG_PROMPT_CHARACTERS = 4000  # from which a user's prompt counts as long
 # What an item may hold. The comparison itself sets the model, the length and the sampling.
 KEPT_FIELDS = (
-    *("messages", "tools", "tool_choice", "parallel_tool_calls", "response_format"),
-    *("reasoning_effort", "verbosity", "chat_template_kwargs"),
+    "messages",
+    "tools",
+    "tool_choice",
+    "parallel_tool_calls",
+    "response_format",
+    "reasoning_effort",
+    "verbosity",
+    "chat_template_kwargs",
 )
+SAMPLED_TOP_LOGPROBS = 20  # alternatives for each token
+GREEDY_TOP_LOGPROBS = 5  # more do little for greedy replies
 
 
 @dataclass(frozen=True)
 class Item:
+    """One request of a comparison."""
+
     id: str  # `short/7`, or `sampled/3/9` for one sample of a prompt
     part: Part
     fields: Json  # of a chat request: `messages`, and perhaps `tools`
@@ -39,7 +54,7 @@ class Item:
 
     @classmethod
     def load(cls, row: Json) -> Self:
-        """A reference may come from anyone, so it cannot add other fields to a request."""
+        """Reads a stored item, dropping unknown fields, since a reference may come from anyone."""
         fields = {key: value for key, value in row["fields"].items() if key in KEPT_FIELDS}
         if not as_list(fields.get("messages")):
             raise ValueError("an item has no messages")
@@ -47,41 +62,44 @@ class Item:
 
     @property
     def prompt(self) -> str:
-        """What the samples of one prompt share."""
+        """Returns the id that all the samples of one prompt share."""
         return "/".join(self.id.split("/")[:2])
 
 
-def pool() -> list[Item]:
-    """Every built-in item."""
+def builtin_items() -> list[Item]:
     texts = tomllib.loads(files(__package__).joinpath("prompts.toml").read_text("utf-8"))
     logbook = _logbook(texts["logbook"])
     tools = [{"type": "function", "function": tool} for tool in texts["tools"]]
     return [
-        *_items(Part.SHORT, map(_asking, texts["short"])),
-        *_items(Part.LONG, (_asking(f"{logbook}\n\n{question}") for question in texts["long"])),
-        *_items(Part.SAMPLED, map(_asking, texts["sampled"])),
-        *_items(Part.TOOLS, (_asking(text) | {"tools": tools} for text in texts["tool_prompts"])),
+        *_items(Part.SHORT, map(_user_message, texts["short"])),
+        *_items(
+            Part.LONG, (_user_message(f"{logbook}\n\n{question}") for question in texts["long"])
+        ),
+        *_items(Part.SAMPLED, map(_user_message, texts["sampled"])),
+        *_items(
+            Part.TOOLS, (_user_message(text) | {"tools": tools} for text in texts["tool_prompts"])
+        ),
     ]
 
 
-def draw(items: Sequence[Item], seed: int) -> list[Item]:
-    """As many prompts of each part as a run asks."""
-    chance, chosen = random.Random(seed), set[str]()
-    for part, count in DRAWN.items():
+def draw_items(items: Sequence[Item], seed: int) -> list[Item]:
+    """Returns a seeded choice of prompts from each part, with all their samples."""
+    rng, chosen = random.Random(seed), set[str]()
+    for part, count in PROMPTS_PER_RUN.items():
         prompts = list(dict.fromkeys(item.prompt for item in items if item.part is part))
-        chosen.update(chance.sample(prompts, min(count, len(prompts))))
+        chosen.update(rng.sample(prompts, min(count, len(prompts))))
     return [item for item in items if item.prompt in chosen]
 
 
-def own_items(prompts: Sequence[Json], *, sampled: bool) -> list[Item]:
-    """A user's prompts, all of them. With `sampled`, those without tools are to be sampled."""
+def user_items(prompts: Sequence[Json], *, sampled: bool) -> list[Item]:
+    """Returns items for all of a user's prompts. `sampled` applies to those without tools."""
 
     def part_of(prompt: Json) -> Part:
         if prompt.get("tools"):
             return Part.TOOLS
         if sampled:
             return Part.SAMPLED
-        return Part.LONG if len(str(prompt["messages"])) >= LONG_CHARACTERS else Part.SHORT
+        return Part.LONG if len(str(prompt["messages"])) >= LONG_PROMPT_CHARACTERS else Part.SHORT
 
     return [
         item for part in Part for item in _items(part, (p for p in prompts if part_of(p) is part))
@@ -89,25 +107,84 @@ def own_items(prompts: Sequence[Json], *, sampled: bool) -> list[Item]:
 
 
 def _items(part: Part, prompts: Iterable[Json]) -> list[Item]:
-    samples = [f"/{n}" for n in range(1, SAMPLES + 1)] if part is Part.SAMPLED else [""]
+    samples = [f"/{n}" for n in range(1, SAMPLES_PER_PROMPT + 1)] if part is Part.SAMPLED else [""]
     items = []
     for number, prompt in enumerate(prompts, 1):
         fields = {key: prompt[key] for key in KEPT_FIELDS if key in prompt}
-        tokens = prompt.get("max_tokens", TOKENS[part])
+        tokens = prompt.get("max_tokens", REPLY_TOKENS[part])
         items += [Item(f"{part}/{number}{sample}", part, fields, tokens) for sample in samples]
     return items
 
 
-def _asking(text: str) -> Json:
+def _user_message(text: str) -> Json:
     return {"messages": [{"role": "user", "content": text}]}
 
 
 def _logbook(words: dict[str, list[str]]) -> str:
-    chance = random.Random(0)
+    rng = random.Random(0)
     entries = [
-        f"Day {day}. {chance.choice(words['weather'])}. The {chance.choice(words['ships'])} came "
-        f"in from {chance.choice(words['ports'])} with {chance.randint(12, 95)} tons of "
-        f"{chance.choice(words['cargoes'])}. {chance.choice(words['events'])}"
+        f"Day {day}. {rng.choice(words['weather'])}. The {rng.choice(words['ships'])} came "
+        f"in from {rng.choice(words['ports'])} with {rng.randint(12, 95)} tons of "
+        f"{rng.choice(words['cargoes'])}. {rng.choice(words['events'])}"
         for day in range(1, LOGBOOK_DAYS + 1)
     ]
     return "\n".join(["Here is a harbour master's log.", "", *entries])
+
+
+@dataclass(frozen=True)
+class EndpointSupport:
+    """The request parameters that an endpoint supports, stored in the `abilities` table."""
+
+    top_logprobs: int = SAMPLED_TOP_LOGPROBS  # the most that it gives
+    takes_temperature: bool = True
+    takes_top_p: bool = True
+    takes_tools: bool = True
+    thinking: Literal["none", "shown", "hidden"] = "none"
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Returns whether its replies can be compared token by token, from their start."""
+        return self.takes_temperature and self.thinking != "hidden"
+
+    def can_answer(self, part: Part) -> bool:
+        if part is Part.TOOLS:
+            return self.takes_tools
+        return part is Part.SAMPLED or self.is_repeatable
+
+    def fallbacks(self) -> Iterable[Self]:
+        """Returns this support, and then versions of it that ask for less and less."""
+        return dict.fromkeys(
+            replace(self, top_logprobs=min(top, self.top_logprobs), takes_top_p=top_p)
+            for top in (SAMPLED_TOP_LOGPROBS, GREEDY_TOP_LOGPROBS, 0)
+            for top_p in (self.takes_top_p, False)
+        )
+
+    def body(self, item: Item, model: str | None, capabilities: Capabilities) -> Json:
+        """Returns the request body for `item`, with only what the endpoint supports."""
+        # Thinking that is shown is text like any other, so there is no need to wait for its end.
+        needs_budget = item.part is Part.TOOLS or self.thinking == "hidden"
+        plain_limit = {capabilities.limit_field: item.tokens}
+        limit = capabilities.limit(item.tokens) if needs_budget else plain_limit
+        body: Json = {"model": model, **item.fields, **limit}
+        if item.part is Part.TOOLS:
+            body |= capabilities.for_tools()
+        sampled = item.part is Part.SAMPLED
+        if self.takes_temperature:
+            body["temperature"] = 1 if sampled else 0
+        if self.takes_top_p and sampled:
+            body["top_p"] = 1
+        if self.top_logprobs and item.part is not Part.TOOLS:
+            top = self.top_logprobs if sampled else min(self.top_logprobs, GREEDY_TOP_LOGPROBS)
+            body |= {"logprobs": True, "top_logprobs": top}
+        return DIALECTS[capabilities.dialect].unstored(body)
+
+
+def declared_support(lacks: frozenset[str], capabilities: Capabilities) -> EndpointSupport:
+    """Returns the most that an endpoint may support, before it is probed."""
+    samples = capabilities.takes_temperature and Feature.SAMPLING not in lacks
+    return EndpointSupport(
+        top_logprobs=0 if Feature.LOGPROBS in lacks else SAMPLED_TOP_LOGPROBS,
+        takes_temperature=samples,
+        takes_top_p=samples,
+        takes_tools=Feature.TOOLS not in lacks,
+    )

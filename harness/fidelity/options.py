@@ -8,7 +8,7 @@ from llmconform.harness.config.options import AddOption
 
 PARTS = ("short", "long", "sampled", "tools")
 STATISTICS = ("kl", "margin", "miss", "wording", "choice", "invalid")
-CONCURRENCY = 8
+CONCURRENCY = 8  # requests in flight, by default
 
 
 def add_fidelity_options(add: AddOption) -> None:

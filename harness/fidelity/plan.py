@@ -1,12 +1,19 @@
-"""What a fidelity run will send, with every option checked before anything is."""
+"""Plans what a fidelity run will send, and checks every option before anything is sent."""
 
 import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from llmconform.harness.fidelity.abilities import Abilities
-from llmconform.harness.fidelity.items import KEPT_FIELDS, Item, Part, draw, own_items, pool
+from llmconform.harness.fidelity.items import (
+    KEPT_FIELDS,
+    EndpointSupport,
+    Item,
+    Part,
+    builtin_items,
+    draw_items,
+    user_items,
+)
 from llmconform.harness.fidelity.options import CONCURRENCY
 from llmconform.harness.fidelity.scores import DEFAULT_BOUNDS, FEWEST_PROMPTS, Bounds
 from llmconform.harness.fidelity.store import Reference, open_reference
@@ -28,31 +35,35 @@ class FidelityPlan:
     remarks: list[str] = field(default_factory=list)
 
     @property
-    def has_own_prompts(self) -> bool:
-        """Whether any prompt is the user's, as it may also be in a reference."""
+    def has_user_prompts(self) -> bool:
+        """Returns whether any prompt is a user's own, including those in a reference."""
         if not self.reference:
             return bool(self.prompts)
-        built_in = [item.fields for item in pool()]
+        built_in = [item.fields for item in builtin_items()]
         return any(item.fields not in built_in for item in self.reference.items)
 
-    def items(self, abilities: Sequence[Abilities]) -> list[Item]:
-        """A user's prompts are sampled if no provider's replies can be compared token by token."""
+    def items(self, supports: Sequence[EndpointSupport]) -> list[Item]:
+        """Returns the items. A user's prompts are sampled if no provider is repeatable."""
         if self.reference:
             items = self.reference.items
         elif self.prompts:
-            items = own_items(self.prompts, sampled=not any(a.repeats_itself for a in abilities))
+            repeatable = any(support.is_repeatable for support in supports)
+            items = user_items(self.prompts, sampled=not repeatable)
             if not any(item.part is Part.SAMPLED for item in items):
-                items += [item for item in draw(pool(), self.seed) if item.part is Part.SAMPLED]
+                drawn = draw_items(builtin_items(), self.seed)
+                items += [item for item in drawn if item.part is Part.SAMPLED]
         else:
-            items = draw(pool(), self.seed)
+            items = draw_items(builtin_items(), self.seed)
         return [item for item in items if item.part in self.parts]
 
-    def passes(self, items: Sequence[Item], abilities: Abilities) -> tuple[list[Item], list[Item]]:
-        """The items to ask one provider, and those to ask again."""
-        asked = [item for item in items if abilities.can_answer(item.part)]
+    def passes(
+        self, items: Sequence[Item], support: EndpointSupport
+    ) -> tuple[list[Item], list[Item]]:
+        """Returns the items of one provider's first pass, and those of its second."""
+        asked = [item for item in items if support.can_answer(item.part)]
         if not self.reference:
             return asked, [item for item in reversed(asked) if item.part is not Part.SAMPLED]
-        answered = {reply.item for reply in self.reference.side.answers(asked)}
+        answered = {item.id for item in self.reference.replies.answered(asked)}
         return [item for item in asked if item.id in answered or item.part is Part.SAMPLED], []
 
     def settings(self) -> dict[str, Any]:
@@ -75,7 +86,7 @@ def fidelity_plan(options: argparse.Namespace) -> FidelityPlan:
     concurrency, *others = options.concurrency or [CONCURRENCY]
     if others:
         raise SetupError("A fidelity run takes one number for --concurrency.")
-    prompts, remarks = _own_prompts(options) if options.prompts else ([], [])
+    prompts, remarks = _user_prompts(options) if options.prompts else ([], [])
     plan = FidelityPlan(
         reference=open_reference(options.reference) if options.reference else None,
         prompts=prompts,
@@ -86,14 +97,15 @@ def fidelity_plan(options: argparse.Namespace) -> FidelityPlan:
         budget=options.budget,
         remarks=remarks,
     )
-    if not plan.items([Abilities()]):
+    if not plan.items([EndpointSupport()]):
         raise SetupError("There is no prompt of the kinds that --parts names.")
     return plan
 
 
-def _own_prompts(options: argparse.Namespace) -> tuple[list[Json], list[str]]:
+def _user_prompts(options: argparse.Namespace) -> tuple[list[Json], list[str]]:
+    """Returns the prompts of `--prompts`, and a remark on any fields that are not sent."""
     prompts, unsent = read_prompts(options.prompts, options.prompt_field)
-    items = own_items(prompts, sampled=False)
+    items = user_items(prompts, sampled=False)
     if max(sum(item.part is part for item in items) for part in Part) < FEWEST_PROMPTS:
         raise SetupError(
             f"{options.prompts} needs at least {FEWEST_PROMPTS} prompts of one kind (short, long "

@@ -1,8 +1,13 @@
-"""What is kept of a reply: a fifth of its size, and all that a comparison reads."""
+"""A provider's replies to the items, cut down to what a comparison reads, and paired up."""
 
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from statistics import mode
 from typing import NamedTuple, Self
 
+from llmconform.harness.fidelity.items import EndpointSupport, Item
+from llmconform.harness.fidelity.scores import Example
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.failures import FailureCause, classify_failure
 from llmconform.harness.reply.output import token_bytes
@@ -10,13 +15,16 @@ from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.harness.store.run import from_row
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_int, as_list, as_str
 
-NEVER = -100.0  # for a logprob that is missing, infinite, or OpenAI's -9999
-DIGITS = 4
+LOWEST_LOGPROB = -100.0  # for a logprob that is missing, infinite, or OpenAI's -9999
+LOGPROB_DECIMALS = 4
 UNCOUNTED_TOKENS = 3  # by which servers disagree about the markers around a reply
+PROMPT_SHOWN = 240  # characters in an example
+REPLY_SHOWN = 600  # characters in an example
+THINK_TAG = re.compile(r"\s*</?think>\s*")
 
 
 class ScoredToken(NamedTuple):
-    """Tokens are spelled by their bytes, with a part of a character as Python escapes it."""
+    """A token and its logprobs. Its text is its bytes, with partial characters escaped."""
 
     text: str
     logprob: float
@@ -25,6 +33,8 @@ class ScoredToken(NamedTuple):
 
 @dataclass
 class ItemReply:
+    """The part of a reply that is stored, which is about a fifth of its size."""
+
     item: str
     repeat: bool = False  # from a recording's second pass, which measures its noise
     problem: str | None = None  # what came instead of an answer
@@ -56,7 +66,7 @@ class ItemReply:
             prompt_tokens=(usage.prompt_tokens or None) if usage else None,
             completion_tokens=(usage.completion_tokens or None) if usage else None,
             reasoning_tokens=usage.reasoning_tokens if usage else None,
-            tokens=[_scored(entry) for entry in choice.logprobs or []],
+            tokens=[_scored_token(entry) for entry in choice.logprobs or []],
         )
 
     @classmethod
@@ -74,6 +84,11 @@ class ItemReply:
         ]
         return loaded
 
+    @property
+    def output(self) -> str:
+        """Returns the reasoning and the text together, wherever a server put the thinking."""
+        return THINK_TAG.sub("\n", f"{self.reasoning}</think>{self.text}").strip()
+
 
 def _cut_early(reply: Reply) -> str | None:
     """Returns a description of a reply that the server cut off well before its token limit."""
@@ -84,18 +99,86 @@ def _cut_early(reply: Reply) -> str | None:
     return f"a reply that was cut off after {spent:,} of {limit:,} tokens" if is_early else None
 
 
-def _scored(entry: Json) -> ScoredToken:
+def _scored_token(entry: Json) -> ScoredToken:
     others = map(as_dict, as_list(entry.get("top_logprobs")))
-    top = [(_spelling(other), _logprob(other.get("logprob"))) for other in others]
+    top = [(_token_text(other), _logprob(other.get("logprob"))) for other in others]
     return ScoredToken(
-        _spelling(entry), _logprob(entry.get("logprob")), sorted(top, key=lambda pair: -pair[1])
+        _token_text(entry), _logprob(entry.get("logprob")), sorted(top, key=lambda pair: -pair[1])
     )
 
 
-def _spelling(entry: Json) -> str:
+def _token_text(entry: Json) -> str:
     return token_bytes(entry).decode(errors="surrogateescape")
 
 
 def _logprob(given: object) -> float:
     value = as_float(given)
-    return round(min(value, 0.0), DIGITS) if value is not None and value > NEVER else NEVER
+    return (
+        round(min(value, 0.0), LOGPROB_DECIMALS)
+        if value is not None and value > LOWEST_LOGPROB
+        else LOWEST_LOGPROB
+    )
+
+
+class Pair(NamedTuple):
+    """The reference's reply to an item, and the candidate's."""
+
+    item: Item
+    reference: ItemReply
+    reply: ItemReply
+
+    def example(self, reference: str, reply: str, shared: int = 0) -> Example:
+        """Returns excerpts for a report. A long prompt keeps its end, where its question is."""
+        content = as_dict(as_list(self.item.fields.get("messages"))[-1]).get("content")
+        prompt = content if isinstance(content, str) else str(content)
+        if len(prompt) > PROMPT_SHOWN:
+            prompt = f"…{prompt[-PROMPT_SHOWN:]}"
+        start = max(0, shared - REPLY_SHOWN // 2)
+        shown = slice(start, start + REPLY_SHOWN)
+        return Example(self.item.id, prompt, reference[shown], reply[shown], shared - start)
+
+
+@dataclass(frozen=True)
+class ReplySet:
+    """One provider's replies to a list of items."""
+
+    support: EndpointSupport
+    first_pass: dict[str, ItemReply]  # by item
+    second_pass: dict[str, ItemReply]  # only a recording has one
+
+    @classmethod
+    def of(cls, support: EndpointSupport, replies: Iterable[ItemReply]) -> Self:
+        found = cls(support, {}, {})
+        for reply in replies:
+            (found.second_pass if reply.repeat else found.first_pass)[reply.item] = reply
+        return found
+
+    @property
+    def repeated(self) -> "ReplySet":
+        """Returns the second pass as a set of its own."""
+        return ReplySet(self.support, self.second_pass, {})
+
+    def answers(self, items: Sequence[Item]) -> list[ItemReply]:
+        found = (self.first_pass.get(item.id) for item in items)
+        return [reply for reply in found if reply and not reply.problem]
+
+    def _failures(self, items: Sequence[Item]) -> list[ItemReply]:
+        found = (self.first_pass.get(item.id) for item in items)
+        return [reply for reply in found if reply and reply.problem]
+
+    def answered(self, items: Sequence[Item]) -> list[Item]:
+        ids = {reply.item for reply in self.answers(items)}
+        return [item for item in items if item.id in ids]
+
+    def usual_problem(self, items: Sequence[Item]) -> str | None:
+        """Returns what most often came instead of an answer."""
+        return mode([reply.problem for reply in self._failures(items)] or [None])
+
+    def usual_cause(self, items: Sequence[Item]) -> str | None:
+        """Returns the commonest cause of the requests that were not served."""
+        return mode([reply.cause for reply in self._failures(items)] or [None])
+
+    def paired_with(self, other: "ReplySet", items: Sequence[Item]) -> list[Pair]:
+        """Returns a pair for each item that both answered, with this set as the reference."""
+        both = other.answered(self.answered(items))
+        return [Pair(item, self.first_pass[item.id], other.first_pass[item.id]) for item in both]

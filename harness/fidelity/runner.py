@@ -1,33 +1,50 @@
-"""Asks each provider in turn, stores its replies as they come, and scores them."""
+"""Probes each provider, sends it the items, stores its replies as they come, and scores them."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import asdict
-from typing import NamedTuple
+from dataclasses import asdict, replace
 
 from llmconform.harness.config.targets import Target
-from llmconform.harness.fidelity.abilities import Abilities, find_abilities
-from llmconform.harness.fidelity.asking import ask
-from llmconform.harness.fidelity.assess import assess_recording, compare_sides
-from llmconform.harness.fidelity.items import Item, Part
+from llmconform.harness.fidelity.assess import assess_recording, compare_replies
+from llmconform.harness.fidelity.items import (
+    REPLY_TOKENS,
+    EndpointSupport,
+    Item,
+    Part,
+    declared_support,
+)
 from llmconform.harness.fidelity.plan import FidelityPlan
 from llmconform.harness.fidelity.replies import ItemReply
-from llmconform.harness.fidelity.store import add_rows, read_side
+from llmconform.harness.fidelity.store import add_rows, read_replies
+from llmconform.harness.reply import Reply
 from llmconform.harness.results import PROBE_CASE
-from llmconform.harness.sending.connect import connect_all
+from llmconform.harness.sending.capabilities import (
+    Capabilities,
+    has_output,
+    has_reasoning,
+    has_uncounted_reasoning,
+    hidden_reasoning_tokens,
+)
+from llmconform.harness.sending.connect import connect_all, describe_reply
 from llmconform.harness.sending.loop_thread import LoopThread
-from llmconform.harness.sending.sender import Sender, senders_for
+from llmconform.harness.sending.sender import NotSentError, Sender, senders_for
 from llmconform.harness.store.run import Run
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import Exchange
+from llmconform.providers.dialects.base import InexpressibleError
 
 OnProgress = Callable[[str, int, int], None]  # a label, the requests done, and their total
-LIGHTER = 3  # the second pass has this many times fewer requests in flight, so other batches
+OnReply = Callable[[Item, ItemReply, Exchange | None], None]
 
-
-class FidelityEnding(NamedTuple):
-    run: Run
-    stopped: KeyboardInterrupt | SetupError | None  # what cut it short
+# The second pass has fewer requests in flight, so that the server batches them differently.
+SECOND_PASS_DIVISOR = 3
+PROBE_ITEM = Item(
+    PROBE_CASE,
+    Part.SAMPLED,
+    {"messages": [{"role": "user", "content": "Describe a garden."}]},
+    REPLY_TOKENS[Part.SAMPLED],
+)
 
 
 def run_fidelity(
@@ -37,65 +54,145 @@ def run_fidelity(
     on_progress: OnProgress,
     *,
     wait: float = 0,
-) -> FidelityEnding:
-    """Reaches every target before `open_run`, so that a mistake leaves no folder."""
+) -> tuple[Run, KeyboardInterrupt | SetupError | None]:
+    """Runs the plan. Returns the run, and the error or interrupt that cut it short, if any.
+
+    It reaches every target before it calls `open_run`, so that a mistake leaves no folder.
+    """
     stopped = None
     with closing(LoopThread()) as background:
         senders = senders_for(background.enter(connect_all(targets, wait=wait)), plan.budget)
-        trials = [background.run(find_abilities(sender)) for sender in senders]
-        items = plan.items([abilities for abilities, _ in trials])
+        probed = [background.run(probe_support(sender)) for sender in senders]
+        items = plan.items([support for support, _ in probed])
         run = open_run()
         run.manifest.targets = [sender.connection.describe() for sender in senders]
         run.manifest.settings = {"fidelity": plan.settings(), "budget": plan.budget}
         run.save_manifest()
-        if plan.has_own_prompts:
+        if plan.has_user_prompts:
             run.make_private()
         run.append("items", *map(asdict, items))
-        for sender, (abilities, exchanges) in zip(senders, trials, strict=True):
-            add_rows(run, "abilities", sender.connection.label, abilities)
+        for sender, (support, exchanges) in zip(senders, probed, strict=True):
+            add_rows(run, "abilities", sender.connection.label, support)
             for exchange in [*sender.connection.probes, *exchanges]:
                 run.add_exchange(exchange, sender.connection.label, PROBE_CASE)
-        for sender, (abilities, _) in zip(senders, trials, strict=True):
-            asking = background.submit(_ask_all(sender, abilities, items, plan, run, on_progress))
+        for sender, (support, _) in zip(senders, probed, strict=True):
+            sending = background.submit(
+                _send_passes(sender, support, items, plan, run, on_progress)
+            )
             try:
-                asking.result()
+                sending.result()
             except (KeyboardInterrupt, SetupError) as error:
-                asking.cancel()
+                sending.cancel()
                 stopped = error
                 break
     for info in run.manifest.targets:
-        side = read_side(run, info.name)
+        replies = read_replies(run, info.name)
         if plan.reference:
-            scores = compare_sides(items, plan.reference.side, side, plan.bounds)
+            scores = compare_replies(items, plan.reference.replies, replies, plan.bounds)
         else:
-            scores = assess_recording(items, side, plan.bounds)
+            scores = assess_recording(items, replies, plan.bounds)
         add_rows(run, "scores", info.name, *scores)
-    return FidelityEnding(run, stopped)
+    return run, stopped
 
 
-async def _ask_all(
+async def _send_passes(
     sender: Sender,
-    abilities: Abilities,
+    support: EndpointSupport,
     items: Sequence[Item],
     plan: FidelityPlan,
     run: Run,
     on_progress: OnProgress,
 ) -> None:
-    label, (first, again) = sender.connection.label, plan.passes(items, abilities)
-    done, total = 0, len(first) + len(again)
-    shown: set[tuple[Part, str | None]] = set()
+    label = sender.connection.label
+    first, second = plan.passes(items, support)
+    done, total = 0, len(first) + len(second)
+    stored: set[tuple[Part, str | None]] = set()
 
-    def keep(item: Item, reply: ItemReply, exchange: Exchange | None) -> None:
+    def on_reply(item: Item, reply: ItemReply, exchange: Exchange | None) -> None:
         nonlocal done
         add_rows(run, "replies", label, reply)
         # All the exchanges would make a reference too large to commit.
-        if exchange and (item.part, reply.problem) not in shown:
-            shown.add((item.part, reply.problem))
+        if exchange and (item.part, reply.problem) not in stored:
+            stored.add((item.part, reply.problem))
             run.add_exchange(exchange, label, item.id)
         done += 1
         on_progress(label, done, total)
 
     on_progress(label, done, total)
-    await ask(sender, abilities, first, keep, concurrency=plan.concurrency)
-    lighter = max(1, plan.concurrency // LIGHTER)
-    await ask(sender, abilities, again, keep, concurrency=lighter, repeat=True)
+    await send_items(sender, support, first, on_reply, concurrency=plan.concurrency)
+    lighter = max(1, plan.concurrency // SECOND_PASS_DIVISOR)
+    await send_items(sender, support, second, on_reply, concurrency=lighter, repeat=True)
+
+
+async def send_items(
+    sender: Sender,
+    support: EndpointSupport,
+    items: Sequence[Item],
+    on_reply: OnReply,
+    *,
+    concurrency: int,
+    repeat: bool = False,
+) -> None:
+    """Sends the items, and calls `on_reply` for every one, even if it could not be sent."""
+    model, capabilities = sender.connection.provider.config.model, sender.connection.capabilities
+    waiting = iter(items)
+
+    async def work() -> None:
+        for item in waiting:
+            try:
+                request = capabilities.request(support.body(item, model, capabilities))
+                reply = await sender.send(request, case=item.id)
+            except (NotSentError, InexpressibleError) as error:
+                on_reply(item, ItemReply(item.id, repeat, problem=str(error)), None)
+            else:
+                on_reply(item, ItemReply.of(item.id, reply, repeat=repeat), reply.exchange)
+
+    workers = [asyncio.create_task(work()) for _ in range(min(concurrency, len(items)))]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
+
+
+async def probe_support(sender: Sender) -> tuple[EndpointSupport, list[Exchange]]:
+    """Returns what an endpoint supports, found by asking for less until it answers."""
+    connection = sender.connection
+    config, capabilities = connection.provider.config, connection.capabilities
+    replies: list[Reply] = []
+    for attempt in declared_support(config.lacks, capabilities).fallbacks():
+        try:
+            request = capabilities.request(attempt.body(PROBE_ITEM, config.model, capabilities))
+        except InexpressibleError:
+            continue
+        try:
+            replies.append(await sender.send(request, case=PROBE_CASE))
+        except NotSentError as error:
+            raise SetupError(f"Cannot go on with {connection.label}: {error}.") from error
+        if replies[-1].served:
+            exchanges = [reply.exchange for reply in replies]
+            return _observed_support(attempt, replies[-1], capabilities), exchanges
+    came = describe_reply(replies[-1]) if replies else "its API cannot express it"
+    raise SetupError(f"{connection.label} does not answer a plain chat request ({came}).")
+
+
+def _observed_support(
+    attempt: EndpointSupport, reply: Reply, capabilities: Capabilities
+) -> EndpointSupport:
+    """Returns `attempt`, corrected by the thinking and logprobs that its reply really had."""
+    uncounted = has_uncounted_reasoning(reply) and not any(
+        choice.reasoning for choice in reply.choices
+    )
+    if (
+        (capabilities.reasons and not has_output(reply))
+        or hidden_reasoning_tokens(reply)
+        or uncounted
+    ):
+        return replace(attempt, thinking="hidden")
+    # Many servers take `logprobs` and ignore it.
+    gives_logprobs = any(token.top for token in ItemReply.of(PROBE_ITEM.id, reply).tokens)
+    return replace(
+        attempt,
+        top_logprobs=attempt.top_logprobs if gives_logprobs else 0,
+        thinking="shown" if has_reasoning(reply) else "none",
+    )

@@ -1,6 +1,6 @@
-"""What a comparison concludes: a score for each thing measured, and a grade for the provider."""
+"""The scores of a comparison: how a figure becomes a grade, and what the grades point at."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Self
@@ -10,11 +10,14 @@ from llmconform.harness.store.run import from_row
 from llmconform.providers.core.jsonvalues import Json
 
 FEWEST_PROMPTS = 8  # an interval from fewer means little
-NOISE_FACTOR = 3
+NOISE_FACTOR = 3  # times the reference's noise, below which nothing drifts
+PROMPT_MARKER_TOKENS = 3  # tokens by which servers disagree about the markers around one prompt
+MOST_EXAMPLES = 3  # pairs of replies kept with a score
+TOO_FEW_PROMPTS = f"Fewer than {FEWEST_PROMPTS} prompts can be compared."
 
 
 class Grade(StrEnum):
-    """Declared worst first."""
+    """The result of one test, or of a whole comparison. Members are declared worst first."""
 
     DIFFERS = "differs"
     UNKNOWN = "can't tell"
@@ -24,6 +27,8 @@ class Grade(StrEnum):
 
 
 class Topic(StrEnum):
+    """The subject of a score. Members are declared in the order reported."""
+
     PROMPT_TOKENS = "prompt-tokens"
     SHORT = "short"
     LONG = "long"
@@ -47,7 +52,7 @@ class Bounds(NamedTuple):
     differs: float
 
     def above(self, noise: float | None) -> "Bounds":
-        """Raised clear of the reference's distance from itself."""
+        """Returns these bounds, raised clear of the reference's distance from itself."""
         drifts = max(self.drifts, NOISE_FACTOR * (noise or 0))
         return Bounds(drifts, max(self.differs, 2 * drifts) if noise else self.differs)
 
@@ -75,6 +80,8 @@ class Example(NamedTuple):
 
 @dataclass
 class Score:
+    """The result of one test: a row of the `scores` table."""
+
     topic: Topic
     grade: Grade
     detail: str = ""  # sentences of ours, with no words of a provider's or a user's
@@ -139,16 +146,97 @@ def _grade(found: Interval, bounds: Bounds) -> Grade:
     return Grade.MATCHES if found.high < bounds.differs else Grade.UNTESTED
 
 
-def worst(scores: Sequence[Score]) -> Grade:
+def worst_grade(scores: Sequence[Score]) -> Grade:
     return min((score.grade for score in scores), key=list(Grade).index, default=Grade.UNTESTED)
 
 
-def overall(scores: Sequence[Score]) -> Grade:
-    """A provider matches only if its replies were seen to, and not just its counts or sampler."""
-    grade = worst(scores)
-    telling = [score for score in scores if score.topic in REPLY_TOPICS] or [
+def overall_grade(scores: Sequence[Score]) -> Grade:
+    """Returns the worst grade. Counts and sampler tests alone are not enough for a match."""
+    grade = worst_grade(scores)
+    decisive = [score for score in scores if score.topic in REPLY_TOPICS] or [
         score for score in scores if score.topic is Topic.TOOL_CHOICE
     ]
+    if grade is not Grade.DIFFERS and worst_grade(decisive) is Grade.UNTESTED:
+        return Grade.UNKNOWN
+    return grade
+
+
+def explain(scores: Sequence[Score]) -> list[str]:
+    """Returns sentences on the likely causes. A distance by itself names none, so most get none."""
+    departing = {score.topic: score for score in reversed(scores) if score.departs}
+    replies = [score for score in scores if score.topic in REPLY_TOPICS]
+    counts = departing.get(Topic.PROMPT_TOKENS)
+    return [
+        *([_prompt_cause(counts, replies)] if counts else _reply_causes(replies)),
+        *_sampler_causes(departing.get(Topic.TEMPERATURE), departing.get(Topic.TAIL)),
+        *_variety_causes(departing.get(Topic.VARIETY)),
+    ]
+
+
+def _prompt_cause(counts: Score, replies: Sequence[Score]) -> str:
+    if not any(score.departs for score in replies):
+        seen = (
+            "its replies match" if worst_grade(replies) is Grade.MATCHES else "nothing else shows"
+        )
+        return f"It counts prompt tokens differently, but {seen}, so it may only be the counting."
+    gap, low, high = (int(figure or 0) for figure in (counts.value, counts.low, counts.high))
+    if high - low > PROMPT_MARKER_TOKENS:
+        return (
+            "Its prompts count differently, and not by a fixed amount, which points at the "
+            "tokenizer or the template, or at long prompts being cut."
+        )
     return (
-        Grade.UNKNOWN if grade is not Grade.DIFFERS and worst(telling) is Grade.UNTESTED else grade
+        f"Every prompt is about {abs(gap):,} tokens {'longer' if gap > 0 else 'shorter'}, and the "
+        "replies change, which points at the chat template or a system prompt."
     )
+
+
+def _reply_causes(replies: Sequence[Score]) -> Iterator[str]:
+    departing = [score for score in replies if score.departs]
+    statistics = {score.statistic for score in departing}
+    short = [score for score in replies if score.topic is Topic.SHORT]
+    if not departing:
+        return
+    if "ending" in statistics:
+        yield (
+            "Its replies are not as long as the reference's, which points at a token limit or a "
+            "stop token on one side, or at another model."
+        )
+    elif statistics == {"miss"} and any(s.statistic == "kl" for s in short):
+        yield (
+            "Its log probabilities match, yet it picks other tokens at temperature 0: something "
+            "after the model, such as a penalty or a temperature of its own, changes the text."
+        )
+    elif {score.topic for score in departing} == {Topic.LONG} and worst_grade(
+        short
+    ) is Grade.MATCHES:
+        yield (
+            "Only long prompts are affected, which points at position encoding, the attention "
+            "window or the cache."
+        )
+    elif statistics == {"wording"}:
+        yield "Its samples are unlike the reference's. Text cannot show if model or sampler is why."
+    else:
+        yield (
+            "The cause is not known. Other weights, quantisation, and a fault in the template or "
+            "the engine can all look like this."
+        )
+
+
+def _variety_causes(sameness: Score | None) -> Iterator[str]:
+    if sameness:
+        yield (
+            f"Its samples vary {'less' if (sameness.value or 0) > 1 else 'more'} than the "
+            "reference's, as they would with another temperature, top-k, top-p or model."
+        )
+
+
+def _sampler_causes(temperature: Score | None, tail: Score | None) -> Iterator[str]:
+    if temperature and (temperature.grade is Grade.DIFFERS or not tail):
+        yield f"Asked for temperature 1, it samples as if at {temperature.value:.2f}."
+    elif temperature and tail and (tail.value or 0) < 1:
+        yield "It favours likely tokens: a lower temperature, or a hidden top-k, top-p or min-p."
+    elif tail and (tail.value or 0) < 1:
+        yield "It cuts off unlikely tokens, as a hidden top-k, top-p or min-p does."
+    elif tail:
+        yield "It draws unlikely tokens too often, as with a penalty or a higher temperature."

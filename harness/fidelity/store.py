@@ -1,15 +1,13 @@
-"""A fidelity run's tables: its items, and each provider's abilities, replies and scores."""
+"""Reads and writes a fidelity run's tables: `items`, `abilities`, `replies` and `scores`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from llmconform.harness.fidelity.abilities import Abilities
-from llmconform.harness.fidelity.items import Item
-from llmconform.harness.fidelity.replies import ItemReply
-from llmconform.harness.fidelity.scores import Grade, Score, overall, worst
-from llmconform.harness.fidelity.sides import Side
+from llmconform.harness.fidelity.items import EndpointSupport, Item
+from llmconform.harness.fidelity.replies import ItemReply, ReplySet
+from llmconform.harness.fidelity.scores import Grade, Score, overall_grade, worst_grade
 from llmconform.harness.store.run import Run, TargetInfo, from_row
 from llmconform.harness.verdict.reasons import Reason, ReasonKind, Verdict, verdict_of
 from llmconform.providers.core.errors import SetupError
@@ -22,15 +20,17 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Reference:
+    """A recording that other providers are compared with."""
+
     info: TargetInfo
     started: str
     items: list[Item]
-    side: Side
+    replies: ReplySet
 
 
 @dataclass(frozen=True)
 class FidelityResult:
-    """What a run concluded of one provider."""
+    """One provider's scores in a run, and the verdict that follows from them."""
 
     run: Run
     info: TargetInfo
@@ -42,11 +42,11 @@ class FidelityResult:
 
     @property
     def grade_of_scores(self) -> Grade:
-        return worst(self.scores) if self.is_recording else overall(self.scores)
+        return worst_grade(self.scores) if self.is_recording else overall_grade(self.scores)
 
     @property
     def grade(self) -> Grade:
-        """The grade that agrees with the verdict, which a partial run cannot pass."""
+        """Returns the grade that agrees with the verdict, so a partial run never matches."""
         return Grade.UNKNOWN if self.verdict is Verdict.INCOMPLETE else self.grade_of_scores
 
     @property
@@ -60,7 +60,9 @@ class FidelityResult:
         return verdict_of(self.reasons)
 
 
-def add_rows(run: Run, table: str, target: str, *records: Abilities | ItemReply | Score) -> None:
+def add_rows(
+    run: Run, table: str, target: str, *records: EndpointSupport | ItemReply | Score
+) -> None:
     run.append(table, *({"target": target, **asdict(record)} for record in records))
 
 
@@ -71,14 +73,14 @@ def read_results(run: Run) -> list[FidelityResult]:
     ]
 
 
-def read_side(run: Run, target: str) -> Side:
-    abilities = _read(run, "abilities", target, lambda row: from_row(Abilities, row))
+def read_replies(run: Run, target: str) -> ReplySet:
+    support = _read(run, "abilities", target, lambda row: from_row(EndpointSupport, row))
     replies = _read(run, "replies", target, ItemReply.load)
-    return Side.of(abilities[0] if abilities else Abilities(), replies)
+    return ReplySet.of(support[0] if support else EndpointSupport(), replies)
 
 
 def open_reference(argument: str) -> Reference:
-    """From `RUN`, or `RUN#LABEL` where the run holds several providers."""
+    """Opens `RUN`, or `RUN#LABEL` where the run holds several providers."""
     path, mark, label = argument.partition("#")
     if not mark or Path(argument).exists():
         path, label = argument, ""
@@ -90,14 +92,14 @@ def open_reference(argument: str) -> Reference:
         )
     if run.partial:
         raise SetupError(f"{path} stopped before its end, so it is no reference. Record it again.")
-    info = _chosen(run.manifest.targets, path, label)
-    side, items = read_side(run, info.name), _read(run, "items", None, Item.load)
-    if not side.answers(items):
+    info = _named_target(run.manifest.targets, path, label)
+    replies, items = read_replies(run, info.name), _read(run, "items", None, Item.load)
+    if not replies.answers(items):
         raise SetupError(f"{path} holds no answer from {info.name}. Record it again.")
-    return Reference(info, run.manifest.started, items, side)
+    return Reference(info, run.manifest.started, items, replies)
 
 
-def _chosen(targets: Sequence[TargetInfo], path: str, label: str) -> TargetInfo:
+def _named_target(targets: Sequence[TargetInfo], path: str, label: str) -> TargetInfo:
     named = [info for info in targets if label in ("", info.name)]
     if len(named) != 1:
         names = ", ".join(info.name for info in targets) or "no provider"

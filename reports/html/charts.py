@@ -1,13 +1,13 @@
 """Describes charts as data. templates/charts.js draws them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from llmconform.harness.stats import Distribution
 from llmconform.harness.store.stages import Duration, StageRow, load_of
 from llmconform.reports.model.providers import ProviderReport
-from llmconform.reports.model.speed import flaw
+from llmconform.reports.model.speed import caveat
 from llmconform.reports.model.timings import CaseTimings
 
 Point = dict[str, Any]  # x and y; maybe low and high (along x), invalid, a tag and a tooltip note
@@ -17,6 +17,27 @@ DURATIONS: dict[Duration, str] = {
     "latency_ms": "Whole latency",
 }
 PERCENTILES = (1, 2, 5, *range(10, 95, 5), 95, 98, 99)
+# The figures that are stored as shares, and drawn as percentages.
+SHARES = ("cached_share", "ideal_cached_share", "cache_usage")
+SLICE_FIGURES = {  # each figure's title and unit
+    "output_tokens_per_s": ("Throughput", "Output tokens a second"),
+    "in_flight": ("In flight", "Requests"),
+    "ttft_p50_ms": ("Time to first token", "Median, ms"),
+    "ttft_p99_ms": ("Slowest first tokens", "p99, ms"),
+    "tpot_p50_ms": ("Time per output token", "Median, ms"),
+    "latency_p50_ms": ("Whole latency", "Median, ms"),
+    "cached_share": ("Cached", "Percent of input tokens"),
+    "failed": ("Failures", "Requests"),
+}
+SERVER_METRICS = {  # each metric's title and unit
+    "running": ("running", "Requests"),
+    "waiting": ("waiting", "Requests"),
+    "cache_usage": ("cache in use", "Percent"),
+    "cache_hits_per_s": ("cache hits", "Tokens a second"),
+    "preemptions_per_s": ("preemptions", "A second"),
+}
+
+Stages = list[tuple[ProviderReport, StageRow]]
 
 
 class Chart(NamedTuple):
@@ -27,106 +48,102 @@ class Chart(NamedTuple):
 
 
 def axis(label: str, kind: str = "number") -> dict[str, str]:
-    """`kind` may also be `percent`, `date`, or `duration`, which turns logarithmic when wide."""
+    """Describes an axis: a `number`, `percent`, `date` or `duration` (logarithmic when wide)."""
     return {"label": label, "kind": kind}
 
 
 def series(
-    subject: ProviderReport, points: list[Point], suffix: str = "", variant: int = 0, **more: Any
+    provider: ProviderReport, points: list[Point], suffix: str = "", variant: int = 0, **more: Any
 ) -> dict[str, Any]:
-    """`variant` tells the lines of one provider apart."""
-    look = {"style": subject.style, "variant": variant}
-    return {"label": subject.name + suffix, **look, "points": points, **more}
+    """Describes one line of a chart. `variant` tells the lines of one provider apart."""
+    look = {"style": provider.style, "variant": variant}
+    return {"label": provider.name + suffix, **look, "points": points, **more}
 
 
-def stage_marks(row: StageRow) -> Point:
-    tag = f"{row['stage']} {flaw(row)}".strip()
-    return {"invalid": bool(flaw(row)), "tag": tag, "note": f"Stage {tag}"}
+def _stage_marks(row: StageRow) -> Point:
+    tag = f"{row['stage']} {caveat(row)}".strip()
+    return {"invalid": bool(caveat(row)), "tag": tag, "note": f"Stage {tag}"}
 
 
 def drawable(charts: Iterable[Chart]) -> list[Chart]:
+    """Returns the charts without their empty lines, and without those left with none."""
     trimmed = (c._replace(series=[line for line in c.series if line["points"]]) for c in charts)
     return [chart for chart in trimmed if chart.series]
 
 
-def load_charts(subjects: Sequence[ProviderReport]) -> list[Chart]:
-    """Throughput against each kind of latency, with a point a stage."""
+def load_charts(providers: Sequence[ProviderReport]) -> list[Chart]:
+    """Returns charts of throughput against each kind of latency, with a point for each stage."""
     return drawable(
         Chart(
             title,
             axis("Median, ms", "duration"),
             axis("Output tokens a second"),
-            [line for subject in subjects for line in _sweeps(subject, column)],
+            [line for provider in providers for line in _sweeps(provider, column)],
         )
         for column, title in DURATIONS.items()
     )
 
 
 def distribution_charts(
-    subjects: Sequence[ProviderReport], timings: CaseTimings
+    providers: Sequence[ProviderReport], timings: CaseTimings
 ) -> dict[str, list[Chart]]:
-    """By load: each stage, and then the conformance cases."""
+    """Returns charts of latency percentiles for each stage, and for the conformance cases."""
 
-    def of_stage(name: str) -> list[Chart]:
-        stages = {s.index: s.stages[name] for s in subjects if name in s.stages}
-        flaws = {index: flaw(stage.row) for index, stage in stages.items()}
+    def stage_charts(name: str) -> list[Chart]:
+        stages = {s.index: s.stages[name] for s in providers if name in s.stages}
+        caveats = {index: caveat(stage.row) for index, stage in stages.items()}
         return _distributions(
-            subjects, lambda i, column: stages[i].values(column) if i in stages else [], flaws
+            providers, lambda i, column: stages[i].values(column) if i in stages else [], caveats
         )
 
-    names = dict.fromkeys(name for subject in subjects for name in subject.stages)
-    groups = {f"Stage {name}": of_stage(name) for name in names}
+    names = dict.fromkeys(name for provider in providers for name in provider.stages)
+    groups = {f"Stage {name}": stage_charts(name) for name in names}
     groups["Conformance cases"] = _distributions(
-        subjects, lambda i, column: timings.requests.get(i, {}).get(column, []), {}
+        providers, lambda i, column: timings.requests.get(i, {}).get(column, []), {}
     )
     return {name: charts for name, charts in groups.items() if charts}
 
 
-def _sweeps(subject: ProviderReport, column: Duration) -> list[dict[str, Any]]:
-    """A line joins only the stages that differ in nothing but their load."""
+def _sweeps(provider: ProviderReport, column: Duration) -> list[dict[str, Any]]:
+    """Returns lines that each join the stages that differ in nothing but their load."""
     sweeps = defaultdict(list)
-    for row in sorted(subject.summary.stages, key=load_of):
+    for row in sorted(provider.summary.stages, key=load_of):
         if row[column]["p50"] is not None and row["output_tokens_per_s"] is not None:
             sweeps[f" ({row['workload']}, {row['mode']})"].append(_stage_point(row, column))
     return [
-        series(subject, points, name if len(sweeps) > 1 else "", variant)
+        series(provider, points, name if len(sweeps) > 1 else "", variant)
         for variant, (name, points) in enumerate(sweeps.items())
     ]
 
 
 def _stage_point(row: StageRow, column: Duration) -> Point:
     low, high = row[column]["ci"]["p50"]
-    return {
-        "x": row[column]["p50"],
-        "y": row["output_tokens_per_s"],
-        "low": low,
-        "high": high,
-        **stage_marks(row),
-    }
+    point = {"x": row[column]["p50"], "y": row["output_tokens_per_s"], "low": low, "high": high}
+    return point | _stage_marks(row)
 
 
 def _distributions(
-    subjects: Sequence[ProviderReport],
+    providers: Sequence[ProviderReport],
     values: Callable[[int, str], list[float]],
-    flaws: dict[int, str],
+    caveats: dict[int, str],
 ) -> list[Chart]:
-    def line(subject: ProviderReport, column: str) -> dict[str, Any]:
-        suffix = f" ({flaws[subject.index]})" if flaws.get(subject.index) else ""
-        return series(subject, _curve(values(subject.index, column)), suffix, curve=True)
+    def line(provider: ProviderReport, column: str) -> dict[str, Any]:
+        suffix = f" ({caveats[provider.index]})" if caveats.get(provider.index) else ""
+        return series(provider, _curve(values(provider.index, column)), suffix, curve=True)
 
     return drawable(
         Chart(
             title,
             axis("Milliseconds", "duration"),
             axis("Percentile", "percent"),
-            [line(subject, column) for subject in subjects],
+            [line(provider, column) for provider in providers],
         )
         for column, title in DURATIONS.items()
     )
 
 
 def _curve(values: list[float]) -> list[Point]:
-    """The percentiles by nearest rank, as in the tables, each with its 95% interval."""
+    """Returns percentiles by nearest rank, as in the tables, each with its 95% interval."""
     if not values:
         return []
     distribution, points = Distribution(values), []
@@ -134,3 +151,100 @@ def _curve(values: list[float]) -> list[Point]:
         value, low, high = distribution.estimate(percentile / 100)
         points.append({"x": value, "y": percentile, "low": low, "high": high})
     return points
+
+
+def workload_charts(providers: Sequence[ProviderReport]) -> dict[str, list[Chart]]:
+    """Returns charts by user, by length, by turn and over time, under their headings."""
+    stages = [(provider, row) for provider in providers for row in provider.summary.stages]
+    groups = {"Across stages": drawable([_per_user(stages), _by_length(stages)])}
+    for name in dict.fromkeys(row["stage"] for _, row in stages):
+        alike = [(provider, row) for provider, row in stages if row["stage"] == name]
+        groups[f"{name} by turn"] = drawable(_by_turn(alike))
+        groups[f"{name} over time"] = drawable(_over_time(alike))
+    return {heading: charts for heading, charts in groups.items() if charts}
+
+
+def _per_user(stages: Stages) -> Chart:
+    points = [
+        (
+            provider,
+            f"{row['workload']}, {row['mode']}",
+            _marked_point(row, 1000 / tpot, row["output_tokens_per_s"]),
+        )
+        for provider, row in sorted(stages, key=lambda pair: load_of(pair[1]))
+        if (tpot := row["tpot_ms"]["p50"])
+    ]
+    per_user = axis("Tokens a second for each user, median")
+    return Chart("Each user against all", per_user, axis("Output tokens a second"), _lines(points))
+
+
+def _by_length(stages: Stages) -> Chart:
+    points = [
+        (
+            provider,
+            f"{row['shape']['kind']}, {row['mode']} {load_of(row):g}",
+            _marked_point(row, tokens, ttft),
+        )
+        for provider, row in sorted(stages, key=lambda pair: pair[1]["input_tokens"] or 0)
+        if row["shape"] and (tokens := row["input_tokens"]) and (ttft := row["ttft_ms"]["p50"])
+    ]
+    title = "Time to first token by length"
+    return Chart(title, axis("Input tokens"), axis("Median, ms"), _lines(points))
+
+
+def _marked_point(row: StageRow, x: float, y: float) -> Point:
+    return {"x": round(x, 3), "y": y, **_stage_marks(row)}
+
+
+def _lines(points: list[tuple[ProviderReport, str, Point]]) -> list[dict[str, Any]]:
+    """Returns a line for each provider and name that has more than one point."""
+    grouped: defaultdict[tuple[int, str], list[Point]] = defaultdict(list)
+    for provider, name, point in points:
+        grouped[provider.index, name].append(point)
+    providers = {provider.index: provider for provider, _, _ in points}
+    long = {key: line for key, line in grouped.items() if len(line) > 1}
+    names = list(dict.fromkeys(name for _, name in long))
+    return [
+        series(providers[index], line, "" if len(names) == 1 else f" ({name})", names.index(name))
+        for (index, name), line in long.items()
+    ]
+
+
+def _by_turn(stages: Stages) -> Iterator[Chart]:
+    def lines(column: str, suffix: str = "", **more: Any) -> list[dict[str, Any]]:
+        return [
+            _line(provider, row, _points(row["turns"], "turn", column), suffix, **more)
+            for provider, row in stages
+        ]
+
+    yield Chart("Time to first token", axis("Turn"), axis("Median, ms"), lines("ttft_ms"))
+    ideal = lines("ideal_cached_share", " (ideal)", variant=1)
+    shares = axis("Percent of input tokens", "percent")
+    yield Chart("Cached", axis("Turn"), shares, [*lines("cached_share"), *ideal])
+
+
+def _over_time(stages: Stages) -> Iterator[Chart]:
+    slices = [[{**each["server"], **each} for each in row["slices"]] for _, row in stages]
+    columns = dict(SLICE_FIGURES)
+    for name in (name for _, row in stages for each in row["slices"] for name in each["server"]):
+        title, unit = SERVER_METRICS.get(name, (name, "Value"))
+        columns.setdefault(name, (f"The server's own: {title}", unit))
+    for column, (title, unit) in columns.items():
+        lines = [
+            _line(provider, row, _points(own, "start_s", column))
+            for (provider, row), own in zip(stages, slices, strict=True)
+        ]
+        if column != "failed" or any(row["failed"] for _, row in stages):
+            y = axis(unit, "percent" if column in SHARES else "number")
+            yield Chart(title, axis("Seconds into the stage"), y, lines)
+
+
+def _line(
+    provider: ProviderReport, row: StageRow, points: list[Point], suffix: str = "", **more: Any
+) -> dict[str, Any]:
+    return series(provider, points, f"{suffix} ({caveat(row)})" if caveat(row) else suffix, **more)
+
+
+def _points(rows: Sequence[Mapping[str, Any]], x: str, y: str) -> list[Point]:
+    factor = 100 if y in SHARES else 1
+    return [{"x": row[x], "y": round(row[y] * factor, 3)} for row in rows if row.get(y) is not None]

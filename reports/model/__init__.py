@@ -1,1 +1,1 @@
-"""What a report says, whatever its format."""
+"""The content of a report, which every format shares."""

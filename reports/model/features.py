@@ -1,4 +1,4 @@
-"""What works, feature by feature. A fault counts once, against the feature that it belongs to.
+"""Rates each feature. A fault counts once, against the feature that it belongs to.
 
 Counting failed cases would let one missing `[DONE]` fail every case that streams.
 """
@@ -14,7 +14,7 @@ from llmconform.harness.rules.features import feature_of, ignored_features
 from llmconform.harness.verdict.criteria import NOT_SERVED, feature_works
 
 CHAT = "chat"
-SYMPTOM = "sdk.helpers"
+SDK_RULE = "sdk.helpers"
 
 
 class Health(StrEnum):
@@ -32,6 +32,8 @@ SOUND = (Health.WORKS, Health.IN_PART, Health.AFFECTED)
 
 @dataclass
 class FeatureReport:
+    """One provider's cases of one feature, and the faults that count against it."""
+
     name: str
     results: list[CaseResult] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)  # the MUST rules that belong to it
@@ -59,7 +61,7 @@ class FeatureReport:
 
 
 def topics(result: CaseResult) -> list[str]:
-    """A case's features, or else its area, which every provider must have."""
+    """Returns a case's features, or else its area, which every provider must have."""
     return result.features or [result.case.partition("/")[0]]
 
 
@@ -68,8 +70,8 @@ def must_rules(*results: CaseResult) -> set[str]:
 
 
 def _causes(result: CaseResult) -> set[str]:
-    """That the SDK chokes on a reply is a symptom, where another rule names what is wrong."""
-    return must_rules(result) - {SYMPTOM} or must_rules(result)
+    """Returns the broken MUST rules, without the SDK's failure if another names the fault."""
+    return must_rules(result) - {SDK_RULE} or must_rules(result)
 
 
 def feature_reports(results: Sequence[CaseResult]) -> dict[str, FeatureReport]:
@@ -82,13 +84,18 @@ def feature_reports(results: Sequence[CaseResult]) -> dict[str, FeatureReport]:
             broke[rule].append(result)
     for rule, cases in sorted(broke.items()):
         # Requests that go unserved in two features are seldom one fault.
-        homes = {topics(case)[-1] for case in cases} if rule == NOT_SERVED else {_home(rule, cases)}
-        for name in homes:
+        blamed = (
+            {topics(case)[-1] for case in cases}
+            if rule == NOT_SERVED
+            else {_feature_to_blame(rule, cases)}
+        )
+        for name in blamed:
             reports.setdefault(name, FeatureReport(name)).faults.append(rule)
     return reports
 
 
-def _home(rule: str, cases: list[CaseResult]) -> str:
+def _feature_to_blame(rule: str, cases: list[CaseResult]) -> str:
+    """Returns the feature that the rule names or, failing that, the one its cases share."""
     seen_in = Counter(name for case in cases for name in topics(case))
     if ignored := [name for name in ignored_features(rule) if name in seen_in]:
         return ignored[0]

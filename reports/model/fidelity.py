@@ -1,11 +1,10 @@
-"""What every format says of a fidelity run."""
+"""Puts a fidelity run's scores into words, for every format."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from llmconform.harness.fidelity.causes import explain
 from llmconform.harness.fidelity.scores import (
     REPLY_TOPICS,
     SAMPLER_TOPICS,
@@ -13,15 +12,14 @@ from llmconform.harness.fidelity.scores import (
     Grade,
     Score,
     Topic,
+    explain,
 )
 from llmconform.harness.fidelity.store import FIDELITY, FidelityResult, read_results
 from llmconform.harness.stats import Interval
 from llmconform.harness.store.run import Run
-from llmconform.harness.verdict.reasons import ReasonKind, Verdict
+from llmconform.harness.verdict.reasons import ReasonKind
 from llmconform.harness.wording import number
-from llmconform.providers.core.jsonvalues import Json
 from llmconform.reports.model.providers import State
-from llmconform.reports.model.summary_json import reasons_json
 
 TITLES = {
     Topic.PROMPT_TOKENS: "Prompt tokens",
@@ -103,6 +101,8 @@ UNKNOWN_STATISTIC = Statistic("", "", "")
 
 @dataclass(frozen=True)
 class ScoreRow:
+    """One score, as a row of a report's table."""
+
     score: Score
     is_noise: bool  # a recording against its own second pass
 
@@ -120,27 +120,26 @@ class ScoreRow:
         return STATISTICS.get(self.score.statistic or "", UNKNOWN_STATISTIC)
 
     @property
-    def found(self) -> Interval | None:
+    def estimate(self) -> Interval | None:
         value, low, high = self.score.value, self.score.low, self.score.high
         return None if value is None or low is None or high is None else Interval(value, low, high)
 
     @property
     def figure(self) -> str:
-        """Such as `KL 0.61`."""
-        if not self.found:
+        """Returns the statistic and its value, such as `KL 0.61`."""
+        if not self.estimate:
             return ""
-        return f"{self.statistic.name} {self._number(self.found.value)}{self.statistic.unit}"
+        return f"{self.statistic.name} {self._number(self.estimate.value)}{self.statistic.unit}"
 
     @property
     def interval(self) -> str:
-        if not self.found:
+        if not self.estimate or self.estimate.low == self.estimate.high:
             return ""
-        low, high = self._number(self.found.low), self._number(self.found.high)
-        return "" if self.found.low == self.found.high else f"{low} to {high}"
+        return f"{self._number(self.estimate.low)} to {self._number(self.estimate.high)}"
 
     @property
     def figures(self) -> str:
-        """The figure, its interval and its bounds on one line."""
+        """Returns the figure, its interval and its bounds on one line."""
         interval = f" ({self.interval})" if self.interval else ""
         return "; ".join(filter(None, [self.figure + interval, self.limits]))
 
@@ -148,18 +147,16 @@ class ScoreRow:
     def limits(self) -> str:
         if self.is_noise or not (bounds := self.score.bounds):
             return ""
-        text, noise = (
-            f"drifts from {bounds.drifts:.3g}, differs from {bounds.differs:.3g}",
-            self.score.noise or 0,
-        )
+        text = f"drifts from {bounds.drifts:.3g}, differs from {bounds.differs:.3g}"
+        noise = self.score.noise or 0
         return f"{text}; the reference's noise is {self._number(noise)}" if noise >= 0.05 else text
 
     @property
-    def places(self) -> list[int]:
-        """Of the value and its interval along a scale, in percent. See `_place`."""
-        if not self.found or self.score.statistic == "gap":
+    def positions(self) -> list[int]:
+        """Returns where the value and the ends of its interval lie on a scale, in percent."""
+        if not self.estimate or self.score.statistic == "gap":
             return []
-        return [round(100 * _place(figure, self.score.bounds)) for figure in self.found]
+        return [round(100 * _scale_position(figure, self.score.bounds)) for figure in self.estimate]
 
     def _number(self, value: float) -> str:
         if self.score.statistic == "gap":
@@ -169,8 +166,8 @@ class ScoreRow:
         return number(value) if value >= 9.95 else f"{value:.{2 if 0 < value < 0.995 else 1}f}"
 
 
-def _place(value: float, bounds: Bounds | None) -> float:
-    """A third each for matching, drifting and differing. A ratio has 1 in the middle."""
+def _scale_position(value: float, bounds: Bounds | None) -> float:
+    """Returns 0 to 1: a third each for matching, drifting and differing. A ratio has 1 midway."""
     if not bounds:
         return min(1, max(0, 0.5 + math.log2(max(value, 1e-3)) / 4))
     if value <= bounds.drifts:
@@ -182,6 +179,8 @@ def _place(value: float, bounds: Bounds | None) -> float:
 
 @dataclass(frozen=True)
 class FidelityReport:
+    """One provider's fidelity result, in the words that every format uses."""
+
     result: FidelityResult
 
     @property
@@ -197,7 +196,7 @@ class FidelityReport:
         ]
 
     @property
-    def standing(self) -> State:
+    def verdict_label(self) -> State:
         grade = self.result.grade
         if not self.result.is_recording:
             return State(grade.capitalize(), TONES[grade])
@@ -209,7 +208,7 @@ class FidelityReport:
 
     @property
     def reference(self) -> str:
-        """Such as `local (SmolLM2), recorded on 2030-01-31`; empty for a recording."""
+        """Returns a name such as `local (SmolLM2), recorded on 2030-01-31`, or "" if none."""
         if self.result.is_recording:
             return ""
         given = self.result.run.manifest.settings["fidelity"]["reference"]
@@ -219,8 +218,8 @@ class FidelityReport:
         return f"{given['name']}{model}, recorded on {given['started'][:10]}"
 
     @property
-    def findings(self) -> list[str]:
-        """What differs and why, or what could not be told, in sentences."""
+    def explanation(self) -> list[str]:
+        """Returns sentences on what differs and why, or on what could not be told."""
         result = self.result
         sentences = [one.sentence for one in result.reasons if one.kind is ReasonKind.PARTIAL]
         if result.is_recording:
@@ -246,26 +245,12 @@ class FidelityReport:
 
     @property
     def statistics(self) -> list[Statistic]:
-        return list(dict.fromkeys(row.statistic for row in self.rows if row.found))
+        return list(dict.fromkeys(row.statistic for row in self.rows if row.estimate))
 
     @property
-    def telling_rows(self) -> list[ScoreRow]:
-        """Those with replies worth showing. Honest replies part too, and would only mislead."""
+    def example_rows(self) -> list[ScoreRow]:
+        """Returns the departing rows that have examples. Honest replies would only mislead."""
         return [row for row in self.rows if row.score.examples and row.score.departs]
-
-    def summary_json(self) -> Json:
-        result = self.result
-        recorded = result.is_recording and result.verdict is Verdict.PASSED
-        kept = ("topic", "grade", "statistic", "value", "low", "high", "bounds", "noise")
-        return {
-            "name": self.name,
-            "model": result.info.model,
-            "verdict": result.verdict,
-            "reasons": reasons_json(result.reasons),
-            "fidelity": "recorded" if recorded else result.grade,
-            "explanation": self.findings,
-            "scores": [{key: getattr(score, key) for key in kept} for score in result.scores],
-        }
 
     def _titles(self, grade: Grade) -> str:
         titles = (row.title.lower() for row in self.rows if row.score.grade is grade)
@@ -273,7 +258,7 @@ class FidelityReport:
 
 
 def fidelity_reports(runs: Sequence[Run]) -> list[FidelityReport]:
-    """Of the fidelity runs among `runs`. For each label, the latest counts."""
+    """Returns a report for each label in the fidelity runs among `runs`, from its latest."""
     own = [run for run in runs if run.manifest.command == FIDELITY]
     latest = {
         result.info.name: FidelityReport(result)

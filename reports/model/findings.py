@@ -9,9 +9,8 @@ from llmconform.harness.results import Level
 from llmconform.harness.rules import RULES, Rule
 from llmconform.harness.verdict.summary import BrokenRule
 from llmconform.harness.wording import plural, slug
-from llmconform.reports.model.evidence import Evidence
+from llmconform.reports.model.evidence import Evidence, Reproduction
 from llmconform.reports.model.providers import ProviderReport
-from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.text.escaping import code, code_block
 
 
@@ -19,32 +18,28 @@ from llmconform.reports.text.escaping import code, code_block
 class Occurrence:
     """One provider's breach of one rule."""
 
-    subject: ProviderReport
+    provider: ProviderReport
     broken: BrokenRule
 
     @property
     def anchor(self) -> str:
-        return finding_anchor(self.subject, self.broken.rule)
-
-    @property
-    def place(self) -> str:
-        return self.broken.example.place
+        return finding_anchor(self.provider, self.broken.rule)
 
     @cached_property
     def waivers(self) -> dict[str, str]:
-        """The reason, for each case in which the rule is waived."""
+        """Returns the waiver's reason for each case in which the rule is waived."""
         return {
             result.case: finding.waived
-            for result in self.subject.summary.results
+            for result in self.provider.summary.results
             for finding in result.findings
             if finding.rule == self.broken.rule and finding.waived is not None
         }
 
     @property
     def extent(self) -> str:
-        """The cases that broke it, with those that are waived apart."""
+        """Returns how many cases broke the rule, counting the waived ones apart."""
         waived = len(self.waivers)
-        if not self.subject.checks:
+        if not self.provider.checks:
             return plural(self.broken.count, "time") + (", waived" if self.broken.waived else "")
         if self.broken.waived:
             return f"{plural(waived, 'case')}, waived"
@@ -59,16 +54,15 @@ class Occurrence:
 
     @cached_property
     def reproduction(self) -> Reproduction:
-        run, summary, _ = self.subject.source_of(case := self.broken.example_case)
-        result = next(result for result in summary.results if result.case == case)
-        return Reproduction(run.manifest, run.exchanges, summary.info, result, self.broken.example)
+        run, summary, _ = self.provider.source_of(self.broken.example_case)
+        return Reproduction.of_rule(run, summary, self.broken)
 
     @property
     def bug_report(self) -> str:
-        """Markdown to paste into the provider's issue tracker."""
+        """Returns Markdown to paste into the provider's issue tracker."""
         broken, evidence, rule = self.broken, self.evidence, RULES.get(self.broken.rule)
-        run, summary, _ = self.subject.source_of(broken.example_case)
-        where = f" ({code(self.place)})" if self.place else ""
+        run, summary, _ = self.provider.source_of(broken.example_case)
+        where = f" ({code(broken.example.place)})" if broken.example.place else ""
         parts = [
             f"### {code(broken.rule)} ({broken.level.upper()})",
             f"**Expected:** {rule.statement}" if rule else None,
@@ -97,35 +91,37 @@ class Occurrence:
 
 @dataclass
 class RuleReport:
+    """A broken rule, with every provider that broke it."""
+
     id: str
     occurrences: list[Occurrence]
 
     @property
     def rule(self) -> Rule | None:
-        """None for a user's own rule, or one from a later release."""
+        """Returns the rule, or None for a user's own rule or one from a later release."""
         return RULES.get(self.id)
 
     @property
     def level(self) -> Level:
-        return min((found.broken.level for found in self.occurrences), key=list(Level).index)
+        return min((one.broken.level for one in self.occurrences), key=list(Level).index)
 
     @property
     def waived(self) -> bool:
-        return all(found.broken.waived for found in self.occurrences)
+        return all(occurrence.broken.waived for occurrence in self.occurrences)
 
 
-def rule_reports(subjects: Sequence[ProviderReport]) -> list[RuleReport]:
+def rule_reports(providers: Sequence[ProviderReport]) -> list[RuleReport]:
     def rank(report: RuleReport) -> tuple[int, bool, int, str]:
-        cases = sum(len(found.broken.cases) for found in report.occurrences)
+        cases = sum(len(occurrence.broken.cases) for occurrence in report.occurrences)
         return list(Level).index(report.level), report.waived, -cases, report.id
 
     by_rule = defaultdict(list)
-    for subject in subjects:
-        for broken in subject.summary.broken:
-            by_rule[broken.rule].append(Occurrence(subject, broken))
+    for provider in providers:
+        for broken in provider.summary.broken:
+            by_rule[broken.rule].append(Occurrence(provider, broken))
     return sorted((RuleReport(*item) for item in by_rule.items()), key=rank)
 
 
-def finding_anchor(subject: ProviderReport, rule: str) -> str:
-    """The same in every report of that provider, so that links outlive a rebuild."""
-    return f"finding-{slug(subject.name)}-{slug(rule)}"
+def finding_anchor(provider: ProviderReport, rule: str) -> str:
+    """Returns an id that is the same in every report, so that links outlive a rebuild."""
+    return f"finding-{slug(provider.name)}-{slug(rule)}"

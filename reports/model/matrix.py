@@ -1,9 +1,10 @@
-"""What works where: features and JSON Schema keywords, by provider."""
+"""The tables of what works with which provider: features, JSON Schema keywords and clients."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from llmconform.harness.results import CaseResult, Outcome
+from llmconform.harness.verdict.clients import ClientStatus, ClientVerdict
 from llmconform.harness.verdict.criteria import NOT_SERVED
 from llmconform.harness.wording import plural
 from llmconform.providers.config.fields import Feature
@@ -12,7 +13,7 @@ from llmconform.reports.model.providers import ProviderReport, State
 
 # The rules that break when a value does not fit its schema. Any other fault is beside the point.
 SCHEMA_RULES = {"structured.strict-schema", "tool.strict-arguments"}
-NO_VALUE = "structured.json"  # with no JSON to validate, a keyword is neither kept nor broken
+NO_JSON = "structured.json"  # with no JSON to validate, a keyword is neither kept nor broken
 TONES = {
     Health.WORKS: "good",
     Health.IN_PART: "note",
@@ -20,15 +21,21 @@ TONES = {
     Health.BROKEN: "bad",
     Health.NOT_SHOWN: "unknown",
 }
+CLIENT_LABELS = {
+    ClientStatus.BREAKS: State("Will not work", "bad"),
+    ClientStatus.UNPROVEN: State("Not shown to work", "unknown"),
+    ClientStatus.DEGRADED: State("Works, degraded", "warn"),
+    ClientStatus.WORKS: State("Works", "good"),
+}
 
 
 class MatrixRow(NamedTuple):
     name: str
-    cells: list[State]  # one a subject
+    cells: list[State]  # one for each provider
 
 
-def feature_matrix(subjects: Sequence[ProviderReport]) -> list[MatrixRow]:
-    columns = [feature_reports(subject.checks) for subject in subjects]
+def feature_matrix(providers: Sequence[ProviderReport]) -> list[MatrixRow]:
+    columns = [feature_reports(provider.checks) for provider in providers]
     places: dict[str, int] = {feature: place for place, feature in enumerate(Feature)}
     names = {name for column in columns for name in column}
     return [
@@ -37,13 +44,13 @@ def feature_matrix(subjects: Sequence[ProviderReport]) -> list[MatrixRow]:
     ]
 
 
-def keyword_matrix(subjects: Sequence[ProviderReport]) -> list[MatrixRow]:
-    def cell(subject: ProviderReport, keyword: str) -> State:
-        return _keyword_state([result for result in subject.checks if result.keyword == keyword])
+def keyword_matrix(providers: Sequence[ProviderReport]) -> list[MatrixRow]:
+    def cell(provider: ProviderReport, keyword: str) -> State:
+        return _keyword_state([result for result in provider.checks if result.keyword == keyword])
 
-    keywords = {r.keyword for subject in subjects for r in subject.checks if r.keyword}
+    keywords = {r.keyword for provider in providers for r in provider.checks if r.keyword}
     return [
-        MatrixRow(keyword, [cell(subject, keyword) for subject in subjects])
+        MatrixRow(keyword, [cell(provider, keyword) for provider in providers])
         for keyword in sorted(keywords, key=str.lower)
     ]
 
@@ -65,7 +72,7 @@ def _keyword_state(results: list[CaseResult]) -> State:
         return State("Ignored", "bad")
     if any(result.outcome == Outcome.UNSUPPORTED for result in results):
         return State("In part", "note")
-    if any(r.exercised and not r.reason and NO_VALUE not in must_rules(r) for r in results):
+    if any(r.exercised and not r.reason and NO_JSON not in must_rules(r) for r in results):
         return State("Enforced", "good")
     if NOT_SERVED in broken:
         return State("Broken", "bad")
@@ -79,3 +86,35 @@ def _unjudged_state(results: list[CaseResult]) -> State:
     if Outcome.ERROR in outcomes:
         return State("Error", "unknown")
     return State("Inconclusive", "unknown") if outcomes else State("Not run", "quiet")
+
+
+class ClientRow(NamedTuple):
+    title: str
+    basis: str
+    cells: list[ClientVerdict | None]  # None where the client was not asked about
+
+
+class ClientTable(NamedTuple):
+    providers: list[str]
+    rows: list[ClientRow]  # one for each client and API
+
+
+def client_basis(client: ClientVerdict) -> str:
+    """Returns what a client's verdict is about, and how far it can be trusted."""
+    trust = "checked" if client.checked else "not checked"
+    return f"{client.api} API; profile of {client.profile.version}, {trust} against the real client"
+
+
+def client_table(providers: Sequence[ProviderReport]) -> ClientTable | None:
+    found = {
+        (client.profile.name, client.api, provider.base_name): client
+        for provider in providers
+        for client in provider.summary.clients
+    }
+    names = list(dict.fromkeys(name for _, _, name in found))
+    examples = {(name, api): client for (name, api, _), client in sorted(found.items())}
+    rows = [
+        ClientRow(one.profile.title, client_basis(one), [found.get((*key, name)) for name in names])
+        for key, one in examples.items()
+    ]
+    return ClientTable(names, rows) if rows else None

@@ -26,8 +26,8 @@ from llmconform.harness.verdict.summary import TargetSummary, merge_summaries, s
 from llmconform.harness.wording import Ratio, plural
 from llmconform.providers.core.exchange import Exchange, Throttle
 from llmconform.reports.model.features import SOUND, Health, feature_reports
-from llmconform.reports.model.public import Public
-from llmconform.reports.model.speed import SpeedAnswer, speed_answers
+from llmconform.reports.model.public import PublicRun
+from llmconform.reports.model.speed import SpeedSummary, speed_summaries
 
 THROTTLES: dict[str, str] = {
     Throttle.RATE_LIMIT: "by a rate limit",
@@ -35,8 +35,8 @@ THROTTLES: dict[str, str] = {
     Throttle.OVERLOAD: "for overload",
 }
 
-# The kinds of reason that a page has a place of its own for.
-SHOWN_APART = CASE_REASONS | CLIENT_REASONS | BASELINE_REASONS
+# The kinds of reason that have their own section on a page.
+SHOWN_ELSEWHERE = CASE_REASONS | CLIENT_REASONS | BASELINE_REASONS
 UNANSWERED_CAUSES: dict[str, str] = {
     STALLED: "stalled until the application gave up",
     FailureCause.ABANDONED: "cancelled before any output",
@@ -52,14 +52,14 @@ UNANSWERED_CAUSES: dict[str, str] = {
 
 
 class State(NamedTuple):
-    """A word, and the tone that gives it a sign and a colour."""
+    """A word, and the tone that gives it an icon and a colour."""
 
     word: str
     tone: str  # good, warn, bad, note, unknown or quiet
 
 
 class ProviderRun(NamedTuple):
-    """What one run has on one provider."""
+    """One provider's results in one run."""
 
     run: Run
     summary: TargetSummary
@@ -68,7 +68,7 @@ class ProviderRun(NamedTuple):
 
 @dataclass
 class ProviderReport:
-    """Where two runs hold the same case or stage, the later one counts."""
+    """One provider's results from all its runs. For each case or stage, the latest counts."""
 
     index: int
     sources: list[ProviderRun]  # oldest first
@@ -83,7 +83,8 @@ class ProviderReport:
         return self.info.name
 
     @property
-    def provider(self) -> str:
+    def base_name(self) -> str:
+        """Returns the label without its API, which one provider's reports share."""
         return provider_of(self.info)
 
     @property
@@ -93,29 +94,26 @@ class ProviderReport:
 
     @cached_property
     def _counted(self) -> list[ProviderRun]:
-        """Two searches try different rates, so mixing their stages would give neither's answer."""
-        benchmarks = [source for source in self.sources if source.stages]
+        """Returns the runs that no rate search replaces. Mixed, they would give neither answer."""
         return [
             source
-            for source in self.sources
-            if not any(_supersedes(later, source) for later in _after(source, benchmarks))
+            for place, source in enumerate(self.sources)
+            if not any(_supersedes(later, source) for later in self.sources[place + 1 :])
         ]
 
     @property
     def without_benchmarks(self) -> "ProviderReport":
-        """Itself, if it has nothing else."""
+        """Returns the report of its checks alone, or itself if it has no check."""
         checks = [source for source in self.sources if source.run.manifest.command == "check"]
         return ProviderReport(self.index, checks, self.style) if checks else self
 
     @property
-    def speed(self) -> list[SpeedAnswer]:
-        answers = []
+    def speed(self) -> list[SpeedSummary]:
+        summaries = []
         for source in self.current:
-            rows = [
-                stage.row for name, stage in source.stages.items() if self.stages[name] is stage
-            ]
-            answers += speed_answers(rows, source.run.manifest.settings.get("bench", {}))
-        return answers
+            rows = [one.row for name, one in source.stages.items() if self.stages[name] is one]
+            summaries += speed_summaries(rows, source.run.manifest.settings.get("bench", {}))
+        return summaries
 
     @property
     def baselines(self) -> list[BaselineResult]:
@@ -136,7 +134,7 @@ class ProviderReport:
 
     @cached_property
     def current(self) -> list[ProviderRun]:
-        """The last run, and the earlier ones that later runs have not wholly replaced."""
+        """Returns the last run, and the earlier ones that are not wholly replaced."""
         kept = set(map(id, [self.sources[-1], *self._sources_by_case.values()]))
         return [source for source in self.sources if id(source) in kept]
 
@@ -149,7 +147,7 @@ class ProviderReport:
 
     @cached_property
     def _results(self) -> list[tuple[ProviderRun, CaseResult]]:
-        """Oldest first. A later run of a command makes first contact anew, even with no result."""
+        """Returns the results, oldest first. Only each command's last run gives a probe's."""
         last = {source.run.manifest.command: source for source in self._counted}
         return [
             (source, result)
@@ -163,21 +161,21 @@ class ProviderReport:
 
     @cached_property
     def checks(self) -> list[CaseResult]:
-        """The conformance cases, without what stands for stages or an application's traffic."""
+        """Returns the results of conformance cases, without those of stages or traffic."""
         return [result for result in self.summary.results if result.is_case]
 
     @cached_property
     def conformance(self) -> Ratio:
-        """Of the features that reached a verdict, those that work and have no fault."""
+        """Returns the share of the judged features that work and have no fault."""
         if self.summary.reasons_of(*CHAT_UNPROVEN):
-            return Ratio(0, 0)  # a mute server has none
+            return Ratio(0, 0)  # a server that never answered has no working feature
         states = [feature.health for feature in feature_reports(self.checks).values()]
         sound = sum(state in SOUND for state in states)
         return Ratio(sound, sound + states.count(Health.FAULTY) + states.count(Health.BROKEN))
 
     @property
     def coverage(self) -> Ratio:
-        """Of the cases run, those that reached a verdict."""
+        """Returns the share of the cases run that reached a verdict."""
         return Ratio(sum(result.exercised for result in self.checks), len(self.checks))
 
     @property
@@ -186,21 +184,21 @@ class ProviderReport:
 
     @property
     def is_selection(self) -> bool:
-        """Whether only some of the suites ran, as with --quick."""
+        """Returns whether only some of the suites ran, as with --quick."""
         ran_all = any(source.run.manifest.settings.get("every_case") for source in self.sources)
         return bool(self.checks) and not ran_all
 
     @property
     def is_gateway(self) -> bool:
-        """Whether the scripted provider stood behind it."""
+        """Returns whether the scripted provider stood behind it."""
         return any(source.run.manifest.settings.get("upstream") for source in self.current)
 
     def broken_count(self, level: Level) -> int:
         return sum(broken.level == level and not broken.waived for broken in self.summary.broken)
 
     @property
-    def standing(self) -> State:
-        """The verdict in a word or two."""
+    def verdict_label(self) -> State:
+        """Returns the verdict in a word or two."""
         summary = self.summary
         if summary.reasons_of(ReasonKind.REGRESSED):
             return State("Regressed", "bad")
@@ -218,8 +216,8 @@ class ProviderReport:
         return State("Passes a selection" if self.is_selection else "Conforms", "good")
 
     @property
-    def grounds(self) -> str:
-        """The verdict's reasons, in a few words."""
+    def reasons_text(self) -> str:
+        """Returns the verdict's reasons, in a few words."""
         counts = {level: self.broken_count(level) for level in (Level.MUST, Level.SHOULD)}
         broken = [f"{count} {level.upper()}" for level, count in counts.items() if count]
         noun = "rule" if sum(counts.values()) == 1 else "rules"
@@ -239,18 +237,13 @@ class ProviderReport:
 
     @property
     def problems(self) -> list[str]:
-        """The sentences that a reader should see before the verdict's figures."""
+        """Returns the sentences that a reader should see before the verdict's figures."""
         summary = self.summary
-        problems = [one.sentence for one in summary.reasons if one.kind not in SHOWN_APART]
+        problems = [one.sentence for one in summary.reasons if one.kind not in SHOWN_ELSEWHERE]
         if len(self.models) > 1:
             problems.append("Runs of different models are joined under this label.")
         problems += throttling_notes(summary)
         return problems + [traffic_note(result) for result in summary.results if result.unanswered]
-
-
-def _after(source: ProviderRun, benchmarks: list[ProviderRun]) -> list[ProviderRun]:
-    places = [place for place, other in enumerate(benchmarks) if other is source]
-    return benchmarks[places[0] + 1 :] if places else []
 
 
 def _supersedes(later: ProviderRun, earlier: ProviderRun) -> bool:
@@ -284,21 +277,21 @@ def throttling_notes(target: TargetSummary) -> list[str]:
 
 
 def read_sources(runs: Sequence[Run]) -> list[ProviderRun]:
-    """Of checks and benchmarks. Fidelity runs are reported apart."""
+    """Returns each provider's part of each run. Fidelity runs are reported apart."""
     sources = []
     for run in runs:
         if run.manifest.command == FIDELITY:
             continue
         stages = read_stages(run)
-        parts = run.summaries() if isinstance(run, Public) else summarise(run).targets
+        parts = run.summaries() if isinstance(run, PublicRun) else summarise(run).targets
         sources += [ProviderRun(run, part, stages[part.info.name]) for part in parts]
     return sources
 
 
-def join(
+def join_by_label(
     sources: Sequence[ProviderRun], styles: Mapping[str, int] | None = None
 ) -> list[ProviderReport]:
-    """Providers keep the order given, and so do runs that began in the same second."""
+    """Returns a report for each label, in the order given. Runs that began together keep it."""
     by_label: dict[str, list[ProviderRun]] = {}
     for source in sources:
         by_label.setdefault(source.summary.info.name, []).append(source)

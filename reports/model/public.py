@@ -1,4 +1,4 @@
-"""A run as a report should see it: under other labels, or without anything private.
+"""Views of a run for a report: under other labels, or without anything private.
 
 A public report starts from the summary of the whole run, so it has the same verdict. It then drops
 every field that may hold words from outside. It does not search our own sentences for addresses,
@@ -50,7 +50,9 @@ PUBLIC_TEXT = (
 KEYED_BY_LABEL = ("prices",)
 
 
-class Relabelled(Run):
+class RelabelledRun(Run):
+    """A run whose providers have other labels."""
+
     def __init__(self, run: Run, labels: dict[str, str]) -> None:
         self._run, self._labels = run, labels
         waivers = [
@@ -72,21 +74,21 @@ class Relabelled(Run):
             yield {**row, "target": self._label(row["target"])}
 
 
-class Public(Relabelled):
-    """Keeps outcomes, rule ids and figures. A message may quote a prompt, a reply or an address."""
+class PublicRun(RelabelledRun):
+    """A run with only outcomes, rule ids and figures, since messages may quote private text."""
 
     def __init__(self, run: Run, labels: dict[str, str], hosts: Collection[str]) -> None:
         super().__init__(run, labels)
         settings = self.manifest.settings
         self.manifest.targets = [_public_target(info, hosts) for info in self.manifest.targets]
         waivers = [{**waiver, "reason": LEFT_OUT} for waiver in settings["waivers"]]
-        self.manifest.settings = _figures(settings)
+        self.manifest.settings = _without_text(settings)
         self.manifest.settings["waivers"] = waivers
 
     def rows(self, table: str) -> Iterator[Row]:
         """Yields the rows of figures. Results come from `summaries`, and exchanges not at all."""
         if table == "stages":
-            return map(_figures, super().rows(table))
+            return map(_without_text, super().rows(table))
         if table == "scores":
             return ({**row, "examples": [], "problem": None} for row in super().rows(table))
         return super().rows(table) if table == "samples" else iter(())
@@ -97,7 +99,7 @@ class Public(Relabelled):
         return {key: self._labels[info.name] for key, info in targets if info.name in self._labels}
 
     def summaries(self) -> list[TargetSummary]:
-        whole = summarise(Relabelled(self._run, {}))  # a copy, which lets go of its exchanges
+        whole = summarise(RelabelledRun(self._run, {}))  # a copy, so that its exchanges are freed
         stages, summaries = stage_rows(self), []
         for info, private in zip(self.manifest.targets, whole.targets, strict=True):
             results = [_public_result(result, info.name) for result in private.results]
@@ -115,7 +117,7 @@ class Public(Relabelled):
         return summaries
 
 
-def public(runs: Sequence[Run], earlier: Mapping[str, str] | None = None) -> list[Run]:
+def public_runs(runs: Sequence[Run], earlier: Mapping[str, str] | None = None) -> list[Run]:
     """Returns the runs without their private details, and with new labels for their addresses.
 
     A new label comes from the provider's first run, since a digest of the address would let it be
@@ -135,7 +137,7 @@ def public(runs: Sequence[Run], earlier: Mapping[str, str] | None = None) -> lis
             f"provider-{keys[name][0][:DIGEST_LENGTH]}{f'-{n}' if n > 1 else ''}" for n in count(1)
         )
         labels[name] = next(one for one in chain(kept, new) if one not in labels.values())
-    return [Public(run, labels, hosts) for run in runs]
+    return [PublicRun(run, labels, hosts) for run in runs]
 
 
 def _target_keys(run: Run) -> list[str]:
@@ -149,11 +151,11 @@ def _target_keys(run: Run) -> list[str]:
 
 def _is_private(info: TargetInfo, hosts: Collection[str]) -> bool:
     label, own_host = info.name.lower(), urlsplit(info.url or "").hostname
-    names_host = (own_host and own_host in label) or _without(hosts, label) != label
+    names_host = (own_host and own_host in label) or _mask_hosts(hosts, label) != label
     return bool(names_host or ADDRESS.search(label))
 
 
-def _without(hosts: Collection[str], text: str) -> str:
+def _mask_hosts(hosts: Collection[str], text: str) -> str:
     for host in sorted(hosts, key=len, reverse=True):
         text = re.sub(rf"(?i)(?<![a-z\d]){re.escape(host)}(?![a-z\d])", "…", text)
     return text
@@ -174,11 +176,11 @@ def _public_target(info: TargetInfo, hosts: Collection[str]) -> TargetInfo:
 
 
 def _public_model(model: str | None, hosts: Collection[str]) -> str | None:
-    """Servers name a model by its file, registry or host, and Bedrock by an ARN of the account."""
+    """Returns a model's name without the file path, registry, host or ARN that it may hold."""
     if not model or (URL.match(model) and not urlsplit(model).path.strip("/")):
         return None
     name = re.split(r"[/\\]", model.partition("?")[0].rstrip("/\\"))[-1]
-    return _without(hosts, ADDRESS_IN_MODEL.sub("…", name))
+    return _mask_hosts(hosts, ADDRESS_IN_MODEL.sub("…", name))
 
 
 def _public_finding(finding: Finding) -> Finding:
@@ -218,14 +220,14 @@ def _public_baseline(baseline: BaselineResult, label: str) -> BaselineResult:
     return replace(baseline, target=label, sections=sections)
 
 
-def _figures(value: Any) -> Any:
-    """`value` without its text, at any depth, other than that under PUBLIC_TEXT."""
+def _without_text(value: Any) -> Any:
+    """Returns `value` without its text, at any depth, other than that under PUBLIC_TEXT."""
     if isinstance(value, list):
-        return [_figures(item) for item in value if not isinstance(item, str)]
+        return [_without_text(item) for item in value if not isinstance(item, str)]
     if not isinstance(value, dict):
         return value
     return {
-        key: item if key in PUBLIC_TEXT else _figures(item)
+        key: item if key in PUBLIC_TEXT else _without_text(item)
         for key, item in value.items()
         if key in PUBLIC_TEXT or not (isinstance(item, str) or key in KEYED_BY_LABEL)
     }

@@ -1,4 +1,4 @@
-"""A benchmark's answers: how fast a provider is, what rate it holds, and what qualifies them."""
+"""Sums up a benchmark: how fast a provider is, what rate it holds, and with what caveats."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,65 +8,66 @@ from llmconform.harness.store.run import BenchSettings
 from llmconform.harness.store.stages import StageRow, load_of, mostly_served
 from llmconform.harness.wording import number, percent
 
-NOTABLE_FAILURES = 0.01  # of a stage's requests; the quick failures of more flatter the rest
+NOTABLE_FAILURES = 0.01  # of a stage's requests; with more, the figures of the rest look too good
 
 
-def flaw(row: StageRow) -> str:
-    """What must stand beside a stage's figures wherever they are shown; empty if nothing."""
-    flaws = [] if row["valid"] else ["invalid"]
+def caveat(row: StageRow) -> str:
+    """Returns the warning that must accompany a stage's figures everywhere, or "" if none."""
+    caveats = [] if row["valid"] else ["invalid"]
     if row["failed"] > NOTABLE_FAILURES * row["requests"]:
-        flaws.append(f"{100 * row['failed'] // row['requests']}% failed")
-    return ", ".join(flaws)
+        caveats.append(f"{100 * row['failed'] // row['requests']}% failed")
+    return ", ".join(caveats)
 
 
 @dataclass(frozen=True)
-class SpeedAnswer:
-    """For one workload of one provider."""
+class SpeedSummary:
+    """The stages of one workload on one provider, and what they show."""
 
     workload: str
     rows: list[StageRow]  # lightest first
     settings: BenchSettings
 
     @property
-    def sound(self) -> list[StageRow]:
-        return [row for row in self.rows if not flaw(row)]
+    def clean_rows(self) -> list[StageRow]:
+        return [row for row in self.rows if not caveat(row)]
 
     @property
     def lightest(self) -> StageRow | None:
-        return next(iter(self.sound), None)
+        return next(iter(self.clean_rows), None)
 
     @property
     def fastest(self) -> StageRow | None:
-        return max(self.sound, key=lambda row: row["output_tokens_per_s"], default=None)
+        return max(self.clean_rows, key=lambda row: row["output_tokens_per_s"], default=None)
 
     @property
-    def flaws(self) -> list[str]:
-        return [f"{row['stage']}: {flaw(row)}" for row in self.rows if flaw(row)]
+    def caveats(self) -> list[str]:
+        return [f"{row['stage']}: {caveat(row)}" for row in self.rows if caveat(row)]
 
     @property
     def targets_met(self) -> str | None:
-        """A sentence, if there were latency targets."""
-        aimed = [row for row in self.rows if row["meets_slo"] is not None]
-        if not aimed:
+        """Returns a sentence on the latency targets, if there were any."""
+        rows = [row for row in self.rows if row["meets_slo"] is not None]
+        if not rows:
             return None
         targets = self._targets()
-        met = [row["stage"] for row in aimed if row["meets_slo"] and row["valid"]]
+        met = [row["stage"] for row in rows if row["meets_slo"] and row["valid"]]
         if not met:
-            return f"No {'rate tried' if aimed[0]['rate'] else 'stage'} met {targets}."
-        if (rate := highest_rate(aimed)) is None:
+            return f"No {'rate tried' if rows[0]['rate'] else 'stage'} met {targets}."
+        if (rate := highest_rate(rows)) is None:
             return f"{', '.join(met)} met {targets}."
-        return f"It holds {rate:g} requests a second within {targets}. {_limit(aimed, rate)}"
+        return f"It holds {rate:g} requests a second within {targets}. {_upper_limit(rows, rate)}"
 
     @property
     def cache_use(self) -> str | None:
-        """A sentence on the heaviest sound stage, if its prompts shared their beginnings."""
-        if not (self.sound and (ideal := (row := self.sound[-1])["ideal_cached_share"])):
+        """Returns a sentence on the heaviest clean stage, if its prompts shared prefixes."""
+        row = self.clean_rows[-1] if self.clean_rows else None
+        if not (row and (ideal := row["ideal_cached_share"])):
             return None
         if (share := row["cached_share"]) is None:
-            told = "it did not say how many input tokens were cached"
+            reported = "it did not say how many input tokens were cached"
         else:
-            told = f"it counted {percent(share)} of the input tokens as cached"
-        text = f"At {row['stage']}, {told}, where a perfect cache would give {percent(ideal)}."
+            reported = f"it counted {percent(share)} of the input tokens as cached"
+        text = f"At {row['stage']}, {reported}, where a perfect cache would give {percent(ideal)}."
         turns = [turn for turn in row["turns"] if turn["ttft_ms"] is not None]
         if len(turns) < 2:
             return text
@@ -85,17 +86,19 @@ class SpeedAnswer:
         return f"the targets ({', '.join(limits)}, for {100 * share:g}% of requests)"
 
 
-def speed_answers(rows: Sequence[StageRow], settings: BenchSettings) -> list[SpeedAnswer]:
+def speed_summaries(rows: Sequence[StageRow], settings: BenchSettings) -> list[SpeedSummary]:
     return [
-        SpeedAnswer(name, sorted((r for r in rows if r["workload"] == name), key=load_of), settings)
+        SpeedSummary(
+            name, sorted((r for r in rows if r["workload"] == name), key=load_of), settings
+        )
         for name in dict.fromkeys(row["workload"] for row in rows)
     ]
 
 
-def _limit(rows: Sequence[StageRow], rate: float) -> str:
-    """How far above `rate` the true limit may lie, as when a budget ended the search."""
-    telling = (row for row in rows if row["valid"] or not mostly_served(row))
-    missed = min((load_of(row) for row in telling if load_of(row) > rate), default=None)
+def _upper_limit(rows: Sequence[StageRow], rate: float) -> str:
+    """Says how far above `rate` the true limit may lie, as when a budget ended the search."""
+    decisive = (row for row in rows if row["valid"] or not mostly_served(row))
+    missed = min((load_of(row) for row in decisive if load_of(row) > rate), default=None)
     if missed is None:
         return "No higher rate was validly measured, so its limit may be far higher."
     if missed > rate * SEARCH_PRECISION:

@@ -1,4 +1,4 @@
-"""How fast the conformance cases were served. Their requests differ, so it is no benchmark."""
+"""Sums up how fast the conformance cases were served. It is no benchmark, as requests differ."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -7,23 +7,23 @@ from typing import Any
 from llmconform.reports.model.providers import ProviderReport
 
 Figures = dict[str, Any]  # latency_ms, ttft_ms and tokens_per_s, each a number or None
-COLUMNS = ["latency_ms", "ttft_ms", "tokens_per_s"]
+FIGURES = ["latency_ms", "ttft_ms", "tokens_per_s"]
 
 
 @dataclass
 class CaseTimings:
-    """Keyed by each subject's index. A case that sent several requests has their medians."""
+    """Timings by provider index. A case that sent several requests has their medians."""
 
     by_case: dict[Any, Figures] = field(default_factory=dict)  # by (index, case)
     medians: dict[Any, Figures] = field(default_factory=dict)
     requests: dict[Any, dict[str, list[float]]] = field(default_factory=dict)  # by column
 
 
-def case_timings(subjects: Sequence[ProviderReport]) -> CaseTimings:
+def case_timings(providers: Sequence[ProviderReport]) -> CaseTimings:
     rows = [
-        {"subject": subject.index, "case": result.case, **asdict(timing)}
-        for subject in subjects
-        for result in subject.checks
+        {"provider": provider.index, "case": result.case, **asdict(timing)}
+        for provider in providers
+        for result in provider.checks
         for timing in result.timings
     ]
     if not rows:
@@ -38,14 +38,14 @@ def case_timings(subjects: Sequence[ProviderReport]) -> CaseTimings:
     )
 
     def medians(part: pd.DataFrame, *keys: str) -> dict[Any, Any]:
-        middle = part.groupby(list(keys))[COLUMNS].median().round(3)
+        middle = part.groupby(list(keys))[FIGURES].median().round(3)
         return middle.astype(object).where(middle.notna(), None).to_dict("index")
 
     requests = {
-        index: {column: own[column].dropna().tolist() for column in COLUMNS}
-        for index, own in table.groupby("subject")
+        index: {column: own[column].dropna().tolist() for column in FIGURES}
+        for index, own in table.groupby("provider")
     }
     # Where a case streams, only its streams count, or its first token could follow its end.
-    streams = table.groupby(["subject", "case"]).ttft_ms.transform("count")
+    streams = table.groupby(["provider", "case"]).ttft_ms.transform("count")
     alike = table[table.ttft_ms.notna() | (streams == 0)]
-    return CaseTimings(medians(alike, "subject", "case"), medians(table, "subject"), requests)
+    return CaseTimings(medians(alike, "provider", "case"), medians(table, "provider"), requests)

@@ -1,4 +1,4 @@
-"""A benchmark in the terminal: progress while it goes, then a table of its stages."""
+"""Prints a benchmark: its progress while it runs, and then a table of its stages."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,22 +10,23 @@ from llmconform.harness.bench.stage_runner import StageProgress
 from llmconform.harness.bench.workload.plan import BenchPlan, WorkerLoad
 from llmconform.harness.compare.speed import length_warnings
 from llmconform.harness.results import CaseResult
-from llmconform.harness.stats import Spread
 from llmconform.harness.store.run import BenchSettings
 from llmconform.harness.store.stages import StageRow, problems_of
 from llmconform.harness.wording import NOTHING, listed, number, percent, plural
-from llmconform.reports.model.speed import speed_answers
+from llmconform.reports.model.columns import COLUMNS, Column
+from llmconform.reports.model.speed import speed_summaries
 from llmconform.reports.terminal.screen import BOLD, RED, LiveLine, aligned, paint
 from llmconform.reports.text.escaping import one_line
 
-LIVE_SECONDS, LOG_SECONDS = 0.25, 15  # between updates on a terminal, and in a log
-UNSUPPORTED = "?"
-ESTIMATED = "~"
-MOST_TURNS = 10
+LIVE_SECONDS = 0.25  # between updates on a terminal
+LOG_SECONDS = 15  # between updates in a log
+UNSUPPORTED = "?"  # after a percentile of too few samples
+ESTIMATED = "~"  # before a figure from estimated token counts
+MOST_TURNS = 10  # rows in a table by turn
 
 
 class BenchDisplay:
-    """One line that changes on a terminal, and a line that stays for each finished stage."""
+    """Shows a status line while a stage runs, and a line that stays when it ends."""
 
     def __init__(self) -> None:
         self._line = LiveLine()
@@ -35,26 +36,25 @@ class BenchDisplay:
         for remark in _file_remarks(plan):
             self._line.keep(remark)
 
-    def sending(self, label: str, share: WorkerLoad, pulse: StageProgress) -> None:
-        load = share.load
-        is_known = not (load.duration or share.workload.multi_turn)
+    def sending(self, label: str, worker_load: WorkerLoad, progress: StageProgress) -> None:
+        load = worker_load.load
+        is_known = not (load.duration or worker_load.workload.multi_turn)
         of = f" of {load.warmup + load.requests:,}" if load.requests and is_known else ""
         self._update(
-            f"{share.name}: {pulse.finished:,}{of} done, {pulse.failed:,} failed, "
-            f"{pulse.in_flight:,} in flight, {pulse.seconds:.0f} s ({label})"
+            f"{worker_load.name}: {progress.finished:,}{of} done, {progress.failed:,} failed, "
+            f"{progress.in_flight:,} in flight, {progress.seconds:.0f} s ({label})"
         )
 
     def finished(self, result: CaseResult, row: StageRow | None) -> None:
-        news = f"{result.outcome}: {result.reason}"
+        text = f"{result.outcome}: {result.reason}"
         if row:
-            news = (
+            text = (
                 f"{plural(row['requests'], 'request')} in {number(row['seconds'])} s, "
                 f"{row['failed']:,} failed, median TTFT {number(row['ttft_ms']['p50'])} ms, "
                 f"{number(row['output_tokens_per_s'])} tokens/s"
             )
-            news += "" if row["valid"] else ", invalid"
-        line = one_line(f"{result.target} {result.stage}: {news}")
-        self._line.keep(line)
+            text += "" if row["valid"] else ", invalid"
+        self._line.keep(one_line(f"{result.target} {result.stage}: {text}"))
         self._shown = monotonic()
 
     def _update(self, text: str) -> None:
@@ -71,10 +71,10 @@ def stages_text(rows: Sequence[StageRow], settings: BenchSettings) -> str:
     lines = []
     for target, own in by_target.items():
         lines += ["", paint(one_line(target), BOLD), *_table(own), *_remarks(own)]
-        answers = speed_answers(own, settings)
-        lines += [f"  {one.workload}: {one.targets_met}" for one in answers if one.targets_met]
+        speeds = speed_summaries(own, settings)
+        lines += [f"  {one.workload}: {one.targets_met}" for one in speeds if one.targets_met]
         lines += [line for row in own for line in _turn_table(row)]
-    if any(UNSUPPORTED in cell for row in rows for cell in _cells(row).values()):
+    if any(UNSUPPORTED in cell for row in rows for cell in _cells(row)):
         lines += ["", f"{UNSUPPORTED} marks a percentile that the sample is too small to bound."]
     return "\n".join([*lines, *map(one_line, length_warnings(rows))])
 
@@ -128,11 +128,31 @@ def calibration_text(stages: Sequence[tuple[StageRow, TimingErrors]]) -> str:
 
 
 def _table(rows: Sequence[StageRow]) -> list[str]:
-    cells = [_cells(row) for row in rows]
-    shown = [title for title in cells[0] if any(row[title] != NOTHING for row in cells)]
-    heads = [title.rpartition("|") for title in shown]
-    body = [[row[title] for title in shown] for row in cells]
-    return aligned([[head[0] for head in heads], [head[2] for head in heads], *body])
+    """Returns the table of stages, without the columns in which no stage has a figure."""
+    titles = ["stage", "ok", *(column.terminal for column in COLUMNS if column.terminal)]
+    heads = [title.rpartition("\n") for title in titles]
+    table = [[head[0] for head in heads], [head[2] for head in heads], *map(_cells, rows)]
+    shown = [cells for cells in zip(*table, strict=True) if set(cells[2:]) != {NOTHING}]
+    return aligned(list(zip(*shown, strict=True)))
+
+
+def _cells(row: StageRow) -> list[str]:
+    return [
+        row["stage"] + ("" if row["valid"] else " (invalid)"),
+        f"{row['requests'] - row['failed']:,}/{row['requests']:,}",
+        *(_cell(column, row) for column in COLUMNS if column.terminal),
+    ]
+
+
+def _cell(column: Column, row: StageRow) -> str:
+    value = column.value(row)
+    if not column.applies_to(row):
+        return NOTHING
+    text = column.text(row)
+    if column.percentile and value is not None:
+        text = f"{value:.1f}" if 100 <= value < 1000 else text
+        text += UNSUPPORTED if column.percentile in column.spread(row)["unsupported"] else ""
+    return ESTIMATED + text if column.estimable and row["tokens_estimated"] else text
 
 
 def _turn_table(row: StageRow) -> list[str]:
@@ -145,41 +165,6 @@ def _turn_table(row: StageRow) -> list[str]:
         shares = turn["cached_share"], turn["ideal_cached_share"]
         table.append([*counts, number(turn["ttft_ms"]), *map(percent, shares)])
     return ["", *aligned(table)]
-
-
-def _cells(row: StageRow) -> dict[str, str]:
-    """By title, whose two lines a bar divides. A column of NOTHING is left out."""
-    rough = ESTIMATED if row["tokens_estimated"] else ""
-    generates = row["output_tokens"] != 0
-    thinks = row["first_answer_ms"]["mean"] != row["ttft_ms"]["mean"]
-    return {
-        "stage": row["stage"] + ("" if row["valid"] else " (invalid)"),
-        "ok": f"{row['requests'] - row['failed']:,}/{row['requests']:,}",
-        "TTFT ms|p50": _percentile(row["ttft_ms"], "p50"),
-        "|p90": _percentile(row["ttft_ms"], "p90"),
-        "|p99": _percentile(row["ttft_ms"], "p99"),
-        "answer|ms p50": _percentile(row["first_answer_ms"], "p50") if thinks else NOTHING,
-        "TPOT ms|p50": _percentile(row["tpot_ms"], "p50", rough),
-        " |p99": _percentile(row["tpot_ms"], "p99", rough),
-        "latency|ms p50": _percentile(row["latency_ms"], "p50"),
-        "tokens|each": rough + number(row["output_tokens"]) if generates else NOTHING,
-        "tokens/s": rough + number(row["output_tokens_per_s"]) if generates else NOTHING,
-        "input|tokens/s": NOTHING if generates else number(row["input_tokens_per_s"]),
-        "cached": percent(row["cached_share"]),
-        "ideal": percent(row["ideal_cached_share"]),
-        "req/s": number(row["requests_per_s"]),
-        "good|req/s": number(row["goodput_per_s"]),
-        "SLO|met": percent(row["slo_met"]),
-        "cost a|M out": number(row["cost_per_million_output_tokens"]),
-    }
-
-
-def _percentile(figures: Spread, name: str, prefix: str = "") -> str:
-    if not figures["n"]:
-        return NOTHING
-    value: float = figures[name]  # type: ignore[literal-required]
-    text = f"{value:.1f}" if 100 <= value < 1000 else number(value)
-    return prefix + text + (UNSUPPORTED if name in figures["unsupported"] else "")
 
 
 def _remarks(rows: Sequence[StageRow]) -> Iterator[str]:

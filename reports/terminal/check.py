@@ -1,9 +1,11 @@
-"""A run in the terminal: progress while it goes, and a summary that leads with the broken rules."""
+"""Prints the progress of `check` and `serve`, and a summary that leads with the broken rules."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator
 
+from llmconform.harness.config.client_profiles import Effect
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.sending.tokens import input_tokens, output_limit
 from llmconform.harness.store.run import Run, TargetInfo
@@ -12,24 +14,22 @@ from llmconform.harness.verdict.reasons import CASE_REASONS, CLIENT_REASONS, Rea
 from llmconform.harness.verdict.summary import BrokenRule, Summary, TargetSummary
 from llmconform.harness.wording import plural
 from llmconform.providers.core.serialisation import load_exchange
+from llmconform.reports.model.evidence import Reproduction
+from llmconform.reports.model.matrix import CLIENT_LABELS, client_basis
 from llmconform.reports.model.providers import throttling_notes, traffic_note
-from llmconform.reports.model.reproduction import Reproduction
-from llmconform.reports.terminal.clients import client_lines
-from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, LiveLine, paint
+from llmconform.reports.terminal.screen import BOLD, DIM, LiveLine, paint, paint_as
 from llmconform.reports.text.escaping import one_line, printable
 
 LONGEST_SILENCE = 60  # seconds, since CI systems stop a job that prints nothing
 
 
 class Progress:
-    """On a terminal, a line that changes. Only a case that brings news stays, or reaches a log."""
+    """A check's status line. Only a case that fails for a new cause stays, or reaches a log."""
 
     def __init__(self, targets: list[TargetInfo], total: int, *, verbose: bool) -> None:
-        self._verbose, self._told, self._last_kept = (
-            verbose,
-            set[tuple[str, str]](),
-            time.monotonic(),
-        )
+        self._verbose = verbose
+        self._seen_causes: set[tuple[str, str]] = set()  # each with its provider
+        self._last_kept = time.monotonic()
         self._targets = {target.name: target for target in targets}
         self._total, self._done = total, 0
         self._current: str | None = None
@@ -38,28 +38,28 @@ class Progress:
     def show(self, result: CaseResult) -> None:
         if result.target != self._current:
             self._current = result.target
-            self._line.keep(paint(f"Checking {_title(self._targets[result.target])}", BOLD))
+            self._line.keep(paint(f"Checking {target_title(self._targets[result.target])}", BOLD))
         self._done += 1
         count = f"{self._done:{len(str(self._total)) + 2}}/{self._total}"
-        outcome = paint(f"{result.outcome:12}", COLOURS.get(result.outcome, DIM))
+        outcome = paint_as(result.outcome, f"{result.outcome:12}")
         rules = {f.rule: None for f in result.findings if f.level in (Level.MUST, Level.SHOULD)}
         detail = one_line(f"{result.case}  ") + "  " + one_line(", ".join(rules) or result.reason)
         line = f"{count} {outcome} {self._line.fit(detail, beside=len(count) + 15)}".rstrip()
         silent = not self._line.on_terminal and time.monotonic() - self._last_kept > LONGEST_SILENCE
-        if self._is_news(result) or self._verbose or silent:
+        if self._has_new_cause(result) or self._verbose or silent:
             self._line.keep(line)
             self._last_kept = time.monotonic()
         elif self._line.on_terminal:
             self._line.show(line)
 
-    def _is_news(self, result: CaseResult) -> bool:
-        """Whether it failed for a cause that no earlier case of its provider had."""
+    def _has_new_cause(self, result: CaseResult) -> bool:
+        """Returns whether it failed for a cause that no earlier case of its provider had."""
         if result.outcome not in (Outcome.FAIL, Outcome.ERROR):
             return False
         causes = [finding.rule for finding in result.findings] or [result.reason]
-        news = {(result.target, cause) for cause in causes} - self._told
-        self._told |= news
-        return bool(news)
+        new = {(result.target, cause) for cause in causes} - self._seen_causes
+        self._seen_causes |= new
+        return bool(new)
 
     def clear(self) -> None:
         self._line.clear()
@@ -67,7 +67,7 @@ class Progress:
 
 def summary_text(run: Run, summary: Summary) -> str:
     lines = [line for target in summary.targets for line in ["", *_target_lines(run, target)]]
-    if verdicts := list(client_lines(summary)):
+    if verdicts := list(_client_lines(summary)):
         lines += ["", *verdicts]
     if not summary.targets:
         lines += ["", "No request was judged."]
@@ -81,15 +81,15 @@ def finding_lines(finding: Finding) -> list[str]:
     ]
 
 
-def dry_run_text(rehearsal: Run) -> str:
+def dry_run_text(dry_run: Run) -> str:
     requests, tokens_in, tokens_out = Counter[str](), Counter[str](), Counter[str]()
-    for row in rehearsal.rows("exchanges"):
+    for row in dry_run.rows("exchanges"):
         exchange, target = load_exchange(row), row["target"]
         requests[target] += 1
         if exchange.status == 200:
             tokens_in[target] += input_tokens(exchange.request)
             tokens_out[target] += output_limit(exchange.request) or 0
-    cases = Counter(result.target for result in rehearsal.results())
+    cases = Counter(result.target for result in dry_run.results())
     lines = [
         f"{one_line(target)}: {plural(cases[target], 'case')}, {plural(count, 'request')}, about "
         f"{tokens_in[target]:,} input tokens and up to {tokens_out[target]:,} output tokens."
@@ -99,21 +99,22 @@ def dry_run_text(rehearsal: Run) -> str:
     return "\n".join([*lines, note])
 
 
-def _title(target: TargetInfo) -> str:
+def target_title(target: TargetInfo) -> str:
+    """Returns a provider's label, with its model unless the label names it."""
     named = not target.model or target.model in target.name
     return one_line(target.name if named else f"{target.name} ({target.model})")
 
 
 def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
-    verdict = paint(target.verdict.upper(), COLOURS[target.verdict])
-    yield f"{paint(_title(target.info), BOLD)}: {verdict}"
+    verdict = paint_as(target.verdict, target.verdict.upper())
+    yield f"{paint(target_title(target.info), BOLD)}: {verdict}"
     if not any(broken.level in (Level.MUST, Level.SHOULD) for broken in target.broken):
         yield "  No MUST or SHOULD rule broke."
     for broken in target.broken:
         yield from _broken_lines(run, target, broken)
     # The cases and the clients have lines of their own.
-    told_apart = CASE_REASONS | CLIENT_REASONS
-    yield from (f"  {one_line(r.sentence)}" for r in target.reasons if r.kind not in told_apart)
+    elsewhere = CASE_REASONS | CLIENT_REASONS
+    yield from (f"  {one_line(r.sentence)}" for r in target.reasons if r.kind not in elsewhere)
     errors = Counter(reason.quote for reason in target.reasons_of(ReasonKind.CASE_ERROR))
     for reason, count in errors.most_common(3):
         yield f"  {plural(count, 'case')} could not be judged: {one_line(reason)}"
@@ -123,7 +124,7 @@ def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
 
 
 def _broken_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[str]:
-    level = paint(f"{broken.level.upper():6}", COLOURS.get(broken.level, DIM))
+    level = paint_as(broken.level, f"{broken.level.upper():6}")
     where = f"{plural(broken.count, 'time')}, as in {one_line(broken.example_case)}"
     yield f"  {level} {paint(broken.rule, BOLD)}  {where}"
     if broken.level == Level.INFO:
@@ -131,12 +132,9 @@ def _broken_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterat
     details = [f"  {one_line(broken.example.message)}", *_notes(broken.example)]
     if len(broken.fields) > 1:
         details.append(f"  Fields changed in these cases: {one_line(', '.join(broken.fields))}")
-    if not broken.waived and broken.example.gates(bool(run.manifest.settings.get("strict"))):
-        result = next(result for result in target.results if result.case == broken.example_case)
-        if line := Reproduction(
-            run.manifest, run.exchanges, target.info, result, broken.example
-        ).shortest:
-            details.append("  " + paint(printable(line), DIM))
+    gates = not broken.waived and broken.example.gates(bool(run.manifest.settings.get("strict")))
+    if gates and (line := Reproduction.of_rule(run, target, broken).shortest):
+        details.append("  " + paint(printable(line), DIM))
     yield from (" " * 7 + line for line in details)
 
 
@@ -162,3 +160,39 @@ def _count_lines(target: TargetSummary) -> Iterator[str]:
     right, tested = target.model_score
     if tested:
         yield f"  The model itself got {right} of {tested} right; the verdict is on the server."
+
+
+def _client_lines(summary: Summary) -> Iterator[str]:
+    for target in summary.targets:
+        for client in target.clients:
+            word, tone = CLIENT_LABELS[client.status]
+            title = paint(f"{client.profile.title} with {one_line(target.info.name)}", BOLD)
+            verdict = paint_as(tone, word.upper())
+            yield f"{title}: {verdict}  {paint(f'({client_basis(client)})', DIM)}"
+            if client.blocker:
+                yield f"  {client.blocker}"
+            for harm in client.issues:
+                lead = "Broken by" if harm.effect is Effect.BREAKS else "Degraded by"
+                yield f"  {lead} {paint(harm.finding.rule, BOLD)}, in {harm.case}. {harm.how}"
+                yield f"    {one_line(harm.finding.message)}"
+            yield from (f"  {one_line(str(doubt))}" for doubt in client.unknowns)
+
+
+def show_finding(case: str, finding: Finding) -> None:
+    """Prints a finding of `serve`: the first in full, and then a line at 10, 100 and so on."""
+    is_power_of_ten = math.log10(finding.count).is_integer()
+    if finding.level not in (Level.MUST, Level.SHOULD) or not is_power_of_ten:
+        return
+    if finding.count == 1:
+        first, *notes = finding_lines(finding)
+        _log("\n".join([f"{case} {first}", *notes, f"  Exchange: {finding.exchange}"]))
+    else:
+        _log(f"{case} {finding.level.upper()} {finding.rule}: {finding.count:,} times so far")
+
+
+def show_error(message: str) -> None:
+    _log(one_line(message))
+
+
+def _log(text: str) -> None:
+    print(time.strftime("%H:%M:%S"), text, flush=True)

@@ -1,25 +1,26 @@
-"""A fidelity run in the terminal: its estimate, its progress and its scores."""
+"""Prints a fidelity run: its estimate, its progress and its scores."""
 
 import json
 from collections.abc import Iterator, Sequence
 
 from llmconform.harness.config.targets import Target
-from llmconform.harness.fidelity.abilities import declared_abilities
+from llmconform.harness.fidelity.items import declared_support
 from llmconform.harness.fidelity.plan import FidelityPlan
 from llmconform.harness.fidelity.scores import Example, Grade, Topic
 from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN
 from llmconform.harness.wording import plural
 from llmconform.reports.model.fidelity import FidelityReport, ScoreRow
-from llmconform.reports.terminal.screen import BOLD, DIM, GREEN, RED, YELLOW, LiveLine, paint
+from llmconform.reports.terminal.check import target_title
+from llmconform.reports.terminal.screen import BOLD, DIM, LiveLine, paint, paint_as
 from llmconform.reports.text.escaping import one_line
 
-COLOURS = {"good": GREEN, "warn": YELLOW, "bad": RED, "unknown": YELLOW, "quiet": DIM}
-LINES_IN_A_LOG = 4
-BEFORE, AFTER = 30, 50  # characters shown around the place where two replies part
+LINES_IN_A_LOG = 4  # of progress, for each provider
+BEFORE = 30  # characters shown before the place where two replies diverge
+AFTER = 50  # characters shown after it
 INDENT = " " * 31
 # Their counts are worth a line even when they match.
-TELLING = (Topic.TAIL, Topic.TOOL_CHOICE, Topic.TOOL_ARGUMENTS)
+ALWAYS_DETAILED = (Topic.TAIL, Topic.TOOL_CHOICE, Topic.TOOL_ARGUMENTS)
 
 
 class FidelityDisplay:
@@ -40,10 +41,10 @@ class FidelityDisplay:
 
 def dry_run_text(plan: FidelityPlan, targets: Sequence[Target]) -> str:
     lines = [*map(one_line, plan.remarks)]
-    hoped = [declared_abilities(target.config.lacks, Capabilities()) for target in targets]
-    for target, abilities in zip(targets, hoped, strict=True):
-        first, again = plan.passes(plan.items(hoped), abilities)
-        sent = [*first, *again]
+    declared = [declared_support(target.config.lacks, Capabilities()) for target in targets]
+    for target, support in zip(targets, declared, strict=True):
+        first, second = plan.passes(plan.items(declared), support)
+        sent = [*first, *second]
         size = sum(len(json.dumps(item.fields, ensure_ascii=False).encode()) for item in sent)
         lines.append(
             f"{one_line(target.label)}: {plural(len(sent), 'request')}, about "
@@ -60,16 +61,14 @@ def fidelity_text(reports: Sequence[FidelityReport]) -> str:
 
 
 def _report_lines(report: FidelityReport) -> Iterator[str]:
-    word, tone = report.standing
-    model = report.result.info.model
-    title = report.name if not model or model in report.name else f"{report.name} ({model})"
-    yield f"{paint(one_line(title), BOLD)}: {paint(word.upper(), COLOURS[tone])}"
+    word, tone = report.verdict_label
+    yield f"{paint(target_title(report.result.info), BOLD)}: {paint_as(tone, word.upper())}"
     if report.reference:
         yield f"  Against {one_line(report.reference)}."
-    yield from (f"  {one_line(sentence)}" for sentence in report.findings)
+    yield from (f"  {one_line(sentence)}" for sentence in report.explanation)
     for row in report.rows:
         yield from _row_lines(row)
-    for row in report.telling_rows[:1]:
+    for row in report.example_rows[:1]:
         yield from _example_lines(row.score.examples[0], is_noise=row.is_noise)
     used = {row.score.statistic: row.statistic for row in report.rows}
     for name in ("margin", "miss", "wording"):  # a weaker test than KL was used
@@ -79,10 +78,10 @@ def _report_lines(report: FidelityReport) -> Iterator[str]:
 
 def _row_lines(row: ScoreRow) -> Iterator[str]:
     word, tone = row.state
-    has_figures = row.found and row.score.statistic != "gap"
+    has_figures = row.estimate and row.score.statistic != "gap"
     said = row.figures if has_figures else row.score.detail
-    yield f"  {paint(f'{word:11}', COLOURS[tone])} {row.title:16} {one_line(said)}"
-    if has_figures and (row.score.grade is not Grade.MATCHES or row.score.topic in TELLING):
+    yield f"  {paint_as(tone, f'{word:11}')} {row.title:16} {one_line(said)}"
+    if has_figures and (row.score.grade is not Grade.MATCHES or row.score.topic in ALWAYS_DETAILED):
         yield paint(f"{INDENT}{one_line(row.score.detail)}", DIM)
     if row.score.problem:
         yield f"{INDENT}Instead of an answer: {one_line(row.score.problem)}"

@@ -1,4 +1,4 @@
-"""What `llmconform judge` prints."""
+"""The output of `llmconform judge`."""
 
 import json
 from collections import Counter
@@ -8,7 +8,7 @@ from llmconform.harness.results import Finding, Level
 from llmconform.harness.rules import RULES
 from llmconform.harness.verdict.rejudge import Judged
 from llmconform.harness.wording import plural
-from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, paint
+from llmconform.reports.terminal.screen import BOLD, paint, paint_as
 from llmconform.reports.text.escaping import one_line
 
 LEVELS = list(Level)
@@ -38,8 +38,8 @@ def _breaks(finding: Finding) -> str | None:
     return RULES[finding.rule].breaks or None if finding.rule in RULES else None
 
 
-class Tally:
-    """Each broken rule once, with a count and its smallest example."""
+class RuleCounts:
+    """Counts each broken rule over the judged exchanges, and keeps its smallest example."""
 
     def __init__(self) -> None:
         self.exchanges = 0
@@ -72,7 +72,7 @@ class Tally:
         return "\n".join([*lines, "", total]) if lines else total
 
     def _lines(self, name: str, finding: Finding) -> Iterator[str]:
-        level = paint(f"{finding.level.upper():6}", COLOURS.get(finding.level, DIM))
+        level = paint_as(finding.level, f"{finding.level.upper():6}")
         count = plural(self._counts[finding.rule], "exchange")
         yield f"{level} {paint(one_line(finding.rule), BOLD)}  {count}, as in {one_line(name)}"
         notes = {

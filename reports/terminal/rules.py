@@ -7,7 +7,7 @@ from collections import defaultdict
 from llmconform.harness.rules import RULES, Rule
 from llmconform.harness.rules.core.registry import suppressors_of
 
-WIDTH = 100
+WIDTH = 100  # characters
 LIVE = "A case checks this, since one exchange cannot show it."
 
 

@@ -1,4 +1,4 @@
-"""What every command draws with: colour, one line that changes, and a table."""
+"""The tools that every command draws with: colour, a status line, and a table."""
 
 import os
 import shutil
@@ -8,10 +8,16 @@ from collections.abc import Sequence
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.verdict.reasons import Verdict
 
-RED, GREEN, YELLOW, BOLD, DIM = "31", "32", "33", "1", "2"
+# ANSI codes
+RED = "31"
+GREEN = "32"
+YELLOW = "33"
+BOLD = "1"
+DIM = "2"
+# By outcome, level, verdict or tone. Anything else is dim.
 COLOURS: dict[str, str] = {
     Outcome.PASS: GREEN,
-    Outcome.WARN: YELLOW,
+    Outcome.WARN: YELLOW,  # which is also the tone "warn"
     Outcome.FAIL: RED,
     Outcome.ERROR: RED,
     Level.MUST: RED,
@@ -19,6 +25,9 @@ COLOURS: dict[str, str] = {
     Verdict.PASSED: GREEN,
     Verdict.FAILED: RED,
     Verdict.INCOMPLETE: YELLOW,
+    "good": GREEN,
+    "bad": RED,
+    "unknown": YELLOW,
 }
 CLEAR_LINE = "\r\x1b[K"
 
@@ -28,14 +37,19 @@ def paint(text: str, colour: str) -> str:
     return f"\x1b[{colour}m{text}\x1b[0m" if coloured else text
 
 
+def paint_as(kind: str, text: str) -> str:
+    """Returns `text` in the colour of an outcome, a level, a verdict or a tone."""
+    return paint(text, COLOURS.get(kind, DIM))
+
+
 class LiveLine:
-    """On a terminal, a line that the next one replaces. In a log, every line stays."""
+    """A status line that the next one replaces on a terminal. In a log, every line stays."""
 
     def __init__(self) -> None:
         self.on_terminal = sys.stdout.isatty()
 
     def fit(self, text: str, *, beside: int = 0) -> str:
-        """`text` cut so that it does not wrap, with `beside` columns left for the rest."""
+        """Returns `text` cut so that it does not wrap, with `beside` columns left for the rest."""
         if not self.on_terminal:
             return text
         return text[: max(20, shutil.get_terminal_size().columns - 1 - beside)]
@@ -54,7 +68,7 @@ class LiveLine:
 
 
 def aligned(rows: Sequence[Sequence[str]], *, left: int = 1, indent: str = "  ") -> list[str]:
-    """A table's lines, with the first `left` columns to the left and the others to the right."""
+    """Returns a table's lines. The first `left` columns align left, and the others right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:

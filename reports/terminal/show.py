@@ -1,4 +1,4 @@
-"""What `llmconform show` prints of one rule, case or exchange of a run."""
+"""The output of `llmconform show` for one rule, case or exchange of a run."""
 
 import textwrap
 from collections.abc import Iterator
@@ -9,18 +9,16 @@ from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.verdict.summary import BrokenRule, TargetSummary
 from llmconform.harness.wording import listed, number, plural
 from llmconform.providers.core.exchange import Exchange
-from llmconform.reports.model.evidence import Evidence
-from llmconform.reports.model.reproduction import Reproduction
+from llmconform.reports.model.evidence import Evidence, Reproduction
 from llmconform.reports.terminal.check import finding_lines
-from llmconform.reports.terminal.screen import BOLD, COLOURS, DIM, RED, paint
-from llmconform.reports.text.curl import curl
+from llmconform.reports.terminal.screen import BOLD, DIM, RED, paint, paint_as
+from llmconform.reports.text.commands import curl
 from llmconform.reports.text.escaping import one_line, printable
 
 
 def rule_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[str]:
     finding, rule = broken.example, RULES.get(broken.rule)
-    result = next(result for result in target.results if result.case == broken.example_case)
-    yield paint(one_line(f"{target.info.name}: {result.case}"), BOLD)
+    yield paint(one_line(f"{target.info.name}: {broken.example_case}"), BOLD)
     yield from finding_lines(finding)
     if rule:
         yield f"  The rule: {one_line(rule.statement)}"
@@ -33,7 +31,7 @@ def rule_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[
         if upstream := evidence.upstream:
             yield from _section("The upstream got", upstream.request)
             yield from _section(f"The upstream sent {upstream.status}", upstream.quoted_reply)
-    reproduction = Reproduction(run.manifest, run.exchanges, target.info, result, finding)
+    reproduction = Reproduction.of_rule(run, target, broken)
     if reproduction.exchanges:
         yield from _section("To reproduce", reproduction.script(), indent="")
     if reproduction.command:
@@ -41,20 +39,21 @@ def rule_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[
 
 
 def case_lines(run: Run, result: CaseResult) -> Iterator[str]:
-    outcome = paint(result.outcome, COLOURS.get(result.outcome, DIM))
+    outcome = paint_as(result.outcome, result.outcome)
     yield f"{paint(one_line(f'{result.target}: {result.case}'), BOLD)}  {outcome}"
     yield from (f"  {one_line(text)}" for text in (result.title, result.reason) if text)
     for finding in {finding.rule: finding for finding in reversed(result.findings)}.values():
         yield from (f"  {line}" for line in finding_lines(finding))
     for name in result.exchanges:
         if exchange := run.exchanges.get(name):
-            request, broke = exchange.request, _rules_broken_by(name, result.findings)
+            request = exchange.request
+            broke = ", ".join(one.rule for one in result.findings if one.exchange == name)
             came = f"{request.method} {request.path}, {Evidence(exchange).status}"
             yield f"  {one_line(name)}  {one_line(came)}  {paint(one_line(broke), RED)}".rstrip()
 
 
 def exchange_lines(target: TargetInfo, exchange: Exchange, found: list[Finding]) -> Iterator[str]:
-    """Nothing is left out, unlike in a report."""
+    """Yields an exchange in full. Nothing is left out, unlike in a report."""
     request = exchange.request
     yield paint(one_line(f"{target.name}: exchange {exchange.id}"), BOLD)
     for finding in found:
@@ -69,21 +68,17 @@ def exchange_lines(target: TargetInfo, exchange: Exchange, found: list[Finding])
     yield from _section("To reproduce", curl(target, request), indent="")
 
 
-def _rules_broken_by(exchange: str, findings: list[Finding]) -> str:
-    return ", ".join(finding.rule for finding in findings if finding.exchange == exchange)
-
-
 def _evidence_lines(evidence: Evidence) -> Iterator[str]:
     yield from _section(f"Request {evidence.exchange.id}", evidence.request)
     if not evidence.timeline:
         yield from _section(evidence.status, evidence.body)
         return
     yield from _section(evidence.status, "")
-    for moment in evidence.timeline:
-        if moment.left_out:
-            yield paint(f"      {plural(moment.left_out, 'more event')}", DIM)
-        line = f"{moment.number:3} {number(moment.at_ms):>6} ms  {one_line(moment.text)}"
-        yield paint(f"> {line}", RED) if moment.offending else f"  {line}"
+    for event in evidence.timeline:
+        if event.left_out:
+            yield paint(f"      {plural(event.left_out, 'more event')}", DIM)
+        line = f"{event.number:3} {number(event.at_ms):>6} ms  {one_line(event.text)}"
+        yield paint(f"> {line}", RED) if event.offending else f"  {line}"
 
 
 def _section(title: str, text: str, indent: str = "  ") -> Iterator[str]:

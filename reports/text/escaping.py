@@ -3,9 +3,12 @@
 import os
 import re
 
+# Control characters, the marks that reorder a line, and halves of surrogate pairs.
+UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
 
 def code(text: str) -> str:
-    """A Markdown code span, in which nothing becomes a link, a mention, an image or HTML."""
+    """Returns a Markdown code span, where nothing becomes a link, mention, image or HTML."""
     text = one_line(text)
     fence = _fence(text, shortest=1)
     padding = " " if "`" in text else ""
@@ -18,7 +21,7 @@ def code_block(text: str, language: str = "text") -> str:
 
 
 def xml_safe(text: str) -> str:
-    """XML cannot hold most control characters, even as references, nor these two."""
+    """Returns `text` without the characters that XML cannot hold, even as references."""
     return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))
 
 
@@ -26,12 +29,8 @@ def _fence(text: str, shortest: int) -> str:
     return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-# Control characters, the marks that reorder a line, and halves of surrogate pairs.
-UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
 def printable(text: str) -> str:
-    """`text` with everything that a terminal would obey spelled out as an escape."""
+    """Returns `text` with everything that a terminal would obey spelled out as an escape."""
     return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

@@ -9,8 +9,8 @@ import pytest
 from llmconform.harness.store.run import Run
 from llmconform.providers import ApiError, Response
 from llmconform.providers.dialects.chat.writer import ChatWriter, usage
-from llmconform.reports.html.badges import badges
-from llmconform.reports.model.providers import join, read_sources
+from llmconform.reports.html.site import badges
+from llmconform.reports.model.providers import join_by_label, read_sources
 from tests.support.commands import llmconform, summary_of
 from tests.support.loopback import scripted, served
 from tests.support.stubs import Intercepted
@@ -61,8 +61,8 @@ def test_a_mute_server_and_one_with_a_stock_answer_pass_nowhere(tmp_path):
     for text in [done.stdout, *texts]:
         assert "no request got an answer" in text
         assert "different prompts got the same answer" in text
-    for provider in join(read_sources([Run.open(tmp_path / "run")])):
-        assert provider.standing.word == "Incomplete"
+    for provider in join_by_label(read_sources([Run.open(tmp_path / "run")])):
+        assert provider.verdict_label.word == "Incomplete"
         assert badges(provider).keys() == {"verdict", "coverage"}
 
 

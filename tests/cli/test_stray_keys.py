@@ -14,7 +14,7 @@ from llmconform.providers import Exchange, Request, SetupError, create_provider
 from llmconform.providers.core.exchange import Read
 from llmconform.providers.core.serialisation import dump_exchange
 from llmconform.providers.redaction import redact
-from llmconform.reports.text.curl import curl
+from llmconform.reports.text.commands import curl
 from tests.providers.fakes import KEY, answering, chat
 from tests.support.loopback import scripted
 from tests.support.targets import targets

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from llmconform.cli.main import main
-from llmconform.harness.fidelity.assess import compare_sides
-from llmconform.harness.fidelity.store import open_reference, read_results, read_side
+from llmconform.harness.fidelity.assess import compare_replies
+from llmconform.harness.fidelity.store import open_reference, read_replies, read_results
 from llmconform.harness.store.run import Run
 
 RUNS = Path(__file__).with_name("fidelity")
@@ -15,8 +15,8 @@ RUNS = Path(__file__).with_name("fidelity")
 def test_the_stored_replies_give_the_stored_scores():
     reference, run = open_reference(str(RUNS / "reference")), Run.open(RUNS / "comparison")
     [stored] = read_results(run)
-    scores = compare_sides(reference.items, reference.side, read_side(run, "other"))
-    assert (stored.grade, len(reference.side.repeats)) == ("differs", 8)
+    scores = compare_replies(reference.items, reference.replies, read_replies(run, "other"))
+    assert (stored.grade, len(reference.replies.second_pass)) == ("differs", 8)
     assert [s.value for s in scores] == pytest.approx([s.value for s in stored.scores])
 
 

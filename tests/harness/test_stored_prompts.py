@@ -5,8 +5,7 @@ import json
 import pytest
 
 from llmconform.harness.bench.workload.requests import Workload
-from llmconform.harness.fidelity.abilities import Abilities
-from llmconform.harness.fidelity.items import own_items
+from llmconform.harness.fidelity.items import EndpointSupport, user_items
 from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.suites.inputs.builders import assistant
 from tests.support.commands import llmconform
@@ -20,11 +19,11 @@ PROMPT = {"messages": [{"role": "user", "content": SECRET}]}
 @pytest.mark.parametrize(("api", "store"), [("responses", False), ("chat", None)])
 def test_only_an_api_that_stores_by_default_is_told_not_to(api, store):
     capabilities = Capabilities(dialect=api)
-    [item] = own_items([PROMPT], sampled=False)
+    [item] = user_items([PROMPT], sampled=False)
     requests = [
         Workload("file", prompts=[PROMPT], capabilities=capabilities).request(0),
         Workload(text=f"{SECRET} " * 500, capabilities=capabilities).request(0),
-        capabilities.request(Abilities().body(item, "m", capabilities)),
+        capabilities.request(EndpointSupport().body(item, "m", capabilities)),
     ]
     assert [request.body.get("store") for request in requests] == [store] * 3
 

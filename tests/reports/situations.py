@@ -1,4 +1,4 @@
-"""For each kind of reason, runs of every kind that can have it, and nothing worse."""
+"""Builds, for each kind of reason, runs of every kind that have it and nothing worse."""
 
 import random
 from dataclasses import asdict

@@ -11,7 +11,7 @@ from llmconform.cli.main import main
 from llmconform.harness.recovery import open_run
 from llmconform.harness.verdict.reasons import MEANINGS, ReasonKind, Verdict
 from llmconform.reports.finish_run import close_run
-from llmconform.reports.html.badges import COLOURS, UNDECIDED
+from llmconform.reports.html.site import BADGE_COLOURS, UNDECIDED
 from llmconform.reports.junit import junit_xml
 from tests.reports.situations import BY_REASON, HOST, PASSING
 from tests.support.commands import REPOSITORY
@@ -57,7 +57,7 @@ def page_status(text):
 
 def badge_status(text):
     word = re.search(r": ([^:<]+)</title>", text)[1]
-    if COLOURS["bad"] in text:
+    if BADGE_COLOURS["bad"] in text:
         return 1
     assert UNDECIDED in text or word != "incomplete"
     return 2 if word == "incomplete" else 0

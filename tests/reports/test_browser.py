@@ -11,7 +11,7 @@ from llmconform.reports.html.page import write_report
 from llmconform.reports.html.site import write_site
 from llmconform.suites.driver.lifecycle import end_run
 from tests.reports.hostile import SCRIPT, hostile_run
-from tests.support.programs import required_program
+from tests.support.browser import browser  # noqa: F401
 from tests.support.runs import (
     REPEATED_ROLE,
     Case,
@@ -24,24 +24,13 @@ from tests.support.runs import (
 
 pytestmark = pytest.mark.slow
 
-QUIET = "background-networking component-update gpu quic sync"
 FINDING = f"#finding-faulty-{REPEATED_ROLE}"
 DRAWN = "[...document.querySelectorAll('canvas[data-chart]')].filter(Chart.getChart, Chart).length"
 FIRST_COLOUR = "Chart.getChart(document.querySelector('canvas')).data.datasets[0].borderColor"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    program = required_program("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright:
-        flags = ["--no-first-run", *(f"--disable-{name}" for name in QUIET.split())]
-        yield playwright.chromium.launch(executable_path=program, args=flags)
-
-
 @pytest.fixture
-def visit(browser):
+def visit(browser):  # noqa: F811
     context, trouble = browser.new_context(), []
 
     def visit(file, anchor=""):

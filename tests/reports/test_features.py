@@ -16,7 +16,7 @@ CASES = {
 
 
 def health(**broken):
-    """Each rule, with a piece of the ids of the cases that break it."""
+    """Returns the faulty features, given each rule and a piece of the ids that break it."""
     results = []
     for case, features in CASES.items():
         rules = [rule for rule, piece in broken.items() if piece in case]

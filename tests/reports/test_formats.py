@@ -11,11 +11,11 @@ from markdown_it import MarkdownIt
 from llmconform.harness.compare.gate import compare
 from llmconform.harness.results import Finding, Level
 from llmconform.harness.wording import Ratio, number, slug
-from llmconform.reports.html.badges import badges
+from llmconform.reports.html.site import badges
 from llmconform.reports.junit import junit_xml
 from llmconform.reports.markdown import summary_markdown
 from llmconform.reports.model.findings import rule_reports
-from llmconform.reports.model.providers import join, read_sources
+from llmconform.reports.model.providers import join_by_label, read_sources
 from llmconform.reports.text.escaping import code, code_block, one_line, printable
 from tests.reports.hostile import SCRIPT, hostile_run
 from tests.support.runs import REPEATED_ROLE, Case, broken, make_run, stopped
@@ -39,7 +39,9 @@ def test_quoted_text_comes_back_as_it_was(text):
 def test_a_providers_words_are_only_ever_code_in_markdown(tmp_path):
     run = hostile_run(tmp_path / "run")
     comparison = compare(make_run(tmp_path / "baseline", Case("chat/hello[stream]")), run)
-    found = [o for report in rule_reports(join(read_sources([run]))) for o in report.occurrences]
+    found = [
+        o for report in rule_reports(join_by_label(read_sources([run]))) for o in report.occurrences
+    ]
     texts = [summary_markdown(run), summary_markdown(run, comparison)]
     for markdown in texts + [occurrence.bug_report for occurrence in found]:
         assert "document.title" in markdown
@@ -88,8 +90,8 @@ def test_junit_is_never_green_for_a_run_that_did_not_pass(tmp_path, options, tag
 
 def test_xml_and_badges_stay_well_formed_and_keep_text_as_text(tmp_path):
     run = hostile_run(tmp_path / "run")
-    [subject] = join(read_sources([run]))
-    for document in [junit_xml(run), *badges(subject).values()]:
+    [provider] = join_by_label(read_sources([run]))
+    for document in [junit_xml(run), *badges(provider).values()]:
         root = ElementTree.fromstring(document.encode())
         assert SCRIPT in "".join(root.itertext())
         assert not any(element.tag.endswith(("script", "img")) for element in root.iter())
@@ -97,8 +99,10 @@ def test_xml_and_badges_stay_well_formed_and_keep_text_as_text(tmp_path):
 
 def test_a_badge_says_when_its_figure_is_not_of_a_whole_run(tmp_path):
     def shown(name, **options):
-        [subject] = join(read_sources([make_run(tmp_path / name, Case("a/1"), **options)]))
-        return re.findall(r">([^<]+)</text>", "".join(badges(subject).values()))[1:4:2]
+        [provider] = join_by_label(
+            read_sources([make_run(tmp_path / name, Case("a/1"), **options)])
+        )
+        return re.findall(r">([^<]+)</text>", "".join(badges(provider).values()))[1:4:2]
 
     assert shown("whole") == ["conforms", "100%"]
     assert shown("quick", every_case=False) == ["passes a selection", "100% of a selection"]

@@ -1,4 +1,4 @@
-"""What a report says. How it behaves in a browser is in test_browser.py."""
+"""The content of the HTML report. Its behaviour in a browser is tested in test_browser.py."""
 
 import random
 import sys
@@ -11,7 +11,7 @@ from llmconform.reports.html.charts import distribution_charts, load_charts
 from llmconform.reports.html.page import report_html
 from llmconform.reports.model.findings import rule_reports
 from llmconform.reports.model.matrix import feature_matrix, keyword_matrix
-from llmconform.reports.model.providers import join, read_sources
+from llmconform.reports.model.providers import join_by_label, read_sources
 from llmconform.reports.model.timings import case_timings
 from tests.support import commands
 from tests.support.runs import (
@@ -27,16 +27,20 @@ from tests.support.runs import (
 SLIP = Finding("model.follows-prompt", Level.MODEL, "it said something else")
 
 
-def subjects_of(*runs):
-    return join(read_sources(runs))
+def providers_of(*runs):
+    return join_by_label(read_sources(runs))
 
 
 def test_conformance_coverage_and_the_models_score_are_separate(tmp_path):
     tested = {"tests_model": True}
     cases = [Case("a/1", fields=tested), Case("a/2", extra=[SLIP], fields=tested), broken("a/3")]
     cases += [broken("a/4", waived="known"), stopped("a/5", "unsupported")]
-    [subject] = subjects_of(make_run(tmp_path / "run", *cases, simulated_stage(random.Random(0))))
-    assert (subject.conformance, subject.coverage, subject.model_score) == ((1, 2), (4, 5), (1, 2))
+    [provider] = providers_of(make_run(tmp_path / "run", *cases, simulated_stage(random.Random(0))))
+    assert (provider.conformance, provider.coverage, provider.model_score) == (
+        (1, 2),
+        (4, 5),
+        (1, 2),
+    )
 
 
 @pytest.mark.parametrize(
@@ -54,7 +58,7 @@ def test_conformance_coverage_and_the_models_score_are_separate(tmp_path):
     ],
 )
 def test_only_a_whole_clean_run_is_said_to_conform(tmp_path, items, options, word):
-    page = report_html(subjects_of(make_run(tmp_path / "run", *items, **options)))
+    page = report_html(providers_of(make_run(tmp_path / "run", *items, **options)))
     assert f">{word}</span>" in page
 
 
@@ -62,7 +66,7 @@ def test_runs_join_by_label_and_a_later_case_replaces_an_earlier_one(tmp_path):
     early = {"started": "2020-01-01T00:00:00+00:00"}
     later = make_run(tmp_path / "later", Case("a/mended"), Case("a/added"))
     earlier = make_run(tmp_path / "earlier", broken("a/mended"), broken("a/kept"), manifest=early)
-    it, other = subjects_of(later, make_run(tmp_path / "other", target="other"), earlier)
+    it, other = providers_of(later, make_run(tmp_path / "other", target="other"), earlier)
     outcomes = {result.case: result.outcome for result in it.checks}
     assert outcomes == {"a/added": "pass", "a/kept": "fail", "a/mended": "pass"}
     assert ([rule.cases for rule in it.summary.broken], other.name) == ([["a/kept"]], "other")
@@ -73,7 +77,7 @@ def test_mixing_models_under_one_label_is_pointed_out(tmp_path):
         make_run(tmp_path / model, Case(f"a/{model}"), target=TargetInfo("it", "http", model))
         for model in ("small", "large")
     ]
-    assert "different models" in report_html(subjects_of(*runs))
+    assert "different models" in report_html(providers_of(*runs))
 
 
 def test_broken_rules_come_worst_first(tmp_path):
@@ -81,19 +85,21 @@ def test_broken_rules_come_worst_first(tmp_path):
     should = Finding("a.should", Level.SHOULD, "often")
     cases = [broken(f"a/{n}", extra=[SLIP, should]) for n in range(2)]
     run = make_run(tmp_path / "run", *cases, Case("a/last", extra=[should, rare]))
-    order = [report.id for report in rule_reports(subjects_of(run))]
+    order = [report.id for report in rule_reports(providers_of(run))]
     assert order == [REPEATED_ROLE, "a.rare", "a.should", SLIP.rule]
 
 
 def test_a_long_stream_is_cut_down_to_its_ends_and_the_offending_event(tmp_path):
     exchange = streamed(*["x" * 1000] * 500)
     finding = Finding("mine.own", Level.MUST, "here", exchange.id, event=250)
-    subjects = subjects_of(make_run(tmp_path / "run", Case("a/1", [exchange], findings=[finding])))
-    timeline = rule_reports(subjects)[0].occurrences[0].evidence.timeline
-    assert [moment.number for moment in timeline if moment.offending] == [250]
-    assert sum(1 + moment.left_out for moment in timeline) == len(exchange.reads)
+    providers = providers_of(
+        make_run(tmp_path / "run", Case("a/1", [exchange], findings=[finding]))
+    )
+    timeline = rule_reports(providers)[0].occurrences[0].evidence.timeline
+    assert [event.number for event in timeline if event.offending] == [250]
+    assert sum(1 + event.left_out for event in timeline) == len(exchange.reads)
     assert timeline[-1].text == "[DONE]"
-    assert sum(len(moment.text) for moment in timeline) < 10_000
+    assert sum(len(event.text) for event in timeline) < 10_000
 
 
 def test_the_matrices_tell_a_features_own_faults_from_general_ones(tmp_path):
@@ -111,8 +117,8 @@ def test_the_matrices_tell_a_features_own_faults_from_general_ones(tmp_path):
         broken("structured/enum", fields={"keyword": "enum"}),
         stopped("structured/not", "unsupported", keyword="not"),
     ]
-    subjects = subjects_of(make_run(tmp_path / "run", *cases))
-    words = {row.name: row.cells[0].word for row in feature_matrix(subjects)}
+    providers = providers_of(make_run(tmp_path / "run", *cases))
+    words = {row.name: row.cells[0].word for row in feature_matrix(providers)}
     assert words == {
         "chat": "Affected",
         "streaming": "1 fault",
@@ -122,23 +128,23 @@ def test_the_matrices_tell_a_features_own_faults_from_general_ones(tmp_path):
         "tools": "Unsupported",
         "structured": "1 fault",
     }
-    words = {row.name: row.cells[0].word for row in keyword_matrix(subjects)}
+    words = {row.name: row.cells[0].word for row in keyword_matrix(providers)}
     assert words == {"minimum": "Ignored", "enum": "Enforced", "not": "Unsupported"}
 
 
 def test_each_case_has_its_latency_first_token_and_token_rate(tmp_path):
     run = make_run(tmp_path / "run", Case("a/1"), stopped("a/2", "unsupported"))
     expected = {"latency_ms": 250, "ttft_ms": 110, "tokens_per_s": 40}
-    assert case_timings(subjects_of(run)).by_case == {(0, "a/1"): expected}
+    assert case_timings(providers_of(run)).by_case == {(0, "a/1"): expected}
 
 
 def test_charts_agree_with_the_stage_and_mark_an_invalid_one(tmp_path):
     draw = random.Random(0)
     stages = [simulated_stage(draw, 8, valid=False), simulated_stage(draw, 1)]
-    subjects = subjects_of(make_run(tmp_path / "run", *stages))
-    points = load_charts(subjects)[0].series[0]["points"]
+    providers = providers_of(make_run(tmp_path / "run", *stages))
+    points = load_charts(providers)[0].series[0]["points"]
     assert [point["invalid"] for point in points] == [False, True]
-    [curve] = distribution_charts(subjects, case_timings(subjects))["Stage c8"][0].series
+    [curve] = distribution_charts(providers, case_timings(providers))["Stage c8"][0].series
     [median] = [point for point in curve["points"] if point["y"] == 50]
     spread = stages[0].row["ttft_ms"]
     assert [median[key] for key in ("x", "low", "high")] == [spread["p50"], *spread["ci"]["p50"]]
@@ -159,10 +165,10 @@ def test_one_provider_in_three_apis_is_one_provider(tmp_path):
         make_run(tmp_path / api, Case("a/1"), target=TargetInfo(label, "http", dialect=api))
         for api, label in labels.items()
     ]
-    assert "<h1>Conformance of it</h1>" in report_html(subjects_of(*runs))
+    assert "<h1>Conformance of it</h1>" in report_html(providers_of(*runs))
 
 
 @pytest.mark.parametrize(("settings", "said"), [({}, False), ({"upstream": 8000}, True)])
 def test_a_gateways_page_says_that_no_model_ran(tmp_path, settings, said):
-    page = report_html(subjects_of(make_run(tmp_path, Case("a/1"), **settings)))
+    page = report_html(providers_of(make_run(tmp_path, Case("a/1"), **settings)))
     assert ("stood behind it, so no real model ran" in page) == said

@@ -1,13 +1,14 @@
-"""What a report says of a benchmark, before its charts and tables."""
+"""The summary of a benchmark, which comes before a report's charts and tables."""
 
 import random
 
 import pytest
 
 from llmconform.reports.html.charts import load_charts
-from llmconform.reports.html.history import Entry, history_charts
+from llmconform.reports.html.page import HistoryEntry
+from llmconform.reports.html.site import history_charts
 from llmconform.reports.markdown import summary_markdown
-from llmconform.reports.model.providers import join, read_sources
+from llmconform.reports.model.providers import join_by_label, read_sources
 from tests.support.runs import Case, make_run, simulated_stage
 
 SEARCH = {"find_rate": True, "slo": {"ttft": 200.0, "tpot": 20.0}, "attainment": 0.99}
@@ -30,14 +31,14 @@ def dated(day):
 
 def test_a_stage_with_failures_is_marked_and_is_no_headline(tmp_path):
     run = make_run(tmp_path / "run", stage(1), stage(8, failed=6))
-    [subject] = join(read_sources([run]))
-    [answer] = subject.speed
-    assert (answer.fastest["stage"], answer.flaws) == ("c1", ["c8: 30% failed"])
-    assert [p["tag"] for p in load_charts([subject])[0].series[0]["points"]] == [
+    [provider] = join_by_label(read_sources([run]))
+    [speed] = provider.speed
+    assert (speed.fastest["stage"], speed.caveats) == ("c1", ["c8: 30% failed"])
+    assert [p["tag"] for p in load_charts([provider])[0].series[0]["points"]] == [
         "c1",
         "c8 30% failed",
     ]
-    assert "6 of 40 requests failed" in subject.grounds
+    assert "6 of 40 requests failed" in provider.reasons_text
     assert "`c8` **30% failed**" in summary_markdown(run)
 
 
@@ -63,9 +64,9 @@ def test_a_later_search_replaces_an_earlier_one_whole(tmp_path):
         make_run(tmp_path / "a", at_rate(12, True), bench=SEARCH, manifest=dated(1)),
         make_run(tmp_path / "b", at_rate(6, True), bench=SEARCH, manifest=dated(2)),
     ]
-    [subject] = join(read_sources(runs))
-    assert list(subject.stages) == ["r6"]
-    assert [answer.targets_met[:11] for answer in subject.speed] == ["It holds 6 "]
+    [provider] = join_by_label(read_sources(runs))
+    assert list(provider.stages) == ["r6"]
+    assert [speed.targets_met[:11] for speed in provider.speed] == ["It holds 6 "]
 
 
 def test_history_joins_only_runs_that_compare(tmp_path):
@@ -75,8 +76,11 @@ def test_history_joins_only_runs_that_compare(tmp_path):
         make_run(tmp_path / "c", stage(), manifest=dated(3)),
         make_run(tmp_path / "d", stage(asked_output_tokens=500), manifest=dated(4)),
     ]
-    entries = [Entry(join(read_sources([run]))[0], run.manifest.started, "") for run in runs]
-    charts = history_charts(join(read_sources(runs)), entries)
+    entries = [
+        HistoryEntry(join_by_label(read_sources([run]))[0], run.manifest.started, "")
+        for run in runs
+    ]
+    charts = history_charts(join_by_label(read_sources(runs)), entries)
     labels = {chart.title: [line["label"] for line in chart.series] for chart in charts}
     assert labels["Conformance"] == ["it", "it, quick"]
     assert labels["Throughput"] == [f"it, c1, 100 tokens in and {n} out" for n in (50, 500)]

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.fidelity_setups import REFERENCE, SETUPS, served
 from llmconform.cli.main import main
-from llmconform.harness.fidelity.items import pool
+from llmconform.harness.fidelity.items import builtin_items
 from llmconform.harness.sending.loop_thread import LoopThread
 
 
@@ -22,7 +22,7 @@ def fidelity(setup, *arguments):
 @pytest.mark.slow
 def test_bfloat16_passes_and_int4_differs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    lines = (json.dumps(item.fields | {"max_tokens": 8}) for item in pool()[:12])
+    lines = (json.dumps(item.fields | {"max_tokens": 8}) for item in builtin_items()[:12])
     (tmp_path / "prompts.jsonl").write_text("\n".join(lines))
     assert fidelity(REFERENCE, "--prompts", "prompts.jsonl", "--out", "reference") == 0
     assert fidelity(SETUPS["bfloat16"], "--reference", "reference") == 0

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmconform.harness.fidelity.measures.tokens import kl, margin, miss
+from llmconform.harness.fidelity.distances import kl, margin, miss
 from llmconform.harness.fidelity.replies import ItemReply, ScoredToken
 
 
@@ -32,7 +32,7 @@ def test_kl_is_that_of_the_listed_tokens_and_the_rest():
     assert kl(scored(ours), scored(theirs)) == (pytest.approx(wanted), 1)
 
 
-def test_kl_stops_where_the_emitted_tokens_part_even_at_a_tie():
+def test_kl_stops_where_the_emitted_tokens_diverge_even_at_a_tie():
     tie = {"a": 0.4, "b": 0.4}
     assert kl(scored(token("a", tie), CAT), scored(token("b", tie), THE)) == (0, 1)
 

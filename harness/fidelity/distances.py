@@ -1,4 +1,4 @@
-"""How far apart two replies to one prompt are, up to and including the token where they part.
+"""Measures how far apart two replies are, up to and including the token where they diverge.
 
 Until then both models have read the same text, so their choices can be compared. Each distance
 gives a sum and the number of positions in it, which a comparison adds up over all its prompts.
@@ -9,41 +9,35 @@ import re
 from collections.abc import Sequence
 from itertools import takewhile
 
-from llmconform.harness.fidelity.replies import ItemReply, ScoredToken
+from llmconform.harness.fidelity.replies import THINK_TAG, ItemReply, ScoredToken
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN
 
-Tally = tuple[float, int]
+DistanceSum = tuple[float, int]  # the sum, and the number of positions in it
 
 LEAST_MASS = 1e-4  # logprobs are rounded, so less than this cannot be told from nothing
-CERTAIN = -30.0  # a runner-up below this has been ruled out by the sampler, not by the model
+MASKED_LOGPROB = -30.0  # a runner-up below this has been ruled out by the sampler, not by the model
 # Servers spell special tokens, and parts of a character, each in its own way.
 ODD_TOKEN = re.compile(r"\A(<.+>|\[[A-Z_/]+\])?\Z|[\udc80-\udcff\ufffd]")
-THINK_TAG = re.compile(r"\s*</?think>\s*")
-
-
-def output(reply: ItemReply) -> str:
-    """All that was generated, the same wherever a server puts the thinking."""
-    return THINK_TAG.sub("\n", f"{reply.reasoning}</think>{reply.text}").strip()
 
 
 def has_logprobs(replies: Sequence[ItemReply]) -> bool:
-    """Whether most come with the model's own distribution for the text that they hold."""
-    usable = [reply for reply in replies if spells_its_text(reply)]
+    """Returns whether most replies come with the model's own distribution for their text."""
+    usable = [reply for reply in replies if _tokens_match_text(reply)]
     tokens = [token for reply in usable for token in reply.tokens]
-    open_choices = sum(len(token.top) > 1 and token.top[1][1] > CERTAIN for token in tokens)
+    open_choices = sum(len(token.top) > 1 and token.top[1][1] > MASKED_LOGPROB for token in tokens)
     return 2 * len(usable) > len(replies) and 4 * open_choices > len(tokens)
 
 
-def spells_its_text(reply: ItemReply) -> bool:
+def _tokens_match_text(reply: ItemReply) -> bool:
     spelled = _bytes("".join(token.text for token in reply.tokens)).decode(errors="ignore")
-    opening = output(reply).partition("\ufffd")[0][:20]
-    return bool(reply.tokens) and THINK_TAG.sub("\n", spelled).strip().startswith(opening)
+    prefix = reply.output.partition("\ufffd")[0][:20]
+    return bool(reply.tokens) and THINK_TAG.sub("\n", spelled).strip().startswith(prefix)
 
 
-def kl(reference: ItemReply, reply: ItemReply) -> Tally:
-    """KL(reference, reply) in nats, over the tokens that both list and one bucket for the rest."""
+def kl(reference: ItemReply, reply: ItemReply) -> DistanceSum:
+    """Returns KL(reference, reply) in nats, over the shared tokens and a bucket for the rest."""
     total, positions = 0.0, 0
-    if spells_its_text(reference) and spells_its_text(reply):
+    if _tokens_match_text(reference) and _tokens_match_text(reply):
         for ours, theirs in zip(reference.tokens, reply.tokens, strict=False):
             total += _kl_at(ours, theirs)
             positions += 1
@@ -54,25 +48,25 @@ def kl(reference: ItemReply, reply: ItemReply) -> Tally:
 
 
 def _kl_at(ours: ScoredToken, theirs: ScoredToken) -> float:
-    p, q = _chances(ours), _chances(theirs)
+    p, q = _probabilities(ours), _probabilities(theirs)
     pairs = [(p[token], q[token]) for token in p if token in q]
-    # Two lists with nothing in common must not come out as equal. What the other side leaves
+    # Two lists with nothing in common must not come out as equal. What the other list leaves
     # unlisted is no likelier than the last that it lists.
     ceiling = math.exp(theirs.top[-1][1]) if theirs.top else 1.0
-    lost = [chance for token, chance in p.items() if token not in q and chance > 2 * ceiling]
+    lost = [mass for token, mass in p.items() if token not in q and mass > 2 * ceiling]
     left = max(1 - sum(q.values()), LEAST_MASS)
-    pairs += [(chance, min(ceiling, left / (len(lost) + 1))) for chance in lost]
+    pairs += [(mass, min(ceiling, left / (len(lost) + 1))) for mass in lost]
     pairs.append((1 - sum(a for a, _ in pairs), 1 - sum(b for _, b in pairs)))
     return max(0.0, sum(a * math.log(a / max(b, LEAST_MASS)) for a, b in pairs if a > LEAST_MASS))
 
 
-def _chances(token: ScoredToken) -> dict[str, float]:
+def _probabilities(token: ScoredToken) -> dict[str, float]:
     return {text: math.exp(value) for text, value in token.top[::-1] if not ODD_TOKEN.search(text)}
 
 
-def margin(scored: ItemReply, other: ItemReply) -> Tally:
-    """How much likelier, in nats, the side with logprobs found its own token than the other's."""
-    if not spells_its_text(scored) or scored.reasoning or other.reasoning:
+def margin(scored: ItemReply, other: ItemReply) -> DistanceSum:
+    """Returns how much likelier, in nats, `scored` found its own token than that of `other`."""
+    if not _tokens_match_text(scored) or scored.reasoning or other.reasoning:
         return 0.0, 0
     rest, earlier = _bytes(other.text.lstrip()), math.inf
     started, positions = False, 0
@@ -100,16 +94,16 @@ def margin(scored: ItemReply, other: ItemReply) -> Tally:
     return 0.0, positions
 
 
-def miss(reference: ItemReply, reply: ItemReply) -> Tally:
-    """Whether the texts part, and after how many tokens, going by the text's share of its usage."""
-    ours, theirs = output(reference), output(reply)
+def miss(reference: ItemReply, reply: ItemReply) -> DistanceSum:
+    """Returns 1 if the texts diverge, with the tokens up to there, estimated from the usage."""
+    ours, theirs = reference.output, reply.output
     shared = shared_length(ours, theirs)
     size = len(_bytes(ours))
     per_byte = (reference.completion_tokens or 0) / size if size else 0
     positions = round(len(_bytes(ours[:shared])) * (per_byte or 1 / BYTES_PER_TOKEN))
     ran_out = any(
-        side.cut and shared >= len(text.rstrip("\ufffd")) > 0
-        for side, text in ((reference, ours), (reply, theirs))
+        one.cut and shared >= len(text.rstrip("\ufffd")) > 0
+        for one, text in ((reference, ours), (reply, theirs))
     )
     return (0.0, positions) if ours == theirs or ran_out else (1.0, positions + 1)
 

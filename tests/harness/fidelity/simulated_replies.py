@@ -2,15 +2,13 @@
 
 from functools import cache
 
-from llmconform.harness.fidelity.abilities import Abilities
-from llmconform.harness.fidelity.assess import compare_sides
-from llmconform.harness.fidelity.items import draw, pool
-from llmconform.harness.fidelity.replies import ItemReply, ScoredToken
-from llmconform.harness.fidelity.sides import Side
+from llmconform.harness.fidelity.assess import compare_replies
+from llmconform.harness.fidelity.items import EndpointSupport, builtin_items, draw_items
+from llmconform.harness.fidelity.replies import ItemReply, ReplySet, ScoredToken
 from llmconform.harness.sending.capabilities import Capabilities
 from tests.support.simulated_model import SimulatedModel
 
-ITEMS = draw(pool(), 0)
+ITEMS = draw_items(builtin_items(), 0)
 
 
 def items_of(parts):
@@ -18,14 +16,16 @@ def items_of(parts):
 
 
 @cache
-def side(parts, top=20, **serving):
-    model, abilities = SimulatedModel(**serving), Abilities(top_logprobs=top)
-    bodies = {item.id: abilities.body(item, "m", Capabilities()) for item in items_of(parts)}
-    return Side.of(abilities, (kept(id, model.complete(body)) for id, body in bodies.items()))
+def simulated(parts, top=20, **serving):
+    model, support = SimulatedModel(**serving), EndpointSupport(top_logprobs=top)
+    bodies = {item.id: support.body(item, "m", Capabilities()) for item in items_of(parts)}
+    return ReplySet.of(
+        support, (item_reply(id, model.complete(body)) for id, body in bodies.items())
+    )
 
 
-def kept(item, completion):
-    """What `ItemReply.of` gives, without the time that JSON takes."""
+def item_reply(item, completion):
+    """Returns what `ItemReply.of` would, without the time that JSON takes."""
     [choice], usage = completion["choices"], completion["usage"]
     calls = [call["function"] for call in choice["message"].get("tool_calls", [])]
     tokens = [
@@ -51,8 +51,8 @@ def kept(item, completion):
 
 
 def compared(parts, reference=None, **serving):
-    ours = side(parts, **(reference or {}))
-    return compare_sides(items_of(parts), ours, side(parts, **({"engine": 2} | serving)))
+    ours = simulated(parts, **(reference or {}))
+    return compare_replies(items_of(parts), ours, simulated(parts, **({"engine": 2} | serving)))
 
 
 def grades(scores):

@@ -1,41 +1,42 @@
-"""Whether two providers call the same tools, and with valid arguments, over the same items."""
+"""Scores whether two providers call the same tools, and with valid arguments."""
 
 from collections.abc import Callable, Mapping, Sequence
 
 from llmconform.harness.fidelity.items import Item
-from llmconform.harness.fidelity.measures.text import EXAMPLES
-from llmconform.harness.fidelity.replies import ItemReply
+from llmconform.harness.fidelity.replies import ItemReply, Pair
 from llmconform.harness.fidelity.scores import (
     FEWEST_PROMPTS,
+    MOST_EXAMPLES,
+    TOO_FEW_PROMPTS,
     Bounds,
     Grade,
     Score,
     Topic,
     distance_score,
 )
-from llmconform.harness.fidelity.sides import Pair
 from llmconform.harness.json_schema import UncheckableError, schema_problem
 from llmconform.harness.stats import share_interval
 from llmconform.providers.core.jsonvalues import as_dict, as_list, parse_json
 
 
-def call_scores(
-    pairs: Sequence[Pair], own: Sequence[Pair], bounds: Mapping[str, Bounds]
+def tool_scores(
+    pairs: Sequence[Pair], repeats: Sequence[Pair], bounds: Mapping[str, Bounds]
 ) -> list[Score]:
-    """Each share is of all the items, so a model that stops calling does not leave the count."""
+    """Returns shares of all the items, so that a model which stops calling still counts."""
     ours, theirs = [p.reference for p in pairs], [p.reply for p in pairs]
-    if len(pairs) < FEWEST_PROMPTS or not any(reply.calls for reply in ours + theirs):
-        few = f"Fewer than {FEWEST_PROMPTS} prompts can be compared."
-        detail = few if len(pairs) < FEWEST_PROMPTS else "Neither side called a tool."
-        return [Score(Topic.TOOL_CHOICE, Grade.UNTESTED, detail)]
+    if len(pairs) < FEWEST_PROMPTS:
+        return [Score(Topic.TOOL_CHOICE, Grade.UNTESTED, TOO_FEW_PROMPTS)]
+    if not any(reply.calls for reply in ours + theirs):
+        return [Score(Topic.TOOL_CHOICE, Grade.UNTESTED, "Neither side called a tool.")]
 
     def score(topic: Topic, statistic: str, counts: Callable[[Pair], bool], detail: str) -> Score:
         counted = list(filter(counts, pairs))
         found = share_interval(len(counted), len(pairs)).times(100)
-        noise = 100 * sum(map(counts, own)) / len(own) if own else None
+        noise = 100 * sum(map(counts, repeats)) / len(repeats) if repeats else None
         result = distance_score(topic, statistic, found, bounds[statistic], noise, detail)
         result.examples = [
-            p.example(_said(p.reference), _said(p.reply)) for p in counted[:EXAMPLES]
+            pair.example(_calls_or_text(pair.reference), _calls_or_text(pair.reply))
+            for pair in counted[:MOST_EXAMPLES]
         ]
         return result
 
@@ -64,7 +65,7 @@ def _disagree(pair: Pair) -> bool:
 
 
 def _newly_invalid(pair: Pair) -> bool:
-    """A call that our own token limit cut off is not held against the provider."""
+    """Returns whether only the candidate's call is invalid, unless our token limit cut it off."""
     invalid = not (pair.reply.cut or _is_valid(pair.item, pair.reply))
     return invalid and _is_valid(pair.item, pair.reference)
 
@@ -85,5 +86,5 @@ def _fits(schema: object, arguments: str) -> bool:
         return True
 
 
-def _said(reply: ItemReply) -> str:
+def _calls_or_text(reply: ItemReply) -> str:
     return "\n".join(f"{name}({arguments})" for name, arguments in reply.calls) or reply.text

@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from llmconform.harness.fidelity.causes import explain
-from llmconform.harness.fidelity.measures.sampler import sampler_scores
-from tests.harness.fidelity.simulating import side
+from llmconform.harness.fidelity.sampler_scores import sampler_scores
+from llmconform.harness.fidelity.scores import explain
+from tests.harness.fidelity.simulated_replies import simulated
 
 
 def scores_of(**serving):
-    return sampler_scores(list(side("sampled", **serving).replies.values()))
+    return sampler_scores(list(simulated("sampled", **serving).first_pass.values()))
 
 
 @pytest.mark.slow
@@ -48,7 +48,7 @@ def test_greedy_decoding_differs():
 
 
 def test_copies_of_a_reply_are_counted_once():
-    few = list(side("sampled").replies.values())[:20]
+    few = list(simulated("sampled").first_pass.values())[:20]
     copies = [replace(reply, item=f"{reply.item}/{n}") for reply in few for n in range(30)]
     assert [score.departs for score in sampler_scores(copies)] == [False, False]
 
@@ -59,14 +59,14 @@ def test_logprobs_that_tie_as_in_bfloat16_raise_no_alarm():
         top = [(text, round(value * 8) / 8) for text, value in token.top]
         return token._replace(logprob=round(token.logprob * 8) / 8, top=top)
 
-    replies = side("sampled", lists_the_drawn=True).replies.values()
+    replies = simulated("sampled", lists_the_drawn=True).first_pass.values()
     coarse = [replace(reply, tokens=list(map(rounded, reply.tokens))) for reply in replies]
     assert [score.grade for score in sampler_scores(coarse)] == ["matches", "matches"]
 
 
 @pytest.mark.parametrize("count", [0, 1])
 def test_too_few_tokens_give_no_verdict(count):
-    scores = sampler_scores(list(side("sampled").replies.values())[:count])
+    scores = sampler_scores(list(simulated("sampled").first_pass.values())[:count])
     assert [score.grade for score in scores] == ["not tested", "not tested"]
 
 

@@ -12,26 +12,27 @@ from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.fidelity.scores import Grade, Score, Topic, ratio_score
 from llmconform.harness.stats import Z_95, Interval
 
-Z_ALARM = 3.3  # an honest sampler passes it once in a thousand tests
-TEMPERATURES = (0.8, 1.25)  # outside these it differs, and inside it only drifts
-TAIL_SHARES = (0.6, 1 / 0.6)  # of the unlikely tokens that are due; the same
-COLDEST, HOTTEST = 0.02, 20.0
-FEWEST_DUE = 10  # below which a count is far from normal
-NO_COINCIDENCE = -15.0  # the logprob of a reply that chance would not bring twice
-HEAD = -math.log(0.15)  # how far below the best logprob the usual min-p and top-p cut nothing
+Z_SIGNIFICANT = 3.3  # an honest sampler exceeds it once in a thousand tests
+TEMPERATURE_RANGE = (0.8, 1.25)  # outside these it differs, and inside it only drifts
+TAIL_RANGE = (0.6, 1 / 0.6)  # the same, for unlikely tokens seen over those expected
+COLDEST = 0.02  # the lowest temperature that is fitted
+HOTTEST = 20.0  # the highest
+FEWEST_TOKENS = 10  # below which a count is far from normal
+UNREPEATABLE_LOGPROB = -15.0  # the logprob of a reply that chance would not bring twice
+HEAD_NATS = -math.log(0.15)  # how far below the best logprob the usual min-p and top-p cut nothing
 
 
 def sampler_scores(replies: Sequence[ItemReply]) -> list[Score]:
-    """The temperature that was really used, and whether unlikely tokens were cut off."""
+    """Scores the temperature that was really used, and whether unlikely tokens were cut off."""
     draws = _Draws(_independent(replies))
     return [draws.temperature(), draws.tail()]
 
 
 def _independent(replies: Sequence[ItemReply]) -> list[ItemReply]:
-    """A cache or a fixed seed repeats a reply, and a copy is no new evidence."""
+    """Returns the replies without copies from a cache or a fixed seed, which add no evidence."""
     kept: dict[object, ItemReply] = {}
     for reply in replies:
-        unlikely = sum(token.logprob for token in reply.tokens) < NO_COINCIDENCE
+        unlikely = sum(token.logprob for token in reply.tokens) < UNREPEATABLE_LOGPROB
         kept.setdefault(tuple(t.text for t in reply.tokens) if unlikely else reply.item, reply)
     return list(kept.values())
 
@@ -54,33 +55,36 @@ class _Draws:
         self.inside = (self.drawn > np.array(edges)) & np.isfinite(self.listed[:, 0])
 
     def tail(self) -> Score:
+        """Scores how many tokens came from beyond the listed ones, against the number expected."""
         outside = np.clip(1 - np.exp(self.listed).sum(axis=1), 0, 1)
-        seen, due = int((~self.inside).sum()), float(outside.sum())
+        seen, expected = int((~self.inside).sum()), float(outside.sum())
         detail = (
             f"{seen:,} of {len(self.drawn):,} tokens came from beyond the likeliest "
-            f"{self.listed.shape[1] - 1}, where {due:,.0f} were due."
+            f"{self.listed.shape[1] - 1}, where {expected:,.0f} were due."
         )
         error = math.sqrt((outside * (1 - outside)).sum())
-        if due < FEWEST_DUE or not error:
+        if expected < FEWEST_TOKENS or not error:
             return Score(Topic.TAIL, Grade.UNTESTED, f"{detail} That is too few to tell.")
-        reach = Z_95 * error / due
-        found = Interval(seen / due, max(0.0, seen / due - reach), seen / due + reach)
-        beyond_chance = abs(seen - due) > Z_ALARM * error
-        return ratio_score(Topic.TAIL, "tail", found, beyond_chance, TAIL_SHARES, detail)
+        ratio, half_width = seen / expected, Z_95 * error / expected
+        found = Interval(ratio, max(0.0, ratio - half_width), ratio + half_width)
+        beyond_chance = abs(seen - expected) > Z_SIGNIFICANT * error
+        return ratio_score(Topic.TAIL, "tail", found, beyond_chance, TAIL_RANGE, detail)
 
     def temperature(self) -> Score:
-        """The one that best fits the draws that were among the likeliest."""
+        """Scores the temperature that best fits the draws that were among the listed tokens."""
         fit = _Fit(self.listed[self.inside], self.drawn[self.inside])
-        if len(fit.drawn) < FEWEST_DUE:
+        if len(fit.drawn) < FEWEST_TOKENS:
             return Score(
                 Topic.TEMPERATURE, Grade.UNTESTED, f"{fit.detail} That is too few to tell."
             )
         # A cut within the list looks like a lower temperature, except to the tokens above it.
-        if fit.z(1) > Z_ALARM and (head := fit.head()).z(_solve(fit.z, 0)) < -Z_ALARM:
+        if fit.z(1) > Z_SIGNIFICANT and (head := fit.head()).z(_solve(fit.z, 0)) < -Z_SIGNIFICANT:
             fit = head
         found = Interval(*(_solve(fit.z, target) for target in (0, -Z_95, Z_95)))
-        off = abs(fit.z(1)) > Z_ALARM
-        return ratio_score(Topic.TEMPERATURE, "temperature", found, off, TEMPERATURES, fit.detail)
+        off = abs(fit.z(1)) > Z_SIGNIFICANT
+        return ratio_score(
+            Topic.TEMPERATURE, "temperature", found, off, TEMPERATURE_RANGE, fit.detail
+        )
 
 
 class _Fit(NamedTuple):
@@ -94,12 +98,13 @@ class _Fit(NamedTuple):
         return f"Fitted to {len(self.drawn):,} tokens drawn at temperature 1."
 
     def head(self) -> "_Fit":
-        least = self.listed[:, :1] - HEAD
+        """Returns the fit to the likeliest tokens alone, which the usual cut-offs leave whole."""
+        least = self.listed[:, :1] - HEAD_NATS
         kept = self.drawn >= least[:, 0]
         return _Fit(np.where(self.listed >= least, self.listed, -np.inf)[kept], self.drawn[kept])
 
     def z(self, temperature: float) -> float:
-        """How much likelier the draws are than `temperature` would make them: the score test."""
+        """Returns the score test's z: how much likelier the draws are than at `temperature`."""
         weights = np.exp((self.listed - self.listed[:, :1]) / temperature)
         weights /= weights.sum(axis=1, keepdims=True)
         values = np.nan_to_num(self.listed, neginf=0)
@@ -109,6 +114,7 @@ class _Fit(NamedTuple):
 
 
 def _solve(rising: Callable[[float], float], target: float) -> float:
+    """Returns the temperature at which `rising` reaches `target`, by bisection."""
     low, high = COLDEST, HOTTEST
     for _ in range(16):
         middle = math.sqrt(low * high)

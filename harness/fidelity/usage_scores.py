@@ -1,18 +1,24 @@
-"""What the token counts in `usage` tell: of the template, and of how long a model thinks."""
+"""Scores the token counts in `usage`, which show the template and how long a model thinks."""
 
 from collections.abc import Sequence
 from statistics import median_low
 
-from llmconform.harness.fidelity.scores import FEWEST_PROMPTS, Grade, Score, Topic
-from llmconform.harness.fidelity.sides import Pair
+from llmconform.harness.fidelity.replies import Pair
+from llmconform.harness.fidelity.scores import (
+    FEWEST_PROMPTS,
+    PROMPT_MARKER_TOKENS,
+    Grade,
+    Score,
+    Topic,
+)
 from llmconform.harness.stats import ratio_interval
 
-COUNTING_HABIT = 3  # tokens by which servers disagree about the markers around one prompt
-THINKING_DRIFTS, THINKING_DIFFERS = 1.25, 2.0  # times as long, or as short
+THINKING_DRIFTS = 1.25  # times as long, or as short
+THINKING_DIFFERS = 2.0  # times as long, or as short
 
 
 def prompt_token_score(pairs: Sequence[Pair]) -> Score:
-    """It never differs by itself, since a server may miscount what it feeds in faithfully."""
+    """Compares prompt tokens. It drifts at worst, since a faithful server may miscount."""
     counts = {
         pair.item.prompt: pair.reply.prompt_tokens - pair.reference.prompt_tokens
         for pair in pairs
@@ -27,7 +33,7 @@ def prompt_token_score(pairs: Sequence[Pair]) -> Score:
     else:
         unequal = sum(gap != 0 for gap in gaps)
         detail = f"{unequal} of {len(gaps)} counts are not the reference's."
-    grade = Grade.DRIFTS if max(-low, high) > COUNTING_HABIT else Grade.MATCHES
+    grade = Grade.DRIFTS if max(-low, high) > PROMPT_MARKER_TOKENS else Grade.MATCHES
     return Score(Topic.PROMPT_TOKENS, grade, detail, "gap", usual, low, high)
 
 
@@ -38,13 +44,13 @@ def _gap(tokens: int) -> str:
 
 
 def thinking_score(pairs: Sequence[Pair]) -> Score:
-    """Hidden thinking shows only in its length, which a lower effort shortens."""
+    """Compares the length of hidden thinking, which a lower effort shortens."""
     totals: dict[str, tuple[int, int]] = {}
     for item, reference, reply in pairs:
         if reply.reasoning_tokens is not None and reference.reasoning_tokens is not None:
             theirs, ours = totals.get(item.prompt, (0, 0))
             totals[item.prompt] = theirs + reply.reasoning_tokens, ours + reference.reasoning_tokens
-    theirs, ours = (sum(total[side] for total in totals.values()) for side in (0, 1))
+    theirs, ours = (sum(total[place] for total in totals.values()) for place in (0, 1))
     if len(totals) < FEWEST_PROMPTS or not ours:
         return Score(Topic.THINKING, Grade.UNTESTED, "One side does not count its thinking.")
     found = ratio_interval(list(totals.values()))
