@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from llmconform.cli.output import SafeOutput, print_error
 from llmconform.harness.signals import on_stop
-from llmconform.providers.config.typed_keys import shown_argument, without_keys
+from llmconform.providers.config.scanning import mask_typed_keys, masked_argument
 from llmconform.providers.core.errors import SetupError
 
 COMMANDS = {
@@ -54,11 +54,11 @@ class CommandParser(argparse.ArgumentParser):
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         options, unknown = self.parse_known_args(args, namespace)
         if unknown:
-            self.error(f"unrecognized arguments: {' '.join(map(shown_argument, unknown))}")
+            self.error(f"unrecognized arguments: {' '.join(map(masked_argument, unknown))}")
         return options
 
     def error(self, message: str) -> NoReturn:
-        super().error(without_keys(message, self._typed))
+        super().error(mask_typed_keys(message, self._typed))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,7 +6,7 @@ import os
 from llmconform.providers.config.credentials import VARIABLE
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.config.kinds import kind_of
-from llmconform.providers.config.urls import shown_url
+from llmconform.providers.config.urls import masked_url
 from llmconform.providers.core.errors import SetupError
 from llmconform.reports.text.escaping import one_line
 
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from llmconform.harness.config.settings import load_settings
-    from llmconform.providers.presets import find_preset, preset_names
+    from llmconform.providers.registry import find_preset, preset_names
     from llmconform.reports.terminal.screen import aligned
 
     settings = load_settings(options.settings)
@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _row(name: str, config: ProviderConfig, note: str) -> tuple[str, ...]:
-    address = shown_url(config.url or "-").replace("{argument}", "RESOURCE")
+    address = masked_url(config.url or "-").replace("{argument}", "RESOURCE")
     notes = [f"model {config.model}" if config.model else "", note]
     return name, address, _keys(config), "; ".join(filter(None, notes))
 

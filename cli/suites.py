@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from llmconform.providers.config.typed_keys import without_keys
+from llmconform.providers.config.scanning import mask_typed_keys
 from llmconform.providers.core.errors import SetupError
 
 SUITES = Path(__file__).resolve().parents[1] / "suites"
@@ -28,7 +28,7 @@ def run_pytest(options: argparse.Namespace, *extra: str, plugins: Sequence[objec
 
     for path in options.paths:
         if not Path(path).exists():
-            raise SetupError(without_keys(f"There is no case file or folder at {path}.", [path]))
+            raise SetupError(mask_typed_keys(f"There is no case file or folder at {path}.", [path]))
 
     class GivenOptions:
         @pytest.hookimpl(tryfirst=True)

@@ -1,20 +1,26 @@
-"""The dialects, by name and by the path of a request."""
+"""The registry of dialects, which finds one by its name or by a request's path."""
 
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.dialects.base import Dialect
-from llmconform.providers.dialects.chat.dialect import ChatDialect
-from llmconform.providers.dialects.messages.dialect import MessagesDialect
-from llmconform.providers.dialects.responses.dialect import ResponsesDialect
+from llmconform.providers.dialects.chat.request import ChatDialect
+from llmconform.providers.dialects.messages.request import MessagesDialect
+from llmconform.providers.dialects.responses.request import ResponsesDialect
 
 CHAT = ChatDialect()
 DIALECTS: dict[str, Dialect] = {
     dialect.name: dialect for dialect in (CHAT, ResponsesDialect(), MessagesDialect())
 }
-_CLAIMED: dict[Endpoint | None, Dialect] = {
-    endpoint: dialect for dialect in DIALECTS.values() for endpoint in dialect.endpoints
+_BY_ENDPOINT: dict[Endpoint | None, Dialect] = {
+    endpoint: dialect
+    for dialect in DIALECTS.values()
+    for endpoint in (dialect.endpoint, dialect.count_endpoint, dialect.retrieval_endpoint)
+    if endpoint
 }
 
 
 def dialect_of(request: Request) -> Dialect:
-    """Told by the path, so that a recording needs no more. Chat has whatever no other claims."""
-    return _CLAIMED.get(request.endpoint, CHAT)
+    """Returns the dialect that has the request's endpoint, or else Chat.
+
+    Only the path and method are used, so this works for a recorded request too.
+    """
+    return _BY_ENDPOINT.get(request.endpoint, CHAT)

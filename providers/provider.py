@@ -1,4 +1,4 @@
-"""The provider protocol: an OpenAI-shaped request in, OpenAI wire bytes out."""
+"""Defines a provider, which takes an OpenAI-shaped request and yields the reply's wire bytes."""
 
 import asyncio
 import time
@@ -21,14 +21,17 @@ from llmconform.providers.core.exchange import (
     Response,
     encode_json,
 )
-from llmconform.providers.http.policy import check_size, timed_out
+from llmconform.providers.http.policy import check_size, timeout_failure
 from llmconform.providers.redaction import redact
 
 EVIDENCE_BYTES = 2**20  # how much is kept of a reply that never ended
 
 
 class Provider(ABC):
-    """Use as an async context manager. Creating one is cheap; `start` does the slow work."""
+    """The base class of providers, which are used as async context managers.
+
+    Creating one is cheap. `start` does the slow work.
+    """
 
     transport = "in-process"  # named in reports
     is_adapter = False  # true when our code, not the vendor's, writes the wire bytes
@@ -43,7 +46,7 @@ class Provider(ABC):
         """Releases whatever `start` took."""
 
     def secrets(self) -> set[str]:
-        """Every credential this provider may send, so that none is ever stored."""
+        """Returns every credential that this provider may send, so that none is ever stored."""
         return set()
 
     def has_credentials(self) -> bool:
@@ -73,12 +76,12 @@ class Provider(ABC):
         except TransportError as error:
             exchange.failure = Failure(FailureKind(error.kind), str(error))
         except TimeoutError:
-            exchange.failure = timed_out(exchange, self.config.timeout)
+            exchange.failure = timeout_failure(exchange, self.config.timeout)
         if exchange.failure and exchange.failure.kind in (
             FailureKind.OVERSIZE,
             FailureKind.TIMEOUT,
         ):
-            keep_beginning(exchange)
+            _truncate_reads(exchange)
         return redact(exchange, self.secrets() | {request.api_key or ""})
 
     async def _record(
@@ -109,14 +112,14 @@ def record_refusal(exchange: Exchange, refusal: ApiError, at: float) -> None:
     exchange.reads = [Read(at, encode_json(dialect_of(exchange.request).error_body(refusal)))]
 
 
-def keep_beginning(exchange: Exchange) -> None:
-    """Drops all but the start of a runaway reply, whose verdict needs no more."""
-    kept, room = [], EVIDENCE_BYTES
+def _truncate_reads(exchange: Exchange) -> None:
+    """Drops all but the start of an endless reply, which is enough to judge it."""
+    kept, remaining = [], EVIDENCE_BYTES
     for at, data in exchange.reads:
-        if room <= 0:
+        if remaining <= 0:
             break
-        kept.append(Read(at, data[:room]))
-        room -= len(data)
+        kept.append(Read(at, data[:remaining]))
+        remaining -= len(data)
     exchange.reads = kept
     if exchange.native:
-        keep_beginning(exchange.native)
+        _truncate_reads(exchange.native)

@@ -1,4 +1,4 @@
-"""A provider across a network: two pure parts, `prepare` and `translate`, and a transport."""
+"""A provider across a network: two pure steps, `prepare` and `translate`, around a transport."""
 
 import asyncio
 import re
@@ -20,15 +20,15 @@ from llmconform.providers.core.errors import SetupError, TransportError
 from llmconform.providers.core.exchange import JSON_HEADERS, Endpoint, Exchange, Request, Response
 from llmconform.providers.http.transport import Prepared, Route, Transport
 from llmconform.providers.provider import Provider
-from llmconform.providers.translation import Translator, translated, translating
+from llmconform.providers.translation import Translator, translate_exchange, translate_response
 
 VERSIONED_PATH = re.compile(r"/v\d+[a-z]*\d*(/|$)")
-SEARCH_SECONDS = 10
-URL_SYNTAX = "/:@?=&%+,"
+BASE_URL_SEARCH_SECONDS = 10
+URL_SYNTAX = "/:@?=&%+,[]"  # not percent-encoded
 
 
 class RemoteProvider(Provider):
-    """Any OpenAI-compatible URL. Vendors' adapters override the parts that differ.
+    """A provider at any OpenAI-compatible URL. Vendors' adapters override the parts that differ.
 
     `prepare`, `translate`, `secrets` and `route` work without `start`.
     """
@@ -41,15 +41,15 @@ class RemoteProvider(Provider):
         self._connecting = asyncio.Lock()
 
     def native_request(self, request: Request) -> Request:
-        """`request` in the vendor's own protocol. Raises ApiError for what that cannot say."""
+        """Returns `request` in the vendor's protocol. Raises ApiError if that cannot express it."""
         return request
 
     def translator(self, request: Request) -> Translator | None:
-        """None when the vendor's reply is passed on untouched."""
+        """Returns a translator for the reply, or None to pass the reply on untouched."""
         return None
 
     def prepare(self, request: Request) -> Prepared:
-        """The URL, headers and body to send. Raises ApiError for what the vendor cannot take."""
+        """Returns the URL, headers and body to send. Raises ApiError as `native_request` does."""
         return self.prepare_native(self.native_request(request))
 
     def prepare_native(self, native: Request) -> Prepared:
@@ -61,15 +61,15 @@ class RemoteProvider(Provider):
         elif key := self.api_key():
             headers.setdefault(*dialect.key_header(key))
         base = expand({"url": self.config.url or ""})["url"]
-        url = quote(f"{base}{native.path}", safe=URL_SYNTAX + "[]")
+        url = quote(f"{base}{native.path}", safe=URL_SYNTAX)
         if self.config.query:
             url += ("&" if "?" in url else "?") + urlencode(expand(self.config.query))
         return Prepared(native.method, url, headers, body)
 
     def translate(self, request: Request, native: Exchange) -> Exchange:
-        """The OpenAI exchange for what the vendor sent in reply to `request`, times kept."""
+        """Returns the vendor's reply to `request` as an OpenAI exchange, with the same times."""
         translator = self.translator(request)
-        return translated(translator, native) if translator else native
+        return translate_exchange(translator, native) if translator else native
 
     def api_key(self) -> str | None:
         return read_key(self.config.api_key_env) if self.config.api_key_env else None
@@ -90,7 +90,7 @@ class RemoteProvider(Provider):
 
     @cached_property
     def _route_secrets(self) -> set[str]:
-        """Returns the secrets that lead to the server, and stand in for no client's key."""
+        """Returns the proxy's password and the keys in the URL, which replace no client's key."""
         proxy_password = urlsplit(proxy_for(self.base_url()) or "").password
         return {unquote(proxy_password or ""), *path_secrets(self.base_url())}
 
@@ -128,11 +128,11 @@ class RemoteProvider(Provider):
         self.config = replace(self.config, url=await self.find_base_url(route.url))
 
     def use_transport(self, transport: Transport) -> None:
-        """Takes the place of the one that `connect` would make."""
+        """Sends through `transport` instead of the one that `connect` would make."""
         self._transport = transport
 
-    async def _connected(self) -> Transport:
-        """Made on first use, since a benchmark brings its own and the imports are slow."""
+    async def _get_transport(self) -> Transport:
+        """Connects on first use, since the imports are slow and a benchmark brings its own."""
         async with self._connecting:
             self._transport = self._transport or await self.connect(self.route)
         return self._transport
@@ -150,7 +150,7 @@ class RemoteProvider(Provider):
     async def send(
         self, request: Request, *, until: Callable[[bytes], bool] | None = None
     ) -> Exchange:
-        await self._connected()  # before the clock starts
+        await self._get_transport()  # before the clock starts
         return await super().send(request, until=until)
 
     @asynccontextmanager
@@ -158,18 +158,22 @@ class RemoteProvider(Provider):
         native, translator = self.native_request(request), self.translator(request)
         sent = time.perf_counter()
         async with self.open_native(native) as response:
-            yield await translating(translator, native, response, sent) if translator else response
+            yield (
+                await translate_response(translator, native, response, sent)
+                if translator
+                else response
+            )
 
     def open_native(self, native: Request) -> AbstractAsyncContextManager[Response]:
         return self.transmit(self.prepare_native(native))
 
     @asynccontextmanager
     async def transmit(self, prepared: Prepared) -> AsyncIterator[Response]:
-        async with (await self._connected()).open(prepared) as response:
+        async with (await self._get_transport()).open(prepared) as response:
             yield response
 
     async def find_base_url(self, url: str) -> str:
-        """Where the API is, for a URL that names no version: under /v1, or else at `url` itself.
+        """Returns where the API is, for a URL that names no version: under /v1, or at `url`.
 
         /v1 comes first because llama.cpp, for one, has a different API at the root.
         """
@@ -177,20 +181,20 @@ class RemoteProvider(Provider):
             return url
         probes = (Request(Endpoint.MODELS, method="GET"), Request(Endpoint.CHAT, {}))
         best, best_rank = "/v1", 0
-        await self._connected()
+        await self._get_transport()
         with suppress(TransportError, TimeoutError):  # the first real request will report it
-            async with asyncio.timeout(min(SEARCH_SECONDS, self.config.timeout)):
+            async with asyncio.timeout(min(BASE_URL_SEARCH_SECONDS, self.config.timeout)):
                 for probe in probes:
                     for prefix in ("/v1", ""):
-                        rank = await self._likeness(replace(probe, path=prefix + probe.path))
+                        rank = await self._rank_path(replace(probe, path=prefix + probe.path))
                         if rank == 2:
                             return url + prefix
                         if rank > best_rank:
                             best, best_rank = prefix, rank
         return url + best
 
-    async def _likeness(self, probe: Request) -> int:
-        """2 when the API answered, 0 when the path is not there, and 1 when that is unclear."""
+    async def _rank_path(self, probe: Request) -> int:
+        """Returns 2 if the API answered, 0 if the path is not there, and 1 if that is unclear."""
         async with self.open_native(probe) as response:
             is_page = "html" in response.headers.get("content-type", "")
             if is_page or response.status in (404, 405, 501) or 300 <= response.status < 400:

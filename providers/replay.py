@@ -13,13 +13,19 @@ from typing import Any
 
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.core.errors import SetupError
-from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Request, Response
-from llmconform.providers.core.serialisation import load_exchange
+from llmconform.providers.core.exchange import (
+    Exchange,
+    Failure,
+    FailureKind,
+    Request,
+    Response,
+    load_exchange,
+)
 from llmconform.providers.provider import Provider
 from llmconform.providers.redaction import masked, redact
 from llmconform.providers.registry import RAW_PROMPT, create_provider
 from llmconform.providers.remote import RemoteProvider
-from llmconform.providers.translation import played
+from llmconform.providers.translation import as_response
 
 # Two cases may send the same request, and each should get the reply that it got then.
 current_case: ContextVar[str | None] = ContextVar("current_case", default=None)
@@ -35,7 +41,11 @@ NEWER_THAN_RECORDING = Failure(
 
 
 class ReplayProvider(Provider):
-    """Its options: `argument`, the folder; `target`, a label in it; `recorded`, what served it."""
+    """A provider that returns the exchanges of an earlier run.
+
+    Its options are `argument`, the run folder; `target`, a label in that run; and `recorded`, the
+    description of the provider that served it.
+    """
 
     def __init__(self, config: ProviderConfig) -> None:
         super().__init__(config)
@@ -43,7 +53,7 @@ class ReplayProvider(Provider):
         self.transport = f"replay of {self._recorded.get('kind', 'a run')}"
         self.is_adapter = self._recorded.get("is_adapter", False)
         self._rows: dict[bytes, list[dict[str, Any]]] = defaultdict(list)
-        self._turns: Counter[tuple[str | None, bytes]] = Counter()
+        self._replies_given: Counter[tuple[str | None, bytes]] = Counter()
         self._adapter: RemoteProvider | None = None
 
     async def start(self) -> None:
@@ -74,7 +84,7 @@ class ReplayProvider(Provider):
         self, request: Request, *, until: Callable[[bytes], bool] | None = None
     ) -> Exchange:
         """Returns at once, with the recorded times, so that timing cases judge as they did."""
-        exchange = redact(self._next(self.with_extra_body(request)), ())
+        exchange = redact(self._next_exchange(self.with_extra_body(request)), ())
         if until is None:
             return exchange
         for count, read in enumerate(exchange.reads, 1):
@@ -85,27 +95,27 @@ class ReplayProvider(Provider):
 
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Response]:
-        yield played(self._next(request))
+        yield as_response(self._next_exchange(request))
 
-    def _next(self, request: Request) -> Exchange:
-        """A repeated request gets its replies in their order, and then the last one again."""
+    def _next_exchange(self, request: Request) -> Exchange:
+        """Returns a request's recorded replies in their order, and then repeats the last one."""
         key, case = _fingerprint(request), current_case.get()
         rows = self._rows.get(key, [])
         rows = [row for row in rows if row.get("case") == case] or rows
         if not rows:
             is_older = self._recorded.get("older")
             return Exchange(request, failure=NEWER_THAN_RECORDING if is_older else NOT_RECORDED)
-        exchange = load_exchange(rows[min(self._turns[case, key], len(rows) - 1)])
-        self._turns[case, key] += 1
+        exchange = load_exchange(rows[min(self._replies_given[case, key], len(rows) - 1)])
+        self._replies_given[case, key] += 1
         if self._adapter and exchange.native:
-            exchange = _translated_again(self._adapter, request, exchange, exchange.native)
+            exchange = _retranslate(self._adapter, request, exchange, exchange.native)
         return replace(exchange, request=request, expect=None, id=Exchange(request).id)
 
 
-def _translated_again(
+def _retranslate(
     adapter: RemoteProvider, request: Request, recorded: Exchange, native: Exchange
 ) -> Exchange:
-    """Today's adapter on the vendor's recorded bytes."""
+    """Runs the current adapter on the vendor's recorded bytes."""
     # A timeout or a hang-up is noted only on the outer exchange, where the client was.
     by_client = recorded.failure and recorded.failure.kind != FailureKind.CUT
     return adapter.translate(

@@ -19,9 +19,10 @@ from llmconform.providers.core.exchange import (
 )
 from llmconform.providers.http.policy import check_size
 
-KEPT_BYTES = 8 * 2**20  # of a reply that is passed on as it arrives
+# How much is recorded of a reply that is passed on as it arrives.
+KEPT_BYTES = 8 * 2**20
 KEPT_READS = 2**16
-ONLY_BEGINNING = Failure(FailureKind.HUNG_UP, "only the beginning of this long reply was kept")
+TRUNCATED = Failure(FailureKind.HUNG_UP, "only the beginning of this long reply was kept")
 
 
 class Translator(ABC):
@@ -33,27 +34,27 @@ class Translator(ABC):
 
     @abstractmethod
     def whole(self, native: Exchange) -> tuple[int, bytes]:
-        """The status and body for a reply that is not a stream, errors included."""
+        """Returns the status and body for a reply that is not a stream, errors included."""
 
     def feed(self, data: bytes) -> bytes:
-        """The events that the next bytes of a stream complete."""
+        """Returns the events that the next bytes of a stream complete."""
         raise NotImplementedError
 
     def end(self) -> bytes:
-        """What follows when the stream has ended."""
+        """Returns the bytes to send once the vendor's stream has ended."""
         return b""
 
     def is_stream(self, native: Exchange) -> bool:
         return self.request.streamed and native.status == 200
 
     def headers(self, native: Exchange) -> dict[str, str]:
-        about_the_body = ("content-length", "content-encoding", "transfer-encoding")
-        kept = {name: value for name, value in native.headers.items() if name not in about_the_body}
+        body_headers = ("content-length", "content-encoding", "transfer-encoding")
+        kept = {name: value for name, value in native.headers.items() if name not in body_headers}
         return kept | (STREAM_HEADERS if self.is_stream(native) else JSON_HEADERS)
 
 
-def translated(translator: Translator, native: Exchange) -> Exchange:
-    """The OpenAI exchange for `native`. Each event keeps the time of the read that completed it."""
+def translate_exchange(translator: Translator, native: Exchange) -> Exchange:
+    """Returns `native` translated. Each event keeps the time of the read that completed it."""
     exchange = replace(native, request=translator.request, headers={}, reads=[], native=native)
     if native.status is None:
         return exchange
@@ -70,42 +71,41 @@ def translated(translator: Translator, native: Exchange) -> Exchange:
     return exchange
 
 
-async def translating(
+async def translate_response(
     translator: Translator, request: Request, response: Response, sent: float
 ) -> Response:
-    """The OpenAI reply for the vendor's `response` to the native `request`, sent at `sent`."""
+    """Translates, as it arrives, the vendor's `response` to a native `request` sent at `sent`."""
     head_at = time.perf_counter() - sent
     native = Exchange(
         request, response.status, response.headers, started=time.time() - head_at, head_at=head_at
     )
     native.resent = response.resent
-    reads = recorded(response.reads, native, sent, whole=not translator.is_stream(native))
+    reads = record_reads(response.reads, native, sent, whole=not translator.is_stream(native))
     if translator.is_stream(native):
-        return Response(
-            200, translator.headers(native), _streamed(translator, reads), native, native.resent
-        )
-    with suppress(TransportError):  # it is in `native`, and `played` raises it again
+        events = _translate_stream(translator, reads)
+        return Response(200, translator.headers(native), events, native, native.resent)
+    with suppress(TransportError):  # it is in `native`, and `as_response` raises it again
         async for _ in reads:
             pass
-    return played(translated(translator, native))
+    return as_response(translate_exchange(translator, native))
 
 
-def played(exchange: Exchange) -> Response:
-    """A finished exchange as a reply that is arriving."""
+def as_response(exchange: Exchange) -> Response:
+    """Returns a finished exchange in the form of a reply that is still arriving."""
 
     async def reads() -> AsyncIterator[bytes]:
         for read in exchange.reads:
             yield read.data
-        _raise(exchange.failure)
+        _raise_if_failed(exchange.failure)
 
     if exchange.status is None:
-        _raise(exchange.failure)
+        _raise_if_failed(exchange.failure)
     return Response(
         exchange.status or 0, exchange.headers, reads(), exchange.native, exchange.resent
     )
 
 
-async def recorded(
+async def record_reads(
     reads: AsyncIterator[bytes], native: Exchange, sent: float, *, whole: bool = True
 ) -> AsyncIterator[bytes]:
     """Passes `reads` on, and adds them to `native`.
@@ -120,7 +120,7 @@ async def recorded(
                 native.reads.append(Read(time.perf_counter() - sent, data))
                 check_size(size, len(native.reads))
             elif not native.failure:
-                native.failure = ONLY_BEGINNING
+                native.failure = TRUNCATED
                 if not native.reads:
                     native.reads.append(Read(time.perf_counter() - sent, data[:KEPT_BYTES]))
             yield data
@@ -129,16 +129,18 @@ async def recorded(
         raise
 
 
-async def _streamed(translator: Translator, reads: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+async def _translate_stream(
+    translator: Translator, reads: AsyncIterator[bytes]
+) -> AsyncIterator[bytes]:
     async for data in reads:
         if events := translator.feed(data):
             yield events
-        _raise(translator.failure)
+        _raise_if_failed(translator.failure)
     if events := translator.end():
         yield events
-    _raise(translator.failure)
+    _raise_if_failed(translator.failure)
 
 
-def _raise(failure: Failure | None) -> None:
+def _raise_if_failed(failure: Failure | None) -> None:
     if failure:
         raise TransportError(failure.kind, failure.message)

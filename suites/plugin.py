@@ -14,7 +14,7 @@ import pytest
 from llmconform.harness.bench.options import add_bench_options
 from llmconform.harness.config.options import NO_PROVIDER, add_check_options
 from llmconform.harness.fidelity.options import add_fidelity_options
-from llmconform.providers.config.typed_keys import without_keys
+from llmconform.providers.config.scanning import mask_typed_keys
 from llmconform.providers.core.errors import SetupError
 from llmconform.reports.text.escaping import one_line
 from llmconform.suites.driver.selection import (
@@ -57,7 +57,7 @@ def _mask_usage_errors(parser: pytest.Parser, config: pytest.Config) -> None:
     report_error = parser.optparser.error
 
     def error(message: str) -> NoReturn:
-        report_error(without_keys(message, config.invocation_params.args))
+        report_error(mask_typed_keys(message, config.invocation_params.args))
 
     parser.optparser.error = error  # type: ignore[method-assign]
 
@@ -69,7 +69,7 @@ def pytest_collection(session: pytest.Session) -> Generator[None, object, object
         return (yield)
     except pytest.UsageError as error:
         typed = session.config.invocation_params.args
-        error.args = tuple(without_keys(str(line), typed) for line in error.args)
+        error.args = tuple(mask_typed_keys(str(line), typed) for line in error.args)
         raise
 
 

@@ -229,7 +229,7 @@ async def test_definition_reaches_model(client: Client) -> None:
 
 async def test_truncated_call(client: Client, stream: bool) -> None:
     """A call cut by the token limit finishes with `length`."""
-    has_minimum = DIALECTS[client.capabilities.dialect].least_limit > 1
+    has_minimum = DIALECTS[client.capabilities.dialect].min_token_limit > 1
     text = f"{SENTENCE} {SENTENCE}" if has_minimum else SENTENCE
     prompt, note = to_save(text=text), tool("save_note", record(text=one_of(text)))
     whole = await get_call(client, prompt, note, limit=64)

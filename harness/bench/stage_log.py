@@ -9,7 +9,7 @@ from llmconform.harness.bench.measure.analyzer import StageTotals
 from llmconform.harness.bench.measure.figures import sample_figures, steady_window
 from llmconform.harness.files import write_file
 from llmconform.harness.results import STAGE_PREFIX, CaseResult, Outcome, decide_outcome
-from llmconform.harness.store.run import AmendedRun, Run
+from llmconform.harness.store.run import AmendedRun, Run, reporting_damage
 from llmconform.harness.store.samples import SampleTable
 from llmconform.harness.store.stages import StageRow
 from llmconform.harness.store.upgrade import upgrade_row
@@ -85,7 +85,9 @@ class StageLog:
 
 def recovered(run: Run) -> Run:
     """Returns the run with its unfinished stage, if it has one, summed up from the samples."""
-    try:
+    if not (run.path / UNFINISHED).exists():
+        return run
+    with reporting_damage(run.path / UNFINISHED):
         stored = json.loads((run.path / UNFINISHED).read_bytes())
         row = upgrade_row("stages", stored["stages"], run.release)
         result = upgrade_row("results", stored["results"], run.release)
@@ -97,9 +99,5 @@ def recovered(run: Run) -> Run:
             if (sample["target"], sample["stage"]) == place:
                 samples.add(sample)
         row |= sample_figures(samples, steady_window(samples, row["concurrency"]))
-    except FileNotFoundError:
-        return run
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise SetupError(f"{run.path / UNFINISHED} is damaged: {error!r}.") from error
     row |= dict.fromkeys(("goodput_per_s", "slo_met", "meets_slo", "cost"))
     return AmendedRun(run, added={"stages": [row], "results": [result]})

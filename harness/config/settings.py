@@ -23,7 +23,7 @@ from llmconform.providers.config.urls import looks_like_url, with_url
 from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.providers.core.exchange import encode_json
 from llmconform.providers.core.jsonvalues import TOO_DEEP, is_too_deep
-from llmconform.providers.presets import find_preset, match_preset, moved
+from llmconform.providers.registry import find_preset, match_preset, with_preset_url
 
 DEFAULT_FILE = "llmconform.toml"
 Place = tuple[str | int, ...]  # the keys that lead to a value
@@ -67,7 +67,7 @@ def apply_settings(config: ProviderConfig, values: dict[str, Any]) -> ProviderCo
         if key != "url"
     }
     config = replace(config, **changes)
-    return moved(config, values["url"]) if "url" in values else config
+    return with_preset_url(config, values["url"]) if "url" in values else config
 
 
 # Each reader checks one value. No message quotes the value, since it may be an API key.

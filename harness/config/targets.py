@@ -25,16 +25,16 @@ from llmconform.providers.config.credentials import (
 )
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.config.kinds import kind_of
-from llmconform.providers.config.urls import host_of, looks_like_url, shown_url, with_url
+from llmconform.providers.config.urls import host_of, looks_like_url, masked_url, with_url
 from llmconform.providers.core.errors import SetupError, suggestion
-from llmconform.providers.presets import (
+from llmconform.providers.registry import (
+    RAW_PROMPT,
     check_address,
     find_preset,
     match_preset,
     preset_names,
     with_argument,
 )
-from llmconform.providers.registry import RAW_PROMPT
 
 LABELLED = re.compile(r"([^=:/?#]+)=(.*)", re.DOTALL)
 T = TypeVar("T")
@@ -163,7 +163,7 @@ def _find(text: str, settings: Settings) -> _Draft:
 
 def _address(config: ProviderConfig) -> str:
     """Returns a label that is the same for every spelling of a URL."""
-    return shown_url(config.url or "").partition("://")[2].removesuffix("/v1")
+    return masked_url(config.url or "").partition("://")[2].removesuffix("/v1")
 
 
 def _replayed(

@@ -176,7 +176,7 @@ class EndpointSupport:
         if self.top_logprobs and item.part is not Part.TOOLS:
             top = self.top_logprobs if sampled else min(self.top_logprobs, GREEDY_TOP_LOGPROBS)
             body |= {"logprobs": True, "top_logprobs": top}
-        return DIALECTS[capabilities.dialect].unstored(body)
+        return DIALECTS[capabilities.dialect].without_storage(body)
 
 
 def declared_support(lacks: frozenset[str], capabilities: Capabilities) -> EndpointSupport:

@@ -1,9 +1,8 @@
 """Reads and writes a fidelity run's tables: `items`, `abilities`, `replies` and `scores`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from llmconform.harness.fidelity.items import EndpointSupport, Item
 from llmconform.harness.fidelity.replies import ItemReply, ReplySet
@@ -11,11 +10,9 @@ from llmconform.harness.fidelity.scores import Grade, Score, overall_grade, wors
 from llmconform.harness.store.run import Run, TargetInfo, from_row
 from llmconform.harness.verdict.reasons import Reason, ReasonKind, Verdict, verdict_of
 from llmconform.providers.core.errors import SetupError
-from llmconform.providers.core.jsonvalues import Json
 
 FIDELITY = "fidelity"  # the command, as a manifest names it
 GRADE_REASONS = {Grade.DIFFERS: ReasonKind.MODEL_DIFFERS, Grade.UNKNOWN: ReasonKind.MODEL_UNKNOWN}
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -68,14 +65,14 @@ def add_rows(
 
 def read_results(run: Run) -> list[FidelityResult]:
     return [
-        FidelityResult(run, info, _read(run, "scores", info.name, Score.load))
+        FidelityResult(run, info, run.read("scores", Score.load, info.name))
         for info in run.manifest.targets
     ]
 
 
 def read_replies(run: Run, target: str) -> ReplySet:
-    support = _read(run, "abilities", target, lambda row: from_row(EndpointSupport, row))
-    replies = _read(run, "replies", target, ItemReply.load)
+    support = run.read("abilities", lambda row: from_row(EndpointSupport, row), target)
+    replies = run.read("replies", ItemReply.load, target)
     return ReplySet.of(support[0] if support else EndpointSupport(), replies)
 
 
@@ -93,7 +90,7 @@ def open_reference(argument: str) -> Reference:
     if run.partial:
         raise SetupError(f"{path} stopped before its end, so it is no reference. Record it again.")
     info = _named_target(run.manifest.targets, path, label)
-    replies, items = read_replies(run, info.name), _read(run, "items", None, Item.load)
+    replies, items = read_replies(run, info.name), run.read("items", Item.load)
     if not replies.answers(items):
         raise SetupError(f"{path} holds no answer from {info.name}. Record it again.")
     return Reference(info, run.manifest.started, items, replies)
@@ -105,10 +102,3 @@ def _named_target(targets: Sequence[TargetInfo], path: str, label: str) -> Targe
         names = ", ".join(info.name for info in targets) or "no provider"
         raise SetupError(f"{path} holds {names}. Name one, as in --reference '{path}#LABEL'.")
     return named[0]
-
-
-def _read(run: Run, table: str, target: str | None, load: Callable[[Json], T]) -> list[T]:
-    try:
-        return [load(row) for row in run.rows(table) if row.get("target") == target]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise SetupError(f"{run.path / table}.jsonl is damaged: {error!r}.") from error

@@ -25,7 +25,7 @@ from llmconform.providers.core.exchange import (
 from llmconform.providers.provider import Provider, record_refusal
 from llmconform.providers.remote import RemoteProvider
 from llmconform.providers.server.app import api_path, read_body, request_from
-from llmconform.providers.translation import ONLY_BEGINNING, recorded
+from llmconform.providers.translation import TRUNCATED, record_reads
 
 # These describe one connection, a compression that is undone here, or a page that was let in here.
 DROPPED_HEADERS = re.compile(
@@ -68,10 +68,10 @@ class Forwarder:
                 exchange.head_at, exchange.native = time.perf_counter() - sent, response.native
                 reads = monitor.follow(response.reads)
                 if request.endpoint:
-                    reads = recorded(reads, exchange, sent, whole=False)
+                    reads = record_reads(reads, exchange, sent, whole=False)
                 yield replace(response, headers=_forwarded_headers(response.headers), reads=reads)
-            if exchange.failure is ONLY_BEGINNING:
-                exchange.failure = monitor.bad_ending(exchange) or ONLY_BEGINNING
+            if exchange.failure is TRUNCATED:
+                exchange.failure = monitor.bad_ending(exchange) or TRUNCATED
         except ApiError as refusal:
             record_refusal(exchange, refusal, time.perf_counter() - sent)
             raise

@@ -24,9 +24,8 @@ from llmconform.harness.store.run import (
 from llmconform.harness.waivers import Waiver, apply_waivers
 from llmconform.providers.apis import CHAT
 from llmconform.providers.core.errors import SetupError
-from llmconform.providers.core.exchange import Exchange
+from llmconform.providers.core.exchange import Exchange, load_exchange
 from llmconform.providers.core.jsonvalues import as_str
-from llmconform.providers.core.serialisation import load_exchange
 from llmconform.providers.provider import Provider
 from llmconform.providers.redaction import redact
 

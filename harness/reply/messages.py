@@ -23,7 +23,7 @@ from llmconform.harness.reply.types.messages import count_mismatches, message_mi
 from llmconform.harness.reply.types.shape import Mismatch
 from llmconform.harness.results import Place
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str, parse_json
-from llmconform.providers.dialects.messages.to_chat import as_arguments
+from llmconform.providers.dialects.messages.request import as_arguments
 from llmconform.providers.dialects.messages.writer import DELTAS, STOP_REASONS
 
 FINISH_REASONS = {

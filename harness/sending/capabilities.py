@@ -44,7 +44,7 @@ class Capabilities:
 
     def exact_limit(self, tokens: int) -> dict[str, int]:
         """Returns a limit of `tokens`, or the lowest that the server takes if that is higher."""
-        least = max(self.least_limit, DIALECTS[self.dialect].least_limit)
+        least = max(self.least_limit, DIALECTS[self.dialect].min_token_limit)
         return {self.limit_field: least if 0 < tokens < least else tokens}
 
     def greedy(self) -> dict[str, int]:

@@ -38,7 +38,7 @@ from llmconform.providers.apis import CHAT
 from llmconform.providers.config.credentials import PUBLIC_NAME
 from llmconform.providers.config.fields import Feature, ProviderConfig
 from llmconform.providers.config.kinds import kind_of
-from llmconform.providers.config.urls import shown_url
+from llmconform.providers.config.urls import masked_url
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import Endpoint, Exchange, Expect, Request
 from llmconform.providers.core.jsonvalues import Json
@@ -104,7 +104,7 @@ def target_info(label: str, provider: Provider, dialect: str) -> TargetInfo:
         kind=config.kind,
         model=config.model,
         embedding_model=config.embedding_model,
-        url=config.url and shown_url(config.url),
+        url=config.url and masked_url(config.url),
         api_key_env=config.api_key_env,
         header_names=list(config.headers),
         query_shown={k: v if PUBLIC_NAME.fullmatch(k) else None for k, v in config.query.items()},

@@ -28,7 +28,7 @@ from llmconform.providers.scripted.failures import InjectedFailure, requested_fa
 from llmconform.providers.scripted.provider import ScriptedProvider
 from llmconform.providers.server.app import create_app
 from llmconform.providers.server.listener import listen
-from llmconform.providers.translation import recorded
+from llmconform.providers.translation import record_reads
 
 INVALID_NAME = re.compile("llmconform-(no-such-model|wrong-key)")  # which cases send, to be refused
 ARRIVAL_WAIT = 0.25  # seconds for one request to arrive before the next is sent
@@ -71,7 +71,7 @@ class Upstream(Provider):
             async with self._model_for(request).open(request) as response:
                 exchange.status, exchange.headers = response.status, response.headers
                 exchange.head_at = time.perf_counter() - began
-                yield replace(response, reads=recorded(response.reads, exchange, began))
+                yield replace(response, reads=record_reads(response.reads, exchange, began))
         except (asyncio.CancelledError, ConnectionError):
             exchange.failure = Failure(FailureKind.HUNG_UP, "the gateway hung up")
             raise

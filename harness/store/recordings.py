@@ -10,7 +10,7 @@ from llmconform.harness.files import STDIN, read_lines
 from llmconform.harness.quoting import show
 from llmconform.harness.user_files.entries import json_records
 from llmconform.harness.user_files.numerals import whole_number
-from llmconform.providers.core.exchange import Exchange
+from llmconform.providers.core.exchange import Exchange, load_exchange
 from llmconform.providers.core.jsonvalues import (
     MAX_DEPTH,
     TOO_DEEP,
@@ -19,7 +19,6 @@ from llmconform.providers.core.jsonvalues import (
     is_too_deep,
     parse_json,
 )
-from llmconform.providers.core.serialisation import load_exchange
 from llmconform.providers.redaction import redact
 from llmconform.providers.vendors.bedrock.recording import as_openai, is_converse
 

@@ -28,8 +28,7 @@ from llmconform.harness.results import (
 from llmconform.harness.store.upgrade import upgrade_row
 from llmconform.harness.waivers import Waiver
 from llmconform.providers.core.errors import SetupError
-from llmconform.providers.core.exchange import Exchange, encode_json
-from llmconform.providers.core.serialisation import dump_exchange, load_exchange
+from llmconform.providers.core.exchange import Exchange, dump_exchange, encode_json, load_exchange
 
 FORMAT = 1
 MANIFEST = "run.json"

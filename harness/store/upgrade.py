@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llmconform.harness.results import STAGE_PREFIX
-from llmconform.providers.core.serialisation import dump_exchange, load_exchange
+from llmconform.providers.core.exchange import dump_exchange, load_exchange
 from llmconform.providers.redaction import redact
 
 Row = dict[str, Any]

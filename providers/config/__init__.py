@@ -1,1 +1,1 @@
-"""What is known about a provider before the first request: its settings, address and key."""
+"""A provider's configuration: its settings, address and credentials."""

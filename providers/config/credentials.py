@@ -22,7 +22,7 @@ SECRET_NAME = re.compile(
     r"|(^|_)(pass|pwd|bearer)$|(token|jwt)$|(api|access|private|subscription|account)_?keys?$"
 )
 KEY_NAME = re.compile(r"keys?$")  # as often the key of a table as of an account
-LOGIN_NAME = re.compile(r"signature|session$|^(sig|code)$")  # which in a body mean other things
+LOGIN_NAME = re.compile(r"signature|session$|^(sig|code)$")  # credentials only outside a body
 HARMLESS_NAME = re.compile(
     r"(cache|idempotency|partition|sort|public|routing|object)_?keys?$|(^|_)(type|mode|method)$"
     r"|(^|_)([be]o[st]|pad|unk|sep|cls|mask|stop|start|end|image|max|per|page|next)_?token$"
@@ -40,7 +40,7 @@ IDENTIFIER_NAME = re.compile(
 
 TOKEN = re.compile(r"[\w+/=.~-]{16,}", re.ASCII)
 UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE)
-SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
+LETTER_OR_DIGIT_RUN = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 # A key such as `EMPTY`, `not-needed` or `12345678` may also be an answer's own words or number.
 ONE_WORD = re.compile(r"[A-Za-z][a-z]{0,12}|[A-Z]{1,12}|\d{1,12}")
 WORDS = re.compile(r"(?:(?:[A-Z]?[a-z]{1,20}+|[A-Z]{1,12}+)(?:[-_. ]|$))++|\d{1,12}")
@@ -68,12 +68,12 @@ def _snake_case(name: str) -> str:
 def looks_random(text: str) -> bool:
     """Returns whether `text` holds a long token that was generated, and is no name or date."""
     for token in TOKEN.findall(text):
-        changes = len(SYLLABLE.findall(token)) - len(re.findall(r"[A-Za-z\d]+", token))
-        # Between letters and digits, and between cases. A name has few.
+        changes = len(LETTER_OR_DIGIT_RUN.findall(token)) - len(re.findall(r"[A-Za-z\d]+", token))
+        # A name seldom changes between letters and digits, or between cases.
         if changes > max(6, len(token) / 5) or UUID.search(token):
             return True
         for run in re.findall(r"[A-Za-z\d]{8,}", token):
-            is_jumbled = len(SYLLABLE.findall(run)) > max(4, len(run) / 3.5)
+            is_jumbled = len(LETTER_OR_DIGIT_RUN.findall(run)) > max(4, len(run) / 3.5)
             if is_jumbled or len(run) >= 32 or (len(run) >= 16 and re.search(r"\d\D", run)):
                 return True
     return False
@@ -88,7 +88,7 @@ def is_credential(name: str, value: str) -> bool:
 
 
 def is_sent_credential(name: str, value: str) -> bool:
-    """Returns the same for a field of an application's request, whose random ids are none."""
+    """Returns whether a field of an application's request holds a credential, not a random id."""
     return names_credential(name) or (
         not IDENTIFIER_NAME.search(name) and is_credential(name, value)
     )
@@ -116,7 +116,7 @@ def secrets_in(value: str) -> Iterator[str]:
 
 
 def check_variable_name(name: str) -> str:
-    """`name`, unless it looks like a key that was given in place of its variable."""
+    """Returns a variable's name, cleaned. Raises SetupError if it looks like the key itself."""
     name = name.strip().removeprefix("$")
     is_name = re.fullmatch(r"[A-Za-z_]\w*", name)
     is_random = len(name) > 20 and re.search("[a-z]", name) and re.search(r"\d", name)
@@ -136,13 +136,13 @@ def read_key(variable: str) -> str:
 
 
 def clean_key(pasted: str, what: str = "The key") -> str:
-    """A key without the white space, quotes or `Bearer` that were copied along with it."""
+    """Returns a key without the white space, quotes or `Bearer` that were copied along with it."""
     key = re.sub(r"^bearer\s+", "", pasted.strip().strip("\ufeff\u200b'\""), flags=re.IGNORECASE)
-    return _sendable(key.strip(), what)
+    return _checked_header_value(key.strip(), what)
 
 
 def expand(values: dict[str, str]) -> dict[str, str]:
-    """Header or query values, with each ${VAR} read from the environment."""
+    """Returns header or query values with each ${VAR} read from the environment."""
     return {
         name: VARIABLE.sub(lambda match: read_key(match[1]), value)
         for name, value in values.items()
@@ -153,10 +153,10 @@ def clean_header(name: str, value: str) -> tuple[str, str]:
     name = name.strip().lower()
     if not HEADER_NAME.fullmatch(name):
         raise SetupError("A header's name may hold only letters, digits and dashes.")
-    return name, _sendable(value.strip(), f"The header {name}")
+    return name, _checked_header_value(value.strip(), f"The header {name}")
 
 
-def _sendable(value: str, what: str) -> str:
+def _checked_header_value(value: str, what: str) -> str:
     if not (value.isascii() and value.isprintable()):
         raise SetupError(f"{what} has a line break or a character that is not ASCII inside it.")
     return value

@@ -1,4 +1,4 @@
-"""What is known about a provider before the first request."""
+"""Defines a provider's settings, and the optional features that it may lack."""
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -6,7 +6,7 @@ from typing import Any, Self
 
 
 class Feature(StrEnum):
-    """What a provider may refuse without failing. Chat and streaming are never optional."""
+    """An ability that a provider may refuse without failing. Chat and streaming are required."""
 
     TOOLS = "tools"
     TOOL_CHOICE = "tool-choice"
@@ -38,19 +38,19 @@ class Feature(StrEnum):
 
 @dataclass(frozen=True)
 class ProviderConfig:
-    """Plain data, so that it can be sent to another process.
+    """A provider's settings, as plain data that can be sent to another process.
 
     It names the API key and does not hold it. The fields that may hold a credential, `headers`,
     `query` and `extra_body`, stay out of its repr.
     """
 
-    kind: str = "http"  # which class serves it: see `registry`
+    kind: str = "http"  # which class serves it: see `kinds`
     url: str | None = None  # see `urls.with_url`, which moves credentials out of it
     model: str | None = None
     embedding_model: str | None = None
     api_key_env: str | None = None
     headers: dict[str, str] = field(default_factory=dict, repr=False)  # ${VAR} is expanded
-    query: dict[str, str] = field(default_factory=dict, repr=False)  # and here too
+    query: dict[str, str] = field(default_factory=dict, repr=False)  # ${VAR} is expanded
     extra_body: dict[str, Any] = field(default_factory=dict, repr=False)
     ca_bundle: str | None = None
     connect_timeout: float = 5.0
@@ -58,15 +58,15 @@ class ProviderConfig:
     requests_per_minute: float | None = None
     lacks: frozenset[str] = frozenset()
     grammar_field: str | None = None  # dotted path of the body field that takes a GBNF grammar
-    regex_field: str | None = None  # and of the one that takes a regular expression
+    regex_field: str | None = None  # the same, for a regular expression
     aliases: dict[str, str] = field(default_factory=dict)  # a model's common name to the vendor's
     options: dict[str, Any] = field(default_factory=dict)  # particular to the kind
-    dialect: str = "chat"  # the API in which cases and benchmarks ask
+    dialect: str = "chat"  # the API in which cases and benchmarks send requests
     thinking_tokens: int | None = None  # added to every token limit; by default, what fits
     hosted: bool = False  # shared with other customers, so that a 503 is overload
 
     def with_models_resolved(self) -> Self:
-        """With the vendor's own names for models that were given by alias."""
+        """Returns a copy in which each model alias is replaced by the vendor's own name."""
         return replace(
             self,
             model=self.aliases.get(self.model or "", self.model),

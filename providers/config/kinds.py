@@ -1,4 +1,4 @@
-"""The kinds of provider, and what is known of each without importing its class."""
+"""Lists the built-in kinds of provider, with what is known of each without importing its class."""
 
 from dataclasses import dataclass
 
@@ -7,14 +7,14 @@ from llmconform.providers.config.fields import ProviderConfig
 
 @dataclass(frozen=True)
 class ProviderKind:
-    """The defaults are what is assumed of a kind that another package adds."""
+    """Facts about one class of provider. A kind that another package adds has the defaults."""
 
     class_path: str = ""  # under llmconform.providers
     in_process: bool = False  # so that no key or header is meant for it
     reads_options: bool = True
     holds_weights: bool = False  # so that one copy should serve every worker
-    replays_a_run: bool = False  # whose targets it stands for
-    has_own_address: bool = False  # which `NAME:URL` replaces, though its preset names none
+    replays_a_run: bool = False  # so that it stands for that run's targets
+    has_own_address: bool = False  # it finds a URL itself, which `NAME:URL` overrides
     credentials: str | None = None  # what it signs in with when no key is named
     credential_variables: tuple[str, ...] = ()  # where it looks for them, in order
 

@@ -1,7 +1,8 @@
-"""Finds the credentials in a JSON value, a URL or broken JSON, by where they stand."""
+"""Finds credentials by their position in a JSON value, a URL, broken JSON or a command line."""
 
+import os
 import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
@@ -9,6 +10,8 @@ from urllib.parse import unquote
 from llmconform.providers.config.credentials import (
     ONE_WORD,
     PUBLIC_NAME,
+    SCHEMES,
+    TOKEN,
     VARIABLE,
     WORDS,
     expand,
@@ -29,12 +32,12 @@ Span = tuple[int, int]
 # What a model reads or writes. In there, only the address of an attachment is looked at.
 CONVERSATION = {"messages", "input", "prompt", "system", "instructions", "prediction", "output"}
 CALL_DATA = {"arguments", "input", "json", "action"}
-# The names in these are the user's own, and their values describe or constrain.
+# Schemas and descriptions, where a user's property may be named `password` and be harmless.
 SCHEMA = re.compile(
     r"(?i:.*schema)|guided_.*|structured_outputs|(response_)?format|input_examples|logit_bias"
     r"|description"
 )
-LABELS = ("type", "scheme", "method", "description")  # of a credential, and no part of it
+DESCRIPTIVE_FIELDS = ("type", "scheme", "method", "description")  # describe a credential
 
 URL = re.compile(r""":\\*+/\\*+/(?:([^/@\s"]*+)@)?+[^/?\s"]*+([^?#\s"']*+)""")
 SEGMENT = re.compile(r"[^/\\]+")
@@ -48,36 +51,43 @@ STRING = re.compile(
 BARE_VALUE = re.compile(r"(?:Bearer )?([\w+/=.~-]{6,}+)")
 MEMBERS = re.compile(r"""[\[{](?:"(?:[^"\\]++|\\.)*+"|[^\]}])*+""")
 
+MASK = "***"
+OPTION_NAME = re.compile(r"--[a-z][a-z_-]*(?==|$)|-[A-Za-z]")
+HEADER = re.compile(r"(?:[^=:]+=)?([\w-]+):(?!//)\s*(.+)")  # perhaps after a provider's label
+FILE_NAME = re.compile(r".*[/\\].*|.+\.[a-z]{2,5}|[\d_.T-]+")  # or a date, as a run's folder has
+
 
 @dataclass
-class Scan:
-    """Masks credentials where they stand, and collects them to be masked where they are quoted."""
+class CredentialScanner:
+    """Masks the credentials that it finds, and collects them so that quotations can be masked."""
 
     secrets: set[str] = field(default_factory=set)
-    # These stood where credentials do, but may be ordinary words, such as a team's name.
-    doubtful: set[str] = field(default_factory=set)
+    # These were where credentials go, but may be ordinary words, such as a team's name.
+    possible_secrets: set[str] = field(default_factory=set)
 
-    def value(self, value: Any, name: str = "", holder: str = "", depth: int = 0) -> Any:
-        """Returns a JSON value masked. `holder` is the credential or headers that it is part of."""
+    def value(self, value: Any, name: str = "", inside: str = "", depth: int = 0) -> Any:
+        """Returns a JSON value masked. `inside` names the credential or headers that it is in."""
         if isinstance(value, str):
-            if holder:
-                return self._credential(value, name, holder)
+            if inside:
+                return self._credential(value, name, inside)
             is_prose = " " in value and not value.startswith(("{", "["))
             return value if is_prose else self.text(value)
         if depth > MAX_DEPTH:
             return value
         if isinstance(value, list | tuple):
-            return [self.value(item, name, holder, depth + 1) for item in value]
+            return [self.value(item, name, inside, depth + 1) for item in value]
         if isinstance(value, dict):
-            return {key: self._member(value, key, holder, depth + 1) for key in value}
+            return {key: self._member(value, key, inside, depth + 1) for key in value}
         return value
 
-    def _member(self, table: dict[str, Any], name: str, holder: str, depth: int) -> Any:
+    def _member(self, table: dict[str, Any], name: str, inside: str, depth: int) -> Any:
         value = table[name]
         if not isinstance(value, str | dict | list | tuple) or not isinstance(name, str):
             return value
-        if holder:
-            if name in LABELS or (_names_headers(holder) and PUBLIC_NAME.fullmatch(name)):
+        if inside:
+            if name in DESCRIPTIVE_FIELDS or (
+                _names_headers(inside) and PUBLIC_NAME.fullmatch(name)
+            ):
                 return value
         elif name in CONVERSATION:
             return self._conversation(value, depth)
@@ -85,11 +95,11 @@ class Scan:
             return value
         elif _holds_credentials(name):
             is_a_word = name in ("key", "token") and ONE_WORD.fullmatch(as_str(value))
-            holder = "" if is_a_word else name
-        return self.value(value, name, holder, depth)
+            inside = "" if is_a_word else name
+        return self.value(value, name, inside, depth)
 
     def _conversation(self, value: Any, depth: int) -> Any:
-        """Returns `value` itself unless it held a credential, since it may be long."""
+        """Masks the URLs and tools in a conversation. It may be long, so it is copied only then."""
         if depth > MAX_DEPTH or not isinstance(value, dict | list):
             return value
         changed = value
@@ -109,13 +119,13 @@ class Scan:
                 changed[name] = new
         return changed
 
-    def _credential(self, value: str, name: str, holder: str) -> str:
-        if _names_headers(holder):
+    def _credential(self, value: str, name: str, inside: str) -> str:
+        if _names_headers(inside):
             is_sure = is_credential(name, value)
         else:
-            is_sure = names_secret(holder) or not WORDS.fullmatch(value)
+            is_sure = names_secret(inside) or not WORDS.fullmatch(value)
         if token := without_scheme(value):
-            (self.secrets if is_sure else self.doubtful).update(secrets_in(value))
+            (self.secrets if is_sure else self.possible_secrets).update(secrets_in(value))
         return value.removesuffix(token) + "*" * len(token.encode(errors="surrogatepass"))
 
     def text(self, text: str, *, by_name_only: bool = False) -> str:
@@ -124,7 +134,7 @@ class Scan:
         for start, end in spans:
             found = text[start:end]
             self.secrets |= {found, unquote(found), as_str(parse_json(f'"{found}"'))} - {""}
-        return overwritten(text, spans)
+        return _overwrite_text(text, spans)
 
 
 def _names_headers(name: str) -> bool:
@@ -136,7 +146,7 @@ def _holds_credentials(name: str) -> bool:
 
 
 def _is_schema(table: dict[str, Any], name: str) -> bool:
-    """Azure's data sources have `parameters` too, but no name."""
+    """Returns whether a field holds a schema. Azure's data sources have nameless `parameters`."""
     if SCHEMA.fullmatch(name) or (name == "parameters" and "name" in table):
         return True
     members = as_dict(table[name]).values()
@@ -160,7 +170,7 @@ def credential_spans(text: str, *, by_name_only: bool = False) -> Iterator[Span]
         if is_secret_field(unquote(named[1]), named[2]) and (value := QUERY_VALUE.match(text, at)):
             yield value.span()
             at = value.end()
-    at = 0 if re.search("[\"' ]", text) else len(text)  # which a URL lacks
+    at = 0 if re.search("[\"' ]", text) else len(text)  # a bare URL has no such fields
     while named := NAME.search(text, at):
         at = named.end()
         if _holds_credentials(named[1]):
@@ -181,12 +191,12 @@ def _value_spans(text: str, start: int) -> Generator[Span, None, int]:
         value, end = string[string.lastindex or 0], string.end(string.lastindex or 0)
         if members and text[string.end() : string.end() + 8].lstrip().startswith(":"):
             name = value
-        elif name not in LABELS and not PUBLIC_NAME.fullmatch(name):
+        elif name not in DESCRIPTIVE_FIELDS and not PUBLIC_NAME.fullmatch(name):
             yield end - len(without_scheme(value)), end
     return members.end() if members else start
 
 
-def overwritten(text: str, spans: Iterable[Span]) -> str:
+def _overwrite_text(text: str, spans: Iterable[Span]) -> str:
     """Returns `text` with asterisks in each span. They may overlap."""
     pieces, done = [], 0
     for start, end in sorted(spans):
@@ -198,16 +208,16 @@ def overwritten(text: str, spans: Iterable[Span]) -> str:
 
 def holds_credential(value: Any) -> bool:
     """Returns whether a JSON value holds a credential, or the asterisks that replaced one."""
-    scan = Scan()
-    scan.value(value)
-    return bool(scan.secrets or scan.doubtful)
+    scanner = CredentialScanner()
+    scanner.value(value)
+    return bool(scanner.secrets or scanner.possible_secrets)
 
 
 def configured_secrets(config: ProviderConfig) -> set[str]:
     """Returns the credentials in `config`'s headers, query, options and extra body."""
-    scan = Scan()
-    scan.value([config.extra_body, config.options])
-    secrets = scan.secrets
+    scanner = CredentialScanner()
+    scanner.value([config.extra_body, config.options])
+    secrets = scanner.secrets
     for name, value in [*config.headers.items(), *config.query.items()]:
         if is_credential(name, value):
             secrets.update(read_key(variable) for variable in VARIABLE.findall(value))
@@ -216,3 +226,47 @@ def configured_secrets(config: ProviderConfig) -> set[str]:
     models = [config.model or "", config.embedding_model or ""]
     public = {*models, *(model.rpartition("/")[2] for model in models)}
     return secrets - public - {"application/json", "text/event-stream"}
+
+
+# Keys typed on a command line
+
+
+def mask_typed_keys(message: str, typed: Sequence[str]) -> str:
+    """Returns a message about a command line, with any `typed` word that may be a key masked."""
+    for key in sorted(filter(None, _keys_in([*map(str, typed)])), key=len, reverse=True):
+        message = re.sub(rf"(?<![\w-]){re.escape(key)}(?![\w-])", MASK, message)
+    return message
+
+
+def masked_argument(word: str) -> str:
+    """Returns an unexpected argument if it is an option's or a file's name, or else asterisks."""
+    if name := OPTION_NAME.match(word):
+        return name[0]
+    return word if _names_a_file(word) else MASK
+
+
+def _names_a_file(word: str) -> bool:
+    is_secret = looks_random(word) or any(credential_spans(word))
+    return os.path.exists(word) or (bool(FILE_NAME.fullmatch(word)) and not is_secret)  # noqa: PTH110
+
+
+def _keys_in(typed: Sequence[str]) -> Iterator[str]:
+    for before, word in zip(["", *typed], typed, strict=False):
+        name, value = before, word
+        if option := OPTION_NAME.match(word):
+            name, value = option[0], word[option.end() :].removeprefix("=")
+            if not word.startswith("--") and value:
+                if looks_random(value) or ":" in value:  # as in curl's -H
+                    yield word
+                continue
+        is_named = name.startswith("-") or name.endswith(":")
+        follows_key_name = (is_named and names_credential(name)) or name.lower() in SCHEMES
+        is_token = TOKEN.fullmatch(value) and (re.search(r"\d", value) or looks_random(value))
+        if follows_key_name or (is_token and not _names_a_file(value)):
+            yield value
+        elif not os.path.exists(value):  # noqa: PTH110
+            scanner = CredentialScanner()
+            scanner.text(value)
+            yield from scanner.secrets
+            if header := HEADER.fullmatch(value):
+                yield from secrets_in(header[2]) if is_credential(*header.groups()) else ()

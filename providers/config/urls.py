@@ -26,7 +26,7 @@ def looks_like_url(text: str) -> bool:
 
 
 def with_url(config: ProviderConfig, typed: str) -> ProviderConfig:
-    """`config` at another address. The userinfo and query move to fields that are never shown."""
+    """Returns `config` at another address. Userinfo and query move to fields that are not shown."""
     parts = _split(typed.strip())
     headers = dict(config.headers)
     if parts.username or parts.password:
@@ -72,7 +72,7 @@ def path_secrets(url: str) -> list[str]:
     return [*filter(looks_random, segments), *map(read_key, VARIABLE.findall(url))]
 
 
-def shown_url(url: str) -> str:
+def masked_url(url: str) -> str:
     """Returns `url` with a variable in place of each key in its path."""
     keys = filter(looks_random, urlsplit(url).path.split("/"))
     for number, key in enumerate(keys, 1):
@@ -81,10 +81,14 @@ def shown_url(url: str) -> str:
 
 
 def host_of(url: str | None) -> str:
-    """The machine that `url` names, with one name for all of loopback."""
+    """Returns the host that `url` names, with `localhost` for every loopback address."""
     host = urlsplit(url or "").hostname or ""
+    return "localhost" if is_loopback(host) else host
+
+
+def is_loopback(host: str) -> bool:
     address = _ip_address(host)
-    return "localhost" if address and address.is_loopback else host
+    return address.is_loopback if address else host == "localhost"
 
 
 def _ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -95,12 +99,16 @@ def _ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | No
 
 
 def proxy_for(url: str) -> str | None:
-    """The proxy that HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY choose for `url`."""
+    """Returns the proxy that HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY choose for `url`."""
     from urllib.request import getproxies, proxy_bypass  # slow to import
 
     parts, proxies = urlsplit(url), getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(parts.netloc) or _exempt(parts.hostname, proxies.get("no", "")):
+    if (
+        not proxy
+        or proxy_bypass(parts.netloc)
+        or _is_in_no_proxy_network(parts.hostname, proxies.get("no", ""))
+    ):
         return None
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     if not proxy.lower().startswith(("http://", "https://")):
@@ -111,8 +119,8 @@ def proxy_for(url: str) -> str | None:
     return proxy
 
 
-def _exempt(host: str | None, no_proxy: str) -> bool:
-    """Whether NO_PROXY lists a network that holds `host`, which urllib does not check."""
+def _is_in_no_proxy_network(host: str | None, no_proxy: str) -> bool:
+    """Returns whether NO_PROXY lists a network that holds `host`, which urllib does not check."""
     address = _ip_address(host or "")
     for entry in no_proxy.split(","):
         with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""The three ways in which work stops short."""
+"""The errors that all packages raise: a bad setup, a broken transport and a refused request."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -41,7 +41,7 @@ class ApiError(Exception):
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
-    """A sentence to append to an error about a mistyped name, or nothing."""
+    """Returns a "Did you mean" sentence for a mistyped name, or "" if no name is close."""
     close = get_close_matches(typed, list(known), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
 

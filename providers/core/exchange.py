@@ -1,5 +1,9 @@
-"""The one record of a request and its reply. Everything downstream is a function of it."""
+"""Defines `Exchange`, the one record of a request and its reply, and its stored JSON form.
 
+Everything downstream is a function of this record.
+"""
+
+import base64
 import json
 import os
 import re
@@ -11,6 +15,7 @@ from typing import Any, NamedTuple, Self
 
 JSON_HEADERS = {"content-type": "application/json"}
 STREAM_HEADERS = {"content-type": "text/event-stream; charset=utf-8"}
+UNSTORED_KEY = "a-key-that-was-not-stored"  # stands in for the key that a request carried itself
 
 
 class Endpoint(StrEnum):
@@ -37,12 +42,12 @@ class Request:
 
     @property
     def endpoint(self) -> Endpoint | None:
-        """The API addressed, whatever prefix or query a recording's path carries."""
+        """Returns the endpoint addressed, whatever prefix or query a recording's path carries."""
         return _endpoint_of(self.method, self.path)
 
     @property
     def params(self) -> dict[str, Any]:
-        """The body's fields; none when the body is not an object."""
+        """Returns the body's fields, or none if the body is not an object."""
         return self.body if isinstance(self.body, dict) else {}
 
     @property
@@ -68,7 +73,7 @@ def _endpoint_of(method: str, path: str) -> Endpoint | None:
 
 
 def encode_json(value: object) -> bytes:
-    """Compact UTF-8 JSON. A lone surrogate, which UTF-8 cannot hold, stays an escape."""
+    """Returns compact UTF-8 JSON. A lone surrogate, which UTF-8 cannot hold, stays an escape."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace")
 
@@ -96,14 +101,14 @@ class Failure:
 
 
 class Resend(StrEnum):
-    """Why a request whose kept-alive connection died unanswered was sent again."""
+    """The reason for resending a request whose kept-alive connection died unanswered."""
 
     IDLE = "idle"  # the connection had been unused for long enough to expire
     UNANNOUNCED = "unannounced"  # the server closes after such replies, without saying so
 
 
 class Throttle(StrEnum):
-    """Why a request was turned away, where that is the account's state and no fault."""
+    """The reason for a refusal that comes from the account's limits or load, and is no fault."""
 
     RATE_LIMIT = "rate-limit"
     TOO_LARGE = "too-large"  # it alone is over the account's tokens a minute
@@ -111,7 +116,7 @@ class Throttle(StrEnum):
 
 
 class Expect(StrEnum):
-    """What the sender knows about its request. A recording knows nothing."""
+    """The outcome that a request's sender expects. A third-party recording has none."""
 
     SERVED = "served"
     REFUSED = "refused"
@@ -120,6 +125,8 @@ class Expect(StrEnum):
 
 @dataclass(slots=True)
 class Exchange:
+    """One request and its reply, with the body as raw reads and their arrival times."""
+
     request: Request
     status: int | None = None  # None when no reply began
     headers: dict[str, str] = field(default_factory=dict)  # names in lower case
@@ -132,8 +139,8 @@ class Exchange:
     id: str = field(default_factory=lambda: os.urandom(8).hex())
     resent: Resend | None = None
     throttled: Throttle | None = None
-    waited_out: list[Throttle] = field(default_factory=list)  # of its earlier attempts
-    upstream: "list[Exchange] | None" = None  # what arrived behind a gateway, where we stood there
+    waited_out: list[Throttle] = field(default_factory=list)  # why earlier attempts were retried
+    upstream: "list[Exchange] | None" = None  # what a gateway sent on to our upstream
 
     @property
     def body(self) -> bytes:
@@ -156,3 +163,73 @@ class Response:
             yield encode_json(value)
 
         return cls(status, dict(JSON_HEADERS), once())
+
+
+def dump_exchange(exchange: Exchange) -> dict[str, Any]:
+    """Returns an exchange as JSON: the recording format, with times and the sender's notes."""
+    request, failure = exchange.request, exchange.failure
+    sent = {"method": request.method, "path": request.path, "body": request.body}
+    if request.raw is not None:
+        sent["raw_base64"] = base64.b64encode(request.raw).decode()
+    if request.api_key:
+        sent["own_key"] = True
+    response: dict[str, Any] = {"status": exchange.status, "headers": exchange.headers}
+    try:
+        response["body"] = exchange.body.decode()
+    except UnicodeDecodeError:
+        response["body_base64"] = base64.b64encode(exchange.body).decode()
+    response["reads"] = [[_round(read.at), len(read.data)] for read in exchange.reads]
+    optional: dict[str, object] = {
+        "started": exchange.started,
+        "head_at": _round(exchange.head_at),
+        "expect": exchange.expect,
+        "resent": exchange.resent,
+        "throttled": exchange.throttled,
+        "waited_out": exchange.waited_out or None,
+        "failure": failure and {"kind": failure.kind, "message": failure.message},
+        "upstream": exchange.upstream and [dump_exchange(e) for e in exchange.upstream],
+        "native": exchange.native and dump_exchange(exchange.native),
+    }
+    known = {key: value for key, value in optional.items() if value is not None}
+    return {"id": exchange.id, "request": sent, "response": response, **known}
+
+
+def load_exchange(record: dict[str, Any]) -> Exchange:
+    """Reverses `dump_exchange`. Raises KeyError, TypeError or ValueError on other shapes."""
+    sent, response, failure = record["request"], record["response"], record.get("failure")
+    raw = base64.b64decode(sent["raw_base64"]) if "raw_base64" in sent else None
+    key = UNSTORED_KEY if sent.get("own_key") else None
+    return Exchange(
+        id=record["id"],
+        request=Request(sent["path"], sent.get("body"), sent.get("method", "POST"), raw, key),
+        status=response["status"],
+        headers={name.lower(): value for name, value in (response.get("headers") or {}).items()},
+        reads=_load_reads(response),
+        failure=Failure(FailureKind(failure["kind"]), failure["message"]) if failure else None,
+        expect=Expect(record["expect"]) if record.get("expect") else None,
+        resent=Resend(record["resent"]) if record.get("resent") else None,
+        throttled=Throttle(record["throttled"]) if record.get("throttled") else None,
+        waited_out=[Throttle(kind) for kind in record.get("waited_out", [])],
+        upstream=list(map(load_exchange, record["upstream"])) if "upstream" in record else None,
+        started=record.get("started"),
+        head_at=record.get("head_at"),
+        native=load_exchange(record["native"]) if record.get("native") else None,
+    )
+
+
+def _load_reads(response: dict[str, Any]) -> list[Read]:
+    if "body_base64" in response:
+        body = base64.b64decode(response["body_base64"])
+    else:
+        body = (response.get("body") or "").encode(errors="surrogatepass")
+    reads, start = [], 0
+    for at, size in response.get("reads", []):
+        reads.append(Read(at, body[start : start + size]))
+        start += size
+    if start < len(body):
+        reads.append(Read(None, body[start:]))
+    return reads
+
+
+def _round(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds, 6)

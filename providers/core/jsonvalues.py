@@ -11,6 +11,8 @@ Json = dict[str, Any]
 # Copying, masking and writing a value take up to four of Python's 1,000 stack frames a level.
 MAX_DEPTH = 100  # levels of objects and arrays
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+# What code raises when it reads JSON of an unexpected shape.
+SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 def is_too_deep(value: object, limit: int = MAX_DEPTH) -> bool:
@@ -29,23 +31,23 @@ def is_too_deep(value: object, limit: int = MAX_DEPTH) -> bool:
 
 
 def load_json(text: str) -> Any:
-    """Raises ValueError, saying why, unless `text` is one JSON value. NaN is not JSON."""
+    """Returns the one JSON value in `text`, or raises ValueError saying why. NaN is not JSON."""
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
         pass  # orjson also refuses half a surrogate pair, which JSON's grammar allows
     try:
-        return json.loads(text, parse_constant=_refuse_constant)
+        return json.loads(text, parse_constant=refuse_constant)
     except RecursionError:
         raise ValueError(f"it is {TOO_DEEP}") from None
 
 
-def _refuse_constant(name: str) -> NoReturn:
+def refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"JSON has no {name}")
 
 
 def parse_json(text: str) -> Any:
-    """The value, or None if `text` is not JSON."""
+    """Returns the value, or None if `text` is not JSON."""
     try:
         return load_json(text)
     except ValueError:
@@ -75,7 +77,7 @@ def as_float(value: object) -> float | None:
 
 
 def follow_reference(document: Any, reference: str) -> Any:
-    """What a `$ref` such as `#/$defs/name` points to. Raises LookupError if nothing in here."""
+    """Returns the target of a `$ref` such as `#/$defs/name`, or raises LookupError."""
     if reference != "#" and not reference.startswith("#/"):
         raise LookupError(reference)
     target = document

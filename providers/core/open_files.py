@@ -1,22 +1,23 @@
-"""How many files, and so connections, this process may hold."""
+"""Raises the limit on open files, and so on connections, of this process."""
 
 import sys
 from contextlib import suppress
 
-ENOUGH = 2**16
+WANTED_FILES = 2**16
+MACOS_MAX_FILES = 10_240
 
 
 def raise_file_limit() -> int:
-    """Lifts the soft limit as far as the system allows, and gives the limit that then holds."""
+    """Raises the soft limit as far as the system allows, and returns the new limit."""
     if sys.platform == "win32":
-        return ENOUGH
+        return WANTED_FILES
     import resource
 
     soft, hard = (
-        ENOUGH if limit == resource.RLIM_INFINITY else limit
+        WANTED_FILES if limit == resource.RLIM_INFINITY else limit
         for limit in resource.getrlimit(resource.RLIMIT_NOFILE)
     )
-    for wanted in (min(hard, ENOUGH), min(hard, 10_240)):  # macOS stops at the second
+    for wanted in (min(hard, WANTED_FILES), min(hard, MACOS_MAX_FILES)):
         with suppress(ValueError, OSError):
             if wanted > soft:
                 ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

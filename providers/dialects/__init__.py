@@ -1,1 +1,1 @@
-"""The APIs in which a model can be asked: how each words a request and writes a reply."""
+"""The APIs that a provider can speak, each with request translation, validation and a writer."""

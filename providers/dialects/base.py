@@ -1,8 +1,8 @@
-"""What an API must offer so that cases can ask in it and our own providers can answer in it.
+"""Defines what an API must offer, so that cases can use it and our providers can answer in it.
 
-Chat Completions is the common vocabulary: requests are written in its JSON, and a writer is told
-of finish reasons, log probabilities and usage in its words. A dialect holds no state: what
-outlasts a request is in the `ResponseStore` that its provider passes in.
+Chat Completions is the common vocabulary: requests are written in its JSON, and a writer is given
+finish reasons, log probabilities and usage in its form. A dialect holds no state: what outlasts a
+request is in the `ResponseStore` that its provider passes in.
 """
 
 from abc import ABC, abstractmethod
@@ -21,14 +21,14 @@ from llmconform.providers.core.exchange import (
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.store import ResponseStore
 
-# An assistant message may hold, under this key, its turn as the dialect's own list of items. Those
-# are sent back in its place, since Chat has no way to say signed or encrypted reasoning.
+# An assistant message may hold, under this key, its turn as the dialect's own list of items. They
+# are sent in its place, since Chat cannot express signed or encrypted reasoning.
 NATIVE_TURN = "native_turn"
 CLASSIC_ENDPOINTS = frozenset({Feature.COMPLETIONS, Feature.EMBEDDINGS, Feature.MODELS})
 
 
 class InexpressibleError(Exception):
-    """A request that an API has no way to say. It is never sent, so no provider is at fault."""
+    """A request that an API cannot express. It is never sent, so no provider is at fault."""
 
     def __init__(self, param: str) -> None:
         super().__init__(f"this API cannot express {param}")
@@ -36,8 +36,10 @@ class InexpressibleError(Exception):
 
 
 class AsChat(NamedTuple):
+    """A request translated to Chat, and what could not be translated."""
+
     body: Json
-    left_over: list[str]  # the paths of what Chat cannot say
+    untranslated: list[str]  # the paths of what Chat cannot express
 
 
 class Framer(ABC):
@@ -51,7 +53,7 @@ class Framer(ABC):
         self._held: list[Json] | None = None
 
     def hold(self) -> list[Json]:
-        """The list that takes every payload from now on, for a caller that will frame them."""
+        """Returns a list that collects every later payload, for a caller that will frame them."""
         self._held = []
         return self._held
 
@@ -60,14 +62,14 @@ class Framer(ABC):
 
     @abstractmethod
     def close(self, usage: Json | None) -> bytes:
-        """The body of a plain reply, or the end of a stream."""
+        """Returns the body of a plain reply, or the end of a stream."""
 
     @abstractmethod
     def fail(self, error: ApiError) -> bytes:
         """Ends a stream whose status has already been sent."""
 
     def _events(self, *payloads: Json) -> bytes:
-        """Nothing unless streamed. A payload may be held, so it must share no changing part."""
+        """Frames payloads if streaming. They may be held, so must share nothing that changes."""
         if not self.streamed:
             return b""
         if self._held is not None:
@@ -83,7 +85,7 @@ class Framer(ABC):
 
 
 class Writer(Framer):
-    """Is told what the model produced, and returns from each call the bytes to send now.
+    """Writes a reply from a model's output. Each call returns the bytes to send now.
 
     When the request is not streamed those are empty until `close`, so one code path serves both
     modes. `index` is that of the choice.
@@ -91,13 +93,13 @@ class Writer(Framer):
 
     @abstractmethod
     def open(self, usage: Json | None = None) -> bytes:
-        """`usage` counts the prompt, if that is known so early."""
+        """Starts the reply. `usage` counts the prompt, if that is known so early."""
 
     @abstractmethod
     def text(
         self, text: str, index: int = 0, *, logprobs: list[Json] | None = None, key: str = "content"
     ) -> bytes:
-        """`key` may also be `refusal`, `reasoning_content` or `reasoning_signature`."""
+        """Adds text. `key` may also be `refusal`, `reasoning_content` or `reasoning_signature`."""
 
     @abstractmethod
     def call(self, name: str, index: int = 0, *, call_id: str | None = None) -> bytes: ...
@@ -108,43 +110,44 @@ class Writer(Framer):
 
     @abstractmethod
     def finish(self, reason: str, index: int = 0, *, stop_string: str = "") -> bytes:
-        """`stop_string` is the one that ended the text, if any did."""
+        """Ends a choice. `stop_string` is the one that ended the text, if any did."""
 
 
 class Dialect(ABC):
+    """One API: its facts, and how to translate, validate and answer its requests."""
+
     name: str  # as in `--api`
     title: str  # as in a report
     short_title: str  # as on a badge
     sdk = "openai"  # the package of its official SDK
     endpoint: Endpoint  # where it generates
-    counting: Endpoint | None = None  # where it counts the tokens of a prompt
-    retrieval: Endpoint | None = None  # where it returns a reply that it has stored
+    count_endpoint: Endpoint | None = None  # where it counts the tokens of a prompt
+    retrieval_endpoint: Endpoint | None = None  # where it returns a reply that it has stored
     lacks: frozenset[Feature] = frozenset()  # what it has no field for
-    least_limit = 1  # the lowest token limit that its vendor takes
+    min_token_limit = 1  # the lowest token limit that its vendor takes
     limit_may_pass_window = False  # if so the reply ends at the window, and is not refused
     unknown_model_statuses: tuple[int, ...] = (404,)
     stores_by_default = False  # whether a provider keeps a conversation unless `store` is false
     split_fields: frozenset[str]  # the strings that a client joins across the events of a stream
 
-    @property
-    def endpoints(self) -> tuple[Endpoint, ...]:
-        return tuple(filter(None, (self.endpoint, self.counting, self.retrieval)))
-
-    def unstored(self, chat: Json) -> Json:
+    def without_storage(self, chat: Json) -> Json:
         """Returns `chat` so that no provider stores it, unless it sets `store` itself."""
         return {"store": False} | chat if self.stores_by_default else chat
 
-    def converses(self, request: Request) -> bool:
-        """Whether `request` holds a conversation, to be answered or counted."""
-        return request.endpoint is not None and request.endpoint in (self.endpoint, self.counting)
+    def has_conversation(self, request: Request) -> bool:
+        """Returns whether `request` holds a conversation, to be answered or counted."""
+        return request.endpoint is not None and request.endpoint in (
+            self.endpoint,
+            self.count_endpoint,
+        )
 
     @abstractmethod
     def request(self, chat: Json) -> Request:
-        """`chat` in this dialect. Raises InexpressibleError, and never drops a field."""
+        """Translates a Chat body. Raises InexpressibleError rather than drop a field."""
 
     @abstractmethod
     def as_chat(self, request: Request) -> AsChat:
-        """The inverse of `request`, as far as it goes. Never raises, whatever the body."""
+        """Translates a request to Chat, as far as possible. Never raises, whatever the body."""
 
     @abstractmethod
     def validate(self, request: Request) -> None:
@@ -152,32 +155,32 @@ class Dialect(ABC):
 
     @abstractmethod
     def writer(self, request: Request, model: str, store: ResponseStore) -> Writer:
-        """For the reply to a valid `request` to `endpoint`."""
+        """Returns the writer of the reply to a valid `request` to `endpoint`."""
 
     def accept(self, request: Request, store: ResponseStore) -> Request:
-        """`request` for a provider that knows only Chat and the classic endpoints, or ApiError."""
+        """Validates `request` and translates it for a provider that knows only Chat's endpoints."""
         self.validate(request)
-        if not self.converses(request):
+        if not self.has_conversation(request):
             return request
-        body, left_over = self.as_chat(request)
-        if left_over:
-            raise ApiError.unsupported(left_over[0])
+        body, untranslated = self.as_chat(request)
+        if untranslated:
+            raise ApiError.unsupported(untranslated[0])
         return replace(request, path=Endpoint.CHAT, body=body)
 
     def may_skip_reasoning(self, request: Request) -> bool:
-        """Whether a model that cannot reason still does all that `request` asks."""
+        """Returns whether a model that cannot reason still does all that `request` asks."""
         return False
 
-    def may_be_silent(self, request: Request) -> bool:
-        """Whether the API's own vendor may answer `request` with no output at all."""
+    def may_return_no_output(self, request: Request) -> bool:
+        """Returns whether the API's own vendor may answer `request` with no output at all."""
         return False
 
     def count_body(self, tokens: int) -> Json:
-        """The reply from `counting`."""
+        """Returns the body of a reply from `count_endpoint`."""
         return {"input_tokens": tokens}
 
-    def stored(self, request: Request, store: ResponseStore) -> Json:
-        """The reply from `retrieval`, which a writer left in `store`. Or ApiError."""
+    def stored_body(self, request: Request, store: ResponseStore) -> Json:
+        """Returns the body of a reply from `retrieval_endpoint`, or raises ApiError."""
         raise ApiError(f"Nothing is stored at {request.path}.", status=404)
 
     def error_body(self, error: ApiError) -> Json:
@@ -187,5 +190,5 @@ class Dialect(ABC):
         return "authorization", f"Bearer {key}".strip()
 
     def headers(self, request: Request) -> dict[str, str]:
-        """What the API requires of `request` besides a key."""
+        """Returns the headers that the API requires of `request`, besides a key."""
         return {}

@@ -4,9 +4,8 @@ import json
 import math
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NoReturn
-
-import jsonschema_rs
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Request
@@ -49,22 +48,22 @@ def identifier(value: Any, path: str) -> None:
         refuse(path, "expected only letters, digits, underscores and hyphens")
 
 
-def number(least: float, most: float = math.inf, *, whole: bool = False) -> Check:
+def number(minimum: float, maximum: float = math.inf, *, whole: bool = False) -> Check:
     kind, noun = ("integer", "an integer") if whole else ("decimal", "a number")
 
     def check(value: Any, path: str) -> None:
         is_decimal = type(value) is float and math.isfinite(value) and not whole
         expect(type(value) is int or is_decimal, path, noun, value)
-        if value < least:
-            refuse(path, f"expected at least {least}, but got {value}", f"{kind}_below_min_value")
-        if value > most:
-            refuse(path, f"expected at most {most}, but got {value}", f"{kind}_above_max_value")
+        if value < minimum:
+            refuse(path, f"expected at least {minimum}, but got {value}", f"{kind}_below_min_value")
+        if value > maximum:
+            refuse(path, f"expected at most {maximum}, but got {value}", f"{kind}_above_max_value")
 
     return check
 
 
-def integer(least: float, most: float = math.inf) -> Check:
-    return number(least, most, whole=True)
+def integer(minimum: float, maximum: float = math.inf) -> Check:
+    return number(minimum, maximum, whole=True)
 
 
 def one_of(*allowed: str) -> Check:
@@ -75,13 +74,13 @@ def one_of(*allowed: str) -> Check:
     return check
 
 
-def array(item: Check, least: int = 1, most: float = math.inf) -> Check:
+def array(item: Check, min_items: int = 1, max_items: float = math.inf) -> Check:
     def check(value: Any, path: str) -> None:
         expect(isinstance(value, list), path, "an array", value)
-        if len(value) < least:
+        if len(value) < min_items:
             refuse(path, "the array is empty", "empty_array")
-        if len(value) > most:
-            refuse(path, f"expected at most {most} items", "array_above_max_length")
+        if len(value) > max_items:
+            refuse(path, f"expected at most {max_items} items", "array_above_max_length")
         for index, element in enumerate(value):
             item(element, f"{path}[{index}]")
 
@@ -89,7 +88,7 @@ def array(item: Check, least: int = 1, most: float = math.inf) -> Check:
 
 
 def fields(required: dict[str, Check] | None = None, /, **optional: Check) -> Check:
-    """An optional field may be null, which means the same as leaving it out."""
+    """Returns a check of an object. An optional field may be null, which is as if left out."""
 
     def check(value: Any, path: str) -> None:
         expect(isinstance(value, dict), path, "an object", value)
@@ -105,7 +104,7 @@ def fields(required: dict[str, Check] | None = None, /, **optional: Check) -> Ch
 
 
 def tagged(tag: str, **variants: Check) -> Check:
-    """An object whose shape depends on its `tag` field."""
+    """Returns a check of an object whose shape depends on its `tag` field."""
     has_tag = fields({tag: one_of(*variants)})
 
     def check(value: Any, path: str) -> None:
@@ -120,18 +119,23 @@ def string_or(other: Check, text: Check = string) -> Check:
 
 
 def json_schema(value: Any, path: str) -> None:
+    import jsonschema_rs  # slow to import
+
     fields()(value, path)
     try:
         # The validator cannot take a lone surrogate, which JSON can hold.
         text = json.dumps(value, ensure_ascii=False).encode(errors="replace")
-        _DRAFT_7.validate(json.loads(text))
+        _draft_7().validate(json.loads(text))
     except jsonschema_rs.ValidationError as error:
         refuse(path, f"not a JSON Schema: {error.message[:200]}")
     except (ValueError, RecursionError):  # nesting too deep to check
         pass
 
 
-# Later drafts only add keywords, and this one also takes the older array form of `items`.
-_DRAFT_7 = jsonschema_rs.Draft7Validator(
-    {"$ref": "http://json-schema.org/draft-07/schema#"}, validate_formats=False
-)
+@cache
+def _draft_7() -> Any:
+    """Returns the validator of schemas. Later drafts only add keywords, and lack array `items`."""
+    import jsonschema_rs
+
+    meta_schema = {"$ref": "http://json-schema.org/draft-07/schema#"}
+    return jsonschema_rs.Draft7Validator(meta_schema, validate_formats=False)

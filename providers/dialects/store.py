@@ -8,10 +8,10 @@ from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import encode_json
 from llmconform.providers.core.jsonvalues import Json
 
-MOST_BYTES = 32 * 2**20
+MAX_STORED_BYTES = 32 * 2**20
 
 
-class _Kept(NamedTuple):
+class _Entry(NamedTuple):
     text: bytes  # the JSON of its whole input and the response, which no caller can then change
     item_ids: list[str]
 
@@ -19,26 +19,28 @@ class _Kept(NamedTuple):
 class ResponseStore:
     """Holds one provider's responses, and forgets the oldest first."""
 
-    def __init__(self, most_bytes: int = MOST_BYTES) -> None:
-        self._most_bytes = self._room = most_bytes
-        self._kept: dict[str, _Kept] = {}
-        self._holders: dict[str, str] = {}  # from an output item's id to its response's
+    def __init__(self, max_bytes: int = MAX_STORED_BYTES) -> None:
+        self._max_bytes = self._free_bytes = max_bytes
+        self._entries: dict[str, _Entry] = {}
+        self._response_ids: dict[str, str] = {}  # from an output item's id to its response's
         self._lock = threading.Lock()
 
-    def keep(self, history: list[Json], response: Json) -> None:
-        kept = _Kept(encode_json([history, response]), [item["id"] for item in response["output"]])
-        if len(kept.text) > self._most_bytes:
+    def save(self, history: list[Json], response: Json) -> None:
+        entry = _Entry(
+            encode_json([history, response]), [item["id"] for item in response["output"]]
+        )
+        if len(entry.text) > self._max_bytes:
             return  # it would push out every other, and then itself
         name: str = response["id"]
         with self._lock:
-            self._kept[name] = kept
-            self._holders |= dict.fromkeys(kept.item_ids, name)
-            self._room -= len(kept.text)
-            while self._room < 0:
-                oldest = self._kept.pop(next(iter(self._kept)))
-                self._room += len(oldest.text)
+            self._entries[name] = entry
+            self._response_ids |= dict.fromkeys(entry.item_ids, name)
+            self._free_bytes -= len(entry.text)
+            while self._free_bytes < 0:
+                oldest = self._entries.pop(next(iter(self._entries)))
+                self._free_bytes += len(oldest.text)
                 for item_id in oldest.item_ids:
-                    del self._holders[item_id]
+                    del self._response_ids[item_id]
 
     def response(self, response_id: str) -> Json:
         if not (found := self._find(response_id)):
@@ -46,15 +48,15 @@ class ResponseStore:
         return found[1]
 
     def history(self, body: Json) -> list[Json]:
-        """The whole input of a valid request, with what it only refers to filled in."""
+        """Returns the whole input of a valid request, with its references filled in."""
         given = body.get("input") or []
         items = [{"role": "user", "content": given}] if isinstance(given, str) else given
         return [
-            *self._before(body),
+            *self._previous_items(body),
             *(self._item(i["id"]) if is_reference(i) else i for i in items),
         ]
 
-    def _before(self, body: Json) -> list[Json]:
+    def _previous_items(self, body: Json) -> list[Json]:
         if not (previous := body.get("previous_response_id")):
             return []
         if not (found := self._find(previous)):
@@ -65,14 +67,14 @@ class ResponseStore:
         return [*found[0], *found[1]["output"]]
 
     def _item(self, item_id: str) -> Json:
-        if not (found := self._find(self._holders.get(item_id, ""))):
+        if not (found := self._find(self._response_ids.get(item_id, ""))):
             raise ApiError(f"Item with id '{item_id}' not found.", status=404, param="input")
         output: list[Json] = found[1]["output"]
         return next(item for item in output if item["id"] == item_id)
 
     def _find(self, response_id: str) -> tuple[list[Json], Json] | None:
-        kept = self._kept.get(response_id)
-        return None if kept is None else tuple(json.loads(kept.text))
+        entry = self._entries.get(response_id)
+        return None if entry is None else tuple(json.loads(entry.text))
 
 
 def is_reference(item: Json) -> bool:

@@ -1,1 +1,1 @@
-"""HTTP in both directions: the clients that reach a provider, and the server that offers one."""
+"""The HTTP client, the policy that every client shares, and the parsers of streamed bodies."""

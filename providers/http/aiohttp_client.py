@@ -1,4 +1,8 @@
-"""Sends prepared requests with aiohttp."""
+"""Sends prepared requests with aiohttp.
+
+httpx, which the vendors' SDKs use, could do this too, but `serve` then takes more than twice the
+CPU time for each event at 256 streams.
+"""
 
 import asyncio
 import weakref
@@ -11,8 +15,13 @@ from yarl import URL
 
 from llmconform.providers.core.errors import TransportError
 from llmconform.providers.core.exchange import Response
-from llmconform.providers.http.compression import ACCEPT_ENCODING
-from llmconform.providers.http.policy import MAX_HEAD_BYTES, cut_short, folded, not_http
+from llmconform.providers.http.policy import (
+    ACCEPT_ENCODING,
+    MAX_HEAD_BYTES,
+    cut_short_error,
+    fold_headers,
+    not_http_error,
+)
 from llmconform.providers.http.transport import (
     HttpConnection,
     NoReplyError,
@@ -21,7 +30,7 @@ from llmconform.providers.http.transport import (
     Transport,
 )
 
-NEVER_CONNECTED = (
+CONNECT_ERRORS = (
     aiohttp.ClientConnectorError,
     aiohttp.ClientHttpProxyError,
     aiohttp.ConnectionTimeoutError,
@@ -67,13 +76,13 @@ class AiohttpConnection(HttpConnection):
                 data=prepared.body or None,
                 allow_redirects=False,
             )
-        except NEVER_CONNECTED as error:
+        except CONNECT_ERRORS as error:
             raise self.route.unreachable(error) from error
         except aiohttp.ClientError as error:
-            raise self._broken(error) from error
+            raise self._transport_error(error) from error
         async with reply:
             _wake_on_bad_framing(reply)
-            yield Response(reply.status, folded(reply.raw_headers), self._reads(reply))
+            yield Response(reply.status, fold_headers(reply.raw_headers), self._reads(reply))
 
     async def _reads(self, reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         try:
@@ -85,21 +94,21 @@ class AiohttpConnection(HttpConnection):
             read_rest = getattr(reply.content, "_read_nowait", None)
             if read_rest and (last := read_rest(-1)):
                 yield last
-            raise self._broken(error) from error
+            raise self._transport_error(error) from error
 
-    def _broken(self, error: Exception) -> TransportError:
+    def _transport_error(self, error: Exception) -> TransportError:
         if isinstance(error, aiohttp.SocketTimeoutError):
-            return self.route.silent()
+            return self.route.read_timeout_error()
         if isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):
-            return not_http(error.message)
-        return cut_short()
+            return not_http_error(error.message)
+        return cut_short_error()
 
     async def _note_reuse(self, *_details: object) -> None:
         self.reused = True
 
 
 def _wake_on_bad_framing(reply: aiohttp.ClientResponse) -> None:
-    """At a bad chunk, aiohttp's C parser closes the connection and leaves the reader waiting."""
+    """Fails the read at a bad chunk, where aiohttp's C parser would leave the reader waiting."""
     protocol = reply.connection.protocol if reply.connection else None
     if protocol is None:  # the body has all come
         return
@@ -121,17 +130,17 @@ def _wake_on_bad_framing(reply: aiohttp.ClientResponse) -> None:
 async def _send_once(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """Keeps a dropped connection from aiohttp, which would send a GET again without a word."""
+    """Raises NoReplyError for a dropped connection, or aiohttp would silently resend a GET."""
     try:
         return await send(request)
     except aiohttp.ClientError as error:
-        if _died_silently(error):
+        if _closed_before_reply(error):
             raise NoReplyError from error
         raise
 
 
-def _died_silently(error: aiohttp.ClientError) -> bool:
-    if isinstance(error, NEVER_CONNECTED):
+def _closed_before_reply(error: aiohttp.ClientError) -> bool:
+    if isinstance(error, CONNECT_ERRORS):
         return False
     if isinstance(error, aiohttp.ServerDisconnectedError):
         return isinstance(error.message, str)  # otherwise it holds the part of a head that came

@@ -1,4 +1,4 @@
-"""AWS's binary event stream, in which ConverseStream replies."""
+"""Parses AWS's binary event stream, in which ConverseStream replies."""
 
 import json
 import struct
@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from botocore.eventstream import EventStreamBuffer, ParserError
 
-CONTENT_TYPE = "application/vnd.amazon.eventstream"
-SMALLEST_FRAME = 16
+MIN_FRAME_BYTES = 16
 FEED_BYTES = 2**14  # botocore copies its whole buffer after each frame
 
 
@@ -27,7 +26,7 @@ class FrameParser:
         self.pending = 0  # bytes of a frame that has not ended
 
     def feed(self, data: bytes) -> Iterator[Frame]:
-        """Raises ValueError at a damaged frame."""
+        """Yields the frames that `data` completes. Raises ValueError at a damaged one."""
         self.pending += len(data)
         for start in range(0, len(data), FEED_BYTES):
             self._buffer.add_data(data[start : start + FEED_BYTES])
@@ -52,12 +51,12 @@ def _frame(headers: dict[str, Any], payload: bytes) -> Frame:
 
 
 def reseal(edited: bytearray, original: bytes) -> None:
-    """Mends the checksum of each frame that was sound in `original`, after an edit in place."""
+    """Recomputes, after an edit in place, the checksum of each frame that was valid before."""
     start = 0
-    while start + SMALLEST_FRAME <= len(original):
+    while start + MIN_FRAME_BYTES <= len(original):
         size = int.from_bytes(original[start : start + 4])
         end = start + size - 4
-        if size < SMALLEST_FRAME or original[end : end + 4] != _checksum(original[start:end]):
+        if size < MIN_FRAME_BYTES or original[end : end + 4] != _checksum(original[start:end]):
             return
         edited[end : end + 4] = _checksum(edited[start:end])
         start += size

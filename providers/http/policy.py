@@ -1,6 +1,7 @@
-"""What all three HTTP clients do alike: size limits, headers, wording, and sending again."""
+"""Holds what every HTTP client does alike: limits, headers, errors, resending and decompression."""
 
-from collections.abc import Iterable
+import zlib
+from collections.abc import AsyncIterator, Iterable, Iterator
 
 from llmconform.providers.core.errors import TransportError
 from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Resend
@@ -8,44 +9,46 @@ from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, R
 MAX_BODY_BYTES = 64 * 2**20  # after decompression; a stream of 128,000 tokens takes about 40 MiB
 MAX_READS = 2**20
 MAX_HEAD_BYTES = 100 * 2**10  # httpx's, which cannot be changed
-LONG_IDLE = 1.0  # seconds, after which a server may be closing a kept-alive connection
-TRIAL = 0.5  # seconds that a server has to close a connection by itself
+ACCEPT_ENCODING = "gzip, deflate"
+INFLATED_READ_BYTES = 2**20
+LONG_IDLE_SECONDS = 1.0  # after this a server may be closing a kept-alive connection
+CLOSE_WAIT_SECONDS = 0.5  # how long a server is given to close a connection by itself
 
 ReplyKind = tuple[int | None, bool]  # the status, and whether the length was known beforehand
 
 
 def check_size(size: int, reads: int) -> None:
     if size > MAX_BODY_BYTES:
-        raise oversize(MAX_BODY_BYTES)
+        raise oversize_error(MAX_BODY_BYTES)
     if reads > MAX_READS:
         raise TransportError(FailureKind.OVERSIZE, f"the reply passed {MAX_READS:,} reads")
 
 
-def oversize(limit: int) -> TransportError:
+def oversize_error(limit: int) -> TransportError:
     why = ", far beyond its token limit" if limit < MAX_BODY_BYTES else ""
     return TransportError(FailureKind.OVERSIZE, f"the reply passed {limit / 2**20:.3g} MiB{why}")
 
 
-def timed_out(exchange: Exchange, seconds: float) -> Failure:
+def timeout_failure(exchange: Exchange, seconds: float) -> Failure:
     waited_for = "no reply" if exchange.status is None else "the reply did not end"
     return Failure(FailureKind.TIMEOUT, f"{waited_for} within {seconds:g} s")
 
 
-def dropped() -> TransportError:
+def no_reply_error() -> TransportError:
     return TransportError(FailureKind.CUT, "the connection closed without a reply")
 
 
-def cut_short() -> TransportError:
+def cut_short_error() -> TransportError:
     return TransportError(FailureKind.CUT, "the connection broke before the reply ended")
 
 
-def not_http(reason: str) -> TransportError:
+def not_http_error(reason: str) -> TransportError:
     reason = reason.partition("\n")[0].rstrip(":")[:200]
     return TransportError(FailureKind.CUT, f"the reply is not valid HTTP: {reason}")
 
 
-def folded(headers: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
-    """Names in lower case, with the values of a repeated name joined."""
+def fold_headers(headers: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
+    """Returns headers with names in lower case, and the values of a repeated name joined."""
     result: dict[str, str] = {}
     for raw_name, raw_value in headers:
         name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace").strip()
@@ -66,28 +69,86 @@ class KeepAlive:
 
     def __init__(self) -> None:
         self._stays_open: dict[ReplyKind, bool] = {}
-        self._tried: set[ReplyKind] = set()
+        self._waited_for: set[ReplyKind] = set()
 
     def may_reuse(self, after: ReplyKind) -> bool:
         return self._stays_open.get(after, True)
 
-    def wants_trial(self, after: ReplyKind) -> bool:
-        """Whether to see, just once, if the server really closes such a connection by itself."""
-        wanted = not self.may_reuse(after) and after not in self._tried
+    def should_wait_for_close(self, after: ReplyKind) -> bool:
+        """Returns true, once for each kind, if the server is thought to close after such replies.
+
+        The caller then waits to see whether it really does.
+        """
+        wanted = not self.may_reuse(after) and after not in self._waited_for
         if wanted:
-            self._tried.add(after)
+            self._waited_for.add(after)
         return wanted
 
     def note_reuse(self, after: ReplyKind) -> None:
         self._stays_open[after] = True
 
-    def excuse(self, after: ReplyKind | None, *, idle: float, waited: float) -> Resend | None:
-        """Why a request that got no byte of a reply may go again, once, on a new connection."""
-        if waited > LONG_IDLE:  # the server had the request, and worked on it
+    def resend_reason(
+        self, after: ReplyKind | None, *, idle: float, waited: float
+    ) -> Resend | None:
+        """Returns why an unanswered request may be resent once on a new connection, or None.
+
+        The connection had been unused for `idle` seconds, and died `waited` seconds after the
+        write.
+        """
+        if waited > LONG_IDLE_SECONDS:  # the server had the request, and worked on it
             return None
-        if idle > LONG_IDLE:
+        if idle > LONG_IDLE_SECONDS:
             return Resend.IDLE
         if after is None or self._stays_open.get(after):
             return None
-        self._stays_open[after] = False  # so this excuse cannot hide a second drop
+        self._stays_open[after] = False  # not reused again, so a second drop is not resent
         return Resend.UNANNOUNCED
+
+
+class Inflater:
+    """Decompresses a bounded piece at a time, so that the reader's size limit stops a bomb."""
+
+    def __init__(self, content_encoding: str) -> None:
+        self._encoding = content_encoding.strip().lower()
+        self._stream: zlib._Decompress | None = None
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        if self._encoding in ("br", "zstd", "compress"):
+            raise self._error("is in {}, which was not offered")
+        if self._encoding not in ("gzip", "x-gzip", "deflate"):
+            yield data
+            return
+        more = bool(data)
+        while more:
+            if self._stream is None or self._stream.eof:  # a gzip body may have several members
+                self._stream = zlib.decompressobj(_window_bits(self._encoding, data[0]))
+            stream = self._stream
+            try:
+                piece = stream.decompress(data, INFLATED_READ_BYTES)
+            except zlib.error as error:
+                raise self._error("is not valid {}") from error
+            data = stream.unused_data if stream.eof else stream.unconsumed_tail
+            more = bool(data) or (len(piece) == INFLATED_READ_BYTES and not stream.eof)
+            if piece:
+                yield piece
+
+    def end(self) -> None:
+        if self._stream and not self._stream.eof:
+            raise self._error("stops before the end of its {} stream")
+
+    def _error(self, how: str) -> TransportError:
+        return TransportError(FailureKind.CUT, f"the body {how.format(self._encoding)}")
+
+
+async def inflate_reads(reads: AsyncIterator[bytes], inflater: Inflater) -> AsyncIterator[bytes]:
+    async for data in reads:
+        for piece in inflater.feed(data):
+            yield piece
+    inflater.end()
+
+
+def _window_bits(encoding: str, first_byte: int) -> int:
+    if encoding != "deflate":
+        return zlib.MAX_WBITS | 16
+    has_zlib_header = first_byte & 0x0F == zlib.DEFLATED
+    return zlib.MAX_WBITS if has_zlib_header else -zlib.MAX_WBITS

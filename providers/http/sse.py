@@ -3,7 +3,7 @@
 import codecs
 from typing import NamedTuple
 
-KEPT_LINES = 100  # of those that are not data; enough to tell what a server is doing
+MAX_OTHER_LINES = 100  # lines kept that are not data; enough to tell what a server is doing
 
 
 class RawEvent(NamedTuple):
@@ -24,7 +24,7 @@ class Parser:
 
     def __init__(self) -> None:
         self.other_lines: list[Line] = []
-        self._unended: list[bytes] = []  # the pieces of a line whose end has not come
+        self._partial_line: list[bytes] = []  # the pieces of a line whose end has not come
         self._after_cr = False
         self._first_line = True
         self._data = bytearray()
@@ -32,7 +32,7 @@ class Parser:
         self._count = 0
 
     def feed(self, data: bytes) -> list[RawEvent]:
-        """The events that `data` completes."""
+        """Returns the events that `data` completes."""
         events = []
         for line in self._lines(data):
             if line:
@@ -42,7 +42,7 @@ class Parser:
         return events
 
     def close(self) -> RawEvent | None:
-        """The event that no blank line closed, if any. A client discards it."""
+        """Returns the event that no blank line closed, if any. A client discards it."""
         events = self.feed(b"\r\n\n")
         return events[0] if events else None
 
@@ -54,14 +54,14 @@ class Parser:
         self._after_cr = data.endswith(b"\r")
         lines = data.splitlines()  # for bytes, that is at LF, CR and CRLF only
         rest = lines.pop() if lines and not data.endswith((b"\n", b"\r")) else b""
-        if lines and self._unended:
-            lines[0] = b"".join([*self._unended, lines[0]])
-            self._unended.clear()
+        if lines and self._partial_line:
+            lines[0] = b"".join([*self._partial_line, lines[0]])
+            self._partial_line.clear()
         if lines and self._first_line:
             lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
             self._first_line = False
         if rest:
-            self._unended.append(rest)
+            self._partial_line.append(rest)
         return lines
 
     def _take(self, line: bytes) -> None:
@@ -71,7 +71,7 @@ class Parser:
             self._data += value + b"\n"
         elif field == b"event":
             self._name = _decode(value)
-        if field not in (b"data", b"") and len(self.other_lines) < KEPT_LINES:
+        if field not in (b"data", b"") and len(self.other_lines) < MAX_OTHER_LINES:
             self.other_lines.append(Line(_decode(field), _decode(value), self._count))
 
     def _dispatch(self) -> RawEvent | None:

@@ -7,14 +7,20 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 from llmconform.providers.core.errors import TransportError
 from llmconform.providers.core.exchange import FailureKind, Resend, Response
 from llmconform.providers.http import policy
-from llmconform.providers.http.compression import Inflater, inflated
-from llmconform.providers.http.policy import KeepAlive, ReplyKind, dropped, reply_kind
+from llmconform.providers.http.policy import (
+    Inflater,
+    KeepAlive,
+    ReplyKind,
+    inflate_reads,
+    no_reply_error,
+    reply_kind,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +35,7 @@ class Prepared:
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """How to reach one server."""
+    """The address, proxy, TLS settings and timeouts with which to reach one server."""
 
     url: str
     proxy: str | None = field(repr=False)
@@ -41,7 +47,7 @@ class Route:
         server = _server(self.url) + (f" by the proxy {_server(self.proxy)}" if self.proxy else "")
         return TransportError(FailureKind.UNREACHABLE, _why_unreachable(error, server))
 
-    def silent(self) -> TransportError:
+    def read_timeout_error(self) -> TransportError:
         return TransportError(FailureKind.TIMEOUT, f"silence for {self.read_timeout:g} s")
 
 
@@ -50,6 +56,11 @@ class RequestBuilt(BaseException):
 
     def __init__(self, request: Any) -> None:
         self.request = request
+
+
+def intercept(request: Any, **_: object) -> NoReturn:
+    """Stops a vendor's SDK when installed as the hook with which it would send."""
+    raise RequestBuilt(request)
 
 
 class NoReplyError(Exception):
@@ -65,7 +76,7 @@ class HttpConnection(ABC):
     reused = False  # whether the latest request went on the socket of the one before
     last_reply: ReplyKind | None = None
     idle_since = 0.0
-    on_trial = False  # it has been given time to close, so it has no excuse for doing so later
+    had_time_to_close = False  # if so, a later close means that a request was dropped
 
     @abstractmethod
     def send(self, prepared: Prepared) -> AbstractAsyncContextManager[Response]:
@@ -76,6 +87,8 @@ class HttpConnection(ABC):
 
 
 class Transport(ABC):
+    """A pool of connections to one server. Each HTTP library supplies only `_connection`."""
+
     def __init__(self, route: Route) -> None:
         self.route = route
         self._keep_alive = KeepAlive()
@@ -92,9 +105,9 @@ class Transport(ABC):
             try:
                 response = await self._start(prepared, stack)
             except NoReplyError as error:
-                raise dropped() from error
+                raise no_reply_error() from error
             if encoding := response.headers.get("content-encoding"):
-                response.reads = inflated(response.reads, Inflater(encoding))
+                response.reads = inflate_reads(response.reads, Inflater(encoding))
             yield response
 
     async def aclose(self) -> None:
@@ -111,14 +124,14 @@ class Transport(ABC):
             if not connection.reused:
                 raise
             idle, waited = sent - connection.idle_since, perf_counter() - sent
-            excuse = self._keep_alive.excuse(after, idle=idle, waited=waited)
-            if after and connection.on_trial and excuse is Resend.UNANNOUNCED:
+            reason = self._keep_alive.resend_reason(after, idle=idle, waited=waited)
+            if after and connection.had_time_to_close and reason is Resend.UNANNOUNCED:
                 self._keep_alive.note_reuse(after)  # it keeps connections, and drops requests
                 raise
-            if not excuse:
+            if not reason:
                 raise
             response = await stack.enter_async_context(self._send(self._connection(), prepared))
-            response.resent = excuse
+            response.resent = reason
             return response
         if after and connection.reused:
             self._keep_alive.note_reuse(after)
@@ -135,10 +148,10 @@ class Transport(ABC):
                 kind = reply_kind(response.status, response.headers)
                 yield response
             connection.last_reply, connection.idle_since = kind, perf_counter()
-            connection.on_trial = self._keep_alive.wants_trial(kind)
-            if connection.on_trial:
-                await asyncio.sleep(policy.TRIAL)
-            keep = connection.on_trial or self._keep_alive.may_reuse(kind)
+            connection.had_time_to_close = self._keep_alive.should_wait_for_close(kind)
+            if connection.had_time_to_close:
+                await asyncio.sleep(policy.CLOSE_WAIT_SECONDS)
+            keep = connection.had_time_to_close or self._keep_alive.may_reuse(kind)
         finally:
             if keep:
                 self._idle.append(connection)
@@ -152,7 +165,7 @@ def _server(url: str) -> str:
 
 
 def _why_unreachable(error: BaseException, server: str) -> str:
-    """The first cause that a user can act on, from under the HTTP client's own wrappers."""
+    """Returns the first cause that a user can act on, from under the HTTP library's wrappers."""
     cause: BaseException | None = error
     while cause is not None:
         if type(cause) is ssl.SSLCertVerificationError:  # aiohttp's subclasses lack the details

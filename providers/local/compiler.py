@@ -8,7 +8,7 @@ import regex
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat.params import Offer
+from llmconform.providers.dialects.chat.request import ToolOffer
 from llmconform.providers.local.constraints import schemas
 from llmconform.providers.local.constraints.decoder import (
     Constraint,
@@ -57,7 +57,7 @@ class Compiler:
         found = _content_grammar(params)
         return self._compile(*found) if found else None
 
-    def with_tools(self, offer: Offer, content: Matcher | None = None) -> Constraint:
+    def with_tools(self, offer: ToolOffer, content: Matcher | None = None) -> Constraint:
         tools = {name: self._parameters(function) for name, function in offer.functions.items()}
         calls = self._compile("tools", self._format.grammar(tools, parallel=offer.parallel))
         if offer.forced:

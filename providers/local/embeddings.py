@@ -12,8 +12,10 @@ from transformers.utils.hub import cached_file
 
 from llmconform.providers.core.errors import ApiError, SetupError
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat import envelopes
-from llmconform.providers.dialects.chat.params import texts_or_tokens
+from llmconform.providers.dialects.chat.request import texts_or_tokens
+from llmconform.providers.dialects.chat.writer import (
+    context_overflow,
+)
 from llmconform.providers.local.core.hub import loading
 from llmconform.providers.local.core.vocabulary import well_formed
 from llmconform.providers.local.params import check_tokens
@@ -54,7 +56,7 @@ class Embedder:
         ]
         if (longest := max(map(len, inputs))) > self._context:
             detail = f"an input has {longest} tokens"
-            raise envelopes.context_overflow(self._context, detail, "input")
+            raise context_overflow(self._context, detail, "input")
         return inputs
 
     @torch.inference_mode()

@@ -7,15 +7,17 @@ from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import Writer
-from llmconform.providers.dialects.chat import envelopes
-from llmconform.providers.dialects.chat.params import (
-    Offer,
+from llmconform.providers.dialects.chat.request import (
+    ToolOffer,
     refuse_custom_tools,
     stop_strings,
     texts_or_tokens,
     token_limit,
 )
-from llmconform.providers.dialects.chat.writer import CompletionWriter
+from llmconform.providers.dialects.chat.writer import (
+    CompletionWriter,
+    context_overflow,
+)
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.local import params as checks
 from llmconform.providers.local.chat_template import ChatTemplate
@@ -68,9 +70,9 @@ class Planner:
         """Counts the tokens in the prompt of a conversation."""
         return len(self._prompt(_chat_params(request, accepted))[1])
 
-    def _prompt(self, params: Json) -> tuple[Offer, list[int], list[ImageInput]]:
+    def _prompt(self, params: Json) -> tuple[ToolOffer, list[int], list[ImageInput]]:
         refuse_custom_tools(params)
-        offer = Offer.read(params)
+        offer = ToolOffer.read(params)
         text = self._chat_template.render(
             params["messages"], offer.functions.values(), _schema(params), forced=offer.forced
         )
@@ -145,7 +147,7 @@ class Planner:
                 f"you requested {len(prompt) + (limit or 1)} tokens ({len(prompt)} in the {param}, "
                 f"{limit or 1} in the completion). Please reduce the length of either"
             )
-            raise envelopes.context_overflow(self._capacity.context, detail, param)
+            raise context_overflow(self._capacity.context, detail, param)
         return available if limit is None else limit
 
     def _sampler(

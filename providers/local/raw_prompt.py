@@ -18,8 +18,8 @@ from llmconform.providers.core.errors import ApiError, needs_extra
 from llmconform.providers.core.exchange import Endpoint, Exchange, Read, Request, Response
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import Writer
-from llmconform.providers.dialects.chat.params import (
-    Offer,
+from llmconform.providers.dialects.chat.request import (
+    ToolOffer,
     refuse_custom_tools,
     stop_strings,
     token_limit,
@@ -90,7 +90,7 @@ class RawPromptProvider(Provider):
         chat = dialect.accept(request, self._store).params
         params = checks.supported(chat, chat.keys() - CHAT_ONLY)
         refuse_custom_tools(params)
-        offer = Offer.read(params)
+        offer = ToolOffer.read(params)
         prefill = self._prefill(offer)
         body = await asyncio.to_thread(self._completion_body, params, offer, prefill)
         native = Exchange(
@@ -108,14 +108,14 @@ class RawPromptProvider(Provider):
             reply = await respond(writer, _translate(payloads, writer, outputs, prefill))
             yield replace(reply, native=native)
 
-    def _prefill(self, offer: Offer) -> str:
+    def _prefill(self, offer: ToolOffer) -> str:
         """Returns the start of a forced call, for the prompt, as no decoder can force one."""
         if not offer.forced:
             return ""
         first, *others = offer.functions
         return self._chat_template.tool_format.prefill(None if others else first)
 
-    def _completion_body(self, params: Json, offer: Offer, prefill: str) -> Json:
+    def _completion_body(self, params: Json, offer: ToolOffer, prefill: str) -> Json:
         if any(function.get("strict") for function in offer.functions.values()):
             message = "Strict tools are not supported in raw-prompt mode."
             raise ApiError(message, param="tools", code="unsupported_value")
@@ -133,7 +133,7 @@ class RawPromptProvider(Provider):
             body.pop("stop", None)  # applied here instead, where it cannot cut a call
         return body
 
-    def _output_parser(self, params: Json, offer: Offer) -> OutputParser:
+    def _output_parser(self, params: Json, offer: ToolOffer) -> OutputParser:
         parser = CallParser(self._chat_template.tool_format, offer) if offer.functions else None
         return OutputParser(stop_strings(params), parser)
 

@@ -11,8 +11,13 @@ from llmconform.providers.core.errors import ApiError, SetupError
 from llmconform.providers.core.exchange import Endpoint, Request, Response
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import Writer
-from llmconform.providers.dialects.chat import envelopes
-from llmconform.providers.dialects.chat.writer import usage
+from llmconform.providers.dialects.chat.writer import (
+    embeddings_body,
+    models_body,
+    no_such_model,
+    unknown_url,
+    usage,
+)
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.local import params as checks
 from llmconform.providers.local.chat_template import ChatTemplate
@@ -80,18 +85,18 @@ class Service:
         dialect = dialect_of(request)
         accepted = dialect.accept(request, self._store)
         if request.endpoint is None:
-            raise envelopes.unknown_url(request.method, request.path)
+            raise unknown_url(request.method, request.path)
         if request.endpoint is Endpoint.MODELS:
             names = (self._model, self._embedding_model)
-            yield Response.json(envelopes.models(request, names, self._created))
+            yield Response.json(models_body(request, names, self._created))
         elif request.endpoint is Endpoint.EMBEDDINGS:
             self._check_model(request, self._embedding_model)
             yield Response.json(
                 await self._embed(checks.supported(request.params, checks.EMBEDDINGS))
             )
-        elif request.endpoint is dialect.retrieval:
-            yield Response.json(dialect.stored(request, self._store))
-        elif request.endpoint is dialect.counting:
+        elif request.endpoint is dialect.retrieval_endpoint:
+            yield Response.json(dialect.stored_body(request, self._store))
+        elif request.endpoint is dialect.count_endpoint:
             self._check_model(request, self._model)
             tokens = await asyncio.to_thread(self._planner.count, request, accepted)
             yield Response.json(dialect.count_body(tokens))
@@ -129,12 +134,12 @@ class Service:
             raise ApiError(str(error), status=404, param="model", code="model_not_found") from error
         inputs = await self.engine.call(partial(embedder.tokenize, params))
         vectors = [await self.engine.call(partial(embedder.embed, one, params)) for one in inputs]
-        return envelopes.embeddings(params, vectors, sum(map(len, inputs)))
+        return embeddings_body(params, vectors, sum(map(len, inputs)))
 
     def _check_model(self, request: Request, served: str) -> None:
         name = request.params["model"]
         if name not in (self._model, self._embedding_model):
-            raise envelopes.no_such_model(name)
+            raise no_such_model(name)
         if name != served:
             raise ApiError(f"This endpoint serves '{served}', not '{name}'.", param="model")
 

@@ -12,12 +12,14 @@ from llmconform.providers.core.errors import ApiError
 
 ANY = "*"
 # Names by which a program or a container reaches this machine, and which no one else can register.
-OWN_NAMES = ("0.0.0.0", "::", "host.docker.internal", "host.containers.internal")
+LOCAL_NAMES = ("0.0.0.0", "::", "host.docker.internal", "host.containers.internal")
 PREFLIGHT_SECONDS = 600
 
 
 @dataclass(frozen=True)
 class Access:
+    """The origins and host names that are allowed, besides programs on this machine."""
+
     origins: Collection[str] = ()  # as `origin_of` spells them
     hosts: Collection[str] = ()  # as `host_name` spells them
 
@@ -27,7 +29,7 @@ class Access:
         host = headers.get("host", "localhost")
         is_browser = headers.get("user-agent", "").startswith("Mozilla/")
         # A page that points its own name at this machine still lacks the key.
-        if not (needs_key or self._answers_to(host_name(host), is_browser)):
+        if not (needs_key or self._allows_host(host_name(host), is_browser)):
             raise _refusal(f"for the host {host!r}", f"--allow-host {host_name(host)}")
         site, origin = headers.get("sec-fetch-site"), headers.get("origin")
         if origin is None:
@@ -35,7 +37,7 @@ class Access:
             if site in ("none", "same-origin") or not (site or is_browser):
                 return
             origin = headers.get("referer", "null" if site else None)
-        if origin is None or self._allows(origin := origin_of(origin)):
+        if origin is None or self._allows_origin(origin := origin_of(origin)):
             return
         is_own = origin in (origin_of(f"http://{host}"), origin_of(f"https://{host}"))
         if not is_own or site in ("cross-site", "same-site"):
@@ -46,27 +48,27 @@ class Access:
 
     async def add_cors_headers(self, incoming: web.Request, outgoing: web.StreamResponse) -> None:
         """Lets a page from an allowed origin send any request, and read the whole reply."""
-        origin, asked = incoming.headers.get("origin"), incoming.headers
-        if not (origin and self._allows(origin_of(origin))):
+        origin, requested = incoming.headers.get("origin"), incoming.headers
+        if not (origin and self._allows_origin(origin_of(origin))):
             return
         allowed = {"origin": origin, "credentials": "true"}
         if self.is_preflight(incoming):
-            allowed["methods"] = asked["access-control-request-method"]
-            allowed["headers"] = asked.get("access-control-request-headers", "")
+            allowed["methods"] = requested["access-control-request-method"]
+            allowed["headers"] = requested.get("access-control-request-headers", "")
             allowed["private-network"] = "true"
             outgoing.headers["access-control-max-age"] = str(PREFLIGHT_SECONDS)
         outgoing.headers["access-control-expose-headers"] = ", ".join(outgoing.headers)
         outgoing.headers.update({f"access-control-allow-{k}": v for k, v in allowed.items()})
         outgoing.headers.add("vary", "origin")
 
-    def _allows(self, origin: str) -> bool:
+    def _allows_origin(self, origin: str) -> bool:
         return origin in self.origins or ANY in self.origins
 
-    def _answers_to(self, name: str, is_browser: bool) -> bool:
+    def _allows_host(self, name: str, is_browser: bool) -> bool:
         if name in self.hosts or ANY in self.hosts or f".{name}".endswith(".localhost"):
             return True
         # A browser does not say which page made a GET to one of these.
-        return not is_browser and name in (*OWN_NAMES, socket.gethostname().lower())
+        return not is_browser and name in (*LOCAL_NAMES, socket.gethostname().lower())
 
 
 def origin_of(url: str) -> str:

@@ -1,7 +1,6 @@
-"""Serves any provider over HTTP as an OpenAI endpoint."""
+"""Serves any provider over HTTP: checks a client's request, sends it, and relays the reply."""
 
 import hmac
-import ipaddress
 import json
 import logging
 import os
@@ -10,32 +9,36 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from typing import NoReturn
 from urllib.parse import quote
 
 from aiohttp import web
 
 from llmconform.providers.apis import DIALECTS, dialect_of
+from llmconform.providers.config.urls import is_loopback
 from llmconform.providers.core.errors import ApiError, SetupError, TransportError
 from llmconform.providers.core.exchange import Endpoint, FailureKind, Request, Response
-from llmconform.providers.core.jsonvalues import TOO_DEEP, is_too_deep
+from llmconform.providers.core.jsonvalues import TOO_DEEP, is_too_deep, refuse_constant
 from llmconform.providers.dialects.base import Dialect
-from llmconform.providers.dialects.chat import envelopes
-from llmconform.providers.http.compression import Inflater
-from llmconform.providers.http.policy import MAX_BODY_BYTES
+from llmconform.providers.dialects.chat.writer import unknown_url
+from llmconform.providers.http.policy import MAX_BODY_BYTES, Inflater
 from llmconform.providers.provider import Provider
-from llmconform.providers.redaction import masked_error
+from llmconform.providers.redaction import masked_error, masked_headers, overwrite, spans_for_client
 from llmconform.providers.server.access import Access
 from llmconform.providers.server.listener import LOOPBACK, listen
-from llmconform.providers.server.relay import relay
 
 # The rest of an upstream's headers describe its connection or its account, not the reply.
 PASSED_HEADERS = ("content-type", "retry-after", "x-ratelimit-", "x-request-id")
 POST_PATHS = {Endpoint.COMPLETIONS, Endpoint.EMBEDDINGS} | {
-    path for dialect in DIALECTS.values() for path in (dialect.endpoint, dialect.counting) if path
+    path
+    for dialect in DIALECTS.values()
+    for path in (dialect.endpoint, dialect.count_endpoint)
+    if path
 }
 GET_PATH = re.compile(r"/models(/.*)?|/responses/[^/]+")
-PROGRAMS_ONLY = Access()
+MEDIA_TYPES = re.compile("audio/|video/|application/octet-stream")
+HELD_BYTES = 8 * 2**20  # of a plain reply, so that one which breaks off can still become a 502
+OVERLAP_BYTES = 2**16  # more than any key takes, however it is escaped
+PROGRAMS_ONLY = Access()  # no web page is allowed
 
 Forward = Callable[[web.Request], AbstractAsyncContextManager[Response]]
 
@@ -51,7 +54,7 @@ async def serve(
     forward: Forward | None = None,
     access: Access = PROGRAMS_ONLY,
 ) -> AsyncIterator[str]:
-    """Starts the provider and serves it, giving the base URL. Port 0 takes a free one."""
+    """Starts the provider, serves it and yields the base URL. Port 0 takes a free one."""
     if not (api_key or is_loopback(host)):
         raise SetupError(
             f"Other machines could reach {host or 'every address'}, so clients must need a key: "
@@ -62,13 +65,6 @@ async def serve(
         yield f"{origin}/v1"
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def create_app(
     provider: Provider,
     api_key: str | None = None,
@@ -76,7 +72,7 @@ def create_app(
     access: Access = PROGRAMS_ONLY,
 ) -> web.Application:
     """Returns the application that serves a provider. Clients must send `api_key`, if any."""
-    opened = forward or partial(_forward, provider)
+    open_reply = forward or partial(_forward, provider)
 
     async def handle(incoming: web.Request) -> web.StreamResponse:
         dialect = dialect_of(Request(incoming.path, method=incoming.method))
@@ -85,8 +81,8 @@ def create_app(
             if access.is_preflight(incoming):
                 return web.Response(status=204)
             _authorise(incoming, dialect, api_key)
-            async with opened(incoming) as response:
-                return await relay(response, incoming, provider.secrets())
+            async with open_reply(incoming) as response:
+                return await _relay(response, incoming, provider.secrets())
         except Exception as error:
             refusal = _as_refusal(error)
             refusal.args = (masked_error(str(refusal), provider.secrets()),)
@@ -115,7 +111,7 @@ def _authorise(incoming: web.Request, dialect: Dialect, api_key: str | None) -> 
 
 @asynccontextmanager
 async def _forward(provider: Provider, incoming: web.Request) -> AsyncIterator[Response]:
-    """None of the client's headers is passed on, so neither is its key."""
+    """Sends a client's request to the provider. No header is passed on, so neither is its key."""
     request = provider.with_extra_body(request_from(incoming, await read_body(incoming)))
     async with provider.open(request) as response:
         headers = {k: v for k, v in response.headers.items() if k.startswith(PASSED_HEADERS)}
@@ -127,16 +123,19 @@ def api_path(path: str) -> str:
 
 
 def request_from(incoming: web.Request, data: bytes, *, any_path: bool = False) -> Request:
-    """A provider may sign whatever it is given with its own key, so only the API gets through."""
+    """Returns a client's request for the provider. Raises ApiError for a path outside the API.
+
+    A provider may sign whatever it is given with its own key, so only the API gets through.
+    """
     path, method = api_path(incoming.path).rstrip("/"), incoming.method
     known = GET_PATH.fullmatch(path) if method == "GET" else method == "POST" and path in POST_PATHS
     if ".." in path or not (known or any_path):
-        raise envelopes.unknown_url(method, incoming.path)
+        raise unknown_url(method, incoming.path)
     path = quote(path, safe="/:@")
     if method == "GET":
         return Request(path, method=method)
     try:
-        body = json.loads(data.decode(), parse_constant=_not_json)
+        body = json.loads(data.decode(), parse_constant=refuse_constant)
         if not is_too_deep(body):
             return Request(path, body, method)
     except ValueError:
@@ -161,10 +160,6 @@ async def read_body(incoming: web.Request) -> bytes:
     return bytes(body)
 
 
-def _not_json(constant: str) -> NoReturn:
-    raise ValueError(constant)
-
-
 def _as_refusal(error: Exception) -> ApiError:
     match error:
         case ApiError():
@@ -178,3 +173,63 @@ def _as_refusal(error: Exception) -> ApiError:
             return ApiError(f"The provider failed: {error}", status=504 if timed_out else 502)
     log.error("The provider raised an exception.", exc_info=error)
     return ApiError("The server had an error while processing the request.", status=500)
+
+
+async def _relay(
+    response: Response, incoming: web.Request, secrets: set[str]
+) -> web.StreamResponse:
+    """Hands a provider's reply to a client, without the provider's keys and in bounded memory."""
+    known = frozenset(filter(None, secrets))
+    headers, status = dict(masked_headers(response.headers, known)), response.status
+    content_type = headers.get("content-type", "") if status == 200 else ""
+    is_media, is_events = MEDIA_TYPES.match(content_type), "text/event-stream" in content_type
+    reads = response.reads
+    if known and not is_media:
+        reads = masked_reads(reads, known, status, by_line=is_events)
+    held = bytearray()
+    if is_media or is_events:
+        headers.setdefault("cache-control", "no-cache")
+    else:
+        async for data in reads:
+            held += data
+            if len(held) > HELD_BYTES:
+                break
+        else:
+            return web.Response(status=status, headers=headers, body=bytes(held))
+    outgoing = web.StreamResponse(status=status, headers=headers)
+    await outgoing.prepare(incoming)
+    if held:
+        await outgoing.write(held)
+    async for data in reads:
+        await outgoing.write(data)
+    return outgoing
+
+
+async def masked_reads(
+    reads: AsyncIterator[bytes], secrets: frozenset[str], status: int, *, by_line: bool
+) -> AsyncIterator[bytes]:
+    """Yields `reads` masked. With `by_line`, only a line that has not ended is held back."""
+
+    def masked(data: bytes) -> bytes:
+        spans = spans_for_client(data, secrets, status)
+        return bytes(overwrite(data, spans)) if spans else data
+
+    held = bytearray()
+    try:
+        async for data in reads:
+            if end := by_line and max(data.rfind(b"\n"), data.rfind(b"\r")) + 1:
+                yield masked(bytes(held) + data[:end])
+                held.clear()
+            held += data[end:]
+            if len(held) > HELD_BYTES + OVERLAP_BYTES:
+                spans = spans_for_client(whole := bytes(held), secrets, status)
+                cut = len(held) - OVERLAP_BYTES
+                cut = max([cut, *(end for start, end in spans if start < cut)])
+                yield bytes(overwrite(whole, spans)[:cut])
+                del held[:cut]
+    except TransportError:
+        if by_line and held:
+            yield masked(bytes(held))
+        raise
+    if held:
+        yield masked(bytes(held))

@@ -14,9 +14,9 @@ from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.open_files import raise_file_limit
 
 LOOPBACK = "127.0.0.1"
-BACKLOG = 4096  # a load test opens its connections all at once
-SPARE_FILES = 32
-PAUSE = 0.01  # seconds between looks for room
+BACKLOG = 4096  # connections; a load test opens them all at once
+SPARE_FILES = 32  # left for uses other than connections
+RETRY_SECONDS = 0.01  # before trying again to accept
 
 log = logging.getLogger(__name__)
 # A client that does not speak HTTP gets a 400, and needs no traceback here.
@@ -28,19 +28,19 @@ log.addFilter(
 @asynccontextmanager
 async def listen(app: web.Application, host: str = LOOPBACK, port: int = 0) -> AsyncIterator[str]:
     """Serves an application, cancelling the handler of any client that leaves."""
-    door = _Door(app)
+    limiter = _ConnectionLimiter(app)
     sockets = await _bind(host, port)
-    await door.runner.setup()
-    accepting = [asyncio.create_task(door.accept(sock)) for sock in sockets]
+    await limiter.runner.setup()
+    accepting = [asyncio.create_task(limiter.accept(sock)) for sock in sockets]
     try:
         yield f"http://{f'[{host}]' if ':' in host else host}:{sockets[0].getsockname()[1]}"
     finally:
         for task in accepting:
             task.cancel()
-        await asyncio.gather(*accepting, *door.entering, return_exceptions=True)
+        await asyncio.gather(*accepting, *limiter.connecting, return_exceptions=True)
         for sock in sockets:
             sock.close()
-        await door.runner.cleanup()
+        await limiter.runner.cleanup()
 
 
 async def _bind(host: str, port: int) -> list[socket.socket]:
@@ -58,11 +58,11 @@ async def _bind(host: str, port: int) -> list[socket.socket]:
     return sockets
 
 
-class _Door:
-    """asyncio's own accepts until no file is left, and then nothing else can be opened."""
+class _ConnectionLimiter:
+    """Accepts connections up to a limit. asyncio would accept until no file could be opened."""
 
     def __init__(self, app: web.Application) -> None:
-        app.on_response_prepare.append(self._make_room)
+        app.on_response_prepare.append(self._close_when_busy)
         self.runner = web.AppRunner(
             app,
             handler_cancellation=True,
@@ -71,32 +71,33 @@ class _Door:
             logger=log,
             shutdown_timeout=0.1,
         )
-        self.entering: set[asyncio.Task[object]] = set()
-        self._room = max(2, (raise_file_limit() - SPARE_FILES) // 2)  # each may need one upstream
+        self.connecting: set[asyncio.Task[object]] = set()
+        # Each connection may need a second one, to the upstream.
+        self._max_connections = max(2, (raise_file_limit() - SPARE_FILES) // 2)
 
     @property
     def _connections(self) -> int:
-        return len(self.entering) + len(
-            self.runner.server.connections if self.runner.server else []
-        )
+        server = self.runner.server
+        return len(self.connecting) + len(server.connections if server else [])
 
     async def accept(self, listening: socket.socket) -> None:
         loop, handler = asyncio.get_running_loop(), self.runner.server
         assert handler is not None
         while True:
-            if self._connections >= self._room:  # the rest wait in the backlog
-                await asyncio.sleep(PAUSE)
+            if self._connections >= self._max_connections:  # the rest wait in the backlog
+                await asyncio.sleep(RETRY_SECONDS)
                 continue
             try:
                 sock, _ = await loop.sock_accept(listening)
             except OSError:  # the client has gone, or something else took the files
-                await asyncio.sleep(PAUSE)
+                await asyncio.sleep(RETRY_SECONDS)
                 continue
-            self.entering.add(task := loop.create_task(loop.connect_accepted_socket(handler, sock)))
-            task.add_done_callback(self.entering.discard)
+            task = loop.create_task(loop.connect_accepted_socket(handler, sock))
+            self.connecting.add(task)
+            task.add_done_callback(self.connecting.discard)
 
-    async def _make_room(self, _incoming: web.Request, outgoing: web.StreamResponse) -> None:
-        """Idle connections must never fill the room, so in a crowd none is kept alive."""
-        if self._connections > self._room // 2:
+    async def _close_when_busy(self, _incoming: web.Request, outgoing: web.StreamResponse) -> None:
+        """Turns off keep-alive above half the limit, so that idle connections never fill it."""
+        if self._connections > self._max_connections // 2:
             outgoing.force_close()
             outgoing.headers["connection"] = "close"

@@ -8,7 +8,7 @@ from typing import Any
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Endpoint, Exchange, Request, encode_json
-from llmconform.providers.core.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import SHAPE_ERRORS, Json
 from llmconform.providers.http.sse import Parser
 from llmconform.providers.translation import Translator
 from llmconform.providers.vendors.sdks import SdkProvider
@@ -68,7 +68,7 @@ class ChatAsCompletion(Translator):
             reply = json.loads(payload)
             choices = [self._choice(choice) for choice in reply["choices"]]
             return encode_json({**reply, "object": "text_completion", "choices": choices})
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except SHAPE_ERRORS:
             return payload  # an error, [DONE], or something for the rules to report
 
     def _choice(self, choice: Json) -> Json:

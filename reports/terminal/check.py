@@ -13,7 +13,7 @@ from llmconform.harness.verdict.criteria import features_unshown
 from llmconform.harness.verdict.reasons import CASE_REASONS, CLIENT_REASONS, ReasonKind
 from llmconform.harness.verdict.summary import BrokenRule, Summary, TargetSummary
 from llmconform.harness.wording import plural
-from llmconform.providers.core.serialisation import load_exchange
+from llmconform.providers.core.exchange import load_exchange
 from llmconform.reports.model.evidence import Reproduction
 from llmconform.reports.model.matrix import CLIENT_LABELS, client_basis
 from llmconform.reports.model.providers import throttling_notes, traffic_note

@@ -109,7 +109,7 @@ def test_a_failed_warm_up_counts():
 
 
 def test_a_benchmark_finds_out_a_server_that_drops_each_second_request(monkeypatch):
-    monkeypatch.setattr(policy, "TRIAL", 0.02)
+    monkeypatch.setattr(policy, "CLOSE_WAIT_SECONDS", 0.02)
     with raw_server(lambda asked: None if asked.turn else stream()) as server:
         done = bench(server.url, "run", "--rate 100 --requests 30")
     assert (done.status, summary_of("run")["findings"][0]["rule"]) == (1, "http.request-served")

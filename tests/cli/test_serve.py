@@ -12,10 +12,10 @@ from aiohttp import web
 
 from llmconform.cli.main import main
 from llmconform.harness.store.run import Run
-from llmconform.providers.core.serialisation import load_exchange
+from llmconform.providers.core.exchange import load_exchange
 from llmconform.providers.scripted.faults import FAULTS, MODES
 from llmconform.providers.server import app
-from tests.providers.config.test_scanning import PLACES
+from tests.providers.config.credential_places import PLACES
 from tests.providers.fakes import KEY, application
 from tests.support.commands import LLMCONFORM
 from tests.support.loopback import served_app

@@ -11,8 +11,7 @@ from llmconform.harness.rules import judge
 from llmconform.harness.sending.connect import target_info
 from llmconform.harness.store.run import Manifest, Run
 from llmconform.providers import Exchange, Request, SetupError, create_provider
-from llmconform.providers.core.exchange import Read
-from llmconform.providers.core.serialisation import dump_exchange
+from llmconform.providers.core.exchange import Read, dump_exchange
 from llmconform.providers.redaction import redact
 from llmconform.reports.text.commands import curl
 from tests.providers.fakes import KEY, answering, chat

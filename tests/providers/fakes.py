@@ -1,5 +1,6 @@
-"""Loopback servers that stand in for vendors, and for servers that misbehave."""
+"""Loopback servers and providers that stand in for vendors, and for servers that misbehave."""
 
+import asyncio
 import json
 import re
 from contextlib import asynccontextmanager
@@ -8,7 +9,17 @@ from functools import partial
 
 from aiohttp import web
 
-from llmconform.providers import ApiError, ProviderConfig, Request, create_provider, preset
+from llmconform.providers import (
+    ApiError,
+    Provider,
+    ProviderConfig,
+    Request,
+    Response,
+    create_provider,
+    preset,
+)
+from llmconform.providers.core.errors import TransportError
+from llmconform.providers.core.exchange import STREAM_HEADERS
 from llmconform.providers.server.listener import listen
 from tests.support.loopback import scripted
 
@@ -27,7 +38,7 @@ def chat(content="Say hello.", **params):
 
 
 def remote(kind, url, monkeypatch, **changes):
-    """A provider of `kind` at `url`, whose key is KEY."""
+    """Returns a provider of `kind` at `url`, whose key is KEY."""
     monkeypatch.setenv("TEST_KEY", KEY)
     changes = {"api_key_env": "TEST_KEY", **changes}
     if kind == "bedrock":
@@ -63,7 +74,7 @@ def application(handle, seen):
 
 @asynccontextmanager
 async def answering(body=b"{}", status=200, headers=None, handle=None):
-    """A server with one answer, or a handler. Gives its URL and the list of what it was sent."""
+    """Serves one answer, or a handler. Yields the URL and the list of what it was sent."""
 
     async def fixed(_incoming):
         if isinstance(body, bytes):
@@ -81,7 +92,7 @@ def sse(*payloads):
 
 
 def openai_like(prefix, refuse=lambda request: None):
-    """The handler of a vendor that serves the scripted model under `prefix` to holders of KEY."""
+    """Returns a handler that serves the scripted model under `prefix` to holders of KEY."""
     model = create_provider(scripted())
 
     async def handle(incoming):
@@ -129,3 +140,31 @@ def refuse_as_centml(request):
         raise ApiError("response_format is for chat only", param="response_format")
     if request.path == "/embeddings":
         raise ApiError("Not Found", status=404)
+
+
+class Spy(Provider):
+    """Streams one event, and then does as `ending` says."""
+
+    def __init__(self, ending=None, **config):
+        super().__init__(ProviderConfig(**config))
+        self.ending, self.requests, self.left = ending, [], asyncio.Event()
+
+    @asynccontextmanager
+    async def open(self, request):
+        self.requests.append(request)
+        try:
+            yield Response(200, dict(STREAM_HEADERS), self.reads())
+        finally:
+            self.left.set()
+
+    async def reads(self):
+        yield b"data: {}\n\n"
+        if self.ending == "hang":
+            await asyncio.Event().wait()
+        if self.ending == "break":
+            raise TransportError("cut", "the upstream went away")
+
+
+class Failing(Spy):
+    def open(self, request):
+        raise self.ending

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 
 from llmconform.harness.reply import Reply
 from llmconform.providers import Exchange, ProviderConfig, create_provider, preset
-from llmconform.providers.core.exchange import Failure, FailureKind, Read
-from llmconform.providers.core.serialisation import dump_exchange
-from llmconform.providers.http.aws_frames import CONTENT_TYPE, FrameParser
+from llmconform.providers.core.exchange import Failure, FailureKind, Read, dump_exchange
+from llmconform.providers.http.aws_frames import FrameParser
 from llmconform.providers.redaction import redact
 from tests.providers.fakes import (
     AWS_ENVIRONMENT,
@@ -24,7 +23,7 @@ from tests.providers.fakes import (
     remote,
     sse,
 )
-from tests.providers.vendors.bedrock.fake import OPENING, delta, ending
+from tests.providers.vendors.bedrock.fake import CONTENT_TYPE, OPENING, delta, ending
 from tests.support.commands import llmconform
 from tests.support.loopback import served_app
 

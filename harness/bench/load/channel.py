@@ -13,7 +13,7 @@ from llmconform.harness.sending.tokens import output_limit
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.core.errors import ApiError, TransportError
 from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Request, Response
-from llmconform.providers.http.policy import MAX_BODY_BYTES, timed_out
+from llmconform.providers.http.policy import MAX_BODY_BYTES, timeout_failure
 from llmconform.providers.http.transport import HttpConnection, Prepared, Route, Transport
 from llmconform.providers.provider import Provider
 from llmconform.providers.registry import create_provider
@@ -155,7 +155,9 @@ class HttpChannel(Channel):
         except TransportError as error:
             failure = Failure(FailureKind(error.kind), str(error))
         except TimeoutError:
-            failure = HUNG_UP if cancel_after < timeout else timed_out(record.exchange, timeout)
+            failure = (
+                HUNG_UP if cancel_after < timeout else timeout_failure(record.exchange, timeout)
+            )
         record.exchange.failure, record.ended = failure, perf_counter()
         return record
 

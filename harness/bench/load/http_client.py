@@ -22,11 +22,11 @@ from llmconform.providers.http.policy import (
     MAX_HEAD_BYTES,
     KeepAlive,
     ReplyKind,
-    cut_short,
-    dropped,
-    folded,
-    not_http,
-    oversize,
+    cut_short_error,
+    fold_headers,
+    no_reply_error,
+    not_http_error,
+    oversize_error,
     reply_kind,
 )
 from llmconform.providers.http.transport import Prepared, Route
@@ -178,12 +178,12 @@ class ResponseParser:
                 ends.append(len(so_far))
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             ends.append(len(so_far))
-            self._fail(not_http(str(error)))
+            self._fail(not_http_error(str(error)))
         record.ended, sent = times[-1], record.sent
         body.add_reads(ends, [at - sent for at in times[: len(ends)]])
         if self.bytes_seen > self._limit:
-            long_head = not_http("its headers did not end")
-            self._fail(oversize(body.limit) if self._exchange.status else long_head)
+            long_head = not_http_error("its headers did not end")
+            self._fail(oversize_error(body.limit) if self._exchange.status else long_head)
         return self._is_chunked and not self.done.done()
 
     def closed(self, error: OSError | None) -> None:
@@ -191,7 +191,7 @@ class ResponseParser:
         framed = "content-length" in headers or "transfer-encoding" in headers
         if began and not (framed or error or self.done.done()):
             self.done.set_result(None)
-        self._fail(cut_short() if self.bytes_seen else dropped())
+        self._fail(cut_short_error() if self.bytes_seen else no_reply_error())
 
     def release(self) -> None:
         """Frees the body now, and not when the collector finds the cycle through the parser."""
@@ -207,7 +207,7 @@ class ResponseParser:
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:
-            self._exchange.status, self._exchange.headers = status, folded(self._headers)
+            self._exchange.status, self._exchange.headers = status, fold_headers(self._headers)
             self._exchange.head_at = self._record.ended - self._record.sent
             self._limit = self._body.limit
             self._is_chunked = self._exchange.headers.get("transfer-encoding") == "chunked"
@@ -274,7 +274,9 @@ class ConnectionPool:
                 if record.ended > record.sent:  # some of a reply came
                     raise
                 waited = perf_counter() - record.sent
-                record.exchange.resent = self._keep_alive.excuse(after, idle=idle, waited=waited)
+                record.exchange.resent = self._keep_alive.resend_reason(
+                    after, idle=idle, waited=waited
+                )
                 if not record.exchange.resent:
                     raise
         connection = await self._open()
@@ -296,7 +298,7 @@ class ConnectionPool:
             if may_reuse and not connection.is_sending:
                 connection.last_reply, connection.idle_since = kind, record.ended
                 self._idle.appendleft(connection)  # a threaded server serves a used one sooner
-            elif response.keep_alive and self._keep_alive.wants_trial(kind):
+            elif response.keep_alive and self._keep_alive.should_wait_for_close(kind):
                 self._start(self._test_keep_alive(connection, kind))
             else:
                 connection.close()
@@ -304,7 +306,7 @@ class ConnectionPool:
     async def _test_keep_alive(self, connection: Connection, kind: ReplyKind) -> None:
         """Waits to see if the server closes a connection. If not, a later drop is a failure."""
         try:
-            await asyncio.sleep(policy.TRIAL)
+            await asyncio.sleep(policy.CLOSE_WAIT_SECONDS)
             if connection.is_open:
                 self._keep_alive.note_reuse(kind)
         finally:

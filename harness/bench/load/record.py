@@ -8,8 +8,7 @@ from itertools import pairwise
 
 from llmconform.providers.core.errors import TransportError
 from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Read, Request
-from llmconform.providers.http.compression import Inflater
-from llmconform.providers.http.policy import oversize
+from llmconform.providers.http.policy import Inflater, oversize_error
 
 
 @dataclass(slots=True)
@@ -38,7 +37,7 @@ class TimedBody:
         for at, (start, end) in zip(self.times, pairwise(self.ends), strict=True):
             for data in inflater.feed(body[start:end]):
                 if (size := size + len(data)) > self.limit:
-                    raise oversize(self.limit)
+                    raise oversize_error(self.limit)
                 yield Read(at, data)
         inflater.end()
 

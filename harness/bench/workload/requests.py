@@ -227,7 +227,7 @@ class Workload:
             return Request(Endpoint.EMBEDDINGS, {"model": self.model, "input": fields["input"]})
         body = {**fields, "model": self.model}
         if self.is_chat and (self.text or not self.is_synthetic):  # the words may be the user's
-            body = DIALECTS[self.capabilities.dialect].unstored(body)
+            body = DIALECTS[self.capabilities.dialect].without_storage(body)
         if body.get("tools"):
             body = self.capabilities.for_tools() | body
         if self.stream:

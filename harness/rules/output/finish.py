@@ -130,7 +130,7 @@ def stop_before_limit(reply: Reply) -> Breaches:
 def stop_has_output(reply: Reply) -> Breaches:
     """A chat choice that finishes with `stop` has text, a refusal, audio or a call."""
     # A stop sequence may match at the very start.
-    if reply.asked.stops or reply.dialect.may_be_silent(reply.request):
+    if reply.asked.stops or reply.dialect.may_return_no_output(reply.request):
         return
     for choice in reply.choices:
         if choice.finish_reason == "stop" and not choice.first_answer:

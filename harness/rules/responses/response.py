@@ -16,7 +16,7 @@ from llmconform.harness.rules.responses.scopes import (
 )
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import as_dict, as_float, as_int, as_str
-from llmconform.providers.dialects.responses.dialect import response_id
+from llmconform.providers.dialects.responses.request import response_id
 
 ECHOED_PARAMETERS = (
     "instructions",

@@ -50,7 +50,7 @@ def _logit_bias(value: Any, path: str) -> None:
 
 
 def _texts_or_tokens(value: Any, path: str) -> None:
-    """A string, an array of token ids, or an array of either."""
+    """Checks for a string, an array of token ids, or an array of either."""
     if not isinstance(value, str):
         first = value[0] if isinstance(value, list) and value else None
         item = {int: _TOKEN, list: array(_TOKEN)}.get(type(first), string)
@@ -62,20 +62,20 @@ def _content(**parts: Check) -> Check:
 
 
 def _assistant(message: Any, path: str) -> None:
-    said = _content(refusal=fields({"refusal": string}))
-    fields(content=said, name=string, tool_calls=array(_CALL))(message, path)
+    content = _content(refusal=fields({"refusal": string}))
+    fields(content=content, name=string, tool_calls=array(_CALL))(message, path)
     outputs = ("content", "tool_calls", "function_call", "refusal", "audio")
     if all(message.get(key) is None for key in outputs):
         refuse(f"{path}.content", "an assistant message needs content or tool_calls")
 
 
 def _check_tool_results(messages: list[Json]) -> None:
-    """Every call is answered straight away, and every result answers a call."""
-    asked: set[str] = set()
+    """Checks that every call is answered straight away, and every result answers a call."""
+    call_ids: set[str] = set()
     unanswered: set[str] = set()
     for index, message in enumerate(messages):
         if message["role"] == "tool":
-            if message["tool_call_id"] not in asked:
+            if message["tool_call_id"] not in call_ids:
                 why = "a tool message must answer a call of the assistant message before it"
                 refuse(f"messages[{index}].tool_call_id", why)
             unanswered.discard(message["tool_call_id"])
@@ -83,8 +83,8 @@ def _check_tool_results(messages: list[Json]) -> None:
             break
         else:
             calls = message.get("tool_calls") if message["role"] == "assistant" else None
-            asked = {call["id"] for call in calls or []}
-            unanswered = set(asked)
+            call_ids = {call["id"] for call in calls or []}
+            unanswered = set(call_ids)
     if unanswered:
         refuse("messages", f"no tool message answers {', '.join(sorted(unanswered))}")
 
@@ -146,7 +146,7 @@ _GENERATION: dict[str, Check] = {
     "n": integer(1, 128),
     "presence_penalty": number(-2, 2),
     "seed": integer(-(2**63), 2**63 - 1),
-    "stop": string_or(array(string, least=0)),
+    "stop": string_or(array(string, min_items=0)),
     "stream": boolean,
     "stream_options": fields(include_usage=boolean),
     "temperature": number(0, 2),
@@ -163,7 +163,7 @@ _BODIES: dict[Endpoint | None, Check] = {
         reasoning_effort=one_of("none", "minimal", "low", "medium", "high", "xhigh", "max"),
         response_format=_RESPONSE_FORMAT,
         tool_choice=string_or(_TOOL_CHOICE, one_of("none", "auto", "required")),
-        tools=array(_TOOL, least=0),
+        tools=array(_TOOL, min_items=0),
         top_logprobs=integer(0, 20),
         **_GENERATION,
     ),

@@ -1,11 +1,15 @@
-"""Writes chat and legacy completions, for the providers that do not get them from a server."""
+"""Writes Chat's and the classic endpoints' replies, for the providers that make their own."""
 
+import base64
+import struct
 import time
 import uuid
 from abc import abstractmethod
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
+from urllib.parse import unquote
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Request
@@ -25,6 +29,8 @@ def usage(prompt_tokens: int, completion_tokens: int, **details: Json) -> Json:
 
 
 class _ChoicesWriter(Framer):
+    """The base of the writers whose replies hold a list of choices."""
+
     trailer = DONE
     id_prefix: str
     chunk_object: str
@@ -32,7 +38,9 @@ class _ChoicesWriter(Framer):
 
     def __init__(self, request: Request, model: str) -> None:
         super().__init__(request)
-        self._usage_asked = bool((request.params.get("stream_options") or {}).get("include_usage"))
+        self._include_usage = bool(
+            (request.params.get("stream_options") or {}).get("include_usage")
+        )
         self.envelope: Json = {
             "id": self.id_prefix + uuid.uuid4().hex[:24],
             "object": self.chunk_object if self.streamed else self.reply_object,
@@ -43,7 +51,7 @@ class _ChoicesWriter(Framer):
     def close(self, usage: Json | None) -> bytes:
         if not self.streamed:
             return self._body({**self.envelope, "choices": self._choices(), "usage": usage})
-        if self._usage_asked and usage:
+        if self._include_usage and usage:
             return self._events({**self.envelope, "choices": [], "usage": usage}) + DONE
         return DONE
 
@@ -51,7 +59,7 @@ class _ChoicesWriter(Framer):
         return self._events(error.body())
 
     def _chunk(self, choice: Json) -> bytes:
-        pending_usage = {"usage": None} if self._usage_asked else {}
+        pending_usage = {"usage": None} if self._include_usage else {}
         return self._events({**self.envelope, "choices": [choice], **pending_usage})
 
     @abstractmethod
@@ -67,7 +75,9 @@ class _Message:
 
 
 class ChatWriter(_ChoicesWriter, Writer):
-    id_prefix, chunk_object, reply_object = "chatcmpl-", "chat.completion.chunk", "chat.completion"
+    id_prefix = "chatcmpl-"
+    chunk_object = "chat.completion.chunk"
+    reply_object = "chat.completion"
 
     def __init__(self, request: Request, model: str) -> None:
         super().__init__(request, model)
@@ -113,14 +123,14 @@ class ChatWriter(_ChoicesWriter, Writer):
 
     def _choices(self) -> list[Json]:
         choices = []
-        for index, made in enumerate(self._messages):
-            silent = None if made.calls or "refusal" in made.texts else ""
-            message: Json = {"role": "assistant", "content": silent, "refusal": None}
-            message |= {key: "".join(pieces) for key, pieces in made.texts.items()}
-            if made.calls:
-                message["tool_calls"] = made.calls
+        for index, written in enumerate(self._messages):
+            no_content = None if written.calls or "refusal" in written.texts else ""
+            message: Json = {"role": "assistant", "content": no_content, "refusal": None}
+            message |= {key: "".join(pieces) for key, pieces in written.texts.items()}
+            if written.calls:
+                message["tool_calls"] = written.calls
             choices.append(
-                _chat_choice(index, {"message": message}, made.logprobs, made.finish_reason)
+                _chat_choice(index, {"message": message}, written.logprobs, written.finish_reason)
             )
         return choices
 
@@ -131,29 +141,81 @@ def _chat_choice(index: int, output: Json, logprobs: list[Json] | None, reason: 
 
 
 class CompletionWriter(_ChoicesWriter):
-    id_prefix, chunk_object, reply_object = "cmpl-", "text_completion", "text_completion"
+    id_prefix = "cmpl-"
+    chunk_object = "text_completion"
+    reply_object = "text_completion"
 
     def __init__(self, request: Request, model: str) -> None:
         super().__init__(request, model)
-        self._made: dict[int, Json] = {}
+        self._written: dict[int, Json] = {}
 
     def text(self, text: str, index: int = 0, *, logprobs: Json | None = None) -> bytes:
-        """`logprobs` holds the legacy parallel lists: `tokens`, `token_logprobs` and so on."""
-        made = self._made.setdefault(index, _text_choice(index))
-        made["text"] += text
+        """Adds text. `logprobs` holds the legacy parallel lists, such as `token_logprobs`."""
+        written = self._written.setdefault(index, _text_choice(index))
+        written["text"] += text
         if logprobs is not None:
-            made["logprobs"] = made["logprobs"] or {}
+            written["logprobs"] = written["logprobs"] or {}
             for key, values in logprobs.items():
-                made["logprobs"].setdefault(key, []).extend(values)
+                written["logprobs"].setdefault(key, []).extend(values)
         return self._chunk(_text_choice(index) | {"text": text, "logprobs": logprobs})
 
     def finish(self, reason: str, index: int = 0) -> bytes:
-        self._made.setdefault(index, _text_choice(index))["finish_reason"] = reason
+        self._written.setdefault(index, _text_choice(index))["finish_reason"] = reason
         return self._chunk(_text_choice(index) | {"finish_reason": reason})
 
     def _choices(self) -> list[Json]:
-        return [self._made[index] for index in sorted(self._made)]
+        return [self._written[index] for index in sorted(self._written)]
 
 
 def _text_choice(index: int) -> Json:
     return {"index": index, "text": "", "logprobs": None, "finish_reason": None}
+
+
+# The classic endpoints, and the refusals that our own providers share
+
+
+def models_body(request: Request, names: Sequence[str], created: int) -> Json:
+    """Returns the list of models, or the one that the path names."""
+    entries = {
+        name: {"id": name, "object": "model", "created": created, "owned_by": "llmconform"}
+        for name in names
+    }
+    name = unquote(request.path.partition("?")[0].partition("/models")[2].strip("/"))
+    if not name:
+        return {"object": "list", "data": list(entries.values())}
+    if name not in entries:
+        raise no_such_model(name)
+    return entries[name]
+
+
+def embeddings_body(body: Json, vectors: Iterable[list[float]], tokens: int) -> Json:
+    as_base64 = body.get("encoding_format") == "base64"
+    data = [
+        {
+            "object": "embedding",
+            "index": at,
+            "embedding": _as_base64(vector) if as_base64 else vector,
+        }
+        for at, vector in enumerate(vectors)
+    ]
+    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+    return {"object": "list", "data": data, "model": body["model"], "usage": usage}
+
+
+def _as_base64(vector: list[float]) -> str:
+    return base64.b64encode(struct.pack(f"<{len(vector)}f", *map(float, vector))).decode()
+
+
+def no_such_model(name: str) -> ApiError:
+    message = f"The model `{name}` does not exist."
+    return ApiError(message, status=404, param="model", code="model_not_found")
+
+
+def unknown_url(method: str, path: str) -> ApiError:
+    return ApiError(f"Unknown request URL: {method} {path}.", status=404, code="unknown_url")
+
+
+def context_overflow(context: int, detail: str, param: str | None = None) -> ApiError:
+    """Returns the refusal of a long prompt. Clients know it by its code, or by how it begins."""
+    message = f"This model's maximum context length is {context} tokens. However, {detail}."
+    return ApiError(message, param=param, code="context_length_exceeded")

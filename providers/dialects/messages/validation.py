@@ -25,10 +25,10 @@ from llmconform.providers.dialects.checks import (
     string_or,
     tagged,
 )
-from llmconform.providers.dialects.messages.from_chat import EFFORTS
-from llmconform.providers.dialects.messages.to_chat import UNSET
 
-LEAST_BUDGET = 1024
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
+UNSET = -1  # Anthropic takes it for `top_k` and `top_p`
+MIN_BUDGET_TOKENS = 1024
 
 
 def _or_unset(check: Check) -> Check:
@@ -51,39 +51,39 @@ def validate(request: Request) -> None:
 
 
 def _check_turns(messages: list[Json]) -> None:
-    """Every call is answered in the next turn, and every result answers a call."""
+    """Checks that every call is answered in the next turn, and every result answers a call."""
     for at, message in enumerate(messages):
         may_be_empty = at == len(messages) - 1 and message["role"] == "assistant"
         if not message["content"] and not may_be_empty:
             refuse(f"messages[{at}].content", "a message must not be empty")
-    asked: set[str] = set()
-    spoken = (message for message in messages if message["role"] != "system")
-    for _, turn in groupby(spoken, lambda message: message["role"]):  # neighbours are one turn
+    called: set[str] = set()
+    dialogue = (message for message in messages if message["role"] != "system")
+    for _, turn in groupby(dialogue, lambda message: message["role"]):  # neighbours are one turn
         blocks = [block for message in turn for block in as_list(message["content"])]
         answered = {block["tool_use_id"] for block in blocks if block["type"] == "tool_result"}
-        if unasked := answered - asked:
-            refuse("messages", f"the turn before has no tool_use {', '.join(sorted(unasked))}")
-        if unanswered := asked - answered:
+        if uncalled := answered - called:
+            refuse("messages", f"the turn before has no tool_use {', '.join(sorted(uncalled))}")
+        if unanswered := called - answered:
             refuse("messages", f"no tool_result answers {', '.join(sorted(unanswered))}")
-        asked = {block["id"] for block in blocks if block["type"] == "tool_use"}
+        called = {block["id"] for block in blocks if block["type"] == "tool_use"}
 
 
-def _said(value: Any, path: str) -> None:
+def _nonempty_text(value: Any, path: str) -> None:
     string(value, path)
     if not value:
         refuse(path, "a text block must not be empty")
 
 
 def _blocks(**kinds: Check) -> Check:
-    """A block of another kind may be a beta's, and is left to the provider."""
+    """Returns a check of content. A block of an unlisted kind may be a beta's, and passes."""
 
     def check(block: Any, path: str) -> None:
         fields({"type": string})(block, path)
-        if block["type"] in _PLACED and block["type"] not in kinds:
+        if block["type"] in _ROLE_BLOCKS and block["type"] not in kinds:
             refuse(f"{path}.type", f"a {block['type']} block cannot stand here")
         (kinds | {"text": _TEXT}).get(block["type"], anything)(block, path)
 
-    return string_or(array(check, least=0))
+    return string_or(array(check, min_items=0))
 
 
 def _input_schema(value: Any, path: str) -> None:
@@ -92,13 +92,13 @@ def _input_schema(value: Any, path: str) -> None:
 
 
 def _tool(tool: Any, path: str) -> None:
-    own = as_dict(tool).get("type") in (None, "custom")
-    (_OWN_TOOL if own else fields({"type": string}))(tool, path)
+    is_custom = as_dict(tool).get("type") in (None, "custom")
+    (_CUSTOM_TOOL if is_custom else fields({"type": string}))(tool, path)
 
 
-_PLACED = ("tool_use", "tool_result", "thinking")  # each belongs to one role
+_ROLE_BLOCKS = ("tool_use", "tool_result", "thinking")  # each belongs to one role
 _CACHING = fields({"type": one_of("ephemeral")}, ttl=one_of("5m", "1h"))
-_TEXT = fields({"text": _said}, cache_control=_CACHING)
+_TEXT = fields({"text": _nonempty_text}, cache_control=_CACHING)
 _MEDIA = one_of("image/jpeg", "image/png", "image/gif", "image/webp")
 _SOURCE = tagged(
     "type",
@@ -108,17 +108,17 @@ _SOURCE = tagged(
 )
 _IMAGE = fields({"source": _SOURCE})
 _RESULT = fields({"tool_use_id": identifier}, content=_blocks(image=_IMAGE), is_error=boolean)
-_SAID_BY_MODEL = _blocks(
+_ASSISTANT_CONTENT = _blocks(
     tool_use=fields({"id": identifier, "name": string, "input": fields()}),
     thinking=fields({"thinking": string, "signature": string}),
 )
 _MESSAGE = tagged(
     "role",
     user=fields({"content": _blocks(image=_IMAGE, tool_result=_RESULT)}),
-    assistant=fields({"content": _SAID_BY_MODEL}),
+    assistant=fields({"content": _ASSISTANT_CONTENT}),
     system=fields({"content": _blocks()}),
 )
-_OWN_TOOL = fields(
+_CUSTOM_TOOL = fields(
     {"name": identifier, "input_schema": _input_schema}, description=string, strict=boolean
 )
 _CHOICE = fields(disable_parallel_tool_use=boolean)
@@ -128,23 +128,25 @@ _PROMPT: dict[str, Check] = {
     "cache_control": _CACHING,
     "output_config": fields(effort=one_of(*EFFORTS), format=_FORMAT),
     "output_format": _FORMAT,
-    "system": string_or(array(tagged("type", text=_TEXT), least=0)),
+    "system": string_or(array(tagged("type", text=_TEXT), min_items=0)),
     "thinking": tagged(
         "type",
-        enabled=fields({"budget_tokens": integer(LEAST_BUDGET)}),
-        **dict.fromkeys(("adaptive", "between_tools", "disabled"), anything),
+        enabled=fields({"budget_tokens": integer(MIN_BUDGET_TOKENS)}),
+        adaptive=anything,
+        between_tools=anything,
+        disabled=anything,
     ),
     "tool_choice": tagged(
         "type", auto=_CHOICE, any=_CHOICE, none=anything, tool=fields({"name": string})
     ),
-    "tools": array(_tool, least=0),
+    "tools": array(_tool, min_items=0),
 }
 _BODIES: dict[Endpoint | None, Check] = {
     Endpoint.COUNT_TOKENS: fields(_REQUIRED, **_PROMPT),
     Endpoint.MESSAGES: fields(
         _REQUIRED | {"max_tokens": integer(0)},
         metadata=fields(user_id=string),
-        stop_sequences=array(string, least=0),
+        stop_sequences=array(string, min_items=0),
         stream=boolean,
         temperature=number(0, 1),
         top_k=_or_unset(integer(0)),

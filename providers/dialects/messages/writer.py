@@ -21,7 +21,7 @@ ERROR_TYPES = {
     504: "timeout_error",
     529: "overloaded_error",
 }
-OVERFLOW = "prompt is too long"  # clients know an overflow by these words, and then compact
+OVERFLOW_PREFIX = "prompt is too long"  # clients know an overflow by these words, and then compact
 STOP_REASONS = {
     "stop": "end_turn",
     "length": "max_tokens",
@@ -38,7 +38,9 @@ DELTAS = {
 
 def error_body(error: ApiError) -> Json:
     kind = ERROR_TYPES.get(error.status) or ERROR_TYPES[500 if error.status >= 500 else 400]
-    message = f"{OVERFLOW}: {error}" if error.code == "context_length_exceeded" else str(error)
+    message = (
+        f"{OVERFLOW_PREFIX}: {error}" if error.code == "context_length_exceeded" else str(error)
+    )
     return {"type": "error", "error": {"type": kind, "message": message}}
 
 
@@ -85,7 +87,7 @@ class MessagesWriter(Writer):
         head = {"type": "text", "text": ""}
         if key.startswith("reasoning"):
             head = {"type": "thinking", "thinking": "", "signature": ""}
-        opening = b"" if self._open and self._open.head == head else self._start(head)
+        opening = b"" if self._open and self._open.head == head else self._start_block(head)
         if key == "reasoning_signature":
             self._blocks[-1].signature += text
             return opening
@@ -95,7 +97,7 @@ class MessagesWriter(Writer):
 
     def call(self, name: str, index: int = 0, *, call_id: str | None = None) -> bytes:
         call_id = call_id or f"toolu_{uuid.uuid4().hex[:24]}"
-        opening = self._start({"type": "tool_use", "id": call_id, "name": name, "input": {}})
+        opening = self._start_block({"type": "tool_use", "id": call_id, "name": name, "input": {}})
         return opening + self._add(len(self._blocks) - 1, "")
 
     def arguments(self, fragment: str, index: int = 0, *, call: int = -1) -> bytes:
@@ -104,7 +106,7 @@ class MessagesWriter(Writer):
 
     def finish(self, reason: str, index: int = 0, *, stop_string: str = "") -> bytes:
         self._reason, self._stop_string = reason, stop_string
-        return self._stop()
+        return self._stop_block()
 
     def close(self, usage: Json | None) -> bytes:
         counts = _usage(usage or {})
@@ -112,10 +114,10 @@ class MessagesWriter(Writer):
         named = self._stop_string if reason == "stop_sequence" else None
         ending = {"stop_reason": reason, "stop_sequence": named}
         if not self.streamed:
-            content = [_whole(block) for block in self._blocks]
+            content = [_finished_block(block) for block in self._blocks]
             return self._body({**self._envelope, "content": content, **ending, "usage": counts})
         delta = {"type": "message_delta", "delta": ending, "usage": counts}
-        return self._stop() + self._events(delta, {"type": "message_stop"})
+        return self._stop_block() + self._events(delta, {"type": "message_stop"})
 
     def fail(self, error: ApiError) -> bytes:
         return self._events(error_body(error))
@@ -127,8 +129,8 @@ class MessagesWriter(Writer):
             return "model_context_window_exceeded"
         return STOP_REASONS.get(self._reason, self._reason)
 
-    def _start(self, head: Json) -> bytes:
-        closing, index = self._stop(), len(self._blocks)
+    def _start_block(self, head: Json) -> bytes:
+        closing, index = self._stop_block(), len(self._blocks)
         self._open = _WrittenBlock(head)
         self._blocks.append(self._open)
         event = {"type": "content_block_start", "index": index, "content_block": dict(head)}
@@ -142,7 +144,7 @@ class MessagesWriter(Writer):
     def _delta(self, index: int, delta: Json) -> bytes:
         return self._events({"type": "content_block_delta", "index": index, "delta": delta})
 
-    def _stop(self) -> bytes:
+    def _stop_block(self) -> bytes:
         block, index, self._open = self._open, len(self._blocks) - 1, None
         if block is None:
             return b""
@@ -153,7 +155,7 @@ class MessagesWriter(Writer):
         return signing + self._events({"type": "content_block_stop", "index": index})
 
 
-def _whole(block: _WrittenBlock) -> Json:
+def _finished_block(block: _WrittenBlock) -> Json:
     text = "".join(block.pieces)
     if block.kind == "tool_use":  # input that was cut short is no JSON, and comes as {}
         return block.head | {"input": parse_json(text) or {}}
@@ -163,14 +165,14 @@ def _whole(block: _WrittenBlock) -> Json:
 
 
 def _signature(thinking: str) -> str:
-    """Clients keep only signed thinking. This proves nothing, and is not checked on its return."""
+    """Returns a signature, since clients keep only signed thinking. It is never verified."""
     import hashlib  # which loads OpenSSL
 
     return base64.b64encode(hashlib.sha256(thinking.encode(errors="replace")).digest()).decode()
 
 
 def _usage(usage: Json) -> Json:
-    """The prompt is the sum of the three input counts."""
+    """Returns Chat's usage in Anthropic's form, where the prompt is the sum of three counts."""
     cached = as_dict(usage.get("prompt_tokens_details")).get("cached_tokens", 0)
     counts: Json = {
         "input_tokens": usage.get("prompt_tokens", 0) - cached,

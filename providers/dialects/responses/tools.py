@@ -1,4 +1,4 @@
-"""The tools of a Responses request that its client runs, wherever the request declares them."""
+"""Finds the tools of a Responses request that its client runs, wherever they are declared."""
 
 import json
 from collections import Counter
@@ -8,10 +8,12 @@ from typing import NamedTuple
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str
 
 CLIENT_TOOLS = ("function", "custom")
-TOOL_HOLDERS = ("additional_tools", "tool_search_output")  # items that add tools
+TOOL_ITEMS = ("additional_tools", "tool_search_output")  # items that add tools
 
 
 class ClientTool(NamedTuple):
+    """A function or custom tool, which the client runs and the server does not."""
+
     name: str
     namespace: str  # empty outside one
     definition: Json
@@ -30,7 +32,7 @@ class ClientTool(NamedTuple):
         return {"type": kind, kind: {"name": name, **fields}}
 
     def as_function(self, name: str) -> Json:
-        """For a model that has only functions, a custom tool is one that takes one string."""
+        """Returns the tool as a Chat function. A custom tool becomes one that takes one string."""
         if not self.custom:
             return self.as_chat(name)
         text, form = {"type": "string"}, as_dict(self.definition.get("format"))
@@ -44,8 +46,8 @@ class ClientTool(NamedTuple):
             "description": self.definition.get("description") or "",
             "parameters": schema | {"additionalProperties": False},
         }
-        bound = {"strict": True} if "pattern" in text else {}  # a grammar always binds the model
-        return {"type": "function", "function": function | bound}
+        strict = {"strict": True} if "pattern" in text else {}  # a grammar always binds the model
+        return {"type": "function", "function": function | strict}
 
 
 def custom_arguments(text: str) -> str:
@@ -53,34 +55,34 @@ def custom_arguments(text: str) -> str:
 
 
 def client_tools(body: Json) -> dict[str, ClientTool]:
-    """By the name that each has in Chat: its own, or with its namespace if two share that."""
+    """Returns the tools by their names in Chat, which have a namespace only to tell two apart."""
     tools = {(tool.namespace, tool.name): tool for tool in _declared(body)}.values()
-    namesakes = Counter(tool.name for tool in tools)
+    name_counts = Counter(tool.name for tool in tools)
     return {
         f"{tool.namespace}__{tool.name}"
-        if tool.namespace and namesakes[tool.name] > 1
+        if tool.namespace and name_counts[tool.name] > 1
         else tool.name: tool
         for tool in tools
     }
 
 
 def chat_name(tools: dict[str, ClientTool], call: Json) -> str:
-    """Of the tool that a call or a `tool_choice` names."""
+    """Returns the name in Chat of the tool that a call or a `tool_choice` names."""
     name = as_str(call.get("name"))
     qualified = f"{as_str(call.get('namespace'))}__{name}"
     return qualified if qualified in tools and tools[qualified].name == name else name
 
 
 def has_hosted_tools(body: Json) -> bool:
-    """Whether the server may run a tool itself, such as a web search."""
+    """Returns whether the server may run a tool itself, such as a web search."""
     kinds = (as_dict(tool).get("type") for tool in as_list(body.get("tools")))
     return any(kind not in (*CLIENT_TOOLS, "namespace") for kind in kinds)
 
 
 def _declared(body: Json) -> Iterator[ClientTool]:
     items = map(as_dict, as_list(body.get("input")))
-    for holder in (body, *(item for item in items if item.get("type") in TOOL_HOLDERS)):
-        for tool in map(as_dict, as_list(holder.get("tools"))):
+    for owner in (body, *(item for item in items if item.get("type") in TOOL_ITEMS)):
+        for tool in map(as_dict, as_list(owner.get("tools"))):
             namespace, members = "", [tool]
             if tool.get("type") == "namespace":
                 namespace = as_str(tool.get("name"))

@@ -1,7 +1,7 @@
 """Refuses the Responses requests that OpenAI would refuse from any model.
 
 Fields, items and tools of unlisted kinds pass, since the API keeps gaining them. So does a token
-limit below OpenAI's least, which most other servers take.
+limit below OpenAI's minimum, which most other servers take.
 """
 
 from typing import Any
@@ -35,6 +35,7 @@ EARLIER_INPUT = ("previous_response_id", "conversation", "prompt")
 
 
 def validate(request: Request) -> None:
+    """Raises ApiError, naming the parameter, if the request is invalid."""
     check_body(request, _BODY)
     body = request.body
     if body.get("model") is None and body.get("prompt") is None:
@@ -47,20 +48,20 @@ def validate(request: Request) -> None:
 
 
 def check_results(items: list[Json]) -> None:
-    """Every call has its result, and every result follows its call."""
+    """Checks that every call has its result, and every result follows its call."""
     unanswered: dict[str, None] = {}
-    made = set()
+    called = set()
     for item in items:
         if item.get("type") in CALLS:
-            made.add(item["call_id"])
+            called.add(item["call_id"])
             unanswered[item["call_id"]] = None
         elif item.get("type") in RESULTS:
-            if item["call_id"] not in made:
+            if item["call_id"] not in called:
                 message = f"No tool call found for the output with call_id {item['call_id']}."
                 raise ApiError(message, param="input")
             unanswered.pop(item["call_id"], None)
         else:  # the calls of other tools may be answered in the same way
-            made.add(as_str(item.get("call_id")))
+            called.add(as_str(item.get("call_id")))
     for call_id in unanswered:
         raise ApiError(f"No tool output found for the call {call_id}.", param="input")
 
@@ -77,8 +78,8 @@ def _check_tool_choice(body: Json) -> None:
                 refuse("tool_choice", f"no tool is named '{tool['name']}'")
 
 
-def _growing(**variants: Check) -> Check:
-    """Like `tagged`, where any other `type` is one that we do not know yet."""
+def _open_tagged(**variants: Check) -> Check:
+    """Returns a check like `tagged`, which also passes any `type` that we do not know yet."""
 
     def check(value: Any, path: str) -> None:
         fields({"type": string})(value, path)
@@ -90,7 +91,7 @@ def _growing(**variants: Check) -> Check:
 def _message(item: Any, path: str) -> None:
     fields({"role": one_of("system", "developer", "user", "assistant")})(item, path)
     parts = _OUTPUT_PART if item["role"] == "assistant" else _INPUT_PART
-    fields({"content": string_or(array(parts, least=0))})(item, path)
+    fields({"content": string_or(array(parts, min_items=0))})(item, path)
 
 
 def _item(item: Any, path: str) -> None:
@@ -112,34 +113,37 @@ _INPUT_PART = tagged(
     input_audio=anything,
 )
 _OUTPUT_PART = tagged("type", output_text=_TEXT, refusal=fields({"refusal": string}))
-_RESULT = fields({"call_id": string, "output": string_or(array(_INPUT_PART, least=0))})
+_RESULT = fields({"call_id": string, "output": string_or(array(_INPUT_PART, min_items=0))})
 _REFERENCE = fields({"id": string})
 _FUNCTION = fields({"name": identifier}, description=string, parameters=json_schema, strict=boolean)
 _GRAMMAR = fields({"syntax": one_of("lark", "regex"), "definition": string})
 _CUSTOM = fields(
     {"name": identifier}, description=string, format=tagged("type", text=anything, grammar=_GRAMMAR)
 )
-_MEMBERS = array(tagged("type", function=_FUNCTION, custom=_CUSTOM), least=0)
+_MEMBERS = array(tagged("type", function=_FUNCTION, custom=_CUSTOM), min_items=0)
 _TOOLS = array(
-    _growing(
+    _open_tagged(
         function=_FUNCTION, custom=_CUSTOM, namespace=fields({"name": string, "tools": _MEMBERS})
     ),
-    least=0,
+    min_items=0,
 )
-_TYPED_ITEM = _growing(
+_TYPED_ITEM = _open_tagged(
     message=_message,
     function_call=fields({"call_id": string, "name": string, "arguments": string}),
     custom_tool_call=fields({"call_id": string, "name": string, "input": string}),
     function_call_output=_RESULT,
     custom_tool_call_output=_RESULT,
-    reasoning=fields({"summary": array(_TEXT, least=0)}, encrypted_content=string),
+    reasoning=fields({"summary": array(_TEXT, min_items=0)}, encrypted_content=string),
     item_reference=_REFERENCE,
     additional_tools=fields({"tools": _TOOLS}),
     tool_search_output=fields({"tools": _TOOLS}),
 )
 _NAMED = fields({"name": string})
 _ALLOWED = fields(
-    {"mode": one_of("auto", "required"), "tools": array(_growing(function=_NAMED, custom=_NAMED))}
+    {
+        "mode": one_of("auto", "required"),
+        "tools": array(_open_tagged(function=_NAMED, custom=_NAMED)),
+    }
 )
 _FORMAT = tagged(
     "type",
@@ -149,11 +153,11 @@ _FORMAT = tagged(
 )
 _BODY = fields(
     model=string,
-    input=string_or(array(_item, least=0)),
+    input=string_or(array(_item, min_items=0)),
     instructions=string,
     background=boolean,
     frequency_penalty=number(-2, 2),
-    include=array(string, least=0),
+    include=array(string, min_items=0),
     max_output_tokens=integer(1),
     metadata=fields(),
     parallel_tool_calls=boolean,
@@ -165,7 +169,7 @@ _BODY = fields(
     temperature=number(0, 2),
     text=fields(format=_FORMAT, verbosity=one_of("low", "medium", "high")),
     tool_choice=string_or(
-        _growing(function=_NAMED, custom=_NAMED, allowed_tools=_ALLOWED),
+        _open_tagged(function=_NAMED, custom=_NAMED, allowed_tools=_ALLOWED),
         one_of("none", "auto", "required"),
     ),
     tools=_TOOLS,

@@ -13,7 +13,7 @@ from llmconform.providers.dialects.base import Writer
 from llmconform.providers.dialects.responses.tools import ClientTool
 
 # The settings that a response repeats, and what each is when the request leaves it out.
-ECHOED: Json = {
+ECHOED_SETTINGS: Json = {
     "background": False,
     "instructions": None,
     "max_output_tokens": None,
@@ -39,29 +39,29 @@ PARTS = {
 PART_TYPES = {"content": "output_text", "refusal": "refusal", "reasoning_content": "summary_text"}
 
 
-def new_id(prefix: str) -> str:
+def _new_id(prefix: str) -> str:
     return f"{prefix}_{uuid.uuid4().hex}"
 
 
 class ResponseWriter(Writer):
-    """One item is open at a time, and one part in it. `keep` gets the finished response."""
+    """Writes a response, one item and one part at a time. `save` gets the finished response."""
 
     def __init__(
         self,
         request: Request,
         model: str,
         tools: dict[str, ClientTool],
-        keep: Callable[[Json], None] | None = None,
+        save: Callable[[Json], None] | None = None,
     ) -> None:
         super().__init__(request)
-        self._tools, self._keep, self._numbers = tools, keep, count()
+        self._tools, self._save, self._numbers = tools, save, count()
         self._output: list[Json] = []
         self._item: Json = {}
         self._part: Json = {}
         self._calls = 0
-        asked = {name: value for name, value in request.params.items() if value is not None}
+        settings = {name: value for name, value in request.params.items() if value is not None}
         self._response: Json = {
-            "id": new_id("resp"),
+            "id": _new_id("resp"),
             "object": "response",
             "created_at": int(time.time()),
             "status": "in_progress",
@@ -69,7 +69,7 @@ class ResponseWriter(Writer):
             "incomplete_details": None,
             "model": model,
             "output": self._output,
-            **{name: asked.get(name, usual) for name, usual in ECHOED.items()},
+            **{name: settings.get(name, default) for name, default in ECHOED_SETTINGS.items()},
             "usage": None,
         }
 
@@ -77,29 +77,29 @@ class ResponseWriter(Writer):
         return b"event: %b\n%b" % (as_str(payload.get("type")).encode(), super().frame(payload))
 
     def open(self, usage: Json | None = None) -> bytes:
-        return self._about_response("created") + self._about_response("in_progress")
+        return self._response_event("created") + self._response_event("in_progress")
 
     def text(
         self, text: str, index: int = 0, *, logprobs: list[Json] | None = None, key: str = "content"
     ) -> bytes:
         if key == "reasoning_signature":
-            written = self._enter("reasoning")
+            written = self._enter_item("reasoning")
             self._item["encrypted_content"] = text
             return written
         kind = PART_TYPES[key]
         written = self._enter_part(kind)
         self._part[PARTS[kind][2]] += text
         if kind != "output_text":
-            return written + self._about_text("delta", delta=text)
+            return written + self._text_event("delta", delta=text)
         self._part["logprobs"] += logprobs or []
-        return written + self._about_text("delta", delta=text, logprobs=logprobs or [])
+        return written + self._text_event("delta", delta=text, logprobs=logprobs or [])
 
     def call(self, name: str, index: int = 0, *, call_id: str | None = None) -> bytes:
         tool = self._tools.get(name, ClientTool(name, "", {"type": "function"}))
         self._calls += 1
         item = {
             "status": "in_progress",
-            "call_id": call_id or new_id("call")[:29],
+            "call_id": call_id or _new_id("call")[:29],
             "name": tool.name,
         }
         if tool.namespace:
@@ -115,33 +115,35 @@ class ResponseWriter(Writer):
             self._item["input"] += fragment
             return b""
         self._item["arguments"] += fragment
-        return self._about_item("function_call_arguments.delta", delta=fragment)
+        return self._item_event("function_call_arguments.delta", delta=fragment)
 
     def finish(self, reason: str, index: int = 0, *, stop_string: str = "") -> bytes:
         status = "incomplete" if reason in INCOMPLETE else "completed"
         self._response["status"] = status
         if reason in INCOMPLETE:
             self._response["incomplete_details"] = {"reason": INCOMPLETE[reason]}
-        silence = b"" if self._output or reason in INCOMPLETE else self._enter_part("output_text")
-        return silence + self._end_item(status)
+        empty_part = (
+            b"" if self._output or reason in INCOMPLETE else self._enter_part("output_text")
+        )
+        return empty_part + self._end_item(status)
 
     def close(self, usage: Json | None) -> bytes:
         self._response["usage"] = usage and _usage(usage)
-        if self._keep:
-            self._keep(self._response)
+        if self._save:
+            self._save(self._response)
         if not self.streamed:
             return self._body(deepcopy(self._response))
-        return self._about_response(self._response["status"])
+        return self._response_event(self._response["status"])
 
     def fail(self, error: ApiError) -> bytes:
         written = self._end_item("incomplete")
         failure = {"code": error.code or "server_error", "message": str(error)}
         self._response.update(status="failed", error=failure, incomplete_details=None)
-        return written + self._about_response("failed")
+        return written + self._response_event("failed")
 
     # Items and their parts
 
-    def _enter(self, kind: str) -> bytes:
+    def _enter_item(self, kind: str) -> bytes:
         if self._item.get("type") == kind:
             return b""
         if kind == "reasoning":
@@ -150,7 +152,7 @@ class ResponseWriter(Writer):
 
     def _add_item(self, prefix: str, **fields: object) -> bytes:
         written = self._end_item("completed")
-        self._item = {"id": new_id(prefix), **fields}
+        self._item = {"id": _new_id(prefix), **fields}
         self._output.append(self._item)
         index = len(self._output) - 1
         return written + self._event("output_item.added", output_index=index, item=self._item)
@@ -161,11 +163,11 @@ class ResponseWriter(Writer):
         written = self._end_part()
         if item["type"] == "function_call":
             done = {"name": item["name"], "arguments": item["arguments"]}
-            written += self._about_item("function_call_arguments.done", **done)
+            written += self._item_event("function_call_arguments.done", **done)
         elif item["type"] == "custom_tool_call":
             item["input"] = _custom_input(item["input"])
-            written += self._about_item("custom_tool_call_input.delta", delta=item["input"])
-            written += self._about_item("custom_tool_call_input.done", input=item["input"])
+            written += self._item_event("custom_tool_call_input.delta", delta=item["input"])
+            written += self._item_event("custom_tool_call_input.done", input=item["input"])
         if "status" in item:
             item["status"] = status
         self._item, index = {}, len(self._output) - 1
@@ -175,42 +177,42 @@ class ResponseWriter(Writer):
         if self._part.get("type") == kind:
             return b""
         item_type, parts, key = PARTS[kind]
-        written = self._end_part() + self._enter(item_type)
+        written = self._end_part() + self._enter_item(item_type)
         self._part = {"type": kind, key: ""}
         if kind == "output_text":
             self._part |= {"annotations": [], "logprobs": []}
         self._item[parts].append(self._part)
-        return written + self._about_part("added")
+        return written + self._part_event("added")
 
     def _end_part(self) -> bytes:
         if not self._part:
             return b""
-        said = {
+        texts = {
             key: self._part[key] for key in ("text", "refusal", "logprobs") if key in self._part
         }
-        written = self._about_text("done", **said) + self._about_part("done")
+        written = self._text_event("done", **texts) + self._part_event("done")
         self._part = {}
         return written
 
     # Events
 
-    def _about_text(self, step: str, **fields: object) -> bytes:
+    def _text_event(self, step: str, **fields: object) -> bytes:
         kind = self._part["type"].replace("summary_text", "reasoning_summary_text")
-        return self._about_item(f"{kind}.{step}", **self._part_index(), **fields)
+        return self._item_event(f"{kind}.{step}", **self._part_index(), **fields)
 
-    def _about_part(self, step: str) -> bytes:
+    def _part_event(self, step: str) -> bytes:
         kind = "reasoning_summary_part" if self._item["type"] == "reasoning" else "content_part"
-        return self._about_item(f"{kind}.{step}", **self._part_index(), part=self._part)
+        return self._item_event(f"{kind}.{step}", **self._part_index(), part=self._part)
 
     def _part_index(self) -> Json:
         parts = PARTS[self._part["type"]][1]
         return {f"{parts}_index": len(self._item[parts]) - 1}
 
-    def _about_item(self, kind: str, **fields: object) -> bytes:
+    def _item_event(self, kind: str, **fields: object) -> bytes:
         index = len(self._output) - 1
         return self._event(kind, item_id=self._item["id"], output_index=index, **fields)
 
-    def _about_response(self, kind: str) -> bytes:
+    def _response_event(self, kind: str) -> bytes:
         return self._event(kind, response=self._response)
 
     def _event(self, kind: str, **fields: object) -> bytes:
@@ -222,7 +224,7 @@ class ResponseWriter(Writer):
 
 
 def _custom_input(arguments: str) -> str:
-    """The one string in a function's arguments, even if they were cut short inside it."""
+    """Returns the one string in a function's arguments, even if they were cut short inside it."""
     for ending in ("", "}", '"}'):
         if isinstance(text := as_dict(parse_json(arguments + ending)).get("input"), str):
             return text

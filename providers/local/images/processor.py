@@ -10,8 +10,10 @@ from transformers.utils.hub import cached_file
 from transformers.utils.import_utils import is_torchvision_available
 
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat import envelopes
-from llmconform.providers.dialects.chat.params import images_of
+from llmconform.providers.dialects.chat.request import images_of
+from llmconform.providers.dialects.chat.writer import (
+    context_overflow,
+)
 from llmconform.providers.local.core.hub import load_config, loading
 from llmconform.providers.local.engine.batch import ImageInput
 from llmconform.providers.local.engine.vision import FAMILIES
@@ -77,7 +79,7 @@ class ImageProcessor:
                 tokens += inputs["input_ids"][0].tolist()
             if len(tokens) > context:
                 detail = f"the messages and their images take at least {len(tokens)} tokens"
-                raise envelopes.context_overflow(context, detail, "messages")
+                raise context_overflow(context, detail, "messages")
         if self._family == "mllama":
             encoder_inputs = _with_attention_spans(encoder_inputs, context)
         return tokens, encoder_inputs

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import regex
 
-from llmconform.providers.dialects.chat.params import Offer
+from llmconform.providers.dialects.chat.request import ToolOffer
 from llmconform.providers.local.tools.arguments import ArgumentReader
 from llmconform.providers.local.tools.formats import ToolFormat
 
@@ -29,7 +29,9 @@ Part = Content | CallStart | Arguments
 class CallParser:
     """Yields content up to the first call. From there on, whatever is not arguments is markup."""
 
-    def __init__(self, tool_format: ToolFormat, offer: Offer, *, exclusive: bool = False) -> None:
+    def __init__(
+        self, tool_format: ToolFormat, offer: ToolOffer, *, exclusive: bool = False
+    ) -> None:
         """Prepares to parse. With `exclusive`, the output is either all calls or all content."""
         self._format, self._offer, self._exclusive = tool_format, offer, exclusive
         self._opening = regex.compile(rf"\s*(?:{tool_format.opening(offer.functions)})")

@@ -3,7 +3,7 @@
 import json
 
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat.params import stop_strings
+from llmconform.providers.dialects.chat.request import stop_strings
 from llmconform.providers.scripted.faults.registry import FAULTS, fault
 from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.model.prompt import text_of

@@ -90,7 +90,7 @@ def responses_reasoning_refused(turn: Turn) -> None:
 @fault(Stage.ACCEPTED, api="responses")
 def responses_count_omits_tools(turn: Turn) -> None:
     """A count of tokens leaves out the tools."""
-    if turn.request.endpoint is turn.dialect.counting:
+    if turn.request.endpoint is turn.dialect.count_endpoint:
         turn.body.pop("tools", None)
 
 

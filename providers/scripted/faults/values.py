@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from llmconform.providers.core.jsonvalues import Json, as_list, parse_json
-from llmconform.providers.dialects.chat.params import token_limit
+from llmconform.providers.dialects.chat.request import token_limit
 from llmconform.providers.scripted.faults.registry import FAULTS, fault
 from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.model.decoding import OutputToken, TokenKind

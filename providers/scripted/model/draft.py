@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat.params import Offer, token_limit
+from llmconform.providers.dialects.chat.request import ToolOffer, token_limit
 from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.model.prompt import Prompt, words_of
 from llmconform.providers.scripted.model.regex_examples import grammar_to_regex
@@ -129,7 +129,7 @@ def _matching(pattern: str, prompt: Prompt, param: str) -> str:
 
 
 def _calls(body: Json, prompt: Prompt) -> list[DraftCall]:
-    offer = Offer.read(body)
+    offer = ToolOffer.read(body)
     functions = list(offer.functions.values())
     planned = [
         DraftCall(function["name"], arguments)

@@ -8,7 +8,9 @@ from random import Random
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat import envelopes
+from llmconform.providers.dialects.chat.writer import (
+    embeddings_body,
+)
 from llmconform.providers.scripted.model import tokens
 
 DIMENSIONS = 256
@@ -19,7 +21,7 @@ def embed(body: Json, texts: list[str], prompt_tokens: int) -> Json:
     if width > DIMENSIONS:
         raise ApiError(f"This model has at most {DIMENSIONS} dimensions.", param="dimensions")
     singles = (unpack_floats(struct.pack(f"<{width}f", *_vector(text, width))) for text in texts)
-    return envelopes.embeddings(body, singles, prompt_tokens)
+    return embeddings_body(body, singles, prompt_tokens)
 
 
 def unpack_floats(packed: bytes) -> list[float]:

@@ -11,8 +11,13 @@ from typing import Any, TypeVar
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Endpoint, Request, encode_json
 from llmconform.providers.core.jsonvalues import Json, as_str
-from llmconform.providers.dialects.chat import envelopes
-from llmconform.providers.dialects.chat.params import stop_strings, texts_or_tokens, token_limit
+from llmconform.providers.dialects.chat.request import stop_strings, texts_or_tokens, token_limit
+from llmconform.providers.dialects.chat.writer import (
+    context_overflow,
+    models_body,
+    no_such_model,
+    unknown_url,
+)
 from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.model.decoding import decode
 from llmconform.providers.scripted.model.draft import compose
@@ -70,19 +75,19 @@ class Pipeline:
     def _serve(self, turn: Turn) -> None:
         endpoint = turn.request.endpoint
         if endpoint is None:
-            raise envelopes.unknown_url(turn.request.method, turn.request.path)
+            raise unknown_url(turn.request.method, turn.request.path)
         if endpoint is Endpoint.MODELS:
-            turn.payloads = [envelopes.models(turn.request, self._server.models, MODELS_CREATED)]
+            turn.payloads = [models_body(turn.request, self._server.models, MODELS_CREATED)]
             return
-        if endpoint is turn.dialect.retrieval:
-            turn.payloads = [turn.dialect.stored(turn.request, self._server.store)]
+        if endpoint is turn.dialect.retrieval_endpoint:
+            turn.payloads = [turn.dialect.stored_body(turn.request, self._server.store)]
             return
         self._accept(turn)
         self._read(turn)
         if endpoint is Endpoint.EMBEDDINGS:
             texts = [prompt.text for prompt in turn.prompts]
             turn.payloads = [embed(turn.body, texts, turn.prompt_tokens)]
-        elif endpoint is turn.dialect.counting:
+        elif endpoint is turn.dialect.count_endpoint:
             turn.payloads = [turn.dialect.count_body(turn.prompt_tokens)]
         else:
             self._generate(turn)
@@ -97,7 +102,7 @@ class Pipeline:
         request = replace(turn.request, body=turn.received) if turn.received else turn.request
         turn.body = turn.dialect.accept(request, self._server.store).body
         if turn.body["model"] not in self._server.models:
-            raise envelopes.no_such_model(turn.body["model"])
+            raise no_such_model(turn.body["model"])
         _refuse_unusable(turn)
         self._run_switches(Stage.ACCEPTED, turn)
 
@@ -110,7 +115,7 @@ class Pipeline:
             sizes = [max(1, tokens.count(prompt.text)) for prompt in turn.prompts]
         turn.prompt_tokens = sum(sizes)
         if (size := max(sizes) - _tokens_outside_context(turn)) >= self._server.context:
-            raise envelopes.context_overflow(self._server.context, f"the request has {size}")
+            raise context_overflow(self._server.context, f"the request has {size}")
         slowly = "slowly" in turn.prompts[0].words
         turn.token_seconds = self._server.token_seconds or (SLOW_TOKEN_SECONDS if slowly else 0.0)
 

@@ -69,7 +69,7 @@ class Turn:
     @property
     def is_chat(self) -> bool:
         """Returns whether the request is a conversation, in any API."""
-        return self.dialect.converses(self.request)
+        return self.dialect.has_conversation(self.request)
 
     @property
     def is_stream(self) -> bool:

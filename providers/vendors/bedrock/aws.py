@@ -1,4 +1,4 @@
-"""boto3's part: credentials, region, endpoint, serialising, signing and the retry policy.
+"""Uses boto3 for credentials, region, endpoint, serialising, signing and the retry policy.
 
 Each call is stopped just before boto3 would send it, and our own transport carries it. boto3's
 would hold a thread for each stream, could not be cancelled, and would read errors without limit.
@@ -9,7 +9,7 @@ import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any
 from urllib.parse import unquote
 
 import boto3
@@ -28,8 +28,8 @@ from botocore.exceptions import (
 
 from llmconform.providers.core.errors import ApiError, SetupError
 from llmconform.providers.core.exchange import Request, Response
-from llmconform.providers.http.transport import Prepared, RequestBuilt
-from llmconform.providers.vendors.bedrock.errors import error_code
+from llmconform.providers.http.transport import Prepared, RequestBuilt, intercept
+from llmconform.providers.vendors.bedrock.reply import error_code
 
 OPERATIONS = {
     "converse": "converse",
@@ -40,12 +40,8 @@ OPERATIONS = {
 UNSIGNED_HEADERS = ("content-length", "expect")
 
 
-def _intercept(request: Any, **_: object) -> NoReturn:
-    raise RequestBuilt(request)
-
-
-class Aws:
-    """Every method may block, since credentials may have to be fetched."""
+class Boto3Client:
+    """A boto3 client that builds requests and sends none. Any method may block on credentials."""
 
     def __init__(self, url: str | None, options: dict[str, Any], *, signed: bool) -> None:
         with _as_setup_error():
@@ -63,7 +59,7 @@ class Aws:
                 "No AWS credentials were found. Set AWS_PROFILE, AWS_BEARER_TOKEN_BEDROCK, or "
                 "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
-        self._client.meta.events.register_last("before-send", _intercept)
+        self._client.meta.events.register_last("before-send", intercept)
         self.url: str = self._client.meta.endpoint_url
         self.ca_bundle: str | None = core.get_config_variable("ca_bundle")
         self.secrets: frozenset[str] = frozenset()
@@ -89,7 +85,7 @@ class Aws:
         return Prepared(request.method, request.url, headers, request.body)
 
     def retry_delay(self, attempt: int, response: Response | None) -> float | None:
-        """What boto3's policy says after `response`, or after a broken connection."""
+        """Returns the seconds to wait before retrying, or None. No `response` means a failure."""
         if self._client.meta.config.retries.get("total_max_attempts") == 1:
             return None
         try:
@@ -124,7 +120,7 @@ class Aws:
         return next(delays, None)
 
     def _note_secrets(self) -> None:
-        """Keeps the earlier ones too, since temporary credentials are renewed during a run."""
+        """Adds the current credentials to `secrets`. Temporary ones are renewed during a run."""
         if self._credentials:
             with _as_setup_error():
                 now = self._credentials.get_frozen_credentials()
@@ -132,7 +128,7 @@ class Aws:
 
 
 def _retries(options: dict[str, Any], profile: dict[str, Any]) -> Any:
-    """One attempt, unless the user has set retries for AWS: a retry hides a fault."""
+    """Returns one attempt, unless the user has set retries for AWS, since a retry hides a fault."""
     keys = {"retry_mode": "mode", "max_attempts": "total_max_attempts"}
     if any(key in options or key in profile or f"AWS_{key.upper()}" in os.environ for key in keys):
         return {theirs: options[ours] for ours, theirs in keys.items() if ours in options}
@@ -140,7 +136,7 @@ def _retries(options: dict[str, Any], profile: dict[str, Any]) -> Any:
 
 
 def _with_raw_media(body: dict[str, Any]) -> dict[str, Any]:
-    """boto3 takes images and documents as bytes, and encodes them itself."""
+    """Returns `body` with its images and documents decoded, since boto3 encodes them itself."""
     body = copy.deepcopy(body)
     for turn in body["messages"]:
         for block in turn["content"]:

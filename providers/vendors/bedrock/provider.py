@@ -18,16 +18,15 @@ from llmconform.providers.core.exchange import Endpoint, Exchange, Request, Resp
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.http.transport import Prepared
 from llmconform.providers.remote import RemoteProvider
-from llmconform.providers.translation import Translator, played, recorded
-from llmconform.providers.vendors.bedrock.embeddings import EmbeddingsTranslator, invoke_request
-from llmconform.providers.vendors.bedrock.reply import ConverseTranslator
-from llmconform.providers.vendors.bedrock.request import converse_request
+from llmconform.providers.translation import Translator, as_response, record_reads
+from llmconform.providers.vendors.bedrock.reply import ConverseTranslator, EmbeddingsTranslator
+from llmconform.providers.vendors.bedrock.request import converse_request, embeddings_request
 
 if TYPE_CHECKING:
-    from llmconform.providers.vendors.bedrock.aws import Aws
+    from llmconform.providers.vendors.bedrock.aws import Boto3Client
 
 BEARER_VARIABLE = "AWS_BEARER_TOKEN_BEDROCK"
-READ_TIMEOUT = 60  # boto3's
+READ_TIMEOUT_SECONDS = 60  # boto3's default
 OPTIONS = {
     "region": str,
     "profile": str,
@@ -55,7 +54,7 @@ class BedrockProvider(RemoteProvider):
             raise ApiError.unsupported("inference_geo")  # the region and the model decide that
         accepted = dialect.accept(request, self._store)
         if accepted.endpoint is Endpoint.EMBEDDINGS:
-            return invoke_request(accepted)
+            return embeddings_request(accepted)
         return converse_request(accepted)
 
     def translator(self, request: Request) -> Translator:
@@ -64,7 +63,7 @@ class BedrockProvider(RemoteProvider):
         return ConverseTranslator(request, self._store)
 
     def prepare_native(self, native: Request) -> Prepared:
-        """Blocks while temporary credentials are renewed."""
+        """Returns the signed request. It blocks while temporary credentials are renewed."""
         if isinstance(native.body, list):
             raise ApiError("One request to Titan takes one text.", param="input")
         prepared = self._aws.prepare(native)
@@ -83,10 +82,10 @@ class BedrockProvider(RemoteProvider):
         return super().ca_bundle() or self._aws.ca_bundle
 
     @cached_property
-    def _aws(self) -> "Aws":
-        from llmconform.providers.vendors.bedrock.aws import Aws  # boto3 is slow to import
+    def _aws(self) -> "Boto3Client":
+        from llmconform.providers.vendors.bedrock.aws import Boto3Client  # boto3 is slow to import
 
-        return Aws(self.config.url, self._options, signed=self.api_key() is None)
+        return Boto3Client(self.config.url, self._options, signed=self.api_key() is None)
 
     @cached_property
     def _options(self) -> dict[str, Any]:
@@ -106,7 +105,7 @@ class BedrockProvider(RemoteProvider):
         return self._aws.url
 
     def read_timeout(self) -> float:
-        return float(self._options.get("read_timeout", READ_TIMEOUT))
+        return float(self._options.get("read_timeout", READ_TIMEOUT_SECONDS))
 
     async def find_base_url(self, url: str) -> str:
         return url
@@ -120,7 +119,7 @@ class BedrockProvider(RemoteProvider):
                 yield await self._call(native, stack)
 
     async def _call(self, native: Request, stack: AsyncExitStack) -> Response:
-        """The reply to the last attempt that the retry policy allows, open until `stack` ends."""
+        """Returns the reply to the last attempt that retries allow, open until `stack` ends."""
         attempts = count(1)
         while True:
             prepared = await asyncio.to_thread(self.prepare_native, native)
@@ -136,14 +135,14 @@ class BedrockProvider(RemoteProvider):
             await asyncio.sleep(delay)
 
     async def _call_for_each(self, native: Request, stack: AsyncExitStack) -> Response:
-        """One reply that holds every call's body in turn, or else the first that failed."""
+        """Returns one reply that holds every call's body in turn, or else the first failure."""
         whole = Exchange(native)
         for body in native.body:
             response = await self._call(replace(native, body=body), stack)
             if response.status != 200:
                 return response
             whole.status, whole.headers = response.status, response.headers
-            async for _ in recorded(response.reads, whole, sent=0):
+            async for _ in record_reads(response.reads, whole, sent=0):
                 pass
             await stack.aclose()
-        return played(whole)
+        return as_response(whole)

@@ -7,8 +7,8 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 from llmconform.providers.core.exchange import Endpoint, Exchange, Request
-from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.translation import translated
+from llmconform.providers.core.jsonvalues import SHAPE_ERRORS, Json
+from llmconform.providers.translation import translate_exchange
 
 CONVERSE_PATH = re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?/?(\?.*)?$")
 SAMPLING = {
@@ -24,15 +24,15 @@ def is_converse(exchange: Exchange) -> bool:
 
 
 def as_openai(native: Exchange) -> Exchange:
-    """The live adapter's translation of the reply, with the request read the other way."""
-    from llmconform.providers.vendors.bedrock.reply import (
-        ConverseTranslator,  # botocore is slow to import
-    )
+    """Returns a Converse exchange as an OpenAI one, translating the reply as the adapter does."""
+    # Imported here because botocore is slow to import.
+    from llmconform.providers.vendors.bedrock.reply import ConverseTranslator
 
-    return translated(ConverseTranslator(openai_request(native.request)), native)
+    return translate_exchange(ConverseTranslator(openai_request(native.request)), native)
 
 
 def openai_request(native: Request) -> Request:
+    """Returns the Chat request that a Converse request stands for."""
     path = CONVERSE_PATH.search(native.path)
     if path is None:
         raise ValueError(f"{native.path} is not a path of Converse")
@@ -40,7 +40,7 @@ def openai_request(native: Request) -> Request:
     if path["stream"]:  # Converse always reports usage
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     for read in (_messages, _sampling, _tools, _response_format):
-        with suppress(ValueError, LookupError, TypeError, AttributeError):  # Bedrock's to refuse
+        with suppress(*SHAPE_ERRORS):  # Bedrock would have refused such a request
             body |= read(native.params)
     return Request(Endpoint.CHAT, body)
 

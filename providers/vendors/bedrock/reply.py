@@ -1,16 +1,18 @@
-"""A Converse reply as an OpenAI one. A plain reply is read as the events that would stream it."""
+"""Translates Bedrock's replies and errors into OpenAI's."""
 
 import json
+import re
+from abc import abstractmethod
 from collections.abc import Iterator
 
 from llmconform.providers.apis import dialect_of
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Request, encode_json
-from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat.writer import usage
+from llmconform.providers.core.jsonvalues import SHAPE_ERRORS, Json
+from llmconform.providers.dialects.chat.writer import embeddings_body, usage
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.http.aws_frames import Frame, FrameParser
-from llmconform.providers.vendors.bedrock.errors import MISSHAPEN, BedrockTranslator, stream_error
+from llmconform.providers.translation import Translator
 
 FINISH_REASONS = {
     "end_turn": "stop",
@@ -23,9 +25,77 @@ FINISH_REASONS = {
 }
 # No finish reason of OpenAI's says that the output is unusable, so these become errors.
 MALFORMED = {"malformed_model_output", "malformed_tool_use"}
+TOKEN_COUNT_HEADER = "x-amzn-bedrock-input-token-count"
+STREAM_STATUSES = {
+    "validationException": 400,
+    "throttlingException": 429,
+    "modelStreamErrorException": 502,
+    "serviceUnavailableException": 503,
+    "modelTimeoutException": 504,
+}
+# Bedrock reports a model's failure as 424 or 408, which a client would take for its own fault.
+STATUSES = {408: 504, 424: 502}
+# The errors that clients know by OpenAI's status and code.
+KNOWN_ERRORS = [
+    (403, r"security token|api key|signature|UnrecognizedClient", 401, "invalid_api_key"),
+    (400, r"model identifier is invalid", 404, "model_not_found"),
+    (400, r"too long|tokens exceeded|context (length|window)", 400, "context_length_exceeded"),
+]
+
+
+class BedrockTranslator(Translator):
+    """The base of Bedrock's translators, which handles errors and headers."""
+
+    def whole(self, native: Exchange) -> tuple[int, bytes]:
+        try:
+            if native.status != 200:
+                raise _http_error(native)
+            return 200, self.body(native)
+        except ApiError as error:
+            refusal = error
+        except SHAPE_ERRORS as error:
+            message = f"Bedrock's reply is not in its documented form: {error!r:.200}"
+            refusal = ApiError(message, status=502)
+        return refusal.status, encode_json(dialect_of(self.request).error_body(refusal))
+
+    @abstractmethod
+    def body(self, native: Exchange) -> bytes:
+        """Returns OpenAI's body for a reply whose status is 200."""
+
+    def headers(self, native: Exchange) -> dict[str, str]:
+        request_id = native.headers.get("x-amzn-requestid")
+        return super().headers(native) | ({"x-request-id": request_id} if request_id else {})
+
+
+def error_code(headers: dict[str, str]) -> str:
+    """Returns the name of a reply's error, such as `ThrottlingException`."""
+    return headers.get("x-amzn-errortype", "").partition(":")[0]
+
+
+def _http_error(native: Exchange) -> ApiError:
+    try:
+        message = _message(json.loads(native.body))
+    except SHAPE_ERRORS:
+        message = None
+    message = message or native.body[:500].decode(errors="replace") or f"HTTP {native.status}"
+    return _error(native.status or 0, error_code(native.headers), message)
+
+
+def _message(payload: dict[str, object]) -> str | None:
+    message = payload.get("message") or payload.get("Message") or payload.get("originalMessage")
+    return str(message) if message else None
+
+
+def _error(status: int, code: str, message: str) -> ApiError:
+    for bedrock_status, pattern, openai_status, openai_code in KNOWN_ERRORS:
+        if status == bedrock_status and re.search(pattern, f"{code} {message}", re.IGNORECASE):
+            return ApiError(message, status=openai_status, code=openai_code)
+    return ApiError(message, status=STATUSES.get(status, status), code=code or None)
 
 
 class ConverseTranslator(BedrockTranslator):
+    """Translates a Converse reply. A plain reply is read as the events that would stream it."""
+
     def __init__(self, request: Request, store: ResponseStore | None = None) -> None:
         super().__init__(request)
         self._writer = dialect_of(request).writer(
@@ -34,7 +104,7 @@ class ConverseTranslator(BedrockTranslator):
         self._parser = FrameParser()
         self._calls: dict[int, int] = {}  # from block index to call index, for the client's tools
         self._without_arguments: set[int] = set()  # of those blocks
-        self._stopped = self._signed = self._over = False
+        self._stopped = self._has_signature = self._ended = False
 
     def body(self, native: Exchange) -> bytes:
         return b"".join(map(self._on_event, _as_events(json.loads(native.body))))
@@ -42,29 +112,30 @@ class ConverseTranslator(BedrockTranslator):
     def feed(self, data: bytes) -> bytes:
         events = []
         try:
-            for frame in () if self._over else self._parser.feed(data):
-                events.append(b"" if self._over else self._on_event(frame))
+            for frame in () if self._ended else self._parser.feed(data):
+                events.append(b"" if self._ended else self._on_event(frame))
         except ApiError as error:
-            self._over = True
+            self._ended = True
             events.append(self._writer.fail(error))
-        except MISSHAPEN as error:
+        except SHAPE_ERRORS as error:
             self._cut(f"Bedrock's event stream is damaged: {error!r:.200}")
         return b"".join(events)
 
     def end(self) -> bytes:
-        if not self._over:
+        if not self._ended:
             last = "metadata" if self._stopped else "messageStop"
             where = "inside a frame" if self._parser.pending else f"before {last}"
             self._cut(f"Bedrock's event stream ended {where}")
         return b""
 
     def _cut(self, message: str) -> None:
-        self._over, self.failure = True, Failure(FailureKind.CUT, message)
+        self._ended, self.failure = True, Failure(FailureKind.CUT, message)
 
     def _on_event(self, frame: Frame) -> bytes:
         event = frame.payload
         if frame.is_error:
-            raise stream_error(frame.name, event)
+            status = STREAM_STATUSES.get(frame.name, 500)
+            raise _error(status, frame.name, _message(event) or frame.name)
         match frame.name:
             case "messageStart":
                 return self._writer.open()
@@ -77,7 +148,7 @@ class ConverseTranslator(BedrockTranslator):
             case "messageStop":
                 return self._on_stop(event["stopReason"])
             case "metadata" if self._stopped:
-                ending, self._over = self._writer.close(_usage(event.get("usage"))), True
+                ending, self._ended = self._writer.close(_usage(event.get("usage"))), True
                 return ending
         return b""
 
@@ -97,8 +168,8 @@ class ConverseTranslator(BedrockTranslator):
         reasoning, events = delta.get("reasoningContent") or {}, b""
         if reasoning.get("text"):
             events += self._writer.text(reasoning["text"], key="reasoning_content")
-        if reasoning.get("signature") and not self._signed:  # a second would be joined to it
-            self._signed = True
+        if reasoning.get("signature") and not self._has_signature:  # a second would be joined to it
+            self._has_signature = True
             events += self._writer.text(reasoning["signature"], key="reasoning_signature")
         return events
 
@@ -135,7 +206,7 @@ def _deltas(block: Json) -> list[Json]:
 
 
 def _usage(counts: Json | None) -> Json | None:
-    """Bedrock leaves cached tokens out of `inputTokens`, and OpenAI counts them in."""
+    """Returns OpenAI's usage, whose prompt has the cached tokens that `inputTokens` leaves out."""
     if not counts:
         return None
     read, written = (counts.get(f"cache{way}InputTokens") or 0 for way in ("Read", "Write"))
@@ -143,3 +214,30 @@ def _usage(counts: Json | None) -> Json | None:
     prompt_tokens = counts["inputTokens"] + read + written
     result = usage(prompt_tokens, counts["outputTokens"], prompt_tokens_details=cached)
     return result | {"total_tokens": counts.get("totalTokens", result["total_tokens"])}
+
+
+class EmbeddingsTranslator(BedrockTranslator):
+    def is_stream(self, native: Exchange) -> bool:
+        return False
+
+    def body(self, native: Exchange) -> bytes:
+        replies = list(_json_values(native.body.decode()))
+        vectors = [vector for reply in replies for vector in _vectors(reply)]
+        tokens = sum(reply.get("inputTextTokenCount", 0) for reply in replies)
+        tokens = tokens or int(native.headers.get(TOKEN_COUNT_HEADER, 0))
+        return encode_json(embeddings_body(self.request.params, vectors, tokens))
+
+
+def _json_values(text: str) -> Iterator[Json]:
+    """Yields the bodies of several calls, which follow one another in `text`."""
+    while text := text.lstrip():
+        value, end = json.JSONDecoder().raw_decode(text)
+        yield value
+        text = text[end:]
+
+
+def _vectors(reply: Json) -> list[list[float]]:
+    if "embedding" in reply:
+        return [reply["embedding"]]
+    found = reply["embeddings"]
+    return list(found["float"] if isinstance(found, dict) else found)

@@ -1,18 +1,25 @@
-"""An OpenAI chat request as a Converse request. Each parameter is either sent or refused."""
+"""Translates OpenAI's requests into Bedrock's. Each parameter is either sent or refused."""
 
+import base64
+import hashlib
 import json
 import re
+from collections.abc import Iterator
 from typing import Any, NoReturn
 from urllib.parse import quote
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat.params import Offer, functions_of, stop_strings, token_limit
-from llmconform.providers.vendors.bedrock.messages import conversation
+from llmconform.providers.dialects.chat.request import (
+    ToolOffer,
+    functions_of,
+    stop_strings,
+    token_limit,
+)
 
 # Converse has nothing for these, so each is accepted only with the values that change nothing.
-NEUTRAL: dict[str, list[Any]] = {
+NEUTRAL_VALUES: dict[str, list[Any]] = {
     "audio": [],
     "frequency_penalty": [0],
     "function_call": [],
@@ -30,7 +37,7 @@ NEUTRAL: dict[str, list[Any]] = {
     "web_search_options": [],
 }
 # Converse's own fields, which a request or `extra_body` may carry beside OpenAI's.
-NATIVE = {
+NATIVE_FIELDS = {
     "additionalModelRequestFields",
     "additionalModelResponseFieldPaths",
     "guardrailConfig",
@@ -39,20 +46,28 @@ NATIVE = {
     "promptVariables",
     "requestMetadata",
 }
-THINKING_BUDGETS = {"minimal": 1024, "low": 1024, "medium": 2048, "high": 4096, "xhigh": 8192}
-LEAST_BUDGET = 1024
+BUDGET_TOKENS = {"minimal": 1024, "low": 1024, "medium": 2048, "high": 4096, "xhigh": 8192}
+MIN_BUDGET_TOKENS = 1024
 # Claude up to 4.6. Later ones take only adaptive thinking.
 THINKS_BY_BUDGET = re.compile(r"claude-(3|[a-z]+-4(-[0-6])?(?!-\d{1,2}\b)\b)")
+BLANK = {"text": "(empty)"}  # stands where Converse requires content and OpenAI does not
+DATA_URL = re.compile(r"data:\w+/([\w.+-]+)[^,]*;base64,(.+)", re.DOTALL)
+TOOL_USE_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
+CLAUDE_TOOL_USE_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
+KEEPS_TOOLS_APART = re.compile(r"meta\.llama|mistral\.")
+TOOL_BLOCKS = {"toolUse", "toolResult"}
+FORMAT_NAMES = {"jpg": "jpeg", "plain": "txt", "markdown": "md"}
+EMBEDDING_FIELDS = ("model", "input", "dimensions", "encoding_format", "user")
 
 
-def model_path(model: str, operation: str) -> str:
+def _model_path(model: str, operation: str) -> str:
     if not model:
         raise ApiError("You must name a model.", param="model")
     return f"/model/{quote(model, safe='', errors='replace')}/{operation}"
 
 
 def converse_request(request: Request) -> Request:
-    """`request` must be valid for OpenAI. Raises ApiError for what Converse cannot express."""
+    """Returns a valid Chat request in Converse's form, or raises ApiError if there is none."""
     params = {name: value for name, value in request.params.items() if value is not None}
     model, messages = params.pop("model"), params.pop("messages")
     for name in ("stream", "stream_options"):  # they shape the reply, not the request
@@ -60,8 +75,10 @@ def converse_request(request: Request) -> Request:
     tools = _take_tools(params)
     if not tools:
         params.pop("parallel_tool_calls", None)
-    _refuse_unsupported(params)
-    system, turns = conversation(messages, model, has_tools=bool(tools))
+    for name, neutral in NEUTRAL_VALUES.items():
+        if name in params and params.pop(name) not in neutral:
+            _unsupported(name)
+    system, turns = _conversation(messages, model, has_tools=bool(tools))
     tier, limit = params.pop("service_tier", "auto"), token_limit(params)
     body: Json = {
         "system": system,
@@ -72,24 +89,21 @@ def converse_request(request: Request) -> Request:
         "serviceTier": None if tier == "auto" else {"type": tier},
         "requestMetadata": _take_metadata(params),
     }
-    native = {name: params.pop(name) for name in sorted(NATIVE & params.keys())}
+    native = {name: params.pop(name) for name in sorted(NATIVE_FIELDS & params.keys())}
     # The model accepts or refuses whatever is left, such as top_k.
     body["additionalModelRequestFields"] = _take_reasoning(params, model, limit) | params
     for name, value in native.items():
         body[name] = body[name] | value if name in body and isinstance(value, dict) else value
-    path = model_path(model, "converse-stream" if request.streamed else "converse")
+    path = _model_path(model, "converse-stream" if request.streamed else "converse")
     return Request(path, {k: v for k, v in body.items() if v}, api_key=request.api_key)
 
 
+def _refusal(what: str, param: str, code: str | None = None) -> ApiError:
+    return ApiError(f"{what} is not supported by Bedrock's Converse API.", param=param, code=code)
+
+
 def _unsupported(param: str, what: str | None = None) -> NoReturn:
-    message = f"{what or repr(param)} is not supported by Bedrock's Converse API."
-    raise ApiError(message, param=param, code="unsupported_parameter")
-
-
-def _refuse_unsupported(params: Json) -> None:
-    for name, harmless in NEUTRAL.items():
-        if name in params and params.pop(name) not in harmless:
-            _unsupported(name)
+    raise _refusal(what or repr(param), param, "unsupported_parameter")
 
 
 def _take_inference(params: Json) -> Json:
@@ -113,14 +127,14 @@ def _take_metadata(params: Json) -> Json:
 
 
 def _take_reasoning(params: Json, model: str, limit: int | None) -> Json:
-    """Each family of models has its own switch. The others take `reasoning_effort` as it is."""
+    """Returns the reasoning fields of Claude or Nova. Others take `reasoning_effort` as it is."""
     is_claude = "anthropic." in model
     if "reasoning_effort" not in params or not (is_claude or "amazon.nova" in model):
         return {}
     effort = params.pop("reasoning_effort")
     if effort == "none":  # which is their default
         return {}
-    if effort not in THINKING_BUDGETS:
+    if effort not in BUDGET_TOKENS:
         _unsupported("reasoning_effort", f"A 'reasoning_effort' of {effort!r}")
     if is_claude:
         return _claude_thinking(model, effort, limit)
@@ -133,24 +147,26 @@ def _claude_thinking(model: str, effort: str, limit: int | None) -> Json:
             "thinking": {"type": "adaptive", "display": "summarized"},
             "output_config": {"effort": "low" if effort == "minimal" else effort},
         }
-    budget = THINKING_BUDGETS[effort]
+    budget = BUDGET_TOKENS[effort]
     if limit is not None:
-        if limit <= LEAST_BUDGET:
-            _unsupported("reasoning_effort", f"Thinking with a limit of {LEAST_BUDGET} or less")
-        budget = min(budget, max(LEAST_BUDGET, limit * 3 // 4))  # the rest is for the answer
+        if limit <= MIN_BUDGET_TOKENS:
+            _unsupported(
+                "reasoning_effort", f"Thinking with a limit of {MIN_BUDGET_TOKENS} or less"
+            )
+        budget = min(budget, max(MIN_BUDGET_TOKENS, limit * 3 // 4))  # the rest is for the answer
     return {"thinking": {"type": "enabled", "budget_tokens": budget}}
 
 
 def _take_tools(params: Json) -> Json:
-    """Converse has no `none`, so then the tools are not offered."""
-    offer, tools = Offer.read(params), params.pop("tools", [])
+    """Returns the `toolConfig`. Converse has no choice of `none`, so then no tools are offered."""
+    offer, tools = ToolOffer.read(params), params.pop("tools", [])
     params.pop("tool_choice", None)
     if any(tool["type"] != "function" for tool in tools):
         _unsupported("tools", "A tool that is not a function")
     if not offer.functions:
         return {}
-    shown = functions_of(tools) if offer.named else offer.functions
-    config: Json = {"tools": [{"toolSpec": _tool_spec(function)} for function in shown.values()]}
+    offered = functions_of(tools) if offer.named else offer.functions
+    config: Json = {"tools": [{"toolSpec": _tool_spec(function)} for function in offered.values()]}
     if offer.named:
         config["toolChoice"] = {"tool": {"name": next(iter(offer.functions))}}
     elif offer.forced:
@@ -173,3 +189,168 @@ def _output_config(response_format: Json) -> Json:
     named = {key: given[key] for key in ("name", "description") if given.get(key)}
     schema = {**named, "schema": json.dumps(given.get("schema") or {})}
     return {"textFormat": {"type": "json_schema", "structure": {"jsonSchema": schema}}}
+
+
+# Messages
+
+
+def _conversation(
+    messages: list[Json], model: str, *, has_tools: bool
+) -> tuple[list[Json], list[Json]]:
+    """Returns the system blocks and the turns, which alternate from the user on and are not blank.
+
+    Converse refuses tool blocks when no tools are offered, so then past calls become text.
+    """
+    system: list[Json] = []
+    turns: list[Json] = []
+    for position, message in enumerate(messages):
+        where = f"messages[{position}]"
+        blocks = _blocks(message, where, has_tools)
+        role = "assistant" if message["role"] == "assistant" else "user"
+        if message["role"] in ("system", "developer"):
+            system += blocks
+        elif turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += blocks
+        else:
+            turns.append({"role": role, "content": blocks})
+    if not turns or turns[0]["role"] != "user":
+        turns.insert(0, {"role": "user", "content": []})
+    for turn in turns:
+        turn["content"] = turn["content"] or [BLANK]
+    _rename_calls(turns, CLAUDE_TOOL_USE_ID if "anthropic." in model else TOOL_USE_ID)
+    if KEEPS_TOOLS_APART.search(model):
+        turns = [part for turn in turns for part in _split_tool_blocks(turn)]
+    return system, turns
+
+
+def _split_tool_blocks(turn: Json) -> Iterator[Json]:
+    """Splits a turn that has tool blocks beside others. Roles must still alternate."""
+    other_role = "user" if turn["role"] == "assistant" else "assistant"
+    tools = [block for block in turn["content"] if block.keys() & TOOL_BLOCKS]
+    rest = [block for block in turn["content"] if not block.keys() & TOOL_BLOCKS]
+    if not (tools and rest):
+        yield turn
+        return
+    # Calls must come straight before their results.
+    first, second = (rest, tools) if turn["role"] == "assistant" else (tools, rest)
+    yield {"role": turn["role"], "content": first}
+    yield {"role": other_role, "content": [BLANK]}
+    yield {"role": turn["role"], "content": second}
+
+
+def _blocks(message: Json, where: str, has_tools: bool) -> list[Json]:
+    if message["role"] == "function" or message.get("function_call"):
+        raise _refusal("The old form of function calls", where)
+    if message.get("audio"):
+        raise _refusal("Audio", f"{where}.audio")
+    if message.get("name") and message["role"] != "tool":
+        raise _refusal("A message's 'name'", f"{where}.name")
+    content = _content(message.get("content") or message.get("refusal") or "", f"{where}.content")
+    if message["role"] == "tool":
+        return _tool_result(message["tool_call_id"], content, has_tools)
+    if message["role"] != "assistant":
+        return content
+    calls = [_tool_use(call, where, has_tools) for call in message.get("tool_calls") or []]
+    return _reasoning(message) + content + calls
+
+
+def _content(content: str | list[Json], where: str) -> list[Json]:
+    parts = content if isinstance(content, list) else [{"type": "text", "text": str(content)}]
+    blocks = [_part(part, where, number) for number, part in enumerate(parts)]
+    return [block for block in blocks if "text" not in block or block["text"].strip()]
+
+
+def _part(part: Json, where: str, number: int) -> Json:
+    kind = part["type"]
+    if kind in ("text", "refusal"):
+        return {"text": part[kind]}
+    if kind == "image_url":
+        if part[kind].get("detail") not in (None, "auto"):
+            raise _refusal("An image's 'detail'", where)
+        return {"image": _media(part[kind]["url"], where)}
+    if kind == "file":
+        media = _media(str(part[kind].get("file_data")), where)
+        name = re.sub(r"[^A-Za-z0-9]+", " ", str(part[kind].get("filename") or "")).strip()
+        return {"document": {"name": name or f"document {number + 1}", **media}}
+    raise _refusal(f"A part of the type {kind}", where)
+
+
+def _media(url: str, where: str) -> Json:
+    source: Json
+    if url.startswith("s3://"):
+        kind, source = url.rpartition(".")[2], {"s3Location": {"uri": url}}
+    elif match := DATA_URL.fullmatch(url):
+        try:
+            data = base64.b64decode(match[2])
+        except ValueError:
+            raise ApiError("A data URL is not valid base64.", param=where) from None
+        kind, source = match[1], {"bytes": base64.b64encode(data).decode()}
+    else:
+        raise _refusal("An image or file that is not a base64 data URL or an s3:// URL", where)
+    return {"format": FORMAT_NAMES.get(kind.lower(), kind.lower()), "source": source}
+
+
+def _reasoning(message: Json) -> list[Json]:
+    """Returns signed thinking, which Claude needs beside a call. No model takes it unsigned."""
+    if not (signature := message.get("reasoning_signature")):
+        return []
+    thinking = {"text": message.get("reasoning_content") or "", "signature": signature}
+    return [{"reasoningContent": {"reasoningText": thinking}}]
+
+
+def _tool_use(call: Json, where: str, has_tools: bool) -> Json:
+    if call["type"] != "function":
+        raise _refusal("A call of a custom tool", f"{where}.tool_calls")
+    name, text = call["function"]["name"], call["function"]["arguments"]
+    if not has_tools:
+        return {"text": f"[Call {call['id']}: {name}({text})]"}
+    try:
+        arguments = json.loads(text.strip() or "{}")
+    except (ValueError, RecursionError):
+        arguments = None
+    if not isinstance(arguments, dict):
+        raise _refusal("A call whose arguments are not a JSON object", f"{where}.tool_calls")
+    return {"toolUse": {"toolUseId": call["id"], "name": name, "input": arguments}}
+
+
+def _tool_result(call_id: str, content: list[Json], has_tools: bool) -> list[Json]:
+    if not has_tools:
+        return [{"text": f"[Result of call {call_id}]"}, *content]
+    return [{"toolResult": {"toolUseId": call_id, "content": content or [BLANK]}}]
+
+
+def _rename_calls(turns: list[Json], valid: re.Pattern[str]) -> None:
+    blocks = [block for turn in turns for block in turn["content"]]
+    for tool in (block[kind] for block in blocks for kind in block.keys() & TOOL_BLOCKS):
+        if not valid.fullmatch(tool["toolUseId"]):
+            digest = hashlib.sha256(tool["toolUseId"].encode(errors="surrogatepass"))
+            tool["toolUseId"] = f"call_{digest.hexdigest()[:24]}"
+
+
+# Embeddings
+
+
+def embeddings_request(request: Request) -> Request:
+    """Returns an embeddings request for InvokeModel, in Titan's or Cohere's form.
+
+    Titan takes one text a call, so for several the body is a list with an item for each call.
+    """
+    params = request.params
+    model, texts = params["model"], params["input"]
+    texts = [texts] if isinstance(texts, str) else texts
+    if not isinstance(texts[0], str):
+        raise ApiError("Token ids as 'input' are not supported by Bedrock.", param="input")
+    if params.get("user"):
+        raise ApiError("'user' is not supported by Bedrock's embeddings.", param="user")
+    rest = {name: value for name, value in params.items() if name not in EMBEDDING_FIELDS}
+    if "cohere.embed" in model:
+        size = {"output_dimension": params["dimensions"]} if params.get("dimensions") else {}
+        bodies = [{"texts": texts, "input_type": "search_document", **size, **rest}]
+    elif "amazon.titan-embed" in model:
+        size = {"dimensions": params["dimensions"]} if params.get("dimensions") else {}
+        bodies = [{"inputText": text, **size, **rest} for text in texts]
+    else:
+        message = f"Embeddings with {model!r} are not supported. Use a Titan or Cohere model."
+        raise ApiError(message, status=404, param="model", code="model_not_found")
+    body = bodies[0] if len(bodies) == 1 else bodies
+    return Request(_model_path(model, "invoke"), body, api_key=request.api_key)

@@ -7,7 +7,7 @@ twin. A body is stored as a list of its lines.
 import json
 from pathlib import Path
 
-from llmconform.providers.core.serialisation import load_exchange
+from llmconform.providers.core.exchange import load_exchange
 
 
 def _entries(folder):

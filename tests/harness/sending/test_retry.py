@@ -8,8 +8,12 @@ import pytest
 from llmconform.harness.results import Outcome
 from llmconform.harness.sending import retry
 from llmconform.providers import Request, Response, create_provider, preset
-from llmconform.providers.core.exchange import STREAM_HEADERS, Endpoint
-from llmconform.providers.core.serialisation import dump_exchange, load_exchange
+from llmconform.providers.core.exchange import (
+    STREAM_HEADERS,
+    Endpoint,
+    dump_exchange,
+    load_exchange,
+)
 from llmconform.suites.checks.refusals import check_overflow
 from llmconform.suites.client.case_log import CaseEnded
 from tests.providers.fakes import sse

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from llmconform.providers import ProviderConfig, create_provider
-from llmconform.providers.core.serialisation import dump_exchange
+from llmconform.providers.core.exchange import dump_exchange
 from llmconform.providers.redaction import masked
 from tests.providers.fakes import KEY, answering, chat
 

@@ -48,16 +48,16 @@ EVERYTHING = {
 def round_trip(chat):
     request = MESSAGES.request(chat)
     MESSAGES.validate(request)
-    body, left_over = MESSAGES.as_chat(request)
-    assert left_over == []
+    body, untranslated = MESSAGES.as_chat(request)
+    assert untranslated == []
     return body
 
 
 @settings(max_examples=40)
 @given(conversations() | tool_requests() | schema_requests)
 def test_a_generated_request_is_the_same_after_a_trip_through_chat(fields):
-    def said(chat):
-        """Text in one part, in several or in none comes to the same."""
+    def normalised(chat):
+        """Makes text equal whether it is in one part, in several or in none."""
         body = MESSAGES.request(chat).body
         for turn in body["messages"]:
             if turn["role"] == "assistant" and isinstance(turn["content"], list):
@@ -66,7 +66,7 @@ def test_a_generated_request_is_the_same_after_a_trip_through_chat(fields):
                 turn["content"] = ["".join(texts), *calls] if calls else "".join(texts)
         return body
 
-    assert said(round_trip(HELLO | fields)) == said(HELLO | fields)
+    assert normalised(round_trip(HELLO | fields)) == normalised(HELLO | fields)
 
 
 @pytest.mark.parametrize(
@@ -100,13 +100,20 @@ def test_what_it_cannot_say_is_not_dropped(fields):
 
 @pytest.mark.slow
 def test_we_take_every_recorded_request_that_anthropic_took(shared):
-    for line in (shared / "traffic/messages.jsonl").read_bytes().splitlines():
-        row = json.loads(line)
-        # Two old ones answer a call that was never made, which newer recordings show refused.
-        if row["response"]["status"] == 200 and "call_with_tool_result_stream" not in row["id"]:
-            MESSAGES.validate(request := Request(**row["request"]))
-            if "billing-header" in json.dumps(request.body.get("system")):  # Claude Code's
-                MESSAGES.accept(request, ResponseStore())
+    rows = map(json.loads, (shared / "traffic/messages.jsonl").read_bytes().splitlines())
+    # Two old ones answer a call that was never made, which newer recordings show refused.
+    served = [
+        Request(**row["request"])
+        for row in rows
+        if row["response"]["status"] == 200 and "call_with_tool_result_stream" not in row["id"]
+    ]
+    from_claude_code = [r for r in served if "billing-header" in json.dumps(r.body.get("system"))]
+    assert len(served) > 800
+    assert len(from_claude_code) > 10
+    for request in served:
+        MESSAGES.validate(request)
+    for request in from_claude_code:
+        MESSAGES.accept(request, ResponseStore())
 
 
 @pytest.mark.slow

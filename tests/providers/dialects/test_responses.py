@@ -44,8 +44,8 @@ EVERYTHING = {
 def round_trip(chat):
     request = RESPONSES.request(chat)
     RESPONSES.validate(request)
-    body, left_over = RESPONSES.as_chat(request)
-    assert left_over == []
+    body, untranslated = RESPONSES.as_chat(request)
+    assert untranslated == []
     return body
 
 
@@ -84,10 +84,11 @@ def test_what_it_cannot_say_is_not_dropped(fields):
 
 @pytest.mark.slow
 def test_we_take_every_recorded_request_that_openai_took(shared):
-    for line in (shared / "traffic/responses.jsonl").read_bytes().splitlines():
-        row = json.loads(line)
-        if row["response"]["status"] == 200:
-            RESPONSES.validate(Request(**row["request"]))
+    rows = map(json.loads, (shared / "traffic/responses.jsonl").read_bytes().splitlines())
+    served = [Request(**row["request"]) for row in rows if row["response"]["status"] == 200]
+    assert len(served) > 600
+    for request in served:
+        RESPONSES.validate(request)
 
 
 async def ask(provider=None, **body):
@@ -136,9 +137,9 @@ async def test_a_custom_call_that_is_cut_short_has_its_text_so_far():
 
 
 def test_the_store_forgets_the_oldest_first():
-    store = ResponseStore(most_bytes=250)
+    store = ResponseStore(max_bytes=250)
     for name in "abc":
-        store.keep([b.user("x" * 40)], {"id": name, "output": [{"id": f"item-{name}"}]})
+        store.save([b.user("x" * 40)], {"id": name, "output": [{"id": f"item-{name}"}]})
     assert store.history({"input": [{"id": "item-c"}]}) == [{"id": "item-c"}]
     assert store.response("b")["id"] == "b"
     for body in ({"previous_response_id": "a"}, {"input": [{"id": "item-a"}]}):
@@ -147,9 +148,9 @@ def test_the_store_forgets_the_oldest_first():
 
 
 def test_a_response_too_large_to_keep_pushes_no_other_out():
-    store = ResponseStore(most_bytes=250)
+    store = ResponseStore(max_bytes=250)
     for name, length in {"small": 1, "large": 300}.items():
-        store.keep([b.user("x" * length)], {"id": name, "output": []})
+        store.save([b.user("x" * length)], {"id": name, "output": []})
     assert store.response("small")["id"] == "small"
 
 

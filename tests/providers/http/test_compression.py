@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmconform.providers.core.errors import TransportError
-from llmconform.providers.http.compression import INFLATED_READ_BYTES, Inflater
+from llmconform.providers.http.policy import INFLATED_READ_BYTES, Inflater
 
 
 def inflate(pieces, encoding):

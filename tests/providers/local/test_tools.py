@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmconform.providers.dialects.chat.params import Offer
+from llmconform.providers.dialects.chat.request import ToolOffer
 from llmconform.providers.local.compiler import Compiler
 from llmconform.providers.local.constraints.enforcer import Enforcer
 from llmconform.providers.local.constraints.guidance import Guidance
@@ -14,7 +14,7 @@ from llmconform.providers.local.tools.parser import CallParser, CallStart, Conte
 from tests.providers.local.schemas import INTEGER, STRING, array, random_output, record
 
 NAMES = ["get", "get_time", "a-b", "brave_search", "code_interpreter"]
-OFFER = Offer({name: {} for name in NAMES}, [], forced=False, parallel=True)
+OFFER = ToolOffer({name: {} for name in NAMES}, [], forced=False, parallel=True)
 TRICKY = ["</tool_call>", "</function>", "<|python_tag|>", '"}', "')]", "\\", '"""', "get(", "東🦩"]
 TEXTS = st.lists(st.text(max_size=4) | st.sampled_from(TRICKY), max_size=3).map("".join)
 KEYS = st.sampled_from(["city", "code", "query", "True", "a b"]) | TEXTS
@@ -137,7 +137,7 @@ def test_whatever_the_grammar_allows_parses_to_valid_calls(decoder, form, parall
     functions = {
         name: {"name": name, "parameters": SCHEMAS[name], "strict": True} for name in NAMES
     }
-    offer = Offer(functions, [], forced=True, parallel=parallel)
+    offer = ToolOffer(functions, [], forced=True, parallel=parallel)
     constraint = Compiler(decoder(vocabulary), form).with_tools(offer)
     texts = list(
         filter(None, (random_output(constraint, vocabulary, seed, 300) for seed in range(10)))

@@ -8,8 +8,7 @@ import pytest
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
 from llmconform.providers import ProviderConfig, Request, SetupError, create_provider
-from llmconform.providers.core.exchange import Endpoint
-from llmconform.providers.core.serialisation import load_exchange
+from llmconform.providers.core.exchange import Endpoint, load_exchange
 from llmconform.providers.scripted.faults import FAULTS, MODES
 from tests.support.loopback import scripted
 

@@ -8,8 +8,7 @@ from aiohttp import web
 
 from llmconform.providers.server.access import Access, host_name, origin_of
 from llmconform.providers.server.app import serve
-from tests.providers.fakes import application
-from tests.providers.server.test_app import Spy
+from tests.providers.fakes import Spy, application
 from tests.support.browser import QUIET, browser  # noqa: F401
 from tests.support.loopback import in_thread, served_app
 from tests.support.programs import required_program

@@ -1,49 +1,21 @@
 import asyncio
 import json
-from contextlib import asynccontextmanager
 
 import aiohttp
 import openai
 import pytest
 from aiohttp import web
 
-from llmconform.providers import Provider, ProviderConfig, Response, SetupError, create_provider
+from llmconform.providers import ProviderConfig, SetupError, create_provider
+from llmconform.providers.config.urls import is_loopback
 from llmconform.providers.core.errors import TransportError
-from llmconform.providers.core.exchange import STREAM_HEADERS
 from llmconform.providers.server import app as server_module
-from llmconform.providers.server.app import is_loopback, serve
+from llmconform.providers.server.app import serve
 from llmconform.providers.server.listener import listen
+from tests.providers.fakes import Failing, Spy
 from tests.support.loopback import scripted, served
 
 HELLO = [{"role": "user", "content": "Repeat exactly: héllo"}]
-
-
-class Spy(Provider):
-    """Streams one event, and then does as `ending` says."""
-
-    def __init__(self, ending=None, **config):
-        super().__init__(ProviderConfig(**config))
-        self.ending, self.requests, self.left = ending, [], asyncio.Event()
-
-    @asynccontextmanager
-    async def open(self, request):
-        self.requests.append(request)
-        try:
-            yield Response(200, dict(STREAM_HEADERS), self.reads())
-        finally:
-            self.left.set()
-
-    async def reads(self):
-        yield b"data: {}\n\n"
-        if self.ending == "hang":
-            await asyncio.Event().wait()
-        if self.ending == "break":
-            raise TransportError("cut", "the upstream went away")
-
-
-class Failing(Spy):
-    def open(self, request):
-        raise self.ending
 
 
 @pytest.fixture

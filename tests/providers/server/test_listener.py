@@ -19,7 +19,7 @@ BODY = chat().encode()
 
 @pytest.mark.slow
 @pytest.mark.parametrize("limits", [(256, 4096), (64, 64)], ids=["soft", "hard"])
-async def test_a_crowd_is_served_through_to_an_upstream_with_few_files(limits):
+async def test_many_clients_are_served_through_to_an_upstream_with_few_files(limits):
     async def ask(http, url):
         async with http.post(f"{url}/chat/completions", data=BODY) as reply:
             await reply.read()

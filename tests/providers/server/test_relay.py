@@ -8,10 +8,9 @@ import pytest
 from llmconform.providers.core.errors import TransportError
 from llmconform.providers.core.exchange import STREAM_HEADERS, encode_json
 from llmconform.providers.core.jsonvalues import MAX_DEPTH
-from llmconform.providers.server import relay
+from llmconform.providers.server import app
 from llmconform.providers.server.app import serve
-from tests.providers.fakes import KEY, answering, remote, sse
-from tests.providers.server.test_app import Failing, Spy
+from tests.providers.fakes import KEY, Failing, Spy, answering, remote, sse
 
 TEXT = sse({"choices": [{"delta": {"content": "Hello"}}]})
 ERRORS = [
@@ -27,7 +26,7 @@ async def passed_on(pieces, key, status=200, by_line=True):
         for piece in pieces:
             yield piece
 
-    masked = relay.masked_reads(reads(), frozenset([key]), status, by_line=by_line)
+    masked = app.masked_reads(reads(), frozenset([key]), status, by_line=by_line)
     return [data async for data in masked]
 
 
@@ -51,16 +50,16 @@ async def test_each_event_is_passed_on_with_the_read_that_ends_it():
 @pytest.mark.parametrize("key", ["EMPTY", "token", "acme-research", "internationalization", "1234"])
 @pytest.mark.parametrize("by_line", [False, True])
 async def test_an_answer_that_says_the_keys_words_is_not_altered(key, by_line):
-    said = f"Send Bearer {key}, as the key: {key}"
-    call = {"type": "tool_use", "input": {"message": said, "to": [key]}}
-    answer = {"content": [{"type": "text", "text": said}, call], "delta": {"content": said}}
+    text = f"Send Bearer {key}, as the key: {key}"
+    call = {"type": "tool_use", "input": {"message": text, "to": [key]}}
+    answer = {"content": [{"type": "text", "text": text}, call], "delta": {"content": text}}
     body = sse(answer) if by_line else encode_json(answer)
     assert await passed_on([body], key, by_line=by_line) == [body]
 
 
 async def test_a_reply_too_long_to_hold_is_masked_at_every_cut(monkeypatch):
-    monkeypatch.setattr(relay, "HELD_BYTES", 50)
-    monkeypatch.setattr(relay, "OVERLAP_BYTES", 40)
+    monkeypatch.setattr(app, "HELD_BYTES", 50)
+    monkeypatch.setattr(app, "OVERLAP_BYTES", 40)
     body = json.dumps([KEY] * 100).encode()
     pieces = await passed_on(split(body, 7), KEY, by_line=False)
     assert max(map(len, pieces)) < 100

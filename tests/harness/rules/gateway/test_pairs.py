@@ -8,7 +8,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import CaseResult, Outcome
 from llmconform.harness.rules import judge
 from llmconform.harness.waivers import Waiver, apply_waivers
-from llmconform.providers.core.serialisation import dump_exchange, load_exchange
+from llmconform.providers.core.exchange import dump_exchange, load_exchange
 from tests.harness.rules.build import ask, broken, chat, saying
 from tests.harness.rules.gateway.pairs import FAITHFUL, FAULTY, across, asked
 

@@ -19,12 +19,12 @@ from botocore.validate import ParamValidator
 
 from llmconform.harness.reply import Reply
 from llmconform.providers import Request, create_provider
-from llmconform.providers.http.aws_frames import CONTENT_TYPE
 from llmconform.providers.http.sse import Parser
 from llmconform.providers.vendors.bedrock.recording import openai_request
 from tests.providers.fakes import AWS_SECRET, KEY
 from tests.support.loopback import scripted
 
+CONTENT_TYPE = "application/vnd.amazon.eventstream"
 MODEL = "us.scripted.model-v1:0"
 LLAMA = "us.meta.llama3-3-70b-instruct-v1:0"
 CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
@@ -92,13 +92,15 @@ def bedrock(*switches):
             _authenticate(incoming, data)
             _, _, name, operation = incoming.raw_path.split("/")
             if unquote(name) not in (
-                (TITAN, COHERE) if operation == "invoke" else (MODEL, *HABITS)
+                (TITAN, COHERE) if operation == "invoke" else (MODEL, *FAMILY_RULES)
             ):
                 raise RefusedError("The provided model identifier is invalid.")
             if operation == "invoke":
                 return await _embed(model, json.loads(data))
             enforce_rules(body := json.loads(data))
-            for message, holds in HABITS.get(unquote(name), _no_habits)(body, operation).items():
+            for message, holds in FAMILY_RULES.get(unquote(name), _no_rules)(
+                body, operation
+            ).items():
                 if not holds:
                     raise RefusedError(message)
             request = openai_request(Request(incoming.raw_path, body))
@@ -177,7 +179,7 @@ def enforce_rules(body):
             raise RefusedError(message)
 
 
-def _no_habits(body, operation):
+def _no_rules(body, operation):
     return {}
 
 
@@ -211,7 +213,7 @@ def _claude(body, operation, way="enabled"):
     }
 
 
-HABITS = {LLAMA: _llama, CLAUDE: _claude, ADAPTIVE_CLAUDE: partial(_claude, way="adaptive")}
+FAMILY_RULES = {LLAMA: _llama, CLAUDE: _claude, ADAPTIVE_CLAUDE: partial(_claude, way="adaptive")}
 
 
 def _ids(turn, kind):
@@ -262,12 +264,12 @@ class _Blocks:
 
     def frames(self, chunk):
         for choice in chunk["choices"]:
-            said = choice["delta"]
-            if text := said.get("reasoning_content"):
+            piece = choice["delta"]
+            if text := piece.get("reasoning_content"):
                 yield self._enter("reasoning") + delta(self.index, reasoningContent={"text": text})
-            if text := said.get("content"):
+            if text := piece.get("content"):
                 yield self._enter("text") + delta(self.index, text=text)
-            for call in said.get("tool_calls", []):
+            for call in piece.get("tool_calls", []):
                 yield self._enter(call["index"])
                 if "id" in call:
                     use = {"toolUseId": call["id"], "name": call["function"]["name"]}

@@ -1,4 +1,4 @@
-"""The families of models on Bedrock, each against the stand-in with that family's habits."""
+"""The families of models on Bedrock, each against the stand-in with that family's rules."""
 
 import os
 

@@ -9,7 +9,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level
 from llmconform.harness.rules import judge
 from llmconform.providers import Exchange, Request
-from llmconform.providers.core.serialisation import load_exchange
+from llmconform.providers.core.exchange import load_exchange
 from llmconform.providers.dialects.chat.validation import validate
 from llmconform.providers.vendors.bedrock.recording import as_openai, is_converse, openai_request
 from llmconform.providers.vendors.bedrock.request import converse_request
@@ -22,8 +22,8 @@ def replies(shared):
     return [Reply(as_openai(load_exchange(json.loads(line)))) for line in lines]
 
 
-def said(native):
-    """The content blocks and the usage of a plain or streamed reply."""
+def content_and_usage(native):
+    """Returns the content blocks and the usage of a plain or streamed reply."""
     if not native.request.path.endswith("stream"):
         body = json.loads(native.body)
         return body["output"]["message"]["content"], body["usage"]
@@ -45,7 +45,7 @@ def test_text_calls_and_token_counts_are_intact(replies):
     served = [reply for reply in replies if reply.exchange.native.status == 200]
     assert (len(replies), len(served)) == (377, 363)
     for reply in served:
-        blocks, usage = said(reply.exchange.native)
+        blocks, usage = content_and_usage(reply.exchange.native)
         texts = [t for b in blocks for t in b.get("citationsContent", {}).get("content", [b])]
         uses = [b["toolUse"] for b in blocks if "toolUse" in b]
         assert reply.served, reply.exchange.id

@@ -26,7 +26,7 @@ def body(*arguments, **params):
     return native
 
 
-def said(role, content, **more):
+def chat_message(role, content, **more):
     return {"role": role, "content": content, **more}
 
 
@@ -35,11 +35,11 @@ def call(call_id, arguments='{"stops": []}'):
 
 
 HISTORY = [
-    said("user", "Plan it."),
-    said("assistant", "", tool_calls=[call("a"), call("b|odd id", "")]),
-    said("tool", "Booked.", tool_call_id="a"),
-    said("tool", " ", tool_call_id="b|odd id"),
-    said("user", "Thanks."),
+    chat_message("user", "Plan it."),
+    chat_message("assistant", "", tool_calls=[call("a"), call("b|odd id", "")]),
+    chat_message("tool", "Booked.", tool_call_id="a"),
+    chat_message("tool", " ", tool_call_id="b|odd id"),
+    chat_message("user", "Thanks."),
 ]
 
 
@@ -109,7 +109,7 @@ def test_past_calls_become_text_when_no_tool_is_offered(params):
 
 def test_no_role_is_dropped_and_neighbours_merge():
     roles = ["system", "user", "developer", "user", "assistant", "assistant", "user"]
-    native = body([said(role, str(number)) for number, role in enumerate(roles)])
+    native = body([chat_message(role, str(number)) for number, role in enumerate(roles)])
     assert native["system"] == [{"text": "0"}, {"text": "2"}]
     assert [
         (turn["role"], [b["text"] for b in turn["content"]]) for turn in native["messages"]
@@ -123,18 +123,18 @@ def test_no_role_is_dropped_and_neighbours_merge():
 @pytest.mark.parametrize(
     "messages",
     [
-        [said("system", ""), said("user", [{"type": "text", "text": "\n"}])],
-        [said("system", "Only this.")],
+        [chat_message("system", ""), chat_message("user", [{"type": "text", "text": "\n"}])],
+        [chat_message("system", "Only this.")],
         [
-            said("assistant", "Hello."),
-            said("user", "Hi."),
-            said("assistant", ""),
-            said("user", "?"),
+            chat_message("assistant", "Hello."),
+            chat_message("user", "Hi."),
+            chat_message("assistant", ""),
+            chat_message("user", "?"),
         ],
     ],
 )
 def test_no_blank_text_is_sent_and_a_user_speaks_first(messages):
-    assert body(messages)["messages"][0] == said("user", [{"text": "(empty)"}])
+    assert body(messages)["messages"][0] == chat_message("user", [{"text": "(empty)"}])
 
 
 def test_images_and_files_become_blocks():
@@ -146,7 +146,7 @@ def test_images_and_files_become_blocks():
             "file": {"filename": "a.pdf", "file_data": f"data:application/pdf;base64,{PNG}"},
         },
     ]
-    assert body([said("user", parts)])["messages"][0]["content"] == [
+    assert body([chat_message("user", parts)])["messages"][0]["content"] == [
         {"image": {"format": "png", "source": {"bytes": PNG}}},
         {"image": {"format": "jpeg", "source": {"s3Location": {"uri": "s3://bucket/cat.JPG"}}}},
         {"document": {"name": "a pdf", "format": "pdf", "source": {"bytes": PNG}}},
@@ -154,8 +154,10 @@ def test_images_and_files_become_blocks():
 
 
 def test_signed_thinking_goes_back_with_its_turn():
-    thought = said("assistant", "4", reasoning_content="2+2", reasoning_signature="c2ln")
-    turn = body([said("user", "Sum?"), thought, said("user", "Sure?")])["messages"][1]
+    thought = chat_message("assistant", "4", reasoning_content="2+2", reasoning_signature="c2ln")
+    turn = body([chat_message("user", "Sum?"), thought, chat_message("user", "Sure?")])["messages"][
+        1
+    ]
     assert turn["content"][0] == {
         "reasoningContent": {"reasoningText": {"text": "2+2", "signature": "c2ln"}}
     }
@@ -211,16 +213,19 @@ def test_values_that_change_nothing_are_accepted():
         ({"tools": TOOLS, "parallel_tool_calls": False}, "parallel_tool_calls"),
         ({"tools": [{"type": "custom", "custom": {"name": "x"}}]}, "tools"),
         ({"response_format": {"type": "json_object"}}, "response_format"),
-        ({"messages": [said("user", "Hi", name="a")]}, "messages[0].name"),
-        ({"messages": [said("function", "1", name="f")]}, "messages[0]"),
+        ({"messages": [chat_message("user", "Hi", name="a")]}, "messages[0].name"),
+        ({"messages": [chat_message("function", "1", name="f")]}, "messages[0]"),
         (
-            {"messages": [said("assistant", None, tool_calls=[call("a", "[")])], "tools": TOOLS},
+            {
+                "messages": [chat_message("assistant", None, tool_calls=[call("a", "[")])],
+                "tools": TOOLS,
+            },
             "messages[0].tool_calls",
         ),
         (
             {
                 "messages": [
-                    said(
+                    chat_message(
                         "user",
                         [{"type": "image_url", "image_url": {"url": "https://a.test/b.png"}}],
                     )

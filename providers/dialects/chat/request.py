@@ -1,10 +1,49 @@
-"""Reads a valid Chat body, for the providers that answer it themselves."""
+"""Defines the Chat dialect, and reads the parameters of a valid Chat body.
+
+Cases are written in Chat's JSON, so there is nothing to translate.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json
+from llmconform.providers.dialects.base import AsChat, Dialect
+from llmconform.providers.dialects.chat import validation
+from llmconform.providers.dialects.chat.writer import ChatWriter
+from llmconform.providers.dialects.store import ResponseStore
+
+
+class ChatDialect(Dialect):
+    name = "chat"
+    title = "OpenAI's Chat Completions API"
+    short_title = "OpenAI API"
+    endpoint = Endpoint.CHAT
+    split_fields = frozenset(
+        {
+            "content",
+            "text",
+            "reasoning",
+            "reasoning_content",
+            "refusal",
+            "arguments",
+            "input",
+            "token",
+        }
+    )
+
+    def request(self, chat: Json) -> Request:
+        return Request(self.endpoint, chat)
+
+    def as_chat(self, request: Request) -> AsChat:
+        return AsChat(request.params, [])
+
+    def validate(self, request: Request) -> None:
+        validation.validate(request)
+
+    def writer(self, request: Request, model: str, store: ResponseStore) -> ChatWriter:
+        return ChatWriter(request, model)
 
 
 def token_limit(body: Json) -> int | None:
@@ -13,9 +52,11 @@ def token_limit(body: Json) -> int | None:
 
 
 def images_of(messages: list[Json]) -> list[Json]:
-    """The `image_url` of each image in a valid conversation, in order."""
-    parted = (one["content"] for one in messages if isinstance(one.get("content"), list))
-    return [part["image_url"] for parts in parted for part in parts if part["type"] == "image_url"]
+    """Returns the `image_url` of each image in a valid conversation, in order."""
+    contents = (one["content"] for one in messages if isinstance(one.get("content"), list))
+    return [
+        part["image_url"] for parts in contents for part in parts if part["type"] == "image_url"
+    ]
 
 
 def stop_strings(body: Json) -> list[str]:
@@ -24,12 +65,12 @@ def stop_strings(body: Json) -> list[str]:
 
 
 def texts_or_tokens(value: Any) -> list[str | list[int]]:
-    """A `prompt` or an `input`, which may be one or a list of either."""
+    """Returns a `prompt` or an `input` as a list, each item a text or an array of token ids."""
     return [value] if isinstance(value, str) or isinstance(value[0], int) else list(value)
 
 
 def functions_of(tools: list[Json]) -> dict[str, Json]:
-    """The definitions of the function tools, by name."""
+    """Returns the definitions of the function tools, by name."""
     functions = (tool["function"] for tool in tools if tool["type"] == "function")
     return {function["name"]: function for function in functions}
 
@@ -41,8 +82,8 @@ def refuse_custom_tools(body: Json) -> None:
 
 
 @dataclass(frozen=True)
-class Offer:
-    """Which functions a request offers, and how free the model is to use them."""
+class ToolOffer:
+    """The functions that a request offers, and how free the model is to use them."""
 
     functions: dict[str, Json]  # by name: those that the model may call
     withheld: list[str]  # named in the request, but ruled out by `tool_choice: none`

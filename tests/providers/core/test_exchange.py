@@ -3,8 +3,16 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.providers.core.exchange import Exchange, Expect, Failure, Read, Request, encode_json
-from llmconform.providers.core.serialisation import dump_exchange, load_exchange
+from llmconform.providers.core.exchange import (
+    Exchange,
+    Expect,
+    Failure,
+    Read,
+    Request,
+    dump_exchange,
+    encode_json,
+    load_exchange,
+)
 
 times = st.integers(0, 10**9).map(lambda microseconds: round(microseconds / 1e6, 6))
 requests = st.builds(

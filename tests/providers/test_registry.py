@@ -2,7 +2,7 @@ import pytest
 
 from llmconform.providers import SetupError, create_provider, preset, registry
 from llmconform.providers.config.fields import Feature
-from llmconform.providers.presets import find_preset, preset_names
+from llmconform.providers.registry import find_preset, preset_names
 from tests.providers.fakes import KEY, answering, chat
 
 HOSTED = [
@@ -72,9 +72,9 @@ def package(tmp_path, monkeypatch):
         "broken = acme_providers:missing\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    registry.plugins.cache_clear()
+    registry._plugins.cache_clear()
     yield
-    registry.plugins.cache_clear()
+    registry._plugins.cache_clear()
 
 
 def test_another_package_adds_a_kind_and_a_preset(package):

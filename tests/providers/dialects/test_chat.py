@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmconform.providers import ApiError, Request
-from llmconform.providers.core.exchange import Endpoint
-from llmconform.providers.core.serialisation import load_exchange
+from llmconform.providers.core.exchange import Endpoint, load_exchange
 from llmconform.providers.dialects.chat.validation import validate
 
 USER = {"role": "user", "content": "Hi"}
