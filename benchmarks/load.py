@@ -113,7 +113,7 @@ class Bench:
                 yield "memory, MB", used.megabytes, 250
 
     def start(self) -> Iterator[Check]:
-        """First contact sends several requests, whose time would be the server's and not ours."""
+        """The probe sends several requests, whose time would be the server's and not ours."""
         with running_metronome(0, 0) as url:
             instant = Bench(url, self.scratch)
             seconds = median(instant.ours("--requests", 1)[1].seconds for _ in range(5))

@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import TYPE_CHECKING
 
-from llmconform.cli.suites import add_case_paths, run_pytest
+from llmconform.cli.check import add_case_paths, run_pytest
 from llmconform.harness.config.options import DEFAULT_EXAMPLES, add_selection_options
 from llmconform.providers.core.errors import SetupError
 from llmconform.reports.text.escaping import one_line
@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from llmconform.reports.terminal.screen import aligned
-    from llmconform.suites.driver.rerun import apply_rerun
+    from llmconform.suites.driver.plan import apply_rerun
     from llmconform.suites.driver.selection import select
 
     apply_rerun(options)

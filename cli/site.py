@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from llmconform.cli.runs import add_run_arguments, runs_from
+from llmconform.cli.report import add_run_arguments, runs_from
 from llmconform.harness.wording import plural
 from llmconform.reports.text.escaping import printable
 

@@ -55,11 +55,11 @@ class CaseRunner:
         config: pytest.Config,
         plan: CheckPlan,
         run: Run,
-        background: LoopThread,
+        loop_thread: LoopThread,
         senders: list[Sender],
     ) -> None:
         self.plan, self.run = plan, run
-        self._options, self._background = config.option, background
+        self._options, self._loop_thread = config.option, loop_thread
         self._senders = {sender.connection.label: sender for sender in senders}
         self.state: SessionState = getattr(config, "workeroutput", {}).setdefault("llmconform", {})
 
@@ -77,7 +77,7 @@ class CaseRunner:
             return (yield)
         sender = self._senders[case.target]
         log = CaseLog(
-            transmit=lambda request, until: self._background.call(
+            transmit=lambda request, until: self._loop_thread.call(
                 sender.send(request, until, case.id)
             ),
             store=lambda exchange: self.run.add_exchange(exchange, case.target, case.id),

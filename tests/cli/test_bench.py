@@ -164,7 +164,7 @@ def test_a_reasoning_model_that_refuses_max_tokens_is_measured(out):
         shown = 4 if asked.limit > thought else 0
         return streamed(ROLE, TOKEN * shown, FINISH, usage(thought + shown, **details), DONE)
 
-    with raw_server(answer, greets=False) as server:
+    with raw_server(answer, answers_probe=False) as server:
         stage = bench(server.url, out, "--requests 2").stage
     assert (stage["failed"], stage["ttft_ms"]["n"], stage["output_tokens"]) == (0, 2, 504)
     assert "thinks unseen" in stage["notes"][0]

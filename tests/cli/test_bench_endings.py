@@ -96,7 +96,7 @@ def test_a_killed_stage_is_reported_from_what_was_written(tmp_path):
     with raw_server(answer) as server, bench_process(server.url, run, options) as process:
         wait_until(lambda: len(list(run.glob("unfinished*"))) and len(server.asked) > 600, process)
         process.kill()
-        process.communicate(timeout=60)  # ends only once the examiner has let go of the pipe
+        process.communicate(timeout=60)  # ends only once the analyzer process has closed the pipe
     assert llmconform("report", run, "--out", tmp_path / "r.md").returncode == 0
     kept, text = len(list(Run.open(run).rows("samples"))), (tmp_path / "r.md").read_text()
     assert f"`c8` **invalid** | {kept:,} |" in text

@@ -183,6 +183,6 @@ def test_a_server_with_embeddings_and_no_chat_is_measured(tmp_path):
     def answer(asked):
         return head % len(body) + body if "/embeddings" in asked.line else error(404, "Not found.")
 
-    with raw_server(answer, greets=False) as server:
+    with raw_server(answer, answers_probe=False) as server:
         done = bench(server.url, tmp_path, "--workload embeddings --requests 2")
     assert (done.status, done.stage["input_tokens"]) == (0, 250)

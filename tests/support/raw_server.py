@@ -69,7 +69,7 @@ def _is_first_contact(body):
 
 @dataclass
 class Asked:
-    number: int  # counted from 0; a benchmark's first request is its rehearsal
+    number: int  # counted from 0; a benchmark's first request is its warm-up
     line: str
     headers: dict
     body: dict
@@ -88,10 +88,10 @@ class Asked:
 class Server(socketserver.ThreadingTCPServer):
     daemon_threads, request_queue_size = True, 512
 
-    def __init__(self, answer, tls, greets):
+    def __init__(self, answer, tls, answers_probe):
         super().__init__(("127.0.0.1", 0), None)
         self.answer, self.tls, self.asked, self.connections = answer, tls, [], 0
-        self.greets = greets
+        self.answers_probe = answers_probe
         self.port, self.lock = self.server_address[1], threading.Lock()
         self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.url = f"{self.origin}/v1"
@@ -110,7 +110,7 @@ class Server(socketserver.ThreadingTCPServer):
     def _converse(self, line, incoming, sock, turn):
         headers = {name.lower(): value for name, value in parse_headers(incoming).items()}
         body = json.loads(incoming.read(int(headers.get("content-length", 0))) or "{}")
-        if self.greets and _is_first_contact(body):
+        if self.answers_probe and _is_first_contact(body):
             with self.lock:
                 self.connections -= 1
             sock.sendall(GREETED)
@@ -124,12 +124,12 @@ class Server(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def raw_server(answer=lambda asked: stream(asked.limit), tls=None, greets=True):
+def raw_server(answer=lambda asked: stream(asked.limit), tls=None, answers_probe=True):
     """`answer(asked)` returns the bytes to send, or None to close the connection.
 
-    With `greets`, first contact is answered well and leaves no trace.
+    With `answers_probe`, the probe is answered well and is not counted.
     """
-    with Server(answer, tls, greets) as server:
+    with Server(answer, tls, answers_probe) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield server

@@ -52,7 +52,10 @@ def stalls_after(beginning):
 @pytest.mark.slow
 @pytest.mark.parametrize("beginning", [b"", raw.STREAM_HEAD + raw.chunk(raw.ROLE + raw.TOKEN)])
 def test_a_provider_that_hangs_does_not_pass(proxy, capsys, beginning):
-    with raw.raw_server(stalls_after(beginning), greets=False) as up, proxy.before(up.url) as http:
+    with (
+        raw.raw_server(stalls_after(beginning), answers_probe=False) as up,
+        proxy.before(up.url) as http,
+    ):
         for _ in range(12):
             ask(http, 1)
         ask(http, 6, timeout=1.5)
@@ -66,7 +69,7 @@ def test_a_provider_that_dies_does_not_pass(proxy):
         asked.sock.sendall(raw.stream().replace(b"\r\n", b"\r\nconnection: close\r\n", 1))
 
     with ExitStack() as running:
-        up = running.enter_context(raw.raw_server(once, greets=False))
+        up = running.enter_context(raw.raw_server(once, answers_probe=False))
         with proxy.before(up.url) as http:
             assert ask(http, 30) == [200] * 30
             running.close()

@@ -22,7 +22,7 @@ def page(body):
 
 def test_known_and_named_metrics_are_joined_over_their_labels():
     with (
-        raw_server(page(PAGE), greets=False) as server,
+        raw_server(page(PAGE), answers_probe=False) as server,
         ServerMetrics(f"{server.origin}/metrics", ["house_errors_total"]).scraping() as scrapes,
     ):
         while not scrapes:
@@ -39,7 +39,7 @@ def test_known_and_named_metrics_are_joined_over_their_labels():
     ],
 )
 def test_a_wrong_address_or_name_is_found_at_once(answer, names, words):
-    with raw_server(answer, greets=False) as server, pytest.raises(SetupError, match=words):
+    with raw_server(answer, answers_probe=False) as server, pytest.raises(SetupError, match=words):
         ServerMetrics(f"{server.origin}/metrics", names)
 
 
