@@ -40,6 +40,11 @@ class _Judgement:
     found: dict[str, Finding] = field(default_factory=dict)
     crashes: list[str] = field(default_factory=list)
 
+    def note_crash(self, rule: Rule, error: Exception) -> None:
+        own_file = getattr(getattr(rule.check, "__code__", None), "co_filename", None)
+        site = crash_site(error, own_file)
+        self.crashes.append(f"Rule {rule.id} crashed on exchange {self.reply.exchange.id}: {site}")
+
 
 def judge(reply: Reply, *, sdk: bool = True) -> list[Finding]:
     """Returns at most one finding a rule, worst first. `sdk=False` skips the SDK replay."""
@@ -68,7 +73,7 @@ def _in_scope(scope: Scope, first_rule: Rule, judgements: list[_Judgement]) -> l
             if scope(judgement.reply):
                 selected.append(judgement)
         except Exception as error:
-            judgement.crashes.append(_crash_report(first_rule, judgement.reply, error))
+            judgement.note_crash(first_rule, error)
     return selected
 
 
@@ -82,7 +87,7 @@ def _apply(checks: list[tuple[Rule, Check]], judgements: list[_Judgement]) -> No
                 if result is not None and (breach := _first_breach(result)):
                     judgement.found[rule.id] = rule.finding(breach, judgement.reply.exchange.id)
             except Exception as error:
-                judgement.crashes.append(_crash_report(rule, judgement.reply, error))
+                judgement.note_crash(rule, error)
 
 
 def _findings(judgement: _Judgement, *, sdk: bool) -> list[Finding]:
@@ -122,8 +127,3 @@ def _first_breach(result: object) -> Breach | str | None:
     if result is not None and not isinstance(result, str | Breach):
         raise TypeError(f"a rule gives a message, a Breach or None, not {type(result).__name__}")
     return result
-
-
-def _crash_report(rule: Rule, reply: Reply, error: Exception) -> str:
-    own_file = getattr(getattr(rule.check, "__code__", None), "co_filename", None)
-    return f"Rule {rule.id} crashed on exchange {reply.exchange.id}: {crash_site(error, own_file)}"

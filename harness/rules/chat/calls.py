@@ -7,12 +7,12 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_calls, chat_choices
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.mismatches import SDK_TYPES, type_mismatches
+from llmconform.harness.rules.core.checks import SDK_TYPES, type_mismatches
 from llmconform.harness.rules.core.registry import Breaches, expected, rule
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, as_list
 
-call_rule = partial(rule, feature=Feature.TOOLS)
+call_rule = partial(rule, on=scopes.chats, feature=Feature.TOOLS)
 
 
 @call_rule(
@@ -20,7 +20,6 @@ call_rule = partial(rule, feature=Feature.TOOLS)
     Level.MUST,
     evidence=SDK_TYPES,
     breaks="The SDK's helpers drop or reject the call, and it is refused when sent back.",
-    on=scopes.chats,
 )
 def call_type(reply: Reply) -> Breaches:
     """Each call has the `type` `function`, or `custom` for a custom tool."""
@@ -48,7 +47,6 @@ def arguments_string(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="OpenAI's recordings; the API reference does not allow null.",
     breaks="Callers that test for the key take it for a tool turn; OpenAI refuses `[]` as history.",
-    on=scopes.chats,
     unless=["finish.reason-has-calls"],
 )
 def no_empty_list(reply: Reply) -> Breaches:
@@ -73,12 +71,11 @@ def call_form(reply: Reply) -> Breaches:
     """Legacy `functions` get a `function_call`; `tools` get `tool_calls` of the tool's type."""
     asked = reply.asked
     customs = [as_dict(as_dict(tool).get("custom")) for tool in as_list(asked.params.get("tools"))]
-    for choice in chat_choices(reply.reader):
-        for call in choice.chat_calls:
-            head = call.fragments[0]
-            if call.legacy != asked.legacy_functions:
-                wanted = "tool_calls for tools" if call.legacy else "function_call for functions"
-                yield expected(wanted, "function_call" if call.legacy else "tool_calls", head.place)
-            if not call.custom and any(call.name == tool.get("name") for tool in customs):
-                wanted = f"a custom call to the custom tool {show(call.name)}"
-                yield expected(wanted, "a function call", head.place.at("type"))
+    for call in chat_calls(reply.reader):
+        head = call.fragments[0]
+        if call.legacy != asked.legacy_functions:
+            wanted = "tool_calls for tools" if call.legacy else "function_call for functions"
+            yield expected(wanted, "function_call" if call.legacy else "tool_calls", head.place)
+        if not call.custom and any(call.name == tool.get("name") for tool in customs):
+            wanted = f"a custom call to the custom tool {show(call.name)}"
+            yield expected(wanted, "a function call", head.place.at("type"))

@@ -16,7 +16,7 @@ from llmconform.providers.core.jsonvalues import as_int, as_str
 # OpenAI's audio streams repeat the role and never name a finish reason; its SDKs allow for that.
 AUDIO_EXEMPT = " OpenAI's audio streams are exempt."
 
-stream_rule = partial(rule, feature=STREAMING)
+stream_rule = partial(rule, on=scopes.streams, feature=STREAMING)
 
 
 def _changes(reply: Reply, key: str) -> Breaches:
@@ -34,7 +34,6 @@ def _changes(reply: Reply, key: str) -> Breaches:
     Level.MUST,
     evidence="API reference: each chunk has the same id.",
     breaks="Clients that group chunks by id see many replies; Go's accumulator drops them.",
-    on=scopes.streams,
 )
 def same_id(reply: Reply) -> Breaches:
     """All chunks share one `id`."""
@@ -46,7 +45,6 @@ def same_id(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="API reference: each chunk has the same timestamp.",
     breaks="Clients disagree about when the reply was made.",
-    on=scopes.streams,
     unless=["stream.same-id"],
 )
 def same_created(reply: Reply) -> Breaches:
@@ -71,7 +69,6 @@ def same_model(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="API reference: `choices`.",
     breaks="`chunk.choices[0]` raises IndexError.",
-    on=scopes.streams,
 )
 def empty_choices(reply: Reply) -> Breaches:
     """`choices` is empty only in a usage or moderation chunk."""
@@ -136,7 +133,6 @@ def role_once(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="API reference: `stream_options.include_obfuscation`.",
     breaks="The caller pays for bandwidth that it asked to save.",
-    on=scopes.streams,
 )
 def obfuscation_off(reply: Reply) -> Breaches:
     """With `include_obfuscation: false`, chunks carry no padding."""
@@ -188,7 +184,6 @@ def key(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="The SDK keeps the last reason; clients that stop reading keep the first.",
     breaks="A late `stop` hides `tool_calls` or `length`, so the tool is never run.",
-    on=scopes.streams,
     unless=["choice.indexes", "schema.finish-reason", "choice.count"],
 )
 def unchanged(reply: Reply) -> Breaches:

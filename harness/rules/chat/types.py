@@ -9,7 +9,7 @@ from llmconform.harness.reply.chat import chat_choices
 from llmconform.harness.reply.types.chat import is_notice
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.mismatches import SDK_TYPES, type_mismatches, type_rule
+from llmconform.harness.rules.core.checks import SDK_TYPES, type_mismatches, type_rule
 from llmconform.harness.rules.core.registry import Breaches, expected, rule
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import as_dict, as_int
@@ -17,7 +17,8 @@ from llmconform.providers.core.jsonvalues import as_dict, as_int
 EARLIEST_SECOND = 10**9  # Unix time, in the year 2001
 LATEST_SECOND = 10**11  # and in 5138
 
-schema_rule = partial(type_rule, "chat", SDK_TYPES)
+schema_rule = partial(type_rule, evidence=SDK_TYPES)
+field_rule = partial(rule, on=scopes.successes)
 
 schema_rule(
     "schema.object",
@@ -84,12 +85,11 @@ schema_rule(
 )
 
 
-@rule(
+@field_rule(
     "schema.usage",
     Level.MUST,
     evidence=f"{SDK_TYPES} OpenAI leaves out a legacy `completion_tokens` of zero.",
     breaks="Cost and quota accounting raises, or counts nothing.",
-    on=scopes.successes,
 )
 def usage(reply: Reply) -> Breaches:
     """`usage` holds its token counts, as integers that are not negative."""
@@ -105,12 +105,11 @@ def usage(reply: Reply) -> Breaches:
         yield expected("usage.completion_tokens to be an integer", "no such key", place)
 
 
-@rule(
+@field_rule(
     "schema.envelope",
     Level.MUST,
     evidence=SDK_TYPES,
     breaks="Typed clients reject the reply; logs and caches lose their key.",
-    on=scopes.successes,
 )
 def envelope(reply: Reply) -> Breaches:
     """`id` and `model` are strings that are not empty, and `created` is an integer."""
@@ -121,12 +120,11 @@ def envelope(reply: Reply) -> Breaches:
                 yield expected(f"{key} to be filled in", "an empty string", Place(event, key))
 
 
-@rule(
+@field_rule(
     "schema.created-seconds",
     Level.MUST,
     evidence="API reference: a Unix timestamp in seconds.",
     breaks="Dates come out wrong or overflow, as do clients that hold `created` in 32 bits.",
-    on=scopes.successes,
 )
 def created_seconds(reply: Reply) -> Breaches:
     """`created` is in seconds, not milliseconds."""
@@ -136,12 +134,11 @@ def created_seconds(reply: Reply) -> Breaches:
             yield expected("created in Unix seconds", got, place)
 
 
-@rule(
+@field_rule(
     "schema.created-set",
     Level.SHOULD,
     evidence="API reference: the time at which the completion was created.",
     breaks="Logs date the reply to 1970.",
-    on=scopes.successes,
 )
 def created_set(reply: Reply) -> Breaches:
     """`created` is a real time, not a placeholder such as 0."""

@@ -5,7 +5,6 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
 from typing import NamedTuple
 
 from llmconform.harness.files import read_text
@@ -16,7 +15,6 @@ from llmconform.providers.core.errors import SetupError
 
 RULE_ID = re.compile(r"[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)+")
 MAX_MESSAGE_CHARACTERS = 400
-LEAD_IN_CHARACTERS = 20  # quoted before the place that a message is about
 
 # What every provider must have. A rule's `feature` is one of these, or an optional `Feature`.
 STREAMING = "streaming"
@@ -40,12 +38,6 @@ Scope = Callable[[Reply], bool]
 
 def expected(wanted: str, got: str, place: Place = NOWHERE) -> Breach:
     return Breach(f"expected {wanted}, got {got}", place)
-
-
-def quote_start(one: str, other: str) -> int:
-    """Returns where to start quoting two texts: a little before their first difference."""
-    same = sum(takewhile(bool, map(str.__eq__, one, other)))
-    return max(same - LEAD_IN_CHARACTERS, 0)
 
 
 def served(reply: Reply) -> bool:
@@ -135,7 +127,7 @@ def rule(
     return register
 
 
-shared_rule = partial(rule, dialects=None)
+shared_rule = partial(rule, dialects=None)  # for a rule that holds in every dialect
 
 
 def suppressors_of(id: str) -> list[Suppressor]:

@@ -9,7 +9,7 @@ def every(reply: Reply) -> bool:
 
 
 def successes(reply: Reply) -> bool:
-    """Selects a 2xx from an API that the rules know, however it went on."""
+    """Selects a 2xx from an API that the rules know, even if it then failed or was cut."""
     return reply.successful and reply.endpoint is not None
 
 

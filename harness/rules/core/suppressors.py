@@ -44,6 +44,15 @@ def _calls_lack_own_ids(reply: Reply) -> bool:
     return any(len({call.id for call in c.calls} - {""}) < len(c.calls) for c in reply.choices)
 
 
+def _end_is_malformed(reply: Reply) -> bool:
+    return b"DONE" in reply.body[-64:] or reply.error is not None
+
+
+MALFORMED_END = [
+    Suppressor(rule, "[DONE] or an error came in a spoiled form", _end_is_malformed)
+    for rule in ("sse.json", "sse.known-fields")
+]
+
 # Whatever else is wrong with a choice's finish reason, one of these is the cause.
 WRONG_FINISH = ["finish.length-when-cut", "finish.unchanged", "schema.finish-reason"]
 
@@ -71,6 +80,9 @@ DAMAGED_ARGUMENTS = [
 
 LOST_CALL = ["schema.calls", "finish.reason-has-calls"]
 SPLIT_CALL = Suppressor("tool-stream.index", "the calls lack ids of their own", _calls_lack_own_ids)
+STREAMED_ERROR = Suppressor(
+    "error.not-streamed", "an event holds the error", lambda reply: bool(reply.error_event)
+)
 UNREADABLE_COUNTS = Suppressor("schema.usage", "a main count cannot be read", _counts_unreadable)
 UNREADABLE_CHOICES = wrong_field("schema.choices", "choices")
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from llmconform.harness.quoting import QUOTED_LENGTH, show
 from llmconform.harness.results import NOWHERE, Place
-from llmconform.harness.rules.core.registry import LEAD_IN_CHARACTERS, Breach, Breaches, quote_start
+from llmconform.harness.rules.core.checks import LEAD_IN_CHARACTERS, quote_start
+from llmconform.harness.rules.core.registry import Breach, Breaches
 
 NOTHING: Any = object()  # on the side that lacks the value
 MAX_DEPTH = 64  # levels of nesting

@@ -1,14 +1,14 @@
-"""Checks that the client gets what the model said."""
+"""Checks that the client gets what the upstream sent, whether an answer or a failure."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import NOWHERE, Level, Place
-from llmconform.harness.rules.core.registry import Breaches, shared_rule
+from llmconform.harness.rules.core.registry import Breach, Breaches, shared_rule
 from llmconform.harness.rules.gateway import pairing
 from llmconform.harness.rules.gateway.differences import (
     NOTHING,
@@ -18,6 +18,9 @@ from llmconform.harness.rules.gateway.differences import (
     reply_breach,
 )
 from llmconform.harness.rules.gateway.requests import BOTH_SIDES
+from llmconform.harness.rules.transport.errors import error_object
+from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.exchange import Expect, FailureKind
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_list
 
 ROUNDING = 1e-6  # the relative error of numbers that pass through 32 bits
@@ -170,9 +173,9 @@ def _scores(choice: Choice) -> list[Json]:
 
 def _is_rounding(sent: object, arrived: object) -> bool:
     a, b = as_float(sent), as_float(arrived)
-    return (
-        a is not None and b is not None and math.isclose(a, b, rel_tol=ROUNDING, abs_tol=ROUNDING)
-    )
+    if a is None or b is None:
+        return False
+    return math.isclose(a, b, rel_tol=ROUNDING, abs_tol=ROUNDING)
 
 
 def _usage(reply: Reply, names: tuple[str, ...]) -> Breaches:
@@ -181,12 +184,107 @@ def _usage(reply: Reply, names: tuple[str, ...]) -> Breaches:
         return
     # A gateway that made several requests may add them up.
     every = [usage for each in reply.exchange.upstream or [] if (usage := Reply(each).usage)]
+    changed = []
+    for name in names:
+        was, now = getattr(sent, name), getattr(arrived, name)
+        legal = (was or 0, sum(getattr(usage, name) or 0 for usage in every))
+        if (now or 0) not in legal and (name in DETAIL_COUNTS or None not in (was, now)):
+            counts = (NOTHING if count is None else count for count in (was, now))
+            changed.append(Difference(name, name, *counts))
+    yield from reply_breach(changed, arrived.place)
 
-    def changed() -> Iterator[Difference]:
-        for name in names:
-            was, now = getattr(sent, name), getattr(arrived, name)
-            legal = (was or 0, sum(getattr(usage, name) or 0 for usage in every))
-            if (now or 0) not in legal and (name in DETAIL_COUNTS or None not in (was, now)):
-                yield Difference(name, name, *(NOTHING if n is None else n for n in (was, now)))
 
-    yield from reply_breach(changed(), arrived.place)
+# When the upstream fails, or the client leaves, the other side is told
+
+failure_rule = partial(reply_rule, on=pairing.paired)
+refusal_rule = partial(reply_rule, on=pairing.refused)
+
+
+@failure_rule(
+    "gateway.failure-shown",
+    Level.MUST,
+    breaks="Half an answer, or none, is taken for the model's whole answer, and nothing retries.",
+)
+def failure_shown(reply: Reply) -> Breaches:
+    """No failure of the upstream reaches the client as a success."""
+    upstream = pairing.upstream_of(reply)
+    failed = not upstream.successful or reply.exchange.expect is Expect.FAILED
+    if not failed or upstream.whole or not reply.served or reply.hung_up:
+        return
+    if not reply.streamed and not reply.parseable and reply.body == upstream.body:
+        return  # passed on as it was, so the client's parser will tell
+    ending = reply.finish_phrase(reply.finish_reason) if reply.finish_reason else "no error"
+    place = reply.choices[0].finish_place if reply.choices else NOWHERE
+    sent, got = upstream.problem or "no whole answer", f"HTTP {reply.status} with {ending}"
+    yield Breach(f"the upstream sent {sent}, the client got {got}", place)
+
+
+@refusal_rule(
+    "gateway.status-kept",
+    Level.SHOULD,
+    breaks="The client retries what can never succeed, or gives up on what could.",
+)
+def status_kept(reply: Reply) -> Breaches:
+    """An error keeps its status, though one 5xx may become another."""
+    sent, arrived = pairing.upstream_of(reply).status or 0, reply.status or 0
+    if sent != arrived and min(sent, arrived) < 500:
+        yield from reply_breach([Difference(str(sent), "the status", sent, arrived)])
+
+
+@refusal_rule(
+    "gateway.error-kept",
+    Level.SHOULD,
+    breaks="A client that shortens its prompt at `context_length_exceeded` never does.",
+)
+def error_kept(reply: Reply) -> Breaches:
+    """An error keeps its `code` and `param`, where the client's API has them."""
+    upstream = pairing.upstream_of(reply)
+    sent, arrived = error_object(upstream), error_object(reply)
+    has = as_dict(reply.dialect.error_body(ApiError("")).get("error")).keys() & {"code", "param"}
+    if reply.dialect is not upstream.dialect:
+        has.discard("param")  # it names a field of the other API
+    return reply_breach(
+        Difference(name, f"error.{name}", sent[name], arrived.get(name, NOTHING))
+        for name in sorted(has)
+        if sent.get(name) and sent[name] != arrived.get(name)
+    )
+
+
+@refusal_rule(
+    "gateway.retry-after-kept",
+    Level.SHOULD,
+    breaks="The client retries too soon, and is turned away again.",
+)
+def retry_after_kept(reply: Reply) -> Breaches:
+    """A refusal that says when to try again still does."""
+    asked = pairing.upstream_of(reply).exchange.headers.get("retry-after")
+    if asked and reply.exchange.headers.keys().isdisjoint({"retry-after", "retry-after-ms"}):
+        yield from reply_breach([Difference("retry-after", "Retry-After", asked, NOTHING)])
+
+
+@failure_rule(
+    "gateway.disconnect-passed",
+    Level.SHOULD,
+    breaks="The model writes on, and is paid, after the user has pressed stop.",
+)
+def disconnect_passed(reply: Reply) -> Breaches:
+    """When a client leaves in mid-stream, the gateway leaves the upstream."""
+    if reply.output_times:
+        yield from _upstream_left_open(reply)
+
+
+@failure_rule(
+    "gateway.wait-ended",
+    Level.INFO,
+    breaks="Abandoned requests hold the upstream. Many proxies notice only when they next write.",
+)
+def wait_ended(reply: Reply) -> Breaches:
+    """When a client gives up on a silent upstream, the gateway does too."""
+    if not reply.output_times:
+        yield from _upstream_left_open(reply)
+
+
+def _upstream_left_open(reply: Reply) -> Breaches:
+    failure = pairing.upstream_of(reply).exchange.failure
+    if reply.hung_up and failure and failure.kind is FailureKind.TIMEOUT:
+        yield Breach(f"the client hung up, and the upstream's {failure.message}")

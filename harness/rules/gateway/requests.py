@@ -198,9 +198,7 @@ def schema_order_kept(reply: Reply) -> Breaches:
 )
 def parameters_kept(reply: Reply) -> Breaches:
     """Every other parameter or input arrives as it was sent, or the request is refused."""
-    return request_breach(
-        d for d in _changed_others(reply) if _parameter_name(d) in reply.asked.params
-    )
+    return request_breach(_changed(reply, reply.asked.params.keys() - WITH_OWN_RULES))
 
 
 @request_rule(
@@ -210,9 +208,8 @@ def parameters_kept(reply: Reply) -> Breaches:
 )
 def parameters_not_added(reply: Reply) -> Breaches:
     """No other parameter is added, unless it is a default or only labels the request."""
-    return request_breach(
-        d for d in _changed_others(reply) if _parameter_name(d) not in reply.asked.params
-    )
+    added = pairing.upstream_of(reply).asked.params.keys() - reply.asked.params.keys()
+    return request_breach(_changed(reply, added - WITH_OWN_RULES))
 
 
 @request_rule(
@@ -302,9 +299,8 @@ def _changes(sent: MessageBlock | None, arrived: MessageBlock | None) -> Iterato
     name = block.role if block.kind is BlockKind.TEXT else block.kind.value
     if sent is None or arrived is None:
         path = block.path if sent else f"{block.path} ({block.role})"
-        yield Difference(
-            name, path, sent.shown if sent else NOTHING, arrived.shown if arrived else NOTHING
-        )
+        shown = (side.shown if side else NOTHING for side in (sent, arrived))
+        yield Difference(name, path, *shown)
         return
     yield from differences(name, block.path, sent.value, arrived.value)
     if not sent.has_same_text(arrived):
@@ -369,33 +365,18 @@ def _attachment(part: Json) -> Json:
 # Comparing parameters, without their defaults
 
 
-def _parameter_name(difference: Difference) -> str:
-    return difference.path.partition(".")[0].partition("[")[0]
-
-
 def _changed(reply: Reply, names: Container[str]) -> Iterator[Difference]:
-    return (found for found in _changed_parameters(reply) if _parameter_name(found) in names)
-
-
-def _changed_others(reply: Reply) -> Iterator[Difference]:
-    return (
-        found
-        for found in _changed_parameters(reply)
-        if _parameter_name(found) not in WITH_OWN_RULES
-    )
-
-
-def _changed_parameters(reply: Reply) -> Iterator[Difference]:
+    """Yields the differences in the named parameters."""
     upstream = pairing.upstream_of(reply)
     sent, arrived = _parameters(reply), _parameters(upstream)
     if reply.dialect is not upstream.dialect:
         _drop_api_differences(sent, arrived, upstream)
     for name in sent | arrived:
         default = DEFAULTS.get(name, NOTHING)
-        was = sent.get(name, NOTHING)
-        now = arrived.get(name, NOTHING)
-        if any(differences(name, name, sent.get(name, default), arrived.get(name, default))):
-            for found in differences(name, name, was, now):
+        with_defaults = sent.get(name, default), arrived.get(name, default)
+        if name in names and any(differences(name, name, *with_defaults)):
+            as_given = sent.get(name, NOTHING), arrived.get(name, NOTHING)
+            for found in differences(name, name, *as_given):
                 yield found._replace(field="strict") if found.path.endswith(".strict") else found
 
 
@@ -413,15 +394,13 @@ def _parameters(reply: Reply) -> Json:
 
 def _reordered_schemas(reply: Reply) -> Iterator[Difference]:
     sent, arrived = _parameters(reply), _parameters(pairing.upstream_of(reply))
-    pending = [
-        (name, name, sent.get(name), arrived.get(name)) for name in ("tools", "response_format")
-    ]
+    with_schemas = ("tools", "response_format")
+    pending = [(name, name, sent.get(name), arrived.get(name)) for name in with_schemas]
     while pending:
         name, path, was, now = pending.pop()
         if isinstance(was, list) and isinstance(now, list):
-            pending += (
-                (name, f"{path}[{n}]", *two) for n, two in enumerate(zip(was, now, strict=False))
-            )
+            pairs = zip(was, now, strict=False)
+            pending += ((name, f"{path}[{index}]", *pair) for index, pair in enumerate(pairs))
         elif isinstance(was, dict) and isinstance(now, dict):
             if path.endswith(".properties") and was.keys() == now.keys() and list(was) != list(now):
                 yield Difference(name, path, list(was), list(now))

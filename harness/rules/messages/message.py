@@ -1,19 +1,89 @@
-"""Checks the finished message, plain or streamed: its ids, stop reason, blocks and usage."""
+"""Checks the message that a reply holds, plain or streamed, or the error in its place."""
 
 import re
+from functools import partial
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.messages import CACHE_COUNTS, prompt_total
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import Breaches, declare, expected
-from llmconform.harness.rules.messages.scopes import RECORDINGS, messages_rule, reader_of
+from llmconform.harness.rules.core.checks import type_rule
+from llmconform.harness.rules.core.registry import Breaches, declare, expected, rule
+from llmconform.harness.rules.core.suppressors import ARGUMENT_RULES
+from llmconform.harness.rules.messages.stream import RECORDINGS, reader_of
+from llmconform.harness.rules.transport.errors import error_object
 from llmconform.providers.core.jsonvalues import as_dict, as_int, as_list, as_str
+from llmconform.providers.dialects.messages.writer import ERROR_TYPES
 
 CALL_ID = re.compile(r"[a-zA-Z0-9_-]*")
+SDK_TYPES = "The response types of the `anthropic` package."
 AS_HISTORY = "Anthropic refuses a history that breaks it."
 LONG_PREFIX_TOKENS = 256  # a shorter one is often half of its prompt by chance
+TYPED_STATUSES = (400, 401, 403, 404, 413, 429)  # each has an error type of its own
+
+messages_rule = partial(rule, on=scopes.chats, dialects=["messages"])
+schema_rule = partial(type_rule, evidence=SDK_TYPES, dialects=["messages"])
+
+schema_rule(
+    "messages.type-and-role",
+    Level.MUST,
+    "A message has the `type` `message` and the `role` `assistant`, and each event has a `type`.",
+    "Typed clients reject the reply, and a turn with no role is refused as history.",
+)
+schema_rule(
+    "messages.envelope",
+    Level.MUST,
+    "A message has a string `id` and a string `model`.",
+    "Typed clients reject the reply, and agents that group a turn's blocks by `id` mix turns up.",
+)
+schema_rule(
+    "messages.content",
+    Level.MUST,
+    "`content` is an array of blocks. A text or thinking block has its string, even as it starts.",
+    "The Python SDK raises TypeError as it adds a delta, and the Vercel AI SDK rejects the block.",
+    explains=["finish.stop-has-output"],
+)
+schema_rule(
+    "messages.call-input",
+    Level.MUST,
+    "A `tool_use` block has an object as its `input`, even as it starts.",
+    "The tool gets a string or nothing, and the block is refused as history.",
+    explains=[*ARGUMENT_RULES, "tool.arguments-encoded-once", "tool.loose-arguments"],
+)
+schema_rule(
+    "messages.signature",
+    Level.MUST,
+    "A signature is a string, and a plain reply's thinking block has one. It may be empty.",
+    "The Vercel AI SDK rejects the reply, and Anthropic refuses the block as history.",
+)
+schema_rule(
+    "messages.events",
+    Level.MUST,
+    "Each event of a block has an integer `index`, and each `delta` has its `type` and its string.",
+    "The SDKs' accumulators raise.",
+)
+schema_rule(
+    "messages.stop-reason",
+    Level.MUST,
+    "`stop_reason` is one of Anthropic's values, and `stop_sequence` is a string or null.",
+    "Agent loops cannot tell an answer from a call or a cut.",
+    explains=["finish.calls-have-reason", "finish.reason-has-calls", "finish.length-when-cut"],
+)
+schema_rule(
+    "messages.usage",
+    Level.MUST,
+    "A message has `usage` with integer `input_tokens` and `output_tokens`, even as it starts. "
+    "`message_delta` has `usage.output_tokens`, and a token count has `input_tokens`.",
+    "The SDKs' accumulators and the Vercel AI SDK raise.",
+    explains=["usage.present"],
+)
+schema_rule(
+    "messages.other",
+    Level.SHOULD,
+    "Every other field that the SDK knows has the SDK's type.",
+    "Typed clients reject the reply.",
+)
 
 
 @messages_rule(
@@ -21,7 +91,6 @@ LONG_PREFIX_TOKENS = 256  # a shorter one is often half of its prompt by chance
     Level.MUST,
     evidence=RECORDINGS,
     breaks="Agents that group a turn's blocks by `id` mix turns up, and logs name no model.",
-    on=scopes.chats,
 )
 def ids_not_empty(reply: Reply) -> Breaches:
     """A message's `id` and `model` are not empty."""
@@ -36,24 +105,22 @@ def ids_not_empty(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: `stop_reason` is null only in `message_start`.",
     breaks="Agent loops cannot tell an answer from a call or a cut.",
-    on=scopes.chats,
     unless=["messages.stop-reason"],
 )
 def stop_reason_given(reply: Reply) -> Breaches:
     """A message has one stop reason. In a stream, `message_delta` gives it."""
     holder, place = reader_of(reply).stop_holder
-    deltas = reader_of(reply).events_of("message_delta")
-    if reply.streamed and not deltas and not holder.get("stop_reason"):
-        last = place._replace(event=len(reply.events), path=None)
-        yield expected("message_delta with a stop_reason", "no such event", last)
-    elif not holder.get("stop_reason"):
+    reason, deltas = holder.get("stop_reason"), reader_of(reply).events_of("message_delta")
+    if not reason and reply.streamed and not deltas:
+        wanted = "message_delta with a stop_reason"
+        yield expected(wanted, "no such event", Place(len(reply.events)))
+    elif not reason:
         yield expected("a stop_reason", "none", place.at("stop_reason"))
     for event in deltas:
-        if (reason := event.delta.get("stop_reason")) != holder.get("stop_reason") and (
-            reason or event is deltas[-1]
-        ):
-            got = f"{show(reason)} as well as {show(holder.get('stop_reason'))}"
-            yield expected("one stop_reason", got, place._replace(event=event.number))
+        other = event.delta.get("stop_reason")
+        if other != reason and (other or event is deltas[-1]):
+            got = f"{show(other)} as well as {show(reason)}"
+            yield expected("one stop_reason", got, Place(event.number, place.path))
 
 
 @messages_rule(
@@ -61,7 +128,6 @@ def stop_reason_given(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: `stop_sequence`.",
     breaks="A caller with several stop sequences cannot tell which one ended the text.",
-    on=scopes.chats,
     unless=["messages.stop-reason", "http.known-request"],
 )
 def stop_sequence_named(reply: Reply) -> Breaches:
@@ -81,7 +147,6 @@ def stop_sequence_named(reply: Reply) -> Breaches:
     Level.MUST,
     evidence=f"{RECORDINGS} {AS_HISTORY}",
     breaks="The next request is refused, once the conversation reaches Anthropic's own service.",
-    on=scopes.chats,
     unless=["messages.content", "messages.events", "messages.block-open"],
 )
 def text_not_empty(reply: Reply) -> Breaches:
@@ -96,7 +161,6 @@ def text_not_empty(reply: Reply) -> Breaches:
     Level.MUST,
     evidence=f"API reference: the pattern of a `tool_use` id. {AS_HISTORY}",
     breaks="The next request is refused by any server that checks it.",
-    on=scopes.chats,
 )
 def call_id_characters(reply: Reply) -> Breaches:
     """A call's id consists of letters, digits, `_` and `-`."""
@@ -110,7 +174,6 @@ def call_id_characters(reply: Reply) -> Breaches:
     Level.MUST,
     evidence=f"{RECORDINGS} {AS_HISTORY}",
     breaks="Agents match results by id, so they drop the call or give it an earlier result.",
-    on=scopes.chats,
     explains=["tool.id-unique"],
 )
 def call_id_new(reply: Reply) -> Breaches:
@@ -140,17 +203,14 @@ declare(
     Level.SHOULD,
     evidence=f"{RECORDINGS} The counts could match by chance, so this does not gate.",
     breaks="Clients add the three counts, so the context and the cost are doubled.",
-    on=scopes.chats,
 )
 def cache_apart(reply: Reply) -> Breaches:
     """`input_tokens` leaves out cached tokens, so it is not the sum of the two cache counts."""
     if not (usage := reply.usage):
         return
     cached = sum(as_int(usage.raw.get(name)) or 0 for name in CACHE_COUNTS)
-    is_unlikely_by_chance = (
-        as_int(usage.raw.get("cache_creation_input_tokens")) or cached >= LONG_PREFIX_TOKENS
-    )
-    if is_unlikely_by_chance and cached == usage.raw.get("input_tokens"):
+    wrote_to_cache = as_int(usage.raw.get("cache_creation_input_tokens"))
+    if (wrote_to_cache or cached >= LONG_PREFIX_TOKENS) and cached == usage.raw.get("input_tokens"):
         got = f"{cached}, the very sum of the two cache counts"
         yield expected("input_tokens without cached tokens", got, usage.place.at("input_tokens"))
 
@@ -160,7 +220,6 @@ def cache_apart(reply: Reply) -> Breaches:
     Level.MUST,
     evidence=RECORDINGS,
     breaks="The context and the cost are understated.",
-    on=scopes.chats,
     explains=["usage.breakdown"],
 )
 def counts_not_negative(reply: Reply) -> Breaches:
@@ -227,3 +286,43 @@ declare(
     evidence="API reference: the input is the sum of `input_tokens` and the two cache counts.",
     breaks="Clients add the three counts, so the context and the cost are wrong on every turn.",
 )
+
+
+# Errors
+
+
+@messages_rule(
+    "messages.error-envelope",
+    Level.MUST,
+    evidence="API reference: errors.",
+    breaks="Clients cannot classify the error, and the Vercel AI SDK loses its message.",
+    on=lambda reply: scopes.errors(reply) or scopes.streams(reply),
+    unless=["error.envelope", "error.not-streamed", "error.invalid-gets-4xx"],
+)
+def error_envelope(reply: Reply) -> Breaches:
+    """An error, as a body or an event, has the `type` `error` and a string `error.type`."""
+    event = reply.error_event
+    if not (event or error_object(reply)):
+        return
+    body, number = (as_dict(event.json), event.number) if event else (reply.json, None)
+    if body.get("type") != "error":
+        got = show(body["type"]) if "type" in body else f"no such key among {show(list(body))}"
+        yield expected('the type "error" around the error', got, Place(number, "type"))
+    if not as_str(kind := as_dict(body.get("error")).get("type")):
+        yield expected("error.type to be a string", show(kind), Place(number, "error.type"))
+
+
+@messages_rule(
+    "messages.error-type",
+    Level.SHOULD,
+    evidence=f"API reference: errors. {RECORDINGS}",
+    breaks="Clients that go by the type retry what cannot succeed, or give up on what could.",
+    on=scopes.errors,
+    unless=["messages.error-envelope", "error.envelope"],
+)
+def error_type(reply: Reply) -> Breaches:
+    """`error.type` fits a 4xx status: `invalid_request_error` for 400, and so on."""
+    kind = error_object(reply).get("type")
+    if reply.status in TYPED_STATUSES and error_object(reply) and kind != ERROR_TYPES[reply.status]:
+        wanted = f"the error type {ERROR_TYPES[reply.status]} with HTTP {reply.status}"
+        yield expected(wanted, show(kind), Place(path="error.type"))

@@ -6,22 +6,18 @@ from itertools import pairwise
 
 from llmconform.harness.quoting import json_problem, show
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.messages import BLOCK_EVENTS, Block
+from llmconform.harness.reply.messages import BLOCK_EVENTS, Block, MessagesReader
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.event_order import Order, out_of_order
-from llmconform.harness.rules.core.registry import Breaches, expected
+from llmconform.harness.rules.core.checks import Order, out_of_order
+from llmconform.harness.rules.core.registry import Breaches, expected, rule
 from llmconform.harness.rules.core.suppressors import ARGUMENT_RULES, INVALID_ARGUMENTS
-from llmconform.harness.rules.messages.scopes import (
-    RECORDINGS,
-    messages_rule,
-    reader_of,
-)
 from llmconform.harness.rules.output.finish import is_complete
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str, parse_json
 from llmconform.providers.dialects.messages.writer import DELTAS
 
-ACCUMULATOR = "The `anthropic` SDKs' accumulators, and Anthropic's recordings."
+RECORDINGS = "Anthropic's recordings."
+ACCUMULATORS = "The `anthropic` SDKs' accumulators, and Anthropic's recordings."
 # `ping`, `error` and unknown events may come anywhere. Each rule has its own view of the order,
 # since clients differ in which departures they survive.
 LATER_EVENTS = (*BLOCK_EVENTS, "message_delta", "message_stop")
@@ -46,12 +42,17 @@ BLOCK_TYPE_SUFFIXES = {
 }
 
 
+def reader_of(reply: Reply) -> MessagesReader:
+    assert isinstance(reply.reader, MessagesReader)
+    return reply.reader
+
+
 def _parseable_streams(reply: Reply) -> bool:
     """Selects streams that lost no event to bad framing, after which the order says nothing."""
     return scopes.chat_streams(reply) and reply.parseable
 
 
-stream_rule = partial(messages_rule, on=_parseable_streams)
+stream_rule = partial(rule, evidence=ACCUMULATORS, on=_parseable_streams, dialects=["messages"])
 
 
 def _ended_cleanly(reply: Reply) -> bool:
@@ -66,7 +67,6 @@ def _event_types(reply: Reply) -> list[tuple[int | None, str]]:
 @stream_rule(
     "messages.event-name",
     Level.MUST,
-    evidence=ACCUMULATOR,
     breaks="The official SDKs go by the name, so they skip the event or see an empty stream.",
     on=scopes.chat_streams,
     unless=["sse.blank-line-between"],
@@ -97,7 +97,6 @@ def no_done(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.start",
     Level.MUST,
-    evidence=ACCUMULATOR,
     breaks="The SDKs raise an error about the order of events.",
 )
 def start(reply: Reply) -> Breaches:
@@ -110,7 +109,6 @@ def start(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.start-empty",
     Level.MUST,
-    evidence=ACCUMULATOR,
     breaks="The SDKs put each block after those in the start, so its deltas go to the wrong one.",
     explains=["messages.block-index"],
 )
@@ -127,7 +125,6 @@ def start_empty(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.stop",
     Level.MUST,
-    evidence=ACCUMULATOR,
     breaks="The TypeScript SDK raises, and other clients take part of a reply for the whole.",
     unless=["http.request-served"],
 )
@@ -173,16 +170,14 @@ def _calls(reply: Reply) -> Iterator[tuple[Block, Json]]:
 
 def _finished_calls(reply: Reply) -> Iterator[tuple[Block, Json]]:
     """Yields the calls that were not cut off. Only the last block can be."""
-    if not (reply.whole and reply.choices):
-        return
-    cut = None if is_complete(reply.choices[0]) else _streamed_blocks(reply)[-1:]
-    yield from (call for call in _calls(reply) if not cut or call[0] is not cut[0])
+    if reply.whole and reply.choices and (blocks := _streamed_blocks(reply)):
+        cut = None if is_complete(reply.choices[0]) else blocks[-1]
+        yield from ((block, tool) for block, tool in _calls(reply) if block is not cut)
 
 
 @stream_rule(
     "messages.block-index",
     Level.MUST,
-    evidence=ACCUMULATOR,
     breaks="The Python SDK raises IndexError or adds to the wrong block; TypeScript's loses input.",
     unless=["messages.block-open"],
 )
@@ -199,7 +194,6 @@ def block_index(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.block-open",
     Level.MUST,
-    evidence=ACCUMULATOR,
     breaks="The SDKs and the Vercel AI SDK raise, or run a call twice.",
     unless=["messages.events"],
     explains=["tool.id", "tool.name", *INVALID_ARGUMENTS],
@@ -252,7 +246,6 @@ def no_overlap(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.delta-fits-block",
     Level.MUST,
-    evidence=ACCUMULATOR,
     breaks="Claude Code ends the turn with an error, and the official SDKs drop the fragment.",
     unless=["messages.block-open"],
     explains=["messages.text-not-empty", "finish.reason-has-calls", *INVALID_ARGUMENTS],
@@ -271,7 +264,6 @@ def delta_fits_block(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.signature-last",
     Level.SHOULD,
-    evidence=ACCUMULATOR,
     breaks="The SDKs keep only the last signature, so one sent in pieces is refused as history.",
 )
 def signature_last(reply: Reply) -> Breaches:

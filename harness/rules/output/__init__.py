@@ -1,1 +1,1 @@
-"""Rules about what a reply says, which hold in every dialect."""
+"""Rules about what a reply says. Nearly all hold in every dialect."""

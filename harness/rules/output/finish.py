@@ -7,11 +7,10 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core.registry import Breach, Breaches, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import WRONG_FINISH
 from llmconform.providers.apis import CHAT
 from llmconform.providers.config.fields import Feature
-from llmconform.providers.core.jsonvalues import as_str
 
 CALL_REASONS = ("tool_calls", "function_call")
 MID_SENTENCE = re.compile(r"\w \w+ \w+[, ]?\Z")
@@ -65,10 +64,15 @@ def reason_has_calls(reply: Reply) -> Breaches:
 def _ended_at_the_limit(reply: Reply) -> list[Choice]:
     """Returns the choices that no stop sequence could have ended, if the whole limit was spent."""
     spent, limit = reply.usage and reply.usage.completion_tokens, reply.asked.limit
-    at_limit = limit is not None and spent == limit * len(reply.choices)
-    return [
-        choice for choice in reply.choices if at_limit and (choice.calls or not reply.asked.stops)
-    ]
+    if limit is None or spent != limit * len(reply.choices):
+        return []
+    return [choice for choice in reply.choices if choice.calls or not reply.asked.stops]
+
+
+def _wrong_finish(reply: Reply, choice: Choice, what: str, output: str) -> Breach:
+    wanted = f"{reply.finish_phrase('length')} for {what} truncated at the {reply.limit_phrase}"
+    got = f"{show(choice.finish_as_sent)} after {show(output[-60:])}"
+    return expected(wanted, got, choice.finish_place)
 
 
 @shared_rule(
@@ -82,13 +86,9 @@ def length_when_cut(reply: Reply) -> Breaches:
     """Arguments or JSON that the token limit cut off finish with `length`."""
     for choice in _ended_at_the_limit(reply):
         last_json = _last_json(reply, choice)
-        if choice.finish_reason in ("stop", *CALL_REASONS) and (
-            last_json == "" or stops_short(last_json or "")
-        ):
-            finish = reply.finish_phrase("length")
-            wanted = f"{finish} for JSON truncated at the {reply.limit_phrase}"
-            got = f"{show(choice.finish_as_sent)} after {show(as_str(last_json)[-60:])}"
-            yield expected(wanted, got, choice.finish_place)
+        ended_normally = choice.finish_reason in ("stop", *CALL_REASONS)
+        if ended_normally and last_json is not None and (not last_json or stops_short(last_json)):
+            yield _wrong_finish(reply, choice, "JSON", last_json)
 
 
 def _last_json(reply: Reply, choice: Choice) -> str | None:
@@ -109,14 +109,10 @@ def _last_json(reply: Reply, choice: Choice) -> str | None:
 def stop_before_limit(reply: Reply) -> Breaches:
     """Text that spends the whole token limit and ends in mid-sentence finishes with `length`."""
     for choice in _ended_at_the_limit(reply):
-        end = choice.text[-60:]
-        unfinished = choice.finish_reason == "stop" and MID_SENTENCE.search(end)
+        unfinished = choice.finish_reason == "stop" and MID_SENTENCE.search(choice.text[-60:])
         # Words that the request dictated may end anywhere.
         if unfinished and not any(unfinished[0] in text for text in reply.asked.strings()):
-            finish = reply.finish_phrase("length")
-            wanted = f"{finish} for text truncated at the {reply.limit_phrase}"
-            got = f"{show(choice.finish_as_sent)} after {show(end)}"
-            yield expected(wanted, got, choice.finish_place)
+            yield _wrong_finish(reply, choice, "text", choice.text)
 
 
 @shared_rule(

@@ -9,7 +9,8 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice, TokenScore, token_bytes
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import Breaches, expected, quote_start, shared_rule
+from llmconform.harness.rules.core.checks import quote_start
+from llmconform.harness.rules.core.registry import Breaches, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import wrong_field
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.exchange import Endpoint
@@ -36,8 +37,6 @@ PLAIN_SAMPLING = {
     "store",
 }
 
-logprobs_rule = partial(shared_rule, feature=Feature.LOGPROBS)
-
 
 def _scores_were_asked(reply: Reply) -> bool:
     return reply.asked.logprobs and scopes.generations(reply)
@@ -45,6 +44,9 @@ def _scores_were_asked(reply: Reply) -> bool:
 
 def _chat_scores_were_asked(reply: Reply) -> bool:
     return reply.asked.logprobs and scopes.chats(reply)
+
+
+logprobs_rule = partial(shared_rule, on=_scores_were_asked, feature=Feature.LOGPROBS)
 
 
 def _entries(reply: Reply) -> list[TokenScore]:
@@ -61,7 +63,6 @@ def _alternatives(entry: Json) -> list[float]:
     Level.MUST,
     evidence="API reference: `logprobs`.",
     breaks="`choice.logprobs.content` raises; classifiers and evaluations have no scores.",
-    on=_scores_were_asked,
     unless=["schema.logprobs"],
     shows_ignored=[Feature.LOGPROBS],
 )
@@ -93,7 +94,6 @@ def not_unasked(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="Arithmetic, with room for rounding: OpenAI has sent +3.05e-05.",
     breaks="Raw logits or probabilities pass for logs, so every confidence is wrong.",
-    on=_scores_were_asked,
 )
 def are_logs(reply: Reply) -> Breaches:
     """Each logprob is at most 0, and a token's alternatives have a total probability within 1."""
@@ -111,7 +111,6 @@ def are_logs(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: there may be fewer than asked, and in legacy completions one more.",
     breaks="The caller has no alternatives to score, or more than it made room for.",
-    on=_scores_were_asked,
     unless=[wrong_field("schema.logprobs", "top_logprobs")],
 )
 def top_count(reply: Reply) -> Breaches:
@@ -147,7 +146,6 @@ def top_sorted(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: the most likely tokens at this position; sglang#2088.",
     breaks="Classifiers and confidence scores read the alternatives of some other token.",
-    on=_scores_were_asked,
     unless=["logprobs.are-logs", "schema.logprobs"],
 )
 def own_alternatives(reply: Reply) -> Breaches:

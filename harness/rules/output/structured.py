@@ -1,6 +1,6 @@
 """Checks the text and tool arguments that the request constrained to JSON or to a schema."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -26,11 +26,14 @@ class Constrained(NamedTuple):
     strict: bool
     place: Place
 
-    def breaches(self, *, formats: bool = False) -> Breaches:
+
+def schema_breaches(outputs: Iterable[Constrained], *, strict: bool) -> Breaches:
+    """Checks the strict outputs, or the others. Only the strict are held to `format`."""
+    for output in (output for output in outputs if output.strict == strict):
         with suppress(UncheckableError):
-            if problem := schema_problem(self.schema, self.value, formats=formats):
-                wanted = f"{self.what} to satisfy the {'strict ' * self.strict}schema"
-                yield Breach(f"expected {wanted}, but {problem}", self.place)
+            if problem := schema_problem(output.schema, output.value, formats=strict):
+                wanted = f"{output.what} to satisfy the {'strict ' * strict}schema"
+                yield Breach(f"expected {wanted}, but {problem}", output.place)
 
 
 def _json_was_asked(reply: Reply) -> bool:
@@ -47,7 +50,7 @@ def _answers(reply: Reply) -> list[Choice]:
     ]
 
 
-def constrained_texts(reply: Reply) -> Iterator[Constrained]:
+def _constrained_texts(reply: Reply) -> Iterator[Constrained]:
     format = reply.asked.json_schema
     for choice in _answers(reply) if format else ():
         if is_complete(choice) and json_problem(choice.text) is None:
@@ -60,9 +63,8 @@ def constrained_arguments(reply: Reply) -> Iterator[Constrained]:
         tool = reply.asked.tools.get(call.name, {})
         if isinstance(call.parsed, dict) and not call.custom:
             what, strict = f"the arguments of {show(call.name)}", tool.get("strict") is True
-            yield Constrained(
-                what, call.parsed, tool.get("parameters"), strict, call.arguments_place
-            )
+            schema = tool.get("parameters")
+            yield Constrained(what, call.parsed, schema, strict, call.arguments_place)
 
 
 @shared_rule(
@@ -101,9 +103,7 @@ def bare_json(reply: Reply) -> Breaches:
 )
 def strict_schema(reply: Reply) -> Breaches:
     """With `strict: true`, finished text satisfies the schema."""
-    for output in constrained_texts(reply):
-        if output.strict:
-            yield from output.breaches(formats=True)
+    return schema_breaches(_constrained_texts(reply), strict=True)
 
 
 @shared_rule(
@@ -115,9 +115,7 @@ def strict_schema(reply: Reply) -> Breaches:
 )
 def loose_schema(reply: Reply) -> Breaches:
     """Without `strict`, finished text still satisfies the schema."""
-    for output in constrained_texts(reply):
-        if not output.strict:
-            yield from output.breaches()
+    return schema_breaches(_constrained_texts(reply), strict=False)
 
 
 @shared_rule(
@@ -130,7 +128,7 @@ def loose_schema(reply: Reply) -> Breaches:
 )
 def key_order(reply: Reply) -> Breaches:
     """Strict text keeps the order of the schema's top-level keys."""
-    for output in constrained_texts(reply):
+    for output in _constrained_texts(reply):
         schema, value = as_dict(output.schema), as_dict(output.value)
         properties = as_dict(schema.get("properties"))
         declared = [key for key in properties if key in value]
@@ -165,7 +163,7 @@ def refusal_alone(reply: Reply) -> Breaches:
 )
 def checkable(reply: Reply) -> Breaches:
     """The request's schema is valid, self-contained and cheap enough to apply."""
-    for output in (*constrained_texts(reply), *constrained_arguments(reply)):
+    for output in (*_constrained_texts(reply), *constrained_arguments(reply)):
         try:
             schema_problem(output.schema, output.value)
         except UncheckableError as error:

@@ -10,11 +10,11 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Call
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.mismatches import SDK_TYPES, type_mismatches
+from llmconform.harness.rules.core.checks import SDK_TYPES, type_mismatches
 from llmconform.harness.rules.core.registry import Breaches, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import DAMAGED_ARGUMENTS
 from llmconform.harness.rules.output.finish import is_complete
-from llmconform.harness.rules.output.structured import constrained_arguments
+from llmconform.harness.rules.output.structured import constrained_arguments, schema_breaches
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, as_str, parse_json
 
@@ -139,9 +139,7 @@ def strict_arguments(reply: Reply) -> Breaches:
     """With `strict: true`, finished arguments are JSON that satisfies the tool's schema."""
     for call in _unparsed(reply, strict=True):
         yield from _not_an_object(call, "the strict tool ")
-    for output in constrained_arguments(reply):
-        if output.strict:
-            yield from output.breaches(formats=True)
+    yield from schema_breaches(constrained_arguments(reply), strict=True)
 
 
 @tool_rule(
@@ -193,9 +191,7 @@ def arguments_json(reply: Reply) -> Breaches:
 )
 def loose_arguments(reply: Reply) -> Breaches:
     """Without `strict`, arguments still satisfy the tool's schema."""
-    for output in constrained_arguments(reply):
-        if not output.strict:
-            yield from output.breaches()
+    return schema_breaches(constrained_arguments(reply), strict=False)
 
 
 @tool_rule(

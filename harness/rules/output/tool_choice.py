@@ -1,12 +1,11 @@
 """Checks that the calls made are those that the request allowed or demanded."""
 
 import re
-from collections.abc import Iterator
 from functools import partial
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.output import Call, Choice
+from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import Breaches, expected, shared_rule
@@ -15,17 +14,12 @@ from llmconform.harness.rules.output.finish import is_complete
 from llmconform.harness.rules.output.text import CALL_MARKUP, TEMPLATE_MARKUP
 from llmconform.providers.config.fields import Feature
 
-TOOL_CHOICE = "API reference: `tool_choice` and the legacy `function_call`."
 LEAD_IN_WORDS = 7  # as in "Let me look that up for you."
 CHOICE_IGNORED = re.compile(r"tool choice is \w+, but (the )?model (did not call|called)", re.I)
 PROSE_IN_ERROR = re.compile(rb'"failed_generation": ?"[^"]')
 REASONING_BUDGET_TOKENS = 1024
 
-tool_rule = partial(shared_rule, feature=Feature.TOOLS)
-
-
-def _first_calls(reply: Reply) -> Iterator[Call]:
-    return (choice.calls[0] for choice in reply.choices if choice.calls)
+tool_rule = partial(shared_rule, on=scopes.chats_with_calls, feature=Feature.TOOLS)
 
 
 def _answered_in_prose(choice: Choice) -> bool:
@@ -49,6 +43,14 @@ def _chats_or_ignored_choices(reply: Reply) -> bool:
     return scopes.chats(reply) or _reports_ignored_choice(reply)
 
 
+choice_rule = partial(
+    tool_rule,
+    evidence="API reference: `tool_choice` and the legacy `function_call`.",
+    on=_chats_or_ignored_choices,
+    shows_ignored=[Feature.TOOL_CHOICE],
+)
+
+
 def _missing_calls(reply: Reply, wanted: str) -> Breaches:
     if reply.error is not None:
         yield expected(wanted, f"the error {show(reply.error)}")
@@ -57,12 +59,18 @@ def _missing_calls(reply: Reply, wanted: str) -> Breaches:
         yield expected(wanted, got, choice.calls_place)
 
 
+def _forbidden_calls(reply: Reply, wanted: str) -> Breaches:
+    for call in reply.all_calls:
+        yield expected(wanted, f"a call to {show(call.name)}", call.place)
+
+
 def _other_calls(reply: Reply, wanted: str) -> Breaches:
-    names = reply.asked.tool_choice.names
-    for choice in reply.choices if names is not None else ():
+    """Yields a breach for each call to a tool that `tool_choice` does not name."""
+    names = reply.asked.tool_choice.names or ()
+    for choice in reply.choices:
         for call in choice.calls:
-            cut = not is_complete(choice) and any(n.startswith(call.name) for n in names or ())
-            if call.name and call.name not in (names or ()) and not cut:
+            cut = not is_complete(choice) and any(name.startswith(call.name) for name in names)
+            if call.name and call.name not in names and not cut:
                 yield expected(wanted, f"a call to {show(call.name)}", call.name_place)
 
 
@@ -71,44 +79,35 @@ def _other_calls(reply: Reply, wanted: str) -> Breaches:
     Level.MUST,
     evidence="API reference: `tool_choice` defaults to `none` without tools.",
     breaks="A caller with no tools finds no text, and has nothing to run.",
-    on=scopes.chats_with_calls,
     unless=["http.known-request"],
 )
 def offered(reply: Reply) -> Breaches:
     """A request that offers no tools gets no calls."""
     params = reply.asked.params
     if not (params.get("tools") or params.get("functions")):
-        for call in _first_calls(reply):
-            got = f"a call to {show(call.name)}"
-            yield expected("no tool call, since no tool was offered", got, call.place)
+        yield from _forbidden_calls(reply, "no tool call, since no tool was offered")
 
 
-@tool_rule(
+@choice_rule(
     "tool.choice-none",
     Level.MUST,
-    evidence=TOOL_CHOICE,
     breaks="An agent that forbids tools to get its final answer never gets one.",
-    on=_chats_or_ignored_choices,
     unless=["tool.offered"],
-    shows_ignored=[Feature.TOOL_CHOICE],
 )
 def choice_none(reply: Reply) -> Breaches:
     """`tool_choice: none` yields no call."""
-    if reply.error is not None and reply.asked.tool_choice.mode == "none":
-        yield expected('no tool call for tool_choice "none"', f"the error {show(reply.error)}")
-    for call in _first_calls(reply) if reply.asked.tool_choice.mode == "none" else ():
-        got = f"a call to {show(call.name)}"
-        yield expected('no tool call for tool_choice "none"', got, call.place)
+    if reply.asked.tool_choice.mode == "none":
+        wanted = 'no tool call for tool_choice "none"'
+        if reply.error is not None:
+            yield expected(wanted, f"the error {show(reply.error)}")
+        yield from _forbidden_calls(reply, wanted)
 
 
-@tool_rule(
+@choice_rule(
     "tool.choice-required",
     Level.MUST,
-    evidence=TOOL_CHOICE,
     breaks="`message.tool_calls[0]` raises TypeError.",
-    on=_chats_or_ignored_choices,
     unless=LOST_CALL,
-    shows_ignored=[Feature.TOOL_CHOICE],
 )
 def choice_required(reply: Reply) -> Breaches:
     """`tool_choice: required` yields a call, not prose, even when the limit cuts it short."""
@@ -116,14 +115,11 @@ def choice_required(reply: Reply) -> Breaches:
         yield from _missing_calls(reply, f'a tool call for tool_choice "{reply.term("required")}"')
 
 
-@tool_rule(
+@choice_rule(
     "tool.choice-named",
     Level.MUST,
-    evidence=TOOL_CHOICE,
     breaks="Extraction libraries, which force one function, get prose or another function's data.",
-    on=_chats_or_ignored_choices,
     unless=[*LOST_CALL, "tool-stream.name-once"],
-    shows_ignored=[Feature.TOOL_CHOICE],
 )
 def choice_named(reply: Reply) -> Breaches:
     """A named `tool_choice` yields calls to that tool and no other."""
@@ -139,15 +135,14 @@ def choice_named(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: `allowed_tools`.",
     breaks="The model calls a tool that the caller had put out of reach.",
-    on=scopes.chats_with_calls,
     unless=["tool-stream.name-once"],
     shows_ignored=[Feature.TOOL_CHOICE],
 )
 def choice_allowed(reply: Reply) -> Breaches:
     """Under `allowed_tools`, only the tools listed there are called."""
     tool_choice = reply.asked.tool_choice
-    if tool_choice.mode != "named":
-        allowed = show(sorted(tool_choice.names or ()))
+    if tool_choice.mode != "named" and tool_choice.names is not None:
+        allowed = show(sorted(tool_choice.names))
         yield from _other_calls(reply, f"only calls to the allowed_tools {allowed}")
 
 
@@ -156,7 +151,6 @@ def choice_allowed(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: `parallel_tool_calls`.",
     breaks="A caller that answers one call leaves the rest unanswered, and is refused next turn.",
-    on=scopes.chats_with_calls,
     unless=[SPLIT_CALL],
     shows_ignored=[Feature.PARALLEL_TOOLS],
 )

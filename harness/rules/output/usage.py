@@ -1,4 +1,4 @@
-"""Checks that the token counts come, and add up."""
+"""Checks that the token counts come where they should, and add up."""
 
 from functools import partial
 
@@ -8,14 +8,22 @@ from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import USAGE, Breaches, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import UNREADABLE_CHOICES, UNREADABLE_COUNTS
-from llmconform.harness.rules.output.limits import fewest_tokens
+from llmconform.harness.rules.output.text import fewest_tokens
+from llmconform.providers.config.fields import Feature
+from llmconform.providers.core.jsonvalues import Json
 
+INCLUDE_USAGE = "API reference: `stream_options.include_usage`."
+NO_COUNTS = ("usage.nonzero", UNREADABLE_COUNTS)
 BREAKDOWNS = {
     "prompt_tokens": ("cached_tokens", "audio_tokens"),
     "completion_tokens": ("reasoning_tokens", "audio_tokens"),
 }
 
-usage_rule = partial(shared_rule, feature=USAGE)
+usage_rule = partial(shared_rule, on=scopes.generations, feature=USAGE)
+
+
+def _usage_chunks(reply: Reply) -> list[tuple[int | None, Json]]:
+    return [(event, body) for event, body in reply.bodies if body.get("usage")]
 
 
 def _place(reply: Reply, usage: Usage, count: str) -> Place:
@@ -27,12 +35,11 @@ def _place(reply: Reply, usage: Usage, count: str) -> Place:
     Level.SHOULD,
     evidence="Optional in the API reference; OpenAI always sends it.",
     breaks="`reply.usage.total_tokens` raises AttributeError.",
-    on=scopes.generations,
     unless=[UNREADABLE_COUNTS, UNREADABLE_CHOICES],
 )
 def present(reply: Reply) -> Breaches:
     """A completion that is not streamed has `usage`."""
-    if not reply.streamed and not any(body.get("usage") for _, body in reply.bodies):
+    if not reply.streamed and not _usage_chunks(reply):
         yield expected("usage", "none", Place(path="usage"))
 
 
@@ -79,7 +86,6 @@ def total(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: the details are a breakdown of their count.",
     breaks="Cost formulas that subtract the part from the whole go negative.",
-    on=scopes.generations,
     unless=["usage.nonzero"],
 )
 def breakdown(reply: Reply) -> Breaches:
@@ -100,13 +106,7 @@ def breakdown(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="OpenAI's recordings. A word takes at least one token in every common tokenizer.",
     breaks="Cost and throughput are understated, as when only one of `n` choices is counted.",
-    on=scopes.generations,
-    unless=[
-        "usage.nonzero",
-        UNREADABLE_COUNTS,
-        "stream.text-incremental",
-        "choice.no-echo-unasked",
-    ],
+    unless=[*NO_COUNTS, "stream.text-incremental", "choice.no-echo-unasked"],
 )
 def covers_output(reply: Reply) -> Breaches:
     """`completion_tokens` is at least the number of words in all choices."""
@@ -123,8 +123,7 @@ def covers_output(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="OpenAI's recordings. It does not apply where the context window may have run out.",
     breaks="The caller raises a limit that was never reached, or takes a whole answer for cut.",
-    on=scopes.generations,
-    unless=["usage.nonzero", UNREADABLE_COUNTS, "usage.covers-output", "usage.sum"],
+    unless=[*NO_COUNTS, "usage.covers-output", "usage.sum"],
 )
 def length_spends_limit(reply: Reply) -> Breaches:
     """Choices that finish with `length` have used the whole token limit."""
@@ -145,3 +144,100 @@ def length_spends_limit(reply: Reply) -> Breaches:
 def _could_be_context_window(tokens: int) -> bool:
     """Returns whether the count is within a few special tokens of a multiple of 256 or 1,000."""
     return tokens > 200 and any((tokens + 8) % size <= 16 for size in (256, 1000))
+
+
+# Chat alone: a stream's usage comes when it was asked for, once, and last
+
+
+def _usage_was_asked(reply: Reply) -> bool:
+    """Selects streams that must have usage once. vLLM's `continuous_usage_stats` repeats it."""
+    continuous = reply.asked.stream_options.get("continuous_usage_stats")
+    return scopes.streams(reply) and reply.asked.usage and not continuous
+
+
+chunk_rule = partial(usage_rule, evidence=INCLUDE_USAGE, on=_usage_was_asked, dialects=["chat"])
+
+
+@chunk_rule(
+    "usage.streamed",
+    Level.MUST,
+    breaks="Streamed requests go uncounted.",
+    on=scopes.streamed_generations,
+    unless=[UNREADABLE_COUNTS, "http.stream-honoured"],
+    shows_ignored=[Feature.STREAM_USAGE],
+)
+def streamed(reply: Reply) -> Breaches:
+    """With `include_usage`, a stream has a chunk with `usage`."""
+    if reply.asked.usage and not _usage_chunks(reply):
+        got = f"it only under {reply.usage.place.path}" if reply.usage else "none"
+        place = Place(len(reply.events), "usage")
+        yield expected("a usage chunk for include_usage=true", got, place)
+
+
+@chunk_rule(
+    "usage.not-unasked",
+    Level.SHOULD,
+    breaks="Where the chunk's `choices` is empty, `chunk.choices[0]` raises IndexError.",
+    on=scopes.streams,
+    unless=["http.known-request", "http.stream-honoured"],
+)
+def not_unasked(reply: Reply) -> Breaches:
+    """Without `include_usage`, a stream carries no usage."""
+    for event, body in () if reply.asked.usage else _usage_chunks(reply):
+        got = "usage" if body.get("choices") else "a usage chunk with no choices"
+        yield expected("no usage without include_usage", got, Place(event, "usage"))
+
+
+@chunk_rule(
+    "usage.after-output",
+    Level.MUST,
+    evidence=f"{INCLUDE_USAGE} OpenAI may send a moderation chunk after it.",
+    breaks="The SDK takes usage from the last chunk, so the final completion has none.",
+    feature=Feature.STREAM_USAGE,
+)
+def after_output(reply: Reply) -> Breaches:
+    """No chunk with choices follows the last usage."""
+    for counted, _ in _usage_chunks(reply)[-1:]:
+        for event, body in reply.bodies:
+            if (event or 0) > (counted or 0) and body.get("choices"):
+                got = f"choices after the usage in event {counted}"
+                yield expected("usage to come last", got, Place(event, "usage"))
+
+
+@chunk_rule(
+    "usage.once",
+    Level.SHOULD,
+    breaks="Clients that add up the chunks, as LangChain does, count tokens twice.",
+)
+def once(reply: Reply) -> Breaches:
+    """Only one chunk has usage."""
+    chunks = _usage_chunks(reply)
+    if len(chunks) > 1:
+        yield expected("usage in one chunk", f"it in {len(chunks)}", Place(chunks[1][0], "usage"))
+
+
+@chunk_rule(
+    "usage.own-chunk",
+    Level.SHOULD,
+    breaks="Clients that look for usage only where `choices` is empty miss it.",
+    unless=["usage.after-output"],
+)
+def own_chunk(reply: Reply) -> Breaches:
+    """The usage chunk has `choices: []`."""
+    for event, body in _usage_chunks(reply)[-1:]:
+        if body.get("choices"):
+            wanted = "empty choices in the usage chunk"
+            yield expected(wanted, "usage beside a choice", Place(event, "choices"))
+
+
+@chunk_rule(
+    "usage.null-elsewhere",
+    Level.INFO,
+    evidence=f"{INCLUDE_USAGE} Almost no provider but OpenAI does this.",
+    breaks='`chunk["usage"]` raises KeyError.',
+)
+def null_elsewhere(reply: Reply) -> Breaches:
+    """With `include_usage`, the other chunks carry `usage: null`."""
+    for event, body in reply.bodies:
+        if "usage" not in body:
+            yield expected("usage to be null", "no such key", Place(event, "usage"))

@@ -1,19 +1,18 @@
-"""Checks the finished response: its status, its items, and what it repeats of the request."""
+"""Checks a response, plain or streamed: its types, its status, its items and what it echoes."""
+
+from functools import partial
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.responses import CALL_TEXT, PENDING
 from llmconform.harness.results import Level, Place
+from llmconform.harness.rules.chat.types import LATEST_SECOND
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import Breaches, CheckResult, declare, expected
+from llmconform.harness.rules.core.checks import SDK_TYPES, type_mismatches, type_rule
+from llmconform.harness.rules.core.registry import Breaches, CheckResult, declare, expected, rule
 from llmconform.harness.rules.core.suppressors import JSON_RULES
 from llmconform.harness.rules.output.usage import nonzero
-from llmconform.harness.rules.responses.scopes import (
-    RECORDINGS,
-    finished_responses,
-    reader_of,
-    responses_rule,
-)
+from llmconform.harness.rules.responses.stream import RECORDINGS, reader_of
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import as_dict, as_float, as_int, as_str
 from llmconform.providers.dialects.responses.request import response_id
@@ -28,6 +27,89 @@ ECHOED_PARAMETERS = (
     "temperature",
 )
 ITEMS_WITH_STATUS = ("message", "function_call")
+NAMESPACE_JOINERS = ("", ".", "_", "__", "/", "::")  # between a namespace and a tool's name
+
+
+def _finished_responses(reply: Reply) -> bool:
+    """Selects replies with a response object, as the body or at the end of a stream."""
+    return scopes.successes(reply) and "output" in reader_of(reply).response.json
+
+
+responses_rule = partial(rule, on=_finished_responses, dialects=["responses"])
+schema_rule = partial(type_rule, evidence=SDK_TYPES, dialects=["responses"])
+
+schema_rule(
+    "responses.event-address",
+    Level.MUST,
+    "An event has the `item_id`, `output_index`, `content_index` and `summary_index` of its type.",
+    "The stream helpers of both official SDKs raise, and the AI SDK reports an error.",
+)
+schema_rule(
+    "responses.event-fields",
+    Level.MUST,
+    "An event holds what its type is for: its `item`, `part`, `delta`, `text` or `arguments`.",
+    "Clients that join deltas raise, or lose the output.",
+)
+schema_rule(
+    "responses.item-fields",
+    Level.MUST,
+    "A message has an id, the role `assistant` and a list of parts with their text; reasoning has "
+    "an id and a `summary` list; a call's `arguments` or `input` is a string.",
+    "The SDKs raise, and Codex silently drops an item that it cannot parse.",
+    explains=JSON_RULES,
+)
+schema_rule(
+    "responses.annotations",
+    Level.MUST,
+    "Every `output_text` part has an `annotations` array.",
+    "The Vercel AI SDK rejects the whole reply.",
+)
+schema_rule(
+    "responses.usage-names",
+    Level.MUST,
+    "`usage` has the integers `input_tokens`, `output_tokens` and `total_tokens`.",
+    "Codex cannot parse the last event, and takes the turn for a broken stream.",
+    explains=["responses.usage-nonzero", "usage.sum", "usage.present", "responses.usage-details"],
+)
+schema_rule(
+    "responses.usage-details",
+    Level.SHOULD,
+    "`usage` gives `cached_tokens` and `reasoning_tokens` in its two objects of details.",
+    "Code that reads `usage.input_tokens_details.cached_tokens` raises.",
+)
+schema_rule(
+    "responses.echo-keys",
+    Level.SHOULD,
+    "A response has `tools`, `tool_choice` and `parallel_tool_calls`.",
+    "Clients that validate the response reject it.",
+)
+schema_rule(
+    "responses.other-fields",
+    Level.SHOULD,
+    "Every other field that OpenAI defines has its type. Unknown fields, events and items are "
+    "always legal.",
+    "Typed clients reject the reply.",
+)
+
+
+@responses_rule(
+    "responses.envelope",
+    Level.MUST,
+    evidence=SDK_TYPES,
+    breaks="The TypeScript SDK raises on a response without `output`; typed clients reject it.",
+    on=scopes.successes,
+)
+def envelope(reply: Reply) -> Breaches:
+    """A response has `object: response`, an `id`, a `model`, `created_at` in seconds, a known
+    `status` and an `output` array, from the first event on. An event has a `type`."""
+    yield from type_mismatches(reply, "envelope")
+    response, place = reader_of(reply).response
+    for key in ("id", "model"):
+        if response.get(key) == "":
+            yield expected(f"{key} to be filled in", "an empty string", place.at(key))
+    if (created := as_float(response.get("created_at")) or 0) > LATEST_SECOND:
+        got = f"{created:.0f}, which is in milliseconds or finer"
+        yield expected("created_at in Unix seconds", got, place.at("created_at"))
 
 
 @responses_rule(
@@ -35,7 +117,6 @@ ITEMS_WITH_STATUS = ("message", "function_call")
     Level.MUST,
     evidence="API reference: `status`, `incomplete_details` and `error`.",
     breaks="The caller cannot tell whether the answer is whole, or why it is not.",
-    on=finished_responses,
     unless=["responses.envelope"],
 )
 def status(reply: Reply) -> Breaches:
@@ -76,7 +157,6 @@ def not_failed(reply: Reply) -> Breaches:
     Level.MUST,
     evidence=RECORDINGS,
     breaks="The AI SDK rejects the reply, and clients that file items by id mix them up.",
-    on=finished_responses,
     unless=["responses.item-fields"],
 )
 def item_ids(reply: Reply) -> Breaches:
@@ -96,7 +176,6 @@ def item_ids(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence=RECORDINGS,
     breaks="Clients that go by an item's status wait on a finished call, or run a cut one.",
-    on=finished_responses,
     unless=["responses.other-fields", "responses.status", "responses.terminal-status"],
 )
 def item_status(reply: Reply) -> Breaches:
@@ -116,7 +195,6 @@ def item_status(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence=RECORDINGS,
     breaks="Traces and later requests built from the response carry settings that were never sent.",
-    on=finished_responses,
 )
 def echo_values(reply: Reply) -> Breaches:
     """The instructions, token limit, temperature, metadata, `store`, `parallel_tool_calls` and
@@ -185,9 +263,7 @@ def call_namespace(reply: Reply) -> Breaches:
     reader = reader_of(reply)
     spellings: dict[str, set[tuple[str, str]]] = {}
     for tool in reader.tools.values():
-        joined = (
-            f"{tool.namespace}{joint}{tool.name}" for joint in ("", ".", "_", "__", "/", "::")
-        )
+        joined = (f"{tool.namespace}{joiner}{tool.name}" for joiner in NAMESPACE_JOINERS)
         for spelling in (tool.name, *joined) if tool.namespace else (tool.name,):
             spellings.setdefault(spelling, set()).add((tool.namespace, tool.name))
     for item, place in reader.items:
@@ -205,7 +281,6 @@ def call_namespace(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="API reference: get a model response.",
     breaks="The caller reads another conversation's answer.",
-    on=finished_responses,
 )
 def retrieved_id(reply: Reply) -> Breaches:
     """`GET /responses/ID` returns the response with that id."""

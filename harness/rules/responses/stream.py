@@ -1,6 +1,6 @@
 """Checks the names and the order of a stream's events, for the response and for each item."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import partial
 
 from llmconform.harness.quoting import show
@@ -13,6 +13,7 @@ from llmconform.harness.reply.responses import (
     TERMINAL,
     PlacedJson,
     ResponseEvent,
+    ResponsesReader,
     StreamedItem,
     parts_of,
     text_of,
@@ -21,19 +22,12 @@ from llmconform.harness.reply.responses import (
 from llmconform.harness.reply.types.responses import JUDGED_ITEM_TYPES
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.event_order import Order, out_of_order
-from llmconform.harness.rules.core.mismatches import type_mismatches
-from llmconform.harness.rules.core.registry import Breaches, expected, quote_start
+from llmconform.harness.rules.core.checks import Order, out_of_order, quote_start, type_mismatches
+from llmconform.harness.rules.core.registry import Breaches, expected, rule
 from llmconform.harness.rules.core.suppressors import JSON_RULES
-from llmconform.harness.rules.responses.scopes import (
-    RECORDINGS,
-    parseable_streams,
-    reader_of,
-    responses_rule,
-    whole_streams,
-)
 from llmconform.providers.core.jsonvalues import as_dict, as_list, as_str
 
+RECORDINGS = "OpenAI's recordings."
 ENDINGS = dict.fromkeys(TERMINAL, "ended")
 STREAM_ORDER: Order = {
     "start": {"response.created": "open"},
@@ -56,8 +50,26 @@ REPEATED_DELTAS = ["stream.text-incremental", "tool-stream.arguments-incremental
 IDENTITY_KEYS = ("id", "type", "call_id", "name")
 # An event that went to the wrong item leaves its own item short, and another with too much.
 MISROUTED = ["responses.item-order", "responses.event-fits-item", "responses.event-fields"]
+DAMAGED_DELTAS = [*MISROUTED, "responses.part-order", "responses.item-fields", *REPEATED_DELTAS]
 
-stream_rule = partial(responses_rule, on=parseable_streams)
+
+def reader_of(reply: Reply) -> ResponsesReader:
+    assert isinstance(reply.reader, ResponsesReader)
+    return reply.reader
+
+
+def _parseable_streams(reply: Reply) -> bool:
+    """Selects streams with no event lost to bad framing, and none left out on purpose."""
+    resumed = "starting_after=" in reply.request.path
+    typed = all(event.type for event in reader_of(reply).events)
+    return scopes.streams(reply) and reply.parseable and typed and not resumed
+
+
+def _whole_streams(reply: Reply) -> bool:
+    return _parseable_streams(reply) and reply.whole
+
+
+stream_rule = partial(rule, evidence=RECORDINGS, on=_parseable_streams, dialects=["responses"])
 
 
 @stream_rule(
@@ -96,18 +108,15 @@ def sequence_number(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.stream-order",
     Level.MUST,
-    evidence=RECORDINGS,
     breaks="The stream helpers of both official SDKs raise, or stop reading too soon.",
 )
 def stream_order(reply: Reply) -> Breaches:
     """One `response.created` opens the stream, and no item or second ending follows the event
     that ends it."""
-    events = reader_of(reply).events
+    events, terminal = reader_of(reply).events, reader_of(reply).terminal
     yield from out_of_order(STREAM_ORDER, ((event.number, event.type) for event in events))
-    terminal = reader_of(reply).terminal
     for event in events:
-        late = terminal and (event.number or 0) > (terminal.number or 0)
-        if event.family in FAMILIES and terminal and late:
+        if terminal and event.family in FAMILIES and (event.number or 0) > (terminal.number or 0):
             yield expected(f"nothing after {terminal.type}", event.type, event.place("type"))
     if events and events[0].type != "response.created" and events[0].type.startswith("response."):
         yield expected("response.created first", events[0].type, events[0].place("type"))
@@ -116,7 +125,6 @@ def stream_order(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.created-shape",
     Level.MUST,
-    evidence=RECORDINGS,
     breaks="The SDKs add the streamed items to those that it lists, so indexes point astray.",
     unless=["responses.envelope"],
 )
@@ -150,7 +158,6 @@ def terminal_event(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.terminal-status",
     Level.MUST,
-    evidence=RECORDINGS,
     breaks="Clients that go by the event and those that go by the status disagree on the outcome.",
     unless=["responses.envelope"],
     explains=["responses.status"],
@@ -166,7 +173,6 @@ def terminal_status(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.same-id",
     Level.MUST,
-    evidence=RECORDINGS,
     breaks="The Python SDK raises, and `previous_response_id` may name nothing.",
     on=scopes.streams,
     unless=["responses.envelope"],
@@ -185,7 +191,7 @@ def same_id(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="Optional in the API reference; OpenAI always sends it.",
     breaks="Cost accounting counts nothing, and agents cannot tell when to compact their context.",
-    on=whole_streams,
+    on=_whole_streams,
     unless=["responses.envelope", "responses.usage-names"],
 )
 def stream_usage(reply: Reply) -> Breaches:
@@ -197,15 +203,14 @@ def stream_usage(reply: Reply) -> Breaches:
 # Each item: it opens, its deltas add up, and it closes in its final form
 
 
-def _items(reply: Reply) -> list[StreamedItem]:
-    """Returns the streamed items, except those of hosted tools, which OpenAI itself leaves open."""
-    return [item for item in reader_of(reply).streamed_items if item.type in JUDGED_ITEM_TYPES]
+def _items(reply: Reply, types: Container[str] = JUDGED_ITEM_TYPES) -> list[StreamedItem]:
+    """Returns the streamed items of these types. OpenAI itself leaves hosted tools' items open."""
+    return [item for item in reader_of(reply).streamed_items if item.type in types]
 
 
 @stream_rule(
     "responses.item-order",
     Level.MUST,
-    evidence=RECORDINGS,
     breaks="Without `added` the SDKs raise. Without `done`, Codex and the AI SDK lose the item.",
     unless=["responses.stream-order"],
     explains=["tool.id", "tool.name"],
@@ -229,7 +234,6 @@ def item_order(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.item-index",
     Level.MUST,
-    evidence=RECORDINGS,
     breaks="The SDKs look an item up by its index, and raise or add to the wrong one.",
     unless=["responses.event-address", "responses.item-order"],
 )
@@ -245,7 +249,6 @@ def item_index(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.item-stable",
     Level.MUST,
-    evidence=RECORDINGS,
     breaks="Clients that file deltas by item id, as the AI SDK does, lose them.",
     unless=["responses.event-address", "responses.item-order", "responses.item-fields"],
 )
@@ -269,7 +272,6 @@ def item_stable(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.event-fits-item",
     Level.MUST,
-    evidence=RECORDINGS,
     breaks="The Python SDK's stream helper raises AssertionError.",
     unless=["responses.item-order"],
     explains=JSON_RULES,
@@ -302,7 +304,6 @@ def _announced_parts(item: StreamedItem) -> Iterator[tuple[str, int, list[Respon
 @stream_rule(
     "responses.part-order",
     Level.MUST,
-    evidence=RECORDINGS,
     breaks="The stream helpers of both official SDKs raise IndexError or the like.",
     unless=MISROUTED,
 )
@@ -320,9 +321,8 @@ def part_order(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.part-done",
     Level.SHOULD,
-    evidence=RECORDINGS,
     breaks="Callers that act on these events, as for parsed output, never do.",
-    on=whole_streams,
+    on=_whole_streams,
     unless=[*MISROUTED, "responses.part-order"],
 )
 def part_done(reply: Reply) -> Breaches:
@@ -368,44 +368,43 @@ def _text_in(item: PlacedJson, parts: str, index: int) -> str:
     return text_of(as_dict(listed[index])) if 0 <= index < len(listed) else ""
 
 
-def _sum_rule(name: str, level: Level, kinds: tuple[str, ...], statement: str, breaks: str) -> None:
-    def check(reply: Reply) -> Breaches:
-        for item in _items(reply):
-            if item.type in kinds:
-                yield from _sum_mismatches(item)
-
-    check.__doc__ = statement
-    stream_rule(
-        f"responses.{name}",
-        level,
-        evidence=RECORDINGS,
-        breaks=breaks,
-        unless=[*MISROUTED, "responses.part-order", "responses.item-fields", *REPEATED_DELTAS],
-        explains=[*JSON_RULES, "usage.covers-output"] if level is Level.MUST else [],
-    )(check)
-
-
-_sum_rule(
-    "text-adds-up",
+@stream_rule(
+    "responses.text-adds-up",
     Level.MUST,
-    ("message",),
-    "A part's opening text and its deltas add up to the text in each event that closes it.",
-    "What the user watched arrive is not what the client stores.",
+    breaks="What the user watched arrive is not what the client stores.",
+    unless=DAMAGED_DELTAS,
+    explains=[*JSON_RULES, "usage.covers-output"],
 )
-_sum_rule(
-    "arguments-add-up",
+def text_adds_up(reply: Reply) -> Breaches:
+    """A part's opening text and its deltas add up to the text in each event that closes it."""
+    for item in _items(reply, ["message"]):
+        yield from _sum_mismatches(item)
+
+
+@stream_rule(
+    "responses.arguments-add-up",
     Level.MUST,
-    tuple(CALL_TEXT),
-    "If a call has deltas, they add up to its arguments or input in each event that closes it.",
-    "Clients that join the deltas run the tool with other arguments than those that do not.",
+    breaks="Clients that join the deltas run the tool with other arguments than those that do not.",
+    unless=DAMAGED_DELTAS,
+    explains=[*JSON_RULES, "usage.covers-output"],
 )
-_sum_rule(
-    "reasoning-adds-up",
+def arguments_add_up(reply: Reply) -> Breaches:
+    """If a call has deltas, they add up to its arguments or input in each event that closes it."""
+    for item in _items(reply, CALL_TEXT):
+        yield from _sum_mismatches(item)
+
+
+@stream_rule(
+    "responses.reasoning-adds-up",
     Level.SHOULD,
-    ("reasoning",),
-    "The deltas of reasoning, or of its summary, add up to the text in the events that close it.",
-    "The reasoning that was shown is not that which is stored.",
+    breaks="The reasoning that was shown is not that which is stored.",
+    unless=DAMAGED_DELTAS,
 )
+def reasoning_adds_up(reply: Reply) -> Breaches:
+    """The deltas of reasoning, or of its summary, add up to the text in the events that close
+    it."""
+    for item in _items(reply, ["reasoning"]):
+        yield from _sum_mismatches(item)
 
 
 def _stable_fields(item: PlacedJson) -> dict[str, object]:
@@ -419,9 +418,8 @@ def _stable_fields(item: PlacedJson) -> dict[str, object]:
 @stream_rule(
     "responses.final-output",
     Level.MUST,
-    evidence=RECORDINGS,
     breaks="The SDKs' final response, which most callers read, is not what was streamed.",
-    on=whole_streams,
+    on=_whole_streams,
     unless=[
         "responses.envelope",
         "responses.item-order",

@@ -1,1 +1,1 @@
-"""Rules about HTTP and event streams, which hold in every dialect."""
+"""Rules about HTTP, event streams and errors. Nearly all hold in every dialect."""

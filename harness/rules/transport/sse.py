@@ -8,6 +8,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import STREAMING, Breaches, expected, shared_rule
+from llmconform.harness.rules.core.suppressors import MALFORMED_END
 from llmconform.harness.rules.transport.http import mislabelled
 from llmconform.providers.http.sse import Line
 
@@ -78,7 +79,7 @@ def final_blank_line(reply: Reply) -> Breaches:
 def known_fields(reply: Reply) -> Breaches:
     """Every line is blank, a comment, or a `data`, `event`, `id` or `retry` field."""
     for line in reply.stream.unknown_lines:
-        got = f"the unknown SSE field {show(line.field)}, which clients skip: {quoted_line(line)}"
+        got = f"the unknown SSE field {show(line.field)}, which clients skip: {_quoted_line(line)}"
         yield expected("each payload or error in a data: line", got, Place(line.after + 1))
 
 
@@ -108,5 +109,59 @@ def no_byte_order_mark(reply: Reply) -> Breaches:
         yield expected("the first line", "a byte order mark before it", Place(1))
 
 
-def quoted_line(line: Line) -> str:
+def _quoted_line(line: Line) -> str:
     return show(f"{line.field}: {line.value}" if line.value else line.field)
+
+
+# Chat alone: data lines only, and `[DONE]` at the end
+
+chat_rule = partial(sse_rule, dialects=["chat"])
+
+
+@chat_rule(
+    "sse.data-only",
+    Level.SHOULD,
+    evidence="API reference: data-only server-sent events. OpenAI sends no other field.",
+    breaks="`onmessage` misses named events; the Python SDK raises on one that has no data.",
+    unless=["sse.known-fields"],
+)
+def data_only(reply: Reply) -> Breaches:
+    """A stream holds only `data` lines and comments, except that an error may be named."""
+    for line in reply.stream.other_lines:
+        if (line.field, line.value) != ("event", "error"):
+            wanted = "only data: lines and comments"
+            yield expected(wanted, _quoted_line(line), Place(line.after + 1))
+
+
+@chat_rule(
+    "sse.done",
+    Level.MUST,
+    evidence="API reference: `stream`.",
+    breaks="A client cannot tell a finished stream from a cut one; some wait for the sentinel.",
+    unless=["http.request-served", *MALFORMED_END],
+)
+def done(reply: Reply) -> Breaches:
+    """A stream that does not end in an error ends with `data: [DONE]`."""
+    if reply.hung_up or reply.error is not None or any(event.done for event in reply.events):
+        return
+    count, partial_event = len(reply.events), reply.stream.partial_event
+    got = f"the end of the body after event {count}" if count else "a body with no events"
+    if partial_event is not None:
+        got = f"a body that stops within an event, at {show(partial_event[-40:])}"
+    elif reply.choices and reply.stopped_short:
+        got += ", before any finish_reason: the stream was cut"
+    yield expected("data: [DONE] to end the stream", got, Place(count or None))
+
+
+@chat_rule(
+    "sse.done-last",
+    Level.MUST,
+    evidence="API reference: `stream`.",
+    breaks="Clients stop reading at `[DONE]`, and lose whatever follows.",
+)
+def done_last(reply: Reply) -> Breaches:
+    """No event follows `[DONE]`."""
+    for event in reply.events[:-1]:
+        if event.done:
+            following = reply.events[event.number]
+            yield expected("nothing after [DONE]", show(following.data), Place(following.number))

@@ -128,6 +128,7 @@ FAULTY = {
     ],
     "gateway.parameters-kept": [
         asked({"top_k": 5}, {}),
+        asked({"vendor.top_k": 5}, {}),
         asked({"reasoning_effort": "high"}, {"reasoning_effort": "low"}),
     ],
     "gateway.parameters-not-added": [asked({}, {"top_k": 5})],

@@ -1,6 +1,6 @@
 import pytest
 
-from llmconform.harness.rules.core.event_order import out_of_order
+from llmconform.harness.rules.core.checks import out_of_order
 
 ORDER = {"start": {"open": "open"}, "open": {"delta": "open", "close": "end"}}
 
