@@ -24,9 +24,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from llmconform.harness.reply import Reply
 from llmconform.providers import Provider, ProviderConfig, Request, create_provider
-from tests.providers.local.models import REAL_SHAPES, save_on_gpu
 from tests.servers.launch import CHECKPOINT, QUICK_ATTENTION, free_port, program, running, weights
 from tests.support.commands import LLMCONFORM
+from tests.support.local_models import REAL_SHAPES, save_on_gpu
 
 SLOTS = 8
 ENGINE, BASELINE, PEER, LIMIT = "local engine", "generate()", "llama-server", "bandwidth limit"

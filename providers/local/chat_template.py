@@ -1,10 +1,13 @@
 """Renders a conversation with the model's chat template, supplying what the template lacks."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from itertools import groupby
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from jinja2 import TemplateError
 
@@ -12,7 +15,10 @@ from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.local.core.hub import load_config
 from llmconform.providers.local.core.vocabulary import Vocabulary
-from llmconform.providers.local.tools.formats import FORMATS, PastCall, ToolFormat
+from llmconform.providers.local.tool_formats import FORMATS, PastCall, ToolFormat
+
+if TYPE_CHECKING:
+    from llmconform.providers.local.images import ImageProcessor
 
 # For base models, which have no template.
 PLAIN_TEMPLATE = (
@@ -35,16 +41,9 @@ def detect_tool_format(vocabulary: Vocabulary, config: Any) -> str:
     return "python-list" if config.get_text_config().tie_word_embeddings else "llama-json"
 
 
-class ImageMarkup(Protocol):
-    """The part of an image processor that rendering needs."""
-
-    placeholder: str
-    chat_template: str | None
-
-
 class ChatTemplate:
     def __init__(
-        self, vocabulary: Vocabulary, tool_format: ToolFormat, images: ImageMarkup | None = None
+        self, vocabulary: Vocabulary, tool_format: ToolFormat, images: ImageProcessor | None = None
     ) -> None:
         self.vocabulary, self.tool_format = vocabulary, tool_format
         self._placeholder = images.placeholder if images else None
@@ -53,7 +52,9 @@ class ChatTemplate:
         self._probe_template()
 
     @classmethod
-    def load(cls, name: str, tool_format: str = "auto", images: ImageMarkup | None = None) -> Self:
+    def load(
+        cls, name: str, tool_format: str = "auto", images: ImageProcessor | None = None
+    ) -> Self:
         config = load_config(name)
         vocabulary = Vocabulary.load(name)
         if tool_format == "auto":
@@ -86,29 +87,24 @@ class ChatTemplate:
             described = json.dumps(self._escaped(schema), ensure_ascii=False)
             _add_to_system(turns, f"Answer in JSON that follows this schema:\n{described}")
         if not self._has_system_role:
-            turns = _merge_same_roles(
-                [turn | {"role": "user"} if turn["role"] == "system" else turn for turn in turns]
-            )
+            turns = _without_system_role(turns)
         try:
-            return self._apply(turns, **variables).replace(
-                END_OF_MESSAGE + "<|eot_id|>", END_OF_MESSAGE
-            )
+            text = self._apply(turns, **variables)
         except (TemplateError, TypeError) as error:
             message = f"The model's chat template refused these messages: {error}"
             raise ApiError(message, param="messages") from error
+        return text.replace(END_OF_MESSAGE + "<|eot_id|>", END_OF_MESSAGE)
 
     def _examples(self) -> list[Json]:
         """Returns example turns. A model not trained on tools makes no call until it sees one."""
         call = self.tool_format.write([PastCall("look_up_price", {"item": "tea"})])
-        exchanges = {
-            "Name a colour.": "Blue.",
-            "For example: what does tea cost?": call,
-            "That was the last example. Thanks!": "You are welcome!",
-        }
         return [
-            turn
-            for question, answer in exchanges.items()
-            for turn in (_turn("user", question), _turn("assistant", answer))
+            _turn("user", "Name a colour."),
+            _turn("assistant", "Blue."),
+            _turn("user", "For example: what does tea cost?"),
+            _turn("assistant", call),
+            _turn("user", "That was the last example. Thanks!"),
+            _turn("assistant", "You are welcome!"),
         ]
 
     def _apply(self, turns: list[Json], **variables: Any) -> str:
@@ -143,7 +139,7 @@ class ChatTemplate:
             except (TemplateError, TypeError):
                 return ""
 
-        def bare(text: str) -> str:
+        def without_markup(text: str) -> str:
             return re.sub(rf"\s|{self.tool_format.tags}", "", text)
 
         call = PastCall("probe", {"key": "value"})
@@ -160,8 +156,8 @@ class ChatTemplate:
             self._takes_parts = self._placeholder in written
         self._knows_tools = "<described>" in attempt(user, tools=tools)
         written = attempt(user, assistant | {"tool_calls": calls}, tools=tools)
-        expected = self.tool_format.write([call])
-        self._explains_tools = self._knows_tools and bare(expected) in bare(written)
+        expected = without_markup(self.tool_format.write([call]))
+        self._explains_tools = self._knows_tools and expected in without_markup(written)
         self._has_tool_role = self._knows_tools and "<result>" in attempt(
             user, assistant, _turn("tool", "<result>")
         )
@@ -235,13 +231,10 @@ def _add_to_system(turns: list[Json], instruction: str) -> None:
     turns.insert(0, _turn("system", instruction))
 
 
-def _merge_same_roles(turns: list[Json]) -> list[Json]:
-    merged = turns[:1]
-    for turn in turns[1:]:
-        if turn["role"] == merged[-1]["role"]:
-            turn = _turn(turn["role"], f"{merged.pop()['content']}\n\n{turn['content']}")
-        merged.append(turn)
-    return merged
+def _without_system_role(turns: list[Json]) -> list[Json]:
+    """Gives the system's turns to the user, and joins neighbours that have the same role."""
+    runs = groupby(turns, key=lambda turn: "user" if turn["role"] == "system" else turn["role"])
+    return [_turn(role, "\n\n".join(turn["content"] for turn in run)) for role, run in runs]
 
 
 def _without_strict(function: Json) -> Json:
@@ -258,15 +251,13 @@ def _calls_of(message: Json) -> list[PastCall]:
     if message.get("function_call"):
         problem = "The deprecated 'function_call' is not supported. Use 'tool_calls'."
         raise ApiError(problem, param="messages", code="unsupported_value")
-    calls = []
-    for call in message.get("tool_calls") or []:
-        details = call[call["type"]]
-        text = details.get("arguments", details.get("input"))
-        try:
-            arguments = json.loads(text or "{}")
-        except ValueError:
-            arguments = None
-        calls.append(
-            PastCall(details["name"], arguments if isinstance(arguments, dict) else {"input": text})
-        )
-    return calls
+    return [_past_call(call[call["type"]]) for call in message.get("tool_calls") or []]
+
+
+def _past_call(details: Json) -> PastCall:
+    """Reads a function or custom call. Text that is no JSON object becomes its one argument."""
+    text = details.get("arguments", details.get("input"))
+    with suppress(ValueError):
+        if isinstance(arguments := json.loads(text or "{}"), dict):
+            return PastCall(details["name"], arguments)
+    return PastCall(details["name"], {"input": text})

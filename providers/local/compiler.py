@@ -9,7 +9,6 @@ import regex
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.chat.request import ToolOffer
-from llmconform.providers.local.constraints import schemas
 from llmconform.providers.local.constraints.decoder import (
     Constraint,
     DeadEndError,
@@ -25,28 +24,12 @@ from llmconform.providers.local.constraints.grammar import (
     Regex,
     Schema,
     UnenforceableError,
+    closed,
 )
 from llmconform.providers.local.core.vocabulary import Vocabulary
-from llmconform.providers.local.tools.formats import ToolFormat
+from llmconform.providers.local.tool_formats import ToolFormat
 
 NO_PARAMETERS: Schema = {"type": "object", "properties": {}, "additionalProperties": False}
-
-
-def _content_grammar(params: Json) -> tuple[str, Grammar] | None:
-    """Returns the parameter that constrains the content, with its grammar."""
-    grammars: dict[str, Grammar] = {}
-    match params.get("response_format"):
-        case {"type": "json_object"}:
-            grammars["response_format"] = JsonValue(ANY_OBJECT)
-        case {"type": "json_schema", "json_schema": spec}:
-            grammars["response_format"] = JsonValue(spec.get("schema") or ANY_OBJECT)
-    if "regex" in params:
-        grammars["regex"] = Regex(params["regex"])
-    if "grammar" in params:
-        grammars["grammar"] = GrammarSource(params["grammar"])
-    if len(grammars) > 1:
-        raise ApiError(f"Set only one of {' and '.join(grammars)}.", param=list(grammars)[-1])
-    return next(iter(grammars.items()), None)
 
 
 class Compiler:
@@ -54,10 +37,27 @@ class Compiler:
         self._decoder, self._format = decoder, tool_format
 
     def content(self, params: Json) -> Matcher | None:
-        found = _content_grammar(params)
-        return self._compile(*found) if found else None
+        """Returns the matcher of the one parameter that constrains the content, if any does."""
+        grammars: dict[str, Grammar] = {}
+        match params.get("response_format"):
+            case {"type": "json_object"}:
+                grammars["response_format"] = JsonValue(ANY_OBJECT)
+            case {"type": "json_schema", "json_schema": spec}:
+                grammars["response_format"] = JsonValue(spec.get("schema") or ANY_OBJECT)
+        if "regex" in params:
+            grammars["regex"] = Regex(params["regex"])
+        if "grammar" in params:
+            grammars["grammar"] = GrammarSource(params["grammar"])
+        if len(grammars) > 1:
+            raise ApiError(f"Set only one of {' and '.join(grammars)}.", param=list(grammars)[-1])
+        return self._compile(*grammars.popitem()) if grammars else None
 
-    def with_tools(self, offer: ToolOffer, content: Matcher | None = None) -> Constraint:
+    def with_tools(self, offer: ToolOffer, content: Matcher | None = None) -> Constraint | None:
+        """Returns the constraint on a whole reply, whose content must match `content`."""
+        if offer.withheld and not content:  # calls in the history could prompt the model to more
+            return self._after_text(offer.withheld, None)
+        if not offer.functions:
+            return content
         tools = {name: self._parameters(function) for name, function in offer.functions.items()}
         calls = self._compile("tools", self._format.grammar(tools, parallel=offer.parallel))
         if offer.forced:
@@ -65,10 +65,6 @@ class Compiler:
         if content:
             return CallsOrContent(self._decoder.vocabulary, calls, content)
         return self._after_text(list(tools), calls)
-
-    def without_calls(self, names: list[str]) -> Constraint:
-        """Returns a constraint that forbids calls, which those in the history could prompt."""
-        return self._after_text(names, None)
 
     def _after_text(self, names: list[str], calls: Matcher | None) -> Constraint:
         opening = regex.compile(self._format.opening(names).encode())
@@ -80,7 +76,7 @@ class Compiler:
         if "object" not in schema["type"]:
             message = f"The parameters of '{function['name']}' must be of type object."
             raise ApiError(message, param="tools", code="invalid_function_parameters")
-        schema = schemas.closed(schema | {"type": "object"})
+        schema = closed(schema | {"type": "object"})
         try:
             self._compile("tools", JsonValue(schema))
         except ApiError:

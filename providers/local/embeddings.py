@@ -13,9 +13,7 @@ from transformers.utils.hub import cached_file
 from llmconform.providers.core.errors import ApiError, SetupError
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.chat.request import texts_or_tokens
-from llmconform.providers.dialects.chat.writer import (
-    context_overflow,
-)
+from llmconform.providers.dialects.chat.writer import context_overflow
 from llmconform.providers.local.core.hub import loading
 from llmconform.providers.local.core.vocabulary import well_formed
 from llmconform.providers.local.params import check_tokens
@@ -39,9 +37,8 @@ class Embedder:
             self._pool = self._pooling()
             settings = self._read("sentence_bert_config.json") or {}
         positions = getattr(self._model.config, "max_position_embeddings", 512)
-        self._context = settings.get("max_seq_length") or min(
-            positions, self._tokenizer.model_max_length
-        )
+        max_tokens = min(positions, self._tokenizer.model_max_length)
+        self._context = settings.get("max_seq_length") or max_tokens
         self._width = self._model.config.hidden_size
 
     def tokenize(self, params: Json) -> list[list[int]]:
@@ -55,8 +52,7 @@ class Embedder:
             for item in texts_or_tokens(params["input"])
         ]
         if (longest := max(map(len, inputs))) > self._context:
-            detail = f"an input has {longest} tokens"
-            raise context_overflow(self._context, detail, "input")
+            raise context_overflow(self._context, f"an input has {longest} tokens", "input")
         return inputs
 
     @torch.inference_mode()
@@ -67,9 +63,8 @@ class Embedder:
         return torch.nn.functional.normalize(vector, dim=0).tolist()
 
     def _pooling(self) -> Callable[[torch.Tensor], torch.Tensor]:
-        modules = {
-            module["type"].rpartition(".")[2]: module for module in self._read("modules.json") or []
-        }
+        listed = self._read("modules.json") or []
+        modules = {module["type"].rpartition(".")[2]: module for module in listed}
         if modules.keys() - {"Normalize"} == {"Transformer", "Pooling"}:
             config = self._read(f"{modules['Pooling']['path']}/config.json") or {}
             flags = [key for key in config if key.startswith("pooling_mode_") and config[key]]

@@ -26,13 +26,12 @@ class LocalProvider(Provider):
         self._embedding_model = config.embedding_model or DEFAULT_EMBEDDING_MODEL
         self._options = Options.read(given)
         self._service: Service | None = None
-        has_grammars = self._options.decoder == "llguidance"
         config = replace(
             config,
             model=self._model,
             embedding_model=self._embedding_model,
             lacks=config.lacks | {Feature.REASONING},
-            grammar_field="grammar" if has_grammars else None,
+            grammar_field="grammar" if self._options.decoder == "llguidance" else None,
             regex_field="regex",
         )
         super().__init__(config)
@@ -43,7 +42,7 @@ class LocalProvider(Provider):
         try:
             await service.start()
             if self._embedding_model != DEFAULT_EMBEDDING_MODEL:  # that one can wait for a request
-                await service.load_embedder()
+                await service.engine.call(service.load_embedder)
         except Exception:
             await service.engine.aclose()
             raise

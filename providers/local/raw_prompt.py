@@ -16,7 +16,7 @@ from llmconform.providers.apis import dialect_of
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.errors import ApiError, needs_extra
 from llmconform.providers.core.exchange import Endpoint, Exchange, Read, Request, Response
-from llmconform.providers.core.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import SHAPE_ERRORS, Json
 from llmconform.providers.dialects.base import Writer
 from llmconform.providers.dialects.chat.request import (
     ToolOffer,
@@ -32,8 +32,7 @@ from llmconform.providers.local.core.options import read_option
 from llmconform.providers.provider import Provider
 
 with needs_extra("local"):
-    from llmconform.providers.local.output import OutputParser, respond, write_part
-    from llmconform.providers.local.tools.parser import CallParser
+    from llmconform.providers.local.output import CallParser, OutputParser, respond, write_part
 
 if TYPE_CHECKING:
     from llmconform.providers.local.chat_template import ChatTemplate
@@ -93,11 +92,10 @@ class RawPromptProvider(Provider):
         offer = ToolOffer.read(params)
         prefill = self._prefill(offer)
         body = await asyncio.to_thread(self._completion_body, params, offer, prefill)
-        native = Exchange(
-            replace(request, path=Endpoint.COMPLETIONS, body=body), started=time.time()
-        )
+        completion = replace(request, path=Endpoint.COMPLETIONS, body=body)
+        native = Exchange(completion, started=time.time())
         sent = time.perf_counter()
-        async with self._inner.open(native.request) as response:
+        async with self._inner.open(completion) as response:
             if response.status != 200:
                 yield response
                 return
@@ -123,11 +121,9 @@ class RawPromptProvider(Provider):
         prompt = self._chat_template.render(
             params["messages"], offer.functions.values(), forced=offer.forced
         )
-        prompt += prefill
         body = {name: value for name, value in params.items() if name not in checks.CONVERSATION}
-        body["prompt"] = (
-            vocabulary.as_text(prompt) if self._prompt_as == "text" else vocabulary.encode(prompt)
-        )
+        encode = vocabulary.as_text if self._prompt_as == "text" else vocabulary.encode
+        body["prompt"] = encode(prompt + prefill)
         body["max_tokens"] = token_limit(params) or DEFAULT_LIMIT_TOKENS
         if offer.functions:
             body.pop("stop", None)  # applied here instead, where it cannot cut a call
@@ -174,13 +170,14 @@ async def _translate(
 
 
 def _read_completion(payload: str) -> tuple[list[tuple[int, str, str | None]], Json | None]:
+    """Returns the index, text and finish reason of each choice in a payload, and its usage."""
     try:
         value = json.loads(payload)
-        choices = [
+        choices = [  # adding "" raises TypeError for a text that is not a string
             (int(choice.get("index", 0)), "" + choice["text"], choice.get("finish_reason"))
             for choice in value["choices"]
         ]
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except SHAPE_ERRORS as error:
         message = f"The server sent something other than a completion: {payload[:200]}"
         raise ApiError(message, status=502) from error
     return choices, value.get("usage")

@@ -1,4 +1,4 @@
-"""A loaded model behind OpenAI's endpoints."""
+"""Serves a loaded model behind each API's endpoints."""
 
 import asyncio
 import time
@@ -16,7 +16,6 @@ from llmconform.providers.dialects.chat.writer import (
     models_body,
     no_such_model,
     unknown_url,
-    usage,
 )
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.local import params as checks
@@ -27,13 +26,13 @@ from llmconform.providers.local.constraints.enforcer import Enforcer
 from llmconform.providers.local.constraints.guidance import Guidance
 from llmconform.providers.local.core.options import Options
 from llmconform.providers.local.embeddings import Embedder
-from llmconform.providers.local.engine.batch import Runner
 from llmconform.providers.local.engine.engine import Engine, Events
 from llmconform.providers.local.engine.loading import choose_device, load_runner
-from llmconform.providers.local.engine.sequence import Ended, Started, Token
-from llmconform.providers.local.images.processor import ImageProcessor
+from llmconform.providers.local.engine.parallel import ParallelRunner
+from llmconform.providers.local.engine.scheduler import Ended, Started, Token
+from llmconform.providers.local.generation import Generation, Planner
+from llmconform.providers.local.images import ImageProcessor
 from llmconform.providers.local.output import respond
-from llmconform.providers.local.planner import Generation, Planner
 
 DECODERS: dict[str, type[Decoder]] = {"llguidance": Guidance, "lm-format-enforcer": Enforcer}
 
@@ -50,35 +49,19 @@ class Service:
         self.engine = Engine(options.queue)
 
     async def start(self) -> None:
-        options = self._options
-        images = await self.engine.call(
-            partial(ImageProcessor.load, self._model, from_web=options.web_images)
-        )
-        chat_template = await self.engine.call(
-            partial(ChatTemplate.load, self._model, options.tool_format, images)
-        )
-        decoder = await self.engine.call(
-            partial(DECODERS[options.decoder], chat_template.vocabulary)
-        )
-        await self.engine.start(self._load_runner)
-        compiler = Compiler(decoder, chat_template.tool_format)
-        self._planner = Planner(
-            self._model, chat_template, compiler, self.engine.capacity, images, self._store
-        )
+        model, options, engine = self._model, self._options, self.engine
+        images = await engine.call(ImageProcessor.load, model, from_web=options.web_images)
+        template = await engine.call(ChatTemplate.load, model, options.tool_format, images)
+        decoder = await engine.call(DECODERS[options.decoder], template.vocabulary)
+        load = load_runner if options.tensor_parallel == 1 else ParallelRunner
+        await engine.start(partial(load, model, options))
+        compiler = Compiler(decoder, template.tool_format)
+        self._planner = Planner(model, template, compiler, engine.capacity, images, self._store)
 
-    def _load_runner(self) -> Runner:
-        if self._options.tensor_parallel == 1:
-            return load_runner(self._model, self._options)
-        from llmconform.providers.local.engine.parallel import ParallelRunner
-
-        return ParallelRunner(self._model, self._options)
-
-    async def load_embedder(self) -> Embedder:
-        def load() -> Embedder:
-            self._embedder = self._embedder or Embedder(self._embedding_model, self._device)
-            return self._embedder
-
-        return await self.engine.call(load)
+    def load_embedder(self) -> Embedder:
+        """Returns the embedding model, loading it the first time. Call it through the engine."""
+        self._embedder = self._embedder or Embedder(self._embedding_model, self._device)
+        return self._embedder
 
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Response]:
@@ -91,9 +74,7 @@ class Service:
             yield Response.json(models_body(request, names, self._created))
         elif request.endpoint is Endpoint.EMBEDDINGS:
             self._check_model(request, self._embedding_model)
-            yield Response.json(
-                await self._embed(checks.supported(request.params, checks.EMBEDDINGS))
-            )
+            yield Response.json(await self._embed(request))
         elif request.endpoint is dialect.retrieval_endpoint:
             yield Response.json(dialect.stored_body(request, self._store))
         elif request.endpoint is dialect.count_endpoint:
@@ -108,7 +89,7 @@ class Service:
 
     async def _write(self, plan: Generation, events: Events) -> AsyncIterator[bytes]:
         if isinstance(plan.writer, Writer):
-            yield plan.writer.open(_usage(plan))
+            yield plan.writer.open(plan.usage())
         while not all(choice.finished for choice in plan.choices):
             index, event = await events.get()
             choice = plan.choices[index]
@@ -125,15 +106,16 @@ class Service:
                     raise ApiError(f"Generation failed: {event}", status=500) from event
             if choice.finished:
                 self.engine.cancel(choice.sequence)
-        yield plan.writer.close(_usage(plan))
+        yield plan.writer.close(plan.usage())
 
-    async def _embed(self, params: Json) -> Json:
+    async def _embed(self, request: Request) -> Json:
+        params = checks.supported(request.params, checks.EMBEDDINGS)
         try:
-            embedder = await self.load_embedder()
+            embedder = await self.engine.call(self.load_embedder)
         except SetupError as error:
             raise ApiError(str(error), status=404, param="model", code="model_not_found") from error
-        inputs = await self.engine.call(partial(embedder.tokenize, params))
-        vectors = [await self.engine.call(partial(embedder.embed, one, params)) for one in inputs]
+        inputs = await self.engine.call(embedder.tokenize, params)
+        vectors = [await self.engine.call(embedder.embed, one, params) for one in inputs]
         return embeddings_body(params, vectors, sum(map(len, inputs)))
 
     def _check_model(self, request: Request, served: str) -> None:
@@ -142,12 +124,3 @@ class Service:
             raise no_such_model(name)
         if name != served:
             raise ApiError(f"This endpoint serves '{served}', not '{name}'.", param="model")
-
-
-def _usage(plan: Generation) -> Json:
-    firsts = [choice.sequence for choice in plan.choices[:: plan.per_prompt]]
-    return usage(
-        sum(len(sequence.prompt) for sequence in firsts),
-        sum(choice.tokens for choice in plan.choices),
-        prompt_tokens_details={"cached_tokens": sum(sequence.cached_tokens for sequence in firsts)},
-    )

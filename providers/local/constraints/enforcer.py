@@ -27,6 +27,7 @@ from lmformatenforcer import (
 from llmconform.providers.core.jsonvalues import follow_reference
 from llmconform.providers.local.constraints.decoder import DeadEndError, Decoder, Scores
 from llmconform.providers.local.constraints.grammar import (
+    ANNOTATIONS,
     Either,
     Grammar,
     JsonValue,
@@ -37,7 +38,6 @@ from llmconform.providers.local.constraints.grammar import (
     Series,
     UnenforceableError,
 )
-from llmconform.providers.local.constraints.schemas import ANNOTATIONS
 from llmconform.providers.local.core.vocabulary import Vocabulary
 
 # Parsers list the characters that they allow. This one stands for all that no grammar mentions.
@@ -210,9 +210,8 @@ class SchemaBuilder:
         if "const" in schema or "enum" in schema:
             return _constants(schema)
         kinds = schema.get("type", TYPES)
-        return _either(
-            *(self._typed(kind, schema) for kind in ([kinds] if isinstance(kinds, str) else kinds))
-        )
+        kinds = [kinds] if isinstance(kinds, str) else kinds
+        return _either(*(self._typed(kind, schema) for kind in kinds))
 
     def _memoized(self, key: str, schema: Any) -> Parser:
         if key not in self._built:
@@ -252,11 +251,8 @@ class SchemaBuilder:
         properties = schema.get("properties", {})
         properties = properties | {name: others for name in required if name not in properties}
         if not properties and others is not False:
-            return _series(
-                "{",
-                _comma_separated(_series(self._typed("string", {}), COLON, self.build(others))),
-                "}",
-            )
+            member = _series(self._typed("string", {}), COLON, self.build(others))
+            return _series("{", _comma_separated(member), "}")
         # Built from the last property backwards: `first` has no comma before it, and `later` has.
         first = _series("}")
         later: list[Parser] = [first]
@@ -325,7 +321,7 @@ def _matching(pattern: str, alphabet: str) -> Parser:
 
 @dataclass(frozen=True)
 class Repeated(Parser):
-    """Parses `part` repeatedly. Like the library's own parsers, these three are immutable."""
+    """Parses `part` repeatedly. It is immutable, as the library needs every parser to be."""
 
     part: Parser
     minimum: int = 0

@@ -19,8 +19,8 @@ from llmconform.providers.local.constraints.grammar import (
     Schema,
     Series,
     UnenforceableError,
+    map_subschemas,
 )
-from llmconform.providers.local.constraints.schemas import map_subschemas
 from llmconform.providers.local.core.vocabulary import Vocabulary
 
 # With free whitespace, a small model can spend its whole token limit on blank lines.
@@ -79,9 +79,8 @@ class _Matcher:
         allowed = np.unpackbits(bits, count=len(scores), bitorder="little").view(bool)
         allowed[self.vocabulary.end_tokens] = self.is_complete()
         if self.inner.is_error() or not allowed.any():
-            raise DeadEndError(
-                "llguidance allows no token here: " + self.inner.get_error().partition("\n")[0]
-            )
+            reason = self.inner.get_error().partition("\n")[0]
+            raise DeadEndError(f"llguidance allows no token here: {reason}")
         token = int(np.where(allowed, scores, -np.inf).argmax())
         if token not in self.vocabulary.end_tokens:
             self.inner.consume_token(token)
@@ -107,9 +106,8 @@ def _definition(grammar: Grammar) -> str:
             case Regex(pattern):
                 return "/" + pattern.replace("/", r"\/") + "/"
             case JsonValue(schema):
-                return "%json " + json.dumps(
-                    {**map_subschemas(schema, _refuse_inexact), "x-guidance": JSON_STYLE}
-                )
+                checked = map_subschemas(schema, _refuse_inexact)
+                return "%json " + json.dumps({**checked, "x-guidance": JSON_STYLE})
             case Repeat(inner):
                 return rule(inner) + "*"
             case Maybe(inner):

@@ -25,7 +25,7 @@ class Options:
     threads: int = 0  # 0 leaves it to torch
     context: int = 0  # 0 is the model's own, up to a cap
     slots: int = 0  # 0 is as many as fit, up to a cap
-    queue: int = 256
+    queue: int = 256  # sequences that may wait for a slot
     decoder: str = "llguidance"
     tool_format: str = "auto"
     web_images: bool = False
@@ -42,19 +42,14 @@ class Options:
 def read_option(name: str, value: object, default: object) -> Any:
     """Returns `value` as the type of `default`, or raises a SetupError."""
     text = str(value).strip().lower()
-    if isinstance(default, bool):
-        return _one_of(name, text, ("true", "false")) == "true"
-    if isinstance(default, int):
-        minimum = 0 if name == "queue" else 1
-        if not (text.isdecimal() and int(text) >= minimum):
-            raise SetupError(
-                f"The option {name} takes a whole number from {minimum}, not {value!r}."
-            )
-        return int(text)
-    return _one_of(name, text, CHOICES[name]) if name in CHOICES else text
-
-
-def _one_of(name: str, text: str, choices: tuple[str, ...]) -> str:
-    if text not in choices:
+    choices = ("true", "false") if isinstance(default, bool) else CHOICES.get(name)
+    if choices and text not in choices:
         raise SetupError(f"The option {name} is one of {', '.join(choices)}, not {text!r}.")
-    return text
+    if isinstance(default, bool):
+        return text == "true"
+    if not isinstance(default, int):
+        return text
+    minimum = 0 if name == "queue" else 1
+    if not (text.isdecimal() and int(text) >= minimum):
+        raise SetupError(f"The option {name} takes a whole number from {minimum}, not {value!r}.")
+    return int(text)

@@ -28,9 +28,8 @@ class Vocabulary:
         ends = {*end_tokens, tokenizer.eos_token_id, *map(self.special.get, TURN_ENDS)}
         self.end_tokens = sorted(int(token) for token in ends if token is not None)
         if not self.end_tokens:
-            raise SetupError(
-                f"{tokenizer.name_or_path} writes no text: it has no end-of-text token."
-            )
+            name = tokenizer.name_or_path
+            raise SetupError(f"{name} writes no text: it has no end-of-text token.")
 
         self._backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self._backend.no_truncation()

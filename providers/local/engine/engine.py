@@ -5,16 +5,15 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 import torch
 
 from llmconform.providers.core.errors import ApiError
-from llmconform.providers.local.engine.batch import Runner
 from llmconform.providers.local.engine.sampling import synchronize
-from llmconform.providers.local.engine.scheduler import Scheduler
-from llmconform.providers.local.engine.sequence import Ended, Event, Sequence
+from llmconform.providers.local.engine.scheduler import Ended, Event, Runner, Scheduler, Sequence
 
+P = ParamSpec("P")
 T = TypeVar("T")
 Events = asyncio.Queue[tuple[int, Event]]  # each with the index of its sequence
 
@@ -28,7 +27,7 @@ class Engine:
     def __init__(self, queue: int) -> None:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="llmconform-engine")
         self._queue = queue
-        self._accepted = 0  # belongs to the event loop
+        self._accepted = 0  # sequences that wait or run; only the event loop touches it
         self._stepping = False
         self._runner: Runner | None = None
 
@@ -41,9 +40,9 @@ class Engine:
         await self.call(self._stop)
         self._thread.shutdown(wait=False)
 
-    async def call(self, job: Callable[[], T]) -> T:
+    async def call(self, job: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs `job` between two steps."""
-        return await asyncio.wrap_future(self._thread.submit(job))
+        return await asyncio.wrap_future(self._thread.submit(job, *args, **kwargs))
 
     @contextmanager
     def generating(self, sequences: list[Sequence]) -> Iterator[Events]:

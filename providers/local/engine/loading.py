@@ -1,7 +1,7 @@
-"""Loads a model onto its device, and picks and warms up the fastest runner that suits it."""
+"""Loads a model onto its device, into the fastest runner that suits it, with a cache that fits."""
 
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, TorchAoConfig
@@ -10,15 +10,24 @@ from llmconform.providers.core.errors import SetupError
 from llmconform.providers.local.core.hub import load_config, loading
 from llmconform.providers.local.core.imports import quiet_imports
 from llmconform.providers.local.core.options import Options
-from llmconform.providers.local.engine import sizing
-from llmconform.providers.local.engine.batch import Batch, Runner, Span
-from llmconform.providers.local.engine.graphs import CudaCapture, GraphRunner
-from llmconform.providers.local.engine.layers import attention
-from llmconform.providers.local.engine.layers.llama import speed_up
-from llmconform.providers.local.engine.runners import PackedRunner, SerialRunner
+from llmconform.providers.local.engine import attention
+from llmconform.providers.local.engine.layers import speed_up
+from llmconform.providers.local.engine.runners import (
+    CudaCapture,
+    GraphRunner,
+    PackedRunner,
+    SerialRunner,
+)
+from llmconform.providers.local.engine.scheduler import Batch, Runner, Span
 from llmconform.providers.local.engine.vision import FAMILIES
 
 DEFAULT_DTYPES = {"cuda": "bfloat16", "mps": "float16"}
+DEFAULT_SLOTS = 8
+DEFAULT_CONTEXT = 8192  # tokens
+CONTEXT_STEP_TOKENS = 256  # a context that is lowered is a multiple of this
+GIB = 2**30
+WORKING_BYTES = 2 * GIB  # kept free for a step's activations, the graphs and the embedding model
+MEMORY_ADVICE = "Lower the options context or slots, or set quantization or tensor_parallel."
 log = logging.getLogger(__name__)
 
 
@@ -51,10 +60,7 @@ def load_runner(name: str, options: Options, **sharding: Any) -> Runner:
     except (SetupError, torch.OutOfMemoryError) as error:
         if not isinstance(error.__cause__ or error, torch.OutOfMemoryError):
             raise
-        raise SetupError(
-            f"{name} does not fit on {device}. Lower the options context or slots, or set "
-            "quantization or tensor_parallel."
-        ) from error
+        raise SetupError(f"{name} does not fit on {device}. {MEMORY_ADVICE}") from error
 
 
 def _load_model(name: str, options: Options, device: torch.device, sharding: dict[str, Any]) -> Any:
@@ -84,7 +90,7 @@ def _quantization(kind: str) -> TorchAoConfig:
 
 @torch.inference_mode()
 def _runner_for(model: Any, options: Options, *, sharded: bool) -> Runner:
-    size = sizing.wanted_size(model, options)
+    size = _wanted_size(model, options)
     token_bytes = _install_attention(model)
     if token_bytes is None:
         return _warmed_up(SerialRunner(model, *size))
@@ -92,8 +98,8 @@ def _runner_for(model: Any, options: Options, *, sharded: bool) -> Runner:
     if model.device.type != "cuda":
         return _warmed_up(PackedRunner(model, *size))
     free = _free_memory(sharded)
-    size = sizing.fitted_size(size, options, token_bytes, free)
-    log.warning("%s.", sizing.describe(size, token_bytes, free))
+    size = fitted_size(size, options, token_bytes, free)
+    log.warning("%s.", _describe(size, token_bytes, free))
     runner = GraphRunner(model, *size)
     _warmed_up(runner)
     try:
@@ -134,3 +140,43 @@ def _warmed_up(runner: Runner) -> Runner:
     runner.run(Batch([Span(0, 0, [0, 0, 0, 0])]))
     runner.run(Batch([Span(0, 4, [0])]))
     return runner
+
+
+class CacheSize(NamedTuple):
+    slots: int
+    context: int
+
+
+def _wanted_size(model: Any, options: Options) -> CacheSize:
+    trained = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    if options.context and not 8 <= options.context <= (trained or options.context):
+        longest = trained or "any size"
+        raise SetupError(f"The option context must be from 8 to {longest} for this model.")
+    context = options.context or min(trained or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
+    return CacheSize(options.slots or DEFAULT_SLOTS, context)
+
+
+def fitted_size(wanted: CacheSize, options: Options, token_bytes: int, free: int) -> CacheSize:
+    """Lowers what the options leave open, until the cache fits in `free` bytes.
+
+    Slots go first: a request without a slot only waits, but one that is too long is refused.
+    """
+    free_tokens = max(free - WORKING_BYTES, 0) // token_bytes
+    slots = options.slots or max(min(wanted.slots, free_tokens // wanted.context), 1)
+    if slots * wanted.context <= free_tokens:
+        return CacheSize(slots, wanted.context)
+    context = free_tokens // slots // CONTEXT_STEP_TOKENS * CONTEXT_STEP_TOKENS
+    if options.context or not context:
+        raise SetupError(
+            f"{_describe(CacheSize(slots, wanted.context), token_bytes, free)}, and a step needs "
+            f"{WORKING_BYTES // GIB} GiB more. {MEMORY_ADVICE}"
+        )
+    return CacheSize(slots, context)
+
+
+def _describe(size: CacheSize, token_bytes: int, free: int) -> str:
+    taken = size.slots * size.context * token_bytes
+    return (
+        f"A cache with slots={size.slots} and context={size.context} takes {taken / GIB:.1f} GiB "
+        f"of the {free / GIB:.1f} GiB that the weights leave free on the GPU"
+    )

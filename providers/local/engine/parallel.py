@@ -1,27 +1,37 @@
 """Tensor parallelism: one process a rank, each running every batch on its shard of the model.
 
-No rank lives in the caller's process, so a crashed one is an error here and not a hang.
+A rank runs this module as its program, with a socket to talk over. No rank lives in the caller's
+process, so a crashed one is an error there and not a hang.
 """
 
+import logging
 import os
 import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import Any
 
-import torch
-
 from llmconform.providers.core.errors import SetupError
-from llmconform.providers.local.core.hub import load_config
+from llmconform.providers.local.core.imports import quiet_imports
 from llmconform.providers.local.core.options import Options
-from llmconform.providers.local.engine.batch import Batch, Capacity
-from llmconform.providers.local.engine.loading import choose_device
+
+with quiet_imports():
+    import torch
+    import torch.distributed
+    from transformers.distributed.configuration_utils import DistributedConfig
+
+    from llmconform.providers.local.core.hub import load_config
+    from llmconform.providers.local.engine.loading import choose_device, load_runner
+    from llmconform.providers.local.engine.sampling import synchronize
+    from llmconform.providers.local.engine.scheduler import Batch, Capacity
 
 
-def shared_logits(shared_folder: str, capacity: Capacity) -> torch.Tensor:
+def _shared_logits(shared_folder: str, capacity: Capacity) -> torch.Tensor:
     """Returns a row for each slot, in memory that all the processes share."""
     size = capacity.slots * capacity.vocabulary
     rows = torch.from_file(f"{shared_folder}/logits", shared=True, size=size, dtype=torch.float32)
@@ -43,7 +53,7 @@ class ParallelRunner:
         except RuntimeError as error:
             raise SetupError(str(error)) from error
         self._logits: torch.Tensor = (
-            shared_logits(self._shared_folder.name, self.capacity) if on_gpu is None else on_gpu
+            _shared_logits(self._shared_folder.name, self.capacity) if on_gpu is None else on_gpu
         )
 
     def run(self, batch: Batch) -> torch.Tensor:
@@ -70,7 +80,7 @@ class ParallelRunner:
         parent_end, child_end = socket.socketpair()
         self._connections.append(Connection(parent_end.detach()))
         with child_end:
-            command = [sys.executable, "-P", "-m", f"{__package__}.rank", str(child_end.fileno())]
+            command = [sys.executable, "-P", "-m", __name__, str(child_end.fileno())]
             self._processes.append(
                 subprocess.Popen(
                     command, env=variables, pass_fds=[child_end.fileno()], start_new_session=True
@@ -104,13 +114,52 @@ def _rank_options(name: str, options: Options) -> Options:
     if device == "cuda":
         choose_device(f"cuda:{ranks - 1}")
     config = load_config(name).get_text_config()
-    heads = getattr(config, "num_key_value_heads", None) or getattr(
-        config, "num_attention_heads", 1
-    )
+    query_heads = getattr(config, "num_attention_heads", 1)
+    heads = getattr(config, "num_key_value_heads", None) or query_heads
     if not config.base_model_tp_plan:
         raise SetupError(f"transformers has no plan for sharding {name}.")
     if heads % ranks:
         raise SetupError(f"tensor_parallel must divide the {heads} key-value heads of {name}.")
-    return replace(
-        options, device=device, threads=options.threads or max(1, torch.get_num_threads() // ranks)
+    threads = options.threads or max(1, torch.get_num_threads() // ranks)
+    return replace(options, device=device, threads=threads)
+
+
+def _serve(connection: Connection) -> None:
+    """Runs one rank: loads its shard, and then runs each batch that arrives."""
+    name, options, shared_folder = connection.recv()
+    rank, ranks = int(os.environ["RANK"]), options.tensor_parallel
+    if rank:
+        logging.disable(logging.WARNING)  # the first rank says the same
+    if options.device == "cuda":
+        torch.cuda.set_device(rank)
+    torch.distributed.init_process_group(
+        "nccl" if options.device == "cuda" else "gloo",
+        Path(shared_folder, "ranks").as_uri(),
+        rank=rank,
+        world_size=ranks,
     )
+    runner = load_runner(name, options, distributed_config=DistributedConfig(tp_size=ranks))
+    rows = _shared_logits(shared_folder, runner.capacity).to(options.device)
+    # A CUDA tensor is pickled as a handle to its memory, so the logits never leave the GPU.
+    connection.send((runner.capacity, rows if rows.is_cuda and not rank else None))
+    with torch.inference_mode():
+        while True:
+            logits = runner.run(connection.recv())
+            connection.send(None if rank else _share_logits(logits, rows))
+
+
+def _share_logits(logits: torch.Tensor, rows: torch.Tensor) -> object:
+    """Writes the logits to the shared rows and returns their count, or an array if too many."""
+    if len(logits) > len(rows):
+        return logits.float().cpu().numpy()
+    rows[: len(logits)] = logits
+    synchronize(rows.device)
+    return len(logits)
+
+
+if __name__ == "__main__":
+    with Connection(int(sys.argv[1])) as parent, suppress(EOFError, ConnectionError):
+        try:
+            _serve(parent)
+        except Exception as failure:
+            parent.send(RuntimeError(" ".join(str(failure).split())))

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from llmconform.providers.local.engine.batch import ImageInput, Span
-from llmconform.providers.local.engine.layers.llama import CrossAttentionLayer, ImageView
+from llmconform.providers.local.engine.layers import CrossAttentionLayer, ImageView
+from llmconform.providers.local.engine.scheduler import ImageInput, Span
 
 
 class Vision(ABC):
@@ -98,9 +98,8 @@ class Llama3Vision(Vision):
     def _encode(self, **inputs: torch.Tensor) -> Any:
         inner, real_tiles = self._model.model, inputs["aspect_ratio_mask"].flatten().bool()
         states = inner.multi_modal_projector(inner.vision_model(**inputs).last_hidden_state)
-        states_by_layer = {
-            layer: layer.keys_and_values(states.flatten(0, -2)) for layer in self._layers
-        }
+        patches = states.flatten(0, -2)
+        states_by_layer = {layer: layer.keys_and_values(patches) for layer in self._layers}
         return real_tiles.repeat_interleave(states.shape[-2]), states_by_layer
 
     def _view(self, row: int, span: Span, images: list[ImageInput]) -> ImageView:

@@ -4,7 +4,7 @@ import torch
 from llmconform.providers.local import service
 from llmconform.providers.local.core.vocabulary import Vocabulary
 from tests.providers.local.driving import ScriptedRunner
-from tests.providers.local.models import save_model, tiny_tokenizer
+from tests.support.local_models import save_model, tiny_tokenizer
 
 torch.set_num_threads(1)  # more collapse when anything else wants a core
 

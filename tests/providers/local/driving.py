@@ -8,10 +8,9 @@ import torch
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
 from llmconform.providers import ProviderConfig, Request, create_provider
-from llmconform.providers.local.engine.batch import Capacity
 from llmconform.providers.local.engine.engine import Engine
 from llmconform.providers.local.engine.sampling import Sampler, SamplingParams
-from llmconform.providers.local.engine.sequence import Ended, Sequence
+from llmconform.providers.local.engine.scheduler import Capacity, Ended, Sequence
 
 
 def greedy(prompt, count, end_token=3):

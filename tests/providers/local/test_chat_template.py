@@ -6,9 +6,9 @@ from transformers import AutoConfig
 
 from llmconform.providers.local.chat_template import ChatTemplate, detect_tool_format
 from llmconform.providers.local.core.vocabulary import Vocabulary
-from llmconform.providers.local.tools.formats import FORMATS
+from llmconform.providers.local.tool_formats import FORMATS
 from tests.providers.local.driving import function
-from tests.providers.local.models import KNOWS_TOOLS
+from tests.support.local_models import KNOWS_TOOLS
 
 TIME = function("get_time", zone={"type": "string"})["function"]
 SEARCH = function("brave_search", query={"type": "string"})["function"]

@@ -7,9 +7,9 @@ import pytest
 from llmconform.providers.local import service
 from llmconform.providers.local.chat_template import ChatTemplate
 from llmconform.providers.local.core.vocabulary import Vocabulary
-from llmconform.providers.local.tools.formats import FORMATS
+from llmconform.providers.local.tool_formats import FORMATS
 from tests.providers.local.driving import ScriptedRunner, ask, function, local
-from tests.providers.local.models import (
+from tests.support.local_models import (
     KNOWS_TOOLS,
     LLAMA3_TOKENS,
     LLAMA4_TOKENS,

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 
 from llmconform.providers import Request, SetupError
 from llmconform.providers.local.engine.sampling import Sampler, SamplingParams
-from llmconform.providers.local.tools.formats import FORMATS, PastCall
+from llmconform.providers.local.tool_formats import FORMATS, PastCall
 from tests.providers.local.driving import ask, function, local
 
 TIME = function("get_time", zone={"type": "string"})

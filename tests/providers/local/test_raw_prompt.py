@@ -61,7 +61,11 @@ async def test_nothing_is_dropped_silently(url, folder, body, status):
         assert (await ask(provider, **body)).status == status
 
 
-@pytest.mark.parametrize("text", ["<html>", '{"choices": [{"text": "a"}]}', '{"error": {}}'])
+@pytest.mark.parametrize(
+    "text",
+    ["<html>", '{"choices": [{"text": "a"}]}', '{"error": {}}', "[" * 100_000],
+    ids=lambda text: text[:32],
+)
 async def test_a_broken_completion_is_not_served(folder, text):
     async def answer(request):
         return web.Response(text=text)

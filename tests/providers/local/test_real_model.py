@@ -10,8 +10,8 @@ from llmconform.providers.local.core.options import Options
 from llmconform.providers.local.engine.loading import load_runner
 from llmconform.providers.local.provider import DEFAULT_EMBEDDING_MODEL
 from tests.providers.local.driving import complete, greedy, local, running
-from tests.providers.local.models import SMOL, generate
 from tests.support.commands import llmconform, summary_of
+from tests.support.local_models import SMOL, generate
 from tests.support.loopback import served
 
 pytestmark = pytest.mark.slow

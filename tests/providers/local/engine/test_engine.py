@@ -11,18 +11,15 @@ from transformers.models.llama4.modeling_llama4 import Llama4TextMoe
 
 from llmconform.providers import ApiError
 from llmconform.providers.local.core.options import Options
-from llmconform.providers.local.engine import graphs, sampling, scheduler, sequence
-from llmconform.providers.local.engine.batch import Batch, Span
-from llmconform.providers.local.engine.graphs import GraphRunner
-from llmconform.providers.local.engine.layers import attention, linear
-from llmconform.providers.local.engine.layers.llama import RoutedExperts, speed_up
+from llmconform.providers.local.engine import attention, layers, runners, sampling, scheduler
+from llmconform.providers.local.engine.layers import RoutedExperts, speed_up
 from llmconform.providers.local.engine.loading import choose_device, load_runner
 from llmconform.providers.local.engine.parallel import ParallelRunner
-from llmconform.providers.local.engine.runners import PackedRunner, SerialRunner
+from llmconform.providers.local.engine.runners import GraphRunner, PackedRunner, SerialRunner
 from llmconform.providers.local.engine.sampling import Sampler, SamplingParams
-from llmconform.providers.local.engine.sequence import Sequence
+from llmconform.providers.local.engine.scheduler import Batch, Sequence, Span
 from tests.providers.local.driving import complete, greedy, mixed_work, running
-from tests.providers.local.models import generate, save_model, tiny_config
+from tests.support.local_models import generate, save_model, tiny_config
 
 SMALL = Options(device="cpu", slots=3)
 slow = partial(pytest.param, marks=pytest.mark.slow)
@@ -84,8 +81,8 @@ async def test_vision_checkpoints_run_as_text(kind, tmp_path, tokenizer):
 @pytest.mark.parametrize("kind", ["llama", "llama4_text"])
 async def test_recorded_steps_replay_on_new_inputs(kind, tmp_path, tokenizer, monkeypatch):
     """A trace has a CUDA graph's limits: no Python runs on replay, and shapes are fixed."""
-    monkeypatch.setattr(graphs, "MIN_GRAPH_TOKENS", 32)
-    monkeypatch.setattr(linear, "_can_pack", lambda _: False)  # the products that CUDA has
+    monkeypatch.setattr(runners, "MIN_GRAPH_TOKENS", 32)
+    monkeypatch.setattr(layers, "_can_pack", lambda _: False)  # the products that CUDA has
     reference, model = (save_model(tmp_path, kind, tokenizer) for _ in range(2))
     attention.install(model.requires_grad_(False))
     with torch.no_grad():
@@ -156,7 +153,7 @@ def test_packing_keeps_float32_precision(saved_as, size):
     torch.manual_seed(0)
     layer, hidden = torch.nn.Linear(256, 40, bias=False).requires_grad_(False), torch.randn(3, 256)
     layer.weight.copy_((torch.randn(40, 256) ** 3 * size).to(saved_as))
-    exact, product = hidden.double() @ layer.weight.double().T, linear.join(layer)
+    exact, product = hidden.double() @ layer.weight.double().T, layers.join(layer)
     assert (product(hidden) - exact).norm() / exact.norm() < 1e-6
 
 
@@ -167,8 +164,8 @@ def test_weights_are_packed_before_the_first_request(tmp_path, tokenizer, monkey
         packers.add(threading.current_thread())
         return lambda hidden: hidden @ weight.T
 
-    monkeypatch.setattr(linear, "_can_pack", lambda _: True)
-    monkeypatch.setattr(linear, "_packed", pack)
+    monkeypatch.setattr(layers, "_can_pack", lambda _: True)
+    monkeypatch.setattr(layers, "_packed", pack)
     save_model(tmp_path, "llama", tokenizer)
     load_runner(str(tmp_path), SMALL)
     assert packers == {threading.current_thread()}
@@ -193,7 +190,7 @@ def test_drawing_reads_no_value_on_the_host(monkeypatch):
     """A tensor on the meta device has no values, so it refuses what would wait for a GPU."""
     copied, generator = [], torch.Generator()
     monkeypatch.setattr(torch, "Generator", lambda _: generator)
-    for module in (sampling, sequence):
+    for module in (sampling, scheduler):
         monkeypatch.setattr(module, "to_host", copied.append)
     for one in varied_sequences():
         one.draw(2, torch.empty(1, 300, device="meta"))

@@ -7,13 +7,11 @@ import torch
 
 from llmconform.providers import SetupError
 from llmconform.providers.local.core.options import Options
-from llmconform.providers.local.engine.batch import Batch, Span
-from llmconform.providers.local.engine.graphs import forbid_sync
-from llmconform.providers.local.engine.loading import load_runner
+from llmconform.providers.local.engine.loading import GIB, load_runner
 from llmconform.providers.local.engine.parallel import ParallelRunner
+from llmconform.providers.local.engine.runners import forbid_sync
 from llmconform.providers.local.engine.sampling import Sampler, SamplingParams, synchronize
-from llmconform.providers.local.engine.sequence import Sequence
-from llmconform.providers.local.engine.sizing import GIB
+from llmconform.providers.local.engine.scheduler import Batch, Sequence, Span
 from tests.providers.local.driving import (
     ask,
     complete,
@@ -23,7 +21,7 @@ from tests.providers.local.driving import (
     mixed_work,
     running,
 )
-from tests.providers.local.models import REAL_SHAPES, generate, save_on_gpu
+from tests.support.local_models import REAL_SHAPES, generate, save_on_gpu
 
 pytestmark = pytest.mark.gpu
 # The real widths, with few layers and experts.
@@ -88,7 +86,7 @@ def test_bfloat16_graphs_stay_close_to_float32(saved, quantization, error):
 @pytest.mark.parametrize("rows", [1, 16, 77])
 @pytest.mark.parametrize("dtype", [torch.int8, torch.float8_e4m3fn], ids=str)
 def test_the_eight_bit_product(rows, dtype):
-    from llmconform.providers.local.engine.layers.kernels import scaled_product
+    from llmconform.providers.local.engine.kernels import scaled_product
 
     torch.manual_seed(0)
     with torch.device("cuda"):

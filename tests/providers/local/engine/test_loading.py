@@ -2,7 +2,7 @@ import pytest
 
 from llmconform.providers import SetupError
 from llmconform.providers.local.core.options import Options
-from llmconform.providers.local.engine.sizing import GIB, CacheSize, fitted_size
+from llmconform.providers.local.engine.loading import GIB, CacheSize, fitted_size
 
 LLAMA_8B = 128 * 1024  # bytes of cache a token
 

@@ -9,8 +9,8 @@ from llmconform.providers.dialects.chat.request import ToolOffer
 from llmconform.providers.local.compiler import Compiler
 from llmconform.providers.local.constraints.enforcer import Enforcer
 from llmconform.providers.local.constraints.guidance import Guidance
-from llmconform.providers.local.tools.formats import FORMATS, PastCall
-from llmconform.providers.local.tools.parser import CallParser, CallStart, Content
+from llmconform.providers.local.output import CallParser, CallStart, Content
+from llmconform.providers.local.tool_formats import FORMATS, PastCall
 from tests.providers.local.schemas import INTEGER, STRING, array, random_output, record
 
 NAMES = ["get", "get_time", "a-b", "brave_search", "code_interpreter"]

@@ -14,9 +14,9 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-NAME = "llmconform"
+NAME = "llmconform"  # of this attention, in transformers' registry
 LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attention"}
-OTHER_MECHANISMS = ("softcap", "s_aux", "position_bias")
+OTHER_MECHANISMS = ("softcap", "s_aux", "position_bias")  # arguments that we do not implement
 
 
 class StaticCache:

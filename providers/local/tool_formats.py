@@ -9,8 +9,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from llmconform.providers.local.constraints import schemas
+from llmconform.providers.core.jsonvalues import as_dict
 from llmconform.providers.local.constraints.grammar import (
+    ANNOTATIONS,
     Either,
     Grammar,
     JsonValue,
@@ -19,18 +20,171 @@ from llmconform.providers.local.constraints.grammar import (
     Repeat,
     Schema,
     Series,
-)
-from llmconform.providers.local.tools.arguments import (
-    ArgumentReader,
-    CodeReader,
-    JsonReader,
-    PythonReader,
+    lists_every_key,
+    property_schema,
 )
 
 NAME = r"(?P<name>[\w.-]+)"
 GAP = r"[ \n]{0,5}"  # enough for Llama's indented JSON, but not endless white space
 PYTHON_TAG = r"<\|python_tag\|>"
 JSON_HEADER = rf'"name"\s*:\s*"{NAME}"\s*,\s*"(?:arguments|parameters)"\s*:\s*(?=\{{)'
+
+
+class ArgumentReader(ABC):
+    """Turns a call's arguments into JSON text as they arrive."""
+
+    rest: str | None = None  # once the arguments have ended, the text that came after them
+
+    @abstractmethod
+    def feed(self, text: str) -> str:
+        """Returns the next fragment of JSON, which may be empty."""
+
+    def close(self) -> str:
+        """Returns the last fragment, when the model ends its turn."""
+        return ""
+
+
+class JsonReader(ArgumentReader):
+    """Passes an object through and finds where it ends."""
+
+    def __init__(self) -> None:
+        self._depth = 0
+        self._in_string = self._escaped = False
+
+    def feed(self, text: str) -> str:
+        for position, character in enumerate(text, 1):
+            if self._escaped:
+                self._escaped = False
+            elif character == '"':
+                self._in_string = not self._in_string
+            elif self._in_string:
+                self._escaped = character == "\\"
+            elif character in "{}":
+                self._depth += 1 if character == "{" else -1
+                if self._depth == 0:
+                    self.rest = text[position:]
+                    return text[:position]
+        return text
+
+
+class CodeReader(ArgumentReader):
+    """Reads the rest of the message as the one argument of Llama's code interpreter."""
+
+    def __init__(self) -> None:
+        self._opening = '{"code": "'
+
+    def feed(self, text: str) -> str:
+        opening, self._opening = self._opening, ""
+        return opening + _in_quotes(text)
+
+    def close(self) -> str:
+        return self._opening + '"}'
+
+
+_WORD = r"[^\s\"',:=()\[\]{}*]+"
+# Each alternative needs to see enough to be sure, so a token cut by a chunk border waits.
+_TOKEN = re.compile(
+    rf"""\s*(?:
+        (?P<quote>\"\"\"|'''|"(?=[^"]|"[^"])|'(?=[^']|'[^']))
+      | (?P<key>{_WORD})\s*[=:]
+      | (?P<word>{_WORD})(?=\s*[^\s=:])(?!{_WORD})
+      | (?P<mark>\*\*\s*\{{|[,:=()\[\]{{}}])
+    )""",
+    re.VERBOSE,
+)
+_ESCAPE = re.compile(
+    r"\\(x(?i:[0-9a-f]{2})|u(?i:[0-9a-f]{4})|U(?i:000[0-9a-f]{5}|0010[0-9a-f]{4})|[^xuU])"
+)
+_UNFINISHED_ESCAPE = re.compile(r"\\([xuU][0-9a-fA-F]{0,7})?")
+_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
+_BRACKETS = {"(": ("[", "]"), "[": ("[", "]"), "{": ("{", "}")}
+
+
+class PythonReader(ArgumentReader):
+    """Translates keyword arguments, from after the opening parenthesis. Takes JSON values too."""
+
+    def __init__(self) -> None:
+        self._text = ""
+        self._closers = ["}"]
+        self._quote = ""
+        self._opening = "{"
+        self._comma = ""  # written only once something follows it, as Python allows a last one
+
+    def feed(self, text: str) -> str:
+        self._text += text
+        fragments, self._opening = [self._opening], ""
+        while self._closers:
+            fragment = self._string_part() if self._quote else self._token()
+            if fragment is None:
+                return "".join(fragments)
+            fragments.append(fragment)
+        self.rest = self._text
+        return "".join(fragments)
+
+    def _token(self) -> str | None:
+        found = _TOKEN.match(self._text)
+        if not found:
+            return None
+        self._text = self._text[found.end() :]
+        comma, self._comma = self._comma, ""
+        if found["quote"]:
+            self._quote = found["quote"]
+            return comma + '"'
+        if found["key"]:
+            return f'{comma}"{_in_quotes(found["key"])}": '
+        if found["word"]:
+            return comma + _literal(found["word"])
+        return self._mark(found["mark"], comma)
+
+    def _mark(self, mark: str, comma: str) -> str:
+        if mark in _BRACKETS:
+            opener, closer = _BRACKETS[mark]
+            self._closers.append(closer)
+            return comma + opener
+        if mark in ")]}":
+            return self._closers.pop()
+        if mark in ":=":
+            return ": "
+        if mark == ",":
+            self._comma = ", "
+        else:  # **{...} spills its keys into the call's own
+            self._closers.append("")
+            self._comma = comma
+        return ""
+
+    def _string_part(self) -> str | None:
+        text = self._text
+        if text.startswith(self._quote):
+            self._text, self._quote = text[len(self._quote) :], ""
+            return '"'
+        if escape := _ESCAPE.match(text):
+            self._text = text[escape.end() :]
+            return _json_escape(escape[1])
+        if self._quote.startswith(text) or _UNFINISHED_ESCAPE.fullmatch(text):
+            return None
+        self._text = text[1:]
+        return _in_quotes(text[0])
+
+
+def _json_escape(code: str) -> str:
+    if code[0] in "xU":
+        return _in_quotes(chr(int(code[1:], 16)))
+    if code[0] in '"\\/bfnrtu':
+        return "\\" + code
+    return _in_quotes({"'": "'", "\n": "", "0": "\0", "a": "\a", "v": "\v"}.get(code, "\\" + code))
+
+
+def _literal(word: str) -> str:
+    word = _CONSTANTS.get(word, word)
+    if re.fullmatch(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?", word):
+        return word
+    if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)", word):
+        return repr(float(word))
+    return f'"{_in_quotes(word)}"'
+
+
+def _in_quotes(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
 class PastCall(NamedTuple):
@@ -50,6 +204,7 @@ class ToolFormat(ABC):
     how_to_call: str  # for models whose chat template does not explain it
     tags: str  # a pattern for the markup, which is never content
     separator: str  # a pattern for what stands between parallel calls
+    header_pattern: str = JSON_HEADER  # matches a call up to its JSON arguments
     built_in: Collection[str] = ()
 
     @abstractmethod
@@ -65,11 +220,11 @@ class ToolFormat(ABC):
         """Returns a pattern for the first text that can only be a call. The grammar accepts it."""
 
     @abstractmethod
+    def call_grammar(self, name: str, schema: Schema) -> Grammar: ...
+
     def find_header(self, text: str, names: Collection[str], *, first: bool) -> CallHeader | None:
         """Returns the header of the next call in `text`, as soon as its name is certain."""
-
-    @abstractmethod
-    def call_grammar(self, name: str, schema: Schema) -> Grammar: ...
+        return _header(self.header_pattern, text, JsonReader())
 
     def grammar(self, tools: dict[str, Schema], *, parallel: bool) -> Grammar:
         call = Either(*(self.call_grammar(name, schema) for name, schema in tools.items()))
@@ -96,9 +251,6 @@ class Hermes(ToolFormat):
     def opening(self, names: Collection[str]) -> str:
         return "<tool_call"
 
-    def find_header(self, text: str, names: Collection[str], *, first: bool) -> CallHeader | None:
-        return _header(JSON_HEADER, text, JsonReader())
-
     def call_grammar(self, name: str, schema: Schema) -> Grammar:
         header = rf'<tool_call>\n?\{{"name": "{name}", "arguments": '
         return Series(Regex(header), JsonValue(schema), Regex(r"\}\n?</tool_call>"))
@@ -111,6 +263,7 @@ class FunctionTag(ToolFormat):
     )
     tags = f"<function=|</function>|{PYTHON_TAG}"
     separator = r"\n?"
+    header_pattern = rf"<function={NAME}>\s*(?=\{{)"
 
     def write(self, calls: Sequence[PastCall]) -> str:
         return "\n".join(f"<function={name}>{_json(given)}</function>" for name, given in calls)
@@ -120,9 +273,6 @@ class FunctionTag(ToolFormat):
 
     def opening(self, names: Collection[str]) -> str:
         return f"<function=|{PYTHON_TAG}"
-
-    def find_header(self, text: str, names: Collection[str], *, first: bool) -> CallHeader | None:
-        return _header(rf"<function={NAME}>\s*(?=\{{)", text, JsonReader())
 
     def call_grammar(self, name: str, schema: Schema) -> Grammar:
         header = f"({PYTHON_TAG})?<function={name}>"
@@ -159,7 +309,7 @@ class LlamaJson(ToolFormat):
     def find_header(self, text: str, names: Collection[str], *, first: bool) -> CallHeader | None:
         tagged = re.match(rf"\s*{PYTHON_TAG}(?=\s*[^\s{{])", text)
         if not (first and tagged):
-            return _header(JSON_HEADER, text, JsonReader())
+            return super().find_header(text, names, first=first)
         code = text[tagged.end() :]
         starts = {f"{name}.call(": name for name in self.built_in if name in names}
         for start, name in starts.items():
@@ -261,17 +411,15 @@ def _python_literal(value: Any) -> str:
 
 def _python_call(callee: str, schema: Schema) -> Grammar:
     """Returns a grammar of keyword arguments, or of `**{...}` if keywords can't fit the schema."""
-    if not (schemas.lists_every_key(schema) and all(map(_is_keyword, schema["properties"]))):
+    if not (lists_every_key(schema) and all(map(_is_keyword, schema["properties"]))):
         return Series(Regex(rf"{callee}\(\*\*"), JsonValue(schema), Regex(r"\)"))
     # Built from the last argument backwards: `first` has no comma before it, and `later` has.
     first: Grammar = Regex(r"\)")
     later = first
     for key in reversed(schema["properties"]):
-        value = JsonValue(schemas.property_schema(schema, key))
-        opening, following = (
-            Series(Regex(f"{key}="), value, later),
-            Series(Regex(f", ?{key}="), value),
-        )
+        value = JsonValue(property_schema(schema, key))
+        opening = Series(Regex(f"{key}="), value, later)
+        following = Series(Regex(f", ?{key}="), value)
         if key in schema.get("required", []):
             first, later = opening, Series(following, later)
         else:
@@ -280,14 +428,11 @@ def _python_call(callee: str, schema: Schema) -> Grammar:
 
 
 def _takes_any_code(schema: Schema) -> bool:
-    if not (schemas.lists_every_key(schema) and set(schema.get("required", [])) <= {"code"}):
+    """Returns whether `{"code": text}` fits the schema, whatever the text."""
+    if not (lists_every_key(schema) and set(schema.get("required", [])) <= {"code"}):
         return False
-    code = schema["properties"].get("code")
-    return (
-        isinstance(code, dict)
-        and code.keys() - schemas.ANNOTATIONS == {"type"}
-        and code["type"] == "string"
-    )
+    code = as_dict(schema["properties"].get("code"))
+    return code.keys() - ANNOTATIONS == {"type"} and code["type"] == "string"
 
 
 def _code_but_no_call(names: Collection[str]) -> str:

@@ -1,6 +1,9 @@
-"""Faster layers for Llama models in a PackedRunner, and the function that installs them."""
+"""Faster replacements for some of transformers' layers, and the function that installs them."""
 
-from collections.abc import Sequence
+import platform
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import torch
@@ -8,9 +11,12 @@ from torch import nn
 from torch.nn.functional import grouped_mm, silu
 from transformers.models.llama.modeling_llama import LlamaModel
 
-from llmconform.providers.local.engine.layers.attention import Packing, attend_group
-from llmconform.providers.local.engine.layers.linear import can_join, join
+from llmconform.providers.local.engine.attention import Packing, attend_group
 
+Multiply = Callable[[torch.Tensor], torch.Tensor]
+
+TYPICAL_ROWS = 8  # tokens in the step that packing is tuned for
+FLOAT16_ERROR = 2**-25  # the most that float16 rounds off a bfloat16 weight near zero
 # The layers that are only ever called. Some architectures read the weights of others.
 PROJECTIONS = ("q", "k", "v", "o", "qkv", "gate", "up", "gate_up", "down")
 REPLACEABLE = {"lm_head", *(f"{name}_proj" for name in PROJECTIONS)}
@@ -159,3 +165,81 @@ class CrossAttentionLayer(nn.Module):
 
     def _heads(self, projected: torch.Tensor) -> torch.Tensor:
         return projected.reshape(len(projected), -1, self.layer.cross_attn.head_dim)
+
+
+class DenseLinear(nn.Module):
+    """Multiplies with torch's ordinary matrix product."""
+
+    def __init__(self, weight: torch.Tensor) -> None:
+        super().__init__()
+        self._weight = weight.T
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        return hidden @ self._weight
+
+    def add_to(self, total: torch.Tensor, hidden: torch.Tensor) -> None:
+        total.addmm_(hidden, self._weight)
+
+
+class CustomLinear(nn.Module):
+    """Multiplies with a special kernel, which cannot accumulate in place."""
+
+    def __init__(self, multiply: Multiply) -> None:
+        super().__init__()
+        self._multiply = multiply
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self._multiply(hidden)
+
+    def add_to(self, total: torch.Tensor, hidden: torch.Tensor) -> None:
+        total += self._multiply(hidden)
+
+
+def can_join(layer: nn.Linear) -> bool:
+    weight = layer.weight
+    if layer.bias is not None:
+        return False
+    if not hasattr(weight, "qdata"):  # where torchao keeps quantized weights
+        return True
+    if not (weight.is_cuda and find_spec("triton")):
+        return False
+    return weight.qdata.dtype == torch.int8 or torch.cuda.get_device_capability() >= (8, 9)
+
+
+def join(*layers: nn.Linear) -> DenseLinear | CustomLinear:
+    """Joins layers that share an input into one product, in the form that suits the device."""
+    weights: list[Any] = [layer.weight for layer in layers]
+    if hasattr(weights[0], "qdata"):  # torchao's product would widen them all on every step
+        from llmconform.providers.local.engine.kernels import scaled_product
+
+        narrow = torch.cat([weight.qdata for weight in weights])
+        scales = torch.cat([weight.scale for weight in weights])
+        return CustomLinear(lambda hidden: scaled_product(hidden, narrow, scales))
+    weight = torch.cat(weights) if len(weights) > 1 else weights[0].data
+    # With few rows, torch on x86 spends most of an ordinary product on packing the weights.
+    can_pack = weight.is_cpu and _can_pack(weight.dtype)
+    return CustomLinear(_packed(weight)) if can_pack else DenseLinear(weight)
+
+
+def _packed(weight: torch.Tensor) -> Multiply:
+    """Packs a weight, in 16 bits if that loses nothing, as is usual for a checkpoint."""
+    if weight.dtype == torch.float32 and (weight.half() - weight).abs().max() <= FLOAT16_ERROR:
+        narrow = torch.ops.quantized.linear_prepack_fp16(weight, None)
+        widening = torch.ops.quantized.linear_dynamic_fp16.default
+        return lambda hidden: widening(hidden, narrow)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+    multiply = torch.ops.mkldnn._linear_pointwise.default
+    return lambda hidden: multiply(hidden, packed, None, "none", [], "")
+
+
+@cache
+def _can_pack(dtype: torch.dtype) -> bool:
+    """Tries packing, as the operators are private and not every processor has every dtype."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return False
+    try:
+        for value in (1, 1 / 3):  # one that float16 holds, and one that it does not
+            _packed(torch.full((16, 16), value, dtype=dtype))(torch.ones(1, 16, dtype=dtype))
+    except (AttributeError, RuntimeError):
+        return False
+    return True

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from transformers import AutoConfig, AutoModelForImageTextToText
 
-from tests.providers.local.models import tiny_config, tiny_tokenizer
+from tests.support.local_models import tiny_config, tiny_tokenizer
 
 ENCODER = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "patch_size": 7}
 ENCODER |= {"image_size": 28, "initializer_range": 0.3}

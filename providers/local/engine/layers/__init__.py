@@ -1,1 +1,0 @@
-"""Faster replacements for some of transformers' layers."""

@@ -1,1 +1,0 @@
-"""Turns the images in a request into tokens and pixels."""
