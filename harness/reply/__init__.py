@@ -8,7 +8,7 @@ from llmconform.harness.reply.messages import MessagesReader, TokenCountReader
 from llmconform.harness.reply.output import Call, Choice, Usage, decode_vector
 from llmconform.harness.reply.reader import Reader
 from llmconform.harness.reply.responses import ResponsesReader
-from llmconform.harness.reply.types.shape import Mismatch
+from llmconform.harness.reply.types import Mismatch, find_mismatches
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list
 from llmconform.providers.dialects.base import NATIVE_TURN
@@ -48,7 +48,8 @@ class Reply(Body):
 
     @cached_property
     def mismatches(self) -> list[Mismatch]:
-        return self.reader.mismatches()
+        """Returns where the reply departs from the official SDK's types, once for each field."""
+        return find_mismatches(self.bodies, self.reader.violations, self.reader.field_groups)
 
     # Output
 

@@ -16,11 +16,11 @@ from llmconform.providers.http import sse
 DONE = "[DONE]"
 FIELDS = ("data", "event", "id", "retry")
 MAX_EVENTS = 1_000_000  # twice what a body of the largest size holds, if its events are chunks
-FEED_BYTES = 2**16
+FEED_BYTES = 2**16  # parsed between checks against MAX_EVENTS
 SSE_LINE = re.compile(rb"\A(?:\xef\xbb\xbf)?\s*(?:data|event)?:|[\r\n](?:data|event):")
 PAGE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")  # whose styles and scripts may look like SSE
 JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
-SNIFFED_BYTES = 2**16
+SNIFFED_BYTES = 2**16  # searched for the lines of a stream
 
 
 @dataclass(slots=True)

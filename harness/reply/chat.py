@@ -7,25 +7,17 @@ the latest call. Entries and fragments are kept as sent, for the rules to see th
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain, islice
+from types import NoneType
 from typing import NamedTuple
 
 from llmconform.harness.quoting import show
-from llmconform.harness.reply.output import (
-    MAX_ENTRIES,
-    MAX_PIECES,
-    Call,
-    Choice,
-    Delta,
-    Kind,
-    TokenScore,
-    Usage,
-)
-from llmconform.harness.reply.reader import Reader
-from llmconform.harness.reply.types.chat import chat_mismatches
-from llmconform.harness.reply.types.shape import Mismatch
+from llmconform.harness.reply.output import Call, Choice, Delta, Kind, TokenScore, Usage
+from llmconform.harness.reply.reader import MAX_ENTRIES, MAX_PIECES, Reader
+from llmconform.harness.reply.types import ObjectShape, Shape, ShapeBuilder, Snapshot, Violations
 from llmconform.harness.results import Place
+from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_int, as_list, as_str
 
 MAX_NAME_CHARACTERS = 2**10
@@ -34,6 +26,34 @@ OTHER_OUTPUT = {
     "function_call": Kind.CALL,
     "refusal": Kind.REFUSAL,
     "audio": Kind.AUDIO,
+}
+
+ROOTS = [
+    "openai.types.chat:ChatCompletion",
+    "openai.types.chat:ChatCompletionChunk",
+    "openai.types:Completion",
+    "openai.types:CreateEmbeddingResponse",
+    "openai.types:Model",
+]
+SNAPSHOT = Snapshot("chat_types.json", "openai", ROOTS)
+FIELD_GROUPS = {
+    "object": r"object",
+    "envelope": r"id|model|created",
+    "entries": r"data\b.*|owned_by",
+    "choices": r"choices(\.index|\.message|\.delta)?",
+    "content": r"choices\.(text|(message|delta)\.content)",
+    "role": r".*\.role",
+    "finish-reason": r".*\.finish_reason",
+    "call-index": r".*\.tool_calls\.index",
+    "call-id": r".*\.tool_calls\.id",
+    "call-type": r".*\.tool_calls\.type",
+    "call-name": r".*_calls?\b.*\.name",
+    "call-arguments": r".*_calls?\b.*\.(arguments|input)",
+    "calls": r".*_calls?\b.*",
+    "usage": r"usage\b.*",
+    "logprobs": r"choices\.logprobs\b.*",
+    "service-tier": r"service_tier",
+    "other": r".*",
 }
 
 
@@ -60,13 +80,12 @@ class ChoiceEntry(NamedTuple):
         return self.place(f"{self.key}.{key}")
 
     def fragments(self) -> "list[Fragment]":
-        entries = self.output.get("tool_calls")
-        if not entries:
-            if not self.carries("function_call"):
-                return []
+        if calls := self.output.get("tool_calls"):
+            calls = calls[:MAX_ENTRIES] if isinstance(calls, list) else [calls]
+            return [_fragment(self, n, raw) for n, raw in enumerate(calls) if isinstance(raw, dict)]
+        if self.carries("function_call"):
             return [_fragment(self, None, {"function": self.output["function_call"]})]
-        entries = entries[:MAX_ENTRIES] if isinstance(entries, list) else [entries]
-        return [_fragment(self, n, raw) for n, raw in enumerate(entries) if isinstance(raw, dict)]
+        return []
 
 
 class Fragment(NamedTuple):
@@ -81,10 +100,8 @@ class Fragment(NamedTuple):
 
     @property
     def place(self) -> Place:
-        legacy = self.position is None
-        return self.entry.output_place(
-            "function_call" if legacy else f"tool_calls[{self.position}]"
-        )
+        key = "function_call" if self.position is None else f"tool_calls[{self.position}]"
+        return self.entry.output_place(key)
 
     def inner_place(self, key: str) -> Place:
         """Returns the place of `name` or `arguments`."""
@@ -168,6 +185,7 @@ class ChatChoice(Choice):
 
 class ChatReader(Reader):
     output_fields = ("choices.message", "choices.delta", "choices.text")
+    field_groups = FIELD_GROUPS
 
     def choices(self) -> list[Choice]:
         return list(self.chat_choices)
@@ -241,8 +259,13 @@ class ChatReader(Reader):
     def reply_id(self) -> str | None:
         return next((as_str(body.get("id")) for _, body in self.body.bodies), None)
 
-    def mismatches(self) -> list[Mismatch]:
-        return chat_mismatches(self.body.request, self.body.bodies)
+    @cached_property
+    def _shape(self) -> Shape:
+        return _reply_shape(self.body.endpoint, self.body.streamed, is_listing(self.body.request))
+
+    def violations(self, sent: Json) -> Violations:
+        skipped_by_sdk = not sent.get("object") and self.body.streamed and is_notice(sent)
+        return [] if skipped_by_sdk else self._shape.walk_body(sent)
 
     def ended(self) -> bool:
         """Returns whether `[DONE]` came, or a finish reason for every choice."""
@@ -254,6 +277,29 @@ class ListReader(ChatReader):
     """Reads embeddings, models and unknown paths, which share Chat's usage and errors."""
 
     generates = converses = False
+
+
+class CompletionEntry(ChoiceEntry):
+    def output_place(self, key: str) -> Place:
+        return self.place("text")
+
+
+class CompletionsReader(ChatReader):
+    """Reads legacy completions: Chat's envelope around bare text, with logprobs in lists."""
+
+    converses = False
+
+    def entry(self, event: int | None, position: int, raw: Json) -> ChoiceEntry:
+        return CompletionEntry(event, position, raw, "text", {}, as_str(raw.get("text")), "")
+
+    def scores(self, entry: ChoiceEntry) -> Iterator[TokenScore]:
+        given = as_dict(entry.raw.get("logprobs"))
+        tokens, logprobs = as_list(given.get("tokens")), as_list(given.get("token_logprobs"))
+        tops = as_list(given.get("top_logprobs")) or [None] * len(tokens)
+        for token, logprob, top in zip(tokens, logprobs, tops, strict=False):
+            ranked = _ranked(as_dict(top))
+            score = {"token": token, "logprob": logprob, "bytes": None, "top_logprobs": ranked}
+            yield TokenScore(score, entry.place("logprobs"))
 
 
 def _text_of(content: object) -> str:
@@ -286,14 +332,8 @@ def _usage(counts: Json, place: Place) -> Usage:
         for name, count in as_dict(counts.get(details)).items()
         if as_int(count) is not None
     }
-    return Usage(
-        prompt_tokens=as_int(counts.get("prompt_tokens")),
-        completion_tokens=as_int(counts.get("completion_tokens")),
-        total_tokens=as_int(counts.get("total_tokens")),
-        parts=parts,
-        raw=counts,
-        place=place,
-    )
+    prompt, total = as_int(counts.get("prompt_tokens")), as_int(counts.get("total_tokens"))
+    return Usage(prompt, as_int(counts.get("completion_tokens")), total, parts, counts, place)
 
 
 def chat_choices(reader: Reader) -> list[ChatChoice]:
@@ -305,29 +345,47 @@ def chat_calls(reader: Reader) -> Iterator[ChatCall]:
     return (call for choice in chat_choices(reader) for call in choice.chat_calls)
 
 
-class CompletionEntry(ChoiceEntry):
-    def output_place(self, key: str) -> Place:
-        return self.place("text")
-
-
-class CompletionsReader(ChatReader):
-    """Reads legacy completions: Chat's envelope around bare text, with logprobs in lists."""
-
-    converses = False
-
-    def entry(self, event: int | None, position: int, raw: Json) -> ChoiceEntry:
-        return CompletionEntry(event, position, raw, "text", {}, as_str(raw.get("text")), "")
-
-    def scores(self, entry: ChoiceEntry) -> Iterator[TokenScore]:
-        given = as_dict(entry.raw.get("logprobs"))
-        tokens, logprobs = as_list(given.get("tokens")), as_list(given.get("token_logprobs"))
-        tops = as_list(given.get("top_logprobs")) or [None] * len(tokens)
-        for token, logprob, top in zip(tokens, logprobs, tops, strict=False):
-            ranked = _ranked(as_dict(top))
-            score = {"token": token, "logprob": logprob, "bytes": None, "top_logprobs": ranked}
-            yield TokenScore(score, entry.place("logprobs"))
-
-
 def _ranked(top: Json) -> list[Json]:
     order = sorted(top, key=lambda token: as_float(top[token]) or 0, reverse=True)
     return [{"token": token, "logprob": top[token], "bytes": None} for token in order]
+
+
+@cache
+def _reply_shape(endpoint: Endpoint | None, streamed: bool, listing: bool) -> Shape:
+    """Returns the SDK's type, widened wherever OpenAI's own replies do not fit it."""
+    types = ShapeBuilder(SNAPSHOT)
+    match endpoint:
+        case Endpoint.CHAT if streamed:
+            shape = types.root("ChatCompletionChunk")
+            shape.at("choices.delta.tool_calls.type").literals.append("custom")
+        case Endpoint.CHAT:
+            shape = types.root("ChatCompletion")
+        case Endpoint.COMPLETIONS:
+            shape = types.root("Completion")
+            shape.at("usage").records[0].required.remove("completion_tokens")  # when zero
+            for null_for_a_first_token in ("token_logprobs", "top_logprobs"):
+                shape.at(f"choices.logprobs.{null_for_a_first_token}").scalars.add(NoneType)
+            if streamed:
+                shape.at("choices").records[0].required.remove("finish_reason")
+                shape.at("choices.finish_reason").scalars.add(NoneType)
+        case Endpoint.EMBEDDINGS:
+            shape = types.root("CreateEmbeddingResponse")
+            shape.at("data").records[0].fields["embedding"].scalars.add(str)  # base64
+        case Endpoint.MODELS if listing:
+            page = {"object": Shape(literals=["list"]), "data": Shape(items=types.root("Model"))}
+            shape = Shape(records=[ObjectShape(page, list(page))])
+        case Endpoint.MODELS:
+            shape = types.root("Model")
+        case _:  # an unknown path, which may return anything
+            shape = Shape(records=[ObjectShape({}, [])])
+    shape.core_field = next((k for k in ("choices", "data") if k in shape.records[0].fields), "")
+    return shape
+
+
+def is_listing(request: Request) -> bool:
+    return request.path.partition("?")[0].rstrip("/").endswith(Endpoint.MODELS)
+
+
+def is_notice(body: Json) -> bool:
+    """Returns whether a chunk has no choices and no usage, like a content filter's report."""
+    return body.get("choices") == [] and not body.get("usage")

@@ -57,6 +57,11 @@ ACCOUNT_CAUSES = (FailureCause.KEY, FailureCause.CREDIT)
 THROTTLE_CAUSES = (FailureCause.RATE_LIMIT, FailureCause.TOO_LARGE, FailureCause.OVERLOAD)
 CONTENT_CAUSES = (FailureCause.CONTEXT_WINDOW, FailureCause.CONTENT_FILTER, FailureCause.MODEL)
 
+NO_REPLY_CAUSES: dict[FailureKind | None, FailureCause] = {
+    FailureKind.UNREACHABLE: FailureCause.UNREACHABLE,
+    FailureKind.HUNG_UP: FailureCause.ABANDONED,
+    FailureKind.NOT_RECORDED: FailureCause.NOT_RECORDED,
+}
 ACCOUNT_STATUSES = {
     401: FailureCause.KEY,
     402: FailureCause.CREDIT,
@@ -102,7 +107,8 @@ def classify_failure(reply: Reply, *, may_overload: bool = False) -> FailureCaus
     if reply.exchange.throttled:  # the sender saw the earlier attempts too
         return FailureCause(reply.exchange.throttled)
     if reply.status is None:
-        return _cause_without_status(reply)
+        failure = reply.exchange.failure
+        return NO_REPLY_CAUSES.get(failure.kind if failure else None, FailureCause.SERVER)
     if cause := _account_cause(reply, may_overload) or _content_cause(reply):
         return cause
     is_refusal = 300 <= reply.status < 500 or reply.status == 501
@@ -124,16 +130,6 @@ def is_form_refused(reply: Reply) -> bool:
 def throttle_of(cause: FailureCause | None) -> Throttle | None:
     """Returns the cause as an exchange stores it, if it is a rate limit or overload."""
     return Throttle(cause) if cause and cause in THROTTLE_CAUSES else None
-
-
-def _cause_without_status(reply: Reply) -> FailureCause:
-    causes = {
-        FailureKind.UNREACHABLE: FailureCause.UNREACHABLE,
-        FailureKind.HUNG_UP: FailureCause.ABANDONED,
-        FailureKind.NOT_RECORDED: FailureCause.NOT_RECORDED,
-    }
-    failure = reply.exchange.failure
-    return causes.get(failure.kind, FailureCause.SERVER) if failure else FailureCause.SERVER
 
 
 def _account_cause(reply: Reply, may_overload: bool) -> FailureCause | None:

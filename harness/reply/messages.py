@@ -4,23 +4,14 @@ It reads what the server meant: a delta counts as the kind that it says it is, w
 was sent to, and one that comes before any start makes a block of its own.
 """
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from itertools import islice
 from typing import ClassVar, NamedTuple
 
-from llmconform.harness.reply.output import (
-    MAX_ENTRIES,
-    MAX_PIECES,
-    Call,
-    Choice,
-    Delta,
-    Kind,
-    Usage,
-)
-from llmconform.harness.reply.reader import Reader
-from llmconform.harness.reply.types.messages import count_mismatches, message_mismatches
-from llmconform.harness.reply.types.shape import Mismatch
+from llmconform.harness.reply.output import Call, Choice, Delta, Kind, Usage
+from llmconform.harness.reply.reader import MAX_ENTRIES, MAX_PIECES, Reader
+from llmconform.harness.reply.types import MISSING, Shape, ShapeBuilder, Snapshot, Violations
 from llmconform.harness.results import Place
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str, parse_json
 from llmconform.providers.dialects.messages.request import as_arguments
@@ -35,6 +26,23 @@ KINDS = {"text": Kind.TEXT, "thinking": Kind.REASONING, "tool_use": Kind.CALL}
 BLOCK_OF_DELTA = {delta: block for block, (delta, _) in DELTAS.items()}
 BLOCK_EVENTS = ("content_block_start", "content_block_delta", "content_block_stop")
 CACHE_COUNTS = ("cache_creation_input_tokens", "cache_read_input_tokens")
+
+ROOTS = ("Message", "RawMessageStreamEvent", "MessageTokensCount")
+SNAPSHOT = Snapshot("messages_types.json", "anthropic", [f"anthropic.types:{n}" for n in ROOTS])
+BLOCK = r"((message\.)?content|content_block)"  # where a block stands, in a body or an event
+FIELD_GROUPS = {
+    "type-and-role": r"(message\.)?(type|role)",
+    "envelope": r"message|(message\.)?(id|model)",
+    "stop-reason": r"(message\.|delta\.)?stop_(reason|sequence)",
+    "usage": r"(message\.)?usage(\.(\w+_tokens))?|input_tokens",
+    "call-id": rf"{BLOCK}\.id",
+    "call-name": rf"{BLOCK}\.name",
+    "call-input": rf"{BLOCK}\.input",
+    "signature": rf"({BLOCK}|delta)\.signature",
+    "content": rf"{BLOCK}(\.(type|text|thinking|data))?",
+    "events": r"index|delta(\.(type|text|thinking|partial_json))?",
+    "other": r".*",
+}
 
 
 class MessageEvent(NamedTuple):
@@ -87,6 +95,7 @@ class Block:
 
 class MessagesReader(Reader):
     output_fields = ("content", "content_block", "delta.text", "delta.partial_json")
+    field_groups = FIELD_GROUPS
     terms: ClassVar = {
         **STOP_REASONS,
         "finish_reason": "stop_reason",
@@ -188,20 +197,18 @@ class MessagesReader(Reader):
             not prompt_total(counts) and any(b.from_code_execution for b in self.blocks)
         ):
             return None
-        thought = as_dict(counts.get("output_tokens_details")).get("thinking_tokens")
-        named = {
-            "prompt_tokens_details.cached_tokens": counts.get("cache_read_input_tokens"),
-            "completion_tokens_details.reasoning_tokens": thought,
-        }
-        parts = {path: count for path, count in named.items() if type(count) is int}
         spent = as_int(counts.get("output_tokens"))
-        return Usage(prompt_total(counts), spent, None, parts, counts, place)
+        return Usage(prompt_total(counts), spent, None, self.usage_parts(counts), counts, place)
 
     def reply_id(self) -> str | None:
         return as_str(self.message[0].get("id")) if self.message[0] else None
 
-    def mismatches(self) -> list[Mismatch]:
-        return message_mismatches(self.body.bodies)
+    def violations(self, sent: Json) -> Violations:
+        if not self.body.streamed:
+            return _shapes()["Message"].walk_body(sent)
+        if "type" not in sent:  # some other kind of event, and the rest follows from that
+            return [(("type",), Shape({str}), MISSING)]
+        return _shapes()["RawMessageStreamEvent"].walk(sent, ())
 
     def ended(self) -> bool:
         """Returns whether `message_stop` or a stop reason came."""
@@ -221,8 +228,8 @@ class TokenCountReader(MessagesReader):
     def choices(self) -> list[Choice]:
         return []
 
-    def mismatches(self) -> list[Mismatch]:
-        return count_mismatches(self.body.bodies)
+    def violations(self, sent: Json) -> Violations:
+        return _shapes()["MessageTokensCount"].walk_body(sent)
 
 
 def prompt_total(counts: Json) -> int | None:
@@ -264,3 +271,21 @@ def _call(block: Block, fragments: list[Delta], *, cut: bool) -> Call:
         name_place=place.at("name"),
         arguments_place=fragments[-1].place,
     )
+
+
+@cache
+def _shapes() -> dict[str, Shape]:
+    """Returns the SDK's types, widened wherever Anthropic's own replies do not fit them."""
+    types = ShapeBuilder(SNAPSHOT, extensible=True)
+    types.record("server_tool_usage.ServerToolUsage").required.clear()
+    # A beta may bring a tool of any name.
+    types.record("server_tool_use_block.ServerToolUseBlock").fields["name"].scalars.add(str)
+    shapes = {name: types.root(name) for name in ROOTS}
+    shapes["Message"].core_field = "content"
+    # A stream sends the signature last, and the SDKs do not need it at the start.
+    thinking = types.record("thinking_block.ThinkingBlock")
+    unsigned = replace(thinking, required=[key for key in thinking.required if key != "signature"])
+    start = types.record("raw_content_block_start_event.RawContentBlockStartEvent")
+    blocks = start.fields["content_block"].records
+    blocks[:] = [unsigned if block is thinking else block for block in blocks]
+    return shapes

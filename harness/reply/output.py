@@ -10,10 +10,6 @@ from typing import Any, NamedTuple
 from llmconform.harness.results import NOWHERE, Place
 from llmconform.providers.core.jsonvalues import Json, as_float, as_list, as_str, parse_json
 
-# Far beyond any real reply; these only bound the work that a hostile one can cause.
-MAX_ENTRIES = 2**15  # choices, calls, items or blocks
-MAX_PIECES = 2**20  # events, or parts of them
-
 
 class Kind(Enum):
     TEXT = auto()

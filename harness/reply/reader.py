@@ -6,23 +6,25 @@ from typing import ClassVar
 from llmconform.harness.quoting import show
 from llmconform.harness.reply.body import SNIFFED_BYTES, Body, Event, error_in, error_message
 from llmconform.harness.reply.output import Choice, Usage
-from llmconform.harness.reply.types.shape import Mismatch
-from llmconform.providers.core.jsonvalues import Json, parse_json
+from llmconform.harness.reply.types import Violations
+from llmconform.providers.core.jsonvalues import Json, as_dict, parse_json
 
+# Far beyond any real reply; these only bound the work that a hostile one can cause.
+MAX_ENTRIES = 2**15  # choices, calls, items or blocks
+MAX_PIECES = 2**20  # events, or parts of them
 MAX_ERROR_CHARACTERS = 500  # of a body that is not JSON
+USAGE_PARTS = ("prompt_tokens_details.cached_tokens", "completion_tokens_details.reasoning_tokens")
 
 
 class Reader(ABC):
-    """Reads one reply as the server meant it, and never raises.
-
-    `Reply` caches each result, so a method is called once at most.
-    """
+    """Reads one reply as the server meant it, and never raises. `Reply` caches the results."""
 
     generates = True  # a model writes the reply
     converses = True  # the reply is a turn in a conversation
     counts_cut_output = True  # if not, a reply that the limit cut may count no tokens
     output_fields: ClassVar[tuple[str, ...]]  # with one mistyped, the output cannot be known
     terms: ClassVar[dict[str, str]] = {}  # its own words for Chat's, where they differ
+    field_groups: ClassVar[dict[str, str]]  # patterns; a field is in the first that it matches
 
     def __init__(self, body: Body) -> None:
         self.body = body
@@ -37,8 +39,8 @@ class Reader(ABC):
     def reply_id(self) -> str | None: ...
 
     @abstractmethod
-    def mismatches(self) -> list[Mismatch]:
-        """Returns where the reply departs from the official SDK's types, once for each field."""
+    def violations(self, sent: Json) -> Violations:
+        """Returns where one body or event departs from the official SDK's types."""
 
     @abstractmethod
     def ended(self) -> bool:
@@ -47,6 +49,14 @@ class Reader(ABC):
     def native_turn(self) -> list[Json]:
         """Returns the items or blocks to send back as history, if Chat's form cannot hold them."""
         return []
+
+    def usage_parts(self, counts: Json) -> dict[str, int]:
+        """Returns the cached and the reasoning tokens, from where `terms` says that they are."""
+        found = {}
+        for path in USAGE_PARTS:
+            details, _, name = self.terms.get(path, path).rpartition(".")
+            found[path] = (as_dict(counts.get(details)) if details else counts).get(name)
+        return {path: count for path, count in found.items() if type(count) is int}
 
     def error_event(self) -> Event | None:
         return next((e for e in self.body.events if e.name == "error" or error_in(e.json)), None)

@@ -6,24 +6,15 @@ response only for what was never streamed.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
+from types import NoneType
 from typing import ClassVar, NamedTuple
 
 from llmconform.harness.reply.body import Body, Event, error_in
-from llmconform.harness.reply.output import (
-    MAX_ENTRIES,
-    MAX_PIECES,
-    Call,
-    Choice,
-    Delta,
-    Kind,
-    TokenScore,
-    Usage,
-)
-from llmconform.harness.reply.reader import Reader
-from llmconform.harness.reply.types.responses import JUDGED_ITEM_TYPES, response_mismatches
-from llmconform.harness.reply.types.shape import Mismatch
+from llmconform.harness.reply.output import Call, Choice, Delta, Kind, TokenScore, Usage
+from llmconform.harness.reply.reader import MAX_ENTRIES, MAX_PIECES, Reader
+from llmconform.harness.reply.types import MISSING, Shape, ShapeBuilder, Snapshot, Violations
 from llmconform.harness.results import Place
 from llmconform.providers.core.exchange import Endpoint, encode_json
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str
@@ -40,10 +31,33 @@ DELTA_KINDS = {
     "reasoning_text": Kind.REASONING,
     "reasoning_summary_text": Kind.REASONING,
 }
-COUNTS = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}
-PARTS = {
-    "prompt_tokens_details.cached_tokens": "input_tokens_details.cached_tokens",
-    "completion_tokens_details.reasoning_tokens": "output_tokens_details.reasoning_tokens",
+
+ROOTS = ["openai.types.responses:Response", "openai.types.responses:ResponseStreamEvent"]
+SNAPSHOT = Snapshot("responses_types.json", "openai", ROOTS)
+FIELD_GROUPS = {
+    "sequence": r"sequence_number",
+    "envelope": r"type|response|(response\.)?(object|id|model|created_at|output|status)",
+    "event-address": r"output_index|content_index|summary_index|item_id",
+    "event-fields": r"delta|text|refusal|arguments|input|item|part",
+    "usage-details": r"(response\.)?usage\.\w+_details\b.*",
+    "usage-names": r"(response\.)?usage\b.*",
+    "call-id": r".*\.call_id",
+    "call-name": r"(.*output|item)\.name",
+    "annotations": r".*\.annotations",
+    "item-fields": r"((response\.)?output|item|part)\.((content|summary)\.)?"
+    r"(type|id|role|content|summary|text|refusal|arguments|input)",
+    "echo-keys": r"(response\.)?(tools|tool_choice|parallel_tool_calls)",
+    "other-fields": r".*",
+}
+JUDGED_ITEM_TYPES = {"message", "reasoning", "function_call", "custom_tool_call"}
+# Copies of the request's own values, whose types the client chose.
+ECHOED = ("instructions", "prompt", "reasoning", "text", "tool_choice", "tools")
+# The SDK requires these, and OpenAI's recorded replies do not always have them.
+OPTIONAL = {
+    "response_usage.InputTokensDetails": "cache_write_tokens",
+    "response_text_delta_event.ResponseTextDeltaEvent": "logprobs",
+    "response_text_done_event.ResponseTextDoneEvent": "logprobs",
+    "response_function_call_arguments_done_event.ResponseFunctionCallArgumentsDoneEvent": "name",
 }
 
 
@@ -128,14 +142,7 @@ def _response_event(number: int | None, sent: Json) -> ResponseEvent:
     return ResponseEvent(number, kind, family, action, sent)
 
 
-def _item_id(event: ResponseEvent) -> str:
-    holds_item = event.type in (ADDED, DONE)
-    return as_str(
-        as_dict(event.json.get("item")).get("id") if holds_item else event.json.get("item_id")
-    )
-
-
-def streamed_items(events: Iterable[ResponseEvent]) -> list[StreamedItem]:
+def _group_by_item(events: Iterable[ResponseEvent]) -> list[StreamedItem]:
     """Groups the events by the item, and the part of it, that each is about.
 
     An event finds its item by id, or else by index, or else as the latest of its kind, so one wrong
@@ -144,12 +151,13 @@ def streamed_items(events: Iterable[ResponseEvent]) -> list[StreamedItem]:
     items: list[StreamedItem] = []
     known: dict[object, StreamedItem] = {}  # by id and index together, by each, and by type
     for event in events:
-        if event.type not in (ADDED, DONE) and event.family not in FAMILIES:
+        holds_item = event.type in (ADDED, DONE)
+        if not holds_item and event.family not in FAMILIES:
             continue
         sent = as_dict(event.json.get("item"))
-        kinds = FAMILIES[event.family].item_types if event.family in FAMILIES else ()
-        kinds = kinds or (as_str(sent.get("type")),)
-        name, index = _item_id(event), as_int(event.json.get("output_index"))
+        kinds = (as_str(sent.get("type")),) if holds_item else FAMILIES[event.family].item_types
+        name = as_str(sent.get("id") if holds_item else event.json.get("item_id"))
+        index = as_int(event.json.get("output_index"))
         keys: list[object] = [(name, index), ("id", name)] if name else []
         keys += [("call", call_id)] if (call_id := as_str(sent.get("call_id"))) else []
         keys += [] if index is None else [("index", index)]
@@ -168,6 +176,7 @@ def streamed_items(events: Iterable[ResponseEvent]) -> list[StreamedItem]:
 
 class ResponsesReader(Reader):
     output_fields = ("type", "output", "output.content", "output.type", "delta")
+    field_groups = FIELD_GROUPS
     counts_cut_output = False
     terms: ClassVar[dict[str, str]] = {
         "finish_reason": "status",
@@ -175,14 +184,17 @@ class ResponsesReader(Reader):
         "stop": "completed",
         "tool_calls": "completed",
         "max_tokens": "max_output_tokens",
-        **COUNTS,
-        **PARTS,
+        "prompt_tokens": "input_tokens",
+        "completion_tokens": "output_tokens",
+        "prompt_tokens_details.cached_tokens": "input_tokens_details.cached_tokens",
+        "completion_tokens_details.reasoning_tokens": "output_tokens_details.reasoning_tokens",
     }
 
     def __init__(self, body: Body) -> None:
         super().__init__(body)
         pending = self.may_be_pending and self.response.json.get("status") in PENDING
-        self.generates = not pending and body.endpoint is not Endpoint.RESPONSE_TOKENS
+        self._is_count = body.endpoint is Endpoint.RESPONSE_TOKENS
+        self.generates = not (pending or self._is_count)
         self.converses = self.generates and body.endpoint is Endpoint.RESPONSES
 
     @property
@@ -193,10 +205,8 @@ class ResponsesReader(Reader):
     @cached_property
     def tools(self) -> dict[str, ClientTool]:
         """Returns the tools, including any that the server found or a stored prompt brought."""
-        found = {
-            "tools": self.response.json.get("tools"),
-            "input": self.response.json.get("output"),
-        }
+        response = self.response.json
+        found = {"tools": response.get("tools"), "input": response.get("output")}
         return client_tools(found) | client_tools(self.body.request.params)
 
     @cached_property
@@ -218,15 +228,11 @@ class ResponsesReader(Reader):
 
     @cached_property
     def output(self) -> list[PlacedJson]:
-        items = islice(as_list(self.response.json.get("output")), MAX_ENTRIES)
-        place = self.response.place
-        return [
-            PlacedJson(as_dict(item), place.at(f"output[{at}]")) for at, item in enumerate(items)
-        ]
+        return parts_of(self.response, "output")
 
     @cached_property
     def streamed_items(self) -> list[StreamedItem]:
-        return streamed_items(self.events)
+        return _group_by_item(self.events)
 
     @cached_property
     def items(self) -> list[PlacedJson]:
@@ -245,10 +251,9 @@ class ResponsesReader(Reader):
                 self._add(choice, kind, [copy], [])
         choice.deltas.sort(key=lambda delta: delta.place.event or 0)
         choice.scores = list(self._scores()) or None
-        place = self.response.place
-        choice.calls_place = choice.logprobs_place = place.at("output")
-        choice.text_place = next((d.place for d in choice.deltas_of(Kind.TEXT)), place.at("output"))
-        choice.finish_place = place.at("status")
+        choice.calls_place = choice.logprobs_place = self.response.place.at("output")
+        choice.text_place = next((d.place for d in choice.deltas_of(Kind.TEXT)), choice.calls_place)
+        choice.finish_place = self.response.place.at("status")
         choice.finish_as_sent = as_str(self.response.json.get("status")) or None
         choice.finish_reason = self._finish_reason(choice)
         return [choice]
@@ -264,10 +269,9 @@ class ResponsesReader(Reader):
             choice.deltas += (delta for delta in deltas if delta.kind is not Kind.CALL)
             return
         deltas = [delta for delta in deltas if delta.kind is Kind.CALL]
-        sent, place = (
-            copies[-1] if copies else PlacedJson({}, deltas[0].place if deltas else Place())
-        )
-        sent = (copies[0].json if copies else {}) | {key: v for key, v in sent.items() if v}
+        copies = copies or [PlacedJson({}, deltas[0].place if deltas else Place())]
+        last, place = copies[-1]
+        sent = copies[0].json | {key: value for key, value in last.items() if value}
         call = Call(
             id=as_str(sent.get("call_id")),
             name=chat_name(self.tools, sent),
@@ -280,7 +284,7 @@ class ResponsesReader(Reader):
             arguments_place=place.at(CALL_TEXT[kind]),
         )
         choice.calls.append(call)
-        choice.deltas += [Delta(Kind.CALL, "", copies[0].place if copies else place), *deltas]
+        choice.deltas += [Delta(Kind.CALL, "", copies[0].place), *deltas]
 
     def _finish_reason(self, choice: Choice) -> str | None:
         response = self.response.json
@@ -306,24 +310,24 @@ class ResponsesReader(Reader):
         """Returns the counts. They are found under Chat's names too, which some servers keep."""
         if not (counts := as_dict(self.response.json.get("usage"))):
             return None
-        prompt, completion = (
-            as_int(counts.get(own, counts.get(chat))) for chat, own in COUNTS.items()
-        )
-        parts = {}
-        for chat, own in PARTS.items():
-            details, name = own.split(".")
-            if (count := as_int(as_dict(counts.get(details)).get(name))) is not None:
-                parts[chat] = count
+        prompt = as_int(counts.get("input_tokens", counts.get("prompt_tokens")))
+        completion = as_int(counts.get("output_tokens", counts.get("completion_tokens")))
         total, place = as_int(counts.get("total_tokens")), self.response.place.at("usage")
-        return Usage(prompt, completion, total, parts, counts, place)
+        return Usage(prompt, completion, total, self.usage_parts(counts), counts, place)
 
     def reply_id(self) -> str | None:
         created = as_dict(self.events[0].json.get("response")) if self.events else {}
         return as_str(self.response.json.get("id")) or as_str(created.get("id")) or None
 
-    def mismatches(self) -> list[Mismatch]:
-        counts = self.body.endpoint is Endpoint.RESPONSE_TOKENS
-        return [] if counts else response_mismatches(self.body.bodies)
+    def violations(self, sent: Json) -> Violations:
+        if self._is_count:
+            return []
+        response, event = _shapes()
+        if not self.body.streamed:
+            return response.walk_body(sent)
+        if not isinstance(sent.get("type"), str):
+            return [(("type",), Shape({str}), sent.get("type", MISSING))]
+        return event.walk(sent, ())
 
     def ended(self) -> bool:
         return self.terminal is not None
@@ -346,7 +350,7 @@ class ResponsesReader(Reader):
 
 
 def parts_of(item: PlacedJson, parts: str) -> list[PlacedJson]:
-    """Returns the parts in an item's `content` or `summary`."""
+    """Returns the objects in an item's `content` or `summary`, or in a response's `output`."""
     listed = enumerate(islice(as_list(item.json.get(parts)), MAX_ENTRIES))
     return [PlacedJson(as_dict(part), item.place.at(f"{parts}[{at}]")) for at, part in listed]
 
@@ -386,3 +390,24 @@ def _streamed_deltas(item: StreamedItem) -> Iterator[Delta]:
             yield Delta(DELTA_KINDS.get(event.family, Kind.CALL), text, event.place("delta"))
         elif event.action == "added" and (text := text_of(part := as_dict(event.json.get("part")))):
             yield Delta(_kind_of(part, item.type), text, event.place("part"))
+
+
+@cache
+def _shapes() -> tuple[Shape, Shape]:
+    """Returns the types of a response and of an event, widened where OpenAI's own do not fit."""
+    builder = ShapeBuilder(SNAPSHOT, extensible=True)
+    body, event = builder.root("Response"), builder.root("ResponseStreamEvent")
+    body.core_field = "output"
+    [response] = body.records
+    for name, optional in OPTIONAL.items():
+        record = builder.record(name)
+        record.required = [key for key in record.required if key != optional]
+    for name in ECHOED:
+        response.fields[name] = Shape({str, float, int, bool, list, dict})
+        if name not in response.required:
+            response.fields[name].scalars.add(NoneType)
+    builder.record("response_error.ResponseError").fields["code"] = Shape({str})  # the list grows
+    for item in body.at("output").records:
+        if JUDGED_ITEM_TYPES.isdisjoint(item.fields["type"].literals):  # the work of a hosted tool
+            item.fields, item.required = {"type": item.fields["type"]}, []
+    return body, event

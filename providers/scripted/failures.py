@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import JSON_HEADERS, Request, encode_json
-from llmconform.providers.scripted.pipeline.turn import TimedWrite, Turn
+from llmconform.providers.scripted.faults.turn import TimedWrite, Turn
 
 HANG_SECONDS = 60.0
 CRAWL_SECONDS = 0.1  # between events

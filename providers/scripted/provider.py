@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from llmconform.providers.config.fields import ProviderConfig
@@ -13,8 +13,8 @@ from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.provider import Provider
 from llmconform.providers.scripted.failures import InjectedFailure, inject, requested_failure
 from llmconform.providers.scripted.faults import FAULTS, MODES
-from llmconform.providers.scripted.pipeline.pipeline import Pipeline
-from llmconform.providers.scripted.pipeline.turn import Server, Switch, TimedWrite
+from llmconform.providers.scripted.faults.turn import Server, Switch, TimedWrite
+from llmconform.providers.scripted.pipeline import answer
 
 DEFAULTS = {"context": 8192, "token_ms": 0}
 
@@ -26,15 +26,8 @@ class ScriptedProvider(Provider):
         """Reads the options. Providers that share a `store` act as the models of one server."""
         model = config.model or "scripted"
         embedding_model = config.embedding_model or model
-        super().__init__(
-            replace(
-                config,
-                model=model,
-                embedding_model=embedding_model,
-                grammar_field="grammar",
-                regex_field="regex",
-            )
-        )
+        config = replace(config, model=model, embedding_model=embedding_model)
+        super().__init__(replace(config, grammar_field="grammar", regex_field="regex"))
         options = dict(config.options)
         switches = _parse_switches(options.pop("argument", ""))
         numbers = DEFAULTS | {key: _parse_number(key, value) for key, value in options.items()}
@@ -43,12 +36,12 @@ class ScriptedProvider(Provider):
             context=int(numbers["context"]),
             token_seconds=numbers["token_ms"] / 1000,
             store=store or ResponseStore(),
+            switches=switches,
         )
-        self._pipeline = Pipeline(self._server, switches)
 
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Response]:
-        turn = self._pipeline.answer(request)
+        turn = answer(self._server, request)
         failure = requested_failure(request) if turn.status == 200 else None
         if failure:
             inject(turn, failure)
@@ -88,9 +81,7 @@ def _parse_switches(argument: str) -> list[Switch]:
 def _parse_number(key: str, value: object) -> float:
     if key not in DEFAULTS:
         raise SetupError(f"The scripted provider has no option {key!r}.{suggestion(key, DEFAULTS)}")
-    try:
+    with suppress(ValueError):
         if 0 <= (number := float(str(value))) < math.inf:
             return number
-    except ValueError:
-        pass
     raise SetupError(f"The option {key} must be a number, zero or more, not {value!r}.")

@@ -6,8 +6,8 @@ from urllib.parse import unquote
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
+from llmconform.harness.reply.chat import is_listing
 from llmconform.harness.reply.output import decode_vector
-from llmconform.harness.reply.types.chat import is_listing
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import Breaches, Suppressor, expected, rule

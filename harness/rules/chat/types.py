@@ -5,8 +5,7 @@ from functools import partial
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.chat import chat_choices
-from llmconform.harness.reply.types.chat import is_notice
+from llmconform.harness.reply.chat import chat_choices, is_notice
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import SDK_TYPES, type_mismatches, type_rule

@@ -10,6 +10,7 @@ from llmconform.harness.reply.responses import (
     CALL_TEXT,
     DONE,
     FAMILIES,
+    JUDGED_ITEM_TYPES,
     TERMINAL,
     PlacedJson,
     ResponseEvent,
@@ -19,7 +20,6 @@ from llmconform.harness.reply.responses import (
     text_of,
     whole_deltas,
 )
-from llmconform.harness.reply.types.responses import JUDGED_ITEM_TYPES
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import Order, out_of_order, quote_start, type_mismatches

@@ -11,9 +11,8 @@ from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.chat.writer import DONE, usage
-from llmconform.providers.scripted.faults.registry import fault, mode
-from llmconform.providers.scripted.model.embeddings import unpack_floats
-from llmconform.providers.scripted.pipeline.turn import Stage, Turn, items_at, values_at
+from llmconform.providers.scripted.faults.edits import drop_fields, items_at, set_fields, values_at
+from llmconform.providers.scripted.faults.turn import Stage, Turn, fault, mode
 
 UNCOUNTED_TOKENS = 90
 
@@ -87,15 +86,15 @@ def schema_object_wrong(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="chat")
 def schema_id_constant(turn: Turn) -> None:
     """Every completion has the same id."""
-    for payload in turn.payloads if _choices(turn) else []:
-        payload["id"] = "chatcmpl-0"
+    if _choices(turn):
+        set_fields(turn.payloads, id="chatcmpl-0")
 
 
 @fault(Stage.WRITTEN, api="chat")
 def completions_usage_all_zero(turn: Turn) -> None:
     """A legacy completion counts no tokens at all."""
-    for counts in _usages(turn) if turn.request.endpoint is Endpoint.COMPLETIONS else []:
-        counts.update(usage(0, 0))
+    if turn.request.endpoint is Endpoint.COMPLETIONS:
+        set_fields(_usages(turn), **usage(0, 0))
 
 
 @fault(Stage.ACCEPTED, api="chat")
@@ -107,8 +106,8 @@ def usage_chunk_unrequested(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="chat")
 def usage_total_not_sum(turn: Turn) -> None:
     """`total_tokens` is 0."""
-    for counts in _usages(turn) if _choices(turn) else []:
-        counts["total_tokens"] = 0
+    if _choices(turn):
+        set_fields(_usages(turn), total_tokens=0)
 
 
 def _add_hidden_reasoning(turn: Turn) -> None:
@@ -138,8 +137,9 @@ def embeddings_base64_doubles(turn: Turn) -> None:
     """Base64 vectors are packed as 64-bit floats, so the SDK reads twice the width."""
     for entry in _entries(turn, Endpoint.EMBEDDINGS):
         if isinstance(entry["embedding"], str):
-            vector = unpack_floats(base64.b64decode(entry["embedding"]))
-            entry["embedding"] = base64.b64encode(struct.pack(f"<{len(vector)}d", *vector)).decode()
+            singles = struct.iter_unpack("<f", base64.b64decode(entry["embedding"]))
+            doubles = b"".join(struct.pack("<d", value) for (value,) in singles)
+            entry["embedding"] = base64.b64encode(doubles).decode()
 
 
 @fault(Stage.ACCEPTED, api="chat")
@@ -152,8 +152,7 @@ def embeddings_batch_reordered(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="chat")
 def models_required_fields_missing(turn: Turn) -> None:
     """Listed models have no `object` or `owned_by`."""
-    for entry in _entries(turn, Endpoint.MODELS):
-        del entry["object"], entry["owned_by"]
+    drop_fields(_entries(turn, Endpoint.MODELS), "object", "owned_by")
 
 
 @fault(Stage.FRAMED, api="chat")
@@ -197,16 +196,14 @@ def stream_finish_reason_empty_string(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="chat")
 def stream_finish_reason_key_omitted(turn: Turn) -> None:
     """Unfinished chunks leave `finish_reason` out."""
-    for choice in _choices(turn):
-        if not choice.get("finish_reason"):
-            choice.pop("finish_reason", None)
+    unfinished = [choice for choice in _choices(turn) if not choice.get("finish_reason")]
+    drop_fields(unfinished, "finish_reason")
 
 
 @fault(Stage.WRITTEN, api="chat")
 def stream_finish_reason_never_set(turn: Turn) -> None:
     """The stream ends while `finish_reason` is still null."""
-    for choice in _choices(turn) if turn.is_stream else []:
-        choice["finish_reason"] = None
+    set_fields(items_at(turn.chunks, "choices"), finish_reason=None)
 
 
 @fault(Stage.WRITTEN, api="chat")
@@ -222,15 +219,13 @@ def stream_finish_reason_twice(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="chat")
 def stream_role_never_sent(turn: Turn) -> None:
     """No delta has a role."""
-    for delta in _deltas(turn):
-        delta.pop("role", None)
+    drop_fields(_deltas(turn), "role")
 
 
 @fault(Stage.WRITTEN, api="chat")
 def stream_role_repeated(turn: Turn) -> None:
     """Every delta has the role."""
-    for delta in _deltas(turn):
-        delta["role"] = "assistant"
+    set_fields(_deltas(turn), role="assistant")
 
 
 # Faults in how tool calls are written.
@@ -239,8 +234,7 @@ def stream_role_repeated(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="chat")
 def tools_arguments_not_streamed(turn: Turn) -> None:
     """A stream has only the name of a call whose plain reply has arguments too."""
-    for fragment in _fragments(turn):
-        fragment["function"]["arguments"] = ""
+    set_fields(values_at(_fragments(turn), "function"), arguments="")
 
 
 @fault(Stage.WRITTEN, api="chat")
@@ -254,8 +248,7 @@ def tools_arguments_object(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="chat")
 def tools_id_empty(turn: Turn) -> None:
     """The id of a call is an empty string."""
-    for call in _calls(turn):
-        call["id"] = ""
+    set_fields(_calls(turn), id="")
 
 
 @fault(Stage.WRITTEN, api="chat")
@@ -268,8 +261,7 @@ def tools_ids_repeat(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="chat")
 def tools_index_missing(turn: Turn) -> None:
     """The fragments of a streamed call have no index."""
-    for fragment in _fragments(turn):
-        del fragment["index"]
+    drop_fields(_fragments(turn), "index")
 
 
 @fault(Stage.WRITTEN, api="chat")
@@ -291,13 +283,11 @@ def tools_name_repeated(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="chat")
 def tools_type_missing(turn: Turn) -> None:
     """No fragment of a streamed call has its type."""
-    for fragment in _fragments(turn):
-        fragment.pop("type", None)
+    drop_fields(_fragments(turn), "type")
 
 
 def _sign_calls(turn: Turn) -> None:
-    for call in _calls(turn):
-        call["signature"] = "c2lnbmVk"
+    set_fields(_calls(turn), signature="c2lnbmVk")
 
 
 @fault(Stage.ACCEPTED, api="chat", also={Stage.WRITTEN: _sign_calls})
@@ -326,14 +316,8 @@ def tools_foreign_ids_rejected(turn: Turn) -> None:
 @mode(Stage.WRITTEN, api="chat")
 def extra_unknown_fields(turn: Turn) -> None:
     """Adds a vendor's field to every object."""
-    for one in [
-        *turn.payloads,
-        *_choices(turn),
-        *_messages(turn),
-        *_deltas(turn),
-        *_usages(turn),
-    ]:
-        one["x_vendor"] = {"region": "north"}
+    objects = turn.payloads + _choices(turn) + _messages(turn) + _deltas(turn) + _usages(turn)
+    set_fields(objects, x_vendor={"region": "north"})
 
 
 @mode(Stage.WRITTEN, api="chat")

@@ -7,16 +7,10 @@ from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, parse_json
 from llmconform.providers.dialects.chat.writer import DONE
-from llmconform.providers.scripted.faults.registry import fault, mode
+from llmconform.providers.scripted.faults.edits import drop_fields, items_at, set_fields, values_at
+from llmconform.providers.scripted.faults.turn import Stage, TimedWrite, Turn, fault, mode
 from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.model.prompt import text_of
-from llmconform.providers.scripted.pipeline.turn import (
-    Stage,
-    TimedWrite,
-    Turn,
-    items_at,
-    values_at,
-)
 
 CHAT_FINISH_REASONS = {"end_turn": "stop", "max_tokens": "length", "tool_use": "tool_calls"}
 
@@ -106,9 +100,7 @@ def request_later_system_blocks_dropped(turn: Turn) -> None:
 @fault(Stage.RECEIVED, api="messages")
 def request_error_result_dropped(turn: Turn) -> None:
     """The content of a result with `is_error` never reaches the model."""
-    for block in _blocks_received(turn):
-        if block.get("is_error"):
-            block["content"] = ""
+    set_fields([block for block in _blocks_received(turn) if block.get("is_error")], content="")
 
 
 # Faults in what a message, a token count or an error says.
@@ -125,8 +117,7 @@ def count_error_in_200(turn: Turn) -> None:
 def count_omits_system_and_tools(turn: Turn) -> None:
     """`count_tokens` counts the messages alone."""
     if turn.request.endpoint is Endpoint.COUNT_TOKENS:
-        turn.received.pop("system", None)
-        turn.received.pop("tools", None)
+        drop_fields([turn.received], "system", "tools")
 
 
 @fault(Stage.WRITTEN, api="messages")
@@ -163,8 +154,8 @@ def stop_sequence_as_end_turn(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="messages")
 def thinking_unsigned(turn: Turn) -> None:
     """A plain reply's thinking block has no `signature`."""
-    for block in [] if turn.is_stream else _blocks(turn, "thinking"):
-        del block["signature"]
+    if not turn.is_stream:
+        drop_fields(_blocks(turn, "thinking"), "signature")
 
 
 @fault(Stage.WRITTEN, api="messages")
@@ -215,8 +206,7 @@ def usage_cache_counted_twice(turn: Turn) -> None:
 def usage_input_includes_cached(turn: Turn) -> None:
     """`input_tokens` includes the tokens read from the cache, as Chat's `prompt_tokens` do."""
     prompt_cache(turn)
-    for usage in _usages(turn):
-        usage.update(input_tokens=turn.prompt_tokens, cache_creation_input_tokens=0)
+    set_fields(_usages(turn), input_tokens=turn.prompt_tokens, cache_creation_input_tokens=0)
 
 
 # Faults in the events of a stream.
@@ -251,29 +241,25 @@ def stream_start_twice(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="messages")
 def stream_start_without_type_role(turn: Turn) -> None:
     """The message in `message_start` has no `type` and no `role`."""
-    for message in _start_messages(turn):
-        del message["type"], message["role"]
+    drop_fields(_start_messages(turn), "type", "role")
 
 
 @fault(Stage.WRITTEN, api="messages")
 def stream_start_without_usage(turn: Turn) -> None:
     """The message in `message_start` has no `usage`."""
-    for message in _start_messages(turn):
-        del message["usage"]
+    drop_fields(_start_messages(turn), "usage")
 
 
 @fault(Stage.WRITTEN, api="messages")
 def stream_start_counts_nothing(turn: Turn) -> None:
     """`message_start` counts no input, which only `message_delta` reports."""
-    for message in _start_messages(turn):
-        message["usage"] = {"input_tokens": 0, "output_tokens": 0}
+    set_fields(_start_messages(turn), usage={"input_tokens": 0, "output_tokens": 0})
 
 
 @fault(Stage.WRITTEN, api="messages")
 def stream_delta_without_usage(turn: Turn) -> None:
     """`message_delta` has no `usage`."""
-    for event in _events(turn, "message_delta"):
-        del event["usage"]
+    drop_fields(_events(turn, "message_delta"), "usage")
 
 
 @fault(Stage.WRITTEN, api="messages")
@@ -313,8 +299,8 @@ def stream_block_stop_missing(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="messages")
 def stream_block_starts_without_text(turn: Turn) -> None:
     """A text block starts with its `type` alone."""
-    for block in _blocks(turn, "text") if turn.is_stream else []:
-        del block["text"]
+    if turn.is_stream:
+        drop_fields(_blocks(turn, "text"), "text")
 
 
 @fault(Stage.WRITTEN, api="messages")

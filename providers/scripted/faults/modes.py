@@ -6,13 +6,13 @@ from random import Random
 from llmconform.providers.apis import CHAT
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.dialects.chat.request import token_limit
-from llmconform.providers.scripted.faults.registry import mode
+from llmconform.providers.scripted.faults.turn import Stage, TimedWrite, Turn, mode
 from llmconform.providers.scripted.model import tokens
-from llmconform.providers.scripted.model.draft import DraftCall, prose
+from llmconform.providers.scripted.model.output import DraftCall, prose
 from llmconform.providers.scripted.model.prompt import Prompt
-from llmconform.providers.scripted.pipeline.turn import Stage, TimedWrite, Turn
 
 TOKENS_PER_MINUTE = 8000
+TOO_LARGE = f"Request too large: the limit is {TOKENS_PER_MINUTE} tokens per minute."
 BYTES_PER_TOKEN = 4
 REJECTED_REQUESTS = (10, 100, 1000)  # by number; few, so that a long run loses little time
 REJECTION_SECONDS = 0.9
@@ -34,23 +34,18 @@ def _is_over_quota(turn: Turn) -> bool:
     return len(turn.request.encode()) > TOKENS_PER_MINUTE * BYTES_PER_TOKEN
 
 
-def _too_large(status: int) -> ApiError:
-    message = f"Request too large: the limit is {TOKENS_PER_MINUTE} tokens per minute."
-    return ApiError(message, status=status, code="rate_limit_exceeded")
-
-
 @mode(Stage.ACCEPTED)
 def token_quota_429(turn: Turn) -> None:
     """Answers 429 to a prompt that is over a minute's tokens, as OpenAI does."""
     if _is_over_quota(turn):
-        raise _too_large(429)
+        raise ApiError(TOO_LARGE, status=429, code="rate_limit_exceeded")
 
 
 @mode(Stage.ACCEPTED)
 def token_quota_413(turn: Turn) -> None:
     """Answers 413 to a prompt that is over a minute's tokens, as Groq does."""
     if _is_over_quota(turn):
-        raise _too_large(413)
+        raise ApiError(TOO_LARGE, status=413, code="rate_limit_exceeded")
 
 
 @mode(Stage.ACCEPTED)

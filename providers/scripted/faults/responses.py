@@ -1,20 +1,12 @@
 """Faults and modes that edit the wire format of the Responses API."""
 
-from collections.abc import Callable
-
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json, as_list, parse_json
 from llmconform.providers.dialects.chat.writer import DONE
 from llmconform.providers.dialects.responses.tools import custom_arguments
 from llmconform.providers.dialects.store import is_reference
-from llmconform.providers.scripted.faults.registry import fault, mode
-from llmconform.providers.scripted.pipeline.turn import (
-    Stage,
-    TimedWrite,
-    Turn,
-    items_at,
-    values_at,
-)
+from llmconform.providers.scripted.faults.edits import drop_fields, items_at, set_fields, values_at
+from llmconform.providers.scripted.faults.turn import Stage, TimedWrite, Turn, fault, mode
 
 CACHE_BLOCK_TOKENS = 1024
 
@@ -35,10 +27,10 @@ def _events(turn: Turn, suffix: str) -> list[Json]:
     return [event for event in turn.chunks if event["type"].endswith(suffix)]
 
 
-def _drop_events(turn: Turn, unwanted: Callable[[str], bool]) -> None:
-    """Removes events by their type, and leaves no gap in the sequence numbers."""
+def _drop_events(turn: Turn, *kinds: str) -> None:
+    """Removes the events whose type contains one of `kinds`, and renumbers the rest."""
     if turn.is_stream:
-        turn.payloads = [event for event in turn.payloads if not unwanted(event["type"])]
+        turn.payloads = [e for e in turn.payloads if not any(kind in e["type"] for kind in kinds)]
         _renumber(turn)
 
 
@@ -100,22 +92,20 @@ def responses_count_omits_tools(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="responses")
 def responses_annotations_missing(turn: Turn) -> None:
     """An `output_text` part has no `annotations`."""
-    for part in values_at(turn.chunks, "part") + items_at(_items(turn, "message"), "content"):
-        part.pop("annotations", None)
+    parts = values_at(turn.chunks, "part") + items_at(_items(turn, "message"), "content")
+    drop_fields(parts, "annotations")
 
 
 @fault(Stage.WRITTEN, api="responses")
 def responses_item_ids_missing(turn: Turn) -> None:
     """Output items have no `id`."""
-    for item in _items(turn):
-        del item["id"]
+    drop_fields(_items(turn), "id")
 
 
 @fault(Stage.WRITTEN, api="responses")
 def responses_call_id_missing(turn: Turn) -> None:
     """A call has no `call_id`."""
-    for call in _items(turn, "function_call"):
-        del call["call_id"]
+    drop_fields(_items(turn, "function_call"), "call_id")
 
 
 @fault(Stage.WRITTEN, api="responses")
@@ -131,14 +121,13 @@ def responses_custom_as_function(turn: Turn) -> None:
     for call in _items(turn, "custom_tool_call"):
         text = call.pop("input")
         call.update(type="function_call", arguments=text and custom_arguments(text))
-    _drop_events(turn, lambda kind: "custom_tool_call" in kind)
+    _drop_events(turn, "custom_tool_call")
 
 
 @fault(Stage.WRITTEN, api="responses")
 def responses_namespace_dropped(turn: Turn) -> None:
     """A call to a tool inside a namespace has no `namespace`."""
-    for item in _items(turn):
-        item.pop("namespace", None)
+    drop_fields(_items(turn), "namespace")
 
 
 @fault(Stage.WRITTEN, api="responses")
@@ -152,8 +141,7 @@ def responses_usage_chat_names(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="responses")
 def responses_usage_missing(turn: Turn) -> None:
     """A response has no usage."""
-    for response in _responses(turn):
-        response["usage"] = None
+    set_fields(_responses(turn), usage=None)
 
 
 @fault(Stage.WRITTEN, api="responses")
@@ -170,8 +158,7 @@ def responses_cached_tokens_apart(turn: Turn) -> None:
 def responses_retrieval_empty(turn: Turn) -> None:
     """A stored response comes back without its output."""
     if turn.request.method == "GET":
-        for response in _responses(turn):
-            response["output"] = []
+        set_fields(_responses(turn), output=[])
 
 
 # Faults in the events of a stream.
@@ -180,21 +167,19 @@ def responses_retrieval_empty(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="responses")
 def responses_created_missing(turn: Turn) -> None:
     """The stream opens without `response.created`."""
-    _drop_events(turn, lambda kind: kind == "response.created")
+    _drop_events(turn, "response.created")
 
 
 @fault(Stage.WRITTEN, api="responses")
 def responses_created_without_output(turn: Turn) -> None:
     """The response in `response.created` has no `output`."""
-    for event in _events(turn, ".created"):
-        del event["response"]["output"]
+    drop_fields(values_at(_events(turn, ".created"), "response"), "output")
 
 
 @fault(Stage.WRITTEN, api="responses")
 def responses_final_output_empty(turn: Turn) -> None:
     """The response that ends a stream has an empty `output`."""
-    for response in values_at(turn.chunks, "response"):
-        response["output"] = []
+    set_fields(values_at(turn.chunks, "response"), output=[])
 
 
 @fault(Stage.WRITTEN, api="responses")
@@ -207,9 +192,7 @@ def responses_id_changes(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="responses")
 def responses_indexes_missing(turn: Turn) -> None:
     """No event has an `output_index` or a `content_index`."""
-    for event in turn.chunks:
-        event.pop("output_index", None)
-        event.pop("content_index", None)
+    drop_fields(turn.chunks, "output_index", "content_index")
 
 
 @fault(Stage.WRITTEN, api="responses")
@@ -230,25 +213,25 @@ def responses_item_id_changes(turn: Turn) -> None:
 @fault(Stage.WRITTEN, api="responses")
 def responses_item_never_added(turn: Turn) -> None:
     """Deltas come for an item that no event announced."""
-    _drop_events(turn, lambda kind: kind.endswith(".added"))
+    _drop_events(turn, ".added")
 
 
 @fault(Stage.WRITTEN, api="responses")
 def responses_item_never_done(turn: Turn) -> None:
     """No item gets `response.output_item.done`."""
-    _drop_events(turn, lambda kind: kind == "response.output_item.done")
+    _drop_events(turn, "response.output_item.done")
 
 
 @fault(Stage.WRITTEN, api="responses")
 def responses_part_never_added(turn: Turn) -> None:
     """Text comes with no `response.content_part` events around it."""
-    _drop_events(turn, lambda kind: "content_part" in kind)
+    _drop_events(turn, "content_part")
 
 
 @fault(Stage.WRITTEN, api="responses")
 def responses_text_never_done(turn: Turn) -> None:
     """Text ends without `response.output_text.done`."""
-    _drop_events(turn, lambda kind: kind == "response.output_text.done")
+    _drop_events(turn, "response.output_text.done")
 
 
 @fault(Stage.WRITTEN, api="responses")
@@ -264,21 +247,19 @@ def responses_last_delta_lost(turn: Turn) -> None:
 def responses_done_arguments_empty(turn: Turn) -> None:
     """The arguments of a streamed call are only in its deltas."""
     if turn.is_stream:
-        for item in _items(turn, "function_call"):
-            item["arguments"] = ""
+        set_fields(_items(turn, "function_call"), arguments="")
 
 
 @fault(Stage.WRITTEN, api="responses")
 def responses_sequence_number_missing(turn: Turn) -> None:
     """The first event has no `sequence_number`, as a zero is left out."""
-    for event in turn.chunks[:1]:
-        del event["sequence_number"]
+    drop_fields(turn.chunks[:1], "sequence_number")
 
 
 @fault(Stage.WRITTEN, api="responses")
 def responses_terminal_missing(turn: Turn) -> None:
     """The stream closes without the event that ends the response."""
-    _drop_events(turn, lambda kind: kind in ("response.completed", "response.incomplete"))
+    _drop_events(turn, "response.completed", "response.incomplete")
 
 
 @fault(Stage.FRAMED, api="responses")
@@ -302,14 +283,13 @@ def responses_done_trailer(turn: Turn) -> None:
 @mode(Stage.WRITTEN, api="responses")
 def responses_arguments_without_deltas(turn: Turn) -> None:
     """The arguments of a streamed call come only in the events that close it."""
-    _drop_events(turn, lambda kind: kind == "response.function_call_arguments.delta")
+    _drop_events(turn, "response.function_call_arguments.delta")
 
 
 @mode(Stage.WRITTEN, api="responses")
 def responses_unknown_events(turn: Turn) -> None:
     """Adds a vendor's own event to a stream, and its own field to every object."""
-    for one in [*turn.payloads, *_responses(turn), *_items(turn)]:
-        one["x_vendor"] = {"region": "north"}
+    set_fields(turn.payloads + _responses(turn) + _items(turn), x_vendor={"region": "north"})
     if turn.is_stream:
         turn.payloads.insert(2, {"type": "vendor.queue_position", "position": 0})
         _renumber(turn)

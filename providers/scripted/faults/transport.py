@@ -4,10 +4,9 @@ import time
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import encode_json
-from llmconform.providers.scripted.faults.registry import fault
+from llmconform.providers.scripted.faults.turn import Stage, TimedWrite, Turn, fault
 from llmconform.providers.scripted.model import tokens
-from llmconform.providers.scripted.model.decoding import OutputToken, TokenKind
-from llmconform.providers.scripted.pipeline.turn import Stage, TimedWrite, Turn
+from llmconform.providers.scripted.model.output import OutputToken, TokenKind
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 BUFFER_BYTES = 16 * 1024

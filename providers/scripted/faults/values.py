@@ -8,12 +8,12 @@ from collections.abc import Callable
 from itertools import groupby
 from typing import Any
 
-from llmconform.providers.core.jsonvalues import Json, as_list, parse_json
+from llmconform.providers.core.jsonvalues import as_list, parse_json
 from llmconform.providers.dialects.chat.request import token_limit
-from llmconform.providers.scripted.faults.registry import FAULTS, fault
+from llmconform.providers.scripted.faults.edits import drop_fields
+from llmconform.providers.scripted.faults.turn import FAULTS, Stage, Switch, Turn, fault
 from llmconform.providers.scripted.model import tokens
-from llmconform.providers.scripted.model.decoding import OutputToken, TokenKind
-from llmconform.providers.scripted.pipeline.turn import Stage, Switch, Turn
+from llmconform.providers.scripted.model.output import OutputToken, TokenKind
 
 DEFAULT_LIMIT_TOKENS = 4096
 MAX_ARGUMENT_CHARACTERS = 4000
@@ -150,8 +150,7 @@ def limit_hidden_default(turn: Turn) -> None:
 @fault(Stage.ACCEPTED)
 def params_penalties_ignored(turn: Turn) -> None:
     """Both penalties are accepted and have no effect."""
-    turn.body.pop("frequency_penalty", None)
-    turn.body.pop("presence_penalty", None)
+    drop_fields([turn.body], "frequency_penalty", "presence_penalty")
 
 
 @fault(Stage.ACCEPTED)
@@ -166,21 +165,16 @@ def usage_prompt_tripled(turn: Turn) -> None:
     turn.prompt_tokens *= 3
 
 
-def _messages_from(turn: Turn, role: str) -> list[Json]:
-    return [message for message in turn.messages if message["role"] == role]
-
-
 @fault(Stage.ACCEPTED)
 def prompt_past_reasoning_dropped(turn: Turn) -> None:
     """`reasoning_content` in a tool turn of the history never reaches the model."""
-    for message in _messages_from(turn, "assistant"):
-        message.pop("reasoning_content", None)
+    drop_fields(turn.messages_from("assistant"), "reasoning_content")
 
 
 @fault(Stage.ACCEPTED)
 def prompt_text_beside_call_dropped(turn: Turn) -> None:
     """An earlier turn that has a call loses its text."""
-    for message in _messages_from(turn, "assistant"):
+    for message in turn.messages_from("assistant"):
         if message.get("tool_calls"):
             message["content"] = None
 
@@ -193,7 +187,7 @@ def prompt_past_arguments_emptied(turn: Turn) -> None:
 
 
 def _edit_results(turn: Turn, change: Callable[[str], str]) -> None:
-    for message in _messages_from(turn, "tool"):
+    for message in turn.messages_from("tool"):
         if isinstance(message["content"], str):
             message["content"] = change(message["content"])
 

@@ -1,16 +1,14 @@
 """Bag-of-words embeddings: texts that share words lie close together."""
 
 import math
-import struct
+from array import array
 from collections import Counter
 from functools import lru_cache
 from random import Random
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat.writer import (
-    embeddings_body,
-)
+from llmconform.providers.dialects.chat.writer import embeddings_body
 from llmconform.providers.scripted.model import tokens
 
 DIMENSIONS = 256
@@ -20,12 +18,8 @@ def embed(body: Json, texts: list[str], prompt_tokens: int) -> Json:
     width = body.get("dimensions") or DIMENSIONS
     if width > DIMENSIONS:
         raise ApiError(f"This model has at most {DIMENSIONS} dimensions.", param="dimensions")
-    singles = (unpack_floats(struct.pack(f"<{width}f", *_vector(text, width))) for text in texts)
+    singles = (array("f", _vector(text, width)).tolist() for text in texts)  # rounded to 32 bits
     return embeddings_body(body, singles, prompt_tokens)
-
-
-def unpack_floats(packed: bytes) -> list[float]:
-    return [value for (value,) in struct.iter_unpack("<f", packed)]
 
 
 def _vector(text: str, width: int) -> list[float]:

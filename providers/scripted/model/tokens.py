@@ -3,6 +3,8 @@
 import re
 import zlib
 
+from llmconform.providers.core.jsonvalues import Json
+
 # A piece is the smallest text that can be sent: whole characters, made of one token or two.
 PIECE = re.compile(r' ?[A-Za-z]{1,12}| ?[0-9]{1,3}|[{}":,]{1,3}|.', re.DOTALL)
 WORDS = (  # noqa: SIM905
@@ -36,10 +38,15 @@ def digest(text: str) -> int:
     return zlib.crc32(text.encode(errors="surrogatepass"))
 
 
-def ranked(token: bytes, size: int) -> list[tuple[bytes, float]]:
-    """Returns the `size` likeliest tokens with their log probabilities, `token` first."""
+def ranked(token: bytes, size: int) -> list[Json]:
+    """Returns the `size` likeliest tokens as entries of Chat's `top_logprobs`, `token` first."""
     seed = zlib.crc32(token)
     others = (f" {word(seed + offset)}".encode() for offset in range(size))
     likeliest = [token, *(other for other in others if other != token)][:size]
     best = -(1 + seed % 9) / 100
-    return [(one, round(best - 5 * rank, 2)) for rank, one in enumerate(likeliest)]
+    return [_entry(one, round(best - 5 * rank, 2)) for rank, one in enumerate(likeliest)]
+
+
+def _entry(token: bytes, logprob: float) -> Json:
+    text = token.decode(errors="backslashreplace")
+    return {"token": text, "logprob": logprob, "bytes": list(token)}

@@ -6,10 +6,9 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from llmconform.harness.reply.types import chat
-from llmconform.harness.reply.types.__main__ import SNAPSHOTS
-from llmconform.harness.reply.types.shape import ShapeBuilder
-from llmconform.harness.reply.types.snapshot import Snapshot
+from llmconform.harness.reply import chat
+from llmconform.harness.reply.renew_types import SNAPSHOTS
+from llmconform.harness.reply.types import ShapeBuilder, Snapshot
 
 
 class Opened(BaseModel):
@@ -39,7 +38,7 @@ def test_the_snapshot_is_what_its_release_says(snapshot):
 
 
 def test_another_release_is_described_afresh(stale):
-    classes = replace(chat.SNAPSHOT, file=stale).description["classes"]
+    classes = replace(chat.SNAPSHOT, file_name=stale).description["classes"]
     assert classes["model.Model"]["created"] == ["int"]
 
 

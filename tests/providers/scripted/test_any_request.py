@@ -12,8 +12,8 @@ from llmconform.providers import ProviderConfig, Request, create_provider
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.scripted.faults import FAULTS, MODES
-from llmconform.providers.scripted.pipeline.pipeline import Pipeline
-from llmconform.providers.scripted.pipeline.turn import Server
+from llmconform.providers.scripted.faults.turn import Server
+from llmconform.providers.scripted.pipeline import answer
 from tests.providers.scripted.schemas import SCHEMAS, closed
 
 PHRASES = ["Repeat: ", 'Say "', '"', "Count from 3 to 9", "call tide ", "wind", " then ", "in Oban"]
@@ -89,4 +89,4 @@ def test_a_valid_request_is_served_and_breaks_no_rule(request):
 @given(REQUESTS, st.lists(st.sampled_from(list(FAULTS | MODES)), min_size=12, unique=True))
 def test_switches_can_be_combined(request, names):
     switches = [(FAULTS | MODES)[name] for name in names]
-    assert Pipeline(Server(["scripted"], 8192, 0, ResponseStore()), switches).answer(request).frames
+    assert answer(Server(["scripted"], 8192, 0, ResponseStore(), switches), request).frames

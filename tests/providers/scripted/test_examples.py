@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.providers.scripted.model.regex_examples import grammar_to_regex, matches
-from llmconform.providers.scripted.model.schema_examples import Schema
+from llmconform.providers.scripted.model.examples import Schema, grammar_to_regex, matches
 from tests.providers.scripted.schemas import INTEGER, NULL, SCHEMAS, STRING, array, closed
 
 FORMATS = ["date", "date-time", "time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"]

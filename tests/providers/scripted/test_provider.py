@@ -10,6 +10,7 @@ from llmconform.harness.rules import judge
 from llmconform.providers import ProviderConfig, Request, SetupError, create_provider
 from llmconform.providers.core.exchange import Endpoint, load_exchange
 from llmconform.providers.scripted.faults import FAULTS, MODES
+from tests.support.commands import REPOSITORY
 from tests.support.loopback import scripted
 
 
@@ -194,9 +195,9 @@ def test_a_mistake_in_the_options_is_named(options, hint):
         create_provider(ProviderConfig("scripted", options=options))
 
 
-def test_every_reported_fault_and_legal_reply_has_a_switch(shared):
+def test_every_reported_fault_and_legal_reply_has_a_switch():
     for folder, switches in (("reported", FAULTS), ("legal", MODES)):
-        names = {path.stem for path in (shared / "faults" / folder).glob("*.json")}
+        names = {path.stem for path in (REPOSITORY / "tests/data/faults" / folder).glob("*.json")}
         assert names
         assert names <= switches.keys()
 

@@ -1,25 +1,31 @@
-"""Makes up a value that satisfies a JSON Schema.
+"""Makes up a value that satisfies a JSON Schema, a regular expression or a GBNF grammar.
 
 Candidates are generated from the keywords that describe a value directly, and a real validator
 filters them. So `not` and the like need no code here, and no invalid value gets out.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import re
+import string
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
+from importlib import import_module
 from itertools import chain, count, islice
+from random import Random
 from typing import Any, NoReturn
 
 import jsonschema_rs
 
+from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json, follow_reference
-from llmconform.providers.scripted.model import regex_examples, tokens
+from llmconform.providers.scripted.model import tokens
 
 # Past either of these only what is required is made, so that recursive schemas stay small.
 OPTIONAL_DEPTH = 3  # levels of nesting
 OPTIONAL_STEPS = 60  # subschemas visited
-MAX_STEPS = 10_000
+MAX_STEPS = 10_000  # subschemas visited before giving up
 VARIATIONS = 6  # attempts at an array; an object gets the square of it
 MAX_SIZE = 100_000  # characters of a string, or items of an array
 FORMATS = {
@@ -152,11 +158,10 @@ class Schema:
 
     def _extra_fields(self, shape: Json) -> Iterator[tuple[str, Any]]:
         for pattern, schema in shape.get("patternProperties", {}).items():
-            yield from ((key, schema) for key in dict.fromkeys(regex_examples.matches(pattern)))
+            yield from ((key, schema) for key in dict.fromkeys(matches(pattern)))
         names = {"allOf": [{"type": "string"}, shape.get("propertyNames", True)]}
-        yield from (
-            (key, shape.get("additionalProperties", True)) for key in self._values(names, 0)
-        )
+        for key in self._values(names, 0):
+            yield key, shape.get("additionalProperties", True)
 
     def _arrays(self, shape: Json, depth: int) -> Iterator[list[Any]]:
         item = shape.get("items", True)
@@ -164,9 +169,8 @@ class Schema:
         if "contains" in shape:
             leading += [{"allOf": [item, shape["contains"]]}] * int(shape.get("minContains", 1))
         least = max(int(shape.get("minItems", 0)), len(leading))
-        wanted = min(
-            max(least, 0 if self._required_only(depth) else 1), int(shape.get("maxItems", MAX_SIZE))
-        )
+        most = int(shape.get("maxItems", MAX_SIZE))
+        wanted = min(max(least, 0 if self._required_only(depth) else 1), most)
         head: list[Any] = []
         for schema in leading[:wanted]:
             fresh = (value for value in self._values(schema, depth) if value not in head)
@@ -190,7 +194,7 @@ def _strings(shape: Json, hints: Sequence[str]) -> Iterator[str]:
     if template := FORMATS.get(shape.get("format", "")):
         yield from (template.format(n=n, year=2000 + n) for n in range(1, 60))
     yield from hints
-    made = regex_examples.matches(shape["pattern"], least) if "pattern" in shape else ()
+    made = matches(shape["pattern"], least) if "pattern" in shape else ()
     for text in chain(made, reversed(tokens.WORDS)):
         yield text.ljust(least, text[-1:] or "a")[:most]
 
@@ -235,7 +239,8 @@ def _flatten(schema: Any, document: Json) -> Iterator[Json]:
         return iter([{}] if schema else [])
     parts = list(schema.get("allOf", []))
     if "$ref" in schema:
-        parts.append(_resolve(schema["$ref"], document))
+        with suppress(LookupError):  # what lies outside the document may be anything
+            parts.append(follow_reference(document, schema["$ref"]))
     choices = [[part] for part in parts]
     choices += [schema[key] for key in ("anyOf", "oneOf") if key in schema]
     if "if" in schema:
@@ -256,42 +261,155 @@ def _flatten(schema: Any, document: Json) -> Iterator[Json]:
 def _types_of(shape: Json) -> list[str]:
     """Returns the types to try, with null last."""
     if "type" not in shape:
-        return sorted(
-            ALL_TYPES, key=lambda kind: not KEYWORDS_OF_TYPE.get(kind, set()) & shape.keys()
-        )
+        implied = {kind for kind, keywords in KEYWORDS_OF_TYPE.items() if keywords & shape.keys()}
+        return sorted(ALL_TYPES, key=lambda kind: kind not in implied)
     listed = [shape["type"]] if isinstance(shape["type"], str) else shape["type"]
     return sorted(listed, key=lambda kind: kind == "null")
 
 
-def _resolve(reference: str, document: Json) -> Any:
-    """Returns what a reference points to, or the schema `true` if that is outside the document."""
-    try:
-        return follow_reference(document, reference)
-    except LookupError:
-        return True
-
-
 def _merged(first: Json, second: Json) -> Json:
+    """Returns a schema with the keywords of both, and the stricter bound where both have one."""
     merged = first | second
     for key in first.keys() & second.keys():
-        if merge := _merger(key):
-            merged[key] = merge(first[key], second[key])
+        one, other = first[key], second[key]
+        if key.startswith(("min", "exclusiveMin")):
+            merged[key] = max(one, other)
+        elif key.startswith(("max", "exclusiveMax")):
+            merged[key] = min(one, other)
+        elif key == "required":
+            merged[key] = [*one, *other]
+        elif key == "items":
+            merged[key] = {"allOf": [one, other]}
+        elif key == "properties":
+            pairs = {name: [one.get(name, True), other.get(name, True)] for name in one | other}
+            merged[key] = {name: {"allOf": pair} for name, pair in pairs.items()}
     return merged
 
 
-def _merger(keyword: str) -> Callable[[Any, Any], Any] | None:
-    if keyword.startswith(("min", "exclusiveMin")):
-        return max
-    if keyword.startswith(("max", "exclusiveMax")):
-        return min
-    return {
-        "required": lambda first, second: [*first, *second],
-        "items": _both,
-        "properties": lambda first, second: {
-            key: _both(first.get(key, True), second.get(key, True)) for key in first | second
-        },
-    }.get(keyword)
+# Regular expressions and grammars.
+
+PATTERN_ATTEMPTS = 200
+ALPHABET = string.ascii_letters + string.digits + string.punctuation + " \t\né"
+CATEGORIES = {"DIGIT": r"\d", "SPACE": r"\s", "WORD": r"\w"}
+PROPERTIES = {"Lu": "A-Z", "N": "0-9", "Nd": "0-9", "P": "!", "Z": " "}
+MAX_RULE_DEPTH = 8  # rules that nest deeper are cut off
+MAX_PATTERN_CHARACTERS = 100_000
+GBNF_SYMBOL = re.compile(
+    r'#[^\n]*|(?P<head>[\w-]+)\s*::=|"(?P<literal>(?:\\.|[^"\\])*)"'
+    r"|(?P<same>\[(?:\\.|[^\]\\])*\]|\{[\d,]+\}|[()|*+?.])|(?P<rule>[\w-]+)|(?P<stray>\S)"
+)
 
 
-def _both(first: Any, second: Any) -> Json:
-    return {"allOf": [first, second]}
+def matches(pattern: str, length: int = 0) -> Iterator[str]:
+    """Yields likely matches, some about `length` long. Lookarounds are ignored, so check each."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = _parser().parse(_to_python_syntax(pattern))
+    except (re.error, OverflowError):
+        return
+    rng = Random(0)
+    for attempt in range(PATTERN_ATTEMPTS):
+        yield _Expansion(rng, extra_repeats=1 + attempt // 20 + attempt % 2 * length).sequence(tree)
+
+
+def _parser() -> Any:
+    """Imports the private regex parser, as the standard library has no public syntax tree."""
+    try:
+        return import_module("re._parser")
+    except ImportError as error:
+        raise ApiError("Patterns are not supported under this version of Python.") from error
+
+
+def _to_python_syntax(pattern: str) -> str:
+    """Rewrites the syntax that JSON Schema's patterns have and Python's lack."""
+
+    def members(found: re.Match[str]) -> str:
+        inside_set = pattern.rfind("[", 0, found.start()) > pattern.rfind("]", 0, found.start())
+        characters = PROPERTIES.get(found[1], "a-z")
+        return characters if inside_set else f"[{characters}]"
+
+    return re.sub(r"\(\?<(?=\w)", "(?P<", re.sub(r"\\p\{(\w+)\}", members, pattern))
+
+
+class _Expansion:
+    """Expands a pattern's syntax tree into one random string."""
+
+    def __init__(self, rng: Random, extra_repeats: int) -> None:
+        self._rng, self._extra_repeats = rng, extra_repeats
+        self._groups: dict[int, str] = {}
+
+    def sequence(self, nodes: Any) -> str:
+        return "".join(self._node(str(kind), value) for kind, value in nodes)
+
+    def _node(self, kind: str, value: Any) -> str:
+        match kind:
+            case "LITERAL":
+                return chr(value)
+            case "ANY":
+                return self._rng.choice(string.ascii_letters + string.digits)
+            case "NOT_LITERAL":
+                return self._rng.choice(string.ascii_letters.replace(chr(value), ""))
+            case "IN":
+                return self._rng.choice(_members(value) or "?")
+            case "BRANCH":
+                return self.sequence(self._rng.choice(value[1]))
+            case "SUBPATTERN":
+                self._groups[value[0]] = self.sequence(value[-1])
+                return self._groups[value[0]]
+            case "GROUPREF":
+                return self._groups.get(value, "")
+            case "MAX_REPEAT" | "MIN_REPEAT":
+                least, most, nodes = value
+                times = min(most, least + self._rng.randint(0, self._extra_repeats))
+                return "".join(self.sequence(nodes) for _ in range(times))
+        return ""
+
+
+def _members(items: Any) -> str:
+    """Returns some of the characters in a set."""
+    found, ranges = "", []
+    for kind, value in items:
+        if str(kind) in ("LITERAL", "RANGE"):
+            low, high = value if str(kind) == "RANGE" else (value, value)
+            ranges.append(range(low, high + 1))
+            found += "".join(map(chr, ranges[-1][:26]))
+        elif str(kind) == "CATEGORY":
+            escape = CATEGORIES[str(value).rpartition("_")[2]]
+            escape = escape.upper() if "NOT" in str(value) else escape
+            found += "".join(re.findall(escape, ALPHABET))
+    if str(items[0][0]) != "NEGATE":
+        return found
+    return "".join(c for c in ALPHABET if c not in found and not any(ord(c) in r for r in ranges))
+
+
+def grammar_to_regex(grammar: str) -> str:
+    """Returns a regular expression for part of a GBNF grammar's language."""
+    rules: dict[str, list[re.Match[str]]] = {}
+    symbols: list[re.Match[str]] = []
+    for symbol in GBNF_SYMBOL.finditer(grammar):
+        if symbol["head"]:
+            symbols = rules[symbol["head"]] = []
+        elif symbol["stray"]:
+            raise ApiError(f"The grammar is not GBNF, at {symbol[0]!r}.", param="grammar")
+        else:
+            symbols.append(symbol)
+    patterns: dict[str, str] = {}
+    for _ in range(MAX_RULE_DEPTH):
+        deeper = {
+            name: "".join(_symbol_to_regex(s, patterns) for s in body)
+            for name, body in rules.items()
+        }
+        if sum(map(len, deeper.values())) > MAX_PATTERN_CHARACTERS:
+            break
+        patterns = deeper
+    return patterns.get("root", "(?!)")
+
+
+def _symbol_to_regex(symbol: re.Match[str], patterns: dict[str, str]) -> str:
+    if symbol["rule"]:
+        return f"(?:{patterns.get(symbol['rule'], '(?!)')})"
+    if symbol["literal"] is not None:
+        # GBNF's escapes mean the same in a pattern.
+        escaped = re.sub(r"(\\.)|.", lambda c: c[1] or re.escape(c[0]), symbol["literal"])
+        return f"(?:{escaped})"
+    return symbol["same"] or ""

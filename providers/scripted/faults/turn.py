@@ -1,17 +1,16 @@
-"""The state of one request in the pipeline, and the switches that may change it."""
+"""The state of one request in the pipeline, and the registry of switches that may change it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any
+from functools import partial
 
 from llmconform.providers.apis import dialect_of
 from llmconform.providers.core.exchange import JSON_HEADERS, STREAM_HEADERS, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list
 from llmconform.providers.dialects.base import Dialect, Framer
 from llmconform.providers.dialects.store import ResponseStore
-from llmconform.providers.scripted.model.decoding import Output
-from llmconform.providers.scripted.model.draft import Draft
+from llmconform.providers.scripted.model.output import Draft, Output
 from llmconform.providers.scripted.model.prompt import Prompt
 
 
@@ -23,6 +22,7 @@ class Server:
     context: int  # in tokens
     token_seconds: float  # between the events of a stream
     store: ResponseStore
+    switches: list["Switch"]  # in the order in which they run at each stage
     requests: int = 0
     active: list["Turn"] = field(default_factory=list)
     cached_prompts: set[int] = field(default_factory=set)  # their digests
@@ -82,18 +82,17 @@ class Turn:
     @property
     def messages(self) -> list[Json]:
         """Returns the conversation in Chat's JSON, or nothing for another kind of request."""
-        messages: list[Json] = self.body["messages"] if self.is_chat else []
-        return messages
+        return as_list(self.body["messages"]) if self.is_chat else []
 
     @property
     def attachments(self) -> list[Json]:
         """Returns the parts of the conversation that are not text."""
-        multipart = [m for m in self.messages if isinstance(m.get("content"), list)]
-        return [part for part in items_at(multipart, "content") if part["type"] != "text"]
+        parts = (part for message in self.messages for part in as_list(message.get("content")))
+        return [part for part in parts if part["type"] != "text"]
 
     @property
     def past_calls(self) -> list[Json]:
-        return items_at([m for m in self.messages if m["role"] == "assistant"], "tool_calls")
+        return [call for m in self.messages_from("assistant") for call in m.get("tool_calls") or []]
 
     @property
     def functions(self) -> list[Json]:
@@ -103,6 +102,9 @@ class Turn:
     @property
     def chunks(self) -> list[Json]:
         return self.payloads if self.is_stream else []
+
+    def messages_from(self, *roles: str) -> list[Json]:
+        return [message for message in self.messages if message["role"] in roles]
 
     def received_objects(self, key: str) -> list[Json]:
         """Returns the objects in a list of the unchecked body, whatever it really holds."""
@@ -141,11 +143,26 @@ class Switch:
         return self.api in ("", api)
 
 
-def values_at(objects: list[Json], key: str) -> list[Any]:
-    """Returns each object's value at `key`, unless it is missing or null."""
-    return [one[key] for one in objects if one.get(key) is not None]
+FAULTS: dict[str, Switch] = {}
+MODES: dict[str, Switch] = {}
 
 
-def items_at(objects: list[Json], key: str) -> list[Json]:
-    """Returns the items of each object's list at `key`, as one list."""
-    return [item for items in values_at(objects, key) for item in items]
+def _register(
+    table: dict[str, Switch], stage: Stage, api: str = "", also: dict[Stage, Hook] | None = None
+) -> Callable[[Hook], Hook]:
+    """Returns a decorator that registers a function to run at `stage`.
+
+    The switch takes the function's name, with hyphens, and its docstring as the summary that users
+    see. `api` limits it to one API, and `also` adds hooks at other stages.
+    """
+
+    def add(hook: Hook) -> Hook:
+        hooks = {stage: hook, **(also or {})}
+        table[hook.__name__.replace("_", "-")] = Switch(hook.__doc__ or "", hooks, api)
+        return hook
+
+    return add
+
+
+fault = partial(_register, FAULTS)
+mode = partial(_register, MODES)

@@ -3,21 +3,30 @@
 The types are the schema because the published OpenAPI document rejects half of OpenAI's own
 replies. They are walked here, not by pydantic, which keeps every error of a hostile reply in
 memory and reports a wrong tool call once for each member of a union.
+
+Importing an SDK takes half a second, so one release's types are kept as plain data, in a snapshot
+beside each API's reader. `python -m llmconform.harness.reply.renew_types` renews the snapshots. Any
+other release that is installed is described afresh.
 """
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
-from types import NoneType
-from typing import Any, NamedTuple
+from pathlib import Path
+from pkgutil import resolve_name
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from llmconform.harness.quoting import clip, show
-from llmconform.harness.reply.types.snapshot import JSON_TYPES, Snapshot
 from llmconform.harness.results import Place
 from llmconform.providers.core.jsonvalues import Json
 
+JSON_TYPES = {kind.__name__: kind for kind in (str, float, int, bool, list, dict, NoneType)}
 MISSING = object()
 MAX_MISMATCHES = 1000  # looked at in one body
 TYPE_NAMES = {
@@ -29,8 +38,68 @@ TYPE_NAMES = {
     dict: "an object",
     NoneType: "null",
 }
-Path = tuple[str | int, ...]  # an index, or the key of a free-form object, is always an int
-Violations = Iterator[tuple[Path, "Shape", Any]]  # each with what was wanted, and what came
+Keys = tuple[str | int, ...]  # an index, or the key of a free-form object, is always an int
+Violations = Iterable[tuple[Keys, "Shape", Any]]  # each with what was wanted, and what came
+
+
+@dataclass
+class Snapshot:
+    """The stored description of one SDK's types, and where to find them afresh."""
+
+    file_name: str  # in this folder
+    package: str
+    roots: list[str]  # the classes or unions that a reply may be, as `module:Name`
+
+    @property
+    def file(self) -> Path:
+        return Path(__file__).parent / self.file_name
+
+    @cached_property
+    def description(self) -> Json:
+        """Returns each root's members and each class's fields. An optional key ends in `?`."""
+        stored: Json = json.loads(self.file.read_bytes())
+        with suppress(PackageNotFoundError):  # an SDK may be an extra
+            if stored["release"] != version(self.package):
+                return self.describe_installed()
+        return stored
+
+    def describe_installed(self) -> Json:
+        classes: Json = {}
+        roots = {
+            root.partition(":")[2]: _members(resolve_name(root), classes) for root in self.roots
+        }
+        return {"release": version(self.package), "roots": roots, "classes": classes}
+
+    def current_text(self) -> str:
+        """Returns the file's text, one class a line so that a diff shows what changed."""
+        described = self.describe_installed()
+        classes = described.pop("classes")
+        head = json.dumps(described)[:-1]
+        lines = (f'  "{name}": {json.dumps(fields)}' for name, fields in classes.items())
+        return head + ', "classes": {\n' + ",\n".join(lines) + "\n}}\n"
+
+
+def _members(annotation: Any, classes: Json) -> list[Any]:
+    """Returns a type as a union of JSON types, class names, `literal`, `items` and `values`."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _members(arguments[0], classes)
+    if origin in (Union, UnionType):
+        return [member for argument in arguments for member in _members(argument, classes)]
+    if origin is Literal:
+        return [{"literal": list(arguments)}]
+    if origin in (list, dict):
+        return [{"items" if origin is list else "values": _members(arguments[-1], classes)}]
+    if hasattr(annotation, "model_fields"):
+        name = f"{annotation.__module__.rpartition('.')[2]}.{annotation.__name__}"
+        if name not in classes:
+            classes[name] = {}  # a class may hold itself
+            for key, info in annotation.model_fields.items():
+                key = (info.alias or key) + ("" if info.is_required() else "?")
+                classes[name][key] = _members(info.annotation, classes)
+        return [name]
+    # A kind of type that a later release brings accepts anything.
+    return [annotation.__name__] if annotation in JSON_TYPES.values() else list(JSON_TYPES)
 
 
 class Mismatch(NamedTuple):
@@ -39,7 +108,7 @@ class Mismatch(NamedTuple):
     field: str  # the path without its indexes: `choices.delta.content`
     message: str
     place: Place
-    group: str  # the rule that reports it goes by this
+    group: str  # one of the reader's `field_groups`, which decides the rule that reports it
 
 
 @dataclass(slots=True)
@@ -52,6 +121,7 @@ class Shape:
     values: "Shape | None" = None  # of an object with any keys
     records: "list[ObjectShape]" = field(default_factory=list)
     extensible: bool = False  # an object of an unknown `type` is newer than the SDK, and legal
+    core_field: str = ""  # a body without it is some other kind of object
 
     def __str__(self) -> str:
         kinds = self.scalars - {int} if float in self.scalars else set(self.scalars)
@@ -62,7 +132,22 @@ class Shape:
         names = [*map(json.dumps, self.literals), *(n for t, n in TYPE_NAMES.items() if t in kinds)]
         return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
-    def walk(self, value: Any, path: Path) -> Violations:
+    def at(self, dotted: str) -> "Shape":
+        """Returns the shape of a nested field or, if that is an array, of its items."""
+        shape = self
+        for key in dotted.split("."):
+            shape = shape.records[0].fields[key]
+            shape = shape.items or shape
+        return shape
+
+    def walk_body(self, body: Json) -> Violations:
+        """Walks a whole body. If it lacks the core field, that is its only violation."""
+        record, core = self.records[0], self.core_field
+        if core and core not in body:
+            return [((core,), record.fields[core], MISSING)]
+        return record.walk(body, ())
+
+    def walk(self, value: Any, path: Keys) -> Violations:
         """Yields each position at or under `path` whose value does not fit."""
         if type(value) is dict and self.records:
             if record := self._record_for(value):
@@ -74,7 +159,7 @@ class Shape:
         elif type(value) not in self.scalars and value not in self.literals:
             yield path, self, value
 
-    def _walk_each(self, values: Iterable[Any], path: Path) -> Violations:
+    def _walk_each(self, values: Iterable[Any], path: Keys) -> Violations:
         for position, value in enumerate(values):
             if type(value) not in self.scalars:
                 yield from self.walk(value, (*path, position))
@@ -97,7 +182,7 @@ class ObjectShape:
     fields: dict[str, Shape]
     required: list[str]
 
-    def walk(self, value: Json, path: Path) -> Violations:
+    def walk(self, value: Json, path: Keys) -> Violations:
         for key in self.required:
             if key not in value:
                 yield (*path, key), self.fields[key], MISSING
@@ -144,13 +229,6 @@ class ShapeBuilder:
         return shape
 
 
-def shape_at(shape: Shape, dotted: str) -> Shape:
-    for key in dotted.split("."):
-        shape = shape.records[0].fields[key]
-        shape = shape.items or shape
-    return shape
-
-
 def find_mismatches(
     bodies: Iterable[tuple[int | None, Json]],
     violations: Callable[[Json], Violations],
@@ -176,5 +254,5 @@ def _message(name: str, body: Json, wanted: Shape, value: Any) -> str:
     return f"expected {subject} to be {clip(str(wanted), 150)}, got {got}"
 
 
-def _dotted(path: Path) -> str:
+def _dotted(path: Keys) -> str:
     return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)[1:]

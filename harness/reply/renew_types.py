@@ -1,6 +1,6 @@
-"""Renews each dialect's snapshot from the SDKs that are installed."""
+"""Renews each API's snapshot of reply types from the SDKs that are installed."""
 
-from llmconform.harness.reply.types import chat, messages, responses
+from llmconform.harness.reply import chat, messages, responses
 
 SNAPSHOTS = [chat.SNAPSHOT, responses.SNAPSHOT, messages.SNAPSHOT]
 

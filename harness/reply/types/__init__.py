@@ -1,1 +1,0 @@
-"""Describes the reply types of the official SDKs, and finds where JSON departs from them."""
