@@ -12,9 +12,9 @@ from llmconform.suites.checks.tool_calls import call_and_result, get_call, requi
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import (
     assistant,
+    call_turn,
     text_parts,
     tool,
-    tool_call,
     tool_turn,
     user,
 )
@@ -57,7 +57,7 @@ async def test_round_trip(client: Client, stream: bool) -> None:
 
 async def test_result_reaches_model(client: Client, stream: bool) -> None:
     """The model sees what the tool returned."""
-    messages = [user(QUESTION), *tool_turn([tool_call("a1B2c3D4e", "look_up", {})], FACT)]
+    messages = [user(QUESTION), *call_turn("look_up", FACT)]
     await require_tools(client, stream)
     await check_recall(client, messages, tools=[tool("look_up")], stream=stream, optional=False)
 

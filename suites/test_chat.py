@@ -4,9 +4,8 @@ import pytest
 
 from llmconform.harness.quoting import show
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.images import check_seen
-from llmconform.suites.checks.prompt_delivery import check_follows, check_recall
-from llmconform.suites.checks.timing import after_events
+from llmconform.suites.checks.prompt_delivery import check_follows, check_recall, check_seen
+from llmconform.suites.checks.streams import after_events
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.inputs.builders import assistant, system, text_parts, user
 from llmconform.suites.inputs.prompts import (

@@ -7,7 +7,7 @@ import pytest
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.suites.checks.limits import check_limit, check_stop, middle_stop, partial_stop
 from llmconform.suites.checks.refusals import check_refused
-from llmconform.suites.checks.stream_vs_plain import check_agreement
+from llmconform.suites.checks.streams import check_agreement
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import with_usage
 from llmconform.suites.inputs.prompts import FEW
@@ -77,9 +77,7 @@ async def test_logprobs(client: Client, stream: bool) -> None:
 async def test_stream_matches_plain(client: Client) -> None:
     """The streamed text is the plain text."""
     prompts = [DAYS, NUMBERS, "January, February, March,"]
-    await check_agreement(
-        client, lambda prompt, stream: client.complete(prompt, limit=8, stream=stream), prompts
-    )
+    await check_agreement(client, partial(client.complete, limit=8), prompts)
 
 
 async def test_invalid_prompt(client: Client) -> None:

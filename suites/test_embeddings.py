@@ -8,15 +8,10 @@ import pytest
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import Observation, Symptom, report, reproduce
-from llmconform.suites.checks.refusals import (
-    NO_SUCH_MODEL,
-    check_overflow,
-    check_refused,
-    check_unknown_model,
-)
+from llmconform.suites.checks.refusals import check_overflow, check_refused, check_unknown_model
 from llmconform.suites.client import Client
-from llmconform.suites.inputs.native import with_fields
-from llmconform.suites.inputs.prompts import AWKWARD_TEXTS, SENTENCE
+from llmconform.suites.inputs.builders import with_fields
+from llmconform.suites.inputs.prompts import AWKWARD_TEXTS, NO_SUCH_MODEL, SENTENCE
 
 pytestmark = pytest.mark.feature("embeddings")
 

@@ -8,23 +8,11 @@ import pytest
 from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.limits import exactly
-from llmconform.suites.checks.refusals import (
-    NO_SUCH_MODEL,
-    check_overflow,
-    check_refused,
-    check_unknown_model,
-)
+from llmconform.suites.checks.refusals import check_overflow, check_refused, check_unknown_model
 from llmconform.suites.client import OMIT, Client
-from llmconform.suites.inputs.builders import (
-    image_part,
-    json_schema,
-    named,
-    record,
-    tool_turn,
-    user,
-    with_usage,
-)
-from llmconform.suites.inputs.prompts import FEW, HELLO, TIME, time_call
+from llmconform.suites.inputs.builders import image_part, named, tool_turn, user, with_usage
+from llmconform.suites.inputs.prompts import FEW, HELLO, NO_SUCH_MODEL, TIME, time_call
+from llmconform.suites.inputs.schemas import json_schema, record
 
 WRONG_KEY = "llmconform-wrong-key"
 CALL, RESULT = tool_turn([time_call()], "14:05")

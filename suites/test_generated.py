@@ -3,12 +3,11 @@
 import pytest
 
 from llmconform.providers.core.jsonvalues import Json
+from llmconform.suites.checks.generated import conversations, schema_requests, search, tool_requests
 from llmconform.suites.checks.limits import get_answer
-from llmconform.suites.checks.shrinking import search
 from llmconform.suites.checks.tool_calls import get_call
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.prompts import FEW
-from llmconform.suites.inputs.strategies import conversations, schema_requests, tool_requests
 
 
 @pytest.fixture

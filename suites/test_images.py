@@ -3,17 +3,10 @@
 import pytest
 
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.images import check_fresh, check_order, check_seen
+from llmconform.suites.checks.prompt_delivery import check_fresh, check_order, check_seen
 from llmconform.suites.checks.tool_calls import require_tools
 from llmconform.suites.client import Client
-from llmconform.suites.inputs.builders import (
-    assistant,
-    text_parts,
-    tool,
-    tool_call,
-    tool_turn,
-    user,
-)
+from llmconform.suites.inputs.builders import assistant, call_turn, text_parts, tool, user
 from llmconform.suites.inputs.prompts import ABOUT_COLOUR
 
 pytestmark = pytest.mark.feature("images")
@@ -41,13 +34,13 @@ async def test_earlier_turn(client: Client, stream: bool) -> None:
 
 async def test_tool_result(client: Client, stream: bool) -> None:
     """An image that a tool returned reaches the model."""
-    call, caption = tool_call("a1B2c3D4e", "take_photo", {}), text_parts("Here is the image.")
+    caption = text_parts("Here is the image.")
 
     def showing(images: list[Json]) -> list[Json]:
         if client.capabilities.dialect == "chat":  # its results are text, so a user message follows
-            rest = [*tool_turn([call], "Done."), user([*images, *ABOUT_COLOUR])]
+            rest = [*call_turn("take_photo", "Done."), user([*images, *ABOUT_COLOUR])]
         else:
-            rest = [*tool_turn([call], [*caption, *images]), user(ABOUT_COLOUR)]
+            rest = [*call_turn("take_photo", [*caption, *images]), user(ABOUT_COLOUR)]
         return [user("Take a photo."), *rest]
 
     await require_tools(client, stream)

@@ -6,14 +6,14 @@ import pytest
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import Outcome
-from llmconform.harness.rules.sdk import has_sdk, message_difference, replay
+from llmconform.harness.rules.sdk import has_sdk
 from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int
 from llmconform.suites.checks.limits import ABSENT_STOP, SHORTEST_TEXT, middle_stop
 from llmconform.suites.checks.prompt_delivery import check_recall, prompt_tokens
-from llmconform.suites.checks.refusals import check_refused
+from llmconform.suites.checks.refusals import check_refused, unless_refused
+from llmconform.suites.checks.sdk import check_sdk
 from llmconform.suites.checks.tool_calls import (
     call_and_result,
     get_call,
@@ -21,15 +21,16 @@ from llmconform.suites.checks.tool_calls import (
     require_tools,
 )
 from llmconform.suites.client import OMIT, Client
-from llmconform.suites.client.case_log import CaseEnded
-from llmconform.suites.inputs.builders import assistant, system, text_parts, tool, user
-from llmconform.suites.inputs.native import (
-    CACHED,
+from llmconform.suites.inputs.builders import (
+    assistant,
     cached,
-    native_request,
     native_turn,
     result_block,
+    system,
+    text_parts,
+    tool,
     use_block,
+    user,
 )
 from llmconform.suites.inputs.prompts import (
     ASK_TIME,
@@ -40,6 +41,7 @@ from llmconform.suites.inputs.prompts import (
     QUESTION,
     SENTENCE,
     TIME,
+    native_request,
     repeat,
 )
 
@@ -173,11 +175,8 @@ async def thinking_on(client: Client, stream: bool) -> tuple[Reply, Json]:
 async def _think(client: Client, params: Json) -> tuple[Reply, Json]:
     params |= {"temperature": OMIT, "max_tokens": 2048}
     budgeted: Json = params | {"thinking": {"type": "enabled", "budget_tokens": 1024}}
-    try:
-        return await client.chat(SUM, **budgeted), budgeted
-    except CaseEnded as ending:
-        if ending.outcome is not Outcome.UNSUPPORTED:
-            raise
+    if reply := await unless_refused(client.chat(SUM, **budgeted)):
+        return reply, budgeted
     # Newer models refuse a budget.
     adaptive: Json = params | {"reasoning_effort": "high"}
     return await client.chat(SUM, **adaptive), adaptive
@@ -222,10 +221,9 @@ async def test_cache_accounting(client: Client, stream: bool) -> None:
     """A prompt counts the same in all, whether it is read, written or passes the cache by."""
     # The variant leads the prompt, so that neither finds the other's in the cache.
     text = f"{'Streamed' if stream else 'Plain'} rules. {RULEBOOK}"
-    unmarked = text_parts(text)
     replies = [
         await client.chat([system(blocks), user(HELLO)], limit=FEW, stream=stream, optional=True)
-        for blocks in (unmarked, [unmarked[0] | CACHED], [unmarked[0] | CACHED])
+        for blocks in (text_parts(text), [cached(text)], [cached(text)])
     ]
     totals = [prompt_tokens(reply) or 0 for reply in replies]
     if not all(totals):
@@ -286,17 +284,6 @@ async def test_count_tools(client: Client) -> None:
 def require_sdk(client: Client) -> None:
     if not has_sdk(Endpoint.MESSAGES):
         client.inconclusive("the anthropic package is not installed")
-
-
-def check_sdk(client: Client, reply: Reply) -> None:
-    result = replay(reply)
-    helper = "stream()" if reply.request.streamed else "create()"
-    if result.error:
-        cause = f"{type(result.error).__name__}: {result.error}"
-        client.check(False, "sdk.helpers", f"{helper} raised {cause}")
-        return
-    wrong = message_difference(reply, result.completion)
-    client.check(not wrong, "sdk.helpers", f"{helper} gave {wrong}")
 
 
 @pytest.mark.quick("stream")

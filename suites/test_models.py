@@ -6,8 +6,9 @@ import pytest
 
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import as_str
-from llmconform.suites.checks.refusals import NO_SUCH_MODEL, check_unknown_model
+from llmconform.suites.checks.refusals import check_unknown_model
 from llmconform.suites.client import Client
+from llmconform.suites.inputs.prompts import NO_SUCH_MODEL
 
 pytestmark = pytest.mark.feature("models")
 

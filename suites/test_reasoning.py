@@ -10,22 +10,16 @@ from llmconform.harness.results import Outcome
 from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.harness.sending.connect import probe_reasoning_budget
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.isolation import check_isolation
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.checks.prompt_delivery import check_follows
+from llmconform.suites.checks.streams import check_isolation
 from llmconform.suites.checks.tool_calls import call_and_result, get_call
-from llmconform.suites.checks.values.inbound import check_counted
+from llmconform.suites.checks.values import check_counted
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.client.case_log import CaseEnded
-from llmconform.suites.inputs.builders import (
-    INTEGER,
-    assistant,
-    json_schema,
-    record,
-    user,
-    with_usage,
-)
+from llmconform.suites.inputs.builders import assistant, user, with_usage
 from llmconform.suites.inputs.prompts import ASK_TIME, PADDING, PUZZLE, TIME
+from llmconform.suites.inputs.schemas import INTEGER, json_schema, record
 
 pytestmark = pytest.mark.feature("reasoning")
 
@@ -64,9 +58,7 @@ async def test_effort(client: Client, stream: bool) -> None:
     """`reasoning_effort` gives reasoning, and then an answer apart from it."""
     # A model that always thinks need not offer a choice of efforts to have the feature.
     reply = await with_effort(client, stream=stream, optional=client.capabilities.reasons or None)
-    if stream and not has_reasoning(
-        reply
-    ):  # hidden reasoning shows only in usage, which a stream lacks
+    if stream and not has_reasoning(reply):  # hidden reasoning needs usage, which a stream lacks
         require_reasoning(client, await with_effort(client))
     else:
         require_reasoning(client, reply)

@@ -9,22 +9,16 @@ from pydantic import BaseModel
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.rules.sdk import replay, response_difference
 from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int
 from llmconform.suites.checks.limits import get_answer
-from llmconform.suites.checks.prompt_delivery import (
-    check_carried,
-    counts_prompts,
-    grew,
-    prompt_tokens,
-)
+from llmconform.suites.checks.prompt_delivery import check_carried, prompt_tokens, was_dropped
 from llmconform.suites.checks.refusals import check_refused
+from llmconform.suites.checks.sdk import check_sdk
 from llmconform.suites.checks.tool_calls import get_call, shows_tool
 from llmconform.suites.client import OMIT, Client
-from llmconform.suites.inputs.builders import json_schema, one_of, record, user
-from llmconform.suites.inputs.native import native_request, native_turn
+from llmconform.suites.inputs.builders import native_turn, user
 from llmconform.suites.inputs.prompts import (
     ASK_TIME,
     FEW,
@@ -34,8 +28,10 @@ from llmconform.suites.inputs.prompts import (
     QUESTION,
     SENTENCE,
     TIME,
+    native_request,
     repeat,
 )
+from llmconform.suites.inputs.schemas import json_schema, one_of, record
 
 pytestmark = pytest.mark.dialects("responses")
 
@@ -221,7 +217,7 @@ async def test_item_reference(client: Client) -> None:
     references = items(*({"type": "item_reference", "id": item.get("id")} for item in output))
     referring = await client.chat([user(HELLO), references, user("Again.")], limit=FEW)
     bare = await client.chat([user(HELLO), user("Again.")], limit=FEW, optional=True)
-    if not grew(bare, referring) and await counts_prompts(client):
+    if await was_dropped(client, bare, referring):
         message = f"input_tokens stayed at {prompt_tokens(referring)} with the item referred to"
         client.check(False, "responses.history-kept", message, referring)
 
@@ -370,17 +366,6 @@ async def test_serves_after_error(client: Client, stream: bool) -> None:
 
 class Vessel(BaseModel):
     hull: Literal["wood", "steel"]
-
-
-def check_sdk(client: Client, reply: Reply, **params: Any) -> None:
-    result = replay(reply, **params)
-    helper = "responses.stream()" if reply.request.streamed else "responses.parse()"
-    if result.error:
-        cause = f"{type(result.error).__name__}: {result.error}"
-        client.check(False, "sdk.helpers", f"{helper} raised {cause}")
-    else:
-        wrong = response_difference(reply, result.completion)
-        client.check(not wrong, "sdk.helpers", f"{helper} gave {wrong}, which is not what was sent")
 
 
 @pytest.mark.quick("stream")

@@ -1,19 +1,18 @@
 """What users of the official `openai` package get: its helpers are run on the captured bytes."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel
 
-from llmconform.harness.quoting import show
-from llmconform.harness.reply import Reply
-from llmconform.harness.rules.sdk import replay
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.limits import get_answer
+from llmconform.suites.checks.sdk import check_sdk
 from llmconform.suites.checks.tool_calls import get_call
 from llmconform.suites.client import Client
-from llmconform.suites.inputs.builders import json_schema, with_usage
+from llmconform.suites.inputs.builders import with_usage
 from llmconform.suites.inputs.prompts import ASK_TIME, HELLO, SENTENCE, TIME, repeat
+from llmconform.suites.inputs.schemas import json_schema
 
 pytestmark = pytest.mark.dialects("chat")
 
@@ -32,31 +31,6 @@ def as_tool(model: type[BaseModel]) -> Json:
     from openai import pydantic_function_tool  # slow, and every run collects this file
 
     return dict(pydantic_function_tool(model, name=f"log_{model.__name__.lower()}"))
-
-
-def check_sdk(client: Client, reply: Reply, **params: Any) -> None:
-    """Runs `stream()` or `parse()`, and compares its messages with what the provider meant."""
-    if any(choice.finish_reason == "content_filter" for choice in reply.choices):
-        client.inconclusive("a content filter stopped the reply, for which the helpers raise")
-    result = replay(reply, **params)
-    helper = "stream()" if reply.request.streamed else "parse()"
-    # The helpers raise on purpose for a cut reply, and hand over what they had.
-    if result.completion is None:
-        cause = f"{type(result.error).__name__}: {result.error}"
-        client.check(False, "sdk.helpers", f"{helper} raised {cause}")
-        return
-    messages = [choice.message for choice in result.completion.choices or []]
-    got = [(m.role, m.content or "", _calls(m)) for m in messages if m]
-    meant = [
-        ("assistant", choice.text, [(call.id, call.name, call.arguments) for call in choice.calls])
-        for choice in reply.choices
-    ]
-    client.check(got == meant, "sdk.helpers", f"expected {show(meant)}, {helper} gave {show(got)}")
-
-
-def _calls(message: Any) -> list[tuple[str, str, str]]:
-    functions = [call for call in message.tool_calls or [] if call.type == "function"]
-    return [(call.id, call.function.name, call.function.arguments) for call in functions]
 
 
 @pytest.mark.quick("stream")

@@ -1,15 +1,15 @@
 """What only a stream can get wrong. The other areas run streamed as well as plain."""
 
+from functools import partial
+
 import pytest
 
-from llmconform.harness.reply import Reply
-from llmconform.suites.checks.isolation import MARKERS, check_isolation, send_concurrently
-from llmconform.suites.checks.stream_vs_plain import check_agreement, check_texts_agree
-from llmconform.suites.checks.timing import abandon, check_disconnect, check_incremental
+from llmconform.suites.checks import streams
 from llmconform.suites.checks.tool_calls import force_call, get_call
 from llmconform.suites.client import Client
-from llmconform.suites.inputs.builders import json_schema, one_of, record, tool, with_usage
+from llmconform.suites.inputs.builders import tool, with_usage
 from llmconform.suites.inputs.prompts import ASK_TIME, HELLO, OPEN_ENDED, SENTENCE, TIME, repeat
+from llmconform.suites.inputs.schemas import json_schema, one_of, record
 
 
 @pytest.mark.quick
@@ -48,16 +48,13 @@ async def test_several_choices(client: Client) -> None:
 @pytest.mark.quick
 async def test_matches_plain(client: Client) -> None:
     """The streamed text is the plain text, down to inner spaces and line breaks."""
-    await check_texts_agree(client)
+    await streams.check_texts_agree(client)
 
 
 async def test_cut_matches_plain(client: Client) -> None:
     """The last token before the limit is streamed too."""
-
-    async def ask(prompt: str, stream: bool) -> Reply:
-        return await client.chat(prompt, limit=6, stream=stream)
-
-    await check_agreement(client, ask, [repeat(f"{word}! {SENTENCE}") for word in MARKERS[:3]])
+    prompts = [repeat(f"{word}! {SENTENCE}") for word in streams.MARKERS[:3]]
+    await streams.check_agreement(client, partial(client.chat, limit=6), prompts)
 
 
 @pytest.mark.parametrize(
@@ -65,30 +62,30 @@ async def test_cut_matches_plain(client: Client) -> None:
 )
 async def test_incremental(client: Client, tokens: int) -> None:
     """Output arrives as it is generated."""
-    await check_incremental(client, tokens)
+    await streams.check_incremental(client, tokens)
 
 
 async def test_serves_after_disconnect(client: Client) -> None:
     """A request that follows an abandoned stream gets a reply of its own."""
-    await abandon(client)
+    await streams.abandon(client)
     await client.chat(OPEN_ENDED, limit=8, stream=True)
 
 
 async def test_disconnect_frees_slot(client: Client) -> None:
     """An abandoned stream does not keep later requests waiting."""
-    await check_disconnect(client)
+    await streams.check_disconnect(client)
 
 
 async def test_no_cross_talk(client: Client, stream: bool) -> None:
     """Concurrent requests get only their own text."""
-    await check_isolation(client, stream=stream)
+    await streams.check_isolation(client, stream=stream)
 
 
 @pytest.mark.feature("structured")
 async def test_concurrent_schemas(client: Client) -> None:
     """Concurrent streams each keep to their own schema."""
-    formats = [json_schema(record(word=one_of(marker))) for marker in MARKERS]
-    await send_concurrently(
+    formats = [json_schema(record(word=one_of(marker))) for marker in streams.MARKERS]
+    await streams.send_concurrently(
         client.chat("Name a word.", response_format=f, stream=True) for f in formats
     )
 
@@ -98,7 +95,7 @@ async def test_concurrent_calls(client: Client) -> None:
     """Concurrent streams each carry their own call."""
     zones = ["Europe/Oslo", "America/Lima"]
     tools = [tool("get_time", record(timezone=one_of(zone)), strict=True) for zone in zones]
-    replies = await send_concurrently(
+    replies = await streams.send_concurrently(
         force_call(client, "What time is it?", t, stream=True) for t in tools
     )
     if not all(reply.calls for reply in replies):

@@ -10,16 +10,7 @@ from llmconform.harness.quoting import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.limits import exactly, get_answer
 from llmconform.suites.client import Client, Prompt
-from llmconform.suites.inputs.builders import (
-    BOOLEAN,
-    INTEGER,
-    STRING,
-    array,
-    json_schema,
-    one_of,
-    record,
-    to_json,
-)
+from llmconform.suites.inputs.builders import to_json
 from llmconform.suites.inputs.prompts import (
     AWKWARD_TEXTS,
     HELLO,
@@ -28,8 +19,17 @@ from llmconform.suites.inputs.prompts import (
     after_time_call,
     repeat,
 )
-from llmconform.suites.inputs.schema_files import load_schemas
-from llmconform.suites.inputs.schema_keywords import PROBES
+from llmconform.suites.inputs.schemas import (
+    BOOLEAN,
+    INTEGER,
+    PROBES,
+    STRING,
+    array,
+    json_schema,
+    load_schemas,
+    one_of,
+    record,
+)
 
 structured = pytest.mark.feature("structured")
 

@@ -3,47 +3,33 @@
 import pytest
 
 from llmconform.harness.quoting import show
-from llmconform.harness.results import Outcome
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.jsonvalues import Json, as_dict
 from llmconform.suites.checks.limits import completion_tokens, exactly
 from llmconform.suites.checks.prompt_delivery import check_follows, grew
-from llmconform.suites.checks.stream_vs_plain import check_calls_agree, is_abridged
+from llmconform.suites.checks.refusals import unless_ended
+from llmconform.suites.checks.streams import check_calls_agree, is_abridged
 from llmconform.suites.checks.tool_calls import (
     CALL_TOKENS,
     force_call,
     get_call,
     get_unforced_call,
+    offer_sizes,
     require_call,
 )
 from llmconform.suites.client import Client
-from llmconform.suites.client.case_log import CaseEnded
-from llmconform.suites.inputs.builders import (
-    BOOLEAN,
-    INTEGER,
-    STRING,
-    array,
-    assistant,
-    named,
-    one_of,
-    record,
-    to_json,
-    tool,
-    tool_turn,
-    user,
-)
+from llmconform.suites.inputs.builders import assistant, named, to_json, tool, tool_turn, user
 from llmconform.suites.inputs.prompts import (
     ASK_TIME,
     AWKWARD_TEXTS,
-    FEW,
     HELLO,
-    PADDING,
     SENTENCE,
     TIME,
     WEATHER,
     after_time_call,
     time_call,
 )
+from llmconform.suites.inputs.schemas import BOOLEAN, INTEGER, STRING, array, one_of, record
 
 pytestmark = pytest.mark.feature("tools")
 
@@ -131,11 +117,8 @@ async def test_parallel_off(client: Client, stream: bool) -> None:
     """`parallel_tool_calls: false` gives one call, though the prompt needs two."""
     params: Json = {"limit": 2 * CALL_TOKENS, "parallel_tool_calls": False, "stream": stream}
     await get_call(client, ASK_TWICE, TIME, **params)
-    try:
-        await force_call(client, [*two_calls_shown(), user(ASK_TWICE)], TIME, **params)
-    except CaseEnded as ending:
-        if ending.outcome is Outcome.ERROR:  # a template for single calls may refuse the example
-            raise
+    # A template for single calls may refuse the example.
+    await unless_ended(force_call(client, [*two_calls_shown(), user(ASK_TWICE)], TIME, **params))
 
 
 async def test_many_tools(client: Client, stream: bool) -> None:
@@ -211,15 +194,8 @@ async def test_awkward_arguments(client: Client, stream: bool, kind: str) -> Non
 
 async def test_definition_reaches_model(client: Client) -> None:
     """A tool's description and its nested parameters are both shown to the model."""
-    wide = record(**{f"reading_{number}": STRING for number in range(8)})
-    small, described, nested = [
-        await client.chat(HELLO, limit=FEW, tools=[tool("log", record(entry=entry), **fields)])
-        for entry, fields in [
-            (record(reading=STRING), {"description": "Logs."}),
-            (record(reading=STRING), {"description": "Logs." + PADDING}),
-            (wide, {"description": "Logs."}),
-        ]
-    ]
+    narrow, wide = record(reading=STRING), record(**{f"reading_{n}": STRING for n in range(8)})
+    small, described, nested = await offer_sizes(client, record(entry=narrow), record(entry=wide))
     if not (grew(small, described) or grew(small, nested)):
         await get_unforced_call(client, stream=False)
         client.inconclusive("prompt_tokens does not follow tool definitions")

@@ -8,17 +8,9 @@ from llmconform.harness.sending.connect import describe_reply
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.scripted.failures import InjectedFailure
 from llmconform.suites.client import Client
-from llmconform.suites.inputs.builders import (
-    BOOLEAN,
-    STRING,
-    json_schema,
-    record,
-    system,
-    tool,
-    user,
-    with_usage,
-)
+from llmconform.suites.inputs.builders import system, tool, user, with_usage
 from llmconform.suites.inputs.prompts import HELLO, TIME, after_time_call
+from llmconform.suites.inputs.schemas import BOOLEAN, STRING, json_schema, record
 
 pytestmark = pytest.mark.quick
 

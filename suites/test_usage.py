@@ -82,15 +82,13 @@ REQUESTS = [
 @pytest.mark.parametrize(("messages", "params"), REQUESTS)
 async def test_same_when_streamed(client: Client, messages: list[Json], params: Json) -> None:
     """A prompt counts the same, streamed or not."""
-
-    async def ask(stream: bool) -> Reply:
-        return await client.chat(messages, limit=FEW, **params, **with_usage(stream))
+    ask = partial(client.chat, messages, limit=FEW, **params)
 
     def counted(reply: Reply) -> int | None:
         return usage_of(client, reply).prompt_tokens
 
     # A gateway may route to back ends that count differently, so only a steady gap is a fault.
-    found = await steady_difference(partial(ask, False), partial(ask, True), counted)
+    found = await steady_difference(ask, partial(ask, **with_usage(True)), counted)
     if found is Observation.UNCLEAR:
         client.inconclusive(COUNT_CHANGED)
     if isinstance(found, tuple):

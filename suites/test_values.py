@@ -1,30 +1,29 @@
 """Values survive the trip: what the model said is what the client gets, and the other way round."""
 
+from functools import partial
+
 import pytest
 
-from llmconform.harness.reply import Reply
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.limits import completion_tokens
-from llmconform.suites.checks.stream_vs_plain import check_agreement
-from llmconform.suites.checks.values import additions, inbound
-from llmconform.suites.checks.values.damage import rule_for
-from llmconform.suites.checks.values.outbound import (
-    RoundTrip,
-    check_second_call,
-    check_values,
-    first_round_trip,
-)
-from llmconform.suites.checks.values.routes import (
+from llmconform.suites.checks import additions
+from llmconform.suites.checks.damage import rule_for
+from llmconform.suites.checks.streams import check_agreement
+from llmconform.suites.checks.values import (
     UNNEEDED_TOOL,
     CallArguments,
-    Recalled,
     Structured,
     Text,
     ValueRoute,
-    tokens_to_copy,
+    check_counted,
+    check_file,
+    check_recalled,
+    check_second_call,
+    check_user_message,
+    check_values,
+    payload,
 )
 from llmconform.suites.client import Client
-from llmconform.suites.inputs.builders import assistant, system, to_json, tool_call, tool_turn, user
+from llmconform.suites.inputs.builders import assistant, call_turn, system, tool_turn, user
 from llmconform.suites.inputs.prompts import ASK_TIME, PADDING, WEATHER, time_call
 from llmconform.suites.inputs.values import (
     COMMONEST_ARGUMENTS,
@@ -35,8 +34,6 @@ from llmconform.suites.inputs.values import (
     WORDS,
     as_text,
 )
-
-TIMEOUT_MARGIN = 3  # times the file's estimated duration, since later tokens are slower
 
 tools = pytest.mark.feature("tools")
 each_document = pytest.mark.parametrize("kind", DOCUMENTS)
@@ -104,10 +101,7 @@ async def test_text_with_tools(client: Client, stream: bool, kind: str) -> None:
 @tools
 async def test_lines_with_tools(client: Client) -> None:
     """With tools on offer, a list is streamed as it comes plain, whatever the model puts in it."""
-
-    async def ask(prompt: str, stream: bool) -> Reply:
-        return await client.chat(prompt, limit=24, tools=[UNNEEDED_TOOL], stream=stream)
-
+    ask = partial(client.chat, limit=24, tools=[UNNEEDED_TOOL])
     prompts = [f'List three words, each on a line. Begin with "1. {w}\n\n2."' for w in WORDS[:3]]
     await check_agreement(client, ask, prompts)
     if not any("\n" in reply.text.strip() for reply in client.log.replies):
@@ -120,18 +114,7 @@ async def test_lines_with_tools(client: Client) -> None:
 )
 async def test_file(client: Client, stream: bool, route: type[ValueRoute]) -> None:
     """A file of four thousand characters survives."""
-    opening = {"file": FILE["file"][:150].strip()}
-    _, trip = await first_round_trip(client, route(stream), opening)
-    if not trip.intact:  # which spares a weak model, and whoever waits for it
-        client.inconclusive("even the first lines did not arrive")
-    if _seconds_for_file(trip) > client.config.timeout / TIMEOUT_MARGIN:
-        client.inconclusive("at this speed the file needs a longer --request-timeout")
-    await check_values(client, route(stream), "file", FILE)
-
-
-def _seconds_for_file(sample: RoundTrip) -> float:
-    tokens = completion_tokens(sample.reply) or tokens_to_copy(to_json(sample.sent))
-    return (sample.reply.exchange.reads[-1].at or 0) / tokens * tokens_to_copy(FILE["file"])
+    await check_file(client, route(stream))
 
 
 # To the model
@@ -148,7 +131,7 @@ def in_assistant_turn(text: str) -> list[Json]:
 
 
 def in_tool_result(text: str) -> list[Json]:
-    return [user(ASK_FOR_NOTE), *tool_turn([tool_call("a1B2c3D4e", "read_note", {})], text)]
+    return [user(ASK_FOR_NOTE), *call_turn("read_note", text)]
 
 
 def in_past_arguments(text: str) -> list[Json]:
@@ -170,7 +153,7 @@ PLACES = ["system", "assistant", pytest.param("result", marks=tools)]
 @pytest.mark.parametrize("kind", ["white-space", "delimiters", "unicode"])
 async def test_user_message(client: Client, kind: str) -> None:
     """Values in a user message reach the model."""
-    await inbound.check_user_message(client, kind, TEXTS[kind])
+    await check_user_message(client, kind, TEXTS[kind])
 
 
 @each_text
@@ -182,37 +165,40 @@ async def test_history(client: Client, place: str, kind: str) -> None:
     else:
         values = TEXTS[kind]
     name, conversation = HISTORY[place]
-    route = Recalled(False, with_tools=place == "result", place=name, conversation=conversation)
+    # The reply may grow, since the model may have been shown something longer.
+    route = Text(stream=False, with_tools=place == "result", prompt=conversation, growth=2)
     params: Json = {"tools": [WEATHER]} if route.with_tools else {}
-    await inbound.check_recalled(client, route, kind, values)
+    await check_recalled(client, name, route, kind, values)
     if not client.log.findings:
-        text, rule = inbound.payload(values), rule_for(kind)
-        await inbound.check_counted(client, name, conversation, text, rule, **params)
+        text, rule = payload(values), rule_for(kind)
+        await check_counted(client, name, conversation, text, rule, **params)
 
 
 @tools
 async def test_long_result(client: Client) -> None:
     """A tool result of twelve thousand characters reaches the model whole."""
     text, place = "\n".join([as_text(FILE, WORDS[0])] * 3), "a tool result"
-    await inbound.check_counted(client, place, in_tool_result, text, "value.whole", tools=[WEATHER])
+    await check_counted(client, place, in_tool_result, text, "value.whole", tools=[WEATHER])
 
 
 @tools
 @each_text
 async def test_past_arguments(client: Client, kind: str) -> None:
     """The arguments of an earlier call reach the model."""
-    text, rule, place = inbound.payload(TEXTS[kind]), rule_for(kind), "an earlier call"
-    await inbound.check_counted(client, place, in_past_arguments, text, rule, tools=[WEATHER])
+    text, rule, place = payload(TEXTS[kind]), rule_for(kind), "an earlier call"
+    await check_counted(client, place, in_past_arguments, text, rule, tools=[WEATHER])
 
 
 @tools
 async def test_text_beside_past_call(client: Client) -> None:
     """What the model said before an earlier call reaches it."""
     place, rule = "the text beside an earlier call", "prompt.turn-whole"
-    await inbound.check_counted(client, place, beside_past_call, PADDING, rule, tools=[WEATHER])
+    await check_counted(client, place, beside_past_call, PADDING, rule, tools=[WEATHER])
 
 
 # What a gateway adds
+
+STREAM_WITH_USAGE = pytest.param(True, marks=pytest.mark.feature("stream-usage"))
 
 
 async def test_nothing_added(client: Client, stream: bool) -> None:
@@ -220,11 +206,7 @@ async def test_nothing_added(client: Client, stream: bool) -> None:
     await additions.check_nothing_added(client, stream)
 
 
-@pytest.mark.parametrize(
-    "stream",
-    [False, pytest.param(True, marks=pytest.mark.feature("stream-usage"))],
-    ids=["plain", "stream"],
-)
+@pytest.mark.parametrize("stream", [False, STREAM_WITH_USAGE], ids=["plain", "stream"])
 async def test_bill(client: Client, stream: bool) -> None:
     """Usage counts what was sent and said, and no more."""
     await additions.check_prompt_bill(client, stream)

@@ -12,7 +12,7 @@ from llmconform.suites.client import Client
 # pair. So one such pair comes this many times before an equal one in under 0.05% of trials.
 REPEATS = 8
 COIN_REPEATS = 11  # the same, for a symptom that chance gives up to half of the time
-ATTEMPTS_PER_REPEAT = 4
+ATTEMPTS_PER_REPEAT = 4  # observations allowed for each repeat that is needed
 
 
 class Observation(Enum):

@@ -10,7 +10,7 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import Observation, Symptom, report, reproduce
 from llmconform.suites.client import Client, Prompt
 
-Ask = Callable[..., Awaitable[Reply]]  # sends one greedy request, with any further parameters
+Ask = Callable[..., Awaitable[Reply]]  # sends one greedy request, given its further arguments
 
 LIMIT_TOKENS = 6
 SHORTEST_TEXT = 8  # characters, for a stop string to fit inside

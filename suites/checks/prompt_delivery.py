@@ -1,10 +1,13 @@
 """Tells a server that drops part of a prompt from a model that overlooks it.
 
-A case puts `FACT` in the place under test. If the model misses it, the request is sent again with
-padding after the fact. A server that passes that place on then counts more prompt tokens.
+A case puts `FACT`, or an image of one colour, in the place under test. If the model misses it, the
+request is sent again with more in that place. A server that passes it on counts more prompt tokens.
 """
 
+import re
 from collections.abc import Awaitable, Callable
+from functools import partial
+from itertools import count, cycle, permutations
 from typing import Any
 
 from llmconform.harness.quoting import show
@@ -12,9 +15,19 @@ from llmconform.harness.reply import Reply
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import COIN_REPEATS, Observation, Symptom, report, reproduce
 from llmconform.suites.client import Client
-from llmconform.suites.inputs.builders import user
-from llmconform.suites.inputs.prompts import CODE_WORD, FACT, FEW, HELLO, PADDING, PADDING_WORDS
+from llmconform.suites.inputs.builders import COLOURS, square, text_parts, user
+from llmconform.suites.inputs.prompts import (
+    ABOUT_COLOUR,
+    CODE_WORD,
+    FACT,
+    FEW,
+    HELLO,
+    PADDING,
+    PADDING_WORDS,
+    WITH_IMAGE,
+)
 
+ANSWER_TOKENS = 12  # enough to name the code word or a colour
 LEAST_GAIN = PADDING_WORDS / 2  # tokens; less could come from back ends that count differently
 COUNT_CHANGED = "prompt_tokens changed between equal requests"
 
@@ -39,6 +52,20 @@ async def counts_prompts(client: Client) -> bool:
     """Returns whether `prompt_tokens` follows a plain user message, and so is evidence at all."""
     short = await client.chat([user(HELLO)], limit=FEW)
     return grew(short, await client.chat([user(HELLO + PADDING)], limit=FEW))
+
+
+async def was_dropped(client: Client, short: Reply, long: Reply) -> bool:
+    """Returns whether the longer request added no tokens, on a server that does count prompts."""
+    return not grew(short, long) and await counts_prompts(client)
+
+
+def check_follows(client: Client, holds: bool, wanted: str, reply: Reply) -> None:
+    """Scores the model on doing as it was asked. A miss is never held against its server."""
+    got = show(reply.calls[0].arguments if reply.calls else reply.text)
+    client.check(holds, "model.follows-prompt", f"expected {wanted}, got {got}", reply)
+
+
+# Text
 
 
 async def find_uncounted(
@@ -71,7 +98,7 @@ def _padded(value: Any) -> Any:
 
 async def check_recall(client: Client, messages: list[Json], **params: Any) -> None:
     """Checks that the `FACT` in `messages` reaches the model."""
-    reply = await client.chat(messages, limit=12, **params)
+    reply = await client.chat(messages, limit=ANSWER_TOKENS, **params)
     recalled = CODE_WORD in reply.text.lower()
     if not recalled:
         found = await find_uncounted(client, messages, **params | {"stream": False})
@@ -88,14 +115,120 @@ async def check_carried(client: Client, ask: Callable[[str], Awaitable[Reply]], 
     recalled = CODE_WORD in reply.text.lower()
     if not recalled:
         long = await ask(FACT + PADDING)
-        if reply.usage and not grew(reply, long) and await counts_prompts(client):
+        if reply.usage and await was_dropped(client, reply, long):
             message = f"input_tokens stayed at {prompt_tokens(long)} when that text grew"
             client.check(False, rule, message, long)
             return
     check_follows(client, recalled, show(CODE_WORD), reply)
 
 
-def check_follows(client: Client, holds: bool, wanted: str, reply: Reply) -> None:
-    """Scores the model, never its server."""
-    got = show(reply.calls[0].arguments if reply.calls else reply.text)
-    client.check(holds, "model.follows-prompt", f"expected {wanted}, got {got}", reply)
+# Images
+
+
+def colour_in(reply: Reply) -> str | None:
+    """Returns the colour that the reply names, if it names just one."""
+    named = set(re.findall(r"[a-z]+", reply.text.lower())) & COLOURS.keys()
+    return named.pop() if len(named) == 1 else None
+
+
+async def check_seen(
+    client: Client, showing: Callable[[list[Json]], list[Json]], colour: str, **params: Any
+) -> None:
+    """Checks that an image reaches the model from where `showing` puts it in a conversation."""
+    messages = showing([square(colour)])
+    reply = await client.chat(messages, limit=ANSWER_TOKENS, **params)
+    if colour_in(reply) == colour:
+        check_follows(client, True, show(colour), reply)
+    else:
+        params["stream"] = False
+        await report_misread(client, reply, colour, showing([]), messages, **params)
+
+
+async def report_misread(
+    client: Client, misread: Reply, colour: str, fewer: list[Json], more: list[Json], **params: Any
+) -> None:
+    """Reports the server if the extra image of `more` adds too few tokens, or else the model.
+
+    The message that held it may still count, so the measure is what an image usually adds.
+    """
+    ask = partial(client.chat, limit=FEW)
+
+    async def observe() -> Symptom | Observation:
+        usual = tokens_added(await ask([user(ABOUT_COLOUR)]), await ask(WITH_IMAGE))
+        added = tokens_added(await ask(fewer, **params), reply := await ask(more, **params))
+        if added > usual / 2 > 0:
+            return Observation.HEALTHY
+        counted = f"{added} prompt tokens here, and {usual} in a plain message"
+        message = f"the model did not see the image's colour, and the image added {counted}"
+        return Symptom("prompt.image-seen", message, reply)
+
+    counts_images = await counts_prompts(client) and not await _sees_uncounted(client)
+    if not (counts_images and report(client, await reproduce(observe, COIN_REPEATS))):
+        check_follows(client, False, show(colour), misread)
+
+
+async def _sees_uncounted(client: Client) -> bool:
+    """Returns whether the model sees images that usage leaves out, as on some servers."""
+    ask = partial(client.chat, limit=ANSWER_TOKENS)
+    red = await ask(WITH_IMAGE)
+    if colour_in(red) != "red" or tokens_added(await ask([user(ABOUT_COLOUR)]), red) > 0:
+        return False
+    # A blind model may guess one colour, but hardly two.
+    return colour_in(await ask([user([*ABOUT_COLOUR, square("blue")])])) == "blue"
+
+
+async def check_order(client: Client, **params: Any) -> None:
+    """Reports swapped images. A weak model names the same one twice, but does not swap them."""
+    pairs = cycle(permutations(COLOURS, 2))
+    misread: list[tuple[Reply, str]] = []
+
+    def prompt(which: str, *colours: str) -> list[Json]:
+        question = f"What colour is the {which} image? Answer in one word."
+        return [user([*map(square, colours), *text_parts(question)])]
+
+    async def observe() -> Symptom | Observation:
+        pair = next(pairs)
+        first = await client.chat(prompt("first", *pair), limit=ANSWER_TOKENS, **params)
+        second = await client.chat(prompt("second", *pair), limit=ANSWER_TOKENS, **params)
+        misread.extend(_misread((first, second), pair))
+        if (colour_in(second), colour_in(first)) != pair:
+            return Observation.HEALTHY
+        message = "the model took the first image for the second, and the second for the first"
+        return Symptom("prompt.image-order", message, first)
+
+    if not report(client, await reproduce(observe)) and misread:
+        one, two = prompt("first", "red"), prompt("first", "red", "blue")
+        await report_misread(client, *misread[0], one, two)
+
+
+async def check_fresh(client: Client, **params: Any) -> None:
+    """Shows two images of one size under one prompt, which a cache may take for the same."""
+    pairs, numbers = cycle(permutations(COLOURS, 2)), count(client.seed % 1000)
+    misread: list[tuple[Reply, str]] = []
+
+    def prompt(number: int, *images: Json) -> list[Json]:
+        return [user([*text_parts(f"Picture {number}."), *images, *ABOUT_COLOUR])]
+
+    async def ask(number: int, image: Json) -> Reply:
+        return await client.chat(prompt(number, image), limit=ANSWER_TOKENS, **params)
+
+    async def observe() -> Symptom | Observation:
+        (old, new), number = next(pairs), next(numbers)
+        first, second = await ask(number, square(old)), await ask(number, square(new))
+        misread.extend(_misread((first, second), (old, new)))
+        is_stale = colour_in(first) == colour_in(second) == old
+        if not is_stale or colour_in(await ask(next(numbers), square(new, side=72))) != new:
+            return Observation.HEALTHY
+        message = (
+            f"a {new} image was called {old} after a {old} one under the same prompt, "
+            f"but {new} under a new prompt"
+        )
+        return Symptom("prompt.image-fresh", message, second)
+
+    if not report(client, await reproduce(observe)) and misread:
+        await report_misread(client, *misread[0], prompt(0), prompt(0, square("red")))
+
+
+def _misread(replies: tuple[Reply, ...], colours: tuple[str, ...]) -> list[tuple[Reply, str]]:
+    pairs = zip(replies, colours, strict=True)
+    return [(reply, colour) for reply, colour in pairs if colour_in(reply) != colour]

@@ -8,10 +8,10 @@ agrees for longer is the toss of a coin. Rounds go on until a sequential test is
 """
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import count, zip_longest
+from itertools import count, repeat, zip_longest
 from typing import Any
 
 from llmconform.harness.quoting import show
@@ -26,21 +26,20 @@ from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.prompts import OPEN_ENDED
 
 Words = tuple[str, ...]
-Round = Callable[[str, int], Awaitable[list[Words]]]  # (prompt, limit) -> the pair and the control
 
 FREE: Json = {"temperature": 1}
 # A near tie, which drift can tip, belongs to one prompt. So each round has another.
 TOPICS = "rivers music bread deserts trains chess winter gardens clocks oceans markets".split()  # noqa: SIM905
-OPENING_WORDS = 6
-OPENING_TOKENS = 12
-LONG_TOKENS = 64
+OPENING_WORDS = 6  # by which the first samples are compared
+OPENING_TOKENS = 12  # the usual limit of a sample
+LONG_TOKENS = 64  # the limit once short samples have all been equal
 SAMPLES = 6  # six that agree and six that do not come from one distribution in 0.05% of trials
 EARLY_WORDS = 3  # drift builds up along a reply, so it seldom changes these
-ROUNDS = 160
+ROUNDS = 160  # at most
 THINKING_ROUNDS = 24  # fewer, where each reply is billed for hidden reasoning
 LATE_ROUNDS = 96  # from this round on, replies that part after their early words count too
 CONSTANT_ROUNDS = 24  # with no variation in these, the rounds are given up
-HOT_PROMPTS = 14
+HOT_PROMPTS = 14  # that are tried at a higher temperature, where nothing varied
 HOT_SAMPLES = 8  # of each prompt; 112 in all vary even if the model says the same 94% of the time
 
 # A round's weight as evidence of an independent pair, by what agrees longer with the first reply.
@@ -79,9 +78,10 @@ async def sample(client: Client, prompt: str, limit: int, params: Json) -> list[
         reply = await client.chat(prompt, limit=limit, **params)
         if shows_reasoning(client):
             return await sample(client, prompt, limit, params)
+    # Too few choices, or too many, break a rule of their own.
     if len(reply.choices) < reply.asked.n:
-        raise CaseEnded(None, "choices are missing")  # which breaks a rule of its own
-    return words(reply)
+        raise CaseEnded(None, "choices are missing")
+    return words(reply)[: reply.asked.n]
 
 
 def agreement(a: Words, b: Words) -> float:
@@ -124,8 +124,13 @@ def is_independent(tests: list[PrefixTest]) -> bool:
     return False
 
 
-async def classify(client: Client, play: Round, alike_rate: float, independent_rate: float) -> Pair:
-    """Plays rounds until it can say what the pair is. The two tests share each error rate."""
+async def classify(
+    client: Client, tested: Iterator[Json], free: Json, alike_rate: float, independent_rate: float
+) -> Pair:
+    """Runs rounds until it can say what the pair is. The two tests share each error rate.
+
+    `tested` yields the parameters of each request for a pair, and `free` are the control's.
+    """
     early, whole = tests = [
         PrefixTest(length, SequentialTest(alike_rate / 2), SequentialTest(independent_rate / 2))
         for length in (EARLY_WORDS, math.inf)
@@ -133,8 +138,12 @@ async def classify(client: Client, play: Round, alike_rate: float, independent_r
     limit, varied = OPENING_TOKENS, False
     thinks_unseen = client.capabilities.reasons and not shows_reasoning(client)
     for number in range(1, 1 + (THINKING_ROUNDS if thinks_unseen else ROUNDS)):
-        first, *others = await play(prompt_of(number), limit)
-        pair, control = (agreement(first, other) for other in others)
+        prompt = prompt_of(number)
+        samples = await sample(client, prompt, limit, next(tested))
+        if len(samples) == 1:
+            samples += await sample(client, prompt, limit, next(tested))
+        samples += await sample(client, prompt, limit, free)
+        pair, control = (agreement(samples[0], other) for other in samples[1:])
         if pair == control == math.inf:
             limit = LONG_TOKENS  # a confident model may open the same way every time
         else:
@@ -148,13 +157,6 @@ async def classify(client: Client, play: Round, alike_rate: float, independent_r
         if is_independent(tests if number >= LATE_ROUNDS else [early]):
             return Pair.INDEPENDENT
     return Pair.UNDECIDED
-
-
-def round_of(client: Client, tested: Json, free: Json) -> Round:
-    async def play(prompt: str, limit: int) -> list[Words]:
-        return [(await sample(client, prompt, limit, p))[0] for p in (tested, tested, free)]
-
-    return play
 
 
 async def plainly_repeats(client: Client, tested: Json, free: Json) -> bool:
@@ -172,7 +174,7 @@ async def check_repeats(client: Client, rule: str, stream: bool, **params: Any) 
     tested, free = params | {"stream": stream}, FREE | {"stream": stream}
     if await plainly_repeats(client, tested, free):
         return
-    found = await classify(client, round_of(client, tested, free), MISS_RATE, FALSE_ALARM_RATE)
+    found = await classify(client, repeat(tested), free, MISS_RATE, FALSE_ALARM_RATE)
     if found is Pair.CONSTANT:
         client.inconclusive("the model says the same at temperature 1")
     if found is Pair.UNDECIDED:
@@ -199,9 +201,7 @@ async def check_varies(client: Client, stream: bool) -> None:
     free = FREE | {"stream": stream}
     if await plainly_varies(client, lambda _: free):
         return
-    found = await classify(
-        client, round_of(client, free | {"temperature": 0}, free), MISS_RATE, MISS_RATE
-    )
+    found = await classify(client, repeat(free | {"temperature": 0}), free, MISS_RATE, MISS_RATE)
     if found is Pair.CONSTANT:
         await report_constant(client, "sampling.varies", free)
     elif found is not Pair.ALIKE:
@@ -210,17 +210,9 @@ async def check_varies(client: Client, stream: bool) -> None:
 
 async def check_apart(client: Client, rule: str, nth: Callable[[int], Json], symptom: str) -> None:
     """Checks that samples are independent. `nth` gives the parameters of the nth request."""
-    numbers = count(SAMPLES)
-
-    async def play(prompt: str, limit: int) -> list[Words]:
-        pair: list[Words] = []
-        while len(pair) < 2:
-            pair += await sample(client, prompt, limit, nth(next(numbers)))
-        return pair + await sample(client, prompt, limit, FREE)
-
     if await plainly_varies(client, nth):
         return
-    found = await classify(client, play, FALSE_ALARM_RATE, MISS_RATE)
+    found = await classify(client, map(nth, count(SAMPLES)), FREE, FALSE_ALARM_RATE, MISS_RATE)
     if found is Pair.CONSTANT:
         await report_constant(client, rule, nth(0))
     if found is Pair.UNDECIDED:

@@ -7,11 +7,13 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.prompt_delivery import counts_prompts, grew, prompt_tokens
+from llmconform.suites.checks.prompt_delivery import grew, prompt_tokens, was_dropped
+from llmconform.suites.checks.refusals import unless_refused
 from llmconform.suites.client import OMIT, Client, Prompt
 from llmconform.suites.client.case_log import CaseEnded
-from llmconform.suites.inputs.builders import STRING, record, tool, tool_call, tool_turn
+from llmconform.suites.inputs.builders import tool, tool_call, tool_turn
 from llmconform.suites.inputs.prompts import ASK_TIME, FEW, HELLO, PADDING, TIME, WEATHER
+from llmconform.suites.inputs.schemas import STRING, record
 
 CALL_TOKENS = 48  # one short call in the wordiest template
 # The rules, by prefix, that show a server to have lost a call.
@@ -25,11 +27,8 @@ async def force_call(
     params |= {"tools": list(tools), "limit": limit}
     if Feature.TOOL_CHOICE not in client.config.lacks:
         forced: Json = params | {"tool_choice": "required", "optional": True}
-        try:
-            return await client.chat(prompt, **forced)
-        except CaseEnded as ending:
-            if ending.outcome is not Outcome.UNSUPPORTED:
-                raise
+        if reply := await unless_refused(client.chat(prompt, **forced)):
+            return reply
     return await client.chat(prompt, **params)
 
 
@@ -81,7 +80,7 @@ async def get_unforced_call(client: Client, stream: bool) -> Reply:
         wordy = tool("get_forecast", record(city=STRING), description=PADDING)
         few = await client.chat(HELLO, limit=FEW, tools=[TIME])
         many = await client.chat(HELLO, limit=FEW, tools=[TIME, WEATHER, wordy])
-        if not grew(few, many) and await counts_prompts(client) and not await _knows_tool(client):
+        if await was_dropped(client, few, many) and not await _knows_tool(client):
             message = (
                 f"the model called no tool, and prompt_tokens stayed at {prompt_tokens(many)} "
                 "when two more tools were offered"
@@ -90,15 +89,19 @@ async def get_unforced_call(client: Client, stream: bool) -> Reply:
     return require_call(client, reply)
 
 
+async def offer_sizes(client: Client, few: Json, many: Json) -> list[Reply]:
+    """Offers a small tool, then one with a longer description, and one with `many` parameters."""
+    forms = [(few, "Logs."), (few, "Logs." + PADDING), (many, "Logs.")]
+    tools = [tool("log", parameters, description=text) for parameters, text in forms]
+    return [await client.chat(HELLO, limit=FEW, tools=[each]) for each in tools]
+
+
 async def check_parameters_shown(client: Client) -> None:
     """Reports a server whose `prompt_tokens` follows a description but not the parameters."""
     trial = client.trial()
     one, many = (record(**{f"reading_{n}": STRING for n in range(size)}) for size in (1, 20))
     try:
-        small, described, wide = [
-            await trial.chat(HELLO, limit=FEW, tools=[tool("log", parameters, description=text)])
-            for parameters, text in [(one, "Logs."), (one, "Logs." + PADDING), (many, "Logs.")]
-        ]
+        small, described, wide = await offer_sizes(trial, one, many)
     except CaseEnded:
         return  # without that evidence, a bad call stays the model's
     if grew(small, described) and prompt_tokens(wide) == prompt_tokens(small):

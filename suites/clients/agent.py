@@ -9,10 +9,14 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.sending.sender import Until
 from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.prompt_delivery import counts_prompts, grew, prompt_tokens
+from llmconform.suites.checks.prompt_delivery import (
+    counts_prompts,
+    grew,
+    prompt_tokens,
+    was_dropped,
+)
 from llmconform.suites.checks.refusals import LEAST_COUNTED
-from llmconform.suites.checks.stream_vs_plain import check_texts_agree
-from llmconform.suites.checks.timing import after_events
+from llmconform.suites.checks.streams import after_events, check_texts_agree
 from llmconform.suites.checks.tool_calls import (
     CALL_TOKENS,
     call_and_result,
@@ -21,8 +25,9 @@ from llmconform.suites.checks.tool_calls import (
 )
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.client.case_log import CaseEnded
-from llmconform.suites.inputs.builders import STRING, assistant, system, tool, user
+from llmconform.suites.inputs.builders import assistant, system, tool, user
 from llmconform.suites.inputs.prompts import CODE_WORD, FACT, FILLER, HELLO, PADDING
+from llmconform.suites.inputs.schemas import STRING
 
 MOST_EVENTS = 200  # of an answer; a weak model might go on to an agent's huge limit
 READ_ONE = 'Call read_file for "notes.txt", and tell me the code word in it.'
@@ -86,7 +91,7 @@ class Agent:
         if reply.calls or "text.no-call-markup" in broken:
             return require_call(self.client, reply)
         bare = await self.turn(messages, tools=OMIT, tool_choice=OMIT)
-        if prompt_tokens(reply) and not grew(bare, reply) and await counts_prompts(self.client):
+        if prompt_tokens(reply) and await was_dropped(self.client, bare, reply):
             message = f"prompt_tokens was {prompt_tokens(reply)} with the tools and without them"
             self.client.check(False, "prompt.tools-offered", message, reply)
             self.client.inconclusive("the model was not shown the tools")
@@ -106,7 +111,7 @@ class Agent:
 
     async def check_instructions(self) -> None:
         short, long = [await self.turn([user(HELLO)], more=more) for more in ("", PADDING)]
-        if short.usage and not grew(short, long) and await counts_prompts(self.client):
+        if short.usage and await was_dropped(self.client, short, long):
             message = f"prompt_tokens stayed at {prompt_tokens(long)} when the instructions grew"
             self.client.check(False, "prompt.complete", message, long)
 

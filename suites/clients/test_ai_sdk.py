@@ -6,8 +6,7 @@ from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import Client
 from llmconform.suites.clients.agent import FILE_TOOLS, Agent, one_system_message
-from llmconform.suites.inputs.builders import system, text_parts, user, with_usage
-from llmconform.suites.inputs.native import with_fields
+from llmconform.suites.inputs.builders import system, text_parts, user, with_fields, with_usage
 from llmconform.suites.inputs.prompts import HELLO
 
 pytestmark = pytest.mark.asyncio

@@ -9,9 +9,9 @@ from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.clients.agent import Agent
-from llmconform.suites.inputs.builders import STRING, json_schema, record, system, text_parts, user
-from llmconform.suites.inputs.native import cached, with_cache_marks
+from llmconform.suites.inputs.builders import cached, system, text_parts, user, with_cache_marks
 from llmconform.suites.inputs.prompts import HELLO
+from llmconform.suites.inputs.schemas import STRING, json_schema, record
 
 pytestmark = [pytest.mark.asyncio, pytest.mark.dialects("messages")]
 

@@ -10,9 +10,9 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.tool_calls import call_and_result, force_call, shows_tool
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.clients.agent import FILE_TOOLS, Agent
-from llmconform.suites.inputs.builders import record, text_parts, user
-from llmconform.suites.inputs.native import with_fields
+from llmconform.suites.inputs.builders import text_parts, user, with_fields
 from llmconform.suites.inputs.prompts import FEW, HELLO
+from llmconform.suites.inputs.schemas import record
 
 pytestmark = [pytest.mark.asyncio, pytest.mark.dialects("responses")]
 

@@ -7,8 +7,8 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.limits import get_answer
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.clients.agent import Agent
-from llmconform.suites.inputs.builders import STRING, json_schema, one_of, record, tool
-from llmconform.suites.inputs.native import with_fields
+from llmconform.suites.inputs.builders import tool, with_fields
+from llmconform.suites.inputs.schemas import STRING, json_schema, one_of, record
 
 pytestmark = [pytest.mark.asyncio, pytest.mark.dialects("responses")]
 

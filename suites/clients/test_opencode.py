@@ -5,8 +5,7 @@ import pytest
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import Client
 from llmconform.suites.clients.agent import Agent
-from llmconform.suites.inputs.builders import with_usage
-from llmconform.suites.inputs.native import with_cache_marks
+from llmconform.suites.inputs.builders import with_cache_marks, with_usage
 
 pytestmark = [pytest.mark.asyncio, pytest.mark.dialects("chat", "messages")]
 

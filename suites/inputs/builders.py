@@ -1,17 +1,18 @@
-"""Builds the parts of requests, in Chat's JSON."""
+"""Builds the parts of requests: in Chat's JSON where it can say them, or else in an API's own."""
 
 import base64
 import json
 import struct
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json
+from llmconform.providers.dialects.base import NATIVE_TURN
+from llmconform.suites.client import OMIT
 
-STRING: Json = {"type": "string"}
-INTEGER: Json = {"type": "integer"}
-BOOLEAN: Json = {"type": "boolean"}
 COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255), "green": (0, 160, 0)}
 
 
@@ -47,6 +48,11 @@ def tool_turn(
     return [{"role": "assistant", "content": text, "tool_calls": list(calls)}, *results]
 
 
+def call_turn(name: str, result: str | list[Json]) -> list[Json]:
+    """Returns a call to `name` with no arguments, and its result."""
+    return tool_turn([tool_call("a1B2c3D4e", name, {})], result)
+
+
 def text_parts(*texts: str) -> list[Json]:
     return [{"type": "text", "text": text} for text in texts]
 
@@ -70,33 +76,6 @@ def square(colour: str, side: int = 64) -> Json:
     return image_part("data:image/png;base64," + base64.b64encode(png).decode())
 
 
-# Schemas
-
-
-def record(**properties: Json) -> Json:
-    """Returns an object's schema for strict mode: every property required, and no others."""
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
-
-
-def one_of(*texts: str) -> Json:
-    return {"type": "string", "enum": list(texts)}
-
-
-def array(items: Json, **keywords: Any) -> Json:
-    return {"type": "array", "items": items, **keywords}
-
-
-def json_schema(schema: Json, *, strict: bool = True) -> Json:
-    """Returns a value for `response_format`."""
-    wrapper = {"name": "answer", "strict": strict, "schema": schema}
-    return {"type": "json_schema", "json_schema": wrapper}
-
-
 # Tools
 
 
@@ -113,3 +92,46 @@ def named(name: str) -> Json:
 def with_usage(stream: bool) -> Json:
     """Returns the parameters that get usage reported, streamed or not."""
     return {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
+
+
+# What Chat's JSON cannot say, in an API's own form
+
+CACHED: Json = {"cache_control": {"type": "ephemeral"}}
+
+
+def with_fields(request: Request, **fields: Any) -> Request:
+    """Returns the request with these fields set in its body, or left out where they are `OMIT`."""
+    body = request.params | fields
+    return replace(request, body={name: value for name, value in body.items() if value is not OMIT})
+
+
+def cached(text: str) -> Json:
+    return {"type": "text", "text": text} | CACHED
+
+
+def with_cache_marks(request: Request) -> Request:
+    """Marks the system prompt and the last message for caching, as agents do on every turn."""
+    if request.endpoint is not Endpoint.MESSAGES:
+        return request
+    *earlier, last = request.params["messages"]
+    changes = {"messages": [*earlier, last | {"content": _marked(last["content"])}]}
+    if "system" in request.params:
+        changes["system"] = _marked(request.params["system"])
+    return with_fields(request, **changes)
+
+
+def _marked(content: str | list[Json]) -> list[Json]:
+    return [cached(content)] if isinstance(content, str) else [*content[:-1], content[-1] | CACHED]
+
+
+def use_block(id: str, name: str, arguments: Json) -> Json:
+    return {"type": "tool_use", "id": id, "name": name, "input": arguments}
+
+
+def result_block(id: str, content: str | list[Json]) -> Json:
+    return {"type": "tool_result", "tool_use_id": id, "content": content}
+
+
+def native_turn(role: str, *blocks: Json) -> Json:
+    """Returns a message for `client.chat` whose blocks, or items, are sent as they are."""
+    return {"role": role, NATIVE_TURN: list(blocks)}

@@ -1,18 +1,24 @@
 """Prompts and tools that several areas share. They are short, and easy for the weakest model."""
 
+from typing import Any
+
+from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json
+from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import (
-    STRING,
-    record,
     square,
     text_parts,
     tool,
     tool_call,
     tool_turn,
     user,
+    with_fields,
 )
+from llmconform.suites.inputs.schemas import STRING, record
 
 FEW = 4  # tokens, where only the reply's form or its prompt count matters
+
+NO_SUCH_MODEL = "llmconform-no-such-model"
 
 HELLO = "Say hello."
 OPEN_ENDED = "Make up 30 words at random, with no introduction."
@@ -52,3 +58,8 @@ def time_call(id: str = "call_Vq3xT8mLw2Zr5YbN7cKd1HsE", timezone: str = "Europe
 
 def after_time_call(result: str | list[Json] = "14:05") -> list[Json]:
     return [user(ASK_TIME), *tool_turn([time_call()], result)]
+
+
+def native_request(client: Client, **changes: Any) -> Request:
+    """Returns a short valid request, with changes to its body as that goes on the wire."""
+    return with_fields(client.capabilities.request(client.chat_body(HELLO, limit=FEW)), **changes)

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.inputs.builders import array, record
+from llmconform.suites.inputs.schemas import array, record
 
 WORDS = ("river", "stone", "cloud", "bread", "night")  # damage counts only if it comes with each
 CONTROL = "word"  # the field that holds a plain word, which nothing should damage

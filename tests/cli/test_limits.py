@@ -4,7 +4,7 @@ import pytest
 
 from llmconform.cli.main import main
 from llmconform.providers import SetupError
-from llmconform.suites.inputs.schema_files import load_schemas
+from llmconform.suites.inputs.schemas import load_schemas
 
 
 def refusal(capsys, folder, arguments):

@@ -10,7 +10,7 @@ from llmconform.providers.dialects.chat.writer import ChatWriter
 from llmconform.suites.checks.refusals import check_overflow
 from llmconform.suites.client import OMIT
 from llmconform.suites.client.case_log import CaseEnded
-from llmconform.suites.inputs.builders import BOOLEAN, json_schema, record
+from llmconform.suites.inputs.schemas import BOOLEAN, json_schema, record
 from tests.support.case_client import client_of, outcome_of
 from tests.support.stubs import Intercepted, in_turn
 

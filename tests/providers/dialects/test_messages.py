@@ -11,10 +11,10 @@ from llmconform.providers.apis import DIALECTS
 from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.redaction import redact
+from llmconform.suites.checks.generated import conversations, schema_requests, tool_requests
 from llmconform.suites.inputs import builders as b
-from llmconform.suites.inputs.native import cached, result_block, use_block
+from llmconform.suites.inputs.builders import cached, result_block, use_block
 from llmconform.suites.inputs.prompts import TIME, WITH_IMAGE, after_time_call
-from llmconform.suites.inputs.strategies import conversations, schema_requests, tool_requests
 from tests.harness.rules.fuzz import ODD_VALUES, mutants
 from tests.harness.rules.messages import build
 from tests.support.loopback import scripted, served

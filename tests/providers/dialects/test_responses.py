@@ -11,9 +11,9 @@ from llmconform.providers import ApiError, Request, create_provider
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.dialects.store import ResponseStore
+from llmconform.suites.checks.generated import conversations, schema_requests, tool_requests
 from llmconform.suites.inputs import builders as b
 from llmconform.suites.inputs.prompts import TIME, WITH_IMAGE, after_time_call
-from llmconform.suites.inputs.strategies import conversations, schema_requests, tool_requests
 from tests.harness.rules.fuzz import ODD_VALUES, mutants
 from tests.support.loopback import scripted, served
 

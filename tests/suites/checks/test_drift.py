@@ -142,3 +142,9 @@ async def test_a_call_is_only_asked_for_where_tool_choice_is_refused():
         await verdict(tools.test_no_arguments, scripted_client(before=refuse_choice), False)
         == "pass"
     )
+
+
+@pytest.mark.parametrize("case", [params.test_temperature_zero, params.test_seeds_differ])
+async def test_choices_that_nobody_asked_for_break_only_their_own_rule(case):
+    client = scripted_client(before=lambda body: body | {"n": 3})
+    assert await verdict(case, client, False) == "choice.count"

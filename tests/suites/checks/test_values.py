@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from llmconform.harness.json_schema import schema_problem
 from llmconform.providers.core.exchange import Read
 from llmconform.suites import test_values as cases
-from llmconform.suites.checks.values.damage import find_damage
-from llmconform.suites.checks.values.routes import CallArguments
+from llmconform.suites.checks.damage import find_damage
+from llmconform.suites.checks.values import CallArguments
 from llmconform.suites.inputs.values import DOCUMENTS, filled, schema_of
 from tests.suites.damaging_proxy import in_arguments, in_text, leaves, proxied, strings
 from tests.support.scripted_client import reworded, scripted_client, verdict

@@ -8,8 +8,7 @@ from types import SimpleNamespace as Fields
 from llmconform.harness.reply.output import Usage
 from llmconform.harness.results import NOWHERE, Outcome
 from llmconform.harness.sending.capabilities import Capabilities
-from llmconform.suites.checks.isolation import MARKERS
-from llmconform.suites.checks.timing import ABANDONED_TOKENS
+from llmconform.suites.checks.streams import ABANDONED_TOKENS, MARKERS
 from llmconform.suites.client.case_log import CaseEnded
 from tests.support.simulation.models import LENGTH
 

@@ -9,7 +9,7 @@ from llmconform.suites import test_chat as chat
 from llmconform.suites import test_params as params
 from llmconform.suites import test_streaming as streaming
 from llmconform.suites import test_usage as usage
-from llmconform.suites.checks import isolation, timing
+from llmconform.suites.checks import streams
 from llmconform.suites.client.case_log import CaseEnded
 from tests.support.simulation import servers
 from tests.support.simulation.models import MODELS
@@ -107,8 +107,8 @@ async def _at_once(requests):
 
 async def simulate(trial, setting, *, faulty, runs):
     verdicts = Verdicts()
-    sleep = patch.object(timing, "sleep", lambda seconds: server.sleep(seconds))
-    with patch.object(isolation, "send_concurrently", _at_once), sleep:
+    sleep = patch.object(streams, "sleep", lambda seconds: server.sleep(seconds))
+    with patch.object(streams, "send_concurrently", _at_once), sleep:
         for seed in range(runs):
             server = trial.server(trial.settings[setting], faulty and trial.fault, seed)
             verdict = "pass"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from llmconform.harness.quoting import show
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.stream_vs_plain import is_subsequence
+from llmconform.suites.checks.streams import is_subsequence
 
 RULES_BY_KIND = {
     "white-space": "value.white-space",

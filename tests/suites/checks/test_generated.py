@@ -3,7 +3,7 @@ import json
 import pytest
 
 from llmconform.suites import test_generated as generated
-from llmconform.suites.checks.shrinking import SHRINKS_PER_EXAMPLE
+from llmconform.suites.checks.generated import SHRINKS_PER_EXAMPLE
 from tests.support.commands import llmconform
 from tests.support.scripted_client import scripted_client, verdict
 

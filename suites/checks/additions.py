@@ -5,15 +5,14 @@ from functools import partial
 
 from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import Outcome
 from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import COIN_REPEATS, Observation, Symptom, report, reproduce
 from llmconform.suites.checks.limits import completion_tokens, exactly
 from llmconform.suites.checks.prompt_delivery import COUNT_CHANGED, prompt_tokens
-from llmconform.suites.checks.timing import after_events
+from llmconform.suites.checks.refusals import unless_ended
+from llmconform.suites.checks.streams import after_events
 from llmconform.suites.client import Client
-from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.builders import system, user, with_usage
 from llmconform.suites.inputs.prompts import FEW, FILLER, HELLO, SENTENCE, repeat
 from llmconform.suites.inputs.values import WORDS
@@ -62,13 +61,7 @@ async def check_nothing_added(client: Client, stream: bool) -> None:
         if len(reply.text.split()) < 2:
             continue
         for find_reason in (outlasts_limit, outlasts_stop):
-            try:
-                reason = await find_reason(client, prompt, reply)
-            except CaseEnded as ending:
-                if ending.outcome is Outcome.ERROR:
-                    raise
-                continue
-            if reason:
+            if reason := await unless_ended(find_reason(client, prompt, reply)):
                 message = f"asked for one word, the reply is {show(reply.text)}; {reason}"
                 client.check(False, "value.nothing-added", message, reply)
                 return

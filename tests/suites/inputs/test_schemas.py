@@ -2,9 +2,16 @@ import json
 
 import pytest
 
+from llmconform.harness.json_schema import schema_problem
 from llmconform.providers import SetupError
-from llmconform.suites.inputs.builders import BOOLEAN, json_schema, one_of, record
-from llmconform.suites.inputs.schema_files import load_schemas
+from llmconform.suites.inputs.schemas import (
+    BOOLEAN,
+    PROBES,
+    json_schema,
+    load_schemas,
+    one_of,
+    record,
+)
 from tests.support.commands import llmconform, summary_of
 
 SCHEMA = record(größe=one_of("klein"), schema=BOOLEAN)
@@ -57,3 +64,29 @@ def test_each_schema_becomes_a_case(tmp_path, fault, outcome):
     options = ["--schemas", "ours", "--case", "structured/own-schema*", "--out", "run"]
     llmconform("check", "--provider", f"scripted:{fault}".rstrip(":"), *options, cwd=tmp_path)
     assert summary_of(tmp_path / "run")["cases"][outcome] == 2
+
+
+# Where the keyword under test only holds or names another schema, that one does the refusing.
+REFUSED_BY = {
+    "items": "type",
+    "prefix-items": "type",
+    "properties": "type",
+    "map": "type",
+    "pattern-properties": "type",
+    "property-names": "enum",
+    "all-of": "enum",
+    "if-then": "enum",
+    "ref": "enum",
+    "recursion": "anyOf",
+}
+
+
+@pytest.mark.parametrize("name", PROBES)
+def test_the_invalid_document_breaks_the_keyword(name):
+    keyword, schema, invalid = PROBES[name]
+    problem = schema_problem(schema, invalid, formats=True)
+    assert problem.endswith(f"against {REFUSED_BY.get(name, keyword.partition(':')[0])})")
+
+
+def test_each_probe_has_a_row_of_its_own_in_reports():
+    assert len({probe.keyword for probe in PROBES.values()}) == len(PROBES)

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from llmconform.harness.sending.capabilities import Capabilities
-from llmconform.suites.checks import timing
+from llmconform.suites.checks import streams
 from tests.support.scripted_client import reworded, scripted_client, verdict
 
 
@@ -14,7 +14,7 @@ def no_waiting(monkeypatch):
     async def skip(_):
         pass
 
-    monkeypatch.setattr(timing, "sleep", skip)
+    monkeypatch.setattr(streams, "sleep", skip)
 
 
 def timed(arrival, *switches, **options):
@@ -46,12 +46,12 @@ def timed(arrival, *switches, **options):
     ids=["instant", "paced", "queued", "slow", "batched", "held", "held-far-off", "role-first"],
 )
 async def test_only_a_burst_that_waits_for_the_end_is_buffering(arrival, expected):
-    assert await verdict(timing.check_incremental, timed(arrival), 48) == expected
+    assert await verdict(streams.check_incremental, timed(arrival), 48) == expected
 
 
 async def test_a_wait_for_hidden_reasoning_is_not_buffering():
     client = timed(lambda _, n, total: 0.02 * total, capabilities=Capabilities(reasons=True))
-    assert await verdict(timing.check_incremental, client, 48) == "inconclusive"
+    assert await verdict(streams.check_incremental, client, 48) == "inconclusive"
 
 
 def loaded(seed):
@@ -67,8 +67,8 @@ def loaded(seed):
 
 @pytest.mark.parametrize("seed", range(2))
 async def test_a_loaded_server_is_not_blamed(seed):
-    assert await verdict(timing.check_incremental, loaded(seed), 48) == "pass"
-    assert await verdict(timing.check_disconnect, loaded(seed)) == "pass"
+    assert await verdict(streams.check_incremental, loaded(seed), 48) == "pass"
+    assert await verdict(streams.check_disconnect, loaded(seed)) == "pass"
 
 
 def holding(slots, seconds, *switches):
@@ -96,9 +96,9 @@ def holding(slots, seconds, *switches):
     ],
 )
 async def test_a_held_slot_is_told_from_a_late_cancellation(slots, seconds, expected):
-    assert await verdict(timing.check_disconnect, holding(slots, seconds)) == expected
+    assert await verdict(streams.check_disconnect, holding(slots, seconds)) == expected
 
 
 async def test_a_held_slot_shows_when_the_model_stops_early():
     client = holding(1, 0.9, "weak-model")
-    assert await verdict(timing.check_disconnect, client) == "stream.stops-on-disconnect"
+    assert await verdict(streams.check_disconnect, client) == "stream.stops-on-disconnect"

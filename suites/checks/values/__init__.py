@@ -1,1 +1,0 @@
-"""Checks that what the model said is what the client gets, and the other way round."""
