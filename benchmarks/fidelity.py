@@ -21,9 +21,9 @@ from benchmarks.fidelity_setups import REFERENCE, SETUPS, SIZES, Setup, served
 from llmconform.harness.config.targets import Target
 from llmconform.harness.fidelity.assess import compare_replies
 from llmconform.harness.fidelity.items import EndpointSupport, Part, builtin_items, draw_items
-from llmconform.harness.fidelity.replies import ItemReply, ReplySet
 from llmconform.harness.fidelity.runner import probe_support, send_items
 from llmconform.harness.fidelity.scores import Grade, Score, overall_grade
+from llmconform.harness.fidelity.store import ItemReply, ReplySet
 from llmconform.harness.sending.connect import connect_all
 from llmconform.harness.sending.sender import Sender
 from llmconform.providers import ProviderConfig

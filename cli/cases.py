@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from llmconform.cli.check import add_case_paths, run_pytest
 from llmconform.harness.config.options import DEFAULT_EXAMPLES, add_selection_options
 from llmconform.providers.core.errors import SetupError
-from llmconform.reports.text.escaping import one_line
+from llmconform.reports.model.escaping import one_line
 
 if TYPE_CHECKING:
     from llmconform.suites.driver.selection import Case

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from llmconform.cli.rules import add_rules_option, load_user_rules
-from llmconform.reports.text.escaping import one_line
+from llmconform.reports.model.escaping import one_line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

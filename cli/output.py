@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from llmconform.providers.core.errors import SetupError
-from llmconform.reports.text.escaping import for_log, one_line
+from llmconform.reports.model.escaping import for_log, one_line
 
 
 class SafeOutput:

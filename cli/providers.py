@@ -8,7 +8,7 @@ from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.config.kinds import kind_of
 from llmconform.providers.config.urls import masked_url
 from llmconform.providers.core.errors import SetupError
-from llmconform.reports.text.escaping import one_line
+from llmconform.reports.model.escaping import one_line
 
 HEADINGS = ("PROVIDER", "ADDRESS", "KEY", "NOTES")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from llmconform.providers.core.errors import SetupError
-from llmconform.reports.text.escaping import one_line, printable
+from llmconform.reports.model.escaping import one_line, printable
 
 HOW_TO_SEE_BOTH = "To see both, name them: old=RUN new=RUN."
 

@@ -3,7 +3,7 @@
 import argparse
 
 from llmconform.providers.core.errors import SetupError, suggestion
-from llmconform.reports.text.escaping import printable
+from llmconform.reports.model.escaping import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from llmconform.cli.report import add_run_arguments, runs_from
 from llmconform.harness.wording import plural
-from llmconform.reports.text.escaping import printable
+from llmconform.reports.model.escaping import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from llmconform.harness.wording import plural
 from llmconform.providers.core.errors import SetupError, suggestion
-from llmconform.reports.text.escaping import one_line, printable
+from llmconform.reports.model.escaping import one_line, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,6 @@
 """The last step of every run: its summary, `summary.json`, its report and any other files."""
 
 import json
-from typing import NamedTuple
 
 from llmconform.harness.fidelity.store import FIDELITY
 from llmconform.harness.files import write_file
@@ -10,19 +9,13 @@ from llmconform.harness.store.run import FORMAT, Run
 from llmconform.harness.verdict.reasons import UNPROVEN, Reason, ReasonKind, Verdict, exit_status
 from llmconform.harness.verdict.summary import TargetSummary, summarise
 from llmconform.providers.core.jsonvalues import Json
+from llmconform.reports.model.escaping import printable
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.output_files import JUNIT, MARKDOWN, write_output
 from llmconform.reports.terminal.check import summary_text
-from llmconform.reports.text.escaping import printable
 
 
-class RunConclusion(NamedTuple):
-    text: str
-    json: str
-    status: int
-
-
-def conclusion_of(run: Run) -> RunConclusion:
+def conclusion_of(run: Run) -> tuple[str, str, int]:
     """Returns a run's summary for the terminal, its `summary.json` and its exit status."""
     if run.manifest.command == FIDELITY:
         from llmconform.reports.terminal.fidelity import fidelity_text
@@ -35,7 +28,7 @@ def conclusion_of(run: Run) -> RunConclusion:
         text, targets = summary_text(run, summary), list(map(_target_json, summary.targets))
         status = summary.exit_status
     document = {"format": FORMAT, "partial": run.partial, "targets": targets}
-    return RunConclusion(text, json.dumps(document, indent=2), status)
+    return text, json.dumps(document, indent=2), status
 
 
 def close_run(

@@ -14,9 +14,9 @@ from llmconform.harness.verdict.reasons import (
     Verdict,
 )
 from llmconform.harness.verdict.summary import TargetSummary, summarise
-from llmconform.reports.model.evidence import Reproduction
+from llmconform.reports.model.escaping import xml_safe
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
-from llmconform.reports.text.escaping import xml_safe
+from llmconform.reports.model.reproduction import Reproduction
 
 TAGS = {
     Outcome.FAIL: "failure",
@@ -33,9 +33,13 @@ COUNTERS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 def junit_xml(run: Run) -> str:
     root = Element("testsuites", name="llmconform")
     if reports := fidelity_reports([run]):
-        root.extend(map(_fidelity_suite, reports))
+        suites = [(report.name, _fidelity_tests(report)) for report in reports]
     else:
-        root.extend(_suite(target, run) for target in summarise(run).targets)
+        suites = [(target.info.name, _tests(run, target)) for target in summarise(run).targets]
+    for name, tests in suites:
+        suite = SubElement(root, "testsuite", name=name, timestamp=run.manifest.started[:19])
+        suite.extend(list(tests))
+        _count(suite)
     _count(root)
     for element in root.iter():
         element.attrib = {name: xml_safe(value) for name, value in element.items()}
@@ -44,43 +48,31 @@ def junit_xml(run: Run) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
-def _suite(target: TargetSummary, run: Run) -> Element:
-    name = target.info.name
-    suite = Element("testsuite", name=name, timestamp=run.manifest.started[:19])
-    suite.extend([_case(result, target.info, run) for result in target.results])
+def _tests(run: Run, target: TargetSummary) -> Iterator[Element]:
+    yield from (_case(result, target.info, run) for result in target.results)
     # What keeps a run from passing must show as a test, or CI would list nothing but successes.
     for reason in (reason for reason in target.reasons if reason.kind not in CASE_REASONS):
         text = reason.sentence
-        case = SubElement(suite, "testcase", classname=f"{name}.run", name=text, time="0")
+        case = Element("testcase", classname=f"{target.info.name}.run", name=text, time="0")
         problem = SubElement(case, VERDICT_TAGS[reason.verdict], message=text)
         problem.text = "\n".join(_evidence(reason, target))
-    _count(suite)
-    return suite
+        yield case
 
 
-def _fidelity_suite(report: FidelityReport) -> Element:
-    suite = Element(
-        "testsuite", name=report.name, timestamp=report.result.run.manifest.started[:19]
-    )
-    tests = [
-        (f"{row.score.topic} {row.statistic.name}", row.score.grade, row.figures, row.score.detail)
-        for row in report.rows
-    ]
-    verdict = (
-        "verdict",
-        report.result.grade,
-        report.verdict_label.word,
-        " ".join(report.explanation),
-    )
-    for name, grade, figures, detail in [verdict, *tests]:
-        classname = f"{report.name}.fidelity"
-        case = SubElement(suite, "testcase", classname=classname, name=name.strip(), time="0")
+def _fidelity_tests(report: FidelityReport) -> Iterator[Element]:
+    def test(name: str, grade: Grade, figures: str, detail: str) -> Element:
+        case = Element("testcase", classname=f"{report.name}.fidelity", name=name, time="0")
         if tag := GRADE_TAGS.get(grade):
             SubElement(case, tag, message=figures or detail).text = detail
         else:
             SubElement(case, "system-out").text = f"{grade}: {figures}. {detail}"
-    _count(suite)
-    return suite
+        return case
+
+    explanation = " ".join(report.explanation)
+    yield test("verdict", report.result.grade, report.verdict_label.word, explanation)
+    for row in report.rows:
+        name = f"{row.score.topic} {row.statistic.name}".strip()
+        yield test(name, row.score.grade, row.figures, row.score.detail)
 
 
 def _evidence(reason: Reason, target: TargetSummary) -> Iterator[str]:
@@ -90,7 +82,7 @@ def _evidence(reason: Reason, target: TargetSummary) -> Iterator[str]:
             yield from (f"{title}: {line}" for line in lines if blocks)
     for client in target.clients if reason.kind in CLIENT_REASONS else ():
         if client.profile.title == reason.subject:
-            yield from (f"{harm.finding.rule}: {harm.how}" for harm in client.issues)
+            yield from (f"{issue.finding.rule}: {issue.how}" for issue in client.issues)
             yield from map(str, filter(None, [client.blocker, *client.unknowns]))
 
 
@@ -102,21 +94,14 @@ def _case(result: CaseResult, target: TargetInfo, run: Run) -> Element:
     if tag := TAGS.get(result.outcome):
         rules = ", ".join(dict.fromkeys(finding.rule for finding in gating))
         message = f"{result.outcome}: {rules or result.reason}"
-        SubElement(case, tag, message=message).text = "\n".join(
-            _details(gating, result, target, run)
-        )
+        details = [_line(finding) for finding in gating]
+        if gating:
+            reproduction = Reproduction(run.manifest, run.exchanges, target, result, gating[0])
+            details += ["", reproduction.shortest or ""]
+        SubElement(case, tag, message=message).text = "\n".join(details)
     if remarks := [_line(finding) for finding in result.findings if not finding.gates(strict)]:
         SubElement(case, "system-out").text = "\n".join(remarks)
     return case
-
-
-def _details(
-    findings: list[Finding], result: CaseResult, target: TargetInfo, run: Run
-) -> Iterator[str]:
-    yield from map(_line, findings)
-    if findings:
-        reproduction = Reproduction(run.manifest, run.exchanges, target, result, findings[0])
-        yield f"\n{reproduction.shortest or ''}"
 
 
 def _line(finding: Finding) -> str:

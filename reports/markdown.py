@@ -13,12 +13,17 @@ from llmconform.harness.store.stages import StageRow
 from llmconform.harness.verdict.clients import ClientVerdict
 from llmconform.harness.verdict.reasons import BASELINE_VERDICTS
 from llmconform.harness.wording import number, percent
-from llmconform.reports.model.columns import COLUMNS
+from llmconform.reports.model.escaping import code
+from llmconform.reports.model.features import State
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
-from llmconform.reports.model.matrix import CLIENT_LABELS, ClientTable, client_table
-from llmconform.reports.model.providers import ProviderReport, State, join_by_label, read_sources
-from llmconform.reports.model.speed import caveat
-from llmconform.reports.text.escaping import code
+from llmconform.reports.model.providers import (
+    CLIENT_LABELS,
+    ProviderReport,
+    client_table,
+    join_by_label,
+    read_sources,
+)
+from llmconform.reports.model.speed import COLUMNS, caveat
 
 ICONS = {"good": "✅", "warn": "⚠️", "bad": "❌", "unknown": "❓", "quiet": "➖"}
 LONGEST_COMMENT = 60_000  # characters; GitHub refuses more than 65,536
@@ -26,9 +31,8 @@ MOST_LINES = 30  # of a list, or of a table by turn
 
 
 def summary_markdown(run: Run, comparison: Comparison | None = None) -> str:
-    return providers_markdown(
-        join_by_label(read_sources([run])), comparison, fidelity_reports([run])
-    )
+    providers = join_by_label(read_sources([run]))
+    return providers_markdown(providers, comparison, fidelity_reports([run]))
 
 
 def providers_markdown(
@@ -45,7 +49,8 @@ def providers_markdown(
     if providers or not fidelity:
         blocks.append(_verdicts(providers))
     if clients := client_table(providers):
-        blocks.append(_clients(clients))
+        rows = [[f"{row.title} ({row.basis})", *map(_client, row.cells)] for row in clients.rows]
+        blocks.append(_table(["Client", *map(code, clients.providers)], rows))
     for report in fidelity:
         blocks += _fidelity(report)
     for provider in providers:
@@ -69,15 +74,11 @@ def _comparison(status: int, groups: Iterable[tuple[str, list[Section]]]) -> Ite
 
 def _verdicts(providers: Sequence[ProviderReport]) -> str:
     heads = ["Provider", "Model", "Verdict", "Conformance", "Coverage", "Model's score"]
-    rows = [
-        [
-            code(provider.name),
-            ", ".join(map(code, provider.models)),
-            f"{_label(provider.verdict_label)}: {provider.reasons_text}",
-            *map(str, (provider.conformance, provider.coverage, provider.model_score)),
-        ]
-        for provider in providers
-    ]
+    rows = []
+    for provider in providers:
+        verdict = f"{_label(provider.verdict_label)}: {provider.reasons_text}"
+        shares = map(str, (provider.conformance, provider.coverage, provider.model_score))
+        rows.append([code(provider.name), ", ".join(map(code, provider.models)), verdict, *shares])
     return _table(heads, rows)
 
 
@@ -85,15 +86,10 @@ def _label(state: State) -> str:
     return f"{ICONS[state.tone]} **{state.word}**"
 
 
-def _clients(table: ClientTable) -> str:
-    rows = [[f"{row.title} ({row.basis})", *map(_client, row.cells)] for row in table.rows]
-    return _table(["Client", *map(code, table.providers)], rows)
-
-
 def _client(client: ClientVerdict | None) -> str:
     if client is None:
         return ""
-    reasons = [f"{code(harm.finding.rule)}: {harm.how}" for harm in client.issues]
+    reasons = [f"{code(issue.finding.rule)}: {issue.how}" for issue in client.issues]
     reasons += map(code, filter(None, [client.blocker, *map(str, client.unknowns)]))
     return " ".join([_label(CLIENT_LABELS[client.status]), *reasons])
 
@@ -105,15 +101,11 @@ def _details(provider: ProviderReport, folded: bool) -> Iterator[str]:
     if provider.problems:
         yield _bullets([code(problem) for problem in provider.problems])
     if broken:
-        rows = [
-            [
-                b.level.upper() + (" (waived)" if b.waived else ""),
-                code(b.rule),
-                str(len(b.cases)),
-                f"{code(b.example_case)} {code(b.example.message)}",
-            ]
-            for b in broken
-        ]
+        rows = []
+        for one in broken:
+            level = one.level.upper() + (" (waived)" if one.waived else "")
+            example = f"{code(one.example_case)} {code(one.example.message)}"
+            rows.append([level, code(one.rule), str(len(one.cases)), example])
         table = _table(["Level", "Broken rule", "Cases", "Smallest example"], rows)
         yield _folded("Broken rules", table) if folded else table
     if provider.stages:
@@ -134,27 +126,19 @@ def _fidelity(report: FidelityReport) -> Iterator[str]:
 
 def _stages(stages: Sequence[StageRow]) -> str:
     titles = [column.markdown for column in COLUMNS if column.markdown]
-    rows = [
-        [
-            code(row["stage"]) + (f" **{caveat(row)}**" if caveat(row) else ""),
-            f"{row['requests']:,}",
-            f"{row['failed']:,}",
-            *(column.text(row) for column in COLUMNS if column.markdown),
-        ]
-        for row in stages
-    ]
+    rows = []
+    for row in stages:
+        name = code(row["stage"]) + (f" **{caveat(row)}**" if caveat(row) else "")
+        figures = [column.text(row) for column in COLUMNS if column.markdown]
+        rows.append([name, f"{row['requests']:,}", f"{row['failed']:,}", *figures])
     return _table(["Stage", "Requests", "Failed", *titles], rows)
 
 
 def _turns(row: StageRow) -> str:
-    rows = [
-        [
-            str(turn["turn"]),
-            number(turn["ttft_ms"]),
-            *map(percent, (turn["cached_share"], turn["ideal_cached_share"])),
-        ]
-        for turn in row["turns"][:MOST_LINES]
-    ]
+    rows = []
+    for turn in row["turns"][:MOST_LINES]:
+        shares = turn["cached_share"], turn["ideal_cached_share"]
+        rows.append([str(turn["turn"]), number(turn["ttft_ms"]), *map(percent, shares)])
     table = _table(["Turn", "First token p50, ms", "Cached", "Ideal"], rows)
     return _folded(f"<code>{escape(row['stage'])}</code> by turn", table)
 

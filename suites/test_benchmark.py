@@ -5,7 +5,7 @@ import pytest
 from llmconform.harness.config.targets import Target
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.summary import summarise
-from llmconform.reports.text.escaping import printable
+from llmconform.reports.model.escaping import printable
 from llmconform.suites.driver.lifecycle import fill_benchmark, fill_in_test
 
 

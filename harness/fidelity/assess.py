@@ -1,17 +1,35 @@
-"""Scores one provider's replies, against a reference's or alone. It sends nothing."""
+"""Scores one provider's replies, against a reference's or alone. It sends nothing.
 
-from collections.abc import Iterator, Mapping, Sequence
+The tests of tool calls and of token counts are here. Those of text and of the sampler are longer,
+and have files of their own.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from statistics import median_low
 
 from llmconform.harness.fidelity.items import EndpointSupport, Item, Part
-from llmconform.harness.fidelity.replies import ReplySet
 from llmconform.harness.fidelity.sampler_scores import sampler_scores
-from llmconform.harness.fidelity.scores import DEFAULT_BOUNDS, Bounds, Grade, Score, Topic
+from llmconform.harness.fidelity.scores import (
+    DEFAULT_BOUNDS,
+    FEWEST_PROMPTS,
+    MOST_EXAMPLES,
+    PROMPT_MARKER_TOKENS,
+    TOO_FEW_PROMPTS,
+    Bounds,
+    Grade,
+    Score,
+    Topic,
+    distance_score,
+    ratio_grade,
+)
+from llmconform.harness.fidelity.store import ItemReply, Pair, ReplySet
 from llmconform.harness.fidelity.text_scores import greedy_scores, length_scores, sampled_scores
-from llmconform.harness.fidelity.tool_scores import tool_scores
-from llmconform.harness.fidelity.usage_scores import prompt_token_score, thinking_score
+from llmconform.harness.json_schema import UncheckableError, schema_problem
 from llmconform.harness.reply.failures import ACCOUNT_CAUSES, THROTTLE_CAUSES, FailureCause
 from llmconform.harness.results import enough_answered, is_tolerable
+from llmconform.harness.stats import ratio_interval, share_interval
+from llmconform.providers.core.jsonvalues import as_dict, as_list, parse_json
 
 TOPICS = {
     Part.SHORT: Topic.SHORT,
@@ -19,6 +37,8 @@ TOPICS = {
     Part.SAMPLED: Topic.SAMPLED,
     Part.TOOLS: Topic.TOOL_CHOICE,
 }
+THINKING_DRIFTS = 1.25  # times as long, or as short
+THINKING_RANGE = (0.5, 2.0)  # outside these it differs
 # Whose fault it is that requests went unanswered.
 CAUSE_SENTENCES: dict[str, str] = {
     FailureCause.SERVER: "The server failed, which says nothing of its model.",
@@ -42,7 +62,7 @@ def compare_replies(
     # Honest servers show tools to a model in different words, so those prompts are left out.
     plain = [item for item in items if item.part is not Part.TOOLS]
     pairs = reference.paired_with(candidate, plain)
-    scores = [prompt_token_score(pairs)] if pairs else []
+    scores = [_prompt_token_score(pairs)] if pairs else []
     for part, own in _by_part(items):
         blockers = _blockers(part, own, reference, candidate)
         scores += blockers or _part_scores(part, own, reference, candidate, bounds)
@@ -98,7 +118,7 @@ def _blockers(
     if part is Part.SAMPLED and thinking == {"shown", "hidden"}:
         detail = "One side shows its thinking and the other hides it, so they wrote unlike things."
         return [Score(Topic.SAMPLED, Grade.UNTESTED, detail)]
-    if not enough_answered(len(candidate.answers(answered)), len(answered)):
+    if not enough_answered(len(candidate.answered(answered)), len(answered)):
         return [_failure_score(part, answered, candidate)]
     return []
 
@@ -114,15 +134,16 @@ def _unsupported_reason(part: Part, support: EndpointSupport) -> str | None:
 
 def _recording_gaps(part: Part, items: Sequence[Item], recording: ReplySet) -> list[Score]:
     """Returns a score if a recording lacks more answers than a pass may overlook."""
-    lost = len(items) - len(recording.answers(items))
+    lost = len(items) - len(recording.answered(items))
     return [] if is_tolerable(lost, len(items)) else [_failure_score(part, items, recording)]
 
 
 def _failure_score(part: Part, items: Sequence[Item], replies: ReplySet) -> Score:
-    answered = len(replies.answers(items))
+    answered = len(replies.answered(items))
     detail = f"{f'Only {answered}' if answered else 'None'} of {len(items)} requests were answered."
-    detail += f" {CAUSE_SENTENCES.get(replies.usual_cause(items) or '', '')}"
-    return Score(TOPICS[part], Grade.UNKNOWN, detail.strip(), problem=replies.usual_problem(items))
+    problem, cause = replies.usual_failure(items)
+    detail += f" {CAUSE_SENTENCES[cause]}" if cause in CAUSE_SENTENCES else ""
+    return Score(TOPICS[part], Grade.UNKNOWN, detail, problem=problem)
 
 
 def _part_scores(
@@ -135,13 +156,13 @@ def _part_scores(
     pairs = reference.paired_with(candidate, items)
     repeats = reference.paired_with(reference.repeated, items)
     if part is Part.TOOLS:
-        scores = tool_scores(pairs, repeats, bounds)
+        scores = _tool_scores(pairs, repeats, bounds)
     elif part is not Part.SAMPLED:
         scores = greedy_scores(TOPICS[part], pairs, repeats, bounds)
     else:
         scores = sampled_scores(pairs, bounds)
         if reference.support.thinking == "hidden":
-            scores.append(thinking_score(pairs))
+            scores.append(_thinking_score(pairs))
     # A provider that hides its thinking is given a higher token limit.
     if part is not Part.TOOLS and reference.support.thinking == candidate.support.thinking:
         scores += length_scores(TOPICS[part], pairs)
@@ -151,14 +172,14 @@ def _part_scores(
         scores.append(_failure_score(part, answered, candidate))
     elif lost:
         scores[0].detail += f" Left out for want of an answer: {lost}."
-        scores[0].problem = candidate.usual_problem(items)
+        scores[0].problem, _ = candidate.usual_failure(items)
     return scores
 
 
 def _sampler_scores(items: Sequence[Item], replies: ReplySet) -> list[Score]:
     if not replies.support.takes_temperature:
         return [Score(Topic.TEMPERATURE, Grade.UNTESTED, "It takes no temperature.")]
-    answers = replies.answers(items)
+    answers = [replies.first_pass[item.id] for item in replies.answered(items)]
     if not any(token.top for reply in answers for token in reply.tokens):
         return [Score(Topic.TEMPERATURE, Grade.UNTESTED, "It gave no log probabilities.")]
     return sampler_scores(answers)
@@ -167,14 +188,11 @@ def _sampler_scores(items: Sequence[Item], replies: ReplySet) -> list[Score]:
 def _allow_reference_sampling(scores: list[Score], references: list[Score]) -> list[Score]:
     """Passes a sampler that departs as the reference's does, as with a vendor's fixed top-k."""
     for score, other in zip(scores, references, strict=False):
-        if score.departs and other.departs and _overlap(score, other):
+        overlap = max(score.low or 0, other.low or 0) <= min(score.high or 0, other.high or 0)
+        if score.departs and other.departs and overlap:
             score.grade = Grade.MATCHES
             score.detail += " That is not as asked, but the reference does the same."
     return scores
-
-
-def _overlap(first: Score, second: Score) -> bool:
-    return max(first.low or 0, second.low or 0) <= min(first.high or 0, second.high or 0)
 
 
 def _escalate_prompt_tokens(scores: list[Score]) -> None:
@@ -188,3 +206,109 @@ def _escalate_prompt_tokens(scores: list[Score]) -> None:
     for score in scores:
         if score.topic is Topic.PROMPT_TOKENS and score.departs and departs:
             score.grade = Grade.DIFFERS
+
+
+def _tool_scores(
+    pairs: Sequence[Pair], repeats: Sequence[Pair], bounds: Mapping[str, Bounds]
+) -> list[Score]:
+    """Scores tool calls as shares of all the items, so that a model that stops calling counts."""
+    # For each reply that calls a tool, whether its calls are valid.
+    ours = [_is_valid(item, reference) for item, reference, _ in pairs if reference.calls]
+    theirs = [_is_valid(item, reply) for item, _, reply in pairs if reply.calls]
+    if len(pairs) < FEWEST_PROMPTS:
+        return [Score(Topic.TOOL_CHOICE, Grade.UNTESTED, TOO_FEW_PROMPTS)]
+    if not (ours or theirs):
+        return [Score(Topic.TOOL_CHOICE, Grade.UNTESTED, "Neither side called a tool.")]
+
+    def score(topic: Topic, statistic: str, counts: Callable[[Pair], bool], detail: str) -> Score:
+        counted = list(filter(counts, pairs))
+        found = share_interval(len(counted), len(pairs)).times(100)
+        noise = 100 * sum(map(counts, repeats)) / len(repeats) if repeats else None
+        result = distance_score(topic, statistic, found, bounds[statistic], noise, detail)
+        result.examples = [
+            pair.example(_calls_or_text(pair.reference), _calls_or_text(pair.reply))
+            for pair in counted[:MOST_EXAMPLES]
+        ]
+        return result
+
+    agreement = (
+        f"They agree on whether and what to call in {sum(not _disagree(p) for p in pairs)} of "
+        f"{len(pairs)} items. A tool was called in {len(theirs)}, against {len(ours)} in the "
+        "reference."
+    )
+    validity = (
+        f"The calls were valid in {sum(theirs)} of {len(theirs)} items, against {sum(ours)} of "
+        f"{len(ours)} in the reference."
+    )
+    scores = [score(Topic.TOOL_CHOICE, "choice", _disagree, agreement)]
+    if theirs:
+        scores.append(score(Topic.TOOL_ARGUMENTS, "invalid", _newly_invalid, validity))
+    return scores
+
+
+def _disagree(pair: Pair) -> bool:
+    return {name for name, _ in pair.reference.calls} != {name for name, _ in pair.reply.calls}
+
+
+def _newly_invalid(pair: Pair) -> bool:
+    """Returns whether only the candidate's call is invalid, unless our token limit cut it off."""
+    invalid = not (pair.reply.cut or _is_valid(pair.item, pair.reply))
+    return invalid and _is_valid(pair.item, pair.reference)
+
+
+def _is_valid(item: Item, reply: ItemReply) -> bool:
+    tools = map(as_dict, as_list(item.fields.get("tools")))
+    functions = [as_dict(tool.get("function")) for tool in tools]
+    schemas = {str(function.get("name")): function.get("parameters") for function in functions}
+    return all(name in schemas and _fits(schemas[name], text) for name, text in reply.calls)
+
+
+def _fits(schema: object, arguments: str) -> bool:
+    value = parse_json(arguments)
+    try:
+        return isinstance(value, dict) and schema_problem(schema, value) is None
+    except UncheckableError:
+        return True
+
+
+def _calls_or_text(reply: ItemReply) -> str:
+    return "\n".join(f"{name}({arguments})" for name, arguments in reply.calls) or reply.text
+
+
+def _prompt_token_score(pairs: Sequence[Pair]) -> Score:
+    """Compares prompt tokens. It drifts at worst, since a faithful server may miscount."""
+    counts = {
+        pair.item.prompt: pair.reply.prompt_tokens - pair.reference.prompt_tokens
+        for pair in pairs
+        if pair.reply.prompt_tokens and pair.reference.prompt_tokens
+    }
+    if not counts:
+        return Score(Topic.PROMPT_TOKENS, Grade.UNTESTED, "One side does not count them.")
+    gaps = list(counts.values())
+    usual, low, high = median_low(gaps), min(gaps), max(gaps)
+    if low != high:
+        detail = f"{sum(gap != 0 for gap in gaps)} of {len(gaps)} counts are not the reference's."
+    elif usual:
+        gap = f"{abs(usual):,} {'more' if usual > 0 else 'fewer'}"
+        detail = f"{gap} than the reference in each of {len(gaps)} prompts."
+    else:
+        detail = f"As many as the reference in each of {len(gaps)} prompts."
+    grade = Grade.DRIFTS if max(-low, high) > PROMPT_MARKER_TOKENS else Grade.MATCHES
+    return Score(Topic.PROMPT_TOKENS, grade, detail, "gap", usual, low, high)
+
+
+def _thinking_score(pairs: Sequence[Pair]) -> Score:
+    """Compares the length of hidden thinking, which a lower effort shortens."""
+    totals: dict[str, tuple[int, int]] = {}
+    for item, reference, reply in pairs:
+        if reply.reasoning_tokens is not None and reference.reasoning_tokens is not None:
+            theirs, ours = totals.get(item.prompt, (0, 0))
+            totals[item.prompt] = theirs + reply.reasoning_tokens, ours + reference.reasoning_tokens
+    theirs, ours = (sum(total[place] for total in totals.values()) for place in (0, 1))
+    if len(totals) < FEWEST_PROMPTS or not ours:
+        return Score(Topic.THINKING, Grade.UNTESTED, "One side does not count its thinking.")
+    found = ratio_interval(list(totals.values()))
+    departs = found.low >= THINKING_DRIFTS or found.high <= 1 / THINKING_DRIFTS
+    grade = ratio_grade(found, departs, THINKING_RANGE)
+    detail = f"It thought for {theirs:,} tokens, and the reference for {ours:,}."
+    return Score(Topic.THINKING, grade, detail, "length", *found)

@@ -2,7 +2,7 @@
 
 import random
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from importlib.resources import files
@@ -70,16 +70,13 @@ def builtin_items() -> list[Item]:
     texts = tomllib.loads(files(__package__).joinpath("prompts.toml").read_text("utf-8"))
     logbook = _logbook(texts["logbook"])
     tools = [{"type": "function", "function": tool} for tool in texts["tools"]]
-    return [
-        *_items(Part.SHORT, map(_user_message, texts["short"])),
-        *_items(
-            Part.LONG, (_user_message(f"{logbook}\n\n{question}") for question in texts["long"])
-        ),
-        *_items(Part.SAMPLED, map(_user_message, texts["sampled"])),
-        *_items(
-            Part.TOOLS, (_user_message(text) | {"tools": tools} for text in texts["tool_prompts"])
-        ),
-    ]
+    prompts = {
+        Part.SHORT: [chat_prompt(text) for text in texts["short"]],
+        Part.LONG: [chat_prompt(f"{logbook}\n\n{question}") for question in texts["long"]],
+        Part.SAMPLED: [chat_prompt(text) for text in texts["sampled"]],
+        Part.TOOLS: [chat_prompt(text) | {"tools": tools} for text in texts["tool_prompts"]],
+    }
+    return list(_items(prompts))
 
 
 def draw_items(items: Sequence[Item], seed: int) -> list[Item]:
@@ -101,22 +98,20 @@ def user_items(prompts: Sequence[Json], *, sampled: bool) -> list[Item]:
             return Part.SAMPLED
         return Part.LONG if len(str(prompt["messages"])) >= LONG_PROMPT_CHARACTERS else Part.SHORT
 
-    return [
-        item for part in Part for item in _items(part, (p for p in prompts if part_of(p) is part))
-    ]
+    return list(_items({part: [p for p in prompts if part_of(p) is part] for part in Part}))
 
 
-def _items(part: Part, prompts: Iterable[Json]) -> list[Item]:
-    samples = [f"/{n}" for n in range(1, SAMPLES_PER_PROMPT + 1)] if part is Part.SAMPLED else [""]
-    items = []
-    for number, prompt in enumerate(prompts, 1):
-        fields = {key: prompt[key] for key in KEPT_FIELDS if key in prompt}
-        tokens = prompt.get("max_tokens", REPLY_TOKENS[part])
-        items += [Item(f"{part}/{number}{sample}", part, fields, tokens) for sample in samples]
-    return items
+def _items(prompts: dict[Part, list[Json]]) -> Iterator[Item]:
+    samples = [f"/{n}" for n in range(1, SAMPLES_PER_PROMPT + 1)]
+    for part, own in prompts.items():
+        for number, prompt in enumerate(own, 1):
+            fields = {key: prompt[key] for key in KEPT_FIELDS if key in prompt}
+            tokens = prompt.get("max_tokens", REPLY_TOKENS[part])
+            for sample in samples if part is Part.SAMPLED else [""]:
+                yield Item(f"{part}/{number}{sample}", part, fields, tokens)
 
 
-def _user_message(text: str) -> Json:
+def chat_prompt(text: str) -> Json:
     return {"messages": [{"role": "user", "content": text}]}
 
 

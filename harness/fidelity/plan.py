@@ -2,8 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from llmconform.harness.fidelity.items import (
     KEPT_FIELDS,
@@ -25,14 +24,14 @@ from llmconform.providers.core.jsonvalues import Json
 
 @dataclass(frozen=True)
 class FidelityPlan:
-    reference: Reference | None = None  # without one, the run is a recording
-    prompts: list[Json] = field(default_factory=list)  # the user's own
-    parts: Sequence[Part] = tuple(Part)
-    seed: int = 0
-    bounds: dict[str, Bounds] = field(default_factory=DEFAULT_BOUNDS.copy)
-    concurrency: int = CONCURRENCY
-    budget: int | None = None
-    remarks: list[str] = field(default_factory=list)
+    reference: Reference | None  # without one, the run is a recording
+    prompts: list[Json]  # the user's own
+    parts: Sequence[Part]
+    seed: int
+    bounds: dict[str, Bounds]
+    concurrency: int
+    budget: int | None
+    remarks: list[str]
 
     @property
     def has_user_prompts(self) -> bool:
@@ -44,16 +43,11 @@ class FidelityPlan:
 
     def items(self, supports: Sequence[EndpointSupport]) -> list[Item]:
         """Returns the items. A user's prompts are sampled if no provider is repeatable."""
-        if self.reference:
-            items = self.reference.items
-        elif self.prompts:
-            repeatable = any(support.is_repeatable for support in supports)
-            items = user_items(self.prompts, sampled=not repeatable)
-            if not any(item.part is Part.SAMPLED for item in items):
-                drawn = draw_items(builtin_items(), self.seed)
-                items += [item for item in drawn if item.part is Part.SAMPLED]
-        else:
-            items = draw_items(builtin_items(), self.seed)
+        items = self.reference.items if self.reference else draw_items(builtin_items(), self.seed)
+        if self.prompts:  # the built-in samples stay unless the user's prompts are sampled
+            own = user_items(self.prompts, sampled=not any(one.is_repeatable for one in supports))
+            samples = [item for item in items if item.part is Part.SAMPLED]
+            items = own if any(item.part is Part.SAMPLED for item in own) else own + samples
         return [item for item in items if item.part in self.parts]
 
     def passes(
@@ -66,8 +60,8 @@ class FidelityPlan:
         answered = {item.id for item in self.reference.replies.answered(asked)}
         return [item for item in asked if item.id in answered or item.part is Part.SAMPLED], []
 
-    def settings(self) -> dict[str, Any]:
-        settings: dict[str, Any] = {"concurrency": self.concurrency}
+    def settings(self) -> Json:
+        settings: Json = {"concurrency": self.concurrency}
         if self.reference:
             info, started = self.reference.info, self.reference.started
             settings["reference"] = {"name": info.name, "model": info.model, "started": started}

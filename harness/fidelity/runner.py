@@ -12,11 +12,11 @@ from llmconform.harness.fidelity.items import (
     EndpointSupport,
     Item,
     Part,
+    chat_prompt,
     declared_support,
 )
 from llmconform.harness.fidelity.plan import FidelityPlan
-from llmconform.harness.fidelity.replies import ItemReply
-from llmconform.harness.fidelity.store import add_rows, read_replies
+from llmconform.harness.fidelity.store import ItemReply, add_rows, read_replies
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import PROBE_CASE
 from llmconform.harness.sending.capabilities import (
@@ -39,12 +39,8 @@ OnReply = Callable[[Item, ItemReply, Exchange | None], None]
 
 # The second pass has fewer requests in flight, so that the server batches them differently.
 SECOND_PASS_DIVISOR = 3
-PROBE_ITEM = Item(
-    PROBE_CASE,
-    Part.SAMPLED,
-    {"messages": [{"role": "user", "content": "Describe a garden."}]},
-    REPLY_TOKENS[Part.SAMPLED],
-)
+PROBE_PROMPT = chat_prompt("Describe a garden.")
+PROBE_ITEM = Item(PROBE_CASE, Part.SAMPLED, PROBE_PROMPT, REPLY_TOKENS[Part.SAMPLED])
 
 
 def run_fidelity(
@@ -76,9 +72,8 @@ def run_fidelity(
             for exchange in [*sender.connection.probes, *exchanges]:
                 run.add_exchange(exchange, sender.connection.label, PROBE_CASE)
         for sender, (support, _) in zip(senders, probed, strict=True):
-            sending = background.submit(
-                _send_passes(sender, support, items, plan, run, on_progress)
-            )
+            passes = _send_passes(sender, support, items, plan, run, on_progress)
+            sending = background.submit(passes)
             try:
                 sending.result()
             except (KeyboardInterrupt, SetupError) as error:
@@ -180,19 +175,11 @@ def _observed_support(
     attempt: EndpointSupport, reply: Reply, capabilities: Capabilities
 ) -> EndpointSupport:
     """Returns `attempt`, corrected by the thinking and logprobs that its reply really had."""
-    uncounted = has_uncounted_reasoning(reply) and not any(
-        choice.reasoning for choice in reply.choices
-    )
-    if (
-        (capabilities.reasons and not has_output(reply))
-        or hidden_reasoning_tokens(reply)
-        or uncounted
-    ):
+    silent = capabilities.reasons and not has_output(reply)
+    shown = any(choice.reasoning for choice in reply.choices)
+    if silent or hidden_reasoning_tokens(reply) or (has_uncounted_reasoning(reply) and not shown):
         return replace(attempt, thinking="hidden")
     # Many servers take `logprobs` and ignore it.
-    gives_logprobs = any(token.top for token in ItemReply.of(PROBE_ITEM.id, reply).tokens)
-    return replace(
-        attempt,
-        top_logprobs=attempt.top_logprobs if gives_logprobs else 0,
-        thinking="shown" if has_reasoning(reply) else "none",
-    )
+    if not any(token.top for token in ItemReply.of(PROBE_CASE, reply).tokens):
+        attempt = replace(attempt, top_logprobs=0)
+    return replace(attempt, thinking="shown" if has_reasoning(reply) else "none")

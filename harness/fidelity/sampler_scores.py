@@ -1,15 +1,14 @@
 """Tests tokens drawn at temperature 1 against the server's own logprobs. It needs no reference."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
-from llmconform.harness.fidelity.replies import ItemReply
 from llmconform.harness.fidelity.scores import Grade, Score, Topic, ratio_score
+from llmconform.harness.fidelity.store import ItemReply
 from llmconform.harness.stats import Z_95, Interval
 
 Z_SIGNIFICANT = 3.3  # an honest sampler exceeds it once in a thousand tests
@@ -20,6 +19,7 @@ HOTTEST = 20.0  # the highest
 FEWEST_TOKENS = 10  # below which a count is far from normal
 UNREPEATABLE_LOGPROB = -15.0  # the logprob of a reply that chance would not bring twice
 HEAD_NATS = -math.log(0.15)  # how far below the best logprob the usual min-p and top-p cut nothing
+TOO_FEW = " That is too few to tell."
 
 
 def sampler_scores(replies: Sequence[ItemReply]) -> list[Score]:
@@ -64,7 +64,7 @@ class _Draws:
         )
         error = math.sqrt((outside * (1 - outside)).sum())
         if expected < FEWEST_TOKENS or not error:
-            return Score(Topic.TAIL, Grade.UNTESTED, f"{detail} That is too few to tell.")
+            return Score(Topic.TAIL, Grade.UNTESTED, detail + TOO_FEW)
         ratio, half_width = seen / expected, Z_95 * error / expected
         found = Interval(ratio, max(0.0, ratio - half_width), ratio + half_width)
         beyond_chance = abs(seen - expected) > Z_SIGNIFICANT * error
@@ -74,13 +74,11 @@ class _Draws:
         """Scores the temperature that best fits the draws that were among the listed tokens."""
         fit = _Fit(self.listed[self.inside], self.drawn[self.inside])
         if len(fit.drawn) < FEWEST_TOKENS:
-            return Score(
-                Topic.TEMPERATURE, Grade.UNTESTED, f"{fit.detail} That is too few to tell."
-            )
+            return Score(Topic.TEMPERATURE, Grade.UNTESTED, fit.detail + TOO_FEW)
         # A cut within the list looks like a lower temperature, except to the tokens above it.
-        if fit.z(1) > Z_SIGNIFICANT and (head := fit.head()).z(_solve(fit.z, 0)) < -Z_SIGNIFICANT:
+        if fit.z(1) > Z_SIGNIFICANT and (head := fit.head()).z(fit.solve(0)) < -Z_SIGNIFICANT:
             fit = head
-        found = Interval(*(_solve(fit.z, target) for target in (0, -Z_95, Z_95)))
+        found = Interval(fit.solve(0), fit.solve(-Z_95), fit.solve(Z_95))
         off = abs(fit.z(1)) > Z_SIGNIFICANT
         return ratio_score(
             Topic.TEMPERATURE, "temperature", found, off, TEMPERATURE_RANGE, fit.detail
@@ -90,8 +88,8 @@ class _Draws:
 class _Fit(NamedTuple):
     """Draws that fell among the listed logprobs, of which each has a row."""
 
-    listed: npt.NDArray[np.float64]
-    drawn: npt.NDArray[np.float64]
+    listed: np.ndarray
+    drawn: np.ndarray
 
     @property
     def detail(self) -> str:
@@ -112,11 +110,10 @@ class _Fit(NamedTuple):
         variance = (weights * (values - means[:, None]) ** 2).sum()
         return float((self.drawn - means).sum() / math.sqrt(variance + 1e-9))
 
-
-def _solve(rising: Callable[[float], float], target: float) -> float:
-    """Returns the temperature at which `rising` reaches `target`, by bisection."""
-    low, high = COLDEST, HOTTEST
-    for _ in range(16):
-        middle = math.sqrt(low * high)
-        low, high = (middle, high) if rising(middle) < target else (low, middle)
-    return math.sqrt(low * high)
+    def solve(self, z: float) -> float:
+        """Returns the temperature at which the score test gives `z`, by bisection."""
+        low, high = COLDEST, HOTTEST
+        for _ in range(16):
+            middle = math.sqrt(low * high)
+            low, high = (middle, high) if self.z(middle) < z else (low, middle)
+        return math.sqrt(low * high)

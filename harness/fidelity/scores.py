@@ -9,11 +9,14 @@ from llmconform.harness.stats import Interval
 from llmconform.harness.store.run import from_row
 from llmconform.providers.core.jsonvalues import Json
 
+Range = tuple[float, float]  # the lowest and the highest
+
 FEWEST_PROMPTS = 8  # an interval from fewer means little
 NOISE_FACTOR = 3  # times the reference's noise, below which nothing drifts
 PROMPT_MARKER_TOKENS = 3  # tokens by which servers disagree about the markers around one prompt
 MOST_EXAMPLES = 3  # pairs of replies kept with a score
 TOO_FEW_PROMPTS = f"Fewer than {FEWEST_PROMPTS} prompts can be compared."
+TOO_WIDE = " The interval is too wide to tell."
 
 
 class Grade(StrEnum):
@@ -112,33 +115,30 @@ def distance_score(
 ) -> Score:
     """Judges a distance by its size, since two honest engines differ too."""
     raised = bounds.above(noise)
-    grade = _grade(found, raised)
+    grade = _distance_grade(found, raised)
     if grade is Grade.MATCHES and raised.drifts >= bounds.differs and noise:
         grade, detail = Grade.UNTESTED, f"{detail} The reference is too unlike itself to tell."
     elif grade in (Grade.UNKNOWN, Grade.UNTESTED):
-        detail = f"{detail} The interval is too wide to tell."
+        detail += TOO_WIDE
     return Score(topic, grade, detail, statistic, *found, raised, noise)
 
 
 def ratio_score(
-    topic: Topic,
-    statistic: str,
-    found: Interval,
-    beyond_chance: bool,
-    near: tuple[float, float],
-    detail: str,
+    topic: Topic, statistic: str, found: Interval, beyond_chance: bool, near: Range, detail: str
 ) -> Score:
-    """Judges a figure that should be 1. Within `near`, a real departure only drifts."""
-    if beyond_chance:
-        grade = Grade.DRIFTS if near[0] < found.value < near[1] else Grade.DIFFERS
-    elif near[0] < found.low and found.high < near[1]:
-        grade = Grade.MATCHES
-    else:
-        grade, detail = Grade.UNTESTED, f"{detail} The interval is too wide to tell."
+    grade = ratio_grade(found, beyond_chance, near)
+    detail += TOO_WIDE if grade is Grade.UNTESTED else ""
     return Score(topic, grade, detail, statistic, *found)
 
 
-def _grade(found: Interval, bounds: Bounds) -> Grade:
+def ratio_grade(found: Interval, beyond_chance: bool, near: Range) -> Grade:
+    """Grades a figure that should be 1. Within `near`, a real departure only drifts."""
+    if beyond_chance:
+        return Grade.DRIFTS if near[0] < found.value < near[1] else Grade.DIFFERS
+    return Grade.MATCHES if near[0] < found.low and found.high < near[1] else Grade.UNTESTED
+
+
+def _distance_grade(found: Interval, bounds: Bounds) -> Grade:
     if found.value >= bounds.differs:
         return Grade.DIFFERS if found.low >= bounds.drifts else Grade.UNKNOWN
     if found.value >= bounds.drifts and found.low >= bounds.drifts / 2:
@@ -166,18 +166,20 @@ def explain(scores: Sequence[Score]) -> list[str]:
     departing = {score.topic: score for score in reversed(scores) if score.departs}
     replies = [score for score in scores if score.topic in REPLY_TOPICS]
     counts = departing.get(Topic.PROMPT_TOKENS)
-    return [
-        *([_prompt_cause(counts, replies)] if counts else _reply_causes(replies)),
-        *_sampler_causes(departing.get(Topic.TEMPERATURE), departing.get(Topic.TAIL)),
-        *_variety_causes(departing.get(Topic.VARIETY)),
-    ]
+    causes = [_prompt_cause(counts, replies)] if counts else list(_reply_causes(replies))
+    causes += _sampler_causes(departing.get(Topic.TEMPERATURE), departing.get(Topic.TAIL))
+    if sameness := departing.get(Topic.VARIETY):
+        causes.append(
+            f"Its samples vary {'less' if (sameness.value or 0) > 1 else 'more'} than the "
+            "reference's, as they would with another temperature, top-k, top-p or model."
+        )
+    return causes
 
 
 def _prompt_cause(counts: Score, replies: Sequence[Score]) -> str:
     if not any(score.departs for score in replies):
-        seen = (
-            "its replies match" if worst_grade(replies) is Grade.MATCHES else "nothing else shows"
-        )
+        match = worst_grade(replies) is Grade.MATCHES
+        seen = "its replies match" if match else "nothing else shows"
         return f"It counts prompt tokens differently, but {seen}, so it may only be the counting."
     gap, low, high = (int(figure or 0) for figure in (counts.value, counts.low, counts.high))
     if high - low > PROMPT_MARKER_TOKENS:
@@ -192,11 +194,9 @@ def _prompt_cause(counts: Score, replies: Sequence[Score]) -> str:
 
 
 def _reply_causes(replies: Sequence[Score]) -> Iterator[str]:
-    departing = [score for score in replies if score.departs]
-    statistics = {score.statistic for score in departing}
+    topics = {score.topic for score in replies if score.departs}
+    statistics = {score.statistic for score in replies if score.departs}
     short = [score for score in replies if score.topic is Topic.SHORT]
-    if not departing:
-        return
     if "ending" in statistics:
         yield (
             "Its replies are not as long as the reference's, which points at a token limit or a "
@@ -207,27 +207,17 @@ def _reply_causes(replies: Sequence[Score]) -> Iterator[str]:
             "Its log probabilities match, yet it picks other tokens at temperature 0: something "
             "after the model, such as a penalty or a temperature of its own, changes the text."
         )
-    elif {score.topic for score in departing} == {Topic.LONG} and worst_grade(
-        short
-    ) is Grade.MATCHES:
+    elif topics == {Topic.LONG} and worst_grade(short) is Grade.MATCHES:
         yield (
             "Only long prompts are affected, which points at position encoding, the attention "
             "window or the cache."
         )
     elif statistics == {"wording"}:
         yield "Its samples are unlike the reference's. Text cannot show if model or sampler is why."
-    else:
+    elif topics:
         yield (
             "The cause is not known. Other weights, quantisation, and a fault in the template or "
             "the engine can all look like this."
-        )
-
-
-def _variety_causes(sameness: Score | None) -> Iterator[str]:
-    if sameness:
-        yield (
-            f"Its samples vary {'less' if (sameness.value or 0) > 1 else 'more'} than the "
-            "reference's, as they would with another temperature, top-k, top-p or model."
         )
 
 

@@ -1,16 +1,16 @@
 """Describes charts as data. templates/charts.js draws them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from llmconform.harness.stats import Distribution
 from llmconform.harness.store.stages import Duration, StageRow, load_of
 from llmconform.reports.model.providers import ProviderReport
-from llmconform.reports.model.speed import caveat
-from llmconform.reports.model.timings import CaseTimings
+from llmconform.reports.model.speed import CaseTimings, caveat
 
 Point = dict[str, Any]  # x and y; maybe low and high (along x), invalid, a tag and a tooltip note
+Series = dict[str, Any]  # a line: its label, its look and its points
 DURATIONS: dict[Duration, str] = {
     "ttft_ms": "Time to first token",
     "tpot_ms": "Time per output token",
@@ -44,7 +44,7 @@ class Chart(NamedTuple):
     title: str
     x: dict[str, str]
     y: dict[str, str]
-    series: list[dict[str, Any]]
+    series: list[Series]
 
 
 def axis(label: str, kind: str = "number") -> dict[str, str]:
@@ -54,15 +54,15 @@ def axis(label: str, kind: str = "number") -> dict[str, str]:
 
 def series(
     provider: ProviderReport, points: list[Point], suffix: str = "", variant: int = 0, **more: Any
-) -> dict[str, Any]:
+) -> Series:
     """Describes one line of a chart. `variant` tells the lines of one provider apart."""
     look = {"style": provider.style, "variant": variant}
     return {"label": provider.name + suffix, **look, "points": points, **more}
 
 
-def _stage_marks(row: StageRow) -> Point:
+def _stage_point(row: StageRow, x: float | None, y: float) -> Point:
     tag = f"{row['stage']} {caveat(row)}".strip()
-    return {"invalid": bool(caveat(row)), "tag": tag, "note": f"Stage {tag}"}
+    return {"x": x, "y": y, "invalid": bool(caveat(row)), "tag": tag, "note": f"Stage {tag}"}
 
 
 def drawable(charts: Iterable[Chart]) -> list[Chart]:
@@ -73,73 +73,44 @@ def drawable(charts: Iterable[Chart]) -> list[Chart]:
 
 def load_charts(providers: Sequence[ProviderReport]) -> list[Chart]:
     """Returns charts of throughput against each kind of latency, with a point for each stage."""
+    x, y = axis("Median, ms", "duration"), axis("Output tokens a second")
     return drawable(
-        Chart(
-            title,
-            axis("Median, ms", "duration"),
-            axis("Output tokens a second"),
-            [line for provider in providers for line in _sweeps(provider, column)],
-        )
+        Chart(title, x, y, [line for provider in providers for line in _sweeps(provider, column)])
         for column, title in DURATIONS.items()
     )
+
+
+def _sweeps(provider: ProviderReport, column: Duration) -> Iterator[Series]:
+    """Yields lines that each join the stages that differ in nothing but their load."""
+    sweeps = defaultdict(list)
+    for row in sorted(provider.summary.stages, key=load_of):
+        if row[column]["p50"] is not None and row["output_tokens_per_s"] is not None:
+            low, high = row[column]["ci"]["p50"]
+            x, y = row[column]["p50"], row["output_tokens_per_s"]
+            point = _stage_point(row, x, y) | {"low": low, "high": high}
+            sweeps[f" ({row['workload']}, {row['mode']})"].append(point)
+    for variant, (name, points) in enumerate(sweeps.items()):
+        yield series(provider, points, name if len(sweeps) > 1 else "", variant)
 
 
 def distribution_charts(
     providers: Sequence[ProviderReport], timings: CaseTimings
 ) -> dict[str, list[Chart]]:
     """Returns charts of latency percentiles for each stage, and for the conformance cases."""
-
-    def stage_charts(name: str) -> list[Chart]:
-        stages = {s.index: s.stages[name] for s in providers if name in s.stages}
-        caveats = {index: caveat(stage.row) for index, stage in stages.items()}
-        return _distributions(
-            providers, lambda i, column: stages[i].values(column) if i in stages else [], caveats
-        )
-
-    names = dict.fromkeys(name for provider in providers for name in provider.stages)
-    groups = {f"Stage {name}": stage_charts(name) for name in names}
-    groups["Conformance cases"] = _distributions(
-        providers, lambda i, column: timings.requests.get(i, {}).get(column, []), {}
-    )
+    x, y = axis("Milliseconds", "duration"), axis("Percentile", "percent")
+    stages = (f"Stage {name}" for provider in providers for name in provider.stages)
+    groups: dict[str, list[Chart]] = {name: [] for name in [*stages, "Conformance cases"]}
+    for column, title in DURATIONS.items():
+        lines = defaultdict(list)
+        for provider in providers:
+            for name, stage in provider.stages.items():
+                points = _curve(stage.values(column))
+                lines[f"Stage {name}"].append(_line(provider, stage.row, points, curve=True))
+            points = _curve(timings.requests.get(provider.index, {}).get(column, []))
+            lines["Conformance cases"].append(series(provider, points, curve=True))
+        for name, own in lines.items():
+            groups[name] += drawable([Chart(title, x, y, own)])
     return {name: charts for name, charts in groups.items() if charts}
-
-
-def _sweeps(provider: ProviderReport, column: Duration) -> list[dict[str, Any]]:
-    """Returns lines that each join the stages that differ in nothing but their load."""
-    sweeps = defaultdict(list)
-    for row in sorted(provider.summary.stages, key=load_of):
-        if row[column]["p50"] is not None and row["output_tokens_per_s"] is not None:
-            sweeps[f" ({row['workload']}, {row['mode']})"].append(_stage_point(row, column))
-    return [
-        series(provider, points, name if len(sweeps) > 1 else "", variant)
-        for variant, (name, points) in enumerate(sweeps.items())
-    ]
-
-
-def _stage_point(row: StageRow, column: Duration) -> Point:
-    low, high = row[column]["ci"]["p50"]
-    point = {"x": row[column]["p50"], "y": row["output_tokens_per_s"], "low": low, "high": high}
-    return point | _stage_marks(row)
-
-
-def _distributions(
-    providers: Sequence[ProviderReport],
-    values: Callable[[int, str], list[float]],
-    caveats: dict[int, str],
-) -> list[Chart]:
-    def line(provider: ProviderReport, column: str) -> dict[str, Any]:
-        suffix = f" ({caveats[provider.index]})" if caveats.get(provider.index) else ""
-        return series(provider, _curve(values(provider.index, column)), suffix, curve=True)
-
-    return drawable(
-        Chart(
-            title,
-            axis("Milliseconds", "duration"),
-            axis("Percentile", "percent"),
-            [line(provider, column) for provider in providers],
-        )
-        for column, title in DURATIONS.items()
-    )
 
 
 def _curve(values: list[float]) -> list[Point]:
@@ -165,38 +136,26 @@ def workload_charts(providers: Sequence[ProviderReport]) -> dict[str, list[Chart
 
 
 def _per_user(stages: Stages) -> Chart:
-    points = [
-        (
-            provider,
-            f"{row['workload']}, {row['mode']}",
-            _marked_point(row, 1000 / tpot, row["output_tokens_per_s"]),
-        )
-        for provider, row in sorted(stages, key=lambda pair: load_of(pair[1]))
-        if (tpot := row["tpot_ms"]["p50"])
-    ]
+    points = []
+    for provider, row in sorted(stages, key=lambda pair: load_of(pair[1])):
+        if tpot := row["tpot_ms"]["p50"]:
+            point = _stage_point(row, round(1000 / tpot, 3), row["output_tokens_per_s"])
+            points.append((provider, f"{row['workload']}, {row['mode']}", point))
     per_user = axis("Tokens a second for each user, median")
     return Chart("Each user against all", per_user, axis("Output tokens a second"), _lines(points))
 
 
 def _by_length(stages: Stages) -> Chart:
-    points = [
-        (
-            provider,
-            f"{row['shape']['kind']}, {row['mode']} {load_of(row):g}",
-            _marked_point(row, tokens, ttft),
-        )
-        for provider, row in sorted(stages, key=lambda pair: pair[1]["input_tokens"] or 0)
-        if row["shape"] and (tokens := row["input_tokens"]) and (ttft := row["ttft_ms"]["p50"])
-    ]
+    points = []
+    for provider, row in sorted(stages, key=lambda pair: pair[1]["input_tokens"] or 0):
+        if row["shape"] and (tokens := row["input_tokens"]) and (ttft := row["ttft_ms"]["p50"]):
+            name = f"{row['shape']['kind']}, {row['mode']} {load_of(row):g}"
+            points.append((provider, name, _stage_point(row, round(tokens, 3), ttft)))
     title = "Time to first token by length"
     return Chart(title, axis("Input tokens"), axis("Median, ms"), _lines(points))
 
 
-def _marked_point(row: StageRow, x: float, y: float) -> Point:
-    return {"x": round(x, 3), "y": y, **_stage_marks(row)}
-
-
-def _lines(points: list[tuple[ProviderReport, str, Point]]) -> list[dict[str, Any]]:
+def _lines(points: list[tuple[ProviderReport, str, Point]]) -> list[Series]:
     """Returns a line for each provider and name that has more than one point."""
     grouped: defaultdict[tuple[int, str], list[Point]] = defaultdict(list)
     for provider, name, point in points:
@@ -211,7 +170,7 @@ def _lines(points: list[tuple[ProviderReport, str, Point]]) -> list[dict[str, An
 
 
 def _by_turn(stages: Stages) -> Iterator[Chart]:
-    def lines(column: str, suffix: str = "", **more: Any) -> list[dict[str, Any]]:
+    def lines(column: str, suffix: str = "", **more: Any) -> list[Series]:
         return [
             _line(provider, row, _points(row["turns"], "turn", column), suffix, **more)
             for provider, row in stages
@@ -241,7 +200,7 @@ def _over_time(stages: Stages) -> Iterator[Chart]:
 
 def _line(
     provider: ProviderReport, row: StageRow, points: list[Point], suffix: str = "", **more: Any
-) -> dict[str, Any]:
+) -> Series:
     return series(provider, points, f"{suffix} ({caveat(row)})" if caveat(row) else suffix, **more)
 
 

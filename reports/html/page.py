@@ -19,20 +19,18 @@ from llmconform.harness.verdict.reasons import BASELINE_VERDICTS
 from llmconform.harness.wording import in_words, number, plural, slug
 from llmconform.providers.apis import DIALECTS
 from llmconform.reports.html.charts import Chart, distribution_charts, load_charts, workload_charts
-from llmconform.reports.model.columns import html_columns
-from llmconform.reports.model.features import topics
+from llmconform.reports.model.escaping import printable
+from llmconform.reports.model.features import feature_matrix, keyword_matrix, topics
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.findings import finding_anchor, rule_reports
-from llmconform.reports.model.matrix import (
+from llmconform.reports.model.providers import (
     CLIENT_LABELS,
+    ProviderReport,
     client_table,
-    feature_matrix,
-    keyword_matrix,
+    join_by_label,
+    read_sources,
 )
-from llmconform.reports.model.providers import ProviderReport, join_by_label, read_sources
-from llmconform.reports.model.speed import caveat
-from llmconform.reports.model.timings import case_timings
-from llmconform.reports.text.escaping import printable
+from llmconform.reports.model.speed import case_timings, caveat, html_columns
 
 TEMPLATES = Path(__file__).with_name("templates")
 TONES = {
@@ -80,7 +78,8 @@ def report_html(
     fidelity: Sequence[FidelityReport] = (),
 ) -> str:
     """Returns a page. A site's front page has a `history`, and its others an `index_url`."""
-    timings = case_timings(providers)
+    checks = [provider.checks for provider in providers]
+    timings = case_timings(checks)
     load, distributions = load_charts(providers), distribution_charts(providers, timings)
     scripts = [_asset("report.js")]
     workload = workload_charts(providers)
@@ -97,8 +96,8 @@ def report_html(
         clients=client_table(providers),
         client_labels=CLIENT_LABELS,
         rules=rule_reports(providers),
-        features=feature_matrix(providers),
-        keywords=keyword_matrix(providers),
+        features=feature_matrix(checks),
+        keywords=keyword_matrix(checks),
         cases=sorted(cases, key=lambda pair: pair[0].case),
         timings=timings,
         stages=stages,
@@ -184,12 +183,10 @@ def _flattened(settings: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _leaves(name: str, value: object) -> Iterator[tuple[str, object]]:
-    if isinstance(value, tuple):  # a range, which a stored run has as a list
-        yield from _leaves(name, list(value))
-    elif isinstance(value, dict):
+    if isinstance(value, dict):
         for key, item in value.items():
             yield from _leaves(name if key in UNNAMED_KEYS else f"{name} {key}", item)
-    elif isinstance(value, list):
+    elif isinstance(value, list | tuple):  # a range is a tuple until the run is stored
         for item in value:
             yield from _leaves(name, item)
     elif value:

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.errors import SetupError
 from llmconform.reports.html.charts import Chart, Point, axis, drawable, series
 from llmconform.reports.html.page import History, HistoryEntry, render, report_html
+from llmconform.reports.model.escaping import xml_safe
 from llmconform.reports.model.fidelity import fidelity_reports
 from llmconform.reports.model.providers import (
     ProviderReport,
@@ -24,7 +26,6 @@ from llmconform.reports.model.providers import (
 )
 from llmconform.reports.model.public import PublicRun
 from llmconform.reports.model.speed import caveat
-from llmconform.reports.text.escaping import xml_safe
 
 INVENTORY = ".llmconform-site"  # lists the files that we wrote, and so may replace or remove
 LABELS = ".llmconform-labels"  # which runs had which public label, so that badges stay in place
@@ -114,14 +115,16 @@ def _remove(path: Path) -> None:
 
 
 def badges(provider: ProviderReport) -> dict[str, str]:
-    """Returns a provider's SVG badges by name. An incomplete run shows no bare percentage."""
-    provider = provider.without_benchmarks
+    """Returns SVG badges by name, for a provider's checks alone if it has any."""
+    checks = [source for source in provider.sources if source.run.manifest.command == "check"]
+    provider = replace(provider, sources=checks) if checks else provider
     word, tone = provider.verdict_label
     api = DIALECTS[provider.info.dialect].short_title
     made = {"verdict": _badge(provider, api, word.lower(), BADGE_COLOURS.get(tone, UNDECIDED))}
     for name, share in {"conformance": provider.conformance, "coverage": provider.coverage}.items():
         if share.whole:
             scope = " of a selection" if provider.is_selection else ""
+            # An incomplete run shows no bare percentage.
             scope = " so far" if provider.summary.partial else scope
             made[name] = _badge(provider, name, f"{share.percent}%{scope}", NEUTRAL)
     return made

@@ -1,1 +1,1 @@
-"""The content of a report, which every format shares."""
+"""The content of a report, and the escaping of its text, which every format shares."""

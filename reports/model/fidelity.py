@@ -19,7 +19,7 @@ from llmconform.harness.stats import Interval
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.reasons import ReasonKind
 from llmconform.harness.wording import number
-from llmconform.reports.model.providers import State
+from llmconform.reports.model.features import State
 
 TITLES = {
     Topic.PROMPT_TOKENS: "Prompt tokens",
@@ -44,59 +44,52 @@ TONES = {
 
 class Statistic(NamedTuple):
     name: str
-    unit: str
     meaning: str
+    unit: str = ""
 
 
 STATISTICS = {
-    "gap": Statistic("extra tokens", "", "The usual difference in prompt tokens, and its range."),
+    "gap": Statistic("extra tokens", "The usual difference in prompt tokens, and its range."),
     "kl": Statistic(
         "KL",
-        "",
         "The divergence of the two sides' log probabilities, in thousandths of a nat a token, up "
         "to where each two replies part.",
     ),
     "margin": Statistic(
         "margin",
-        "",
         "Only one side gives log probabilities: how much likelier it found its own tokens than "
         "the other's, in thousandths of a nat a token.",
     ),
     "miss": Statistic(
-        "parting rate", "%", "From text alone: how often the replies part, for each token read."
+        "parting rate", "From text alone: how often the replies part, for each token read.", "%"
     ),
     "wording": Statistic(
         "wording",
-        "%",
         "From sampled text alone, the weakest test: how much less alike the replies of the two "
         "sides are than those of one.",
+        "%",
     ),
     "ending": Statistic(
         "other length",
-        "%",
         "The replies that are much shorter than the reference's, less those much longer, or the "
         "reverse.",
+        "%",
     ),
     "sameness": Statistic(
-        "sameness",
-        "×",
-        "How alike its samples of one prompt are, over the reference's.",
+        "sameness", "How alike its samples of one prompt are, over the reference's.", "×"
     ),
-    "length": Statistic("length", "×", "Its hidden thinking, over the reference's."),
+    "length": Statistic("length", "Its hidden thinking, over the reference's.", "×"),
     "temperature": Statistic(
-        "fitted",
-        "",
-        "The temperature that fits its samples and its own log probabilities; 1 is due.",
+        "fitted", "The temperature that fits its samples and its own log probabilities; 1 is due."
     ),
     "tail": Statistic(
-        "seen over due", "×", "Sampled tokens from beyond the listed ones, over the number due."
+        "seen over due", "Sampled tokens from beyond the listed ones, over the number due.", "×"
     ),
-    "choice": Statistic("disagreement", "%", "The items on which the two do not call alike."),
+    "choice": Statistic("disagreement", "The items on which the two do not call alike.", "%"),
     "invalid": Statistic(
-        "newly invalid", "%", "The items with an invalid call, where the reference made none."
+        "newly invalid", "The items with an invalid call, where the reference made none.", "%"
     ),
 }
-UNKNOWN_STATISTIC = Statistic("", "", "")
 
 
 @dataclass(frozen=True)
@@ -117,7 +110,7 @@ class ScoreRow:
 
     @property
     def statistic(self) -> Statistic:
-        return STATISTICS.get(self.score.statistic or "", UNKNOWN_STATISTIC)
+        return STATISTICS.get(self.score.statistic or "", Statistic("", ""))
 
     @property
     def estimate(self) -> Interval | None:

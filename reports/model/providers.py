@@ -13,7 +13,7 @@ from llmconform.harness.results import CaseResult, Level, Outcome, ResultKind
 from llmconform.harness.store.baseline import BaselineResult
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.stages import StoredStage, read_stages
-from llmconform.harness.verdict.clients import provider_of
+from llmconform.harness.verdict.clients import ClientStatus, ClientVerdict, provider_of
 from llmconform.harness.verdict.reasons import (
     BASELINE_REASONS,
     CASE_REASONS,
@@ -25,7 +25,7 @@ from llmconform.harness.verdict.reasons import (
 from llmconform.harness.verdict.summary import TargetSummary, merge_summaries, summarise
 from llmconform.harness.wording import Ratio, plural
 from llmconform.providers.core.exchange import Exchange, Throttle
-from llmconform.reports.model.features import SOUND, Health, feature_reports
+from llmconform.reports.model.features import SOUND, Health, State, feature_reports
 from llmconform.reports.model.public import PublicRun
 from llmconform.reports.model.speed import SpeedSummary, speed_summaries
 
@@ -49,13 +49,12 @@ UNANSWERED_CAUSES: dict[str, str] = {
     FailureCause.MODEL: "malformed by the model",
     **{throttle: f"turned away {how}" for throttle, how in THROTTLES.items()},
 }
-
-
-class State(NamedTuple):
-    """A word, and the tone that gives it an icon and a colour."""
-
-    word: str
-    tone: str  # good, warn, bad, note, unknown or quiet
+CLIENT_LABELS = {
+    ClientStatus.BREAKS: State("Will not work", "bad"),
+    ClientStatus.UNPROVEN: State("Not shown to work", "unknown"),
+    ClientStatus.DEGRADED: State("Works, degraded", "warn"),
+    ClientStatus.WORKS: State("Works", "good"),
+}
 
 
 class ProviderRun(NamedTuple):
@@ -102,12 +101,6 @@ class ProviderReport:
         ]
 
     @property
-    def without_benchmarks(self) -> "ProviderReport":
-        """Returns the report of its checks alone, or itself if it has no check."""
-        checks = [source for source in self.sources if source.run.manifest.command == "check"]
-        return ProviderReport(self.index, checks, self.style) if checks else self
-
-    @property
     def speed(self) -> list[SpeedSummary]:
         summaries = []
         for source in self.current:
@@ -128,21 +121,17 @@ class ProviderReport:
         latest = {result.case: result for _, result in self._results}
         results = [latest[case] for case in sorted(latest)]
         parts = [source.summary for source in self.current]
-        return merge_summaries(
-            parts, results, [stage.row for stage in self.stages.values()], self._exchange
-        )
+        stages = [stage.row for stage in self.stages.values()]
+        return merge_summaries(parts, results, stages, self._exchange)
 
     @cached_property
     def current(self) -> list[ProviderRun]:
         """Returns the last run, and the earlier ones that are not wholly replaced."""
-        kept = set(map(id, [self.sources[-1], *self._sources_by_case.values()]))
+        kept = set(map(id, [self.sources[-1], *self.sources_by_case.values()]))
         return [source for source in self.sources if id(source) in kept]
 
-    def source_of(self, case: str) -> ProviderRun:
-        return self._sources_by_case[case]
-
     @cached_property
-    def _sources_by_case(self) -> dict[str, ProviderRun]:
+    def sources_by_case(self) -> dict[str, ProviderRun]:
         return {result.case: source for source, result in self._results}
 
     @cached_property
@@ -193,9 +182,6 @@ class ProviderReport:
         """Returns whether the scripted provider stood behind it."""
         return any(source.run.manifest.settings.get("upstream") for source in self.current)
 
-    def broken_count(self, level: Level) -> int:
-        return sum(broken.level == level and not broken.waived for broken in self.summary.broken)
-
     @property
     def verdict_label(self) -> State:
         """Returns the verdict in a word or two."""
@@ -218,21 +204,23 @@ class ProviderReport:
     @property
     def reasons_text(self) -> str:
         """Returns the verdict's reasons, in a few words."""
-        counts = {level: self.broken_count(level) for level in (Level.MUST, Level.SHOULD)}
+        summary = self.summary
+        levels = [broken.level for broken in summary.broken if not broken.waived]
+        counts = {level: levels.count(level) for level in (Level.MUST, Level.SHOULD)}
         broken = [f"{count} {level.upper()}" for level, count in counts.items() if count]
         noun = "rule" if sum(counts.values()) == 1 else "rules"
         text = f"{' and '.join(broken)} {noun} broken" if broken else "no rule broken"
-        if waived := sum(broken.waived for broken in self.summary.broken):
+        if waived := sum(broken.waived for broken in summary.broken):
             text = f"{text.replace('no rule', 'no other rule')}; {waived} waived"
-        if failed := sum(row["failed"] for row in self.summary.stages):
-            sent = sum(row["requests"] for row in self.summary.stages)
+        if failed := sum(row["failed"] for row in summary.stages):
+            sent = sum(row["requests"] for row in summary.stages)
             text += f"; {failed:,} of {plural(sent, 'request')} failed under load"
-        if self.summary.traffic:
-            text += f"; {plural(self.summary.traffic, 'request')} of an application"
-        if self.summary.baseline and not self.summary.baseline.status:
+        if summary.traffic:
+            text += f"; {plural(summary.traffic, 'request')} of an application"
+        if summary.baseline and not summary.baseline.status:
             text += "; no worse than the baseline"
-        phrases = dict.fromkeys(filter(None, (reason.phrase for reason in self.summary.reasons)))
-        errors = len(self.summary.reasons_of(ReasonKind.CASE_ERROR))
+        phrases = dict.fromkeys(filter(None, (reason.phrase for reason in summary.reasons)))
+        errors = len(summary.reasons_of(ReasonKind.CASE_ERROR))
         return "; ".join([text, *phrases, *([plural(errors, "error")] if errors else [])])
 
     @property
@@ -271,9 +259,8 @@ def traffic_note(result: CaseResult) -> str:
 
 def throttling_notes(target: TargetSummary) -> list[str]:
     counts = [f"{count} {THROTTLES.get(kind, kind)}" for kind, count in target.throttled.items()]
-    if not counts:
-        return []
-    return [f"Requests turned away, which breaks no rule: {', '.join(sorted(counts))}."]
+    note = f"Requests turned away, which breaks no rule: {', '.join(sorted(counts))}."
+    return [note] if counts else []
 
 
 def read_sources(runs: Sequence[Run]) -> list[ProviderRun]:
@@ -291,15 +278,42 @@ def read_sources(runs: Sequence[Run]) -> list[ProviderRun]:
 def join_by_label(
     sources: Sequence[ProviderRun], styles: Mapping[str, int] | None = None
 ) -> list[ProviderReport]:
-    """Returns a report for each label, in the order given. Runs that began together keep it."""
-    by_label: dict[str, list[ProviderRun]] = {}
-    for source in sources:
-        by_label.setdefault(source.summary.info.name, []).append(source)
-    return [
-        ProviderReport(
-            index,
-            sorted(own, key=lambda source: source.run.manifest.started),
-            styles[label] if styles else index,
-        )
-        for index, (label, own) in enumerate(by_label.items())
+    """Returns a report for each label, in the order in which the labels first appear."""
+    reports = []
+    for index, label in enumerate(dict.fromkeys(source.summary.info.name for source in sources)):
+        own = [source for source in sources if source.summary.info.name == label]
+        own.sort(key=lambda source: source.run.manifest.started)
+        reports.append(ProviderReport(index, own, styles[label] if styles else index))
+    return reports
+
+
+class ClientRow(NamedTuple):
+    title: str
+    basis: str
+    cells: list[ClientVerdict | None]  # None where the client was not asked about
+
+
+class ClientTable(NamedTuple):
+    providers: list[str]
+    rows: list[ClientRow]  # one for each client and API
+
+
+def client_basis(client: ClientVerdict) -> str:
+    """Returns what a client's verdict is about, and how far it can be trusted."""
+    trust = "checked" if client.checked else "not checked"
+    return f"{client.api} API; profile of {client.profile.version}, {trust} against the real client"
+
+
+def client_table(providers: Sequence[ProviderReport]) -> ClientTable | None:
+    found = {
+        (client.profile.name, client.api, provider.base_name): client
+        for provider in providers
+        for client in provider.summary.clients
+    }
+    names = list(dict.fromkeys(name for _, _, name in found))
+    examples = {(name, api): client for (name, api, _), client in sorted(found.items())}
+    rows = [
+        ClientRow(one.profile.title, client_basis(one), [found.get((*key, name)) for name in names])
+        for key, one in examples.items()
     ]
+    return ClientTable(names, rows) if rows else None

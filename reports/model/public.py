@@ -20,8 +20,7 @@ from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.stages import stage_rows
 from llmconform.harness.verdict.clients import ClientVerdict
 from llmconform.harness.verdict.summary import TargetSummary, broken_rules, summarise
-
-Row = dict[str, Any]  # of any table
+from llmconform.providers.core.jsonvalues import Json
 
 DIGEST_LENGTH = 4  # characters
 LEFT_OUT = "left out of this public report"
@@ -47,7 +46,7 @@ PUBLIC_TEXT = (
     "notes",
     "problems",
 )
-KEYED_BY_LABEL = ("prices",)
+KEYED_BY_LABEL = ("prices",)  # the settings whose keys are providers' labels
 
 
 class RelabelledRun(Run):
@@ -69,7 +68,7 @@ class RelabelledRun(Run):
     def _label(self, name: str) -> str:
         return self._labels.get(name, name)
 
-    def rows(self, table: str) -> Iterator[Row]:
+    def rows(self, table: str) -> Iterator[Json]:
         for row in self._run.rows(table):
             yield {**row, "target": self._label(row["target"])}
 
@@ -82,10 +81,9 @@ class PublicRun(RelabelledRun):
         settings = self.manifest.settings
         self.manifest.targets = [_public_target(info, hosts) for info in self.manifest.targets]
         waivers = [{**waiver, "reason": LEFT_OUT} for waiver in settings["waivers"]]
-        self.manifest.settings = _without_text(settings)
-        self.manifest.settings["waivers"] = waivers
+        self.manifest.settings = _without_text(settings) | {"waivers": waivers}
 
-    def rows(self, table: str) -> Iterator[Row]:
+    def rows(self, table: str) -> Iterator[Json]:
         """Yields the rows of figures. Results come from `summaries`, and exchanges not at all."""
         if table == "stages":
             return map(_without_text, super().rows(table))
@@ -123,20 +121,18 @@ def public_runs(runs: Sequence[Run], earlier: Mapping[str, str] | None = None) -
     A new label comes from the provider's first run, since a digest of the address would let it be
     guessed. `earlier` holds an earlier build's `label_keys`, so that a label outlasts that run.
     """
-    urls = (info.url or "" for run in runs for info in run.manifest.targets)
-    hosts = {host for url in urls if (host := urlsplit(url).hostname)}
+    infos = [info for run in runs for info in run.manifest.targets]
+    hosts = {host for info in infos if (host := urlsplit(info.url or "").hostname)}
     keys: defaultdict[str, list[str]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.manifest.started):
         for info, key in zip(run.manifest.targets, _target_keys(run), strict=True):
             keys[info.name].append(key)
-    infos = (info for run in runs for info in run.manifest.targets)
     labels: dict[str, str] = {}
     for name in sorted({info.name for info in infos if _is_private(info, hosts)}):
         kept = (earlier[key] for key in keys[name] if earlier and key in earlier)
-        new = (
-            f"provider-{keys[name][0][:DIGEST_LENGTH]}{f'-{n}' if n > 1 else ''}" for n in count(1)
-        )
-        labels[name] = next(one for one in chain(kept, new) if one not in labels.values())
+        stem = f"provider-{keys[name][0][:DIGEST_LENGTH]}"
+        choices = chain(kept, [stem], (f"{stem}-{n}" for n in count(2)))
+        labels[name] = next(one for one in choices if one not in labels.values())
     return [PublicRun(run, labels, hosts) for run in runs]
 
 
@@ -206,10 +202,9 @@ def _public_result(result: CaseResult, label: str) -> CaseResult:
 
 
 def _public_client(client: ClientVerdict) -> ClientVerdict:
-    harms = [replace(harm, finding=_public_finding(harm.finding)) for harm in client.issues]
-    return replace(
-        client, issues=harms, unknowns=[one._replace(quote="") for one in client.unknowns]
-    )
+    issues = [replace(issue, finding=_public_finding(issue.finding)) for issue in client.issues]
+    unknowns = [unknown._replace(quote="") for unknown in client.unknowns]
+    return replace(client, issues=issues, unknowns=unknowns)
 
 
 def _public_baseline(baseline: BaselineResult, label: str) -> BaselineResult:

@@ -1,13 +1,23 @@
-"""Sums up a benchmark: how fast a provider is, what rate it holds, and with what caveats."""
+"""The speed of a provider: a benchmark's conclusions, its table of stages, and cases' timings.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+To show another figure of a `StageRow`, add a `Column` with a title for each format that should
+have it. Each format itself starts a row with the stage's name and its counts of requests.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, cast
 
 from llmconform.harness.bench.rate_search import SEARCH_PRECISION, highest_rate
+from llmconform.harness.results import CaseResult
+from llmconform.harness.stats import Spread
 from llmconform.harness.store.run import BenchSettings
 from llmconform.harness.store.stages import StageRow, load_of, mostly_served
 from llmconform.harness.wording import number, percent
 
+Figures = dict[str, Any]  # latency_ms, ttft_ms and tokens_per_s, each a number or None
+
+CASE_FIGURES = ["latency_ms", "ttft_ms", "tokens_per_s"]
 NOTABLE_FAILURES = 0.01  # of a stage's requests; with more, the figures of the rest look too good
 
 
@@ -87,10 +97,9 @@ class SpeedSummary:
 
 
 def speed_summaries(rows: Sequence[StageRow], settings: BenchSettings) -> list[SpeedSummary]:
+    ordered = sorted(rows, key=load_of)
     return [
-        SpeedSummary(
-            name, sorted((r for r in rows if r["workload"] == name), key=load_of), settings
-        )
+        SpeedSummary(name, [row for row in ordered if row["workload"] == name], settings)
         for name in dict.fromkeys(row["workload"] for row in rows)
     ]
 
@@ -104,3 +113,131 @@ def _upper_limit(rows: Sequence[StageRow], rate: float) -> str:
     if missed > rate * SEARCH_PRECISION:
         return f"It missed them at {missed:g}, and nothing between was tried."
     return f"It missed them at {missed:g}."
+
+
+@dataclass(frozen=True)
+class Column:
+    """One figure of a stage. It appears in the formats for which it has a title.
+
+    The terminal leaves out a column that applies to no stage, and so does HTML if it is optional.
+    """
+
+    key: str  # in a `StageRow`
+    percentile: str | None = None  # where the key holds a `Spread`
+    terminal: str | None = None  # one line or two
+    markdown: str | None = None
+    html: str | None = None
+    format: Callable[[float | None], str] = number
+    # The HTML table has whole spreads first (p50, its interval and p99), then tokens in and out,
+    # then the fixed columns, and last the optional ones.
+    html_group: Literal["spread", "fixed", "optional"] = "optional"
+    only_if: Callable[[StageRow], bool] | None = None  # by default, if the stage has the figure
+    estimable: bool = False  # it rests on token counts; the terminal marks estimated ones
+
+    def spread(self, row: StageRow) -> Spread:
+        return cast(Spread, row.get(self.key))
+
+    def value(self, row: StageRow) -> float | None:
+        value = self.spread(row).get(self.percentile) if self.percentile else row.get(self.key)
+        return cast(float | None, value)
+
+    def text(self, row: StageRow) -> str:
+        return self.format(self.value(row))
+
+    def applies_to(self, row: StageRow) -> bool:
+        return self.only_if(row) if self.only_if else self.value(row) is not None
+
+
+def _generates(row: StageRow) -> bool:
+    return row["output_tokens"] != 0
+
+
+def _thinks_on_average(row: StageRow) -> bool:
+    return row["first_answer_ms"]["mean"] != row["ttft_ms"]["mean"]
+
+
+def _thinks_at_median(row: StageRow) -> bool:
+    return row["first_answer_ms"]["p50"] != row["ttft_ms"]["p50"]
+
+
+# In the order shown. A figure has several entries where the formats show it differently.
+COLUMNS = [
+    Column("ttft_ms", html="First token", html_group="spread"),
+    Column("tpot_ms", html="Per token", html_group="spread"),
+    Column("latency_ms", html="Latency", html_group="spread"),
+    Column("ttft_ms", "p50", terminal="TTFT ms\np50", markdown="First token p50, ms"),
+    Column("ttft_ms", "p90", terminal="p90"),
+    Column("ttft_ms", "p99", terminal="p99"),
+    Column("first_answer_ms", "p50", terminal="answer\nms p50", only_if=_thinks_on_average),
+    Column("tpot_ms", "p50", terminal="TPOT ms\np50", markdown="Per token p50, ms", estimable=True),
+    Column("tpot_ms", "p99", terminal="p99", estimable=True),
+    Column("latency_ms", "p50", terminal="latency\nms p50"),
+    Column("output_tokens", terminal="tokens\neach", only_if=_generates, estimable=True),
+    Column("output_tokens_per_s", terminal="tokens/s", only_if=_generates, estimable=True),
+    Column("output_tokens_per_s", markdown="Tokens/s"),
+    Column("input_tokens_per_s", terminal="input\ntokens/s", only_if=lambda r: not _generates(r)),
+    Column("cached_share", terminal="cached", markdown="Cached", format=percent),
+    Column("ideal_cached_share", terminal="ideal", format=percent),
+    Column("requests_per_s", terminal="req/s", html="Requests/s", html_group="fixed"),
+    Column("output_tokens_per_s", html="Output tokens/s", html_group="fixed"),
+    Column("first_answer_ms", "p50", html="First answer token, p50 ms", only_if=_thinks_at_median),
+    Column("gap_ms", "p99", html="Gap between chunks, p99 ms"),
+    Column("goodput_per_s", terminal="good\nreq/s", html="Goodput, requests/s"),
+    Column("slo_met", terminal="SLO\nmet", format=percent),
+    Column(
+        "cost_per_million_output_tokens",
+        terminal="cost a\nM out",
+        html="Cost of a million output tokens",
+    ),
+]
+
+
+def html_columns(rows: Sequence[StageRow]) -> list[list[Column]]:
+    """Returns the spread, fixed and optional columns of the HTML table of these stages."""
+    spread, fixed, optional = (
+        [column for column in COLUMNS if column.html and column.html_group == group]
+        for group in ("spread", "fixed", "optional")
+    )
+    return [spread, fixed, [column for column in optional if any(map(column.applies_to, rows))]]
+
+
+@dataclass
+class CaseTimings:
+    """Timings by provider index. A case that sent several requests has their medians."""
+
+    by_case: dict[Any, Figures] = field(default_factory=dict)  # by (index, case)
+    medians: dict[Any, Figures] = field(default_factory=dict)
+    requests: dict[Any, dict[str, list[float]]] = field(default_factory=dict)  # by column
+
+
+def case_timings(checks: Sequence[list[CaseResult]]) -> CaseTimings:
+    """Returns how fast each provider served its cases. It is no benchmark, as requests differ."""
+    rows = [
+        {"provider": index, "case": result.case, **asdict(timing)}
+        for index, results in enumerate(checks)
+        for result in results
+        for timing in result.timings
+    ]
+    if not rows:
+        return CaseTimings()
+    import pandas as pd  # half a second, which a benchmark's report does not pay
+
+    table = pd.DataFrame(rows).astype({"latency_s": float, "ttft_s": float, "output_tokens": float})
+    table = table.assign(
+        latency_ms=table.latency_s * 1000,
+        ttft_ms=table.ttft_s * 1000,
+        tokens_per_s=table.output_tokens / table.latency_s.where(table.latency_s > 0),
+    )
+
+    def medians(part: pd.DataFrame, *keys: str) -> dict[Any, Any]:
+        middle = part.groupby(list(keys))[CASE_FIGURES].median().round(3)
+        return middle.astype(object).where(middle.notna(), None).to_dict("index")
+
+    requests = {
+        index: {column: own[column].dropna().tolist() for column in CASE_FIGURES}
+        for index, own in table.groupby("provider")
+    }
+    # Where a case streams, only its streams count, or its first token could follow its end.
+    streams = table.groupby(["provider", "case"]).ttft_ms.transform("count")
+    alike = table[table.ttft_ms.notna() | (streams == 0)]
+    return CaseTimings(medians(alike, "provider", "case"), medians(table, "provider"), requests)

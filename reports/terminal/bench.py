@@ -13,10 +13,9 @@ from llmconform.harness.results import CaseResult
 from llmconform.harness.store.run import BenchSettings
 from llmconform.harness.store.stages import StageRow, problems_of
 from llmconform.harness.wording import NOTHING, listed, number, percent, plural
-from llmconform.reports.model.columns import COLUMNS, Column
-from llmconform.reports.model.speed import speed_summaries
+from llmconform.reports.model.escaping import one_line
+from llmconform.reports.model.speed import COLUMNS, Column, speed_summaries
 from llmconform.reports.terminal.screen import BOLD, RED, LiveLine, aligned, paint
-from llmconform.reports.text.escaping import one_line
 
 LIVE_SECONDS = 0.25  # between updates on a terminal
 LOG_SECONDS = 15  # between updates in a log
@@ -25,25 +24,29 @@ ESTIMATED = "~"  # before a figure from estimated token counts
 MOST_TURNS = 10  # rows in a table by turn
 
 
-class BenchDisplay:
+class BenchDisplay(LiveLine):
     """Shows a status line while a stage runs, and a line that stays when it ends."""
 
     def __init__(self) -> None:
-        self._line = LiveLine()
+        super().__init__()
         self._shown = monotonic()
 
     def begins(self, plan: BenchPlan) -> None:
         for remark in _file_remarks(plan):
-            self._line.keep(remark)
+            self.keep(remark)
 
     def sending(self, label: str, worker_load: WorkerLoad, progress: StageProgress) -> None:
+        if monotonic() - self._shown < (LIVE_SECONDS if self.on_terminal else LOG_SECONDS):
+            return
+        self._shown = monotonic()
         load = worker_load.load
         is_known = not (load.duration or worker_load.workload.multi_turn)
         of = f" of {load.warmup + load.requests:,}" if load.requests and is_known else ""
-        self._update(
+        text = (
             f"{worker_load.name}: {progress.finished:,}{of} done, {progress.failed:,} failed, "
             f"{progress.in_flight:,} in flight, {progress.seconds:.0f} s ({label})"
         )
+        self.update(self.fit(one_line(text)))
 
     def finished(self, result: CaseResult, row: StageRow | None) -> None:
         text = f"{result.outcome}: {result.reason}"
@@ -54,22 +57,14 @@ class BenchDisplay:
                 f"{number(row['output_tokens_per_s'])} tokens/s"
             )
             text += "" if row["valid"] else ", invalid"
-        self._line.keep(one_line(f"{result.target} {result.stage}: {text}"))
+        self.keep(one_line(f"{result.target} {result.stage}: {text}"))
         self._shown = monotonic()
-
-    def _update(self, text: str) -> None:
-        if monotonic() - self._shown < (LIVE_SECONDS if self._line.on_terminal else LOG_SECONDS):
-            return
-        self._shown = monotonic()
-        self._line.show(self._line.fit(one_line(text)))
 
 
 def stages_text(rows: Sequence[StageRow], settings: BenchSettings) -> str:
-    by_target: defaultdict[str, list[StageRow]] = defaultdict(list)
-    for row in rows:
-        by_target[row["target"]].append(row)
     lines = []
-    for target, own in by_target.items():
+    for target in dict.fromkeys(row["target"] for row in rows):
+        own = [row for row in rows if row["target"] == target]
         lines += ["", paint(one_line(target), BOLD), *_table(own), *_remarks(own)]
         speeds = speed_summaries(own, settings)
         lines += [f"  {one.workload}: {one.targets_met}" for one in speeds if one.targets_met]
@@ -112,13 +107,10 @@ def calibration_text(stages: Sequence[tuple[StageRow, TimingErrors]]) -> str:
     ]
     for row, (ttft, tpot) in stages:
         client = row["client"]
-        figures = [ttft["p50"], ttft["p99"], ttft["max"], tpot["p50"], tpot["p99"]]
-        costs = [
-            client["lag_ms"]["p99"],
-            client["cpu_us_per_chunk"],
-            client["judging_us_per_chunk"],
-        ]
-        table.append([f"{row['concurrency']:,}", *map(number, figures + costs)])
+        errors = [ttft["p50"], ttft["p99"], ttft["max"], tpot["p50"], tpot["p99"]]
+        costs = [client["cpu_us_per_chunk"], client["judging_us_per_chunk"]]
+        figures = [*errors, client["lag_ms"]["p99"], *costs]
+        table.append([f"{row['concurrency']:,}", *map(number, figures)])
     rows = [row for row, _ in stages]
     method = (
         "Each request is compared with the server's own note of when it sent its tokens. "

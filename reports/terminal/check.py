@@ -14,43 +14,47 @@ from llmconform.harness.verdict.reasons import CASE_REASONS, CLIENT_REASONS, Rea
 from llmconform.harness.verdict.summary import BrokenRule, Summary, TargetSummary
 from llmconform.harness.wording import plural
 from llmconform.providers.core.exchange import load_exchange
-from llmconform.reports.model.evidence import Reproduction
-from llmconform.reports.model.matrix import CLIENT_LABELS, client_basis
-from llmconform.reports.model.providers import throttling_notes, traffic_note
+from llmconform.reports.model.escaping import one_line, printable
+from llmconform.reports.model.providers import (
+    CLIENT_LABELS,
+    client_basis,
+    throttling_notes,
+    traffic_note,
+)
+from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.terminal.screen import BOLD, DIM, LiveLine, paint, paint_as
-from llmconform.reports.text.escaping import one_line, printable
 
 LONGEST_SILENCE = 60  # seconds, since CI systems stop a job that prints nothing
 
 
-class Progress:
+class Progress(LiveLine):
     """A check's status line. Only a case that fails for a new cause stays, or reaches a log."""
 
     def __init__(self, targets: list[TargetInfo], total: int, *, verbose: bool) -> None:
+        super().__init__()
         self._verbose = verbose
         self._seen_causes: set[tuple[str, str]] = set()  # each with its provider
         self._last_kept = time.monotonic()
         self._targets = {target.name: target for target in targets}
         self._total, self._done = total, 0
         self._current: str | None = None
-        self._line = LiveLine()
 
     def show(self, result: CaseResult) -> None:
         if result.target != self._current:
             self._current = result.target
-            self._line.keep(paint(f"Checking {target_title(self._targets[result.target])}", BOLD))
+            self.keep(paint(f"Checking {target_title(self._targets[result.target])}", BOLD))
         self._done += 1
         count = f"{self._done:{len(str(self._total)) + 2}}/{self._total}"
         outcome = paint_as(result.outcome, f"{result.outcome:12}")
         rules = {f.rule: None for f in result.findings if f.level in (Level.MUST, Level.SHOULD)}
         detail = one_line(f"{result.case}  ") + "  " + one_line(", ".join(rules) or result.reason)
-        line = f"{count} {outcome} {self._line.fit(detail, beside=len(count) + 15)}".rstrip()
-        silent = not self._line.on_terminal and time.monotonic() - self._last_kept > LONGEST_SILENCE
+        line = f"{count} {outcome} {self.fit(detail, beside=len(count) + 15)}".rstrip()
+        silent = not self.on_terminal and time.monotonic() - self._last_kept > LONGEST_SILENCE
         if self._has_new_cause(result) or self._verbose or silent:
-            self._line.keep(line)
+            self.keep(line)
             self._last_kept = time.monotonic()
-        elif self._line.on_terminal:
-            self._line.show(line)
+        elif self.on_terminal:
+            self.update(line)
 
     def _has_new_cause(self, result: CaseResult) -> bool:
         """Returns whether it failed for a cause that no earlier case of its provider had."""
@@ -61,13 +65,10 @@ class Progress:
         self._seen_causes |= new
         return bool(new)
 
-    def clear(self) -> None:
-        self._line.clear()
-
 
 def summary_text(run: Run, summary: Summary) -> str:
     lines = [line for target in summary.targets for line in ["", *_target_lines(run, target)]]
-    if verdicts := list(_client_lines(summary)):
+    if verdicts := [line for target in summary.targets for line in _client_lines(target)]:
         lines += ["", *verdicts]
     if not summary.targets:
         lines += ["", "No request was judged."]
@@ -75,10 +76,8 @@ def summary_text(run: Run, summary: Summary) -> str:
 
 
 def finding_lines(finding: Finding) -> list[str]:
-    return [
-        f"{finding.level.upper()} {finding.rule}: {one_line(finding.message)}",
-        *_notes(finding),
-    ]
+    first = f"{finding.level.upper()} {finding.rule}: {one_line(finding.message)}"
+    return [first, *_notes(finding)]
 
 
 def dry_run_text(dry_run: Run) -> str:
@@ -162,20 +161,19 @@ def _count_lines(target: TargetSummary) -> Iterator[str]:
         yield f"  The model itself got {right} of {tested} right; the verdict is on the server."
 
 
-def _client_lines(summary: Summary) -> Iterator[str]:
-    for target in summary.targets:
-        for client in target.clients:
-            word, tone = CLIENT_LABELS[client.status]
-            title = paint(f"{client.profile.title} with {one_line(target.info.name)}", BOLD)
-            verdict = paint_as(tone, word.upper())
-            yield f"{title}: {verdict}  {paint(f'({client_basis(client)})', DIM)}"
-            if client.blocker:
-                yield f"  {client.blocker}"
-            for harm in client.issues:
-                lead = "Broken by" if harm.effect is Effect.BREAKS else "Degraded by"
-                yield f"  {lead} {paint(harm.finding.rule, BOLD)}, in {harm.case}. {harm.how}"
-                yield f"    {one_line(harm.finding.message)}"
-            yield from (f"  {one_line(str(doubt))}" for doubt in client.unknowns)
+def _client_lines(target: TargetSummary) -> Iterator[str]:
+    for client in target.clients:
+        word, tone = CLIENT_LABELS[client.status]
+        title = paint(f"{client.profile.title} with {one_line(target.info.name)}", BOLD)
+        verdict = paint_as(tone, word.upper())
+        yield f"{title}: {verdict}  {paint(f'({client_basis(client)})', DIM)}"
+        if client.blocker:
+            yield f"  {client.blocker}"
+        for issue in client.issues:
+            lead = "Broken by" if issue.effect is Effect.BREAKS else "Degraded by"
+            yield f"  {lead} {paint(issue.finding.rule, BOLD)}, in {issue.case}. {issue.how}"
+            yield f"    {one_line(issue.finding.message)}"
+        yield from (f"  {one_line(str(unknown))}" for unknown in client.unknowns)
 
 
 def show_finding(case: str, finding: Finding) -> None:

@@ -6,7 +6,7 @@ from llmconform.harness.compare.gate import Comparison
 from llmconform.harness.compare.sections import sections_by_target
 from llmconform.harness.store.baseline import BaselineResult, Section, worst_baseline
 from llmconform.harness.verdict.reasons import BASELINE_VERDICTS
-from llmconform.reports.text.escaping import one_line
+from llmconform.reports.model.escaping import one_line
 
 
 def comparison_text(comparison: Comparison) -> str:

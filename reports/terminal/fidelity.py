@@ -10,10 +10,10 @@ from llmconform.harness.fidelity.scores import Example, Grade, Topic
 from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN
 from llmconform.harness.wording import plural
+from llmconform.reports.model.escaping import one_line
 from llmconform.reports.model.fidelity import FidelityReport, ScoreRow
 from llmconform.reports.terminal.check import target_title
 from llmconform.reports.terminal.screen import BOLD, DIM, LiveLine, paint, paint_as
-from llmconform.reports.text.escaping import one_line
 
 LINES_IN_A_LOG = 4  # of progress, for each provider
 BEFORE = 30  # characters shown before the place where two replies diverge
@@ -23,20 +23,17 @@ INDENT = " " * 31
 ALWAYS_DETAILED = (Topic.TAIL, Topic.TOOL_CHOICE, Topic.TOOL_ARGUMENTS)
 
 
-class FidelityDisplay:
+class FidelityDisplay(LiveLine):
     def __init__(self, plan: FidelityPlan) -> None:
+        super().__init__()
         self._verb = "Comparing" if plan.reference else "Recording"
-        self._line = LiveLine()
         for remark in plan.remarks:
-            self._line.keep(one_line(remark))
+            self.keep(one_line(remark))
 
     def show(self, label: str, done: int, total: int) -> None:
-        if self._line.on_terminal or done % max(1, -(-total // LINES_IN_A_LOG)) == 0:
+        if self.on_terminal or done % max(1, -(-total // LINES_IN_A_LOG)) == 0:
             text = f"{self._verb} {one_line(label)}: {done} of {plural(total, 'request')}"
-            self._line.show(self._line.fit(text))
-
-    def clear(self) -> None:
-        self._line.clear()
+            self.update(self.fit(text))
 
 
 def dry_run_text(plan: FidelityPlan, targets: Sequence[Target]) -> str:
@@ -56,8 +53,7 @@ def dry_run_text(plan: FidelityPlan, targets: Sequence[Target]) -> str:
 
 
 def fidelity_text(reports: Sequence[FidelityReport]) -> str:
-    lines = [line for report in reports for line in ["", *_report_lines(report)]]
-    return "\n".join(lines)
+    return "\n".join(line for report in reports for line in ["", *_report_lines(report)])
 
 
 def _report_lines(report: FidelityReport) -> Iterator[str]:

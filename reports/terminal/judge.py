@@ -8,8 +8,8 @@ from llmconform.harness.results import Finding, Level
 from llmconform.harness.rules import RULES
 from llmconform.harness.verdict.rejudge import Judged
 from llmconform.harness.wording import plural
+from llmconform.reports.model.escaping import one_line
 from llmconform.reports.terminal.screen import BOLD, paint, paint_as
-from llmconform.reports.text.escaping import one_line
 
 LEVELS = list(Level)
 

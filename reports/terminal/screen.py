@@ -1,4 +1,4 @@
-"""The tools that every command draws with: colour, a status line, and a table."""
+"""The colours, the status line and the tables that commands print with."""
 
 import os
 import shutil
@@ -54,7 +54,7 @@ class LiveLine:
             return text
         return text[: max(20, shutil.get_terminal_size().columns - 1 - beside)]
 
-    def show(self, text: str) -> None:
+    def update(self, text: str) -> None:
         self.clear()
         print(text, end="" if self.on_terminal else "\n", flush=True)
 

@@ -9,11 +9,11 @@ from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.verdict.summary import BrokenRule, TargetSummary
 from llmconform.harness.wording import listed, number, plural
 from llmconform.providers.core.exchange import Exchange
-from llmconform.reports.model.evidence import Evidence, Reproduction
+from llmconform.reports.model.escaping import one_line, printable
+from llmconform.reports.model.findings import Evidence
+from llmconform.reports.model.reproduction import Reproduction, curl
 from llmconform.reports.terminal.check import finding_lines
 from llmconform.reports.terminal.screen import BOLD, DIM, RED, paint, paint_as
-from llmconform.reports.text.commands import curl
-from llmconform.reports.text.escaping import one_line, printable
 
 
 def rule_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[str]:

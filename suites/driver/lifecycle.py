@@ -18,8 +18,8 @@ from llmconform.harness.recovery import open_run
 from llmconform.harness.store.baseline import BASELINE_TABLE
 from llmconform.harness.store.run import Manifest, Run
 from llmconform.providers.core.errors import SetupError
+from llmconform.reports.model.escaping import one_line
 from llmconform.reports.output_files import check_extra_outputs
-from llmconform.reports.text.escaping import one_line
 
 # The run and what cut it short, or None after a dry run.
 Filled = tuple[Run, KeyboardInterrupt | SetupError | None] | None

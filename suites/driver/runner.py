@@ -20,9 +20,9 @@ from llmconform.harness.verdict.criteria import (
 from llmconform.harness.waivers import apply_waivers
 from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.providers.core.exchange import encode_json
-from llmconform.reports.model.evidence import Reproduction
+from llmconform.reports.model.escaping import for_log, one_line, printable
+from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.terminal.check import finding_lines
-from llmconform.reports.text.escaping import for_log, one_line, printable
 from llmconform.suites.client import Client
 from llmconform.suites.client.case_log import CaseEnded, CaseLog
 from llmconform.suites.driver.plan import CheckPlan

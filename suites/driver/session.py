@@ -26,8 +26,8 @@ from llmconform.providers.provider import Provider
 from llmconform.providers.registry import create_provider
 from llmconform.providers.server.app import create_app
 from llmconform.providers.server.listener import listen
+from llmconform.reports.model.escaping import for_log, one_line, printable
 from llmconform.reports.terminal.check import Progress, dry_run_text
-from llmconform.reports.text.escaping import for_log, one_line, printable
 from llmconform.suites.driver.lifecycle import finish_run
 from llmconform.suites.driver.plan import CheckPlan
 from llmconform.suites.driver.runner import CaseRunner

@@ -13,7 +13,7 @@ from llmconform.harness.store.run import Manifest, Run
 from llmconform.providers import Exchange, Request, SetupError, create_provider
 from llmconform.providers.core.exchange import Read, dump_exchange
 from llmconform.providers.redaction import redact
-from llmconform.reports.text.commands import curl
+from llmconform.reports.model.reproduction import curl
 from tests.providers.fakes import KEY, answering, chat
 from tests.support.loopback import scripted
 from tests.support.targets import targets

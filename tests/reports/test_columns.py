@@ -9,8 +9,8 @@ from llmconform.harness.store.stages import StageRow, stage_rows
 from llmconform.harness.wording import percent
 from llmconform.reports.html.page import report_html
 from llmconform.reports.markdown import summary_markdown
-from llmconform.reports.model.columns import COLUMNS, Column
 from llmconform.reports.model.providers import join_by_label, read_sources
+from llmconform.reports.model.speed import COLUMNS, Column
 from llmconform.reports.terminal.bench import stages_text
 from tests.support.runs import make_run, simulated_stage
 

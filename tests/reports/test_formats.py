@@ -14,9 +14,9 @@ from llmconform.harness.wording import Ratio, number, slug
 from llmconform.reports.html.site import badges
 from llmconform.reports.junit import junit_xml
 from llmconform.reports.markdown import summary_markdown
+from llmconform.reports.model.escaping import code, code_block, one_line, printable
 from llmconform.reports.model.findings import rule_reports
 from llmconform.reports.model.providers import join_by_label, read_sources
-from llmconform.reports.text.escaping import code, code_block, one_line, printable
 from tests.reports.hostile import SCRIPT, hostile_run
 from tests.support.runs import REPEATED_ROLE, Case, broken, make_run, stopped
 

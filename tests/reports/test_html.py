@@ -9,10 +9,10 @@ from llmconform.harness.results import Finding, Level
 from llmconform.harness.store.run import TargetInfo
 from llmconform.reports.html.charts import distribution_charts, load_charts
 from llmconform.reports.html.page import report_html
+from llmconform.reports.model.features import feature_matrix, keyword_matrix
 from llmconform.reports.model.findings import rule_reports
-from llmconform.reports.model.matrix import feature_matrix, keyword_matrix
 from llmconform.reports.model.providers import join_by_label, read_sources
-from llmconform.reports.model.timings import case_timings
+from llmconform.reports.model.speed import case_timings
 from tests.support import commands
 from tests.support.runs import (
     REPEATED_ROLE,
@@ -117,8 +117,8 @@ def test_the_matrices_tell_a_features_own_faults_from_general_ones(tmp_path):
         broken("structured/enum", fields={"keyword": "enum"}),
         stopped("structured/not", "unsupported", keyword="not"),
     ]
-    providers = providers_of(make_run(tmp_path / "run", *cases))
-    words = {row.name: row.cells[0].word for row in feature_matrix(providers)}
+    [provider] = providers_of(make_run(tmp_path / "run", *cases))
+    words = {name: cell.word for name, [cell] in feature_matrix([provider.checks]).items()}
     assert words == {
         "chat": "Affected",
         "streaming": "1 fault",
@@ -128,14 +128,15 @@ def test_the_matrices_tell_a_features_own_faults_from_general_ones(tmp_path):
         "tools": "Unsupported",
         "structured": "1 fault",
     }
-    words = {row.name: row.cells[0].word for row in keyword_matrix(providers)}
+    words = {name: cell.word for name, [cell] in keyword_matrix([provider.checks]).items()}
     assert words == {"minimum": "Ignored", "enum": "Enforced", "not": "Unsupported"}
 
 
 def test_each_case_has_its_latency_first_token_and_token_rate(tmp_path):
     run = make_run(tmp_path / "run", Case("a/1"), stopped("a/2", "unsupported"))
     expected = {"latency_ms": 250, "ttft_ms": 110, "tokens_per_s": 40}
-    assert case_timings(providers_of(run)).by_case == {(0, "a/1"): expected}
+    [provider] = providers_of(run)
+    assert case_timings([provider.checks]).by_case == {(0, "a/1"): expected}
 
 
 def test_charts_agree_with_the_stage_and_mark_an_invalid_one(tmp_path):
@@ -144,7 +145,9 @@ def test_charts_agree_with_the_stage_and_mark_an_invalid_one(tmp_path):
     providers = providers_of(make_run(tmp_path / "run", *stages))
     points = load_charts(providers)[0].series[0]["points"]
     assert [point["invalid"] for point in points] == [False, True]
-    [curve] = distribution_charts(providers, case_timings(providers))["Stage c8"][0].series
+    [curve] = distribution_charts(providers, case_timings([providers[0].checks]))["Stage c8"][
+        0
+    ].series
     [median] = [point for point in curve["points"] if point["y"] == 50]
     spread = stages[0].row["ttft_ms"]
     assert [median[key] for key in ("x", "low", "high")] == [spread["p50"], *spread["ci"]["p50"]]

@@ -4,7 +4,7 @@ from functools import cache
 
 from llmconform.harness.fidelity.assess import compare_replies
 from llmconform.harness.fidelity.items import EndpointSupport, builtin_items, draw_items
-from llmconform.harness.fidelity.replies import ItemReply, ReplySet, ScoredToken
+from llmconform.harness.fidelity.store import ItemReply, ReplySet, ScoredToken
 from llmconform.harness.sending.capabilities import Capabilities
 from tests.support.simulated_model import SimulatedModel
 

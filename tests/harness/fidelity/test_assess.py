@@ -4,8 +4,8 @@ import pytest
 
 from llmconform.harness.fidelity.assess import assess_recording, compare_replies
 from llmconform.harness.fidelity.items import EndpointSupport
-from llmconform.harness.fidelity.replies import ItemReply, ReplySet
 from llmconform.harness.fidelity.scores import DEFAULT_BOUNDS, Bounds, explain, overall_grade
+from llmconform.harness.fidelity.store import ItemReply, ReplySet
 from tests.harness.fidelity.simulated_replies import compared, grades, items_of, simulated
 
 VIEWS = [(20, 20, "kl"), (20, 0, "margin"), (0, 20, "margin"), (0, 0, "miss")]

@@ -19,7 +19,7 @@ from llmconform.providers.apis import DIALECTS
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.exchange import Exchange, Read
 from llmconform.providers.scripted.faults import FAULTS, MODES
-from llmconform.reports.model.evidence import Reproduction
+from llmconform.reports.model.reproduction import Reproduction
 from tests.providers.scripted import matrix
 from tests.providers.scripted.matrix import MATRIX
 from tests.support.commands import LLMCONFORM, REPOSITORY, run

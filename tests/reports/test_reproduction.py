@@ -6,8 +6,8 @@ from aiohttp import web
 
 from llmconform.harness.store.run import TargetInfo
 from llmconform.providers import Request
-from llmconform.reports.text.commands import curl
-from llmconform.reports.text.escaping import printable
+from llmconform.reports.model.escaping import printable
+from llmconform.reports.model.reproduction import curl
 from tests.support import commands
 from tests.support.loopback import served_app
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmconform.harness.fidelity.distances import kl, margin, miss
-from llmconform.harness.fidelity.replies import ItemReply, ScoredToken
+from llmconform.harness.fidelity.store import ItemReply, ScoredToken
+from llmconform.harness.fidelity.text_scores import kl, margin, miss
 
 
 def token(text, chances):
