@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from llmconform.harness.compare.speed import Limits, speed_changes
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
+from llmconform.harness.verdict.compare_speed import Limits, speed_changes
 from tests.support.commands import llmconform
 from tests.support.runs import add_stage, simulated_run, simulated_stage
 

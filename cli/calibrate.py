@@ -5,7 +5,7 @@ import tempfile
 from functools import partial
 
 from llmconform.harness.bench.workload.units import Length
-from llmconform.harness.config.option_types import amount, count, several
+from llmconform.harness.config.options import amount, count, several
 
 TTFT_MS = 100
 TPOT_MS = 10

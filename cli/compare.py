@@ -3,7 +3,7 @@
 import argparse
 from contextlib import suppress
 
-from llmconform.harness.compare.speed import Limits
+from llmconform.harness.verdict.compare_speed import Limits
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,8 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmconform.harness.compare.gate import compare
     from llmconform.harness.recovery import open_run
+    from llmconform.harness.verdict.compare import compare
     from llmconform.reports.markdown import summary_markdown
     from llmconform.reports.output_files import MARKDOWN, write_output
     from llmconform.reports.terminal.compare import comparison_text

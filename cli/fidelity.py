@@ -2,8 +2,7 @@
 
 import argparse
 
-from llmconform.harness.config.option_types import count, several
-from llmconform.harness.config.options import add_run_options
+from llmconform.harness.config.options import add_run_options, count, several
 from llmconform.harness.fidelity.options import CONCURRENCY, add_fidelity_options
 
 

@@ -10,8 +10,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING
 
-from llmconform.harness.config.option_types import port
-from llmconform.harness.config.options import add_target_options
+from llmconform.harness.config.options import add_target_options, port
 from llmconform.harness.signals import on_stop, restore_handlers
 from llmconform.providers.core.errors import SetupError
 
@@ -91,8 +90,7 @@ def _serve_and_judge(
     options: argparse.Namespace,
 ) -> int:
     from llmconform.harness.config.settings import load_settings
-    from llmconform.harness.proxy.forwarding import Forwarder
-    from llmconform.harness.proxy.traffic_log import TrafficLog
+    from llmconform.harness.proxy.forwarding import Forwarder, TrafficLog
     from llmconform.harness.rules import RULES
     from llmconform.harness.store.run import SERVE, Manifest, Run
     from llmconform.reports.finish_run import close_run

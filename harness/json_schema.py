@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from llmconform.harness.quoting import clip
+from llmconform.harness.wording import clip
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str, follow_reference
 
 MAX_BACKTRACKS = 100_000  # in matching one pattern

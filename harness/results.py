@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 STAGE_PREFIX = "bench/"  # before a stage's name, in the id that waivers and baselines know it by
 PROBE_CASE = "probe"  # the case id under which probe requests are stored
+NOT_SERVED = "http.request-served"  # the rule that a request breaks if the server fails it
 TOLERATED_SHARE = 0.05  # of the requests, which may go unanswered in a run that passes
 
 

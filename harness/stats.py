@@ -33,14 +33,6 @@ class Spread(TypedDict):
     unsupported: list[str]  # the percentiles whose interval lacks a bound
 
 
-class Estimate(NamedTuple):
-    """A percentile and its 95% interval. None where there are too few values."""
-
-    value: float | None
-    low: float | None
-    high: float | None
-
-
 class Interval(NamedTuple):
     """A figure and its 95% interval."""
 
@@ -56,7 +48,8 @@ class Distribution:
     """A sorted sample, built from values or from a count of each value."""
 
     def __init__(self, values: Values) -> None:
-        self._counts = _counted(values)
+        known = (value for value in values if value is not None)
+        self._counts = values if isinstance(values, Mapping) else Counter(known)
         self._ordered = sorted(self._counts)
         self._last_ranks = list(accumulate(self._counts[value] for value in self._ordered))
         self.n = self._last_ranks[-1] if self._ordered else 0
@@ -72,20 +65,22 @@ class Distribution:
             return None
         return round(self._ordered[bisect_left(self._last_ranks, rank)], 3)
 
-    def estimate(self, quantile: float) -> Estimate:
+    def estimate(self, quantile: float) -> list[float | None]:
+        """Returns a percentile and the two bounds of its 95% interval, each None if unknown."""
         ranks = nearest_rank(self.n, quantile), *interval_ranks(self.n, quantile)
-        return Estimate(*map(self.ranked, ranks))
+        return [self.ranked(rank) for rank in ranks]
 
 
 def spread(values: Values) -> Spread:
     distribution = Distribution(values)
     found = {name: distribution.estimate(quantile) for name, quantile in QUANTILES.items()}
+    p50, p90, p99 = (value for value, _, _ in found.values())
     return Spread(
         n=distribution.n,
         mean=distribution.mean,
-        p50=found["p50"].value,
-        p90=found["p90"].value,
-        p99=found["p99"].value,
+        p50=p50,
+        p90=p90,
+        p99=p99,
         max=distribution.ranked(distribution.n),
         ci={name: [low, high] for name, (_, low, high) in found.items()},
         unsupported=[name for name, (_, low, high) in found.items() if None in (low, high)],
@@ -139,10 +134,6 @@ def sign_test(wins: int, losses: int) -> float:
     """Returns the chance that a fair coin would give at least this many wins."""
     tosses = wins + losses
     return math.fsum(_binomial(tosses, k, 0.5) for k in range(wins, tosses + 1))
-
-
-def _counted(values: Values) -> Mapping[float, int]:
-    return values if isinstance(values, Mapping) else Counter(v for v in values if v is not None)
 
 
 def _binomial(n: int, k: int, p: float) -> float:

@@ -4,7 +4,6 @@ import json
 
 from llmconform.harness.fidelity.store import FIDELITY
 from llmconform.harness.files import write_file
-from llmconform.harness.store.baseline import baseline_results
 from llmconform.harness.store.run import FORMAT, Run
 from llmconform.harness.verdict.reasons import UNPROVEN, Reason, ReasonKind, Verdict, exit_status
 from llmconform.harness.verdict.summary import TargetSummary, summarise
@@ -35,7 +34,7 @@ def close_run(
     run: Run, *, junit: str | None = None, markdown: str | None = None
 ) -> tuple[str, int]:
     """Writes the reports of a run that has ended. Returns the text to print and the exit status."""
-    report, baselines = run.path / "report.html", baseline_results(run)
+    report, baselines = run.path / "report.html", run.baselines()
     text, document, status = conclusion_of(run)
     write_file(run.path / "summary.json", document + "\n")
     # Each format is imported only when needed, since `show` or a short benchmark would be slower.

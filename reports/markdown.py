@@ -4,13 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
-from llmconform.harness.compare.gate import Comparison
-from llmconform.harness.compare.sections import sections_by_target
 from llmconform.harness.results import Level
-from llmconform.harness.store.baseline import Section, worst_baseline
-from llmconform.harness.store.run import Run
+from llmconform.harness.store.run import Run, Section, worst_baseline
 from llmconform.harness.store.stages import StageRow
 from llmconform.harness.verdict.clients import ClientVerdict
+from llmconform.harness.verdict.compare import Comparison, sections_by_target
 from llmconform.harness.verdict.reasons import BASELINE_VERDICTS
 from llmconform.harness.wording import number, percent
 from llmconform.reports.model.escaping import code

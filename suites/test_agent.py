@@ -5,7 +5,7 @@ Where a provider takes tools at all, it must take their results.
 
 import pytest
 
-from llmconform.harness.quoting import show
+from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.prompt_delivery import check_recall
 from llmconform.suites.checks.tool_calls import call_and_result, get_call, require_tools

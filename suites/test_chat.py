@@ -2,7 +2,7 @@
 
 import pytest
 
-from llmconform.harness.quoting import show
+from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.prompt_delivery import check_follows, check_recall, check_seen
 from llmconform.suites.checks.streams import after_events

@@ -4,10 +4,10 @@ from typing import Any
 
 import pytest
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules.sdk import has_sdk
 from llmconform.harness.sending.capabilities import has_reasoning
+from llmconform.harness.wording import show
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int
 from llmconform.suites.checks.limits import ABSENT_STOP, SHORTEST_TEXT, middle_stop

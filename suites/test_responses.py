@@ -7,9 +7,9 @@ from urllib.parse import quote
 import pytest
 from pydantic import BaseModel
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.capabilities import has_reasoning
+from llmconform.harness.wording import show
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int
 from llmconform.suites.checks.limits import get_answer

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from llmconform.harness.quoting import show
+from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.limits import exactly, get_answer
 from llmconform.suites.client import Client, Prompt

@@ -2,7 +2,7 @@
 
 import pytest
 
-from llmconform.harness.quoting import show
+from llmconform.harness.wording import show
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.jsonvalues import Json, as_dict
 from llmconform.suites.checks.limits import completion_tokens, exactly

@@ -4,8 +4,7 @@ import re
 from argparse import ArgumentTypeError
 
 from llmconform.harness.bench.workload.units import TIME_UNITS, Length, Pause
-from llmconform.harness.config.option_types import amount, count, seconds, several
-from llmconform.harness.config.options import AddOption
+from llmconform.harness.config.options import AddOption, amount, count, seconds, several
 from llmconform.harness.user_files.entries import MAX_REQUEST_TOKENS
 
 WORKLOADS = ("text", "tools", "structured", "completions", "embeddings")

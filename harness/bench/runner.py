@@ -21,11 +21,11 @@ from llmconform.harness.bench.workload.plan import BenchPlan
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.config.targets import Target
 from llmconform.harness.reply import Reply
-from llmconform.harness.sending.connect import Connection, connect_all
+from llmconform.harness.sending.connect import connect_all, store_probes
 from llmconform.harness.sending.loop_thread import LoopThread
+from llmconform.harness.sending.sender import Connection
 from llmconform.harness.sending.tokens import tokens_used
 from llmconform.harness.store.run import Run
-from llmconform.harness.verdict.probes import store_probes
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.dialects.base import InexpressibleError
 

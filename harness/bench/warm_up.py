@@ -20,7 +20,7 @@ from llmconform.harness.sending.capabilities import (
     hit_limit_without_output,
 )
 from llmconform.harness.sending.connect import check_access, describe_reply
-from llmconform.harness.sending.retry import send_with_retries
+from llmconform.harness.sending.sender import send_with_retries
 from llmconform.harness.sending.tokens import tokens_used
 from llmconform.providers.core.exchange import Exchange, Expect
 from llmconform.providers.redaction import redact

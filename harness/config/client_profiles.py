@@ -8,10 +8,9 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
-from llmconform.harness.config.option_types import ALL, names_or_all
+from llmconform.harness.config.options import ALL, names_or_all
 from llmconform.harness.results import Finding
 from llmconform.harness.waivers import case_matches
-from llmconform.providers.core.jsonvalues import Json
 
 FOLDER = Path(__file__).with_name("profiles")
 COMMON = Path(__file__).with_name("common_profile.toml")
@@ -85,8 +84,8 @@ def client_names() -> list[str]:
 
 @cache
 def load_profile(name: str) -> Profile:
-    fields = _read(FOLDER / f"{name}.toml")
-    rows = fields.pop("depends") + _read(COMMON)["depends"]
+    fields = tomllib.loads((FOLDER / f"{name}.toml").read_text("utf-8"))
+    rows = fields.pop("depends") + tomllib.loads(COMMON.read_text("utf-8"))["depends"]
     depends = [Dependency(**row | {"effect": Effect(row["effect"])}) for row in rows]
     return Profile(name, **fields, depends=depends)
 
@@ -96,7 +95,3 @@ def profiles_named(given: list[str]) -> list[Profile]:
     known = client_names()
     names = names_or_all(given, known, "client", "--client")
     return [load_profile(name) for name in dict.fromkeys(known if ALL in names else names)]
-
-
-def _read(path: Path) -> Json:
-    return tomllib.loads(path.read_text(encoding="utf-8"))

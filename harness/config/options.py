@@ -1,38 +1,38 @@
-"""The options shared by the commands and the pytest plugin."""
+"""The options shared by the commands and the pytest plugin, and the parsers of their values."""
 
-from collections.abc import Callable
+import math
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from typing import TypeVar
 
-from llmconform.harness.config.option_types import delay, port, seconds, whole_number
+from llmconform.providers.core.errors import SetupError, suggestion
 
+T = TypeVar("T")
 AddOption = Callable[..., object]  # argparse's `add_argument`, or pytest's `addoption`
 DEFAULT_EXAMPLES = 8  # requests for each generated case
 NO_PROVIDER = "Name a provider, such as --provider local or --provider URL."
+ALL = "all"  # in place of a list of APIs or clients
+SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
+HIGHEST_PORT = 65535
 
 
 def add_target_options(add: AddOption) -> None:
-    add(
+    _add_list(
+        add,
         "--provider",
-        action="append",
-        default=[],
-        metavar="[LABEL=]NAME_OR_URL[#MODEL]",
-        help="local, scripted, a preset, a name from llmconform.toml or a URL; may be repeated",
+        "[LABEL=]NAME_OR_URL[#MODEL]",
+        "local, scripted, a preset, a name from llmconform.toml or a URL; may be repeated",
     )
     add("--model", help="for providers without #MODEL (default: the only one served)")
     add("--embedding-model", metavar="MODEL", help="the model for the Embeddings API")
-    add(
-        "--api-key-env",
-        action="append",
-        default=[],
-        metavar="[LABEL=]VAR",
-        help="the environment variable that holds the key",
-    )
-    add("--header", action="append", default=[], metavar="[LABEL=]K:V", help="a header to send")
-    add(
+    _add_list(add, "--api-key-env", "[LABEL=]VAR", "the environment variable that holds the key")
+    _add_list(add, "--header", "[LABEL=]K:V", "a header to send")
+    _add_list(
+        add,
         "--provider-option",
-        action="append",
-        default=[],
-        metavar="[LABEL=]K=V",
-        help="a provider's setting, such as device=cpu or lacks=images",
+        "[LABEL=]K=V",
+        "a provider's setting, such as device=cpu or lacks=images",
     )
     add(
         "--request-timeout",
@@ -46,12 +46,11 @@ def add_target_options(add: AddOption) -> None:
 def add_run_options(add: AddOption) -> None:
     """Adds the options that a check and a benchmark share."""
     add_target_options(add)
-    add(
+    _add_list(
+        add,
         "--api",
-        action="append",
-        default=[],
-        metavar="APIS",
-        help="chat (the default), responses and messages, or all those that the server has",
+        "APIS",
+        "chat (the default), responses and messages, or all those that the server has",
     )
     add("--out", metavar="DIR", help="a new folder for the run (default: runs/DATE-TIME)")
     add("--seed", type=whole_number, default=0, metavar="N", help="for generated requests")
@@ -67,13 +66,7 @@ def add_check_options(add: AddOption) -> None:
     """Adds all the options that `llmconform check` and `pytest suites` share, except --strict."""
     add_run_options(add)
     add_selection_options(add)
-    add(
-        "--require",
-        action="append",
-        default=[],
-        metavar="FEATURES",
-        help="fail unless these work, such as tools,structured",
-    )
+    _add_list(add, "--require", "FEATURES", "fail unless these work, such as tools,structured")
     add(
         "--examples",
         type=whole_number,
@@ -85,23 +78,16 @@ def add_check_options(add: AddOption) -> None:
 
 def add_selection_options(add: AddOption) -> None:
     add("--quick", action="store_true", help="only a few cases from each area")
-    add("--area", action="append", default=[], metavar="AREAS", help="such as tools,streaming")
-    add("--case", action="append", default=[], metavar="ID", help="a case id; * matches anything")
-    add(
+    _add_list(add, "--area", "AREAS", "such as tools,streaming")
+    _add_list(add, "--case", "ID", "a case id; * matches anything")
+    _add_list(
+        add,
         "--client",
-        action="append",
-        default=[],
-        metavar="CLIENTS",
-        help="say whether these will work, such as claude-code,codex,opencode, or all",
+        "CLIENTS",
+        "say whether these will work, such as claude-code,codex,opencode, or all",
     )
     add("--rerun", metavar="RUN", help="only the cases that failed or were errors in this run")
-    add(
-        "--rule",
-        action="append",
-        default=[],
-        metavar="ID",
-        help="with --rerun, the cases that broke this rule instead",
-    )
+    _add_list(add, "--rule", "ID", "with --rerun, the cases that broke this rule instead")
     add(
         "--upstream",
         type=port,
@@ -109,3 +95,73 @@ def add_selection_options(add: AddOption) -> None:
         help="stand behind a gateway on this loopback port, and compare its two sides",
     )
     add("--schemas", metavar="DIR", help="also check structured output with these JSON Schemas")
+
+
+def _add_list(add: AddOption, flag: str, metavar: str, help: str) -> None:
+    """Adds an option that may be repeated."""
+    add(flag, action="append", default=[], metavar=metavar, help=help)
+
+
+# Parsers. Those of single values are argparse `type` functions.
+
+
+def whole_number(text: str) -> int:
+    return count(text, least=0)
+
+
+def count(text: str, least: int = 1, most: int | None = None) -> int:
+    if not text.strip().isdecimal() or int(text) < least:
+        bound = f" of {least} or more" if least else ""
+        raise ArgumentTypeError(f"{text!r} is not a whole number{bound}")
+    if most is not None and int(text) > most:
+        raise ArgumentTypeError(f"{text!r} is more than {most:,}, which is the limit")
+    return int(text)
+
+
+def port(text: str, least: int = 1) -> int:
+    if not (text.isdecimal() and least <= int(text) <= HIGHEST_PORT):
+        raise ArgumentTypeError(f"{text!r} is not a port from {least} to {HIGHEST_PORT}")
+    return int(text)
+
+
+def amount(text: str, *, zero: bool = False) -> float:
+    """Parses a finite number above 0, or from 0 up if `zero` is set."""
+    with suppress(ValueError):
+        if 0 < (value := float(text)) < math.inf or (zero and value == 0):
+            return value
+    raise ArgumentTypeError(f"{text!r} is not a number {'from 0 up' if zero else 'above 0'}")
+
+
+def seconds(text: str, *, zero: bool = False) -> float:
+    """Parses a duration such as `90`, `90s`, `2m` or `1h`."""
+    number, unit = (text[:-1], text[-1]) if text[-1:] in SECONDS_IN else (text, "s")
+    with suppress(ArgumentTypeError):
+        if math.isfinite(total := amount(number, zero=zero) * SECONDS_IN[unit]):
+            return total
+    least = "" if zero else " above 0"
+    raise ArgumentTypeError(f"{text!r} is not a number of seconds{least}, such as 90 or 2m")
+
+
+def delay(text: str) -> float:
+    """Parses a duration that may be 0."""
+    return seconds(text, zero=True)
+
+
+def several(parse: Callable[[str], T]) -> Callable[[str], list[T]]:
+    """Returns a parser for a list of what `parse` reads, with commas between and no repeats."""
+    return lambda text: list(dict.fromkeys(parse(part.strip()) for part in text.split(",")))
+
+
+def split_names(values: Iterable[str]) -> list[str]:
+    """Returns the names in an option that may be repeated or hold commas."""
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def names_or_all(values: Iterable[str], known: Collection[str], noun: str, flag: str) -> list[str]:
+    """Returns an option's names in lower case. Raises SetupError unless each is known or `all`."""
+    names = [name.lower() for name in split_names(values)]
+    for name in names:
+        if name not in (*known, ALL):
+            hint = suggestion(name, known) or f" Use {', '.join(known)} or {ALL}."
+            raise SetupError(f"Unknown {noun} {name!r} in {flag}.{hint}")
+    return names

@@ -8,8 +8,7 @@ from importlib.metadata import version
 from typing import Any, TypeVar
 
 from llmconform.harness.config.client_profiles import profiles_named
-from llmconform.harness.config.option_types import ALL, names_or_all
-from llmconform.harness.config.options import NO_PROVIDER
+from llmconform.harness.config.options import ALL, NO_PROVIDER, names_or_all
 from llmconform.harness.config.settings import (
     PROVIDER_KEYS,
     Settings,
@@ -18,11 +17,7 @@ from llmconform.harness.config.settings import (
 )
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.providers.apis import CHAT, DIALECTS
-from llmconform.providers.config.credentials import (
-    check_variable_name,
-    clean_header,
-    is_credential,
-)
+from llmconform.providers.config.credentials import check_variable_name, clean_header, is_credential
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.config.kinds import kind_of
 from llmconform.providers.config.urls import host_of, looks_like_url, masked_url, with_url
@@ -144,26 +139,20 @@ def _find(text: str, settings: Settings) -> _Draft:
     name = typed if typed in settings.providers else match_preset(typed)
     is_login = re.fullmatch(r"[^/:]*@.+", argument) and looks_like_url(text)  # user:password@host
     if name and not is_login:
-        if name not in settings.providers:
-            config = find_preset(text).config
-        else:
-            config = settings.providers[name]
-            config = with_argument(config, name, argument) if argument else config
+        config = settings.providers.get(name) or find_preset(text).config
+        if argument and name in settings.providers:
+            config = with_argument(config, name, argument)
         in_label = argument and config.options.get("argument") == argument  # so never a URL
         return _Draft(f"{name}:{argument}" if in_label else name, config)
     if looks_like_url(text):
         config = with_url(ProviderConfig(), text)
-        return _Draft(_address(config), config, is_url=True)
+        address = masked_url(config.url or "").partition("://")[2].removesuffix("/v1")
+        return _Draft(address, config, is_url=True)  # the same label for every spelling of the URL
     hint = suggestion(typed, [*settings.providers, *preset_names()])
     raise SetupError(
         f"Unknown provider {re.split('[?@]', typed)[0]!r}."
         + (hint or " Give a URL, or a name that `llmconform providers` lists.")
     )
-
-
-def _address(config: ProviderConfig) -> str:
-    """Returns a label that is the same for every spelling of a URL."""
-    return masked_url(config.url or "").partition("://")[2].removesuffix("/v1")
 
 
 def _replayed(

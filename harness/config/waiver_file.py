@@ -7,6 +7,7 @@ from typing import Any
 import tomlkit
 from tomlkit.items import Array
 
+from llmconform.harness.results import NOT_SERVED
 from llmconform.harness.store.run import Run
 from llmconform.harness.waivers import Waiver, apply_waivers
 
@@ -26,7 +27,7 @@ def missing_waivers(runs: Sequence[Run], existing: Sequence[Waiver], reason: str
             for finding in apply_waivers(result.findings, existing, result.target, result.case):
                 if finding.gates(strict) and finding.waived is None:
                     key = (result.target,) if several else (), finding.rule, result.case
-                    resent[key] |= result.flaky and finding.rule == "http.request-served"
+                    resent[key] |= result.flaky and finding.rule == NOT_SERVED
                     fields[finding.rule].update(finding.fields)
     cases = defaultdict(list)
     for (labels, rule, case), was_resent in sorted(resent.items()):

@@ -3,8 +3,7 @@
 import re
 from argparse import ArgumentTypeError
 
-from llmconform.harness.config.option_types import amount, several
-from llmconform.harness.config.options import AddOption
+from llmconform.harness.config.options import AddOption, amount, several
 
 PARTS = ("short", "long", "sampled", "tools")
 STATISTICS = ("kl", "margin", "miss", "wording", "choice", "invalid")

@@ -1,8 +1,8 @@
-"""Counts what became of an application's requests to one route."""
+"""Judges and counts what became of an application's requests to each route."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
 from typing import Self
 
@@ -21,9 +21,12 @@ from llmconform.harness.results import (
     enough_answered,
     is_tolerable,
 )
+from llmconform.harness.rules import judge
 from llmconform.harness.stats import Distribution, nearest_rank
+from llmconform.harness.store.run import TRAFFIC_TABLE, AmendedRun, Run, reporting_damage
 from llmconform.harness.verdict.criteria import said_nothing
 from llmconform.harness.waivers import Waiver, apply_waivers
+from llmconform.providers.core.exchange import load_exchange
 
 OTHER_ROUTES = "traffic/other"  # those that no rule covers
 # Besides the causes of failures, these say why a request got no answer.
@@ -73,10 +76,8 @@ class RouteTally:
         if reply.exchange.throttled:
             self.throttled[reply.exchange.throttled] += 1
         for finding in findings:
-            first = self.findings.get(finding.rule)
-            self.findings[finding.rule] = (
-                replace(first, count=first.count + 1) if first else finding
-            )
+            first = self.findings.get(finding.rule, replace(finding, count=0))
+            self.findings[finding.rule] = replace(first, count=first.count + 1)
         cause: str | None = classify_failure(reply)
         is_finished = reply.streamed and not reply.stopped_short
         if silence is not None and not is_finished and cause in (None, FailureCause.ABANDONED):
@@ -161,3 +162,28 @@ def _last_read_at(reply: Reply) -> float:
 def _rounded(seconds: float) -> float:
     """Keeps two significant figures, so that there are few distinct values to count."""
     return float(f"{seconds:.2g}")
+
+
+def findings_of(reply: Reply, tally: RouteTally) -> list[Finding]:
+    """Judges a reply. Only a rule's first breach is replayed through the SDK, which is slow."""
+    findings = [] if reply.exchange.throttled else judge(reply, sdk=False)
+    return judge(reply) if any(f.rule not in tally.findings for f in findings) else findings
+
+
+def recovered(run: Run) -> Run:
+    """Returns the run with the requests that a killed `serve` had stored and not yet counted."""
+    tallies = {(result.target, result.case): RouteTally.resume(result) for result in run.results()}
+    seen, evidence = Counter[tuple[str, str]](), []
+    with reporting_damage(run.table(TRAFFIC_TABLE)):
+        for row in run.rows(TRAFFIC_TABLE):
+            route = row["target"], row["case"]
+            tally = tallies.setdefault(route, RouteTally(*route))
+            seen[route] += 1
+            if seen[route] > tally.requests:
+                reply = Reply(load_exchange(row))
+                findings = findings_of(reply, tally)
+                if any(finding.rule not in tally.findings for finding in findings):
+                    evidence.append(row)
+                tally.add(reply, findings)
+    results = [asdict(tally.result(run.waivers)) for tally in tallies.values()]
+    return AmendedRun(run, added={"exchanges": evidence}, replaced={"results": results})

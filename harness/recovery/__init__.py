@@ -21,7 +21,7 @@ def _recovered(run: Run) -> Run:
 
         return stage_log.recovered(run)
     if run.partial and run.manifest.command == SERVE:
-        from llmconform.harness.proxy import traffic_log
+        from llmconform.harness.proxy import tally
 
-        return traffic_log.recovered(run)
+        return tally.recovered(run)
     return run

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply.request import Asked
+from llmconform.harness.wording import show
 from llmconform.providers.apis import dialect_of
 from llmconform.providers.core.exchange import Exchange, FailureKind, Read
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_str, parse_json

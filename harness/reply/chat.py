@@ -12,11 +12,11 @@ from itertools import chain, islice
 from types import NoneType
 from typing import NamedTuple
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply.output import Call, Choice, Delta, Kind, TokenScore, Usage
 from llmconform.harness.reply.reader import MAX_ENTRIES, MAX_PIECES, Reader
 from llmconform.harness.reply.types import ObjectShape, Shape, ShapeBuilder, Snapshot, Violations
 from llmconform.harness.results import Place
+from llmconform.harness.wording import show
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_int, as_list, as_str
 

@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply.body import SNIFFED_BYTES, Body, Event, error_in, error_message
 from llmconform.harness.reply.output import Choice, Usage
 from llmconform.harness.reply.types import Violations
+from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json, as_dict, parse_json
 
 # Far beyond any real reply; these only bound the work that a hostile one can cause.

@@ -22,8 +22,8 @@ from pkgutil import resolve_name
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
-from llmconform.harness.quoting import clip, show
 from llmconform.harness.results import Place
+from llmconform.harness.wording import clip, show
 from llmconform.providers.core.jsonvalues import Json
 
 JSON_TYPES = {kind.__name__: kind for kind in (str, float, int, bool, list, dict, NoneType)}

@@ -15,11 +15,11 @@ from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from llmconform.harness.quoting import clip, json_problem, show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_choices
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Finding
+from llmconform.harness.wording import clip, json_problem, show
 from llmconform.providers.core.exchange import Endpoint, Read
 from llmconform.providers.core.jsonvalues import as_list, as_str
 from llmconform.providers.http import sse

@@ -22,8 +22,8 @@ class Capabilities:
     limit_field: str = "max_tokens"
     takes_temperature: bool = True
     reasons: bool = False  # whether the model thinks before it answers
-    takes_stream_usage: bool = True
     dialect: str = "chat"
+    takes_stream_usage: bool = True
     reasoning_budget: int | None = None  # tokens added to a limit for thinking, once known
     tool_effort: str | None = None  # the `reasoning_effort` without which tools are refused
     least_limit: int = 1  # the lowest token limit that the server takes

@@ -1,4 +1,4 @@
-"""Starts a provider and probes it, before anything is judged.
+"""Starts a provider, probes it before the first case, and stores the probes.
 
 A few small requests find out whether the server is there, whether the key works, and which form of
 request the model accepts. What only the user can mend raises SetupError. The server's own faults
@@ -8,9 +8,10 @@ are left for the cases to judge.
 import asyncio
 import re
 import sys
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 from itertools import groupby, product
@@ -25,26 +26,24 @@ from llmconform.harness.reply.failures import (
     classify_failure,
     is_form_refused,
 )
-from llmconform.harness.results import PROBE_CASE
+from llmconform.harness.results import NOT_SERVED, PROBE_CASE, CaseResult, decide_outcome
 from llmconform.harness.sending.capabilities import (
     LIMIT_FIELDS,
     Capabilities,
     has_reasoning,
     hit_limit_without_output,
 )
-from llmconform.harness.sending.retry import is_worth_retrying, send_with_retries, wait_for
-from llmconform.harness.store.run import TargetInfo
+from llmconform.harness.sending.sender import Connection, is_worth_retrying, send_with_retries
+from llmconform.harness.store.run import Run
+from llmconform.harness.waivers import apply_waivers
 from llmconform.providers.apis import CHAT
-from llmconform.providers.config.credentials import PUBLIC_NAME
 from llmconform.providers.config.fields import Feature, ProviderConfig
 from llmconform.providers.config.kinds import kind_of
-from llmconform.providers.config.urls import masked_url
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import Endpoint, Exchange, Expect, Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.provider import Provider
-from llmconform.providers.redaction import masked
 from llmconform.providers.registry import create_provider
 from llmconform.providers.replay import current_case
 
@@ -52,11 +51,13 @@ Send = Callable[[Request], Awaitable[Reply]]
 
 STARTING_STATUSES = (None, 502, 503, 504)  # from a server, or a proxy before it, until it is up
 LOADING_SECONDS = 2.0  # for which a 503 is waited out without --wait
+POLL_SECONDS = 0.25  # between requests to a server that is starting
 EMBEDDING_MODEL = re.compile("embed|sentence-transformers|minilm", re.IGNORECASE)
+LIST_MODELS = Request(Endpoint.MODELS, method="GET")
 HELLO_PROMPT = "Say hello."
 EASY_PROMPT = "Name the capital of Norway."
 HARD_PROMPT = "How many primes lie between 100 and 130?"  # some models think only when they must
-PROBE_TOKENS = 16
+PROBE_TOKENS = 16  # the limit for the answer to a probe
 THINK_TAG_TOKENS = 384  # enough for a model that thinks in its text to reach `</think>`
 # The reasoning budget for the highest token limit that is taken. The rest is for a case's answer.
 BUDGET_BY_LIMIT = {6144: 4096, 3840: 2048, 1920: 1024, 896: 384, 384: 128}
@@ -76,48 +77,8 @@ class AbsentApiError(SetupError):
     def __init__(self, label: str, model: str | None, reply: Reply) -> None:
         self.label, self.reason = label, f"{reply.request.path} gave HTTP {reply.status}"
         what = "chat" if reply.dialect is CHAT else f"{reply.request.path} route"
-        super().__init__(
-            f"{label} has no {what} with {model!r} ({describe_reply(reply)}). "
-            "Check the URL and the model."
-        )
-
-
-@dataclass(frozen=True)
-class Connection:
-    """A provider that has been probed in one of its APIs."""
-
-    label: str
-    provider: Provider  # started, with the model in its config
-    capabilities: Capabilities
-    probes: list[Exchange]  # a run stores them, so that it can be replayed
-
-    def describe(self) -> TargetInfo:
-        info = target_info(self.label, self.provider, self.capabilities.dialect)
-        return replace(info, asked=self.capabilities.adjustments())
-
-
-def target_info(label: str, provider: Provider, dialect: str) -> TargetInfo:
-    """Returns what a run may publish about a started provider, with its secrets masked."""
-    config, secrets = provider.config, provider.secrets()
-    return TargetInfo(
-        name=label,
-        kind=config.kind,
-        model=config.model,
-        embedding_model=config.embedding_model,
-        url=config.url and masked_url(config.url),
-        api_key_env=config.api_key_env,
-        header_names=list(config.headers),
-        query_shown={k: v if PUBLIC_NAME.fullmatch(k) else None for k, v in config.query.items()},
-        extra_body=masked(config.extra_body, secrets),
-        options=masked(config.options, secrets),
-        lacks=sorted(config.lacks),
-        grammar_field=config.grammar_field,
-        regex_field=config.regex_field,
-        transport=provider.transport,
-        is_adapter=provider.is_adapter,
-        dialect=dialect,
-        thinking_tokens=config.thinking_tokens,
-    )
+        lack = f"{label} has no {what} with {model!r} ({describe_reply(reply)})"
+        super().__init__(f"{lack}. Check the URL and the model.")
 
 
 @asynccontextmanager
@@ -139,8 +100,11 @@ async def connect_all(
         connections = []
         for label, group in groupby(targets, lambda target: target.provider_label or target.label):
             apis = list(group)
-            if wait and not await wait_for(partial(_is_up, apis[0], create), seconds=wait):
-                raise SetupError(f"{label} did not come up within {wait:g} s.")
+            deadline = time.monotonic() + wait
+            while wait and not await _is_up(apis[0], create):
+                if time.monotonic() > deadline:
+                    raise SetupError(f"{label} did not come up within {wait:g} s.")
+                await asyncio.sleep(POLL_SECONDS)
             provider = await stack.enter_async_context(create(apis[0].config))
             connections += await _connect_apis(apis, provider, wait, tools, chat)
         yield connections
@@ -176,8 +140,7 @@ async def _is_up(target: Target, create: Callable[[ProviderConfig], Provider]) -
     if not target.config.url:
         return True
     async with create(replace(target.config, timeout=5)) as provider:
-        exchange = await provider.send(Request(Endpoint.MODELS, method="GET"))
-    return exchange.status not in STARTING_STATUSES
+        return (await provider.send(LIST_MODELS)).status not in STARTING_STATUSES
 
 
 class _Prober:
@@ -189,8 +152,7 @@ class _Prober:
 
     async def choose_models(self) -> None:
         """Takes the only chat model listed, and the only embedding model if none is named."""
-        request = Request(Endpoint.MODELS, method="GET")
-        reply = await self._retry_if_failed(request, await self._send(request))
+        reply = await self._retry_if_failed(LIST_MODELS, await self._send(LIST_MODELS))
         check_access(self.label, self.provider.config, reply)
         models = _listed_models(reply)
         embedders = [model for model in models if len(models) > 1 and EMBEDDING_MODEL.search(model)]
@@ -210,18 +172,16 @@ class _Prober:
         form, hello = await self._find_form(dialect)
         if is_form_refused(hello):
             await self._check_model_is_listed(hello)
-            raise SetupError(
-                f"{self.label} refuses the simplest chat request ({describe_reply(hello)})."
-            )
+            seen = describe_reply(hello)
+            raise SetupError(f"{self.label} refuses the simplest chat request ({seen}).")
         form = replace(form, reasons=form.reasons or _seems_to_reason(hello))
         if hello.streamed or not hello.served:
             return replace(form, reasoning_budget=config.thinking_tokens)
-        # OpenAI's models that refuse `max_tokens` all can think, but often don't for a greeting.
+        # OpenAI's models that refuse `max_tokens` all can think, but often don't when greeted.
         may_reason = form.reasons or form.limit_field != "max_tokens"
         if not may_reason:
-            may_reason = await self._can_reason(form, hello)
-            form = replace(form, reasons=may_reason)
-        if may_reason or config.thinking_tokens is not None:
+            form = replace(form, reasons=await self._can_reason(form, hello))
+        if may_reason or form.reasons or config.thinking_tokens is not None:
             form = await probe_reasoning_budget(self._follow_up, config, form)
         reply = await self._follow_up(_request(HELLO_PROMPT, config, form, **form.exact_limit(1)))
         if is_form_refused(reply):  # as by gateways to the Responses API
@@ -236,9 +196,7 @@ class _Prober:
         # A model that must think may refuse a limit too small to think in.
         for reasons, temperature, field in product((False, True), (True, False), LIMIT_FIELDS):
             budget = config.thinking_tokens if reasons else None
-            form = Capabilities(
-                field, temperature, reasons, dialect=dialect, reasoning_budget=budget
-            )
+            form = Capabilities(field, temperature, reasons, dialect, reasoning_budget=budget)
             reply = await self._send_when_ready(_request(HELLO_PROMPT, config, form))
             if not is_form_refused(reply):
                 return form, reply
@@ -271,20 +229,16 @@ class _Prober:
     async def _send_when_ready(self, request: Request) -> Reply:
         """Waits for a model that is still loading, and checks the address, key and model."""
         statuses = STARTING_STATUSES if self._wait else (503,)
-        starting: list[Exchange] = []
-
-        async def is_ready() -> bool:
-            if (await self._send(request)).status not in statuses:
-                return True
-            starting.append(self.exchanges.pop())
-            return False
-
-        if not await wait_for(is_ready, seconds=self._wait or LOADING_SECONDS):
-            seen = describe_reply(Reply(starting[-1]))
-            if self._wait:
+        deadline = time.monotonic() + (self._wait or LOADING_SECONDS)
+        while (reply := await self._send(request)).status in statuses:
+            self.exchanges.pop()
+            is_late, seen = time.monotonic() > deadline, describe_reply(reply)
+            if is_late and self._wait:
                 raise SetupError(f"{self.label} did not come up within {self._wait:g} s ({seen}).")
-            raise SetupError(f"{self.label} is not ready ({seen}). Allow it time with --wait.")
-        reply = await self._retry_if_failed(request, Reply(self.exchanges[-1]))
+            if is_late:
+                raise SetupError(f"{self.label} is not ready ({seen}). Allow it time with --wait.")
+            await asyncio.sleep(POLL_SECONDS)
+        reply = await self._retry_if_failed(request, reply)
         if reply.status == 404:
             await self._check_model_is_listed(reply)
         check_access(self.label, self.provider.config, reply)
@@ -317,7 +271,7 @@ class _Prober:
         config = self.provider.config
         if Feature.MODELS in config.lacks or config.model is None:
             return
-        models = _listed_models(await self._send(Request(Endpoint.MODELS, method="GET")))
+        models = _listed_models(await self._send(LIST_MODELS))
         # Some servers answer to any name, so only a refusal that speaks of the model is about it.
         if not models or config.model in models or "model" not in (refusal.error or "").lower():
             return
@@ -404,3 +358,30 @@ def describe_reply(reply: Reply) -> str:
         return failure.message
     detail = (reply.error or "")[:200].rstrip(".")
     return f"HTTP {reply.status}: {detail}" if detail else f"HTTP {reply.status}"
+
+
+def store_probes(run: Run, target: str, probes: Sequence[Exchange]) -> None:
+    """Stores the probes' exchanges, and a result if the server failed any of them."""
+    from llmconform.harness.rules import judge  # which a fidelity run does without
+
+    for exchange in probes:
+        run.add_exchange(exchange, target, PROBE_CASE)
+    failed = [exchange for exchange in probes if exchange.expect is Expect.SERVED]
+    findings = [
+        replace(finding, message=f"{finding.message} (at first contact)")
+        for exchange in failed
+        for finding in judge(Reply(exchange), sdk=False)
+        if finding.rule == NOT_SERVED
+    ]
+    if findings:
+        findings = apply_waivers(findings, run.waivers, target, PROBE_CASE)
+        result = CaseResult(
+            target,
+            PROBE_CASE,
+            decide_outcome(findings),
+            title="The requests of first contact are served.",
+            findings=findings,
+            exchanges=[exchange.id for exchange in failed],
+            flaky=True,  # few requests are sent, so the next run may not meet the fault
+        )
+        run.add_result(result)

@@ -1,20 +1,31 @@
-"""Sends a run's requests to one target, within its rate limit and token budget."""
+"""Sends requests to a probed provider, within its token budget and its rate limits."""
 
 import asyncio
+import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from email.utils import parsedate_to_datetime
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.sending.connect import Connection
-from llmconform.harness.sending.retry import send_with_retries
+from llmconform.harness.reply.failures import classify_failure, throttle_of
+from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.harness.sending.tokens import input_tokens, output_limit, tokens_used
+from llmconform.harness.store.run import TargetInfo
+from llmconform.providers.config.credentials import PUBLIC_NAME
+from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.config.urls import masked_url
 from llmconform.providers.core.exchange import Exchange, FailureKind, Request, Throttle
 from llmconform.providers.provider import Provider
+from llmconform.providers.redaction import masked
 from llmconform.providers.replay import current_case
 
 MAX_SLOW_FAILURES = 3  # in a row, after which more requests would only waste time
+BACK_OFF = (1.0, 2.0, 4.0, 8.0, 16.0)  # the least pause before each retry, in seconds
+MAX_PAUSE = 60.0  # seconds
+LARGE_PROMPT = 8000  # tokens, which may be more than an account allows in a minute
 
 Until = Callable[[bytes], bool]  # given each read, says whether to hang up
 
@@ -25,6 +36,44 @@ class NotSentError(Exception):
 
 class OverBudgetError(NotSentError):
     """The request, at its full length, could cost more than is left."""
+
+
+@dataclass(frozen=True)
+class Connection:
+    """A provider that has been probed in one of its APIs."""
+
+    label: str
+    provider: Provider  # started, with the model in its config
+    capabilities: Capabilities
+    probes: list[Exchange]  # a run stores them, so that it can be replayed
+
+    def describe(self) -> TargetInfo:
+        info = target_info(self.label, self.provider, self.capabilities.dialect)
+        return replace(info, asked=self.capabilities.adjustments())
+
+
+def target_info(label: str, provider: Provider, dialect: str) -> TargetInfo:
+    """Returns what a run may publish about a started provider, with its secrets masked."""
+    config, secrets = provider.config, provider.secrets()
+    return TargetInfo(
+        name=label,
+        kind=config.kind,
+        model=config.model,
+        embedding_model=config.embedding_model,
+        url=config.url and masked_url(config.url),
+        api_key_env=config.api_key_env,
+        header_names=list(config.headers),
+        query_shown={k: v if PUBLIC_NAME.fullmatch(k) else None for k, v in config.query.items()},
+        extra_body=masked(config.extra_body, secrets),
+        options=masked(config.options, secrets),
+        lacks=sorted(config.lacks),
+        grammar_field=config.grammar_field,
+        regex_field=config.regex_field,
+        transport=provider.transport,
+        is_adapter=provider.is_adapter,
+        dialect=dialect,
+        thinking_tokens=config.thinking_tokens,
+    )
 
 
 @dataclass
@@ -87,10 +136,7 @@ class Sender:
             slot = max(self._account.next_slot, time.monotonic())
             self._account.next_slot = slot + 60 / rate
             await asyncio.sleep(slot - time.monotonic())
-        ran_away = _runaway_detector(request)
-        return await provider.send(
-            request, until=lambda data: ran_away(data) or bool(until and until(data))
-        )
+        return await provider.send(request, until=_with_runaway_limit(until, request))
 
     def _is_slow_failure(self, exchange: Exchange, seconds: float) -> bool:
         kind = exchange.failure and exchange.failure.kind
@@ -100,14 +146,60 @@ class Sender:
         return gave_up or kind in (FailureKind.TIMEOUT, FailureKind.OVERSIZE)
 
 
-def _runaway_detector(request: Request) -> Until:
-    """Returns a test for a stream far beyond its token limit. A gateway may split up tokens."""
-    limit = output_limit(request)
-    events_left = 8 * limit + 256 if limit and request.streamed else float("inf")
+def _with_runaway_limit(until: Until | None, request: Request) -> Until:
+    """Returns `until`, extended to hang up on a stream that is far beyond its token limit."""
+    limit = output_limit(request) if request.streamed else None
+    events_left = 8 * limit + 256 if limit else math.inf  # a gateway may split up tokens
 
-    def ran_away(data: bytes) -> bool:
+    def should_hang_up(data: bytes) -> bool:
         nonlocal events_left
         events_left -= data.count(b"data:")
-        return events_left < 0
+        return events_left < 0 or bool(until and until(data))
 
-    return ran_away
+    return should_hang_up
+
+
+async def send_with_retries(
+    send: Callable[[], Awaitable[Exchange]], config: ProviderConfig
+) -> Exchange:
+    """Sends again while the account is throttled, for as long as waiting can help."""
+    waited_out: list[Throttle] = []
+    while True:
+        exchange = await send()
+        may_be_error = exchange.status != 200 or b'"error"' in exchange.body  # cheaper than parsing
+        # The scripted upstream behind a gateway has no limits, and fails only when told to.
+        if may_be_error and not exchange.upstream:
+            cause = classify_failure(Reply(exchange), may_overload=config.hosted)
+            exchange.throttled = throttle_of(cause)
+        throttle = exchange.throttled
+        exchange.waited_out = exchange.waited_out + waited_out
+        if throttle is None or throttle is Throttle.TOO_LARGE:
+            return exchange
+        asked = retry_after(exchange.headers) or 0.0
+        gives_up = len(waited_out) == len(BACK_OFF) or asked > MAX_PAUSE
+        is_large = throttle is Throttle.RATE_LIMIT and input_tokens(exchange.request) > LARGE_PROMPT
+        if is_large and (gives_up or waited_out):  # Azure never says that it is too large
+            exchange.throttled = Throttle.TOO_LARGE
+            return exchange
+        if gives_up:
+            return exchange
+        await asyncio.sleep(max(asked, BACK_OFF[len(waited_out)]))
+        waited_out.append(throttle)
+
+
+def is_worth_retrying(reply: Reply) -> bool:
+    """Returns whether a second try of a failed request is cheap and could go differently."""
+    if failure := reply.exchange.failure:
+        return failure.kind == FailureKind.CUT
+    return not 300 <= (reply.status or 0) < 500
+
+
+def retry_after(headers: dict[str, str]) -> float | None:
+    """Returns the pause that a server asks for, in seconds."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if math.isfinite(seconds := float(headers[name]) * unit):
+                return max(0.0, seconds)
+    with suppress(KeyError, ValueError, OverflowError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None

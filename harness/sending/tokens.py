@@ -1,4 +1,4 @@
-"""Estimates what a request may cost in tokens, and what its reply did."""
+"""Estimates the tokens that a request may cost, and those that its reply did cost."""
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.request import Asked

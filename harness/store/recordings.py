@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from llmconform.harness.files import STDIN, read_lines
-from llmconform.harness.quoting import show
 from llmconform.harness.user_files.entries import json_records
-from llmconform.harness.user_files.numerals import whole_number
+from llmconform.harness.user_files.tables import whole_number
+from llmconform.harness.wording import show
 from llmconform.providers.core.exchange import Exchange, load_exchange
 from llmconform.providers.core.jsonvalues import (
     MAX_DEPTH,
@@ -40,10 +40,9 @@ class Problem(NamedTuple):
 def read_recordings(path: Path) -> Iterator[Recording | Problem]:
     """Yields the exchanges of JSON Lines, one exchange, or an array, whatever the file's name."""
     name, place = "standard input" if path == STDIN else str(path), None
+    records = json_records(read_lines(path), _lacks_exchanges, RECORD_DEPTH)
     try:
-        for place, record, problem in json_records(
-            read_lines(path), _lacks_exchanges, RECORD_DEPTH
-        ):
+        for place, record, problem in records:
             where = f"{name}, {place}"
             yield Problem(f"{where}: {problem}") if problem else _load(record, where)
     except OSError as error:

@@ -11,7 +11,7 @@ from functools import cached_property
 from importlib.metadata import version
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any, Self, TypedDict, TypeVar
+from typing import Any, NamedTuple, Self, TypedDict, TypeVar
 
 from filelock import FileLock
 
@@ -34,6 +34,7 @@ FORMAT = 1
 MANIFEST = "run.json"
 SERVE = "serve"  # the command, as a manifest names it
 TRAFFIC_TABLE = "traffic"  # in which it keeps every exchange
+BASELINE_TABLE = "baseline"
 T = TypeVar("T")
 Tables = Mapping[str, list[dict[str, Any]]]
 
@@ -127,6 +128,29 @@ class Manifest:
     format: int = FORMAT
 
 
+class Section(NamedTuple):
+    """One heading of a comparison with a baseline."""
+
+    title: str
+    lines: list[str]  # they quote providers, so each format escapes them
+    blocks: bool = False  # whether it keeps the gate from passing
+
+
+@dataclass(frozen=True)
+class BaselineResult:
+    """One provider's comparison with the baseline, already put into words."""
+
+    target: str
+    started: str  # the baseline's own date
+    status: int  # the exit status of `compare`: 1 for a regression, and 2 if not comparable in full
+    sections: list[Section]
+
+
+def worst_baseline(results: Iterable[BaselineResult]) -> BaselineResult:
+    """Returns one that regressed if any did, and otherwise one that is not comparable."""
+    return max(results, key=lambda result: (result.status == 1, result.status))
+
+
 class Run:
     """One run folder. Several processes may append to it at once."""
 
@@ -138,11 +162,10 @@ class Run:
         """Starts a run in `out`, which must be new or empty, or else under `runs/`."""
         cls.check_unused(out)
         try:
-            run = cls(
-                _create_folder(Path(out)) if out else _create_dated_folder(Path("runs")), manifest
-            )
+            path = _create_folder(Path(out)) if out else _create_dated_folder(Path("runs"))
         except OSError as error:
             raise SetupError(f"Cannot create {error.filename}: {error.strerror}.") from error
+        run = cls(path, manifest)
         run.save_manifest()
         return run
 
@@ -280,6 +303,11 @@ class Run:
     def results(self) -> list[CaseResult]:
         return self.read("results", load_result)
 
+    def baselines(self) -> dict[str, BaselineResult]:
+        """Returns each target's comparison with `--baseline`, by its label."""
+        with reporting_damage(f"The baseline table of {self.path}"):
+            return {row["target"]: _load_baseline(row) for row in self.rows(BASELINE_TABLE)}
+
     def probes(self, target: str) -> list[Exchange]:
         """Returns the exchanges of a target's probes, which come first in their table."""
         rows = takewhile(lambda row: row.get("case") == PROBE_CASE, self.rows("exchanges"))
@@ -328,6 +356,11 @@ def load_result(row: dict[str, Any]) -> CaseResult:
     result.timings = [from_row(Timing, timing) for timing in row["timings"]]
     result.answers = [from_row(Answer, answer) for answer in row["answers"]]
     return result
+
+
+def _load_baseline(row: dict[str, Any]) -> BaselineResult:
+    sections = [Section(*section) for section in row["sections"]]
+    return BaselineResult(row["target"], row["started"], row["status"], sections)
 
 
 def _lines(rows: Iterable[Mapping[str, Any]]) -> bytes:

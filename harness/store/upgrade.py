@@ -4,7 +4,6 @@ The folder itself is never changed. Every function here leaves a current row as 
 """
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 from llmconform.harness.results import STAGE_PREFIX
@@ -32,7 +31,11 @@ def upgrade_row(table: str, row: Row, release: str) -> Row:
     """Returns a row of `table` as today's release would have written it."""
     if table in ("exchanges", "traffic") and release == FIRST_RELEASE:
         return _with_credentials_masked(row)
-    return UPGRADES[table](row) if table in UPGRADES else row
+    if table == "results":
+        return _upgrade_result(row)
+    if table == "stages":
+        return _upgrade_stage(row)
+    return SAMPLE_DEFAULTS | row if table == "samples" else row
 
 
 def _upgrade_result(row: Row) -> Row:
@@ -74,10 +77,3 @@ def _with_credentials_masked(row: Row) -> Row:
     before = exchange.request, exchange.reads
     redact(exchange, ())
     return row if (exchange.request, exchange.reads) == before else row | dump_exchange(exchange)
-
-
-UPGRADES: dict[str, Callable[[Row], Row]] = {
-    "results": _upgrade_result,
-    "stages": _upgrade_stage,
-    "samples": lambda row: SAMPLE_DEFAULTS | row,
-}

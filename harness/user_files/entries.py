@@ -48,9 +48,7 @@ def json_records(
     for start, group in _groups(lines):
         records = _parse(group, start)
         if records[0].problem and _is_json_lines(group):
-            records = [
-                record for n, line in enumerate(group, start) for record in _parse([line], n)
-            ]
+            records = [one for n, line in enumerate(group, start) for one in _parse([line], n)]
         group.clear()  # it may be the whole file
         for record in records:
             items = [record]
@@ -159,9 +157,8 @@ def is_conversation(value: object) -> bool:
 def json_entries(text: str, path: str) -> Entries:
     """Yields each record with its place. The first that is not JSON stops the command."""
     text = text.rstrip()
-    pieces = (
-        [text] if text.startswith("[") else _lines_with_ends(text)
-    )  # an array may be a gigabyte
+    # An array stays in one piece, since it may be a gigabyte.
+    pieces = [text] if text.startswith("[") else _lines_with_ends(text)
     for place, value, problem in json_records(pieces, is_conversation):
         if problem:
             raise SetupError(f"{path}, {place}: {problem}")

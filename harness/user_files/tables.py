@@ -1,16 +1,15 @@
-"""Reads a user's CSV or TSV table: finds its header, and leaves out its rows of totals."""
+"""Reads a user's CSV or TSV table, and numbers as spreadsheets in any country write them."""
 
 import csv
 import io
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from statistics import fmean, median
 from typing import NamedTuple
 
 from llmconform.harness.files import print_notice
 from llmconform.harness.user_files.entries import Entries, field_name, nonblank_lines
-from llmconform.harness.user_files.numerals import interpretations
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.jsonvalues import Json
 
@@ -27,6 +26,16 @@ SUMMARY = re.compile(
 MAX_LABEL_LENGTH = 40  # characters
 MIN_SUMMED_ROWS = 3  # that must add up to a row without a label; 1 and 2 make 3 by chance
 
+# By decimal mark. The other mark, a space or an apostrophe may group the digits.
+NUMBER_PATTERNS = {
+    mark: re.compile(
+        rf"(?P<sign>[-+]?)(?=[{mark}]?\d)"
+        rf"(?P<whole>\d*|[1-9]\d?\d?(?:[{other} '\u2019\u00a0\u202f]\d{{3}})+(?![eE]))"
+        rf"(?:[{mark}](?P<fraction>\d*))?(?P<exponent>[eE][-+]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+
 
 class TableHeader(NamedTuple):
     line: int
@@ -39,10 +48,8 @@ def find_header(text: str, wanted: Collection[str]) -> TableHeader | None:
     found = []
     for number, line in enumerate(text.split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS], 1):
         for delimiter in DELIMITERS:
-            cells = next(
-                csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []
-            )
-            names = [field_name(cell) for cell in cells]
+            reader = csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True)
+            names = [field_name(cell) for cell in next(reader, [])]
             if set(names) & set(wanted) and not any(map(NOT_A_NAME.fullmatch, names)):
                 found.append(TableHeader(number, delimiter, names))
                 break
@@ -61,8 +68,8 @@ def table_entries(text: str, header: TableHeader, path: str) -> Entries:
     """Yields each row as a dict, without blank rows and repeats of the header."""
     names, body = header.names, "".join(text.split("\n", header.line)[header.line :])
     rows: Iterator[tuple[int, list[str]]]
-    for name in (name for name in names if name and names.count(name) > 1):
-        raise SetupError(f"{path}, line {header.line}: two columns are named {name!r}.")
+    if repeated := [name for name in names if name and names.count(name) > 1]:
+        raise SetupError(f"{path}, line {header.line}: two columns are named {repeated[0]!r}.")
     if len(names) == 1 and not (body.startswith('"') or '\n"' in body):  # commas and all
         rows = ((header.line + number, [line]) for number, line in nonblank_lines(body))
     else:
@@ -133,11 +140,8 @@ def is_summary(cell: object) -> bool:
 def _label(row: Json) -> str | None:
     """Returns a word such as Total or Average, if the row's other cells are numbers or blank."""
     label = next((cell for cell in row.values() if is_summary(cell)), None)
-    if label and all(
-        cell == label or not cell.strip("-") or interpretations(cell) for cell in row.values()
-    ):
-        return str(label)
-    return None
+    others = (cell for cell in row.values() if cell != label and cell.strip("-"))
+    return label if label and all(map(interpretations, others)) else None
 
 
 def _summarises(row: Json, above: list[Json]) -> bool:
@@ -159,3 +163,56 @@ def _adds_up(row: Json, above: list[Json]) -> bool:
 def _column(rows: list[Json], name: str) -> list[float]:
     cells = (interpretations(row.get(name)) for row in rows)
     return [marks.get(".", marks.get(",", 0.0)) for marks in cells if marks]
+
+
+# Numbers
+
+
+def interpretations(value: object) -> dict[str, float]:
+    """Returns the finite number that `value` is under each decimal mark that fits it."""
+    numbers = {}
+    for mark, pattern in NUMBER_PATTERNS.items():
+        if found := pattern.fullmatch(str(value).strip()):
+            whole = re.sub(r"\D", "", found["whole"])
+            text = f"{found['sign']}0{whole}.{found['fraction'] or 0}{found['exponent'] or ''}"
+            if math.isfinite(number := float(text)):
+                numbers[mark] = number
+    return numbers
+
+
+def decimal_mark(column: Iterable[object]) -> str | None:
+    """Returns the decimal mark of the first cell that fits only one, if there is such a cell."""
+    fits = (
+        interpretations(cell) for cell in column if isinstance(cell, str) and not cell.isdecimal()
+    )
+    return next((mark for marks in fits if len(marks) == 1 for mark in marks), None)
+
+
+def read_number(name: str, value: object, mark: str | None = None) -> float:
+    """Returns `value` as a number. `mark` decides 1,234 and 1.234. Raises ValueError."""
+    if type(value) is float and math.isfinite(value):
+        return value
+    numbers = interpretations(value)
+    if not numbers:
+        raise ValueError(f"{name} is {str(value)!r:.60}. Write a number, such as 0.5.")
+    if len(set(numbers.values())) == 1:
+        return numbers.popitem()[1]
+    if mark or "," not in str(value):
+        return numbers[mark or "."]
+    raise ValueError(f"{name} is {value!r:.60}. Write {numbers['.']:g} or {numbers[',']:g}.")
+
+
+def whole_number(name: str, value: object, least: int | None = 0, most: int | None = None) -> int:
+    """Returns `value` as an integer within the bounds. Raises ValueError."""
+    if re.fullmatch(r"-?[0-9]{1,20}", text := str(value).strip()):
+        numbers = {int(text)}  # a float would round a long seed
+    else:
+        marks = interpretations(value)
+        is_fraction = not marks.get(".", 0.0).is_integer()  # 1.024 is never taken for 1,024
+        numbers = {int(n) for n in marks.values() if n.is_integer() and not is_fraction}
+    if len(numbers) != 1 or (least is not None and min(numbers) < least):
+        bound = "" if least is None else f" of {least} or more"
+        raise ValueError(f"{name} is {value!r:.60}. Write a whole number{bound}, in digits only.")
+    if most is not None and max(numbers) > most:
+        raise ValueError(f"{name} is {value!r:.60}, and the limit is {most:,}.")
+    return numbers.pop()

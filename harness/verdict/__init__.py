@@ -7,8 +7,9 @@ comparison with a baseline. Nothing here sends a request.
 1. While the run goes on, `decide_outcome` (harness/results.py) gives each case an outcome.
 2. `summarise` (summary.py) collects each provider's reasons: from those outcomes, from the pass
    criteria (criteria.py), from the clients' verdicts (clients.py), and from stale waivers and the
-   baseline. A fidelity run has scores in place of cases, so harness/fidelity collects its reasons.
-3. `MEANINGS` (reasons.py) says whether each kind of reason fails, and the first row that fits wins:
+   comparison with a baseline (compare.py). A fidelity run has scores in place of cases, so
+   harness/fidelity collects its reasons.
+3. `ReasonKind` (reasons.py) says whether each reason fails, and the first row that fits wins:
 
        a provider's reasons   for example                                verdict     exit status
        any that fails         a broken rule, a regression, a missed SLO  failed      1

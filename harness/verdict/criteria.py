@@ -8,21 +8,26 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.failures import CONTENT_CAUSES, classify_failure
-from llmconform.harness.results import Answer, CaseResult, Level, Outcome, enough_answered
+from llmconform.harness.results import (
+    NOT_SERVED,
+    Answer,
+    CaseResult,
+    Level,
+    Outcome,
+    enough_answered,
+)
 from llmconform.harness.rules.features import ignored_features
 from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.harness.store.stages import StageRow, load_of
 from llmconform.harness.verdict.reasons import Reason, ReasonKind
+from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.exchange import Expect, encode_json
 from llmconform.providers.core.jsonvalues import as_dict, as_list, parse_json
 
-NOT_SERVED = "http.request-served"
 EMPTY = "finish.stop-has-output"
 ESSENTIAL_CASES = {"chat/system-role": "A system message", "chat/multi-turn": "An earlier turn"}
 
@@ -71,8 +76,7 @@ def _was_cut_early(reply: Reply) -> bool:
 
 def answers_in(replies: Iterable[Reply]) -> list[Answer]:
     """Returns the distinct answers in the replies that are turns of a conversation."""
-    answers = (_answer(reply) for reply in replies if reply.reader.converses)
-    return list(dict.fromkeys(answers))
+    return list(dict.fromkeys(_answer(reply) for reply in replies if reply.reader.converses))
 
 
 def _answer(reply: Reply) -> Answer:
@@ -119,53 +123,45 @@ def _called(reply: Reply) -> bool:
     return any(call.name in reply.asked.tools for call in reply.calls)
 
 
-def _called_as_told(reply: Reply) -> bool:
-    return _called(reply) and reply.asked.tool_choice.mode != "auto"
-
-
 def _wrote_json(reply: Reply) -> bool:
     return bool(reply.asked.json_mode) and parse_json(reply.text) is not None
 
 
-class Evidence(NamedTuple):
-    """The evidence that a feature works, and any rule that shows that it does not."""
-
-    seen_in: Callable[[Reply], object] = _answered
-    ruled_out_by: str = ""  # a rule that, broken in one case, shows that the feature never works
-
-
-EVIDENCE: dict[str, Evidence] = {
-    Feature.TOOLS: Evidence(_called, ruled_out_by="prompt.tools-offered"),
-    Feature.TOOL_CHOICE: Evidence(_called_as_told),
-    Feature.PARALLEL_TOOLS: Evidence(_called),
-    Feature.STRICT_TOOLS: Evidence(_called),
-    Feature.STRUCTURED: Evidence(_wrote_json),
-    Feature.JSON_MODE: Evidence(_wrote_json),
-    Feature.REASONING: Evidence(has_reasoning),
-    Feature.LOGIT_BIAS: Evidence(lambda reply: reply.choices),
-    Feature.LOGPROBS: Evidence(lambda reply: any(choice.scores for choice in reply.choices)),
-    Feature.CHOICES: Evidence(lambda reply: len(reply.choices) > 1),
-    Feature.STOP: Evidence(lambda reply: reply.asked.stops),
-    Feature.STREAM_USAGE: Evidence(lambda reply: reply.streamed and reply.usage),
-    Feature.EMBEDDINGS: Evidence(lambda reply: any(reply.vectors), "embeddings.follow-input"),
-    Feature.MODELS: Evidence(lambda reply: reply.data or reply.id),
+# What shows a feature at work in a reply. For any other feature, an answer does.
+EVIDENCE: dict[str, Callable[[Reply], object]] = {
+    Feature.TOOLS: _called,
+    Feature.TOOL_CHOICE: lambda reply: _called(reply) and reply.asked.tool_choice.mode != "auto",
+    Feature.PARALLEL_TOOLS: _called,
+    Feature.STRICT_TOOLS: _called,
+    Feature.STRUCTURED: _wrote_json,
+    Feature.JSON_MODE: _wrote_json,
+    Feature.REASONING: has_reasoning,
+    Feature.LOGIT_BIAS: lambda reply: reply.choices,
+    Feature.LOGPROBS: lambda reply: any(choice.scores for choice in reply.choices),
+    Feature.CHOICES: lambda reply: len(reply.choices) > 1,
+    Feature.STOP: lambda reply: reply.asked.stops,
+    Feature.STREAM_USAGE: lambda reply: reply.streamed and reply.usage,
+    Feature.EMBEDDINGS: lambda reply: any(reply.vectors),
+    Feature.MODELS: lambda reply: reply.data or reply.id,
 }
+# The rules that, broken in one case, show that a feature never works.
+RULED_OUT = {"prompt.tools-offered": Feature.TOOLS, "embeddings.follow-input": Feature.EMBEDDINGS}
 
 
 def features_shown(features: Iterable[str], replies: Iterable[Reply]) -> list[str]:
     """Returns each of a case's features that one of its replies shows at work."""
     served = [reply for reply in replies if reply.served]
-    return [name for name in features if any(map(EVIDENCE.get(name, Evidence()).seen_in, served))]
+    return [name for name in features if any(map(EVIDENCE.get(name, _answered), served))]
 
 
 def feature_works(feature: str, results: Iterable[CaseResult]) -> bool:
     """Returns whether more cases showed it at work than ignored or unserved, waived or not."""
-    evidence, balance = EVIDENCE.get(feature, Evidence()), 0
+    balance = 0
     for result in results:
         if feature not in result.features or not result.exercised:
             continue
         broken = {finding.rule for finding in result.findings}
-        if evidence.ruled_out_by in broken:
+        if any(RULED_OUT.get(rule) == feature for rule in broken):
             return False
         if NOT_SERVED in broken or any(feature in ignored_features(rule) for rule in broken):
             balance -= result.keyword is None  # one keyword of many does not speak for the rest
@@ -176,15 +172,10 @@ def feature_works(feature: str, results: Iterable[CaseResult]) -> bool:
 
 def features_unshown(results: Sequence[CaseResult]) -> list[str]:
     """Returns the features never seen to work, though none of their cases failed or was refused."""
-    named = {feature for result in results for feature in result.features}
     settled = (Outcome.FAIL, Outcome.UNSUPPORTED, Outcome.ERROR)
-    for result in results:
-        if result.outcome in settled and len(result.features) == 1:
-            named.discard(result.features[0])
-    tried = {
-        name for result in results if result.outcome not in settled for name in result.features
-    }
-    return sorted(name for name in named & tried if not feature_works(name, results))
+    tried = {name for one in results if one.outcome not in settled for name in one.features}
+    tried -= {r.features[0] for r in results if r.outcome in settled and len(r.features) == 1}
+    return sorted(name for name in tried if not feature_works(name, results))
 
 
 # A run
@@ -211,10 +202,7 @@ def unmet_chat_criteria(
     empty = sum(any(finding.rule == EMPTY for finding in result.findings) for result in results)
     if empty >= MIN_EMPTY_CASES and empty > EMPTY_SHARE * asked:
         yield Reason(ReasonKind.EMPTY_REPLIES, part=empty, whole=asked)
-    if stock := _stock_answer(answers):
-        yield stock
-    if unrelated := _unrelated_answers(results, answers):
-        yield unrelated
+    yield from filter(None, [_stock_answer(answers), _unrelated_answers(results, answers)])
     for name, subject in ESSENTIAL_CASES.items():
         outcomes = {result.outcome for result in results if result.case.partition("[")[0] == name}
         if outcomes == {Outcome.INCONCLUSIVE}:

@@ -3,9 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Self
 
 LEFT_OUT = "details left out"  # in place of a quotation that is not shown
+NOT_SHOWN = "not shown to work"
+BASELINE_VERDICTS = {  # by the status of a comparison
+    0: "No regression against the baseline.",
+    1: "Regressed against the baseline.",
+    2: "Not comparable with the baseline in full, so the gate does not pass.",
+}
 
 
 class Verdict(StrEnum):
@@ -14,140 +20,114 @@ class Verdict(StrEnum):
     INCOMPLETE = "incomplete"  # nothing failed, but something was not judged or not shown to work
 
 
+def _failed(name: str, phrase: str, sentence: str) -> tuple[str, Verdict, str, str]:
+    return name, Verdict.FAILED, phrase, sentence
+
+
+def _incomplete(name: str, phrase: str, sentence: str) -> tuple[str, Verdict, str, str]:
+    return name, Verdict.INCOMPLETE, phrase, sentence
+
+
+def _unproven(name: str, sentence: str) -> tuple[str, Verdict, str, str]:
+    return _incomplete(name, NOT_SHOWN, sentence)
+
+
 class ReasonKind(StrEnum):
-    RULE_BROKEN = "rule-broken"
-    FEATURE_MISSING = "feature-missing"
-    WAIVER_STALE = "waiver-stale"
-    TARGETS_MISSED = "targets-missed"
-    REGRESSED = "regressed"
-    CLIENT_BREAKS = "client-breaks"
-    MODEL_DIFFERS = "model-differs"
-
-    PARTIAL = "partial"
-    CASE_ERROR = "case-error"
-    NOTHING_JUDGED = "nothing-judged"
-    NO_ANSWER = "no-answer"
-    FEW_ANSWERS = "few-answers"
-    EMPTY_REPLIES = "empty-replies"
-    SAME_ANSWER = "same-answer"
-    PROMPT_ECHOED = "prompt-echoed"
-    ANSWERS_UNRELATED = "answers-unrelated"
-    MESSAGE_UNSEEN = "message-unseen"
-    STAGE_UNANSWERED = "stage-unanswered"
-    TRAFFIC_UNANSWERED = "traffic-unanswered"
-    TARGETS_IN_DOUBT = "targets-in-doubt"
-    NOT_COMPARABLE = "not-comparable"
-    CLIENT_UNPROVEN = "client-unproven"
-    MODEL_UNKNOWN = "model-unknown"
-
-
-class Meaning(NamedTuple):
-    """The verdict that a kind of reason leads to, and its wording with the fields of a `Reason`."""
+    """A kind of reason: its stored name, its verdict, and its wording with a `Reason`'s fields."""
 
     verdict: Verdict
     phrase: str  # for a cell of a table; empty where a count of rules or cases says it
     sentence: str
 
+    def __new__(cls, name: str, verdict: Verdict, phrase: str, sentence: str) -> Self:
+        kind = str.__new__(cls, name)
+        kind._value_, kind.verdict, kind.phrase, kind.sentence = name, verdict, phrase, sentence
+        return kind
 
-def _failed(phrase: str, sentence: str) -> Meaning:
-    return Meaning(Verdict.FAILED, phrase, sentence)
-
-
-def _incomplete(phrase: str, sentence: str) -> Meaning:
-    return Meaning(Verdict.INCOMPLETE, phrase, sentence)
-
-
-NOT_SHOWN = "not shown to work"
-BASELINE_VERDICTS = {  # by the status of a comparison
-    0: "No regression against the baseline.",
-    1: "Regressed against the baseline.",
-    2: "Not comparable with the baseline in full, so the gate does not pass.",
-}
-MEANINGS = {
-    ReasonKind.RULE_BROKEN: _failed("", "{case} broke a rule."),
-    ReasonKind.FEATURE_MISSING: _failed(
+    RULE_BROKEN = _failed("rule-broken", "", "{case} broke a rule.")
+    FEATURE_MISSING = _failed(
+        "feature-missing",
         "the required feature {subject} is missing",
         "The required feature {subject} was never seen to work.",
-    ),
-    ReasonKind.WAIVER_STALE: _failed(
-        "a waiver is stale", "The waiver of {subject} is stale: the rule held. Remove the waiver."
-    ),
-    ReasonKind.TARGETS_MISSED: _failed(
+    )
+    WAIVER_STALE = _failed(
+        "waiver-stale",
+        "a waiver is stale",
+        "The waiver of {subject} is stale: the rule held. Remove the waiver.",
+    )
+    TARGETS_MISSED = _failed(
+        "targets-missed",
         "latency targets missed",
         "No stage met the latency targets ({subject}). The nearest was {stage}, in which "
         "{share:.1%} of the requests did.",
-    ),
-    ReasonKind.REGRESSED: _failed("worse than the baseline", BASELINE_VERDICTS[1]),
-    ReasonKind.CLIENT_BREAKS: _failed("{subject} will not work", "{subject} will not work."),
-    ReasonKind.MODEL_DIFFERS: _failed(
-        "not the model asked for", "Its model or its sampler differs from what was asked for."
-    ),
-    ReasonKind.PARTIAL: _incomplete(
-        "a partial run", "The run is partial: it stopped before its end, and passes no gate."
-    ),
-    ReasonKind.CASE_ERROR: _incomplete("", "{case} could not be judged: {quote}"),
-    ReasonKind.NOTHING_JUDGED: _incomplete(NOT_SHOWN, "No {subject} reached a verdict."),
-    ReasonKind.NO_ANSWER: _incomplete(
-        NOT_SHOWN, "Chat was not shown to work: no request got an answer."
-    ),
-    ReasonKind.FEW_ANSWERS: _incomplete(
-        NOT_SHOWN, "{subject} was not shown to work: {part:,} of {whole:,} cases got an answer."
-    ),
-    ReasonKind.EMPTY_REPLIES: _incomplete(
-        NOT_SHOWN, "Chat was not shown to work: {part:,} of {whole:,} cases got an empty reply."
-    ),
-    ReasonKind.SAME_ANSWER: _incomplete(
-        NOT_SHOWN,
+    )
+    REGRESSED = _failed("regressed", "worse than the baseline", BASELINE_VERDICTS[1])
+    CLIENT_BREAKS = _failed("client-breaks", "{subject} will not work", "{subject} will not work.")
+    MODEL_DIFFERS = _failed(
+        "model-differs",
+        "not the model asked for",
+        "Its model or its sampler differs from what was asked for.",
+    )
+
+    PARTIAL = _incomplete(
+        "partial",
+        "a partial run",
+        "The run is partial: it stopped before its end, and passes no gate.",
+    )
+    CASE_ERROR = _incomplete("case-error", "", "{case} could not be judged: {quote}")
+    NOTHING_JUDGED = _unproven("nothing-judged", "No {subject} reached a verdict.")
+    NO_ANSWER = _unproven("no-answer", "Chat was not shown to work: no request got an answer.")
+    FEW_ANSWERS = _unproven(
+        "few-answers", "{subject} was not shown to work: {part:,} of {whole:,} cases got an answer."
+    )
+    EMPTY_REPLIES = _unproven(
+        "empty-replies",
+        "Chat was not shown to work: {part:,} of {whole:,} cases got an empty reply.",
+    )
+    SAME_ANSWER = _unproven(
+        "same-answer",
         "Chat was not shown to work: {part:,} of {subject}{whole:,} different prompts got the "
         "same answer: {quote}.",
-    ),
-    ReasonKind.PROMPT_ECHOED: _incomplete(
-        NOT_SHOWN,
+    )
+    PROMPT_ECHOED = _unproven(
+        "prompt-echoed",
         "Chat was not shown to work: {part:,} of {subject}{whole:,} different prompts came back "
         "as their answer.",
-    ),
-    ReasonKind.ANSWERS_UNRELATED: _incomplete(
-        NOT_SHOWN,
+    )
+    ANSWERS_UNRELATED = _unproven(
+        "answers-unrelated",
         "Chat was not shown to work: nothing shows that its answers depend on the prompts. Most "
         "were wrong, and none of {whole:,} prompts got the same answer twice.",
-    ),
-    ReasonKind.MESSAGE_UNSEEN: _incomplete(
-        NOT_SHOWN, "{subject} was not shown to reach the model ({case})."
-    ),
-    ReasonKind.STAGE_UNANSWERED: _incomplete(
-        NOT_SHOWN, "The stage {stage} was not shown to work: {quote}."
-    ),
-    ReasonKind.TRAFFIC_UNANSWERED: _incomplete(
-        NOT_SHOWN, "{case} was not shown to work: {part:,} of {whole:,} requests got no answer."
-    ),
-    ReasonKind.TARGETS_IN_DOUBT: _incomplete(
+    )
+    MESSAGE_UNSEEN = _unproven(
+        "message-unseen", "{subject} was not shown to reach the model ({case})."
+    )
+    STAGE_UNANSWERED = _unproven(
+        "stage-unanswered", "The stage {stage} was not shown to work: {quote}."
+    )
+    TRAFFIC_UNANSWERED = _unproven(
+        "traffic-unanswered",
+        "{case} was not shown to work: {part:,} of {whole:,} requests got no answer.",
+    )
+    TARGETS_IN_DOUBT = _incomplete(
+        "targets-in-doubt",
         "latency targets in doubt",
         "No valid stage shows whether the latency targets ({subject}) are met.",
-    ),
-    ReasonKind.NOT_COMPARABLE: _incomplete(
-        "not comparable with the baseline", BASELINE_VERDICTS[2]
-    ),
-    ReasonKind.CLIENT_UNPROVEN: _incomplete(
-        "{subject} not shown to work", "{subject} was not shown to work."
-    ),
-    ReasonKind.MODEL_UNKNOWN: _incomplete(
-        "the model is not known", "The replies do not show which model it serves."
-    ),
-}
+    )
+    NOT_COMPARABLE = _incomplete(
+        "not-comparable", "not comparable with the baseline", BASELINE_VERDICTS[2]
+    )
+    CLIENT_UNPROVEN = _incomplete(
+        "client-unproven", "{subject} not shown to work", "{subject} was not shown to work."
+    )
+    MODEL_UNKNOWN = _incomplete(
+        "model-unknown", "the model is not known", "The replies do not show which model it serves."
+    )
 
-CHAT_UNPROVEN = frozenset(
-    {
-        ReasonKind.NO_ANSWER,
-        ReasonKind.FEW_ANSWERS,
-        ReasonKind.EMPTY_REPLIES,
-        ReasonKind.SAME_ANSWER,
-        ReasonKind.PROMPT_ECHOED,
-        ReasonKind.ANSWERS_UNRELATED,
-        ReasonKind.MESSAGE_UNSEEN,
-    }
-)
+
 # These say that the provider was not seen to work, so no other command passes such a run either.
-UNPROVEN = CHAT_UNPROVEN | {
+UNPROVEN = frozenset(kind for kind in ReasonKind if kind.phrase == NOT_SHOWN)
+CHAT_UNPROVEN = UNPROVEN - {
     ReasonKind.NOTHING_JUDGED,
     ReasonKind.STAGE_UNANSWERED,
     ReasonKind.TRAFFIC_UNANSWERED,
@@ -172,16 +152,16 @@ class Reason:
 
     @property
     def verdict(self) -> Verdict:
-        return MEANINGS[self.kind].verdict
+        return self.kind.verdict
 
     @property
     def phrase(self) -> str:
-        return MEANINGS[self.kind].phrase.format_map(vars(self))
+        return self.kind.phrase.format_map(vars(self))
 
     @property
     def sentence(self) -> str:
         fields = vars(self) | {"quote": self.quote or LEFT_OUT}
-        return MEANINGS[self.kind].sentence.format_map(fields)
+        return self.kind.sentence.format_map(fields)
 
 
 def verdict_of(reasons: Iterable[Reason]) -> Verdict:

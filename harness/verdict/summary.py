@@ -1,23 +1,16 @@
 """Sums up what a run holds on each provider: its broken rules, and the reasons for its verdict."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from llmconform.harness.config.client_profiles import load_profile
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome, ResultKind
-from llmconform.harness.store.baseline import BaselineResult, baseline_results, worst_baseline
-from llmconform.harness.store.run import SERVE, Run, TargetInfo
+from llmconform.harness.store.run import SERVE, BaselineResult, Run, TargetInfo, worst_baseline
 from llmconform.harness.store.stages import StageRow, stage_rows
+from llmconform.harness.verdict import criteria
 from llmconform.harness.verdict.clients import ClientStatus, ClientVerdict, client_verdicts
-from llmconform.harness.verdict.criteria import (
-    answers_in,
-    feature_works,
-    missed_latency_targets,
-    model_score,
-    unmet_chat_criteria,
-)
 from llmconform.harness.verdict.reasons import (
     CLIENT_REASONS,
     UNPROVEN,
@@ -31,8 +24,6 @@ from llmconform.providers.core.exchange import Exchange, Expect
 
 FindExchange = Callable[[str], Exchange | None]
 
-REASON_BY_BASELINE_STATUS = {1: ReasonKind.REGRESSED, 2: ReasonKind.NOT_COMPARABLE}  # by status
-
 
 @dataclass(frozen=True)
 class BrokenRule:
@@ -45,7 +36,7 @@ class BrokenRule:
     example: Finding  # with the smallest exchange, of the valid and finished ones if there are any
     example_case: str
     waived: bool  # in every case
-    fields: list[str] = field(default_factory=list)  # that a gateway changed
+    fields: list[str]  # that a gateway changed
 
 
 @dataclass(frozen=True)
@@ -89,8 +80,7 @@ class TargetSummary:
 
     @property
     def model_score(self) -> tuple[int, int]:
-        """Returns how many of the cases that test the model it got right, and how many ran."""
-        return model_score(self.results)
+        return criteria.model_score(self.results)
 
 
 @dataclass(frozen=True)
@@ -108,7 +98,7 @@ def summarise(run: Run) -> Summary:
     every_case_ran = bool(settings.get("every_case")) and not run.partial
     stale = [one for one in run.waivers if one.is_stale(results, every_case_ran=every_case_ran)]
     profiles = [load_profile(name) for name in settings.get("clients", [])]
-    targets, baselines = [], baseline_results(run)
+    targets, baselines = [], run.baselines()
     for info in run.manifest.targets:
         own = [result for result in results if result.target == info.name]
         target = TargetSummary(
@@ -128,36 +118,31 @@ def summarise(run: Run) -> Summary:
 
 def _required(run: Run, info: TargetInfo, results: Sequence[CaseResult]) -> list[str]:
     """Returns the required features, without those that only another API's cases cover."""
-
-    def features(labels: Collection[str]) -> set[str]:
-        return {name for result in results if result.target in labels for name in result.features}
-
     others = {other.name for other in run.manifest.targets if other.dialect != info.dialect}
-    foreign = features(others) - features({info.name})
+    foreign = {name for one in results if one.target in others for name in one.features}
+    foreign -= {name for one in results if one.target == info.name for name in one.features}
     return [name for name in run.manifest.settings.get("require", []) if name not in foreign]
 
 
 def _reasons(run: Run, target: TargetSummary, stale_rules: Iterable[str]) -> list[Reason]:
     results = target.results
-    probe_answers = answers_in(r for r in map(Reply, run.probes(target.info.name)) if r.served)
+    probes = [reply for reply in map(Reply, run.probes(target.info.name)) if reply.served]
     reasons = [reason for result in results for reason in _result_reasons(result)]
-    judged = any(result.exercised and result.kind is not ResultKind.PROBE for result in results)
-    if judged:
-        reasons += unmet_chat_criteria(results, probe_answers)
+    if any(result.exercised and result.kind is not ResultKind.PROBE for result in results):
+        reasons += criteria.unmet_chat_criteria(results, criteria.answers_in(probes))
     elif not (run.partial or any(reason.kind in UNPROVEN for reason in reasons)):
         subject = "request" if run.manifest.command == SERVE else "case"
         reasons.append(Reason(ReasonKind.NOTHING_JUDGED, subject))
-    reasons += (
-        Reason(ReasonKind.FEATURE_MISSING, feature)
-        for feature in target.required
-        if _is_missing(feature, results)
-    )
+    missing = [feature for feature in target.required if _is_missing(feature, results)]
+    reasons += (Reason(ReasonKind.FEATURE_MISSING, feature) for feature in missing)
     reasons += (Reason(ReasonKind.WAIVER_STALE, rule) for rule in stale_rules)
-    reasons += (
-        [Reason(ReasonKind.PARTIAL)] if run.partial else missed_latency_targets(target.stages)
-    )
+    if run.partial:
+        reasons.append(Reason(ReasonKind.PARTIAL))
+    else:
+        reasons += criteria.missed_latency_targets(target.stages)
     if target.baseline and target.baseline.status:
-        reasons.append(Reason(REASON_BY_BASELINE_STATUS[target.baseline.status]))
+        regressed = target.baseline.status == 1
+        reasons.append(Reason(ReasonKind.REGRESSED if regressed else ReasonKind.NOT_COMPARABLE))
     for client in target.clients:
         if client.fails_run:
             reasons.append(Reason(ReasonKind.CLIENT_BREAKS, client.profile.title))
@@ -183,9 +168,8 @@ def _result_reasons(result: CaseResult) -> Iterator[Reason]:
 
 def _is_missing(feature: str, results: list[CaseResult]) -> bool:
     """Returns whether a feature was not seen to work. An error leaves that question open."""
-    cases = [result for result in results if feature in result.features]
-    undecided = any(result.outcome == Outcome.ERROR for result in cases)
-    return not (undecided or feature_works(feature, cases))
+    undecided = any(one.outcome == Outcome.ERROR and feature in one.features for one in results)
+    return not (undecided or criteria.feature_works(feature, results))
 
 
 def merge_summaries(

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from llmconform.harness.compare.speed import length_warnings
 from llmconform.harness.files import write_file
 from llmconform.harness.results import Level, Outcome
 from llmconform.harness.store.run import Run
+from llmconform.harness.verdict.compare_speed import length_warnings
 from llmconform.harness.verdict.reasons import BASELINE_VERDICTS
 from llmconform.harness.wording import in_words, number, plural, slug
 from llmconform.providers.apis import DIALECTS

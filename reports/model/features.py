@@ -11,10 +11,10 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from llmconform.harness.results import CaseResult, Level, Outcome, enough_answered
+from llmconform.harness.results import NOT_SERVED, CaseResult, Level, Outcome, enough_answered
 from llmconform.harness.rules.core.registry import STREAMING
 from llmconform.harness.rules.features import feature_of, ignored_features
-from llmconform.harness.verdict.criteria import NOT_SERVED, feature_works
+from llmconform.harness.verdict.criteria import feature_works
 from llmconform.harness.wording import plural
 from llmconform.providers.config.fields import Feature
 

@@ -15,8 +15,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from llmconform.harness.results import CaseResult, Finding
-from llmconform.harness.store.baseline import BaselineResult
-from llmconform.harness.store.run import Run, TargetInfo
+from llmconform.harness.store.run import BaselineResult, Run, TargetInfo
 from llmconform.harness.store.stages import stage_rows
 from llmconform.harness.verdict.clients import ClientVerdict
 from llmconform.harness.verdict.summary import TargetSummary, broken_rules, summarise

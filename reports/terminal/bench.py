@@ -8,10 +8,10 @@ from llmconform.harness.bench.budget import estimates
 from llmconform.harness.bench.calibration.accuracy import TimingErrors
 from llmconform.harness.bench.stage_runner import StageProgress
 from llmconform.harness.bench.workload.plan import BenchPlan, WorkerLoad
-from llmconform.harness.compare.speed import length_warnings
 from llmconform.harness.results import CaseResult
 from llmconform.harness.store.run import BenchSettings
 from llmconform.harness.store.stages import StageRow, problems_of
+from llmconform.harness.verdict.compare_speed import length_warnings
 from llmconform.harness.wording import NOTHING, listed, number, percent, plural
 from llmconform.reports.model.escaping import one_line
 from llmconform.reports.model.speed import COLUMNS, Column, speed_summaries

@@ -3,9 +3,9 @@
 import time
 from functools import partial
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.capabilities import has_reasoning
+from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import COIN_REPEATS, Observation, Symptom, report, reproduce
 from llmconform.suites.checks.limits import completion_tokens, exactly

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
-from llmconform.harness.quoting import show
+from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.streams import is_subsequence
 

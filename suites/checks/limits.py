@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
+from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import Observation, Symptom, report, reproduce
 from llmconform.suites.client import Client, Prompt

@@ -10,8 +10,8 @@ from functools import partial
 from itertools import count, cycle, permutations
 from typing import Any
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
+from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import COIN_REPEATS, Observation, Symptom, report, reproduce
 from llmconform.suites.client import Client

@@ -14,11 +14,11 @@ from enum import Enum, auto
 from itertools import count, repeat, zip_longest
 from typing import Any
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
 from llmconform.harness.sending.capabilities import hidden_reasoning_tokens
 from llmconform.harness.stats import FALSE_ALARM_RATE, MISS_RATE, SequentialTest
+from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.client import Client

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules.sdk import message_difference, replay, response_difference
+from llmconform.harness.wording import show
 from llmconform.suites.client import Client
 
 # By API, the helper for a plain reply and the one for a stream.

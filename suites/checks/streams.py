@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Call
 from llmconform.harness.sending.sender import Until
 from llmconform.harness.stats import FALSE_ALARM_RATE, MISS_RATE, SequentialTest
+from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import Observation, steady_difference
 from llmconform.suites.checks.limits import Ask

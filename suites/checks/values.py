@@ -12,11 +12,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level
 from llmconform.harness.rules.output.logprobs import logprobs_text
 from llmconform.harness.sending.capabilities import has_reasoning
+from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json, as_dict, parse_json
 from llmconform.suites.checks.chance import COIN_REPEATS, Observation, Symptom, report, reproduce
 from llmconform.suites.checks.damage import Damage, canonical, find_damage, rule_for, same

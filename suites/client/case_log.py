@@ -16,8 +16,7 @@ from llmconform.harness.reply.failures import (
 from llmconform.harness.results import Finding, Outcome, Timing
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.sending.connect import describe_reply
-from llmconform.harness.sending.retry import is_worth_retrying
-from llmconform.harness.sending.sender import NotSentError, Until
+from llmconform.harness.sending.sender import NotSentError, Until, is_worth_retrying
 from llmconform.providers.core.exchange import Exchange, Expect, Request, Throttle
 
 # How a case ends when a valid request fails through no fault of the server.

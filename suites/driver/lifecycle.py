@@ -15,8 +15,7 @@ from dataclasses import asdict
 
 from llmconform.harness.config.targets import Target, targets_from
 from llmconform.harness.recovery import open_run
-from llmconform.harness.store.baseline import BASELINE_TABLE
-from llmconform.harness.store.run import Manifest, Run
+from llmconform.harness.store.run import BASELINE_TABLE, Manifest, Run
 from llmconform.providers.core.errors import SetupError
 from llmconform.reports.model.escaping import one_line
 from llmconform.reports.output_files import check_extra_outputs
@@ -105,8 +104,7 @@ def end_run(run: Run, *, whole: bool, baseline: str | None = None) -> None:
     The mark is saved last, so a run whose comparison could not be made stays partial.
     """
     if baseline:
-        from llmconform.harness.compare.gate import compare
-        from llmconform.harness.compare.sections import results_by_target
+        from llmconform.harness.verdict.compare import compare, results_by_target
 
         earlier = open_run(baseline)
         comparison = compare(earlier, run.as_finished() if whole else run)

@@ -10,8 +10,7 @@ from typing import Self
 import pytest
 
 from llmconform.harness.config.client_profiles import profiles_named
-from llmconform.harness.config.option_types import ALL, split_names
-from llmconform.harness.config.options import DEFAULT_EXAMPLES
+from llmconform.harness.config.options import ALL, DEFAULT_EXAMPLES, split_names
 from llmconform.harness.config.settings import check_features, load_settings
 from llmconform.harness.config.targets import Target, targets_from
 from llmconform.harness.results import PROBE_CASE, CaseResult, Outcome

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from llmconform.harness.config.client_profiles import client_names, profiles_named
-from llmconform.harness.config.option_types import split_names
+from llmconform.harness.config.options import split_names
 from llmconform.harness.waivers import case_matches
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.errors import SetupError, suggestion

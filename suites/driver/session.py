@@ -13,12 +13,11 @@ import pytest
 
 from llmconform.harness.config.targets import Target
 from llmconform.harness.results import CaseResult, Outcome
-from llmconform.harness.sending.connect import Connection, connect_all
+from llmconform.harness.sending.connect import connect_all, store_probes
 from llmconform.harness.sending.loop_thread import LoopThread
-from llmconform.harness.sending.sender import senders_for
+from llmconform.harness.sending.sender import Connection, senders_for
 from llmconform.harness.sending.upstream import serve_upstream, through_gateway
 from llmconform.harness.store.run import Manifest, Run, load_result
-from llmconform.harness.verdict.probes import store_probes
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.config.kinds import kind_of
 from llmconform.providers.core.errors import SetupError

@@ -8,7 +8,7 @@ from llmconform.cli.main import main
 from llmconform.harness.bench.workload.trace_files import read_trace
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
-from llmconform.harness.sending.connect import target_info
+from llmconform.harness.sending.sender import target_info
 from llmconform.harness.store.run import Manifest, Run
 from llmconform.providers import Exchange, Request, SetupError, create_provider
 from llmconform.providers.core.exchange import Read, dump_exchange

@@ -9,7 +9,7 @@ import pytest
 
 from llmconform.cli.main import main
 from llmconform.harness.recovery import open_run
-from llmconform.harness.verdict.reasons import MEANINGS, ReasonKind, Verdict
+from llmconform.harness.verdict.reasons import ReasonKind, Verdict
 from llmconform.reports.finish_run import close_run
 from llmconform.reports.html.site import BADGE_COLOURS, UNDECIDED
 from llmconform.reports.junit import junit_xml
@@ -105,7 +105,7 @@ def check_every_output(run, tmp_path, status):
 
 @pytest.mark.parametrize("kind", ReasonKind)
 def test_each_kind_of_reason_shows_in_every_output(tmp_path, kind):
-    status = VERDICTS.index(MEANINGS[kind].verdict)
+    status = VERDICTS.index(kind.verdict)
     assert BY_REASON[kind]
     for number, make in enumerate(BY_REASON[kind]):
         folder = tmp_path / str(number)

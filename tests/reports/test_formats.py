@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from llmconform.harness.compare.gate import compare
 from llmconform.harness.results import Finding, Level
+from llmconform.harness.verdict.compare import compare
 from llmconform.harness.wording import Ratio, number, slug
 from llmconform.reports.html.site import badges
 from llmconform.reports.junit import junit_xml

@@ -9,10 +9,10 @@ from llmconform.harness.bench.measure.server_metrics import Scrape
 from llmconform.harness.bench.workload.plan import WorkerLoad
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.text import corpus_of
-from llmconform.harness.compare.speed import LENGTH_TOLERANCE
 from llmconform.harness.reply.failures import FailureCause
 from llmconform.harness.results import Outcome, enough_answered, is_tolerable
 from llmconform.harness.store.stages import StageRow, mostly_served
+from llmconform.harness.verdict.compare_speed import LENGTH_TOLERANCE
 from llmconform.providers.core.jsonvalues import as_int
 
 # The client may run late by the larger of these.

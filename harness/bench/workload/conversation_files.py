@@ -7,8 +7,13 @@ from llmconform.harness.bench.workload.conversations import ConversationPlan, Tu
 from llmconform.harness.files import read_text
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN
 from llmconform.harness.user_files.entries import field_name, json_cell, json_entries, locate_errors
-from llmconform.harness.user_files.prompt_files import drop_row_numbers, field_remarks, read_prompt
-from llmconform.harness.user_files.turns import chat_messages, unsent_fields
+from llmconform.harness.user_files.prompt_files import (
+    chat_messages,
+    drop_row_numbers,
+    field_remarks,
+    read_prompt,
+    unsent_fields,
+)
 from llmconform.harness.wording import plural
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import encode_json

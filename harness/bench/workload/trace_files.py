@@ -24,14 +24,16 @@ from llmconform.harness.user_files.entries import (
     json_entries,
     locate_errors,
 )
-from llmconform.harness.user_files.numerals import (
+from llmconform.harness.user_files.prompt_files import LIMIT_FIELDS, OVERRIDDEN_FIELDS
+from llmconform.harness.user_files.tables import (
     decimal_mark,
+    find_header,
     interpretations,
+    is_summary,
     read_number,
+    table_entries,
     whole_number,
 )
-from llmconform.harness.user_files.prompt_files import LIMIT_FIELDS, OVERRIDDEN_FIELDS
-from llmconform.harness.user_files.tables import find_header, is_summary, table_entries
 from llmconform.providers.config.scanning import holds_credential
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.jsonvalues import Json, as_dict

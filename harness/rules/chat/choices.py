@@ -1,12 +1,12 @@
 """Checks that what the request asked of its choices was done, and not just accepted."""
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_choices
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import Breaches, expected, rule
 from llmconform.harness.rules.core.suppressors import UNREADABLE_CHOICES, wrong_field
+from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, as_list
 

@@ -4,7 +4,6 @@ import math
 from functools import partial
 from urllib.parse import unquote
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import is_listing
 from llmconform.harness.reply.output import decode_vector
@@ -12,6 +11,7 @@ from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import Breaches, Suppressor, expected, rule
 from llmconform.harness.rules.core.suppressors import wrong_field
+from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, as_int, as_str
 

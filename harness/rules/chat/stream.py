@@ -3,13 +3,13 @@
 from functools import partial
 from itertools import pairwise
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_choices, is_notice
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import STREAMING, Breaches, expected, rule
 from llmconform.harness.rules.core.suppressors import WRONG_FINISH
+from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import as_int, as_str
 
 # OpenAI's audio streams repeat the role and never name a finish reason; its SDKs allow for that.

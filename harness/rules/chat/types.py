@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from functools import partial
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_choices, is_notice
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import SDK_TYPES, type_mismatches, type_rule
 from llmconform.harness.rules.core.registry import Breaches, expected, rule
+from llmconform.harness.wording import show
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import as_dict, as_int
 

@@ -8,9 +8,9 @@ from functools import partial
 from typing import NamedTuple
 
 from llmconform.harness.files import read_text
-from llmconform.harness.quoting import clip
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import NOWHERE, Finding, Level, Place
+from llmconform.harness.wording import clip
 from llmconform.providers.core.errors import SetupError
 
 RULE_ID = re.compile(r"[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)+")

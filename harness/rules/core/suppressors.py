@@ -4,9 +4,9 @@ A rule is suppressed only where the other fault accounts for what it saw. Otherw
 one would hide both.
 """
 
-from llmconform.harness.quoting import stops_short
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules.core.registry import Suppressor
+from llmconform.harness.wording import stops_short
 
 
 def wrong_field(rule: str, *fields: str) -> Suppressor:

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from llmconform.harness.quoting import QUOTED_LENGTH, show
 from llmconform.harness.results import NOWHERE, Place
 from llmconform.harness.rules.core.checks import LEAD_IN_CHARACTERS, quote_start
 from llmconform.harness.rules.core.registry import Breach, Breaches
+from llmconform.harness.wording import QUOTED_LENGTH, show
 
 NOTHING: Any = object()  # on the side that lacks the value
 MAX_DEPTH = 64  # levels of nesting

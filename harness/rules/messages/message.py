@@ -3,7 +3,6 @@
 import re
 from functools import partial
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.messages import CACHE_COUNTS, prompt_total
 from llmconform.harness.results import Level, Place
@@ -13,6 +12,7 @@ from llmconform.harness.rules.core.registry import Breaches, declare, expected, 
 from llmconform.harness.rules.core.suppressors import ARGUMENT_RULES
 from llmconform.harness.rules.messages.stream import RECORDINGS, reader_of
 from llmconform.harness.rules.transport.errors import error_object
+from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import as_dict, as_int, as_list, as_str
 from llmconform.providers.dialects.messages.writer import ERROR_TYPES
 

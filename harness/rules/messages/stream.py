@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
-from llmconform.harness.quoting import json_problem, show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.messages import BLOCK_EVENTS, Block, MessagesReader
 from llmconform.harness.results import Level, Place
@@ -13,6 +12,7 @@ from llmconform.harness.rules.core.checks import Order, out_of_order
 from llmconform.harness.rules.core.registry import Breaches, expected, rule
 from llmconform.harness.rules.core.suppressors import ARGUMENT_RULES, INVALID_ARGUMENTS
 from llmconform.harness.rules.output.finish import is_complete
+from llmconform.harness.wording import json_problem, show
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str, parse_json
 from llmconform.providers.dialects.messages.writer import DELTAS
 

@@ -2,12 +2,12 @@
 
 from itertools import pairwise
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Kind
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import STREAMING, Breaches, expected, shared_rule
+from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import parse_json
 

@@ -2,13 +2,13 @@
 
 import re
 
-from llmconform.harness.quoting import show, stops_short
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import Breach, Breaches, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import WRONG_FINISH
+from llmconform.harness.wording import show, stops_short
 from llmconform.providers.apis import CHAT
 from llmconform.providers.config.fields import Feature
 

@@ -4,7 +4,6 @@ import math
 from functools import partial
 from itertools import pairwise
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice, TokenScore, token_bytes
 from llmconform.harness.results import Level
@@ -12,6 +11,7 @@ from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import quote_start
 from llmconform.harness.rules.core.registry import Breaches, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import wrong_field
+from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_list

@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from llmconform.harness.json_schema import UncheckableError, schema_problem
-from llmconform.harness.quoting import json_problem, show, stops_short
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Level, Place
@@ -13,6 +12,7 @@ from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import Breach, Breaches, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import DAMAGED_TEXT
 from llmconform.harness.rules.output.finish import is_complete
+from llmconform.harness.wording import json_problem, show, stops_short
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, parse_json
 

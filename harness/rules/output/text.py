@@ -2,13 +2,13 @@
 
 import re
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice, Kind
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import LEAD_IN_CHARACTERS
 from llmconform.harness.rules.core.registry import Breaches, expected, shared_rule
+from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, as_float, as_int, as_list, parse_json
 

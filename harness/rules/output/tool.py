@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import partial
 
 from llmconform.harness.json_schema import UncheckableError, schema_problem
-from llmconform.harness.quoting import json_problem, show, stops_short
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Call
 from llmconform.harness.results import Level
@@ -15,6 +14,7 @@ from llmconform.harness.rules.core.registry import Breaches, expected, shared_ru
 from llmconform.harness.rules.core.suppressors import DAMAGED_ARGUMENTS
 from llmconform.harness.rules.output.finish import is_complete
 from llmconform.harness.rules.output.structured import constrained_arguments, schema_breaches
+from llmconform.harness.wording import json_problem, show, stops_short
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, as_str, parse_json
 

@@ -3,7 +3,6 @@
 import re
 from functools import partial
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Level
@@ -12,6 +11,7 @@ from llmconform.harness.rules.core.registry import Breaches, expected, shared_ru
 from llmconform.harness.rules.core.suppressors import LOST_CALL, SPLIT_CALL
 from llmconform.harness.rules.output.finish import is_complete
 from llmconform.harness.rules.output.text import CALL_MARKUP, TEMPLATE_MARKUP
+from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
 
 LEAD_IN_WORDS = 7  # as in "Let me look that up for you."

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.responses import CALL_TEXT, PENDING
 from llmconform.harness.results import Level, Place
@@ -13,6 +12,7 @@ from llmconform.harness.rules.core.registry import Breaches, CheckResult, declar
 from llmconform.harness.rules.core.suppressors import JSON_RULES
 from llmconform.harness.rules.output.usage import nonzero
 from llmconform.harness.rules.responses.stream import RECORDINGS, reader_of
+from llmconform.harness.wording import show
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import as_dict, as_float, as_int, as_str
 from llmconform.providers.dialects.responses.request import response_id

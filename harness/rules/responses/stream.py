@@ -3,7 +3,6 @@
 from collections.abc import Container, Iterator
 from functools import partial
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.responses import (
     ADDED,
@@ -25,6 +24,7 @@ from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import Order, out_of_order, quote_start, type_mismatches
 from llmconform.harness.rules.core.registry import Breaches, expected, rule
 from llmconform.harness.rules.core.suppressors import JSON_RULES
+from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import as_dict, as_list, as_str
 
 RECORDINGS = "OpenAI's recordings."

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from llmconform.harness.quoting import show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import ERRORS, Breaches, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import STREAMED_ERROR
 from llmconform.harness.rules.transport.http import mislabelled, quoted_body
+from llmconform.harness.wording import show
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Expect, FailureKind
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_str

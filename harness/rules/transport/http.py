@@ -1,11 +1,11 @@
 """Checks that a request was served, and in the form that it asked for."""
 
-from llmconform.harness.quoting import json_problem, show
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.body import read_stream
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import Breach, Breaches, expected, shared_rule
+from llmconform.harness.wording import json_problem, show
 from llmconform.providers.core.exchange import Expect, Read
 
 

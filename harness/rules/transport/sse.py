@@ -3,13 +3,13 @@
 import codecs
 from functools import partial
 
-from llmconform.harness.quoting import json_problem, show
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import STREAMING, Breaches, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import MALFORMED_END
 from llmconform.harness.rules.transport.http import mislabelled
+from llmconform.harness.wording import json_problem, show
 from llmconform.providers.http.sse import Line
 
 sse_rule = partial(shared_rule, on=scopes.streams, feature=STREAMING)

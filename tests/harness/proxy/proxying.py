@@ -4,8 +4,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from llmconform.harness.proxy.forwarding import Forwarder
-from llmconform.harness.proxy.traffic_log import TrafficLog
+from llmconform.harness.proxy.forwarding import Forwarder, TrafficLog
 from llmconform.harness.store.run import SERVE, Manifest, Run
 from llmconform.harness.verdict.summary import summarise
 from llmconform.providers import ProviderConfig, create_provider

@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 
 from llmconform.harness.bench.workload.trace_files import read_trace
-from llmconform.harness.proxy import traffic_log
+from llmconform.harness.proxy import forwarding
 from llmconform.harness.store.run import Run
 from llmconform.harness.waivers import Waiver
 from llmconform.providers import Exchange, ProviderConfig
@@ -162,7 +162,7 @@ def test_memory_and_disk_stay_bounded_and_later_faults_are_still_found(proxy, mo
         gc.collect()
         return sum(type(thing) is Exchange for thing in gc.get_objects())
 
-    monkeypatch.setattr(traffic_log, "MAX_TRAFFIC_BYTES", 3000)
+    monkeypatch.setattr(forwarding, "MAX_TRAFFIC_BYTES", 3000)
     before = exchanges()
     with proxy.before(scripted("stream-role-repeated")) as http:
         for _ in range(40):

@@ -9,14 +9,12 @@ from llmconform.harness.bench.workload.plan import BenchPlan, Load
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.units import Length
 from llmconform.harness.config.targets import Target
-from llmconform.harness.proxy.traffic_log import TrafficLog
+from llmconform.harness.proxy.forwarding import TrafficLog
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.failures import classify_failure
 from llmconform.harness.results import decide_outcome
-from llmconform.harness.sending import retry
 from llmconform.harness.sending.capabilities import Capabilities
-from llmconform.harness.sending.connect import Connection
-from llmconform.harness.sending.sender import Sender
+from llmconform.harness.sending.sender import Connection, Sender
 from llmconform.harness.store.recordings import Recording, read_recordings
 from llmconform.harness.store.run import Manifest, Run
 from llmconform.harness.verdict.criteria import answers_in, had_to_succeed
@@ -97,7 +95,7 @@ REPLIES = {
 @pytest.mark.parametrize("name", REPLIES)
 async def test_every_command_blames_the_server_for_the_same_replies(name, tmp_path, monkeypatch):
     came, cause, *outcomes = REPLIES[name]
-    monkeypatch.setattr(retry, "BACK_OFF", ())
+    monkeypatch.setattr("llmconform.harness.sending.sender.BACK_OFF", ())
     with raw_server(lambda asked: came if asked.number else stream()) as server:
         done = await asyncio.to_thread(bench_in_thread, server.url, tmp_path / "bench")
         async with create_provider(ProviderConfig(url=server.url, model="m")) as provider:

@@ -8,7 +8,6 @@ from llmconform.harness.config.targets import Target
 from llmconform.harness.results import Level
 from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.harness.sending.connect import connect_all
-from llmconform.harness.sending.retry import retry_after
 from llmconform.harness.sending.sender import Sender
 from llmconform.providers import ApiError, ProviderConfig, Response, SetupError, create_provider
 from llmconform.suites.client import Client
@@ -91,21 +90,6 @@ async def test_a_server_that_never_comes_up_is_not_judged():
     server = served(Intercepted(lambda _: Response.json({}, 503)))
     with server as url, pytest.raises(SetupError, match=r"did not come up within 0\.1 s"):
         await connected(url, wait=0.1, model="scripted")
-
-
-@pytest.mark.parametrize(
-    ("headers", "seconds"),
-    [
-        ({"retry-after": "2"}, 2),
-        ({"retry-after": "2", "retry-after-ms": "1500"}, 1.5),
-        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
-        ({"retry-after": "-3"}, 0),
-        ({"retry-after": "soon"}, None),
-        ({}, None),
-    ],
-)
-def test_retry_after(headers, seconds):
-    assert retry_after(headers) == seconds
 
 
 async def test_waiting_goes_on_until_chat_is_served_too():

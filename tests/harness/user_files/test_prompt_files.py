@@ -20,7 +20,7 @@ def asking(text, **fields):
 def read(tmp_path):
     def read(name, text, encoding="utf-8", field=None):
         (tmp_path / name).write_bytes(text.encode(encoding))
-        return read_prompts(str(tmp_path / name), field).prompts
+        return read_prompts(str(tmp_path / name), field)[0]
 
     return read
 
@@ -164,7 +164,7 @@ def test_what_a_spreadsheet_writes_is_read_back(tmp_path_factory, prompts, delim
     file, text = tmp_path_factory.getbasetemp() / "written.csv", io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([("id", "prompt"), *enumerate(prompts)])
     file.write_bytes(text.getvalue().encode())
-    assert read_prompts(str(file)).prompts == [asking(prompt) for prompt in prompts]
+    assert read_prompts(str(file))[0] == [asking(prompt) for prompt in prompts]
 
 
 @pytest.mark.parametrize(

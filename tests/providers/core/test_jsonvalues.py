@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.harness.quoting import json_problem, show, stops_short
+from llmconform.harness.wording import json_problem, show, stops_short
 from llmconform.providers.core.jsonvalues import MAX_DEPTH, is_too_deep, parse_json
 
 scalars = st.none() | st.booleans() | st.floats(allow_nan=False, allow_infinity=False) | st.text()

@@ -4,10 +4,10 @@ from itertools import count
 import pytest
 
 from llmconform.cli.main import main
-from llmconform.harness.compare.gate import compare
 from llmconform.harness.results import Answer, Finding, Level
 from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import TargetInfo
+from llmconform.harness.verdict.compare import compare
 from llmconform.reports.terminal.compare import comparison_text
 from tests.support.runs import (
     REPEATED_ROLE,
@@ -23,6 +23,8 @@ HELLO, OTHER = "chat/hello[stream]", "chat/other"
 SEVERAL_REQUESTS = Finding("stream.isolated", Level.MUST, "two streams got mixed")
 SHOULD = Finding("chat.fresh-id", Level.SHOULD, "an id came twice")
 OLD_RELEASE = {"environment": {"llmconform": "0.1.0"}}
+SLIP = Finding("tool.arguments-schema", Level.MODEL, "a field is missing")
+TESTED = {"tests_model": True}
 
 
 @pytest.fixture
@@ -236,3 +238,49 @@ def test_a_server_that_took_to_a_stock_answer_passes_neither_the_gate_nor_judge(
     before, after = run_saying("before", "A", "B", "C"), run_saying("after", "No", "No", "No")
     assert [compare(before, run).exit_status for run in (before, after)] == [0, 2]
     assert [main(["judge", str(run.path)]) for run in (before, after)] == [0, 2]
+
+
+def case(name, mark):
+    """`+` is right, `-` a slip, `?` never tried by the model, and `u` refused by the server."""
+    if mark in "?u":
+        return stopped(name, {"?": "inconclusive", "u": "unsupported"}[mark])
+    return Case(name, extra=[SLIP] if mark == "-" else [], fields=TESTED)
+
+
+def compared(folder, before, after, forms=("",)):
+    runs = [
+        make_run(
+            folder / name,
+            *(case(f"tools/c{n}{form}", mark) for n, mark in enumerate(marks) for form in forms),
+        )
+        for name, marks in (("before", before), ("after", after))
+    ]
+    return compare(*runs)
+
+
+@pytest.mark.parametrize("after", ["+++-------", "+++???????"])
+def test_a_clear_fall_regresses_even_if_the_model_stops_trying(tmp_path, after):
+    comparison = compared(tmp_path, "+" * 10, after)
+    assert comparison.exit_status == 1
+    assert "from 10 to 3 of the same 10 cases" in comparison_text(comparison)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "forms"),
+    [
+        ("++++++", "+++---", ("",)),
+        ("+++++++-----", "-------+++++", ("",)),
+        ("-------+", "++++++++", ("",)),
+        ("+++++", "+----", ("[plain]", "[stream]")),
+    ],
+    ids=["a few", "both ways", "a rise", "one slip in two forms"],
+)
+def test_what_chance_explains_is_only_noted(tmp_path, before, after, forms):
+    comparison = compared(tmp_path, before, after, forms)
+    assert comparison.exit_status == 0
+    assert "The model's own score went from" in comparison_text(comparison)
+
+
+def test_what_the_server_refuses_is_not_the_models_fault(tmp_path):
+    [target] = compared(tmp_path, "+" * 10, "++" + "u" * 8).targets
+    assert target.model_score[:3] == (2, 2, 2)

@@ -85,19 +85,6 @@ def speed_changes(
     ]
 
 
-def fails_more(old: StageRow, new: StageRow) -> bool:
-    """Returns whether the share of failed requests rose by more than chance explains.
-
-    A server that sheds load serves the rest faster, so timings alone would call it better.
-    """
-    if not (old["requests"] and new["requests"]):
-        return False
-    rise = new["failed"] / new["requests"] - old["failed"] / old["requests"]
-    pooled = (old["failed"] + new["failed"]) / (old["requests"] + new["requests"])
-    error = math.sqrt(pooled * (1 - pooled) * (1 / old["requests"] + 1 / new["requests"]))
-    return bool(rise > max(0.01, 3 * error))
-
-
 def _values(metric: _Metric, stage: StoredStage) -> list[float]:
     return [value for value in stage.values(metric.column) if value > 0]
 
@@ -107,10 +94,8 @@ def _can_measure(metric: _Metric, stage: StoredStage) -> bool:
 
     The client sets the throughput at a given rate, and the slowest reply sets it in a single wave.
     """
-    row = stage.row
-    if metric is THROUGHPUT and not (
-        row["concurrency"] and row["steady"] and row["output_tokens_per_s"]
-    ):
+    is_sustained = stage.row["concurrency"] and stage.row["steady"]
+    if metric is THROUGHPUT and not (is_sustained and stage.row["output_tokens_per_s"]):
         return False
     return len(_values(metric, stage)) >= metric.min_requests
 
@@ -171,14 +156,27 @@ def stage_mismatch(old: StoredStage, new: StoredStage) -> str | None:
             return f"it is invalid in the {role}. {problems_of(stage.row)}".rstrip(". ")
         if stage.samples.served_count < MIN_REQUESTS:
             return f"fewer than {MIN_REQUESTS} requests succeeded in the {role}"
-    lengths = {
-        "input": (old.row["input_tokens"] or 0, new.row["input_tokens"] or 0),
-        "output": (old.row["output_tokens"] or 0, new.row["output_tokens"] or 0),
-    }
-    for side, (was, now) in lengths.items():
+    for column in ("input_tokens", "output_tokens"):
+        side, was, now = column.removesuffix("_tokens"), old.row[column] or 0, new.row[column] or 0
         if abs(now - was) > LENGTH_TOLERANCE * was:
             return f"the mean {side} length changed from {was:g} to {now:g} tokens"
     return None
+
+
+def failure_rise(old: StageRow, new: StageRow) -> str | None:
+    """Describes a rise in the share of failed requests, if it is more than chance explains.
+
+    A server that sheds load serves the rest faster, so timings alone would call it better.
+    """
+    if not (old["requests"] and new["requests"]):
+        return None
+    rise = new["failed"] / new["requests"] - old["failed"] / old["requests"]
+    pooled = (old["failed"] + new["failed"]) / (old["requests"] + new["requests"])
+    error = math.sqrt(pooled * (1 - pooled) * (1 / old["requests"] + 1 / new["requests"]))
+    if rise <= max(0.01, 3 * error):
+        return None
+    before, after = (f"{row['failed']:,} of {row['requests']:,}" for row in (old, new))
+    return f"{after} requests failed, against {before} in the baseline"
 
 
 def cache_loss(old: StageRow, new: StageRow) -> str | None:

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from llmconform.harness.results import Outcome
-from llmconform.harness.sending import retry
+from llmconform.harness.sending import sender
 from llmconform.providers import Request, Response, create_provider, preset
 from llmconform.providers.core.exchange import (
     STREAM_HEADERS,
@@ -33,8 +33,23 @@ def pauses(monkeypatch):
         pauses.append(seconds)
         await asyncio.sleep(0)
 
-    monkeypatch.setattr(retry, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(sender, "asyncio", SimpleNamespace(sleep=sleep))
     return pauses
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"retry-after": "2"}, 2),
+        ({"retry-after": "2", "retry-after-ms": "1500"}, 1.5),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({"retry-after": "-3"}, 0),
+        ({"retry-after": "soon"}, None),
+        ({}, None),
+    ],
+)
+def test_retry_after(headers, seconds):
+    assert sender.retry_after(headers) == seconds
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from llmconform.harness.compare.gate import compare
-from llmconform.harness.compare.speed import Limits, length_warnings, speed_changes
+from llmconform.harness.verdict.compare import compare
+from llmconform.harness.verdict.compare_speed import Limits, length_warnings, speed_changes
 from tests.support.runs import make_run, simulated_run, simulated_stage, table_of
 
 DEFAULTS = Limits()

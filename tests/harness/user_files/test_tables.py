@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.harness.user_files.numerals import decimal_mark, read_number, whole_number
+from llmconform.harness.user_files.tables import decimal_mark, read_number, whole_number
 
 
 @given(st.integers(-(10**9), 10**9), st.sampled_from([",.", ".,", " ,", "'.", "\u202f,"]))
