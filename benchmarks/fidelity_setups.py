@@ -13,7 +13,7 @@ from llmconform.harness.fidelity.items import Part
 from llmconform.providers import ProviderConfig, Request
 from llmconform.providers.core.exchange import Response
 from llmconform.providers.local.provider import LocalProvider
-from llmconform.providers.server.app import serve
+from llmconform.providers.server import serve
 from tests.servers.launch import QUICK_ATTENTION, free_port, program, running
 
 SIZES = ("135M", "360M", "1.7B")

@@ -11,7 +11,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
 from llmconform.harness.rules.sdk import replay
 from llmconform.providers.core.exchange import Exchange, Read, Request
-from llmconform.providers.dialects.chat.writer import ChatWriter, usage
+from llmconform.providers.dialects.chat import ChatWriter, usage
 
 TARGET_RATE = 15_000  # chunks a CPU-second
 # In the time for a chunk, from a stream of 1,000 to one of 100,000. Quadratic work would make it

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from llmconform.harness.config.options import NO_PROVIDER, add_check_options
-from llmconform.providers.config.scanning import mask_typed_keys
+from llmconform.providers.config.credentials import mask_typed_keys
 from llmconform.providers.core.errors import SetupError
 
 SUITES = Path(__file__).resolve().parents[1] / "suites"

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from llmconform.cli.output import SafeOutput, print_error
 from llmconform.harness.signals import on_stop
-from llmconform.providers.config.scanning import mask_typed_keys, masked_argument
+from llmconform.providers.config.credentials import mask_typed_keys, masked_argument
 from llmconform.providers.core.errors import SetupError
 
 COMMANDS = {

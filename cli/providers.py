@@ -4,8 +4,7 @@ import argparse
 import os
 
 from llmconform.providers.config.credentials import VARIABLE
-from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.config.kinds import kind_of
+from llmconform.providers.config.fields import ProviderConfig, kind_of
 from llmconform.providers.config.urls import masked_url
 from llmconform.providers.core.errors import SetupError
 from llmconform.reports.model.escaping import one_line

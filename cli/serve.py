@@ -67,8 +67,7 @@ def run(options: argparse.Namespace) -> int:
 
     from llmconform.harness.config.targets import targets_from
     from llmconform.providers.registry import create_provider
-    from llmconform.providers.server.access import Access, host_name, origin_of
-    from llmconform.providers.server.app import serve
+    from llmconform.providers.server import Access, host_name, origin_of, serve
 
     target, *others = targets_from(options)
     if others:

@@ -2,9 +2,9 @@
 
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.dialects.base import Dialect
-from llmconform.providers.dialects.chat.request import ChatDialect
-from llmconform.providers.dialects.messages.request import MessagesDialect
-from llmconform.providers.dialects.responses.request import ResponsesDialect
+from llmconform.providers.dialects.chat import ChatDialect
+from llmconform.providers.dialects.messages import MessagesDialect
+from llmconform.providers.dialects.responses import ResponsesDialect
 
 CHAT = ChatDialect()
 DIALECTS: dict[str, Dialect] = {

@@ -25,6 +25,9 @@ from llmconform.providers.http.policy import check_size, timeout_failure
 from llmconform.providers.redaction import redact
 
 EVIDENCE_BYTES = 2**20  # how much is kept of a reply that never ended
+NEVER_ENDED = (FailureKind.OVERSIZE, FailureKind.TIMEOUT)
+
+ReadTest = Callable[[bytes], bool]  # is given each read of a reply as it arrives
 
 
 class Provider(ABC):
@@ -62,42 +65,31 @@ class Provider(ABC):
             return request
         return replace(request, body={**self.config.extra_body, **request.params})
 
-    async def send(
-        self, request: Request, *, until: Callable[[bytes], bool] | None = None
-    ) -> Exchange:
+    async def send(self, request: Request, *, until: ReadTest | None = None) -> Exchange:
         """Records one exchange, whatever the server does. Hangs up once `until(read)` is true."""
-        exchange = Exchange(self.with_extra_body(request), started=time.time())
-        sent = time.perf_counter()
+        request = self.with_extra_body(request)
+        exchange, sent = Exchange(request, started=time.time()), time.perf_counter()
         try:
-            async with asyncio.timeout(self.config.timeout):
-                await self._record(exchange, sent, until)
+            async with asyncio.timeout(self.config.timeout), self.open(request) as response:
+                exchange.head_at = time.perf_counter() - sent
+                exchange.status, exchange.headers = response.status, response.headers
+                exchange.native, exchange.resent = response.native, response.resent
+                size = 0
+                async for data in response.reads:
+                    exchange.reads.append(Read(time.perf_counter() - sent, data))
+                    size += len(data)
+                    check_size(size, len(exchange.reads))
+                    if until and until(data):
+                        raise TransportError(FailureKind.HUNG_UP, "the client hung up")
         except ApiError as refusal:
             record_refusal(exchange, refusal, time.perf_counter() - sent)
         except TransportError as error:
             exchange.failure = Failure(FailureKind(error.kind), str(error))
         except TimeoutError:
             exchange.failure = timeout_failure(exchange, self.config.timeout)
-        if exchange.failure and exchange.failure.kind in (
-            FailureKind.OVERSIZE,
-            FailureKind.TIMEOUT,
-        ):
+        if exchange.failure and exchange.failure.kind in NEVER_ENDED:
             _truncate_reads(exchange)
         return redact(exchange, self.secrets() | {request.api_key or ""})
-
-    async def _record(
-        self, exchange: Exchange, sent: float, until: Callable[[bytes], bool] | None
-    ) -> None:
-        async with self.open(exchange.request) as response:
-            exchange.head_at = time.perf_counter() - sent
-            exchange.status, exchange.headers = response.status, response.headers
-            exchange.native, exchange.resent = response.native, response.resent
-            size = 0
-            async for data in response.reads:
-                exchange.reads.append(Read(time.perf_counter() - sent, data))
-                size += len(data)
-                check_size(size, len(exchange.reads))
-                if until and until(data):
-                    raise TransportError(FailureKind.HUNG_UP, "the client hung up")
 
     async def __aenter__(self) -> Self:
         await self.start()

@@ -6,6 +6,7 @@ and time, and JSON stays JSON.
 
 import base64
 import html
+import io
 import json
 import re
 from bisect import bisect
@@ -20,13 +21,16 @@ from llmconform.providers.apis import DIALECTS
 from llmconform.providers.config.credentials import (
     ONE_WORD,
     WORDS,
+    CredentialScanner,
+    Span,
+    credential_spans,
     looks_random,
     names_credential,
     names_secret,
 )
-from llmconform.providers.config.scanning import CredentialScanner, Span, credential_spans
 from llmconform.providers.core.exchange import Endpoint, Exchange, Failure, Read, Request
 from llmconform.providers.core.jsonvalues import MAX_DEPTH, as_dict, as_str, parse_json
+from llmconform.providers.http.aws_frames import reseal
 
 STRING_FIELD = rb'"(%b)"\s*:\s*"((?:[^"\\]++|\\.)*+)"'
 # The strings that a client joins across the events of a stream.
@@ -173,14 +177,9 @@ def _mask_body(
         return
     body = overwrite(original, spans)
     if "amazon.eventstream" in content_type:
-        from llmconform.providers.http.aws_frames import reseal
-
         reseal(body, original)
-    reads, start = [], 0
-    for at, data in exchange.reads:
-        reads.append(Read(at, bytes(body[start : start + len(data)])))
-        start += len(data)
-    exchange.reads = reads
+    edited = io.BytesIO(body)
+    exchange.reads = [Read(at, edited.read(len(data))) for at, data in exchange.reads]
 
 
 def _quoted_spans(body: bytes, secrets: frozenset[str], status: int) -> list[Span]:
@@ -198,9 +197,9 @@ def _echo_spans(body: bytes, values: frozenset[str], status: int) -> list[Span]:
     places = set(credential_spans(body.decode("latin-1")))
     spans = [span for span in found if span in places]
     loose = _secret_spans(body, values, Context.ERROR)
-    return (
-        spans + loose if status >= 300 else _outside_answer(spans, body) + _in_errors(loose, body)
-    )
+    if status >= 300:
+        return spans + loose
+    return _outside_answer(spans, body) + _in_errors(loose, body)
 
 
 def _in_errors(spans: list[Span], body: bytes) -> list[Span]:

@@ -1,7 +1,7 @@
 """Finds a provider by name, and creates it.
 
 A preset is a named configuration, and a kind is a class that serves one. Presets come from
-presets.toml and kinds from `config.kinds`. Other packages add either through entry points.
+presets.toml and kinds from `config.fields`. Other packages add either through entry points.
 """
 
 import os
@@ -15,8 +15,7 @@ from pkgutil import resolve_name
 from typing import Any
 from urllib.parse import urlsplit
 
-from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.config.kinds import KINDS, kind_of
+from llmconform.providers.config.fields import KINDS, ProviderConfig, kind_of
 from llmconform.providers.config.urls import looks_like_url, with_url
 from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.providers.provider import Provider
@@ -55,12 +54,11 @@ def _load_plugin(name: str) -> type[Provider] | ProviderConfig:
     """Returns what another package offers as `name`: a new kind of provider, or a preset."""
     point = _plugins()[name]
     try:
-        found = point.load()
+        found: type[Provider] | ProviderConfig = point.load()
     except Exception as error:
         raise SetupError(f"Cannot load the provider {name} ({point.value}): {error!r}") from error
-    if isinstance(found, ProviderConfig) or (
-        isinstance(found, type) and issubclass(found, Provider)
-    ):
+    is_class = isinstance(found, type) and issubclass(found, Provider)
+    if is_class or isinstance(found, ProviderConfig):
         return found
     raise SetupError(f"{point.value} must be a subclass of Provider, or a ProviderConfig.")
 
@@ -97,8 +95,7 @@ def _normalised(name: str) -> str:
 def find_preset(typed: str) -> Preset:
     """Returns the preset `NAME:ARGUMENT`, or `NAME` at the address in its variable if set."""
     typed, _, argument = typed.partition(":")
-    name = match_preset(typed)
-    if name is None:
+    if not (name := match_preset(typed)):
         raise SetupError(f"Unknown provider {typed!r}.{suggestion(typed, preset_names())}")
     if not (found := _built_in_presets().get(name)):
         plugin = _load_plugin(name)
@@ -116,13 +113,12 @@ def find_preset(typed: str) -> Preset:
 @cache
 def _built_in_presets() -> dict[str, Preset]:
     tables = tomllib.loads(files("llmconform.providers").joinpath("presets.toml").read_text())
-    return {name: _from_table(name, table) for name, table in tables.items()}
-
-
-def _from_table(name: str, table: dict[str, Any]) -> Preset:
-    url_env = table.pop("url_env", f"{name.upper()}_BASE_URL" if "url" in table else None)
-    note, lacks = table.pop("note", ""), frozenset(table.pop("lacks", ()))
-    return Preset(ProviderConfig(**table, lacks=lacks), url_env, note)
+    presets = {}
+    for name, table in tables.items():
+        url_env = table.pop("url_env", f"{name.upper()}_BASE_URL" if "url" in table else None)
+        note, lacks = table.pop("note", ""), frozenset(table.pop("lacks", ()))
+        presets[name] = Preset(ProviderConfig(**table, lacks=lacks), url_env, note)
+    return presets
 
 
 def with_preset_url(config: ProviderConfig, url: str) -> ProviderConfig:

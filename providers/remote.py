@@ -2,24 +2,29 @@
 
 import asyncio
 import re
-import ssl
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import product
 from pkgutil import resolve_name
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from llmconform.providers.apis import dialect_of
-from llmconform.providers.config.credentials import clean_header, clean_key, expand, read_key
+from llmconform.providers.config.credentials import (
+    clean_header,
+    clean_key,
+    configured_secrets,
+    expand,
+    read_key,
+)
 from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.config.scanning import configured_secrets
 from llmconform.providers.config.urls import path_secrets, proxy_for, with_url
 from llmconform.providers.core.errors import SetupError, TransportError
 from llmconform.providers.core.exchange import JSON_HEADERS, Endpoint, Exchange, Request, Response
-from llmconform.providers.http.transport import Prepared, Route, Transport
-from llmconform.providers.provider import Provider
+from llmconform.providers.http.transport import Prepared, Route, Transport, route_to
+from llmconform.providers.provider import Provider, ReadTest
 from llmconform.providers.translation import Translator, translate_exchange, translate_response
 
 VERSIONED_PATH = re.compile(r"/v\d+[a-z]*\d*(/|$)")
@@ -94,33 +99,14 @@ class RemoteProvider(Provider):
         proxy_password = urlsplit(proxy_for(self.base_url()) or "").password
         return {unquote(proxy_password or ""), *path_secrets(self.base_url())}
 
-    def ca_bundle(self) -> str | None:
-        return self.config.ca_bundle
-
-    def ssl_context(self) -> ssl.SSLContext:
-        try:
-            return ssl.create_default_context(cafile=self.ca_bundle())
-        except OSError as error:
-            cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else None
-            raise SetupError(
-                f"Cannot use the CA bundle {self.ca_bundle()}: {cause or error.strerror}."
-            ) from error
-
     @cached_property
     def route(self) -> Route:
-        url = self.base_url()
-        proxy = proxy_for(url)
-        uses_tls = any(address.startswith("https:") for address in (url, proxy or ""))
-        context = self.ssl_context() if uses_tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        return Route(url, proxy, context, self.config.connect_timeout, self.read_timeout())
+        return route_to(self.base_url(), self.config.ca_bundle, self.config.connect_timeout)
 
     def base_url(self) -> str:
         if not self.config.url:
             raise SetupError(f"A provider of the kind {self.config.kind!r} needs a URL.")
         return self.config.url
-
-    def read_timeout(self) -> float | None:
-        return None
 
     async def start(self) -> None:
         route = await asyncio.to_thread(lambda: self.route)
@@ -138,18 +124,15 @@ class RemoteProvider(Provider):
         return self._transport
 
     async def connect(self, route: Route) -> Transport:
-        name = "llmconform.providers.http.aiohttp_client:AiohttpTransport"
-        transport: Transport = (await asyncio.to_thread(resolve_name, name))(route)
-        return transport
+        name = "llmconform.providers.http.aiohttp_client:AiohttpConnection"
+        return Transport(partial(await asyncio.to_thread(resolve_name, name), route))
 
     async def aclose(self) -> None:
         transport, self._transport = self._transport, None
         if transport:
             await transport.aclose()
 
-    async def send(
-        self, request: Request, *, until: Callable[[bytes], bool] | None = None
-    ) -> Exchange:
+    async def send(self, request: Request, *, until: ReadTest | None = None) -> Exchange:
         await self._get_transport()  # before the clock starts
         return await super().send(request, until=until)
 
@@ -158,11 +141,9 @@ class RemoteProvider(Provider):
         native, translator = self.native_request(request), self.translator(request)
         sent = time.perf_counter()
         async with self.open_native(native) as response:
-            yield (
-                await translate_response(translator, native, response, sent)
-                if translator
-                else response
-            )
+            if translator:
+                response = await translate_response(translator, native, response, sent)
+            yield response
 
     def open_native(self, native: Request) -> AbstractAsyncContextManager[Response]:
         return self.transmit(self.prepare_native(native))
@@ -180,23 +161,22 @@ class RemoteProvider(Provider):
         if VERSIONED_PATH.search(urlsplit(url).path):
             return url
         probes = (Request(Endpoint.MODELS, method="GET"), Request(Endpoint.CHAT, {}))
-        best, best_rank = "/v1", 0
+        unclear = []
         await self._get_transport()
         with suppress(TransportError, TimeoutError):  # the first real request will report it
             async with asyncio.timeout(min(BASE_URL_SEARCH_SECONDS, self.config.timeout)):
-                for probe in probes:
-                    for prefix in ("/v1", ""):
-                        rank = await self._rank_path(replace(probe, path=prefix + probe.path))
-                        if rank == 2:
-                            return url + prefix
-                        if rank > best_rank:
-                            best, best_rank = prefix, rank
-        return url + best
+                for probe, prefix in product(probes, ("/v1", "")):
+                    if found := await self._finds_api(replace(probe, path=prefix + probe.path)):
+                        return url + prefix
+                    if found is None:
+                        unclear.append(prefix)
+        return url + (unclear[0] if unclear else "/v1")
 
-    async def _rank_path(self, probe: Request) -> int:
-        """Returns 2 if the API answered, 0 if the path is not there, and 1 if that is unclear."""
+    async def _finds_api(self, probe: Request) -> bool | None:
+        """Returns whether the API is at the probe's path, or None if the reply does not tell."""
         async with self.open_native(probe) as response:
             is_page = "html" in response.headers.get("content-type", "")
             if is_page or response.status in (404, 405, 501) or 300 <= response.status < 400:
-                return 0
-            return 2 if response.status in ((200,) if probe.method == "GET" else (400, 422)) else 1
+                return False
+            expected = (200,) if probe.method == "GET" else (400, 422)
+            return True if response.status in expected else None

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import json
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -21,7 +21,7 @@ from llmconform.providers.core.exchange import (
     Response,
     load_exchange,
 )
-from llmconform.providers.provider import Provider
+from llmconform.providers.provider import Provider, ReadTest
 from llmconform.providers.redaction import masked, redact
 from llmconform.providers.registry import RAW_PROMPT, create_provider
 from llmconform.providers.remote import RemoteProvider
@@ -80,9 +80,7 @@ class ReplayProvider(Provider):
             adapter = create_provider(replace(self.config, kind=kind, options=options))
             self._adapter = adapter if isinstance(adapter, RemoteProvider) else None
 
-    async def send(
-        self, request: Request, *, until: Callable[[bytes], bool] | None = None
-    ) -> Exchange:
+    async def send(self, request: Request, *, until: ReadTest | None = None) -> Exchange:
         """Returns at once, with the recorded times, so that timing cases judge as they did."""
         exchange = redact(self._next_exchange(self.with_extra_body(request)), ())
         if until is None:
@@ -107,28 +105,15 @@ class ReplayProvider(Provider):
             return Exchange(request, failure=NEWER_THAN_RECORDING if is_older else NOT_RECORDED)
         exchange = load_exchange(rows[min(self._replies_given[case, key], len(rows) - 1)])
         self._replies_given[case, key] += 1
-        if self._adapter and exchange.native:
-            exchange = _retranslate(self._adapter, request, exchange, exchange.native)
+        if self._adapter and (native := exchange.native):  # the current adapter translates it
+            # A timeout or a hang-up is noted only on the outer exchange, where the client was.
+            if exchange.failure and exchange.failure.kind != FailureKind.CUT:
+                native.failure = exchange.failure
+            exchange = self._adapter.translate(request, native)
         return replace(exchange, request=request, expect=None, id=Exchange(request).id)
 
 
-def _retranslate(
-    adapter: RemoteProvider, request: Request, recorded: Exchange, native: Exchange
-) -> Exchange:
-    """Runs the current adapter on the vendor's recorded bytes."""
-    # A timeout or a hang-up is noted only on the outer exchange, where the client was.
-    by_client = recorded.failure and recorded.failure.kind != FailureKind.CUT
-    return adapter.translate(
-        request, replace(native, failure=recorded.failure) if by_client else native
-    )
-
-
 def _fingerprint(request: Request) -> bytes:
-    identity = [
-        request.method,
-        masked(request.path, ()),
-        masked(request.body, ()),
-        repr(request.raw),
-        bool(request.api_key),
-    ]
+    path, body = masked(request.path, ()), masked(request.body, ())
+    identity = [request.method, path, body, repr(request.raw), bool(request.api_key)]
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).digest()

@@ -75,11 +75,9 @@ async def translate_response(
     translator: Translator, request: Request, response: Response, sent: float
 ) -> Response:
     """Translates, as it arrives, the vendor's `response` to a native `request` sent at `sent`."""
-    head_at = time.perf_counter() - sent
-    native = Exchange(
-        request, response.status, response.headers, started=time.time() - head_at, head_at=head_at
-    )
-    native.resent = response.resent
+    native = Exchange(request, response.status, response.headers, resent=response.resent)
+    native.head_at = time.perf_counter() - sent
+    native.started = time.time() - native.head_at
     reads = record_reads(response.reads, native, sent, whole=not translator.is_stream(native))
     if translator.is_stream(native):
         events = _translate_stream(translator, reads)
@@ -100,9 +98,8 @@ def as_response(exchange: Exchange) -> Response:
 
     if exchange.status is None:
         _raise_if_failed(exchange.failure)
-    return Response(
-        exchange.status or 0, exchange.headers, reads(), exchange.native, exchange.resent
-    )
+    status = exchange.status or 0
+    return Response(status, exchange.headers, reads(), exchange.native, exchange.resent)
 
 
 async def record_reads(

@@ -14,7 +14,7 @@ import pytest
 from llmconform.harness.bench.options import add_bench_options
 from llmconform.harness.config.options import NO_PROVIDER, add_check_options
 from llmconform.harness.fidelity.options import add_fidelity_options
-from llmconform.providers.config.scanning import mask_typed_keys
+from llmconform.providers.config.credentials import mask_typed_keys
 from llmconform.providers.core.errors import SetupError
 from llmconform.reports.model.escaping import one_line
 from llmconform.suites.driver.selection import (

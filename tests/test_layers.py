@@ -12,14 +12,14 @@ from tests.support.commands import REPOSITORY
 # A package may import only those before it. A name stands for that folder's own modules, and
 # `NAME.*` for its subfolders that are not listed, whose order among themselves is left free.
 LAYERS = """
-providers.core providers.config providers.dialects providers.dialects.* providers.http providers
+providers.core providers.config providers.dialects providers.http providers
 providers.*
 
-harness harness.user_files harness.reply.* harness.reply harness.rules.core harness.rules.*
-harness.rules harness.store harness.config harness.sending harness.verdict harness.compare
+harness harness.user_files harness.reply harness.rules.core harness.rules.*
+harness.rules harness.store harness.config harness.sending harness.verdict
 harness.proxy harness.fidelity harness.bench.* harness.bench harness.recovery
 
-reports.text reports.model reports.* reports
+reports.model reports.* reports
 
 suites.client suites.inputs suites.* suites
 

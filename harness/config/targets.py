@@ -18,8 +18,7 @@ from llmconform.harness.config.settings import (
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.providers.apis import CHAT, DIALECTS
 from llmconform.providers.config.credentials import check_variable_name, clean_header, is_credential
-from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.config.kinds import kind_of
+from llmconform.providers.config.fields import ProviderConfig, kind_of
 from llmconform.providers.config.urls import host_of, looks_like_url, masked_url, with_url
 from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.providers.registry import (

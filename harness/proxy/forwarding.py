@@ -34,7 +34,7 @@ from llmconform.providers.core.jsonvalues import as_str
 from llmconform.providers.provider import Provider, record_refusal
 from llmconform.providers.redaction import redact
 from llmconform.providers.remote import RemoteProvider
-from llmconform.providers.server.app import api_path, read_body, request_from
+from llmconform.providers.server import api_path, read_body, request_from
 from llmconform.providers.translation import TRUNCATED, record_reads
 
 MAX_QUEUED_BYTES = 32 * 2**20  # beyond which new requests wait for the judging

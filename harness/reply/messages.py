@@ -14,8 +14,8 @@ from llmconform.harness.reply.reader import MAX_ENTRIES, MAX_PIECES, Reader
 from llmconform.harness.reply.types import MISSING, Shape, ShapeBuilder, Snapshot, Violations
 from llmconform.harness.results import Place
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str, parse_json
-from llmconform.providers.dialects.messages.request import as_arguments
-from llmconform.providers.dialects.messages.writer import DELTAS, STOP_REASONS
+from llmconform.providers.dialects.messages import DELTAS, STOP_REASONS
+from llmconform.providers.dialects.messages_translation import as_arguments
 
 FINISH_REASONS = {
     **{theirs: chat for chat, theirs in STOP_REASONS.items()},

@@ -18,7 +18,7 @@ from llmconform.harness.reply.types import MISSING, Shape, ShapeBuilder, Snapsho
 from llmconform.harness.results import Place
 from llmconform.providers.core.exchange import Endpoint, encode_json
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str
-from llmconform.providers.dialects.responses.tools import ClientTool, chat_name, client_tools
+from llmconform.providers.dialects.responses_translation import ClientTool, chat_name, client_tools
 
 ADDED = "response.output_item.added"
 DONE = "response.output_item.done"

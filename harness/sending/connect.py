@@ -37,8 +37,7 @@ from llmconform.harness.sending.sender import Connection, is_worth_retrying, sen
 from llmconform.harness.store.run import Run
 from llmconform.harness.waivers import apply_waivers
 from llmconform.providers.apis import CHAT
-from llmconform.providers.config.fields import Feature, ProviderConfig
-from llmconform.providers.config.kinds import kind_of
+from llmconform.providers.config.fields import Feature, ProviderConfig, kind_of
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import Endpoint, Exchange, Expect, Request
 from llmconform.providers.core.jsonvalues import Json

@@ -26,8 +26,7 @@ from llmconform.providers.provider import Provider
 from llmconform.providers.redaction import redact
 from llmconform.providers.scripted.failures import InjectedFailure, requested_failure
 from llmconform.providers.scripted.provider import ScriptedProvider
-from llmconform.providers.server.app import create_app
-from llmconform.providers.server.listener import listen
+from llmconform.providers.server import create_app, listen
 from llmconform.providers.translation import record_reads
 
 INVALID_NAME = re.compile("llmconform-(no-such-model|wrong-key)")  # which cases send, to be refused

@@ -20,7 +20,7 @@ from llmconform.providers.core.jsonvalues import (
     parse_json,
 )
 from llmconform.providers.redaction import redact
-from llmconform.providers.vendors.bedrock.recording import as_openai, is_converse
+from llmconform.providers.vendors.bedrock.reply import as_openai, is_converse
 
 RECORD_DEPTH = MAX_DEPTH + 8  # levels, with those of the record around a request's body
 STATUS = re.compile(r'"?[1-9]\d\d(\.0)?"?')  # a data frame may turn 200 into 200.0 or "200"

@@ -1,4 +1,4 @@
-"""Defines a provider's settings, and the optional features that it may lack."""
+"""Defines a provider's settings, the features that it may lack, and the built-in kinds."""
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -44,7 +44,7 @@ class ProviderConfig:
     `query` and `extra_body`, stay out of its repr.
     """
 
-    kind: str = "http"  # which class serves it: see `kinds`
+    kind: str = "http"  # which class serves it: see `KINDS`
     url: str | None = None  # see `urls.with_url`, which moves credentials out of it
     model: str | None = None
     embedding_model: str | None = None
@@ -72,3 +72,38 @@ class ProviderConfig:
             model=self.aliases.get(self.model or "", self.model),
             embedding_model=self.aliases.get(self.embedding_model or "", self.embedding_model),
         )
+
+
+@dataclass(frozen=True)
+class ProviderKind:
+    """What is known of a class of provider without importing it. A plugin has the defaults."""
+
+    class_path: str = ""  # under llmconform.providers
+    in_process: bool = False  # so that no key or header is meant for it
+    reads_options: bool = True
+    holds_weights: bool = False  # so that one copy should serve every worker
+    replays_a_run: bool = False  # so that it stands for that run's targets
+    has_own_address: bool = False  # it finds a URL itself, which `NAME:URL` overrides
+    credentials: str | None = None  # what it signs in with when no key is named
+    credential_variables: tuple[str, ...] = ()  # where it looks for them, in order
+
+
+KINDS = {
+    "http": ProviderKind("remote:RemoteProvider", reads_options=False),
+    "local": ProviderKind("local.provider:LocalProvider", in_process=True, holds_weights=True),
+    "scripted": ProviderKind("scripted.provider:ScriptedProvider", in_process=True),
+    "replay": ProviderKind("replay:ReplayProvider", in_process=True, replays_a_run=True),
+    "openai": ProviderKind("vendors.sdks:OpenAIProvider", reads_options=False),
+    "groq": ProviderKind("vendors.sdks:GroqProvider", reads_options=False),
+    "centml": ProviderKind("vendors.centml:CentMLProvider", reads_options=False),
+    "bedrock": ProviderKind(
+        "vendors.bedrock.provider:BedrockProvider",
+        has_own_address=True,
+        credentials="the AWS credentials",
+        credential_variables=("AWS_BEARER_TOKEN_BEDROCK", "AWS_ACCESS_KEY_ID", "AWS_PROFILE"),
+    ),
+}
+
+
+def kind_of(config: ProviderConfig) -> ProviderKind:
+    return KINDS.get(config.kind, ProviderKind())

@@ -104,11 +104,8 @@ def proxy_for(url: str) -> str | None:
 
     parts, proxies = urlsplit(url), getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("all")
-    if (
-        not proxy
-        or proxy_bypass(parts.netloc)
-        or _is_in_no_proxy_network(parts.hostname, proxies.get("no", ""))
-    ):
+    networks = proxies.get("no", "").split(",")
+    if not proxy or proxy_bypass(parts.netloc) or _is_in_any(parts.hostname or "", networks):
         return None
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     if not proxy.lower().startswith(("http://", "https://")):
@@ -119,10 +116,10 @@ def proxy_for(url: str) -> str | None:
     return proxy
 
 
-def _is_in_no_proxy_network(host: str | None, no_proxy: str) -> bool:
-    """Returns whether NO_PROXY lists a network that holds `host`, which urllib does not check."""
-    address = _ip_address(host or "")
-    for entry in no_proxy.split(","):
+def _is_in_any(host: str, networks: list[str]) -> bool:
+    """Returns whether one of NO_PROXY's `networks` holds `host`, which urllib does not check."""
+    address = _ip_address(host)
+    for entry in networks:
         with suppress(ValueError):
             if address and address in ipaddress.ip_network(entry.strip(), strict=False):
                 return True

@@ -1,1 +1,1 @@
-"""The APIs that a provider can speak, each with request translation, validation and a writer."""
+"""The APIs that a provider can speak, each in a file with its validation and its writer."""

@@ -128,7 +128,7 @@ class Dialect(ABC):
     limit_may_pass_window = False  # if so the reply ends at the window, and is not refused
     unknown_model_statuses: tuple[int, ...] = (404,)
     stores_by_default = False  # whether a provider keeps a conversation unless `store` is false
-    split_fields: frozenset[str]  # the strings that a client joins across the events of a stream
+    split_fields: tuple[str, ...]  # the strings that a client joins across the events of a stream
 
     def without_storage(self, chat: Json) -> Json:
         """Returns `chat` so that no provider stores it, unless it sets `store` itself."""
@@ -136,10 +136,7 @@ class Dialect(ABC):
 
     def has_conversation(self, request: Request) -> bool:
         """Returns whether `request` holds a conversation, to be answered or counted."""
-        return request.endpoint is not None and request.endpoint in (
-            self.endpoint,
-            self.count_endpoint,
-        )
+        return request.endpoint in (self.endpoint, self.count_endpoint or self.endpoint)
 
     @abstractmethod
     def request(self, chat: Json) -> Request:

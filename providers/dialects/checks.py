@@ -74,13 +74,11 @@ def one_of(*allowed: str) -> Check:
     return check
 
 
-def array(item: Check, min_items: int = 1, max_items: float = math.inf) -> Check:
+def array(item: Check, min_items: int = 1) -> Check:
     def check(value: Any, path: str) -> None:
         expect(isinstance(value, list), path, "an array", value)
         if len(value) < min_items:
             refuse(path, "the array is empty", "empty_array")
-        if len(value) > max_items:
-            refuse(path, f"expected at most {max_items} items", "array_above_max_length")
         for index, element in enumerate(value):
             item(element, f"{path}[{index}]")
 
@@ -103,13 +101,16 @@ def fields(required: dict[str, Check] | None = None, /, **optional: Check) -> Ch
     return check
 
 
-def tagged(tag: str, **variants: Check) -> Check:
-    """Returns a check of an object whose shape depends on its `tag` field."""
-    has_tag = fields({tag: one_of(*variants)})
+def tagged(tag: str, unlisted: Check | None = None, /, **variants: Check) -> Check:
+    """Returns a check of an object whose shape depends on its `tag` field.
+
+    `unlisted` checks an object whose tag is not among `variants`. Without it, that is refused.
+    """
+    has_tag = fields({tag: string if unlisted else one_of(*variants)})
 
     def check(value: Any, path: str) -> None:
         has_tag(value, path)
-        variants[value[tag]](value, path)
+        variants.get(value[tag], unlisted or anything)(value, path)
 
     return check
 

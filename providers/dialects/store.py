@@ -26,16 +26,14 @@ class ResponseStore:
         self._lock = threading.Lock()
 
     def save(self, history: list[Json], response: Json) -> None:
-        entry = _Entry(
-            encode_json([history, response]), [item["id"] for item in response["output"]]
-        )
-        if len(entry.text) > self._max_bytes:
+        text = encode_json([history, response])
+        if len(text) > self._max_bytes:
             return  # it would push out every other, and then itself
-        name: str = response["id"]
+        name, item_ids = response["id"], [item["id"] for item in response["output"]]
         with self._lock:
-            self._entries[name] = entry
-            self._response_ids |= dict.fromkeys(entry.item_ids, name)
-            self._free_bytes -= len(entry.text)
+            self._entries[name] = _Entry(text, item_ids)
+            self._response_ids |= dict.fromkeys(item_ids, name)
+            self._free_bytes -= len(text)
             while self._free_bytes < 0:
                 oldest = self._entries.pop(next(iter(self._entries)))
                 self._free_bytes += len(oldest.text)
@@ -51,19 +49,16 @@ class ResponseStore:
         """Returns the whole input of a valid request, with its references filled in."""
         given = body.get("input") or []
         items = [{"role": "user", "content": given}] if isinstance(given, str) else given
-        return [
-            *self._previous_items(body),
-            *(self._item(i["id"]) if is_reference(i) else i for i in items),
-        ]
+        earlier = self._previous_items(body)
+        return earlier + [self._item(item["id"]) if is_reference(item) else item for item in items]
 
     def _previous_items(self, body: Json) -> list[Json]:
         if not (previous := body.get("previous_response_id")):
             return []
         if not (found := self._find(previous)):
             message = f"Previous response with id '{previous}' not found."
-            raise ApiError(
-                message, param="previous_response_id", code="previous_response_not_found"
-            )
+            code = "previous_response_not_found"
+            raise ApiError(message, param="previous_response_id", code=code)
         return [*found[0], *found[1]["output"]]
 
     def _item(self, item_id: str) -> Json:

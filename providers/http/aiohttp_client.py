@@ -15,20 +15,8 @@ from yarl import URL
 
 from llmconform.providers.core.errors import TransportError
 from llmconform.providers.core.exchange import Response
-from llmconform.providers.http.policy import (
-    ACCEPT_ENCODING,
-    MAX_HEAD_BYTES,
-    cut_short_error,
-    fold_headers,
-    not_http_error,
-)
-from llmconform.providers.http.transport import (
-    HttpConnection,
-    NoReplyError,
-    Prepared,
-    Route,
-    Transport,
-)
+from llmconform.providers.http import policy
+from llmconform.providers.http.transport import HttpConnection, Prepared, Route
 
 CONNECT_ERRORS = (
     aiohttp.ClientConnectorError,
@@ -38,26 +26,20 @@ CONNECT_ERRORS = (
 )
 
 
-class AiohttpTransport(Transport):
-    def _connection(self) -> HttpConnection:
-        return AiohttpConnection(self.route)
-
-
 class AiohttpConnection(HttpConnection):
     def __init__(self, route: Route) -> None:
         self.route = route
         trace = aiohttp.TraceConfig()
         trace.on_connection_reuseconn.append(self._note_reuse)
+        timeout = aiohttp.ClientTimeout(connect=route.connect_timeout, sock_read=route.read_timeout)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=route.ssl_context),
-            timeout=aiohttp.ClientTimeout(
-                total=None, connect=route.connect_timeout, sock_read=route.read_timeout
-            ),
-            headers={"accept-encoding": ACCEPT_ENCODING},
+            timeout=timeout,
+            headers={"accept-encoding": policy.ACCEPT_ENCODING},
             proxy=route.proxy,
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
-            max_field_size=MAX_HEAD_BYTES,
+            max_field_size=policy.MAX_HEAD_BYTES,
             trace_configs=[trace],
             middlewares=[_send_once],
         )
@@ -82,7 +64,7 @@ class AiohttpConnection(HttpConnection):
             raise self._transport_error(error) from error
         async with reply:
             _wake_on_bad_framing(reply)
-            yield Response(reply.status, fold_headers(reply.raw_headers), self._reads(reply))
+            yield Response(reply.status, policy.fold_headers(reply.raw_headers), self._reads(reply))
 
     async def _reads(self, reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         try:
@@ -100,8 +82,8 @@ class AiohttpConnection(HttpConnection):
         if isinstance(error, aiohttp.SocketTimeoutError):
             return self.route.read_timeout_error()
         if isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):
-            return not_http_error(error.message)
-        return cut_short_error()
+            return policy.not_http_error(error.message)
+        return policy.cut_short_error()
 
     async def _note_reuse(self, *_details: object) -> None:
         self.reused = True
@@ -133,15 +115,11 @@ async def _send_once(
     """Raises NoReplyError for a dropped connection, or aiohttp would silently resend a GET."""
     try:
         return await send(request)
-    except aiohttp.ClientError as error:
-        if _closed_before_reply(error):
-            raise NoReplyError from error
+    except CONNECT_ERRORS:
         raise
-
-
-def _closed_before_reply(error: aiohttp.ClientError) -> bool:
-    if isinstance(error, CONNECT_ERRORS):
-        return False
-    if isinstance(error, aiohttp.ServerDisconnectedError):
-        return isinstance(error.message, str)  # otherwise it holds the part of a head that came
-    return isinstance(error, aiohttp.ClientOSError | aiohttp.ClientConnectionResetError)
+    except aiohttp.ServerDisconnectedError as error:
+        if isinstance(error.message, str):  # otherwise it holds the part of a head that came
+            raise policy.NoReplyError from error
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ClientConnectionResetError) as error:
+        raise policy.NoReplyError from error

@@ -6,8 +6,6 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from botocore.eventstream import EventStreamBuffer, ParserError
-
 MIN_FRAME_BYTES = 16
 FEED_BYTES = 2**14  # botocore copies its whole buffer after each frame
 
@@ -22,6 +20,9 @@ class FrameParser:
     """Gives the same frames however the bytes are split."""
 
     def __init__(self) -> None:
+        from botocore.eventstream import EventStreamBuffer, ParserError  # slow to import
+
+        self._errors = (ParserError, struct.error, KeyError, RecursionError)
         self._buffer: Any = EventStreamBuffer()  # its type stubs are wrong
         self.pending = 0  # bytes of a frame that has not ended
 
@@ -34,7 +35,7 @@ class FrameParser:
                 for message in self._buffer:
                     self.pending -= message.prelude.total_length
                     yield _frame(message.headers, message.payload)
-            except (ParserError, struct.error, KeyError, RecursionError) as error:
+            except self._errors as error:
                 raise ValueError(str(error)) from error
 
 

@@ -1,7 +1,9 @@
 """Holds what every HTTP client does alike: limits, headers, errors, resending and decompression."""
 
+import sys
 import zlib
 from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import suppress
 
 from llmconform.providers.core.errors import TransportError
 from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Resend
@@ -13,8 +15,26 @@ ACCEPT_ENCODING = "gzip, deflate"
 INFLATED_READ_BYTES = 2**20
 LONG_IDLE_SECONDS = 1.0  # after this a server may be closing a kept-alive connection
 CLOSE_WAIT_SECONDS = 0.5  # how long a server is given to close a connection by itself
+WANTED_FILES = 2**16  # open at once; each connection takes one
+MACOS_MAX_FILES = 10_240
 
 ReplyKind = tuple[int | None, bool]  # the status, and whether the length was known beforehand
+
+
+def raise_file_limit() -> int:
+    """Raises the soft limit on open files as far as the system allows, and returns it."""
+    if sys.platform == "win32":
+        return WANTED_FILES
+    import resource
+
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft, hard = (WANTED_FILES if limit == resource.RLIM_INFINITY else limit for limit in limits)
+    for wanted in (min(hard, WANTED_FILES), min(hard, MACOS_MAX_FILES)):
+        with suppress(ValueError, OSError):
+            if wanted > soft:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, limits[1]))
+                return wanted
+    return soft
 
 
 def check_size(size: int, reads: int) -> None:
@@ -34,8 +54,9 @@ def timeout_failure(exchange: Exchange, seconds: float) -> Failure:
     return Failure(FailureKind.TIMEOUT, f"{waited_for} within {seconds:g} s")
 
 
-def no_reply_error() -> TransportError:
-    return TransportError(FailureKind.CUT, "the connection closed without a reply")
+class NoReplyError(TransportError):
+    def __init__(self) -> None:
+        super().__init__(FailureKind.CUT, "the connection closed without a reply")
 
 
 def cut_short_error() -> TransportError:
@@ -136,15 +157,14 @@ class Inflater:
         if self._stream and not self._stream.eof:
             raise self._error("stops before the end of its {} stream")
 
+    async def reads(self, compressed: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        async for data in compressed:
+            for piece in self.feed(data):
+                yield piece
+        self.end()
+
     def _error(self, how: str) -> TransportError:
         return TransportError(FailureKind.CUT, f"the body {how.format(self._encoding)}")
-
-
-async def inflate_reads(reads: AsyncIterator[bytes], inflater: Inflater) -> AsyncIterator[bytes]:
-    async for data in reads:
-        for piece in inflater.feed(data):
-            yield piece
-    inflater.end()
 
 
 def _window_bits(encoding: str, first_byte: int) -> int:

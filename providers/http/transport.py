@@ -3,24 +3,18 @@
 import asyncio
 import ssl
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
-from llmconform.providers.core.errors import TransportError
+from llmconform.providers.config.urls import proxy_for
+from llmconform.providers.core.errors import SetupError, TransportError
 from llmconform.providers.core.exchange import FailureKind, Resend, Response
 from llmconform.providers.http import policy
-from llmconform.providers.http.policy import (
-    Inflater,
-    KeepAlive,
-    ReplyKind,
-    inflate_reads,
-    no_reply_error,
-    reply_kind,
-)
+from llmconform.providers.http.policy import Inflater, KeepAlive, NoReplyError, ReplyKind
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +45,18 @@ class Route:
         return TransportError(FailureKind.TIMEOUT, f"silence for {self.read_timeout:g} s")
 
 
+def route_to(url: str, ca_bundle: str | None, connect_timeout: float) -> Route:
+    """Returns the route to `url`, by the proxy that the environment names for it."""
+    proxy = proxy_for(url)
+    if not any(address.startswith("https:") for address in (url, proxy or "")):
+        return Route(url, proxy, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), connect_timeout)
+    try:
+        return Route(url, proxy, ssl.create_default_context(cafile=ca_bundle), connect_timeout)
+    except OSError as error:
+        cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise SetupError(f"Cannot use the CA bundle {ca_bundle}: {cause}.") from error
+
+
 class RequestBuilt(BaseException):
     """Carries a request out of a vendor's SDK, whose retry loop would catch an Exception."""
 
@@ -61,10 +67,6 @@ class RequestBuilt(BaseException):
 def intercept(request: Any, **_: object) -> NoReturn:
     """Stops a vendor's SDK when installed as the hook with which it would send."""
     raise RequestBuilt(request)
-
-
-class NoReplyError(Exception):
-    """The connection died before any of the reply came."""
 
 
 class HttpConnection(ABC):
@@ -86,28 +88,22 @@ class HttpConnection(ABC):
     async def aclose(self) -> None: ...
 
 
-class Transport(ABC):
-    """A pool of connections to one server. Each HTTP library supplies only `_connection`."""
+class Transport:
+    """A pool of connections to one server, in any HTTP library."""
 
-    def __init__(self, route: Route) -> None:
-        self.route = route
+    def __init__(self, new_connection: Callable[[], HttpConnection]) -> None:
+        self._new_connection = new_connection
         self._keep_alive = KeepAlive()
         self._connections: set[HttpConnection] = set()
         self._idle: list[HttpConnection] = []
-
-    @abstractmethod
-    def _connection(self) -> HttpConnection: ...
 
     @asynccontextmanager
     async def open(self, prepared: Prepared) -> AsyncIterator[Response]:
         """Starts a reply, whatever its status. Raises TransportError, then or while it is read."""
         async with AsyncExitStack() as stack:
-            try:
-                response = await self._start(prepared, stack)
-            except NoReplyError as error:
-                raise no_reply_error() from error
+            response = await self._start(prepared, stack)
             if encoding := response.headers.get("content-encoding"):
-                response.reads = inflate_reads(response.reads, Inflater(encoding))
+                response.reads = Inflater(encoding).reads(response.reads)
             yield response
 
     async def aclose(self) -> None:
@@ -116,7 +112,7 @@ class Transport(ABC):
             await self._connections.pop().aclose()
 
     async def _start(self, prepared: Prepared, stack: AsyncExitStack) -> Response:
-        connection = self._idle.pop() if self._idle else self._connection()
+        connection = self._idle.pop() if self._idle else self._new_connection()
         after, sent = connection.last_reply, perf_counter()
         try:
             response = await stack.enter_async_context(self._send(connection, prepared))
@@ -130,7 +126,7 @@ class Transport(ABC):
                 raise
             if not reason:
                 raise
-            response = await stack.enter_async_context(self._send(self._connection(), prepared))
+            response = await stack.enter_async_context(self._send(self._new_connection(), prepared))
             response.resent = reason
             return response
         if after and connection.reused:
@@ -145,7 +141,7 @@ class Transport(ABC):
         keep = False
         try:
             async with connection.send(prepared) as response:
-                kind = reply_kind(response.status, response.headers)
+                kind = policy.reply_kind(response.status, response.headers)
                 yield response
             connection.last_reply, connection.idle_since = kind, perf_counter()
             connection.had_time_to_close = self._keep_alive.should_wait_for_close(kind)

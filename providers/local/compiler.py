@@ -8,7 +8,7 @@ import regex
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat.request import ToolOffer
+from llmconform.providers.dialects.chat import ToolOffer
 from llmconform.providers.local.constraints.decoder import (
     Constraint,
     DeadEndError,

@@ -12,8 +12,7 @@ from transformers.utils.hub import cached_file
 
 from llmconform.providers.core.errors import ApiError, SetupError
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat.request import texts_or_tokens
-from llmconform.providers.dialects.chat.writer import context_overflow
+from llmconform.providers.dialects.chat import context_overflow, texts_or_tokens
 from llmconform.providers.local.core.hub import loading
 from llmconform.providers.local.core.vocabulary import well_formed
 from llmconform.providers.local.params import check_tokens

@@ -10,14 +10,16 @@ from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import Writer
-from llmconform.providers.dialects.chat.request import (
+from llmconform.providers.dialects.chat import (
+    CompletionWriter,
     ToolOffer,
+    context_overflow,
     refuse_custom_tools,
     stop_strings,
     texts_or_tokens,
     token_limit,
+    usage,
 )
-from llmconform.providers.dialects.chat.writer import CompletionWriter, context_overflow, usage
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.local import params as checks
 from llmconform.providers.local.chat_template import ChatTemplate

@@ -24,8 +24,7 @@ from transformers.utils.import_utils import is_torchvision_available
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat.request import images_of
-from llmconform.providers.dialects.chat.writer import context_overflow
+from llmconform.providers.dialects.chat import context_overflow, images_of
 from llmconform.providers.local.core.hub import load_config, loading
 from llmconform.providers.local.engine.scheduler import ImageInput
 from llmconform.providers.local.engine.vision import FAMILIES

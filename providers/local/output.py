@@ -9,7 +9,7 @@ import regex
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Response
 from llmconform.providers.dialects.base import Framer, Writer
-from llmconform.providers.dialects.chat.request import ToolOffer
+from llmconform.providers.dialects.chat import ToolOffer
 from llmconform.providers.local.tool_formats import ArgumentReader, ToolFormat
 
 

@@ -18,7 +18,7 @@ from llmconform.providers.core.errors import ApiError, needs_extra
 from llmconform.providers.core.exchange import Endpoint, Exchange, Read, Request, Response
 from llmconform.providers.core.jsonvalues import SHAPE_ERRORS, Json
 from llmconform.providers.dialects.base import Writer
-from llmconform.providers.dialects.chat.request import (
+from llmconform.providers.dialects.chat import (
     ToolOffer,
     refuse_custom_tools,
     stop_strings,

@@ -11,7 +11,7 @@ from llmconform.providers.core.errors import ApiError, SetupError
 from llmconform.providers.core.exchange import Endpoint, Request, Response
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.dialects.base import Writer
-from llmconform.providers.dialects.chat.writer import (
+from llmconform.providers.dialects.chat import (
     embeddings_body,
     models_body,
     no_such_model,

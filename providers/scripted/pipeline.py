@@ -12,12 +12,14 @@ from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Endpoint, Request, encode_json
 from llmconform.providers.core.jsonvalues import Json, as_str
 from llmconform.providers.dialects.base import Writer
-from llmconform.providers.dialects.chat.request import stop_strings, texts_or_tokens, token_limit
-from llmconform.providers.dialects.chat.writer import (
+from llmconform.providers.dialects.chat import (
     CompletionWriter,
     context_overflow,
     models_body,
     no_such_model,
+    stop_strings,
+    texts_or_tokens,
+    token_limit,
     unknown_url,
     usage,
 )

@@ -35,9 +35,8 @@ def _as_chat(request: Request) -> Request:
     body = {"max_tokens": DEFAULT_MAX_TOKENS, **request.params}
     for name, neutral in NOT_IN_CHAT.items():
         if body.pop(name, None) not in (None, neutral):
-            raise ApiError(
-                f"'{name}' is not supported together with 'response_format'.", param=name
-            )
+            message = f"'{name}' is not supported together with 'response_format'."
+            raise ApiError(message, param=name)
     match body.pop("prompt", None):
         case str(prompt) | [str(prompt)]:
             body["messages"] = [{"role": "user", "content": prompt}]

@@ -9,23 +9,17 @@ import asyncio
 import os
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from functools import cached_property
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 from llmconform.providers.config.credentials import clean_header
 from llmconform.providers.core.errors import TransportError
 from llmconform.providers.core.exchange import Response
-from llmconform.providers.http.policy import (
-    ACCEPT_ENCODING,
-    cut_short_error,
-    fold_headers,
-    not_http_error,
-)
+from llmconform.providers.http import policy
 from llmconform.providers.http.transport import (
     HttpConnection,
-    NoReplyError,
     Prepared,
     RequestBuilt,
     Route,
@@ -37,20 +31,12 @@ from llmconform.providers.remote import RemoteProvider
 OPENAI_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 
 
-class Sdk(NamedTuple):
-    """The names of an SDK's package, its client class and the HTTP library that it uses."""
-
-    package: str
-    client_class: str
-    http_package: str
-
-
 class SdkProvider(RemoteProvider):
     transport = "openai SDK"
-    sdk = Sdk("openai", "AsyncOpenAI", "httpx2")
+    sdk = ("openai", "AsyncOpenAI", "httpx2")  # its package, client class and HTTP library
 
     async def connect(self, route: Route) -> Transport:
-        return await asyncio.to_thread(SdkTransport, route, self.sdk)  # the import is slow
+        return await asyncio.to_thread(SdkTransport, route, *self.sdk)  # the import is slow
 
 
 class OpenAIProvider(SdkProvider):
@@ -65,14 +51,14 @@ class OpenAIProvider(SdkProvider):
 
 class GroqProvider(SdkProvider):
     transport = "groq SDK"
-    sdk = Sdk("groq", "AsyncGroq", "httpx")
+    sdk = ("groq", "AsyncGroq", "httpx")
 
 
 class SdkTransport(Transport):
-    def __init__(self, route: Route, sdk: Sdk) -> None:
-        super().__init__(route)
-        package, self.http = import_module(sdk.package), import_module(sdk.http_package)
-        self._client = getattr(package, sdk.client_class)(
+    def __init__(self, route: Route, package: str, client_class: str, http_package: str) -> None:
+        super().__init__(lambda: SdkConnection(self, route))
+        sdk, self.http = import_module(package), import_module(http_package)
+        self._client = getattr(sdk, client_class)(
             api_key="unused",  # without one, the SDK takes its vendor's key from the environment
             base_url=route.url,
             max_retries=0,
@@ -80,16 +66,14 @@ class SdkTransport(Transport):
             http_client=self.http.AsyncClient(transport=self.http.MockTransport(intercept)),
         )
         # The SDKs add headers from OPENAI_CUSTOM_HEADERS and the like, whatever the address.
-        self._omitted = dict.fromkeys(
-            ["Authorization", *self._client.default_headers], package.omit
-        )
+        self._omitted = dict.fromkeys(["Authorization", *self._client.default_headers], sdk.omit)
         self._headers = {
             "accept": "application/json",
-            "accept-encoding": ACCEPT_ENCODING,
+            "accept-encoding": policy.ACCEPT_ENCODING,
             "user-agent": self._client.user_agent,
             **self._client.platform_headers(),
         }
-        self._connection()  # imports the rest of the library before any clock starts
+        SdkConnection(self, route)  # imports the rest of the library before any clock starts
 
     async def build(self, prepared: Prepared) -> Any:
         """Returns the request that the SDK would send, with only the headers that we choose."""
@@ -109,15 +93,12 @@ class SdkTransport(Transport):
         await super().aclose()
         await self._client.close()
 
-    def _connection(self) -> HttpConnection:
-        return SdkConnection(self)
-
 
 class SdkConnection(HttpConnection):
-    def __init__(self, transport: SdkTransport) -> None:
-        self._build, self._http, self._route = transport.build, transport.http, transport.route
+    def __init__(self, transport: SdkTransport, route: Route) -> None:
+        self._build, self._http, self._route = transport.build, transport.http, route
         self._sender = self._http.AsyncHTTPTransport(
-            verify=self._route.ssl_context, proxy=self._route.proxy, trust_env=False
+            verify=route.ssl_context, proxy=route.proxy, trust_env=False
         )
 
     async def aclose(self) -> None:
@@ -133,12 +114,11 @@ class SdkConnection(HttpConnection):
             raise self._route.unreachable(error) from error
         except (http.TransportError, ssl.SSLError) as error:
             if isinstance(error, http.NetworkError) or "disconnected" in str(error):
-                raise NoReplyError from error
+                raise policy.NoReplyError from error
             raise self._transport_error(error) from error
-        try:
-            yield Response(reply.status_code, fold_headers(reply.headers.raw), self._reads(reply))
-        finally:
-            await reply.aclose()
+        async with aclosing(reply):
+            headers = policy.fold_headers(reply.headers.raw)
+            yield Response(reply.status_code, headers, self._reads(reply))
 
     async def _reads(self, reply: Any) -> AsyncIterator[bytes]:
         try:
@@ -151,8 +131,8 @@ class SdkConnection(HttpConnection):
         if isinstance(error, self._http.ReadTimeout) and self._route.read_timeout:
             return self._route.read_timeout_error()
         if isinstance(error, self._http.ProtocolError) and "peer closed" not in str(error):
-            return not_http_error(str(error))
-        return cut_short_error()
+            return policy.not_http_error(str(error))
+        return policy.cut_short_error()
 
     async def _note_connecting(self, event: str, _details: object) -> None:
         if event.endswith("connect_tcp.started"):

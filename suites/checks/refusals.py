@@ -5,8 +5,7 @@ from typing import TypeVar
 
 from llmconform.harness.results import Outcome
 from llmconform.harness.sending.sender import OverBudgetError
-from llmconform.providers.config.fields import Feature
-from llmconform.providers.config.kinds import kind_of
+from llmconform.providers.config.fields import Feature, kind_of
 from llmconform.providers.core.exchange import Endpoint, FailureKind, Request
 from llmconform.providers.core.jsonvalues import as_dict, as_list
 from llmconform.suites.checks.prompt_delivery import prompt_tokens

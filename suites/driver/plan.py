@@ -19,7 +19,7 @@ from llmconform.harness.verdict.criteria import feature_works
 from llmconform.harness.verdict.reasons import BASELINE_REASONS, CASE_REASONS, UNPROVEN, ReasonKind
 from llmconform.harness.verdict.summary import TargetSummary, summarise
 from llmconform.harness.waivers import Waiver
-from llmconform.providers.config.kinds import kind_of
+from llmconform.providers.config.fields import kind_of
 from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.suites.driver.lifecycle import check_paths
 from llmconform.suites.driver.selection import WHOLE_RUN_MARKS

@@ -18,13 +18,11 @@ from llmconform.harness.sending.loop_thread import LoopThread
 from llmconform.harness.sending.sender import Connection, senders_for
 from llmconform.harness.sending.upstream import serve_upstream, through_gateway
 from llmconform.harness.store.run import Manifest, Run, load_result
-from llmconform.providers.config.fields import ProviderConfig
-from llmconform.providers.config.kinds import kind_of
+from llmconform.providers.config.fields import ProviderConfig, kind_of
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.provider import Provider
 from llmconform.providers.registry import create_provider
-from llmconform.providers.server.app import create_app
-from llmconform.providers.server.listener import listen
+from llmconform.providers.server import create_app, listen
 from llmconform.reports.model.escaping import for_log, one_line, printable
 from llmconform.reports.terminal.check import Progress, dry_run_text
 from llmconform.suites.driver.lifecycle import finish_run

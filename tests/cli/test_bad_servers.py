@@ -7,7 +7,7 @@ import pytest
 
 from llmconform.harness.store.run import Run
 from llmconform.providers import Request
-from llmconform.providers.dialects.chat.writer import ChatWriter, usage
+from llmconform.providers.dialects.chat import ChatWriter, usage
 from tests.support import commands
 from tests.support.bad_servers import BAD_SERVERS, then_close
 from tests.support.raw_server import private_ca, raw_server

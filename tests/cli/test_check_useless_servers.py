@@ -8,7 +8,7 @@ import pytest
 
 from llmconform.harness.store.run import Run
 from llmconform.providers import ApiError, Response
-from llmconform.providers.dialects.chat.writer import ChatWriter, usage
+from llmconform.providers.dialects.chat import ChatWriter, usage
 from llmconform.reports.html.site import badges
 from llmconform.reports.model.providers import join_by_label, read_sources
 from tests.support.commands import llmconform, summary_of

@@ -11,7 +11,7 @@ from llmconform.cli.main import main
 from llmconform.harness.store.run import Run
 from llmconform.providers import ApiError
 from llmconform.providers.http import policy
-from llmconform.providers.server.app import create_app
+from llmconform.providers.server import create_app
 from tests.harness.bench.running import bench
 from tests.support.commands import llmconform, summary_of
 from tests.support.loopback import served, served_app

@@ -12,9 +12,9 @@ from aiohttp import web
 
 from llmconform.cli.main import main
 from llmconform.harness.store.run import Run
+from llmconform.providers import server
 from llmconform.providers.core.exchange import load_exchange
 from llmconform.providers.scripted.faults import FAULTS, MODES
-from llmconform.providers.server import app
 from tests.providers.config.credential_places import PLACES
 from tests.providers.fakes import KEY, application
 from tests.support.commands import LLMCONFORM
@@ -54,7 +54,7 @@ def test_it_serves_on_loopback_until_it_is_stopped(stop, tmp_path):
     ],
 )
 def test_it_does_not_start_with(arguments, hint, capsys, monkeypatch):
-    monkeypatch.setattr(app, "listen", lambda *_: pytest.fail("it tried to listen"))
+    monkeypatch.setattr(server, "listen", lambda *_: pytest.fail("it tried to listen"))
     assert main(["serve", "--provider", "scripted", *arguments]) == 2
     assert hint in capsys.readouterr().err
 

@@ -20,7 +20,7 @@ from llmconform.providers import (
 )
 from llmconform.providers.core.errors import TransportError
 from llmconform.providers.core.exchange import STREAM_HEADERS
-from llmconform.providers.server.listener import listen
+from llmconform.providers.server import listen
 from tests.support.loopback import scripted
 
 KEY = "sk-test-4f9a1c7e2b8d6035"

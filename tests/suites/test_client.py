@@ -6,7 +6,7 @@ from llmconform.harness.sending.sender import MAX_SLOW_FAILURES
 from llmconform.providers import ApiError, Request, Response
 from llmconform.providers.core.errors import TransportError
 from llmconform.providers.core.exchange import STREAM_HEADERS, Endpoint
-from llmconform.providers.dialects.chat.writer import ChatWriter
+from llmconform.providers.dialects.chat import ChatWriter
 from llmconform.suites.checks.refusals import check_overflow
 from llmconform.suites.client import OMIT
 from llmconform.suites.client.case_log import CaseEnded

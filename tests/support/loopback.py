@@ -6,8 +6,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 
 from llmconform.providers import ProviderConfig, create_provider
-from llmconform.providers.server.app import serve
-from llmconform.providers.server.listener import listen
+from llmconform.providers.server import listen, serve
 
 
 def scripted(*switches):

@@ -17,7 +17,7 @@ from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.harness.store.samples import COLUMNS, Sample, SampleTable
 from llmconform.harness.store.stages import StoredStage
 from llmconform.providers.core.exchange import Endpoint, Exchange, Expect, Read, Request
-from llmconform.providers.dialects.chat.writer import ChatWriter, usage
+from llmconform.providers.dialects.chat import ChatWriter, usage
 
 REPEATED_ROLE = "stream.role-once"
 OUTPUT_TOKENS = 50

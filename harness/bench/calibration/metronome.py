@@ -25,7 +25,7 @@ from llmconform.harness.bench.load.poller import precise_loop
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Endpoint, Request, encode_json
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list
-from llmconform.providers.dialects.chat.writer import ChatWriter, usage
+from llmconform.providers.dialects.chat import ChatWriter, usage
 
 MODEL = "metronome"
 WORD = " the"  # one token in common tokenizers

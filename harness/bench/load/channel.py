@@ -180,8 +180,8 @@ class LeanTransport(Transport):
     What they learn then holds for the load, and no HTTP library or SDK has to be imported.
     """
 
-    def _connection(self) -> HttpConnection:
-        return _ProbeConnection(self.route)
+    def __init__(self, route: Route) -> None:
+        super().__init__(partial(_ProbeConnection, route))
 
 
 class _ProbeConnection(HttpConnection):

@@ -21,7 +21,7 @@ from llmconform.harness.bench.workload.plan import WorkerLoad
 from llmconform.harness.reply.failures import ACCOUNT_STATUSES
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import FailureKind
-from llmconform.providers.core.open_files import raise_file_limit
+from llmconform.providers.http.policy import raise_file_limit
 
 FULL_BATCH_BYTES = 2**19  # pickled in under a millisecond, and up to 30 times as large once read
 BATCH_WAIT_SECONDS = 0.1  # the longest that a record waits for others

@@ -21,10 +21,10 @@ from llmconform.providers.http import policy
 from llmconform.providers.http.policy import (
     MAX_HEAD_BYTES,
     KeepAlive,
+    NoReplyError,
     ReplyKind,
     cut_short_error,
     fold_headers,
-    no_reply_error,
     not_http_error,
     oversize_error,
     reply_kind,
@@ -191,7 +191,7 @@ class ResponseParser:
         framed = "content-length" in headers or "transfer-encoding" in headers
         if began and not (framed or error or self.done.done()):
             self.done.set_result(None)
-        self._fail(cut_short_error() if self.bytes_seen else no_reply_error())
+        self._fail(cut_short_error() if self.bytes_seen else NoReplyError())
 
     def release(self) -> None:
         """Frees the body now, and not when the collector finds the cycle through the parser."""

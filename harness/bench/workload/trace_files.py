@@ -34,7 +34,7 @@ from llmconform.harness.user_files.tables import (
     table_entries,
     whole_number,
 )
-from llmconform.providers.config.scanning import holds_credential
+from llmconform.providers.config.credentials import holds_credential
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.jsonvalues import Json, as_dict
 

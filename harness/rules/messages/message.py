@@ -14,7 +14,7 @@ from llmconform.harness.rules.messages.stream import RECORDINGS, reader_of
 from llmconform.harness.rules.transport.errors import error_object
 from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import as_dict, as_int, as_list, as_str
-from llmconform.providers.dialects.messages.writer import ERROR_TYPES
+from llmconform.providers.dialects.messages import ERROR_TYPES
 
 CALL_ID = re.compile(r"[a-zA-Z0-9_-]*")
 SDK_TYPES = "The response types of the `anthropic` package."

@@ -14,7 +14,7 @@ from llmconform.harness.rules.core.suppressors import ARGUMENT_RULES, INVALID_AR
 from llmconform.harness.rules.output.finish import is_complete
 from llmconform.harness.wording import json_problem, show
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str, parse_json
-from llmconform.providers.dialects.messages.writer import DELTAS
+from llmconform.providers.dialects.messages import DELTAS
 
 RECORDINGS = "Anthropic's recordings."
 ACCUMULATORS = "The `anthropic` SDKs' accumulators, and Anthropic's recordings."

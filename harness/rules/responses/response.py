@@ -15,7 +15,7 @@ from llmconform.harness.rules.responses.stream import RECORDINGS, reader_of
 from llmconform.harness.wording import show
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import as_dict, as_float, as_int, as_str
-from llmconform.providers.dialects.responses.request import response_id
+from llmconform.providers.dialects.responses import response_id
 
 ECHOED_PARAMETERS = (
     "instructions",

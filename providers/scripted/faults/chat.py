@@ -10,7 +10,7 @@ from itertools import pairwise
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat.writer import DONE, usage
+from llmconform.providers.dialects.chat import DONE, usage
 from llmconform.providers.scripted.faults.edits import drop_fields, items_at, set_fields, values_at
 from llmconform.providers.scripted.faults.turn import Stage, Turn, fault, mode
 

@@ -4,7 +4,7 @@ import json
 from random import Random
 
 from llmconform.providers.core.jsonvalues import Json, as_dict
-from llmconform.providers.dialects.chat.request import stop_strings
+from llmconform.providers.dialects.chat import stop_strings
 from llmconform.providers.scripted.faults.edits import drop_fields
 from llmconform.providers.scripted.faults.turn import FAULTS, Stage, Switch, Turn, fault
 from llmconform.providers.scripted.model import tokens

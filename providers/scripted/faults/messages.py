@@ -6,7 +6,7 @@ import re
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, parse_json
-from llmconform.providers.dialects.chat.writer import DONE
+from llmconform.providers.dialects.chat import DONE
 from llmconform.providers.scripted.faults.edits import drop_fields, items_at, set_fields, values_at
 from llmconform.providers.scripted.faults.turn import Stage, TimedWrite, Turn, fault, mode
 from llmconform.providers.scripted.model import tokens

@@ -5,7 +5,7 @@ from random import Random
 
 from llmconform.providers.apis import CHAT
 from llmconform.providers.core.errors import ApiError
-from llmconform.providers.dialects.chat.request import token_limit
+from llmconform.providers.dialects.chat import token_limit
 from llmconform.providers.scripted.faults.turn import Stage, TimedWrite, Turn, mode
 from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.model.output import DraftCall, prose

@@ -2,8 +2,8 @@
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json, as_list, parse_json
-from llmconform.providers.dialects.chat.writer import DONE
-from llmconform.providers.dialects.responses.tools import custom_arguments
+from llmconform.providers.dialects.chat import DONE
+from llmconform.providers.dialects.responses_translation import custom_arguments
 from llmconform.providers.dialects.store import is_reference
 from llmconform.providers.scripted.faults.edits import drop_fields, items_at, set_fields, values_at
 from llmconform.providers.scripted.faults.turn import Stage, TimedWrite, Turn, fault, mode

@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from llmconform.providers.core.jsonvalues import as_list, parse_json
-from llmconform.providers.dialects.chat.request import token_limit
+from llmconform.providers.dialects.chat import token_limit
 from llmconform.providers.scripted.faults.edits import drop_fields
 from llmconform.providers.scripted.faults.turn import FAULTS, Stage, Switch, Turn, fault
 from llmconform.providers.scripted.model import tokens

@@ -8,7 +8,7 @@ from random import Random
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat.writer import embeddings_body
+from llmconform.providers.dialects.chat import embeddings_body
 from llmconform.providers.scripted.model import tokens
 
 DIMENSIONS = 256

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat.request import ToolOffer, token_limit
+from llmconform.providers.dialects.chat import ToolOffer, token_limit
 from llmconform.providers.scripted.model import tokens
 from llmconform.providers.scripted.model.examples import Schema, grammar_to_regex
 from llmconform.providers.scripted.model.prompt import Prompt, words_of

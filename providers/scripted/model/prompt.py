@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any, Self
 
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat.request import images_of
+from llmconform.providers.dialects.chat import images_of
 
 QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”')
 DICTATED = re.compile(r"\brepeat\b[^:\"]{0,80}:\s*(.+)", re.IGNORECASE | re.DOTALL)

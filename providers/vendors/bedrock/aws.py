@@ -14,28 +14,16 @@ from urllib.parse import unquote
 
 import boto3
 import botocore.session
-from botocore import UNSIGNED
+from botocore import UNSIGNED, exceptions
 from botocore.awsrequest import AWSResponse
 from botocore.compat import HTTPHeaders
 from botocore.config import Config
-from botocore.exceptions import (
-    BotoCoreError,
-    ClientError,
-    ConnectionClosedError,
-    NoRegionError,
-    ParamValidationError,
-)
 
 from llmconform.providers.core.errors import ApiError, SetupError
 from llmconform.providers.core.exchange import Request, Response
 from llmconform.providers.http.transport import Prepared, RequestBuilt, intercept
 from llmconform.providers.vendors.bedrock.reply import error_code
 
-OPERATIONS = {
-    "converse": "converse",
-    "converse-stream": "converse_stream",
-    "invoke": "invoke_model",
-}
 # The transport sets or leaves out these itself, and none is signed.
 UNSIGNED_HEADERS = ("content-length", "expect")
 
@@ -68,12 +56,13 @@ class Boto3Client:
     def prepare(self, native: Request) -> Prepared:
         _, _, model, operation = native.path.split("/")
         if operation == "invoke":
+            method = "invoke_model"
             arguments = {"body": native.encode(), "contentType": "application/json"}
         else:
-            arguments = _with_raw_media(native.params)
+            method, arguments = operation.replace("-", "_"), _with_raw_media(native.params)
         try:
             with _as_setup_error():
-                getattr(self._client, OPERATIONS[operation])(modelId=unquote(model), **arguments)
+                getattr(self._client, method)(modelId=unquote(model), **arguments)
         except RequestBuilt as built:
             request = built.request
         self._note_secrets()
@@ -96,26 +85,24 @@ class Boto3Client:
             ) from error
 
     def _ask_retry_handlers(self, attempt: int, response: Response | None) -> float | None:
-        outcome = parsed = None
-        if response is not None:
-            parsed = {"Error": {"Code": error_code(response.headers)}}
-            outcome = AWSResponse(
-                self.url, response.status, HTTPHeaders.from_dict(response.headers), None
-            )
         events, context = self._client.meta.events, {"client_config": self._client.meta.config}
+        reply = failure = None
+        if response:
+            headers = HTTPHeaders.from_dict(response.headers)
+            reply = AWSResponse(self.url, response.status, headers, None)
+        else:
+            failure = exceptions.ConnectionClosedError(endpoint_url=self.url)
         answers = events.emit(
             "needs-retry.bedrock-runtime.Converse",
-            response=outcome and (outcome, parsed),
-            caught_exception=None if outcome else ConnectionClosedError(endpoint_url=self.url),
+            response=response and (reply, {"Error": {"Code": error_code(response.headers)}}),
+            caught_exception=failure,
             operation=self._client.meta.service_model.operation_model("Converse"),
             attempts=attempt,
             request_dict={"context": context},
             endpoint=None,
         )
-        if outcome:  # a success refills the quota of retries
-            events.emit(
-                "after-call.bedrock-runtime.Converse", http_response=outcome, context=context
-            )
+        if reply:  # a success refills the quota of retries
+            events.emit("after-call.bedrock-runtime.Converse", http_response=reply, context=context)
         delays = (answer for _, answer in answers if answer is not None and answer is not False)
         return next(delays, None)
 
@@ -150,11 +137,10 @@ def _with_raw_media(body: dict[str, Any]) -> dict[str, Any]:
 def _as_setup_error() -> Iterator[None]:
     try:
         yield
-    except ParamValidationError as error:
+    except exceptions.ParamValidationError as error:
         raise ApiError(" ".join(str(error).split())[:500]) from error
-    except NoRegionError:
-        raise SetupError(
-            "Bedrock needs a region. Set AWS_REGION, or write bedrock:REGION."
-        ) from None
-    except (BotoCoreError, ClientError, ValueError) as error:
+    except exceptions.NoRegionError:
+        message = "Bedrock needs a region. Set AWS_REGION, or write bedrock:REGION."
+        raise SetupError(message) from None
+    except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
         raise SetupError(f"AWS: {error}") from error

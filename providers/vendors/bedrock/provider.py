@@ -16,7 +16,7 @@ from llmconform.providers.config.urls import host_of
 from llmconform.providers.core.errors import ApiError, SetupError, TransportError, suggestion
 from llmconform.providers.core.exchange import Endpoint, Exchange, Request, Response
 from llmconform.providers.dialects.store import ResponseStore
-from llmconform.providers.http.transport import Prepared
+from llmconform.providers.http.transport import Prepared, Route, route_to
 from llmconform.providers.remote import RemoteProvider
 from llmconform.providers.translation import Translator, as_response, record_reads
 from llmconform.providers.vendors.bedrock.reply import ConverseTranslator, EmbeddingsTranslator
@@ -78,8 +78,11 @@ class BedrockProvider(RemoteProvider):
     def secrets(self) -> set[str]:
         return super().secrets() | self._aws.secrets
 
-    def ca_bundle(self) -> str | None:
-        return super().ca_bundle() or self._aws.ca_bundle
+    @cached_property
+    def route(self) -> Route:
+        ca_bundle = self.config.ca_bundle or self._aws.ca_bundle
+        route = route_to(self.base_url(), ca_bundle, self.config.connect_timeout)
+        return replace(route, read_timeout=self._options.get("read_timeout", READ_TIMEOUT_SECONDS))
 
     @cached_property
     def _aws(self) -> "Boto3Client":
@@ -104,19 +107,14 @@ class BedrockProvider(RemoteProvider):
     def base_url(self) -> str:
         return self._aws.url
 
-    def read_timeout(self) -> float:
-        return float(self._options.get("read_timeout", READ_TIMEOUT_SECONDS))
-
     async def find_base_url(self, url: str) -> str:
         return url
 
     @asynccontextmanager
     async def open_native(self, native: Request) -> AsyncIterator[Response]:
+        call = self._call_for_each if isinstance(native.body, list) else self._call
         async with AsyncExitStack() as stack:
-            if isinstance(native.body, list):
-                yield await self._call_for_each(native, stack)
-            else:
-                yield await self._call(native, stack)
+            yield await call(native, stack)
 
     async def _call(self, native: Request, stack: AsyncExitStack) -> Response:
         """Returns the reply to the last attempt that retries allow, open until `stack` ends."""

@@ -1,18 +1,27 @@
-"""Translates Bedrock's replies and errors into OpenAI's."""
+"""Translates Bedrock's replies, errors and recorded exchanges into OpenAI's."""
 
 import json
 import re
 from abc import abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
+from urllib.parse import unquote
 
 from llmconform.providers.apis import dialect_of
 from llmconform.providers.core.errors import ApiError
-from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Request, encode_json
+from llmconform.providers.core.exchange import (
+    Endpoint,
+    Exchange,
+    Failure,
+    FailureKind,
+    Request,
+    encode_json,
+)
 from llmconform.providers.core.jsonvalues import SHAPE_ERRORS, Json
-from llmconform.providers.dialects.chat.writer import embeddings_body, usage
+from llmconform.providers.dialects.chat import embeddings_body, usage
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.http.aws_frames import Frame, FrameParser
-from llmconform.providers.translation import Translator
+from llmconform.providers.translation import Translator, translate_exchange
 
 FINISH_REASONS = {
     "end_turn": "stop",
@@ -41,6 +50,13 @@ KNOWN_ERRORS = [
     (400, r"model identifier is invalid", 404, "model_not_found"),
     (400, r"too long|tokens exceeded|context (length|window)", 400, "context_length_exceeded"),
 ]
+CONVERSE_PATH = re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?/?(\?.*)?$")
+SAMPLING = {
+    "maxTokens": "max_tokens",
+    "temperature": "temperature",
+    "topP": "top_p",
+    "stopSequences": "stop",
+}
 
 
 class BedrockTranslator(Translator):
@@ -73,17 +89,15 @@ def error_code(headers: dict[str, str]) -> str:
 
 
 def _http_error(native: Exchange) -> ApiError:
-    try:
+    message = ""
+    with suppress(*SHAPE_ERRORS):
         message = _message(json.loads(native.body))
-    except SHAPE_ERRORS:
-        message = None
     message = message or native.body[:500].decode(errors="replace") or f"HTTP {native.status}"
     return _error(native.status or 0, error_code(native.headers), message)
 
 
-def _message(payload: dict[str, object]) -> str | None:
-    message = payload.get("message") or payload.get("Message") or payload.get("originalMessage")
-    return str(message) if message else None
+def _message(error: Json) -> str:
+    return str(error.get("message") or error.get("Message") or error.get("originalMessage") or "")
 
 
 def _error(status: int, code: str, message: str) -> ApiError:
@@ -96,11 +110,9 @@ def _error(status: int, code: str, message: str) -> ApiError:
 class ConverseTranslator(BedrockTranslator):
     """Translates a Converse reply. A plain reply is read as the events that would stream it."""
 
-    def __init__(self, request: Request, store: ResponseStore | None = None) -> None:
+    def __init__(self, request: Request, store: ResponseStore) -> None:
         super().__init__(request)
-        self._writer = dialect_of(request).writer(
-            request, request.params["model"], store or ResponseStore()
-        )
+        self._writer = dialect_of(request).writer(request, request.params["model"], store)
         self._parser = FrameParser()
         self._calls: dict[int, int] = {}  # from block index to call index, for the client's tools
         self._without_arguments: set[int] = set()  # of those blocks
@@ -110,9 +122,11 @@ class ConverseTranslator(BedrockTranslator):
         return b"".join(map(self._on_event, _as_events(json.loads(native.body))))
 
     def feed(self, data: bytes) -> bytes:
+        if self._ended:
+            return b""
         events = []
         try:
-            for frame in () if self._ended else self._parser.feed(data):
+            for frame in self._parser.feed(data):
                 events.append(b"" if self._ended else self._on_event(frame))
         except ApiError as error:
             self._ended = True
@@ -241,3 +255,116 @@ def _vectors(reply: Json) -> list[list[float]]:
         return [reply["embedding"]]
     found = reply["embeddings"]
     return list(found["float"] if isinstance(found, dict) else found)
+
+
+# Recorded traffic, whose requests are translated too
+
+
+def is_converse(exchange: Exchange) -> bool:
+    return CONVERSE_PATH.search(exchange.request.path) is not None
+
+
+def as_openai(native: Exchange) -> Exchange:
+    """Returns a Converse exchange as an OpenAI one, translating the reply as the adapter does."""
+    translator = ConverseTranslator(openai_request(native.request), ResponseStore())
+    return translate_exchange(translator, native)
+
+
+def openai_request(native: Request) -> Request:
+    """Returns the Chat request that a Converse request stands for."""
+    if not (path := CONVERSE_PATH.search(native.path)):
+        raise ValueError(f"{native.path} is not a path of Converse")
+    body: Json = {"model": unquote(path["model"])}
+    if path["stream"]:  # Converse always reports usage
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    for read in (_messages, _sampling, _tools, _response_format):
+        with suppress(*SHAPE_ERRORS):  # Bedrock would have refused such a request
+            body |= read(native.params)
+    return Request(Endpoint.CHAT, body)
+
+
+def _sampling(params: Json) -> Json:
+    given = params["inferenceConfig"]
+    return {ours: given[theirs] for theirs, ours in SAMPLING.items() if given.get(theirs, []) != []}
+
+
+def _tools(params: Json) -> Json:
+    config = params["toolConfig"]
+    tools = [_tool(tool["toolSpec"]) for tool in config["tools"] if "toolSpec" in tool]
+    if not tools:
+        return {}
+    match config.get("toolChoice"):
+        case {"tool": {"name": name}} if name in [tool["function"]["name"] for tool in tools]:
+            return {"tools": tools, "tool_choice": {"type": "function", "function": {"name": name}}}
+        # A tool that Bedrock runs itself satisfies `any` without a call for the client.
+        case {"any": _} if not any("systemTool" in tool for tool in config["tools"]):
+            return {"tools": tools, "tool_choice": "required"}
+    return {"tools": tools}
+
+
+def _tool(spec: Json) -> Json:
+    kept = {key: spec[key] for key in ("name", "description", "strict") if key in spec}
+    return {"type": "function", "function": {**kept, "parameters": spec["inputSchema"]["json"]}}
+
+
+def _response_format(params: Json) -> Json:
+    given = params["outputConfig"]["textFormat"]["structure"]["jsonSchema"]
+    schema = {"name": given.get("name", "reply"), "schema": json.loads(given["schema"])}
+    return {"response_format": {"type": "json_schema", "json_schema": {**schema, "strict": True}}}
+
+
+def _messages(params: Json) -> Json:
+    system = _parts(params.get("system") or [])
+    messages = [{"role": "system", "content": system}] if system else []
+    run_by_bedrock: set[str] = set()
+    for turn in params["messages"]:
+        messages += _turn(turn, run_by_bedrock)
+    return {"messages": messages}
+
+
+def _turn(turn: Json, run_by_bedrock: set[str]) -> Iterator[Json]:
+    blocks, calls = turn["content"], []
+    for use in (block["toolUse"] for block in blocks if "toolUse" in block):
+        if use.get("type") == "server_tool_use":
+            run_by_bedrock.add(use["toolUseId"])
+        else:
+            function = {"name": use["name"], "arguments": json.dumps(use["input"])}
+            calls.append({"id": use["toolUseId"], "type": "function", "function": function})
+    parts, answered = _parts(blocks), False
+    for result in (block["toolResult"] for block in blocks if "toolResult" in block):
+        if result["toolUseId"] not in run_by_bedrock:
+            found, answered = _parts(result["content"]), True
+            text = "\n".join(part["text"] for part in found if "text" in part)
+            yield {"role": "tool", "tool_call_id": result["toolUseId"], "content": text}
+            parts += [part for part in found if "text" not in part]  # only a user shows media
+    if calls:
+        yield {"role": turn["role"], "content": parts or None, "tool_calls": calls}
+    elif parts or not answered:
+        yield {"role": turn["role"], "content": parts or ""}
+
+
+def _parts(blocks: list[Json]) -> list[Json]:
+    return [part for part in map(_part, blocks) if part]
+
+
+def _part(block: Json) -> Json | None:
+    match block:
+        case {"text": text} | {"guardContent": {"text": {"text": text}}}:
+            return {"type": "text", "text": text}
+        case {"json": value} | {"searchResult": value}:
+            return {"type": "text", "text": json.dumps(value)}
+        case {"document": {"source": {"text": text}}}:
+            return {"type": "text", "text": text}
+        case {"image": image}:
+            return {"type": "image_url", "image_url": {"url": _url(image, "image")}}
+        case {"document": media} | {"video": media} | {"audio": media}:
+            kind = "application" if "document" in block else next(iter(block))
+            return {"type": "file", "file": {"file_data": _url(media, kind)}}
+    return None
+
+
+def _url(media: Json, kind: str) -> str:
+    source = media["source"]
+    if "s3Location" in source:
+        return str(source["s3Location"]["uri"])
+    return f"data:{kind}/{media.get('format')};base64,{source.get('bytes', '')}"

@@ -4,19 +4,13 @@ import base64
 import hashlib
 import json
 import re
-from collections.abc import Iterator
 from typing import Any, NoReturn
 from urllib.parse import quote
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.providers.dialects.chat.request import (
-    ToolOffer,
-    functions_of,
-    stop_strings,
-    token_limit,
-)
+from llmconform.providers.dialects.chat import ToolOffer, functions_of, stop_strings, token_limit
 
 # Converse has nothing for these, so each is accepted only with the values that change nothing.
 NEUTRAL_VALUES: dict[str, list[Any]] = {
@@ -136,12 +130,8 @@ def _take_reasoning(params: Json, model: str, limit: int | None) -> Json:
         return {}
     if effort not in BUDGET_TOKENS:
         _unsupported("reasoning_effort", f"A 'reasoning_effort' of {effort!r}")
-    if is_claude:
-        return _claude_thinking(model, effort, limit)
-    return {"reasoningConfig": {"type": "enabled", "maxReasoningEffort": effort}}
-
-
-def _claude_thinking(model: str, effort: str, limit: int | None) -> Json:
+    if not is_claude:
+        return {"reasoningConfig": {"type": "enabled", "maxReasoningEffort": effort}}
     if not THINKS_BY_BUDGET.search(model):
         return {
             "thinking": {"type": "adaptive", "display": "summarized"},
@@ -150,9 +140,8 @@ def _claude_thinking(model: str, effort: str, limit: int | None) -> Json:
     budget = BUDGET_TOKENS[effort]
     if limit is not None:
         if limit <= MIN_BUDGET_TOKENS:
-            _unsupported(
-                "reasoning_effort", f"Thinking with a limit of {MIN_BUDGET_TOKENS} or less"
-            )
+            what = f"Thinking with a limit of {MIN_BUDGET_TOKENS} or less"
+            _unsupported("reasoning_effort", what)
         budget = min(budget, max(MIN_BUDGET_TOKENS, limit * 3 // 4))  # the rest is for the answer
     return {"thinking": {"type": "enabled", "budget_tokens": budget}}
 
@@ -191,7 +180,7 @@ def _output_config(response_format: Json) -> Json:
     return {"textFormat": {"type": "json_schema", "structure": {"jsonSchema": schema}}}
 
 
-# Messages
+# The conversation
 
 
 def _conversation(
@@ -223,19 +212,17 @@ def _conversation(
     return system, turns
 
 
-def _split_tool_blocks(turn: Json) -> Iterator[Json]:
+def _split_tool_blocks(turn: Json) -> list[Json]:
     """Splits a turn that has tool blocks beside others. Roles must still alternate."""
     other_role = "user" if turn["role"] == "assistant" else "assistant"
     tools = [block for block in turn["content"] if block.keys() & TOOL_BLOCKS]
     rest = [block for block in turn["content"] if not block.keys() & TOOL_BLOCKS]
     if not (tools and rest):
-        yield turn
-        return
+        return [turn]
     # Calls must come straight before their results.
     first, second = (rest, tools) if turn["role"] == "assistant" else (tools, rest)
-    yield {"role": turn["role"], "content": first}
-    yield {"role": other_role, "content": [BLANK]}
-    yield {"role": turn["role"], "content": second}
+    blank = {"role": other_role, "content": [BLANK]}
+    return [turn | {"content": first}, blank, turn | {"content": second}]
 
 
 def _blocks(message: Json, where: str, has_tools: bool) -> list[Json]:
@@ -247,7 +234,10 @@ def _blocks(message: Json, where: str, has_tools: bool) -> list[Json]:
         raise _refusal("A message's 'name'", f"{where}.name")
     content = _content(message.get("content") or message.get("refusal") or "", f"{where}.content")
     if message["role"] == "tool":
-        return _tool_result(message["tool_call_id"], content, has_tools)
+        call_id = message["tool_call_id"]
+        if not has_tools:
+            return [{"text": f"[Result of call {call_id}]"}, *content]
+        return [{"toolResult": {"toolUseId": call_id, "content": content or [BLANK]}}]
     if message["role"] != "assistant":
         return content
     calls = [_tool_use(call, where, has_tools) for call in message.get("tool_calls") or []]
@@ -311,12 +301,6 @@ def _tool_use(call: Json, where: str, has_tools: bool) -> Json:
     if not isinstance(arguments, dict):
         raise _refusal("A call whose arguments are not a JSON object", f"{where}.tool_calls")
     return {"toolUse": {"toolUseId": call["id"], "name": name, "input": arguments}}
-
-
-def _tool_result(call_id: str, content: list[Json], has_tools: bool) -> list[Json]:
-    if not has_tools:
-        return [{"text": f"[Result of call {call_id}]"}, *content]
-    return [{"toolResult": {"toolUseId": call_id, "content": content or [BLANK]}}]
 
 
 def _rename_calls(turns: list[Json], valid: re.Pattern[str]) -> None:

@@ -8,7 +8,7 @@ from llmconform.harness.proxy.forwarding import Forwarder, TrafficLog
 from llmconform.harness.store.run import SERVE, Manifest, Run
 from llmconform.harness.verdict.summary import summarise
 from llmconform.providers import ProviderConfig, create_provider
-from llmconform.providers.server.app import serve
+from llmconform.providers.server import serve
 from tests.support.loopback import in_thread
 
 KEY = "sk-application-0123456789abcdef"

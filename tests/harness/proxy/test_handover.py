@@ -12,8 +12,7 @@ from llmconform.harness.proxy.forwarding import Forwarder
 from llmconform.harness.reply import Reply
 from llmconform.providers import ProviderConfig, create_provider, translation
 from llmconform.providers.core.exchange import STREAM_HEADERS, FailureKind
-from llmconform.providers.server.access import Access
-from llmconform.providers.server.app import serve
+from llmconform.providers.server import Access, serve
 from tests.providers.fakes import KEY, answering, sse
 from tests.support import raw_server as raw
 

@@ -4,9 +4,9 @@ import json
 from dataclasses import replace
 
 from llmconform.providers.core.exchange import JSON_HEADERS, Exchange, Read, Request
-from llmconform.providers.dialects.chat.writer import usage
-from llmconform.providers.dialects.responses.tools import client_tools
-from llmconform.providers.dialects.responses.writer import ResponseWriter
+from llmconform.providers.dialects.chat import usage
+from llmconform.providers.dialects.responses import ResponseWriter
+from llmconform.providers.dialects.store import ResponseStore
 
 TIDE = {"type": "function", "name": "tide"}
 LOG = {"type": "custom", "name": "log"}
@@ -36,7 +36,7 @@ def written(edit=None, *, output=(say,), reason="stop", stream=False, **params):
     `edit` gets the response or the events, which are then numbered afresh.
     """
     request = Request("/responses", {"model": "m", "input": "Hi.", "stream": stream, **params})
-    writer = ResponseWriter(request, "m", client_tools(request.body))
+    writer = ResponseWriter(request, "m", ResponseStore())
     payloads = writer.hold()
     writer.open()
     for step in output:

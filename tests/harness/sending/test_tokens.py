@@ -2,7 +2,7 @@ import pytest
 
 from llmconform.harness.sending.tokens import output_limit
 from llmconform.providers.core.exchange import Endpoint, Request
-from llmconform.providers.dialects.chat.request import token_limit
+from llmconform.providers.dialects.chat import token_limit
 
 
 @pytest.mark.parametrize(

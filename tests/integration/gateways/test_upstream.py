@@ -11,7 +11,7 @@ from llmconform.harness.results import Outcome
 from llmconform.harness.rules import judge
 from llmconform.harness.sending.upstream import Gateway, Upstream, serve_upstream
 from llmconform.providers import ProviderConfig, Request, create_provider
-from llmconform.providers.server.listener import listen
+from llmconform.providers.server import listen
 from tests.integration.gateways.proxies import (
     failure_hiding_proxy,
     guarded_proxy,

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmconform.providers import ApiError, Request
+from llmconform.providers.apis import CHAT
 from llmconform.providers.core.exchange import Endpoint, load_exchange
-from llmconform.providers.dialects.chat.validation import validate
 
 USER = {"role": "user", "content": "Hi"}
 CALL = {"id": "a", "type": "function", "function": {"name": "tide", "arguments": "{}"}}
@@ -39,7 +39,7 @@ def tool(**function):
 
 def refusal(request):
     with pytest.raises(ApiError) as caught:
-        validate(request)
+        CHAT.validate(request)
     assert caught.value.status == 400
     return caught.value
 
@@ -102,7 +102,7 @@ def test_the_body_must_be_a_json_object():
 
 @pytest.mark.parametrize("endpoint", VALID)
 def test_unknown_fields_and_nulls_pass(endpoint):
-    assert validate(Request(endpoint, VALID[endpoint] | {"top_k": 4, "user": None})) is None
+    assert CHAT.validate(Request(endpoint, VALID[endpoint] | {"top_k": 4, "user": None})) is None
 
 
 @given(st.sampled_from(list(VALID)), st.data())
@@ -118,7 +118,7 @@ def test_any_value_anywhere_is_accepted_or_refused_and_never_crashes(endpoint, d
     holder[key] = data.draw(JSON)
     named = None
     try:
-        validate(Request(endpoint, body))
+        CHAT.validate(Request(endpoint, body))
     except ApiError as error:
         named = error.param in str(error)
     assert named is not False
@@ -129,4 +129,4 @@ def test_nothing_that_openai_served_is_refused(shared):
     served = [e for e in (load_exchange(json.loads(line)) for line in lines) if e.status == 200]
     assert len(served) > 1000
     for exchange in served:
-        validate(exchange.request)
+        CHAT.validate(exchange.request)

@@ -15,6 +15,7 @@ from llmconform.suites.checks.generated import conversations, schema_requests, t
 from llmconform.suites.inputs import builders as b
 from llmconform.suites.inputs.builders import cached, result_block, use_block
 from llmconform.suites.inputs.prompts import TIME, WITH_IMAGE, after_time_call
+from llmconform.suites.inputs.schemas import STRING, json_schema, record
 from tests.harness.rules.fuzz import ODD_VALUES, mutants
 from tests.harness.rules.messages import build
 from tests.support.loopback import scripted, served
@@ -22,7 +23,7 @@ from tests.support.loopback import scripted, served
 MESSAGES = DIALECTS["messages"]
 KEY = "sk-ant-dummy-0123456789"
 HELLO = {"model": "scripted", "max_tokens": 200, "messages": [b.user("Hello.")]}
-TIDE = {"name": "tide", "input_schema": b.record(harbour=b.STRING)}
+TIDE = {"name": "tide", "input_schema": record(harbour=STRING)}
 PICTURE = {"type": "image", "source": {"type": "url", "url": "https://example.invalid/a.png"}}
 EVERYTHING = {
     "model": "scripted",
@@ -75,7 +76,7 @@ def test_a_generated_request_is_the_same_after_a_trip_through_chat(fields):
         {"messages": after_time_call(), "tools": [TIME], "tool_choice": b.named("get_time")},
         {"tools": [TIME], "tool_choice": "required", "parallel_tool_calls": False},
         {"messages": [b.system("Be brief."), *WITH_IMAGE], "top_k": 3, "stop": ["."], "user": "u"},
-        {"reasoning_effort": "low", "response_format": b.json_schema(b.record())},
+        {"reasoning_effort": "low", "response_format": json_schema(record())},
         {"reasoning_effort": "none"},
     ],
 )

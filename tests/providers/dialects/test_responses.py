@@ -14,12 +14,13 @@ from llmconform.providers.dialects.store import ResponseStore
 from llmconform.suites.checks.generated import conversations, schema_requests, tool_requests
 from llmconform.suites.inputs import builders as b
 from llmconform.suites.inputs.prompts import TIME, WITH_IMAGE, after_time_call
+from llmconform.suites.inputs.schemas import STRING, record
 from tests.harness.rules.fuzz import ODD_VALUES, mutants
 from tests.support.loopback import scripted, served
 
 RESPONSES = DIALECTS["responses"]
 HELLO = {"model": "scripted", "messages": [b.user("Hello.")]}
-TIDE = {"type": "function", "name": "tide", "parameters": b.record(harbour=b.STRING)}
+TIDE = {"type": "function", "name": "tide", "parameters": record(harbour=STRING)}
 LOG = {"type": "custom", "name": "log"}
 COAST = {"type": "namespace", "name": "coast", "description": "Data.", "tools": [TIDE, LOG]}
 EVERYTHING = {

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmconform.providers.dialects.chat.request import ToolOffer
+from llmconform.providers.dialects.chat import ToolOffer
 from llmconform.providers.local.compiler import Compiler
 from llmconform.providers.local.constraints.enforcer import Enforcer
 from llmconform.providers.local.constraints.guidance import Guidance

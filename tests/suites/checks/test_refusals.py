@@ -4,7 +4,7 @@ from llmconform.harness.results import decide_outcome
 from llmconform.harness.store.run import Run
 from llmconform.providers import ApiError, Request, Response
 from llmconform.providers.core.exchange import Endpoint
-from llmconform.providers.dialects.chat.writer import ChatWriter, usage
+from llmconform.providers.dialects.chat import ChatWriter, usage
 from llmconform.suites.checks.refusals import check_overflow
 from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.prompts import FILLER

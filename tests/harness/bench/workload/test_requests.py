@@ -3,7 +3,7 @@ import pytest
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.units import Length
 from llmconform.harness.sending.capabilities import Capabilities
-from llmconform.providers.dialects.chat.validation import validate
+from llmconform.providers.apis import CHAT
 
 
 def prompt(workload, index):
@@ -35,7 +35,7 @@ def test_the_seed_fixes_lengths_within_their_range():
 @pytest.mark.parametrize("kind", ["text", "tools", "structured"])
 def test_requests_are_valid_and_only_text_is_forced_past_its_end(kind):
     request = Workload(kind, model="m").request(0)
-    validate(request)
+    CHAT.validate(request)
     assert request.body.get("ignore_eos", False) == (kind == "text")
 
 

@@ -20,7 +20,7 @@ from botocore.validate import ParamValidator
 from llmconform.harness.reply import Reply
 from llmconform.providers import Request, create_provider
 from llmconform.providers.http.sse import Parser
-from llmconform.providers.vendors.bedrock.recording import openai_request
+from llmconform.providers.vendors.bedrock.reply import openai_request
 from tests.providers.fakes import AWS_SECRET, KEY
 from tests.support.loopback import scripted
 

@@ -9,9 +9,9 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level
 from llmconform.harness.rules import judge
 from llmconform.providers import Exchange, Request
+from llmconform.providers.apis import CHAT
 from llmconform.providers.core.exchange import load_exchange
-from llmconform.providers.dialects.chat.validation import validate
-from llmconform.providers.vendors.bedrock.recording import as_openai, is_converse, openai_request
+from llmconform.providers.vendors.bedrock.reply import as_openai, is_converse, openai_request
 from llmconform.providers.vendors.bedrock.request import converse_request
 from tests.providers.fakes import chat
 
@@ -86,7 +86,7 @@ def test_a_tool_that_bedrock_runs_itself_is_not_the_clients_call(replies):
 
 def test_every_recorded_request_reads_as_a_valid_openai_one(replies):
     for reply in replies:
-        validate(reply.request)
+        CHAT.validate(reply.request)
 
 
 def test_reading_a_request_undoes_its_translation():

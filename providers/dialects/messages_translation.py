@@ -1,32 +1,19 @@
-"""Defines the Messages dialect, which translates requests from and to Chat."""
+"""Translates requests between Chat and the Messages API."""
 
 import json
 import re
 from itertools import groupby, takewhile
 from typing import Any
 
-from llmconform.providers.config.fields import Feature
-from llmconform.providers.core.errors import ApiError
-from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str, parse_json
-from llmconform.providers.dialects.base import (
-    CLASSIC_ENDPOINTS,
-    NATIVE_TURN,
-    AsChat,
-    Dialect,
-    InexpressibleError,
-)
-from llmconform.providers.dialects.chat.request import stop_strings, token_limit
-from llmconform.providers.dialects.messages.validation import EFFORTS, UNSET, validate
-from llmconform.providers.dialects.messages.writer import MessagesWriter, error_body
-from llmconform.providers.dialects.store import ResponseStore
+from llmconform.providers.dialects.base import NATIVE_TURN, AsChat, InexpressibleError
+from llmconform.providers.dialects.chat import stop_strings, token_limit
 
-VERSION = "2023-06-01"
-# Anthropic refuses each of these fields unless a header names its beta.
-BETAS = {"context_management": "context-management-2025-06-27"}
 DEFAULT_MAX_TOKENS = 4096  # the API requires a limit, and every model of Anthropic's takes this
 LOW_BUDGET_TOKENS = 2048  # a thinking budget up to this is a low effort
 HIGH_BUDGET_TOKENS = 16384  # and from this on, a high one
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
+UNSET = -1  # Anthropic takes it for `top_k` and `top_p`
 DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)
 TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 CHAT_TOOL_CHOICES = {mode: chat_mode for chat_mode, mode in TOOL_CHOICES.items()}
@@ -70,63 +57,10 @@ HINTS = ("cache_control", "context_management", "service_tier", "speed", "infere
 NOT_PASSED_TO_CHAT = ("container", "mcp_servers", *INEXPRESSIBLE, *CHAT_FIELDS)
 
 
-class MessagesDialect(Dialect):
-    name = "messages"
-    title = "Anthropic's Messages API"
-    short_title = "Messages API"
-    sdk = "anthropic"
-    endpoint = Endpoint.MESSAGES
-    count_endpoint = Endpoint.COUNT_TOKENS
-    lacks = CLASSIC_ENDPOINTS | {
-        Feature.CHOICES,
-        Feature.DEVELOPER_ROLE,
-        Feature.GRAMMAR,
-        Feature.JSON_MODE,
-        Feature.LOGIT_BIAS,
-        Feature.LOGPROBS,
-        Feature.MESSAGE_NAMES,
-        Feature.PENALTIES,
-        Feature.SEED,
-    }
-    limit_may_pass_window = True
-    split_fields = frozenset({"text", "thinking", "partial_json"})
-
-    def request(self, chat: Json) -> Request:
-        return Request(self.endpoint, _from_chat(chat))
-
-    def as_chat(self, request: Request) -> AsChat:
-        return _to_chat(request.params)
-
-    def validate(self, request: Request) -> None:
-        validate(request)
-
-    def writer(self, request: Request, model: str, store: ResponseStore) -> MessagesWriter:
-        return MessagesWriter(request, model)
-
-    def may_skip_reasoning(self, request: Request) -> bool:
-        return as_dict(request.params.get("thinking")).get("type") != "enabled"
-
-    def may_return_no_output(self, request: Request) -> bool:
-        """Returns true where Claude may have nothing to add, or may not make the call it wants."""
-        chat = self.as_chat(request).body
-        last_role = [message["role"] for message in chat["messages"]][-1:]
-        return last_role in (["tool"], ["assistant"]) or chat.get("tool_choice") == "none"
-
-    def error_body(self, error: ApiError) -> Json:
-        return error_body(error)
-
-    def key_header(self, key: str) -> tuple[str, str]:
-        return "x-api-key", key
-
-    def headers(self, request: Request) -> dict[str, str]:
-        betas = ",".join(beta for field, beta in BETAS.items() if field in request.params)
-        return {"anthropic-version": VERSION} | ({"anthropic-beta": betas} if betas else {})
-
-
 # From Chat
 
 
-def _from_chat(chat: Json) -> Json:
+def from_chat(chat: Json) -> Json:
     chat = {name: value for name, value in chat.items() if value is not None}
     for name, neutral in INEXPRESSIBLE.items():
         if chat.pop(name, neutral) != neutral:
@@ -257,7 +191,7 @@ def _output_options(chat: Json) -> Json:
 # To Chat. The body may hold anything.
 
 
-def _to_chat(body: Json) -> AsChat:
+def to_chat(body: Json) -> AsChat:
     untranslated = [name for name in NOT_PASSED_TO_CHAT if body.get(name)]
     known = {*SHARED_FIELDS, *OWN_FIELDS, *HINTS, *NOT_PASSED_TO_CHAT}
     chat = {name: value for name, value in body.items() if name not in known}
@@ -274,12 +208,10 @@ def _to_chat(body: Json) -> AsChat:
     if form := as_dict(body.get("output_config")).get("format") or body.get("output_format"):
         wrapper = {"name": "answer", "strict": True, "schema": as_dict(form).get("schema")}
         chat["response_format"] = {"type": "json_schema", "json_schema": wrapper}
-    if tools := as_list(body.get("tools")):
-        chat["tools"] = [
-            _chat_tool(as_dict(t), f"tools[{at}]", untranslated) for at, t in enumerate(tools)
-        ]
+    if tools := list(map(as_dict, as_list(body.get("tools")))):
+        chat["tools"] = [_chat_tool(tool, at, untranslated) for at, tool in enumerate(tools)]
         chat |= _chat_tool_choice(as_dict(body.get("tool_choice")))
-    if _has_hosted_tools(body):
+    if body.get("mcp_servers") or any(map(_is_hosted, tools)):
         # The limit then binds each of several turns, and a call may be one that the server ran.
         chat.pop("max_tokens", None)
         if chat.get("tool_choice") != "none":
@@ -287,10 +219,9 @@ def _to_chat(body: Json) -> AsChat:
     return AsChat(chat, untranslated)
 
 
-def _has_hosted_tools(body: Json) -> bool:
-    kinds = (as_str(as_dict(tool).get("type")) for tool in as_list(body.get("tools")))
-    hosted = any(kind and not kind.startswith(("custom", *CLIENT_TOOLS)) for kind in kinds)
-    return hosted or bool(body.get("mcp_servers"))
+def _is_hosted(tool: Json) -> bool:
+    kind = as_str(tool.get("type"))
+    return bool(kind) and not kind.startswith(("custom", *CLIENT_TOOLS))
 
 
 def _effort(body: Json) -> Any:
@@ -306,9 +237,9 @@ def _effort(body: Json) -> Any:
     return as_dict(body.get("output_config")).get("effort") or "medium"
 
 
-def _chat_tool(tool: Json, path: str, untranslated: list[str]) -> Json:
+def _chat_tool(tool: Json, index: int, untranslated: list[str]) -> Json:
     if tool.get("type") not in (None, "custom"):
-        untranslated.append(f"{path}.type")
+        untranslated.append(f"tools[{index}].type")
     function: Json = {key: tool[key] for key in ("name", "description", "strict") if key in tool}
     if "input_schema" in tool:
         function["parameters"] = tool["input_schema"]
@@ -329,9 +260,8 @@ def _chat_tool_choice(choice: Json) -> Json:
 def _chat_messages(body: Json, untranslated: list[str]) -> list[Json]:
     messages: list[Json] = []
     if system := body.get("system"):
-        messages.append(
-            {"role": "system", "content": _chat_content(system, "system", untranslated)}
-        )
+        prompt = _chat_content(system, "system", untranslated)
+        messages.append({"role": "system", "content": prompt})
     turns = [as_dict(turn) for turn in as_list(body.get("messages"))]
     for at, turn in enumerate(turns):
         role, content, path = turn.get("role"), turn.get("content"), f"messages[{at}].content"
@@ -387,9 +317,8 @@ def _user_messages(blocks: list[Any], path: str, untranslated: list[str]) -> lis
             parts += [part for part in content if part["type"] != "text"]
             content = [part for part in content if part["type"] == "text"] or ""
         if block.get("is_error") is True:
-            content = "Error: " + (
-                "\n".join(p["text"] for p in as_list(content)) or as_str(content)
-            )
+            texts = [part["text"] for part in as_list(content)]
+            content = "Error: " + ("\n".join(texts) or as_str(content))
         call_id = block.get("tool_use_id")
         results.append({"role": "tool", "tool_call_id": call_id, "content": content})
     return [*results, {"role": "user", "content": parts}] if parts else results

@@ -1,32 +1,15 @@
-"""Defines the Responses dialect, which translates requests from and to Chat."""
+"""Translates requests between Chat and the Responses API."""
 
-from dataclasses import replace
-from functools import partial
-from urllib.parse import unquote
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from llmconform.providers.config.fields import Feature
-from llmconform.providers.core.errors import ApiError
-from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str
-from llmconform.providers.dialects.base import (
-    CLASSIC_ENDPOINTS,
-    NATIVE_TURN,
-    AsChat,
-    Dialect,
-    InexpressibleError,
-)
-from llmconform.providers.dialects.responses.tools import (
-    CLIENT_TOOLS,
-    TOOL_ITEMS,
-    chat_name,
-    client_tools,
-    custom_arguments,
-    has_hosted_tools,
-)
-from llmconform.providers.dialects.responses.validation import check_results, validate
-from llmconform.providers.dialects.responses.writer import ResponseWriter
-from llmconform.providers.dialects.store import ResponseStore
+from llmconform.providers.dialects.base import NATIVE_TURN, AsChat, InexpressibleError
 
+CLIENT_TOOLS = ("function", "custom")
+TOOL_ITEMS = ("additional_tools", "tool_search_output")  # items that add tools
 INCLUDE_LOGPROBS = "message.output_text.logprobs"
 # Chat's fields with no counterpart, and the values of each that ask for nothing.
 INEXPRESSIBLE: dict[str, list[object]] = {
@@ -77,81 +60,92 @@ NOT_PASSED_TO_CHAT: dict[str, list[object]] = {
 }
 
 
-class ResponsesDialect(Dialect):
-    name = "responses"
-    title = "OpenAI's Responses API"
-    short_title = "Responses API"
-    endpoint = Endpoint.RESPONSES
-    count_endpoint = Endpoint.RESPONSE_TOKENS
-    retrieval_endpoint = Endpoint.STORED_RESPONSE
-    lacks = CLASSIC_ENDPOINTS | {
-        Feature.CHOICES,
-        Feature.LOGIT_BIAS,
-        Feature.MESSAGE_NAMES,
-        Feature.PENALTIES,
-        Feature.SEED,
-        Feature.STOP,
-    }
-    min_token_limit = 16
-    unknown_model_statuses = (400, 404)
-    stores_by_default = True
-    split_fields = frozenset({"delta", "token"})
-
-    def request(self, chat: Json) -> Request:
-        body: Json = {}
-        for name, value in chat.items():
-            if name in INEXPRESSIBLE or name in PENALTIES:
-                if value not in (None, *INEXPRESSIBLE.get(name, [0])):
-                    raise InexpressibleError(name)
-            else:
-                _merge(body, _field(name, value))
-        return Request(self.endpoint, body)
-
-    def as_chat(self, request: Request) -> AsChat:
-        return _ToChat(request.params).result()
-
-    def validate(self, request: Request) -> None:
-        if self.has_conversation(request):
-            validate(request)
-
-    def accept(self, request: Request, store: ResponseStore) -> Request:
-        if not self.has_conversation(request):
-            return request
-        self.validate(request)
-        whole = _with_history(request.body, store)
-        body, untranslated = _ToChat(whole, only_functions=True).result()
-        if untranslated:
-            raise ApiError.unsupported(untranslated[0])
-        check_results(whole["input"])
-        if not body["messages"]:
-            raise ApiError("The input holds no message.", param="input")
-        return replace(request, path=Endpoint.CHAT, body=body)
-
-    def writer(self, request: Request, model: str, store: ResponseStore) -> ResponseWriter:
-        whole = _with_history(request.body, store)
-        save = None if whole.get("store") is False else partial(store.save, whole["input"])
-        return ResponseWriter(request, model, client_tools(whole), save)
-
-    def count_body(self, tokens: int) -> Json:
-        return {"object": "response.input_tokens", "input_tokens": tokens}
-
-    def stored_body(self, request: Request, store: ResponseStore) -> Json:
-        if request.streamed:
-            raise ApiError.unsupported("stream")
-        return store.response(response_id(request))
+# The tools that the client runs, wherever a request declares them
 
 
-def _with_history(body: Json, store: ResponseStore) -> Json:
-    """Returns a valid body with the history that it refers to filled in."""
-    return body | {"input": store.history(body), "previous_response_id": None}
+class ClientTool(NamedTuple):
+    """A function or custom tool, which the client runs and the server does not."""
+
+    name: str
+    namespace: str  # empty outside one
+    definition: Json
+
+    @property
+    def custom(self) -> bool:
+        return self.definition.get("type") == "custom"
+
+    def as_chat(self, name: str) -> Json:
+        kind = self.definition["type"]
+        kept = ("description", "format") if self.custom else ("description", "parameters", "strict")
+        fields = {key: self.definition[key] for key in kept if self.definition.get(key)}
+        if grammar := as_dict(fields.get("format")):
+            rest = {key: value for key, value in grammar.items() if key != "type"}
+            fields["format"] = {"type": "grammar", "grammar": rest} if rest else grammar
+        return {"type": kind, kind: {"name": name, **fields}}
+
+    def as_function(self, name: str) -> Json:
+        """Returns the tool as a Chat function. A custom tool becomes one that takes one string."""
+        if not self.custom:
+            return self.as_chat(name)
+        text, form = {"type": "string"}, as_dict(self.definition.get("format"))
+        if form.get("syntax") == "regex":
+            text["pattern"] = f"^(?:{form['definition']})$"
+        elif form.get("syntax") == "lark":
+            text["description"] = f"Text in this Lark grammar:\n{form['definition']}"
+        schema: Json = {"type": "object", "properties": {"input": text}, "required": ["input"]}
+        schema["additionalProperties"] = False
+        description = self.definition.get("description") or ""
+        function: Json = {"name": name, "description": description, "parameters": schema}
+        strict = {"strict": True} if "pattern" in text else {}  # a grammar always binds the model
+        return {"type": "function", "function": function | strict}
 
 
-def response_id(request: Request) -> str:
-    """Returns the id of the response that a GET asks for."""
-    return unquote(request.path.partition("?")[0].rstrip("/").rpartition("/")[2])
+def custom_arguments(text: str) -> str:
+    return json.dumps({"input": text}, ensure_ascii=False)
+
+
+def client_tools(body: Json) -> dict[str, ClientTool]:
+    """Returns the tools by their names in Chat, which have a namespace only to tell two apart."""
+    tools = {(tool.namespace, tool.name): tool for tool in _declared(body)}.values()
+    name_counts = Counter(tool.name for tool in tools)
+    by_name = {}
+    for tool in tools:
+        is_ambiguous = tool.namespace and name_counts[tool.name] > 1
+        by_name[f"{tool.namespace}__{tool.name}" if is_ambiguous else tool.name] = tool
+    return by_name
+
+
+def chat_name(tools: dict[str, ClientTool], call: Json) -> str:
+    """Returns the name in Chat of the tool that a call or a `tool_choice` names."""
+    name = as_str(call.get("name"))
+    qualified = f"{as_str(call.get('namespace'))}__{name}"
+    return qualified if qualified in tools and tools[qualified].name == name else name
+
+
+def _declared(body: Json) -> Iterator[ClientTool]:
+    items = map(as_dict, as_list(body.get("input")))
+    for owner in (body, *(item for item in items if item.get("type") in TOOL_ITEMS)):
+        for tool in map(as_dict, as_list(owner.get("tools"))):
+            namespace, members = "", [tool]
+            if tool.get("type") == "namespace":
+                namespace, members = as_str(tool.get("name")), as_list(tool.get("tools"))
+            for member in map(as_dict, members):
+                if member.get("type") in CLIENT_TOOLS:
+                    yield ClientTool(as_str(member.get("name")), namespace, member)
 
 
 # From Chat. Fields that Chat does not define pass as they are.
+
+
+def from_chat(chat: Json) -> Json:
+    body: Json = {}
+    for name, value in chat.items():
+        if name in INEXPRESSIBLE or name in PENALTIES:
+            if value not in (None, *INEXPRESSIBLE.get(name, [0])):
+                raise InexpressibleError(name)
+        else:
+            _merge(body, _field(name, value))
+    return body
 
 
 def _merge(body: Json, fields: Json) -> None:
@@ -175,18 +169,20 @@ def _field(name: str, value: object) -> Json:
         case "tools", list(tools):
             return {"tools": [_tool(tool) for tool in tools]}
         case "tool_choice", dict(choice):
-            return {"tool_choice": _tool_choice(choice)}
+            flat = _flat(choice)
+            allowed = {"tools": list(map(_flat, flat["tools"]))} if "tools" in flat else {}
+            return {"tool_choice": flat | allowed}
         case "response_format", dict(form):
             return {"text": {"format": _flat(form)}}
         case "logprobs", True:
             return {"include": [INCLUDE_LOGPROBS]}
         case "stream_options" | "logprobs" | "response_format", _:  # usage always comes
             return {}
-    moved = {
-        "verbosity": {"text": {name: value}},
-        "reasoning_effort": {"reasoning": {"effort": value}},
-    }
-    return moved.get(name, {name: value})
+        case "verbosity", _:
+            return {"text": {name: value}}
+        case "reasoning_effort", _:
+            return {"reasoning": {"effort": value}}
+    return {name: value}
 
 
 def _flat(tagged: Json) -> Json:
@@ -205,11 +201,6 @@ def _tool(tool: Json) -> Json:
     return flat
 
 
-def _tool_choice(choice: Json) -> Json:
-    flat = _flat(choice)
-    return flat | {"tools": list(map(_flat, flat["tools"]))} if "tools" in flat else flat
-
-
 def _items(message: Json) -> list[Json]:
     if native := message.get(NATIVE_TURN):
         return list(native)
@@ -220,8 +211,8 @@ def _items(message: Json) -> list[Json]:
     if isinstance(content, list):
         content = [_part(part, role) for part in content]
     if role == "tool":
-        kind = "function_call_output"
-        return [{"type": kind, "call_id": message["tool_call_id"], "output": content}]
+        call_id = message["tool_call_id"]
+        return [{"type": "function_call_output", "call_id": call_id, "output": content}]
     calls = [_call(call) for call in message.get("tool_calls") or []]
     # The type is optional, but some servers need it here, which one case is enough to show.
     typed = {"type": "message"} if role == "assistant" else {}
@@ -251,7 +242,7 @@ def _part(part: Json, role: object) -> Json:
 # To Chat
 
 
-class _ToChat:
+class ToChat:
     """Translates one body to Chat. It may hold anything, since the rules read it this way too.
 
     With `only_functions`, custom tools and their calls become functions of one string.
@@ -264,6 +255,8 @@ class _ToChat:
         self._untranslated: list[str] = []
 
     def result(self) -> AsChat:
+        if not self._body:
+            return AsChat({}, [])
         chat = {}
         for name, value in self._body.items():
             if name not in NOT_PASSED_TO_CHAT and name not in CONSUMED:
@@ -272,11 +265,9 @@ class _ToChat:
                 self._untranslated.append(name)
         self._add_messages()
         chat |= {name: value for name, value in self._settings().items() if value is not None}
-        if self._body and not chat.get("logprobs") and chat.get("top_logprobs") == 0:
+        if not chat.get("logprobs") and chat.get("top_logprobs") == 0:
             del chat["top_logprobs"]
-        return AsChat(
-            {**chat, "messages": self._messages} if self._body else {}, self._untranslated
-        )
+        return AsChat({**chat, "messages": self._messages}, self._untranslated)
 
     def _settings(self) -> Json:
         body, text = self._body, as_dict(self._body.get("text"))
@@ -296,10 +287,11 @@ class _ToChat:
 
     def _tool_choice(self) -> object:
         """Returns Chat's `tool_choice`. One that could force a hosted tool is untranslated."""
-        choice = as_dict(self._body.get("tool_choice"))
-        match self._body.get("tool_choice"):
-            case "required" if has_hosted_tools(self._body):
-                pass
+        kinds = (as_dict(tool).get("type") for tool in as_list(self._body.get("tools")))
+        choice: Any = self._body.get("tool_choice")
+        match choice:
+            case "required" if any(kind not in (*CLIENT_TOOLS, "namespace") for kind in kinds):
+                pass  # the server may run a tool itself, such as a web search
             case {"type": "function" | "custom"}:
                 return self._named(choice)
             case {"type": "allowed_tools", "tools": list(tools)}:
@@ -327,8 +319,8 @@ class _ToChat:
         match item.get("type"):
             case "message" | None:
                 content = self._content(item.get("content"), f"{path}.content")
-                if item.get("role") == "assistant" and self._turn_lacks("content"):
-                    self._messages[-1]["content"] = content
+                if item.get("role") == "assistant" and self._turn()["content"] is None:
+                    self._turn()["content"] = content
                 else:
                     self._messages.append({"role": item.get("role"), "content": content})
             case "function_call" | "custom_tool_call":
@@ -344,10 +336,6 @@ class _ToChat:
                     self._turn().update(reasoning_content=thought, reasoning_signature=signature)
             case kind if kind not in TOOL_ITEMS:
                 self._untranslated.append(f"{path}.type")
-
-    def _turn_lacks(self, key: str) -> bool:
-        last = self._messages[-1] if self._messages else {}
-        return last.get("role") == "assistant" and last.get(key) is None
 
     def _turn(self) -> Json:
         """Returns the assistant's message that the latest items make up, starting one if needed."""

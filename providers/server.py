@@ -1,48 +1,139 @@
 """Serves any provider over HTTP: checks a client's request, sends it, and relays the reply."""
 
+import asyncio
 import hmac
 import json
 import logging
 import os
 import re
-from collections.abc import AsyncIterator, Callable
+import socket
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from urllib.parse import quote
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
-from llmconform.providers.apis import DIALECTS, dialect_of
-from llmconform.providers.config.urls import is_loopback
+from llmconform.providers.apis import dialect_of
+from llmconform.providers.config.urls import host_of, is_loopback
 from llmconform.providers.core.errors import ApiError, SetupError, TransportError
 from llmconform.providers.core.exchange import Endpoint, FailureKind, Request, Response
 from llmconform.providers.core.jsonvalues import TOO_DEEP, is_too_deep, refuse_constant
 from llmconform.providers.dialects.base import Dialect
-from llmconform.providers.dialects.chat.writer import unknown_url
-from llmconform.providers.http.policy import MAX_BODY_BYTES, Inflater
+from llmconform.providers.dialects.chat import unknown_url
+from llmconform.providers.http.policy import MAX_BODY_BYTES, Inflater, raise_file_limit
 from llmconform.providers.provider import Provider
 from llmconform.providers.redaction import masked_error, masked_headers, overwrite, spans_for_client
-from llmconform.providers.server.access import Access
-from llmconform.providers.server.listener import LOOPBACK, listen
 
 # The rest of an upstream's headers describe its connection or its account, not the reply.
 PASSED_HEADERS = ("content-type", "retry-after", "x-ratelimit-", "x-request-id")
-POST_PATHS = {Endpoint.COMPLETIONS, Endpoint.EMBEDDINGS} | {
-    path
-    for dialect in DIALECTS.values()
-    for path in (dialect.endpoint, dialect.count_endpoint)
-    if path
-}
+POST_PATHS = set(Endpoint) - {Endpoint.MODELS, Endpoint.STORED_RESPONSE}
 GET_PATH = re.compile(r"/models(/.*)?|/responses/[^/]+")
 MEDIA_TYPES = re.compile("audio/|video/|application/octet-stream")
 HELD_BYTES = 8 * 2**20  # of a plain reply, so that one which breaks off can still become a 502
 OVERLAP_BYTES = 2**16  # more than any key takes, however it is escaped
-PROGRAMS_ONLY = Access()  # no web page is allowed
+ANY = "*"  # allows every origin or host
+# Names by which a program or a container reaches this machine, and which no one else can register.
+LOCAL_NAMES = ("0.0.0.0", "::", "host.docker.internal", "host.containers.internal")
+PREFLIGHT_SECONDS = 600  # for which a browser may keep the answer
+LOOPBACK = "127.0.0.1"
+BACKLOG = 4096  # connections; a load test opens them all at once
+SPARE_FILES = 32  # left for uses other than connections
+RETRY_SECONDS = 0.01  # before trying again to accept
 
 Forward = Callable[[web.Request], AbstractAsyncContextManager[Response]]
 
 log = logging.getLogger(__name__)
+_aiohttp_log = logging.getLogger(f"{__name__}.aiohttp")
+# A client that does not speak HTTP gets a 400, and needs no traceback here.
+_aiohttp_log.addFilter(
+    lambda line: not (line.exc_info and isinstance(line.exc_info[1], HttpProcessingError))
+)
+
+
+# Which web pages and host names are answered, so that no page can spend the key
+
+
+@dataclass(frozen=True)
+class Access:
+    """The origins and host names that are allowed, besides programs on this machine."""
+
+    origins: Collection[str] = ()  # as `origin_of` spells them
+    hosts: Collection[str] = ()  # as `host_name` spells them
+
+    def check(self, incoming: web.Request, *, needs_key: bool) -> None:
+        """Raises ApiError for a request that a foreign web page may have made."""
+        headers = incoming.headers
+        host = headers.get("host", "localhost")
+        is_browser = headers.get("user-agent", "").startswith("Mozilla/")
+        # A page that points its own name at this machine still lacks the key.
+        if not (needs_key or self._allows_host(host_name(host), is_browser)):
+            raise _forbidden(f"for the host {host!r}", f"--allow-host {host_name(host)}")
+        site, origin = headers.get("sec-fetch-site"), headers.get("origin")
+        if origin is None:
+            # An image or a no-cors GET has no Origin. Only some addresses get Sec-Fetch-Site.
+            if site in ("none", "same-origin") or not (site or is_browser):
+                return
+            origin = headers.get("referer", "null" if site else None)
+        if origin is None or self._allows_origin(origin := origin_of(origin)):
+            return
+        is_own = origin in (origin_of(f"http://{host}"), origin_of(f"https://{host}"))
+        if not is_own or site in ("cross-site", "same-site"):
+            raise _forbidden(f"from a web page at {origin!r}", "--allow-origin ORIGIN")
+
+    def is_preflight(self, incoming: web.Request) -> bool:
+        return incoming.method == "OPTIONS" and "access-control-request-method" in incoming.headers
+
+    async def add_cors_headers(self, incoming: web.Request, outgoing: web.StreamResponse) -> None:
+        """Lets a page from an allowed origin send any request, and read the whole reply."""
+        origin, requested = incoming.headers.get("origin"), incoming.headers
+        if not (origin and self._allows_origin(origin_of(origin))):
+            return
+        allowed = {"origin": origin, "credentials": "true"}
+        if self.is_preflight(incoming):
+            allowed["methods"] = requested["access-control-request-method"]
+            allowed["headers"] = requested.get("access-control-request-headers", "")
+            allowed["private-network"] = "true"
+            outgoing.headers["access-control-max-age"] = str(PREFLIGHT_SECONDS)
+        outgoing.headers["access-control-expose-headers"] = ", ".join(outgoing.headers)
+        outgoing.headers.update({f"access-control-allow-{k}": v for k, v in allowed.items()})
+        outgoing.headers.add("vary", "origin")
+
+    def _allows_origin(self, origin: str) -> bool:
+        return origin in self.origins or ANY in self.origins
+
+    def _allows_host(self, name: str, is_browser: bool) -> bool:
+        if name in self.hosts or ANY in self.hosts or f".{name}".endswith(".localhost"):
+            return True
+        # A browser does not say which page made a GET to one of these.
+        return not is_browser and name in (*LOCAL_NAMES, socket.gethostname().lower())
+
+
+def origin_of(url: str) -> str:
+    """Returns a URL's scheme, host and port, as a browser writes them."""
+    origin = re.sub(r"(://[^/?#]*).*", r"\1", url.strip().lower())
+    return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
+
+
+def host_name(host: str) -> str:
+    """Returns a Host header without its port, with one name for all of loopback."""
+    try:
+        return host_of(f"//{host}").removesuffix(".")
+    except ValueError:
+        return host
+
+
+def _forbidden(which: str, option: str) -> ApiError:
+    message = f"Requests {which} are refused. To allow them, start llmconform serve with {option}."
+    return ApiError(message, status=403, code="forbidden")
+
+
+PROGRAMS_ONLY = Access()  # no web page is allowed
+
+
+# Handling requests
 
 
 @asynccontextmanager
@@ -233,3 +324,82 @@ async def masked_reads(
         raise
     if held:
         yield masked(bytes(held))
+
+
+# Listening, with no more connections than there are files for
+
+
+@asynccontextmanager
+async def listen(app: web.Application, host: str = LOOPBACK, port: int = 0) -> AsyncIterator[str]:
+    """Serves an application, cancelling the handler of any client that leaves."""
+    limiter = _ConnectionLimiter(app)
+    sockets = await _bind(host, port)
+    await limiter.runner.setup()
+    accepting = [asyncio.create_task(limiter.accept(sock)) for sock in sockets]
+    try:
+        yield f"http://{f'[{host}]' if ':' in host else host}:{sockets[0].getsockname()[1]}"
+    finally:
+        for task in accepting:
+            task.cancel()
+        await asyncio.gather(*accepting, *limiter.connecting, return_exceptions=True)
+        for sock in sockets:
+            sock.close()
+        await limiter.runner.cleanup()
+
+
+async def _bind(host: str, port: int) -> list[socket.socket]:
+    create_server = asyncio.get_running_loop().create_server
+    try:
+        async with await create_server(asyncio.Protocol, host, port, start_serving=False) as bound:
+            sockets = [sock.dup() for sock in bound.sockets]
+        for sock in sockets:
+            sock.listen(BACKLOG)
+    except OSError as error:
+        why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise SetupError(f"Cannot listen on {host} port {port}: {why}.") from error
+    return sockets
+
+
+class _ConnectionLimiter:
+    """Accepts connections up to a limit. asyncio would accept until no file could be opened."""
+
+    def __init__(self, app: web.Application) -> None:
+        app.on_response_prepare.append(self._close_when_busy)
+        self.runner = web.AppRunner(
+            app,
+            handler_cancellation=True,
+            auto_decompress=False,
+            access_log=None,
+            logger=_aiohttp_log,
+            shutdown_timeout=0.1,
+        )
+        self.connecting: set[asyncio.Task[object]] = set()
+        # Each connection may need a second one, to the upstream.
+        self._max_connections = max(2, (raise_file_limit() - SPARE_FILES) // 2)
+
+    @property
+    def _connections(self) -> int:
+        server = self.runner.server
+        return len(self.connecting) + len(server.connections if server else [])
+
+    async def accept(self, listening: socket.socket) -> None:
+        loop, handler = asyncio.get_running_loop(), self.runner.server
+        assert handler is not None
+        while True:
+            if self._connections >= self._max_connections:  # the rest wait in the backlog
+                await asyncio.sleep(RETRY_SECONDS)
+                continue
+            try:
+                sock, _ = await loop.sock_accept(listening)
+            except OSError:  # the client has gone, or something else took the files
+                await asyncio.sleep(RETRY_SECONDS)
+                continue
+            task = loop.create_task(loop.connect_accepted_socket(handler, sock))
+            self.connecting.add(task)
+            task.add_done_callback(self.connecting.discard)
+
+    async def _close_when_busy(self, _incoming: web.Request, outgoing: web.StreamResponse) -> None:
+        """Turns off keep-alive above half the limit, so that idle connections never fill it."""
+        if self._connections > self._max_connections // 2:
+            outgoing.force_close()
+            outgoing.headers["connection"] = "close"

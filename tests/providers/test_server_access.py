@@ -6,8 +6,7 @@ import httpx
 import pytest
 from aiohttp import web
 
-from llmconform.providers.server.access import Access, host_name, origin_of
-from llmconform.providers.server.app import serve
+from llmconform.providers.server import Access, host_name, origin_of, serve
 from tests.providers.fakes import Spy, application
 from tests.support.browser import QUIET, browser  # noqa: F401
 from tests.support.loopback import in_thread, served_app

@@ -1,1 +1,0 @@
-"""Serves any provider over HTTP."""
