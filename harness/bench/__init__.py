@@ -15,7 +15,7 @@ The loop thread (`load/`) sends the requests of a `workload/`. It parses a reply
 end, unless the next turn of a conversation needs it. On Linux the kernel stamps what arrives, so a
 late read keeps its true time. Each request becomes a `Record`, and those are pickled in batches.
 
-A worker (`worker_pool`) has one loop thread. Five times a second, or faster when there is a
+A worker (`workers`) has one loop thread. Five times a second, or faster when there is a
 backlog, it takes the batches and has them analyzed. By default there is one worker, an object that
 the main thread calls. With `--processes` or `--ray` each is a process, with a loop thread and an
 analyzer of its own. It is sent the provider's settings, and reads the keys from its environment.
@@ -25,7 +25,7 @@ of its own, at a low priority, so that it never holds the loop thread's interpre
 thread does its work instead if the load is light, or if the provider or a user's rule exists only
 in the main process. If analysis falls far behind, sending waits, so that memory stays bounded.
 
-The main thread (`runner`, `stage_runner`) merges the workers' totals, writes samples as they come,
+The main thread (`runner`) merges the workers' totals, writes samples as they come,
 shows progress and takes Ctrl-C. When a stage ends, it computes the stage's row and checks it.
 With `--metrics`, one more thread scrapes the server.
 

@@ -2,10 +2,11 @@
 
 import re
 from argparse import ArgumentTypeError
+from collections.abc import Callable
+from functools import partial
 
-from llmconform.harness.bench.workload.units import TIME_UNITS, Length, Pause
+from llmconform.harness.bench.workload.units import TIME_UNITS, Length
 from llmconform.harness.config.options import AddOption, amount, count, seconds, several
-from llmconform.harness.user_files.entries import MAX_REQUEST_TOKENS
 
 WORKLOADS = ("text", "tools", "structured", "completions", "embeddings")
 MOST_TURNS = 10_000
@@ -18,20 +19,26 @@ def _percent(text: str) -> float:
     return percent / 100
 
 
-def _length(text: str, most: int = MAX_REQUEST_TOKENS) -> Length:
+def _tokens(text: str, least: int = 1) -> int:
+    from llmconform.harness.user_files.entries import MAX_REQUEST_TOKENS  # too heavy for --help
+
+    return count(text, least, MAX_REQUEST_TOKENS)
+
+
+def _length(text: str, parse: Callable[[str], int] = _tokens) -> Length:
     low, _, high = text.partition("-")
-    length = Length(count(low or text, most=most), count(high or low, most=most))
+    length = Length(parse(low or text), parse(high or low))
     if length.low > length.high:
         raise ArgumentTypeError(f"{text!r} should name the smaller length first")
     return length
 
 
-def _pause(text: str) -> Pause:
+def _pause(text: str) -> tuple[float, float]:
     low, _, high = text.partition("-")
-    pause = Pause(amount(low or text, zero=True), amount(high or low, zero=True))
-    if pause.low > pause.high:
+    least, most = amount(low or text, zero=True), amount(high or low, zero=True)
+    if least > most:
         raise ArgumentTypeError(f"{text!r} should name the shorter time first")
-    return pause
+    return least, most
 
 
 def _header_name(text: str) -> str:
@@ -69,6 +76,7 @@ def _price(text: str) -> tuple[str, dict[str, float]]:
 
 
 def add_bench_options(add: AddOption, trace_flag: str = "--trace") -> None:
+    add_repeatable = partial(add, action="append", default=[])
     _add_load_options(add)
     _add_workload_options(add)
     _add_conversation_options(add)
@@ -86,11 +94,9 @@ def add_bench_options(add: AddOption, trace_flag: str = "--trace") -> None:
         metavar="PERCENT",
         help="how many requests must meet --slo for a stage to meet it (default: 90)",
     )
-    add(
+    add_repeatable(
         "--price",
         type=_price,
-        action="append",
-        default=[],
         metavar="[LABEL:]input=P,output=P",
         help="prices per million tokens, also cached=P, or hour=P; may be repeated",
     )
@@ -101,20 +107,14 @@ def add_bench_options(add: AddOption, trace_flag: str = "--trace") -> None:
         help="the client lag that makes a stage invalid (default: 10, or 10%% of the median TTFT)",
     )
     add("--slice", type=seconds, metavar="SECONDS", help="the step of the figures over time")
-    add(
+    add_repeatable(
         "--metrics",
         type=_metrics_url,
-        action="append",
-        default=[],
         metavar="[LABEL=]URL",
         help="the server's Prometheus metrics, to show on the same time axis",
     )
-    add(
-        "--metric",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="a metric to show besides the known ones; may be repeated",
+    add_repeatable(
+        "--metric", metavar="NAME", help="a metric to show besides the known ones; may be repeated"
     )
     add("--processes", type=count, metavar="N", help="load processes (default: 1 a machine)")
     add("--ray", metavar="ADDRESS", help="send the load from every node of this Ray cluster")
@@ -197,7 +197,7 @@ def _add_workload_options(add: AddOption) -> None:
     )
     add(
         "--shared-prefix",
-        type=lambda text: count(text, least=0, most=MAX_REQUEST_TOKENS),
+        type=lambda text: _tokens(text, least=0),
         default=0,
         metavar="N",
         help="begin every prompt with the same N of its tokens, to measure a prefix cache",
@@ -222,14 +222,14 @@ def _add_workload_options(add: AddOption) -> None:
 def _add_conversation_options(add: AddOption) -> None:
     add(
         "--turns",
-        type=lambda text: _length(text, MOST_TURNS),
+        type=lambda text: _length(text, partial(count, most=MOST_TURNS)),
         metavar="N[-M]",
         help="hold conversations of this many turns",
     )
     add("--conversations", metavar="FILE", help="hold your own, from ShareGPT or chat messages")
     add(
         "--turn-tokens",
-        type=lambda text: count(text, most=MAX_REQUEST_TOKENS),
+        type=_tokens,
         metavar="N",
         help="the length of each later message or tool result (default: 64)",
     )

@@ -5,13 +5,11 @@ from dataclasses import replace
 from statistics import fmean
 
 from llmconform.harness.bench.workload.conversation_files import read_conversations
-from llmconform.harness.bench.workload.conversations import MultiTurn
 from llmconform.harness.bench.workload.plan import BenchPlan, Load, Price
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.text import PROSE, corpus_of
-from llmconform.harness.bench.workload.trace_files import read_trace
-from llmconform.harness.bench.workload.traces import RequestTrace
-from llmconform.harness.bench.workload.units import Length, Pause
+from llmconform.harness.bench.workload.traces import RequestTrace, read_trace
+from llmconform.harness.bench.workload.units import Length
 from llmconform.harness.files import read_text
 from llmconform.harness.user_files.entries import MAX_REQUEST_TOKENS
 from llmconform.harness.user_files.prompt_files import field_remarks, read_prompts
@@ -133,20 +131,15 @@ def _workloads(options: argparse.Namespace) -> list[Workload]:
         text=_text(options.text),
         batch=options.batch or 1,
         session_header=options.session_header,
+        turns=options.turns,
+        turn_tokens=options.turn_tokens or Workload.turn_tokens,
+        think=options.think_time or Workload.think,
+        history=options.history or Workload.history,
     )
-    if options.turns or options.conversations:
-        multi_turn = MultiTurn(
-            options.turns,
-            options.turn_tokens or MultiTurn.turn_tokens,
-            options.think_time or Pause(0, 0),
-            options.history or "live",
-        )
-        if options.conversations:
-            limit, is_fixed = base.output_tokens.mean, options.output_tokens is not None
-            file = read_conversations(options.conversations, limit, fixed_limit=is_fixed)
-            multi_turn = replace(multi_turn, plans=file.plans)
-            return [replace(base, kind="file", multi_turn=multi_turn, remarks=file.remarks)]
-        base = replace(base, multi_turn=multi_turn)
+    if options.conversations:
+        limit, is_fixed = base.output_tokens.mean, options.output_tokens is not None
+        plans, remarks = read_conversations(options.conversations, limit, fixed_limit=is_fixed)
+        return [replace(base, kind="file", conversations=plans, remarks=remarks)]
     if options.trace_file:
         return [_trace_workload(base, options)]
     if options.prompts:
@@ -157,9 +150,9 @@ def _workloads(options: argparse.Namespace) -> list[Workload]:
         raise SetupError("--shared-prefix is part of the prompt, so --input-tokens must be larger.")
     longest = max(length.high for length in lengths)
     _check_size("--batch", "a request", longest * base.batch)
-    if base.multi_turn and options.turns:
-        turn = base.multi_turn.turn_tokens + base.output_tokens.high
-        _check_size("--turns", "the last prompt", longest + (options.turns.high - 1) * turn)
+    if base.turns:
+        turn = base.turn_tokens + base.output_tokens.high
+        _check_size("--turns", "the last prompt", longest + (base.turns.high - 1) * turn)
     return [
         replace(base, kind=kind, input_tokens=length, in_length_sweep=len(lengths) > 1)
         for kind in options.workload

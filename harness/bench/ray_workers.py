@@ -2,18 +2,13 @@
 
 import logging
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from llmconform.harness.bench.worker_pool import (
-    TIMEOUT_SECONDS,
-    Worker,
-    WorkerHandle,
-    WorkerLostError,
-)
+from llmconform.harness.bench.workers import TIMEOUT_SECONDS, Worker, WorkerHandle, WorkerLostError
 from llmconform.providers.core.errors import SetupError, needs_extra
 
 with needs_extra("ray"):
@@ -48,22 +43,19 @@ def _wait(answer: Any) -> Any:
         raise WorkerLostError(str(error).strip().splitlines()[-1][:300].rstrip(".")) from error
 
 
-@contextmanager
-def ray_workers(address: str, per_node: int) -> Iterator[list[WorkerHandle]]:
-    """Joins a running cluster. Nodes without CPUs, as a head node often is, get no worker."""
+def ray_workers(address: str, per_node: int, stack: ExitStack) -> list[WorkerHandle]:
+    """Joins a cluster until `stack` closes. A node without CPUs, often the head, gets no worker."""
     _check_reachable(address)
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise SetupError(f"Cannot join the Ray cluster at {address}: {error}") from error
-    try:
-        every_node = ray.nodes()  # type: ignore[no-untyped-call]
-        nodes = [node for node in every_node if node["Alive"] and node["Resources"].get("CPU")]
-        if not nodes:
-            raise SetupError(f"The Ray cluster at {address} has no node with a CPU.")
-        yield [RayHandle(node) for node in nodes for _ in range(per_node)]
-    finally:
-        ray.shutdown()
+    stack.callback(ray.shutdown)
+    every_node = ray.nodes()  # type: ignore[no-untyped-call]
+    nodes = [node for node in every_node if node["Alive"] and node["Resources"].get("CPU")]
+    if not nodes:
+        raise SetupError(f"The Ray cluster at {address} has no node with a CPU.")
+    return [RayHandle(node) for node in nodes for _ in range(per_node)]
 
 
 def _check_reachable(address: str) -> None:

@@ -1,10 +1,12 @@
 """Sends a few unmeasured requests, to warm a provider up and find how it takes a workload."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 
-from llmconform.harness.bench.load.channel import Channel
+from llmconform.harness.bench.load.channel import Channel, channel_for
+from llmconform.harness.bench.measure.server_metrics import ServerMetrics
+from llmconform.harness.bench.workload.plan import BenchPlan
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.units import Length
 from llmconform.harness.reply import Reply
@@ -20,38 +22,73 @@ from llmconform.harness.sending.capabilities import (
     hit_limit_without_output,
 )
 from llmconform.harness.sending.connect import check_access, describe_reply
-from llmconform.harness.sending.sender import send_with_retries
+from llmconform.harness.sending.loop_thread import LoopThread
+from llmconform.harness.sending.sender import Connection, send_with_retries
 from llmconform.harness.sending.tokens import tokens_used
+from llmconform.harness.store.run import TargetInfo
+from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import Exchange, Expect
+from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.redaction import redact
 
 SHORT_REPLY = Length(4, 4)  # tokens
 USUAL_TPOT_SECONDS = 0.01  # for when a short reply does not show it
 
 
-class RefusedError(Exception):
-    """Raised when the provider takes the workload in no form."""
+@dataclass
+class BenchTarget:
+    """A target that has been reached and warmed up."""
+
+    info: TargetInfo
+    channel: Channel
+    workloads: list[Workload] = field(default_factory=list)  # in the forms that it takes
+    tokens_spent: int = 0
+    metrics: ServerMetrics | None = None
+    failed_probes: list[Exchange] = field(default_factory=list)  # from before its first stage
 
 
-@dataclass(frozen=True)
-class WarmUp:
-    """The result of warming a provider up for one workload."""
+def warm_up_target(connection: Connection, plan: BenchPlan, background: LoopThread) -> BenchTarget:
+    """Warms a target up for each workload. Raises SetupError if it cannot be benchmarked."""
+    channel, label = channel_for(connection.provider), connection.label
+    if plan.is_distributed and not channel.is_remote:
+        raise SetupError(
+            f"{label} runs inside this process. To load it from several, start "
+            "`llmconform serve` and name its URL."
+        )
+    target = BenchTarget(replace(connection.describe(), transport=channel.name), channel)
+    target.tokens_spent += sum(tokens_used(Reply(probe)) for probe in connection.probes)
+    target.failed_probes += [probe for probe in connection.probes if probe.expect]
+    if url := plan.metrics.get(label, plan.metrics.get("")):
+        target.metrics = ServerMetrics(url, plan.extra_metrics)
+    for planned in plan.workloads:
+        salt = hash((planned.salt, label))  # targets may share a cache
+        workload = replace(planned, capabilities=connection.capabilities, salt=salt)
+        _check_prompts(workload, label)
+        workload = background.run(_warm_up(target, workload))
+        if workload.refusal and not workload.is_optional:
+            raise SetupError(f"{label} refuses the requests ({workload.refusal}).")
+        target.workloads.append(workload)
+    return target
 
-    workload: Workload  # as the provider takes it
-    expected_latency: float  # seconds for one request alone
-    tokens_spent: int
-    failures: list[Exchange]  # those that were the server's fault
+
+def _check_prompts(workload: Workload, label: str) -> None:
+    """Raises SetupError if the target's API cannot express one of the user's prompts."""
+    for number in range(workload.file_entries):
+        try:
+            list(workload.conversation(number).as_recorded())
+        except InexpressibleError as error:
+            raise SetupError(f"Prompt {number + 1} cannot be sent to {label}: {error}.") from None
 
 
-async def warm_up(label: str, channel: Channel, workload: Workload) -> WarmUp:
-    """Returns the form in which a provider takes the workload. Only refusals change the form."""
-    workload = replace(workload, salt=f"{workload.salt}/{label}")  # targets may share a cache
-    config = channel.provider.config
+async def _warm_up(target: BenchTarget, workload: Workload) -> Workload:
+    """Returns the workload in the form that the target takes, or else with its `refusal`."""
+    channel, config = target.channel, target.channel.provider.config
     model = (config.embedding_model if workload.kind == "embeddings" else None) or config.model
-    accepted, spent, failures = None, 0, list[Exchange]()
+    answer: Reply | None = None  # to the latest form that was taken
+    spent, failures = 0, list[Exchange]()
     try:
         for is_short, with_budget in _attempts(workload):
-            if accepted and _hid_thinking(accepted[1]) and not with_budget:
+            if answer and _hid_thinking(answer) and not with_budget:
                 continue
             for form in _forms(workload, model, with_budget):
                 reply = await _send(channel, form, is_short)
@@ -61,19 +98,21 @@ async def warm_up(label: str, channel: Channel, workload: Workload) -> WarmUp:
                     failures.append(reply.exchange)
                 lacks_route = not workload.is_chat and reply.status in ABSENT_STATUSES
                 if not (is_form_refused(reply) or lacks_route):
-                    check_access(label, config, reply)
+                    check_access(target.info.name, config, reply)
                     latency = _expected_latency(reply, form, is_short)
-                    accepted = WarmUp(form, latency, spent, failures), reply
+                    answer, taken = reply, replace(form, expected_latency=latency)
                     break
-            if accepted and not _needs_budget(accepted[1]):
+            if answer and not _needs_budget(answer):
                 break
     finally:
         await channel.close_connections()
-    if accepted is None:
-        raise RefusedError(describe_reply(reply))
-    if workload.constrained and any(choice.refusal for choice in accepted[1].choices):
-        raise RefusedError("the model refuses to answer")
-    return accepted[0]
+    if answer is None:
+        return replace(workload, refusal=describe_reply(reply))
+    if workload.constrained and any(choice.refusal for choice in answer.choices):
+        return replace(workload, refusal="the model refuses to answer")
+    target.tokens_spent += spent
+    target.failed_probes += failures
+    return taken
 
 
 def _attempts(workload: Workload) -> list[tuple[bool, bool]]:

@@ -2,9 +2,9 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
-from itertools import compress, filterfalse
+from itertools import compress, count, filterfalse
 from math import isnan, nan
 from typing import Annotated, Any, TypeVar, get_origin
 
@@ -56,7 +56,7 @@ class SampleTable:
     def __init__(self) -> None:
         self._columns = {name: array("d") for name in COLUMNS}
         self._is_served = bytearray()
-        self._failed_rows = array("L")
+        self.failed_rows = array("L")
         self.errors = Counter[str]()
         self.cancelled = 0
         self.tokens_estimated = False
@@ -71,20 +71,14 @@ class SampleTable:
             self.cancelled += 1
         elif row["error"]:
             self.errors[row["error"]] += 1
-            self._failed_rows.append(len(self) - 1)
-
-    def __len__(self) -> int:
-        return len(self._is_served)
+            self.failed_rows.append(len(self._is_served) - 1)
 
     @property
     def served_count(self) -> int:
         return self._is_served.count(1)
 
     def served_rows(self) -> Iterator[int]:
-        return compress(range(len(self)), self._is_served)
-
-    def failed_rows(self) -> Iterator[int]:
-        return iter(self._failed_rows)
+        return compress(count(), self._is_served)
 
     def column(self, name: str) -> "array[float]":
         return self._columns[name]
@@ -93,6 +87,8 @@ class SampleTable:
         """Yields these columns of each request that succeeded."""
         return compress(zip(*map(self.column, columns), strict=True), self._is_served)
 
-    def served_values(self, column: str) -> Iterator[float]:
-        """Yields a column's values for the requests that succeeded, without the missing ones."""
-        return filterfalse(isnan, compress(self.column(column), self._is_served))
+    def served_values(self, column: str, rows: Iterable[int] | None = None) -> Iterator[float]:
+        """Yields a column's values, but for missing ones, of all served requests or of `rows`."""
+        values = self.column(column)
+        kept = compress(values, self._is_served) if rows is None else map(values.__getitem__, rows)
+        return filterfalse(isnan, kept)

@@ -1,7 +1,6 @@
 """The `stages` table, which has a row of figures for each stage of a benchmark."""
 
 from collections import defaultdict
-from math import isnan
 from typing import Any, Literal, NamedTuple, TypedDict, cast
 
 from llmconform.harness.results import enough_answered
@@ -26,29 +25,7 @@ class ClientFigures(TypedDict):
     lost_workers: int
 
 
-class Goodput(TypedDict):
-    """A stage's figures against its latency targets. All are None without targets."""
-
-    goodput_per_s: float | None
-    slo_met: float | None
-    meets_slo: bool | None
-
-
-class Cost(TypedDict):
-    """The cost of a stage. Both are None without a price."""
-
-    cost: float | None
-    cost_per_million_output_tokens: float | None
-
-
-class CacheFigures(TypedDict):
-    """The shares of the input tokens that came from a cache, and that could have."""
-
-    cached_share: float | None  # None if the provider does not say
-    ideal_cached_share: float | None  # None if the workload does not know
-
-
-class TurnFigures(CacheFigures):
+class TurnFigures(TypedDict):
     """The figures of one turn, over all of a stage's conversations."""
 
     turn: int
@@ -56,6 +33,8 @@ class TurnFigures(CacheFigures):
     input_tokens: float
     ttft_ms: float | None  # medians
     latency_ms: float
+    cached_share: float | None
+    ideal_cached_share: float | None
 
 
 class SliceFigures(TypedDict):
@@ -75,7 +54,7 @@ class SliceFigures(TypedDict):
     server: dict[str, float]  # from its metrics
 
 
-class SampleFigures(CacheFigures):
+class SampleFigures(TypedDict):
     """The figures that follow from the `samples` table alone."""
 
     requests: int
@@ -97,11 +76,13 @@ class SampleFigures(CacheFigures):
     peak_concurrency: int
     cancelled: int  # not among the `requests`
     input_tokens_per_s: float | None
+    cached_share: float | None  # of the input tokens; None if the provider does not say
+    ideal_cached_share: float | None  # the share that could be; None if the workload cannot say
     turns: list[TurnFigures]
     slices: list[SliceFigures]
 
 
-class StageRow(SampleFigures, Goodput, Cost):
+class StageRow(SampleFigures):
     """A row of the `stages` table. A column that older runs lack needs a default in `upgrade`."""
 
     target: str
@@ -111,8 +92,13 @@ class StageRow(SampleFigures, Goodput, Cost):
     concurrency: int | None
     rate: float | None
     gap_ms: Spread
+    goodput_per_s: float | None  # these three are None without latency targets
+    slo_met: float | None
+    meets_slo: bool | None
     asked_input_tokens: int | None
     asked_output_tokens: int
+    cost: float | None  # these two are None without a price
+    cost_per_million_output_tokens: float | None
     started: float
     client: ClientFigures
     valid: bool
@@ -144,8 +130,7 @@ class StoredStage(NamedTuple):
     def values(self, column: str) -> list[float]:
         """Returns a column's values for the requests that succeeded, in the order sent."""
         rows = sorted(self.samples.served_rows(), key=self.samples.column("start_s").__getitem__)
-        values = self.samples.column(column)
-        return [values[row] for row in rows if not isnan(values[row])]
+        return list(self.samples.served_values(column, rows))
 
 
 def stage_rows(run: Run) -> list[StageRow]:

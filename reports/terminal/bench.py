@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from time import monotonic
 
-from llmconform.harness.bench.budget import estimates
 from llmconform.harness.bench.calibration.accuracy import TimingErrors
-from llmconform.harness.bench.stage_runner import StageProgress
-from llmconform.harness.bench.workload.plan import BenchPlan, WorkerLoad
+from llmconform.harness.bench.runner import StageProgress
+from llmconform.harness.bench.workload.plan import BenchPlan, WorkerLoad, estimates
 from llmconform.harness.results import CaseResult
 from llmconform.harness.store.run import BenchSettings
 from llmconform.harness.store.stages import StageRow, problems_of

@@ -7,7 +7,7 @@ import pytest
 
 from llmconform.cli.main import main
 from llmconform.harness.bench.load import driver
-from llmconform.harness.bench.stage_runner import FEW_STREAMS
+from llmconform.harness.bench.runner import FEW_STREAMS
 from llmconform.harness.rules import RULES, rule
 from tests.harness.bench.running import bench
 from tests.providers.fakes import AWS_ENVIRONMENT, KEY, application

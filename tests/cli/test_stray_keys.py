@@ -5,7 +5,7 @@ import json
 import pytest
 
 from llmconform.cli.main import main
-from llmconform.harness.bench.workload.trace_files import read_trace
+from llmconform.harness.bench.workload.traces import read_trace
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules import judge
 from llmconform.harness.sending.sender import target_info

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from llmconform.cli.main import main
-from llmconform.harness.bench.workload.trace_files import read_trace
+from llmconform.harness.bench.workload.traces import read_trace
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.summary import summarise
 

@@ -20,8 +20,7 @@ from typing import Any
 
 import httptools
 
-from llmconform.harness.bench.load.connection import Connection, enable_timestamps
-from llmconform.harness.bench.load.poller import precise_loop
+from llmconform.harness.bench.load.sockets import Connection, enable_timestamps, precise_loop
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Endpoint, Request, encode_json
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list
@@ -106,10 +105,8 @@ class Metronome:
             "prefix_cache_queries_total": self.prompt_tokens,
             "prefix_cache_hits_total": self.cached_tokens,
         }
-        lines = (
-            f'vllm:{name}{{model_name="{MODEL}"}} {value}\n' for name, value in figures.items()
-        )
-        return "".join(lines).encode()
+        label = f'{{model_name="{MODEL}"}}'
+        return "".join(f"vllm:{name}{label} {value}\n" for name, value in figures.items()).encode()
 
 
 class _RequestHandler:

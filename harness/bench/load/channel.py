@@ -137,7 +137,7 @@ class HttpChannel(Channel):
         return self.provider.translator(request) is not None
 
     def exchange(self, record: Record) -> Exchange:
-        native = record.unpack()
+        native = super().exchange(record)
         return self.provider.translate(native.request, native) if record.body else native
 
     async def _send(self, wire: bytes, record: Record, cancel_after: float) -> Record:
@@ -155,9 +155,8 @@ class HttpChannel(Channel):
         except TransportError as error:
             failure = Failure(FailureKind(error.kind), str(error))
         except TimeoutError:
-            failure = (
-                HUNG_UP if cancel_after < timeout else timeout_failure(record.exchange, timeout)
-            )
+            hung_up = cancel_after < timeout
+            failure = HUNG_UP if hung_up else timeout_failure(record.exchange, timeout)
         record.exchange.failure, record.ended = failure, perf_counter()
         return record
 

@@ -14,10 +14,10 @@ from typing import NamedTuple
 from llmconform.harness.bench.load.channel import Channel, Send
 from llmconform.harness.bench.load.condensed import read_condensed
 from llmconform.harness.bench.load.garbage import few_collections
-from llmconform.harness.bench.load.poller import running_poller
 from llmconform.harness.bench.load.record import ClientCost, Record
-from llmconform.harness.bench.workload.conversations import Conversation
+from llmconform.harness.bench.load.sockets import running_poller
 from llmconform.harness.bench.workload.plan import WorkerLoad
+from llmconform.harness.bench.workload.requests import Conversation
 from llmconform.harness.reply.failures import ACCOUNT_STATUSES
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import FailureKind
@@ -112,10 +112,10 @@ class Driver:
     Its coroutines belong on the event loop. Another thread may call `update`.
     """
 
-    def __init__(self, worker_load: WorkerLoad, channel: Channel) -> None:
-        self._worker_load, self._channel = worker_load, channel
-        self._load, self._workload = worker_load.load, worker_load.workload
-        self._indices, self._schedule = worker_load.indices(), worker_load.schedule()
+    def __init__(self, stage: WorkerLoad, channel: Channel) -> None:
+        self._stage, self._channel = stage, channel
+        self._load, self._workload = stage.load, stage.workload
+        self._indices, self._schedule = stage.indices(), stage.schedule()
         self._ahead: deque[tuple[float, _FirstRequest]] = deque()  # each with when it is due
         self._spare: deque[_FirstRequest] = deque()  # for the next streams that come free
         self._queue, self._queue_lock = RecordQueue(), asyncio.Lock()
@@ -128,17 +128,17 @@ class Driver:
 
     async def prepare(self) -> None:
         """Opens connections and prepares requests, before the clock starts."""
-        worker_load, load, limit = self._worker_load, self._load, self._most_connections
-        rate = load.rate and load.rate / worker_load.workers
-        connections = len(worker_load.slots)
+        stage, load, limit = self._stage, self._load, self._most_connections
+        rate = load.rate and load.rate / stage.workers
+        connections = len(stage.slots)
         if max(1, connections) > limit:
             raise SetupError(
                 f"`ulimit -n` leaves room for {limit:,} connections, and the stage "
-                f"{worker_load.name} needs more. Raise it, or add --processes."
+                f"{stage.name} needs more. Raise it, or add --processes."
             )
         if rate:
             burst = self._workload.trace.largest_tie if self._workload.trace else 0
-            connections = min(math.ceil(worker_load.streams) + burst, MOST_EARLY_CONNECTIONS, limit)
+            connections = min(math.ceil(stage.streams) + burst, MOST_EARLY_CONNECTIONS, limit)
             while self._prepare_ahead():
                 pass
         else:
@@ -147,10 +147,10 @@ class Driver:
         await self._channel.open_connections(min(connections, requests), rate)
 
     async def run(self) -> None:
-        poller, streams = running_poller(), self._worker_load.streams
+        poller, streams = running_poller(), self._stage.streams
         if self._channel.is_remote:  # otherwise it would only take time from the model
             poller.heartbeat.start(self._cost.lag_ms)
-        replies_are_long = self._worker_load.expected_latency > LONG_REPLY_SECONDS
+        replies_are_long = self._workload.expected_latency > LONG_REPLY_SECONDS
         poller.polls_at_intervals = streams >= MANY_STREAMS and replies_are_long
         self._origin = self._last_alive = perf_counter() + LEAD_SECONDS
         cpu = thread_time()
@@ -186,13 +186,13 @@ class Driver:
         return WorkerUpdate(batches, self._in_flight, cost)
 
     async def _send_all(self) -> None:
-        streams, ramp = self._load.concurrency, self._worker_load.ramp
+        streams, ramp = self._load.concurrency, self._stage.ramp
         async with asyncio.TaskGroup() as group:
             if not streams:
                 await self._send_at_rate(group)
-            for slot in self._worker_load.slots:
-                if (index := next(self._indices, None)) is not None:
-                    group.create_task(self._run_stream(index, ramp * slot / (streams or 1)))
+                return
+            for slot, index in zip(self._stage.slots, self._indices, strict=False):
+                group.create_task(self._run_stream(index, ramp * slot / streams))
 
     async def _run_stream(self, first_index: int, delay: float) -> None:
         due = self._origin + delay
@@ -207,7 +207,7 @@ class Driver:
 
     def _take_spare(self) -> _FirstRequest | None:
         if not self._spare:
-            indices = islice(self._indices, self._worker_load.prepared_together)
+            indices = islice(self._indices, self._stage.prepared_together)
             self._spare.extend(map(self._first_request, indices))
         return self._spare.popleft() if self._spare else None
 
@@ -250,7 +250,7 @@ class Driver:
     def _prepare_turn(self, index: int, conversation: Conversation) -> Send:
         cancel_after = math.inf
         if self._load.cancels(index) and not conversation.has_next_turn:
-            cancel_after = self._load.cancel_after or self._worker_load.expected_latency / 2
+            cancel_after = self._load.cancel_after or self._workload.expected_latency / 2
         headers = self._workload.headers(index)
         return self._channel.prepare(conversation.request(), headers, cancel_after)
 
@@ -283,7 +283,7 @@ class Driver:
         finally:
             self._in_flight -= 1
         self._read_overdue()
-        record.index, record.worker = index, self._worker_load.worker
+        record.index, record.worker = index, self._stage.worker
         record.due, record.origin = due, self._origin
         record.turn = conversation.turn_index + 1 if self._workload.multi_turn else None
         record.ideal_cached = conversation.ideal_cached
@@ -312,7 +312,7 @@ class Driver:
             return
         self._hard_failures += 1
         is_long = record.ended - self._last_alive > LONG_OUTAGE_SECONDS
-        many = max(MANY_HARD_FAILURES, len(self._worker_load.slots))
+        many = max(MANY_HARD_FAILURES, len(self._stage.slots))
         if self._hard_failures >= (FEW_HARD_FAILURES if is_long else many):
             cause = failure.message if failure else f"HTTP {status}"
             self._cost.abandon_reason = f"{self._hard_failures} requests in a row failed: {cause}"

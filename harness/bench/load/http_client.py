@@ -14,21 +14,10 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 import httptools
 
-from llmconform.harness.bench.load.connection import Connection, Tls
 from llmconform.harness.bench.load.record import Record, TimedBody
+from llmconform.harness.bench.load.sockets import Connection, Tls
 from llmconform.providers.core.errors import SetupError, TransportError
 from llmconform.providers.http import policy
-from llmconform.providers.http.policy import (
-    MAX_HEAD_BYTES,
-    KeepAlive,
-    NoReplyError,
-    ReplyKind,
-    cut_short_error,
-    fold_headers,
-    not_http_error,
-    oversize_error,
-    reply_kind,
-)
 from llmconform.providers.http.transport import Prepared, Route
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -103,7 +92,7 @@ class Connector:
         authority = _authority(self._origin) + default_port
         headers = {"host": authority, **_proxy_credentials(proxy)}
         await loop.sock_sendall(sock, _head(f"CONNECT {authority}", headers))
-        while b"\r\n\r\n" not in answer and len(answer) < MAX_HEAD_BYTES:
+        while b"\r\n\r\n" not in answer and len(answer) < policy.MAX_HEAD_BYTES:
             if not (data := await loop.sock_recv(sock, 4096)):
                 break
             answer += data
@@ -157,7 +146,7 @@ class ResponseParser:
         self._record, self._exchange = record, record.exchange
         self._body = cast(TimedBody, record.body)  # a record that is sent over a socket has one
         self.on_body = self._body.data.extend
-        self._limit, self._is_chunked = MAX_HEAD_BYTES, False
+        self._limit, self._is_chunked = policy.MAX_HEAD_BYTES, False
         self._headers: list[tuple[bytes, bytes]] = []
         self._parser = httptools.HttpResponseParser(self)
 
@@ -178,12 +167,12 @@ class ResponseParser:
                 ends.append(len(so_far))
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             ends.append(len(so_far))
-            self._fail(not_http_error(str(error)))
+            self._fail(policy.not_http_error(str(error)))
         record.ended, sent = times[-1], record.sent
         body.add_reads(ends, [at - sent for at in times[: len(ends)]])
         if self.bytes_seen > self._limit:
-            long_head = not_http_error("its headers did not end")
-            self._fail(oversize_error(body.limit) if self._exchange.status else long_head)
+            long_head = policy.not_http_error("its headers did not end")
+            self._fail(policy.oversize_error(body.limit) if self._exchange.status else long_head)
         return self._is_chunked and not self.done.done()
 
     def closed(self, error: OSError | None) -> None:
@@ -191,7 +180,7 @@ class ResponseParser:
         framed = "content-length" in headers or "transfer-encoding" in headers
         if began and not (framed or error or self.done.done()):
             self.done.set_result(None)
-        self._fail(cut_short_error() if self.bytes_seen else NoReplyError())
+        self._fail(policy.cut_short_error() if self.bytes_seen else policy.NoReplyError())
 
     def release(self) -> None:
         """Frees the body now, and not when the collector finds the cycle through the parser."""
@@ -207,7 +196,10 @@ class ResponseParser:
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:
-            self._exchange.status, self._exchange.headers = status, fold_headers(self._headers)
+            self._exchange.status, self._exchange.headers = (
+                status,
+                policy.fold_headers(self._headers),
+            )
             self._exchange.head_at = self._record.ended - self._record.sent
             self._limit = self._body.limit
             self._is_chunked = self._exchange.headers.get("transfer-encoding") == "chunked"
@@ -239,7 +231,7 @@ class ConnectionPool:
         self._tasks: set[asyncio.Task[None]] = set()
         self._spares = 0
         self._quickest_handshake = math.inf
-        self._keep_alive = KeepAlive()
+        self._keep_alive = policy.KeepAlive()
 
     async def fill(self, connections: int, rate: float | None) -> None:
         """Opens connections ahead of need, and decides how many to keep spare for `rate`."""
@@ -293,7 +285,7 @@ class ConnectionPool:
             connection.flush()
             connection.listener = None
             response.release()
-            kind = reply_kind(record.exchange.status, record.exchange.headers)
+            kind = policy.reply_kind(record.exchange.status, record.exchange.headers)
             may_reuse = response.keep_alive and self._keep_alive.may_reuse(kind)
             if may_reuse and not connection.is_sending:
                 connection.last_reply, connection.idle_since = kind, record.ended
@@ -303,7 +295,7 @@ class ConnectionPool:
             else:
                 connection.close()
 
-    async def _test_keep_alive(self, connection: Connection, kind: ReplyKind) -> None:
+    async def _test_keep_alive(self, connection: Connection, kind: policy.ReplyKind) -> None:
         """Waits to see if the server closes a connection. If not, a later drop is a failure."""
         try:
             await asyncio.sleep(policy.CLOSE_WAIT_SECONDS)

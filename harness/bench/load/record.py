@@ -65,18 +65,6 @@ class Record:
         """Returns the number of bytes sent and received."""
         return self.request_bytes + len(self.body.data if self.body else self.exchange.body)
 
-    def unpack(self) -> Exchange:
-        """Returns the exchange, with its body decompressed into timed reads."""
-        if self.body is None:
-            return self.exchange
-        exchange = replace(self.exchange, reads=[])
-        try:
-            for read in self.body.reads(exchange.headers.get("content-encoding", "")):
-                exchange.reads.append(read)
-        except TransportError as error:
-            exchange.failure = exchange.failure or Failure(FailureKind(error.kind), str(error))
-        return exchange
-
 
 class Unpacker:
     """Turns records into exchanges, for a provider whose bytes need no translating."""
@@ -86,8 +74,16 @@ class Unpacker:
         return False
 
     def exchange(self, record: Record) -> Exchange:
-        """Returns the record in OpenAI's protocol, with its secrets not yet masked."""
-        return record.unpack()
+        """Returns the record in OpenAI's protocol, decompressed, and with its secrets unmasked."""
+        if record.body is None:
+            return record.exchange
+        exchange = replace(record.exchange, reads=[])
+        try:
+            for read in record.body.reads(exchange.headers.get("content-encoding", "")):
+                exchange.reads.append(read)
+        except TransportError as error:
+            exchange.failure = exchange.failure or Failure(FailureKind(error.kind), str(error))
+        return exchange
 
 
 @dataclass

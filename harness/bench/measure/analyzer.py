@@ -1,13 +1,21 @@
-"""Judges and measures replies in batches, and adds up what it finds."""
+"""Judges and measures replies in batches, and adds up what it finds.
 
+The analyzer's own process imports this module, which therefore loads network code only if it must
+translate replies.
+"""
+
+import os
 import pickle
+import sys
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from time import thread_time
-from typing import Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self, cast
 
 from llmconform.harness import rules
 from llmconform.harness.bench.load.condensed import read_condensed
+from llmconform.harness.bench.load.garbage import few_collections
 from llmconform.harness.bench.load.record import ClientCost, Record, Unpacker
 from llmconform.harness.bench.measure.sample import gaps, is_overcounted, measure
 from llmconform.harness.reply import Reply
@@ -21,13 +29,17 @@ from llmconform.harness.results import Finding
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.rules.judging import judge_each
 from llmconform.harness.sending.tokens import tokens_used
+from llmconform.harness.signals import ignore_stop_signals
 from llmconform.harness.store.samples import CANCELLED, Sample, SampleTable
+from llmconform.providers.config.fields import ProviderConfig
+from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import Exchange, Expect
 from llmconform.providers.redaction import masked, redact
 
 # The numbers of whole exchanges that are kept for each stage and worker.
 KEPT_SUCCESSES = 3
 KEPT_FAILURES = 10  # of each kind
+NICENESS = 15  # on a shared core the sender goes first, yet a busy machine does not starve this
 
 
 class AnalysisOptions(NamedTuple):
@@ -194,3 +206,74 @@ class ReplyAnalyzer:
             fallback = replace(finding, message=masked(finding.message, self._secrets))
             totals.examples[finding.rule] = redacted.get(finding.rule, fallback)
             self._broken.add(finding.rule)
+
+
+class AnalyzerProcess:
+    """Runs a `ReplyAnalyzer` in a process of its own, and exchanges pickles with it over pipes.
+
+    It uses `subprocess`, since `multiprocessing` lets no worker process have children.
+    """
+
+    def __init__(self) -> None:
+        import subprocess  # here, since the analyzer's own process does without it
+
+        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def begin_stage(
+        self, options: AnalysisOptions, secrets: set[str], config: ProviderConfig | None
+    ) -> None:
+        """Starts a new analyzer. It needs the provider's `config` only to translate replies."""
+        self._call((options, secrets, config, sys.path))
+
+    def analyze(self, batches: list[bytes]) -> StageTotals:
+        return self._call(batches) if batches else StageTotals()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+    def _call(self, message: object) -> Any:
+        pipe_in, pipe_out = cast(list[IO[bytes]], [self._process.stdin, self._process.stdout])
+        try:
+            pickle.dump(message, pipe_in, pickle.HIGHEST_PROTOCOL)
+            pipe_in.flush()
+            answer = pickle.load(pipe_out)
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            raise SetupError("The process that judges the replies died.") from error
+        if isinstance(answer, SetupError):
+            raise answer
+        return answer
+
+
+def _translating_unpacker(config: ProviderConfig) -> Unpacker:
+    from llmconform.harness.bench.load.channel import channel_for
+    from llmconform.providers.registry import create_provider
+
+    return channel_for(create_provider(config))
+
+
+def serve() -> None:
+    """Answers the calls of an `AnalyzerProcess`, until the parent process is gone."""
+    ignore_stop_signals()
+    if hasattr(os, "nice"):
+        os.nice(NICENESS)
+    calls, answers = sys.stdin.buffer, sys.stdout.buffer
+    sys.stdout = sys.stderr
+    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), few_collections():
+        while True:
+            answer: object = None
+            try:
+                match pickle.load(calls):
+                    case tuple((options, secrets, config, path)):
+                        sys.path[:] = path  # a provider may be the user's own class
+                        unpacker = _translating_unpacker(config) if config else Unpacker()
+                        analyzer = ReplyAnalyzer(options, unpacker, secrets)
+                    case list(batches):
+                        answer = analyzer.analyze(batches)
+                        batches.clear()  # before the next are read
+            except SetupError as error:
+                answer = SetupError(str(error))
+            pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+            answers.flush()
+    os._exit(0)  # nothing is left to flush to

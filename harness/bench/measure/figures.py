@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import nsmallest
-from itertools import filterfalse, repeat
+from itertools import repeat
 from math import floor, isnan
 from statistics import fmean, median
 from typing import NamedTuple
@@ -19,10 +19,7 @@ from llmconform.harness.bench.workload.plan import BenchPlan, Price, WorkerLoad
 from llmconform.harness.stats import percentile, spread
 from llmconform.harness.store.samples import SampleTable
 from llmconform.harness.store.stages import (
-    CacheFigures,
     ClientFigures,
-    Cost,
-    Goodput,
     SampleFigures,
     SliceFigures,
     StageRow,
@@ -35,8 +32,10 @@ MOST_TURNS = 50  # later ones are counted with the last
 USUAL_SLICES = 60
 MOST_SLICES = 2000
 SLICE_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600)
+TOKEN_COLUMNS = ("input_tokens", "output_tokens")
 
 Flow = tuple[float, float, float]  # an amount that came evenly: from when, until when, how much
+Rows = Sequence[int]  # some of the served requests, by their row numbers in a `SampleTable`
 
 
 class Window(NamedTuple):
@@ -74,6 +73,9 @@ def stage_figures(stage: WorkerLoad, totals: StageTotals, plan: BenchPlan, label
         window = whole_window(samples)
     else:
         window = steady_window(samples, load.concurrency, load.ramp or 0)
+    slo, price = plan.slo, plan.price(label)
+    good = bytes(_within_slo(samples, slo))
+    met = sum(good) / max(1, len(good) + samples.errors.total())  # a failed request misses
     return {
         "target": label,
         "stage": stage.name,
@@ -83,10 +85,13 @@ def stage_figures(stage: WorkerLoad, totals: StageTotals, plan: BenchPlan, label
         "rate": load.rate,
         **sample_figures(samples, window, plan.slice_seconds),
         "gap_ms": spread({gap / 100: count for gap, count in totals.gaps.items()}),
-        **_goodput(samples, window, plan),
+        "goodput_per_s": round(window.per_second(flows(samples, good)), 4) if slo else None,
+        "slo_met": round(met, 4) if slo else None,
+        "meets_slo": met >= plan.attainment if slo else None,
         "asked_input_tokens": None if workload.kind == "file" else workload.input_tokens.mean,
         "asked_output_tokens": workload.output_tokens.mean,
-        **_cost(samples, window, plan.price(label)),
+        "cost": _cost(samples, price) if price else None,
+        "cost_per_million_output_tokens": _unit_cost(samples, window, price) if price else None,
         "started": round(totals.started, 3),
         "client": _client_figures(totals),
         "valid": True,  # until the self-checks, which read the figures, say otherwise
@@ -122,7 +127,8 @@ def sample_figures(
         "peak_concurrency": peak_concurrency(samples),
         "cancelled": samples.cancelled,
         "input_tokens_per_s": round(_token_rate(samples, window, "input_tokens"), 3),
-        **cache_figures(samples),
+        "cached_share": _input_share(samples, "cached_tokens"),
+        "ideal_cached_share": _input_share(samples, "ideal_cached_tokens"),
         "turns": list(by_turn(samples)),
         "slices": list(by_slice(samples, slice_seconds)),
     }
@@ -150,32 +156,17 @@ def slo_in_doubt(row: StageRow, samples: SampleTable, plan: BenchPlan) -> bool:
     return row["failed"] + sum(_within_slo(samples, lenient)) >= plan.attainment * row["requests"]
 
 
-def _goodput(samples: SampleTable, window: Window, plan: BenchPlan) -> Goodput:
-    """Returns the figures against the latency targets, which a failed request misses."""
-    if not plan.slo:
-        return Goodput(goodput_per_s=None, slo_met=None, meets_slo=None)
-    good = bytes(_within_slo(samples, plan.slo))
-    met = sum(good) / max(1, len(good) + samples.errors.total())
-    return {
-        "goodput_per_s": round(window.per_second(flows(samples, good)), 4),
-        "slo_met": round(met, 4),
-        "meets_slo": met >= plan.attainment,
-    }
+def _cost(samples: SampleTable, price: Price) -> float:
+    tokens_in, tokens_out = (sum(samples.served_values(column)) for column in TOKEN_COLUMNS)
+    cached = _input_share(samples, "cached_tokens") or 0
+    return round(price.of(tokens_in, tokens_out, whole_window(samples).seconds, cached), 9)
 
 
-def _cost(samples: SampleTable, window: Window, price: Price | None) -> Cost:
-    if price is None:
-        return Cost(cost=None, cost_per_million_output_tokens=None)
-    columns = ("input_tokens", "output_tokens")
-    tokens_in, tokens_out = (sum(samples.served_values(column)) for column in columns)
-    rate_in, rate_out = (_token_rate(samples, window, column) for column in columns)
-    cached = cache_figures(samples)["cached_share"] or 0
-    per_second = price.of(rate_in, rate_out, 1, cached)
-    per_million = round(per_second / rate_out * 1e6, 6) if rate_out else None
-    return {
-        "cost": round(price.of(tokens_in, tokens_out, whole_window(samples).seconds, cached), 9),
-        "cost_per_million_output_tokens": per_million,
-    }
+def _unit_cost(samples: SampleTable, window: Window, price: Price) -> float | None:
+    """Returns the cost of a million output tokens, at the rates within the window."""
+    rate_in, rate_out = (_token_rate(samples, window, column) for column in TOKEN_COLUMNS)
+    per_second = price.of(rate_in, rate_out, 1, _input_share(samples, "cached_tokens") or 0)
+    return round(per_second / rate_out * 1e6, 6) if rate_out else None
 
 
 def _client_figures(totals: StageTotals) -> ClientFigures:
@@ -203,6 +194,21 @@ def _token_rate(samples: SampleTable, window: Window, column: str) -> float:
 def _mean(samples: SampleTable, column: str) -> float | None:
     has_any = next(samples.served_values(column), None) is not None
     return round(fmean(samples.served_values(column)), 1) if has_any else None
+
+
+def _percentile(samples: SampleTable, column: str, rows: Rows, quantile: float) -> float | None:
+    values = list(samples.served_values(column, rows))
+    return round(percentile(values, quantile), 3) if values else None
+
+
+def _input_share(samples: SampleTable, column: str, rows: Rows | None = None) -> float | None:
+    """Returns a column's share of the input tokens, or None if no request has a count in it.
+
+    Otherwise a missing count is 0, since some servers leave that out.
+    """
+    has_any = next(samples.served_values(column, rows), None) is not None
+    whole = sum(samples.served_values("input_tokens", rows))
+    return round(sum(samples.served_values(column, rows)) / whole, 4) if has_any and whole else None
 
 
 def flows(samples: SampleTable, amounts: Iterable[float] | None = None) -> Iterator[Flow]:
@@ -248,37 +254,6 @@ def peak_concurrency(samples: SampleTable) -> int:
     return max((begun - bisect_right(ends, start) for begun, start in starts), default=0)
 
 
-class _Group:
-    """Some of a table's served requests, by row number."""
-
-    def __init__(self, samples: SampleTable, rows: Sequence[int]) -> None:
-        self._samples, self._rows = samples, rows
-
-    def served_values(self, column: str) -> list[float]:
-        return list(filterfalse(isnan, map(self._samples.column(column).__getitem__, self._rows)))
-
-    def percentile(self, column: str, quantile: float = 0.5) -> float | None:
-        values = self.served_values(column)
-        return round(percentile(values, quantile), 3) if values else None
-
-
-def cache_figures(requests: SampleTable | _Group) -> CacheFigures:
-    """Returns the cached shares. A missing count is 0 if any other request has one.
-
-    Some servers leave the count out when it is 0.
-    """
-    whole = sum(requests.served_values("input_tokens"))
-
-    def share_of(column: str) -> float | None:
-        has_any = next(iter(requests.served_values(column)), None) is not None
-        return round(sum(requests.served_values(column)) / whole, 4) if has_any and whole else None
-
-    return {
-        "cached_share": share_of("cached_tokens"),
-        "ideal_cached_share": share_of("ideal_cached_tokens"),
-    }
-
-
 def _grouped(samples: SampleTable, keys: Iterable[int]) -> defaultdict[int, "array[int]"]:
     groups: defaultdict[int, array[int]] = defaultdict(lambda: array("L"))
     for row, key in zip(samples.served_rows(), keys, strict=False):
@@ -289,14 +264,14 @@ def _grouped(samples: SampleTable, keys: Iterable[int]) -> defaultdict[int, "arr
 def by_turn(samples: SampleTable) -> Iterator[TurnFigures]:
     turns = (min(int(turn), MOST_TURNS) for turn in samples.served_values("turn"))
     for turn, rows in sorted(_grouped(samples, turns).items()):
-        group = _Group(samples, rows)
         yield {
             "turn": turn,
             "requests": len(rows),
-            "input_tokens": round(sum(group.served_values("input_tokens")) / len(rows), 1),
-            "ttft_ms": group.percentile("ttft_ms"),
-            "latency_ms": group.percentile("latency_ms") or 0.0,
-            **cache_figures(group),
+            "input_tokens": round(sum(samples.served_values("input_tokens", rows)) / len(rows), 1),
+            "ttft_ms": _percentile(samples, "ttft_ms", rows, 0.5),
+            "latency_ms": _percentile(samples, "latency_ms", rows, 0.5) or 0.0,
+            "cached_share": _input_share(samples, "cached_tokens", rows),
+            "ideal_cached_share": _input_share(samples, "ideal_cached_tokens", rows),
         }
 
 
@@ -307,50 +282,42 @@ def by_slice(samples: SampleTable, width: float | None = None) -> Iterator[Slice
     width = max(width, end / MOST_SLICES)
     if (count := floor(end / width)) < 2:
         return
-    axis = _TimeAxis(width, count)
-    starts, ends = samples.column("start_s"), samples.column("end_s")
-    tokens = axis.distribute(flows(samples, samples.served_values("output_tokens")))
-    busy = axis.distribute((a, b, b - a) for a, b in zip(starts, ends, strict=True))
-    started = axis.distribute((start, start, 1) for start in starts)
-    failed = axis.distribute((ends[row], ends[row], 1) for row in samples.failed_rows())
-    groups = _grouped(samples, map(axis.slice_at, samples.served_values("start_s")))
-    for number in range(count):
-        seconds = width if number < count - 1 else end - width * number
-        group = _Group(samples, groups[number])
-        yield {
-            "start_s": round(number * width, 3),
-            "seconds": round(seconds, 3),
-            "started": round(started[number]),
-            "failed": round(failed[number]),
-            "in_flight": round(busy[number] / seconds, 2),
-            "output_tokens_per_s": round(tokens[number] / seconds, 1),
-            "ttft_p50_ms": group.percentile("ttft_ms"),
-            "ttft_p99_ms": group.percentile("ttft_ms", 0.99),
-            "tpot_p50_ms": group.percentile("tpot_ms"),
-            "latency_p50_ms": group.percentile("latency_ms"),
-            "cached_share": cache_figures(group)["cached_share"],
-            "server": {},
-        }
 
+    def slice_at(moment: float) -> int:
+        return max(0, min(int(moment / width), count - 1))
 
-class _TimeAxis:
-    """A stage divided into `count` slices of `width` seconds."""
-
-    def __init__(self, width: float, count: int) -> None:
-        self._width, self._count = width, count
-
-    def slice_at(self, moment: float) -> int:
-        return max(0, min(int(moment / self._width), self._count - 1))
-
-    def distribute(self, amounts: Iterable[Flow]) -> list[float]:
+    def distribute(amounts: Iterable[Flow]) -> list[float]:
         """Returns how much of the amounts falls in each slice."""
-        totals = [0.0] * self._count
-        for start, end, amount in amounts:
-            first, last = self.slice_at(start), self.slice_at(end)
-            left, moment = amount, start
-            for number in range(first, last):
-                edge = (number + 1) * self._width
-                totals[number] += (part := amount * (edge - moment) / (end - start))
+        totals = [0.0] * count
+        for since, until, amount in amounts:
+            left, moment, last = amount, since, slice_at(until)
+            for number in range(slice_at(since), last):
+                edge = (number + 1) * width
+                totals[number] += (part := amount * (edge - moment) / (until - since))
                 left, moment = left - part, edge
             totals[last] += left
         return totals
+
+    starts, ends = samples.column("start_s"), samples.column("end_s")
+    tokens = distribute(flows(samples, samples.served_values("output_tokens")))
+    busy = distribute((a, b, b - a) for a, b in zip(starts, ends, strict=True))
+    started = Counter(map(slice_at, starts))
+    failed = Counter(slice_at(ends[row]) for row in samples.failed_rows)
+    groups = _grouped(samples, map(slice_at, samples.served_values("start_s")))
+    for number in range(count):
+        seconds = width if number < count - 1 else end - width * number
+        rows = groups[number]
+        yield {
+            "start_s": round(number * width, 3),
+            "seconds": round(seconds, 3),
+            "started": started[number],
+            "failed": failed[number],
+            "in_flight": round(busy[number] / seconds, 2),
+            "output_tokens_per_s": round(tokens[number] / seconds, 1),
+            "ttft_p50_ms": _percentile(samples, "ttft_ms", rows, 0.5),
+            "ttft_p99_ms": _percentile(samples, "ttft_ms", rows, 0.99),
+            "tpot_p50_ms": _percentile(samples, "tpot_ms", rows, 0.5),
+            "latency_p50_ms": _percentile(samples, "latency_ms", rows, 0.5),
+            "cached_share": _input_share(samples, "cached_tokens", rows),
+            "server": {},
+        }

@@ -110,14 +110,13 @@ def notes(row: StageRow, stage: WorkerLoad, totals: StageTotals) -> Iterator[str
 
 
 def _load_notes(row: StageRow, stage: WorkerLoad, totals: StageTotals) -> Iterator[str]:
-    is_multi_turn = stage.workload.multi_turn is not None
     if stage.load.cancel:
         yield f"The client hung up on {row['cancelled']:,} more requests, which are not measured."
-    if is_multi_turn and row["failed"]:
+    if stage.workload.multi_turn and row["failed"]:
         yield "A conversation ends at a request that is not served."
     if throttled := totals.throttled:
         yield f"{throttled:,} of the requests met a rate limit or overload. None was sent again."
-    streams = None if is_multi_turn else row["concurrency"]  # a user may be thinking
+    streams = None if stage.workload.multi_turn else row["concurrency"]  # a user may be thinking
     if streams and row["requests"] >= streams > row["peak_concurrency"]:
         yield f"At most {row['peak_concurrency']:,} of the requests were in flight at once."
     if resent := totals.counts["resent"]:

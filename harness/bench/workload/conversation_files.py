@@ -1,9 +1,9 @@
 """Reads conversations: ShareGPT's layout, lists of chat messages, or lists of a user's turns."""
 
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
-from llmconform.harness.bench.workload.conversations import ConversationPlan, Turn
+from llmconform.harness.bench.workload.requests import ConversationPlan, Turn
 from llmconform.harness.files import read_text
 from llmconform.harness.sending.tokens import BYTES_PER_TOKEN
 from llmconform.harness.user_files.entries import field_name, json_cell, json_entries, locate_errors
@@ -22,13 +22,10 @@ from llmconform.providers.core.jsonvalues import Json, as_str
 TURN_FIELDS = ("conversations", "conversation", "messages", "turns")
 
 
-class ConversationFile(NamedTuple):
-    plans: list[ConversationPlan]
-    remarks: list[str]
-
-
-def read_conversations(path: str, limit: int, *, fixed_limit: bool = False) -> ConversationFile:
-    """Returns the file's conversations. A reply gets its recorded length, or else `limit`."""
+def read_conversations(
+    path: str, limit: int, *, fixed_limit: bool = False
+) -> tuple[list[ConversationPlan], list[str]]:
+    """Returns the conversations, and remarks. A reply gets its recorded length, or else `limit`."""
     plans, unsent, userless, split = [], dict[str, None](), 0, 0
     for place, entry in json_entries(read_text(path), path):
         with locate_errors(path, place):
@@ -54,7 +51,7 @@ def read_conversations(path: str, limit: int, *, fixed_limit: bool = False) -> C
         remarks.append(f"A reply before the user's first turn is left out of {split:,} of them.")
     bodies = [plan.fields for plan in plans]
     unsent |= dict.fromkeys(drop_row_numbers(bodies))
-    return ConversationFile(plans, remarks + field_remarks(bodies, unsent))
+    return plans, remarks + field_remarks(bodies, unsent)
 
 
 def _fields(entry: Any) -> tuple[Json, list[str]]:
@@ -86,15 +83,13 @@ def _turns(messages: list[Json], limit: int, fixed_limit: bool) -> list[Turn]:
     pending: list[Json] = []
     is_unanswered = all(message["role"] != "assistant" for message in messages)
     for message in messages:
-        if message["role"] != "assistant":
-            pending.append(message)
-            if is_unanswered and message["role"] == "user":
-                turns.append(Turn(pending, limit))
-                pending = []
-        elif _needs_reply(pending):
+        if message["role"] == "assistant" and _needs_reply(pending):
             turns.append(Turn(pending, limit if fixed_limit else _reply_limit(message), message))
             pending = []
-        else:  # it follows a system message, and stays as history
+        elif message["role"] == "user" and is_unanswered:
+            turns.append(Turn([*pending, message], limit))
+            pending = []
+        else:  # a reply that follows only a system message stays as history, too
             pending.append(message)
     return [*turns, Turn(pending, limit)] if _needs_reply(pending) else turns
 

@@ -1,15 +1,19 @@
-"""The plan of a benchmark: its stages, how workers divide them, and its targets and prices."""
+"""The plan of a benchmark: its stages, how workers divide them, and what they will cost."""
 
 import math
 import random
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import accumulate, count, islice
-from typing import Any, Self
+from statistics import fmean
+from typing import Any, NamedTuple, Self
 
 from llmconform.harness.bench.workload.requests import Workload
+from llmconform.harness.sending.tokens import BYTES_PER_TOKEN, input_tokens, output_limit
 from llmconform.harness.store.run import BenchSettings
+from llmconform.providers.core.exchange import Request, encode_json
 
 # The default length of a stage.
 FEWEST_REQUESTS = 20
@@ -19,6 +23,9 @@ SECONDS_PER_RATE = 10
 RAMP_STEP_SECONDS = 0.004  # between two streams' starts, at most
 MOST_REQUESTS_TOGETHER = 16  # that are prepared in a row
 MOST_TOKENS_TOGETHER = 2**14
+
+REQUESTS_SAMPLED = 64  # to estimate the tokens of a synthetic workload
+SCHEMA_FIELDS = ("tools", "response_format")
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,9 @@ class Load:
             return "concurrency"
         if self.speed:
             return "trace"
-        return "bursty" if self.burstiness else "poisson" if self.poisson else "constant"
+        if self.burstiness:
+            return "bursty"
+        return "poisson" if self.poisson else "constant"
 
     @property
     def name(self) -> str:
@@ -68,8 +77,7 @@ class Load:
             arrivals = self.arrivals()
             end = [next(arrivals) for _ in range(self.warmup + 1)][-1] + self.duration
             beyond = (n for n, at in enumerate(arrivals, 1) if at >= end or n == self.requests)
-            fitting = next(beyond, self.requests)
-            return replace(self, requests=fitting, duration=None)
+            return replace(self, requests=next(beyond, self.requests), duration=None)
         if self.requests or self.duration:
             return self
         usual = REQUESTS_PER_STREAM * (self.concurrency or 0) + SECONDS_PER_RATE * (self.rate or 0)
@@ -95,7 +103,6 @@ class WorkerLoad:
 
     load: Load
     workload: Workload
-    expected_latency: float = 0.0  # seconds
     worker: int = 0
     workers: int = 1
 
@@ -114,12 +121,14 @@ class WorkerLoad:
         """Returns the seconds over which streams start: by default, before the first one ends."""
         if self.load.ramp is not None:
             return self.load.ramp
-        return min(self.expected_latency / 2, RAMP_STEP_SECONDS * (self.load.concurrency or 0))
+        longest = RAMP_STEP_SECONDS * (self.load.concurrency or 0)
+        return min(self.workload.expected_latency / 2, longest)
 
     @property
     def streams(self) -> float:
         """Returns about how many of this worker's requests will be in flight."""
-        return len(self.slots) or (self.load.rate or 0) * self.expected_latency / self.workers
+        at_rate = (self.load.rate or 0) * self.workload.expected_latency / self.workers
+        return len(self.slots) or at_rate
 
     @property
     def prepared_together(self) -> int:
@@ -203,3 +212,48 @@ class BenchPlan:
             ray=bool(self.ray),
             budget=self.budget,
         )
+
+
+class StageCost(NamedTuple):
+    stage: str
+    requests: int | None  # warm-up included; None when the server's speed decides
+    input_tokens: float  # for each request, or for all the turns of a conversation
+    output_tokens: float
+    unit: str
+
+
+def estimates(plan: BenchPlan) -> Iterator[StageCost]:
+    for workload in plan.workloads:
+        sizes = list(_request_sizes(workload, cautious=False))
+        for load in map(Load.sized, plan.loads):
+            requests = load.requests and load.warmup + load.requests
+            tokens_in, tokens_out = map(fmean, zip(*sizes[:requests], strict=True))
+            unit = "conversation" if workload.multi_turn else "request"
+            yield StageCost(WorkerLoad(load, workload).name, requests, tokens_in, tokens_out, unit)
+
+
+def affordable(stage: WorkerLoad, tokens: int) -> WorkerLoad:
+    """Returns the stage with no more measured requests, perhaps none, than `tokens` pay for."""
+    load = stage.load
+    totals = list(accumulate(map(sum, _request_sizes(stage.workload, cautious=True))))
+    rounds, rest = divmod(max(0, tokens), totals[-1])
+    most = max(0, rounds * len(totals) + bisect_right(totals, rest) - load.warmup)
+    return replace(stage, load=replace(load, requests=min(most, load.requests or most)))
+
+
+def _request_sizes(workload: Workload, *, cautious: bool) -> Iterator[tuple[int, int]]:
+    """Yields the estimated input and the output limit of each entry of a file, or of a sample."""
+    if workload.trace:
+        for row in workload.trace.rows:
+            yield row.input_tokens, row.output_tokens + workload.capabilities.thinking_tokens
+        return
+    size = _synthetic_tokens if workload.is_synthetic and not cautious else input_tokens
+    for index in range(workload.file_entries or REQUESTS_SAMPLED):
+        requests = list(workload.conversation(index).as_recorded())
+        yield sum(map(size, requests)), sum(output_limit(request) or 0 for request in requests)
+
+
+def _synthetic_tokens(request: Request) -> int:
+    """Counts a synthetic prompt's words, which are tokens. Its bytes would overstate them."""
+    others = {name: value for name, value in request.params.items() if name in SCHEMA_FIELDS}
+    return request.encode().count(b" ") + len(encode_json(others)) // BYTES_PER_TOKEN

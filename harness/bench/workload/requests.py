@@ -1,25 +1,24 @@
-"""Makes the requests that a benchmark sends: synthetic ones, a trace's, or a user's own."""
+"""Makes the requests that a benchmark sends: synthetic ones, a trace's, or a user's own.
 
-import hashlib
+Each is a turn of a `Conversation`, which most often has only the one.
+"""
+
 import random
 import secrets
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from llmconform.harness.bench.workload.conversations import (
-    Conversation,
-    ConversationPlan,
-    MultiTurn,
-    Turn,
-)
 from llmconform.harness.bench.workload.text import HEAD_WORDS, WORDS, corpus_of
-from llmconform.harness.bench.workload.traces import RequestTrace
 from llmconform.harness.bench.workload.units import Length
+from llmconform.harness.reply import Reply
 from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json
+
+if TYPE_CHECKING:  # a worker that replays no trace does without the file readers
+    from llmconform.harness.bench.workload.traces import RequestTrace
 
 WRITE_LONG_STORY = "\n\nWrite a very long story that uses all of those words."
 WRITE_SIZED_STORY = "\n\nWrite a story of about {} words that uses some of those words."
@@ -36,6 +35,83 @@ BLOCK = 3
 SESSION = 4
 
 
+class Turn(NamedTuple):
+    """The messages that the client adds in one turn."""
+
+    messages: list[Json]
+    limit: int  # of the reply, in tokens
+    recorded: Json | None = None  # the reply that came in the file, or a stand-in of its length
+    think_seconds: float = 0.0  # between the last reply and this turn
+
+
+class ConversationPlan(NamedTuple):
+    """The turns of one conversation, before any is sent."""
+
+    turns: list[Turn]
+    fields: Json  # the other body fields of every turn
+    ideal_cached: int | None = None  # of the first prompt's tokens
+    answers_calls: bool = False  # a turn may be sent as the result of whatever the model called
+
+
+class Conversation:
+    """A conversation in progress. `request` gives the current turn, and `advance` moves on."""
+
+    def __init__(
+        self, plan: ConversationPlan, build: Callable[[Json, int], Request], history: str
+    ) -> None:
+        self._plan, self._build, self._history = plan, build, history
+        self._messages = list(plan.turns[0].messages)
+        self.turn_index = 0
+        self.ideal_cached = plan.ideal_cached
+
+    @property
+    def turn(self) -> Turn:
+        return self._plan.turns[self.turn_index]
+
+    @property
+    def has_next_turn(self) -> bool:
+        return self.turn_index + 1 < len(self._plan.turns)
+
+    def request(self) -> Request:
+        return self._build({"messages": self._messages, **self._plan.fields}, self.turn.limit)
+
+    def as_recorded(self) -> Iterator[Request]:
+        """Yields every turn's request, with the recorded replies as its history."""
+        yield self.request()
+        while self.has_next_turn:
+            self.advance(None)
+            yield self.request()
+
+    def advance(self, reply: Reply | None) -> None:
+        """Moves to the next turn. Without a usable reply, the recorded one is the history."""
+        recorded = self.turn.recorded
+        live = self._as_history(reply) if reply and self._history != "recorded" else None
+        self.turn_index += 1
+        new = self.turn.messages
+        if live and reply and reply.calls:  # what the user would have said is the tools' result
+            content = new[-1]["content"]
+            new = [{"role": "tool", "tool_call_id": c.id, "content": content} for c in reply.calls]
+        self._messages = [*self._messages, *filter(None, [live or recorded]), *new]
+        usage = reply.usage if reply else None
+        self.ideal_cached = usage.prompt_tokens if usage else None
+        if live and usage and self.ideal_cached is not None:
+            self.ideal_cached += (usage.completion_tokens or 0) - (usage.reasoning_tokens or 0)
+
+    def _as_history(self, reply: Reply) -> Json | None:
+        """Returns the reply as a message, or None if it is invalid or the plan cannot use it."""
+        if (self.turn.recorded or {}).get("tool_calls"):
+            return None
+        are_valid = all(call.id and isinstance(call.parsed, dict) for call in reply.calls)
+        if reply.calls and not (are_valid and self._plan.answers_calls):
+            return None
+        if not (reply.calls or reply.text.strip()):
+            return None
+        message, reasoning = reply.as_history(), reply.choices[0].reasoning
+        if self._history == "with-reasoning" and reasoning and reply.dialect.name == "chat":
+            message["reasoning_content"] = reasoning
+        return message
+
+
 @dataclass(frozen=True)
 class Workload:
     """Makes request or conversation number N, the same in whichever process asks."""
@@ -47,24 +123,41 @@ class Workload:
     stream: bool = True
     forced: bool = True  # whether to send `ignore_eos`, where the kind allows it
     seed: int = 0
-    prompts: list[Json] = field(default_factory=list, repr=False)  # body fields, from a file
-    trace: RequestTrace | None = None
-    multi_turn: MultiTurn | None = None
     text: str | None = field(default=None, repr=False)  # to cut prompts from, or random words
     batch: int = 1  # inputs in a request for embeddings
     in_length_sweep: bool = False  # one of several that differ in their input length
     session_header: str | None = None
-    remarks: list[str] = field(default_factory=list)  # how its file was understood
+
+    # For conversations of several turns.
+    turns: Length | None = None  # for those from a file, the most that are sent
+    turn_tokens: int = 64
+    think: tuple[float, float] = (0, 0)  # the least and most seconds before each later turn
+    history: str = "live"
+
+    # From a user's file.
+    prompts: list[Json] = field(default_factory=list, repr=False)  # body fields
+    conversations: list[ConversationPlan] = field(default_factory=list, repr=False)
+    trace: "RequestTrace | None" = None
+    remarks: list[str] = field(default_factory=list)  # how the file was understood
+
+    # Learned by warming a target up.
     model: str | None = None
     capabilities: Capabilities = Capabilities()  # noqa: RUF009
+    expected_latency: float = 0.0  # seconds for one request alone
+    refusal: str | None = None  # why the target takes the workload in no form
+
     # The seed fixes lengths, never words: a run must not find its prompts in a server's cache.
-    salt: str = field(default_factory=secrets.token_hex, repr=False)
+    salt: int = field(default_factory=lambda: secrets.randbits(56), repr=False)
     offset: int = 0  # how many requests or conversations earlier stages have used up
 
     @property
     def name(self) -> str:
         parts = [self.kind, "turns"] if self.multi_turn else [self.kind]
         return "-".join([*parts, f"in{self.input_tokens}"] if self.in_length_sweep else parts)
+
+    @property
+    def multi_turn(self) -> bool:
+        return bool(self.turns or self.conversations)
 
     @property
     def constrained(self) -> bool:
@@ -88,7 +181,7 @@ class Workload:
         """Returns how many prompts or conversations a user's file gave."""
         if self.trace:
             return sum(row.prompt is not None for row in self.trace.rows)
-        return len(self.prompts or (self.multi_turn.plans if self.multi_turn else []))
+        return len(self.prompts or self.conversations)
 
     @property
     def offers_tools(self) -> bool:
@@ -99,9 +192,7 @@ class Workload:
         return self.conversation(index).request()
 
     def conversation(self, index: int) -> Conversation:
-        """Returns a conversation, which has one turn unless `multi_turn` is set."""
-        history = self.multi_turn.history if self.multi_turn else "live"
-        return Conversation(self._plan(index), self._build, history)
+        return Conversation(self._plan(index), self._build, self.history)
 
     def headers(self, index: int) -> dict[str, str]:
         if not self.session_header:
@@ -115,7 +206,7 @@ class Workload:
     def for_warm_up(self, output_tokens: Length) -> Self:
         """Returns a workload with a prompt of its own, so that no measured one is cached."""
         longest = self.input_tokens.high if self.is_synthetic else min(self.input_tokens.high, 256)
-        bare = replace(self, prompts=[], trace=None, multi_turn=None, offset=-1)
+        bare = replace(self, prompts=[], conversations=[], trace=None, turns=None, offset=-1)
         return replace(bare, input_tokens=Length(longest, longest), output_tokens=output_tokens)
 
     def settings(self) -> Json:
@@ -128,35 +219,34 @@ class Workload:
             settings["batch"] = self.batch
         if self.trace:
             settings["trace"] = self.trace.digest
-        if multi_turn := self.multi_turn:
-            settings |= {"turns": multi_turn.turns, "turn_tokens": multi_turn.turn_tokens}
-            settings |= {"think_s": multi_turn.think, "history": multi_turn.history}
+        if self.multi_turn:
+            settings |= {"turns": self.turns, "turn_tokens": self.turn_tokens}
+            settings |= {"think_s": self.think, "history": self.history}
         return settings
 
     def _plan(self, index: int) -> ConversationPlan:
         number, draw = self.offset + index, random.Random(f"{self.seed}/{index}")
         tokens, limit = draw.randint(*self.input_tokens), draw.randint(*self.output_tokens)
-        multi_turn = self.multi_turn
         if self.trace:
             return self._plan_from_trace(self.trace, index)
         if self.prompts:
             return _plan_from_prompt(self.prompts[number % len(self.prompts)], limit)
-        if multi_turn and multi_turn.plans:
-            plan = multi_turn.plans[number % len(multi_turn.plans)]
-            turns = plan.turns[: draw.randint(*multi_turn.turns) if multi_turn.turns else None]
-            turns = [turn._replace(think_seconds=draw.uniform(*multi_turn.think)) for turn in turns]
+        if self.conversations:
+            plan = self.conversations[number % len(self.conversations)]
+            turns = plan.turns[: draw.randint(*self.turns) if self.turns else None]
+            turns = [turn._replace(think_seconds=draw.uniform(*self.think)) for turn in turns]
             return plan._replace(turns=turns)
         if self.kind == "embeddings":
             inputs = [self._passage(tokens, OWN, number, n).lstrip() for n in range(self.batch)]
             return ConversationPlan([Turn([], 0)], {"input": inputs})
         shared = self._passage(self.shared_prefix, SHARED)
         turns = [self._synthetic_turn(number, 0, tokens - self.shared_prefix, limit, shared)]
-        if multi_turn and multi_turn.turns:
-            for position in range(1, draw.randint(*multi_turn.turns)):
+        if self.turns:
+            for position in range(1, draw.randint(*self.turns)):
                 limit = draw.randint(*self.output_tokens)
-                turn = self._synthetic_turn(number, position, multi_turn.turn_tokens, limit)
-                turns.append(turn._replace(think_seconds=draw.uniform(*multi_turn.think)))
-        ideal = self.shared_prefix if multi_turn or self.shared_prefix else None
+                turn = self._synthetic_turn(number, position, self.turn_tokens, limit)
+                turns.append(turn._replace(think_seconds=draw.uniform(*self.think)))
+        ideal = self.shared_prefix if self.turns or self.shared_prefix else None
         fields = self._constraint() if self.constrained else {}
         return ConversationPlan(turns, fields, ideal, answers_calls=True)
 
@@ -170,7 +260,7 @@ class Workload:
         token_limit = 2 * limit + 64 if self.constrained else limit
         return Turn([message], token_limit, {"role": "assistant", "content": stand_in})
 
-    def _plan_from_trace(self, trace: RequestTrace, index: int) -> ConversationPlan:
+    def _plan_from_trace(self, trace: "RequestTrace", index: int) -> ConversationPlan:
         """Plans a row of a trace. Each stage has other words for a block, so its cache is cold."""
         row = trace.rows[index]
         if row.prompt is not None:
@@ -190,11 +280,7 @@ class Workload:
 
     def _key(self, *name: int) -> int:
         """Returns a key that is the same in every process, as the hash of a string would not be."""
-        return hash((self._salt_number, *name)) % 2**64
-
-    @cached_property
-    def _salt_number(self) -> int:
-        return int.from_bytes(hashlib.sha256(self.salt.encode()).digest()[:7])
+        return hash((self.salt, *name)) % 2**64
 
     def _instruction(self, limit: int) -> str:
         """Returns a prompt's last sentence. With a reasoning budget, only it can set the length."""
@@ -217,10 +303,7 @@ class Workload:
             spec = {"name": "report", "strict": True, "schema": schema}
             return {"response_format": {"type": "json_schema", "json_schema": spec}}
         function = {"name": "report", "description": "Files a report.", "parameters": schema}
-        return {
-            "tools": [{"type": "function", "function": function}],
-            "tool_choice": "required",
-        }
+        return {"tools": [{"type": "function", "function": function}], "tool_choice": "required"}
 
     def _build(self, fields: Json, limit: int) -> Request:
         if self.kind == "embeddings":

@@ -23,10 +23,3 @@ class Length(NamedTuple):
 
     def __str__(self) -> str:
         return str(self.low) if self.low == self.high else f"{self.low}-{self.high}"
-
-
-class Pause(NamedTuple):
-    """A number of seconds, drawn evenly between two bounds."""
-
-    low: float
-    high: float

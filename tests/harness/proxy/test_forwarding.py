@@ -10,7 +10,7 @@ import openai
 import pytest
 from aiohttp import web
 
-from llmconform.harness.bench.workload.trace_files import read_trace
+from llmconform.harness.bench.workload.traces import read_trace
 from llmconform.harness.proxy import forwarding
 from llmconform.harness.store.run import Run
 from llmconform.harness.waivers import Waiver

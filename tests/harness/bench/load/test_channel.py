@@ -17,10 +17,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llmconform.harness.bench.load import connection, http_client, poller
+from llmconform.harness.bench.load import http_client, sockets
 from llmconform.harness.bench.load.channel import Deadlines, channel_for
 from llmconform.harness.bench.load.http_client import ResponseParser
-from llmconform.harness.bench.load.record import Record, TimedBody
+from llmconform.harness.bench.load.record import Record, TimedBody, Unpacker
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.harness.bench.workload.units import Length
 from llmconform.harness.reply import Reply
@@ -157,7 +157,7 @@ async def test_tls_goes_through_a_tunnel_that_may_be_refused(tls, use_proxy):
 @pytest.mark.parametrize("clock", ["kernel", "kernel under tls", "process"])
 async def test_a_busy_client_does_not_move_the_kernel_s_stamps(clock, tls, monkeypatch):
     if clock == "process":
-        monkeypatch.setattr(connection, "enable_timestamps", lambda _: False)
+        monkeypatch.setattr(sockets, "enable_timestamps", lambda _: False)
     elif sys.platform != "linux":
         pytest.skip("only Linux stamps TCP packets")
     written = threading.Event()
@@ -190,8 +190,8 @@ async def test_a_reply_reads_the_same_however_it_is_split(cuts):
         with mock.patch.object(http_client, "perf_counter", return_value=end):  # a byte a second
             parser.received([wire[start:end]], [end], stamped=False)
     assert parser.keep_alive
-    assert record.unpack().body == events()
-    assert {read.at for read in record.unpack().reads} <= set(edges)
+    assert Unpacker().exchange(record).body == events()
+    assert {read.at for read in Unpacker().exchange(record).reads} <= set(edges)
 
 
 @given(
@@ -234,7 +234,7 @@ async def test_held_reads_give_what_they_would_singly_even_if_the_clock_steps(cu
 async def test_held_events_keep_their_bytes_and_times_however_the_reply_ends(
     ending, failure, overdue_seconds, monkeypatch
 ):
-    monkeypatch.setattr(poller, "OVERDUE_SECONDS", overdue_seconds)
+    monkeypatch.setattr(sockets, "OVERDUE_SECONDS", overdue_seconds)
     pieces = [event({"content": "a" * (999 if n == 5 else 1)}) for n in range(150)]
     times = []
 
@@ -252,7 +252,7 @@ async def test_held_events_keep_their_bytes_and_times_however_the_reply_ends(
         channel = channel_to(server.url, timeout=2 if failure == "timeout" else 30)
         record = await channel.prepare(REQUEST)()
         await channel.close_connections()
-    exchange = record.unpack()
+    exchange = Unpacker().exchange(record)
     assert exchange.body == b"".join(pieces)
     assert (exchange.failure and exchange.failure.kind) == failure
     arrivals = [record.sent + each.at for each in Reply(exchange).events]

@@ -50,7 +50,7 @@ def agrees(record):
     """Asserts that condensing changes nothing, and returns whether the stream was condensed."""
     if short := condensed(record):
         assert findings_and_figures(short, record) == findings_and_figures(
-            Reply(record.unpack()), record
+            Reply(Unpacker().exchange(record)), record
         )
     return short is not None
 

@@ -45,7 +45,7 @@ CHAT = [
     ],
 )
 def test_every_layout_gives_the_same_turns_with_the_recorded_lengths(read, entry):
-    [plan] = read(entry).plans
+    [plan], _ = read(entry)
     assert contents(plan) == [["one"], ["two"]]
     assert [(turn.limit, turn.recorded) for turn in plan.turns] == [(10, CHAT[1]), (7, None)]
 
@@ -114,7 +114,7 @@ ODD = [
 
 @pytest.mark.parametrize("entry", WITH_TOOLS)
 def test_every_way_of_writing_calls_gives_chats(read, entry):
-    [plan] = read(entry).plans
+    [plan], _ = read(entry)
     ids, function = ["call00001", "call00002"], {"name": "w", "arguments": '{"a":1}'}
     calls = [{"id": id, "type": "function", "function": function} for id in ids]
     assert last_messages(plan) == [
@@ -127,7 +127,8 @@ def test_every_way_of_writing_calls_gives_chats(read, entry):
 
 
 def test_no_turn_is_lost_where_chat_has_no_such_turn(read):
-    histories = list(map(last_messages, read(*ODD).plans))
+    plans, _ = read(*ODD)
+    histories = list(map(last_messages, plans))
     assert [[m["role"] for m in own] for own in histories] == [["user", "assistant", "user"]] * 3
     assert [[m["content"] for m in own[1:]] for own in histories] == [
         ["<tool_call>", "x"],

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from llmconform.harness.bench.calibration.metronome import PrefixCache, tokens_of
 from llmconform.harness.bench.workload.requests import Workload
-from llmconform.harness.bench.workload.trace_files import read_trace
-from llmconform.harness.bench.workload.traces import RequestTrace, TraceRow
+from llmconform.harness.bench.workload.traces import RequestTrace, TraceRow, read_trace
 from llmconform.providers.core.errors import SetupError
 
 

@@ -10,9 +10,8 @@ from typing import Any, Protocol
 
 from llmconform.harness.bench.load.channel import Channel, channel_for
 from llmconform.harness.bench.load.driver import Driver, WorkerUpdate
-from llmconform.harness.bench.load.poller import precise_loop
-from llmconform.harness.bench.measure.analyzer import AnalysisOptions, StageTotals
-from llmconform.harness.bench.measure.analyzer_process import AnalyzerProcess
+from llmconform.harness.bench.load.sockets import precise_loop
+from llmconform.harness.bench.measure.analyzer import AnalysisOptions, AnalyzerProcess, StageTotals
 from llmconform.harness.bench.workload.plan import WorkerLoad
 from llmconform.harness.sending.loop_thread import LoopThread
 from llmconform.harness.signals import ignore_stop_signals
@@ -28,8 +27,10 @@ class Worker:
     """Sends its part of one stage at a time, and has the replies analyzed as they come.
 
     For each stage, call `prepare`, `start`, and then `update` until an update has the cost.
+    The worker in the main process is its own `WorkerHandle`.
     """
 
+    name = "this process"
     channel: Channel
     _driver: Driver
     _running: Future[None]
@@ -38,6 +39,9 @@ class Worker:
         self._background = background or LoopThread(precise_loop())
         self._analyzer: AnalyzerProcess | None = None
         self._analyzes = False
+
+    def call(self, method: str, *arguments: Any) -> Callable[[], Any]:
+        return partial(self.dispatch, method, *arguments)
 
     def dispatch(self, method: str, *arguments: Any) -> Any:
         """Calls a method. A SetupError is returned, so that it reaches the user as it is."""
@@ -52,14 +56,15 @@ class Worker:
         provider.secrets()  # a missing variable stops us here
         self.channel = channel_for(provider)
 
-    def prepare(self, worker_load: WorkerLoad, options: AnalysisOptions | None) -> None:
+    def prepare(self, stage: WorkerLoad, options: AnalysisOptions | None) -> None:
         """Gets ready for a stage. Without `options`, the caller will analyze the records."""
         self._analyzes = options is not None
         if options is not None:
-            provider, translate = self.channel.provider, self.channel.may_translate
+            provider = self.channel.provider
+            config = provider.config if self.channel.may_translate else None
             self._analyzer = self._analyzer or AnalyzerProcess()
-            self._analyzer.begin_stage(options, provider.config, provider.secrets(), translate)
-        self._driver = Driver(worker_load, self.channel)
+            self._analyzer.begin_stage(options, provider.secrets(), config)
+        self._driver = Driver(stage, self.channel)
         self._background.run(self._driver.prepare())
 
     def start(self) -> None:
@@ -95,21 +100,6 @@ class WorkerHandle(Protocol):
         """Starts a call. Returns a function that gives its answer, or raises WorkerLostError."""
 
     def close(self) -> None: ...
-
-
-class LocalHandle:
-    """Calls a worker in this process."""
-
-    name = "this process"
-
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
-
-    def call(self, method: str, *arguments: Any) -> Callable[[], Any]:
-        return partial(self._worker.dispatch, method, *arguments)
-
-    def close(self) -> None:
-        self._worker.close()
 
 
 class ProcessHandle:
@@ -180,7 +170,7 @@ class WorkerPool:
                 handle.close()
         for handle, answer in answers.items():
             if isinstance(answer, SetupError):
-                place = "" if isinstance(handle, LocalHandle) else f"In {handle.name}: "
+                place = "" if isinstance(handle, Worker) else f"In {handle.name}: "
                 raise SetupError(f"{place}{answer}")
         return answers
 

@@ -11,16 +11,16 @@ from functools import partial
 import pytest
 
 from llmconform.harness.bench.load.channel import Channel
-from llmconform.harness.bench.load.connection import Connection
 from llmconform.harness.bench.load.driver import Driver
-from llmconform.harness.bench.load.poller import (
+from llmconform.harness.bench.load.record import Record
+from llmconform.harness.bench.load.sockets import (
     HEARTBEAT_MS,
     LONG_ROUND_READS,
     OVERDUE_SECONDS,
     READS_BETWEEN_PRIORITY_POLLS,
+    Connection,
     running_poller,
 )
-from llmconform.harness.bench.load.record import Record
 from llmconform.harness.bench.workload.plan import Load, WorkerLoad
 from llmconform.harness.bench.workload.requests import Workload
 from llmconform.providers import Exchange
