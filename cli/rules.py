@@ -2,6 +2,7 @@
 
 import argparse
 
+from llmconform.harness.config.options import add_list
 from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.reports.model.escaping import printable
 
@@ -17,13 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def add_rules_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--rules",
-        action="append",
-        default=[],
-        metavar="FILE.py",
-        help="a Python file with rules of your own; may be repeated",
-    )
+    about = "a Python file with rules of your own; may be repeated"
+    add_list(parser.add_argument, "--rules", "FILE.py", about)
 
 
 def load_user_rules(options: argparse.Namespace) -> None:

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from llmconform.harness.config.options import add_list
 from llmconform.harness.wording import plural
 from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.reports.model.escaping import one_line, printable
@@ -13,9 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "folders", nargs="+", metavar="RUN", help="the runs whose broken rules to waive"
     )
     parser.add_argument("--reason", help="why they are accepted (default: known since the run)")
-    parser.add_argument(
-        "--rule", action="append", default=[], metavar="ID", help="only this rule; may be repeated"
-    )
+    add_list(parser.add_argument, "--rule", "ID", "only this rule; may be repeated")
     parser.add_argument("--flaky", action="store_true", help="the faults come and go: never stale")
     parser.add_argument("--settings", metavar="FILE", help="the file (default: llmconform.toml)")
     parser.add_argument(

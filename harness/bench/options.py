@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from llmconform.harness.bench.workload.units import TIME_UNITS, Length
-from llmconform.harness.config.options import AddOption, amount, count, seconds, several
+from llmconform.harness.config.options import AddOption, amount, count, one_of, seconds, several
 
 WORKLOADS = ("text", "tools", "structured", "completions", "embeddings")
 MOST_TURNS = 10_000
@@ -51,12 +51,6 @@ def _metrics_url(text: str) -> tuple[str, str]:
     if not (found := re.fullmatch(r"(?:(.+?)=)??(https?://\S+)", text)):
         raise ArgumentTypeError("write it as http://HOST:PORT/metrics, perhaps after LABEL=")
     return found[1] or "", found[2]
-
-
-def _workload(text: str) -> str:
-    if text not in WORKLOADS:
-        raise ArgumentTypeError(f"{text!r} is none of {', '.join(WORKLOADS)}")
-    return text
 
 
 def _named_amounts(text: str, *names: str) -> dict[str, float]:
@@ -178,7 +172,7 @@ def _add_load_options(add: AddOption) -> None:
 def _add_workload_options(add: AddOption) -> None:
     add(
         "--workload",
-        type=several(_workload),
+        type=several(partial(one_of, WORKLOADS)),
         default=["text"],
         metavar="KIND,...",
         help=f"what to ask for, of {', '.join(WORKLOADS)}; each gets every stage (default: text)",

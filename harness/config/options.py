@@ -18,7 +18,7 @@ HIGHEST_PORT = 65535
 
 
 def add_target_options(add: AddOption) -> None:
-    _add_list(
+    add_list(
         add,
         "--provider",
         "[LABEL=]NAME_OR_URL[#MODEL]",
@@ -26,9 +26,9 @@ def add_target_options(add: AddOption) -> None:
     )
     add("--model", help="for providers without #MODEL (default: the only one served)")
     add("--embedding-model", metavar="MODEL", help="the model for the Embeddings API")
-    _add_list(add, "--api-key-env", "[LABEL=]VAR", "the environment variable that holds the key")
-    _add_list(add, "--header", "[LABEL=]K:V", "a header to send")
-    _add_list(
+    add_list(add, "--api-key-env", "[LABEL=]VAR", "the environment variable that holds the key")
+    add_list(add, "--header", "[LABEL=]K:V", "a header to send")
+    add_list(
         add,
         "--provider-option",
         "[LABEL=]K=V",
@@ -46,7 +46,7 @@ def add_target_options(add: AddOption) -> None:
 def add_run_options(add: AddOption) -> None:
     """Adds the options that a check and a benchmark share."""
     add_target_options(add)
-    _add_list(
+    add_list(
         add,
         "--api",
         "APIS",
@@ -66,7 +66,7 @@ def add_check_options(add: AddOption) -> None:
     """Adds all the options that `llmconform check` and `pytest suites` share, except --strict."""
     add_run_options(add)
     add_selection_options(add)
-    _add_list(add, "--require", "FEATURES", "fail unless these work, such as tools,structured")
+    add_list(add, "--require", "FEATURES", "fail unless these work, such as tools,structured")
     add(
         "--examples",
         type=whole_number,
@@ -78,16 +78,16 @@ def add_check_options(add: AddOption) -> None:
 
 def add_selection_options(add: AddOption) -> None:
     add("--quick", action="store_true", help="only a few cases from each area")
-    _add_list(add, "--area", "AREAS", "such as tools,streaming")
-    _add_list(add, "--case", "ID", "a case id; * matches anything")
-    _add_list(
+    add_list(add, "--area", "AREAS", "such as tools,streaming")
+    add_list(add, "--case", "ID", "a case id; * matches anything")
+    add_list(
         add,
         "--client",
         "CLIENTS",
         "say whether these will work, such as claude-code,codex,opencode, or all",
     )
     add("--rerun", metavar="RUN", help="only the cases that failed or were errors in this run")
-    _add_list(add, "--rule", "ID", "with --rerun, the cases that broke this rule instead")
+    add_list(add, "--rule", "ID", "with --rerun, the cases that broke this rule instead")
     add(
         "--upstream",
         type=port,
@@ -97,7 +97,7 @@ def add_selection_options(add: AddOption) -> None:
     add("--schemas", metavar="DIR", help="also check structured output with these JSON Schemas")
 
 
-def _add_list(add: AddOption, flag: str, metavar: str, help: str) -> None:
+def add_list(add: AddOption, flag: str, metavar: str, help: str) -> None:
     """Adds an option that may be repeated."""
     add(flag, action="append", default=[], metavar=metavar, help=help)
 
@@ -145,6 +145,12 @@ def seconds(text: str, *, zero: bool = False) -> float:
 def delay(text: str) -> float:
     """Parses a duration that may be 0."""
     return seconds(text, zero=True)
+
+
+def one_of(choices: Collection[str], text: str) -> str:
+    if text not in choices:
+        raise ArgumentTypeError(f"{text!r} is none of {', '.join(choices)}")
+    return text
 
 
 def several(parse: Callable[[str], T]) -> Callable[[str], list[T]]:

@@ -2,8 +2,9 @@
 
 import re
 from argparse import ArgumentTypeError
+from functools import partial
 
-from llmconform.harness.config.options import AddOption, amount, several
+from llmconform.harness.config.options import AddOption, amount, one_of, several
 
 PARTS = ("short", "long", "sampled", "tools")
 STATISTICS = ("kl", "margin", "miss", "wording", "choice", "invalid")
@@ -18,7 +19,7 @@ def add_fidelity_options(add: AddOption) -> None:
     )
     add(
         "--parts",
-        type=several(_part),
+        type=several(partial(one_of, PARTS)),
         metavar=",".join(PARTS),
         help="the kinds of prompt to send (default: all)",
     )
@@ -29,12 +30,6 @@ def add_fidelity_options(add: AddOption) -> None:
         metavar="NAME=DRIFTS:DIFFERS,...",
         help="the distances from which a provider drifts and differs, such as kl=3:20",
     )
-
-
-def _part(text: str) -> str:
-    if text not in PARTS:
-        raise ArgumentTypeError(f"{text!r} is none of {', '.join(PARTS)}")
-    return text
 
 
 def _bound(text: str) -> tuple[str, float, float]:
