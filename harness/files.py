@@ -7,7 +7,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -34,16 +34,23 @@ SAVE_AS = "Save the file as UTF-8."
 NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
 
+@contextmanager
+def reporting_os_errors(action: str) -> Iterator[None]:
+    """Turns an OSError into a SetupError that says what could not be done, and why."""
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(f"Cannot {action}: {error.strerror}.") from error
+
+
 def write_file(path: str | Path, content: str | bytes) -> None:
     """Writes the whole file in one step, or raises SetupError and leaves the old one."""
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-    try:
+    with reporting_os_errors(f"write {path}"):
         if Path(path).exists() and not Path(path).is_file():
             Path(path).write_bytes(data)  # a pipe, or /dev/stdout
         else:
             _replace(Path(path).resolve(), data)
-    except OSError as error:
-        raise SetupError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def _replace(path: Path, data: bytes) -> None:
@@ -60,10 +67,8 @@ def _replace(path: Path, data: bytes) -> None:
 
 def read_text(path: str | Path) -> str:
     """Returns the text of a user's file, without a byte order mark and with LF line ends."""
-    try:
+    with reporting_os_errors(f"read {path}"):
         data = Path(path).read_bytes()
-    except OSError as error:
-        raise SetupError(f"Cannot read {path}: {error.strerror}.") from error
     encoding = _detect_encoding(data)
     try:
         text = data.decode(encoding).removeprefix("\ufeff")

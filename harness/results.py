@@ -19,6 +19,15 @@ class Level(StrEnum):
     MODEL = "model"
     INFO = "info"
 
+    @property
+    def rank(self) -> int:
+        return list(Level).index(self)
+
+    @property
+    def is_fault(self) -> bool:
+        """Returns whether breaking such a rule counts against the server."""
+        return self in (Level.MUST, Level.SHOULD)
+
 
 class Outcome(StrEnum):
     PASS = "pass"
@@ -100,11 +109,11 @@ class CaseResult:
     flaky: bool = False  # a request was served only when sent again
     tests_model: bool = False  # the model's own ability was put to the test
     seconds: float = 0.0
-    stage: str | None = None  # the benchmark stage that it stands for, if it is no case
+    stage: str | None = None  # the name of the benchmark stage, in a stage's row
     answers: list[Answer] = field(default_factory=list)
     shown: list[str] = field(default_factory=list)  # the features seen at work
     throttled: dict[str, int] = field(default_factory=dict)  # requests turned away, by `Throttle`
-    requests: int = 0  # of an application, that it stands for if it is no case
+    requests: int = 0  # how many an application sent, in a route's row
     unanswered: dict[str, int] = field(default_factory=dict)  # how many of those, by cause
 
     @property

@@ -57,7 +57,7 @@ def close_run(
 
 
 def _reasons_json(reasons: list[Reason]) -> list[Json]:
-    return [{"kind": one.kind, "verdict": one.verdict, "text": one.sentence} for one in reasons]
+    return [{"kind": r.kind, "verdict": r.kind.verdict, "text": r.sentence} for r in reasons]
 
 
 def _target_json(target: TargetSummary) -> Json:

@@ -54,7 +54,7 @@ def _tests(run: Run, target: TargetSummary) -> Iterator[Element]:
     for reason in (reason for reason in target.reasons if reason.kind not in CASE_REASONS):
         text = reason.sentence
         case = Element("testcase", classname=f"{target.info.name}.run", name=text, time="0")
-        problem = SubElement(case, VERDICT_TAGS[reason.verdict], message=text)
+        problem = SubElement(case, VERDICT_TAGS[reason.kind.verdict], message=text)
         problem.text = "\n".join(_evidence(reason, target))
         yield case
 
@@ -89,8 +89,7 @@ def _evidence(reason: Reason, target: TargetSummary) -> Iterator[str]:
 def _case(result: CaseResult, target: TargetInfo, run: Run) -> Element:
     classname = f"{target.name}.{result.case.partition('/')[0]}"
     case = Element("testcase", classname=classname, name=result.case, time=f"{result.seconds:.3f}")
-    strict = bool(run.manifest.settings.get("strict"))
-    gating = [finding for finding in result.findings if finding.gates(strict)]
+    gating = [finding for finding in result.findings if finding.gates(run.strict)]
     if tag := TAGS.get(result.outcome):
         rules = ", ".join(dict.fromkeys(finding.rule for finding in gating))
         message = f"{result.outcome}: {rules or result.reason}"
@@ -99,7 +98,7 @@ def _case(result: CaseResult, target: TargetInfo, run: Run) -> Element:
             reproduction = Reproduction(run.manifest, run.exchanges, target, result, gating[0])
             details += ["", reproduction.shortest or ""]
         SubElement(case, tag, message=message).text = "\n".join(details)
-    if remarks := [_line(finding) for finding in result.findings if not finding.gates(strict)]:
+    if remarks := [_line(finding) for finding in result.findings if not finding.gates(run.strict)]:
         SubElement(case, "system-out").text = "\n".join(remarks)
     return case
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
-from llmconform.harness.results import Level
 from llmconform.harness.store.run import Run, Section, worst_baseline
 from llmconform.harness.store.stages import StageRow
 from llmconform.harness.verdict.clients import ClientVerdict
@@ -47,8 +46,8 @@ def providers_markdown(
     if providers or not fidelity:
         blocks.append(_verdicts(providers))
     if clients := client_table(providers):
-        rows = [[f"{row.title} ({row.basis})", *map(_client, row.cells)] for row in clients.rows]
-        blocks.append(_table(["Client", *map(code, clients.providers)], rows))
+        rows = [[f"{c.title} ({c.basis})", *map(_client, c.cells.values())] for c in clients]
+        blocks.append(_table(["Client", *map(code, clients[0].cells)], rows))
     for report in fidelity:
         blocks += _fidelity(report)
     for provider in providers:
@@ -93,7 +92,7 @@ def _client(client: ClientVerdict | None) -> str:
 
 
 def _details(provider: ProviderReport, folded: bool) -> Iterator[str]:
-    broken = [b for b in provider.summary.broken if b.level in (Level.MUST, Level.SHOULD)]
+    broken = [one for one in provider.summary.broken if one.level.is_fault]
     if broken or provider.problems or provider.stages:
         yield f"### {code(provider.name)}{' in this run' if folded else ''}"
     if provider.problems:
@@ -106,10 +105,9 @@ def _details(provider: ProviderReport, folded: bool) -> Iterator[str]:
             rows.append([level, code(one.rule), str(len(one.cases)), example])
         table = _table(["Level", "Broken rule", "Cases", "Smallest example"], rows)
         yield _folded("Broken rules", table) if folded else table
-    if provider.stages:
+    if stages := provider.summary.stages:
         if lines := [f"{one.workload}: {s}" for one in provider.speed for s in one.conclusions]:
             yield _bullets(lines)
-        stages = [stage.row for stage in provider.stages.values()]
         yield _stages(stages)
         yield from (_turns(row) for row in stages if len(row["turns"]) > 1)
 

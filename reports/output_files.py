@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from llmconform.harness.files import write_file
+from llmconform.harness.files import reporting_os_errors, write_file
 from llmconform.providers.core.errors import SetupError
 
 HEAD_BYTES = 2**14  # enough to recognise a report of ours
@@ -39,11 +39,8 @@ def check_replaceable(path: str | Path | None, kind: OutputKind) -> None:
         raise SetupError(f"Cannot write {path}: it is a folder.")
     if not Path(path).is_file():
         return
-    try:
-        with Path(path).open("rb") as file:
-            head = file.read(HEAD_BYTES)
-    except OSError as error:
-        raise SetupError(f"Cannot read {path}: {error.strerror}.") from error
+    with reporting_os_errors(f"read {path}"), Path(path).open("rb") as file:
+        head = file.read(HEAD_BYTES)
     if head and not kind.beginning.match(head):
         raise SetupError(
             f"{path} is not {kind.name} by llmconform, so it is not replaced. "

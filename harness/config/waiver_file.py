@@ -22,10 +22,10 @@ def missing_waivers(runs: Sequence[Run], existing: Sequence[Waiver], reason: str
     resent = defaultdict[tuple[tuple[str, ...], str, str], bool](bool)  # by labels, rule and case
     fields = defaultdict[str, set[str]](set)
     for run, own in zip(runs, results, strict=True):
-        strict, several = bool(run.manifest.settings.get("strict")), len(run.manifest.targets) > 1
+        several = len(run.manifest.targets) > 1
         for result in own:
             for finding in apply_waivers(result.findings, existing, result.target, result.case):
-                if finding.gates(strict) and finding.waived is None:
+                if finding.gates(run.strict) and finding.waived is None:
                     key = (result.target,) if several else (), finding.rule, result.case
                     resent[key] |= result.flaky and finding.rule == NOT_SERVED
                     fields[finding.rule].update(finding.fields)

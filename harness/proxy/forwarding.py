@@ -118,7 +118,7 @@ class TrafficLog:
             return
         tally = self._tally_of(reply, has_own_key)
         findings = findings_of(reply, tally)
-        is_evidence = not tally.requests or any(f.rule not in tally.findings for f in findings)
+        is_evidence = not tally.requests or tally.is_first_breach(findings)
         tally.add(reply, findings, silence)
         self._store(exchange, tally, is_evidence=is_evidence)
         counted = [tally.findings[finding.rule] for finding in findings]

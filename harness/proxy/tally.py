@@ -70,6 +70,9 @@ class RouteTally:
             Counter(result.throttled),
         )
 
+    def is_first_breach(self, findings: Sequence[Finding]) -> bool:
+        return any(finding.rule not in self.findings for finding in findings)
+
     def add(self, reply: Reply, findings: Sequence[Finding], silence: float | None = None) -> None:
         """Counts one request. `silence` is given if the client left before the reply's end."""
         self.requests += 1
@@ -167,7 +170,7 @@ def _rounded(seconds: float) -> float:
 def findings_of(reply: Reply, tally: RouteTally) -> list[Finding]:
     """Judges a reply. Only a rule's first breach is replayed through the SDK, which is slow."""
     findings = [] if reply.exchange.throttled else judge(reply, sdk=False)
-    return judge(reply) if any(f.rule not in tally.findings for f in findings) else findings
+    return judge(reply) if tally.is_first_breach(findings) else findings
 
 
 def recovered(run: Run) -> Run:
@@ -182,7 +185,7 @@ def recovered(run: Run) -> Run:
             if seen[route] > tally.requests:
                 reply = Reply(load_exchange(row))
                 findings = findings_of(reply, tally)
-                if any(finding.rule not in tally.findings for finding in findings):
+                if tally.is_first_breach(findings):
                     evidence.append(row)
                 tally.add(reply, findings)
     results = [asdict(tally.result(run.waivers)) for tally in tallies.values()]

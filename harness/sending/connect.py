@@ -176,7 +176,7 @@ class _Prober:
         form = replace(form, reasons=form.reasons or _seems_to_reason(hello))
         if hello.streamed or not hello.served:
             return replace(form, reasoning_budget=config.thinking_tokens)
-        # OpenAI's models that refuse `max_tokens` all can think, but often don't when greeted.
+        # OpenAI's models that refuse `max_tokens` all can think, but often don't for a hello.
         may_reason = form.reasons or form.limit_field != "max_tokens"
         if not may_reason:
             form = replace(form, reasons=await self._can_reason(form, hello))

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self, TypedDict, TypeVar
 
 from filelock import FileLock
 
-from llmconform.harness.files import write_file
+from llmconform.harness.files import reporting_os_errors, write_file
 from llmconform.harness.results import (
     PROBE_CASE,
     Answer,
@@ -29,14 +29,15 @@ from llmconform.harness.store.upgrade import upgrade_row
 from llmconform.harness.waivers import Waiver
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import Exchange, dump_exchange, encode_json, load_exchange
+from llmconform.providers.core.jsonvalues import Json
 
 FORMAT = 1
 MANIFEST = "run.json"
 SERVE = "serve"  # the command, as a manifest names it
-TRAFFIC_TABLE = "traffic"  # in which it keeps every exchange
+TRAFFIC_TABLE = "traffic"  # in which `serve` keeps every exchange
 BASELINE_TABLE = "baseline"
 T = TypeVar("T")
-Tables = Mapping[str, list[dict[str, Any]]]
+Tables = Mapping[str, list[Json]]
 
 
 @dataclass
@@ -51,8 +52,8 @@ class TargetInfo:
     api_key_env: str | None = None
     header_names: list[str] = field(default_factory=list)
     query_shown: dict[str, str | None] = field(default_factory=dict)  # None for a private value
-    extra_body: dict[str, Any] = field(default_factory=dict)
-    options: dict[str, Any] = field(default_factory=dict)
+    extra_body: Json = field(default_factory=dict)
+    options: Json = field(default_factory=dict)
     lacks: list[str] = field(default_factory=list)
     grammar_field: str | None = None
     regex_field: str | None = None
@@ -66,8 +67,8 @@ class TargetInfo:
 class BenchSettings(TypedDict, total=False):
     """The part of a benchmark's plan that a run keeps."""
 
-    loads: list[dict[str, Any]]
-    workloads: list[dict[str, Any]]
+    loads: list[Json]
+    workloads: list[Json]
     find_rate: bool
     slo: dict[str, float]
     attainment: float
@@ -82,7 +83,7 @@ class RunSettings(TypedDict, total=False):
     """The options that shaped a run. Each command stores only its own."""
 
     strict: bool
-    waivers: list[dict[str, Any]]
+    waivers: list[Json]
     require: list[str]
     every_case: bool  # no option left out any of the built-in cases
     quick: bool
@@ -95,7 +96,7 @@ class RunSettings(TypedDict, total=False):
     budget: int | None
     upstream: int  # the port on which the scripted provider stood behind a gateway
     bench: BenchSettings
-    fidelity: dict[str, Any]
+    fidelity: Json
 
 
 def _now() -> str:
@@ -210,6 +211,14 @@ class Run:
         return self.manifest.environment.get("llmconform", "")
 
     @property
+    def strict(self) -> bool:
+        return bool(self.manifest.settings.get("strict"))
+
+    @property
+    def is_rate_search(self) -> bool:
+        return bool(self.manifest.settings.get("bench", {}).get("find_rate"))
+
+    @property
     def waivers(self) -> list[Waiver]:
         return [from_row(Waiver, row) for row in self.manifest.settings.get("waivers", [])]
 
@@ -252,13 +261,11 @@ class Run:
         write_file(self.table(table), _lines(rows))
 
     def append(self, table: str, *rows: Mapping[str, Any]) -> None:
-        try:
-            with FileLock(self.path / ".lock"), self.table(table).open("ab") as file:
-                file.write(_lines(rows))
-        except OSError as error:
-            raise SetupError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        path, lock = self.table(table), FileLock(self.path / ".lock")
+        with reporting_os_errors(f"write to {self.path}"), lock, path.open("ab") as file:
+            file.write(_lines(rows))
 
-    def rows(self, table: str) -> Iterator[dict[str, Any]]:
+    def rows(self, table: str) -> Iterator[Json]:
         """Yields the rows of a table, each as today's release would have written it."""
         path, release, found = self.table(table), self.release, 0
         for number, line in _numbered_lines(path):
@@ -274,9 +281,7 @@ class Run:
         if found < self.manifest.rows.get(table, 0):
             raise SetupError(self._missing_rows_message(table, found))
 
-    def read(
-        self, table: str, load: Callable[[dict[str, Any]], T], target: str | None = None
-    ) -> list[T]:
+    def read(self, table: str, load: Callable[[Json], T], target: str | None = None) -> list[T]:
         """Returns `load` of each row, or of each row of one target. Raises SetupError on damage."""
         with reporting_damage(self.table(table)):
             return [load(row) for row in self.rows(table) if target in (None, row.get("target"))]
@@ -327,7 +332,7 @@ class AmendedRun(Run):
         super().__init__(run.path, run.manifest)
         self._added, self._replaced = added, replaced or {}
 
-    def rows(self, table: str) -> Iterator[dict[str, Any]]:
+    def rows(self, table: str) -> Iterator[Json]:
         yield from self._replaced[table] if table in self._replaced else super().rows(table)
         yield from self._added.get(table, [])
 
@@ -341,12 +346,12 @@ def reporting_damage(source: str | Path) -> Iterator[None]:
         raise SetupError(f"{source} is damaged: {error!r}.") from error
 
 
-def from_row(cls: type[T], row: dict[str, Any]) -> T:
+def from_row(cls: type[T], row: Json) -> T:
     """Builds a dataclass, passing over the keys that a later release has added."""
     return cls(**{f.name: row[f.name] for f in fields(cls) if f.name in row})  # type: ignore[arg-type]
 
 
-def load_result(row: dict[str, Any]) -> CaseResult:
+def load_result(row: Json) -> CaseResult:
     result = from_row(CaseResult, row)
     result.outcome = Outcome(result.outcome)
     result.findings = [
@@ -358,7 +363,7 @@ def load_result(row: dict[str, Any]) -> CaseResult:
     return result
 
 
-def _load_baseline(row: dict[str, Any]) -> BaselineResult:
+def _load_baseline(row: Json) -> BaselineResult:
     sections = [Section(*section) for section in row["sections"]]
     return BaselineResult(row["target"], row["started"], row["status"], sections)
 

@@ -4,16 +4,14 @@ The folder itself is never changed. Every function here leaves a current row as 
 """
 
 import re
-from typing import Any
 
 from llmconform.harness.results import STAGE_PREFIX
 from llmconform.providers.core.exchange import dump_exchange, load_exchange
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.redaction import redact
 
-Row = dict[str, Any]
-
 FIRST_RELEASE = "0.1.0"
-SAMPLE_DEFAULTS: Row = {
+SAMPLE_DEFAULTS: Json = {
     "tokens_estimated": False,
     "cached_tokens": None,
     "ideal_cached_tokens": None,
@@ -27,7 +25,7 @@ QUOTING_PROBLEMS = {
 }
 
 
-def upgrade_row(table: str, row: Row, release: str) -> Row:
+def upgrade_row(table: str, row: Json, release: str) -> Json:
     """Returns a row of `table` as today's release would have written it."""
     if table in ("exchanges", "traffic") and release == FIRST_RELEASE:
         return _with_credentials_masked(row)
@@ -38,7 +36,7 @@ def upgrade_row(table: str, row: Row, release: str) -> Row:
     return SAMPLE_DEFAULTS | row if table == "samples" else row
 
 
-def _upgrade_result(row: Row) -> Row:
+def _upgrade_result(row: Json) -> Json:
     if "stage" not in row and row["case"].startswith(STAGE_PREFIX):
         row["stage"] = row["case"].removeprefix(STAGE_PREFIX)
     if row.get("shown") is None:  # a case that passed was taken to show its features
@@ -51,7 +49,7 @@ def _upgrade_result(row: Row) -> Row:
     return row
 
 
-def _upgrade_stage(row: Row) -> Row:
+def _upgrade_stage(row: Json) -> Json:
     if "details" not in row:
         row["details"], problems = [], row["problems"]
         for place, problem in enumerate(problems):
@@ -59,7 +57,7 @@ def _upgrade_stage(row: Row) -> Row:
                 row["details"].append(problem)
                 problems[place] = QUOTING_PROBLEMS[start]
     row.setdefault("slo_in_doubt", not row["valid"] and not row["meets_slo"])
-    defaults: Row = {
+    defaults: Json = {
         "cancelled": 0,
         "input_tokens_per_s": None,
         "turns": [],
@@ -71,7 +69,7 @@ def _upgrade_stage(row: Row) -> Row:
     return row | {key: value for key, value in defaults.items() if key not in row}
 
 
-def _with_credentials_masked(row: Row) -> Row:
+def _with_credentials_masked(row: Json) -> Json:
     """Masks the credentials in a request's query and body, which were once stored in clear."""
     exchange = load_exchange(row)
     before = exchange.request, exchange.reads

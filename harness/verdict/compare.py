@@ -31,7 +31,6 @@ from llmconform.harness.wording import listed, number, plural
 from llmconform.providers.core.exchange import Exchange, Request
 from llmconform.providers.core.jsonvalues import as_dict, as_list
 
-COMPARED_LEVELS = (Level.MUST, Level.SHOULD)
 FALSE_ALARM_RATE = 0.01  # the chance of finding a fall in a model that is as good as it was
 MIN_FALL = 0.05  # of the cases
 STREAM_VARIANT = re.compile(r"\b(plain|stream)\b")
@@ -61,14 +60,14 @@ class CaseRun(NamedTuple):
     run: Run
 
     def stored_findings(self) -> dict[str, Finding]:
-        return {f.rule: f for f in reversed(self.result.findings) if f.level in COMPARED_LEVELS}
+        return {f.rule: f for f in reversed(self.result.findings) if f.level.is_fault}
 
     def rejudged_findings(self) -> dict[str, Finding]:
         if self.result.outcome == Outcome.ERROR:  # its last reply was about the account or quota
             return self.stored_findings()
         kept = self.exchanges(*self.result.exchanges, *(f.exchange for f in self.result.findings))
         found = [finding for exchange in kept for finding in judge(Reply(exchange), sdk=False)]
-        return {f.rule: f for f in reversed(found) if f.level in COMPARED_LEVELS}
+        return {f.rule: f for f in reversed(found) if f.level.is_fault}
 
     def exchanges(self, *ids: str | None) -> list[Exchange]:
         """Returns each of these exchanges that the run holds, once."""
@@ -143,10 +142,6 @@ class _Side:
     cases: dict[str, CaseRun]
     stages: dict[str, StoredStage]
 
-    @property
-    def is_search(self) -> bool:
-        return bool(self.run.manifest.settings.get("bench", {}).get("find_rate"))
-
 
 def compare(baseline: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Comparison:
     """Compares each provider that the two runs share."""
@@ -181,11 +176,11 @@ def _sides(run: Run) -> dict[str, _Side]:
 def _compare_target(
     old: _Side, new: _Side, unproven: list[Reason], limits: Limits, target_count: int
 ) -> TargetComparison:
-    target = TargetComparison(new.info.name, strict=bool(new.run.manifest.settings.get("strict")))
+    target = TargetComparison(new.info.name, strict=new.run.strict)
     if old.info.dialect != new.info.dialect:
         target.blockers.append(f"The API changed from {old.info.dialect} to {new.info.dialect}.")
         return target
-    if old.is_search and new.is_search:
+    if old.run.is_rate_search and new.run.is_rate_search:
         # Two searches try different rates, and overload proves nothing, so those stages go.
         sustained = {name for name, stage in old.stages.items() if stage.row["meets_slo"]}
         dropped = old.stages.keys() - (sustained & new.stages.keys())
@@ -324,7 +319,7 @@ def finding_changes(old: CaseRun | None, new: CaseRun) -> Iterator[FindingChange
 
 
 def lost_support(old: CaseRun, new: CaseRun) -> bool:
-    """Returns whether what was served is now refused. A crash turned clean refusal is no loss."""
+    """Returns whether what was served is now refused. Refusing what once crashed is no loss."""
     if new.result.outcome != Outcome.UNSUPPORTED:
         return False
     crashed = any(finding.rule == NOT_SERVED for finding in old.result.findings)
@@ -457,8 +452,9 @@ def _finding_lines(items: Iterable[FindingChange]) -> list[str]:
     """Returns one line for each rule, since one fault usually touches many cases."""
     groups = defaultdict(list)
     for item in items:
-        rank = list(Level).index(item.finding.level)
-        groups[rank, item.finding.waived is not None, item.finding.rule].append(item)
+        groups[item.finding.level.rank, item.finding.waived is not None, item.finding.rule].append(
+            item
+        )
     lines = []
     for (_, waived, rule), group in sorted(groups.items()):
         first = group[0]

@@ -23,7 +23,7 @@ from llmconform.harness.rules.features import ignored_features
 from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.harness.store.stages import StageRow, load_of
 from llmconform.harness.verdict.reasons import Reason, ReasonKind
-from llmconform.harness.wording import show
+from llmconform.harness.wording import Ratio, show
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.exchange import Expect, encode_json
 from llmconform.providers.core.jsonvalues import as_dict, as_list, parse_json
@@ -41,7 +41,7 @@ LEADING_REASONING = re.compile(r"\A.*?</think>", re.DOTALL)
 SERIAL_NUMBER = re.compile(r"\b(?=[\w-]*\d)[\w-]{6,}")  # a request id or a time
 REPETITION = re.compile(r"(.{1,8}?)\1{7,}")  # as when the logits are not numbers
 
-MIN_PROMPTS = 3  # from which to conclude anything about the answers
+MIN_PROMPTS = 3  # that are needed to conclude anything about the answers
 STOCK_SHARE = 0.75  # of the prompts; one answer to more of them is a stock answer
 LAST_PROMPTS = 6  # which are also checked alone for a stock answer
 COMPARED_LENGTH = 16  # characters, after which a batched server may well drift
@@ -209,15 +209,15 @@ def unmet_chat_criteria(
             yield Reason(ReasonKind.MESSAGE_UNSEEN, subject, case=name)
 
 
-def model_score(results: Iterable[CaseResult]) -> tuple[int, int]:
+def model_score(results: Iterable[CaseResult]) -> Ratio:
     """Returns how many of the cases that test the model it got right, and how many ran."""
     tested = [result for result in results if result.tests_model]
     slips = sum(any(f.level == Level.MODEL for f in result.findings) for result in tested)
-    return len(tested) - slips, len(tested)
+    return Ratio(len(tested) - slips, len(tested))
 
 
 def _unrelated_answers(results: Sequence[CaseResult], answers: Sequence[Answer]) -> Reason | None:
-    """Returns a reason if the answers are mostly wrong and never repeat. A weak model repeats."""
+    """Returns a reason if most answers are wrong and, unlike a weak model's, none ever repeats."""
     right, tested = model_score(results)
     if tested < MIN_PROMPTS or enough_answered(right, tested):
         return None

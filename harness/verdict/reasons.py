@@ -151,10 +151,6 @@ class Reason:
     quote: str = ""  # words from outside, such as an error that names an address
 
     @property
-    def verdict(self) -> Verdict:
-        return self.kind.verdict
-
-    @property
     def phrase(self) -> str:
         return self.kind.phrase.format_map(vars(self))
 
@@ -165,7 +161,7 @@ class Reason:
 
 
 def verdict_of(reasons: Iterable[Reason]) -> Verdict:
-    verdicts = {reason.verdict for reason in reasons}
+    verdicts = {reason.kind.verdict for reason in reasons}
     if Verdict.FAILED in verdicts:
         return Verdict.FAILED
     return Verdict.INCOMPLETE if verdicts else Verdict.PASSED

@@ -78,10 +78,6 @@ class TargetSummary:
         """Returns how often the account's limits, or overload, turned a case's request away."""
         return sum((Counter(result.throttled) for result in self.results), Counter())
 
-    @property
-    def model_score(self) -> tuple[int, int]:
-        return criteria.model_score(self.results)
-
 
 @dataclass(frozen=True)
 class Summary:
@@ -233,4 +229,4 @@ def broken_rules(results: list[CaseResult], find_exchange: FindExchange) -> list
         broken.append(
             BrokenRule(rule, example.level, count, cases, example, example_case, waived, fields)
         )
-    return sorted(broken, key=lambda b: (list(Level).index(b.level), b.waived, -b.count, b.rule))
+    return sorted(broken, key=lambda b: (b.level.rank, b.waived, -b.count, b.rule))

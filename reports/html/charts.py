@@ -157,15 +157,14 @@ def _by_length(stages: Stages) -> Chart:
 
 def _lines(points: list[tuple[ProviderReport, str, Point]]) -> list[Series]:
     """Returns a line for each provider and name that has more than one point."""
-    grouped: defaultdict[tuple[int, str], list[Point]] = defaultdict(list)
+    grouped = defaultdict(list)
     for provider, name, point in points:
-        grouped[provider.index, name].append(point)
-    providers = {provider.index: provider for provider, _, _ in points}
+        grouped[provider, name].append(point)
     long = {key: line for key, line in grouped.items() if len(line) > 1}
     names = list(dict.fromkeys(name for _, name in long))
     return [
-        series(providers[index], line, "" if len(names) == 1 else f" ({name})", names.index(name))
-        for (index, name), line in long.items()
+        series(provider, line, "" if len(names) == 1 else f" ({name})", names.index(name))
+        for (provider, name), line in long.items()
     ]
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from llmconform.harness.files import read_text, write_file
+from llmconform.harness.files import read_text, reporting_os_errors, write_file
 from llmconform.harness.store.run import Run
 from llmconform.harness.store.stages import StageRow, load_of
 from llmconform.harness.wording import Ratio, plural, slug
@@ -106,10 +106,8 @@ def _replaces(new: ProviderRun, old: ProviderRun) -> bool:
 
 
 def _remove(path: Path) -> None:
-    try:
+    with reporting_os_errors(f"remove {path}"):
         path.unlink(missing_ok=True)
-    except OSError as error:
-        raise SetupError(f"Cannot remove {path}: {error.strerror}.") from error
     with suppress(OSError):
         path.parent.rmdir()  # a badge folder is named after its provider
 

@@ -7,7 +7,7 @@ missing `[DONE]` fail every case that streams.
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
 
@@ -34,24 +34,17 @@ class State(NamedTuple):
     tone: str  # good, warn, bad, note, unknown or quiet
 
 
-class Health(StrEnum):
-    WORKS = "Works"
-    IN_PART = "In part"  # the rest is cleanly refused
-    AFFECTED = "Affected"  # its cases fail only on the faults of other features
-    FAULTY = "Faulty"
-    BROKEN = "Broken"  # mostly ignored or not served
-    NOT_SHOWN = "Not shown"
-    UNJUDGED = "Unjudged"
+class Health(Enum):
+    WORKS = State("Works", "good")
+    IN_PART = State("In part", "note")  # the rest is cleanly refused
+    AFFECTED = State("Affected", "note")  # its cases fail only on the faults of other features
+    FAULTY = State("Faulty", "warn")
+    BROKEN = State("Broken", "bad")  # mostly ignored or not served
+    NOT_SHOWN = State("Not shown", "unknown")
+    UNJUDGED = State("Unjudged", "unknown")
 
 
 SOUND = (Health.WORKS, Health.IN_PART, Health.AFFECTED)
-TONES = {
-    Health.WORKS: "good",
-    Health.IN_PART: "note",
-    Health.AFFECTED: "note",
-    Health.BROKEN: "bad",
-    Health.NOT_SHOWN: "unknown",
-}
 
 
 @dataclass
@@ -81,9 +74,10 @@ class FeatureReport:
     def state(self) -> State:
         if self.health is Health.UNJUDGED:
             return _unjudged_state(self.results)
+        word, tone = self.health.value
         if self.health is Health.FAULTY:
-            return State(plural(len(self.faults), "fault"), "warn")
-        return State(self.health.value, TONES[self.health])
+            word = plural(len(self.faults), "fault")
+        return State(word, tone)
 
     def _seen_to_work(self, judged: list[CaseResult]) -> bool:
         if self.name in judged[0].features:
@@ -156,12 +150,12 @@ def _keyword_state(keyword: str, cases: list[CaseResult]) -> State:
     if broken & SCHEMA_RULES:
         return State("Ignored", "bad")
     if any(result.outcome == Outcome.UNSUPPORTED for result in results):
-        return State("In part", "note")
+        return Health.IN_PART.value
     if any(r.exercised and not r.reason and NO_JSON not in _must_rules(r) for r in results):
         return State("Enforced", "good")
     if NOT_SERVED in broken:
-        return State("Broken", "bad")
-    return State("Not shown", "unknown")  # it failed for another fault
+        return Health.BROKEN.value
+    return Health.NOT_SHOWN.value  # it failed for another fault
 
 
 def _unjudged_state(results: list[CaseResult]) -> State:

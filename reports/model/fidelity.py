@@ -242,7 +242,7 @@ class FidelityReport:
 
     @property
     def example_rows(self) -> list[ScoreRow]:
-        """Returns the departing rows that have examples. Honest replies would only mislead."""
+        """Returns the rows with examples of a difference. Even a matching row may have examples."""
         return [row for row in self.rows if row.score.examples and row.score.departs]
 
     def _titles(self, grade: Grade) -> str:

@@ -240,7 +240,7 @@ class RuleReport:
 
     @property
     def level(self) -> Level:
-        return min((one.broken.level for one in self.occurrences), key=list(Level).index)
+        return min((one.broken.level for one in self.occurrences), key=lambda one: one.rank)
 
     @property
     def waived(self) -> bool:
@@ -250,7 +250,7 @@ class RuleReport:
 def rule_reports(providers: Sequence[ProviderReport]) -> list[RuleReport]:
     def rank(report: RuleReport) -> tuple[int, bool, int, str]:
         cases = sum(len(occurrence.broken.cases) for occurrence in report.occurrences)
-        return list(Level).index(report.level), report.waived, -cases, report.id
+        return report.level.rank, report.waived, -cases, report.id
 
     by_rule = defaultdict(list)
     for provider in providers:

@@ -13,6 +13,7 @@ from llmconform.harness.results import CaseResult, Level, Outcome, ResultKind
 from llmconform.harness.store.run import BaselineResult, Run, TargetInfo
 from llmconform.harness.store.stages import StoredStage, read_stages
 from llmconform.harness.verdict.clients import ClientStatus, ClientVerdict, provider_of
+from llmconform.harness.verdict.criteria import model_score
 from llmconform.harness.verdict.reasons import (
     BASELINE_REASONS,
     CASE_REASONS,
@@ -64,7 +65,7 @@ class ProviderRun(NamedTuple):
     stages: dict[str, StoredStage]
 
 
-@dataclass
+@dataclass(eq=False)
 class ProviderReport:
     """One provider's results from all its runs. For each case or stage, the latest counts."""
 
@@ -92,7 +93,7 @@ class ProviderReport:
 
     @cached_property
     def _counted(self) -> list[ProviderRun]:
-        """Returns the runs that no rate search replaces. Mixed, they would give neither answer."""
+        """Returns the runs that count. A rate search never mixes with a run of its workload."""
         return [
             source
             for place, source in enumerate(self.sources)
@@ -135,7 +136,7 @@ class ProviderReport:
 
     @cached_property
     def _results(self) -> list[tuple[ProviderRun, CaseResult]]:
-        """Returns the results, oldest first. Only each command's last run gives a probe's."""
+        """Returns the results, oldest first. Probes count only in each command's last run."""
         last = {source.run.manifest.command: source for source in self._counted}
         return [
             (source, result)
@@ -168,7 +169,7 @@ class ProviderReport:
 
     @property
     def model_score(self) -> Ratio:
-        return Ratio(*self.summary.model_score)
+        return model_score(self.summary.results)
 
     @property
     def is_selection(self) -> bool:
@@ -196,7 +197,7 @@ class ProviderReport:
         if summary.cases[Outcome.WAIVED]:
             return State("Passes with waivers", "warn")
         if not self.checks:
-            seen = self.summary.traffic
+            seen = summary.traffic
             return State("No fault in its traffic" if seen else "Benchmark only", "quiet")
         return State("Passes a selection" if self.is_selection else "Conforms", "good")
 
@@ -237,8 +238,7 @@ def _supersedes(later: ProviderRun, earlier: ProviderRun) -> bool:
     def workloads(source: ProviderRun) -> set[str]:
         return {stage.row["workload"] for stage in source.stages.values()}
 
-    plans = (source.run.manifest.settings.get("bench", {}) for source in (later, earlier))
-    is_search = any(plan.get("find_rate") for plan in plans)
+    is_search = later.run.is_rate_search or earlier.run.is_rate_search
     return is_search and not workloads(later).isdisjoint(workloads(earlier))
 
 
@@ -289,12 +289,7 @@ def join_by_label(
 class ClientRow(NamedTuple):
     title: str
     basis: str
-    cells: list[ClientVerdict | None]  # None where the client was not asked about
-
-
-class ClientTable(NamedTuple):
-    providers: list[str]
-    rows: list[ClientRow]  # one for each client and API
+    cells: dict[str, ClientVerdict | None]  # by provider; None where it was not asked about
 
 
 def client_basis(client: ClientVerdict) -> str:
@@ -303,16 +298,16 @@ def client_basis(client: ClientVerdict) -> str:
     return f"{client.api} API; profile of {client.profile.version}, {trust} against the real client"
 
 
-def client_table(providers: Sequence[ProviderReport]) -> ClientTable | None:
+def client_table(providers: Sequence[ProviderReport]) -> list[ClientRow]:
+    """Returns a row for each client and API."""
     found = {
         (client.profile.name, client.api, provider.base_name): client
         for provider in providers
         for client in provider.summary.clients
     }
-    names = list(dict.fromkeys(name for _, _, name in found))
     examples = {(name, api): client for (name, api, _), client in sorted(found.items())}
-    rows = [
-        ClientRow(one.profile.title, client_basis(one), [found.get((*key, name)) for name in names])
-        for key, one in examples.items()
-    ]
-    return ClientTable(names, rows) if rows else None
+    rows = []
+    for (name, api), client in examples.items():
+        cells = {label: found.get((name, api, label)) for _, _, label in found}
+        rows.append(ClientRow(client.profile.title, client_basis(client), cells))
+    return rows

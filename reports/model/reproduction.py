@@ -143,10 +143,10 @@ def _variable_for(name: str) -> str:
 
 
 def _url_query(shown: dict[str, str | None]) -> str:
-    pairs = [
-        f"{quote(name)}={f'${{{_variable_for(name)}}}' if value is None else quote(value)}"
-        for name, value in shown.items()
-    ]
+    pairs = []
+    for name, value in shown.items():
+        text = f"${{{_variable_for(name)}}}" if value is None else quote(value)
+        pairs.append(f"{quote(name)}={text}")
     return f"?{'&'.join(pairs)}" if pairs else ""
 
 

@@ -14,7 +14,7 @@ from llmconform.harness.verdict.compare_speed import length_warnings
 from llmconform.harness.wording import NOTHING, listed, number, percent, plural
 from llmconform.reports.model.escaping import one_line
 from llmconform.reports.model.speed import COLUMNS, Column, speed_summaries
-from llmconform.reports.terminal.screen import BOLD, RED, LiveLine, aligned, paint
+from llmconform.reports.terminal.screen import BOLD, RED, LiveLine, aligned, paint, token_estimate
 
 LIVE_SECONDS = 0.25  # between updates on a terminal
 LOG_SECONDS = 15  # between updates in a log
@@ -82,14 +82,11 @@ def dry_run_text(plan: BenchPlan, labels: Sequence[str]) -> str:
     stages = list(estimates(plan))
     for stage, requests, tokens_in, tokens_out, unit in stages:
         count = plural(requests, unit) if requests else f"as many {unit}s as time allows"
-        lines.append(
-            f"{stage}: {count}, each of about {tokens_in:,.0f} input tokens "
-            f"and up to {tokens_out:,.0f} output tokens."
-        )
+        lines.append(f"{stage}: {count}, each of {token_estimate(tokens_in, tokens_out)}.")
     total_in = sum((stage.requests or 0) * stage.input_tokens for stage in stages)
     total_out = sum((stage.requests or 0) * stage.output_tokens for stage in stages)
     for label in labels:
-        total = f"about {total_in:,.0f} input tokens and up to {total_out:,.0f} output tokens"
+        total = token_estimate(total_in, total_out)
         if (price := plan.price(label)) and (cost := price.of(total_in, total_out, 0)):
             total += f", costing up to {number(cost)}"
         if plan.find_rate or not all(stage.requests for stage in stages):

@@ -9,7 +9,7 @@ from llmconform.harness.config.client_profiles import Effect
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.sending.tokens import input_tokens, output_limit
 from llmconform.harness.store.run import Run, TargetInfo
-from llmconform.harness.verdict.criteria import features_unshown
+from llmconform.harness.verdict.criteria import features_unshown, model_score
 from llmconform.harness.verdict.reasons import CASE_REASONS, CLIENT_REASONS, ReasonKind
 from llmconform.harness.verdict.summary import BrokenRule, Summary, TargetSummary
 from llmconform.harness.wording import plural
@@ -22,7 +22,7 @@ from llmconform.reports.model.providers import (
     traffic_note,
 )
 from llmconform.reports.model.reproduction import Reproduction
-from llmconform.reports.terminal.screen import BOLD, DIM, LiveLine, paint, paint_as
+from llmconform.reports.terminal.screen import BOLD, DIM, LiveLine, paint, paint_as, token_estimate
 
 LONGEST_SILENCE = 60  # seconds, since CI systems stop a job that prints nothing
 
@@ -46,7 +46,7 @@ class Progress(LiveLine):
         self._done += 1
         count = f"{self._done:{len(str(self._total)) + 2}}/{self._total}"
         outcome = paint_as(result.outcome, f"{result.outcome:12}")
-        rules = {f.rule: None for f in result.findings if f.level in (Level.MUST, Level.SHOULD)}
+        rules = {f.rule: None for f in result.findings if f.level.is_fault}
         detail = one_line(f"{result.case}  ") + "  " + one_line(", ".join(rules) or result.reason)
         line = f"{count} {outcome} {self.fit(detail, beside=len(count) + 15)}".rstrip()
         silent = not self.on_terminal and time.monotonic() - self._last_kept > LONGEST_SILENCE
@@ -90,8 +90,8 @@ def dry_run_text(dry_run: Run) -> str:
             tokens_out[target] += output_limit(exchange.request) or 0
     cases = Counter(result.target for result in dry_run.results())
     lines = [
-        f"{one_line(target)}: {plural(cases[target], 'case')}, {plural(count, 'request')}, about "
-        f"{tokens_in[target]:,} input tokens and up to {tokens_out[target]:,} output tokens."
+        f"{one_line(target)}: {plural(cases[target], 'case')}, {plural(count, 'request')}, "
+        f"{token_estimate(tokens_in[target], tokens_out[target])}."
         for target, count in requests.items()
     ]
     note = "Nothing was sent. Retries, a reasoning model's thinking and refused prompts are extra."
@@ -107,7 +107,7 @@ def target_title(target: TargetInfo) -> str:
 def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
     verdict = paint_as(target.verdict, target.verdict.upper())
     yield f"{paint(target_title(target.info), BOLD)}: {verdict}"
-    if not any(broken.level in (Level.MUST, Level.SHOULD) for broken in target.broken):
+    if not any(broken.level.is_fault for broken in target.broken):
         yield "  No MUST or SHOULD rule broke."
     for broken in target.broken:
         yield from _broken_lines(run, target, broken)
@@ -131,7 +131,7 @@ def _broken_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterat
     details = [f"  {one_line(broken.example.message)}", *_notes(broken.example)]
     if len(broken.fields) > 1:
         details.append(f"  Fields changed in these cases: {one_line(', '.join(broken.fields))}")
-    gates = not broken.waived and broken.example.gates(bool(run.manifest.settings.get("strict")))
+    gates = not broken.waived and broken.example.gates(run.strict)
     if gates and (line := Reproduction.of_rule(run, target, broken).shortest):
         details.append("  " + paint(printable(line), DIM))
     yield from (" " * 7 + line for line in details)
@@ -156,7 +156,7 @@ def _count_lines(target: TargetSummary) -> Iterator[str]:
         yield f"  It had to be asked {one_line('; '.join(target.info.asked))}."
     if unshown := features_unshown(target.results):
         yield f"  Accepted, but not seen to work: {one_line(', '.join(unshown))}."
-    right, tested = target.model_score
+    right, tested = model_score(target.results)
     if tested:
         yield f"  The model itself got {right} of {tested} right; the verdict is on the server."
 
@@ -179,7 +179,7 @@ def _client_lines(target: TargetSummary) -> Iterator[str]:
 def show_finding(case: str, finding: Finding) -> None:
     """Prints a finding of `serve`: the first in full, and then a line at 10, 100 and so on."""
     is_power_of_ten = math.log10(finding.count).is_integer()
-    if finding.level not in (Level.MUST, Level.SHOULD) or not is_power_of_ten:
+    if not finding.level.is_fault or not is_power_of_ten:
         return
     if finding.count == 1:
         first, *notes = finding_lines(finding)

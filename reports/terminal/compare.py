@@ -12,6 +12,11 @@ def comparison_text(comparison: Comparison) -> str:
     return _text(sections_by_target(comparison), comparison.exit_status)
 
 
+def baselines_text(baselines: Sequence[BaselineResult]) -> str:
+    groups = [(one.target, one.sections) for one in baselines if one.sections]
+    return _text(groups, worst_baseline(baselines).status)
+
+
 def _text(groups: Iterable[tuple[str, list[Section]]], status: int) -> str:
     lines = []
     for name, sections in groups:
@@ -20,8 +25,3 @@ def _text(groups: Iterable[tuple[str, list[Section]]], status: int) -> str:
             lines += [f"  {section.title}", *(f"    {one_line(line)}" for line in section.lines)]
         lines += [""]
     return "\n".join([*lines, BASELINE_VERDICTS[status]])
-
-
-def baselines_text(baselines: Sequence[BaselineResult]) -> str:
-    groups = [(one.target, one.sections) for one in baselines if one.sections]
-    return _text(groups, worst_baseline(baselines).status)

@@ -13,7 +13,7 @@ from llmconform.harness.wording import plural
 from llmconform.reports.model.escaping import one_line
 from llmconform.reports.model.fidelity import FidelityReport, ScoreRow
 from llmconform.reports.terminal.check import target_title
-from llmconform.reports.terminal.screen import BOLD, DIM, LiveLine, paint, paint_as
+from llmconform.reports.terminal.screen import BOLD, DIM, LiveLine, paint, paint_as, token_estimate
 
 LINES_IN_A_LOG = 4  # of progress, for each provider
 BEFORE = 30  # characters shown before the place where two replies diverge
@@ -43,11 +43,8 @@ def dry_run_text(plan: FidelityPlan, targets: Sequence[Target]) -> str:
         first, second = plan.passes(plan.items(declared), support)
         sent = [*first, *second]
         size = sum(len(json.dumps(item.fields, ensure_ascii=False).encode()) for item in sent)
-        lines.append(
-            f"{one_line(target.label)}: {plural(len(sent), 'request')}, about "
-            f"{size // BYTES_PER_TOKEN:,} input tokens and up to "
-            f"{sum(item.tokens for item in sent):,} output tokens."
-        )
+        tokens = token_estimate(size // BYTES_PER_TOKEN, sum(item.tokens for item in sent))
+        lines.append(f"{one_line(target.label)}: {plural(len(sent), 'request')}, {tokens}.")
     note = "Nothing was sent. First contact, retries and a reasoning model's thinking are extra."
     return "\n".join([*lines, note])
 

@@ -11,8 +11,6 @@ from llmconform.harness.wording import plural
 from llmconform.reports.model.escaping import one_line
 from llmconform.reports.terminal.screen import BOLD, paint, paint_as
 
-LEVELS = list(Level)
-
 
 def json_line(judged: Judged) -> str:
     origin = {"target": judged.target, "case": judged.case} if judged.case else {}
@@ -50,7 +48,7 @@ class RuleCounts:
     def add(self, judged: Judged) -> None:
         self.exchanges += 1
         levels = [finding.level for finding in judged.findings if finding.waived is None]
-        self._worst[min(levels, key=LEVELS.index, default=Level.INFO)] += 1
+        self._worst[min(levels, key=lambda level: level.rank, default=Level.INFO)] += 1
         name = f"{judged.target}, {judged.case}, {judged.id}" if judged.case else judged.id
         for finding in judged.findings:
             self._counts[finding.rule] += 1
@@ -59,11 +57,9 @@ class RuleCounts:
                 self._examples[finding.rule] = (weight, name, finding)
 
     def text(self) -> str:
-        examples = sorted(
-            self._examples.values(),
-            key=lambda example: (LEVELS.index(example[2].level), -self._counts[example[2].rule]),
-        )
-        lines = [line for _, name, finding in examples for line in self._lines(name, finding)]
+        examples = [(name, finding) for _, name, finding in self._examples.values()]
+        examples.sort(key=lambda pair: (pair[1].level.rank, -self._counts[pair[1].rule]))
+        lines = [line for name, finding in examples for line in self._lines(name, finding)]
         must, should = self._worst[Level.MUST], self._worst[Level.SHOULD]
         total = (
             f"{plural(self.exchanges, 'exchange')} judged: {must:,} broke a MUST rule, "

@@ -1,4 +1,4 @@
-"""The colours, the status line and the tables that commands print with."""
+"""The colours, the status line, the tables and the estimates that commands print."""
 
 import os
 import shutil
@@ -65,6 +65,10 @@ class LiveLine:
     def clear(self) -> None:
         if self.on_terminal:
             print(CLEAR_LINE, end="")
+
+
+def token_estimate(tokens_in: float, tokens_out: float) -> str:
+    return f"about {tokens_in:,.0f} input tokens and up to {tokens_out:,.0f} output tokens"
 
 
 def aligned(rows: Sequence[Sequence[str]], *, left: int = 1, indent: str = "  ") -> list[str]:

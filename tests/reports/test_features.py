@@ -32,7 +32,8 @@ def health(**broken):
             )
         )
     reports = feature_reports(results).values()
-    return {r.name: (r.health, len(r.faults)) for r in reports if r.health in ("Faulty", "Broken")}
+    states = {r.name: (r.health.value.word, len(r.faults)) for r in reports}
+    return {name: state for name, state in states.items() if state[0] in ("Faulty", "Broken")}
 
 
 @pytest.mark.parametrize(
