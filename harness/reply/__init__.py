@@ -9,6 +9,7 @@ from llmconform.harness.reply.output import Call, Choice, Usage, decode_vector
 from llmconform.harness.reply.reader import Reader
 from llmconform.harness.reply.responses import ResponsesReader
 from llmconform.harness.reply.types import Mismatch, find_mismatches
+from llmconform.harness.results import NOWHERE, Place
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list
 from llmconform.providers.dialects.base import NATIVE_TURN
@@ -81,6 +82,10 @@ class Reply(Body):
     def usage(self) -> Usage | None:
         return self.reader.usage()
 
+    def usage_place(self, count: str) -> Place:
+        """Returns where the reply has the count that Chat calls `count`."""
+        return self.usage.place.at(self.term(count)) if self.usage else NOWHERE
+
     def as_history(self) -> Json:
         """Returns the assistant's turn as a Chat message that can be sent back without loss."""
         message: Json = {"role": "assistant", "content": self.text or None}
@@ -125,6 +130,11 @@ class Reply(Body):
     def error(self) -> str | None:
         """Returns the message of an HTTP error, or of one sent after a successful status."""
         return self.reader.error(self.error_event)
+
+    @property
+    def error_object(self) -> Json:
+        """Returns the object under a plain body's `error` key, or {}."""
+        return as_dict(as_dict(self.json).get("error"))
 
     @cached_property
     def stopped_short(self) -> bool:

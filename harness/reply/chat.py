@@ -192,7 +192,6 @@ class ChatReader(Reader):
 
     @cached_property
     def chat_choices(self) -> list[ChatChoice]:
-        """Returns the choices in order of index."""
         asked = self.body.asked
         # Chunks that were to hold one choice do, even where a server counts chunks in `index`.
         expects_one = bool(asked.params) and asked.choice_count == 1

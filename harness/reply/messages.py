@@ -77,7 +77,9 @@ class Block:
     def deltas(self, kind: str) -> list[MessageEvent]:
         return [event for event in self.events if event.delta.get("type") == kind]
 
-    def joined(self, delta_kind: str, key: str) -> str:
+    def joined(self, block_kind: str) -> str:
+        """Returns the text of the deltas that are meant for this kind of block."""
+        delta_kind, key = DELTAS[block_kind]
         return "".join(as_str(event.delta.get(key)) for event in self.deltas(delta_kind))
 
     @cached_property
@@ -85,10 +87,10 @@ class Block:
         """Returns the block as an SDK's accumulator would leave it."""
         block = self.start | {"type": self.kind}
         if self.kind in ("text", "thinking"):
-            block[self.kind] = as_str(block.get(self.kind)) + self.joined(*DELTAS[self.kind])
+            block[self.kind] = as_str(block.get(self.kind)) + self.joined(self.kind)
         if signatures := self.deltas("signature_delta"):
             block["signature"] = signatures[-1].delta.get("signature")
-        if fragments := self.joined(*DELTAS["tool_use"]):
+        if fragments := self.joined("tool_use"):
             block["input"] = as_dict(parse_json(fragments))
         return block
 
@@ -161,6 +163,10 @@ class MessagesReader(Reader):
             by_index[index].events.append(event)
         return blocks
 
+    @property
+    def has_code_execution(self) -> bool:
+        return any(block.from_code_execution for block in self.blocks)
+
     def choices(self) -> list[Choice]:
         (message, _), (holder, end) = self.message, self.stop_holder
         if not (self.blocks or "content" in message or self.events_of("message_delta")):
@@ -193,9 +199,7 @@ class MessagesReader(Reader):
                 counts |= {name: count for name, count in later.items() if count is not None}
                 place = Place(event.number, "usage")
         # No model runs for a call that Anthropic's code execution makes.
-        if not counts or (
-            not prompt_total(counts) and any(b.from_code_execution for b in self.blocks)
-        ):
+        if not counts or (not prompt_total(counts) and self.has_code_execution):
             return None
         spent = as_int(counts.get("output_tokens"))
         return Usage(prompt_total(counts), spent, None, self.usage_parts(counts), counts, place)

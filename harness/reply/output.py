@@ -84,6 +84,12 @@ class Choice:
     finish_place: Place = field(default=NOWHERE, repr=False)
     logprobs_place: Place = field(default=NOWHERE, repr=False)
 
+    @property
+    def is_complete(self) -> bool:
+        """Returns False if output was cut or withheld, so that it cannot be held to a format."""
+        cut = self.finish_reason in ("length", "content_filter")
+        return not (cut or self.refusal or self.interrupted)
+
     def deltas_of(self, kind: Kind) -> list[Delta]:
         return [delta for delta in self.deltas if delta.kind is kind]
 

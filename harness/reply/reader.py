@@ -30,7 +30,8 @@ class Reader(ABC):
         self.body = body
 
     @abstractmethod
-    def choices(self) -> list[Choice]: ...
+    def choices(self) -> list[Choice]:
+        """Returns the choices in order of index."""
 
     @abstractmethod
     def usage(self) -> Usage | None: ...

@@ -25,12 +25,6 @@ DONE = "response.output_item.done"
 CALL_TEXT = {"function_call": "arguments", "custom_tool_call": "input"}
 TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 PENDING = ("queued", "in_progress", "cancelled")
-DELTA_KINDS = {
-    "output_text": Kind.TEXT,
-    "refusal": Kind.REFUSAL,
-    "reasoning_text": Kind.REASONING,
-    "reasoning_summary_text": Kind.REASONING,
-}
 
 ROOTS = ["openai.types.responses:Response", "openai.types.responses:ResponseStreamEvent"]
 SNAPSHOT = Snapshot("responses_types.json", "openai", ROOTS)
@@ -67,15 +61,16 @@ class Family(NamedTuple):
     item_types: tuple[str, ...]  # that they may be about, the usual one first
     parts: str = ""  # the item's list that holds their part; none for a call
     text_key: str = ""  # in their `done` event; none for those that open and close a part
+    delta_kind: Kind = Kind.CALL  # of the output in their `delta` events
 
 
 FAMILIES = {
     "content_part": Family(("message", "reasoning"), "content"),
-    "output_text": Family(("message",), "content", "text"),
-    "refusal": Family(("message",), "content", "refusal"),
-    "reasoning_text": Family(("reasoning",), "content", "text"),
+    "output_text": Family(("message",), "content", "text", Kind.TEXT),
+    "refusal": Family(("message",), "content", "refusal", Kind.REFUSAL),
+    "reasoning_text": Family(("reasoning",), "content", "text", Kind.REASONING),
     "reasoning_summary_part": Family(("reasoning",), "summary"),
-    "reasoning_summary_text": Family(("reasoning",), "summary", "text"),
+    "reasoning_summary_text": Family(("reasoning",), "summary", "text", Kind.REASONING),
     "function_call_arguments": Family(("function_call",), "", "arguments"),
     "custom_tool_call_input": Family(("custom_tool_call",), "", "input"),
 }
@@ -387,7 +382,7 @@ def _streamed_deltas(item: StreamedItem) -> Iterator[Delta]:
         yield from whole_deltas(item.added)
     for event in item.events:
         if event.action == "delta" and (text := as_str(event.json.get("delta"))):
-            yield Delta(DELTA_KINDS.get(event.family, Kind.CALL), text, event.place("delta"))
+            yield Delta(FAMILIES[event.family].delta_kind, text, event.place("delta"))
         elif event.action == "added" and (text := text_of(part := as_dict(event.json.get("part")))):
             yield Delta(_kind_of(part, item.type), text, event.place("part"))
 

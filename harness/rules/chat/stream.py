@@ -82,12 +82,12 @@ def empty_choices(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="The SDK's accumulator keeps choices in a list.",
     breaks="The SDK raises IndexError, or mixes the choices up.",
-    on=scopes.chat_streams,
+    on=scopes.parseable_chat_streams,
     unless=["choice.indexes", "choice.count"],
 )
 def choices_open_in_order(reply: Reply) -> Breaches:
     """Choices first appear in order of index; after that they may interleave."""
-    for earlier, later in pairwise(chat_choices(reply.reader) if reply.parseable else ()):
+    for earlier, later in pairwise(chat_choices(reply.reader)):
         if (later.entries[0].event or 0) < (earlier.entries[0].event or 0):
             wanted = f"choice {earlier.index} to open first"
             yield expected(wanted, f"choice {later.index}", later.entries[0].place("index"))
@@ -98,12 +98,12 @@ def choices_open_in_order(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="OpenAI's recorded streams; the SDK takes the role from the deltas.",
     breaks="The final message has no role, and LangChain drops its tool calls.",
-    on=scopes.chat_streams,
+    on=scopes.parseable_chat_streams,
     unless=["schema.role", "schema.choices", "choice.indexes"],
 )
 def role_first(reply: Reply) -> Breaches:
     """Each choice's first delta has the role `assistant`."""
-    for choice in chat_choices(reply.reader) if reply.parseable else ():
+    for choice in chat_choices(reply.reader):
         first = choice.entries[0]
         if (role := first.output.get("role")) != "assistant":
             got = "no role" if role is None else show(role)

@@ -15,15 +15,11 @@ from llmconform.providers.core.jsonvalues import as_int
 
 JOINS_STRINGS = "The SDK's accumulator joins strings."
 
-fragment_rule = partial(rule, on=scopes.streams_with_calls, feature=Feature.TOOLS)
-
-
-def _calls(reply: Reply) -> Iterator[ChatCall]:
-    return chat_calls(reply.reader) if reply.parseable else iter([])
+fragment_rule = partial(rule, on=scopes.parseable_streams_with_calls, feature=Feature.TOOLS)
 
 
 def _modern_calls(reply: Reply) -> Iterator[ChatCall]:
-    return (call for call in _calls(reply) if not call.legacy)
+    return (call for call in chat_calls(reply.reader) if not call.legacy)
 
 
 @fragment_rule(
@@ -86,7 +82,7 @@ def id_once(reply: Reply) -> Breaches:
 )
 def name_once(reply: Reply) -> Breaches:
     """A call's name is not repeated."""
-    for call in _calls(reply):
+    for call in chat_calls(reply.reader):
         named = [fragment for fragment in call.fragments if fragment.name]
         if len(named) > 1 and named[1].name == named[0].name:
             got = f"{show(named[0].name)} repeated in {len(named)} fragments"
@@ -129,6 +125,7 @@ def function_each(reply: Reply) -> Breaches:
     Level.SHOULD,
     evidence="OpenAI's recorded streams.",
     breaks="Clients take a call for complete when the next begins, and run it on half its input.",
+    on=scopes.chat_streams,
     unless=["tool-stream.index"],
 )
 def no_interleave(reply: Reply) -> Breaches:

@@ -26,6 +26,11 @@ def chat_streams(reply: Reply) -> bool:
     return streams(reply) and reply.reader.converses
 
 
+def parseable_chat_streams(reply: Reply) -> bool:
+    """Selects streams that lost no event to bad framing, after which the order says nothing."""
+    return chat_streams(reply) and reply.parseable
+
+
 def answers(reply: Reply) -> bool:
     """Selects whole replies from a known API, unless the request was invalid on purpose."""
     invalid = reply.exchange.expect is Expect.REFUSED
@@ -48,8 +53,8 @@ def chats_with_calls(reply: Reply) -> bool:
     return bool(reply.all_calls) and chats(reply)
 
 
-def streams_with_calls(reply: Reply) -> bool:
-    return bool(reply.all_calls) and chat_streams(reply)
+def parseable_streams_with_calls(reply: Reply) -> bool:
+    return bool(reply.all_calls) and parseable_chat_streams(reply)
 
 
 def streamed_generations(reply: Reply) -> bool:

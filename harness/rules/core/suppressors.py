@@ -18,16 +18,16 @@ def wrong_field(rule: str, *fields: str) -> Suppressor:
     return Suppressor(rule, f"it is about {' or '.join(fields)}", is_wrong)
 
 
-def _is_cut_json(text: str) -> bool:
+def is_cut_json(text: str) -> bool:
     return not text.strip() or stops_short(text)
 
 
 def _text_stops_short(reply: Reply) -> bool:
-    return any(_is_cut_json(choice.text) for choice in reply.choices)
+    return any(is_cut_json(choice.text) for choice in reply.choices)
 
 
 def _arguments_stop_short(reply: Reply) -> bool:
-    return any(_is_cut_json(call.arguments) for call in reply.all_calls)
+    return any(is_cut_json(call.arguments) for call in reply.all_calls)
 
 
 def _arguments_unreadable(reply: Reply) -> bool:

@@ -18,7 +18,6 @@ from llmconform.harness.rules.gateway.differences import (
     reply_breach,
 )
 from llmconform.harness.rules.gateway.requests import BOTH_SIDES
-from llmconform.harness.rules.transport.errors import error_object
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Expect, FailureKind
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_list
@@ -139,10 +138,7 @@ def usage_details_kept(reply: Reply) -> Breaches:
 
 def _choices(reply: Reply) -> list[tuple[Choice, Choice]]:
     """Returns the choices of both sides in pairs, or none if their numbers differ."""
-    sent, arrived = (
-        sorted(side.choices, key=lambda choice: choice.index)
-        for side in (pairing.upstream_of(reply), reply)
-    )
+    sent, arrived = pairing.upstream_of(reply).choices, reply.choices
     return list(zip(sent, arrived, strict=True)) if len(sent) == len(arrived) else []
 
 
@@ -239,13 +235,13 @@ def status_kept(reply: Reply) -> Breaches:
 def error_kept(reply: Reply) -> Breaches:
     """An error keeps its `code` and `param`, where the client's API has them."""
     upstream = pairing.upstream_of(reply)
-    sent, arrived = error_object(upstream), error_object(reply)
-    has = as_dict(reply.dialect.error_body(ApiError("")).get("error")).keys() & {"code", "param"}
+    sent, arrived = upstream.error_object, reply.error_object
+    keys = as_dict(reply.dialect.error_body(ApiError("")).get("error")).keys() & {"code", "param"}
     if reply.dialect is not upstream.dialect:
-        has.discard("param")  # it names a field of the other API
+        keys.discard("param")  # it names a field of the other API
     return reply_breach(
         Difference(name, f"error.{name}", sent[name], arrived.get(name, NOTHING))
-        for name in sorted(has)
+        for name in sorted(keys)
         if sent.get(name) and sent[name] != arrived.get(name)
     )
 

@@ -276,12 +276,12 @@ def _block_pairs(reply: Reply) -> Iterator[Pair]:
         for blocks in (before, after)
     ]
     for _, i, i_end, j, j_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        left = after[j:j_end]
+        unmatched = after[j:j_end]
         for block in before[i:i_end]:
-            kinds = [(other.kind, other.role) for other in left]
+            kinds = [(other.kind, other.role) for other in unmatched]
             kind = block.kind, block.role
-            yield block, left.pop(kinds.index(kind)) if kind in kinds else None
-        yield from ((None, block) for block in left)
+            yield block, unmatched.pop(kinds.index(kind)) if kind in kinds else None
+        yield from ((None, block) for block in unmatched)
 
 
 def _is_addition(sent: MessageBlock | None, arrived: MessageBlock | None) -> bool:

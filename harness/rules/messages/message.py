@@ -4,14 +4,13 @@ import re
 from functools import partial
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.messages import CACHE_COUNTS, prompt_total
+from llmconform.harness.reply.messages import CACHE_COUNTS, KINDS, prompt_total
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import type_rule
 from llmconform.harness.rules.core.registry import Breaches, declare, expected, rule
 from llmconform.harness.rules.core.suppressors import ARGUMENT_RULES
 from llmconform.harness.rules.messages.stream import RECORDINGS, reader_of
-from llmconform.harness.rules.transport.errors import error_object
 from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import as_dict, as_int, as_list, as_str
 from llmconform.providers.dialects.messages import ERROR_TYPES
@@ -22,7 +21,7 @@ AS_HISTORY = "Anthropic refuses a history that breaks it."
 LONG_PREFIX_TOKENS = 256  # a shorter one is often half of its prompt by chance
 TYPED_STATUSES = (400, 401, 403, 404, 413, 429)  # each has an error type of its own
 
-messages_rule = partial(rule, on=scopes.chats, dialects=["messages"])
+messages_rule = partial(rule, evidence=RECORDINGS, on=scopes.chats, dialects=["messages"])
 schema_rule = partial(type_rule, evidence=SDK_TYPES, dialects=["messages"])
 
 schema_rule(
@@ -89,7 +88,6 @@ schema_rule(
 @messages_rule(
     "messages.ids-not-empty",
     Level.MUST,
-    evidence=RECORDINGS,
     breaks="Agents that group a turn's blocks by `id` mix turns up, and logs name no model.",
 )
 def ids_not_empty(reply: Reply) -> Breaches:
@@ -218,7 +216,6 @@ def cache_apart(reply: Reply) -> Breaches:
 @messages_rule(
     "messages.counts-not-negative",
     Level.MUST,
-    evidence=RECORDINGS,
     breaks="The context and the cost are understated.",
     explains=["usage.breakdown"],
 )
@@ -234,7 +231,6 @@ def counts_not_negative(reply: Reply) -> Breaches:
 @messages_rule(
     "messages.start-counts-prompt",
     Level.SHOULD,
-    evidence=RECORDINGS,
     breaks="Clients that read the prompt's size from `message_start` lose track of the context.",
     on=scopes.streamed_generations,
     unless=["messages.usage", "usage.nonzero"],
@@ -245,7 +241,7 @@ def start_counts_prompt(reply: Reply) -> Breaches:
     early = prompt_total(as_dict(message.get("usage")))
     final = reply.usage.prompt_tokens if reply.usage else None
     # Each tool that the server runs, and each compaction, has the model read a prompt again.
-    reread = any(b.kind not in ("text", "thinking", "tool_use") for b in reader_of(reply).blocks)
+    reread = any(block.kind not in KINDS for block in reader_of(reply).blocks)
     if early is not None and final and early != final and (early == 0 or not reread):
         wanted = f"the {final} prompt tokens that message_delta counts"
         yield expected(wanted, f"{early} in message_start", place.at("usage.input_tokens"))
@@ -254,7 +250,6 @@ def start_counts_prompt(reply: Reply) -> Breaches:
 @messages_rule(
     "messages.count-positive",
     Level.MUST,
-    evidence=RECORDINGS,
     breaks="An agent takes its context for empty, and never compacts it.",
     on=scopes.answers,
 )
@@ -302,7 +297,7 @@ declare(
 def error_envelope(reply: Reply) -> Breaches:
     """An error, as a body or an event, has the `type` `error` and a string `error.type`."""
     event = reply.error_event
-    if not (event or error_object(reply)):
+    if not (event or reply.error_object):
         return
     body, number = (as_dict(event.json), event.number) if event else (reply.json, None)
     if body.get("type") != "error":
@@ -322,7 +317,7 @@ def error_envelope(reply: Reply) -> Breaches:
 )
 def error_type(reply: Reply) -> Breaches:
     """`error.type` fits a 4xx status: `invalid_request_error` for 400, and so on."""
-    kind = error_object(reply).get("type")
-    if reply.status in TYPED_STATUSES and error_object(reply) and kind != ERROR_TYPES[reply.status]:
+    kind = reply.error_object.get("type")
+    if reply.status in TYPED_STATUSES and reply.error_object and kind != ERROR_TYPES[reply.status]:
         wanted = f"the error type {ERROR_TYPES[reply.status]} with HTTP {reply.status}"
         yield expected(wanted, show(kind), Place(path="error.type"))

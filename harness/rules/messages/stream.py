@@ -5,16 +5,14 @@ from functools import partial
 from itertools import pairwise
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.messages import BLOCK_EVENTS, Block, MessagesReader
+from llmconform.harness.reply.messages import BLOCK_EVENTS, BLOCK_OF_DELTA, Block, MessagesReader
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import Order, out_of_order
 from llmconform.harness.rules.core.registry import Breaches, expected, rule
 from llmconform.harness.rules.core.suppressors import ARGUMENT_RULES, INVALID_ARGUMENTS
-from llmconform.harness.rules.output.finish import is_complete
 from llmconform.harness.wording import json_problem, show
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str, parse_json
-from llmconform.providers.dialects.messages import DELTAS
 
 RECORDINGS = "Anthropic's recordings."
 ACCUMULATORS = "The `anthropic` SDKs' accumulators, and Anthropic's recordings."
@@ -33,26 +31,16 @@ BLOCK_ORDER: Order = {
 }
 THINKING_ORDER: Order = {"thinking": {"thinking_delta": "thinking", "signature_delta": "signed"}}
 # The end of the type of each block that a delta may go to.
-BLOCK_TYPE_SUFFIXES = {
-    "text_delta": "text",
-    "citations_delta": "text",
-    "thinking_delta": "thinking",
-    "signature_delta": "thinking",
-    "input_json_delta": "tool_use",
-}
+BLOCK_TYPE_SUFFIXES = BLOCK_OF_DELTA | {"citations_delta": "text", "signature_delta": "thinking"}
+
+stream_rule = partial(
+    rule, evidence=ACCUMULATORS, on=scopes.parseable_chat_streams, dialects=["messages"]
+)
 
 
 def reader_of(reply: Reply) -> MessagesReader:
     assert isinstance(reply.reader, MessagesReader)
     return reply.reader
-
-
-def _parseable_streams(reply: Reply) -> bool:
-    """Selects streams that lost no event to bad framing, after which the order says nothing."""
-    return scopes.chat_streams(reply) and reply.parseable
-
-
-stream_rule = partial(rule, evidence=ACCUMULATORS, on=_parseable_streams, dialects=["messages"])
 
 
 def _ended_cleanly(reply: Reply) -> bool:
@@ -115,7 +103,7 @@ def start(reply: Reply) -> Breaches:
 def start_empty(reply: Reply) -> Breaches:
     """The message in `message_start` has no content and no stop reason yet."""
     message, place = reader_of(reply).message
-    if any(block.from_code_execution for block in reader_of(reply).blocks):
+    if reader_of(reply).has_code_execution:
         return  # such a call may come whole in the start
     for key in ("content", "stop_reason"):
         if message.get(key):
@@ -171,7 +159,7 @@ def _calls(reply: Reply) -> Iterator[tuple[Block, Json]]:
 def _finished_calls(reply: Reply) -> Iterator[tuple[Block, Json]]:
     """Yields the calls that were not cut off. Only the last block can be."""
     if reply.whole and reply.choices and (blocks := _streamed_blocks(reply)):
-        cut = None if is_complete(reply.choices[0]) else blocks[-1]
+        cut = None if reply.choices[0].is_complete else blocks[-1]
         yield from ((block, tool) for block, tool in _calls(reply) if block is not cut)
 
 
@@ -220,7 +208,7 @@ def block_closed(reply: Reply) -> Breaches:
     # Anthropic leaves a call open where the token limit cuts it.
     if blocks and blocks[-1].kind == "tool_use" and reply.finish_reason == "length":
         blocks.pop()
-    # A call comes first, since it is the loss that a client feels.
+    # A call comes first, since losing one does a client the most harm.
     for block in sorted(blocks, key=lambda block: block.kind != "tool_use"):
         if block.events[-1].kind != "content_block_stop":
             wanted = f"content_block_stop for {_block_name(block)}"
@@ -236,8 +224,7 @@ def block_closed(reply: Reply) -> Breaches:
 )
 def no_overlap(reply: Reply) -> Breaches:
     """A block stops before the next one starts."""
-    blocks = _streamed_blocks(reply)
-    for block, later in pairwise(blocks):
+    for block, later in pairwise(_streamed_blocks(reply)):
         if block.events[-1].number > later.events[0].number:
             wanted = f"content_block_stop for {_block_name(block)}"
             yield expected(wanted, "the start of the next", Place(later.events[0].number, "type"))
@@ -284,7 +271,7 @@ def input_by_delta(reply: Reply) -> Breaches:
     for block, _ in _calls(reply):
         if as_dict(given := block.start.get("input")):
             got = f"{show(given)} at the start"
-            got += ", and deltas too" if block.joined(*DELTAS["tool_use"]) else ", and no delta"
+            got += ", and deltas too" if block.joined("tool_use") else ", and no delta"
             yield expected("the input in input_json_delta", got, block.place.at("input"))
 
 
@@ -327,7 +314,7 @@ def input_sent(reply: Reply) -> Breaches:
 def input_json(reply: Reply) -> Breaches:
     """Unless they are cut short or all empty, a call's fragments join into one JSON object."""
     for block, tool in _finished_calls(reply):
-        text = block.joined(*DELTAS["tool_use"])
+        text = block.joined("tool_use")
         is_eager = tool.get("eager_input_streaming")
         if text and not is_eager and not isinstance(parse_json(text), dict):
             problem = json_problem(text)

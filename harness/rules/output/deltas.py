@@ -43,13 +43,11 @@ def text_incremental(reply: Reply) -> Breaches:
     Level.MUST,
     evidence="The SDK's accumulator joins strings.",
     breaks="The joined arguments are not JSON.",
-    on=scopes.streams_with_calls,
+    on=scopes.parseable_streams_with_calls,
     feature=Feature.TOOLS,
 )
 def arguments_incremental(reply: Reply) -> Breaches:
     """Fragments do not restate arguments already sent, nor follow a placeholder `{}`."""
-    if not reply.parseable:
-        return
     for call in reply.all_calls:
         parts = [delta for delta in call.deltas if delta.text]
         if len(parts) < 2 or call.custom or call.parsed is not None:

@@ -16,12 +16,6 @@ CALL_REASONS = ("tool_calls", "function_call")
 MID_SENTENCE = re.compile(r"\w \w+ \w+[, ]?\Z")
 
 
-def is_complete(choice: Choice) -> bool:
-    """Returns False if output was cut off or withheld, so that it cannot be held to a format."""
-    cut = choice.finish_reason in ("length", "content_filter")
-    return not (cut or choice.refusal or choice.interrupted)
-
-
 @shared_rule(
     "finish.calls-have-reason",
     Level.MUST,
@@ -34,7 +28,7 @@ def is_complete(choice: Choice) -> bool:
 def calls_have_reason(reply: Reply) -> Breaches:
     """A turn that makes calls finishes with `tool_calls` (or a legacy `function_call`)."""
     for choice in reply.choices:
-        if not (choice.calls and choice.finish_reason and is_complete(choice)):
+        if not (choice.calls and choice.finish_reason and choice.is_complete):
             continue
         reason = "function_call" if choice.calls[0].legacy else "tool_calls"
         named = reply.asked.tool_choice.mode == "named" and reply.dialect is CHAT

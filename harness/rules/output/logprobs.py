@@ -17,6 +17,7 @@ from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_list
 
 ROUNDING = 1e-3  # nats; OpenAI has sent +3.05e-05
+MAX_TOTAL_PROBABILITY = 1.1  # of one token's alternatives, allowing for rounding
 CLEAR_LEAD_NATS = 0.5  # batched inference moves near ties by far less
 # With only these parameters, nothing but the temperature stands between logits and choice.
 PLAIN_SAMPLING = {
@@ -102,7 +103,7 @@ def are_logs(reply: Reply) -> Breaches:
         highest = max([as_float(entry.get("logprob")) or 0, *alternatives])
         if highest > ROUNDING:
             yield expected("a logprob of at most 0", show(highest), place)
-        elif (total := sum(map(math.exp, alternatives))) > 1.1:
+        elif (total := sum(map(math.exp, alternatives))) > MAX_TOTAL_PROBABILITY:
             yield expected("top_logprobs with a total probability within 1", f"{total:.2f}", place)
 
 
@@ -158,7 +159,7 @@ def own_alternatives(reply: Reply) -> Breaches:
         # Parts of a character are spelled in many ways, so an equal logprob will do as well.
         has_equal = any(abs(chosen - other) < ROUNDING for other in alternatives)
         listed = entry.get("token") in tokens or has_equal
-        too_likely = sum(map(math.exp, [chosen, *alternatives])) > 1.1
+        too_likely = sum(map(math.exp, [chosen, *alternatives])) > MAX_TOTAL_PROBABILITY
         if not listed and (too_likely or chosen > min(alternatives) + CLEAR_LEAD_NATS):
             wanted = f"{show(entry.get('token'))}, at {chosen:.2f}, among its own top_logprobs"
             yield expected(wanted, show(tokens), place)

@@ -10,9 +10,8 @@ from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import Breach, Breaches, expected, shared_rule
-from llmconform.harness.rules.core.suppressors import DAMAGED_TEXT
-from llmconform.harness.rules.output.finish import is_complete
-from llmconform.harness.wording import json_problem, show, stops_short
+from llmconform.harness.rules.core.suppressors import DAMAGED_TEXT, is_cut_json
+from llmconform.harness.wording import json_problem, show
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, parse_json
 
@@ -29,7 +28,9 @@ class Constrained(NamedTuple):
 
 def schema_breaches(outputs: Iterable[Constrained], *, strict: bool) -> Breaches:
     """Checks the strict outputs, or the others. Only the strict are held to `format`."""
-    for output in (output for output in outputs if output.strict == strict):
+    for output in outputs:
+        if output.strict != strict:
+            continue
         with suppress(UncheckableError):
             if problem := schema_problem(output.schema, output.value, formats=strict):
                 wanted = f"{output.what} to satisfy the {'strict ' * strict}schema"
@@ -44,18 +45,18 @@ def _answers(reply: Reply) -> list[Choice]:
     """Returns the choices whose text has to be JSON or, if it was cut, the beginning of JSON."""
     return [
         choice
-        for choice in (reply.choices if reply.asked.json_mode else ())
+        for choice in reply.choices
         if not (choice.calls or choice.refusal or choice.interrupted)
         and choice.finish_reason not in ("tool_calls", "content_filter")
     ]
 
 
 def _constrained_texts(reply: Reply) -> Iterator[Constrained]:
-    format = reply.asked.json_schema
-    for choice in _answers(reply) if format else ():
-        if is_complete(choice) and json_problem(choice.text) is None:
-            value, strict = parse_json(choice.text), format.get("strict") is True
-            yield Constrained("the content", value, format.get("schema"), strict, choice.text_place)
+    asked = reply.asked.json_schema
+    for choice in _answers(reply) if asked else ():
+        if choice.is_complete and json_problem(choice.text) is None:
+            value, strict = parse_json(choice.text), asked.get("strict") is True
+            yield Constrained("the content", value, asked.get("schema"), strict, choice.text_place)
 
 
 def constrained_arguments(reply: Reply) -> Iterator[Constrained]:
@@ -82,7 +83,7 @@ def bare_json(reply: Reply) -> Breaches:
     for choice in _answers(reply):
         text, problem = choice.text, json_problem(choice.text)
         may_be_cut = choice.finish_reason == "length" or reply.asked.stops
-        if may_be_cut and (stops_short(text) or not text.strip()):
+        if may_be_cut and is_cut_json(text):
             continue
         if problem:
             got = f"content that is not JSON: {problem}"

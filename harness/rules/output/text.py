@@ -64,7 +64,7 @@ def token_limit(reply: Reply) -> Breaches:
         if usage.completion_tokens > asked.limit * generated:
             got = f"{usage.completion_tokens} completion tokens"
             got += f" for {generated} choices" if generated > 1 else ""
-            yield expected(wanted, got, usage.place.at(reply.term("completion_tokens")))
+            yield expected(wanted, got, reply.usage_place("completion_tokens"))
         return
     for choice in reply.choices:
         if (words := fewest_tokens(reply, choice)) > asked.limit:
@@ -106,7 +106,7 @@ def reasoning_off(reply: Reply) -> Breaches:
         return
     wanted = "no reasoning for " + reply.term('reasoning_effort "none"')
     if reply.usage and (spent := reply.usage.reasoning_tokens):
-        place = reply.usage.place.at(reply.term("completion_tokens_details.reasoning_tokens"))
+        place = reply.usage_place("completion_tokens_details.reasoning_tokens")
         yield expected(wanted, f"{spent} reasoning tokens", place)
     for choice in reply.choices:
         if choice.reasoning.strip():

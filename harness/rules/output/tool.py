@@ -10,9 +10,8 @@ from llmconform.harness.reply.output import Call
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import SDK_TYPES, type_mismatches
-from llmconform.harness.rules.core.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core.registry import Breach, Breaches, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import DAMAGED_ARGUMENTS
-from llmconform.harness.rules.output.finish import is_complete
 from llmconform.harness.rules.output.structured import constrained_arguments, schema_breaches
 from llmconform.harness.wording import json_problem, show, stops_short
 from llmconform.providers.config.fields import Feature
@@ -24,7 +23,7 @@ tool_rule = partial(shared_rule, on=scopes.chats_with_calls, feature=Feature.TOO
 def _finished_calls(reply: Reply) -> Iterator[Call]:
     """Yields the calls that were not cut off. Only a choice's last call can be."""
     for choice in reply.choices:
-        yield from choice.calls if is_complete(choice) else choice.calls[:-1]
+        yield from choice.calls if choice.is_complete else choice.calls[:-1]
 
 
 def _unparsed(reply: Reply, *, strict: bool) -> Iterator[Call]:
@@ -34,13 +33,13 @@ def _unparsed(reply: Reply, *, strict: bool) -> Iterator[Call]:
             yield call
 
 
-def _not_an_object(call: Call, promise: str = "") -> Breaches:
+def _not_an_object(call: Call, before_name: str = "") -> Breach:
     problem = json_problem(call.arguments)
     got = f"arguments that are not JSON: {problem}" if problem else show(call.arguments)
     if not call.arguments:
         got = 'an empty string, where a call with no arguments has "{}"'
-    wanted = f"a JSON object as the arguments of {promise}{show(call.name)}"
-    yield expected(wanted, got, call.arguments_place)
+    wanted = f"a JSON object as the arguments of {before_name}{show(call.name)}"
+    return expected(wanted, got, call.arguments_place)
 
 
 @tool_rule(
@@ -138,7 +137,7 @@ def arguments_encoded_once(reply: Reply) -> Breaches:
 def strict_arguments(reply: Reply) -> Breaches:
     """With `strict: true`, finished arguments are JSON that satisfies the tool's schema."""
     for call in _unparsed(reply, strict=True):
-        yield from _not_an_object(call, "the strict tool ")
+        yield _not_an_object(call, "the strict tool ")
     yield from schema_breaches(constrained_arguments(reply), strict=True)
 
 
@@ -153,7 +152,7 @@ def arguments_not_empty(reply: Reply) -> Breaches:
     """A finished call with no arguments has `{}`, not an empty string or `null`."""
     for call in _unparsed(reply, strict=False):
         if call.arguments.strip() in ("", "null"):
-            yield from _not_an_object(call)
+            yield _not_an_object(call)
 
 
 @tool_rule(
@@ -167,7 +166,7 @@ def arguments_complete(reply: Reply) -> Breaches:
     """Finished arguments do not stop short, as when a server loses their last fragment."""
     for call in _unparsed(reply, strict=False):
         if stops_short(call.arguments):
-            yield from _not_an_object(call)
+            yield _not_an_object(call)
 
 
 @tool_rule(
@@ -180,7 +179,7 @@ def arguments_complete(reply: Reply) -> Breaches:
 def arguments_json(reply: Reply) -> Breaches:
     """Without `strict`, finished arguments are still a JSON object."""
     for call in _unparsed(reply, strict=False):
-        yield from _not_an_object(call)
+        yield _not_an_object(call)
 
 
 @tool_rule(

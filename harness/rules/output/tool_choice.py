@@ -7,19 +7,17 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core.registry import Breaches, expected
 from llmconform.harness.rules.core.suppressors import LOST_CALL, SPLIT_CALL
-from llmconform.harness.rules.output.finish import is_complete
 from llmconform.harness.rules.output.text import CALL_MARKUP, TEMPLATE_MARKUP
+from llmconform.harness.rules.output.tool import tool_rule
 from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
 
 LEAD_IN_WORDS = 7  # as in "Let me look that up for you."
 CHOICE_IGNORED = re.compile(r"tool choice is \w+, but (the )?model (did not call|called)", re.I)
 PROSE_IN_ERROR = re.compile(rb'"failed_generation": ?"[^"]')
-REASONING_BUDGET_TOKENS = 1024
-
-tool_rule = partial(shared_rule, on=scopes.chats_with_calls, feature=Feature.TOOLS)
+REASONING_BUDGET_TOKENS = 1024  # a lower limit may be used up by reasoning alone
 
 
 def _answered_in_prose(choice: Choice) -> bool:
@@ -29,7 +27,7 @@ def _answered_in_prose(choice: Choice) -> bool:
     text = choice.text.strip()
     begun = text.startswith(("{", "[", "<", "`")) or CALL_MARKUP.search(text)
     prose = len(text.split()) > LEAD_IN_WORDS and not (begun or TEMPLATE_MARKUP.search(text))
-    return is_complete(choice) or (choice.finish_reason == "length" and prose)
+    return choice.is_complete or (choice.finish_reason == "length" and prose)
 
 
 def _reports_ignored_choice(reply: Reply) -> bool:
@@ -69,7 +67,7 @@ def _other_calls(reply: Reply, wanted: str) -> Breaches:
     names = reply.asked.tool_choice.names or ()
     for choice in reply.choices:
         for call in choice.calls:
-            cut = not is_complete(choice) and any(name.startswith(call.name) for name in names)
+            cut = not choice.is_complete and any(name.startswith(call.name) for name in names)
             if call.name and call.name not in names and not cut:
                 yield expected(wanted, f"a call to {show(call.name)}", call.name_place)
 

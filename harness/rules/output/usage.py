@@ -3,7 +3,6 @@
 from functools import partial
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.output import Usage
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import USAGE, Breaches, expected, shared_rule
@@ -24,10 +23,6 @@ usage_rule = partial(shared_rule, on=scopes.generations, feature=USAGE)
 
 def _usage_chunks(reply: Reply) -> list[tuple[int | None, Json]]:
     return [(event, body) for event, body in reply.bodies if body.get("usage")]
-
-
-def _place(reply: Reply, usage: Usage, count: str) -> Place:
-    return usage.place.at(reply.term(count))
 
 
 @usage_rule(
@@ -57,10 +52,10 @@ def nonzero(reply: Reply) -> Breaches:
         return
     if usage.prompt_tokens == 0 and reply.asked.inputs not in ([""], [[]]):
         wanted = f"usage.{reply.term('prompt_tokens')} above zero"
-        yield expected(wanted, "0", _place(reply, usage, "prompt_tokens"))
+        yield expected(wanted, "0", reply.usage_place("prompt_tokens"))
     if usage.completion_tokens == 0 and any(fewest_tokens(reply, c) for c in reply.choices):
         wanted = f"usage.{reply.term('completion_tokens')} above zero for a reply with output"
-        yield expected(wanted, "0", _place(reply, usage, "completion_tokens"))
+        yield expected(wanted, "0", reply.usage_place("completion_tokens"))
 
 
 @usage_rule(
@@ -78,7 +73,7 @@ def total(reply: Reply) -> Breaches:
         prompt, completion = usage.prompt_tokens, usage.completion_tokens or 0
         if usage.total_tokens != prompt + completion:
             wanted = f"total_tokens to be the sum {prompt} + {completion} = {prompt + completion}"
-            yield expected(wanted, str(usage.total_tokens), _place(reply, usage, "total_tokens"))
+            yield expected(wanted, str(usage.total_tokens), reply.usage_place("total_tokens"))
 
 
 @usage_rule(
@@ -98,7 +93,7 @@ def breakdown(reply: Reply) -> Breaches:
             path = f"{whole}_details.{part}"
             if count is not None and usage.parts.get(path, 0) > max(count, 0):
                 wanted = f"{part} within the {count} {reply.term(whole)}"
-                yield expected(wanted, str(usage.parts[path]), _place(reply, usage, path))
+                yield expected(wanted, str(usage.parts[path]), reply.usage_place(path))
 
 
 @usage_rule(
@@ -115,7 +110,7 @@ def covers_output(reply: Reply) -> Breaches:
         if spent < words:
             counted = reply.term("completion_tokens")
             wanted = f"at least {words} {counted} for {words} words of output"
-            yield expected(wanted, str(spent), _place(reply, reply.usage, "completion_tokens"))
+            yield expected(wanted, str(spent), reply.usage_place("completion_tokens"))
 
 
 @usage_rule(
@@ -137,8 +132,7 @@ def length_spends_limit(reply: Reply) -> Breaches:
     if usage.completion_tokens < limit * cut and not _could_be_context_window(each):
         counted, finish = reply.term("completion_tokens"), reply.finish_phrase("length")
         wanted = f"{limit * cut} {counted} for {finish} at the {reply.limit_phrase}"
-        place = _place(reply, usage, "completion_tokens")
-        yield expected(wanted, str(usage.completion_tokens), place)
+        yield expected(wanted, str(usage.completion_tokens), reply.usage_place("completion_tokens"))
 
 
 def _could_be_context_window(tokens: int) -> bool:

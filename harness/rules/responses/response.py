@@ -35,7 +35,7 @@ def _finished_responses(reply: Reply) -> bool:
     return scopes.successes(reply) and "output" in reader_of(reply).response.json
 
 
-responses_rule = partial(rule, on=_finished_responses, dialects=["responses"])
+responses_rule = partial(rule, evidence=RECORDINGS, on=_finished_responses, dialects=["responses"])
 schema_rule = partial(type_rule, evidence=SDK_TYPES, dialects=["responses"])
 
 schema_rule(
@@ -155,7 +155,6 @@ def not_failed(reply: Reply) -> Breaches:
 @responses_rule(
     "responses.item-ids",
     Level.MUST,
-    evidence=RECORDINGS,
     breaks="The AI SDK rejects the reply, and clients that file items by id mix them up.",
     unless=["responses.item-fields"],
 )
@@ -174,7 +173,6 @@ def item_ids(reply: Reply) -> Breaches:
 @responses_rule(
     "responses.item-status",
     Level.SHOULD,
-    evidence=RECORDINGS,
     breaks="Clients that go by an item's status wait on a finished call, or run a cut one.",
     unless=["responses.other-fields", "responses.status", "responses.terminal-status"],
 )
@@ -193,7 +191,6 @@ def item_status(reply: Reply) -> Breaches:
 @responses_rule(
     "responses.echo-values",
     Level.SHOULD,
-    evidence=RECORDINGS,
     breaks="Traces and later requests built from the response carry settings that were never sent.",
 )
 def echo_values(reply: Reply) -> Breaches:

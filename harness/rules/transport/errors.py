@@ -11,7 +11,7 @@ from llmconform.harness.rules.transport.http import mislabelled, quoted_body
 from llmconform.harness.wording import show
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Expect, FailureKind
-from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_str
+from llmconform.providers.core.jsonvalues import as_int, as_str
 
 ERROR_OBJECT = "API reference: the error object."
 OVERLOAD_STATUSES = (503, 504, 529)  # a busy server may never have looked at the request
@@ -25,12 +25,8 @@ STATUSES_BY_CODE = {
 error_rule = partial(shared_rule, on=scopes.errors, feature=ERRORS)
 
 
-def error_object(reply: Reply) -> Json:
-    return as_dict(as_dict(reply.json).get("error"))
-
-
 def _why_invalid(reply: Reply) -> str | None:
-    error = error_object(reply)
+    error = reply.error_object
     if reply.exchange.expect is Expect.REFUSED:
         return "an invalid request"
     if error.get("type") == "invalid_request_error" or as_int(error.get("code")) in range(400, 500):
@@ -88,7 +84,7 @@ def no_server_error(reply: Reply) -> Breaches:
 )
 def envelope(reply: Reply) -> Breaches:
     """An error's body is JSON of the form `{"error": {"message": "..."}}`."""
-    if not as_str(error_object(reply).get("message")):
+    if not as_str(reply.error_object.get("message")):
         got = quoted_body(reply) if reply.json is None else show(reply.json)
         wanted = f"an error object with a message in the body of HTTP {reply.status}"
         yield expected(wanted, got, Place(path="error.message"))
@@ -114,7 +110,7 @@ def not_streamed(reply: Reply) -> Breaches:
 )
 def content_type(reply: Reply) -> Breaches:
     """A JSON error is labelled `application/json`. OpenAI's own 401 to Responses may not be."""
-    if error_object(reply) and (reply.dialect.name, reply.status) != ("responses", 401):
+    if reply.error_object and (reply.dialect.name, reply.status) != ("responses", 401):
         yield from mislabelled(reply, "application/json")
 
 
@@ -132,7 +128,7 @@ openai_rule = partial(error_rule, dialects=["chat", "responses"])
 )
 def field_types(reply: Reply) -> Breaches:
     """`error.type` is a string, and `error.code` and `error.param` are strings or null."""
-    error = error_object(reply)
+    error = reply.error_object
     if error and not isinstance(error.get("type"), str):
         got = show(error["type"]) if "type" in error else "no such key"
         yield expected("error.type to be a string", got, Place(path="error.type"))
@@ -151,7 +147,7 @@ def field_types(reply: Reply) -> Breaches:
 )
 def all_keys(reply: Reply) -> Breaches:
     """An error has the `param` and `code` keys, if only as null."""
-    error = error_object(reply)
+    error = reply.error_object
     for key in ("param", "code") if error else ():
         if key not in error:
             yield expected(f"error.{key}, or null", "no such key", Place(path=f"error.{key}"))
@@ -167,7 +163,7 @@ def all_keys(reply: Reply) -> Breaches:
 def status_fits_code(reply: Reply) -> Breaches:
     """A wrong key is a 401, an unknown model a 404 (or in Responses a 400), a rate limit a 429,
     an overflow a 400."""
-    code = as_str(error_object(reply).get("code"))
+    code = as_str(reply.error_object.get("code"))
     if code == "model_not_found" and reply.status in reply.dialect.unknown_model_statuses:
         return
     if code in STATUSES_BY_CODE and reply.status not in STATUSES_BY_CODE[code]:

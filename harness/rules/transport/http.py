@@ -120,7 +120,7 @@ def known_request(reply: Reply) -> Breaches:
 
 
 def mislabelled(reply: Reply, wanted: str) -> Breaches:
-    # A recording may have been stripped of its headers, so there a missing label is unknown.
+    """Checks the content type. A recording may have lost its headers, so it need not have one."""
     known = reply.media_type is not None or reply.exchange.started is not None
     if known and reply.media_type != wanted:
         yield expected(f"content-type {wanted}", show(reply.media_type or None))

@@ -33,6 +33,11 @@ def test_a_call_is_read_despite_a_fault(name):
     assert (call.id, call.name, call.parsed) == ("call_demoA1", "tide_height", {"harbour": "Oban"})
 
 
+def test_choices_are_read_in_order_of_index():
+    reply = Reply(b.chat(b.choice("second", index=1), b.choice("first", index=0), n=2))
+    assert [choice.text for choice in reply.choices] == ["first", "second"]
+
+
 def test_interleaved_choices_are_kept_apart():
     events = [
         b.chunk(index=index, content=text) for index, text in zip((0, 1, 0, 1), "abcd", strict=True)
