@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection
-from contextlib import suppress
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, Self
 
@@ -197,7 +196,7 @@ class ChatTemplate:
     def _text_of(self, message: Json) -> str:
         content = message.get("content") or message.get("refusal") or ""
         parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
-        runs = groupby(parts, key=_kind_of)
+        runs = groupby(parts, lambda part: "text" if part["type"] == "refusal" else part["type"])
         text = "".join(self._text_of_parts(kind, list(run)) for kind, run in runs)
         is_named = message.get("name") and message["role"] not in ("tool", "function")
         return f"{self.vocabulary.escape(message['name'])}: {text}" if is_named and text else text
@@ -241,10 +240,6 @@ def _without_strict(function: Json) -> Json:
     return {key: value for key, value in function.items() if key != "strict" and value is not None}
 
 
-def _kind_of(part: Json) -> str:
-    return "text" if part["type"] == "refusal" else str(part["type"])
-
-
 def _calls_of(message: Json) -> list[PastCall]:
     if message["role"] != "assistant":
         return []
@@ -257,7 +252,8 @@ def _calls_of(message: Json) -> list[PastCall]:
 def _past_call(details: Json) -> PastCall:
     """Reads a function or custom call. Text that is no JSON object becomes its one argument."""
     text = details.get("arguments", details.get("input"))
-    with suppress(ValueError):
-        if isinstance(arguments := json.loads(text or "{}"), dict):
-            return PastCall(details["name"], arguments)
-    return PastCall(details["name"], {"input": text})
+    try:
+        arguments = json.loads(text or "{}")
+    except ValueError:
+        arguments = None
+    return PastCall(details["name"], arguments if isinstance(arguments, dict) else {"input": text})

@@ -54,7 +54,7 @@ class Compiler:
 
     def with_tools(self, offer: ToolOffer, content: Matcher | None = None) -> Constraint | None:
         """Returns the constraint on a whole reply, whose content must match `content`."""
-        if offer.withheld and not content:  # calls in the history could prompt the model to more
+        if offer.withheld and not content:  # forbid calls, or the model may imitate earlier ones
             return self._after_text(offer.withheld, None)
         if not offer.functions:
             return content

@@ -180,7 +180,7 @@ class Generation:
 
     writer: Writer | CompletionWriter
     choices: list[ChoiceWriter]
-    per_prompt: int  # a prompt's choices are neighbours, and it is counted once
+    per_prompt: int  # how many neighbouring choices share a prompt, which is counted once
 
     def usage(self) -> Json:
         firsts = [choice.sequence for choice in self.choices[:: self.per_prompt]]

@@ -37,7 +37,7 @@ with needs_extra("local"):
 if TYPE_CHECKING:
     from llmconform.providers.local.chat_template import ChatTemplate
 
-DEFAULT_LIMIT_TOKENS = 1024  # left out, it would be the 16 tokens of legacy completions
+DEFAULT_LIMIT_TOKENS = 1024  # without a limit, a legacy completion would stop at 16 tokens
 CHAT_ONLY = {"logprobs", "reasoning_effort", "response_format", "top_logprobs"}
 # A prompt can ask for these, but only the server's decoder could guarantee them.
 LACKS = {

@@ -70,8 +70,7 @@ class JsonReader(ArgumentReader):
 class CodeReader(ArgumentReader):
     """Reads the rest of the message as the one argument of Llama's code interpreter."""
 
-    def __init__(self) -> None:
-        self._opening = '{"code": "'
+    _opening = '{"code": "'  # emptied once it has been written
 
     def feed(self, text: str) -> str:
         opening, self._opening = self._opening, ""
@@ -257,6 +256,8 @@ class Hermes(ToolFormat):
 
 
 class FunctionTag(ToolFormat):
+    """JSON arguments in `<function=name>` tags, which Llama 3.1 writes when it is asked to."""
+
     how_to_call = (
         "To call a function, reply with nothing but one line like this for each call:\n"
         '<function=function_name>{"parameter": "value"}</function>'

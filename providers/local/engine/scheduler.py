@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from llmconform.providers.local.engine.sampling import Sampler, to_host
 
 PROMPT_TOKENS_PER_STEP = 512  # a long prompt is read in turns with the other streams
-WAIT_FOR_PREFIX_TOKENS = 16  # wait if a running sequence is about to cache so many more
+WAIT_FOR_PREFIX_TOKENS = 16  # of extra prefix, about to be cached, that are worth waiting for
 MIN_LOGPROB = -9999.0  # JSON has no minus infinity
 
 

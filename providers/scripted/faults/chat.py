@@ -14,7 +14,7 @@ from llmconform.providers.dialects.chat import DONE, usage
 from llmconform.providers.scripted.faults.edits import drop_fields, items_at, set_fields, values_at
 from llmconform.providers.scripted.faults.turn import Stage, Turn, fault, mode
 
-UNCOUNTED_TOKENS = 90
+UNCOUNTED_TOKENS = 90  # of reasoning that `completion_tokens` leaves out
 
 
 def _choices(turn: Turn) -> list[Json]:

@@ -259,8 +259,8 @@ def tools_markup_in_content(turn: Turn) -> None:
 
 def _write_calls_as_markup(turn: Turn) -> None:
     for draft in turn.drafts:
-        calls = (f'{{"name": "{name}", "arguments": {given}}}' for name, given in draft.calls)
-        draft.text += "".join(f"<tool_call>\n{call}\n</tool_call>" for call in calls)
+        for name, given in draft.calls:
+            draft.text += f'<tool_call>\n{{"name": "{name}", "arguments": {given}}}\n</tool_call>'
         draft.calls = []
 
 

@@ -100,7 +100,8 @@ def request_later_system_blocks_dropped(turn: Turn) -> None:
 @fault(Stage.RECEIVED, api="messages")
 def request_error_result_dropped(turn: Turn) -> None:
     """The content of a result with `is_error` never reaches the model."""
-    set_fields([block for block in _blocks_received(turn) if block.get("is_error")], content="")
+    failed = [block for block in _blocks_received(turn) if block.get("is_error")]
+    set_fields(failed, content="")
 
 
 # Faults in what a message, a token count or an error says.

@@ -14,16 +14,16 @@ from llmconform.providers.scripted.model.prompt import Prompt
 TOKENS_PER_MINUTE = 8000
 TOO_LARGE = f"Request too large: the limit is {TOKENS_PER_MINUTE} tokens per minute."
 BYTES_PER_TOKEN = 4
-REJECTED_REQUESTS = (10, 100, 1000)  # by number; few, so that a long run loses little time
+REJECTED_REQUESTS = (10, 100, 1000)  # their numbers; few, so that a long run loses little time
 REJECTION_SECONDS = 0.9
-HIDDEN_TOKENS = 192
-DRIFT_TOKENS = 4
+HIDDEN_TOKENS = 192  # of reasoning that is counted but not shown
+DRIFT_TOKENS = 4  # kept before a reply drifts
 ESSENTIAL_PARAMS = {"model", "messages", "stream", "max_tokens", "max_completion_tokens"}
 REFUSED_WHEN_REASONING = ("max_tokens", "stop", "logprobs", "logit_bias")
 FIXED_WHEN_REASONING = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
 EASY_PROMPT_WORDS = 5  # a prompt up to this long gets no reasoning
 SMALL_WINDOW = 4096  # tokens
-LOADING_REQUESTS = 4
+LOADING_REQUESTS = 4  # that arrive before the model has loaded
 MIN_LIMIT = 16  # tokens
 
 

@@ -8,7 +8,7 @@ import math
 import re
 import string
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from importlib import import_module
@@ -77,7 +77,7 @@ class Schema:
         return sum("enum" not in field for field in strings) == 1
 
     def allows(self, value: Any) -> bool:
-        return any(True for _ in self._valid(self._root, iter([value])))
+        return bool(list(self._valid(self._root, [value])))
 
     def ordered(self, value: Any) -> Any:
         """Returns `value` with its keys in the schema's order, as constrained decoding would."""
@@ -105,7 +105,7 @@ class Schema:
         proposed = (value for shape in options for value in self._candidates(shape, depth))
         return self._valid(schema, proposed)
 
-    def _valid(self, schema: Any, values: Iterator[Any]) -> Iterator[Any]:
+    def _valid(self, schema: Any, values: Iterable[Any]) -> Iterator[Any]:
         with suppress(ValueError):  # a schema that does not compile, or a lone surrogate
             validator = jsonschema_rs.Draft202012Validator(
                 {**self._document, "allOf": [schema]}, validate_formats=True, retriever=_no_fetching

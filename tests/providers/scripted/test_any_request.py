@@ -13,7 +13,7 @@ from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.providers.scripted.faults import FAULTS, MODES
 from llmconform.providers.scripted.faults.turn import Server
-from llmconform.providers.scripted.pipeline import answer
+from llmconform.providers.scripted.provider import answer
 from tests.providers.scripted.schemas import SCHEMAS, closed
 
 PHRASES = ["Repeat: ", 'Say "', '"', "Count from 3 to 9", "call tide ", "wind", " then ", "in Oban"]
