@@ -22,9 +22,9 @@ def run(options: argparse.Namespace) -> int:
         from llmconform.harness.config.settings import load_settings
         from llmconform.harness.rules import RULES
         from llmconform.harness.store.run import Manifest, RunSettings
-        from llmconform.suites.driver.lifecycle import fill_benchmark, run_command
+        from llmconform.suites.driver.lifecycle import prepare_benchmark, run_command
 
         waivers = [asdict(waiver) for waiver in load_settings(options.settings).waivers]
         settings = RunSettings(strict=options.strict, waivers=waivers)
         manifest = Manifest("bench", [], options.seed, settings, list(RULES))
-        return run_command(options, manifest, fill_benchmark)
+        return run_command(options, manifest, prepare_benchmark)

@@ -6,7 +6,7 @@ Until a provider is named it does nothing else, and imports nothing heavy.
 import inspect
 import sys
 import warnings
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from typing import TYPE_CHECKING, NoReturn
 
 import pytest
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from llmconform.harness.config.targets import Target
     from llmconform.harness.store.run import Run
     from llmconform.suites.client import Client
-    from llmconform.suites.driver.runner import CaseRunner
+    from llmconform.suites.driver.session import CaseRunner
 
 MARKS = (
     "quick(variant): the case, or one variant of it, is part of --quick",
@@ -122,27 +122,7 @@ def pytest_collection_modifyitems(
     config.hook.pytest_deselected(items=list(dropped))
     yield
     if runner := config.stash.get(RUNNER, None):
-        _drop_inexpressible(items, runner)
-
-
-def pytest_deselected(items: Sequence[pytest.Item]) -> None:
-    """Notes the cases that were left out, which a gate must tell from missing ones."""
-    for item in items:
-        if (runner := item.config.stash.get(RUNNER, None)) and (case := as_case(item)):
-            runner.state.setdefault("left_out", []).append(case.id)
-
-
-def _drop_inexpressible(items: list[pytest.Item], runner: "CaseRunner") -> None:
-    """Drops the cases that a target's API cannot express, so that they lower no score."""
-    api_of = {target.label: target.config.dialect for target in runner.plan.targets}
-    cases = {item: as_case(item) for item in items}
-    dropped = {
-        i: case for i, case in cases.items() if case and api_of[case.target] not in case.dialects
-    }
-    items[:] = [item for item in items if item not in dropped]
-    if dropped and not items:
-        needed = sorted({name for case in dropped.values() for name in case.dialects})
-        runner.state.setdefault("problem", f"The cases chosen need --api {' or '.join(needed)}.")
+        runner.drop_inexpressible(items)
 
 
 def pytest_runtestloop(session: pytest.Session) -> None:

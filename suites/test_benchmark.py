@@ -6,7 +6,7 @@ from llmconform.harness.config.targets import Target
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.summary import summarise
 from llmconform.reports.model.escaping import printable
-from llmconform.suites.driver.lifecycle import fill_benchmark, fill_in_test
+from llmconform.suites.driver.lifecycle import fill_in_test, prepare_benchmark
 
 
 @pytest.mark.benchmark
@@ -15,7 +15,7 @@ def test_load(
 ) -> None:
     """Every reply under load obeys the rules."""
     with capsys.disabled():
-        if not fill_in_test(pytestconfig.option, targets, run, fill_benchmark):
+        if not fill_in_test(pytestconfig.option, targets, run, prepare_benchmark):
             return
     summaries = summarise(run.as_finished()).targets
     if reasons := [f"{one.info.name}: {why.sentence}" for one in summaries for why in one.reasons]:

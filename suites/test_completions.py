@@ -4,12 +4,11 @@ from functools import partial
 
 import pytest
 
-from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.suites.checks.limits import check_limit, check_stop, middle_stop, partial_stop
 from llmconform.suites.checks.refusals import check_refused
 from llmconform.suites.checks.streams import check_agreement
 from llmconform.suites.client import Client
-from llmconform.suites.inputs.builders import with_usage
+from llmconform.suites.inputs.builders import with_fields, with_usage
 from llmconform.suites.inputs.prompts import FEW
 
 pytestmark = pytest.mark.feature("completions")
@@ -83,5 +82,4 @@ async def test_stream_matches_plain(client: Client) -> None:
 async def test_invalid_prompt(client: Client) -> None:
     """A prompt of the wrong type is refused."""
     valid = await client.complete(DAYS, limit=1)
-    body = valid.request.params | {"prompt": True}
-    await check_refused(client, Request(Endpoint.COMPLETIONS, body), "a boolean as the prompt")
+    await check_refused(client, with_fields(valid.request, prompt=True), "a boolean as the prompt")

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import pytest
 
-from llmconform.providers.core.exchange import Endpoint, Request
-from llmconform.providers.core.jsonvalues import Json
+from llmconform.providers.core.exchange import Request
 from llmconform.suites.checks.chance import Observation, Symptom, report, reproduce
 from llmconform.suites.checks.refusals import check_overflow, check_refused, check_unknown_model
 from llmconform.suites.client import Client
@@ -35,8 +34,7 @@ async def vectors(client: Client, texts: list[str], encoding: str = "float") -> 
 
 async def changed_request(client: Client, **changes: object) -> Request:
     """Returns a request that was just served, with `changes`."""
-    body: Json = (await client.embed("Soup")).request.params
-    return Request(Endpoint.EMBEDDINGS, body | changes)
+    return with_fields((await client.embed("Soup")).request, **changes)
 
 
 @pytest.mark.quick

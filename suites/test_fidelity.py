@@ -5,7 +5,7 @@ import pytest
 from llmconform.harness.config.targets import Target
 from llmconform.harness.store.run import Run
 from llmconform.reports.model.escaping import printable
-from llmconform.suites.driver.lifecycle import fill_fidelity, fill_in_test
+from llmconform.suites.driver.lifecycle import fill_in_test, prepare_fidelity
 
 
 @pytest.mark.fidelity
@@ -17,7 +17,7 @@ def test_fidelity(
     from llmconform.harness.fidelity.store import read_results
 
     with capsys.disabled():
-        if not fill_in_test(pytestconfig.option, targets, run, fill_fidelity):
+        if not fill_in_test(pytestconfig.option, targets, run, prepare_fidelity):
             return
     results = read_results(run.as_finished())
     if unmet := [f"{result.info.name}: {result.grade}" for result in results if result.reasons]:

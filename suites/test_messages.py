@@ -12,7 +12,7 @@ from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int
 from llmconform.suites.checks.limits import ABSENT_STOP, SHORTEST_TEXT, middle_stop
 from llmconform.suites.checks.prompt_delivery import check_recall, prompt_tokens
-from llmconform.suites.checks.refusals import check_refused, unless_refused
+from llmconform.suites.checks.refusals import check_refused
 from llmconform.suites.checks.sdk import check_sdk
 from llmconform.suites.checks.tool_calls import (
     call_and_result,
@@ -21,6 +21,7 @@ from llmconform.suites.checks.tool_calls import (
     require_tools,
 )
 from llmconform.suites.client import OMIT, Client
+from llmconform.suites.client.case_log import unless_refused
 from llmconform.suites.inputs.builders import (
     assistant,
     cached,

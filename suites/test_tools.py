@@ -7,7 +7,6 @@ from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.jsonvalues import Json, as_dict
 from llmconform.suites.checks.limits import completion_tokens, exactly
 from llmconform.suites.checks.prompt_delivery import check_follows, grew
-from llmconform.suites.checks.refusals import unless_ended
 from llmconform.suites.checks.streams import check_calls_agree, is_abridged
 from llmconform.suites.checks.tool_calls import (
     CALL_TOKENS,
@@ -18,6 +17,7 @@ from llmconform.suites.checks.tool_calls import (
     require_call,
 )
 from llmconform.suites.client import Client
+from llmconform.suites.client.case_log import unless_ended
 from llmconform.suites.inputs.builders import assistant, named, to_json, tool, tool_turn, user
 from llmconform.suites.inputs.prompts import (
     ASK_TIME,

@@ -10,14 +10,14 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import COIN_REPEATS, Observation, Symptom, report, reproduce
 from llmconform.suites.checks.limits import completion_tokens, exactly
 from llmconform.suites.checks.prompt_delivery import COUNT_CHANGED, prompt_tokens
-from llmconform.suites.checks.refusals import unless_ended
 from llmconform.suites.checks.streams import after_events
 from llmconform.suites.client import Client
+from llmconform.suites.client.case_log import unless_ended
 from llmconform.suites.inputs.builders import system, user, with_usage
 from llmconform.suites.inputs.prompts import FEW, FILLER, HELLO, SENTENCE, repeat
 from llmconform.suites.inputs.values import WORDS
 
-FILLER_TOKENS = 100
+FILLER_TOKENS = 100  # added to a prompt, to see what they are billed as
 MOST_INFLATION = 1.1  # times the true count, which leaves a margin for how tokens are split
 LONGEST_TEMPLATE = 96  # tokens around two messages; gpt-oss's, among the longest, has about 75
 HIGHEST_DEFAULT = 4096  # tokens; the highest default limit looked for, to bound the cost

@@ -24,7 +24,7 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import Client
 from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.builders import assistant, system, text_parts, tool, user
-from llmconform.suites.inputs.schemas import BOOLEAN, array, json_schema, one_of, record
+from llmconform.suites.inputs.schemas import BOOLEAN, NULL, array, json_schema, one_of, record
 
 FRAGMENTS = [
     "Hello", "two words", "12.50", "null", "größe", "東京", "🦩", "مرحبا", "e\u0301",
@@ -55,7 +55,7 @@ def records(values: st.SearchStrategy[Json]) -> st.SearchStrategy[Json]:
 
 
 def _containers(values: st.SearchStrategy[Json]) -> st.SearchStrategy[Json]:
-    nullable = values.map(lambda value: {"anyOf": [value, {"type": "null"}]})
+    nullable = values.map(lambda value: {"anyOf": [value, NULL]})
     return records(values) | values.map(array) | nullable
 
 

@@ -12,7 +12,7 @@ from llmconform.suites.client import Client, Prompt
 
 Ask = Callable[..., Awaitable[Reply]]  # sends one greedy request, given its further arguments
 
-LIMIT_TOKENS = 6
+LIMIT_TOKENS = 6  # the limit that should cut a reply
 SHORTEST_TEXT = 8  # characters, for a stop string to fit inside
 ABSENT_STOP = "§§"  # which no model writes
 TEXT_CHANGED = "the model's text changed between requests"

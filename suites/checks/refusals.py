@@ -1,7 +1,6 @@
-"""Handles refusals: checks that bad requests get one, and lets a case go on after one."""
+"""Checks that invalid requests and overlong prompts are refused. Rules judge each refusal."""
 
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Callable
 
 from llmconform.harness.results import Outcome
 from llmconform.harness.sending.sender import OverBudgetError
@@ -12,8 +11,6 @@ from llmconform.suites.checks.prompt_delivery import prompt_tokens
 from llmconform.suites.client import Client
 from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.prompts import FILLER
-
-T = TypeVar("T")
 
 BEYOND_SMALL_WINDOWS = 10_000  # tokens
 BEYOND_ALL_WINDOWS = 2_100_000  # tokens
@@ -29,26 +26,6 @@ WINDOW_KEYS = (
     "max_input_tokens",  # Anthropic
     "n_ctx",  # llama-server, under `meta`
 )
-
-
-async def unless_refused(step: Awaitable[T]) -> T | None:
-    """Returns the step's result, or None where it would end the case as unsupported."""
-    try:
-        return await step
-    except CaseEnded as ending:
-        if ending.outcome is not Outcome.UNSUPPORTED:
-            raise
-    return None
-
-
-async def unless_ended(step: Awaitable[T]) -> T | None:
-    """Returns the step's result, or None where it would end the case. An error still ends it."""
-    try:
-        return await step
-    except CaseEnded as ending:
-        if ending.outcome is Outcome.ERROR:
-            raise
-    return None
 
 
 async def check_refused(client: Client, request: Request, mistake: str) -> None:

@@ -109,7 +109,7 @@ SETTLING_ROUNDS = 8  # after these, the soonest reply of each length has hardly 
 NOTICEABLE = 0.05  # seconds of generation; below it, buffering can be neither seen nor felt
 BURST = 0.1  # output that arrives within this share of its generation time came in one piece
 
-ABANDONED_TOKENS = 256
+ABANDONED_TOKENS = 256  # the limit of a stream that is abandoned
 MOST_SLOTS = 8  # streams that are abandoned at once
 SHORTEST_STALL = 0.25  # seconds; a shorter delay could be jitter
 BASELINE_REQUESTS = 4  # of which the quickest gives the usual wait

@@ -8,9 +8,8 @@ from llmconform.harness.results import Outcome
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.prompt_delivery import grew, prompt_tokens, was_dropped
-from llmconform.suites.checks.refusals import unless_refused
 from llmconform.suites.client import OMIT, Client, Prompt
-from llmconform.suites.client.case_log import CaseEnded
+from llmconform.suites.client.case_log import CaseEnded, unless_refused
 from llmconform.suites.inputs.builders import tool, tool_call, tool_turn
 from llmconform.suites.inputs.prompts import ASK_TIME, FEW, HELLO, PADDING, TIME, WEATHER
 from llmconform.suites.inputs.schemas import STRING, record

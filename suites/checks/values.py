@@ -27,10 +27,10 @@ from llmconform.suites.checks.prompt_delivery import (
     prompt_tokens,
     tokens_added,
 )
-from llmconform.suites.checks.refusals import unless_ended, unless_refused
 from llmconform.suites.checks.streams import output_of
 from llmconform.suites.checks.tool_calls import CALL_TOKENS, force_call
 from llmconform.suites.client import Client, Prompt
+from llmconform.suites.client.case_log import unless_ended, unless_refused
 from llmconform.suites.inputs.builders import to_json, tool, user, with_usage
 from llmconform.suites.inputs.prompts import FEW, PADDING, PADDING_WORDS, repeat
 from llmconform.suites.inputs.schemas import STRING, json_schema, record
@@ -366,7 +366,7 @@ Conversation = Callable[[str], list[Json]]  # puts the given text in the place u
 
 # A tokenizer may split a text differently in another place, above all at its ends.
 LEAST_SHARE = 0.9  # of the tokens that the text adds to a user message
-SLACK_TOKENS = 4
+SLACK_TOKENS = 4  # that may be missing beyond that share
 COPIES = 4  # of the values in a payload, so that a loss is more than the slack
 
 

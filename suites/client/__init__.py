@@ -23,7 +23,7 @@ from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.core.errors import suggestion
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.dialects.base import InexpressibleError
-from llmconform.suites.client.case_log import CaseEnded, CaseLog
+from llmconform.suites.client.case_log import CaseEnded, CaseLog, unless_refused
 
 OMIT: Final[Any] = object()  # as a parameter's value, leaves it out of the request
 
@@ -70,13 +70,9 @@ class Client:
         """
         if counted and params.get("stream"):
             with_usage = params | self.capabilities.streaming()
-            try:
-                return await self.chat(
-                    prompt, limit=limit, optional=True, until=until, **with_usage
-                )
-            except CaseEnded as ending:
-                if ending.outcome is not Outcome.UNSUPPORTED:
-                    raise
+            counting = self.chat(prompt, limit=limit, optional=True, until=until, **with_usage)
+            if reply := await unless_refused(counting):
+                return reply
         body = self.chat_body(prompt, limit=limit, **params)
         try:
             request = self.capabilities.request(body)
@@ -95,12 +91,8 @@ class Client:
     async def complete(
         self, prompt: Any, *, limit: int = 16, optional: bool | None = None, **params: Any
     ) -> Reply:
-        body = {
-            "model": self.model,
-            "prompt": prompt,
-            "max_tokens": limit,
-            **self.capabilities.greedy(),
-        }
+        body = {"model": self.model, "prompt": prompt, "max_tokens": limit}
+        body |= self.capabilities.greedy()
         request = Request(Endpoint.COMPLETIONS, _without_omitted(body | params))
         return await self.send(request, optional=optional)
 

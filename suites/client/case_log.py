@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.failures import (
@@ -18,6 +19,8 @@ from llmconform.harness.rules import RULES, judge
 from llmconform.harness.sending.connect import describe_reply
 from llmconform.harness.sending.sender import NotSentError, Until, is_worth_retrying
 from llmconform.providers.core.exchange import Exchange, Expect, Request, Throttle
+
+T = TypeVar("T")
 
 # How a case ends when a valid request fails through no fault of the server.
 OUTCOMES = {
@@ -42,6 +45,26 @@ class CaseEnded(Exception):  # noqa: N818
         super().__init__(reason)
         self.outcome = outcome
         self.always_optional = False  # so that the refusal does not fail --require
+
+
+async def unless_refused(step: Awaitable[T]) -> T | None:
+    """Returns the step's result, or None where it would end the case as unsupported."""
+    try:
+        return await step
+    except CaseEnded as ending:
+        if ending.outcome is not Outcome.UNSUPPORTED:
+            raise
+    return None
+
+
+async def unless_ended(step: Awaitable[T]) -> T | None:
+    """Returns the step's result, or None where it would end the case. An error still ends it."""
+    try:
+        return await step
+    except CaseEnded as ending:
+        if ending.outcome is Outcome.ERROR:
+            raise
+    return None
 
 
 @dataclass
@@ -109,16 +132,7 @@ class CaseLog:
 
     def timings(self) -> list[Timing]:
         whole = [reply for reply in self.replies if reply.served and not reply.exchange.failure]
-        return [
-            Timing(
-                reply.exchange.id,
-                latency_s=end,
-                ttft_s=reply.output_times[0] if reply.streamed and reply.output_times else None,
-                output_tokens=reply.usage.completion_tokens if reply.usage else None,
-            )
-            for reply in whole
-            if reply.choices and (end := _end_of_output(reply)) is not None
-        ]
+        return [timing for reply in whole if reply.choices and (timing := _timing(reply))]
 
     async def _try_valid(self, request: Request, until: Until | None, optional: bool) -> Reply:
         reply = await self._transmit(request, until)
@@ -172,8 +186,11 @@ def _has_unenforced_schema(reply: Reply) -> bool:
     return bool(schema) and not schema.get("strict")
 
 
-def _end_of_output(reply: Reply) -> float | None:
-    """Returns when the last token came. A stream's usage chunk holds none, so does not count."""
+def _timing(reply: Reply) -> Timing | None:
+    """Times a reply to its last token, and so without a stream's usage chunk."""
+    tokens = reply.usage.completion_tokens if reply.usage else None
     if reply.streamed and reply.output_times:
-        return reply.output_times[-1]
-    return reply.exchange.reads[-1].at
+        first, last = reply.output_times[0], reply.output_times[-1]
+        return Timing(reply.exchange.id, latency_s=last, ttft_s=first, output_tokens=tokens)
+    end = reply.exchange.reads[-1].at
+    return None if end is None else Timing(reply.exchange.id, latency_s=end, output_tokens=tokens)

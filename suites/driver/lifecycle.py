@@ -1,9 +1,10 @@
 """The life of a run, which is the same whether a command or pytest starts it.
 
-1. `check_paths` refuses a bad `--out`, `--baseline` or output file before any time is spent.
-2. The folder is created once every provider has answered, so that a mistake leaves none.
-3. The cases, `fill_benchmark` or `fill_fidelity` add rows to it.
-4. `finish_run` stores all that the verdict rests on, and then writes the reports.
+1. The options are read into a plan. A dry run prints its estimate, and goes no further.
+2. `check_paths` refuses a bad `--out`, `--baseline` or output file before any time is spent.
+3. The folder is created once every provider has answered, so that a mistake leaves none.
+4. The cases, a benchmark or a fidelity run fill it with rows.
+5. `finish_run` stores all that the verdict rests on, and then writes the reports.
 
 Imports are late so that a benchmark has nothing needless in memory beside its streams.
 """
@@ -20,18 +21,17 @@ from llmconform.providers.core.errors import SetupError
 from llmconform.reports.model.escaping import one_line
 from llmconform.reports.output_files import check_extra_outputs
 
-# The run and what cut it short, or None after a dry run.
-Filled = tuple[Run, KeyboardInterrupt | SetupError | None] | None
-Fill = Callable[[Namespace, list[Target], Callable[[], Run]], Filled]
+Filled = tuple[Run, KeyboardInterrupt | SetupError | None]  # the run, and what cut it short
+Fill = Callable[[Callable[[], Run]], Filled]  # takes the function that creates the folder
+Prepare = Callable[[Namespace, list[Target]], Fill | None]  # gives None after a dry run
 
 
-def run_command(options: Namespace, manifest: Manifest, fill: Fill) -> int:
-    """Takes a run through all four steps without pytest, and returns the exit status."""
-    targets = targets_from(options)
-    check_paths(options)
-    if not (filled := fill(options, targets, lambda: Run.create(options.out, manifest))):
+def run_command(options: Namespace, manifest: Manifest, prepare: Prepare) -> int:
+    """Takes a run through all five steps without pytest, and returns the exit status."""
+    if not (fill := prepare(options, targets_from(options))):
         return 0
-    run, stopped = filled
+    check_paths(options)
+    run, stopped = fill(lambda: Run.create(options.out, manifest))
     text, status = finish_run(run, options, whole=not stopped)
     print(text)
     if isinstance(stopped, SetupError):
@@ -39,26 +39,27 @@ def run_command(options: Namespace, manifest: Manifest, fill: Fill) -> int:
     return status
 
 
-def fill_in_test(options: Namespace, targets: list[Target], run: Run, fill: Fill) -> bool:
+def fill_in_test(options: Namespace, targets: list[Target], run: Run, prepare: Prepare) -> bool:
     """Fills a run that the pytest plugin creates and finishes. Returns False for a dry run."""
     print()
-    filled = fill(options, targets, lambda: run)
-    if filled and (stopped := filled[1]):
+    if not (fill := prepare(options, targets)):
+        return False
+    _, stopped = fill(lambda: run)
+    if stopped:
         raise stopped
-    return bool(filled)
+    return True
 
 
 def check_paths(options: Namespace) -> None:
-    if options.dry_run:  # which reads and writes none of them
-        return
-    Run.check_unused(options.out)
+    if not options.dry_run:  # a dry run of the cases has a scratch folder
+        Run.check_unused(options.out)
     check_extra_outputs(options.junit, options.markdown)
     if options.baseline:
         Run.open(options.baseline)
 
 
-def fill_benchmark(options: Namespace, targets: list[Target], create: Callable[[], Run]) -> Filled:
-    """Runs the benchmark that `options` describe, and prints its progress and its stages."""
+def prepare_benchmark(options: Namespace, targets: list[Target]) -> Fill | None:
+    """Plans a benchmark. Returns the function that runs it, and prints its progress and stages."""
     from llmconform.harness.bench.planning import plan_from
     from llmconform.harness.bench.runner import run_benchmark
     from llmconform.harness.store.stages import stage_rows
@@ -69,13 +70,17 @@ def fill_benchmark(options: Namespace, targets: list[Target], create: Callable[[
     if options.dry_run:
         print(dry_run_text(plan, labels))
         return None
-    run, stopped = run_benchmark(targets, plan, create, BenchDisplay(), wait=options.wait)
-    print(stages_text(stage_rows(run), plan.settings()))
-    return run, stopped
+
+    def fill(create: Callable[[], Run]) -> Filled:
+        run, stopped = run_benchmark(targets, plan, create, BenchDisplay(), wait=options.wait)
+        print(stages_text(stage_rows(run), plan.settings()))
+        return run, stopped
+
+    return fill
 
 
-def fill_fidelity(options: Namespace, targets: list[Target], create: Callable[[], Run]) -> Filled:
-    """Records a reference or compares providers with one, and prints the progress."""
+def prepare_fidelity(options: Namespace, targets: list[Target]) -> Fill | None:
+    """Plans a fidelity run. Returns the function that runs it, and prints its progress."""
     from llmconform.harness.fidelity.plan import fidelity_plan
     from llmconform.harness.fidelity.runner import run_fidelity
     from llmconform.reports.terminal.fidelity import FidelityDisplay, dry_run_text
@@ -84,10 +89,14 @@ def fill_fidelity(options: Namespace, targets: list[Target], create: Callable[[]
     if options.dry_run:
         print(dry_run_text(plan, targets))
         return None
-    display = FidelityDisplay(plan)
-    filled = run_fidelity(targets, plan, create, display.show, wait=options.wait)
-    display.clear()
-    return filled
+
+    def fill(create: Callable[[], Run]) -> Filled:
+        display = FidelityDisplay(plan)
+        filled = run_fidelity(targets, plan, create, display.show, wait=options.wait)
+        display.clear()
+        return filled
+
+    return fill
 
 
 def finish_run(run: Run, options: Namespace, *, whole: bool) -> tuple[str, int]:

@@ -13,7 +13,7 @@ from llmconform.harness.config.client_profiles import profiles_named
 from llmconform.harness.config.options import ALL, DEFAULT_EXAMPLES, split_names
 from llmconform.harness.config.settings import check_features, load_settings
 from llmconform.harness.config.targets import Target, targets_from
-from llmconform.harness.results import PROBE_CASE, CaseResult, Outcome
+from llmconform.harness.results import PROBE_CASE, Outcome
 from llmconform.harness.store.run import Run, RunSettings
 from llmconform.harness.verdict.criteria import feature_works
 from llmconform.harness.verdict.reasons import BASELINE_REASONS, CASE_REASONS, UNPROVEN, ReasonKind
@@ -63,11 +63,14 @@ class CheckPlan:
         apply_rerun(options)
         paths = [Path(argument).resolve() for argument in config.args]
         targets = targets_from(options)
+        upstream = _upstream_port(config, targets)
+        require = list(dict.fromkeys(name.lower() for name in split_names(options.require)))
+        check_features(require, " in --require")
         return cls(
             targets=targets,
-            upstream=_upstream_port(config, targets),
+            upstream=upstream,
             waivers=list(load_settings(options.settings).waivers),
-            require=_required_features(options),
+            require=require,
             strict=bool(options.strict),
             every_case=any(SUITES.is_relative_to(path) for path in paths)
             and not any(getattr(options, name, None) for name in NARROWING),
@@ -129,12 +132,6 @@ def _upstream_port(config: pytest.Config, targets: list[Target]) -> int | None:
     if port and config.getoption("dist", "no") != "no":
         raise SetupError("--upstream pairs requests in one process, so leave out -n.")
     return port
-
-
-def _required_features(options: argparse.Namespace) -> list[str]:
-    names = list(dict.fromkeys(name.lower() for name in split_names(options.require)))
-    check_features(names, " in --require")
-    return names
 
 
 def _check_files(options: argparse.Namespace) -> None:
@@ -203,12 +200,10 @@ def _required_cases(target: TargetSummary) -> Iterator[str]:
     missing = {reason.subject for reason in target.reasons_of(ReasonKind.FEATURE_MISSING)}
     for feature in target.required:
         tried = [result for result in target.results if feature in result.features]
-        showing = [result for result in tried if _shows(feature, result)]
+        showing = [
+            r for r in tried if r.outcome is not Outcome.FAIL and feature_works(feature, [r])
+        ]
         # A feature works only if more cases show it working than fail.
         failing = sum(result.outcome in (Outcome.FAIL, Outcome.ERROR) for result in tried)
         enough = tried if feature in missing else showing[: failing + 1 + SPARE_CASES]
         yield from (result.case for result in enough)
-
-
-def _shows(feature: str, result: CaseResult) -> bool:
-    return result.outcome is not Outcome.FAIL and feature_works(feature, [result])

@@ -57,6 +57,10 @@ def as_case(item: pytest.Item) -> Case | None:
     )
 
 
+def cases_in(items: Iterable[pytest.Item]) -> dict[pytest.Item, Case]:
+    return {item: case for item in items if (case := as_case(item))}
+
+
 class CaseLister:
     """A pytest plugin that keeps the cases that were collected."""
 
@@ -69,7 +73,7 @@ class CaseLister:
             self.problem = loading_problem(node, call.excinfo.value)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.cases = [case for item in session.items if (case := as_case(item))]
+        self.cases = list(cases_in(session.items).values())
 
 
 def loading_problem(node: pytest.Collector, error: BaseException) -> str:
