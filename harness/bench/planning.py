@@ -42,7 +42,7 @@ def plan_from(options: argparse.Namespace, labels: list[str]) -> BenchPlan:
     """Returns the plan for targets with these labels. Raises SetupError for a mistake."""
     _check_combinations(options)
     for option, given in (("--price", options.price), ("--metrics", options.metrics)):
-        for label in (label for label, _ in given if label and label not in labels):
+        if label := next((label for label, _ in given if label and label not in labels), None):
             raise SetupError(f"{option} names no provider: {label!r}.{suggestion(label, labels)}")
     workloads = _workloads(options)
     return BenchPlan(
@@ -72,11 +72,11 @@ def _check_combinations(options: argparse.Namespace) -> None:
         if name in given and given.isdisjoint(needed):
             raise SetupError(f"{_flag(name)} needs {' or '.join(map(_flag, needed))}.")
     for name, others in EXCLUDES.items():
-        for other in (other for other in others if name in given and other in given):
-            raise SetupError(f"{_flag(name)} cannot be combined with {_flag(other)}.")
+        if name in given and (clashing := [other for other in others if other in given]):
+            raise SetupError(f"{_flag(name)} cannot be combined with {_flag(clashing[0])}.")
     kinds = set(options.workload)
-    for name in (name for name in ("prompts", "conversations", "trace_file") if name in given):
-        if kinds != {"text"}:
+    for name in ("prompts", "conversations", "trace_file"):
+        if name in given and kinds != {"text"}:
             raise SetupError(f"{_flag(name)} cannot be combined with --workload.")
     if options.turns and kinds & {"completions", "embeddings"}:
         raise SetupError("--turns needs a chat workload: text, tools or structured.")

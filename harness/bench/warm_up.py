@@ -65,7 +65,8 @@ def warm_up_target(connection: Connection, plan: BenchPlan, background: LoopThre
         workload = replace(planned, capabilities=connection.capabilities, salt=salt)
         _check_prompts(workload, label)
         workload = background.run(_warm_up(target, workload))
-        if workload.refusal and not workload.is_optional:
+        may_be_refused = workload.constrained or not workload.is_chat  # by a healthy provider
+        if workload.refusal and not may_be_refused:
             raise SetupError(f"{label} refuses the requests ({workload.refusal}).")
         target.workloads.append(workload)
     return target
@@ -102,8 +103,8 @@ async def _warm_up(target: BenchTarget, workload: Workload) -> Workload:
                     latency = _expected_latency(reply, form, is_short)
                     answer, taken = reply, replace(form, expected_latency=latency)
                     break
-            if answer and not _needs_budget(answer):
-                break
+            if answer and not (hit_limit_without_output(answer) or _hid_thinking(answer)):
+                break  # no unseen thinking uses up the token limit
     finally:
         await channel.close_connections()
     if answer is None:
@@ -145,11 +146,6 @@ async def _send(channel: Channel, form: Workload, is_short: bool) -> Reply:
 
     exchange = await send_with_retries(once, channel.provider.config)
     return Reply(redact(exchange, channel.provider.secrets()))
-
-
-def _needs_budget(reply: Reply) -> bool:
-    """Returns whether unseen thinking uses up the token limit."""
-    return hit_limit_without_output(reply) or _hid_thinking(reply)
 
 
 def _hid_thinking(reply: Reply) -> bool:

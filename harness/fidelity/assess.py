@@ -92,7 +92,7 @@ def assess_recording(
 
 
 def _as_noise(score: Score) -> Score:
-    """Returns a score that drifts at worst. Noise is no fault, though it blunts comparisons."""
+    """Returns the score as drifting at worst. Noise is no fault, but it can hide a difference."""
     unsteady = score.departs or score.grade is Grade.UNKNOWN
     detail = score.detail.replace("in the reference", "in the first pass")
     return replace(score, grade=Grade.DRIFTS if unsteady else score.grade, detail=detail)
@@ -142,7 +142,8 @@ def _failure_score(part: Part, items: Sequence[Item], replies: ReplySet) -> Scor
     answered = len(replies.answered(items))
     detail = f"{f'Only {answered}' if answered else 'None'} of {len(items)} requests were answered."
     problem, cause = replies.usual_failure(items)
-    detail += f" {CAUSE_SENTENCES[cause]}" if cause in CAUSE_SENTENCES else ""
+    if cause in CAUSE_SENTENCES:
+        detail += f" {CAUSE_SENTENCES[cause]}"
     return Score(TOPICS[part], Grade.UNKNOWN, detail, problem=problem)
 
 

@@ -127,7 +127,8 @@ def ratio_score(
     topic: Topic, statistic: str, found: Interval, beyond_chance: bool, near: Range, detail: str
 ) -> Score:
     grade = ratio_grade(found, beyond_chance, near)
-    detail += TOO_WIDE if grade is Grade.UNTESTED else ""
+    if grade is Grade.UNTESTED:
+        detail += TOO_WIDE
     return Score(topic, grade, detail, statistic, *found)
 
 

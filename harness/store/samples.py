@@ -88,7 +88,7 @@ class SampleTable:
         return compress(zip(*map(self.column, columns), strict=True), self._is_served)
 
     def served_values(self, column: str, rows: Iterable[int] | None = None) -> Iterator[float]:
-        """Yields a column's values, but for missing ones, of all served requests or of `rows`."""
+        """Yields a column's values for all served requests, or for `rows`. It skips any NaN."""
         values = self.column(column)
         kept = compress(values, self._is_served) if rows is None else map(values.__getitem__, rows)
         return filterfalse(isnan, kept)

@@ -166,24 +166,17 @@ def channel_for(provider: Provider) -> Channel:
 
 
 def lean_provider(config: ProviderConfig) -> Provider:
-    """Creates a provider whose probes travel as its load will."""
-    provider = create_provider(config)
-    if isinstance(provider, RemoteProvider):
-        provider.use_transport(LeanTransport(provider.route))
-    return provider
-
-
-class LeanTransport(Transport):
-    """Sends a provider's probes through the benchmark's own client.
+    """Creates a provider whose probes go through the benchmark's own client.
 
     What they learn then holds for the load, and no HTTP library or SDK has to be imported.
     """
+    provider = create_provider(config)
+    if isinstance(provider, RemoteProvider):
+        provider.use_transport(Transport(partial(ProbeConnection, provider.route)))
+    return provider
 
-    def __init__(self, route: Route) -> None:
-        super().__init__(partial(_ProbeConnection, route))
 
-
-class _ProbeConnection(HttpConnection):
+class ProbeConnection(HttpConnection):
     """Opens a new connection for each of its few requests."""
 
     def __init__(self, route: Route) -> None:

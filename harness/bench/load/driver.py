@@ -171,7 +171,7 @@ class Driver:
         self._finished = True
 
     async def stop(self) -> None:
-        """Abandons the requests in flight, which then count neither way."""
+        """Abandons the requests in flight, which then count as neither served nor failed."""
         if self._sending:
             self._sending.cancel()
 

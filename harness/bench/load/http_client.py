@@ -196,10 +196,8 @@ class ResponseParser:
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:
-            self._exchange.status, self._exchange.headers = (
-                status,
-                policy.fold_headers(self._headers),
-            )
+            self._exchange.status = status
+            self._exchange.headers = policy.fold_headers(self._headers)
             self._exchange.head_at = self._record.ended - self._record.sent
             self._limit = self._body.limit
             self._is_chunked = self._exchange.headers.get("transfer-encoding") == "chunked"

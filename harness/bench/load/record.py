@@ -74,7 +74,7 @@ class Unpacker:
         return False
 
     def exchange(self, record: Record) -> Exchange:
-        """Returns the record in OpenAI's protocol, decompressed, and with its secrets unmasked."""
+        """Returns the record decompressed and in OpenAI's protocol. Secrets are not yet masked."""
         if record.body is None:
             return record.exchange
         exchange = replace(record.exchange, reads=[])

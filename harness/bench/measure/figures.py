@@ -135,7 +135,7 @@ def sample_figures(
 
 
 def _within_slo(samples: SampleTable, slo: dict[str, float]) -> Iterator[bool]:
-    """Yields whether each served request met the targets. One chunk has no TPOT to miss with."""
+    """Yields whether each served request met the targets. A reply without a TPOT meets that one."""
     for timings in samples.served(*(f"{metric}_ms" for metric in slo)):
         yield all(
             metric == "tpot" if isnan(ms) else ms <= slo[metric]
@@ -146,7 +146,7 @@ def _within_slo(samples: SampleTable, slo: dict[str, float]) -> Iterator[bool]:
 def slo_in_doubt(row: StageRow, samples: SampleTable, plan: BenchPlan) -> bool:
     """Returns whether an invalid stage could have gone the other way against its targets.
 
-    A slow client only adds time.
+    A slow client only adds time, so a miss is in doubt only if the lag could account for it.
     """
     if row["valid"] or row["meets_slo"]:
         return not row["valid"] and (plan.find_rate or not mostly_served(row))

@@ -56,8 +56,9 @@ class ServerMetrics:
         except (OSError, ValueError, HTTPException) as error:
             reason = getattr(error, "reason", error)
             raise SetupError(f"Cannot read --metrics: {reason}.") from error
-        for name in (name for name in extra_names if name not in offered):
-            raise SetupError(f"The server has no metric {name}.{suggestion(name, offered)}")
+        for name in extra_names:
+            if name not in offered:
+                raise SetupError(f"The server has no metric {name}.{suggestion(name, offered)}")
         if offered.isdisjoint(self._names):
             raise SetupError("--metrics shows no metric that is known. Name some with --metric.")
 

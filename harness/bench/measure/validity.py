@@ -170,7 +170,7 @@ def account_refused(totals: StageTotals) -> str | None:
 def stage_ending(
     row: StageRow, totals: StageTotals, *, may_overload: bool
 ) -> tuple[Outcome | None, str]:
-    """Returns the outcome of a stage that did not show the provider at work, and the reason.
+    """Returns the outcome of a stage that was cut short or had failed requests, and the reason.
 
     The outcome is None if the rules alone decide. With `may_overload` the stage is there to find
     the provider's limit, so being turned away is a result.

@@ -168,11 +168,6 @@ class Workload:
         return self.kind not in ("completions", "embeddings")
 
     @property
-    def is_optional(self) -> bool:
-        """Returns whether a healthy provider may refuse it."""
-        return self.constrained or not self.is_chat
-
-    @property
     def is_synthetic(self) -> bool:
         return self.kind not in ("file", "trace")
 

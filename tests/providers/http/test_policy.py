@@ -5,10 +5,11 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from llmconform.harness.bench.load.channel import LeanTransport, channel_for
+from llmconform.harness.bench.load.channel import ProbeConnection, channel_for
 from llmconform.providers import Request
 from llmconform.providers.core.exchange import dump_exchange, load_exchange
 from llmconform.providers.http import policy
+from llmconform.providers.http.transport import Transport
 from tests.providers.fakes import chat, remote
 from tests.support.bad_servers import BAD_SERVERS, OK, then_close
 from tests.support.raw_server import STREAM_HEAD, chunk, error, raw_server, stream
@@ -30,7 +31,7 @@ def client(request, monkeypatch):
         async with remote(kind, server.origin, monkeypatch, **config) as provider:
             channel = channel_for(provider)
             if is_probe:
-                provider.use_transport(LeanTransport(provider.route))
+                provider.use_transport(Transport(lambda: ProbeConnection(provider.route)))
 
             async def send():
                 if is_benchmark:
