@@ -14,7 +14,6 @@ from llmconform.providers.core.errors import ApiError, TransportError
 from llmconform.providers.core.exchange import (
     JSON_HEADERS,
     Exchange,
-    Failure,
     FailureKind,
     Read,
     Request,
@@ -27,7 +26,7 @@ from llmconform.providers.redaction import redact
 EVIDENCE_BYTES = 2**20  # how much is kept of a reply that never ended
 NEVER_ENDED = (FailureKind.OVERSIZE, FailureKind.TIMEOUT)
 
-ReadTest = Callable[[bytes], bool]  # is given each read of a reply as it arrives
+ReadTest = Callable[[bytes], bool]  # says, for each read as it arrives, whether to hang up
 
 
 class Provider(ABC):
@@ -84,7 +83,7 @@ class Provider(ABC):
         except ApiError as refusal:
             record_refusal(exchange, refusal, time.perf_counter() - sent)
         except TransportError as error:
-            exchange.failure = Failure(FailureKind(error.kind), str(error))
+            exchange.failure = error.failure
         except TimeoutError:
             exchange.failure = timeout_failure(exchange, self.config.timeout)
         if exchange.failure and exchange.failure.kind in NEVER_ENDED:

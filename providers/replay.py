@@ -83,10 +83,8 @@ class ReplayProvider(Provider):
     async def send(self, request: Request, *, until: ReadTest | None = None) -> Exchange:
         """Returns at once, with the recorded times, so that timing cases judge as they did."""
         exchange = redact(self._next_exchange(self.with_extra_body(request)), ())
-        if until is None:
-            return exchange
         for count, read in enumerate(exchange.reads, 1):
-            if until(read.data):
+            if until and until(read.data):
                 hung_up = Failure(FailureKind.HUNG_UP, "the client hung up")
                 return replace(exchange, reads=exchange.reads[:count], failure=hung_up)
         return exchange

@@ -32,16 +32,16 @@ PASSED_HEADERS = ("content-type", "retry-after", "x-ratelimit-", "x-request-id")
 POST_PATHS = set(Endpoint) - {Endpoint.MODELS, Endpoint.STORED_RESPONSE}
 GET_PATH = re.compile(r"/models(/.*)?|/responses/[^/]+")
 MEDIA_TYPES = re.compile("audio/|video/|application/octet-stream")
-HELD_BYTES = 8 * 2**20  # of a plain reply, so that one which breaks off can still become a 502
+HELD_BYTES = 8 * 2**20  # a plain reply is buffered up to this, so a break can still become a 502
 OVERLAP_BYTES = 2**16  # more than any key takes, however it is escaped
 ANY = "*"  # allows every origin or host
 # Names by which a program or a container reaches this machine, and which no one else can register.
 LOCAL_NAMES = ("0.0.0.0", "::", "host.docker.internal", "host.containers.internal")
-PREFLIGHT_SECONDS = 600  # for which a browser may keep the answer
+PREFLIGHT_SECONDS = 600  # how long a browser may keep the answer to a preflight
 LOOPBACK = "127.0.0.1"
 BACKLOG = 4096  # connections; a load test opens them all at once
 SPARE_FILES = 32  # left for uses other than connections
-RETRY_SECONDS = 0.01  # before trying again to accept
+RETRY_SECONDS = 0.01  # the wait before trying again to accept a connection
 
 Forward = Callable[[web.Request], AbstractAsyncContextManager[Response]]
 
@@ -259,9 +259,10 @@ def _as_refusal(error: Exception) -> ApiError:
             return ApiError(error.text or error.reason, status=error.status)
         case web.RequestPayloadError():
             return ApiError("The request's body is not valid HTTP.")
+        case TransportError() if error.failure.kind is FailureKind.TIMEOUT:
+            return ApiError(f"The provider failed: {error}", status=504)
         case TransportError() | ConnectionError():
-            timed_out = getattr(error, "kind", None) == FailureKind.TIMEOUT
-            return ApiError(f"The provider failed: {error}", status=504 if timed_out else 502)
+            return ApiError(f"The provider failed: {error}", status=502)
     log.error("The provider raised an exception.", exc_info=error)
     return ApiError("The server had an error while processing the request.", status=500)
 

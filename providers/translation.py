@@ -122,7 +122,7 @@ async def record_reads(
                     native.reads.append(Read(time.perf_counter() - sent, data[:KEPT_BYTES]))
             yield data
     except TransportError as error:
-        native.failure = Failure(FailureKind(error.kind), str(error))
+        native.failure = error.failure
         raise
 
 

@@ -206,7 +206,7 @@ class Forwarder:
             record_refusal(exchange, refusal, time.perf_counter() - sent)
             raise
         except TransportError as error:
-            exchange.failure = Failure(FailureKind(error.kind), str(error))
+            exchange.failure = error.failure
             raise
         except (asyncio.CancelledError, ConnectionError):
             exchange.failure = Failure(FailureKind.HUNG_UP, "the client hung up")

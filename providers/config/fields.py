@@ -53,8 +53,8 @@ class ProviderConfig:
     query: dict[str, str] = field(default_factory=dict, repr=False)  # ${VAR} is expanded
     extra_body: dict[str, Any] = field(default_factory=dict, repr=False)
     ca_bundle: str | None = None
-    connect_timeout: float = 5.0
-    timeout: float = 300.0  # for a whole exchange
+    connect_timeout: float = 5.0  # seconds
+    timeout: float = 300.0  # seconds for a whole exchange
     requests_per_minute: float | None = None
     lacks: frozenset[str] = frozenset()
     grammar_field: str | None = None  # dotted path of the body field that takes a GBNF grammar
@@ -79,10 +79,10 @@ class ProviderKind:
     """What is known of a class of provider without importing it. A plugin has the defaults."""
 
     class_path: str = ""  # under llmconform.providers
-    in_process: bool = False  # so that no key or header is meant for it
+    in_process: bool = False  # if so, no key or header is meant for it
     reads_options: bool = True
-    holds_weights: bool = False  # so that one copy should serve every worker
-    replays_a_run: bool = False  # so that it stands for that run's targets
+    holds_weights: bool = False  # if so, one copy should serve every worker
+    replays_a_run: bool = False  # if so, it stands for that run's targets
     has_own_address: bool = False  # it finds a URL itself, which `NAME:URL` overrides
     credentials: str | None = None  # what it signs in with when no key is named
     credential_variables: tuple[str, ...] = ()  # where it looks for them, in order

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any, Self
 
+from llmconform.providers.core.exchange import Failure, FailureKind
+
 
 class SetupError(Exception):
     """Something the user must fix. Commands print it as one line and exit with status 2."""
@@ -15,7 +17,7 @@ class TransportError(Exception):
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
-        self.kind = kind
+        self.failure = Failure(FailureKind(kind), message)
 
 
 class ApiError(Exception):

@@ -136,7 +136,8 @@ class Dialect(ABC):
 
     def has_conversation(self, request: Request) -> bool:
         """Returns whether `request` holds a conversation, to be answered or counted."""
-        return request.endpoint in (self.endpoint, self.count_endpoint or self.endpoint)
+        endpoint = request.endpoint
+        return endpoint is not None and endpoint in (self.endpoint, self.count_endpoint)
 
     @abstractmethod
     def request(self, chat: Json) -> Request:

@@ -141,7 +141,8 @@ def _check_turns(messages: list[Json]) -> None:
 
 
 def _check_options(body: Json) -> None:
-    choice, names = body.get("tool_choice") or {}, [t.get("name") for t in body.get("tools") or []]
+    choice = body.get("tool_choice") or {}
+    names = [tool.get("name") for tool in body.get("tools") or []]
     if choice.get("type") == "any" and not names:
         refuse("tool_choice", "it is only allowed when 'tools' are given")
     if choice.get("type") == "tool" and choice["name"] not in names:
@@ -161,16 +162,14 @@ def _nonempty_text(value: Any, path: str) -> None:
         refuse(path, "a text block must not be empty")
 
 
+def _unlisted_block(block: Any, path: str) -> None:
+    """Refuses a block that belongs to another role. Any other may be a beta's, and passes."""
+    if block["type"] in ("tool_use", "tool_result", "thinking"):
+        refuse(f"{path}.type", f"a {block['type']} block cannot stand here")
+
+
 def _blocks(**kinds: Check) -> Check:
-    """Returns a check of content. A block of an unlisted kind may be a beta's, and passes."""
-
-    def check(block: Any, path: str) -> None:
-        fields({"type": string})(block, path)
-        if block["type"] in _ROLE_BLOCKS and block["type"] not in kinds:
-            refuse(f"{path}.type", f"a {block['type']} block cannot stand here")
-        (kinds | {"text": _TEXT}).get(block["type"], anything)(block, path)
-
-    return string_or(array(check, min_items=0))
+    return string_or(array(tagged("type", _unlisted_block, text=_TEXT, **kinds), min_items=0))
 
 
 def _input_schema(value: Any, path: str) -> None:
@@ -183,7 +182,6 @@ def _tool(tool: Any, path: str) -> None:
     (_CUSTOM_TOOL if is_custom else fields({"type": string}))(tool, path)
 
 
-_ROLE_BLOCKS = ("tool_use", "tool_result", "thinking")  # each belongs to one role
 _CACHING = fields({"type": one_of("ephemeral")}, ttl=one_of("5m", "1h"))
 _TEXT = fields({"text": _nonempty_text}, cache_control=_CACHING)
 _MEDIA = one_of("image/jpeg", "image/png", "image/gif", "image/webp")
@@ -258,8 +256,8 @@ class MessagesWriter(Writer):
             "model": model,
         }
         self._blocks: list[Json] = []
-        self._pieces: list[list[str]] = []  # of each block's text
-        self._open_type: str | None = None  # that of the last block, until it is stopped
+        self._pieces: list[list[str]] = []  # for each block, the pieces of its text
+        self._open_type: str | None = None  # the last block's type, until it is stopped
         self._reason, self._stop_string, self._refused = "stop", "", False
 
     def frame(self, payload: Json) -> bytes:

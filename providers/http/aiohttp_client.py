@@ -14,7 +14,7 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from llmconform.providers.core.errors import TransportError
-from llmconform.providers.core.exchange import Response
+from llmconform.providers.core.exchange import FailureKind, Response
 from llmconform.providers.http import policy
 from llmconform.providers.http.transport import HttpConnection, Prepared, Route
 
@@ -80,7 +80,7 @@ class AiohttpConnection(HttpConnection):
 
     def _transport_error(self, error: Exception) -> TransportError:
         if isinstance(error, aiohttp.SocketTimeoutError):
-            return self.route.read_timeout_error()
+            return TransportError(FailureKind.TIMEOUT, f"silence for {self.route.read_timeout:g} s")
         if isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):
             return policy.not_http_error(error.message)
         return policy.cut_short_error()

@@ -9,14 +9,14 @@ from llmconform.providers.core.errors import TransportError
 from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Resend
 
 MAX_BODY_BYTES = 64 * 2**20  # after decompression; a stream of 128,000 tokens takes about 40 MiB
-MAX_READS = 2**20
-MAX_HEAD_BYTES = 100 * 2**10  # httpx's, which cannot be changed
+MAX_READS = 2**20  # reads in one reply
+MAX_HEAD_BYTES = 100 * 2**10  # httpx's limit on headers, which cannot be changed
 ACCEPT_ENCODING = "gzip, deflate"
-INFLATED_READ_BYTES = 2**20
+INFLATED_READ_BYTES = 2**20  # the most that is decompressed at a time
 LONG_IDLE_SECONDS = 1.0  # after this a server may be closing a kept-alive connection
 CLOSE_WAIT_SECONDS = 0.5  # how long a server is given to close a connection by itself
-WANTED_FILES = 2**16  # open at once; each connection takes one
-MACOS_MAX_FILES = 10_240
+WANTED_FILES = 2**16  # the limit on open files to ask for; each connection takes one
+MACOS_MAX_FILES = 10_240  # the highest such limit that macOS allows
 
 ReplyKind = tuple[int | None, bool]  # the status, and whether the length was known beforehand
 

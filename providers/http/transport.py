@@ -35,14 +35,11 @@ class Route:
     proxy: str | None = field(repr=False)
     ssl_context: ssl.SSLContext
     connect_timeout: float
-    read_timeout: float | None = None  # between reads; the whole reply has its own limit
+    read_timeout: float | None = None  # seconds between reads; only aiohttp applies it, for Bedrock
 
     def unreachable(self, error: BaseException) -> TransportError:
         server = _server(self.url) + (f" by the proxy {_server(self.proxy)}" if self.proxy else "")
         return TransportError(FailureKind.UNREACHABLE, _why_unreachable(error, server))
-
-    def read_timeout_error(self) -> TransportError:
-        return TransportError(FailureKind.TIMEOUT, f"silence for {self.read_timeout:g} s")
 
 
 def route_to(url: str, ca_bundle: str | None, connect_timeout: float) -> Route:

@@ -62,7 +62,7 @@ class SdkTransport(Transport):
             api_key="unused",  # without one, the SDK takes its vendor's key from the environment
             base_url=route.url,
             max_retries=0,
-            timeout=self.http.Timeout(route.read_timeout, connect=route.connect_timeout),
+            timeout=self.http.Timeout(None, connect=route.connect_timeout),
             http_client=self.http.AsyncClient(transport=self.http.MockTransport(intercept)),
         )
         # The SDKs add headers from OPENAI_CUSTOM_HEADERS and the like, whatever the address.
@@ -128,8 +128,6 @@ class SdkConnection(HttpConnection):
             raise self._transport_error(error) from error
 
     def _transport_error(self, error: Exception) -> TransportError:
-        if isinstance(error, self._http.ReadTimeout) and self._route.read_timeout:
-            return self._route.read_timeout_error()
         if isinstance(error, self._http.ProtocolError) and "peer closed" not in str(error):
             return policy.not_http_error(str(error))
         return policy.cut_short_error()

@@ -153,7 +153,7 @@ class HttpChannel(Channel):
                     self._deadlines.remove(limit)
             return record
         except TransportError as error:
-            failure = Failure(FailureKind(error.kind), str(error))
+            failure = error.failure
         except TimeoutError:
             hung_up = cancel_after < timeout
             failure = HUNG_UP if hung_up else timeout_failure(record.exchange, timeout)

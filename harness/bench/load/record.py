@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from llmconform.providers.core.errors import TransportError
-from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, Read, Request
+from llmconform.providers.core.exchange import Exchange, Read, Request
 from llmconform.providers.http.policy import Inflater, oversize_error
 
 
@@ -82,7 +82,7 @@ class Unpacker:
             for read in record.body.reads(exchange.headers.get("content-encoding", "")):
                 exchange.reads.append(read)
         except TransportError as error:
-            exchange.failure = exchange.failure or Failure(FailureKind(error.kind), str(error))
+            exchange.failure = exchange.failure or error.failure
         return exchange
 
 

@@ -115,7 +115,7 @@ class ConverseTranslator(BedrockTranslator):
         self._writer = dialect_of(request).writer(request, request.params["model"], store)
         self._parser = FrameParser()
         self._calls: dict[int, int] = {}  # from block index to call index, for the client's tools
-        self._without_arguments: set[int] = set()  # of those blocks
+        self._without_arguments: set[int] = set()  # those blocks that have had no arguments yet
         self._stopped = self._has_signature = self._ended = False
 
     def body(self, native: Exchange) -> bytes:
