@@ -25,8 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmconform.harness.fidelity.store import FIDELITY
-    from llmconform.harness.store.run import Manifest
+    from llmconform.harness.store.run import FIDELITY, Manifest
     from llmconform.suites.driver.lifecycle import prepare_fidelity, run_command
 
     return run_command(options, Manifest(FIDELITY, [], options.seed), prepare_fidelity)

@@ -1,11 +1,10 @@
 """`llmconform judge`: applies the rules to recorded exchanges or run folders, with no network."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from llmconform.cli.rules import add_rules_option, load_user_rules
-from llmconform.reports.model.escaping import one_line
+from llmconform.reports.model.escaping import print_error
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,14 +31,14 @@ def run(options: argparse.Namespace) -> int:
         for item in judge_path(path):
             if isinstance(item, Problem):
                 incomplete = True
-                print(f"llmconform: {one_line(item.message)}", file=sys.stderr)
+                print_error(item.message)
                 continue
             tally.add(item)
-            failed |= any(f.gates(options.strict) and f.waived is None for f in item.findings)
+            failed |= any(f.fails(options.strict) for f in item.findings)
             if options.json:
                 print(json_line(item))
     if tally.exchanges and not options.json:
         print(tally.text())
     if not (tally.exchanges or incomplete):
-        print("llmconform: there was nothing to judge.", file=sys.stderr)
+        print_error("there was nothing to judge.")
     return 1 if failed else 2 if incomplete or not tally.exchanges else 0

@@ -14,10 +14,11 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from llmconform.cli.output import SafeOutput, print_error
+from llmconform.cli.output import SafeOutput
 from llmconform.harness.signals import on_stop
 from llmconform.providers.config.credentials import mask_typed_keys, masked_argument
 from llmconform.providers.core.errors import SetupError
+from llmconform.reports.model.escaping import print_error
 
 COMMANDS = {
     "check": "run the conformance suites against providers",
@@ -67,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = _run(list(sys.argv[1:] if argv is None else argv))
         out.flush()
         if out.failure and not isinstance(out.failure, BrokenPipeError):  # as after `| head`
-            print(f"llmconform: Some output was lost: {out.failure.strerror}.", file=sys.stderr)
+            print_error(f"Some output was lost: {out.failure.strerror}.")
     return status or (2 if out.failure else 0)
 
 
@@ -92,7 +93,7 @@ def _run(arguments: list[str]) -> int:
         print_error(error)
         return 2
     except KeyboardInterrupt:
-        print("llmconform: interrupted", file=sys.stderr)
+        print_error("interrupted")
         return 2
 
 

@@ -2,13 +2,11 @@
 
 import io
 import os
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TextIO
 
-from llmconform.providers.core.errors import SetupError
-from llmconform.reports.model.escaping import for_log, one_line
+from llmconform.reports.model.escaping import for_log
 
 
 class SafeOutput:
@@ -37,7 +35,3 @@ class SafeOutput:
             self.failure = self.failure or error
             with suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
                 os.dup2(nowhere.fileno(), self._stream.fileno())  # for what is still buffered
-
-
-def print_error(error: SetupError) -> None:
-    print(f"llmconform: {one_line(str(error))}", file=sys.stderr)

@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from llmconform.harness.fidelity.store import FIDELITY
+    from llmconform.harness.store.run import FIDELITY
     from llmconform.reports.html.page import report_html
     from llmconform.reports.markdown import providers_markdown
     from llmconform.reports.model.fidelity import fidelity_reports

@@ -72,6 +72,10 @@ class Finding:
         """Returns whether its level fails a run, waivers aside."""
         return self.level == Level.MUST or (strict and self.level == Level.SHOULD)
 
+    def fails(self, strict: bool) -> bool:
+        """Returns whether it fails a run: its level does, and no waiver covers it."""
+        return self.gates(strict) and self.waived is None
+
 
 @dataclass(frozen=True, slots=True)
 class Timing:

@@ -2,9 +2,8 @@
 
 import json
 
-from llmconform.harness.fidelity.store import FIDELITY
 from llmconform.harness.files import write_file
-from llmconform.harness.store.run import FORMAT, Run
+from llmconform.harness.store.run import FIDELITY, FORMAT, Run
 from llmconform.harness.verdict.reasons import UNPROVEN, Reason, ReasonKind, Verdict, exit_status
 from llmconform.harness.verdict.summary import TargetSummary, summarise
 from llmconform.providers.core.jsonvalues import Json

@@ -4,7 +4,6 @@ Until a provider is named it does nothing else, and imports nothing heavy.
 """
 
 import inspect
-import sys
 import warnings
 from collections.abc import Generator
 from typing import TYPE_CHECKING, NoReturn
@@ -16,7 +15,7 @@ from llmconform.harness.config.options import NO_PROVIDER, add_check_options
 from llmconform.harness.fidelity.options import add_fidelity_options
 from llmconform.providers.config.credentials import mask_typed_keys
 from llmconform.providers.core.errors import SetupError
-from llmconform.reports.model.escaping import one_line
+from llmconform.reports.model.escaping import print_error
 from llmconform.suites.driver.selection import (
     TARGET_MARK,
     WHOLE_RUN_MARKS,
@@ -83,7 +82,7 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
     try:
         config.stash[RUNNER] = start(config)
     except SetupError as error:
-        print(f"llmconform: {one_line(str(error))}", file=sys.stderr)
+        print_error(error)
         return 2
     return None
 

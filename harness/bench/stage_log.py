@@ -41,9 +41,7 @@ class StageLog:
 
     def result(self, ending: Outcome | None, reason: str, seconds: float = 0.0) -> CaseResult:
         findings = apply_waivers(self.totals.findings, self._run.waivers, self._target, self._case)
-        outcome = decide_outcome(
-            findings, ending, strict=bool(self._run.manifest.settings.get("strict"))
-        )
+        outcome = decide_outcome(findings, ending, strict=self._run.strict)
         if outcome is Outcome.WAIVED and ending is Outcome.INCONCLUSIVE:
             outcome = ending  # a waiver covers its rule, and not the requests that went unanswered
         return CaseResult(

@@ -25,7 +25,7 @@ def missing_waivers(runs: Sequence[Run], existing: Sequence[Waiver], reason: str
         several = len(run.manifest.targets) > 1
         for result in own:
             for finding in apply_waivers(result.findings, existing, result.target, result.case):
-                if finding.gates(run.strict) and finding.waived is None:
+                if finding.fails(run.strict):
                     key = (result.target,) if several else (), finding.rule, result.case
                     resent[key] |= result.flaky and finding.rule == NOT_SERVED
                     fields[finding.rule].update(finding.fields)

@@ -16,12 +16,11 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.failures import FailureCause, classify_failure
 from llmconform.harness.reply.output import token_bytes
 from llmconform.harness.sending.capabilities import has_reasoning
-from llmconform.harness.store.run import Run, TargetInfo, from_row
+from llmconform.harness.store.run import FIDELITY, Run, TargetInfo, from_row
 from llmconform.harness.verdict.reasons import Reason, ReasonKind, Verdict, verdict_of
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_int, as_list, as_str
 
-FIDELITY = "fidelity"  # the command, as a manifest names it
 GRADE_REASONS = {Grade.DIFFERS: ReasonKind.MODEL_DIFFERS, Grade.UNKNOWN: ReasonKind.MODEL_UNKNOWN}
 LOWEST_LOGPROB = -100.0  # for a logprob that is missing, infinite, or OpenAI's -9999
 LOGPROB_DECIMALS = 4

@@ -39,5 +39,3 @@ RULE_MODULES = (
 
 for _module in RULE_MODULES:
     import_module(f"{__name__}.{_module}")
-
-BUILT_IN_RULES = dict(RULES)

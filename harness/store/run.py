@@ -34,6 +34,7 @@ from llmconform.providers.core.jsonvalues import Json
 FORMAT = 1
 MANIFEST = "run.json"
 SERVE = "serve"  # the command, as a manifest names it
+FIDELITY = "fidelity"  # likewise
 TRAFFIC_TABLE = "traffic"  # in which `serve` keeps every exchange
 BASELINE_TABLE = "baseline"
 T = TypeVar("T")

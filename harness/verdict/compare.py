@@ -107,8 +107,7 @@ class TargetComparison:
     notes: list[str] = field(default_factory=list)
 
     def is_regression(self, item: FindingChange) -> bool:
-        gates = item.finding.gates(self.strict) and item.finding.waived is None
-        return gates and item.change == Change.NEW
+        return item.finding.fails(self.strict) and item.change == Change.NEW
 
     @property
     def regressed(self) -> bool:

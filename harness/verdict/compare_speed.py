@@ -57,7 +57,8 @@ class _Metric(NamedTuple):
     min_requests: int = MIN_REQUESTS
 
 
-_p50, _p90 = partial(percentile, quantile=0.5), partial(percentile, quantile=0.9)
+_p50 = partial(percentile, quantile=0.5)
+_p90 = partial(percentile, quantile=0.9)
 
 # At a fixed concurrency, throughput is the inverse of mean latency and so shares its noise.
 THROUGHPUT = _Metric("output throughput", "latency_ms", fmean)

@@ -19,7 +19,7 @@ from llmconform.harness.results import (
     Outcome,
     enough_answered,
 )
-from llmconform.harness.rules.features import ignored_features
+from llmconform.harness.rules import RULES
 from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.harness.store.stages import StageRow, load_of
 from llmconform.harness.verdict.reasons import Reason, ReasonKind
@@ -163,7 +163,8 @@ def feature_works(feature: str, results: Iterable[CaseResult]) -> bool:
         broken = {finding.rule for finding in result.findings}
         if any(RULED_OUT.get(rule) == feature for rule in broken):
             return False
-        if NOT_SERVED in broken or any(feature in ignored_features(rule) for rule in broken):
+        ignored = any(feature in RULES[rule].shows_ignored for rule in broken & RULES.keys())
+        if NOT_SERVED in broken or ignored:
             balance -= result.keyword is None  # one keyword of many does not speak for the rest
         elif not result.reason and feature in result.shown:
             balance += 1

@@ -10,7 +10,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import CaseResult, Finding
 from llmconform.harness.rules import RULES, RuleCrashError, judge
 from llmconform.harness.store.recordings import Problem, read_recordings
-from llmconform.harness.store.run import MANIFEST, Run
+from llmconform.harness.store.run import FIDELITY, MANIFEST, Run
 from llmconform.harness.verdict.reasons import UNPROVEN, ReasonKind
 from llmconform.harness.verdict.summary import summarise
 from llmconform.harness.waivers import apply_waivers
@@ -85,7 +85,7 @@ def _judge_run(run: Run) -> Iterator[Judged | Problem]:
 
 def _unmet_criteria(run: Run) -> Iterator[Problem]:
     """Yields what the run did not show to work, since breaking no rule is not enough for a pass."""
-    for target in summarise(run).targets if run.manifest.command != "fidelity" else ():
+    for target in summarise(run).targets if run.manifest.command != FIDELITY else ():
         errors = target.reasons_of(ReasonKind.CASE_ERROR)
         for reason in [*target.reasons_of(*UNPROVEN), *errors[:1]]:
             yield Problem(f"{target.info.name}: {reason.sentence}")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 # Control characters, the marks that reorder a line, and halves of surrogate pairs.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -46,3 +47,7 @@ def for_log(text: str) -> str:
     if not os.environ.get("GITHUB_ACTIONS"):
         return text
     return re.sub(r"(?m)^([ \t]*:):", r"\1\\u003a", text).replace("##[", "##\\u005b")
+
+
+def print_error(problem: object) -> None:
+    print(for_log(f"llmconform: {one_line(str(problem))}"), file=sys.stderr)

@@ -12,8 +12,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from llmconform.harness.results import NOT_SERVED, CaseResult, Level, Outcome, enough_answered
+from llmconform.harness.rules import RULES
 from llmconform.harness.rules.core.registry import STREAMING
-from llmconform.harness.rules.features import feature_of, ignored_features
 from llmconform.harness.verdict.criteria import feature_works
 from llmconform.harness.wording import plural
 from llmconform.providers.config.fields import Feature
@@ -115,10 +115,11 @@ def _features_to_blame(rule: str, cases: list[CaseResult]) -> set[str]:
     if rule == NOT_SERVED:  # requests that go unserved in two features are seldom one fault
         return {topics(case)[-1] for case in cases}
     seen_in = Counter(name for case in cases for name in topics(case))
-    if ignored := [name for name in ignored_features(rule) if name in seen_in]:
-        return {ignored[0]}
-    if feature := feature_of(rule):
-        return {feature}
+    if known := RULES.get(rule):  # a user's rule may not be loaded
+        if ignored := [name for name in known.shows_ignored if name in seen_in]:
+            return {ignored[0]}
+        if known.feature:
+            return {known.feature}
     if basic := [case.case for case in cases if topics(case) == [CHAT]]:
         return {STREAMING if all("stream" in case for case in basic) else CHAT}
     return {seen_in.most_common(1)[0][0]}

@@ -14,9 +14,9 @@ from llmconform.harness.fidelity.scores import (
     Topic,
     explain,
 )
-from llmconform.harness.fidelity.store import FIDELITY, FidelityResult, read_results
+from llmconform.harness.fidelity.store import FidelityResult, read_results
 from llmconform.harness.stats import Interval
-from llmconform.harness.store.run import Run
+from llmconform.harness.store.run import FIDELITY, Run
 from llmconform.harness.verdict.reasons import ReasonKind
 from llmconform.harness.wording import number
 from llmconform.reports.model.features import State

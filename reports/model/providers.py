@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from llmconform.harness.fidelity.store import FIDELITY
 from llmconform.harness.proxy.tally import OTHER_ROUTES, STALLED
 from llmconform.harness.reply.failures import FailureCause
 from llmconform.harness.results import CaseResult, Level, Outcome, ResultKind
-from llmconform.harness.store.run import BaselineResult, Run, TargetInfo
+from llmconform.harness.store.run import FIDELITY, BaselineResult, Run, TargetInfo
 from llmconform.harness.store.stages import StoredStage, read_stages
 from llmconform.harness.verdict.clients import ClientStatus, ClientVerdict, provider_of
 from llmconform.harness.verdict.criteria import model_score

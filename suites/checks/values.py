@@ -417,7 +417,7 @@ async def check_user_message(client: Client, kind: str, values: Json) -> None:
 
 
 async def check_recalled(client: Client, place: str, route: Text, kind: str, values: Json) -> None:
-    """Has the model copy values from their place, which finds damage of any size.
+    """Asks the model to copy values from their place, which finds damage of any size.
 
     If they count there as the damaged copy does in a user message, the model was shown that copy.
     """

@@ -9,7 +9,6 @@
 Imports are late so that a benchmark has nothing needless in memory beside its streams.
 """
 
-import sys
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import asdict
@@ -18,7 +17,7 @@ from llmconform.harness.config.targets import Target, targets_from
 from llmconform.harness.recovery import open_run
 from llmconform.harness.store.run import BASELINE_TABLE, Manifest, Run
 from llmconform.providers.core.errors import SetupError
-from llmconform.reports.model.escaping import one_line
+from llmconform.reports.model.escaping import print_error
 from llmconform.reports.output_files import check_extra_outputs
 
 Filled = tuple[Run, KeyboardInterrupt | SetupError | None]  # the run, and what cut it short
@@ -35,7 +34,7 @@ def run_command(options: Namespace, manifest: Manifest, prepare: Prepare) -> int
     text, status = finish_run(run, options, whole=not stopped)
     print(text)
     if isinstance(stopped, SetupError):
-        print(f"llmconform: {one_line(str(stopped))}", file=sys.stderr)
+        print_error(stopped)
     return status
 
 

@@ -6,7 +6,6 @@ runs cases. `RunFinisher` is in the main one alone, and hears of each case throu
 
 import json
 import pickle
-import sys
 import tempfile
 from collections.abc import Generator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -36,7 +35,7 @@ from llmconform.providers.core.exchange import encode_json
 from llmconform.providers.provider import Provider
 from llmconform.providers.registry import create_provider
 from llmconform.providers.server import create_app, listen
-from llmconform.reports.model.escaping import for_log, one_line, printable
+from llmconform.reports.model.escaping import for_log, one_line, print_error, printable
 from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.terminal.check import Progress, dry_run_text, finding_lines
 from llmconform.suites.client import Client
@@ -225,7 +224,7 @@ class CaseRunner:
                 report.outcome, report.longrepr = "skipped", (path, (line or 0) + 1, reason)
 
     def _failure_text(self, result: CaseResult, log: CaseLog) -> str:
-        failing = [f for f in result.findings if f.gates(self.plan.strict) and f.waived is None]
+        failing = [f for f in result.findings if f.fails(self.plan.strict)]
         lines = [line for finding in failing for line in finding_lines(finding)]
         info = next(info for info in self.run.manifest.targets if info.name == result.target)
         sent = {reply.exchange.id: reply.exchange for reply in log.replies}
@@ -328,7 +327,7 @@ class RunFinisher:
         if self._pytest_is_silent and self._closing_text:
             print(self._closing_text, flush=True)
         if problem:
-            print(for_log(f"llmconform: {one_line(problem)}"), file=sys.stderr)
+            print_error(problem)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:

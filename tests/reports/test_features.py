@@ -44,6 +44,7 @@ def health(**broken):
         ({"schema.object": "stream"}, {"streaming": ("Faulty", 1)}),
         ({"schema.object": ""}, {"chat": ("Faulty", 1)}),
         ({"schema.calls": "tools/"}, {"tools": ("Faulty", 1)}),
+        ({"stream.house-rule": "tools/"}, {"tools": ("Faulty", 1)}),
         ({"tool.choice-required": "forceda"}, {"tool-choice": ("Faulty", 1)}),
         ({"tool.choice-required": "forced"}, {"tool-choice": ("Broken", 1)}),
         ({"http.request-served": "tools/"}, {"tools": ("Broken", 1), "tool-choice": ("Broken", 0)}),

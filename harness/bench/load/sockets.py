@@ -131,7 +131,7 @@ class Poller:
         self._readers[sock.fileno()] = read
 
     def prioritise(self, sock: socket.socket, as_long_as: Callable[[], bool]) -> None:
-        """Has a socket polled again and again within a long round, and not only in its turn."""
+        """Polls a socket repeatedly within a long round, and not only in its turn."""
         if sock.fileno() in self._readers:
             self._priority[sock.fileno()] = as_long_as
 

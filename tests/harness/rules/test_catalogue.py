@@ -7,7 +7,8 @@ import pytest
 from llmconform.harness import rules
 from llmconform.harness.rules import RULES
 from llmconform.harness.rules.core import registry
-from llmconform.harness.rules.core.registry import suppressors_of
+from llmconform.harness.rules.core.registry import ERRORS, STREAMING, USAGE, suppressors_of
+from llmconform.providers.config.fields import Feature
 from tests.harness.rules.faulty import FAULTY
 from tests.providers.scripted.matrix import MATRIX
 from tests.support.commands import llmconform, summary_of
@@ -64,4 +65,10 @@ def test_every_module_that_registers_rules_is_listed_and_they_register_in_that_o
             registered[name] = [rule.id for rule in added]
     assert set(registered) == set(rules.RULE_MODULES)
     in_order = [id for name in rules.RULE_MODULES for id in registered[name]]
-    assert in_order == list(rules.BUILT_IN_RULES)
+    assert in_order == list(RULES)[: len(in_order)]
+
+
+def test_built_in_rules_name_only_features_that_exist():
+    for rule in RULES.values():
+        assert rule.feature in (None, STREAMING, USAGE, ERRORS, *Feature), rule.id
+        assert set(rule.shows_ignored) <= set(Feature), rule.id
