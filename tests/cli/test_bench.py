@@ -88,7 +88,7 @@ def test_a_ramp_spreads_the_starts_and_a_duration_ends_them(out):
         ramped = bench(server.url, out / "a", "--concurrency 4 --requests 4 --ramp-up 0.2").samples
         timed = bench(server.url, out / "b", "--duration 0.1").samples
     assert all(row["start_s"] >= n * 0.049 for n, row in enumerate(ramped))
-    assert all(row["end_s"] < 0.1 for row in timed[:-1])
+    assert all(row["end_s"] <= 0.1 for row in timed[:-1])  # stored times are rounded
     assert timed[-1]["end_s"] >= 0.099
     assert all(a["end_s"] <= b["start_s"] for a, b in pairwise(timed))
 
