@@ -7,7 +7,8 @@ from html import escape
 from llmconform.harness.store.run import Run, Section, worst_baseline
 from llmconform.harness.store.stages import StageRow
 from llmconform.harness.verdict.clients import ClientVerdict
-from llmconform.harness.verdict.compare import Comparison, sections_by_target
+from llmconform.harness.verdict.compare import Comparison
+from llmconform.harness.verdict.compare_sections import sections_by_target
 from llmconform.harness.verdict.reasons import BASELINE_VERDICTS
 from llmconform.harness.wording import number, percent
 from llmconform.reports.model.escaping import code

@@ -4,9 +4,9 @@ The findings of both runs' cases are compared under today's rules. compare_speed
 """
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from llmconform.harness.reply.failures import FailureCause, classify_failure
 from llmconform.harness.results import NOT_SERVED, PROBE_CASE, CaseResult, Finding, Level, Outcome
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.stats import sign_test
-from llmconform.harness.store.run import SERVE, BaselineResult, Run, Section, TargetInfo
+from llmconform.harness.store.run import SERVE, Run, TargetInfo
 from llmconform.harness.store.stages import StoredStage, read_stages
 from llmconform.harness.verdict.compare_speed import (
     Limits,
@@ -27,7 +27,6 @@ from llmconform.harness.verdict.compare_speed import (
 )
 from llmconform.harness.verdict.reasons import UNPROVEN, Reason
 from llmconform.harness.verdict.summary import summarise
-from llmconform.harness.wording import listed, number, plural
 from llmconform.providers.core.exchange import Exchange, Request
 from llmconform.providers.core.jsonvalues import as_dict, as_list
 
@@ -387,104 +386,3 @@ def _reached_model(result: CaseResult) -> bool:
 def _is_right(result: CaseResult) -> bool:
     """Returns whether the model did its part. An inconclusive case means that it never did."""
     return result.exercised and not any(f.level == Level.MODEL for f in result.findings)
-
-
-# A comparison in words, for the terminal and for Markdown
-
-FINDING_TITLES = {
-    Change.NEW: "New findings that do not fail the gate",
-    Change.FIXED: "Fixed",
-    Change.UNCHANGED: "Unchanged",
-    Change.UNCHECKED: "In the baseline, and not checked this time",
-    Change.UNMATCHED: "Findings that the baseline could not have shown",
-}
-
-
-def results_by_target(
-    comparison: Comparison, labels: list[str], started: str
-) -> Iterator[BaselineResult]:
-    """Yields each provider's part of a comparison. A blocker of both runs counts against each."""
-    for label in labels:
-        own = replace(comparison, targets=[one for one in comparison.targets if one.name == label])
-        sections = [section for _, group in sections_by_target(own) for section in group]
-        yield BaselineResult(label, started, own.exit_status, sections)
-
-
-def sections_by_target(comparison: Comparison) -> Iterator[tuple[str, list[Section]]]:
-    """Yields each provider's sections, worst first and without the empty ones."""
-    blockers = Section("Not comparable", comparison.blockers, True)
-    groups = [(target.name, _sections(target)) for target in comparison.targets]
-    for name, sections in [*groups, ("Both runs", [blockers, Section("Notes", comparison.notes)])]:
-        if shown := [section for section in sections if section.lines]:
-            yield name, shown
-
-
-def _sections(target: TargetComparison) -> list[Section]:
-    regressions = [item for item in target.findings if target.is_regression(item)]
-    others = [item for item in target.findings if not target.is_regression(item)]
-    refusals = defaultdict(list)
-    for result in target.lost_cases:
-        refusals[result.reason].append(result.case)
-    lost = [f"{listed(cases)}: {reason}" for reason, cases in refusals.items()]
-    slower = [_speed_line(change) for change in target.speed if change.regressed]
-    steady = [_speed_line(change) for change in target.speed if not change.regressed]
-    missing = _case_lines(target.missing_cases)
-    return [
-        Section("New findings", _finding_lines(regressions), True),
-        Section("No longer supported", lost, True),
-        Section("The model does worse", _model_lines(target.model_score, fell=True), True),
-        Section("Slower", slower, True),
-        Section("More failures", target.failing_stages, True),
-        Section("Missing from the new run, or errors in it", missing, True),
-        Section("Not comparable", target.blockers, True),
-        *(
-            Section(title, _finding_lines(item for item in others if item.change == change))
-            for change, title in FINDING_TITLES.items()
-        ),
-        Section("New cases", _case_lines(target.new_cases)),
-        Section("No slower than allowed", steady),
-        Section("Notes", [*target.notes, *_model_lines(target.model_score, fell=False)]),
-    ]
-
-
-def _finding_lines(items: Iterable[FindingChange]) -> list[str]:
-    """Returns one line for each rule, since one fault usually touches many cases."""
-    groups = defaultdict(list)
-    for item in items:
-        groups[item.finding.level.rank, item.finding.waived is not None, item.finding.rule].append(
-            item
-        )
-    lines = []
-    for (_, waived, rule), group in sorted(groups.items()):
-        first = group[0]
-        line = f"{first.finding.level.upper()} {rule}{' (waived)' if waived else ''}"
-        line += f" in {listed([item.case for item in group])}"
-        is_new = first.change in (Change.NEW, Change.UNMATCHED)
-        lines.append(f"{line}: {first.finding.message}" if is_new else line)
-    return lines
-
-
-def _case_lines(cases: list[str]) -> list[str]:
-    return [f"{plural(len(cases), 'case')}: {listed(cases, most=12)}"] if cases else []
-
-
-def _model_lines(change: ModelScoreChange | None, *, fell: bool) -> list[str]:
-    if not change or change.before == change.after or change.is_clear_fall != fell:
-        return []
-    line = (
-        f"The model's own score went from {change.before} to {change.after} of the same "
-        f"{plural(change.cases, 'case')}"
-    )
-    if fell:
-        return [f"{line}. Wrong now: {listed(change.lost)}."]
-    return [f"{line}, which is no clear fall." if change.after < change.before else f"{line}."]
-
-
-def _speed_line(change: SpeedChange) -> str:
-    slower = change.slowdown >= 0
-    share = change.slowdown if slower else 1 / (1 + change.slowdown) - 1
-    return (
-        f"{change.stage} {change.metric}: {number(change.before)} to {number(change.after)} "
-        f"{change.unit}, {share:.0%} {'slower' if slower else 'faster'} "
-        f"(up to {change.allowed:.0%} slower passes)"
-    )

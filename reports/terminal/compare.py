@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from llmconform.harness.store.run import BaselineResult, Section, worst_baseline
-from llmconform.harness.verdict.compare import Comparison, sections_by_target
+from llmconform.harness.verdict.compare import Comparison
+from llmconform.harness.verdict.compare_sections import sections_by_target
 from llmconform.harness.verdict.reasons import BASELINE_VERDICTS
 from llmconform.reports.model.escaping import one_line
 

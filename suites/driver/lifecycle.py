@@ -112,7 +112,8 @@ def end_run(run: Run, *, whole: bool, baseline: str | None = None) -> None:
     The mark is saved last, so a run whose comparison could not be made stays partial.
     """
     if baseline:
-        from llmconform.harness.verdict.compare import compare, results_by_target
+        from llmconform.harness.verdict.compare import compare
+        from llmconform.harness.verdict.compare_sections import results_by_target
 
         earlier = open_run(baseline)
         comparison = compare(earlier, run.as_finished() if whole else run)
