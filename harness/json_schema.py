@@ -9,18 +9,20 @@ from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str,
 
 MAX_BACKTRACKS = 100_000  # in matching one pattern
 MAX_REFERENCES = 20_000  # followed in validating one value
+MAX_LISTED = 10_000  # characters of a value whose every error is listed, each with a copy of it
+NAMED_PARTS = ("properties", "$defs", "definitions")  # keywords that a user's own name follows
 
 
 class UncheckableError(Exception):
     """The schema is invalid, refers to another document, or costs too much to apply."""
 
 
-def schema_problem(schema: Any, value: Any, *, formats: bool = False) -> str | None:
-    """Returns the first way in which `value` breaks `schema`, or None."""
+def schema_problems(schema: Any, value: Any, *, formats: bool = False) -> dict[str, str]:
+    """Returns how `value` breaks `schema`, in one sentence for each keyword that it breaks."""
     import jsonschema_rs
 
     if not isinstance(schema, dict):
-        return None
+        return {}
     try:
         validator = jsonschema_rs.validator_for(
             # Generators name drafts that their output does not follow; OpenAI ignores the name.
@@ -32,17 +34,37 @@ def schema_problem(schema: Any, value: Any, *, formats: bool = False) -> str | N
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         raise UncheckableError(_first_line(error)) from None
     _refuse_if_exponential(schema, value)
+    problems: dict[str, str] = {}
     try:
         validator.validate(value)
-    except jsonschema_rs.ValidationError as error:
-        if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.BacktrackLimitExceeded):
-            raise UncheckableError("a pattern backtracks too much") from None
-        where = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in error.instance_path)
-        keyword = clip(str(error.schema_path[-1]), 40) if error.schema_path else "the schema"
-        return f"{_first_line(error)} (at ${clip(where, 60)}, against {keyword})"
+        errors = []
+    except jsonschema_rs.ValidationError as first:
+        errors = list(validator.iter_errors(value)) if len(str(value)) < MAX_LISTED else [first]
     except ValueError as error:  # too deep, or half a surrogate pair
         raise UncheckableError(_first_line(error)) from None
-    return None
+    for found in errors:
+        if isinstance(found.kind, jsonschema_rs.ValidationErrorKind.BacktrackLimitExceeded):
+            raise UncheckableError("a pattern backtracks too much")
+        where = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in found.instance_path)
+        last = clip(str(found.schema_path[-1]), 40) if found.schema_path else "the schema"
+        keyword = _outer_keyword(found.schema_path)
+        if isinstance(found.kind, jsonschema_rs.ValidationErrorKind.Format):
+            keyword += f" {found.kind.format}"
+        problems.setdefault(
+            keyword, f"{_first_line(found)} (at ${clip(where, 60)}, against {last})"
+        )
+    return problems
+
+
+def _outer_keyword(path: list[str | int]) -> str:
+    """Returns the keyword that was not enforced: `allOf`, say, and not the bound within it."""
+    steps = iter(path)
+    for step in steps:
+        if step in NAMED_PARTS:
+            next(steps, None)
+        elif isinstance(step, str) and step not in ("items", "$ref"):
+            return step
+    return "false"  # the schema that allows nothing
 
 
 def _refuse_if_exponential(root: Json, value: Any) -> None:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 STAGE_PREFIX = "bench/"  # before a stage's name, in the id that waivers and baselines know it by
 PROBE_CASE = "probe"  # the case id under which probe requests are stored
 NOT_SERVED = "http.request-served"  # the rule that a request breaks if the server fails it
+BY_CASE = ""  # the name of a fault that only the request which provokes it can tell from others
+INTERMITTENT = "intermittent"  # the name of a failure that the same request does not always meet
 TOLERATED_SHARE = 0.05  # of the requests, which may go unanswered in a run that passes
 
 
@@ -62,6 +64,8 @@ class Finding:
     waived: str | None = None  # the waiver's reason
     count: int = 1  # a benchmark keeps one finding for all the requests that broke a rule
     fields: Sequence[str] = ()  # those that a gateway changed
+    fault: str = BY_CASE  # which way of breaking the rule it is, such as a schema's keyword
+    misses: int = 0  # how often its case was run again and did not show it
 
     @property
     def place(self) -> str:

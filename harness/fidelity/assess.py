@@ -25,7 +25,7 @@ from llmconform.harness.fidelity.scores import (
 )
 from llmconform.harness.fidelity.store import ItemReply, Pair, ReplySet
 from llmconform.harness.fidelity.text_scores import greedy_scores, length_scores, sampled_scores
-from llmconform.harness.json_schema import UncheckableError, schema_problem
+from llmconform.harness.json_schema import UncheckableError, schema_problems
 from llmconform.harness.reply.failures import ACCOUNT_CAUSES, THROTTLE_CAUSES, FailureCause
 from llmconform.harness.results import enough_answered, is_tolerable
 from llmconform.harness.stats import ratio_interval, share_interval
@@ -267,7 +267,7 @@ def _is_valid(item: Item, reply: ItemReply) -> bool:
 def _fits(schema: object, arguments: str) -> bool:
     value = parse_json(arguments)
     try:
-        return isinstance(value, dict) and schema_problem(schema, value) is None
+        return isinstance(value, dict) and not schema_problems(schema, value)
     except UncheckableError:
         return True
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from types import GeneratorType
 
 from llmconform.harness.reply import Reply
@@ -20,6 +21,7 @@ from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import Expect
 
 LEVELS = list(Level)
+MAX_BREACHES = 1000  # of one rule in one reply, among which its different faults are looked for
 _Checks = dict[Scope, list[tuple[Rule, Check]]]
 _CHECKS_CACHE: dict[tuple[str, bool], tuple[list[Rule], _Checks]] = {}
 
@@ -37,7 +39,7 @@ class _Judgement:
     """The findings and crashes of the rules that have run on one reply so far."""
 
     reply: Reply
-    found: dict[str, Finding] = field(default_factory=dict)
+    found: dict[str, list[Finding]] = field(default_factory=dict)  # by rule
     crashes: list[str] = field(default_factory=list)
 
     def note_crash(self, rule: Rule, error: Exception) -> None:
@@ -46,13 +48,19 @@ class _Judgement:
         self.crashes.append(f"Rule {rule.id} crashed on exchange {self.reply.exchange.id}: {site}")
 
 
-def judge(reply: Reply, *, sdk: bool = True) -> list[Finding]:
-    """Returns at most one finding a rule, worst first. `sdk=False` skips the SDK replay."""
-    return judge_each([reply], sdk=sdk)[0]
+def judge(reply: Reply, *, sdk: bool = True, each_fault: bool = False) -> list[Finding]:
+    """Returns one finding for each broken rule or, with `each_fault`, for each way of breaking it.
+
+    The worst come first. `sdk=False` skips the SDK replay.
+    """
+    return judge_each([reply], sdk=sdk, most=MAX_BREACHES if each_fault else 1)[0]
 
 
-def judge_each(replies: Iterable[Reply], *, sdk: bool) -> list[list[Finding]]:
-    """Judges many replies, one rule at a time so that its code stays in the processor's cache."""
+def judge_each(replies: Iterable[Reply], *, sdk: bool, most: int = 1) -> list[list[Finding]]:
+    """Judges many replies, one rule at a time so that its code stays in the processor's cache.
+
+    Each rule stops after `most` breaches.
+    """
     judgements = [_Judgement(reply) for reply in replies]
     groups: dict[tuple[str, bool], list[_Judgement]] = {}
     for judgement in judgements:
@@ -62,7 +70,7 @@ def judge_each(replies: Iterable[Reply], *, sdk: bool) -> list[list[Finding]]:
     for (dialect, forced_failure), group in groups.items():
         for scope, checks in _checks_by_scope(dialect, only_gateway=forced_failure).items():
             if selected := _in_scope(scope, checks[0][0], group):
-                _apply(checks, selected)
+                _apply(checks, selected, most)
     return [_findings(judgement, sdk=sdk) for judgement in judgements]
 
 
@@ -77,22 +85,23 @@ def _in_scope(scope: Scope, first_rule: Rule, judgements: list[_Judgement]) -> l
     return selected
 
 
-def _apply(checks: list[tuple[Rule, Check]], judgements: list[_Judgement]) -> None:
+def _apply(checks: list[tuple[Rule, Check]], judgements: list[_Judgement], most: int) -> None:
     for rule, check in checks:
         for judgement in judgements:
             try:
                 result: object = check(judgement.reply)
                 if type(result) is GeneratorType:  # the usual case, and the quickest to tell
-                    result = next(result, None)
-                if result is not None and (breach := _first_breach(result)):
-                    judgement.found[rule.id] = rule.finding(breach, judgement.reply.exchange.id)
+                    first = next(result, None)
+                    result = None if first is None else chain([first], result)
+                if result is not None and (found := _first_of_each(rule, result, judgement, most)):
+                    judgement.found[rule.id] = found
             except Exception as error:
                 judgement.note_crash(rule, error)
 
 
 def _findings(judgement: _Judgement, *, sdk: bool) -> list[Finding]:
     reply, found = judgement.reply, judgement.found
-    in_order = [found[id] for id in RULES if id in found] if found else []
+    in_order = [finding for id in RULES for finding in found.get(id, ())] if found else []
     reported = [finding for finding in in_order if not _is_suppressed(finding, reply, found)]
     findings = sorted(reported, key=lambda finding: LEVELS.index(finding.level))
     if sdk:
@@ -121,9 +130,16 @@ def _is_suppressed(finding: Finding, reply: Reply, broken: Container[str]) -> bo
     return any(other.rule in broken and other.applies(reply) for other in suppressors)
 
 
-def _first_breach(result: object) -> Breach | str | None:
-    if isinstance(result, Iterable) and not isinstance(result, str | Breach):
-        result = next(iter(result), None)
-    if result is not None and not isinstance(result, str | Breach):
-        raise TypeError(f"a rule gives a message, a Breach or None, not {type(result).__name__}")
-    return result
+def _first_of_each(rule: Rule, result: object, judgement: _Judgement, most: int) -> list[Finding]:
+    """Returns a finding for the first breach of each fault in what a check returned."""
+    breaches = result if isinstance(result, Iterable) else [result]
+    by_fault: dict[str, Finding] = {}
+    for breach in [result] if isinstance(result, str | Breach) else islice(breaches, most):
+        if not isinstance(breach, str | Breach | None):
+            raise TypeError(
+                f"a rule gives a message, a Breach or None, not {type(breach).__name__}"
+            )
+        if breach:
+            finding = rule.finding(breach, judgement.reply.exchange.id)
+            by_fault.setdefault(finding.fault, finding)
+    return list(by_fault.values())

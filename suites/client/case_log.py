@@ -118,8 +118,8 @@ class CaseLog:
         self.add(RULES[rule].finding(message, evidence.exchange.id if evidence else None))
 
     def add(self, finding: Finding) -> None:
-        known = any((f.rule, f.exchange) == (finding.rule, finding.exchange) for f in self.findings)
-        if not known:
+        known = {(f.rule, f.fault, f.exchange) for f in self.findings}
+        if (finding.rule, finding.fault, finding.exchange) not in known:
             self.findings.append(finding)
 
     def final_findings(self) -> list[Finding]:
@@ -176,7 +176,7 @@ class CaseLog:
         self.store(reply.exchange)
         self.replies.append(reply)
         if expect or classify_failure(reply) not in (*ACCOUNT_CAUSES, *THROTTLE_CAUSES):
-            for finding in judge(reply):
+            for finding in judge(reply, each_fault=True):
                 self.add(finding)
 
 

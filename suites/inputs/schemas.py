@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from llmconform.harness.files import read_text
-from llmconform.harness.json_schema import UncheckableError, schema_problem
+from llmconform.harness.json_schema import UncheckableError, schema_problems
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.jsonvalues import (
     MAX_DEPTH,
@@ -182,7 +182,7 @@ def _load(path: Path) -> Json:
     if not isinstance(schema, dict) or ROOT_KEYWORDS.isdisjoint(schema):
         raise SetupError(f'{path} should hold a JSON Schema, such as {{"type": "object", ...}}.')
     try:
-        schema_problem(schema, None)
+        schema_problems(schema, None)
     except UncheckableError as error:
         raise SetupError(f"{path} is not a usable JSON Schema: {error}.") from None
     return schema

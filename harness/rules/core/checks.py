@@ -24,11 +24,12 @@ def quote_start(one: str, other: str) -> int:
 
 
 def type_mismatches(reply: Reply, group: str) -> Breaches:
-    """Yields the group's mismatches as one breach: the first in full, the others by name."""
+    """Yields a breach for each of the group's mismatches. The first names the others too."""
     if reply.mismatches and (found := [one for one in reply.mismatches if one.group == group]):
         others = ", ".join(mismatch.field for mismatch in found[1:])
         also = f"; also wrong: {others}" if others else ""
         yield Breach(found[0].message + also, found[0].place)
+        yield from (Breach(mismatch.message, mismatch.place) for mismatch in found[1:])
 
 
 def type_rule(id: str, level: Level, statement: str, breaks: str, **keywords: Any) -> None:

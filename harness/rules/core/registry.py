@@ -9,12 +9,16 @@ from typing import NamedTuple
 
 from llmconform.harness.files import read_text
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import NOWHERE, Finding, Level, Place
+from llmconform.harness.results import BY_CASE, NOWHERE, Finding, Level, Place
 from llmconform.harness.wording import clip
 from llmconform.providers.core.errors import SetupError
 
 RULE_ID = re.compile(r"[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)+")
 MAX_MESSAGE_CHARACTERS = 400
+GENERAL = "general"  # the name of a rule's fault where no field or detail sets it apart
+LAST_KEY = re.compile(r"([A-Za-z_]\w*)(\[\d+\])*$")
+# The model's output has another key in a stream, and a fault in it is the same fault there.
+OUTPUT_KEYS = ("content", "text", "delta", "message", "arguments", "input", "partial_json")
 
 # What every provider must have. A rule's `feature` is one of these, or an optional `Feature`.
 STREAMING = "streaming"
@@ -28,6 +32,8 @@ class Breach(NamedTuple):
     message: str
     place: Place = NOWHERE
     fields: tuple[str, ...] = ()
+    # Waivers store this name, so it never changes and holds nothing that a model chose.
+    fault: str | None = None  # None to name it after the field at `place`
 
 
 Breaches = Iterator[Breach]
@@ -36,8 +42,8 @@ Check = Callable[[Reply], CheckResult]
 Scope = Callable[[Reply], bool]
 
 
-def expected(wanted: str, got: str, place: Place = NOWHERE) -> Breach:
-    return Breach(f"expected {wanted}, got {got}", place)
+def expected(wanted: str, got: str, place: Place = NOWHERE, fault: str | None = None) -> Breach:
+    return Breach(f"expected {wanted}, got {got}", place, fault=fault)
 
 
 def served(reply: Reply) -> bool:
@@ -77,10 +83,18 @@ class Rule:
         return self.id.partition(".")[0]
 
     def finding(self, breach: Breach | str, exchange: str | None = None) -> Finding:
-        message, (event, path), fields = Breach(breach) if isinstance(breach, str) else breach
+        breach = Breach(breach) if isinstance(breach, str) else breach
+        message, (event, path), fields, fault = breach
+        if fault is None:
+            fault = _field_name(path) if self.check else BY_CASE
         line = " ".join(clip(message, MAX_MESSAGE_CHARACTERS).splitlines())
         line = line.encode(errors="backslashreplace").decode()
-        return Finding(self.id, self.level, line, exchange, event, path, fields=fields)
+        return Finding(self.id, self.level, line, exchange, event, path, fields=fields, fault=fault)
+
+
+def _field_name(path: str | None) -> str:
+    key = LAST_KEY.search(path or "")
+    return key[1] if key and key[1] not in OUTPUT_KEYS else GENERAL
 
 
 RULES: dict[str, Rule] = {}

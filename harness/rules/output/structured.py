@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from llmconform.harness.json_schema import UncheckableError, schema_problem
+from llmconform.harness.json_schema import UncheckableError, schema_problems
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Level, Place
@@ -32,9 +32,10 @@ def schema_breaches(outputs: Iterable[Constrained], *, strict: bool) -> Breaches
         if output.strict != strict:
             continue
         with suppress(UncheckableError):
-            if problem := schema_problem(output.schema, output.value, formats=strict):
+            problems = schema_problems(output.schema, output.value, formats=strict)
+            for keyword, problem in problems.items():
                 wanted = f"{output.what} to satisfy the {'strict ' * strict}schema"
-                yield Breach(f"expected {wanted}, but {problem}", output.place)
+                yield Breach(f"expected {wanted}, but {problem}", output.place, fault=keyword)
 
 
 def _json_was_asked(reply: Reply) -> bool:
@@ -86,12 +87,14 @@ def bare_json(reply: Reply) -> Breaches:
         if may_be_cut and is_cut_json(text):
             continue
         if problem:
-            got = f"content that is not JSON: {problem}"
+            got, fault = f"content that is not JSON: {problem}", "not JSON"
             if text.lstrip().startswith("```"):
-                got = f"a Markdown code fence: {show(text)}"
-            yield expected(f"bare JSON for response_format {mode}", got, choice.text_place)
+                got, fault = f"a Markdown code fence: {show(text)}", "code fence"
+            yield expected(f"bare JSON for response_format {mode}", got, choice.text_place, fault)
         elif mode == "json_object" and not isinstance(parse_json(text), dict):
-            yield expected("a JSON object for json_object", show(text), choice.text_place)
+            yield expected(
+                "a JSON object for json_object", show(text), choice.text_place, "no object"
+            )
 
 
 @shared_rule(
@@ -166,6 +169,6 @@ def checkable(reply: Reply) -> Breaches:
     """The request's schema is valid, self-contained and cheap enough to apply."""
     for output in (*_constrained_texts(reply), *constrained_arguments(reply)):
         try:
-            schema_problem(output.schema, output.value)
+            schema_problems(output.schema, output.value)
         except UncheckableError as error:
             yield Breach(f"could not check {output.what} against the schema: {error}", output.place)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from llmconform.harness.json_schema import UncheckableError, schema_problem
+from llmconform.harness.json_schema import UncheckableError, schema_problems
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Call
 from llmconform.harness.results import Level
@@ -207,6 +207,6 @@ def custom_input(reply: Reply) -> Breaches:
         grammar = as_dict(as_dict(tool.get("format")).get("grammar"))
         pattern = as_str(grammar.get("definition")) if grammar.get("syntax") == "regex" else ""
         with suppress(UncheckableError):
-            if pattern and schema_problem({"pattern": f"^(?:{pattern})$"}, call.arguments):
+            if pattern and schema_problems({"pattern": f"^(?:{pattern})$"}, call.arguments):
                 wanted = f"input that matches {show(pattern)}"
                 yield expected(wanted, show(call.arguments), call.arguments_place)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import Level, Place
+from llmconform.harness.results import BY_CASE, Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import ERRORS, Breaches, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import STREAMED_ERROR
@@ -56,10 +56,11 @@ def invalid_gets_4xx(reply: Reply) -> Breaches:
     refused = reply.exchange.expect is Expect.REFUSED
     dropped = failure is not None and failure.kind in (FailureKind.CUT, FailureKind.TIMEOUT)
     if refused and dropped and reply.status is None:
-        yield expected("a 4xx status for an invalid request", as_str(reply.problem))
+        yield expected("a 4xx status for an invalid request", as_str(reply.problem), fault=BY_CASE)
     failed = (reply.status or 0) >= 500 and (refused or scopes.errors(reply))
     if failed and (why := _why_invalid(reply)):
-        yield expected(f"a 4xx status for {why}", f"HTTP {reply.status}: {show(reply.error)}")
+        got = f"HTTP {reply.status}: {show(reply.error)}"
+        yield expected(f"a 4xx status for {why}", got, fault=BY_CASE)
 
 
 @error_rule(

@@ -1,12 +1,70 @@
 """Checks that a request was served, and in the form that it asked for."""
 
+import re
+
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.body import read_stream
-from llmconform.harness.results import Level, Place
+from llmconform.harness.results import BY_CASE, Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import Breach, Breaches, expected, shared_rule
 from llmconform.harness.wording import json_problem, show
 from llmconform.providers.core.exchange import Expect, Read
+from llmconform.providers.core.jsonvalues import as_str
+
+# What differs between two errors with one cause: quoted values, numbers and ids.
+VALUES = re.compile(r"""(?<!\w)(["'`]).*?\1|\S*\d\S*""")
+# An error in these words alone says nothing about its cause.
+GENERIC_WORDS = frozenset(
+    [
+        "a",
+        "about",
+        "again",
+        "an",
+        "bad",
+        "error",
+        "exception",
+        "failed",
+        "failure",
+        "gateway",
+        "had",
+        "has",
+        "http",
+        "internal",
+        "invalid",
+        "later",
+        "none",
+        "occurred",
+        "please",
+        "process",
+        "processing",
+        "request",
+        "server",
+        "service",
+        "something",
+        "sorry",
+        "that",
+        "the",
+        "to",
+        "try",
+        "unavailable",
+        "unexpected",
+        "unknown",
+        "upstream",
+        "was",
+        "went",
+        "while",
+        "wrong",
+        "your",
+    ]
+)
+NAME_WORDS = 10  # of an error's message, which name its fault
+
+
+def failure_name(reply: Reply) -> str:
+    """Returns the words by which a failure is told from others, if its error has any."""
+    message = as_str(reply.error_object.get("message")) or reply.error or ""
+    words = re.findall(r"[^\W\d]+", VALUES.sub(" ", message[:400]).lower())[:NAME_WORDS]
+    return BY_CASE if GENERIC_WORDS.issuperset(words) else " ".join(words)
 
 
 @shared_rule(
@@ -20,7 +78,8 @@ def request_served(reply: Reply) -> Breaches:
     """A valid request gets a complete answer: no error status, in-band error, cut or silence."""
     if reply.exchange.expect is Expect.SERVED and reply.problem:
         event = reply.error_event
-        yield expected("an answer", reply.problem, Place(event.number if event else None))
+        place = Place(event.number if event else None)
+        yield expected("an answer", reply.problem, place, failure_name(reply))
 
 
 @shared_rule(

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmconform.harness.json_schema import schema_problem
+from llmconform.harness.json_schema import schema_problems
 from llmconform.providers.core.exchange import Read
 from llmconform.suites import test_values as cases
 from llmconform.suites.checks.damage import find_damage
@@ -236,7 +236,7 @@ async def test_a_slow_server_is_not_sent_a_file_that_would_outlast_the_timeout(s
 @pytest.mark.parametrize("kind", DOCUMENTS)
 def test_each_document_fits_its_schema(kind, pinned):
     document = filled(DOCUMENTS[kind], "river")
-    assert schema_problem(schema_of(document, pinned=pinned), document) is None
+    assert not schema_problems(schema_of(document, pinned=pinned), document)
 
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from llmconform.harness.json_schema import schema_problem
+from llmconform.harness.json_schema import schema_problems
 from llmconform.providers import SetupError
 from llmconform.suites.inputs.schemas import (
     BOOLEAN,
@@ -84,7 +84,7 @@ REFUSED_BY = {
 @pytest.mark.parametrize("name", PROBES)
 def test_the_invalid_document_breaks_the_keyword(name):
     keyword, schema, invalid = PROBES[name]
-    problem = schema_problem(schema, invalid, formats=True)
+    problem = " ".join(schema_problems(schema, invalid, formats=True).values())
     assert problem.endswith(f"against {REFUSED_BY.get(name, keyword.partition(':')[0])})")
 
 
