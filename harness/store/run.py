@@ -63,6 +63,8 @@ class TargetInfo:
     dialect: str = "chat"
     thinking_tokens: int | None = None  # as its settings state them
     asked: list[str] = field(default_factory=list)  # the adjustments that probing found necessary
+    deployment: dict[str, str] = field(default_factory=dict)  # what the server says of itself
+    tags: dict[str, str] = field(default_factory=dict)  # what the user says of it, with --tag
 
 
 class BenchSettings(TypedDict, total=False):
