@@ -14,6 +14,9 @@ inputs:
   api-key-env:
     description: The name of the environment variable that holds the key.
     default: ""
+  tags:
+    description: "Facts to record about the deployment, as KEY=VALUE, one a line."
+    default: ""
   baseline:
     description: A run folder. With it, the step also fails on a regression against that run.
     default: ""
@@ -79,6 +82,7 @@ runs:
         PROVIDERS: ${{ inputs.provider }}
         MODEL: ${{ inputs.model }}
         KEY_VARIABLE: ${{ inputs.api-key-env }}
+        TAGS: ${{ inputs.tags }}
         BASELINE: ${{ inputs.baseline }}
         WAIT: ${{ inputs.wait }}
         ARGUMENTS: ${{ inputs.arguments }}
@@ -98,6 +102,9 @@ runs:
         while read -r provider; do
           options+=(${provider:+"--provider=$provider"})
         done <<< "$PROVIDERS"
+        while read -r tag; do
+          options+=(${tag:+"--tag=$tag"})
+        done <<< "$TAGS"
         options+=(${MODEL:+"--model=$MODEL"} ${KEY_VARIABLE:+"--api-key-env=$KEY_VARIABLE"})
         options+=(${BASELINE:+"--baseline=$BASELINE"} ${WAIT:+"--wait=$WAIT"})
 

@@ -19,6 +19,7 @@ from typing import Any
 
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.config.credentials import (
+    MASK,
     ONE_WORD,
     WORDS,
     CredentialScanner,
@@ -42,6 +43,8 @@ ERROR_TEXT = re.compile(
     STRING_FIELD % b"message|msg|error|detail|reason|raw" + rb"|^(?:data|error|): *+([^{\n].*)",
     re.MULTILINE,
 )
+# What follows an option such as --api-key, or the prefix of a well-known kind of key.
+KEY_IN_TAG = re.compile(r"(?i)([-_](?:key|token|password)[= ]+|\b(?:g?sk|hf)[-_](?=[\w-]{16}))\S+")
 MCP_TOOL = b'"mcp"'
 
 MIN_SECRET_CHARS = 8  # a shorter one is masked in an answer only where it is marked as a key
@@ -86,6 +89,12 @@ def masked(value: Any, secrets: Iterable[str]) -> Any:
     """Returns a JSON value with its own credentials and each of `secrets` masked."""
     scanner = CredentialScanner(set(secrets))
     return _masked_strings(scanner.value(value), _maskable(scanner.secrets))
+
+
+def masked_tags(tags: dict[str, str], secrets: Iterable[str]) -> dict[str, str]:
+    """Masks the keys in a user's tags. A commit's hash or an image's digest looks like one too."""
+    plain = {name: KEY_IN_TAG.sub(rf"\1{MASK}", value) for name, value in tags.items()}
+    return dict(masked(plain, secrets))
 
 
 def masked_error(text: str, secrets: Iterable[str]) -> str:

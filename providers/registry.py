@@ -8,6 +8,7 @@ import os
 import re
 import tomllib
 from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from importlib.resources import files
@@ -16,7 +17,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from llmconform.providers.config.fields import KINDS, ProviderConfig, kind_of
-from llmconform.providers.config.urls import looks_like_url, with_url
+from llmconform.providers.config.urls import host_of, looks_like_url, with_url
 from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.providers.provider import Provider
 
@@ -81,6 +82,13 @@ def preset(name: str, **changes: Any) -> ProviderConfig:
 
 def preset_names() -> list[str]:
     return list(_built_in_presets() | _plugins())
+
+
+def is_hosted(config: ProviderConfig) -> bool:
+    """Returns whether a provider is a hosted service, by its settings or by a preset's host."""
+    hosted = (one.config for one in _built_in_presets().values() if one.config.hosted)
+    patterns = (host_of(one.url).replace(ARGUMENT, "*") for one in hosted)
+    return config.hosted or any(fnmatch(host_of(config.url), pattern) for pattern in patterns)
 
 
 def match_preset(typed: str) -> str | None:

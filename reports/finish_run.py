@@ -3,7 +3,7 @@
 import json
 
 from llmconform.harness.files import write_file
-from llmconform.harness.store.run import FIDELITY, FORMAT, Run
+from llmconform.harness.store.run import FIDELITY, FORMAT, Run, TargetInfo
 from llmconform.harness.verdict.reasons import UNPROVEN, Reason, ReasonKind, Verdict, exit_status
 from llmconform.harness.verdict.summary import TargetSummary, summarise
 from llmconform.providers.core.jsonvalues import Json
@@ -55,6 +55,10 @@ def close_run(
     return f"{text}\n\n{printable(f'Report: {report}')}", status
 
 
+def _info_json(info: TargetInfo) -> Json:
+    return {key: getattr(info, key) for key in ("name", "model", "deployment", "tags")}
+
+
 def _reasons_json(reasons: list[Reason]) -> list[Json]:
     return [{"kind": r.kind, "verdict": r.kind.verdict, "text": r.sentence} for r in reasons]
 
@@ -67,8 +71,7 @@ def _target_json(target: TargetSummary) -> Json:
         return [reason.sentence for reason in target.reasons_of(*kinds)]
 
     return {
-        "name": target.info.name,
-        "model": target.info.model,
+        **_info_json(target.info),
         "verdict": target.verdict,
         "reasons": _reasons_json(target.reasons),
         "cases": target.cases,
@@ -99,8 +102,7 @@ def _fidelity_json(report: FidelityReport) -> Json:
     recorded = result.is_recording and result.verdict is Verdict.PASSED
     kept = ("topic", "grade", "statistic", "value", "low", "high", "bounds", "noise")
     return {
-        "name": report.name,
-        "model": result.info.model,
+        **_info_json(result.info),
         "verdict": result.verdict,
         "reasons": _reasons_json(result.reasons),
         "fidelity": "recorded" if recorded else result.grade,

@@ -46,6 +46,7 @@ def providers_markdown(
         blocks += _comparison(status, [(name, one.sections) for name, one in stored])
     if providers or not fidelity:
         blocks.append(_verdicts(providers))
+        blocks += (_deployment(one.name, text) for one in providers for text in one.deployments)
     if clients := client_table(providers):
         rows = [[f"{c.title} ({c.basis})", *map(_client, c.cells.values())] for c in clients]
         blocks.append(_table(["Client", *map(code, clients[0].cells)], rows))
@@ -78,6 +79,10 @@ def _verdicts(providers: Sequence[ProviderReport]) -> str:
         shares = map(str, (provider.conformance, provider.coverage, provider.model_score))
         rows.append([code(provider.name), ", ".join(map(code, provider.models)), verdict, *shares])
     return _table(heads, rows)
+
+
+def _deployment(name: str, text: str) -> str:
+    return f"Deployment of {code(name)}: {code(text)}"
 
 
 def _label(state: State) -> str:
@@ -117,6 +122,8 @@ def _fidelity(report: FidelityReport) -> Iterator[str]:
     yield f"### Fidelity of {code(report.name)}"
     against = f", against {code(report.reference)}" if report.reference else ""
     yield " ".join([f"{_label(report.verdict_label)}{against}.", *report.explanation])
+    if text := report.result.info.deployment_text:
+        yield _deployment(report.name, text)
     rows = [[row.title, row.state.word, row.figures, code(row.score.detail)] for row in report.rows]
     yield _table(["Test", "Result", "Figure (95% interval)", "Details"], rows)
 

@@ -71,6 +71,12 @@ def test_in_a_matrix_python_finds_its_library_and_artifacts_differ(tmp_path, giv
     assert f"artifact={name}\n" in (tmp_path / "output").read_text()
 
 
+def test_each_line_of_tags_is_one_option(tmp_path):
+    done = run_with_stub(tmp_path, 'printf "%s\\n" "$@"', tags="image=a/b:1\n\n note=$HOME *\n")
+    tags = [line for line in plain_text(done).splitlines() if line.startswith("--tag")]
+    assert tags == ["--tag=image=a/b:1", "--tag=note=$HOME *"]
+
+
 @pytest.mark.parametrize(("ending", "status"), [("exit 0", 0), ("exit 2", 2), ("kill $$", 143)])
 def test_no_output_is_a_workflow_command_however_the_check_ends(tmp_path, ending, status):
     script = f"echo '::error::out'; echo '::error::err' >&2; printf '##[error]cut' >&2; {ending}"

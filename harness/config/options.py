@@ -34,6 +34,7 @@ def add_target_options(add: AddOption) -> None:
         "[LABEL=]K=V",
         "a provider's setting, such as device=cpu or lacks=images",
     )
+    add_list(add, "--tag", "[LABEL=]K=V", "a fact to record, such as image=vllm/vllm-openai:v1")
     add(
         "--request-timeout",
         type=seconds,

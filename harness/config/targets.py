@@ -71,6 +71,10 @@ def targets_from(options: argparse.Namespace) -> list[Target]:
         _apply_key(text, drafts)
     for text in options.header:
         _apply_header(text, drafts)
+    for text in options.tag:
+        chosen, key, value = _split_pair("--tag", text, drafts)
+        for draft in chosen or drafts:
+            draft.set(tags={key: value})
     for draft in drafts:
         if options.request_timeout is not None:
             draft.set(timeout=options.request_timeout)
@@ -190,6 +194,7 @@ def _replay_config(folder: str, info: TargetInfo, older: bool) -> ProviderConfig
         "options": info.options,
         "is_adapter": info.is_adapter,
         "older": older,
+        "deployment": info.deployment,
     }
     return replace(
         ProviderConfig(**shared),
@@ -219,12 +224,18 @@ def _make_labels_unique(drafts: list[_Draft]) -> None:
         taken.append(draft.label)
 
 
-def _apply_option(text: str, drafts: list[_Draft]) -> None:
+def _split_pair(option: str, text: str, drafts: list[_Draft]) -> tuple[list[_Draft], str, str]:
+    """Splits `[LABEL=]KEY=VALUE` into the provider that it names, if any, the key and the value."""
     label, rest = _split_label(text)
     chosen = [draft for draft in drafts if draft.label == label and "=" in rest]
     key, equals, value = (part.strip() for part in (rest if chosen else text).partition("="))
     if not (key and equals):
-        raise SetupError("--provider-option takes KEY=VALUE or LABEL=KEY=VALUE.")
+        raise SetupError(f"{option} takes KEY=VALUE or LABEL=KEY=VALUE.")
+    return chosen, key, value
+
+
+def _apply_option(text: str, drafts: list[_Draft]) -> None:
+    chosen, key, value = _split_pair("--provider-option", text, drafts)
     key = key.replace("-", "_")
     setting, given = (key, value) if key in PROVIDER_KEYS else ("options", {key: value})
     checked = _checked(f"--provider-option {key}", PROVIDER_KEYS[setting], given)

@@ -27,6 +27,7 @@ class Capabilities:
     reasoning_budget: int | None = None  # tokens added to a limit for thinking, once known
     tool_effort: str | None = None  # the `reasoning_effort` without which tools are refused
     least_limit: int = 1  # the lowest token limit that the server takes
+    window: int = 0  # the context window in tokens, if the server states it
 
     def request(self, chat: Json) -> Request:
         """Returns a body in Chat's JSON as a request in this target's API."""

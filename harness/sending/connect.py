@@ -33,6 +33,7 @@ from llmconform.harness.sending.capabilities import (
     has_reasoning,
     hit_limit_without_output,
 )
+from llmconform.harness.sending.deployment import find_deployment
 from llmconform.harness.sending.sender import Connection, is_worth_retrying, send_with_retries
 from llmconform.harness.store.run import Run
 from llmconform.harness.waivers import apply_waivers
@@ -89,7 +90,7 @@ async def connect_all(
     chat: bool = True,
     create: Callable[[ProviderConfig], Provider] = create_provider,
 ) -> AsyncIterator[list[Connection]]:
-    """Starts and probes each target. The APIs of one provider share it.
+    """Starts and probes each target, and asks what it runs. The APIs of one provider share it.
 
     `wait` allows that many seconds for a server that is still starting. Without `tools`, what tools
     need is not probed. Without `chat`, no chat request is sent, and the capabilities are the
@@ -105,7 +106,11 @@ async def connect_all(
                     raise SetupError(f"{label} did not come up within {wait:g} s.")
                 await asyncio.sleep(POLL_SECONDS)
             provider = await stack.enter_async_context(create(apis[0].config))
-            connections += await _connect_apis(apis, provider, wait, tools, chat)
+            probed = await _connect_apis(apis, provider, wait, tools, chat)
+            deployment = await find_deployment(provider.config, probed[0].probes, create)
+            for one in probed:
+                capabilities = replace(one.capabilities, window=int(deployment.get("window", 0)))
+                connections.append(replace(one, capabilities=capabilities, deployment=deployment))
         yield connections
 
 

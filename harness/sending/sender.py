@@ -6,7 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from email.utils import parsedate_to_datetime
 
 from llmconform.harness.reply import Reply
@@ -19,7 +19,7 @@ from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.config.urls import masked_url
 from llmconform.providers.core.exchange import Exchange, FailureKind, Request, Throttle
 from llmconform.providers.provider import Provider
-from llmconform.providers.redaction import masked
+from llmconform.providers.redaction import masked, masked_tags
 from llmconform.providers.replay import current_case
 
 MAX_SLOW_FAILURES = 3  # in a row, after which more requests would only waste time
@@ -46,10 +46,11 @@ class Connection:
     provider: Provider  # started, with the model in its config
     capabilities: Capabilities
     probes: list[Exchange]  # a run stores them, so that it can be replayed
+    deployment: dict[str, str] = field(default_factory=dict)
 
     def describe(self) -> TargetInfo:
         info = target_info(self.label, self.provider, self.capabilities.dialect)
-        return replace(info, asked=self.capabilities.adjustments())
+        return replace(info, asked=self.capabilities.adjustments(), deployment=self.deployment)
 
 
 def target_info(label: str, provider: Provider, dialect: str) -> TargetInfo:
@@ -73,6 +74,7 @@ def target_info(label: str, provider: Provider, dialect: str) -> TargetInfo:
         is_adapter=provider.is_adapter,
         dialect=dialect,
         thinking_tokens=config.thinking_tokens,
+        tags=masked_tags(config.tags, secrets),
     )
 
 

@@ -66,6 +66,15 @@ class TargetInfo:
     deployment: dict[str, str] = field(default_factory=dict)  # what the server says of itself
     tags: dict[str, str] = field(default_factory=dict)  # what the user says of it, with --tag
 
+    @property
+    def deployment_text(self) -> str:
+        """Returns the deployment and the tags, as in `vLLM 0.32.0, window 8192, gpu=h100`."""
+        facts = dict(self.deployment)
+        engine = facts.pop("engine", "")
+        release = f"{engine} {facts.pop('version', '')}".strip() if engine else ""
+        parts = [release, *map(" ".join, facts.items()), *map("=".join, self.tags.items())]
+        return ", ".join(filter(None, parts))
+
 
 class BenchSettings(TypedDict, total=False):
     """The part of a benchmark's plan that a run keeps."""

@@ -64,6 +64,7 @@ class ProviderConfig:
     dialect: str = "chat"  # the API in which cases and benchmarks send requests
     thinking_tokens: int | None = None  # added to every token limit; by default, what fits
     hosted: bool = False  # shared with other customers, so that a 503 is overload
+    tags: dict[str, str] = field(default_factory=dict)  # recorded with a run, and never sent
 
     def with_models_resolved(self) -> Self:
         """Returns a copy in which each model alias is replaced by the vendor's own name."""

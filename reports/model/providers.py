@@ -90,6 +90,11 @@ class ProviderReport:
         models = (source.summary.info.model for source in self.current)
         return list(dict.fromkeys(filter(None, models)))
 
+    @property
+    def deployments(self) -> list[str]:
+        texts = (source.summary.info.deployment_text for source in self.current)
+        return list(dict.fromkeys(filter(None, texts)))
+
     @cached_property
     def _counted(self) -> list[ProviderRun]:
         """Returns the runs that count. A rate search never mixes with a run of its workload."""

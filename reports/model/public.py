@@ -32,6 +32,8 @@ ADDRESS_IN_MODEL = re.compile(
     r"|(?<=@)(?!\d+$|latest$)[^@]+",
     re.IGNORECASE,
 )
+IMAGE_OWNER = re.compile(r"^([\w-]+)/(?=[\w.-]+[:@])")  # on Docker Hub, and so no host
+PLACE_NAME = re.compile(r"host|node|server|addr|endpoint|path|ur[il]$|\bip\b")  # of a tag
 # The keys whose text may pass, since it is a public label or comes from our own vocabulary.
 PUBLIC_TEXT = (
     "target",
@@ -146,8 +148,22 @@ def _target_keys(run: Run) -> list[str]:
 
 def _is_private(info: TargetInfo, hosts: Collection[str]) -> bool:
     label, own_host = info.name.lower(), urlsplit(info.url or "").hostname
-    names_host = (own_host and own_host in label) or _mask_hosts(hosts, label) != label
-    return bool(names_host or ADDRESS.search(label))
+    return bool(own_host and own_host in label) or _names_address(label, hosts)
+
+
+def _names_address(text: str, hosts: Collection[str]) -> bool:
+    return _mask_hosts(hosts, text) != text or bool(ADDRESS.search(text.lower()))
+
+
+def _public_facts(facts: Mapping[str, str], hosts: Collection[str]) -> dict[str, str]:
+    """Returns a deployment or tags without the entries that may name an address."""
+
+    def is_private(key: str, value: str) -> bool:
+        text = IMAGE_OWNER.sub(r"\1 ", value).replace("@sha256:", " ")
+        names_place = PLACE_NAME.search(key.lower()) or "@" in text
+        return bool(names_place) or _names_address(f"{key} {text}", hosts)
+
+    return {key: value for key, value in facts.items() if not is_private(key, value)}
 
 
 def _mask_hosts(hosts: Collection[str], text: str) -> str:
@@ -157,6 +173,8 @@ def _mask_hosts(hosts: Collection[str], text: str) -> str:
 
 
 def _public_target(info: TargetInfo, hosts: Collection[str]) -> TargetInfo:
+    # An engine's name is our own word, even where a host is called after it.
+    engine = {key: name for key, name in info.deployment.items() if key == "engine"}
     return TargetInfo(
         info.name,
         info.kind,
@@ -167,6 +185,8 @@ def _public_target(info: TargetInfo, hosts: Collection[str]) -> TargetInfo:
         asked=info.asked,
         transport=info.transport,
         is_adapter=info.is_adapter,
+        deployment=_public_facts(info.deployment, hosts) | engine,
+        tags=_public_facts(info.tags, hosts),
     )
 
 

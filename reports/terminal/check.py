@@ -104,9 +104,14 @@ def target_title(target: TargetInfo) -> str:
     return one_line(target.name if named else f"{target.name} ({target.model})")
 
 
+def heading_lines(target: TargetInfo, verdict: str) -> Iterator[str]:
+    yield f"{paint(target_title(target), BOLD)}: {verdict}"
+    if target.deployment_text:
+        yield f"  Deployment: {one_line(target.deployment_text)}"
+
+
 def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
-    verdict = paint_as(target.verdict, target.verdict.upper())
-    yield f"{paint(target_title(target.info), BOLD)}: {verdict}"
+    yield from heading_lines(target.info, paint_as(target.verdict, target.verdict.upper()))
     if not any(broken.level.is_fault for broken in target.broken):
         yield "  No MUST or SHOULD rule broke."
     for broken in target.broken:
@@ -172,7 +177,8 @@ def _client_lines(target: TargetSummary) -> Iterator[str]:
         for issue in client.issues:
             lead = "Broken by" if issue.effect is Effect.BREAKS else "Degraded by"
             yield f"  {lead} {paint(issue.finding.rule, BOLD)}, in {issue.case}. {issue.how}"
-            yield f"    {one_line(issue.finding.message)}"
+            if issue.finding.message not in issue.how:
+                yield f"    {one_line(issue.finding.message)}"
         yield from (f"  {one_line(str(unknown))}" for unknown in client.unknowns)
 
 

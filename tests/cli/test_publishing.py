@@ -44,6 +44,8 @@ def private_run(folder):
     target = TargetInfo(HOST, "http", "/srv/private/smol.gguf", "arn:aws:private/titan")
     target.url, target.options = f"https://{HOST}/private/v1", {"argument": "private"}
     target.api_key_env, target.header_names = "PRIVATE_KEY", ["x-private"]
+    target.deployment = {"engine": "vLLM", "version": "private.corp"}
+    target.tags = {"image": f"{HOST}/vllm:1", "gpu": "h100"}
     return make_run(
         folder,
         Case("a/1", [exchange], [quoting], fields={"title": f"As in https://{HOST}/wiki."}),
@@ -90,6 +92,46 @@ def test_public_keeps_of_a_label_and_a_model_only_what_is_no_address(tmp_path, l
     make_run(tmp_path / "run", Case("a/1"), target=TargetInfo(label, "http", model))
     main(["report", "run", "--public", "--out", "it.md"])
     assert re.search(shown.replace("|", r"\|"), (tmp_path / "it.md").read_text())
+
+
+@pytest.mark.parametrize(
+    ("tag", "is_kept"),
+    [
+        ("image=vllm/vllm-openai:v0.32.0", True),
+        (f"image=lmsysorg/sglang@sha256:{'12' * 32}", True),
+        ("version=0.33.0rc1.dev12+g1a2b3c", True),
+        ("flags=--tool-call-parser hermes", True),
+        ("image=registry.corp.example/team/vllm:v1", False),
+        ("image=REGISTRY.CORP/vllm:v1", False),
+        ("image=registry:5000/vllm:v1", False),
+        ("image=gpubox/vllm:v1", False),
+        ("job=https://ci/42", False),
+        ("where=10.1.2.3", False),
+        ("where=fd00::1", False),
+        ("weights=/srv/smol", False),
+        ("weights=checkpoints/tuned", False),
+        ("login=me@rack7", False),
+        ("node=rack7", False),
+        ("rack7.corp=yes", False),
+    ],
+)
+def test_public_keeps_a_tag_unless_it_names_an_address(tmp_path, tag, is_kept):
+    name, _, value = tag.partition("=")
+    target = TargetInfo("it", "http", url="http://gpubox/v1", tags={name: value})
+    make_run(tmp_path / "run", Case("a/1"), target=target)
+    main(["report", "run", "--public", "--out", "it.md"])
+    assert (tag in (tmp_path / "it.md").read_text()) == is_kept
+
+
+def test_a_site_tells_the_two_sides_of_an_upgrade_apart(tmp_path):
+    for day, version in enumerate(["0.30.0", "0.32.0"], 1):
+        deployment = {"engine": "vLLM", "version": version, "window": "8192"}
+        target = TargetInfo("it", "http", url="http://vllm:8000/v1", deployment=deployment)
+        make_run(tmp_path / f"runs/{day}", Case("a/1"), target=target, manifest=dated(day))
+    main(["site", "runs", "--public", "--out", "site"])
+    page = (tmp_path / "site/index.html").read_text()
+    assert all(f"<td>vLLM {version}, window 8192</td>" in page for version in ["0.30.0", "0.32.0"])
+    assert "<small>vLLM 0.30.0" not in page
 
 
 def test_public_keeps_caveats(tmp_path):

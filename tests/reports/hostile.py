@@ -30,6 +30,13 @@ def hostile_run(folder):
         Case("chat/waived", [], [replace(own, rule="mine.other")], waived=HOSTILE),
         stopped(f"={SCRIPT}", "unsupported", HOSTILE, keyword=HOSTILE, features=["structured"]),
         simulated_stage(random.Random(0), requests=10, valid=False, problems=[HOSTILE]),
-        target=TargetInfo(HOSTILE, "http", HOSTILE, url="http://127.0.0.1:9/v1"),
+        target=TargetInfo(
+            HOSTILE,
+            "http",
+            HOSTILE,
+            url="http://127.0.0.1:9/v1",
+            deployment={"version": HOSTILE},
+            tags={HOSTILE: HOSTILE},
+        ),
         area=[HOSTILE],
     )
