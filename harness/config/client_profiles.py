@@ -14,6 +14,14 @@ from llmconform.harness.waivers import case_matches
 
 FOLDER = Path(__file__).with_name("profiles")
 COMMON = Path(__file__).with_name("common_profile.toml")
+# A model can break these by itself, so they count only if a case ends on SAMPLES such replies.
+SAMPLE_RULES = (
+    "text.no-call-markup",
+    "tool.arguments-complete",
+    "tool.arguments-encoded-once",
+    "tool.arguments-not-empty",
+)
+SAMPLES = 3
 
 
 class Effect(StrEnum):
@@ -29,7 +37,7 @@ class Dependency:
 
     rules: list[str]  # `*` matches anything
     effect: Effect
-    how: str = ""
+    how: str = ""  # `{message}` stands for the finding's, which must then quote no server
     apis: list[str] | None = None  # None for all that the client speaks
     cases: list[str] | None = None  # None for all of its own
     # Where a rule covers faults that the client takes differently, these patterns narrow it.

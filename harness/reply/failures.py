@@ -12,7 +12,7 @@ then turns the cause into an outcome of its own:
     rate-limit      429                     the account's  error [3]      counted    counted
     too-large       more than its quota     the account's  inconclusive   counted    counted
     overload        529, sometimes 503      the service's  error [3]      counted    counted
-    context-window  a prompt too long       the request's  inconclusive   counted    tolerated
+    context-window  too long for it         the request's  inconclusive   counted    tolerated
     content-filter  a filtered prompt       the request's  inconclusive   counted    tolerated
     model           a bad call or JSON      the model's    inconclusive   counted    tolerated
     abandoned       the client hung up      the client's   inconclusive   left out   tolerated
@@ -82,7 +82,7 @@ FILTERED = re.compile(rb'"(content_filter|content_policy_violation|data_inspecti
 TOO_LONG = re.compile(
     rb"context_length_exceeded|exceed_context_size|too_many_prompt_tokens"
     rb"|max(imum)? (allowed|context|model|prompt) length|context length of"
-    rb"|(prompt|input)( is)? too long"
+    rb"|(prompt|input)( is)? too long|greater than max_model_len|at most \d+ completion tokens"
     rb"|(exceeds?|longer than)( the)?( model's| available)? context (length|limit|size|window)"
     rb"|input tokens? (count \(\d+\) )?exceeds|`inputs` tokens \+ `max_new_tokens`",
     re.IGNORECASE,

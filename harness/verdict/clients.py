@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from llmconform.harness.config.client_profiles import Effect, Profile
+from llmconform.harness.config.client_profiles import SAMPLE_RULES, SAMPLES, Effect, Profile
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.store.run import TargetInfo
 from llmconform.harness.waivers import case_matches
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.jsonvalues import Json
+
+UNJUDGED = (Outcome.INCONCLUSIVE, Outcome.ERROR)
 
 
 class ClientStatus(StrEnum):
@@ -122,7 +124,8 @@ def judge_client(
     relevant = [one for one in results if any(case_matches(p, one.case) for p in patterns)]
     issues: dict[tuple[str, str], ClientIssue] = {}
     unknowns = []
-    for case, finding in ((result.case, found) for result in relevant for found in result.findings):
+    for result, finding in ((one, found) for one in relevant for found in one.findings):
+        case = result.case
         dependency = profile.dependency(finding, api, case)
         if dependency is None:
             if finding.level is Level.MUST and profile.owns(case):
@@ -130,13 +133,29 @@ def judge_client(
                 unknowns.append(Unknown(text))
         elif dependency.effect is Effect.UNPROVEN:
             unknowns.append(Unknown(dependency.how))
-        elif dependency.effect is not Effect.NONE:
-            issue = ClientIssue(dependency.effect, dependency.how, finding, case)
+        elif dependency.effect is Effect.NONE:
+            continue
+        elif doubt := _doubt(finding, result):
+            unknowns.append(Unknown(f"{finding.rule} broke {doubt}."))
+        else:
+            how = dependency.how.replace("{message}", finding.message)
+            issue = ClientIssue(dependency.effect, how, finding, case)
             issues.setdefault((finding.rule, issue.effect), issue)
     for result in relevant:
-        if profile.owns(result.case) and result.outcome in (Outcome.INCONCLUSIVE, Outcome.ERROR):
+        if profile.owns(result.case) and result.outcome in UNJUDGED:
             unknowns.append(Unknown(f"{result.case} was not judged", result.reason))
     if partial or not all(any(case_matches(p, r.case) for r in relevant) for p in patterns):
         unknowns.append(Unknown("Not all of its cases ran."))
     worst_first = sorted(issues.values(), key=lambda issue: list(Effect).index(issue.effect))
     return ClientVerdict(profile, api, worst_first, list(dict.fromkeys(unknowns)))
+
+
+def _doubt(finding: Finding, result: CaseResult) -> str | None:
+    """Returns why a finding cannot decide a client's verdict, or None if it can."""
+    if finding.rule in SAMPLE_RULES:
+        showing = {one.exchange for one in result.findings if one.rule == finding.rule}
+        if len(showing.intersection(result.exchanges[-SAMPLES:])) < SAMPLES:
+            return "in a reply that the model itself may have garbled"
+    # A window is too small whatever the model goes on to do.
+    is_unjudged = result.outcome in UNJUDGED and finding.level is not Level.INFO
+    return "in a case that was not judged" if is_unjudged else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from llmconform.harness.reply import Reply
+from llmconform.harness.sending.connect import PROBE_TOKENS
 from llmconform.harness.sending.sender import Until
 from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json
@@ -18,19 +19,28 @@ from llmconform.suites.checks.prompt_delivery import (
 from llmconform.suites.checks.refusals import LEAST_COUNTED
 from llmconform.suites.checks.streams import after_events, check_texts_agree
 from llmconform.suites.checks.tool_calls import (
-    CALL_TOKENS,
     call_and_result,
     check_parameters_shown,
     require_call,
 )
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.client.case_log import CaseEnded
+from llmconform.suites.clients.limits import (
+    adopting_failure,
+    cut_a_call,
+    is_damaged,
+    refusal_in,
+    report_limit,
+    report_prompt,
+    with_room,
+)
 from llmconform.suites.inputs.builders import assistant, system, tool, user
 from llmconform.suites.inputs.prompts import CODE_WORD, FACT, FILLER, HELLO, PADDING
 from llmconform.suites.inputs.schemas import STRING
 
 MOST_EVENTS = 200  # of an answer; a weak model might go on to an agent's huge limit
 READ_ONE = 'Call read_file for "notes.txt", and tell me the code word in it.'
+REWORDINGS = ("", " Do it now.", " Please use the tool.")  # one for each of SAMPLES
 READ_ANOTHER = 'Call read_file for "plan.txt".'
 READ_TWO = 'Call read_file with {"path": "notes.txt"} and with {"path": "plan.txt"}, at once.'
 
@@ -65,30 +75,64 @@ class Agent:
     tools: list[Json] = field(default_factory=lambda: FILE_TOOLS)
 
     async def turn(
-        self, messages: list[Json], *, more: str = "", optional: bool = False, **changes: Any
+        self,
+        messages: list[Json],
+        *,
+        more: str = "",
+        optional: bool = False,
+        wants_call: bool = False,
+        **changes: Any,
     ) -> Reply:
-        """Sends one request. If the model runs on, it is sent again with a low limit."""
+        """Sends one request, and again with a low limit if the model runs on or it is refused."""
         conversation = [*self.instructions(more), *messages]
         params = {"tools": self.tools, **self.params, **changes}
 
-        async def send(body: Json, until: Until | None) -> Reply:
-            request = self.adapt(self.client.capabilities.request(body))
-            return await self.client.send(request, optional=optional, until=until)
+        def request(limit: Json) -> Request:
+            body = self.client.chat_body(conversation, limit=None, **limit | params)
+            return self.adapt(self.client.capabilities.request(body))
 
-        if params.get("stream"):
-            real = {self.client.capabilities.limit_field: self.limit} if self.limit else {}
-            body = self.client.chat_body(conversation, limit=None, **real | params)
-            if not (reply := await send(body, _ran_on())).hung_up:
-                return reply
-        return await send(self.client.chat_body(conversation, limit=CALL_TOKENS, **params), None)
+        async def send(client: Client, tokens: int) -> Reply:
+            return await client.send(request(client.capabilities.limit(tokens)), optional=optional)
 
-    async def call(self, messages: list[Json]) -> Reply:
+        if params.get("stream") and (reply := await self._send_own_limit(request, optional)):
+            return reply
+        return await with_room(self.client, send, wants_call)
+
+    async def _send_own_limit(
+        self, request: Callable[[Json], Request], optional: bool
+    ) -> Reply | None:
+        """Streams with the client's own limit. Returns None if we hang up or that is refused."""
+        client, trial = self.client, self.client.trial()
+        exactly = client.capabilities.exact_limit
+        real = request(exactly(self.limit) if self.limit else {})
+        try:
+            sending = trial.send(real, optional=optional or bool(self.limit), until=_ran_on())
+            reply = await adopting_failure(client, trial, sending)
+        except CaseEnded as ending:
+            if not (self.limit and (refusal := refusal_in(client, ending))):
+                raise
+            # Servers word this refusal in many ways, so a low limit shows whether that is why.
+            trial = client.trial()
+            sending = trial.send(request(exactly(PROBE_TOKENS)), optional=optional)
+            report_limit(client, refusal, served=await adopting_failure(client, trial, sending))
+            return None
+        if not (reply.hung_up and cut_a_call(trial, reply)):
+            client.adopt(trial)
+        return None if reply.hung_up else reply
+
+    async def call(self, prompt: str) -> Reply:
         """Returns a reply with a call. If the model makes none, it is forced, to try the server."""
-        reply = await self.turn(messages)
+        for ending in REWORDINGS:  # a greedy model would garble the same prompt in the same way
+            messages = [user(prompt + ending)]
+            reply = await self.turn(messages, wants_call=True)
+            if not is_damaged(self.client, reply):
+                break
+        else:
+            raise CaseEnded(None, "every call came damaged")
         broken = {finding.rule for finding in self.client.log.findings}
         if "tool.loose-arguments" in broken:
             await check_parameters_shown(self.client)
-        if reply.calls or "text.no-call-markup" in broken:
+        if reply.calls:
             return require_call(self.client, reply)
         bare = await self.turn(messages, tools=OMIT, tool_choice=OMIT)
         if prompt_tokens(reply) and await was_dropped(self.client, bare, reply):
@@ -96,15 +140,12 @@ class Agent:
             self.client.check(False, "prompt.tools-offered", message, reply)
             self.client.inconclusive("the model was not shown the tools")
         self.client.check(False, "model.follows-prompt", "expected a call, got none", reply)
-        forced = self.client.chat(
-            messages,
-            limit=CALL_TOKENS,
-            tools=self.tools,
-            tool_choice="required",
-            stream=self.params.get("stream", False),
-            optional=True,
-        )
-        return require_call(self.client, await forced)
+        params = {"tools": self.tools, "stream": self.params.get("stream", False), "optional": True}
+
+        async def force(client: Client, tokens: int) -> Reply:
+            return await client.chat(messages, limit=tokens, tool_choice="required", **params)
+
+        return require_call(self.client, await with_room(self.client, force, wants_call=True))
 
     async def say_hello(self) -> None:
         await self.turn([user(HELLO)])
@@ -118,7 +159,7 @@ class Agent:
     async def do_task(self) -> None:
         """Gets a call, sends its result for an answer, and then asks for another call."""
         messages = [user(READ_ONE)]
-        reply = await self.call(messages)
+        reply = await self.call(READ_ONE)
         with_result = [*messages, *call_and_result(self.client, reply, FACT)]
         answer = await self.turn(with_result)
         if CODE_WORD not in answer.text.lower() and grew(reply, answer):
@@ -149,11 +190,22 @@ class Agent:
 
     async def send_long_prompt(self, tokens: int) -> None:
         """Checks that a prompt as long as an agent's is read whole, as small windows cut it."""
-        reply = await self.turn([user(HELLO)], more=FILLER * tokens)
-        if counted := prompt_tokens(reply):
+        client = self.client
+        is_beyond = 0 < client.capabilities.window <= tokens
+        try:
+            reply = await self.turn([user(HELLO)], more=FILLER * tokens, optional=is_beyond)
+        except CaseEnded as ending:
+            refusal = refusal_in(client, ending)
+            if not refusal or (refusal.asked.limit or 0) > PROBE_TOKENS:  # which is our doing
+                raise
+            client.unsupported(report_prompt(client, refusal, tokens))
+        counted = prompt_tokens(reply) or 0
+        if counted < LEAST_COUNTED * tokens:
+            if is_beyond:
+                report_prompt(client, reply, tokens)
             message = f"a prompt of {tokens:,} tokens was served, and counted as {counted:,}"
-            short = counted < LEAST_COUNTED * tokens and await counts_prompts(self.client)
-            self.client.check(not short, "prompt.not-truncated", message, reply)
+            was_cut = counted and await counts_prompts(client)
+            client.check(not was_cut, "prompt.not-truncated", message, reply)
 
 
 def _ran_on() -> Until:

@@ -10,6 +10,7 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.tool_calls import call_and_result, force_call, shows_tool
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.clients.agent import FILE_TOOLS, Agent
+from llmconform.suites.clients.limits import with_room
 from llmconform.suites.inputs.builders import text_parts, user, with_fields
 from llmconform.suites.inputs.prompts import FEW, HELLO
 from llmconform.suites.inputs.schemas import record
@@ -95,18 +96,18 @@ async def test_two_calls(agent: Agent) -> None:
 
 async def test_namespaced_call(agent: Agent) -> None:
     """A tool inside a namespace, as every MCP tool is, can be called and answered."""
-    client, messages = agent.client, [user("Call get_goal.")]
+    client, prompt = agent.client, "Call get_goal."
     shown = await shows_tool(client, lambda text: GOALS | {"tools": [GOAL | {"description": text}]})
     if shown is not False:
-        reply = await replace(agent, tools=[GOALS]).call(messages)
-        await agent.turn([*messages, *call_and_result(client, reply, "Tidy the notes.")])
+        reply = await replace(agent, tools=[GOALS]).call(prompt)
+        await agent.turn([user(prompt), *call_and_result(client, reply, "Tidy the notes.")])
 
 
 async def test_patch(agent: Agent) -> None:
     """Its custom tool for edits, which it offers to the models that it knows, can be called."""
     client, prompt = agent.client, 'Call apply_patch with "+ a new line".'
     await client.chat(HELLO, limit=FEW, tools=[PATCH], optional=not knows_model(client))
-    await force_call(client, prompt, PATCH, stream=True)
+    await with_room(client, lambda one, n: force_call(one, prompt, PATCH, limit=n, stream=True))
 
 
 async def test_long_prompt(agent: Agent) -> None:

@@ -46,6 +46,8 @@ def client_of(*steps, optional=False):
         (ApiError("Bad call.", code="tool_use_failed"), {}, "http.request-served"),
         (ApiError("Bad JSON.", code="json_validate_failed"), {}, "http.request-served"),
         (ApiError("Too long.", code="context_length_exceeded"), {}, "inconclusive"),
+        (ApiError("max_tokens=32 cannot be greater than max_model_len=16."), {}, "inconclusive"),
+        (ApiError("This model supports at most 16 completion tokens."), {}, "inconclusive"),
         (ApiError("prompt is too long: 4105 tokens > 4096 maximum"), {}, "inconclusive"),
         (ApiError("Your credit balance is too low."), {}, "error"),
     ],

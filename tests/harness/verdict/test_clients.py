@@ -47,6 +47,15 @@ def found(rule, level=Level.MUST, **fields):
         (results(found("model.follows-prompt", Level.MODEL)), ClientStatus.UNPROVEN),
         (results(outcome=Outcome.INCONCLUSIVE), ClientStatus.UNPROVEN),
         (results(outcome=Outcome.ERROR), ClientStatus.UNPROVEN),
+        (
+            results(found("messages.input-sent", Level.SHOULD), outcome=Outcome.INCONCLUSIVE),
+            ClientStatus.UNPROVEN,
+        ),
+        (results(found("tool.arguments-complete", Level.SHOULD)), ClientStatus.UNPROVEN),
+        (
+            results(found("case.limit-fits", Level.INFO), outcome=Outcome.INCONCLUSIVE),
+            ClientStatus.BREAKS,
+        ),
         (results()[1:], ClientStatus.UNPROVEN),
     ],
 )
