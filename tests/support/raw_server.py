@@ -58,6 +58,8 @@ GREETED = (
     b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n"
     b'{"choices": [{"index": 0, "message": {"content": "Hello."}, "finish_reason": "stop"}]}'
 )
+ABSENT = b"HTTP/1.1 404 No\r\nconnection: close\r\n\r\n"
+DEPLOYMENT_ROUTES = (b"/v1/models", b"/version", b"/server_info", b"/props")
 
 
 def _is_first_contact(body):
@@ -110,10 +112,11 @@ class Server(socketserver.ThreadingTCPServer):
     def _converse(self, line, incoming, sock, turn):
         headers = {name.lower(): value for name, value in parse_headers(incoming).items()}
         body = json.loads(incoming.read(int(headers.get("content-length", 0))) or "{}")
-        if self.answers_probe and _is_first_contact(body):
+        asks_deployment = line.startswith(b"GET ") and line.split()[1].endswith(DEPLOYMENT_ROUTES)
+        if self.answers_probe and (asks_deployment or _is_first_contact(body)):
             with self.lock:
                 self.connections -= 1
-            sock.sendall(GREETED)
+            sock.sendall(ABSENT if asks_deployment else GREETED)
             return False
         with self.lock:
             asked = Asked(len(self.asked), line.decode().strip(), headers, body, sock, turn)
@@ -127,7 +130,7 @@ class Server(socketserver.ThreadingTCPServer):
 def raw_server(answer=lambda asked: stream(asked.limit), tls=None, answers_probe=True):
     """`answer(asked)` returns the bytes to send, or None to close the connection.
 
-    With `answers_probe`, the probe is answered well and is not counted.
+    With `answers_probe`, the probes are answered well and are not counted.
     """
     with Server(answer, tls, answers_probe) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
