@@ -46,7 +46,8 @@ def providers_markdown(
         blocks += _comparison(status, [(name, one.sections) for name, one in stored])
     if providers or not fidelity:
         blocks.append(_verdicts(providers))
-        blocks += (_deployment(one.name, text) for one in providers for text in one.deployments)
+        lines = (_deployment(one.base_name, text) for one in providers for text in one.deployments)
+        blocks += dict.fromkeys(lines)  # once for all of a provider's APIs
     if clients := client_table(providers):
         rows = [[f"{c.title} ({c.basis})", *map(_client, c.cells.values())] for c in clients]
         blocks.append(_table(["Client", *map(code, clients[0].cells)], rows))
