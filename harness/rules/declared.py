@@ -275,6 +275,20 @@ declare(
     evidence="The run's options.",
     breaks="Callers that depend on the feature get an error.",
 )
+declare(
+    "case.limit-fits",
+    "info",
+    "The server has room for the token limit that a client asks for.",
+    evidence="the client's request is refused, and is served with a lower limit",
+    breaks="The refusal is correct, but the client gets it on every turn.",
+)
+declare(
+    "case.prompt-fits",
+    "info",
+    "The context window holds a client's own instructions and tools.",
+    evidence="a prompt of that length is refused as too long, or the server lists a smaller window",
+    breaks="The client cannot take its first turn.",
+)
 
 
 # Values: every byte is well formed, but it is not what was sent or said

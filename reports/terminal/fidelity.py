@@ -12,8 +12,8 @@ from llmconform.harness.sending.tokens import BYTES_PER_TOKEN
 from llmconform.harness.wording import plural
 from llmconform.reports.model.escaping import one_line
 from llmconform.reports.model.fidelity import FidelityReport, ScoreRow
-from llmconform.reports.terminal.check import target_title
-from llmconform.reports.terminal.screen import BOLD, DIM, LiveLine, paint, paint_as, token_estimate
+from llmconform.reports.terminal.check import heading_lines
+from llmconform.reports.terminal.screen import DIM, LiveLine, paint, paint_as, token_estimate
 
 LINES_IN_A_LOG = 4  # of progress, for each provider
 BEFORE = 30  # characters shown before the place where two replies diverge
@@ -55,7 +55,7 @@ def fidelity_text(reports: Sequence[FidelityReport]) -> str:
 
 def _report_lines(report: FidelityReport) -> Iterator[str]:
     word, tone = report.verdict_label
-    yield f"{paint(target_title(report.result.info), BOLD)}: {paint_as(tone, word.upper())}"
+    yield from heading_lines(report.result.info, paint_as(tone, word.upper()))
     if report.reference:
         yield f"  Against {one_line(report.reference)}."
     yield from (f"  {one_line(sentence)}" for sentence in report.explanation)

@@ -3,29 +3,20 @@
 from collections.abc import Callable
 
 from llmconform.harness.results import Outcome
+from llmconform.harness.sending.deployment import BEYOND_ALL_WINDOWS, listed_window
 from llmconform.harness.sending.sender import OverBudgetError
 from llmconform.providers.config.fields import Feature, kind_of
 from llmconform.providers.core.exchange import Endpoint, FailureKind, Request
-from llmconform.providers.core.jsonvalues import as_dict, as_list
 from llmconform.suites.checks.prompt_delivery import prompt_tokens
 from llmconform.suites.client import Client
 from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.prompts import FILLER
 
 BEYOND_SMALL_WINDOWS = 10_000  # tokens
-BEYOND_ALL_WINDOWS = 2_100_000  # tokens
 MOST_WITHOUT_BUDGET = 330_000  # tokens in a prompt, which passes a window of 262,144
 PAST_THE_WINDOW = 1.25  # times the window, so that a prompt cut to fit it is plainly shorter
 LEAST_COUNTED = 0.9  # of the tokens sent; a prompt that counts as fewer was cut
 QUICK_PREFILL = 5.0  # seconds; a server that is slower is spared a larger prompt
-WINDOW_KEYS = (
-    "max_model_len",  # vLLM, SGLang
-    "context_window",  # Groq
-    "context_length",  # OpenRouter, Together
-    "max_context_length",  # Mistral
-    "max_input_tokens",  # Anthropic
-    "n_ctx",  # llama-server, under `meta`
-)
 
 
 async def check_refused(client: Client, request: Request, mistake: str) -> None:
@@ -101,9 +92,4 @@ async def _stated_window(client: Client, model: object) -> int:
         reply = await client.trial().log.send_unjudged(Request(Endpoint.MODELS, method="GET"))
     except CaseEnded:
         return 0
-    entries = reply.data or [as_dict(entry) for entry in as_list(reply.json)]
-    # A server with one model often answers to any name.
-    own = [entry for entry in entries if entry.get("id") == model or len(entries) == 1]
-    stated = [(as_dict(one.get("meta")) | one).get(key) for one in own for key in WINDOW_KEYS]
-    # A figure beyond every window says nothing, and may be too large for a float.
-    return max((n for n in stated if isinstance(n, int) and 0 < n < BEYOND_ALL_WINDOWS), default=0)
+    return listed_window(reply, model)
