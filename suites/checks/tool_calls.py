@@ -5,6 +5,8 @@ from typing import Any
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
+from llmconform.harness.rules.output.call_formats import CALL_MARKUP
+from llmconform.harness.rules.output.text import UNPARSED_CALL
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.prompt_delivery import grew, prompt_tokens, was_dropped
@@ -15,8 +17,9 @@ from llmconform.suites.inputs.prompts import ASK_TIME, FEW, HELLO, PADDING, TIME
 from llmconform.suites.inputs.schemas import STRING, record
 
 CALL_TOKENS = 48  # one short call in the wordiest template
+CUT_CALL = "the call ran into the token limit"
 # The rules, by prefix, that show a server to have lost a call.
-LOST_CALL = ("tool.choice-", "text.no-call-markup", "finish.reason-has-calls", "prompt.tools-")
+LOST_CALL = ("tool.choice-", "text.no-call-", "finish.reason-has-", "prompt.tools-", UNPARSED_CALL)
 
 
 async def force_call(
@@ -31,13 +34,21 @@ async def force_call(
     return await client.chat(prompt, **params)
 
 
+def why_no_call(client: Client, reply: Reply) -> str:
+    if (UNPARSED_CALL, reply.exchange.id) in {(f.rule, f.exchange) for f in client.log.findings}:
+        return "the server did not parse the model's call"
+    if not CALL_MARKUP.search(reply.text):
+        return "the model called no tool"
+    return CUT_CALL if reply.finish_reason == "length" else "call markup came as text"
+
+
 def require_call(client: Client, reply: Reply) -> Reply:
     """Ends the case as inconclusive unless `reply` has a call that was not cut short."""
     problem = None
     if not reply.calls:
-        problem = "the model called no tool"
+        problem = why_no_call(client, reply)
     elif reply.finish_reason == "length" and reply.calls[0].parsed is None:
-        problem = "the call ran into the token limit"
+        problem = CUT_CALL
     # The model is scored whether or not it calls, unless its server is known to have lost the call.
     if not (problem and any(f.rule.startswith(LOST_CALL) for f in client.log.findings)):
         client.check(not problem, "model.follows-prompt", f"expected a call, but {problem}", reply)

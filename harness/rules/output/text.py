@@ -8,6 +8,7 @@ from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import LEAD_IN_CHARACTERS
 from llmconform.harness.rules.core.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.output.call_formats import CALL_MARKUP, written_call
 from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, as_float, as_int, as_list, parse_json
@@ -20,14 +21,11 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 # The first two bytes of an accented letter, a dash or quote, and an emoji, read as Latin-1.
 MOJIBAKE = re.compile("Ã[\x80-\xbf]|â[€\x80]|ð[Ÿ\x9f]")
 # Each branch begins with a plain character, which lets a search skip most of a text.
-CALL_MARKUP = re.compile(
-    r"</?(?:\w+:)?(?:tool_calls?|function_calls?)>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>"
-    r"|<[|｜]tool[_▁]calls?[\w▁]{0,20}[|｜]>|t(?<!\wt)o=functions\.|```tool_(?:code|call)"
-)
 TEMPLATE_MARKUP = re.compile(
     r"<\|[a-z_]{2,30}\|>|<｜[\w▁]{2,30}｜>|</?think>|\[/?(?:INST|THINK)\]|<(?:start|end)_of_turn>"
     r"|</s>\s{0,9}\Z|<(?:eos|bos|unk)>|<0x[0-9A-F]{2}>|Ġ(?<=[a-z].)[a-z]|▁(?<=[a-z].)[a-z]"
 )
+UNPARSED_CALL = "tool.call-parsed"
 FENCE = re.compile(r"\A```\w*|```\Z")
 
 
@@ -184,6 +182,31 @@ def no_mojibake(reply: Reply) -> Breaches:
         if found := _unprompted_match(reply, MOJIBAKE, _all_output(choice)):
             got = f"UTF-8 read as Latin-1: {found}"
             yield expected("text encoded once", got, choice.text_place)
+
+
+@shared_rule(
+    UNPARSED_CALL,
+    Level.MUST,
+    evidence="API reference: `tool_calls`. The call is whole, and in a known family's format.",
+    breaks="No tool is run: an agent shows the markup, and takes the task for done.",
+    on=scopes.chats,
+    explains=["text.no-call-markup", "tool.choice-required", "tool.choice-named"],
+    feature=Feature.TOOLS,
+    shows_ignored=[Feature.TOOLS],
+)
+def call_parsed(reply: Reply) -> Breaches:
+    """A whole call to an offered tool comes as a call, and not as text."""
+    asked = reply.asked
+    if not asked.tools or asked.tool_choice.mode == "none" or asked.json_mode:
+        return
+    for choice in reply.choices:
+        text = choice.text.rpartition("</think>")[2].partition("<think>")[0].strip()
+        found = choice.is_complete and not choice.calls and written_call(text, asked.tools)
+        if found and not any(text in said or CALL_MARKUP.search(said) for said in asked.strings()):
+            family, name = found
+            cause = f"the model writes {family} calls, and the server's parser is not reading them"
+            got = f"the text {show(text)}: {cause}"
+            yield expected(f"a call to {show(name)}", got, choice.text_place)
 
 
 @shared_rule(

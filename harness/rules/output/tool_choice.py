@@ -9,7 +9,8 @@ from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import Breaches, expected
 from llmconform.harness.rules.core.suppressors import LOST_CALL, SPLIT_CALL
-from llmconform.harness.rules.output.text import CALL_MARKUP, TEMPLATE_MARKUP
+from llmconform.harness.rules.output.call_formats import CALL_MARKUP
+from llmconform.harness.rules.output.text import TEMPLATE_MARKUP
 from llmconform.harness.rules.output.tool import tool_rule
 from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature

@@ -257,6 +257,13 @@ def tools_markup_in_content(turn: Turn) -> None:
         _write_calls_as_markup(turn)
 
 
+@fault(Stage.DRAFTED)
+def tools_wrong_parser(turn: Turn) -> None:
+    """The parser is another family's, so only a forced call comes as a call."""
+    if turn.body.get("tool_choice") in (None, "auto"):
+        _write_calls_as_markup(turn)
+
+
 def _write_calls_as_markup(turn: Turn) -> None:
     for draft in turn.drafts:
         for name, given in draft.calls:

@@ -70,10 +70,13 @@ FAULTY = {
         calling(call(arguments=""), tools=STRICT, max_tokens=9),
         chat(choice('{"harbour":"Ob'), response_format=bound_to(), max_tokens=9),
     ],
+    "tool.call-parsed": [
+        chat(choice("<function=tide>{}</function>"), tools=[tool()]),
+        chat(choice('{"name": "tide", "parameters": {}}'), tools=[tool()], tool_choice="required"),
+    ],
     "text.no-call-markup": [
         chat(choice('[TOOL_CALLS][{"name": "tide"}]'), tools=[tool()]),
-        chat(choice("<function=tide>{}</function>"), tools=[tool()]),
-        chat(choice('{"name": "tide", "parameters": {}}'), tools=[tool()]),
+        chat(choice("<function=tide>{</function>"), tools=[tool()]),
         chat(choice('```json\n[{"name": "tide", "arguments": {}}]\n```'), tools=[tool()]),
     ],
     "tool.id": [calling(call(id=ABSENT)), calling(call(id=7)), fragments(head(id=ABSENT), more())],
