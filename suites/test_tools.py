@@ -50,7 +50,7 @@ def two_calls_shown() -> list[Json]:
 # Choosing a tool
 
 
-@pytest.mark.quick("stream")
+@pytest.mark.quick
 async def test_auto(client: Client, stream: bool) -> None:
     """Left to itself, the model calls a tool, and the turn finishes with `tool_calls`."""
     reply = await get_unforced_call(client, stream)

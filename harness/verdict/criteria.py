@@ -21,14 +21,17 @@ from llmconform.harness.results import (
 )
 from llmconform.harness.rules import RULES
 from llmconform.harness.sending.capabilities import has_reasoning
+from llmconform.harness.store.run import Manifest, TargetInfo
 from llmconform.harness.store.stages import StageRow, load_of
-from llmconform.harness.verdict.reasons import Reason, ReasonKind
+from llmconform.harness.verdict.reasons import UNREACHABLE, Reason, ReasonKind
 from llmconform.harness.wording import Ratio, show
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.exchange import Expect, encode_json
 from llmconform.providers.core.jsonvalues import as_dict, as_list, parse_json
 
 EMPTY = "finish.stop-has-output"
+# `--require tools` adds each of these, unless all the tool cases chosen have the other form.
+UNFORCED_CASES = {"tools/auto[plain]": "stream", "tools/auto[stream]": "plain"}
 ESSENTIAL_CASES = {"chat/system-role": "A system message", "chat/multi-turn": "An earlier turn"}
 
 # An answer is kept as its opening: its first words, without what differs between equal answers.
@@ -129,7 +132,8 @@ def _wrote_json(reply: Reply) -> bool:
 
 # What shows a feature at work in a reply. For any other feature, an answer does.
 EVIDENCE: dict[str, Callable[[Reply], object]] = {
-    Feature.TOOLS: _called,
+    # A server may force a call with a grammar, and so without the parser that an agent needs.
+    Feature.TOOLS: lambda reply: _called(reply) and reply.asked.tool_choice.mode == "auto",
     Feature.TOOL_CHOICE: lambda reply: _called(reply) and reply.asked.tool_choice.mode != "auto",
     Feature.PARALLEL_TOOLS: _called,
     Feature.STRICT_TOOLS: _called,
@@ -156,19 +160,32 @@ def features_shown(features: Iterable[str], replies: Iterable[Reply]) -> list[st
 
 def feature_works(feature: str, results: Iterable[CaseResult]) -> bool:
     """Returns whether more cases showed it at work than ignored or unserved, waived or not."""
+    own = [result for result in results if feature in result.features]
+    if feature == Feature.TOOLS and not _calls_in_each_form(own):
+        return False
     balance = 0
-    for result in results:
-        if feature not in result.features or not result.exercised:
-            continue
+    for result in (result for result in own if result.exercised):
+        forced_call = feature == Feature.TOOLS and _forms_with_calls(result)
         broken = {finding.rule for finding in result.findings}
         if any(RULED_OUT.get(rule) == feature for rule in broken):
             return False
         ignored = any(feature in RULES[rule].shows_ignored for rule in broken & RULES.keys())
         if NOT_SERVED in broken or ignored:
             balance -= result.keyword is None  # one keyword of many does not speak for the rest
-        elif not result.reason and feature in result.shown:
+        elif not result.reason and (feature in result.shown or forced_call):
             balance += 1
     return balance > 0
+
+
+def _forms_with_calls(result: CaseResult) -> set[bool]:
+    return {answer.streamed for answer in result.answers if not answer.prompt}  # see `_answer`
+
+
+def _calls_in_each_form(results: Sequence[CaseResult]) -> bool:
+    """Returns whether an unforced call came both plain and streamed, of the forms that were run."""
+    unforced = [_forms_with_calls(result) for result in results if Feature.TOOLS in result.shown]
+    tried = {any(answer.streamed for answer in r.answers) for r in results if r.answers}
+    return bool(unforced) and set().union(*unforced) >= tried
 
 
 def features_unshown(results: Sequence[CaseResult]) -> list[str]:
@@ -210,11 +227,21 @@ def unmet_chat_criteria(
             yield Reason(ReasonKind.MESSAGE_UNSEEN, subject, case=name)
 
 
+def went_down(info: TargetInfo, manifest: Manifest, results: Iterable[CaseResult]) -> list[Reason]:
+    """Returns a reason if the first case that lost the server, in any API, is this target's."""
+    apis = {other.name for other in manifest.targets if info.url and other.url == info.url}
+    lost = (one for one in results if one.target in apis and one.reason.startswith(UNREACHABLE))
+    if not (first := next(lost, None)) or first.target != info.name:
+        return []
+    when = "this case" if first.exchanges else "this case, or before it"
+    return [Reason(ReasonKind.SERVER_DOWN, when, case=first.case)]
+
+
 def model_score(results: Iterable[CaseResult]) -> Ratio:
     """Returns how many of the cases that test the model it got right, and how many ran."""
-    tested = [result for result in results if result.tests_model]
-    slips = sum(any(f.level == Level.MODEL for f in result.findings) for result in tested)
-    return Ratio(len(tested) - slips, len(tested))
+    cases = [(any(f.level == Level.MODEL for f in r.findings), r) for r in results if r.is_case]
+    slips = [slipped for slipped, result in cases if slipped or result.tests_model]
+    return Ratio(slips.count(False), len(slips))
 
 
 def _unrelated_answers(results: Sequence[CaseResult], answers: Sequence[Answer]) -> Reason | None:

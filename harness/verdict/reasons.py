@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Self
 
 LEFT_OUT = "details left out"  # in place of a quotation that is not shown
+UNREACHABLE = "unreachable: "  # begins the error of a case that found no server
 NOT_SHOWN = "not shown to work"
 BASELINE_VERDICTS = {  # by the status of a comparison
     0: "No regression against the baseline.",
@@ -75,6 +76,7 @@ class ReasonKind(StrEnum):
         "The run is partial: it stopped before its end, and passes no gate.",
     )
     CASE_ERROR = _incomplete("case-error", "", "{case} could not be judged: {quote}")
+    SERVER_DOWN = _incomplete("server-down", "went down", "It went down during {subject}: {case}.")
     NOTHING_JUDGED = _unproven("nothing-judged", "No {subject} reached a verdict.")
     NO_ANSWER = _unproven("no-answer", "Chat was not shown to work: no request got an answer.")
     FEW_ANSWERS = _unproven(

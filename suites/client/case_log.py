@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -18,7 +19,16 @@ from llmconform.harness.results import Finding, Outcome, Timing
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.sending.connect import describe_reply
 from llmconform.harness.sending.sender import NotSentError, Until, is_worth_retrying
-from llmconform.providers.core.exchange import Exchange, Expect, Request, Throttle
+from llmconform.harness.verdict.reasons import UNREACHABLE
+from llmconform.providers.core.exchange import (
+    Endpoint,
+    Exchange,
+    Expect,
+    FailureKind,
+    Request,
+    Throttle,
+)
+from llmconform.providers.replay import NOT_RECORDED
 
 T = TypeVar("T")
 
@@ -89,7 +99,7 @@ class CaseLog:
             raise CaseEnded(None, f"not served: {describe_reply(reply)}")
         if until is None and reply.exchange.failure:
             raise CaseEnded(Outcome.INCONCLUSIVE, "cut off far beyond its token limit")
-        self.tests_model |= _has_unenforced_schema(reply)
+        self.tests_model |= _has_unenforced_schema(reply) or reply.finish_reason == "tool_calls"
         return reply
 
     async def send_invalid(self, request: Request) -> Reply:
@@ -156,10 +166,13 @@ class CaseLog:
             case FailureCause.NOT_RECORDED:
                 raise CaseEnded(OUTCOMES[cause], describe_reply(reply))
             case FailureCause.UNREACHABLE:
-                raise CaseEnded(OUTCOMES[cause], f"unreachable: {describe_reply(reply)}")
+                raise CaseEnded(OUTCOMES[cause], UNREACHABLE + describe_reply(reply))
             case FailureCause.CREDIT:
                 self.store(reply.exchange)
                 raise CaseEnded(OUTCOMES[cause], describe_reply(reply))
+        if _broke_off(reply) and (why := await self._why_unreachable()):
+            self._keep(reply, Expect.FAILED)  # so that no rule is blamed for its missing end
+            raise CaseEnded(Outcome.ERROR, UNREACHABLE + why)
         self.throttled.update(reply.exchange.waited_out)
         if throttle := reply.exchange.throttled:
             self.throttled[throttle] += 1
@@ -171,6 +184,17 @@ class CaseLog:
             raise CaseEnded(OUTCOMES[FailureCause(throttle)], why)
         return reply
 
+    async def _why_unreachable(self) -> str | None:
+        """Returns why the server takes no connection, or None if it does."""
+        probe = Request(Endpoint.MODELS, method="GET")
+        with suppress(NotSentError):
+            if _broke_off(reply := await self.transmit(probe, None)):  # as a dying server's may
+                reply = await self.transmit(probe, None)
+            is_down = classify_failure(reply) is FailureCause.UNREACHABLE
+            if is_down and reply.exchange.failure != NOT_RECORDED:
+                return describe_reply(reply)
+        return None
+
     def _keep(self, reply: Reply, expect: Expect | None) -> None:
         reply.exchange.expect = expect
         self.store(reply.exchange)
@@ -178,6 +202,14 @@ class CaseLog:
         if expect or classify_failure(reply) not in (*ACCOUNT_CAUSES, *THROTTLE_CAUSES):
             for finding in judge(reply, each_fault=True):
                 self.add(finding)
+
+
+def _broke_off(reply: Reply) -> bool:
+    if failure := reply.exchange.failure:
+        return failure.kind is FailureKind.CUT
+    if reply.streamed and reply.dialect.name == "chat":
+        return not any(event.done for event in reply.events)
+    return reply.stopped_short if reply.streamed else reply.successful and reply.json is None
 
 
 def _has_unenforced_schema(reply: Reply) -> bool:

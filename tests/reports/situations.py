@@ -8,7 +8,7 @@ from llmconform.harness.fidelity.scores import Grade, Score, Topic
 from llmconform.harness.results import Answer, CaseResult, Finding, Level, Outcome
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.harness.verdict.criteria import ECHO, EMPTY
-from llmconform.harness.verdict.reasons import ReasonKind
+from llmconform.harness.verdict.reasons import UNREACHABLE, ReasonKind
 from llmconform.suites.driver.lifecycle import end_run
 from tests.support.runs import REPEATED_ROLE, Case, broken, make_run, simulated_stage, stopped
 
@@ -131,6 +131,7 @@ BY_REASON = {
         fidelity(Grade.MATCHES, whole=False),
     ],
     ReasonKind.CASE_ERROR: [check(Case("a/1"), stopped("a/2", "error", DIED))],
+    ReasonKind.SERVER_DOWN: [check(Case("a/1"), stopped("a/2", "error", UNREACHABLE + DIED))],
     ReasonKind.NOTHING_JUDGED: [
         check(stopped("a/1", "unsupported")),
         bench(stage(), ending="unsupported"),

@@ -39,7 +39,7 @@ SEPARATE_MODES = {
     ("reasoning-model",): NOT_WHILE_REASONING,
     ("sloppy-model", "refusal-under-json-schema"): {"structured"},
     ("tools-need-reasoning-off",): NOT_WHILE_REASONING,
-    ("weak-model",): set(),
+    ("weak-model",): {"tools"},  # it calls only when it is forced to
 }
 COMBINED_MODES = tuple(name for name in MODES if not any(name in modes for modes in SEPARATE_MODES))
 ONLY_ON_CHAT = {"adaptive-reasoning-model", "tools-need-reasoning-off"}
