@@ -63,6 +63,7 @@ def compare_replies(
     plain = [item for item in items if item.part is not Part.TOOLS]
     pairs = reference.paired_with(candidate, plain)
     scores = [_prompt_token_score(pairs)] if pairs else []
+    scores += _wrong_logprobs("The reference's", reference) + _wrong_logprobs("Its", candidate)
     for part, own in _by_part(items):
         blockers = _blockers(part, own, reference, candidate)
         scores += blockers or _part_scores(part, own, reference, candidate, bounds)
@@ -78,7 +79,7 @@ def assess_recording(
 ) -> list[Score]:
     """Returns the scores of a recording's second pass against its first, and of its sampler."""
     first, second = replace(recording, second_pass={}), recording.repeated
-    scores = []
+    scores = _wrong_logprobs("Its", recording)
     for part, own in _by_part(items):
         if part is Part.SAMPLED:
             scores += _recording_gaps(part, own, recording) or _sampler_scores(own, recording)
@@ -89,6 +90,16 @@ def assess_recording(
         else:
             scores += map(_as_noise, _part_scores(part, own, first, second, bounds))
     return sorted(scores, key=lambda score: list(Topic).index(score.topic))
+
+
+def _wrong_logprobs(whose: str, replies: ReplySet) -> list[Score]:
+    """Returns a score if most logprobs name other tokens, which says nothing of the model."""
+    wrong = [reply.misnames_tokens for reply in replies.first_pass.values() if reply.tokens]
+    detail = (
+        f"{whose} log probabilities are wrong, and were not used: in {sum(wrong)} of {len(wrong)} "
+        "replies they name other tokens than the text has."
+    )
+    return [Score(Topic.LOGPROBS, Grade.UNTESTED, detail)] if 2 * sum(wrong) > len(wrong) else []
 
 
 def _as_noise(score: Score) -> Score:
@@ -183,6 +194,8 @@ def _sampler_scores(items: Sequence[Item], replies: ReplySet) -> list[Score]:
     answers = [replies.first_pass[item.id] for item in replies.answered(items)]
     if not any(token.top for reply in answers for token in reply.tokens):
         return [Score(Topic.TEMPERATURE, Grade.UNTESTED, "It gave no log probabilities.")]
+    if _wrong_logprobs("Its", replies):
+        return [Score(Topic.TEMPERATURE, Grade.UNTESTED, "Its log probabilities are wrong.")]
     return sampler_scores(answers)
 
 

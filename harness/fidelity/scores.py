@@ -33,6 +33,7 @@ class Topic(StrEnum):
     """The subject of a score. Members are declared in the order reported."""
 
     PROMPT_TOKENS = "prompt-tokens"
+    LOGPROBS = "logprobs"
     SHORT = "short"
     LONG = "long"
     SAMPLED = "sampled"

@@ -27,6 +27,7 @@ LOGPROB_DECIMALS = 4
 UNCOUNTED_TOKENS = 3  # by which servers disagree about the markers around a reply
 PROMPT_SHOWN = 240  # characters in an example
 REPLY_SHOWN = 600  # characters in an example
+NOT_ALPHANUMERIC = re.compile(r"[^A-Za-z0-9]+")  # which each tokenizer spells in its own way
 THINK_TAG = re.compile(r"\s*</?think>\s*")
 
 
@@ -95,6 +96,13 @@ class ItemReply:
     def output(self) -> str:
         """Returns the reasoning and the text together, wherever a server put the thinking."""
         return THINK_TAG.sub("\n", f"{self.reasoning}</think>{self.text}").strip()
+
+    @property
+    def misnames_tokens(self) -> bool:
+        """Returns whether its tokens do not spell its start, whatever markers they add."""
+        spelled = NOT_ALPHANUMERIC.sub("", "".join(token.text for token in self.tokens))
+        starts = [NOT_ALPHANUMERIC.sub("", text)[:20] for text in (self.output, self.text) if text]
+        return bool(self.tokens and starts) and not any(start in spelled for start in starts)
 
 
 def _cut_early(reply: Reply) -> str | None:

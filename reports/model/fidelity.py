@@ -23,6 +23,7 @@ from llmconform.reports.model.features import State
 
 TITLES = {
     Topic.PROMPT_TOKENS: "Prompt tokens",
+    Topic.LOGPROBS: "Logprobs",
     Topic.SHORT: "Short prompts",
     Topic.LONG: "Long prompts",
     Topic.SAMPLED: "Sampled replies",
@@ -57,7 +58,7 @@ STATISTICS = {
     ),
     "margin": Statistic(
         "margin",
-        "Only one side gives log probabilities: how much likelier it found its own tokens than "
+        "From the log probabilities of one side: how much likelier it found its own tokens than "
         "the other's, in thousandths of a nat a token.",
     ),
     "miss": Statistic(
