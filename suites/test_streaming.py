@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from llmconform.suites.checks import streams
-from llmconform.suites.checks.tool_calls import force_call, get_call
+from llmconform.suites.checks.tool_calls import force_call, get_call, why_no_call
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import tool, with_usage
 from llmconform.suites.inputs.prompts import ASK_TIME, HELLO, OPEN_ENDED, SENTENCE, TIME, repeat
@@ -98,5 +98,6 @@ async def test_concurrent_calls(client: Client) -> None:
     replies = await streams.send_concurrently(
         force_call(client, "What time is it?", t, stream=True) for t in tools
     )
-    if not all(reply.calls for reply in replies):
-        client.inconclusive("the model called no tool")
+    for reply in replies:
+        if not reply.calls:
+            client.inconclusive(why_no_call(client, reply))

@@ -20,7 +20,9 @@ from llmconform.harness.verdict.reasons import (
     exit_status,
     verdict_of,
 )
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.exchange import Exchange, Expect
+from llmconform.providers.replay import NEWER_THAN_RECORDING
 
 FindExchange = Callable[[str], Exchange | None]
 
@@ -108,7 +110,8 @@ def summarise(run: Run) -> Summary:
             reasons=[],
         )
         stale_rules = [waiver.rule for waiver in stale if waiver.applies_to(info.name)]
-        targets.append(replace(target, reasons=_reasons(run, target, stale_rules)))
+        down = criteria.went_down(info, run.manifest, results)
+        targets.append(replace(target, reasons=_reasons(run, target, stale_rules) + down))
     return Summary(targets)
 
 
@@ -165,6 +168,9 @@ def _result_reasons(result: CaseResult) -> Iterator[Reason]:
 def _is_missing(feature: str, results: list[CaseResult]) -> bool:
     """Returns whether a feature was not seen to work. An error leaves that question open."""
     undecided = any(one.outcome == Outcome.ERROR and feature in one.features for one in results)
+    unforced = (one for one in results if one.case in criteria.UNFORCED_CASES)
+    if feature == Feature.TOOLS:  # as does a replay of a release that took a forced call for proof
+        undecided |= any(NEWER_THAN_RECORDING.message in one.reason for one in unforced)
     return not (undecided or criteria.feature_works(feature, results))
 
 

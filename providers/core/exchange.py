@@ -120,7 +120,7 @@ class Expect(StrEnum):
 
     SERVED = "served"
     REFUSED = "refused"
-    FAILED = "failed"  # it ordered the upstream of a gateway to fail
+    FAILED = "failed"  # it ordered a gateway's upstream to fail, or the server went down
 
 
 @dataclass(slots=True)

@@ -62,7 +62,8 @@ class FeatureReport:
             return Health.FAULTY if self.faults else Health.UNJUDGED
         failing = any(map(_must_rules, judged))
         if not self._seen_to_work(judged):
-            return Health.BROKEN if failing else Health.NOT_SHOWN
+            is_blamed = self.faults or NOT_SERVED in _must_rules(*judged)
+            return Health.BROKEN if is_blamed else Health.NOT_SHOWN
         if self.faults:
             return Health.FAULTY
         if failing:

@@ -28,7 +28,7 @@ from llmconform.suites.checks.prompt_delivery import (
     tokens_added,
 )
 from llmconform.suites.checks.streams import output_of
-from llmconform.suites.checks.tool_calls import CALL_TOKENS, force_call
+from llmconform.suites.checks.tool_calls import CALL_TOKENS, force_call, why_no_call
 from llmconform.suites.client import Client, Prompt
 from llmconform.suites.client.case_log import unless_ended, unless_refused
 from llmconform.suites.inputs.builders import to_json, tool, user, with_usage
@@ -315,7 +315,7 @@ async def check_values(client: Client, route: ValueRoute, kind: str, values: Jso
         if await report_unparsed(client, kind, trip):
             return
         if not (trip.reply.calls or trip.reply.asked.json_mode):
-            client.inconclusive("the model called no tool")
+            client.inconclusive(why_no_call(client, trip.reply))
     if route.has_schema and not trip.route.pinned:
         # Many servers hold even a weak model to an `enum`, strict or not.
         trip = await first_round_trip(client, replace(route, pinned=True), values)
@@ -350,7 +350,7 @@ async def check_second_call(client: Client, stream: bool) -> None:
         if [call.parsed for call in short.calls] == [first, {"note": word}]:
             return
         if not short.calls:
-            client.inconclusive("the model called no tool")
+            client.inconclusive(why_no_call(client, short))
         short, long = [await ask(note, **with_usage(stream)) for note in (word, word + PADDING)]
         extra = (answer_tokens(client, long) or 0) - (answer_tokens(client, short) or math.inf)
         if (output := output_of(long)) != output_of(short) or extra < PADDING_WORDS:

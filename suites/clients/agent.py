@@ -132,7 +132,7 @@ class Agent:
         broken = {finding.rule for finding in self.client.log.findings}
         if "tool.loose-arguments" in broken:
             await check_parameters_shown(self.client)
-        if reply.calls:
+        if reply.calls or "tool.call-parsed" in broken:
             return require_call(self.client, reply)
         bare = await self.turn(messages, tools=OMIT, tool_choice=OMIT)
         if prompt_tokens(reply) and await was_dropped(self.client, bare, reply):

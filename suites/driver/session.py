@@ -23,13 +23,14 @@ from llmconform.harness.sending.sender import Connection, Sender, senders_for
 from llmconform.harness.sending.upstream import serve_upstream, through_gateway
 from llmconform.harness.store.run import Manifest, Run, load_result
 from llmconform.harness.verdict.criteria import (
+    UNFORCED_CASES,
     answers_in,
     features_shown,
     had_to_succeed,
     said_nothing,
 )
 from llmconform.harness.waivers import apply_waivers
-from llmconform.providers.config.fields import ProviderConfig, kind_of
+from llmconform.providers.config.fields import Feature, ProviderConfig, kind_of
 from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.providers.core.exchange import encode_json
 from llmconform.providers.provider import Provider
@@ -234,6 +235,11 @@ class CaseRunner:
 
     def _choose(self, cases: list[Case]) -> set[str]:
         chosen = select(cases, self._options)
+        if Feature.TOOLS in self.plan.require:
+            own = [c.id for c in cases if c.id in chosen and Feature.TOOLS in c.features]
+            for unforced, other_form in UNFORCED_CASES.items():
+                if any(other_form not in case.partition("[")[2] for case in own):
+                    chosen.add(unforced)
         if self.plan.upstream and not self._options.dry_run:
             return chosen
         usable = chosen - {case.id for case in cases if case.area == UPSTREAM}

@@ -109,7 +109,8 @@ def test_each_kind_of_reason_shows_in_every_output(tmp_path, kind):
     assert BY_REASON[kind]
     for number, make in enumerate(BY_REASON[kind]):
         folder = tmp_path / str(number)
-        assert check_every_output(make(folder), folder, status) == {kind}
+        beside = {ReasonKind.CASE_ERROR} if kind is ReasonKind.SERVER_DOWN else set()
+        assert check_every_output(make(folder), folder, status) == {kind} | beside
 
 
 @pytest.mark.parametrize("make", PASSING)

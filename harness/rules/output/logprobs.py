@@ -9,7 +9,7 @@ from llmconform.harness.reply.output import Choice, TokenScore, token_bytes
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import quote_start
-from llmconform.harness.rules.core.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core.registry import Breaches, Suppressor, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import wrong_field
 from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
@@ -192,13 +192,20 @@ def logprobs_text(choice: Choice) -> str:
     return b"".join(map(token_bytes, choice.logprobs or ())).decode(errors="replace")
 
 
+def _name_other_tokens(reply: Reply) -> bool:
+    return any(choice.text.strip() not in logprobs_text(choice) for choice in reply.choices)
+
+
 @logprobs_rule(
     "logprobs.greedy",
     Level.SHOULD,
     evidence="API reference: `temperature`. Near ties, and any other sampling option, are exempt.",
     breaks="The temperature is ignored, or a penalty that nobody asked for is applied.",
     on=_chat_scores_were_asked,
-    unless=["logprobs.are-logs"],
+    unless=[
+        "logprobs.are-logs",
+        Suppressor("logprobs.rebuild-text", "they name other tokens", _name_other_tokens),
+    ],
 )
 def greedy(reply: Reply) -> Breaches:
     """At temperature 0, each token is the likeliest one."""
