@@ -98,7 +98,7 @@ def _serve_and_judge(
     waivers = load_settings(options.settings).waivers
     manifest = Manifest(SERVE, [], settings={"waivers": list(map(asdict, waivers))}, rules=[*RULES])
     folder = Run.create(options.out, manifest)
-    log = TrafficLog(folder, label, provider, waivers, show_finding, show_error)
+    log = TrafficLog(folder, label, provider, show_finding, show_error)
     forward = Forwarder(provider, log, checks_keys=bool(options.require_key_env))
     try:
         asyncio.run(_serve_until_signalled(server(forward), label))

@@ -1,4 +1,4 @@
-"""`llmconform waive`: writes waivers for the rules that runs broke, so only new faults fail."""
+"""`llmconform waive`: writes waivers for the faults that runs show, so that only new ones fail."""
 
 import argparse
 from pathlib import Path
@@ -10,9 +10,7 @@ from llmconform.reports.model.escaping import one_line, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "folders", nargs="+", metavar="RUN", help="the runs whose broken rules to waive"
-    )
+    parser.add_argument("folders", nargs="+", metavar="RUN", help="the runs whose faults to waive")
     parser.add_argument("--reason", help="why they are accepted (default: known since the run)")
     add_list(parser.add_argument, "--rule", "ID", "only this rule; may be repeated")
     parser.add_argument("--flaky", action="store_true", help="the faults come and go: never stale")
@@ -59,7 +57,7 @@ def run(options: argparse.Namespace) -> int:
         text = with_waivers(text, waivers, ascii_only=not is_unicode(original))
         write_file(path, encode_like(original, text))
         for waiver in waivers:
-            scope = f" of {waiver.providers[0]}" if waiver.providers else ""
-            print(one_line(f"{waiver.rule}: {plural(len(waiver.cases), 'case')}{scope}"))
+            line = f"{waiver.subject}, in {', '.join(waiver.providers or waiver.apis)}"
+            print(one_line(f"{line}: it comes and goes" if waiver.flaky else line))
         print(printable(f"Added {plural(len(waivers), 'waiver')} to {path}."))
     return 0

@@ -1,5 +1,6 @@
 """The results of a run: findings about exchanges, and an outcome for each case."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -10,6 +11,7 @@ PROBE_CASE = "probe"  # the case id under which probe requests are stored
 NOT_SERVED = "http.request-served"  # the rule that a request breaks if the server fails it
 BY_CASE = ""  # the name of a fault that only the request which provokes it can tell from others
 INTERMITTENT = "intermittent"  # the name of a failure that the same request does not always meet
+GENERAL = "general"  # the name of a rule's fault where no field or detail sets it apart
 TOLERATED_SHARE = 0.05  # of the requests, which may go unanswered in a run that passes
 
 
@@ -50,6 +52,21 @@ class ResultKind(StrEnum):
     TRAFFIC = "traffic"  # an application's requests to one route
 
 
+class Fault(NamedTuple):
+    """One way of breaking a rule, whichever cases show it."""
+
+    rule: str
+    name: str
+
+    def __str__(self) -> str:
+        return self.rule if self.name == GENERAL else f"{self.rule} ({self.name})"
+
+
+def without_form(case: str) -> str:
+    """Returns a case's id without `plain` or `stream`, which is the same for both its forms."""
+    return re.sub(r"\[(plain|stream)\]|(?<=\[)(plain|stream)-|-(plain|stream)(?=\])", "", case)
+
+
 @dataclass(frozen=True, slots=True)
 class Finding:
     """One breach of a rule, with the place of its evidence."""
@@ -65,12 +82,17 @@ class Finding:
     count: int = 1  # a benchmark keeps one finding for all the requests that broke a rule
     fields: Sequence[str] = ()  # those that a gateway changed
     fault: str = BY_CASE  # which way of breaking the rule it is, such as a schema's keyword
-    misses: int = 0  # how often its case was run again and did not show it
+    flaky: bool = False  # its case was run again, and did not show it every time
 
     @property
     def place(self) -> str:
         """Returns text such as `event 2, choices[0].delta.role`, or "" for the whole reply."""
         return ", ".join(filter(None, [f"event {self.event}" if self.event else None, self.path]))
+
+    def faults(self, case: str) -> list[Fault]:
+        """Returns its fault or, if it is about a gateway, one for each field that was changed."""
+        name = INTERMITTENT if self.flaky and self.rule == NOT_SERVED else self.fault
+        return [Fault(self.rule, one) for one in self.fields or [name or without_form(case)]]
 
     def gates(self, strict: bool) -> bool:
         """Returns whether its level fails a run, waivers aside."""
@@ -140,6 +162,11 @@ class CaseResult:
     def exercised(self) -> bool:
         """Returns whether the case got as far as a verdict on its feature."""
         return self.outcome not in (Outcome.UNSUPPORTED, Outcome.INCONCLUSIVE, Outcome.ERROR)
+
+    @property
+    def ran_to_its_end(self) -> bool:
+        """Returns False for a case with a reason for stopping, even if a broken rule failed it."""
+        return self.exercised and not self.reason
 
 
 def decide_outcome(

@@ -1,10 +1,10 @@
-"""Waivers: known faults that a team has accepted, and the test for one that has gone stale."""
+"""Waivers: known faults that a team has accepted."""
 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from llmconform.harness.results import CaseResult, Finding, Outcome
+from llmconform.harness.results import Fault, Finding
 
 
 def case_matches(pattern: str, case: str) -> bool:
@@ -18,49 +18,50 @@ def case_matches(pattern: str, case: str) -> bool:
 
 @dataclass(frozen=True)
 class Waiver:
-    """Permission to break one rule without failing the run, in some cases or providers."""
+    """Permission to show one fault of a rule, or any, without failing the run."""
 
     rule: str
     reason: str
     cases: Sequence[str] = ()  # patterns; none means every case
     providers: Sequence[str] = ()  # labels; none means every provider
     flaky: bool = False  # the fault comes and goes, so the waiver is never stale
-    fields: Sequence[str] = ()  # those that a gateway may change; none means any
+    fields: Sequence[str] = ()  # those that a gateway may change, each of which is a fault
+    fault: str = ""  # its name; without it or `fields`, every fault of the rule is waived
+    apis: Sequence[str] = ()  # none means every API
+    seen_in: Sequence[str] = ()  # the cases in which to look whether the fault is gone
 
-    def applies_to(self, target: str) -> bool:
-        return not self.providers or target in self.providers
+    @property
+    def subject(self) -> str:
+        return str(Fault(self.rule, self.fault)) if self.fault else self.rule
 
-    def covers(self, target: str, case: str) -> bool:
-        in_scope = not self.cases or any(case_matches(pattern, case) for pattern in self.cases)
-        return in_scope and self.applies_to(target)
+    @property
+    def examples(self) -> Sequence[str]:
+        """Returns the ids of the cases that are known to show its faults."""
+        return self.seen_in or (() if any("*" in case for case in self.cases) else self.cases)
 
-    def is_stale(self, results: Sequence[CaseResult], *, every_case_ran: bool) -> bool:
-        """Returns whether all of its cases ran and its rule held in each."""
-        covered = [result for result in results if self.covers(result.target, result.case)]
-        if self.flaky or not covered or set(self.providers) - {result.target for result in covered}:
-            return False
-        found = [f for result in covered for f in result.findings if f.rule == self.rule]
-        if any(not self.fields or set(self.fields).intersection(f.fields) for f in found):
-            return False
-        if not self.cases:
-            return every_case_ran and all(result.outcome != Outcome.ERROR for result in covered)
-        named_in_full = set(self.cases) <= {result.case for result in covered}
-        return (every_case_ran or named_in_full) and all(result.exercised for result in covered)
+    def applies_to(self, target: str, api: str) -> bool:
+        return target in (self.providers or [target]) and api in (self.apis or [api])
+
+    def covers_case(self, case: str) -> bool:
+        return not self.cases or any(case_matches(pattern, case) for pattern in self.cases)
+
+    def covers_fault(self, fault: Fault) -> bool:
+        is_named = fault.name == self.fault or fault.name in self.fields
+        return fault.rule == self.rule and (is_named or not (self.fault or self.fields))
 
 
 def apply_waivers(
-    findings: Iterable[Finding], waivers: Iterable[Waiver], target: str, case: str
+    findings: Iterable[Finding], waivers: Iterable[Waiver], case: str
 ) -> list[Finding]:
-    """Returns the findings, each with the reason of the waiver that covers it, if any does."""
-    covering = [waiver for waiver in waivers if waiver.covers(target, case)]
-    return [replace(finding, waived=_reason(finding, covering)) for finding in findings]
+    """Returns the findings, each with the reason of the waiver that covers it, if any does.
+
+    `waivers` are those that apply to the findings' target.
+    """
+    covering = [waiver for waiver in waivers if waiver.covers_case(case)]
+    return [replace(one, waived=_reason(one.faults(case), covering)) for one in findings]
 
 
-def _reason(finding: Finding, waivers: Iterable[Waiver]) -> str | None:
-    """Returns the waiver's reason. A finding about several fields needs each of them waived."""
-    own = [waiver for waiver in waivers if waiver.rule == finding.rule]
-    if whole := [waiver for waiver in own if not waiver.fields]:
-        return whole[-1].reason
-    own = [waiver for waiver in own if set(waiver.fields).intersection(finding.fields)]
-    waived = {name for waiver in own for name in waiver.fields}
-    return own[-1].reason if own and waived.issuperset(finding.fields) else None
+def _reason(faults: list[Fault], waivers: list[Waiver]) -> str | None:
+    """Returns the last waiver's reason. A finding about several fields needs each one waived."""
+    reasons = [[one.reason for one in waivers if one.covers_fault(fault)] for fault in faults]
+    return reasons[-1][-1] if all(reasons) else None

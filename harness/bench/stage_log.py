@@ -40,7 +40,9 @@ class StageLog:
             self._written_at = monotonic()
 
     def result(self, ending: Outcome | None, reason: str, seconds: float = 0.0) -> CaseResult:
-        findings = apply_waivers(self.totals.findings, self._run.waivers, self._target, self._case)
+        findings = apply_waivers(
+            self.totals.findings, self._run.waivers_for(self._target), self._case
+        )
         outcome = decide_outcome(findings, ending, strict=self._run.strict)
         if outcome is Outcome.WAIVED and ending is Outcome.INCONCLUSIVE:
             outcome = ending  # a waiver covers its rule, and not the requests that went unanswered

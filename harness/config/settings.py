@@ -13,6 +13,7 @@ from typing import Any
 
 from llmconform.harness.files import read_text
 from llmconform.harness.waivers import Waiver
+from llmconform.providers.apis import DIALECTS
 from llmconform.providers.config.credentials import (
     check_variable_name,
     clean_header,
@@ -157,6 +158,13 @@ def _features(value: object) -> frozenset[str]:
     return frozenset(names)
 
 
+def _apis(value: object) -> tuple[str, ...]:
+    for name in (names := _texts(value)):
+        if name not in DIALECTS:
+            raise SetupError(f"Unknown API {name!r}. The APIs are {', '.join(DIALECTS)}.")
+    return names
+
+
 PROVIDER_KEYS: Readers = {
     "url": _url,
     "model": _text,
@@ -184,6 +192,9 @@ WAIVER_KEYS: Readers = {
     "providers": _texts,
     "flaky": _flag,
     "fields": _texts,
+    "fault": _text,
+    "apis": _apis,
+    "seen_in": _texts,
 }
 # What other tools call these keys, where the spelling is too far off for a suggestion.
 SYNONYMS = {

@@ -107,6 +107,10 @@ def label_for_api(label: str, dialect: str) -> str:
     return label if dialect == CHAT.name else f"{label}+{dialect}"
 
 
+def label_without_api(label: str, dialect: str) -> str:
+    return label.removesuffix(f"+{dialect}")
+
+
 def _for_each_api(draft: _Draft, apis: list[str], if_offered: list[str]) -> Iterator[Target]:
     config = draft.config.with_models_resolved()
     if kind_of(config).replays_a_run:  # each recorded target has its API already

@@ -1,43 +1,84 @@
 """Writes waivers for what runs broke, adding them to a settings file and changing nothing else."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tomlkit
 from tomlkit.items import Array
 
-from llmconform.harness.results import NOT_SERVED
+from llmconform.harness.config.targets import label_without_api
+from llmconform.harness.results import Fault
 from llmconform.harness.store.run import Run
-from llmconform.harness.waivers import Waiver, apply_waivers
+from llmconform.harness.verdict.faults import (
+    CaseRun,
+    Sighting,
+    Sightings,
+    by_fault,
+    cases_of,
+    sightings_in,
+)
+from llmconform.harness.waivers import Waiver
+
+MAX_EXAMPLES = 3  # cases that a waiver names for each API
 
 
 def missing_waivers(runs: Sequence[Run], existing: Sequence[Waiver], reason: str) -> list[Waiver]:
-    """Returns a waiver for each rule that fails a run, for the cases that `existing` leave out.
+    """Returns a waiver for each fault that fails a run, and that `existing` leave out.
 
-    A run of one provider gives waivers for any label, since a URL's port changes in CI. A case
-    that kept the rule in another of the runs gets a flaky waiver, which that run cannot make stale.
+    A run of one provider gives waivers for any label, since a URL's port changes in CI. A fault
+    that comes and goes, within a run or between them, gets a flaky waiver.
     """
-    results = [run.results() for run in runs]
-    resent = defaultdict[tuple[tuple[str, ...], str, str], bool](bool)  # by labels, rule and case
-    fields = defaultdict[str, set[str]](set)
-    for run, own in zip(runs, results, strict=True):
-        several = len(run.manifest.targets) > 1
-        for result in own:
-            for finding in apply_waivers(result.findings, existing, result.target, result.case):
-                if finding.fails(run.strict):
-                    key = (result.target,) if several else (), finding.rule, result.case
-                    resent[key] |= result.flaky and finding.rule == NOT_SERVED
-                    fields[finding.rule].update(finding.fields)
-    cases = defaultdict(list)
-    for (labels, rule, case), was_resent in sorted(resent.items()):
-        alone = Waiver(rule, reason, [case], labels, fields=sorted(fields[rule]))
-        flaky = was_resent or any(alone.is_stale(own, every_case_ran=True) for own in results)
-        cases[labels, rule, flaky].append(case)
+    cases = defaultdict[tuple[str, str], list[CaseRun]](list)  # of all the runs, by label and API
+    found = defaultdict[tuple[Fault, str], dict[str, list[Sighting]]](dict)  # by label, then API
+    for run in runs:
+        infos = run.manifest.targets
+        several = len({label_without_api(info.name, info.dialect) for info in infos}) > 1
+        for info in infos:
+            label, own = info.name if several else "", list(cases_of(run, info.name).values())
+            cases[label, info.dialect] += own
+            waivers = [waiver for waiver in existing if waiver.applies_to(info.name, info.dialect)]
+            for fault, seen in _unwaived(sightings_in(own), waivers, run.strict):
+                found[fault, label].setdefault(info.dialect, []).extend(seen)
     return [
-        Waiver(rule, reason, names, list(labels), flaky, sorted(fields[rule]))
-        for (labels, rule, flaky), names in sorted(cases.items())
+        Waiver(
+            fault.rule,
+            reason,
+            fault=fault.name,
+            providers=[label] if label else [],
+            apis=[] if label else list(by_api),
+            flaky=any(_comes_and_goes(fault, by_api[api], cases[label, api]) for api in by_api),
+            seen_in=sorted({case for seen in by_api.values() for case in _examples(seen)}),
+        )
+        for (fault, label), by_api in sorted(found.items())
     ]
+
+
+def _comes_and_goes(fault: Fault, seen: list[Sighting], cases: list[CaseRun]) -> bool:
+    """Returns whether a case that showed the fault lacked it when repeated, or in another run."""
+    showing = {case for case, _ in seen}
+    ended = (one for one in cases if one.result.case in showing and one.result.ran_to_its_end)
+    return any(found.flaky for _, found in seen) or any(fault not in one.faults for one in ended)
+
+
+def _unwaived(
+    sightings: Sightings, waivers: list[Waiver], strict: bool
+) -> Iterator[tuple[Fault, list[Sighting]]]:
+    waivers = waivers + [one for waiver in waivers for one in by_fault(waiver, sightings)]
+    for fault, seen in sightings.items():
+        covering = [waiver for waiver in waivers if waiver.covers_fault(fault)]
+        uncovered = (
+            found for case, found in seen if not any(w.covers_case(case) for w in covering)
+        )
+        if any(finding.gates(strict) for finding in uncovered):
+            yield fault, seen
+
+
+def _examples(seen: list[Sighting]) -> list[str]:
+    """Returns a few of the cases, from all over the suites."""
+    cases = sorted({case for case, _ in seen})
+    return cases[:: math.ceil(len(cases) / MAX_EXAMPLES)]
 
 
 def with_waivers(text: str, waivers: Sequence[Waiver], *, ascii_only: bool = False) -> str:
@@ -53,7 +94,7 @@ def with_waivers(text: str, waivers: Sequence[Waiver], *, ascii_only: bool = Fal
             return tomlkit.dumps(document)
     tables = [_toml_fields(waiver) for waiver in waivers]
     for fields in tables:
-        fields["cases"] = tomlkit.item(fields["cases"]).multiline(len(fields["cases"]) > 1)
+        fields["seen_in"] = tomlkit.item(fields["seen_in"]).multiline(len(fields["seen_in"]) > 1)
     gap = "\n" * (2 - len(text[-2:]) + len(text[-2:].rstrip("\n"))) if text else ""
     return text + gap + write(tomlkit.dumps({"waivers": tables}))
 
@@ -63,6 +104,5 @@ def _escaped(toml: str) -> str:
 
 
 def _toml_fields(waiver: Waiver) -> dict[str, Any]:
-    optional = {"providers": waiver.providers, "flaky": waiver.flaky, "fields": waiver.fields}
-    given = {name: value for name, value in optional.items() if value}
-    return {"rule": waiver.rule, "reason": waiver.reason, **given, "cases": waiver.cases}
+    names = ("rule", "fault", "reason", "providers", "apis", "flaky", "seen_in")
+    return {name: value for name in names if (value := getattr(waiver, name))}

@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -18,7 +18,7 @@ from llmconform.harness.reply.failures import classify_failure, expectation, thr
 from llmconform.harness.results import Finding
 from llmconform.harness.sending.sender import target_info
 from llmconform.harness.store.run import TRAFFIC_TABLE, Run, TargetInfo
-from llmconform.harness.waivers import Waiver, apply_waivers
+from llmconform.harness.waivers import apply_waivers
 from llmconform.providers.apis import CHAT
 from llmconform.providers.config.credentials import names_credential, sent_secrets
 from llmconform.providers.core.errors import ApiError, SetupError, TransportError
@@ -59,12 +59,11 @@ class TrafficLog:
         run: Run,
         label: str,
         provider: Provider,
-        waivers: Sequence[Waiver],
         on_finding: Callable[[str, Finding], None],  # given the route, and the count so far
         on_error: Callable[[str], None],
     ) -> None:
         run.make_private()
-        self._run, self._label, self._provider, self._waivers = run, label, provider, waivers
+        self._run, self._label, self._provider = run, label, provider
         self._on_finding, self._on_error = on_finding, on_error
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="llmconform-judge")
         self._tallies: dict[tuple[str, str], RouteTally] = {}
@@ -122,7 +121,7 @@ class TrafficLog:
         tally.add(reply, findings, silence)
         self._store(exchange, tally, is_evidence=is_evidence)
         counted = [tally.findings[finding.rule] for finding in findings]
-        for finding in apply_waivers(counted, self._waivers, tally.target, tally.case):
+        for finding in apply_waivers(counted, self._run.waivers_for(tally.target), tally.case):
             self._on_finding(tally.case, finding)
 
     def _tally_of(self, reply: Reply, has_own_key: bool) -> RouteTally:
@@ -162,7 +161,8 @@ class TrafficLog:
         tallies = list(self._tallies.values())
         if self._other_routes.requests and self._run.manifest.targets:
             tallies.append(replace(self._other_routes, target=self._run.manifest.targets[0].name))
-        self._run.rewrite("results", *(asdict(tally.result(self._waivers)) for tally in tallies))
+        results = (tally.result(self._run.waivers_for(tally.target)) for tally in tallies)
+        self._run.rewrite("results", *map(asdict, results))
         self._saved_at = time.monotonic()
 
 

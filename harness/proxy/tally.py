@@ -93,7 +93,7 @@ class RouteTally:
             self._add_pause(reply)
 
     def result(self, waivers: Sequence[Waiver]) -> CaseResult:
-        findings = apply_waivers(self.findings.values(), waivers, self.target, self.case)
+        findings = apply_waivers(self.findings.values(), waivers, self.case)
         unanswered = self.unanswered + self._hang_ups_by_cause()
         return CaseResult(
             self.target,
@@ -188,5 +188,5 @@ def recovered(run: Run) -> Run:
                 if tally.is_first_breach(findings):
                     evidence.append(row)
                 tally.add(reply, findings)
-    results = [asdict(tally.result(run.waivers)) for tally in tallies.values()]
+    results = [asdict(tally.result(run.waivers_for(tally.target))) for tally in tallies.values()]
     return AmendedRun(run, added={"exchanges": evidence}, replaced={"results": results})

@@ -372,13 +372,13 @@ def store_probes(run: Run, target: str, probes: Sequence[Exchange]) -> None:
         run.add_exchange(exchange, target, PROBE_CASE)
     failed = [exchange for exchange in probes if exchange.expect is Expect.SERVED]
     findings = [
-        replace(finding, message=f"{finding.message} (at first contact)")
+        replace(finding, message=f"{finding.message} (at first contact)", flaky=True)
         for exchange in failed
         for finding in judge(Reply(exchange), sdk=False)
         if finding.rule == NOT_SERVED
     ]
     if findings:
-        findings = apply_waivers(findings, run.waivers, target, PROBE_CASE)
+        findings = apply_waivers(findings, run.waivers_for(target), PROBE_CASE)
         result = CaseResult(
             target,
             PROBE_CASE,

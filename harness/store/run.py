@@ -98,6 +98,7 @@ class RunSettings(TypedDict, total=False):
     waivers: list[Json]
     require: list[str]
     every_case: bool  # no option left out any of the built-in cases
+    apis: list[str]  # those that were asked for, whether or not the server offers them
     quick: bool
     area: list[str]
     case: list[str]
@@ -230,9 +231,13 @@ class Run:
     def is_rate_search(self) -> bool:
         return bool(self.manifest.settings.get("bench", {}).get("find_rate"))
 
-    @property
+    @cached_property
     def waivers(self) -> list[Waiver]:
         return [from_row(Waiver, row) for row in self.manifest.settings.get("waivers", [])]
+
+    def waivers_for(self, target: str) -> list[Waiver]:
+        api = next((info.dialect for info in self.manifest.targets if info.name == target), "")
+        return [waiver for waiver in self.waivers if waiver.applies_to(target, api)]
 
     def make_private(self) -> None:
         """Lets only its owner into the folder, before users' own prompts are written to it."""

@@ -11,6 +11,9 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.redaction import redact
 
 FIRST_RELEASE = "0.1.0"
+# The rules that 0.1.0 reported in replies where today's do not. Its waivers of them may have
+# nothing left to cover on the same server.
+NARROWED_RULES = ("error.envelope",)
 SAMPLE_DEFAULTS: Json = {
     "tokens_estimated": False,
     "cached_tokens": None,

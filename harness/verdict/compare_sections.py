@@ -5,20 +5,21 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from llmconform.harness.store.run import BaselineResult, Section
-from llmconform.harness.verdict.compare import (
+from llmconform.harness.verdict.compare import Comparison, TargetComparison
+from llmconform.harness.verdict.compare_cases import (
+    MAY_BE_OLD,
     Change,
-    Comparison,
-    FindingChange,
+    FaultChange,
     ModelScoreChange,
-    TargetComparison,
 )
 from llmconform.harness.verdict.compare_speed import SpeedChange
 from llmconform.harness.wording import listed, number, plural
 
-FINDING_TITLES = {
+FAULT_TITLES = {
     Change.NEW: "New findings that do not fail the gate",
     Change.FIXED: "Fixed",
     Change.UNCHANGED: "Unchanged",
+    Change.FLAKY: "In one run only, but known to come and go",
     Change.UNCHECKED: "In the baseline, and not checked this time",
     Change.UNMATCHED: "Findings that the baseline could not have shown",
 }
@@ -44,48 +45,47 @@ def sections_by_target(comparison: Comparison) -> Iterator[tuple[str, list[Secti
 
 
 def _sections(target: TargetComparison) -> list[Section]:
-    regressions = [item for item in target.findings if target.is_regression(item)]
-    others = [item for item in target.findings if not target.is_regression(item)]
-    refusals = defaultdict(list)
-    for result in target.lost_cases:
-        refusals[result.reason].append(result.case)
-    lost = [f"{listed(cases)}: {reason}" for reason, cases in refusals.items()]
+    regressions = [item for item in target.faults if target.is_regression(item)]
+    others = [item for item in target.faults if not target.is_regression(item)]
+    by_cause = defaultdict(list)
+    for what, why in target.losses:
+        by_cause[why].append(what)
+    lost = [f"{listed(names)}: {why}" for why, names in by_cause.items()]
     slower = [_speed_line(change) for change in target.speed if change.regressed]
     steady = [_speed_line(change) for change in target.speed if not change.regressed]
     missing = _case_lines(target.missing_cases)
     return [
-        Section("New findings", _finding_lines(regressions), True),
-        Section("No longer supported", lost, True),
+        Section("What changed in the deployment", target.deployment),
+        Section("New findings", _fault_lines(regressions), True),
+        Section("Worked in the baseline, and not now", lost, True),
         Section("The model does worse", _model_lines(target.model_score, fell=True), True),
         Section("Slower", slower, True),
         Section("More failures", target.failing_stages, True),
         Section("Missing from the new run, or errors in it", missing, True),
         Section("Not comparable", target.blockers, True),
         *(
-            Section(title, _finding_lines(item for item in others if item.change == change))
-            for change, title in FINDING_TITLES.items()
+            Section(title, _fault_lines(item for item in others if item.change == change))
+            for change, title in FAULT_TITLES.items()
         ),
+        Section("Remove these waivers, or they would hide a relapse", target.needless_waivers),
         Section("New cases", _case_lines(target.new_cases)),
         Section("No slower than allowed", steady),
         Section("Notes", [*target.notes, *_model_lines(target.model_score, fell=False)]),
     ]
 
 
-def _finding_lines(items: Iterable[FindingChange]) -> list[str]:
-    """Returns one line for each rule, since one fault usually touches many cases."""
-    groups = defaultdict(list)
-    for item in items:
-        groups[item.finding.level.rank, item.finding.waived is not None, item.finding.rule].append(
-            item
-        )
+def _fault_lines(items: Iterable[FaultChange]) -> list[str]:
+    """Returns a line for each fault, worst first."""
     lines = []
-    for (_, waived, rule), group in sorted(groups.items()):
-        first = group[0]
-        line = f"{first.finding.level.upper()} {rule}{' (waived)' if waived else ''}"
-        line += f" in {listed([item.case for item in group])}"
-        is_new = first.change in (Change.NEW, Change.UNMATCHED)
-        lines.append(f"{line}: {first.finding.message}" if is_new else line)
-    return lines
+    for change, fault, seen in items:
+        example = min((found for _, found in seen), key=lambda found: found.waived is not None)
+        waived = example.waived is not None and change in (Change.NEW, Change.UNCHANGED)
+        waived &= example.waived != MAY_BE_OLD
+        line = f"{example.level.upper()} {fault} in {listed([case for case, _ in seen])}"
+        line += ", waived" if waived else ""
+        line += f": {example.message}" if change in (Change.NEW, Change.UNMATCHED) else ""
+        lines.append((example.level.rank, waived, line))
+    return [line for _, _, line in sorted(lines)]
 
 
 def _case_lines(cases: list[str]) -> list[str]:

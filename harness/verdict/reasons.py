@@ -54,7 +54,7 @@ class ReasonKind(StrEnum):
     WAIVER_STALE = _failed(
         "waiver-stale",
         "a waiver is stale",
-        "The waiver of {subject} is stale: the rule held. Remove the waiver.",
+        "A waiver of {subject} is stale: {quote}. Remove the waiver.",
     )
     TARGETS_MISSED = _failed(
         "targets-missed",

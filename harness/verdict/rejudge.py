@@ -92,7 +92,6 @@ def _unmet_criteria(run: Run) -> Iterator[Problem]:
 
 
 def _judge_exchanges(run: Run, results: list[CaseResult] | None) -> Iterator[Judged | Problem]:
-    waivers = run.waivers
     stored: defaultdict[str | None, list[tuple[CaseResult, Finding]]] = defaultdict(list)
     for result in results or ():
         for finding in result.findings:
@@ -109,7 +108,9 @@ def _judge_exchanges(run: Run, results: list[CaseResult] | None) -> Iterator[Jud
         kept = [found for _, found in stored.pop(exchange.id, ()) if not _is_rechecked(found)]
         for judged in _judge(exchange):
             if isinstance(judged, Judged):
-                findings = apply_waivers(judged.findings + kept, waivers, str(target), str(case))
+                findings = apply_waivers(
+                    judged.findings + kept, run.waivers_for(str(target)), str(case)
+                )
                 judged = judged._replace(findings=findings, target=target, case=case)
             yield judged
     for result, finding in (pair for pairs in stored.values() for pair in pairs):

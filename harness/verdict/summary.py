@@ -11,6 +11,7 @@ from llmconform.harness.store.run import SERVE, BaselineResult, Run, TargetInfo,
 from llmconform.harness.store.stages import StageRow, stage_rows
 from llmconform.harness.verdict import criteria
 from llmconform.harness.verdict.clients import ClientStatus, ClientVerdict, client_verdicts
+from llmconform.harness.verdict.faults import CaseRun, is_stale
 from llmconform.harness.verdict.reasons import (
     CLIENT_REASONS,
     UNPROVEN,
@@ -20,6 +21,7 @@ from llmconform.harness.verdict.reasons import (
     exit_status,
     verdict_of,
 )
+from llmconform.harness.waivers import Waiver
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.exchange import Exchange, Expect
 from llmconform.providers.replay import NEWER_THAN_RECORDING
@@ -94,10 +96,13 @@ def summarise(run: Run) -> Summary:
     """Returns the summary of a check, a benchmark or a run of `serve`."""
     settings, results, stages = run.manifest.settings, run.results(), stage_rows(run)
     every_case_ran = bool(settings.get("every_case")) and not run.partial
-    stale = [one for one in run.waivers if one.is_stale(results, every_case_ran=every_case_ran)]
+    infos, baselines = run.manifest.targets, run.baselines()
+    # Against a baseline only a change for the worse fails, and the comparison names such waivers.
+    waivers, cases = [] if baselines else run.waivers, list(map(CaseRun.as_stored, results))
+    stale = [one for one in waivers if is_stale(one, infos, cases, whole=every_case_ran)]
     profiles = [load_profile(name) for name in settings.get("clients", [])]
-    targets, baselines = [], run.baselines()
-    for info in run.manifest.targets:
+    targets = []
+    for info in infos:
         own = [result for result in results if result.target == info.name]
         target = TargetSummary(
             info,
@@ -105,13 +110,13 @@ def summarise(run: Run) -> Summary:
             broken=broken_rules(own, lambda id: run.exchanges.get(id)),
             stages=[stage for stage in stages if stage["target"] == info.name],
             baseline=baselines.get(info.name),
-            clients=client_verdicts(profiles, info, run.manifest.targets, own, partial=run.partial),
+            clients=client_verdicts(profiles, info, infos, own, partial=run.partial),
             required=[] if run.partial else _required(run, info, results),
             reasons=[],
         )
-        stale_rules = [waiver.rule for waiver in stale if waiver.applies_to(info.name)]
+        own_stale = [waiver for waiver in stale if waiver.applies_to(info.name, info.dialect)]
         down = criteria.went_down(info, run.manifest, results)
-        targets.append(replace(target, reasons=_reasons(run, target, stale_rules) + down))
+        targets.append(replace(target, reasons=_reasons(run, target, own_stale) + down))
     return Summary(targets)
 
 
@@ -123,7 +128,7 @@ def _required(run: Run, info: TargetInfo, results: Sequence[CaseResult]) -> list
     return [name for name in run.manifest.settings.get("require", []) if name not in foreign]
 
 
-def _reasons(run: Run, target: TargetSummary, stale_rules: Iterable[str]) -> list[Reason]:
+def _reasons(run: Run, target: TargetSummary, stale: Iterable[Waiver]) -> list[Reason]:
     results = target.results
     probes = [reply for reply in map(Reply, run.probes(target.info.name)) if reply.served]
     reasons = [reason for result in results for reason in _result_reasons(result)]
@@ -134,7 +139,9 @@ def _reasons(run: Run, target: TargetSummary, stale_rules: Iterable[str]) -> lis
         reasons.append(Reason(ReasonKind.NOTHING_JUDGED, subject))
     missing = [feature for feature in target.required if _is_missing(feature, results)]
     reasons += (Reason(ReasonKind.FEATURE_MISSING, feature) for feature in missing)
-    reasons += (Reason(ReasonKind.WAIVER_STALE, rule) for rule in stale_rules)
+    for waiver in stale:
+        gone = f"its fault ({waiver.fault}) is gone" if waiver.fault else "the rule held"
+        reasons.append(Reason(ReasonKind.WAIVER_STALE, waiver.rule, quote=gone))
     if run.partial:
         reasons.append(Reason(ReasonKind.PARTIAL))
     else:

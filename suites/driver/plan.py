@@ -48,6 +48,7 @@ class CheckPlan:
     """The providers to check, and what they are held to."""
 
     targets: list[Target]
+    apis: list[str]  # those that were asked for, though a server may turn out to lack some
     waivers: list[Waiver]
     require: list[str]
     strict: bool
@@ -68,6 +69,7 @@ class CheckPlan:
         check_features(require, " in --require")
         return cls(
             targets=targets,
+            apis=list(dict.fromkeys(target.config.dialect for target in targets)),
             upstream=upstream,
             waivers=list(load_settings(options.settings).waivers),
             require=require,
@@ -84,6 +86,7 @@ class CheckPlan:
             require=self.require,
             waivers=[asdict(waiver) for waiver in self.waivers],
             every_case=self.every_case,
+            apis=self.apis,
             quick=options.quick,
             area=options.area,
             case=options.case,

@@ -15,6 +15,7 @@ from typing import Any, TypedDict
 import pytest
 
 from llmconform.harness.config.targets import Target
+from llmconform.harness.recovery import open_run
 from llmconform.harness.results import CaseResult, Outcome, decide_outcome
 from llmconform.harness.rules import RULES
 from llmconform.harness.sending.connect import connect_all, store_probes
@@ -22,6 +23,7 @@ from llmconform.harness.sending.loop_thread import LoopThread
 from llmconform.harness.sending.sender import Connection, Sender, senders_for
 from llmconform.harness.sending.upstream import serve_upstream, through_gateway
 from llmconform.harness.store.run import Manifest, Run, load_result
+from llmconform.harness.verdict.compare import baselines_by_target
 from llmconform.harness.verdict.criteria import (
     UNFORCED_CASES,
     answers_in,
@@ -29,10 +31,10 @@ from llmconform.harness.verdict.criteria import (
     had_to_succeed,
     said_nothing,
 )
-from llmconform.harness.waivers import apply_waivers
+from llmconform.harness.verdict.faults import CaseRun, mark_resent
 from llmconform.providers.config.fields import Feature, ProviderConfig, kind_of
 from llmconform.providers.core.errors import SetupError, suggestion
-from llmconform.providers.core.exchange import encode_json
+from llmconform.providers.core.exchange import Exchange, encode_json
 from llmconform.providers.provider import Provider
 from llmconform.providers.registry import create_provider
 from llmconform.providers.server import create_app, listen
@@ -41,8 +43,9 @@ from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.terminal.check import Progress, dry_run_text, finding_lines
 from llmconform.suites.client import Client
 from llmconform.suites.client.case_log import CaseEnded, CaseLog
+from llmconform.suites.driver.gate import Gate
 from llmconform.suites.driver.lifecycle import finish_run
-from llmconform.suites.driver.plan import CheckPlan
+from llmconform.suites.driver.plan import SUITES, CheckPlan
 from llmconform.suites.driver.selection import (
     Case,
     as_case,
@@ -54,6 +57,7 @@ from llmconform.suites.driver.selection import (
 
 UPSTREAM = "upstream"  # the area whose cases need a gateway
 CASE = pytest.StashKey[tuple[Case, CaseLog]]()
+CLIENT = pytest.StashKey[Client]()
 Report = Generator[None, pytest.TestReport, pytest.TestReport]
 
 
@@ -79,6 +83,10 @@ class CaseRunner:
         self.plan, self.run = plan, run
         self._options, self._loop_thread = config.option, loop_thread
         self._senders = {sender.connection.label: sender for sender in senders}
+        baseline = None if self._options.dry_run else self._options.baseline
+        baselines = baselines_by_target(open_run(baseline), run) if baseline and senders else {}
+        infos = run.manifest.targets
+        self._gates = {info.name: Gate(run, info, baselines.get(info.name)) for info in infos}
         self.state: SessionState = getattr(config, "workeroutput", {}).setdefault("llmconform", {})
 
     def client_for(self, item: pytest.Item) -> Client:
@@ -87,7 +95,9 @@ class CaseRunner:
         config = connection.provider.config
         if lacking := config.lacks.intersection(case.features):
             raise CaseEnded(Outcome.UNSUPPORTED, f"declared to lack {', '.join(sorted(lacking))}")
-        return Client(config, connection.capabilities, self._options.seed, log, bool(case.features))
+        seed, optional = self._options.seed, bool(case.features)
+        item.stash[CLIENT] = Client(config, connection.capabilities, seed, log, optional)
+        return item.stash[CLIENT]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -105,6 +115,8 @@ class CaseRunner:
             return (yield)
         finally:
             del item.stash[CASE]  # pytest keeps every item, and replies can be large
+            if CLIENT in item.stash:
+                del item.stash[CLIENT]
 
     def pytest_exception_interact(
         self, node: pytest.Collector, call: pytest.CallInfo[Any], report: pytest.CollectReport
@@ -132,10 +144,12 @@ class CaseRunner:
         order = {label: place for place, label in enumerate(self._senders)}
         kept = (item for item in items if item not in dropped)
 
-        def place(item: pytest.Item) -> tuple[bool, int]:
+        def place(item: pytest.Item) -> tuple[bool, int, bool]:
             """Sorts by target, with upstream cases last: a gateway may drop a failed upstream."""
-            case = cases.get(item)
-            return (case.area == UPSTREAM, order[case.target]) if case else (False, -1)
+            if not (case := cases.get(item)):
+                return False, -1, False
+            is_early = self._gates[case.target].runs_first(case.id)
+            return case.area == UPSTREAM, order[case.target], not is_early
 
         items[:] = sorted(kept, key=place)
         self.state["rules"] = sorted(RULES)
@@ -160,9 +174,11 @@ class CaseRunner:
         error = call.excinfo.value if call.excinfo else None
         if CASE in item.stash and (call.when == "call" or (call.when == "setup" and error)):
             case, log = item.stash[CASE]
-            result = self._result(case, log, error, call.duration)
-            self._update_report(report, result, log, error)
             try:
+                result, exchanges = self._settle(
+                    item, self._case_run(case, log, error, call.duration)
+                )
+                self._update_report(report, result, exchanges, error)
                 self.run.add_result(result)
             except SetupError as disk_error:
                 error = disk_error
@@ -174,24 +190,44 @@ class CaseRunner:
                 self.state.setdefault("problem", one_line(f"{item.name} raised {error!r}"))
         return report
 
-    def _result(
+    def _settle(self, item: pytest.Item, first: CaseRun) -> tuple[CaseResult, list[Exchange]]:
+        """Returns a case's result and all its exchanges, after any further runs that it needs."""
+        (case, log), exchanges = item.stash[CASE], list(first.exchanges)
+
+        def again() -> CaseRun:
+            if self._options.dry_run or CLIENT not in item.stash:
+                return first
+            item.stash[CLIENT].log = fresh = CaseLog(log.transmit, log.store)
+            call = pytest.CallInfo.from_call(
+                item.runtest, "call", (KeyboardInterrupt, pytest.exit.Exception)
+            )
+            other = self._case_run(case, fresh, call.excinfo and call.excinfo.value, call.duration)
+            exchanges.extend(other.exchanges)
+            return other
+
+        built_in = item.path.is_relative_to(SUITES)
+        result, _, findings = self._gates[case.target].settle(first, again, built_in=built_in)
+        ending = None if result.exercised else result.outcome
+        outcome = decide_outcome(findings, ending, strict=self.plan.strict)
+        return replace(result, findings=findings, outcome=outcome), exchanges
+
+    def _case_run(
         self, case: Case, log: CaseLog, error: BaseException | None, seconds: float
-    ) -> CaseResult:
+    ) -> CaseRun:
+        """Returns one run of a case, whose outcome says only how it ended."""
         ending, reason = _ending(log, error)
         may_refuse = case.keyword or (isinstance(error, CaseEnded) and error.always_optional)
         required = case.features and set(case.features) <= set(self.plan.require)
         if ending == Outcome.UNSUPPORTED and required and not may_refuse:
             log.report("case.required-feature", f"{', '.join(case.features)}: {reason}")
-        findings = apply_waivers(log.final_findings(), self.plan.waivers, case.target, case.id)
-        return CaseResult(
+        result = CaseResult(
             case.target,
             case.id,
-            decide_outcome(findings, ending, strict=self.plan.strict),
+            ending or Outcome.PASS,
             title=case.title,
             reason=reason,
             features=case.features,
             keyword=case.keyword,
-            findings=findings,
             exchanges=[reply.exchange.id for reply in log.replies],
             timings=log.timings(),
             flaky=log.flaky,
@@ -201,9 +237,15 @@ class CaseRunner:
             answers=answers_in(had_to_succeed(log.replies)),
             shown=features_shown(case.features, had_to_succeed(log.replies)),
         )
+        exchanges = [reply.exchange for reply in log.replies]
+        return CaseRun(result, exchanges, mark_resent(log.final_findings(), result))
 
     def _update_report(
-        self, report: pytest.TestReport, result: CaseResult, log: CaseLog, error: object
+        self,
+        report: pytest.TestReport,
+        result: CaseResult,
+        exchanges: list[Exchange],
+        error: object,
     ) -> None:
         """Rewrites pytest's report to match the case's outcome."""
         report.__dict__["llmconform_result"] = encode_json(asdict(result))
@@ -212,7 +254,7 @@ class CaseRunner:
             case Outcome.PASS | Outcome.WARN:
                 report.outcome, report.longrepr = "passed", None
             case Outcome.FAIL:
-                report.outcome, report.longrepr = "failed", self._failure_text(result, log)
+                report.outcome, report.longrepr = "failed", self._failure_text(result, exchanges)
             case Outcome.WAIVED:
                 report.outcome, report.longrepr = "skipped", None
                 report.wasxfail = next(f.waived for f in result.findings if f.waived is not None)
@@ -224,11 +266,11 @@ class CaseRunner:
                 path, line, _ = report.location
                 report.outcome, report.longrepr = "skipped", (path, (line or 0) + 1, reason)
 
-    def _failure_text(self, result: CaseResult, log: CaseLog) -> str:
+    def _failure_text(self, result: CaseResult, exchanges: list[Exchange]) -> str:
         failing = [f for f in result.findings if f.fails(self.plan.strict)]
         lines = [line for finding in failing for line in finding_lines(finding)]
         info = next(info for info in self.run.manifest.targets if info.name == result.target)
-        sent = {reply.exchange.id: reply.exchange for reply in log.replies}
+        sent = {exchange.id: exchange for exchange in exchanges}
         if line := Reproduction(self.run.manifest, sent, info, result, failing[0]).shortest:
             lines += ["", printable(line)]
         return for_log("\n".join(lines))

@@ -35,11 +35,12 @@ def settings(tmp_path, monkeypatch):
     return tmp_path / "llmconform.toml"
 
 
-def test_waive_names_the_failing_rules_and_their_cases(settings):
+def test_waive_names_each_fault_and_where_it_was_seen(settings):
     reason = 'A "quote", a \\ and ]] 日本語.'
     assert main(["waive", "run", "--reason", reason]) == 0
     cases = ("a/1", "a/2", "a/old[stream]")
-    assert load_settings().waivers == [Waiver(REPEATED_ROLE, reason, cases)]
+    written = Waiver(REPEATED_ROLE, reason, fault="general", apis=("chat",), seen_in=cases)
+    assert load_settings().waivers == [written]
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_waive_only_appends_and_only_what_is_not_covered(settings, mark, encodin
     assert main(["waive", "run"]) == 0
     written = settings.read_bytes()
     assert written.startswith(original + f"{line_end * 2}[[waivers]]{line_end}".encode(encoding))
-    assert [waiver.cases for waiver in load_settings().waivers] == [("a/old*",), ("a/1", "a/2")]
+    assert [waiver.fault for waiver in load_settings().waivers] == ["", "general"]
     assert main(["waive", "run"]) == 0
     assert (settings.read_bytes(), settings.stat().st_mode & 0o777) == (written, 0o600)
 
@@ -75,8 +76,27 @@ def test_a_run_of_several_providers_gives_waivers_for_each(settings, tmp_path):
     run = make_run(tmp_path / "both", broken("a/1"), target="one", manifest={"targets": targets})
     add_case(run, "two", broken("a/2"))
     assert main(["waive", "both"]) == 0
-    scopes = [(waiver.providers, waiver.cases) for waiver in load_settings().waivers]
+    scopes = [(waiver.providers, waiver.seen_in) for waiver in load_settings().waivers]
     assert scopes == [(("one",), ("a/1",)), (("two",), ("a/2",))]
+
+
+def test_one_provider_in_several_apis_gives_waivers_for_any_port(settings, tmp_path):
+    targets = [
+        TargetInfo("host:1", "http"),
+        TargetInfo("host:1+messages", "http", dialect="messages"),
+    ]
+    run = make_run(tmp_path / "both", Case("a/1"), target="host:1", manifest={"targets": targets})
+    add_case(run, "host:1+messages", broken("a/1"))
+    assert main(["waive", "both"]) == 0
+    assert [(one.providers, one.apis) for one in load_settings().waivers] == [((), ("messages",))]
+
+
+def test_waive_adds_nothing_for_a_fault_that_a_list_of_cases_already_shows(settings):
+    settings.write_text(
+        f"[[waivers]]\nrule = '{REPEATED_ROLE}'\nreason = 'Old.'\ncases = ['a/1']\n"
+    )
+    assert main(["waive", "run"]) == 0
+    assert len(load_settings().waivers) == 1
 
 
 @pytest.mark.parametrize(
@@ -119,8 +139,10 @@ def test_a_team_adopts_the_gate_breaks_something_and_mends_it_all(tmp_path):
     worse = check("stream-role-repeated,sse-done-missing", "--baseline", "baseline")
     assert (worse.returncode, "New findings\n    MUST sse.done" in worse.stdout) == (1, True)
     mended = check("", "--baseline", "baseline")
-    assert (mended.returncode, "is stale" in mended.stdout) == (1, True)
+    assert (mended.returncode, "Remove these waivers" in mended.stdout) == (0, True)
     assert f"Fixed\n    MUST {REPEATED_ROLE}" in mended.stdout
+    alone = check("")
+    assert (alone.returncode, "is stale" in alone.stdout) == (1, True)
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "cp1251", "ascii"])
@@ -134,15 +156,11 @@ def test_waive_keeps_a_file_readable_whatever_the_reason(settings, encoding, inl
     assert [waiver.reason for waiver in load_settings().waivers] == ["Déjà vu, ошибка, 日本語"]
 
 
-def test_waivers_for_several_runs_cover_each_and_are_stale_on_none(settings, tmp_path):
-    runs = [
-        make_run(tmp_path / "one", broken("a/1"), broken("a/2"), Case("a/3")),
-        make_run(tmp_path / "two", broken("a/1"), Case("a/2"), broken("a/3"), broken("a/4")),
-    ]
+@pytest.mark.parametrize(("second", "flaky"), [(broken("a/2"), False), (Case("a/2"), True)])
+def test_a_fault_that_a_case_shows_in_one_run_and_not_another_is_flaky(
+    settings, tmp_path, second, flaky
+):
+    make_run(tmp_path / "one", broken("a/1"), broken("a/2"))
+    make_run(tmp_path / "two", broken("a/1"), second, broken("a/3"))
     assert main(["waive", "one", "two"]) == 0
-    waivers = load_settings().waivers
-    assert [(w.cases, w.flaky) for w in waivers] == [
-        (("a/1", "a/4"), False),
-        (("a/2", "a/3"), True),
-    ]
-    assert not any(w.is_stale(run.results(), every_case_ran=True) for w in waivers for run in runs)
+    assert [waiver.flaky for waiver in load_settings().waivers] == [flaky]

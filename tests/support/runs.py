@@ -1,6 +1,7 @@
 """Builds run folders by hand, for the tests of reports and of the gate."""
 
 import heapq
+import json
 import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -51,6 +52,16 @@ class Case:
 
 def broken(case="chat/hello[stream]", **options):
     return Case(case, [streamed(repeat_role=True)], **options)
+
+
+def failing(case, message, *, mended=False):
+    """A case whose request gets HTTP 500, and is served on a retry if it is `mended`."""
+    body = json.dumps({"error": {"message": message}}).encode()
+    error = replace(streamed(), status=500, reads=[Read(0.1, body)])
+    error.headers = {"content-type": "application/json"}
+    if mended:
+        return Case(case, [error, streamed()], fields={"flaky": True})
+    return Case(case, [error], fields={"reason": f"not served: HTTP 500: {message}"})
 
 
 def stopped(case, ending, reason="it stopped", **fields):

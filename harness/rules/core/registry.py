@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 from llmconform.harness.files import read_text
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import BY_CASE, NOWHERE, Finding, Level, Place
+from llmconform.harness.results import BY_CASE, GENERAL, NOWHERE, Finding, Level, Place
 from llmconform.harness.wording import clip
 from llmconform.providers.core.errors import SetupError
 
 RULE_ID = re.compile(r"[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)+")
 MAX_MESSAGE_CHARACTERS = 400
-GENERAL = "general"  # the name of a rule's fault where no field or detail sets it apart
 LAST_KEY = re.compile(r"([A-Za-z_]\w*)(\[\d+\])*$")
 # The model's output has another key in a stream, and a fault in it is the same fault there.
 OUTPUT_KEYS = ("content", "text", "delta", "message", "arguments", "input", "partial_json")
@@ -77,6 +76,7 @@ class Rule:
     dialects: frozenset[str] | None = None  # None for all
     feature: str | None = None  # what a breach counts against; None to go by the cases it is in
     shows_ignored: tuple[str, ...] = ()  # features that a breach shows to have had no effect
+    by_case: bool = False  # each case that breaks it shows another fault, as its request differs
 
     @property
     def area(self) -> str:
@@ -86,15 +86,15 @@ class Rule:
         breach = Breach(breach) if isinstance(breach, str) else breach
         message, (event, path), fields, fault = breach
         if fault is None:
-            fault = _field_name(path) if self.check else BY_CASE
+            fault = BY_CASE if self.by_case else self._field_name(path)
         line = " ".join(clip(message, MAX_MESSAGE_CHARACTERS).splitlines())
         line = line.encode(errors="backslashreplace").decode()
         return Finding(self.id, self.level, line, exchange, event, path, fields=fields, fault=fault)
 
-
-def _field_name(path: str | None) -> str:
-    key = LAST_KEY.search(path or "")
-    return key[1] if key and key[1] not in OUTPUT_KEYS else GENERAL
+    def _field_name(self, path: str | None) -> str:
+        """Returns the last key of a path, unless it is one that says no more than the rule does."""
+        key = found[1] if (found := LAST_KEY.search(path or "")) else ""
+        return GENERAL if key in OUTPUT_KEYS or key.replace("_", "-") in self.id else key
 
 
 RULES: dict[str, Rule] = {}
@@ -161,9 +161,10 @@ def declare(
     breaks: str = "",
     feature: str | None = None,
     shows_ignored: Iterable[str] = (),
+    by_case: bool = True,
 ) -> Rule:
     """Registers a rule that a case reports under, because one exchange cannot show it."""
-    new = Rule(id, _level(id, level), statement, evidence, breaks)
+    new = Rule(id, _level(id, level), statement, evidence, breaks, by_case=by_case)
     return _add(replace(new, feature=feature, shows_ignored=tuple(shows_ignored)))
 
 

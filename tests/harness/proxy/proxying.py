@@ -1,6 +1,7 @@
 """Runs `serve --out` in this process, in front of a provider."""
 
 from contextlib import contextmanager
+from dataclasses import asdict
 
 import httpx
 
@@ -24,9 +25,11 @@ class Proxy:
         provider = create_provider(
             ProviderConfig(url=config) if isinstance(config, str) else config
         )
-        run = Run.create(self.folder, Manifest(SERVE, []))
+        run = Run.create(
+            self.folder, Manifest(SERVE, [], settings={"waivers": list(map(asdict, waivers))})
+        )
         shown = (lambda _, finding: self.findings.append(finding)), self.errors.append
-        log = TrafficLog(run, "up", provider, waivers, *shown)
+        log = TrafficLog(run, "up", provider, *shown)
         forward = Forwarder(provider, log, checks_keys=bool(key))
         with (
             in_thread(serve(provider, api_key=key, forward=forward)) as self.url,

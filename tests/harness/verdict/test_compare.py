@@ -1,10 +1,12 @@
 import random
+from dataclasses import replace
 from itertools import count
 
 import pytest
 
 from llmconform.cli.main import main
-from llmconform.harness.results import Answer, Finding, Level
+from llmconform.harness.config.targets import label_for_api
+from llmconform.harness.results import NOT_SERVED, Answer, Finding, Level
 from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import TargetInfo
 from llmconform.harness.verdict.compare import compare
@@ -12,7 +14,9 @@ from llmconform.reports.terminal.compare import comparison_text
 from tests.support.runs import (
     REPEATED_ROLE,
     Case,
+    add_case,
     broken,
+    failing,
     make_run,
     simulated_stage,
     stopped,
@@ -35,23 +39,108 @@ def run(tmp_path):
 
 def changes(comparison):
     [target] = comparison.targets
-    return {(item.finding.rule, item.case): item.change for item in target.findings}
+    return {
+        (one.fault.rule, case): one.change for one in target.faults for case, _ in one.sightings
+    }
 
 
 def stage(seed=0, **options):
     return simulated_stage(random.Random(seed), **options)
 
 
-def test_findings_are_new_fixed_or_unchanged_by_rule_and_case(run):
+def test_a_fault_is_the_same_in_whichever_case_it_shows(run):
     baseline = run(broken("a/stays"), broken("a/mended"), Case("a/breaks"))
     comparison = compare(baseline, run(broken("a/stays"), Case("a/mended"), broken("a/breaks")))
-    assert changes(comparison) == {
-        (REPEATED_ROLE, "a/stays"): "unchanged",
-        (REPEATED_ROLE, "a/mended"): "fixed",
-        (REPEATED_ROLE, "a/breaks"): "new",
-    }
+    assert set(changes(comparison).values()) == {"unchanged"}
+    assert comparison.exit_status == 0
+
+
+def test_a_fault_is_new_if_the_baseline_shows_it_nowhere_and_fixed_if_the_run_does(run):
+    sound, faulty = run(Case("a/1"), Case("a/2")), run(Case("a/1"), broken("a/2"))
+    assert changes(compare(faulty, sound)) == {(REPEATED_ROLE, "a/2"): "fixed"}
+    comparison = compare(sound, faulty)
     assert comparison.exit_status == 1
-    assert f"New findings\n    MUST {REPEATED_ROLE} in a/breaks: " in comparison_text(comparison)
+    assert f"New findings\n    MUST {REPEATED_ROLE} in a/2: " in comparison_text(comparison)
+
+
+def test_a_fault_in_a_case_that_was_left_out_is_still_known_and_is_not_fixed(run):
+    baseline = run(broken("a/1"), Case("a/2"))
+    left_out = {"manifest": {"left_out": ["a/1"]}}
+    assert compare(baseline, run(broken("a/2"), **left_out)).exit_status == 0
+    both = run(broken("a/1"), broken("a/2"))
+    assert set(changes(compare(both, run(Case("a/2"), **left_out))).values()) == {"unchecked"}
+
+
+def test_a_stream_that_used_to_break_off_may_meet_an_old_fault(run):
+    baseline = run(broken("a/1"), failing("a/2", "The engine died."))
+    comparison = compare(baseline, run(broken("a/1"), broken("a/2")))
+    assert comparison.exit_status == 0
+    assert changes(comparison)[NOT_SERVED, "a/2"] == "fixed"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        (["No room for 12 tokens (id 7f3a).", None], ["No room for 99 tokens (id 0c1d).", None], 0),
+        (["No room for 12 tokens.", None], ["The template is broken.", None], 1),
+        (["Internal Server Error", None], ["Internal Server Error", None], 0),
+        (["Internal Server Error", None], ["Internal Server Error", "Internal Server Error"], 1),
+        (["No room.", None], ["No room.", "No room."], 1),
+    ],
+    ids=["other numbers", "another cause", "unchanged", "a second 500", "a second request"],
+)
+def test_one_500_does_not_excuse_another(run, before, after, status):
+    def run_of(errors):
+        cases = (
+            failing(f"a/{n}", said) if said else Case(f"a/{n}") for n, said in enumerate(errors)
+        )
+        return run(Case(OTHER), *cases)
+
+    assert compare(run_of(before), run_of(after)).exit_status == status
+
+
+@pytest.mark.parametrize(("cases", "status"), [(1, 0), (4, 0), (5, 1)])
+def test_a_fault_that_comes_and_goes_is_new_only_beyond_chance(run, cases, status):
+    names = [f"a/{n}" for n in range(cases)]
+    flaky = replace(SEVERAL_REQUESTS, flaky=True)
+    sound, faulty = run(*map(Case, names)), run(*(Case(name, extra=[flaky]) for name in names))
+    assert compare(sound, faulty).exit_status == status
+    assert set(changes(compare(faulty, sound)).values()) == {"flaky"}
+
+
+@pytest.mark.parametrize(("before", "after", "status"), [(2, 5, 0), (2, 15, 1), (15, 2, 0)])
+def test_failures_that_a_retry_mends_may_not_grow_far_more_frequent(run, before, after, status):
+    def run_of(failures):
+        return run(
+            *(
+                failing(f"a/{n}", "Busy.", mended=True) if n < failures else Case(f"a/{n}")
+                for n in range(20)
+            )
+        )
+
+    assert compare(run_of(before), run_of(after)).exit_status == status
+
+
+def test_a_gate_can_be_split_by_api_and_an_api_cannot_vanish(tmp_path):
+    def run_of(name, host, offered, **settings):
+        infos = [TargetInfo(label_for_api(host, api), "http", "m", dialect=api) for api in offered]
+        manifest = {"targets": infos}
+        run = make_run(tmp_path / name, Case(HELLO), target=infos[0], manifest=manifest, **settings)
+        for info in infos[1:]:
+            add_case(run, info.name, Case(HELLO))
+        return run
+
+    both = ["chat", "responses"]
+    baseline = run_of("baseline", "host:1", both)
+    runs = {
+        "moved": (run_of("moved", "host:2", both), 0),
+        "split": (run_of("split", "host:2", ["responses"]), 0),
+        "chat": (run_of("chat", "host:2", ["chat"], apis=["chat"]), 0),
+        "vanished": (run_of("vanished", "host:2", ["chat"], apis=both), 1),
+        "unsaid": (run_of("unsaid", "host:2", ["chat"]), 2),
+    }
+    for name, (run, status) in runs.items():
+        assert compare(baseline, run).exit_status == status, name
 
 
 def test_known_faults_pass_and_one_target_is_matched_whatever_its_label(run):
@@ -92,7 +181,11 @@ def test_an_old_false_alarm_neither_hides_a_fault_nor_counts_as_fixed(run):
 def test_what_a_case_reported_survives_judging_again(run, rule):
     def reporting():
         exchange = streamed()
-        return run(Case(HELLO, [exchange], [Finding(rule, Level.MUST, "seen", exchange.id)]))
+        return run(
+            Case(
+                HELLO, [exchange], [Finding(rule, Level.MUST, "seen", exchange.id, fault="general")]
+            )
+        )
 
     assert changes(compare(reporting(), reporting())) == {(rule, HELLO): "unchanged"}
 
@@ -134,7 +227,10 @@ def test_a_feature_that_became_unsupported_fails(run):
     refusing = run(Case(OTHER), stopped(HELLO, "unsupported", "HTTP 400: no tools"))
     comparison = compare(run(Case(OTHER), broken()), refusing)
     assert comparison.exit_status == 1
-    assert f"No longer supported\n    {HELLO}: HTTP 400: no tools" in comparison_text(comparison)
+    assert (
+        f"Worked in the baseline, and not now\n    {HELLO}: HTTP 400: no tools"
+        in comparison_text(comparison)
+    )
     assert compare(refusing, refusing).exit_status == 0
 
 
@@ -151,12 +247,25 @@ def test_a_case_that_went_missing_never_passes_nor_counts_as_fixed(run, rest):
     assert "fixed" not in changes(comparison).values()
 
 
-def test_a_feature_may_lose_some_verdicts_to_the_model_but_not_all(run):
-    tools = {"features": ["tools"]}
-    baseline = run(Case(OTHER), Case("tools/a", fields=tools), Case("tools/b", fields=tools))
-    a, b = (stopped(case, "inconclusive", **tools) for case in ("tools/a", "tools/b"))
-    assert compare(baseline, run(Case(OTHER), a, Case("tools/b", fields=tools))).exit_status == 0
-    assert compare(baseline, run(Case(OTHER), a, b)).exit_status == 2
+def test_a_feature_that_is_no_longer_seen_at_work_fails_though_no_rule_broke(run):
+    fields = {"features": ["developer-role"]}
+    baseline = run(Case(OTHER), Case("a/1", fields=fields), Case("a/2", fields=fields))
+    one, two = (stopped(case, "inconclusive", **fields) for case in ("a/1", "a/2"))
+    assert compare(baseline, run(Case(OTHER), one, Case("a/2", fields=fields))).exit_status == 0
+    comparison = compare(baseline, run(Case(OTHER), one, two))
+    assert comparison.exit_status == 1
+    assert "developer-role, streamed: it stopped, in a/1" in comparison_text(comparison)
+
+
+def test_a_request_that_follows_from_another_answer_is_not_put_down_to_an_upgrade(run):
+    def looking_further(*answer):
+        evidence = streamed(prompt="And with more words?")
+        dropped = Finding("prompt.complete", Level.MUST, "no tokens were added", evidence.id)
+        return run(Case(HELLO, [streamed(*answer), evidence], [dropped]))
+
+    baseline = run(Case(HELLO), manifest=OLD_RELEASE)
+    assert compare(baseline, looking_further()).exit_status == 0
+    assert compare(baseline, looking_further("I do", " not know.")).exit_status == 1
 
 
 def test_runs_that_cannot_be_compared_say_why(run):
@@ -168,7 +277,7 @@ def test_runs_that_cannot_be_compared_say_why(run):
         "The new run is partial": (whole, run(Case(HELLO), finished=False)),
         "The baseline is partial": (run(Case(HELLO), finished=False), whole),
         "The new run lacks gone": (two, whole),
-        "no provider label in common": (two, run(Case(HELLO), target="other")),
+        "no provider label and API in common": (two, run(Case(HELLO), target="other")),
         "an error in the baseline": (errors, run(broken())),
         "no judged case or stage in common": (run(), whole),
         "no judged case or stage in": (whole, idle),

@@ -1,10 +1,11 @@
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome, decide_outcome
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
+from llmconform.harness.verdict.faults import CaseRun, is_stale
 from llmconform.harness.verdict.summary import summarise
 from llmconform.harness.waivers import Waiver, apply_waivers, case_matches
 from llmconform.providers.core.exchange import Exchange, Expect, Failure, FailureKind, Read, Request
@@ -12,6 +13,8 @@ from llmconform.reports.finish_run import close_run
 
 MUST, SHOULD = Finding("a.must", Level.MUST, "broke"), Finding("a.should", Level.SHOULD, "bent")
 WAIVED = Finding("a.must", Level.MUST, "broke", waived="known")
+OTHER_FAULT = replace(WAIVED, fault="y")
+UNREADABLE = replace(WAIVED, rule="http.json-body")
 
 
 def result(outcome, case="area/case", target="it", **fields):
@@ -113,11 +116,19 @@ def test_case_patterns(pattern, matches):
     assert case_matches(pattern, "tools/named[stream]") == matches
 
 
-def test_a_waiver_covers_only_its_rule_cases_and_providers():
-    waivers = [Waiver("a.must", "known", cases=["tools/*"], providers=["it"])]
-    assert apply_waivers([MUST, SHOULD], waivers, "it", "tools/x") == [WAIVED, SHOULD]
-    assert apply_waivers([MUST], waivers, "it", "chat/x") == [MUST]
-    assert apply_waivers([MUST], waivers, "other", "tools/x") == [MUST]
+def test_a_waiver_covers_only_its_rule_fault_and_cases():
+    waivers = [Waiver("a.must", "known", cases=["tools/*"])]
+    assert apply_waivers([MUST, SHOULD], waivers, "tools/x") == [WAIVED, SHOULD]
+    assert apply_waivers([MUST], waivers, "chat/x") == [MUST]
+    bounds, enum = (replace(MUST, fault=name) for name in ("minimum", "enum"))
+    found = apply_waivers([bounds, enum], [Waiver("a.must", "known", fault="minimum")], "chat/x")
+    assert [finding.waived for finding in found] == ["known", None]
+
+
+def test_a_waiver_applies_only_to_its_providers_and_apis():
+    waiver = Waiver("a.must", "known", providers=["it"], apis=["chat"])
+    targets = [("it", "chat"), ("other", "chat"), ("it", "messages")]
+    assert [waiver.applies_to(*target) for target in targets] == [True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -132,10 +143,28 @@ def test_a_waiver_covers_only_its_rule_cases_and_providers():
         ({"cases": ["area/case"]}, [result("inconclusive")], True, False),
         ({"cases": ["area/case", "area/left-out"]}, [result("pass")], False, False),
         ({"cases": ["area/*"]}, [result("pass")], False, False),
+        ({"apis": ["chat", "messages"]}, [result("pass")], True, False),
+        ({"fault": "x", "seen_in": ["area/case"]}, [result("pass")], False, True),
+        ({"fault": "x", "seen_in": ["area/case", "area/left-out"]}, [result("pass")], False, False),
+        (
+            {"fault": "x", "seen_in": ["area/case"]},
+            [result("waived", findings=[OTHER_FAULT])],
+            True,
+            True,
+        ),
+        (
+            {"fault": "x", "seen_in": ["area/case"]},
+            [result("waived", findings=[UNREADABLE])],
+            True,
+            False,
+        ),
+        ({}, [result("pass"), result("waived", findings=[UNREADABLE])], True, False),
     ],
 )
 def test_staleness(scope, results, every_case, stale):
-    assert Waiver("a.must", "known", **scope).is_stale(results, every_case_ran=every_case) == stale
+    waiver, cases = Waiver("a.must", "known", **scope), list(map(CaseRun.as_stored, results))
+    targets = [TargetInfo(name, "http") for name in ("it", "other")]
+    assert is_stale(waiver, targets, cases, whole=every_case) == stale
 
 
 def test_a_stale_waiver_fails_the_run(tmp_path):

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import CaseResult, Outcome
 from llmconform.harness.rules import judge
+from llmconform.harness.store.run import TargetInfo
+from llmconform.harness.verdict.faults import CaseRun, is_stale
 from llmconform.harness.waivers import Waiver, apply_waivers
 from llmconform.providers.core.exchange import dump_exchange, load_exchange
 from tests.harness.rules.build import ask, broken, chat, saying
@@ -75,9 +77,10 @@ def test_waiving_one_field_hides_no_other():
     )
 
     def waived(*waivers):
-        return apply_waivers([finding], waivers, "t", "c")[0].waived
+        return apply_waivers([finding], waivers, "c")[0].waived
 
     assert (waived(user), waived(store), waived(user, metadata)) == (None, None, "Meant.")
     assert waived(Waiver(finding.rule, "All.")) == "All."
     results = [CaseResult("t", "c", Outcome.WARN, findings=[finding])]
-    assert [w.is_stale(results, every_case_ran=True) for w in (user, store)] == [False, True]
+    targets, cases = [TargetInfo("t", "http")], list(map(CaseRun.as_stored, results))
+    assert [is_stale(w, targets, cases, whole=True) for w in (user, store)] == [False, True]
