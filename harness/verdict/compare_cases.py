@@ -105,7 +105,7 @@ class Baseline:
         was = self.cases.get(now.result.case)
         if was is None or was.result.outcome is Outcome.ERROR:
             return False
-        if _failed(was) and not _failed(now):  # it now gets further, and may meet a known fault
+        if was.failed and not now.failed:  # it now gets further, and may meet a known fault
             return all(fault.rule != finding.rule for fault in self.sightings)
         rule, rules_then = RULES.get(finding.rule), self.run.manifest.rules
         if not (rule and rule.check):  # stored exchanges cannot be judged by it again
@@ -129,13 +129,9 @@ class Baseline:
         return all(before[request] == after[request] for request in before.keys() & after)
 
 
-def _failed(case: CaseRun) -> bool:
-    return any(finding.rule == NOT_SERVED and not finding.flaky for finding in case.findings)
-
-
 def _refused(case: CaseRun) -> bool:
     """Returns whether a case ended as unsupported, though a fault in the refusal may fail it."""
-    if case.result.exercised and case.result.reason and case.exchanges and not _failed(case):
+    if case.result.exercised and case.result.reason and case.exchanges and not case.failed:
         return not Reply(case.exchanges[-1]).successful
     return case.result.outcome is Outcome.UNSUPPORTED
 
@@ -170,15 +166,23 @@ def _answers(case: CaseRun) -> dict[tuple[Any, ...], tuple[Any, ...]]:
 def fault_changes(baseline: Baseline, after: Cases) -> Iterator[FaultChange]:
     """Yields what became of each fault that either run shows."""
     found = sightings_in(after.values())
+    unknown = {
+        fault: [one for one in seen if baseline.could_have_shown(after[one.case], one.finding)]
+        for fault, seen in found.items()
+        if fault not in baseline.sightings
+    }
+    # One that comes and goes may have another name each time, so its rule's cases count together.
+    cases = {(fault.rule, one.case) for fault, seen in unknown.items() for one in seen}
+    counts = Counter(rule for rule, _ in cases)
     for fault, seen in found.items():
-        fair = [one for one in seen if baseline.could_have_shown(after[one.case], one.finding)]
-        if fault in baseline.sightings:
+        if fault not in unknown:
             change = Change.UNCHANGED
-        elif not fair:
+        elif not unknown[fault]:
             change = Change.UNMATCHED
+        elif counts[fault.rule] < MIN_FLAKY_CASES and all(f.flaky for _, f in unknown[fault]):
+            change = Change.FLAKY
         else:
-            is_rare = len(fair) < MIN_FLAKY_CASES and all(one.finding.flaky for one in fair)
-            change = Change.FLAKY if is_rare else Change.NEW
+            change = Change.NEW
         yield FaultChange(change, fault, seen)
     for fault, seen in baseline.sightings.items():
         if fault not in found and any(one.case in after for one in seen):
@@ -224,10 +228,10 @@ def losses(baseline: Baseline, after: Cases) -> Iterator[Loss]:
 
 def _stopped_being_served(baseline: Baseline, was: CaseRun, now: CaseRun) -> bool:
     """Returns whether a case is now refused, or now meets an error that others met before."""
-    if _failed(was) or _refused(was):  # to refuse what once crashed is no loss
+    if was.failed or _refused(was):  # to refuse what once crashed is no loss
         return False
     errors = {fault for fault in now.faults if fault.rule == NOT_SERVED}
-    spread = _failed(now) and errors <= baseline.sightings.keys()
+    spread = now.failed and errors <= baseline.sightings.keys()
     return (spread or _refused(now)) and not baseline.only_upgraded(now)
 
 

@@ -47,6 +47,11 @@ class CaseRun(NamedTuple):
         return cls(result, [], result.findings)
 
     @property
+    def failed(self) -> bool:
+        """Returns whether the server failed a request every time that it was sent."""
+        return any(finding.rule == NOT_SERVED and not finding.flaky for finding in self.findings)
+
+    @property
     def faults(self) -> set[Fault]:
         return {fault for finding in self.findings for fault in finding.faults(self.result.case)}
 
@@ -119,6 +124,10 @@ def was_looked_for(rule: str, cases: Sequence[CaseRun], known: Container[Fault] 
     A case would not if it stopped early, or has a fault that may hide the breach: one that the
     rule gives way to, or one that fails the case and is not `known` to have been beside it.
     """
+    if rule == NOT_SERVED:  # an answer or a clean refusal is all that it takes
+        return bool(cases) and not any(
+            case.result.outcome is Outcome.ERROR or case.failed for case in cases
+        )
     hiding = [
         name for start, names in READS_AFTER.items() if rule.startswith(start) for name in names
     ]

@@ -5,6 +5,7 @@ fault that nothing knew of, or lacks one that a waiver or the baseline saw in it
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from llmconform.providers.core.exchange import FailureKind
 
 REPEATS = 2  # of a case with an unknown fault, so that `waive` can tell one that comes and goes
 GATE_REPEATS = 5  # likewise against a baseline, where the answer decides the verdict
+GATE_MISSES = 1  # among those, since a baseline seldom misses a fault that nearly always shows
 MAX_CONFIRMED = 20  # cases that fail every time, after which no more are repeated
 SEARCHES = 10  # runs of its cases in all, before a known fault is taken to be gone
 SHOWN_BEFORE = "The baseline shows it too, under a rule that did not fail it then."
@@ -30,7 +32,7 @@ class Gate:
         self._run, self._info, self._baseline = run, info, baseline
         self._waivers = run.waivers_for(info.name)
         self._seen: set[Fault] = set()
-        self._steady: set[Fault] = set()  # shown by every run of some case
+        self._steady: set[Fault] = set()  # shown by some case when it was repeated
         self._confirmed_cases = 0
         self._awaited = [one for one in self._waivers if not (one.flaky and one.fault)]
         if baseline:
@@ -104,11 +106,13 @@ class Gate:
         unknown = {fault for finding in failing for fault in finding.faults(id)} - known
         if not unknown or self._confirmed_cases >= MAX_CONFIRMED:
             return case
-        steady = case.faults
-        for _ in range(GATE_REPEATS if self._baseline else REPEATS):
+        repeats, allowed = (GATE_REPEATS, GATE_MISSES) if self._baseline else (REPEATS, 0)
+        steady, misses = case.faults, Counter[Fault]()
+        for _ in range(repeats):
             if unknown.isdisjoint(steady) or (other := again()).result.outcome is Outcome.ERROR:
                 break
-            steady &= other.faults
+            misses.update(case.faults - other.faults)
+            steady = {fault for fault in steady if misses[fault] <= allowed}
         self._steady |= steady
         self._confirmed_cases += not unknown.isdisjoint(steady)
         return case._replace(findings=_marked(case, steady))
