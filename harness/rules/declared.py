@@ -227,7 +227,8 @@ declare(
 declare(
     "sdk.helpers",
     "must",
-    "The `openai` package's `stream()` and `parse()` return what the provider meant.",
+    "The official SDK's `stream()` and `parse()` return what the provider meant. Where another "
+    "MUST rule names the cause, only that one is reported.",
     evidence="the installed SDK, run on the captured bytes",
     breaks="The official client raises, or returns a damaged message.",
 )

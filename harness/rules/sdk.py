@@ -1,7 +1,7 @@
 """Replays a reply's bytes through an official SDK, offline, to see what its users would get.
 
 `replay` runs the SDK. `add_sdk_results` quotes what it raised, or got wrong, on the finding that
-is the likeliest cause.
+causes it.
 """
 
 import re
@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
+from json import JSONDecodeError
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_choices
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Finding
+from llmconform.harness.rules.core.registry import suppressors_of
+from llmconform.harness.rules.core.suppressors import JSON_RULES
 from llmconform.harness.wording import clip, json_problem, show
 from llmconform.providers.core.exchange import Endpoint, Read
 from llmconform.providers.core.jsonvalues import as_list, as_str
@@ -33,6 +36,21 @@ MAX_QUOTE_CHARACTERS = 200
 # One event with the blank line that closes it, or else the rest of the body.
 BLOCK = re.compile(rb".*?(?:\r\n\r\n|\n\n|\r\r)|.+", re.DOTALL)
 INDEXES = re.compile(r"\[\d+\]")
+# The rules whose breach can make a Python SDK raise, and those that can change what it returns.
+# It reads past any other fault, so no other is given the blame.
+CAN_RAISE = re.compile(
+    r"http\.(request-served|stream-honoured|json-body|no-error-in-200|utf8)"
+    r"|sse\.(json|blank-line-between|known-fields|no-inband-error)"
+    r"|schema\.(object|choices|calls|content|logprobs)|choice\.indexes|stream\.choices-open-in-order"
+    r"|tool\.(type|arguments-string)|tool-stream\.(index|function-each|type-kept)"
+    r"|responses\.(envelope|created-shape|same-id|terminal-event|(stream|item|part)-order"
+    r"|event-(address|fields|fits-item)|item-(fields|index|stable))"
+    r"|messages\.(event-name|events|start|start-empty|content|usage|input-json|block-(index|open))"
+)
+CAN_MISLEAD = re.compile(
+    rf"{CAN_RAISE.pattern}|sse\.done(-last)?|responses\.(final-output|text-adds-up|arguments-add-up)"
+    r"|messages\.(type-and-role|call-input|delta-fits-block|stop|stop-reason-given)"
+)
 
 Quotes = Iterator[tuple[Finding, str]]  # each finding, with what the SDK did because of it
 
@@ -43,7 +61,7 @@ class Sdk(NamedTuple):
     package: str
     client_class: str
     call: Callable[..., Any]  # takes a client, whether to stream, and the helper's parameters
-    quotes: Callable[[Reply, list[Finding]], Quotes]  # takes the MUST and SHOULD findings
+    quotes: Callable[..., Quotes]  # takes a reply, its faults, and the helper's parameters
 
 
 class Replay(NamedTuple):
@@ -92,11 +110,17 @@ def replay(reply: Reply, **params: Any) -> Replay:
 
 def add_sdk_results(reply: Reply, findings: list[Finding]) -> list[Finding]:
     """Returns a stream's findings, with `sdk` filled in on those that make the SDK go wrong."""
-    gating = [finding for finding in findings if finding.gates(strict=True)]
     streamed = reply.request.streamed and reply.successful and not reply.exchange.failure
-    if not (gating and streamed and has_sdk(reply.endpoint)):
+    return quote_sdk(reply, findings) if streamed else findings
+
+
+def quote_sdk(reply: Reply, findings: list[Finding], **params: Any) -> list[Finding]:
+    """Returns the findings, each with what it makes the SDK's helper do, given `params`."""
+    faults = [finding for finding in findings if finding.level.is_fault]
+    if not (faults and has_sdk(reply.endpoint)):
         return findings
-    quotes = {f.rule: _one_line(text) for f, text in SDKS[reply.endpoint].quotes(reply, gating)}
+    quoted = SDKS[reply.endpoint].quotes(reply, faults, **params)
+    quotes = {finding.rule: _one_line(text) for finding, text in quoted}
     return [replace(finding, sdk=quotes.get(finding.rule)) for finding in findings]
 
 
@@ -125,21 +149,40 @@ def _one_line(text: str) -> str:
     return line.encode(errors="backslashreplace").decode()
 
 
+def _quote_error(error: Exception, stopped_at: int, findings: list[Finding]) -> Quotes:
+    """Quotes an error on the nearest finding before it, of those that can cause such an error."""
+    is_framing = isinstance(error, JSONDecodeError | UnicodeError)
+    if isinstance(error, ValueError) and not is_framing:  # from parsing what the model wrote
+        damage = (other.rule for rule in JSON_RULES for other in suppressors_of(rule))
+        about_json = {*JSON_RULES, *damage}
+        causes = [finding for finding in findings if finding.rule in about_json]
+    else:
+        causes = [finding for finding in findings if CAN_RAISE.fullmatch(finding.rule)]
+    earlier = [finding for finding in causes if (finding.event or 0) <= stopped_at]
+    if causes:
+        yield max(earlier, key=lambda one: one.event or 0, default=causes[0]), _raises(error)
+
+
+def _only_cause(findings: list[Finding]) -> list[Finding]:
+    """Returns the finding that can change the SDK's result, unless several rules can."""
+    causes = [finding for finding in findings if CAN_MISLEAD.fullmatch(finding.rule)]
+    return causes[:1] if len({finding.rule for finding in causes}) == 1 else []
+
+
 def _quote_once(
-    difference: Callable[[Reply, Any], str | None], reply: Reply, findings: list[Finding]
+    difference: Callable[[Reply, Any], str | None],
+    reply: Reply,
+    findings: list[Finding],
+    **params: Any,
 ) -> Quotes:
-    """Quotes the SDK on the finding at the event where it raised, or else on the single worst."""
+    """Quotes the SDK's error, or else the first thing that it got wrong."""
     if len(reply.body) > MAX_REPLAYED_BYTES:
         return
-    result = replay(reply)
-    worst = [finding for finding in findings if finding.level is findings[0].level]
-    single = worst if len(worst) == 1 else []
+    result = replay(reply, **params)
     if result.error:
-        at_event = [finding for finding in findings if finding.event == result.events_read]
-        for finding in (at_event or single)[:1]:
-            yield finding, _raises(result.error)
-    elif single and (wrong := difference(reply, result.completion)):
-        yield single[0], f"silently returns {wrong}"
+        yield from _quote_error(result.error, result.events_read, findings)
+    elif wrong := difference(reply, result.completion):
+        yield from ((finding, f"silently returns {wrong}") for finding in _only_cause(findings))
 
 
 # Chat Completions
@@ -155,29 +198,25 @@ def _call_chat(client: Any, streamed: bool, **params: Any) -> Any:
         return stream.get_final_completion()
 
 
-def _quote_chat(reply: Reply, findings: list[Finding]) -> Quotes:
-    """Quotes an error on the finding at its event, and a wrong value on that about its field."""
+def _quote_chat(reply: Reply, findings: list[Finding], **params: Any) -> Quotes:
+    """Quotes the SDK's error, or else each wrong value on the finding about its field."""
     if any(call.custom for call in reply.all_calls):
         return  # the SDK's helper raises on these even when they are right
     left_out = _repetitive_events(reply) - {finding.event for finding in findings}
     if (sample := _without_events(reply, left_out)) is None:
         return
-    result = replay(sample)
-    worst = [finding for finding in findings if finding.level is findings[0].level]
-    # Bad framing, or a chunk that the SDK skips, can show in any field.
-    general = [finding for finding in worst if finding.path in (None, "object")]
+    result = replay(sample, **params)
     if result.error and result.completion is None:
         numbers = [event.number for event in reply.events if event.number not in left_out]
         stopped_at = max(numbers[: result.events_read] or numbers, default=0)
-        at_event = [finding for finding in findings if finding.event == stopped_at]
-        earlier = [finding for finding in worst if (finding.event or 0) <= stopped_at]
-        for finding in (at_event or general or earlier)[:1]:
-            yield finding, _raises(result.error)
+        yield from _quote_error(result.error, stopped_at, findings)
         return
+    # Bad framing, or a chunk that the SDK skips, can show in any field.
+    general = [finding for finding in _only_cause(findings) if finding.path in (None, "object")]
     wrong = list(_completion_differences(sample, result.completion, whole=not left_out))
     for field, text in reversed(wrong):  # so that a finding keeps its first
-        about_it = [f for f in worst if INDEXES.sub("", f.path or "").endswith(field)]
-        for finding in about_it[:1] or (general if len(worst) == 1 else []):
+        about_it = [f for f in findings if INDEXES.sub("", f.path or "").endswith(field)]
+        for finding in about_it[:1] or general:
             yield finding, f"silently returns {text}"
 
 
@@ -257,9 +296,9 @@ def _call_responses(client: Any, streamed: bool, **params: Any) -> Any:
         return cut[0] if cut else stream.get_final_response()
 
 
-def _quote_response(reply: Reply, findings: list[Finding]) -> Quotes:
+def _quote_response(reply: Reply, findings: list[Finding], **params: Any) -> Quotes:
     if not reply.error:  # for which the SDK rightly raises
-        yield from _quote_once(response_difference, reply, findings)
+        yield from _quote_once(response_difference, reply, findings, **params)
 
 
 def response_difference(reply: Reply, response: Any) -> str | None:

@@ -50,16 +50,18 @@ def test_the_manual_lists_every_area(cases):
 
 
 @pytest.mark.parametrize(
-    ("case", "fault"),
+    ("case", "fault", "rule"),
     [
-        (sdk.test_text, "stream-role-repeated"),
-        (sdk.test_tool_call, "tools-index-missing"),
-        (sdk.test_pydantic_tool, "tools-arguments-last-brace-lost"),
-        (sdk.test_pydantic_format, "structured-markdown-fence"),
+        (sdk.test_text, "stream-role-repeated", "stream.role-once"),
+        (sdk.test_tool_call, "tools-index-missing", "tool-stream.index"),
+        (sdk.test_pydantic_tool, "tools-arguments-last-brace-lost", "tool.strict-arguments"),
+        (sdk.test_pydantic_format, "structured-markdown-fence", "structured.json"),
     ],
 )
-async def test_the_sdk_shows_what_a_fault_does_to_its_users(case, fault):
-    assert "sdk.helpers" in await verdict(case, scripted_client(fault), True)
+async def test_the_sdk_shows_what_a_fault_does_to_its_users(case, fault, rule):
+    client = scripted_client(fault)
+    assert await verdict(case, client, True) == rule
+    assert all(finding.sdk for finding in client.log.findings if finding.rule == rule)
 
 
 def test_the_manual_shows_the_example_as_it_is():

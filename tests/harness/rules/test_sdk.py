@@ -1,15 +1,34 @@
+from dataclasses import replace
+
 import pydantic
 import pytest
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.rules import judge
+from llmconform.harness.results import Finding, Level
+from llmconform.harness.rules import RULES, judge
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.sdk import message_difference, replay
+from llmconform.harness.rules.sdk import add_sdk_results, message_difference, replay
+from llmconform.suites import test_sdk as cases
 from tests.data.faults.corpus import exchange
-from tests.harness.rules.build import ABSENT, ARGUMENTS, chat, choice, fragments, head, more, saying
+from tests.harness.rules.build import (
+    ABSENT,
+    ARGUMENTS,
+    broken,
+    chat,
+    choice,
+    chunk,
+    fragments,
+    head,
+    more,
+    saying,
+    stream,
+)
+from tests.harness.rules.faulty import FAULTY
 from tests.harness.rules.legal import LEGAL
 from tests.harness.rules.messages import examples as messages
+from tests.support.scripted_client import scripted_client, verdict
 
+JSON_RULE = "structured.json"
 CHATS = {name for name, legal in LEGAL.items() if scopes.chats(Reply(legal))}
 
 
@@ -88,3 +107,44 @@ def test_anthropics_sdk_reads_a_legal_stream_as_we_do(name):
 def test_the_finding_quotes_what_anthropics_sdk_does(rule, quote):
     [finding] = judge(Reply(messages.FAULTY[rule][0]))
     assert finding.sdk.startswith(quote)
+
+
+def quotes(exchange):
+    return {f.rule: f.sdk for f in judge(Reply(exchange), each_fault=True) if f.sdk}
+
+
+@pytest.mark.parametrize("changes_at", range(1, 4))
+def test_an_index_error_goes_to_the_order_of_the_choices_wherever_the_id_changes(changes_at):
+    chunks = [chunk(index=index, role="assistant", content="Calm.") for index in (1, 0)]
+    chunks += [chunk("stop", index) for index in (0, 1)]
+    chunks[changes_at:] = [one | {"id": "c2"} for one in chunks[changes_at:]]
+    exchange = stream(*chunks, n=2)
+    assert "stream.same-id" in broken(exchange)
+    [(rule, quote)] = quotes(exchange).items()
+    assert rule == "stream.choices-open-in-order"
+    assert quote.startswith("raises IndexError")
+
+
+@pytest.mark.parametrize(
+    "exchange",
+    [each for group in FAULTY.values() for each in group if each.request.streamed],
+)
+def test_a_fault_that_the_sdk_reads_past_never_takes_the_quote_of_another(exchange):
+    reply = Reply(exchange)
+    findings = judge(reply)
+    harmless = [
+        Finding("tool.choice-named", Level.MUST, "", event=event)
+        for event in (None, *range(1, len(reply.events) + 1))
+    ]
+    assert add_sdk_results(reply, harmless + findings) == harmless + findings
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_the_helpers_own_rule_is_broken_only_where_no_other_names_the_cause(
+    streamed, monkeypatch
+):
+    fault = "structured-markdown-fence"
+    assert await verdict(cases.test_pydantic_format, scripted_client(fault), streamed) == JSON_RULE
+    monkeypatch.setitem(RULES, JSON_RULE, replace(RULES[JSON_RULE], check=lambda reply: None))
+    unexplained = await verdict(cases.test_pydantic_format, scripted_client(fault), streamed)
+    assert unexplained == "sdk.helpers"
