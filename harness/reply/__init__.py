@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from llmconform.harness.reply.body import MAX_EVENTS, Body, Event
+from llmconform.harness.reply.body import MAX_EVENTS, Body, Event, blames_request
 from llmconform.harness.reply.chat import ChatReader, CompletionsReader, ListReader
 from llmconform.harness.reply.messages import MessagesReader, TokenCountReader
 from llmconform.harness.reply.output import Call, Choice, Usage, decode_vector
@@ -135,6 +135,13 @@ class Reply(Body):
     def error_object(self) -> Json:
         """Returns the object under a plain body's `error` key, or {}."""
         return as_dict(as_dict(self.json).get("error"))
+
+    @property
+    def refused_in_stream(self) -> bool:
+        """Returns whether an event called the request invalid, before any output came."""
+        error = as_dict(as_dict(self.error_event and self.error_event.json).get("error"))
+        is_invalid = blames_request(error) and error.get("code") not in (401, 402, 408, 429)
+        return is_invalid and not any(choice.deltas for choice in self.choices)
 
     @cached_property
     def stopped_short(self) -> bool:

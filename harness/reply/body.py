@@ -10,7 +10,7 @@ from llmconform.harness.reply.request import Asked
 from llmconform.harness.wording import show
 from llmconform.providers.apis import dialect_of
 from llmconform.providers.core.exchange import Exchange, FailureKind, Read
-from llmconform.providers.core.jsonvalues import Json, as_dict, as_str, parse_json
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_str, parse_json
 from llmconform.providers.http import sse
 
 DONE = "[DONE]"
@@ -179,6 +179,13 @@ def error_in(value: object) -> str | None:
     if error := value.get("error"):
         return error_message(error) or show(error)
     return (error_message(value) or show(value)) if value.get("object") == "error" else None
+
+
+def blames_request(error: Json) -> bool:
+    """Returns whether an error object itself says that the request was invalid."""
+    return error.get("type") == "invalid_request_error" or as_int(error.get("code")) in range(
+        400, 500
+    )
 
 
 def error_message(error: object) -> str:

@@ -218,6 +218,12 @@ class MessagesReader(Reader):
         """Returns whether `message_stop` or a stop reason came."""
         return bool(self.events_of("message_stop") or self.stop_holder[0].get("stop_reason"))
 
+    def is_blank(self) -> bool:
+        """Claude streams blank lines as one text block with no delta."""
+        answer = [block for block in self.blocks if not block.kind.endswith("thinking")]
+        starts = [(b.kind, b.start.get("text"), b.deltas("text_delta")) for b in answer]
+        return self.body.streamed and starts == [("text", "", [])]
+
     def native_turn(self) -> list[Json]:
         """Returns the blocks, unless all are text and calls, which Chat's form can hold."""
         if all(block.kind in ("text", "tool_use") for block in self.blocks):

@@ -2,7 +2,7 @@
 
 import base64
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -78,6 +78,8 @@ class Choice:
     finish_as_sent: str | None = None
     interrupted: bool = False  # for a reason that Chat has no word for
     scores: list[TokenScore] | None = field(default=None, repr=False)  # of the text
+    # The text of each message that holds an answer, in an API where one turn may have several.
+    messages: list[list[Delta]] = field(default_factory=list, repr=False)
     # Where each of these stands or, if it is missing, should.
     text_place: Place = field(default=NOWHERE, repr=False)
     calls_place: Place = field(default=NOWHERE, repr=False)
@@ -89,6 +91,16 @@ class Choice:
         """Returns False if output was cut or withheld, so that it cannot be held to a format."""
         cut = self.finish_reason in ("length", "content_filter")
         return not (cut or self.refusal or self.interrupted)
+
+    def split_by_message(self) -> list["Choice"]:
+        """Returns a choice for each of its messages. Only the last can have been cut."""
+        parts = [
+            replace(self, deltas=deltas, text_place=deltas[0].place, finish_reason="stop")
+            for deltas in self.messages
+        ]
+        if parts:
+            parts[-1].finish_reason = self.finish_reason
+        return parts or [self]
 
     def deltas_of(self, kind: Kind) -> list[Delta]:
         return [delta for delta in self.deltas if delta.kind is kind]

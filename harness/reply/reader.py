@@ -47,6 +47,10 @@ class Reader(ABC):
     def ended(self) -> bool:
         """Returns whether a stream has its closing event."""
 
+    def is_blank(self) -> bool:
+        """Returns whether the reply has the form that its API gives an answer of blank lines."""
+        return False
+
     def native_turn(self) -> list[Json]:
         """Returns the items or blocks to send back as history, if Chat's form cannot hold them."""
         return []

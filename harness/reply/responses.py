@@ -25,6 +25,7 @@ DONE = "response.output_item.done"
 CALL_TEXT = {"function_call": "arguments", "custom_tool_call": "input"}
 TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 PENDING = ("queued", "in_progress", "cancelled")
+ANSWER_PHASES = (None, "final_answer")  # a message of another phase is commentary
 
 ROOTS = ["openai.types.responses:Response", "openai.types.responses:ResponseStreamEvent"]
 SNAPSHOT = Snapshot("responses_types.json", "openai", ROOTS)
@@ -260,6 +261,9 @@ class ResponsesReader(Reader):
             deltas = list(whole_deltas(copies[-1]))
         if copies and kind not in JUDGED_ITEM_TYPES:  # the work of some other tool is output too
             choice.deltas.append(Delta(Kind.CALL, "", copies[0].place))
+        is_answer = all(copy.json.get("phase") in ANSWER_PHASES for copy in copies)
+        if is_answer and (text := [delta for delta in deltas if delta.kind is Kind.TEXT]):
+            choice.messages.append(text)
         if kind not in CALL_TEXT:
             choice.deltas += (delta for delta in deltas if delta.kind is not Kind.CALL)
             return

@@ -38,8 +38,12 @@ TYPE_NAMES = {
     dict: "an object",
     NoneType: "null",
 }
-Keys = tuple[str | int, ...]  # an index, or the key of a free-form object, is always an int
+Keys = tuple[str | int, ...]
 Violations = Iterable[tuple[Keys, "Shape", Any]]  # each with what was wanted, and what came
+
+
+class FreeKey(str):
+    """A key of an object that may have any keys, such as `metadata`. It names no field."""
 
 
 @dataclass
@@ -153,14 +157,15 @@ class Shape:
             if record := self._record_for(value):
                 yield from record.walk(value, path)
         elif type(value) is dict and self.values:
-            yield from self.values._walk_each(value.values(), path)
+            entries = ((FreeKey(show(key)[1:-1]), item) for key, item in value.items())
+            yield from self.values._walk_each(entries, path)
         elif type(value) is list and self.items:
-            yield from self.items._walk_each(value, path)
+            yield from self.items._walk_each(enumerate(value), path)
         elif type(value) not in self.scalars and value not in self.literals:
             yield path, self, value
 
-    def _walk_each(self, values: Iterable[Any], path: Keys) -> Violations:
-        for position, value in enumerate(values):
+    def _walk_each(self, entries: Iterable[tuple[int | str, Any]], path: Keys) -> Violations:
+        for position, value in entries:
             if type(value) not in self.scalars:
                 yield from self.walk(value, (*path, position))
 
@@ -238,19 +243,21 @@ def find_mismatches(
     found: dict[str, Mismatch] = {}
     for event, body in bodies:
         for path, wanted, value in islice(violations(body), MAX_MISMATCHES):
-            name = ".".join(key for key in path if isinstance(key, str))
+            name = ".".join(key for key in path if type(key) is str)
             if name not in found:
                 group = next(group for group in groups if re.fullmatch(groups[group], name))
-                message = _message(name, body, wanted, value)
+                message = _message(
+                    [key for key in path if isinstance(key, str)], body, wanted, value
+                )
                 found[name] = Mismatch(name, message, Place(event, _dotted(path)), group)
     return list(found.values())
 
 
-def _message(name: str, body: Json, wanted: Shape, value: Any) -> str:
+def _message(keys: list[str], body: Json, wanted: Shape, value: Any) -> str:
     got = show(value)
     if value is MISSING:
-        got = "no such key" if "." in name else f"no such key among {show(list(body))}"
-    subject = ".".join(name.split(".")[-2:])
+        got = "no such key" if keys[1:] else f"no such key among {show(list(body))}"
+    subject = ".".join(keys[-2:])
     return f"expected {subject} to be {clip(str(wanted), 150)}, got {got}"
 
 

@@ -7,6 +7,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.chat import chat_choices, is_notice
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.checks import as_should
 from llmconform.harness.rules.core.registry import STREAMING, Breaches, expected, rule
 from llmconform.harness.rules.core.suppressors import WRONG_FINISH
 from llmconform.harness.wording import show
@@ -32,11 +33,12 @@ def _changes(reply: Reply, key: str) -> Breaches:
     "stream.same-id",
     Level.MUST,
     evidence="API reference: each chunk has the same id.",
-    breaks="Clients that group chunks by id see many replies; Go's accumulator drops them.",
+    breaks="OpenAI's Go SDK drops each chunk with another id. Its Python and Node SDKs do not.",
 )
 def same_id(reply: Reply) -> Breaches:
-    """All chunks share one `id`."""
-    yield from _changes(reply, "id")
+    """All chunks share one `id`. In legacy completions, which no SDK joins, this is a SHOULD."""
+    for breach in _changes(reply, "id"):
+        yield breach if reply.reader.converses else as_should(breach, "legacy id")
 
 
 @stream_rule(
@@ -81,7 +83,7 @@ def empty_choices(reply: Reply) -> Breaches:
     "stream.choices-open-in-order",
     Level.MUST,
     evidence="The SDK's accumulator keeps choices in a list.",
-    breaks="The SDK raises IndexError, or mixes the choices up.",
+    breaks="The Python SDK's `stream()` raises IndexError, or mixes the choices up.",
     on=scopes.parseable_chat_streams,
     unless=["choice.indexes", "choice.count"],
 )
@@ -97,7 +99,7 @@ def choices_open_in_order(reply: Reply) -> Breaches:
     "stream.role-first",
     Level.MUST,
     evidence="OpenAI's recorded streams; the SDK takes the role from the deltas.",
-    breaks="The final message has no role, and LangChain drops its tool calls.",
+    breaks="The Node SDK's `stream()` raises, and the Python SDK's gives a message with no role.",
     on=scopes.parseable_chat_streams,
     unless=["schema.role", "schema.choices", "choice.indexes"],
 )
@@ -114,7 +116,7 @@ def role_first(reply: Reply) -> Breaches:
     "stream.role-once",
     Level.MUST,
     evidence=f"The SDK's accumulator joins strings.{AUDIO_EXEMPT}",
-    breaks="The role becomes `assistantassistant`, which is refused when sent back as history.",
+    breaks="The Python SDK's `stream()` gives the role `assistantassistant`.",
     on=scopes.chat_streams,
     unless=["choice.indexes", "choice.count", "schema.choices"],
 )

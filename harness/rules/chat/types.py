@@ -15,6 +15,7 @@ from llmconform.providers.core.jsonvalues import as_dict, as_int
 
 EARLIEST_SECOND = 10**9  # Unix time, in the year 2001
 LATEST_SECOND = 10**11  # and in 5138
+UNREAD_KEYS = ("created", "owned_by")  # of a model
 
 schema_rule = partial(type_rule, evidence=SDK_TYPES)
 field_rule = partial(rule, on=scopes.successes)
@@ -61,14 +62,15 @@ schema_rule(
     "schema.logprobs",
     Level.MUST,
     "Each entry of `logprobs` has a `token`, a numeric `logprob` and a `top_logprobs` array.",
-    "Typed clients reject the reply; others raise when they read an entry.",
+    "The AI SDK's OpenAI provider rejects the reply; other callers raise as they read an entry.",
 )
 schema_rule(
     "schema.entries",
     Level.MUST,
     "Each model has `id`, `object`, `created` and `owned_by`; each embedding has `object`, "
-    "`index` and `embedding`.",
-    "Typed clients reject the whole list.",
+    "`index` and `embedding`. A model's `created` and `owned_by` are SHOULDs.",
+    "Callers cannot name the model, or read the embedding.",
+    survived=lambda reply: all(one.field.endswith(UNREAD_KEYS) for one in reply.mismatches),
 )
 schema_rule(
     "schema.service-tier",

@@ -7,7 +7,7 @@ from typing import Any
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import Breach, Breaches, expected, rule
+from llmconform.harness.rules.core.registry import Breach, Breaches, Scope, expected, rule
 
 SDK_TYPES = "The response types of the `openai` package."
 LEAD_IN_CHARACTERS = 20  # quoted before the place that a message is about
@@ -23,25 +23,46 @@ def quote_start(one: str, other: str) -> int:
     return max(same - LEAD_IN_CHARACTERS, 0)
 
 
+def as_should(breach: Breach, fault: str) -> Breach:
+    """Returns a breach of a MUST rule as a SHOULD, for a way of breaking it that clients survive.
+
+    It keeps the rule's id, which users' waivers and baselines already hold. `fault` tells it
+    from the ways that are MUSTs.
+    """
+    return breach._replace(level=Level.SHOULD, fault=fault)
+
+
 def type_mismatches(reply: Reply, group: str) -> Breaches:
     """Yields a breach for each of the group's mismatches. The first names the others too."""
     if reply.mismatches and (found := [one for one in reply.mismatches if one.group == group]):
         others = ", ".join(mismatch.field for mismatch in found[1:])
         also = f"; also wrong: {others}" if others else ""
-        yield Breach(found[0].message + also, found[0].place)
-        yield from (Breach(mismatch.message, mismatch.place) for mismatch in found[1:])
+        for one in found:
+            # A model may have chosen a free key, so the object that holds it names the fault.
+            name = one.field.rpartition(".")[2]
+            fault = None if (one.place.path or "").endswith((f".{name}", "]", one.field)) else name
+            yield Breach(one.message + also * (one is found[0]), one.place, fault=fault)
 
 
-def type_rule(id: str, level: Level, statement: str, breaks: str, **keywords: Any) -> None:
+def type_rule(
+    id: str,
+    level: Level,
+    statement: str,
+    breaks: str,
+    survived: Scope | None = None,
+    **keywords: Any,
+) -> None:
     """Registers a rule that reports the group of fields that the last part of its id names.
 
     Each group has a rule of its own, so that waiving one deviation does not waive all the types.
-    `keywords` are those of `rule`.
+    It is only a SHOULD in the replies that `survived` selects. `keywords` are those of `rule`.
     """
     group = id.partition(".")[2]
 
     def check(reply: Reply) -> Breaches:
-        return type_mismatches(reply, group)
+        for breach in type_mismatches(reply, group):
+            key = (breach.place.path or "").rpartition(".")[2]
+            yield as_should(breach, f"unread {key}") if survived and survived(reply) else breach
 
     check.__doc__ = statement
     rule(id, level, breaks=breaks, on=scopes.successes, **keywords)(check)

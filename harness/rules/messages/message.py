@@ -8,7 +8,7 @@ from llmconform.harness.reply.messages import CACHE_COUNTS, KINDS, prompt_total
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import type_rule
-from llmconform.harness.rules.core.registry import Breaches, declare, expected, rule
+from llmconform.harness.rules.core.registry import ERRORS, Breaches, declare, expected, rule
 from llmconform.harness.rules.core.suppressors import ARGUMENT_RULES
 from llmconform.harness.rules.messages.stream import RECORDINGS, reader_of
 from llmconform.harness.wording import show
@@ -23,6 +23,14 @@ TYPED_STATUSES = (400, 401, 403, 404, 413, 429)  # each has an error type of its
 
 messages_rule = partial(rule, evidence=RECORDINGS, on=scopes.chats, dialects=["messages"])
 schema_rule = partial(type_rule, evidence=SDK_TYPES, dialects=["messages"])
+
+
+def _deltas_supply_input(reply: Reply) -> bool:
+    """Returns whether each call that starts with no `input` gets it from its deltas."""
+    calls = (block for block in reader_of(reply).blocks if block.kind == "tool_use")
+    faulty = (call for call in calls if not isinstance(call.start.get("input"), dict))
+    return all("input" not in call.start and call.joined("tool_use") for call in faulty)
+
 
 schema_rule(
     "messages.type-and-role",
@@ -46,8 +54,10 @@ schema_rule(
 schema_rule(
     "messages.call-input",
     Level.MUST,
-    "A `tool_use` block has an object as its `input`, even as it starts.",
+    "A `tool_use` block has an object as its `input`. That it has one as it starts is a SHOULD, "
+    "if deltas follow.",
     "The tool gets a string or nothing, and the block is refused as history.",
+    survived=_deltas_supply_input,
     explains=[*ARGUMENT_RULES, "tool.arguments-encoded-once", "tool.loose-arguments"],
 )
 schema_rule(
@@ -148,8 +158,8 @@ def stop_sequence_named(reply: Reply) -> Breaches:
     unless=["messages.content", "messages.events", "messages.block-open"],
 )
 def text_not_empty(reply: Reply) -> Breaches:
-    """No text block is empty."""
-    for block in reader_of(reply).blocks:
+    """No text block is empty, though a stream with no text or call may hold one with no delta."""
+    for block in () if reader_of(reply).is_blank() else reader_of(reply).blocks:
         if block.kind == "text" and not block.whole["text"]:
             yield expected("text in a text block", "an empty one", block.place.at("text"))
 
@@ -288,9 +298,10 @@ declare(
 
 @messages_rule(
     "messages.error-envelope",
-    Level.MUST,
-    evidence="API reference: errors.",
-    breaks="Clients cannot classify the error, and the Vercel AI SDK loses its message.",
+    Level.SHOULD,
+    evidence="API reference: errors. The SDKs pick their exception by the status alone.",
+    breaks="The Vercel AI SDK reports the status, and loses the message.",
+    feature=ERRORS,
     on=lambda reply: scopes.errors(reply) or scopes.streams(reply),
     unless=["error.envelope", "error.not-streamed", "error.invalid-gets-4xx"],
 )

@@ -8,10 +8,10 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.messages import BLOCK_EVENTS, BLOCK_OF_DELTA, Block, MessagesReader
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.checks import Order, out_of_order
+from llmconform.harness.rules.core.checks import Order, as_should, out_of_order
 from llmconform.harness.rules.core.registry import Breaches, expected, rule
 from llmconform.harness.rules.core.suppressors import ARGUMENT_RULES, INVALID_ARGUMENTS
-from llmconform.harness.wording import json_problem, show
+from llmconform.harness.wording import json_problem, show, stops_short
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str, parse_json
 
 RECORDINGS = "Anthropic's recordings."
@@ -312,7 +312,8 @@ def input_sent(reply: Reply) -> Breaches:
     explains=ARGUMENT_RULES,
 )
 def input_json(reply: Reply) -> Breaches:
-    """Unless they are cut short or all empty, a call's fragments join into one JSON object."""
+    """Unless they are cut short or all empty, a call's fragments join into one JSON object. Where
+    the tool is not strict and they are garbled, as a model may write them, this is a SHOULD."""
     for block, tool in _finished_calls(reply):
         text = block.joined("tool_use")
         is_eager = tool.get("eager_input_streaming")
@@ -320,4 +321,6 @@ def input_json(reply: Reply) -> Breaches:
             problem = json_problem(text)
             got = f"fragments that are not JSON: {problem}" if problem else show(text)
             place = Place(block.deltas("input_json_delta")[-1].number, "delta.partial_json")
-            yield expected(f"a JSON object for {_block_name(block)}", got, place)
+            breach = expected(f"a JSON object for {_block_name(block)}", got, place)
+            is_garbled = problem and not stops_short(text) and not tool.get("strict")
+            yield as_should(breach, "garbled") if is_garbled else breach

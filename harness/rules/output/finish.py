@@ -14,6 +14,7 @@ from llmconform.providers.config.fields import Feature
 
 CALL_REASONS = ("tool_calls", "function_call")
 MID_SENTENCE = re.compile(r"\w \w+ \w+[, ]?\Z")
+BLANK_ANSWER_TOKENS = 16  # more than blank lines take, so that something else was lost
 
 
 @shared_rule(
@@ -121,6 +122,9 @@ def stop_has_output(reply: Reply) -> Breaches:
     """A chat choice that finishes with `stop` has text, a refusal, audio or a call."""
     # A stop sequence may match at the very start.
     if reply.asked.stops or reply.dialect.may_return_no_output(reply.request):
+        return
+    spent = (reply.usage and reply.usage.completion_tokens) or 0
+    if reply.reader.is_blank() and spent <= BLANK_ANSWER_TOKENS:
         return
     for choice in reply.choices:
         if choice.finish_reason == "stop" and not choice.first_answer:

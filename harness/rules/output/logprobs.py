@@ -8,8 +8,8 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice, TokenScore, token_bytes
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.checks import quote_start
 from llmconform.harness.rules.core.registry import Breaches, Suppressor, expected, shared_rule
+from llmconform.harness.rules.core.checks import as_should, quote_start
 from llmconform.harness.rules.core.suppressors import wrong_field
 from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
@@ -111,17 +111,18 @@ def are_logs(reply: Reply) -> Breaches:
     "logprobs.top-count",
     Level.MUST,
     evidence="API reference: there may be fewer than asked, and in legacy completions one more.",
-    breaks="The caller has no alternatives to score, or more than it made room for.",
+    breaks="The caller has no alternatives to score.",
     unless=[wrong_field("schema.logprobs", "top_logprobs")],
 )
 def top_count(reply: Reply) -> Breaches:
-    """Tokens have at most `top_logprobs` alternatives, and some when any were asked for."""
+    """Tokens have alternatives when any were asked for. That they have no more than
+    `top_logprobs` is a SHOULD."""
     asked = reply.asked.top_logprobs
     most = asked + (reply.endpoint is Endpoint.COMPLETIONS)
     counts = [(len(as_list(entry.get("top_logprobs"))), place) for entry, place in _entries(reply)]
     for count, place in counts:
         if count > most:
-            yield expected(f"at most {most} top_logprobs", str(count), place)
+            yield as_should(expected(f"at most {most} top_logprobs", str(count), place), "too many")
     # An echoed prompt's first token has nothing before it, and so no alternatives.
     if asked and counts[reply.asked.echo :] and not any(count for count, _ in counts):
         yield expected(f"up to {asked} top_logprobs", "none for any token", counts[0][1])

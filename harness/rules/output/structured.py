@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from llmconform.harness.json_schema import UncheckableError, schema_problems
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.output import Choice
+from llmconform.harness.reply.output import Call, Choice
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import Breach, Breaches, expected, shared_rule
@@ -35,6 +35,8 @@ def schema_breaches(outputs: Iterable[Constrained], *, strict: bool) -> Breaches
             problems = schema_problems(output.schema, output.value, formats=strict)
             for keyword, problem in problems.items():
                 wanted = f"{output.what} to satisfy the {'strict ' * strict}schema"
+                is_named = keyword == "false" or problem.endswith(f" {keyword.split()[0]})")
+                problem += "" if is_named else f", within {keyword}"
                 yield Breach(f"expected {wanted}, but {problem}", output.place, fault=keyword)
 
 
@@ -43,12 +45,16 @@ def _json_was_asked(reply: Reply) -> bool:
 
 
 def _answers(reply: Reply) -> list[Choice]:
-    """Returns the choices whose text has to be JSON or, if it was cut, the beginning of JSON."""
+    """Returns the choices whose text has to be JSON or, if it was cut, the beginning of JSON.
+
+    The SDKs parse each message of a response by itself.
+    """
     return [
-        choice
+        message
         for choice in reply.choices
         if not (choice.calls or choice.refusal or choice.interrupted)
         and choice.finish_reason not in ("tool_calls", "content_filter")
+        for message in choice.split_by_message()
     ]
 
 
@@ -60,8 +66,14 @@ def _constrained_texts(reply: Reply) -> Iterator[Constrained]:
             yield Constrained("the content", value, asked.get("schema"), strict, choice.text_place)
 
 
+def finished_calls(reply: Reply) -> Iterator[Call]:
+    """Yields the calls that were not cut off. Only a choice's last call can be."""
+    for choice in reply.choices:
+        yield from choice.calls if choice.is_complete else choice.calls[:-1]
+
+
 def constrained_arguments(reply: Reply) -> Iterator[Constrained]:
-    for call in reply.all_calls:
+    for call in finished_calls(reply):  # SGLang closes the JSON of a call that was cut
         tool = reply.asked.tools.get(call.name, {})
         if isinstance(call.parsed, dict) and not call.custom:
             what, strict = f"the arguments of {show(call.name)}", tool.get("strict") is True

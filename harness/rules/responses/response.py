@@ -61,8 +61,9 @@ schema_rule(
 schema_rule(
     "responses.annotations",
     Level.MUST,
-    "Every `output_text` part has an `annotations` array.",
-    "The Vercel AI SDK rejects the whole reply.",
+    "Every `output_text` part has an `annotations` array. In a stream this is a SHOULD.",
+    "The Vercel AI SDK rejects a plain reply.",
+    survived=scopes.streams,
 )
 schema_rule(
     "responses.usage-names",
@@ -96,7 +97,7 @@ schema_rule(
     "responses.envelope",
     Level.MUST,
     evidence=SDK_TYPES,
-    breaks="The TypeScript SDK raises on a response without `output`; typed clients reject it.",
+    breaks="The Node SDK raises without `output`, and the AI SDK without `created_at` or `model`.",
     on=scopes.successes,
 )
 def envelope(reply: Reply) -> Breaches:

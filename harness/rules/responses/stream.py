@@ -21,7 +21,13 @@ from llmconform.harness.reply.responses import (
 )
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.checks import Order, out_of_order, quote_start, type_mismatches
+from llmconform.harness.rules.core.checks import (
+    Order,
+    as_should,
+    out_of_order,
+    quote_start,
+    type_mismatches,
+)
 from llmconform.harness.rules.core.registry import Breaches, expected, rule
 from llmconform.harness.rules.core.suppressors import JSON_RULES
 from llmconform.harness.wording import show
@@ -158,16 +164,23 @@ def terminal_event(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.terminal-status",
     Level.MUST,
-    breaks="Clients that go by the event and those that go by the status disagree on the outcome.",
+    breaks="The SDKs' final response has another outcome than the event that ended the stream.",
     unless=["responses.envelope"],
     explains=["responses.status"],
 )
 def terminal_status(reply: Reply) -> Breaches:
-    """The event that ends a stream is named for the status of its response."""
+    """The event that ends a stream is named for the status of its response. For a
+    `response.completed` whose response says that it is incomplete, and why, this is a SHOULD."""
     reader = reader_of(reply)
     if reader.terminal and (sent := reader.response.json.get("status")) != reader.terminal.action:
         wanted = f"the status {show(reader.terminal.action)} in {reader.terminal.type}"
-        yield expected(wanted, show(sent), reader.response.place.at("status"))
+        place = reader.response.place.at("status")
+        reason = as_dict(reader.response.json.get("incomplete_details")).get("reason")
+        if reason and (reader.terminal.action, sent) == ("completed", "incomplete"):
+            wanted = "response.incomplete for a cut response"
+            yield as_should(expected(wanted, "response.completed", place), "cut")
+        else:
+            yield expected(wanted, show(sent), place)
 
 
 @stream_rule(
@@ -410,7 +423,7 @@ def reasoning_adds_up(reply: Reply) -> Breaches:
 def _stable_fields(item: PlacedJson) -> dict[str, object]:
     """Returns the fields of an item that must not change. OpenAI's `encrypted_content` does."""
     content = "".join(delta.text for delta in whole_deltas(item))
-    keys = (*IDENTITY_KEYS[1:], "namespace", "id")
+    keys = (*IDENTITY_KEYS[1:], "namespace")
     fields: dict[str, object] = {key: item.json.get(key) or None for key in keys}
     return fields if item.json.get("type") == "reasoning" else fields | {"content": content}
 
@@ -431,7 +444,7 @@ def _stable_fields(item: PlacedJson) -> dict[str, object]:
 )
 def final_output(reply: Reply) -> Breaches:
     """The final `output` has the streamed items in order, with the same ids, names, text and
-    arguments."""
+    arguments. That an item keeps its own `id` is a SHOULD."""
     reader = reader_of(reply)
     streamed = [item.done for item in _items(reply) if item.done]
     final = [item for item in reader.output if as_str(item.json.get("type")) in JUDGED_ITEM_TYPES]
@@ -446,3 +459,7 @@ def final_output(reply: Reply) -> Breaches:
             if now[key] != value:
                 wanted = f"the {key} {show(value)} of the streamed {closed.json['type']}"
                 yield expected(wanted, show(now[key]), kept.place)
+    for (closed_item, _), (kept_item, place) in zip(streamed, final, strict=True):
+        if (old := closed_item.get("id") or None) != (new := kept_item.get("id") or None):
+            wanted = f"the id {show(old)} of the streamed {closed_item['type']}"
+            yield as_should(expected(wanted, show(new), place), "item id")

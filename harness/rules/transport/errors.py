@@ -3,15 +3,16 @@
 from functools import partial
 
 from llmconform.harness.reply import Reply
+from llmconform.harness.reply.body import blames_request
 from llmconform.harness.results import BY_CASE, Level, Place
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import ERRORS, Breaches, expected, shared_rule
+from llmconform.harness.rules.core.registry import ERRORS, Breach, Breaches, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import STREAMED_ERROR
 from llmconform.harness.rules.transport.http import mislabelled, quoted_body
 from llmconform.harness.wording import show
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Expect, FailureKind
-from llmconform.providers.core.jsonvalues import as_int, as_str
+from llmconform.providers.core.jsonvalues import as_dict, as_str
 
 ERROR_OBJECT = "API reference: the error object."
 OVERLOAD_STATUSES = (503, 504, 529)  # a busy server may never have looked at the request
@@ -26,10 +27,9 @@ error_rule = partial(shared_rule, on=scopes.errors, feature=ERRORS)
 
 
 def _why_invalid(reply: Reply) -> str | None:
-    error = reply.error_object
     if reply.exchange.expect is Expect.REFUSED:
         return "an invalid request"
-    if error.get("type") == "invalid_request_error" or as_int(error.get("code")) in range(400, 500):
+    if blames_request(reply.error_object):
         return "a request that the server itself calls invalid"
     recorded = reply.request.body is not None or reply.request.raw is not None
     if recorded and reply.exchange.expect is None and reply.status not in OVERLOAD_STATUSES:
@@ -46,21 +46,24 @@ def _why_invalid(reply: Reply) -> str | None:
     "error.invalid-gets-4xx",
     Level.MUST,
     evidence="RFC 9110, and OpenAI's recordings.",
-    breaks="Clients retry a request that can never succeed, and monitors blame the server.",
+    breaks="The SDKs retry a request that can never succeed, and then report a server error.",
     on=scopes.every,
     unless=["http.request-served"],
 )
 def invalid_gets_4xx(reply: Reply) -> Breaches:
-    """An invalid request gets a 4xx, not a 5xx, a dropped connection or silence."""
+    """An invalid request gets a 4xx, not a 5xx, a dropped connection or silence. For a body that
+    is no JSON object, which no SDK sends, this is a SHOULD."""
+    is_malformed = reply.request.raw is not None and not reply.request.params
+    breach = partial(Breach, fault=BY_CASE, level=Level.SHOULD if is_malformed else None)
     failure = reply.exchange.failure
     refused = reply.exchange.expect is Expect.REFUSED
     dropped = failure is not None and failure.kind in (FailureKind.CUT, FailureKind.TIMEOUT)
     if refused and dropped and reply.status is None:
-        yield expected("a 4xx status for an invalid request", as_str(reply.problem), fault=BY_CASE)
+        yield breach(f"expected a 4xx status for an invalid request, got {reply.problem}")
     failed = (reply.status or 0) >= 500 and (refused or scopes.errors(reply))
     if failed and (why := _why_invalid(reply)):
         got = f"HTTP {reply.status}: {show(reply.error)}"
-        yield expected(f"a 4xx status for {why}", got, fault=BY_CASE)
+        yield breach(f"expected a 4xx status for {why}, got {got}")
 
 
 @error_rule(
@@ -78,9 +81,9 @@ def no_server_error(reply: Reply) -> Breaches:
 
 @error_rule(
     "error.envelope",
-    Level.MUST,
-    evidence=ERROR_OBJECT,
-    breaks="Callers that read `error.message` raise, or show the user nothing.",
+    Level.SHOULD,
+    evidence=f"{ERROR_OBJECT} The SDKs pick their exception by the status alone.",
+    breaks="OpenAI's Node SDK and the Vercel AI SDK report the status, and lose the message.",
     unless=[STREAMED_ERROR, "http.request-served", "error.invalid-gets-4xx"],
 )
 def envelope(reply: Reply) -> Breaches:
@@ -88,7 +91,8 @@ def envelope(reply: Reply) -> Breaches:
     if not as_str(reply.error_object.get("message")):
         got = quoted_body(reply) if reply.json is None else show(reply.json)
         wanted = f"an error object with a message in the body of HTTP {reply.status}"
-        yield expected(wanted, got, Place(path="error.message"))
+        fault = "flat" if as_str(as_dict(reply.json).get("message")) else "no message"
+        yield expected(wanted, got, Place(path="error.message"), fault)
 
 
 @error_rule(
