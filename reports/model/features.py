@@ -6,14 +6,14 @@ missing `[DONE]` fail every case that streams.
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
 
 from llmconform.harness.results import NOT_SERVED, CaseResult, Level, Outcome, enough_answered
 from llmconform.harness.rules import RULES
-from llmconform.harness.rules.core.registry import STREAMING
+from llmconform.harness.rules.core.registry import ERRORS, STREAMING
 from llmconform.harness.verdict.criteria import feature_works
 from llmconform.harness.wording import plural
 from llmconform.providers.config.fields import Feature
@@ -96,10 +96,20 @@ def _must_rules(*results: CaseResult) -> set[str]:
     return {f.rule for result in results for f in result.findings if f.level == Level.MUST}
 
 
+def _as_refusal(result: CaseResult) -> CaseResult:
+    """Returns a refused case as unsupported, though the form of its error failed a strict run."""
+    faults = [RULES.get(finding.rule) for finding in result.findings if finding.level.is_fault]
+    only_form = all(
+        rule and rule.feature == ERRORS and rule.level == Level.SHOULD for rule in faults
+    )
+    is_refusal = result.exercised and result.reason.startswith("HTTP ") and faults and only_form
+    return replace(result, outcome=Outcome.UNSUPPORTED) if is_refusal else result
+
+
 def feature_reports(results: Sequence[CaseResult]) -> dict[str, FeatureReport]:
     reports: dict[str, FeatureReport] = {}
     broke: defaultdict[str, list[CaseResult]] = defaultdict(list)
-    for result in results:
+    for result in map(_as_refusal, results):
         for name in topics(result):
             reports.setdefault(name, FeatureReport(name)).results.append(result)
         # The SDK's failure counts only if no other rule names the fault.
@@ -145,7 +155,7 @@ def keyword_matrix(checks: Checks) -> dict[str, list[State]]:
 
 
 def _keyword_state(keyword: str, cases: list[CaseResult]) -> State:
-    results = [result for result in cases if result.keyword == keyword]
+    results = [_as_refusal(result) for result in cases if result.keyword == keyword]
     broken = _must_rules(*results)
     if not any(result.exercised for result in results):
         return _unjudged_state(results)

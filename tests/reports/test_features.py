@@ -2,8 +2,8 @@
 
 import pytest
 
-from llmconform.harness.results import CaseResult, Finding, Level, decide_outcome
-from llmconform.reports.model.features import feature_reports
+from llmconform.harness.results import CaseResult, Finding, Level, Outcome, decide_outcome
+from llmconform.reports.model.features import feature_reports, keyword_matrix
 
 CASES = {
     "chat/a[plain]": [],
@@ -52,3 +52,16 @@ def health(**broken):
 )
 def test_a_fault_lowers_only_its_own_feature(broken, blamed):
     assert health(**broken) == blamed
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_refused_keyword_is_unsupported_whatever_the_envelope_of_its_error(strict):
+    flat = [Finding("error.envelope", Level.SHOULD, "")]
+    common = {"features": ["structured"], "keyword": "not"}
+    outcome = decide_outcome(flat, Outcome.UNSUPPORTED, strict=strict)
+    refused = CaseResult("it", "structured/b", outcome, reason="HTTP 400", findings=flat, **common)
+    kept = CaseResult(
+        "it", "structured/a", Outcome.PASS, features=["structured"], shown=["structured"]
+    )
+    assert keyword_matrix([[kept, refused]])["not"][0].word == "Unsupported"
+    assert feature_reports([kept, refused])["structured"].state.word == "In part"
