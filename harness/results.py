@@ -94,6 +94,11 @@ class Finding:
         name = INTERMITTENT if self.flaky and self.rule == NOT_SERVED else self.fault
         return [Fault(self.rule, one) for one in self.fields or [name or without_form(case)]]
 
+    @property
+    def kind(self) -> str:
+        """Returns its rule and level, since some ways of breaking a MUST rule are SHOULDs."""
+        return f"{self.rule} {self.level}"
+
     def gates(self, strict: bool) -> bool:
         """Returns whether its level fails a run, waivers aside."""
         return self.level == Level.MUST or (strict and self.level == Level.SHOULD)

@@ -120,7 +120,7 @@ class TrafficLog:
         is_evidence = not tally.requests or tally.is_first_breach(findings)
         tally.add(reply, findings, silence)
         self._store(exchange, tally, is_evidence=is_evidence)
-        counted = [tally.findings[finding.rule] for finding in findings]
+        counted = [tally.findings[finding.kind] for finding in findings]
         for finding in apply_waivers(counted, self._run.waivers_for(tally.target), tally.case):
             self._on_finding(tally.case, finding)
 

@@ -66,12 +66,12 @@ class RouteTally:
             result.requests,
             Counter(result.unanswered),
             result.reason,
-            {finding.rule: finding for finding in result.findings},
+            {finding.kind: finding for finding in result.findings},
             Counter(result.throttled),
         )
 
     def is_first_breach(self, findings: Sequence[Finding]) -> bool:
-        return any(finding.rule not in self.findings for finding in findings)
+        return any(finding.kind not in self.findings for finding in findings)
 
     def add(self, reply: Reply, findings: Sequence[Finding], silence: float | None = None) -> None:
         """Counts one request. `silence` is given if the client left before the reply's end."""
@@ -79,8 +79,8 @@ class RouteTally:
         if reply.exchange.throttled:
             self.throttled[reply.exchange.throttled] += 1
         for finding in findings:
-            first = self.findings.get(finding.rule, replace(finding, count=0))
-            self.findings[finding.rule] = replace(first, count=first.count + 1)
+            first = self.findings.get(finding.kind, replace(finding, count=0))
+            self.findings[finding.kind] = replace(first, count=first.count + 1)
         cause: str | None = classify_failure(reply)
         is_finished = reply.streamed and not reply.stopped_short
         if silence is not None and not is_finished and cause in (None, FailureCause.ABANDONED):

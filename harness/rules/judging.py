@@ -1,6 +1,6 @@
 """Applies every rule to one reply."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from types import GeneratorType
@@ -125,9 +125,14 @@ def _checks_by_scope(dialect: str, *, only_gateway: bool) -> _Checks:
     return checks
 
 
-def _is_suppressed(finding: Finding, reply: Reply, broken: Container[str]) -> bool:
-    suppressors = suppressors_of(finding.rule)
-    return any(other.rule in broken and other.applies(reply) for other in suppressors)
+def _is_suppressed(finding: Finding, reply: Reply, broken: dict[str, list[Finding]]) -> bool:
+    """Returns whether another rule names its cause. A lowered breach never hides a MUST."""
+    return any(
+        other.applies(reply)
+        for other in suppressors_of(finding.rule)
+        for cause in broken.get(other.rule, ())
+        if cause.level is RULES[other.rule].level or finding.level is not Level.MUST
+    )
 
 
 def _first_of_each(rule: Rule, result: object, judgement: _Judgement, most: int) -> list[Finding]:

@@ -219,13 +219,13 @@ def merge_summaries(
 def broken_rules(results: list[CaseResult], find_exchange: FindExchange) -> list[BrokenRule]:
     """Returns each broken rule once, worst first."""
 
-    def example_rank(occurrence: tuple[str, Finding]) -> tuple[bool, bool, bool, float]:
+    def example_rank(occurrence: tuple[str, Finding]) -> tuple[bool, int, bool, bool, float]:
         finding = occurrence[1]
         exchange = find_exchange(finding.exchange or "")
         size = len(exchange.request.encode()) + len(exchange.body) if exchange else float("inf")
         invalid = exchange is not None and exchange.expect is Expect.REFUSED
         unfinished = exchange is not None and exchange.failure is not None
-        return finding.waived is not None, invalid, unfinished, size
+        return finding.waived is not None, finding.level.rank, invalid, unfinished, size
 
     by_rule: defaultdict[str, list[tuple[str, Finding]]] = defaultdict(list)
     for result in results:

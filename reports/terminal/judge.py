@@ -43,7 +43,7 @@ class RuleCounts:
         self.exchanges = 0
         self._worst = Counter[Level]()
         self._counts = Counter[str]()
-        self._examples: dict[str, tuple[tuple[bool, int], str, Finding]] = {}
+        self._examples: dict[str, tuple[tuple[bool, int, int], str, Finding]] = {}
 
     def add(self, judged: Judged) -> None:
         self.exchanges += 1
@@ -52,7 +52,7 @@ class RuleCounts:
         name = f"{judged.target}, {judged.case}, {judged.id}" if judged.case else judged.id
         for finding in judged.findings:
             self._counts[finding.rule] += 1
-            weight = (finding.waived is not None, judged.size)
+            weight = (finding.waived is not None, finding.level.rank, judged.size)
             if finding.rule not in self._examples or weight < self._examples[finding.rule][0]:
                 self._examples[finding.rule] = (weight, name, finding)
 

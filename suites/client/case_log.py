@@ -148,7 +148,8 @@ class CaseLog:
         reply = await self._transmit(request, until)
         cause = classify_failure(reply)
         is_refusal = cause in (FailureCause.REFUSED, FailureCause.KEY)
-        if optional and is_refusal and reply.status in UNSUPPORTED_STATUSES:
+        in_stream = cause is FailureCause.SERVER and reply.refused_in_stream
+        if optional and (in_stream or (is_refusal and reply.status in UNSUPPORTED_STATUSES)):
             self._keep(reply, None)
             raise CaseEnded(Outcome.UNSUPPORTED, describe_reply(reply))
         self._keep(reply, expectation(cause, known_valid=True))

@@ -62,7 +62,7 @@ class StageTotals:
     exchange_ids: list[str] = field(default_factory=list)
 
     examples: dict[str, Finding] = field(default_factory=dict)  # the first of each broken rule
-    breaches: Counter[str] = field(default_factory=Counter)  # by rule
+    breaches: Counter[str] = field(default_factory=Counter)  # by `Finding.kind`
     error_messages: dict[str, str] = field(default_factory=dict)  # the first of each kind
     causes: Counter[FailureCause] = field(default_factory=Counter)  # of the measured failures
     gaps: Counter[int] = field(default_factory=Counter)  # between chunks, in 0.01 ms
@@ -81,7 +81,7 @@ class StageTotals:
     @property
     def findings(self) -> list[Finding]:
         """Returns a finding for each rule that broke, with how often it did."""
-        return [replace(f, count=self.breaches[rule] or 1) for rule, f in self.examples.items()]
+        return [replace(f, count=self.breaches[kind] or 1) for kind, f in self.examples.items()]
 
     @property
     def throttled(self) -> int:
@@ -93,8 +93,8 @@ class StageTotals:
         for sample in part.new_samples:
             self.samples.add(sample)
         self.exchange_ids += [exchange.id for exchange in part.new_exchanges]
-        for rule, example in part.examples.items():
-            self.examples.setdefault(rule, example)
+        for kind, example in part.examples.items():
+            self.examples.setdefault(kind, example)
         self.error_messages = part.error_messages | self.error_messages
         self.breaches.update(part.breaches)
         self.causes.update(part.causes)
@@ -148,7 +148,7 @@ class ReplyAnalyzer:
         for record, reply, sample, findings in zip(
             records, replies, samples, all_findings, strict=True
         ):
-            self._add(record, reply, sample, {finding.rule for finding in findings}, totals)
+            self._add(record, reply, sample, {finding.kind for finding in findings}, totals)
         for reply in replies:
             vars(reply).clear()  # or its cycle with its reader would keep it for the collector
 
@@ -193,7 +193,7 @@ class ReplyAnalyzer:
         The redacted reply is judged again for its messages, since they may quote part of a secret.
         """
         self._set_expectation(whole)
-        new = [finding for finding in judge(whole, sdk=False) if finding.rule not in self._broken]
+        new = [finding for finding in judge(whole, sdk=False) if finding.kind not in self._broken]
         reply = Reply(redact(whole.exchange, self._secrets))
         totals.new_exchanges.append(reply.exchange)
         self._kept[sample.error] += 1
@@ -201,11 +201,11 @@ class ReplyAnalyzer:
         if sample.error:
             problem = reply.problem or f"an {sample.error} reply"
             totals.error_messages.setdefault(sample.error, problem[:300])
-        redacted = {finding.rule: finding for finding in judge(reply, sdk=False)} if new else {}
+        redacted = {finding.kind: finding for finding in judge(reply, sdk=False)} if new else {}
         for finding in new:
             fallback = replace(finding, message=masked(finding.message, self._secrets))
-            totals.examples[finding.rule] = redacted.get(finding.rule, fallback)
-            self._broken.add(finding.rule)
+            totals.examples[finding.kind] = redacted.get(finding.kind, fallback)
+            self._broken.add(finding.kind)
 
 
 class AnalyzerProcess:

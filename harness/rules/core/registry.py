@@ -33,6 +33,7 @@ class Breach(NamedTuple):
     fields: tuple[str, ...] = ()
     # Waivers store this name, so it never changes and holds nothing that a model chose.
     fault: str | None = None  # None to name it after the field at `place`
+    level: Level | None = None  # None for its rule's
 
 
 Breaches = Iterator[Breach]
@@ -84,12 +85,13 @@ class Rule:
 
     def finding(self, breach: Breach | str, exchange: str | None = None) -> Finding:
         breach = Breach(breach) if isinstance(breach, str) else breach
-        message, (event, path), fields, fault = breach
+        message, (event, path), fields, fault, level = breach
         if fault is None:
             fault = BY_CASE if self.by_case else self._field_name(path)
         line = " ".join(clip(message, MAX_MESSAGE_CHARACTERS).splitlines())
         line = line.encode(errors="backslashreplace").decode()
-        return Finding(self.id, self.level, line, exchange, event, path, fields=fields, fault=fault)
+        level = level or self.level
+        return Finding(self.id, level, line, exchange, event, path, fields=fields, fault=fault)
 
     def _field_name(self, path: str | None) -> str:
         """Returns the last key of a path, unless it is one that says no more than the rule does."""

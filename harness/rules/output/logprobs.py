@@ -8,8 +8,8 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice, TokenScore, token_bytes
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import Breaches, Suppressor, expected, shared_rule
 from llmconform.harness.rules.core.checks import as_should, quote_start
+from llmconform.harness.rules.core.registry import Breaches, Suppressor, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import wrong_field
 from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature

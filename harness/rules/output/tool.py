@@ -12,7 +12,11 @@ from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import SDK_TYPES, type_mismatches
 from llmconform.harness.rules.core.registry import Breach, Breaches, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import DAMAGED_ARGUMENTS
-from llmconform.harness.rules.output.structured import constrained_arguments, schema_breaches
+from llmconform.harness.rules.output.structured import (
+    constrained_arguments,
+    finished_calls,
+    schema_breaches,
+)
 from llmconform.harness.wording import json_problem, show, stops_short
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, as_str, parse_json
@@ -20,14 +24,8 @@ from llmconform.providers.core.jsonvalues import as_dict, as_str, parse_json
 tool_rule = partial(shared_rule, on=scopes.chats_with_calls, feature=Feature.TOOLS)
 
 
-def _finished_calls(reply: Reply) -> Iterator[Call]:
-    """Yields the calls that were not cut off. Only a choice's last call can be."""
-    for choice in reply.choices:
-        yield from choice.calls if choice.is_complete else choice.calls[:-1]
-
-
 def _unparsed(reply: Reply, *, strict: bool) -> Iterator[Call]:
-    for call in _finished_calls(reply):
+    for call in finished_calls(reply):
         is_strict = reply.asked.tools.get(call.name, {}).get("strict") is True
         if is_strict == strict and not call.custom and not isinstance(call.parsed, dict):
             yield call
@@ -86,7 +84,7 @@ def id_unique(reply: Reply) -> Breaches:
 def name(reply: Reply) -> Breaches:
     """Each call has a name."""
     yield from type_mismatches(reply, "call-name")
-    for call in _finished_calls(reply):
+    for call in finished_calls(reply):
         if not call.name:
             yield expected("the tool's name", "none", call.name_place)
 
@@ -106,7 +104,7 @@ def name(reply: Reply) -> Breaches:
 )
 def name_offered(reply: Reply) -> Breaches:
     """Each call names one of the offered tools."""
-    for call in _finished_calls(reply):
+    for call in finished_calls(reply):
         if call.name and call.name not in reply.asked.tools:
             wanted = f"one of the tools {show(list(reply.asked.tools))}"
             yield expected(wanted, show(call.name), call.name_place)
@@ -202,7 +200,7 @@ def loose_arguments(reply: Reply) -> Breaches:
 )
 def custom_input(reply: Reply) -> Breaches:
     """The finished input of a custom tool matches the tool's regular expression."""
-    for call in _finished_calls(reply):
+    for call in finished_calls(reply):
         tool = reply.asked.tools.get(call.name, {})
         grammar = as_dict(as_dict(tool.get("format")).get("grammar"))
         pattern = as_str(grammar.get("definition")) if grammar.get("syntax") == "regex" else ""
