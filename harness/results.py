@@ -96,8 +96,9 @@ class Finding:
 
     @property
     def kind(self) -> str:
-        """Returns its rule and level, since some ways of breaking a MUST rule are SHOULDs."""
-        return f"{self.rule} {self.level}"
+        """Returns the key under which a benchmark or a proxy counts it, with others like it."""
+        # The words of errors have no limit, and one example of each kind is kept.
+        return f"{self.rule} {self.level} {'' if self.rule == NOT_SERVED else self.fault}"
 
     def gates(self, strict: bool) -> bool:
         """Returns whether its level fails a run, waivers aside."""

@@ -82,6 +82,7 @@ def _target_json(target: TargetSummary) -> Json:
                 "count": broken.count,
                 "message": broken.example.message,
                 "waived": broken.waived,
+                "faults": broken.faults,
                 **({"fields": broken.fields} if broken.fields else {}),
             }
             for broken in target.broken

@@ -41,6 +41,7 @@ declare(
     "Tools that are accepted are shown to the model.",
     evidence="spec: `tools`; the model calls none, and a longer list adds no prompt tokens",
     breaks="An agent never gets a call, and nothing says why.",
+    by_case=False,
 )
 declare(
     "prompt.tools-seen",
@@ -95,6 +96,7 @@ declare(
     evidence="spec: `temperature`, `n`; LocalAI#676",
     breaks="Retries, voting and best-of-n see the same answer every time.",
     shows_ignored=[Feature.SAMPLING],
+    by_case=False,
 )
 declare(
     "sampling.greedy",
@@ -153,6 +155,7 @@ declare(
     "Each completion has an id of its own.",
     evidence="spec: `id` is a unique identifier",
     breaks="Logs, caches and message stores merge different replies.",
+    by_case=False,
 )
 declare(
     "tool.fresh-id",
@@ -161,6 +164,7 @@ declare(
     evidence="results are matched by id; fireconnect#16",
     breaks="An agent pairs a result with the wrong call, or skips a call as already run.",
     feature=Feature.TOOLS,
+    by_case=False,
 )
 
 # Streams
@@ -180,6 +184,7 @@ declare(
     evidence="spec: `stream`; dstack#4269",
     breaks="The user sees nothing until the reply is complete, and idle timeouts fire.",
     feature=STREAMING,
+    by_case=False,
 )
 declare(
     "stream.stops-on-disconnect",
@@ -250,6 +255,7 @@ declare(
     evidence="OpenAI: 10 of 10 recordings",
     breaks="A mistyped name is served by some other model, or raises the wrong SDK exception.",
     feature=ERRORS,
+    by_case=False,
 )
 declare(
     "error.wrong-key",

@@ -11,9 +11,15 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.redaction import redact
 
 FIRST_RELEASE = "0.1.0"
-# The rules that 0.1.0 reported in replies where today's do not. Its waivers of them may have
-# nothing left to cover on the same server.
-NARROWED_RULES = ("error.envelope",)
+# The rules that 0.1.0 reported in replies where today's do not. The waivers that it wrote for
+# them may have nothing left to cover on the same server.
+NARROWED_RULES = (
+    "logprobs.greedy",
+    "messages.text-not-empty",
+    "sdk.helpers",
+    "structured.json",
+    "tool.strict-arguments",
+)
 SAMPLE_DEFAULTS: Json = {
     "tokens_estimated": False,
     "cached_tokens": None,

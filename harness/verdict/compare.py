@@ -4,7 +4,7 @@ This file pairs the runs' providers and says whether they can be compared. compa
 faults and what works, and compare_speed.py the timings.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from llmconform.harness.config.targets import label_without_api
@@ -48,7 +48,7 @@ class TargetComparison:
 
     name: str
     strict: bool = False
-    deployment: list[str] = field(default_factory=list)  # a sentence for each fact that changed
+    deployment: list[str] = field(default_factory=list)  # a line for each fact that changed
     faults: list[FaultChange] = field(default_factory=list)
     needless_waivers: list[str] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
@@ -159,6 +159,7 @@ def _compare_target(
 ) -> TargetComparison:
     old, new = baseline.info, summary.info
     target = TargetComparison(new.name, run.strict)
+    target.deployment = _changes(old.deployment, new.deployment) + _changes(old.tags, new.tags)
     stages_before, stages = read_stages(baseline.run)[old.name], read_stages(run)[new.name]
     before, after = dict(baseline.cases), cases_of(run, new.name)
     if baseline.run.is_rate_search and run.is_rate_search:
@@ -186,6 +187,15 @@ def _compare_target(
     if not (pairs or _judged(before) & _judged(after)):
         target.blockers.append("The two runs have no judged case or stage in common.")
     return target
+
+
+def _changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    """Returns a line for each fact of a deployment that differs, if both runs recorded any."""
+    return [
+        f"{name}: {before.get(name, 'not given')} before, {after.get(name, 'not given')} now"
+        for name in {**before, **after}
+        if before and after and before.get(name) != after.get(name)
+    ]
 
 
 def _probe_changes(baseline: Baseline, failed: CaseRun) -> Iterator[FaultChange]:

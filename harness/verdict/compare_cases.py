@@ -39,7 +39,7 @@ MIN_FALL = 0.05  # of the cases, in the model's own score
 # Whatever its rate, an old fault shows in this many cases and in none of the baseline's less than
 # once in a hundred pairs of runs.
 MIN_FLAKY_CASES = 5
-MAY_BE_OLD = "It comes and goes, so the baseline may have missed it."  # in place of a waiver
+MAY_BE_OLD = "The baseline may have missed it by chance."  # in place of a waiver
 # The parameters of a request that follow from the server's answers, and not from the case.
 SERVER_PARAMETERS = (
     "model",
@@ -219,11 +219,18 @@ def losses(baseline: Baseline, after: Cases) -> Iterator[Loss]:
     for was, now in pairs:
         then, still = features_at_work(was), features_at_work(now)
         before |= {feature: now for feature in then if feature not in before}
-        shown |= then if then - still and baseline.only_upgraded(now) else still
+        is_excused = then - still and (_sampled_in_vain(now) or baseline.only_upgraded(now))
+        shown |= then if is_excused else still
     for feature, now in sorted(before.items()):
         if feature not in shown and now.result not in lost:
             why = now.result.reason or "no reply shows it at work"
             yield Loss(feature, f"{why}, in {now.result.case}")
+
+
+def _sampled_in_vain(case: CaseRun) -> bool:
+    """Returns whether a case is inconclusive because of what the model happened to sample."""
+    temperatures = (exchange.request.params.get("temperature") for exchange in case.exchanges)
+    return bool(case.result.reason) and not case.failed and not _refused(case) and any(temperatures)
 
 
 def _stopped_being_served(baseline: Baseline, was: CaseRun, now: CaseRun) -> bool:

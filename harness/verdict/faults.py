@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import (
+    BY_CASE,
     NOT_SERVED,
     CaseResult,
     Fault,
@@ -26,6 +27,7 @@ from llmconform.harness.store.upgrade import NARROWED_RULES
 from llmconform.harness.waivers import Waiver, case_matches
 from llmconform.providers.core.exchange import Exchange
 
+SDK_HELPERS = "sdk.helpers"
 # By the start of a rule's id, the rules that leave it nothing to read when they are broken.
 NO_CALL = ("tool.choice-", "tool.call-", "text.no-call-", "finish.reason-has-calls", "schema.calls")
 READS_AFTER = {
@@ -90,7 +92,10 @@ def _todays_findings(
     for exchange in exchanges:
         # The last reply of an error is about the account or the quota, and was not judged.
         if result.outcome is not Outcome.ERROR or exchange.id in evidence:
-            for found in judge(Reply(exchange), sdk=False, each_fault=True):
+            sdk_failed = stored.get((SDK_HELPERS, BY_CASE, exchange.id))
+            for found in judge(Reply(exchange), sdk=bool(sdk_failed), each_fault=True):
+                if found.sdk and found.gates(strict=False):  # the cause, which now stands alone
+                    stored.pop((SDK_HELPERS, BY_CASE, exchange.id), None)
                 then = by_rule.get((found.rule, exchange.id), found)
                 then = stored.pop((found.rule, found.fault, exchange.id), then)
                 yield replace(found, waived=then.waived, flaky=then.flaky)
@@ -157,11 +162,11 @@ def is_stale(
         info.name: info.dialect for info in targets if waiver.applies_to(info.name, info.dialect)
     }
     all_ran = apis.keys() >= set(waiver.providers) and set(apis.values()) >= set(waiver.apis)
-    # Without a fault's name it may be from a release in which its rule said more than today.
-    outdated = waiver.rule in NARROWED_RULES and not waiver.fault
+    lists_cases = bool(waiver.examples) and not waiver.fault
+    outdated = lists_cases and waiver.rule in NARROWED_RULES
     own = [case for case in cases if case.result.target in apis]
     covered = [case for case in own if waiver.covers_case(case.result.case)]
-    searched = own if waiver.examples and not waiver.fault else covered
+    searched = own if lists_cases else covered
     found = any(waiver.covers_fault(fault) for case in searched for fault in case.faults)
     if waiver.flaky or outdated or found or not (all_ran and covered):
         return False

@@ -58,10 +58,10 @@ def _judge_folder(folder: Path) -> Iterator[Judged | Problem]:
         yield from judge_path(path)
 
 
-def _judge(exchange: Exchange) -> Iterator[Judged | Problem]:
+def _judge(exchange: Exchange, *, each_fault: bool = False) -> Iterator[Judged | Problem]:
     reply = Reply(exchange)
     try:
-        findings = judge(reply)
+        findings = judge(reply, each_fault=each_fault)
     except RuleCrashError as crash:
         findings = crash.findings
         yield Problem(str(crash))
@@ -106,7 +106,7 @@ def _judge_exchanges(run: Run, results: list[CaseResult] | None) -> Iterator[Jud
         if results is not None and exchange.id not in counted:
             exchange.expect = None  # a case was searching for a limit, so a refusal is no fault
         kept = [found for _, found in stored.pop(exchange.id, ()) if not _is_rechecked(found)]
-        for judged in _judge(exchange):
+        for judged in _judge(exchange, each_fault=True):
             if isinstance(judged, Judged):
                 findings = apply_waivers(
                     judged.findings + kept, run.waivers_for(str(target)), str(case)

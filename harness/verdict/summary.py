@@ -41,6 +41,7 @@ class BrokenRule:
     example_case: str
     waived: bool  # in every case
     fields: list[str]  # that a gateway changed
+    faults: list[str]  # the names of those at its level, and not waived unless all are
 
 
 @dataclass(frozen=True)
@@ -237,9 +238,13 @@ def broken_rules(results: list[CaseResult], find_exchange: FindExchange) -> list
         count = sum(finding.count for _, finding in found)
         cases = sorted({case for case, _ in found})
         waived = example.waived is not None
-        counted = [finding for _, finding in found if waived or finding.waived is None]
-        fields = sorted({name for finding in counted for name in finding.fields})
+        counted = [(case, one) for case, one in found if waived or one.waived is None]
+        fields = sorted({name for _, finding in counted for name in finding.fields})
+        level = example.level
+        faults = {f.name for case, one in counted if one.level is level for f in one.faults(case)}
         broken.append(
-            BrokenRule(rule, example.level, count, cases, example, example_case, waived, fields)
+            BrokenRule(
+                rule, level, count, cases, example, example_case, waived, fields, sorted(faults)
+            )
         )
     return sorted(broken, key=lambda b: (b.level.rank, b.waived, -b.count, b.rule))

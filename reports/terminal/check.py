@@ -12,7 +12,7 @@ from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.verdict.criteria import features_unshown, model_score
 from llmconform.harness.verdict.reasons import CASE_REASONS, CLIENT_REASONS, ReasonKind
 from llmconform.harness.verdict.summary import BrokenRule, Summary, TargetSummary
-from llmconform.harness.wording import plural
+from llmconform.harness.wording import listed, plural
 from llmconform.providers.core.exchange import load_exchange
 from llmconform.reports.model.escaping import one_line, printable
 from llmconform.reports.model.providers import (
@@ -136,6 +136,8 @@ def _broken_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterat
     details = [f"  {one_line(broken.example.message)}", *_notes(broken.example)]
     if len(broken.fields) > 1:
         details.append(f"  Fields changed in these cases: {one_line(', '.join(broken.fields))}")
+    elif len(broken.faults) > 1 and broken.example.fault:  # and not names of cases
+        details.append(f"  Its faults: {one_line(listed(broken.faults, most=12))}")
     gates = not broken.waived and broken.example.gates(run.strict)
     if gates and (line := Reproduction.of_rule(run, target, broken).shortest):
         details.append("  " + paint(printable(line), DIM))
@@ -147,6 +149,8 @@ def _notes(finding: Finding) -> Iterator[str]:
         yield f"  At: {one_line(finding.place)}"
     if finding.sdk:
         yield f"  In the official SDK: {one_line(finding.sdk)}"
+    if finding.flaky:
+        yield "  It comes and goes: the same request does not always show it."
     if finding.waived is not None:
         yield f"  Waived: {one_line(finding.waived)}"
 

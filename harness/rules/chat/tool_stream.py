@@ -37,7 +37,8 @@ def index(reply: Reply) -> Breaches:
             for fragment in () if call.legacy else call.fragments:
                 if (given := fragment.raw.get("index")) != number:
                     wanted = f"the index {number} for tool call {number + 1} of the message"
-                    yield expected(wanted, show(given), fragment.place.at("index"))
+                    fault = "misnumbered" if isinstance(given, int) else None
+                    yield expected(wanted, show(given), fragment.place.at("index"), fault)
 
 
 @fragment_rule(

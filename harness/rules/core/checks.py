@@ -83,6 +83,7 @@ def out_of_order(
             continue
         moves, place = order.get(state, {}), Place(number, "type")
         if kind not in moves:
-            yield expected(f"{' or '.join(moves) or 'nothing'} {after}{about}", kind, place)
+            fault = f"expected {next(iter(moves), 'the end')}"
+            yield expected(f"{' or '.join(moves) or 'nothing'} {after}{about}", kind, place, fault)
             return
         state, after = moves[kind], f"after {kind}"

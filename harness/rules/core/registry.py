@@ -16,8 +16,24 @@ from llmconform.providers.core.errors import SetupError
 RULE_ID = re.compile(r"[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)+")
 MAX_MESSAGE_CHARACTERS = 400
 LAST_KEY = re.compile(r"([A-Za-z_]\w*)(\[\d+\])*$")
-# The model's output has another key in a stream, and a fault in it is the same fault there.
-OUTPUT_KEYS = ("content", "text", "delta", "message", "arguments", "input", "partial_json")
+# The model's output has other keys in a stream, where a fault in it is still the same fault.
+OUTPUT_KEYS = frozenset(
+    [
+        "arguments",
+        "choices",
+        "content",
+        "content_block",
+        "delta",
+        "input",
+        "item",
+        "message",
+        "output",
+        "partial_json",
+        "response",
+        "text",
+        "tool_calls",
+    ]
+)
 
 # What every provider must have. A rule's `feature` is one of these, or an optional `Feature`.
 STREAMING = "streaming"
@@ -165,7 +181,10 @@ def declare(
     shows_ignored: Iterable[str] = (),
     by_case: bool = True,
 ) -> Rule:
-    """Registers a rule that a case reports under, because one exchange cannot show it."""
+    """Registers a rule that a case reports under, because one exchange cannot show it.
+
+    With `by_case=False`, all the cases that break it are taken to show one fault.
+    """
     new = Rule(id, _level(id, level), statement, evidence, breaks, by_case=by_case)
     return _add(replace(new, feature=feature, shows_ignored=tuple(shows_ignored)))
 

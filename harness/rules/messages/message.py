@@ -200,6 +200,7 @@ declare(
     "A reply that a stop sequence ended has the `stop_reason` `stop_sequence`, and names it.",
     evidence="API reference: `stop_sequences`.",
     breaks="The caller takes a text that was stopped for one that was finished.",
+    by_case=False,
 )
 
 

@@ -90,7 +90,7 @@ def no_done(reply: Reply) -> Breaches:
 def start(reply: Reply) -> Breaches:
     """One `message_start` opens the stream, and there is no other."""
     for event in reader_of(reply).events_of("message_start")[1:2]:
-        yield expected("one message_start", "a second", Place(event.number, "type"))
+        yield expected("one message_start", "a second", Place(event.number, "type"), "twice")
     yield from out_of_order(START_ORDER, _event_types(reply))
 
 

@@ -62,11 +62,11 @@ def token_limit(reply: Reply) -> Breaches:
         if usage.completion_tokens > asked.limit * generated:
             got = f"{usage.completion_tokens} completion tokens"
             got += f" for {generated} choices" if generated > 1 else ""
-            yield expected(wanted, got, reply.usage_place("completion_tokens"))
+            yield expected(wanted, got, reply.usage_place("completion_tokens"), asked.limit_field)
         return
     for choice in reply.choices:
         if (words := fewest_tokens(reply, choice)) > asked.limit:
-            yield expected(wanted, f"{words} words", choice.text_place)
+            yield expected(wanted, f"{words} words", choice.text_place, asked.limit_field)
         chunks = len({delta.place.event for delta in choice.deltas})
         if chunks > asked.limit * MAX_CHUNKS_PER_TOKEN + SPARE_CHUNKS and not asked.echo:
             yield expected(wanted, f"{chunks} chunks of output", choice.text_place)
@@ -88,7 +88,8 @@ def stop_sequence(reply: Reply) -> Breaches:
             if stop in text:
                 wanted = f"text that ends before the stop sequence {show(stop)}"
                 got = show(text[max(text.index(stop) - LEAD_IN_CHARACTERS, 0) :])
-                yield expected(wanted, got, choice.text_place)
+                fault = "included" if text.index(stop) == len(text) - len(stop) else "ignored"
+                yield expected(wanted, got, choice.text_place, fault)
 
 
 @shared_rule(

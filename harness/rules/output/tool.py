@@ -34,10 +34,11 @@ def _unparsed(reply: Reply, *, strict: bool) -> Iterator[Call]:
 def _not_an_object(call: Call, before_name: str = "") -> Breach:
     problem = json_problem(call.arguments)
     got = f"arguments that are not JSON: {problem}" if problem else show(call.arguments)
+    fault = "cut short" if stops_short(call.arguments) else "no object"
     if not call.arguments:
-        got = 'an empty string, where a call with no arguments has "{}"'
+        got, fault = 'an empty string, where a call with no arguments has "{}"', "empty"
     wanted = f"a JSON object as the arguments of {before_name}{show(call.name)}"
-    return expected(wanted, got, call.arguments_place)
+    return expected(wanted, got, call.arguments_place, fault)
 
 
 @tool_rule(
@@ -53,7 +54,9 @@ def call_id(reply: Reply) -> Breaches:
     for call in reply.all_calls:
         if not call.id and not call.legacy:
             got = "an empty string" if call.blank_id else "none"
-            yield expected("an id for the tool call", got, call.id_place)
+            yield expected(
+                "an id for the tool call", got, call.id_place, "empty" if call.blank_id else None
+            )
 
 
 @tool_rule(

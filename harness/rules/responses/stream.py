@@ -234,7 +234,9 @@ def item_order(reply: Reply) -> Breaches:
     for item in _items(reply):
         first, last = item.events[0], item.events[-1]
         if reply.whole and not item.done:
-            yield expected(f"{DONE} for a {item.type}", "no such event", last.place("type"))
+            yield expected(
+                f"{DONE} for a {item.type}", "no such event", last.place("type"), "never done"
+            )
         if first.type != ADDED:
             yield expected(f"{ADDED} first for a {item.type}", first.type, first.place("type"))
         named = (
