@@ -217,13 +217,16 @@ def losses(baseline: Baseline, after: Cases) -> Iterator[Loss]:
     before: dict[str, CaseRun] = {}
     shown: set[str] = set()
     for was, now in pairs:
-        then, still = features_at_work(was), features_at_work(now)
+        then, still = _features_at_work(was), features_at_work(now)
         before |= {feature: now for feature in then if feature not in before}
         is_excused = then - still and (_sampled_in_vain(now) or baseline.only_upgraded(now))
         shown |= then if is_excused else still
     for feature, now in sorted(before.items()):
         if feature not in shown and now.result not in lost:
-            why = now.result.reason or "no reply shows it at work"
+            broken = [
+                f"{one.rule} broke" for one in now.findings if feature.startswith(_ignored(one))
+            ]
+            why = next(iter(broken), now.result.reason or "no reply shows it at work")
             yield Loss(feature, f"{why}, in {now.result.case}")
 
 
@@ -254,10 +257,15 @@ def _rise_in_failures(pairs: list[tuple[CaseRun, CaseRun]]) -> Iterator[Loss]:
         yield Loss("serving every request", why)
 
 
-def features_at_work(case: CaseRun) -> set[str]:
+def _ignored(finding: Finding) -> tuple[str, ...]:
+    """Returns the features that a finding shows to have had no effect."""
+    rule = RULES.get(finding.rule)
+    return rule.shows_ignored if rule and not finding.flaky else ()
+
+
+def _features_at_work(case: CaseRun) -> set[str]:
     """Returns the features that a case shows at work, plain and streamed apart."""
-    rules = [RULES[f.rule] for f in case.findings if f.rule in RULES and not f.flaky]
-    features = set(case.result.features).difference(*(rule.shows_ignored for rule in rules))
+    features = set(case.result.features).difference(*map(_ignored, case.findings))
     if not (features and case.result.ran_to_its_end):
         return set()
     replies = had_to_succeed(map(Reply, case.exchanges))
