@@ -36,6 +36,7 @@ from llmconform.harness.verdict.compare_speed import (
 from llmconform.harness.verdict.faults import CaseRun, cases_of, sightings_in
 from llmconform.harness.verdict.reasons import UNPROVEN
 from llmconform.harness.verdict.summary import TargetSummary, summarise
+from llmconform.harness.wording import in_words
 from llmconform.providers.apis import CHAT
 
 DEFAULT_LIMITS = Limits()
@@ -132,7 +133,10 @@ def compare(earlier: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Comparis
             blockers.append(f"The new run lacks {info.name}.")
     if len({"upstream" in run.manifest.settings for run in runs.values()}) > 1:
         blockers.append("Only one of the two runs saw behind the gateway, with --upstream.")
-    blockers += [] if baselines else ["The two runs have no provider label and API in common."]
+    if not baselines:
+        then, now = ({info.dialect for info in run.manifest.targets} for run in runs.values())
+        changed = f"The API changed from {in_words(sorted(then))} to {in_words(sorted(now))}."
+        blockers.append("The two runs have no provider label in common." if then & now else changed)
     return Comparison(targets, blockers, notes + _differences(earlier, new))
 
 

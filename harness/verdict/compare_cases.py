@@ -217,7 +217,7 @@ def losses(baseline: Baseline, after: Cases) -> Iterator[Loss]:
     before: dict[str, CaseRun] = {}
     shown: set[str] = set()
     for was, now in pairs:
-        then, still = _features_at_work(was), features_at_work(now)
+        then, still = _features_at_work(was), _features_at_work(now)
         before |= {feature: now for feature in then if feature not in before}
         is_excused = then - still and (_sampled_in_vain(now) or baseline.only_upgraded(now))
         shown |= then if is_excused else still

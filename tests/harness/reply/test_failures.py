@@ -107,7 +107,7 @@ async def test_every_command_blames_the_server_for_the_same_replies(name, tmp_pa
                 await Client(provider.config, Capabilities(), 0, log, False).chat("Hi.")
             exchange = await provider.send(Request("/chat/completions", {"model": "m"}))
             served = Run.create(tmp_path / "serve", Manifest("serve", []))
-            traffic = TrafficLog(served, "it", provider, [], lambda *_: None, pytest.fail)
+            traffic = TrafficLog(served, "it", provider, lambda *_: None, pytest.fail)
             assert classify_failure(Reply(exchange)) == cause
             traffic.add(exchange, set(), False)
             traffic.close()

@@ -277,7 +277,7 @@ def test_runs_that_cannot_be_compared_say_why(run):
         "The new run is partial": (whole, run(Case(HELLO), finished=False)),
         "The baseline is partial": (run(Case(HELLO), finished=False), whole),
         "The new run lacks gone": (two, whole),
-        "no provider label and API in common": (two, run(Case(HELLO), target="other")),
+        "no provider label in common": (two, run(Case(HELLO), target="other")),
         "an error in the baseline": (errors, run(broken())),
         "no judged case or stage in common": (run(), whole),
         "no judged case or stage in": (whole, idle),
