@@ -24,9 +24,10 @@ def run(options: argparse.Namespace) -> int:
     from dataclasses import replace
 
     from llmconform.harness.config.settings import DEFAULT_FILE, load_settings
-    from llmconform.harness.config.waiver_file import missing_waivers, with_waivers
+    from llmconform.harness.config.waiver_file import with_waivers
     from llmconform.harness.files import encode_like, is_unicode, read_text, write_file
     from llmconform.harness.store.run import Run
+    from llmconform.harness.verdict.missing_waivers import missing_waivers
 
     runs, path = list(map(Run.open, options.folders)), Path(options.settings or DEFAULT_FILE)
     for source in runs:

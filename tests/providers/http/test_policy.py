@@ -135,6 +135,8 @@ def test_an_idle_connection_may_expire_but_a_request_that_was_held_is_lost():
 @pytest.mark.usefixtures("never_idle")
 async def test_a_dropped_get_is_not_sent_again_either(monkeypatch):
     models = Request("/models", method="GET")
-    with raw_server(lambda asked: None if asked.number == 2 else error(404)) as server:
+    with raw_server(
+        lambda asked: None if asked.number == 2 else error(404), answers_probe=False
+    ) as server:
         async with remote("http", server.origin, monkeypatch) as provider:
             assert outcomes([await provider.send(models) for _ in range(3)]) == [None, None, "cut"]

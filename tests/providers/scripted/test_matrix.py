@@ -147,4 +147,7 @@ def test_the_matrix_has_every_fault():
 def test_every_rule_that_takes_several_requests_is_fired():
     rules = [rule for rule in RULES.values() if rule.check is None and rule.area != "case"]
     declared = {rule.id for rule in rules if rule.level != Level.MODEL}
-    assert declared - {row.rule for row in MATRIX} == {"error.wrong-key"}  # which has its own test
+    assert declared - {row.rule for row in MATRIX} == {
+        "error.wrong-key",
+        "sdk.helpers",
+    }  # tested apart
