@@ -9,13 +9,13 @@ It is installed into a virtual environment of its own under .servers/.
 import json
 import os
 import signal
-import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.servers.launch import STORE, free_port, running
+from tests.servers.install import built, pip_install
+from tests.servers.launch import free_port, running
 
 REQUIREMENT = "litellm[proxy]==1.108.22"
 KEY = "sk-dummy-master-key-0123456789"
@@ -30,11 +30,8 @@ OFFLINE = {f"LITELLM_LOCAL_{name}": "True" for name in BUNDLED}
 
 
 def program():
-    scripts = STORE / "litellm" / "bin"
-    if not (scripts / "litellm").exists():
-        subprocess.run([sys.executable, "-m", "venv", scripts.parent], check=True)
-        subprocess.run([scripts / "pip", "install", "-q", "--no-compile", REQUIREMENT], check=True)
-    return scripts / "litellm"
+    environment = built("litellm", REQUIREMENT, lambda folder: pip_install(folder, REQUIREMENT))
+    return environment / "bin" / "litellm"
 
 
 @contextmanager
