@@ -24,7 +24,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from llmconform.harness.reply import Reply
 from llmconform.providers import Provider, ProviderConfig, Request, create_provider
-from tests.servers.launch import CHECKPOINT, QUICK_ATTENTION, free_port, program, running, weights
+from tests.servers.install import CHECKPOINT, program, weights
+from tests.servers.launch import QUICK_ATTENTION, free_port, running
 from tests.support.commands import LLMCONFORM
 from tests.support.local_models import REAL_SHAPES, save_on_gpu
 

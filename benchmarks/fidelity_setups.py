@@ -14,7 +14,8 @@ from llmconform.providers import ProviderConfig, Request
 from llmconform.providers.core.exchange import Response
 from llmconform.providers.local.provider import LocalProvider
 from llmconform.providers.server import serve
-from tests.servers.launch import QUICK_ATTENTION, free_port, program, running
+from tests.servers.install import program
+from tests.servers.launch import QUICK_ATTENTION, free_port, running
 
 SIZES = ("135M", "360M", "1.7B")
 GREEDY = (Part.SHORT, Part.LONG)
