@@ -46,14 +46,14 @@ def adopt(done, folder):
             "params-max-completion-tokens-ignored",
             "--case=params/max-*",
         ),
-        ("errors-500-for-malformed-json", "errors-500-for-bad-request", "--area=errors"),
-        ("tools-foreign-ids-rejected", "tools-vendor-field-required", "--area=agent"),
+        ("errors-500-for-malformed-json", "errors-500-for-bad-request", "--area=errors --strict"),
+        ("tools-foreign-ids-rejected", "tools-vendor-field-required", "--area=agent,chat"),
     ],
 )
 def test_a_second_fault_under_a_waived_rule_fails(check, tmp_path, known, second, cases, gate):
-    adopt(check(known, cases, "--out=baseline"), tmp_path)
-    assert check(known, cases, *gate).returncode == 0
-    assert check(f"{known},{second}", cases, *gate).returncode == 1
+    adopt(check(known, *cases.split(), "--out=baseline"), tmp_path)
+    assert check(known, *cases.split(), *gate).returncode == 0
+    assert check(f"{known},{second}", *cases.split(), *gate).returncode == 1
 
 
 @pytest.mark.parametrize(
