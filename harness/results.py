@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -91,8 +91,20 @@ class Finding:
 
     def faults(self, case: str) -> list[Fault]:
         """Returns its fault or, if it is about a gateway, one for each field that was changed."""
-        name = INTERMITTENT if self.flaky and self.rule == NOT_SERVED else self.fault
-        return [Fault(self.rule, one) for one in self.fields or [name or without_form(case)]]
+        return [
+            Fault(self.rule, name) for name in self.fields or [self.fault or without_form(case)]
+        ]
+
+    def as_flaky(self) -> "Finding":
+        """Returns it as one that comes and goes. Requests that fail so all show the same fault."""
+        return replace(
+            self, flaky=True, fault=INTERMITTENT if self.rule == NOT_SERVED else self.fault
+        )
+
+    @property
+    def may_vanish(self) -> bool:
+        """Returns whether a run may lack its fault, though nothing was mended."""
+        return self.flaky or self.fault == INTERMITTENT
 
     @property
     def kind(self) -> str:

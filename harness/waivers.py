@@ -35,9 +35,14 @@ class Waiver:
         return str(Fault(self.rule, self.fault)) if self.fault else self.rule
 
     @property
+    def lists_cases(self) -> bool:
+        """Returns whether it stands for the faults that the cases that it names in full show."""
+        return bool(self.cases) and not self.fault and all("*" not in case for case in self.cases)
+
+    @property
     def examples(self) -> Sequence[str]:
         """Returns the ids of the cases that are known to show its faults."""
-        return self.seen_in or (() if any("*" in case for case in self.cases) else self.cases)
+        return self.seen_in or (self.cases if self.lists_cases else ())
 
     def applies_to(self, target: str, api: str) -> bool:
         return target in (self.providers or [target]) and api in (self.apis or [api])

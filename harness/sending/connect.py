@@ -372,7 +372,7 @@ def store_probes(run: Run, target: str, probes: Sequence[Exchange]) -> None:
         run.add_exchange(exchange, target, PROBE_CASE)
     failed = [exchange for exchange in probes if exchange.expect is Expect.SERVED]
     findings = [
-        replace(finding, message=f"{finding.message} (at first contact)", flaky=True)
+        replace(finding, message=f"{finding.message} (at first contact)").as_flaky()
         for exchange in failed
         for finding in judge(Reply(exchange), sdk=False)
         if finding.rule == NOT_SERVED

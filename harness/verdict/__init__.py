@@ -6,9 +6,9 @@ comparison with a baseline. Nothing here sends a request.
 
 1. While the run goes on, `decide_outcome` (harness/results.py) gives each case an outcome.
 2. `summarise` (summary.py) collects each provider's reasons: from those outcomes, from the pass
-   criteria (criteria.py), from the clients' verdicts (clients.py), and from stale waivers and the
-   comparison with a baseline (compare.py). A fidelity run has scores in place of cases, so
-   harness/fidelity collects its reasons.
+   criteria (criteria.py), from the clients' verdicts (clients.py), and from stale waivers
+   (faults.py) or the comparison with a baseline (compare.py). A fidelity run has scores in place
+   of cases, so harness/fidelity collects its reasons.
 3. `ReasonKind` (reasons.py) says whether each reason fails, and the first row that fits wins:
 
        a provider's reasons   for example                                verdict     exit status

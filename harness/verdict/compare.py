@@ -15,7 +15,6 @@ from llmconform.harness.store.run import SERVE, Run, TargetInfo
 from llmconform.harness.store.stages import StoredStage, read_stages
 from llmconform.harness.verdict.clients import ClientStatus
 from llmconform.harness.verdict.compare_cases import (
-    MAY_BE_OLD,
     Baseline,
     Change,
     FaultChange,
@@ -62,8 +61,9 @@ class TargetComparison:
     notes: list[str] = field(default_factory=list)
 
     def is_regression(self, item: FaultChange) -> bool:
-        unwaived = (found for _, found in item.sightings if found.waived in (None, MAY_BE_OLD))
-        return item.change == Change.NEW and any(found.gates(self.strict) for found in unwaived)
+        return item.change == Change.NEW and any(
+            found.gates(self.strict) for found in item.unwaived
+        )
 
     @property
     def regressed(self) -> bool:

@@ -39,7 +39,10 @@ MIN_FALL = 0.05  # of the cases, in the model's own score
 # Whatever its rate, an old fault shows in this many cases and in none of the baseline's less than
 # once in a hundred pairs of runs.
 MIN_FLAKY_CASES = 5
-MAY_BE_OLD = "The baseline may have missed it by chance."  # in place of a waiver
+# The reasons with which a run waives a finding, and leaves the verdict to its comparison.
+MAY_BE_OLD = "The baseline may have missed it by chance."
+SHOWN_BEFORE = "The baseline shows it too, under a rule that did not fail it then."
+NOT_TRIED_BEFORE = "The baseline could not have shown it."
 # The parameters of a request that follow from the server's answers, and not from the case.
 SERVER_PARAMETERS = (
     "model",
@@ -65,6 +68,12 @@ class FaultChange(NamedTuple):
     change: Change
     fault: Fault
     sightings: list[Sighting]  # in the new run or, if it has none, in the baseline
+
+    @property
+    def unwaived(self) -> list[Finding]:
+        """Returns its findings that none of the user's waivers covers."""
+        reasons = (None, MAY_BE_OLD, SHOWN_BEFORE, NOT_TRIED_BEFORE)
+        return [finding for _, finding in self.sightings if finding.waived in reasons]
 
 
 class Loss(NamedTuple):
@@ -191,7 +200,7 @@ def fault_changes(baseline: Baseline, after: Cases) -> Iterator[FaultChange]:
 
 def _absence(baseline: Baseline, fault: Fault, after: Cases) -> Change:
     seen = baseline.sightings[fault]
-    if any(one.finding.flaky for one in seen):
+    if any(one.finding.may_vanish for one in seen):
         return Change.FLAKY
     if not all(one.case in after for one in seen):
         return Change.UNCHECKED

@@ -7,7 +7,6 @@ from dataclasses import replace
 from llmconform.harness.store.run import BaselineResult, Section
 from llmconform.harness.verdict.compare import Comparison, TargetComparison
 from llmconform.harness.verdict.compare_cases import (
-    MAY_BE_OLD,
     Change,
     FaultChange,
     ModelScoreChange,
@@ -77,10 +76,10 @@ def _sections(target: TargetComparison) -> list[Section]:
 def _fault_lines(items: Iterable[FaultChange]) -> list[str]:
     """Returns a line for each fault, worst first."""
     lines = []
-    for change, fault, seen in items:
-        example = min((found for _, found in seen), key=lambda found: found.waived is not None)
-        waived = example.waived is not None and change in (Change.NEW, Change.UNCHANGED)
-        waived &= example.waived != MAY_BE_OLD
+    for item in items:
+        change, fault, seen = item
+        example = next(iter(item.unwaived), seen[0].finding)
+        waived = not item.unwaived and change in (Change.NEW, Change.UNCHANGED)
         line = f"{example.level.upper()} {fault} in {listed([case for case, _ in seen])}"
         line += ", waived" if waived else ""
         line += f": {example.message}" if change in (Change.NEW, Change.UNMATCHED) else ""

@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import (
     BY_CASE,
+    INTERMITTENT,
     NOT_SERVED,
     CaseResult,
     Fault,
@@ -28,8 +29,8 @@ from llmconform.harness.waivers import Waiver, case_matches
 from llmconform.providers.core.exchange import Exchange
 
 SDK_HELPERS = "sdk.helpers"
-# By the start of a rule's id, the rules that leave it nothing to read when they are broken.
 NO_CALL = ("tool.choice-", "tool.call-", "text.no-call-", "finish.reason-has-calls", "schema.calls")
+# By the start of a rule's id, the rules that leave it nothing to read when they are broken.
 READS_AFTER = {
     "": ("http.", "sse.json", "schema.choices", "finish.stop-has-output"),
     "structured.": ("structured.json",),
@@ -51,7 +52,9 @@ class CaseRun(NamedTuple):
     @property
     def failed(self) -> bool:
         """Returns whether the server failed a request every time that it was sent."""
-        return any(finding.rule == NOT_SERVED and not finding.flaky for finding in self.findings)
+        return any(
+            finding.rule == NOT_SERVED and not finding.may_vanish for finding in self.findings
+        )
 
     @property
     def faults(self) -> set[Fault]:
@@ -76,9 +79,7 @@ def cases_of(run: Run, target: str) -> dict[str, CaseRun]:
             ids = [*result.exchanges, *(f.exchange or "" for f in result.findings)]
             exchanges = [run.exchanges[id] for id in dict.fromkeys(ids) if id in run.exchanges]
             findings = _todays_findings(result, exchanges, is_current=is_current)
-            faults = [
-                finding for finding in mark_resent(findings, result) if finding.level.is_fault
-            ]
+            faults = [finding for finding in findings if finding.level.is_fault]
             cases[result.case] = CaseRun(result, exchanges, faults)
     return cases
 
@@ -98,19 +99,20 @@ def _todays_findings(
                     stored.pop((SDK_HELPERS, BY_CASE, exchange.id), None)
                 then = by_rule.get((found.rule, exchange.id), found)
                 then = stored.pop((found.rule, found.fault, exchange.id), then)
-                yield replace(found, waived=then.waived, flaky=then.flaky)
+                found = replace(found, waived=then.waived, flaky=then.flaky)
+                if then.fault == INTERMITTENT:
+                    found = replace(found, fault=INTERMITTENT)
+                elif (
+                    found.rule == NOT_SERVED and result.flaky and not (result.reason or then.fault)
+                ):
+                    found = found.as_flaky()  # an older release knew only that a retry was served
+                yield found
     for found in stored.values():
         rule = RULES.get(found.rule)
         if rule and not rule.check:
             yield replace(found, level=rule.level, fault=rule.finding(found.message).fault)
         elif not (rule and found.exchange in held) or (is_current and found.fault):
             yield found  # a user's rule, or one that a case reported under
-
-
-def mark_resent(findings: Iterable[Finding], result: CaseResult) -> list[Finding]:
-    """Returns the findings, with a failed request marked flaky if its retry was served."""
-    recovered = result.flaky and not result.reason
-    return [replace(f, flaky=True) if recovered and f.rule == NOT_SERVED else f for f in findings]
 
 
 def sightings_in(cases: Iterable[CaseRun]) -> Sightings:
@@ -162,11 +164,10 @@ def is_stale(
         info.name: info.dialect for info in targets if waiver.applies_to(info.name, info.dialect)
     }
     all_ran = apis.keys() >= set(waiver.providers) and set(apis.values()) >= set(waiver.apis)
-    lists_cases = bool(waiver.examples) and not waiver.fault
-    outdated = lists_cases and waiver.rule in NARROWED_RULES
+    outdated = waiver.lists_cases and waiver.rule in NARROWED_RULES
     own = [case for case in cases if case.result.target in apis]
     covered = [case for case in own if waiver.covers_case(case.result.case)]
-    searched = own if lists_cases else covered
+    searched = own if waiver.lists_cases else covered
     found = any(waiver.covers_fault(fault) for case in searched for fault in case.faults)
     if waiver.flaky or outdated or found or not (all_ran and covered):
         return False
@@ -184,11 +185,10 @@ def is_stale(
 
 def by_fault(waiver: Waiver, sightings: Mapping[Fault, list[Sighting]]) -> list[Waiver]:
     """Returns a waiver that lists cases as waivers, in any case, of the faults that those show."""
-    if waiver.fault or not (waiver.cases and waiver.examples):
-        return []
     return [
         replace(waiver, cases=(), fields=(), fault=fault.name, seen_in=listed)
         for fault, seen in sightings.items()
-        if waiver.covers_fault(fault)
+        if waiver.lists_cases
+        and waiver.covers_fault(fault)
         and (listed := [case for case, _ in seen if case in waiver.cases])
     ]

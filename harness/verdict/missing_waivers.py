@@ -55,7 +55,9 @@ def _comes_and_goes(fault: Fault, seen: list[Sighting], cases: list[CaseRun]) ->
     """Returns whether a case that showed the fault lacked it when repeated, or in another run."""
     showing = {case for case, _ in seen}
     ended = (one for one in cases if one.result.case in showing and one.result.ran_to_its_end)
-    return any(found.flaky for _, found in seen) or any(fault not in one.faults for one in ended)
+    return any(found.may_vanish for _, found in seen) or any(
+        fault not in one.faults for one in ended
+    )
 
 
 def _unwaived(

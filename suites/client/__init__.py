@@ -156,7 +156,7 @@ class Client:
     def adopt(self, trial: "Client") -> None:
         """Makes a scratch client's replies and findings count after all."""
         self.log.replies += trial.log.replies
-        self.log.flaky |= trial.log.flaky
+        self.log.mended |= trial.log.mended
         self.log.tests_model |= trial.log.tests_model
         for finding in trial.log.findings:
             self.log.add(finding)

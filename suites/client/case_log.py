@@ -15,7 +15,7 @@ from llmconform.harness.reply.failures import (
     classify_failure,
     expectation,
 )
-from llmconform.harness.results import Finding, Outcome, Timing
+from llmconform.harness.results import INTERMITTENT, NOT_SERVED, Finding, Outcome, Timing
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.sending.connect import describe_reply
 from llmconform.harness.sending.sender import NotSentError, Until, is_worth_retrying
@@ -85,7 +85,7 @@ class CaseLog:
     store: Callable[[Exchange], None]
     replies: list[Reply] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    flaky: bool = False
+    mended: set[str] = field(default_factory=set)  # the failed exchanges whose retry was served
     throttled: Counter[str] = field(default_factory=Counter)
     tests_model: bool = False
 
@@ -93,8 +93,8 @@ class CaseLog:
         """Sends a request that must be served, with one retry, and ends the case if it is not."""
         reply = await self._try_valid(request, until, optional)
         if not reply.served and is_worth_retrying(reply):
-            reply = await self._try_valid(request, until, optional)
-            self.flaky |= reply.served
+            failed, reply = reply, await self._try_valid(request, until, optional)
+            self.mended |= {failed.exchange.id} if reply.served else set()
         if not reply.served:
             raise CaseEnded(None, f"not served: {describe_reply(reply)}")
         if until is None and reply.exchange.failure:
@@ -133,10 +133,12 @@ class CaseLog:
             self.findings.append(finding)
 
     def final_findings(self) -> list[Finding]:
-        """Returns the findings, with a note on a failed request whose retry was served."""
-        note = " (flaky: a retry was served)" if self.flaky else ""
+        """Returns the findings, with a failed request marked as such if its retry was served."""
+        note = " (flaky: a retry was served)"
         return [
-            replace(f, message=f.message + note) if f.rule == "http.request-served" else f
+            replace(f, message=f.message + note, fault=INTERMITTENT)
+            if f.rule == NOT_SERVED and f.exchange in self.mended
+            else f
             for f in self.findings
         ]
 

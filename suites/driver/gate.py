@@ -11,7 +11,12 @@ from dataclasses import replace
 
 from llmconform.harness.results import Fault, Finding, Outcome
 from llmconform.harness.store.run import Run, TargetInfo
-from llmconform.harness.verdict.compare_cases import MAY_BE_OLD, Baseline
+from llmconform.harness.verdict.compare_cases import (
+    MAY_BE_OLD,
+    NOT_TRIED_BEFORE,
+    SHOWN_BEFORE,
+    Baseline,
+)
 from llmconform.harness.verdict.faults import CaseRun, Sighting, by_fault, sightings_in
 from llmconform.harness.waivers import Waiver, apply_waivers
 from llmconform.providers.core.exchange import FailureKind
@@ -21,8 +26,6 @@ GATE_REPEATS = 5  # likewise against a baseline, where the answer decides the ve
 GATE_MISSES = 1  # among those, since a baseline seldom misses a fault that nearly always shows
 MAX_CONFIRMED = 20  # cases that fail every time, after which no more are repeated
 SEARCHES = 10  # runs of its cases in all, before a known fault is taken to be gone
-SHOWN_BEFORE = "The baseline shows it too, under a rule that did not fail it then."
-NOT_TRIED_BEFORE = "The baseline could not have shown it."
 
 
 class Gate:
@@ -34,16 +37,16 @@ class Gate:
         self._seen: set[Fault] = set()
         self._steady: set[Fault] = set()  # shown by some case when it was repeated
         self._confirmed_cases = 0
+        self._learned: list[Waiver] = []  # from the cases that other waivers list
+        self._has_learned_all = False
         self._awaited = [one for one in self._waivers if not (one.flaky and one.fault)]
         if baseline:
             then = [one for one in run.waivers if one.applies_to(baseline.info.name, info.dialect)]
-            self._waivers = _narrowed(self._waivers, baseline) + list(
-                self._accepted(baseline, then)
-            )
+            self._waivers = [*_narrowed(self._waivers, baseline), *self._accepted(baseline, then)]
             self._awaited = [
                 Waiver(fault.rule, "", fault=fault.name, seen_in=[case for case, _ in seen])
                 for fault, seen in baseline.sightings.items()
-                if all(found.gates(run.strict) and not found.flaky for _, found in seen)
+                if all(found.gates(run.strict) and not found.may_vanish for _, found in seen)
             ]
 
     def _accepted(self, baseline: Baseline, waivers: Sequence[Waiver]) -> Iterator[Waiver]:
@@ -62,8 +65,7 @@ class Gate:
 
     def runs_first(self, case: str) -> bool:
         """Returns whether a waiver leaves it to this case to show which faults are waived."""
-        listing = (waiver for waiver in self._waivers if not waiver.fault)
-        return any(case in waiver.examples for waiver in listing)
+        return any(waiver.lists_cases and case in waiver.cases for waiver in self._waivers)
 
     def settle(self, first: CaseRun, again: Callable[[], CaseRun], *, built_in: bool) -> CaseRun:
         """Returns a case's first run with its final findings. `again` runs the case once more."""
@@ -118,20 +120,25 @@ class Gate:
         return case._replace(findings=_marked(case, steady))
 
     def _waive(self, case: CaseRun) -> list[Finding]:
-        id, waivers = case.result.case, self._waivers
-        findings = apply_waivers(case.findings, waivers, id)
-        failing = {finding.rule for finding in findings if finding.fails(self._run.strict)}
-        listing = [one for one in waivers if one.rule in failing and one.examples and not one.fault]
-        if listing:
-            # Their cases ran first, perhaps in other processes. One with two faults of the rule
-            # does not say which was meant.
-            results = [one for one in self._run.results() if one.target == self._info.name]
-            done = list(map(CaseRun.as_stored, results))
-            for waiver in listing:
-                plain = [one for one in done if sum(map(waiver.covers_fault, one.faults)) == 1]
-                self._waivers = [*by_fault(waiver, sightings_in(plain)), *self._waivers]
-            findings = apply_waivers(case.findings, self._waivers, id)
+        id = case.result.case
+        findings = apply_waivers(case.findings, self._waivers, id)
+        if any(finding.fails(self._run.strict) for finding in findings):
+            findings = apply_waivers(case.findings, [*self._learn(), *self._waivers], id)
         return findings
+
+    def _learn(self) -> list[Waiver]:
+        """Returns waivers for the faults that listed cases have shown, in any process."""
+        listing = [waiver for waiver in self._waivers if waiver.lists_cases]
+        if listing and not self._has_learned_all:
+            results = [one for one in self._run.results() if one.target == self._info.name]
+            done, self._learned = list(map(CaseRun.as_stored, results)), []
+            for waiver in listing:
+                # A case with two faults of the rule does not say which was meant.
+                clear = [one for one in done if sum(map(waiver.covers_fault, one.faults)) == 1]
+                self._learned += by_fault(waiver, sightings_in(clear))
+            listed = {case for waiver in listing for case in waiver.cases}
+            self._has_learned_all = listed <= {result.case for result in results}
+        return self._learned
 
     def _leave_to_comparison(
         self, finding: Finding, case: CaseRun, baseline: Baseline, built_in: bool
@@ -168,9 +175,7 @@ def _joined(case: CaseRun, other: CaseRun) -> CaseRun:
 def _marked(case: CaseRun, steady: set[Fault]) -> list[Finding]:
     """Returns a case's findings, marked flaky unless their faults are among the `steady`."""
     return [
-        finding
-        if steady.issuperset(finding.faults(case.result.case))
-        else replace(finding, flaky=True)
+        finding if steady.issuperset(finding.faults(case.result.case)) else finding.as_flaky()
         for finding in case.findings
     ]
 

@@ -31,7 +31,7 @@ from llmconform.harness.verdict.criteria import (
     had_to_succeed,
     said_nothing,
 )
-from llmconform.harness.verdict.faults import CaseRun, mark_resent
+from llmconform.harness.verdict.faults import CaseRun
 from llmconform.providers.config.fields import Feature, ProviderConfig, kind_of
 from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.providers.core.exchange import Exchange, encode_json
@@ -230,7 +230,7 @@ class CaseRunner:
             keyword=case.keyword,
             exchanges=[reply.exchange.id for reply in log.replies],
             timings=log.timings(),
-            flaky=log.flaky,
+            flaky=bool(log.mended),
             throttled=dict(log.throttled),
             tests_model=log.tests_model and not self.plan.upstream,  # which has no real model
             seconds=round(seconds, 3),
@@ -238,7 +238,7 @@ class CaseRunner:
             shown=features_shown(case.features, had_to_succeed(log.replies)),
         )
         exchanges = [reply.exchange for reply in log.replies]
-        return CaseRun(result, exchanges, mark_resent(log.final_findings(), result))
+        return CaseRun(result, exchanges, log.final_findings())
 
     def _update_report(
         self,

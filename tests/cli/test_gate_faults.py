@@ -98,13 +98,15 @@ class ChancyServer:
     """Repeats the role in a stream whenever `faulty(word, times_asked_before)` says so."""
 
     def __init__(self, folder):
-        self.folder, self.asked, self.faulty = folder, Counter(), None
+        self.folder, self.asked, self.faulty, self.fails = folder, Counter(), None, None
         (folder / "test_house.py").write_text(HOUSE)
 
     def __call__(self, asked):
         word = asked.body.get("messages", [{}])[-1].get("content")
         if not word:
             return raw.error(404)
+        if self.fails and self.fails(asked.number):
+            return raw.error(500)
         delta = {"content": word} | (
             {"role": "assistant"} if self.faulty(word, self.asked[word]) else {}
         )
@@ -155,6 +157,15 @@ def test_a_new_fault_is_confirmed_before_it_fails_the_gate(server):
     assert (once.returncode, "known to come and go" in once.stdout) == (0, True)
     assert server.check(lambda word, times: True, "--baseline=baseline").returncode == 1
     assert sorted(server.asked.values()) == [1, 1, 6]
+
+
+def test_one_failed_request_passes_the_gate_and_every_other_one_does_not(server):
+    assert server.check(never, "--out=baseline").returncode == 0
+    server.fails = lambda number: number == 1
+    assert server.check(never, "--baseline=baseline").returncode == 0
+    assert server.check(never).returncode == 1
+    server.fails = lambda number: number % 2
+    assert server.check(never, "--baseline=baseline").returncode == 1
 
 
 def test_a_list_of_cases_waives_their_fault_wherever_it_shows(server, tmp_path):

@@ -41,7 +41,7 @@ async def test_outcomes(steps, optional, expected):
 async def test_a_retry_that_is_served_is_flaky_and_still_fails():
     client = client_of(Intercepted(in_turn(server_error())))
     assert (await client.chat("Hello.")).text
-    assert client.log.flaky
+    assert client.log.mended
     [finding] = [f for f in client.log.final_findings() if f.gates(strict=True)]
     assert finding.rule == "http.request-served"
     assert "flaky" in finding.message

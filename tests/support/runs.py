@@ -60,7 +60,8 @@ def failing(case, message, *, mended=False):
     error = replace(streamed(), status=500, reads=[Read(0.1, body)])
     error.headers = {"content-type": "application/json"}
     if mended:
-        return Case(case, [error, streamed()], fields={"flaky": True})
+        findings = [finding.as_flaky() for finding in judge(Reply(error))]
+        return Case(case, [error, streamed()], findings=findings, fields={"flaky": True})
     return Case(case, [error], fields={"reason": f"not served: HTTP 500: {message}"})
 
 
