@@ -163,7 +163,9 @@ def _compare_target(
 ) -> TargetComparison:
     old, new = baseline.info, summary.info
     target = TargetComparison(new.name, run.strict)
-    target.deployment = _changes(old.deployment, new.deployment) + _changes(old.tags, new.tags)
+    if old.deployment and new.deployment:  # an older release recorded none
+        target.deployment = _changes(old.deployment, new.deployment)
+    target.deployment += _changes(old.tags, new.tags)
     stages_before, stages = read_stages(baseline.run)[old.name], read_stages(run)[new.name]
     before, after = dict(baseline.cases), cases_of(run, new.name)
     if baseline.run.is_rate_search and run.is_rate_search:
@@ -194,11 +196,11 @@ def _compare_target(
 
 
 def _changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
-    """Returns a line for each fact of a deployment that differs, if both runs recorded any."""
+    """Returns a line for each fact of a deployment that differs."""
     return [
         f"{name}: {before.get(name, 'not given')} before, {after.get(name, 'not given')} now"
         for name in {**before, **after}
-        if before and after and before.get(name) != after.get(name)
+        if before.get(name) != after.get(name)
     ]
 
 

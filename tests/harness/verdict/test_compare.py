@@ -143,6 +143,16 @@ def test_a_gate_can_be_split_by_api_and_an_api_cannot_vanish(tmp_path):
         assert compare(baseline, run).exit_status == status, name
 
 
+def test_a_comparison_says_what_changed_in_the_deployment(run):
+    def deployed(version, **tags):
+        facts = {"engine": "vLLM", "version": version}
+        return run(Case(HELLO), target=TargetInfo("it", "http", "m", deployment=facts, tags=tags))
+
+    text = comparison_text(compare(deployed("0.30.0"), deployed("0.32.0", gpu="h100")))
+    assert "version: 0.30.0 before, 0.32.0 now\n    gpu: not given before, h100 now\n" in text
+    assert "engine" not in text
+
+
 def test_known_faults_pass_and_one_target_is_matched_whatever_its_label(run):
     comparison = compare(run(broken(), target="host:8001"), run(broken(), target="host:8002"))
     assert comparison.exit_status == 0
