@@ -5,7 +5,7 @@ faults and what works, and compare_speed.py the timings.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from llmconform.harness.config.targets import label_without_api
 from llmconform.harness.reply import Reply
@@ -93,8 +93,9 @@ def baselines_by_target(earlier: Run, run: Run) -> dict[str, Baseline]:
     before, after = earlier.manifest.targets, run.manifest.targets
     # Ports change in CI, and labels with them.
     alone = all(len(set(map(_provider, targets))) == 1 for targets in (before, after))
+    cases, is_older = cases_of(earlier), earlier.release != run.release
     return {
-        new.name: Baseline(earlier, old, is_older=earlier.release != run.release)
+        new.name: Baseline(earlier, old, cases[old.name], is_older)
         for new in after
         for old in before
         if old.dialect == new.dialect and (alone or old.name == new.name)
@@ -112,32 +113,41 @@ def compare(earlier: Run, new: Run, limits: Limits = DEFAULT_LIMITS) -> Comparis
     if SERVE in (earlier.manifest.command, new.manifest.command):
         return Comparison([], ["A run of `serve` holds no cases or stages to compare."], [])
     baselines = baselines_by_target(earlier, new)
-    summaries = {part.info.name: part for part in summarise(new).targets}
-    targets = [
-        _compare_target(baseline, new, summaries[name], limits, len(baselines))
-        for name, baseline in baselines.items()
-    ]
+    targets = list(_compare_targets(baselines, earlier, new, limits))
+    comparison = Comparison(targets, list(_blockers(earlier, new, baselines)), [])
+    _find_absent_targets(comparison, earlier, new, baselines)
     _find_needless_waivers(new, targets)
+    comparison.notes.extend(_differences(earlier, new))
+    return comparison
+
+
+def _blockers(earlier: Run, new: Run, baselines: dict[str, Baseline]) -> Iterator[str]:
     runs = {"baseline": earlier, "new run": new}
-    blockers = [f"The {role} is partial." for role, run in runs.items() if run.partial]
-    notes = [f"{name} has no baseline." for name in summaries if name not in baselines]
-    paired = [baseline.info for baseline in baselines.values()]
-    for info in (info for info in earlier.manifest.targets if info not in paired):
-        twins = [name for name, one in baselines.items() if _provider(one.info) == _provider(info)]
-        if twins and _left_out_api(new, info.dialect):
-            notes.append(f"A selection: {info.name} was not checked this time.")
-        elif twins and "apis" in new.manifest.settings:
-            target = next(target for target in targets if target.name == twins[0])
-            target.losses.append(Loss(f"the API {info.dialect}", "it is no longer offered"))
-        else:
-            blockers.append(f"The new run lacks {info.name}.")
+    yield from (f"The {role} is partial." for role, run in runs.items() if run.partial)
     if len({"upstream" in run.manifest.settings for run in runs.values()}) > 1:
-        blockers.append("Only one of the two runs saw behind the gateway, with --upstream.")
+        yield "Only one of the two runs saw behind the gateway, with --upstream."
     if not baselines:
         then, now = ({info.dialect for info in run.manifest.targets} for run in runs.values())
         changed = f"The API changed from {in_words(sorted(then))} to {in_words(sorted(now))}."
-        blockers.append("The two runs have no provider label in common." if then & now else changed)
-    return Comparison(targets, blockers, notes + _differences(earlier, new))
+        yield "The two runs have no provider label in common." if then & now else changed
+
+
+def _find_absent_targets(
+    comparison: Comparison, earlier: Run, new: Run, baselines: dict[str, Baseline]
+) -> None:
+    """Notes each target that only one run has. An API that was asked for and is gone is a loss."""
+    unpaired = [info.name for info in new.manifest.targets if info.name not in baselines]
+    comparison.notes.extend(f"{name} has no baseline." for name in unpaired)
+    paired = [baseline.info for baseline in baselines.values()]
+    by_provider = {_provider(baselines[one.name].info): one for one in comparison.targets}
+    for info in (info for info in earlier.manifest.targets if info not in paired):
+        other_api = by_provider.get(_provider(info))
+        if other_api and _left_out_api(new, info.dialect):
+            comparison.notes.append(f"A selection: {info.name} was not checked this time.")
+        elif other_api and "apis" in new.manifest.settings:
+            other_api.losses.append(Loss(f"the API {info.dialect}", "it is no longer offered"))
+        else:
+            comparison.blockers.append(f"The new run lacks {info.name}.")
 
 
 def _find_needless_waivers(run: Run, targets: list[TargetComparison]) -> None:
@@ -158,40 +168,55 @@ def _left_out_api(run: Run, api: str) -> bool:
     return api not in asked
 
 
-def _compare_target(
-    baseline: Baseline, run: Run, summary: TargetSummary, limits: Limits, target_count: int
+def _compare_targets(
+    baselines: dict[str, Baseline], earlier: Run, new: Run, limits: Limits
+) -> Iterator[TargetComparison]:
+    cases, stages_before, stages = cases_of(new), read_stages(earlier), read_stages(new)
+    for summary in (one for one in summarise(new).targets if one.info.name in baselines):
+        name = summary.info.name
+        baseline = baselines[name]
+        then = stages_before[baseline.info.name]
+        if earlier.is_rate_search and new.is_rate_search:
+            # Two searches try different rates, and overload proves nothing, so those stages go.
+            sustained = {stage for stage, one in then.items() if one.row["meets_slo"]}
+            dropped = then.keys() - (sustained & stages[name].keys())
+            then = {stage: one for stage, one in then.items() if stage not in dropped}
+            kept = {
+                id: one for id, one in baseline.cases.items() if one.result.stage not in dropped
+            }
+            baseline = replace(baseline, cases=kept)
+        target = _compare_results(baseline, new, summary, cases[name])
+        pairs = _stage_pairs(target, then, stages[name])
+        remark = f"The model changed from {baseline.info.model} to {summary.info.model}"
+        if baseline.info.model == summary.info.model:  # timings depend on the model, unlike rules
+            target.speed = speed_changes(pairs, limits, len(baselines))
+        elif pairs:
+            target.blockers.append(f"{remark}, so the timings cannot be compared.")
+        else:
+            target.notes.append(f"{remark}, and another model may provoke other faults.")
+        if not (pairs or _judged(baseline.cases) & _judged(cases[name])):
+            target.blockers.append("The two runs have no judged case or stage in common.")
+        yield target
+
+
+def _compare_results(
+    baseline: Baseline, run: Run, summary: TargetSummary, cases: dict[str, CaseRun]
 ) -> TargetComparison:
     old, new = baseline.info, summary.info
     target = TargetComparison(new.name, run.strict)
     if old.deployment and new.deployment:  # an older release recorded none
         target.deployment = _changes(old.deployment, new.deployment)
     target.deployment += _changes(old.tags, new.tags)
-    stages_before, stages = read_stages(baseline.run)[old.name], read_stages(run)[new.name]
-    before, after = dict(baseline.cases), cases_of(run, new.name)
-    if baseline.run.is_rate_search and run.is_rate_search:
-        # Two searches try different rates, and overload proves nothing, so those stages go.
-        sustained = {name for name, stage in stages_before.items() if stage.row["meets_slo"]}
-        dropped = stages_before.keys() - (sustained & stages.keys())
-        stages_before = {name: one for name, one in stages_before.items() if name not in dropped}
-        before = {id: one for id, one in before.items() if one.result.stage not in dropped}
-        baseline.cases = dict(before)
-    before.pop(PROBE_CASE, None)
-    if failed := after.pop(PROBE_CASE, None):
-        target.faults += _probe_changes(baseline, failed)
+    before, after = (
+        {id: case for id, case in own.items() if id != PROBE_CASE}
+        for own in (baseline.cases, cases)
+    )
+    if PROBE_CASE in cases:
+        target.faults += _probe_changes(baseline, cases[PROBE_CASE])
     target.faults += fault_changes(baseline, after)
     target.losses += [*losses(baseline, after), *_lost_clients(baseline, summary)]
     _compare_cases(target, before, after, set(run.manifest.left_out))
     target.blockers += (reason.sentence for reason in summary.reasons_of(*UNPROVEN))
-    pairs = _stage_pairs(target, stages_before, stages)
-    remark = f"The model changed from {old.model} to {new.model}"
-    if old.model == new.model:  # timings depend on the model, and rules do not
-        target.speed = speed_changes(pairs, limits, target_count)
-    elif pairs:
-        target.blockers.append(f"{remark}, so the timings cannot be compared.")
-    else:
-        target.notes.append(f"{remark}, and another model may provoke other faults.")
-    if not (pairs or _judged(before) & _judged(after)):
-        target.blockers.append("The two runs have no judged case or stage in common.")
     return target
 
 
@@ -248,7 +273,7 @@ def _compare_cases(
 
 
 def _judged(cases: dict[str, CaseRun]) -> set[str]:
-    return {name for name, case in cases.items() if case.result.exercised}
+    return {name for name, case in cases.items() if case.result.exercised} - {PROBE_CASE}
 
 
 def _stage_pairs(

@@ -27,7 +27,6 @@ from llmconform.harness.verdict.faults import (
     CaseRun,
     Sighting,
     Sightings,
-    cases_of,
     sightings_in,
     was_looked_for,
 )
@@ -99,11 +98,8 @@ class Baseline:
 
     run: Run
     info: TargetInfo
+    cases: dict[str, CaseRun]
     is_older: bool  # another release made it, whose cases may have sent other requests
-
-    @cached_property
-    def cases(self) -> dict[str, CaseRun]:
-        return cases_of(self.run, self.info.name)
 
     @cached_property
     def sightings(self) -> Sightings:

@@ -71,16 +71,16 @@ class Sighting(NamedTuple):
 Sightings = dict[Fault, list[Sighting]]
 
 
-def cases_of(run: Run, target: str) -> dict[str, CaseRun]:
-    """Returns a target's results by case, judged again so that any two releases' runs compare."""
-    is_current, cases = run.release == version("llmconform"), {}
+def cases_of(run: Run) -> defaultdict[str, dict[str, CaseRun]]:
+    """Returns the results by target and case, judged again so that any two releases compare."""
+    is_current = run.release == version("llmconform")
+    cases: defaultdict[str, dict[str, CaseRun]] = defaultdict(dict)
     for result in run.results():
-        if result.target == target:
-            ids = [*result.exchanges, *(f.exchange or "" for f in result.findings)]
-            exchanges = [run.exchanges[id] for id in dict.fromkeys(ids) if id in run.exchanges]
-            findings = _todays_findings(result, exchanges, is_current=is_current)
-            faults = [finding for finding in findings if finding.level.is_fault]
-            cases[result.case] = CaseRun(result, exchanges, faults)
+        ids = [*result.exchanges, *(f.exchange or "" for f in result.findings)]
+        exchanges = [run.exchanges[id] for id in dict.fromkeys(ids) if id in run.exchanges]
+        findings = _todays_findings(result, exchanges, is_current=is_current)
+        faults = [finding for finding in findings if finding.level.is_fault]
+        cases[result.target][result.case] = CaseRun(result, exchanges, faults)
     return cases
 
 

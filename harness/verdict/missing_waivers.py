@@ -29,10 +29,10 @@ def missing_waivers(runs: Sequence[Run], existing: Sequence[Waiver], reason: str
     cases = defaultdict[tuple[str, str], list[CaseRun]](list)  # of all the runs, by label and API
     found = defaultdict[tuple[Fault, str], dict[str, list[Sighting]]](dict)  # by label, then API
     for run in runs:
-        infos = run.manifest.targets
+        infos, judged = run.manifest.targets, cases_of(run)
         several = len({label_without_api(info.name, info.dialect) for info in infos}) > 1
         for info in infos:
-            label, own = info.name if several else "", list(cases_of(run, info.name).values())
+            label, own = info.name if several else "", list(judged[info.name].values())
             cases[label, info.dialect] += own
             waivers = [waiver for waiver in existing if waiver.applies_to(info.name, info.dialect)]
             for fault, seen in _unwaived(sightings_in(own), waivers, run.strict):

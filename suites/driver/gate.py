@@ -25,6 +25,7 @@ REPEATS = 2  # of a case with an unknown fault, so that `waive` can tell one tha
 GATE_REPEATS = 5  # likewise against a baseline, where the answer decides the verdict
 GATE_MISSES = 1  # among those, since a baseline seldom misses a fault that nearly always shows
 MAX_CONFIRMED = 20  # cases that fail every time, after which no more are repeated
+MIN_AGREEING = 3  # listed cases
 SEARCHES = 10  # runs of its cases in all, before a known fault is taken to be gone
 
 
@@ -131,11 +132,8 @@ class Gate:
         listing = [waiver for waiver in self._waivers if waiver.lists_cases]
         if listing and not self._has_learned_all:
             results = [one for one in self._run.results() if one.target == self._info.name]
-            done, self._learned = list(map(CaseRun.as_stored, results)), []
-            for waiver in listing:
-                # A case with two faults of the rule does not say which was meant.
-                clear = [one for one in done if sum(map(waiver.covers_fault, one.faults)) == 1]
-                self._learned += by_fault(waiver, sightings_in(clear))
+            done = list(map(CaseRun.as_stored, results))
+            self._learned = [one for waiver in listing for one in _surely_meant(waiver, done)]
             listed = {case for waiver in listing for case in waiver.cases}
             self._has_learned_all = listed <= {result.case for result in results}
         return self._learned
@@ -158,6 +156,18 @@ class Gate:
 def _narrowed(waivers: Sequence[Waiver], baseline: Baseline) -> list[Waiver]:
     """Returns the waivers, with a list of cases turned into the faults that they showed."""
     return [one for waiver in waivers for one in by_fault(waiver, baseline.sightings) or [waiver]]
+
+
+def _surely_meant(waiver: Waiver, done: Sequence[CaseRun]) -> list[Waiver]:
+    """Returns waivers of the faults that a list of cases was written for, and not of newer ones.
+
+    Those are the faults that one of the cases shows alone, or that all of several show.
+    """
+    listed = (case.faults for case in done if case.result.case in waiver.cases)
+    shown = [own for faults in listed if (own := set(filter(waiver.covers_fault, faults)))]
+    meant = set.intersection(*shown) if len(shown) >= MIN_AGREEING else set()
+    meant = meant.union(*(own for own in shown if len(own) == 1))
+    return by_fault(waiver, {f: seen for f, seen in sightings_in(done).items() if f in meant})
 
 
 def _joined(case: CaseRun, other: CaseRun) -> CaseRun:
