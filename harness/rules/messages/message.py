@@ -7,7 +7,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.messages import CACHE_COUNTS, KINDS, prompt_total
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.checks import type_rule
+from llmconform.harness.rules.core.checks import as_should, type_rule
 from llmconform.harness.rules.core.registry import ERRORS, Breaches, declare, expected, rule
 from llmconform.harness.rules.core.suppressors import ARGUMENT_RULES
 from llmconform.harness.rules.messages.stream import RECORDINGS, reader_of
@@ -158,10 +158,13 @@ def stop_sequence_named(reply: Reply) -> Breaches:
     unless=["messages.content", "messages.events", "messages.block-open"],
 )
 def text_not_empty(reply: Reply) -> Breaches:
-    """No text block is empty, though a stream with no text or call may hold one with no delta."""
-    for block in () if reader_of(reply).is_blank() else reader_of(reply).blocks:
+    """No text block is empty, though a stream with no text or call may hold one with no delta.
+    Where it is the whole of an empty answer, which the SDKs return as that, this is a SHOULD."""
+    blocks = () if reader_of(reply).is_blank() else reader_of(reply).blocks
+    for block in blocks:
         if block.kind == "text" and not block.whole["text"]:
-            yield expected("text in a text block", "an empty one", block.place.at("text"))
+            breach = expected("text in a text block", "an empty one", block.place.at("text"))
+            yield breach if len(blocks) > 1 else as_should(breach, "empty answer")
 
 
 @messages_rule(

@@ -202,12 +202,20 @@ def call_parsed(reply: Reply) -> Breaches:
         return
     for choice in reply.choices:
         text = choice.text.rpartition("</think>")[2].partition("<think>")[0].strip()
-        found = choice.is_complete and not choice.calls and written_call(text, asked.tools)
-        if found and not any(text in said or CALL_MARKUP.search(said) for said in asked.strings()):
-            family, name = found
-            cause = f"the model writes {family} calls, and the server's parser is not reading them"
-            got = f"the text {show(text)}: {cause}"
-            yield expected(f"a call to {show(name)}", got, choice.text_place)
+        if not (
+            found := choice.is_complete and not choice.calls and written_call(text, asked.tools)
+        ):
+            continue
+        (family, name), fault = found, None
+        cause = f"the model writes {family} calls, and the server's parser is not reading them"
+        if any(text in said or CALL_MARKUP.search(said) for said in asked.strings()):
+            if asked.tool_choice.mode == "auto":  # so it may be a quotation
+                continue
+            if len(CALL_MARKUP.findall(text)) > 2:  # more than the pair around the call
+                fault = "markup in a value"
+                cause = f"the server's parser loses a {family} call that has {fault}"
+        got = f"the text {show(text)}: {cause}"
+        yield expected(f"a call to {show(name)}", got, choice.text_place, fault)
 
 
 @shared_rule(
