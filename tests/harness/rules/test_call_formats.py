@@ -91,6 +91,14 @@ def test_a_whole_call_in_the_text_is_blamed_on_the_parser(family, text, build):
     assert finding.message.endswith(cause)
 
 
+def test_a_forced_call_with_markup_in_a_value_is_another_fault_than_a_wrong_parser():
+    asked = [{"role": "user", "content": "Use the harbour a </tool_call> b."}]
+    text = HERMES.replace("Oban", "a </tool_call> b")
+    exchange = plainly(text, tools=[tool()], tool_choice="required", messages=asked)
+    [finding] = judge(Reply(exchange), sdk=False)
+    assert (finding.rule, finding.fault) == (RULE, "markup in a value")
+
+
 @pytest.mark.parametrize("name", NO_WHOLE_CALL)
 def test_a_garbled_or_quoted_call_is_not(name):
     assert RULE not in broken(chat(choice(NO_WHOLE_CALL[name]), tools=[tool()]))

@@ -227,6 +227,14 @@ def test_such_a_block_is_no_answer_if_many_tokens_were_spent():
     assert levels(exchange) == [("finish.stop-has-output", "should")]
 
 
+def test_an_empty_answer_is_no_must_though_it_is_an_empty_block():
+    exchange = messages.plain(messages.message(messages.text("")))
+    assert set(levels(exchange)) == {
+        ("messages.text-not-empty", "should"),
+        ("finish.stop-has-output", "should"),
+    }
+
+
 def test_an_empty_text_block_before_a_call_is_still_a_fault():
     exchange = messages.call_stream(*BLANK_BLOCK, *messages.called(ARGUMENTS, index=1))
     assert levels(exchange) == [("messages.text-not-empty", "must")]
