@@ -77,7 +77,7 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
     only_lists = ("help", "version", "markers", "collectonly", "showfixtures")
     if not config.getoption("provider") or any(config.getoption(o, None) for o in only_lists):
         return None
-    from llmconform.suites.driver.session import start
+    from llmconform.suites.driver.startup import start
 
     try:
         config.stash[RUNNER] = start(config)

@@ -24,6 +24,11 @@ SAMPLE_RULES = (
 SAMPLES = 3
 
 
+def may_be_garbled(finding: Finding) -> bool:
+    """Returns whether the model, and not its server, may have caused a finding about a call."""
+    return finding.rule in SAMPLE_RULES or finding.fault == "garbled"
+
+
 class Effect(StrEnum):
     BREAKS = "breaks"  # the task cannot be finished
     DEGRADES = "degrades"  # it can, but something is lost or wrong

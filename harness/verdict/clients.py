@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from llmconform.harness.config.client_profiles import SAMPLE_RULES, SAMPLES, Effect, Profile
+from llmconform.harness.config.client_profiles import SAMPLES, Effect, Profile, may_be_garbled
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.store.run import TargetInfo
 from llmconform.harness.waivers import case_matches
@@ -152,7 +152,7 @@ def judge_client(
 
 def _doubt(finding: Finding, result: CaseResult) -> str | None:
     """Returns why a finding cannot decide a client's verdict, or None if it can."""
-    if finding.rule in SAMPLE_RULES:
+    if may_be_garbled(finding):
         showing = {one.exchange for one in result.findings if one.rule == finding.rule}
         if len(showing.intersection(result.exchanges[-SAMPLES:])) < SAMPLES:
             return "in a reply that the model itself may have garbled"

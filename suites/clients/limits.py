@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 
-from llmconform.harness.config.client_profiles import SAMPLE_RULES
+from llmconform.harness.config.client_profiles import may_be_garbled
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.failures import FailureCause, classify_failure
 from llmconform.harness.results import Outcome
@@ -56,7 +56,7 @@ def cut_a_call(trial: Client, reply: Reply, wants_call: bool = False) -> bool:
 def is_damaged(client: Client, reply: Reply) -> bool:
     """Returns whether a reply holds a call that either its model or its server garbled."""
     findings = client.log.findings
-    return any(one.rule in SAMPLE_RULES and one.exchange == reply.exchange.id for one in findings)
+    return any(may_be_garbled(one) and one.exchange == reply.exchange.id for one in findings)
 
 
 def _may_come_from_limit(failed: Reply, is_low: bool) -> bool:

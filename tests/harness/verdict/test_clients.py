@@ -37,6 +37,10 @@ def found(rule, level=Level.MUST, **fields):
         (results(), ClientStatus.WORKS),
         (results(found("messages.type-and-role")), ClientStatus.BREAKS),
         (results(found("messages.input-sent", Level.SHOULD)), ClientStatus.BREAKS),
+        (
+            results(found("messages.input-json", Level.SHOULD, fault="garbled")),
+            ClientStatus.UNPROVEN,
+        ),
         (results(found("messages.cache-apart", Level.SHOULD)), ClientStatus.DEGRADED),
         (results(found("http.request-served")), ClientStatus.BREAKS),
         (results(found("messages.cache-adds-up"), case=CASES[1]), ClientStatus.DEGRADED),
