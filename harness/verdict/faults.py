@@ -29,12 +29,10 @@ from llmconform.harness.waivers import Waiver, case_matches
 from llmconform.providers.core.exchange import Exchange
 
 SDK_HELPERS = "sdk.helpers"
-NO_CALL = ("tool.choice-", "tool.call-", "text.no-call-", "finish.reason-has-calls", "schema.calls")
 # By the start of a rule's id, the rules that leave it nothing to read when they are broken.
 READS_AFTER = {
-    "": ("http.", "sse.json", "schema.choices", "finish.stop-has-output"),
-    "structured.": ("structured.json",),
-    "tool": NO_CALL,
+    "": ("http.", "sse.json", "schema.choices", "choice.token-limit", "finish.stop-has-output"),
+    "tool": ("tool.call-", "text.no-call-markup", "finish.reason-has-calls", "schema.calls"),
 }
 
 
@@ -128,8 +126,9 @@ def sightings_in(cases: Iterable[CaseRun]) -> Sightings:
 def was_looked_for(rule: str, cases: Sequence[CaseRun], known: Container[Fault] = ()) -> bool:
     """Returns whether most of these cases would have shown a breach of the rule.
 
-    A case would not if it stopped early, or has a fault that may hide the breach: one that the
-    rule gives way to, or one that fails the case and is not `known` to have been beside it.
+    A case would not if it stopped early, or has a fault that may hide the breach and is not
+    `known` to have been beside it: one that fails the case, one that shows a feature to be ignored,
+    or one that the rule gives way to.
     """
     if rule == NOT_SERVED:  # an answer or a clean refusal is all that it takes
         return bool(cases) and not any(
@@ -138,6 +137,7 @@ def was_looked_for(rule: str, cases: Sequence[CaseRun], known: Container[Fault] 
     hiding = [
         name for start, names in READS_AFTER.items() if rule.startswith(start) for name in names
     ]
+    hiding += [rule, *(one.id for one in RULES.values() if one.shows_ignored)]
     hiding += [one.rule for one in suppressors_of(rule)] if rule in RULES else []
 
     def may_hide(finding: Finding, case: str) -> bool:

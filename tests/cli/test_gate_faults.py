@@ -61,6 +61,8 @@ def test_a_second_fault_under_a_waived_rule_fails(check, tmp_path, known, second
     [
         (BOUNDS, "structured-markdown-fence", "--case=structured/keyword"),
         ("stream-created-changes", "stream-chunk-id-changes", "--case=chat/basic"),
+        ("logprobs-alternatives-repeated", "params-logprobs-null", "--case=params/top-logprobs"),
+        ("stop-text-included", "params-stop-ignored", "--case=params/stop"),
     ],
 )
 def test_a_hidden_fault_is_neither_fixed_nor_stale(check, tmp_path, hidden, hiding, cases):

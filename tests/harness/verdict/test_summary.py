@@ -13,7 +13,7 @@ from llmconform.reports.finish_run import close_run
 
 MUST, SHOULD = Finding("a.must", Level.MUST, "broke"), Finding("a.should", Level.SHOULD, "bent")
 WAIVED = Finding("a.must", Level.MUST, "broke", waived="known")
-OTHER_FAULT = replace(WAIVED, fault="y")
+OTHER_FAULT = replace(WAIVED, rule="b.must")
 UNREADABLE = replace(WAIVED, rule="http.json-body")
 
 
