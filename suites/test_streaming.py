@@ -42,7 +42,8 @@ async def test_usage_after_call(client: Client) -> None:
 @pytest.mark.feature("n")
 async def test_several_choices(client: Client) -> None:
     """Three choices each get a role and a finish reason, whenever they end."""
-    await client.chat(HELLO, limit=16, n=3, temperature=1, stream=True)
+    for _ in range(4):  # the order in which they open is a race, which one stream often wins
+        await client.chat(HELLO, limit=16, n=3, temperature=1, stream=True)
 
 
 @pytest.mark.quick
