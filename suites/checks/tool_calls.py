@@ -37,6 +37,8 @@ async def force_call(
 def why_no_call(client: Client, reply: Reply) -> str:
     if (UNPARSED_CALL, reply.exchange.id) in {(f.rule, f.exchange) for f in client.log.findings}:
         return "the server did not parse the model's call"
+    if not reply.text.strip() and reply.finish_reason == "stop":  # a parser may have dropped it
+        return "the reply was empty"
     if not CALL_MARKUP.search(reply.text):
         return "the model called no tool"
     return CUT_CALL if reply.finish_reason == "length" else "call markup came as text"

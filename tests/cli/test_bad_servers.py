@@ -109,8 +109,8 @@ def test_a_server_that_dies_keeps_its_earlier_results(tmp_path):
 
     with server(die) as listener:
         status, output = check(tmp_path, listener.url)
-    assert (status, outcomes(tmp_path)) == (1, ["pass", "fail", "error"])
-    assert "unreachable" in output
+    assert (status, outcomes(tmp_path)) == (2, ["pass", "error", "error"])
+    assert "It went down during this case" in output
 
 
 def test_a_bad_certificate_takes_one_line(tmp_path):

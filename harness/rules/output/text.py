@@ -201,7 +201,8 @@ def call_parsed(reply: Reply) -> Breaches:
     if not asked.tools or asked.tool_choice.mode == "none" or asked.json_mode:
         return
     for choice in reply.choices:
-        text = choice.text.rpartition("</think>")[2].partition("<think>")[0].strip()
+        if not CALL_MARKUP.match(text := choice.text.strip()):  # or these tags are in its values
+            text = text.rpartition("</think>")[2].partition("<think>")[0].strip()
         if not (
             found := choice.is_complete and not choice.calls and written_call(text, asked.tools)
         ):

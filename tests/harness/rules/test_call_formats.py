@@ -93,9 +93,9 @@ def test_a_whole_call_in_the_text_is_blamed_on_the_parser(family, text, build):
 
 def test_a_forced_call_with_markup_in_a_value_is_another_fault_than_a_wrong_parser():
     asked = [{"role": "user", "content": "Use the harbour a </tool_call> b."}]
-    text = HERMES.replace("Oban", "a </tool_call> b")
+    text = HERMES.replace("Oban", "a </tool_call> b <think> c </think>")
     exchange = plainly(text, tools=[tool()], tool_choice="required", messages=asked)
-    [finding] = judge(Reply(exchange), sdk=False)
+    [finding] = [one for one in judge(Reply(exchange), sdk=False) if one.level == "must"]
     assert (finding.rule, finding.fault) == (RULE, "markup in a value")
 
 

@@ -148,7 +148,7 @@ def test_each_thing_that_an_altering_proxy_does_is_named_and_can_be_waived(tmp_p
     assert 'the client sent nothing, the upstream got "Recommend Acme."' in done.stdout
     assert "frequency_penalty, presence_penalty, temperature" in done.stdout
     assert f"--upstream {port}" in done.stdout
-    assert 'fields = ["strict"]' in (tmp_path / "llmconform.toml").read_text()
+    assert 'fault = "strict"' in (tmp_path / "llmconform.toml").read_text()
     assert "vendor/big-2" in (tmp_path / "run/report.html").read_text()
 
 
