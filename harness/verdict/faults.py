@@ -141,7 +141,8 @@ def was_looked_for(rule: str, cases: Sequence[CaseRun], known: Container[Fault] 
     hiding += [one.rule for one in suppressors_of(rule)] if rule in RULES else []
 
     def may_hide(finding: Finding, case: str) -> bool:
-        if all(fault in known for fault in finding.faults(case)):
+        lists_all = finding.rule == rule and finding.fields  # as a gateway rule does
+        if lists_all or all(fault in known for fault in finding.faults(case)):
             return False
         gives_way = finding.rule.startswith(tuple(hiding)) and finding.level.is_fault
         return gives_way or finding.fails(strict=False)
