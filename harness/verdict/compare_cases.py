@@ -224,8 +224,10 @@ def losses(baseline: Baseline, after: Cases) -> Iterator[Loss]:
     for was, now in pairs:
         then, still = _features_at_work(was), _features_at_work(now)
         before |= {feature: now for feature in then if feature not in before}
-        is_excused = then - still and (_sampled_in_vain(now) or baseline.only_upgraded(now))
-        shown |= then if is_excused else still
+        still_counts = then - still and (
+            _is_undecided_by_chance(now) or baseline.only_upgraded(now)
+        )
+        shown |= then if still_counts else still
     for feature, now in sorted(before.items()):
         if feature not in shown and now.result not in lost:
             broken = [
@@ -235,7 +237,7 @@ def losses(baseline: Baseline, after: Cases) -> Iterator[Loss]:
             yield Loss(feature, f"{why}, in {now.result.case}")
 
 
-def _sampled_in_vain(case: CaseRun) -> bool:
+def _is_undecided_by_chance(case: CaseRun) -> bool:
     """Returns whether a case is inconclusive because of what the model happened to sample."""
     temperatures = (exchange.request.params.get("temperature") for exchange in case.exchanges)
     return bool(case.result.reason) and not case.failed and not _refused(case) and any(temperatures)

@@ -53,12 +53,12 @@ class Gate:
     def _accepted(self, baseline: Baseline, waivers: Sequence[Waiver]) -> Iterator[Waiver]:
         """Yields a waiver for each of the baseline's faults that its own gate lets pass."""
         for fault, seen in baseline.sightings.items():
-            reasons = [self._excuse(baseline.cases[one.case], one, waivers) for one in seen]
+            reasons = [self._pass_reason(baseline.cases[one.case], one, waivers) for one in seen]
             if all(reasons) and seen[0].finding.gates(self._run.strict):
                 reason = next((one for one in reasons if one != SHOWN_BEFORE), SHOWN_BEFORE)
                 yield Waiver(fault.rule, reason or "", fault=fault.name)
 
-    def _excuse(self, case: CaseRun, seen: Sighting, waivers: Sequence[Waiver]) -> str | None:
+    def _pass_reason(self, case: CaseRun, seen: Sighting, waivers: Sequence[Waiver]) -> str | None:
         reported = [f for f in case.result.findings if f.rule == seen.finding.rule]
         failed_then = any(finding.gates(self._run.strict) for finding in reported)
         waived = apply_waivers([seen.finding], waivers, seen.case)[0].waived

@@ -38,7 +38,6 @@ class Gate:
 
 
 def test_vllm_with_the_wrong_tool_parser_fails(url_of, tmp_path):
-    # The round trip forces its call, and so passes with either parser.
     gate = Gate(tmp_path, "chat/basic", "tools/auto", "agent/round-trip[stream]", api="all")
     gate.accept(url_of("vllm"))
     gate.passes(url_of("vllm"))
