@@ -1,6 +1,6 @@
-"""Runs an engine on loopback with SmolLM2-135M, under the model name `smol`.
+"""Runs an engine on loopback with SmolLM2-135M as `smol`, or with a puppet as `puppet`.
 
-    python -m tests.servers.launch vllm|sglang|mlx-lm|llama-server|ollama [PORT]
+    python -m tests.servers.launch vllm|sglang|mlx-lm|llama-server|ollama [PORT] [--puppet DIR]
 
 The engine and the model are installed first, if .servers/ does not have them.
 """
@@ -8,7 +8,6 @@ The engine and the model are installed first, if .servers/ does not have them.
 import argparse
 import inspect
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -18,12 +17,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from llmconform.harness.puppet import serving
 from tests.servers import install
 from tests.servers.install import HERE, MODEL, STORE, TEMPLATE, VLLM_RELEASES, program, weights
 
 STARTUP_SECONDS = 400
 SHUTDOWN_SECONDS = 15
 WINDOW = "8192"
+PUPPET = "puppet"
+HOST = ("--host", "127.0.0.1")
 # conda-forge's llama-server converts 16-bit floats in software, which halves its speed.
 QUICK_ATTENTION = ("--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32")
 # Unless they are told their address, vLLM and SGLang learn it from a socket toward a public one.
@@ -36,27 +38,42 @@ OFFLINE = dict.fromkeys(
 
 
 @contextmanager
-def vllm(port, parser="hermes", release=VLLM_RELEASES[0]):
+def vllm(port, parser="hermes", release=VLLM_RELEASES[0], puppet=None, stream_interval=1):
+    if puppet:
+        model = puppet_arguments("vllm", puppet)
+    else:
+        model = [
+            *("serve", install.checkpoint(), "--served-model-name", MODEL, *HOST),
+            *("--max-model-len", WINDOW, "--chat-template", TEMPLATE),
+            *("--enable-auto-tool-choice", "--tool-call-parser", parser),
+        ]
     command = [
-        *(install.vllm(release), "serve", install.checkpoint(), "--served-model-name", MODEL),
-        *("--dtype", "bfloat16", "--max-model-len", WINDOW, "--chat-template", TEMPLATE),
+        *(install.vllm(release), *model, "--dtype", "bfloat16"),
         *("--enforce-eager", "--distributed-executor-backend", "uni"),
-        *("--enable-auto-tool-choice", "--tool-call-parser", parser),
+        *("--stream-interval", str(stream_interval)),
     ]
     cpu = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
-    with running_isolated(command, port, cpu) as url:
+    with running_isolated(command, port, cpu | harmony_variables(command)) as url:
         yield url
 
 
 @contextmanager
-def sglang(port, parser="hermes"):
+def sglang(port, parser="hermes", puppet=None, stream_interval=1):
+    if puppet:
+        model = [*puppet_arguments("sglang", puppet), "--skip-server-warmup"]
+    else:
+        model = [
+            *("serve", "--model-path", install.checkpoint(), "--served-model-name", MODEL, *HOST),
+            *("--context-length", WINDOW, "--chat-template", TEMPLATE),
+            *("--tool-call-parser", parser),
+        ]
     command = [
-        *(install.sglang(), "serve", "--model-path", install.checkpoint()),
-        *("--served-model-name", MODEL, "--dtype", "bfloat16", "--context-length", WINDOW),
+        *(install.sglang(), *model, "--dtype", "bfloat16"),
         *("--device", "cpu", "--attention-backend", "torch_native"),
         *("--sampling-backend", "pytorch", "--disable-overlap-schedule", "--sleep-on-idle"),
-        *("--max-total-tokens", "32768", "--max-running-requests", "16", "--enable-metrics"),
-        *("--tool-call-parser", parser, "--chat-template", TEMPLATE),
+        *("--max-total-tokens", "131072" if puppet else "32768"),
+        *("--max-running-requests", "16", "--enable-metrics"),
+        *("--stream-interval", str(stream_interval)),
         *("--nccl-port", str(free_port())),  # or it tries ports on every interface
     ]
     with TemporaryDirectory() as folder:
@@ -65,40 +82,53 @@ def sglang(port, parser="hermes"):
             # torch's store would otherwise listen on every interface, whatever the host is.
             "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{folder}/store",
         }
-        with running_isolated(command, port, variables) as url:
+        with running_isolated(command, port, variables | harmony_variables(command)) as url:
             yield url
 
 
 @contextmanager
-def mlx_lm(port):
+def mlx_lm(port, puppet=None):
     # It loads whatever path a request names, so the model's name is its folder's.
-    command = [install.mlx_lm(), "server", "--model", MODEL]
-    with running_isolated(command, port, {}, cwd=install.mlx_weights().parent) as url:
-        yield url
+    name, model = (PUPPET, puppet.absolute()) if puppet else (MODEL, install.mlx_weights())
+    command = [install.mlx_lm(), "server", "--model", name, *HOST]
+    with TemporaryDirectory() as folder:
+        Path(folder, name).symlink_to(model)
+        with running_isolated(command, port, {}, cwd=folder) as url:
+            yield url
 
 
 @contextmanager
-def llama_server(port):
+def llama_server(port, puppet=None):
+    if puppet:
+        model = puppet_arguments("llama-server", puppet)
+    else:
+        model = [
+            *("--model", weights(), "--alias", MODEL, *HOST, "--chat-template-file", TEMPLATE),
+            *("--parallel", "8", "--ctx-size", "16384"),
+        ]
     command = [
-        *(program("llama-server"), "--model", weights(), "--alias", MODEL),
-        *("--host", "127.0.0.1", "--port", str(port), "--offline", "--no-ui"),
-        *("--threads", "1", "--parallel", "8", "--ctx-size", "16384", *QUICK_ATTENTION),
-        *("--chat-template-file", TEMPLATE),
+        *(program("llama-server"), *model, "--port", str(port), "--offline", "--no-ui"),
+        *("--threads", "1", *QUICK_ATTENTION),
     ]
     with running(command, f"http://127.0.0.1:{port}/v1", os.environ) as url:
         yield url
 
 
 @contextmanager
-def ollama(port):
+def ollama(port, puppet=None):
     executable = program("ollama")
+    if puppet:
+        name, gguf = PUPPET, puppet.absolute() / "model.gguf"
+        recipe = serving.modelfile(template_of(puppet))
+    else:
+        name, gguf, recipe = MODEL, weights(), (HERE / "Modelfile").read_text()
     with TemporaryDirectory() as home:
         private = {"HOME": home, "OLLAMA_MODELS": f"{home}/models", "OLLAMA_NO_CLOUD": "1"}
         environment = {**os.environ, **private, "OLLAMA_HOST": f"127.0.0.1:{port}"}
-        shutil.copy(HERE / "Modelfile", home)
-        Path(home, weights().name).symlink_to(weights())
+        Path(home, "Modelfile").write_text(f"{recipe}PARAMETER num_thread 1\n")
+        Path(home, gguf.name).symlink_to(gguf)
         with running([executable, "serve"], f"http://127.0.0.1:{port}/v1", environment) as url:
-            create = [executable, "create", MODEL]
+            create = [executable, "create", name]
             subprocess.run(create, cwd=home, env=environment, check=True, capture_output=True)
             yield url
 
@@ -110,6 +140,22 @@ SERVERS = {
     "llama-server": llama_server,
     "ollama": ollama,
 }
+
+
+def template_of(puppet):
+    return (puppet / "chat_template.jinja").read_text()
+
+
+def puppet_arguments(engine, puppet):
+    """Returns the arguments that `llmconform puppet` tells a user to give this engine."""
+    return serving.serve_commands(puppet, template_of(puppet))[engine][1:]
+
+
+def harmony_variables(command):
+    """Returns where gpt-oss's vocabulary is, for an engine that would otherwise download it."""
+    if not any("gpt_oss" in str(word) for word in command):
+        return {}
+    return {"TIKTOKEN_ENCODINGS_BASE": str(install.o200k().parent)}
 
 
 @contextmanager
@@ -125,7 +171,7 @@ def running_isolated(command, port, variables, cwd=None):
             "TORCHDYNAMO_DISABLE": "1",
         }
         environment |= LOOPBACK | OFFLINE | variables
-        command = [*command, "--host", "127.0.0.1", "--port", str(port)]
+        command = [*command, "--port", str(port)]
         with running(command, f"http://127.0.0.1:{port}", environment, "/health", cwd) as origin:
             yield f"{origin}/v1"
 
@@ -175,13 +221,19 @@ def main():
     commands.add_argument("port", type=int, nargs="?", default=free_port())
     commands.add_argument("--parser", help="the tool parser of vLLM or SGLang; hermes by default")
     commands.add_argument("--release", choices=VLLM_RELEASES, help="vLLM's; the first by default")
+    commands.add_argument("--puppet", type=Path, help="a folder that `llmconform puppet` wrote")
+    commands.add_argument(
+        "--stream-interval", type=int, help="tokens to a delta, in vLLM or SGLang"
+    )
     options = {name: value for name, value in vars(commands.parse_args()).items() if value}
     engine = options.pop("engine")
     if unknown := options.keys() - inspect.signature(SERVERS[engine]).parameters.keys():
-        commands.error(f"{engine} takes no --{min(unknown)}")
+        commands.error(f"{engine} takes no --{min(unknown).replace('_', '-')}")
+    if {"puppet", "parser"} <= options.keys():
+        commands.error("a puppet's template chooses its parser")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), SERVERS[engine](**options) as url:
-        print(f"{url}#{MODEL}", flush=True)
+        print(f"{url}#{PUPPET if 'puppet' in options else MODEL}", flush=True)
         signal.pause()
 
 

@@ -14,10 +14,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.servers.install import built, pip_install
+from tests.servers.install import LITELLM_RELEASE, built, pip_install
 from tests.servers.launch import free_port, running
 
-REQUIREMENT = "litellm[proxy]==1.108.22"
+REQUIREMENT = f"litellm[proxy]=={LITELLM_RELEASE}"
 KEY = "sk-dummy-master-key-0123456789"
 BUNDLED = (
     "MODEL_COST_MAP",
