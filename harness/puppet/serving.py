@@ -36,7 +36,7 @@ def serve_commands(folder: Path, template: str) -> dict[str, list[str]]:
     commands = {}
     for engine, described in _table()["engines"].items():
         settings = parsers(engine, template)
-        if settings is None and "known_only" in described:
+        if (settings is None and "known_only" in described) or "unable" in (settings or {}):
             continue
         command = [word.format(folder=folder.absolute()) for word in described["command"].split()]
         for name, flag in described.get("flags", {}).items():
@@ -48,13 +48,17 @@ def serve_commands(folder: Path, template: str) -> dict[str, list[str]]:
 
 def serve_lines(folder: Path, template: str) -> list[str]:
     """Returns each engine's command as a shell line, after a comment on what else it needs."""
-    lines = []
-    for engine, command in serve_commands(folder, template).items():
-        described = _table()["engines"][engine]
-        notes = [described["note"]] if "note" in described else []
-        if parsers(engine, template) is None:
-            notes.append(f"We know no parser of it for this template. {described['unknown']}")
-        lines += [f"# {engine}: {' '.join(notes)}" if notes else f"# {engine}", shlex.join(command)]
+    lines, commands = [], serve_commands(folder, template)
+    for engine, described in _table()["engines"].items():
+        settings = parsers(engine, template)
+        if engine in commands:
+            unknown = f"We know no parser for this template. {described.get('unknown')}"
+            notes = [described.get("note"), unknown if settings is None else settings.get("note")]
+            comment = " ".join(filter(None, notes))
+            lines.append(f"# {engine}: {comment}" if comment else f"# {engine}")
+            lines.append(shlex.join(commands[engine]))
+        elif settings:
+            lines.append(f"# {engine} cannot serve this puppet. {settings['unable']}")
     return lines
 
 

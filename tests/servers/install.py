@@ -97,6 +97,12 @@ def sglang():
     return pinned("sglang-1.0.1", shims) / "sglang"
 
 
+def sglang_models():
+    """Returns the names of SGLang's modules for architectures, all of which it imports at start."""
+    modules = sglang().parents[1].glob("lib/*/site-packages/sglang/srt/models/*.py")
+    return {module.stem for module in modules}
+
+
 def mlx_lm():
     return pinned("mlx-lm-0.32.2") / "mlx_lm"
 

@@ -53,7 +53,9 @@ def vllm(port, parser="hermes", release=VLLM_RELEASES[0], puppet=None, stream_in
         *("--stream-interval", str(stream_interval)),
     ]
     cpu = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
-    with running_isolated(command, port, cpu | harmony_variables(command)) as url:
+    if puppet:
+        cpu["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # or a third process imports it all again
+    with running_isolated(command, port, cpu) as url:
         yield url
 
 
@@ -82,7 +84,11 @@ def sglang(port, parser="hermes", puppet=None, stream_interval=1):
             # torch's store would otherwise listen on every interface, whatever the host is.
             "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{folder}/store",
         }
-        with running_isolated(command, port, variables | harmony_variables(command)) as url:
+        if puppet:
+            variables["SGLANG_DISABLED_MODEL_ARCHS"] = ",".join(install.sglang_models() - {"llama"})
+        if any("gpt_oss" in str(word) for word in command):  # or it downloads the vocabulary
+            variables["TIKTOKEN_ENCODINGS_BASE"] = str(install.o200k().parent)
+        with running_isolated(command, port, variables) as url:
             yield url
 
 
@@ -148,14 +154,10 @@ def template_of(puppet):
 
 def puppet_arguments(engine, puppet):
     """Returns the arguments that `llmconform puppet` tells a user to give this engine."""
-    return serving.serve_commands(puppet, template_of(puppet))[engine][1:]
-
-
-def harmony_variables(command):
-    """Returns where gpt-oss's vocabulary is, for an engine that would otherwise download it."""
-    if not any("gpt_oss" in str(word) for word in command):
-        return {}
-    return {"TIKTOKEN_ENCODINGS_BASE": str(install.o200k().parent)}
+    template = template_of(puppet)
+    if reason := (serving.parsers(engine, template) or {}).get("unable"):
+        raise RuntimeError(f"{engine} cannot serve this puppet. {reason}")
+    return serving.serve_commands(puppet, template)[engine][1:]
 
 
 @contextmanager
