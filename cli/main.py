@@ -23,6 +23,7 @@ from llmconform.reports.model.escaping import print_error
 COMMANDS = {
     "check": "run the conformance suites against providers",
     "cases": "list the cases",
+    "puppet": "build a tiny model that says what a check dictates, from a chat template",
     "bench": "measure latency and throughput under load",
     "show": "show a run, or one finding, case or exchange of it",
     "fidelity": "record a reference, or tell whether providers serve the same model",

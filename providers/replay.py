@@ -108,7 +108,7 @@ class ReplayProvider(Provider):
             if exchange.failure and exchange.failure.kind != FailureKind.CUT:
                 native.failure = exchange.failure
             exchange = self._adapter.translate(request, native)
-        return replace(exchange, request=request, expect=None, id=Exchange(request).id)
+        return replace(exchange, request=request, expect=None, puppet=None, id=Exchange(request).id)
 
 
 def _fingerprint(request: Request) -> bytes:

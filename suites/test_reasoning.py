@@ -13,7 +13,7 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.limits import exactly
 from llmconform.suites.checks.prompt_delivery import check_follows
 from llmconform.suites.checks.streams import check_isolation
-from llmconform.suites.checks.tool_calls import call_and_result, get_call
+from llmconform.suites.checks.tool_calls import call_and_result, get_call, reasoning_field
 from llmconform.suites.checks.values import check_counted
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.client.case_log import CaseEnded
@@ -112,7 +112,7 @@ async def test_sent_back_with_call(client: Client) -> None:
     if b'signature"' in reply.exchange.body:
         client.unsupported("the model's reasoning is signed, so it cannot be replaced")
     turn, *results = call_and_result(client, reply, "14:05")
-    field = "reasoning_content" if b'"reasoning_content"' in reply.exchange.body else "reasoning"
+    field = reasoning_field(reply)
 
     def conversation(text: str) -> list[Json]:
         return [user(ASK_TIME), turn | {field: text}, *results]

@@ -108,6 +108,8 @@ async def test_parallel(client: Client, stream: bool) -> None:
     for prompt in (ASK_TWICE, [*two_calls_shown(), user(ASK_TWICE)]):
         if len((await get_call(client, prompt, TIME, **params)).calls) > 1:
             return
+    if client.has_puppet:
+        client.unsupported("the template or the server allows only one call in a turn")
     client.inconclusive("the model made only one call")
 
 

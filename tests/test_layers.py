@@ -17,7 +17,7 @@ providers.*
 
 harness harness.user_files harness.reply harness.rules.core harness.rules.*
 harness.rules harness.store harness.config harness.sending harness.verdict
-harness.proxy harness.fidelity harness.bench.* harness.bench harness.recovery
+harness.proxy harness.puppet harness.fidelity harness.bench.* harness.bench harness.recovery
 
 reports.model reports.* reports
 

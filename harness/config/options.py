@@ -95,6 +95,14 @@ def add_selection_options(add: AddOption) -> None:
         metavar="PORT",
         help="stand behind a gateway on this loopback port, and compare its two sides",
     )
+    add(
+        "--puppet",
+        metavar="DIR",
+        help="the server's model is this puppet: check its parsers exactly",
+    )
+    add_list(
+        add, "--scripts", "FILE", "with --puppet, also play these raw outputs; may be a folder"
+    )
     add("--schemas", metavar="DIR", help="also check structured output with these JSON Schemas")
 
 

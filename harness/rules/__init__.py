@@ -35,6 +35,8 @@ RULE_MODULES = (
     "declared",
     "gateway.requests",
     "gateway.replies",
+    "puppet.replies",
+    "puppet.prompts",
 )
 
 for _module in RULE_MODULES:

@@ -16,6 +16,7 @@ from llmconform.harness.rules.core.registry import (
     crash_site,
     suppressors_of,
 )
+from llmconform.harness.rules.puppet.note import is_replaced
 from llmconform.harness.rules.sdk import add_sdk_results
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import Expect
@@ -101,6 +102,8 @@ def _apply(checks: list[tuple[Rule, Check]], judgements: list[_Judgement], most:
 
 def _findings(judgement: _Judgement, *, sdk: bool) -> list[Finding]:
     reply, found = judgement.reply, judgement.found
+    if reply.exchange.puppet:
+        found = {id: own for id, own in found.items() if not is_replaced(RULES[id], reply)}
     in_order = [finding for id in RULES for finding in found.get(id, ())] if found else []
     reported = [finding for finding in in_order if not _is_suppressed(finding, reply, found)]
     findings = sorted(reported, key=lambda finding: LEVELS.index(finding.level))

@@ -108,6 +108,8 @@ class RunSettings(TypedDict, total=False):
     examples: int | None
     budget: int | None
     upstream: int  # the port on which the scripted provider stood behind a gateway
+    puppet: str  # its folder
+    scripts: list[str]
     bench: BenchSettings
     fidelity: Json
 

@@ -141,6 +141,7 @@ class Exchange:
     throttled: Throttle | None = None
     waited_out: list[Throttle] = field(default_factory=list)  # why earlier attempts were retried
     upstream: "list[Exchange] | None" = None  # what a gateway sent on to our upstream
+    puppet: dict[str, Any] | None = None  # what a puppet behind the server wrote or saw
 
     @property
     def body(self) -> bytes:
@@ -188,6 +189,7 @@ def dump_exchange(exchange: Exchange) -> dict[str, Any]:
         "waited_out": exchange.waited_out or None,
         "failure": failure and {"kind": failure.kind, "message": failure.message},
         "upstream": exchange.upstream and [dump_exchange(e) for e in exchange.upstream],
+        "puppet": exchange.puppet,
         "native": exchange.native and dump_exchange(exchange.native),
     }
     known = {key: value for key, value in optional.items() if value is not None}
@@ -211,6 +213,7 @@ def load_exchange(record: dict[str, Any]) -> Exchange:
         throttled=Throttle(record["throttled"]) if record.get("throttled") else None,
         waited_out=[Throttle(kind) for kind in record.get("waited_out", [])],
         upstream=list(map(load_exchange, record["upstream"])) if "upstream" in record else None,
+        puppet=record.get("puppet"),
         started=record.get("started"),
         head_at=record.get("head_at"),
         native=load_exchange(record["native"]) if record.get("native") else None,

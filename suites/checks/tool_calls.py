@@ -25,9 +25,9 @@ LOST_CALL = ("tool.choice-", "text.no-call-", "finish.reason-has-", "prompt.tool
 async def force_call(
     client: Client, prompt: Prompt, *tools: Json, limit: int = CALL_TOKENS, **params: Any
 ) -> Reply:
-    """Requires a call where the provider allows that, and otherwise only asks for one."""
+    """Requires a call where the provider allows that. A puppet only has to be asked for one."""
     params |= {"tools": list(tools), "limit": limit}
-    if Feature.TOOL_CHOICE not in client.config.lacks:
+    if Feature.TOOL_CHOICE not in client.config.lacks and not client.has_puppet:
         forced: Json = params | {"tool_choice": "required", "optional": True}
         if reply := await unless_refused(client.chat(prompt, **forced)):
             return reply
@@ -74,6 +74,11 @@ def call_and_result(client: Client, reply: Reply, result: str) -> list[Json]:
     if len(calls) == len(reply.calls):
         turn = reply.as_history() | turn  # with any reasoning that the API wants back
     return [turn, *results]
+
+
+def reasoning_field(reply: Reply) -> str:
+    """Returns the field in which a Chat server gave reasoning, and so should take it back."""
+    return "reasoning_content" if b'"reasoning_content"' in reply.exchange.body else "reasoning"
 
 
 async def require_tools(client: Client, stream: bool) -> None:

@@ -23,7 +23,7 @@ from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.core.errors import suggestion
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.dialects.base import InexpressibleError
-from llmconform.suites.client.case_log import CaseEnded, CaseLog, unless_refused
+from llmconform.suites.client.case_log import CaseEnded, CaseLog, Transmit, unless_refused
 
 OMIT: Final[Any] = object()  # as a parameter's value, leaves it out of the request
 
@@ -39,6 +39,7 @@ class Client:
     seed: int
     log: CaseLog
     optional: bool  # whether a clean refusal makes the case unsupported, and not failed
+    has_puppet: bool = False  # if so, the model says what is asked of it, and is not scored
 
     @property
     def model(self) -> str:
@@ -137,6 +138,8 @@ class Client:
         """Reports `rule` as broken unless `holds`. The evidence is `reply`, or the latest one."""
         if rule not in RULES:
             raise LookupError(f"No rule is declared as {rule!r}.{suggestion(rule, RULES)}")
+        if self.has_puppet and RULES[rule].level == Level.MODEL:
+            return
         self.log.tests_model |= RULES[rule].level == Level.MODEL
         if not holds:
             self.log.report(rule, message, reply)
@@ -152,6 +155,10 @@ class Client:
         """Returns a scratch client, whose findings stay in its own `log` and do not count."""
         log = CaseLog(self.log.transmit, self.log.store, throttled=self.log.throttled)
         return replace(self, log=log)
+
+    def sending_with(self, transmit: Transmit) -> "Client":
+        """Returns a client that sends in another way, into this one's replies and findings."""
+        return replace(self, log=replace(self.log, transmit=transmit))
 
     def adopt(self, trial: "Client") -> None:
         """Makes a scratch client's replies and findings count after all."""

@@ -31,6 +31,7 @@ from llmconform.providers.core.exchange import (
 from llmconform.providers.replay import NOT_RECORDED
 
 T = TypeVar("T")
+Transmit = Callable[[Request, Until | None], Awaitable[Reply]]
 
 # How a case ends when a valid request fails through no fault of the server.
 OUTCOMES = {
@@ -81,7 +82,7 @@ async def unless_ended(step: Awaitable[T]) -> T | None:
 class CaseLog:
     """The replies and findings of one case. Each `send_` method expects another answer."""
 
-    transmit: Callable[[Request, Until | None], Awaitable[Reply]]
+    transmit: Transmit
     store: Callable[[Exchange], None]
     replies: list[Reply] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)

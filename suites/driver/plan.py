@@ -22,9 +22,8 @@ from llmconform.harness.waivers import Waiver
 from llmconform.providers.config.fields import kind_of
 from llmconform.providers.core.errors import SetupError, suggestion
 from llmconform.suites.driver.lifecycle import check_paths
-from llmconform.suites.driver.selection import WHOLE_RUN_MARKS
+from llmconform.suites.driver.selection import SUITES, WHOLE_RUN_MARKS
 
-SUITES = Path(__file__).resolve().parents[1]
 MARK_SYNTAX = {"(", ")", "and", "or", "not"}
 # The options, ours and pytest's, that leave cases out.
 NARROWING = (
@@ -56,12 +55,13 @@ class CheckPlan:
     command: str  # `check`, or the command whose one test is selected
     user_paths: list[str]  # the user's case files, as they were given
     upstream: int | None = None  # the port behind a gateway, now or in the run that is replayed
+    puppet: str | None = None  # the folder of the model that the servers have loaded
 
     @classmethod
     def from_config(cls, config: pytest.Config) -> Self:
         options = config.option
-        _check_files(options)
         apply_rerun(options)
+        _check_files(options)
         paths = [Path(argument).resolve() for argument in config.args]
         targets = targets_from(options)
         upstream = _upstream_port(config, targets)
@@ -71,6 +71,7 @@ class CheckPlan:
             targets=targets,
             apis=list(dict.fromkeys(target.config.dialect for target in targets)),
             upstream=upstream,
+            puppet=options.puppet,
             waivers=list(load_settings(options.settings).waivers),
             require=require,
             strict=bool(options.strict),
@@ -98,6 +99,8 @@ class CheckPlan:
         )
         if self.upstream:
             settings["upstream"] = self.upstream
+        if self.puppet:
+            settings["puppet"], settings["scripts"] = self.puppet, options.scripts
         return settings
 
 
@@ -145,6 +148,10 @@ def _check_files(options: argparse.Namespace) -> None:
         fidelity_plan(options)  # so that a mistake leaves no folder
     elif options.reference:
         raise SetupError("--reference is for the fidelity test, which runs with -m fidelity.")
+    if options.scripts and not options.puppet:
+        raise SetupError("--scripts are played by a puppet. Name its folder with --puppet.")
+    if options.puppet and options.upstream:
+        raise SetupError("--puppet and --upstream each stand for the model, so give one of them.")
     if options.schemas and not Path(options.schemas).is_dir():
         raise SetupError(f"--schemas needs a folder, and {options.schemas} is not one.")
 
@@ -171,6 +178,8 @@ def apply_rerun(options: argparse.Namespace) -> None:
     options.strict = getattr(options, "strict", False) or settings.get("strict", False)
     if options.examples == DEFAULT_EXAMPLES:
         options.examples = settings.get("examples") or DEFAULT_EXAMPLES
+    options.puppet = options.puppet or settings.get("puppet")
+    options.scripts = options.scripts or settings.get("scripts", [])
     options.upstream = options.upstream or settings.get("upstream")
     # A server that lacks a client's API is looked at again, so that the client gets its verdict.
     lacked_api = any(client.blocker for target in targets for client in target.clients)

@@ -4,6 +4,7 @@ import argparse
 import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -14,8 +15,11 @@ from llmconform.harness.waivers import case_matches
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.errors import SetupError, suggestion
 
+SUITES = Path(__file__).resolve().parents[1]
 # The marks of the tests that make a whole run each, with the command and name of each.
 WHOLE_RUN_MARKS = {"benchmark": ("bench", "load test"), "fidelity": ("fidelity", "fidelity test")}
+PUPPET_AREAS = ("puppet", "puppet-prompt", "puppet-constraints", "puppet-scripts")
+ALSO_WITH_PUPPET = ("tools", "agent", "reasoning")  # as well as the clients' areas
 TARGET_MARK = "@"  # in a node id, what follows it is the target's label
 
 
@@ -28,6 +32,7 @@ class Case:
     keyword: str | None
     quick: bool
     dialects: list[str]  # the APIs that can express its requests
+    built_in: bool
 
     @property
     def area(self) -> str:
@@ -54,6 +59,7 @@ def as_case(item: pytest.Item) -> Case | None:
             if dialect.lacks.isdisjoint(features)
             and all(name in mark.args for mark in item.iter_markers("dialects"))
         ],
+        built_in=item.path.is_relative_to(SUITES),
     )
 
 
@@ -97,6 +103,7 @@ def has_no_input(item: pytest.Item) -> bool:
 def select(cases: Sequence[Case], options: argparse.Namespace) -> set[str]:
     """Returns the ids that the options choose. A name that matches nothing is an error."""
     areas, patterns = split_names(options.area), split_names(options.case)
+    cases = _for_model(cases, areas, patterns, has_puppet=bool(options.puppet))
     known_areas = sorted({case.area for case in cases})
     for area in areas:
         if area not in known_areas:
@@ -124,6 +131,28 @@ def select(cases: Sequence[Case], options: argparse.Namespace) -> set[str]:
         advice = "Give the case files and --schemas that it had."
         raise SetupError(f"{options.rerun} ran {gone[0]}, which is not a case here. {advice}")
     return chosen.intersection(options.rerun_cases).union(options.required_cases, of_clients)
+
+
+def _for_model(
+    cases: Sequence[Case], areas: list[str], patterns: list[str], *, has_puppet: bool
+) -> list[Case]:
+    """Returns the cases that can run with a puppet, or without one. Refuses to name others."""
+    with_puppet = {*PUPPET_AREAS, *ALSO_WITH_PUPPET, *client_names()}
+    usable = [
+        case
+        for case in cases
+        if (
+            case.area in with_puppet or not case.built_in
+            if has_puppet
+            else case.area not in PUPPET_AREAS
+        )
+    ]
+    for name in [*patterns, *(f"{area}/*" for area in areas)]:
+        matched = [any(case_matches(name, case.id) for case in each) for each in (cases, usable)]
+        if matched == [True, False]:
+            needs = "a real model, so leave out --puppet" if has_puppet else "--puppet DIR"
+            raise SetupError(f"The cases {name} need {needs}.")
+    return usable
 
 
 def _slug(name: str) -> str:

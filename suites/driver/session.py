@@ -5,7 +5,7 @@ one alone, and hears of each case through pytest's reports.
 """
 
 import json
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import asdict, replace
 from typing import Any, TypedDict
 
@@ -33,10 +33,10 @@ from llmconform.reports.model.escaping import for_log, one_line, print_error, pr
 from llmconform.reports.model.reproduction import Reproduction
 from llmconform.reports.terminal.check import Progress, dry_run_text, finding_lines
 from llmconform.suites.client import Client
-from llmconform.suites.client.case_log import CaseEnded, CaseLog
+from llmconform.suites.client.case_log import CaseEnded, CaseLog, Transmit
 from llmconform.suites.driver.gate import Gate
 from llmconform.suites.driver.lifecycle import finish_run
-from llmconform.suites.driver.plan import SUITES, CheckPlan
+from llmconform.suites.driver.plan import CheckPlan
 from llmconform.suites.driver.selection import (
     Case,
     as_case,
@@ -47,6 +47,7 @@ from llmconform.suites.driver.selection import (
 )
 
 UPSTREAM = "upstream"  # the area whose cases need a gateway
+PUPPET_TOKENS = 128  # added to limits that were set for a model with a large vocabulary
 CASE = pytest.StashKey[tuple[Case, CaseLog]]()
 CLIENT = pytest.StashKey[Client]()
 Report = Generator[None, pytest.TestReport, pytest.TestReport]
@@ -70,10 +71,12 @@ class CaseRunner:
         run: Run,
         loop_thread: LoopThread,
         senders: list[Sender],
+        through_puppet: Callable[[str, CaseLog], Transmit] | None = None,
     ) -> None:
         self.plan, self.run = plan, run
         self._options, self._loop_thread = config.option, loop_thread
         self._senders = {sender.connection.label: sender for sender in senders}
+        self._through_puppet = through_puppet
         baseline = None if self._options.dry_run else self._options.baseline
         baselines = baselines_by_target(open_run(baseline), run) if baseline and senders else {}
         infos = run.manifest.targets
@@ -87,7 +90,10 @@ class CaseRunner:
         if lacking := config.lacks.intersection(case.features):
             raise CaseEnded(Outcome.UNSUPPORTED, f"declared to lack {', '.join(sorted(lacking))}")
         seed, optional = self._options.seed, bool(case.features)
-        item.stash[CLIENT] = Client(config, connection.capabilities, seed, log, optional)
+        capabilities, has_puppet = connection.capabilities, bool(self._through_puppet)
+        if has_puppet:
+            capabilities = replace(capabilities, reasoning_budget=PUPPET_TOKENS)
+        item.stash[CLIENT] = Client(config, capabilities, seed, log, optional, has_puppet)
         return item.stash[CLIENT]
 
     @pytest.hookimpl(wrapper=True)
@@ -101,6 +107,8 @@ class CaseRunner:
             ),
             store=lambda exchange: self.run.add_exchange(exchange, case.target, case.id),
         )
+        if self._through_puppet:
+            log.transmit = self._through_puppet(case.target, log)
         item.stash[CASE] = case, log
         try:
             return (yield)
@@ -196,8 +204,8 @@ class CaseRunner:
             exchanges.extend(other.exchanges)
             return other
 
-        built_in = item.path.is_relative_to(SUITES)
-        result, _, findings = self._gates[case.target].settle(first, again, built_in=built_in)
+        gate = self._gates[case.target]
+        result, _, findings = gate.settle(first, again, built_in=case.built_in)
         ending = None if result.exercised else result.outcome
         outcome = decide_outcome(findings, ending, strict=self.plan.strict)
         return replace(result, findings=findings, outcome=outcome), exchanges
@@ -223,7 +231,7 @@ class CaseRunner:
             timings=log.timings(),
             flaky=bool(log.mended),
             throttled=dict(log.throttled),
-            tests_model=log.tests_model and not self.plan.upstream,  # which has no real model
+            tests_model=log.tests_model and not (self.plan.upstream or self.plan.puppet),
             seconds=round(seconds, 3),
             answers=answers_in(had_to_succeed(log.replies)),
             shown=features_shown(case.features, had_to_succeed(log.replies)),

@@ -4,7 +4,7 @@ import pickle
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -15,11 +15,15 @@ from llmconform.harness.sending.sender import Connection, senders_for
 from llmconform.harness.sending.upstream import serve_upstream, through_gateway
 from llmconform.harness.store.run import Manifest, Run
 from llmconform.providers.config.fields import ProviderConfig, kind_of
+from llmconform.providers.core.errors import SetupError, needs_extra
 from llmconform.providers.provider import Provider
 from llmconform.providers.registry import create_provider
 from llmconform.providers.server import create_app, listen
 from llmconform.suites.driver.plan import CheckPlan
 from llmconform.suites.driver.session import CaseRunner, RunFinisher
+
+if TYPE_CHECKING:
+    from llmconform.suites.puppet.players import Players
 
 
 def start(config: pytest.Config) -> CaseRunner:
@@ -44,7 +48,10 @@ def _start_controller(config: pytest.Config, loop_thread: LoopThread) -> CaseRun
         scratch = tempfile.TemporaryDirectory()
         config.add_cleanup(scratch.cleanup)
         out = Path(scratch.name, "run")
+    players = _players(plan, options.dry_run)
     connections = _connect(targets, plan.upstream, options.wait, loop_thread)
+    if players:
+        connections = list(map(players.checked, connections))
     if plan.command == "check":
         offered = {connection.label for connection in connections}
         plan = replace(plan, targets=[one for one in plan.targets if one.label in offered])
@@ -64,7 +71,17 @@ def _start_controller(config: pytest.Config, loop_thread: LoopThread) -> CaseRun
             _WorkerSetup(pickle.dumps((plan, run.path.resolve(), shared)))
         )
     budget = None if options.dry_run else options.budget
-    return CaseRunner(config, plan, run, loop_thread, senders_for(connections, budget))
+    return CaseRunner(config, plan, run, loop_thread, senders_for(connections, budget), players)
+
+
+def _players(plan: CheckPlan, dry_run: bool = False) -> "Players | None":
+    if not plan.puppet:
+        return None
+    if dry_run or plan.command != "check":
+        raise SetupError("--puppet is for a check, without --dry-run.")
+    with needs_extra("puppet"):
+        from llmconform.suites.puppet.players import Players
+    return Players(plan.puppet)
 
 
 def _connect(
@@ -118,4 +135,4 @@ def _start_worker(
             Connection(label, provider, capabilities, []) for label, capabilities in apis
         ]
     senders = senders_for(connections, budget and budget // workers)
-    return CaseRunner(config, plan, Run.open(run_path), loop_thread, senders)
+    return CaseRunner(config, plan, Run.open(run_path), loop_thread, senders, _players(plan))

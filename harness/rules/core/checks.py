@@ -1,6 +1,6 @@
 """Holds what the checks of every API share: SDK types, the order of events, and quoting."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -17,10 +17,14 @@ LEAD_IN_CHARACTERS = 20  # quoted before the place that a message is about
 Order = dict[str, dict[str, str]]
 
 
+def same_length(one: Sequence[str], other: Sequence[str]) -> int:
+    """Returns how many characters or words the two begin with alike."""
+    return sum(takewhile(bool, map(str.__eq__, one, other)))
+
+
 def quote_start(one: str, other: str) -> int:
     """Returns where to start quoting two texts: a little before their first difference."""
-    same = sum(takewhile(bool, map(str.__eq__, one, other)))
-    return max(same - LEAD_IN_CHARACTERS, 0)
+    return max(same_length(one, other) - LEAD_IN_CHARACTERS, 0)
 
 
 def as_should(breach: Breach, fault: str) -> Breach:

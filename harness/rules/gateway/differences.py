@@ -60,14 +60,15 @@ def _breach(found: list[Difference], sender: str, receiver: str, place: Place) -
     firsts = {difference.field: difference for difference in reversed(found)}
     clauses = []
     for field in fields[:MAX_FIELDS_SHOWN]:
-        sent, arrived = _quoted(firsts[field].sent, firsts[field].arrived)
+        sent, arrived = quoted_pair(firsts[field].sent, firsts[field].arrived)
         clauses.append(f"{firsts[field].path}: {sender} sent {sent}, {receiver} got {arrived}")
     if len(found) > len(clauses):
         clauses.append(f"and {len(found) - len(clauses):,} more")
     yield Breach("; ".join(clauses), place, fields)
 
 
-def _quoted(sent: Any, arrived: Any) -> list[str]:
+def quoted_pair(sent: Any, arrived: Any) -> list[str]:
+    """Quotes two values, and long texts from where they differ."""
     if isinstance(sent, str) and isinstance(arrived, str):
         start = quote_start(sent, arrived)
         if start > QUOTED_LENGTH - 2 * LEAD_IN_CHARACTERS:  # a quote would end too soon after it

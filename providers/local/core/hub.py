@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import errors
 from safetensors import SafetensorError
 from transformers import AutoConfig
 from transformers.utils import logging
 
 from llmconform.providers.core.errors import SetupError
+from llmconform.providers.local.core.hub_errors import hub_advice
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def loading(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, KeyError, ImportError, RuntimeError, SafetensorError) as error:
-        raise SetupError(_advice(name, error)) from error
+        raise SetupError(hub_advice(name, error)) from error
     finally:
         logging.set_tqdm_hook(previous_hook)
         logging.set_verbosity(verbosity)
@@ -35,21 +35,3 @@ def loading(name: str) -> Iterator[None]:
 def load_config(name: str) -> Any:
     with loading(name):
         return AutoConfig.from_pretrained(name, trust_remote_code=False)
-
-
-def _advice(name: str, error: BaseException) -> str:
-    cause: BaseException | None = error
-    while cause:
-        status = getattr(getattr(cause, "response", None), "status_code", None)
-        if isinstance(cause, errors.GatedRepoError) or status == 403:
-            return (
-                f"Access to {name} was refused. If it is gated, accept its licence at "
-                f"https://huggingface.co/{name}, then run `hf auth login` or set HF_TOKEN."
-            )
-        if isinstance(cause, errors.RepositoryNotFoundError | errors.HFValidationError):
-            return (
-                f"{name} is neither a folder nor a model on the Hugging Face hub. Check the "
-                "spelling; for a private model, run `hf auth login` or set HF_TOKEN."
-            )
-        cause = cause.__cause__
-    return f"Could not load {name}: {' '.join(str(error).split())[:300]}"

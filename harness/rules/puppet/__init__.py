@@ -1,0 +1,1 @@
+"""Rules for exchanges with a puppet, where what the model saw and wrote is known."""

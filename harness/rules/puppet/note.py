@@ -1,0 +1,71 @@
+"""Defines what an exchange records about the puppet that answered it."""
+
+from enum import StrEnum
+from typing import TypedDict, cast
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import Level
+from llmconform.harness.rules.core.registry import Rule
+from llmconform.providers.core.jsonvalues import Json
+
+# These guess from outside what the model wrote, so the puppet's own rules take their place.
+GUESSES = frozenset(
+    [
+        "finish.stop-before-limit",
+        "finish.stop-has-output",
+        "text.no-call-markup",
+        "text.no-template-markup",
+        "tool.arguments-complete",
+        "tool.call-parsed",
+    ]
+)
+# No API says how a reply ends when a stop string cuts its call, nor what a malformed call becomes.
+ABOUT_WHOLE_CALLS = frozenset(
+    ["finish.calls-have-reason", "finish.reason-has-calls", "tool.arguments-not-empty", "tool.name"]
+)
+
+
+class Ending(StrEnum):
+    WHOLE = "whole"
+    LIMIT = "limit"
+    STOP_STRING = "stop string"
+    MALFORMED = "malformed"  # the script has no right reading, and so must give no call
+
+
+class Expected(TypedDict):
+    """The right reading of a script."""
+
+    text: str
+    reasoning: str
+    calls: list[Json]  # each with a `name`, and its `arguments` as an object
+
+
+class PuppetNote(TypedDict, total=False):
+    """Holds what the puppet was told to write, or else the prompt that it read back."""
+
+    script: str  # as far as a token limit let it come
+    about: str  # what sets the script apart, which is part of a fault's name
+    expected: Expected  # missing if the script defies the request, or a grammar was right to steer
+    ending: str  # an `Ending`
+    lenient: bool  # the family's format does not settle this reading, so a breach is a SHOULD
+    thinking: str  # where the prompt left the reasoning: free, open or closed
+    may_hide_reasoning: bool
+    generated: str  # the server's own list of the tokens, where a fault was checked against it
+    steered: bool  # the model was kept from writing the script
+
+    prompt: str
+    rendered: list[str]  # by the template itself, for each setting of its reasoning
+    facts: list[Json]  # each a `text` that was sent, with its `name`, `essential` and `in_turn`
+    markers: list[str]
+
+
+def note_of(reply: Reply) -> PuppetNote:
+    return cast(PuppetNote, reply.exchange.puppet or {})
+
+
+def is_replaced(rule: Rule, reply: Reply) -> bool:
+    """Returns whether a rule says nothing true or new about this puppet's reply."""
+    note = note_of(reply)
+    is_damaged = note.get("steered") or note.get("ending") in (Ending.STOP_STRING, Ending.MALFORMED)
+    is_guess = rule.level is Level.MODEL or rule.id in GUESSES
+    return is_guess or (bool(is_damaged) and rule.id in ABOUT_WHOLE_CALLS)

@@ -1,0 +1,36 @@
+"""Confirms that each server has loaded the puppet, and gives each of its cases a player."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from llmconform.harness.puppet.folder import GREETING, Puppet
+from llmconform.harness.sending.sender import Connection
+from llmconform.providers.core.errors import SetupError
+from llmconform.suites.client.case_log import CaseLog
+from llmconform.suites.puppet.player import Habits, Player
+from llmconform.suites.puppet.reader import Reader
+
+
+
+class Players:
+    def __init__(self, folder: str) -> None:
+        self._folder, self._puppet = folder, Puppet.open(folder)
+        self._habits: dict[str, Habits] = defaultdict(lambda: Habits(Reader(self._puppet)))
+
+    def __call__(self, target: str, log: CaseLog) -> Player:
+        return Player(self._habits[target], log.transmit, log.store)
+
+    def checked(self, connection: Connection) -> Connection:
+        """Returns the connection as a puppet's. Raises SetupError if it serves another model."""
+        said = b"".join(probe.body for probe in connection.probes).decode(errors="replace")
+        if self._puppet.greeting not in said:
+            found = "another puppet" if GREETING.search(said) else "no puppet's greeting"
+            raise SetupError(
+                f"{connection.label} does not serve the puppet in {self._folder}: its replies hold "
+                f"{found}. Start the server on that folder, and again whenever you rebuild it."
+            )
+        return replace(
+            connection,
+            capabilities=replace(connection.capabilities, reasoning_budget=0),
+            deployment=connection.deployment | {"puppet": self._puppet.name},
+        )
