@@ -39,7 +39,7 @@ def add_target_options(add: AddOption) -> None:
         "--request-timeout",
         type=seconds,
         metavar="SECONDS",
-        help="for a whole reply (default: 300)",
+        help="for a whole reply (default: 300, or 60 with --puppet)",
     )
     add("--settings", metavar="FILE", help="the settings file (default: llmconform.toml)")
 

@@ -33,6 +33,8 @@ from llmconform.providers.registry import (
 LABELLED = re.compile(r"([^=:/?#]+)=(.*)", re.DOTALL)
 T = TypeVar("T")
 
+PUPPET_TIMEOUT = 60.0  # seconds, since a puppet writes even its longest reply in a few
+
 
 @dataclass(frozen=True)
 class Target:
@@ -78,6 +80,8 @@ def targets_from(options: argparse.Namespace) -> list[Target]:
     for draft in drafts:
         if options.request_timeout is not None:
             draft.set(timeout=options.request_timeout)
+        elif getattr(options, "puppet", None):
+            draft.set(timeout=PUPPET_TIMEOUT)
         check_address(draft.config, draft.label)
     apis = names_or_all(getattr(options, "api", []), DIALECTS, "API", "--api")
     usual = _clients_apis(getattr(options, "client", []), apis)

@@ -136,16 +136,17 @@ class Family:
         thinks = reasoning or (always_thinks and thinking is Thinking.FREE)
         return self.opener + reasoning + self.closer if thinks else ""
 
-    def answer(self, turn: Turn, tools: Any = None) -> str:
+    def answer(self, turn: Turn) -> str:
         """Returns a turn's text and calls as the model writes them, with the token that ends it."""
-        written = self._written(turn._replace(reasoning=""), tools)
+        # A template may take an earlier turn's text apart, as at `</think>`.
+        written = self._written(Turn(turn.text and TEXT, turn.calls))
         if self.closer:
             opener, closer = (re.escape(mark.strip()) for mark in (self.opener, self.closer))
             written = re.sub(rf"\A\s*(?:{opener})?\s*{closer}\n*", "", written)
             if self.closer.strip() not in written:
                 written = written.removeprefix(self.opener)
         end = self.call_end if turn.calls else self.text_end
-        return written.partition(end)[0] + end
+        return written.partition(end)[0].replace(TEXT, turn.text) + end
 
     def check_writable(self, turn: Turn) -> None:
         """Raises UnwritableError if the template drops part of the turn, or leaves it in doubt."""
@@ -198,15 +199,15 @@ class Family:
 
     # Finding out
 
-    def _after_question(self, messages: list[Json], tools: Any = None, **variables: Any) -> str:
-        whole = self._render([ASKED, *messages], tools or SAMPLE_TOOLS, **variables)
+    def _after_question(self, messages: list[Json], **variables: Any) -> str:
+        whole = self._render([ASKED, *messages], SAMPLE_TOOLS, **variables)
         if QUESTION not in whole:
             raise UnwritableError("it does not write a user's text")
         return whole.partition(QUESTION)[2].lstrip()
 
-    def _written(self, turn: Turn, tools: Any = None) -> str:
+    def _written(self, turn: Turn) -> str:
         """Returns the template's text for a last turn, after the header that names its role."""
-        whole = self._after_question([turn.as_message()], tools, **THINKING_ON)
+        whole = self._after_question([turn.as_message()], **THINKING_ON)
         return whole.removeprefix(common_start(whole, self._header))
 
     def _shows(self, turn: Turn, part: str) -> bool:

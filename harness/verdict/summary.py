@@ -134,7 +134,8 @@ def _reasons(run: Run, target: TargetSummary, stale: Iterable[Waiver]) -> list[R
     probes = [reply for reply in map(Reply, run.probes(target.info.name)) if reply.served]
     reasons = [reason for result in results for reason in _result_reasons(result)]
     if any(result.exercised and result.kind is not ResultKind.PROBE for result in results):
-        reasons += criteria.unmet_chat_criteria(results, criteria.answers_in(probes))
+        if "puppet" not in run.manifest.settings:  # whose every answer is known
+            reasons += criteria.unmet_chat_criteria(results, criteria.answers_in(probes))
     elif not (run.partial or any(reason.kind in UNPROVEN for reason in reasons)):
         subject = "request" if run.manifest.command == SERVE else "case"
         reasons.append(Reason(ReasonKind.NOTHING_JUDGED, subject))

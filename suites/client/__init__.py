@@ -117,8 +117,8 @@ class Client:
         try:
             return await self.log.send_valid(request, until, refusable)
         except CaseEnded as ending:
-            ending.always_optional = bool(optional)
-            if ending.outcome is Outcome.UNSUPPORTED:
+            ending.always_optional |= bool(optional)
+            if ending.outcome is Outcome.UNSUPPORTED and self.log.replies:
                 await self._check_still_served(self.log.replies[-1])
             raise
 

@@ -214,7 +214,7 @@ class CaseRunner:
         self, case: Case, log: CaseLog, error: BaseException | None, seconds: float
     ) -> CaseRun:
         """Returns one run of a case, whose outcome says only how it ended."""
-        ending, reason = _ending(log, error)
+        ending, reason = _ending(log, error, bool(self.plan.puppet))
         may_refuse = case.keyword or (isinstance(error, CaseEnded) and error.always_optional)
         required = case.features and set(case.features) <= set(self.plan.require)
         if ending == Outcome.UNSUPPORTED and required and not may_refuse:
@@ -296,10 +296,13 @@ class CaseRunner:
                 raise SetupError(f"A waiver names the unknown rule {waiver.rule!r}.{hint}")
 
 
-def _ending(log: CaseLog, error: BaseException | None) -> tuple[Outcome | None, str]:
+def _ending(
+    log: CaseLog, error: BaseException | None, has_puppet: bool
+) -> tuple[Outcome | None, str]:
     """Returns the outcome and reason of a case that ended early, or None if findings decide."""
     match error:
-        case None if said_nothing(had_to_succeed(log.replies)):
+        # A puppet's rules know whether it had anything to say.
+        case None if not has_puppet and said_nothing(had_to_succeed(log.replies)):
             return Outcome.INCONCLUSIVE, "the model said nothing"
         case None:
             return (None, "") if log.replies else (Outcome.INCONCLUSIVE, "the case sent nothing")

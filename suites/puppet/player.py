@@ -29,7 +29,7 @@ from llmconform.suites.client.case_log import CaseEnded, Transmit
 from llmconform.suites.inputs.builders import user, with_fields
 from llmconform.suites.puppet.reader import Aim, Reader, UnreadableError
 from llmconform.suites.puppet.requests import unconstrained, with_cue, with_limit
-from llmconform.suites.puppet.script import Script, composed, spellings
+from llmconform.suites.puppet.script import Script, Spelling, composed, spellings
 from llmconform.suites.puppet.steps import unwritable
 
 ROOM = 8  # tokens beyond a script, so that the limit never ends it
@@ -43,7 +43,7 @@ class Habits:
 
     reader: Reader
     always_thinks: bool | None = None  # whether the server parses the template's empty reasoning
-    spellings: dict[str, int] = field(default_factory=dict)  # which one each grammar allowed
+    spellings: dict[str, str] = field(default_factory=dict)  # which one each grammar allowed
     plain_changes: dict[tuple[str, bool], set[str]] = field(default_factory=dict)
     witnesses: dict[bytes, Reply] = field(default_factory=dict)
     thinking_params: dict[bool, Json | None] = field(default_factory=dict)  # to turn it on, or off
@@ -85,10 +85,19 @@ class Player:
             raise unwritable(error) from None
         except UnreadableError as error:
             # The request may be one that the server refuses, with any cue or none.
-            if not (reply := await self._send(request)).served:
+            reply = await self._send(request)
+            refusal = None if reply.served else self._template_refusal(reply.asked)
+            if not (reply.served or refusal):
                 return reply
             self.store(reply.exchange)
-            raise CaseEnded(Outcome.INCONCLUSIVE, str(error)) from None
+            raise refusal or CaseEnded(Outcome.INCONCLUSIVE, str(error)) from None
+
+    def _template_refusal(self, asked: Asked) -> CaseEnded | None:
+        try:
+            self.puppet.family.prompt_for(asked.params["messages"], asked.params.get("tools"))
+        except UnwritableError as error:
+            return unwritable(error)
+        return None
 
     async def _send(self, request: Request) -> Reply:
         return await self.transmit(request, None)
@@ -103,32 +112,36 @@ class Player:
         asked, family = Asked(request), self.puppet.family
         script = self.script or composed(asked, family, aim.thinking)
         always_thinks = aim.thinking is Thinking.FREE and await self._always_thinks(request, aim)
-        ways = list(spellings(script, family, asked, aim.thinking, always_thinks))
+        ways = spellings(script, family, asked, aim.thinking, always_thinks)
         grammar = f"{asked.json_mode} {asked.tool_choice.mode} {aim.thinking}"
-        usual = min(self.habits.spellings.get(grammar, 0), len(ways) - 1)
-        first = await self._say(request, until, aim, script, *ways[usual])
-        if script.defies or not _is_changed(first):
+        usual = ways.get(self.habits.spellings.get(grammar, ""), next(iter(ways.values())))
+        first = await self._say(request, until, aim, script, usual)
+        if not _is_changed(first):
             return first
-        await self._find_cause(first, aim)
+        await self._find_cause(first)
         note = first.exchange.puppet or {}
         if not (note.get("steered") and _is_constrained(asked)):
             return first
-        del note["expected"]  # the request asked for a grammar
-        for place, way in enumerate(ways):
-            if place != usual and note["ending"] == Ending.WHOLE:
-                other = await self._say(request, until, aim, script, *way)
-                if not _is_changed(other):
-                    self.habits.spellings[grammar] = place
-                    self.store(first.exchange)
+        del note["expected"]  # since the request asked for a grammar
+        tried = {usual.text}
+        for name, way in ways.items() if note["ending"] == Ending.WHOLE else ():
+            if way.text not in tried:
+                tried.add(way.text)
+                if not _is_changed(other := await self._say(request, until, aim, script, way)):
+                    self.habits.spellings[grammar] = name
+                    self._set_aside(first)
                     return other
-                other.exchange.puppet = None
-                self.store(other.exchange)
+                self._set_aside(other)
         return first
 
+    def _set_aside(self, reply: Reply) -> None:
+        reply.exchange.puppet = None  # so that no later judging takes it for a finding
+        self.store(reply.exchange)
+
     async def _say(
-        self, request: Request, until: Until | None, aim: Aim, script: Script, text: str, turn: Turn
+        self, request: Request, until: Until | None, aim: Aim, script: Script, way: Spelling
     ) -> Reply:
-        vocabulary = self.puppet.vocabulary
+        vocabulary, (text, turn) = self.puppet.vocabulary, way
         tokens = vocabulary.encode(text)
         if self.script:
             room = -1 if script.is_cut else ROOM
@@ -146,7 +159,7 @@ class Player:
             with_cue(request, self.puppet.say_cue(text, len(aim.tail))), until
         )
         is_about_output = classify_failure(reply) in (None, FailureCause.SERVER, FailureCause.MODEL)
-        if is_about_output and not script.defies:
+        if is_about_output and not (script.defies or reply.status is None):
             calls = [call._asdict() for call in turn.calls]
             calls = calls if script.answer else self._equivalent(calls, reply)
             note["expected"] = Expected(text=turn.text, reasoning=turn.reasoning, calls=calls)
@@ -166,10 +179,9 @@ class Player:
             for call in arrived
         ):
             return calls
-        offered = reply.asked.params.get("tools")
         one, other = (Turn(calls=[Call(**call) for call in each]) for each in (calls, arrived))
         family = self.puppet.family
-        return arrived if family.answer(one, offered) == family.answer(other, offered) else calls
+        return arrived if family.answer(one) == family.answer(other) else calls
 
     async def _always_thinks(self, request: Request, aim: Aim) -> bool:
         """Returns whether scripts begin with reasoning, as the template's own turns may.
@@ -179,18 +191,17 @@ class Player:
         family = self.puppet.family
         if self.habits.always_thinks is None and family.always_thinks:
             plain = unconstrained(request)
-            way = next(spellings(PLAIN_TEXT, family, Asked(plain), aim.thinking, True))
-            reply = await replace(self, script=PLAIN_TEXT)._say(plain, None, aim, PLAIN_TEXT, *way)
+            way, *_ = spellings(PLAIN_TEXT, family, Asked(plain), aim.thinking, True).values()
+            reply = await replace(self, script=PLAIN_TEXT)._say(plain, None, aim, PLAIN_TEXT, way)
             self.habits.always_thinks = family.closer.strip() not in reply.text
-            reply.exchange.puppet = None
-            self.store(reply.exchange)
+            self._set_aside(reply)
         return bool(self.habits.always_thinks)
 
-    async def _find_cause(self, reply: Reply, aim: Aim) -> None:
+    async def _find_cause(self, reply: Reply) -> None:
         """Notes whether the model was steered, or else whether the plainest script fails alike."""
         note: Any = reply.exchange.puppet
-        if note["ending"] != Ending.STOP_STRING:
-            await self._check_written(reply, aim, note)
+        if note["ending"] != Ending.STOP_STRING and (reply.served or reply.request.streamed):
+            await self._check_written(reply, note)
         names = {change.name for change in changes(reply, note) if not change.names_cause}
         names = {"steered"} if note.get("steered") else names
         if not names or self.script in (PLAIN_TEXT, PLAIN_CALL) or _is_constrained(reply.asked):
@@ -208,14 +219,13 @@ class Player:
             note: Any = reply.exchange.puppet or {}
             names = {change.name for change in changes(reply, note)}
             self.habits.plain_changes[key] = {"steered"} if note.get("steered") else names
-            reply.exchange.puppet = None
-            self.store(reply.exchange)
+            self._set_aside(reply)
         return self.habits.plain_changes[key]
 
-    async def _check_written(self, reply: Reply, aim: Aim, note: PuppetNote) -> None:
+    async def _check_written(self, reply: Reply, note: PuppetNote) -> None:
         """Asks the server for the tokens that the model wrote, or else goes by their number."""
         vocabulary, script = self.puppet.vocabulary, note["script"]
-        witness = await self._witness(reply, aim)
+        witness = await self._witness(reply)
         counted = next((one.usage for one in (reply, witness) if one.usage), None)
         spent = counted.completion_tokens if counted else None
         scores = witness.choices[0].logprobs if witness.choices else None
@@ -228,8 +238,8 @@ class Player:
             # Servers differ on whether they count the token that ends the turn.
             note["steered"] = abs(spent - len(vocabulary.encode(script))) > 1
 
-    async def _witness(self, reply: Reply, aim: Aim) -> Reply:
-        """Returns a plain reply to the same cue, with log probabilities if Chat has that tail."""
+    async def _witness(self, reply: Reply) -> Reply:
+        """Returns a plain reply to the same cue, which in Chat lists its tokens."""
         request = with_fields(reply.request, stream=OMIT, stream_options=OMIT)
         if reply.dialect is CHAT:
             request = with_fields(request, logprobs=True, top_logprobs=1, n=OMIT)

@@ -11,7 +11,6 @@ from llmconform.suites.puppet.player import Habits, Player
 from llmconform.suites.puppet.reader import Reader
 
 
-
 class Players:
     def __init__(self, folder: str) -> None:
         self._folder, self._puppet = folder, Puppet.open(folder)

@@ -77,7 +77,9 @@ class Reader:
     async def _read(
         self, request: Request, lag: int, fillers: int, limit: int, send: Send
     ) -> tuple[list[int], Reply]:
-        reply = await send(with_limit(with_cue(request, read_cue(lag, fillers)), limit))
+        cued = with_limit(with_cue(request, read_cue(lag, fillers)), limit)
+        if (reply := await send(cued)).exchange.failure:  # as when an earlier reply left it stuck
+            reply = await send(cued)
         output = "".join(choice.reasoning + choice.text for choice in reply.choices)
         if (ids := self.puppet.read_back(output)) is None:
             raise UnreadableError(f"reading the prompt back gave {reply.problem or 'other text'}")

@@ -1,14 +1,15 @@
 """Defines a script, composes one for a case that gives none, and spells it as the model would."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from random import Random
+from typing import NamedTuple
 
 from llmconform.harness.puppet.family import Call, Family, Thinking, Turn
 from llmconform.harness.puppet.template import UnwritableError
 from llmconform.harness.reply.request import Asked
 from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.scripted.model.output import Draft, compose
 from llmconform.providers.scripted.model.prompt import Prompt
 
@@ -31,6 +32,13 @@ class Script:
     defies: bool = False  # it breaks what the request demands, so only the usual rules apply
     limit: int | None = None  # tokens; without one, there is room for the whole script
     is_cut: bool = False  # the limit ends it just before its last token
+
+
+class Spelling(NamedTuple):
+    """One way to write a script, and its right reading."""
+
+    text: str
+    turn: Turn
 
 
 def composed(asked: Asked, family: Family, thinking: Thinking) -> Script:
@@ -57,36 +65,43 @@ def composed(asked: Asked, family: Family, thinking: Thinking) -> Script:
 
 def spellings(
     script: Script, family: Family, asked: Asked, thinking: Thinking, always_thinks: bool
-) -> Iterator[tuple[str, Turn]]:
-    """Yields ways to write the script, each with its reading. The first is the family's own.
+) -> dict[str, Spelling]:
+    """Returns the ways to write a script, by name. The first is the family's own.
 
-    There are others only where the request forces a form, which each server's grammar spells in
-    its own way.
+    The others are for a request that forces a form, which each server's grammar spells its own way.
     """
     turn = script.turn
     if script.written_after:
-        yield _moved(script, family, thinking, always_thinks), turn
-        return
+        return {"raw": Spelling(_moved(script, family, thinking, always_thinks), turn)}
     thinks = thinking is Thinking.OPEN or (always_thinks and thinking is Thinking.FREE)
     if thinks and not turn.reasoning:
         turn = turn._replace(reasoning=SHORT_THOUGHT)
     lead = family.lead(turn.reasoning, thinking, always_thinks=always_thinks)
-    yield lead + (script.answer or family.answer(turn, asked.params.get("tools"))), turn
-    for document in _forced_documents(turn, asked):
+    answers = {"own": Spelling(script.answer or family.answer(turn), turn)}
+    for form, document in _forced_documents(turn, asked).items():
         for separators in SEPARATORS:
             text = json.dumps(document, ensure_ascii=False, separators=separators)
             said = turn._replace(text=text) if asked.json_mode else turn
-            yield lead + family.answer(Turn(text)), said
-            yield text + family.text_end, said._replace(reasoning="")
+            answers[f"{form} {separators}"] = Spelling(family.answer(Turn(text)), said)
+            answers[f"bare {form} {separators}"] = Spelling(text + family.text_end, said)
+    leads = {"spaced": lead, "close": lead.rstrip(), "none": ""}
+    return {
+        f"{lead_name}, {name}": Spelling(
+            start + text, said if start else said._replace(reasoning="")
+        )
+        for name, (text, said) in answers.items()
+        for lead_name, start in leads.items()
+    }
 
 
-def _forced_documents(turn: Turn, asked: Asked) -> list[object]:
+def _forced_documents(turn: Turn, asked: Asked) -> Json:
     if asked.json_mode and not turn.calls:
-        return [json.loads(turn.text)] if turn.text.startswith("{") else []
+        return {"JSON": json.loads(turn.text)} if turn.text.startswith("{") else {}
     if not turn.calls or asked.tool_choice.mode not in ("required", "named"):
-        return []
-    listed = [{"name": call.name, "parameters": call.arguments} for call in turn.calls]
-    return [listed, turn.calls[0].arguments] if asked.tool_choice.mode == "named" else [listed]
+        return {}
+    forms: Json = {"list": [{"name": name, "parameters": given} for name, given in turn.calls]}
+    is_named = asked.tool_choice.mode == "named"
+    return forms | {"arguments": turn.calls[0].arguments} if is_named else forms
 
 
 def _moved(script: Script, family: Family, thinking: Thinking, always_thinks: bool) -> str:

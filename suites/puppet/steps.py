@@ -68,7 +68,10 @@ async def play(client: Client, script: Script, prompt: Prompt = GO, **params: An
             raise unwritable(error) from None
         script = replace(script, lenient=script.lenient or family.holds_own_markup(script.turn))
     player = replace(player_of(client), script=script)
-    return await client.sending_with(player).chat(prompt, **params)
+    reply = await client.sending_with(player).chat(prompt, **params)
+    if note_of(reply).get("steered") and (script.lenient or script.malformed):
+        raise unwritable("the server's grammar keeps the model from writing this, as it may")
+    return reply
 
 
 async def say(client: Client, about: str, turn: Turn, **params: Any) -> Reply:

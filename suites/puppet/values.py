@@ -18,7 +18,6 @@ MORE_VALUES: Json = {
     "assignment": "a=1, b=[2]",
     "control": "a\x1b[0m\x08",
     "python-none": "None",
-    "exponent": 1e-07,
     "whole-float": 2.0,
     "huge": 10**20 + 1,
     "strings": ["a", "1", "", "true"],

@@ -15,10 +15,12 @@ from llmconform.harness.rules.gateway.differences import (
     quoted_pair,
 )
 from llmconform.harness.rules.puppet.note import Ending, Expected, PuppetNote
+from llmconform.harness.rules.transport.http import failure_name
 from llmconform.harness.wording import clip, plural, show
 from llmconform.providers.core.jsonvalues import Json
 
 QUOTED_SCRIPT = 200  # characters
+ERROR_WORDS = 4
 TYPE_NAMES = {
     str: "string",
     bool: "boolean",
@@ -54,7 +56,9 @@ def changes(reply: Reply, note: PuppetNote) -> list[Change]:
     if expected is None or reply.hung_up:
         return []
     if not reply.served:
-        return [Change(Part.REPLY, "error", script, str(reply.problem))]
+        # A parser's error often goes on to quote the output.
+        name = " ".join(failure_name(reply).split()[:ERROR_WORDS])
+        return [Change(Part.REPLY, name, script, str(reply.problem), names_cause=True)]
     choices = reply.choices or [Choice(0)]
     if note["ending"] != Ending.WHOLE:
         return [found for one in choices for found in _after_cut(reply, one, note, script)]

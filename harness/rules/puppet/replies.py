@@ -108,7 +108,8 @@ def cut_reported(reply: Reply) -> Breaches:
 def not_steered(reply: Reply) -> Breaches:
     """The server's grammar allows an unforced reply as the family's template writes it."""
     note = note_of(reply)
-    if not (note.get("steered") and "expected" in note):
+    is_templates = not note.get("lenient") and note.get("ending") != Ending.MALFORMED
+    if not (note.get("steered") and "expected" in note and is_templates):
         return
     script, instead = note["script"], note.get("generated")
     message = f"the server kept the model from writing {quoted_script(script)}"
