@@ -6,12 +6,10 @@ Any other option, such as `--quick`, goes to `llmconform check`.
 """
 
 import argparse
-import json
 import signal
 import subprocess
 import sys
 import time
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,12 +68,9 @@ class Cell:
 
     def apis(self, asked):
         """Returns the value of `--api` for this cell, which is empty if it can run none of them."""
-        if self.engine == "vllm-batched":  # only Chat takes `stream_interval` in a request
-            possible = ["chat"]
-        elif self.needs_real_ids:  # its Responses API encodes a prompt without our tokens
-            possible = ["chat", "messages"]
-        else:
+        if not self.needs_real_ids:
             return asked
+        possible = ("chat", "messages")  # the family's note in parsers.toml says why
         return ",".join(api for api in possible if asked == "all" or api in asked.split(","))
 
     def reason_to_skip(self, asked):
@@ -104,38 +99,23 @@ def build(cell, out):
     return folder
 
 
-def check(cell, url, puppet, options, more):
-    arguments = ["--provider", f"{cell.label}={url}#{PUPPET}", "--puppet", puppet]
-    arguments += ["--api", cell.apis(options.api), "--out", options.out / cell.label, *more]
-    if cell.engine == "vllm-batched":
-        body = json.dumps({"stream_interval": TOKENS_TO_A_DELTA})
-        arguments += ["--provider-option", f"extra_body={body}"]
+def check(cell, options, more):
+    """Starts the cell's engine and checks it. Returns the check's exit status."""
     began = time.monotonic()
-    status = llmconform(options.out / "logs" / f"{cell.label}.log", "check", *arguments)
+    batching = {"stream_interval": TOKENS_TO_A_DELTA} if cell.engine != cell.server else {}
+    try:
+        puppet = build(cell, options.out)
+        with SERVERS[cell.server](free_port(), puppet=puppet, **batching) as url:
+            status = llmconform(
+                options.out / "logs" / f"{cell.label}.log",
+                *("check", "--provider", f"{cell.label}={url}#{PUPPET}", "--puppet", puppet),
+                *("--api", cell.apis(options.api), "--out", options.out / cell.label, *more),
+            )
+    except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
+        say(cell, f"not run. {error}")
+        return NOT_RUN
     say(cell, f"exit status {status}, in {time.monotonic() - began:.0f} s")
     return status
-
-
-def run(cells, options, more):
-    """Checks cells that share a server, and returns the highest exit status."""
-    first = cells[0]
-    batching = {"stream_interval": TOKENS_TO_A_DELTA} if first.engine == "sglang-batched" else {}
-    try:
-        puppet = build(first, options.out)
-        with SERVERS[first.server](free_port(), puppet=puppet, **batching) as url:
-            return max([check(cell, url, puppet, options, more) for cell in cells])
-    except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
-        for cell in cells:
-            say(cell, f"not run. {error}")
-        return NOT_RUN
-
-
-def by_server(cells):
-    """Groups the cells that one start of a server can serve."""
-    groups = defaultdict(list)
-    for cell in cells:
-        groups["vllm" if cell.server == "vllm" else cell.engine, cell.family].append(cell)
-    return list(groups.values())
 
 
 def say(cell, outcome):
@@ -179,7 +159,7 @@ def main(arguments=None):
             else:
                 cells.append(cell)
     with ThreadPoolExecutor(options.jobs) as pool:
-        statuses = list(pool.map(lambda group: run(group, options, more), by_server(cells)))
+        statuses = list(pool.map(lambda cell: check(cell, options, more), cells))
     if runs := [folder for cell in cells if (folder := options.out / cell.label).exists()]:
         report = [LLMCONFORM, "report", *runs, "--out", options.out / "report.html"]
         statuses.append(subprocess.call(report))
