@@ -30,13 +30,18 @@ FAMILIES = {
     "gemma-4": "gemma4_v5",
     "gpt-oss": "gptoss",
     "mistral": "mistral_medium_3_5_v2",
-    "deepseek-v3.1": "deepseekv3_v5",
+    # The original fails on arguments as objects, so deployments replace it. This one is patched.
+    "deepseek-v3.1": "deepseekv3_v5_training",
     "deepseek-v4.1": "deepseekv4_1_flash_1017",
     "qwen3.5": "qwen3_5_think",
     "lfm2.5": "lfm2_2_5_v4",
 }
 # The slowest come first, so that the jobs end together. "Batched" is several tokens to a delta.
 ENGINES = ("sglang", "sglang-batched", "vllm", "vllm-batched", "mlx-lm", "ollama", "llama-server")
+# Cells that are empty in the release that we pin. parsers.toml has those that are so in any.
+SKIPPED = {
+    "llama-server-deepseek-v4.1": "Its Jinja cannot parse the template, so it does not start."
+}
 TOKENS_TO_A_DELTA = 5
 NOT_RUN = 2  # the exit status of a check that could not start
 
@@ -79,7 +84,7 @@ class Cell:
             return "The engine has no parser for this family."
         if not self.apis(asked):
             return "It cannot be run in the APIs that were asked for."
-        return settings.get("unable")
+        return settings.get("unable") or SKIPPED.get(self.label)
 
 
 def llmconform(log, *arguments):
