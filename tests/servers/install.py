@@ -97,11 +97,6 @@ def sglang():
     return pinned("sglang-1.0.1", shims) / "sglang"
 
 
-def deepseek_recipe():
-    """Returns a Python path with the encoder that SGLang needs for DeepSeek V4 and later."""
-    return unpacked("sgl-deepseek-recipe", "0.2.3")
-
-
 def sglang_models():
     """Returns the names of SGLang's modules for architectures, all of which it imports at start."""
     modules = sglang().parents[1].glob("lib/*/site-packages/sglang/srt/models/*.py")

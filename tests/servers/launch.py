@@ -88,8 +88,6 @@ def sglang(port, parser="hermes", puppet=None, stream_interval=1):
             variables["SGLANG_DISABLED_MODEL_ARCHS"] = ",".join(install.sglang_models() - {"llama"})
         if any("gpt_oss" in str(word) for word in command):  # or it downloads the vocabulary
             variables["TIKTOKEN_ENCODINGS_BASE"] = str(install.o200k().parent)
-        if "deepseekv41" in command:
-            variables["PYTHONPATH"] = str(install.deepseek_recipe())
         with running_isolated(command, port, variables) as url:
             yield url
 

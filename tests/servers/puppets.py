@@ -38,9 +38,10 @@ FAMILIES = {
 }
 # The slowest come first, so that the jobs end together. "Batched" is several tokens to a delta.
 ENGINES = ("sglang", "sglang-batched", "vllm", "vllm-batched", "mlx-lm", "ollama", "llama-server")
-# Cells that are empty in the release that we pin. parsers.toml has those that are so in any.
+# Cells that are empty only with the engines as we install them.
 SKIPPED = {
-    "llama-server-deepseek-v4.1": "Its Jinja cannot parse the template, so it does not start."
+    "sglang-deepseek-v4.1": "It needs sgl-deepseek-recipe, which our installation lacks.",
+    "llama-server-deepseek-v4.1": "Its Jinja cannot parse the template, so it does not start.",
 }
 TOKENS_TO_A_DELTA = 5
 NOT_RUN = 2  # the exit status of a check that could not start
@@ -84,7 +85,7 @@ class Cell:
             return "The engine has no parser for this family."
         if not self.apis(asked):
             return "It cannot be run in the APIs that were asked for."
-        return settings.get("unable") or SKIPPED.get(self.label)
+        return settings.get("unable") or SKIPPED.get(f"{self.server}-{self.family}")
 
 
 def llmconform(log, *arguments):
