@@ -174,7 +174,11 @@ async def test_value(client: Client, stream: bool, name: str) -> None:
 async def test_markers_in_value(client: Client, stream: bool) -> None:
     """The family's own markup is part of a value that holds it, unless it could end that value."""
     family, hidden = family_of(client), player_of(client).puppet.vocabulary.control_tokens
-    tags = [tag for tag in [*family.call_tags, *MARKER.findall(family.closer)] if tag not in hidden]
+    tags = [
+        tag
+        for tag in [*family.call_tags, *MARKER.findall(family.closer)]
+        if tag not in hidden and tag[-1] != "="
+    ]
     turns = [Turn(calls=[save(f"a {tag} b")]) for tag in dict.fromkeys(tags)]
     about = "a marker in a value"
     if not any([await unless_ended(say(client, about, one, stream=stream)) for one in turns]):

@@ -138,6 +138,8 @@ class Family:
 
     def answer(self, turn: Turn) -> str:
         """Returns a turn's text and calls as the model writes them, with the token that ends it."""
+        if turn.text and turn.calls and self._writes_text_last:
+            return turn.text + self.answer(turn._replace(text=""))
         # A template may take an earlier turn's text apart, as at `</think>`.
         written = self._written(Turn(turn.text and TEXT, turn.calls))
         if self.closer:
@@ -147,6 +149,11 @@ class Family:
                 written = written.removeprefix(self.opener)
         end = self.call_end if turn.calls else self.text_end
         return written.partition(end)[0].replace(TEXT, turn.text) + end
+
+    @cached_property
+    def _writes_text_last(self) -> bool:
+        """Returns whether it moves an earlier turn's text behind its calls, as Gemma 4's does."""
+        return TEXT in self._written(Turn(TEXT, [SAMPLE_CALL])).partition(VALUE)[2]
 
     def check_writable(self, turn: Turn) -> None:
         """Raises UnwritableError if the template drops part of the turn, or leaves it in doubt."""

@@ -172,11 +172,17 @@ class Player:
         They are if their schemas allow them, and the template writes the same text for them.
         """
         arrived, tools = calls_in(reply.choices[0]) if reply.choices else [], reply.asked.tools
-        if len(arrived) != len(calls) or not all(
-            isinstance(call["arguments"], dict)
-            and call["name"] in tools
-            and not schema_problems(tools[call["name"]].get("parameters", {}), call["arguments"])
-            for call in arrived
+        if (
+            not calls
+            or len(arrived) != len(calls)
+            or not all(
+                isinstance(call["arguments"], dict)
+                and call["name"] in tools
+                and not schema_problems(
+                    tools[call["name"]].get("parameters", {}), call["arguments"]
+                )
+                for call in arrived
+            )
         ):
             return calls
         one, other = (Turn(calls=[Call(**call) for call in each]) for each in (calls, arrived))

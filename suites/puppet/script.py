@@ -84,6 +84,8 @@ def spellings(
             said = turn._replace(text=text) if asked.json_mode else turn
             answers[f"{form} {separators}"] = Spelling(family.answer(Turn(text)), said)
             answers[f"bare {form} {separators}"] = Spelling(text + family.text_end, said)
+    if asked.json_mode and not turn.calls:
+        answers["fenced"] = Spelling(family.answer(Turn(f"```json\n{turn.text}\n```")), turn)
     leads = {"spaced": lead, "close": lead.rstrip(), "none": ""}
     return {
         f"{lead_name}, {name}": Spelling(

@@ -98,8 +98,9 @@ async def thinking_params(client: Client, thinks: bool) -> Json:
                 known[thinks] = params
                 break
     if (found := known[thinks]) is None:
-        problem = "delivers no reasoning" if thinks else "has no way to turn reasoning off"
-        raise unwritable(f"the server {problem} with this template")
+        raise unwritable(
+            "the server delivers no reasoning" if thinks else "no prompt closes the reasoning"
+        )
     return found
 
 

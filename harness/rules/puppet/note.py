@@ -21,7 +21,22 @@ GUESSES = frozenset(
 )
 # No API says how a reply ends when a stop string cuts its call, nor what a malformed call becomes.
 ABOUT_WHOLE_CALLS = frozenset(
-    ["finish.calls-have-reason", "finish.reason-has-calls", "tool.arguments-not-empty", "tool.name"]
+    [
+        "finish.calls-have-reason",
+        "finish.reason-has-calls",
+        "messages.input-json",
+        "tool.arguments-not-empty",
+        "tool.name",
+    ]
+)
+# A grammar that keeps the model from ending has held, though the reply may not say that it was cut.
+ABOUT_FINISHED_OUTPUT = frozenset(
+    [
+        "structured.json",
+        "tool.choice-named",
+        "tool.choice-required",
+        "tool.strict-arguments",
+    ]
 )
 
 
@@ -66,6 +81,10 @@ def note_of(reply: Reply) -> PuppetNote:
 def is_replaced(rule: Rule, reply: Reply) -> bool:
     """Returns whether a rule says nothing true or new about this puppet's reply."""
     note = note_of(reply)
-    is_damaged = note.get("steered") or note.get("ending") in (Ending.STOP_STRING, Ending.MALFORMED)
-    is_guess = rule.level is Level.MODEL or rule.id in GUESSES
-    return is_guess or (bool(is_damaged) and rule.id in ABOUT_WHOLE_CALLS)
+    if rule.id in ABOUT_WHOLE_CALLS:
+        return note.get("steered") or note.get("ending") in (Ending.STOP_STRING, Ending.MALFORMED)
+    if rule.id in ABOUT_FINISHED_OUTPUT:
+        spent = reply.usage and reply.usage.completion_tokens
+        is_spent = reply.finish_reason == "length" or spent == reply.asked.limit
+        return is_spent and not any(call.parsed for call in reply.calls)
+    return rule.level is Level.MODEL or rule.id in GUESSES
