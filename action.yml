@@ -20,6 +20,16 @@ inputs:
   baseline:
     description: A run folder. With it, the step also fails on a regression against that run.
     default: ""
+  puppet:
+    description: >-
+      A chat template, a model's folder or a model on the hub. A puppet is built from it into
+      `llmconform-puppet`, and is checked in place of a real model.
+    default: ""
+  serve:
+    description: >-
+      A shell command that starts the server in the background, once any puppet has been built.
+      It is stopped after the check.
+    default: ""
   wait:
     description: Seconds to wait for a server that is still starting.
     default: "60"
@@ -52,7 +62,7 @@ outputs:
     description: The name that the run folder was uploaded under.
     value: ${{ steps.check.outputs.artifact }}
 
-# Inputs reach the scripts through the environment only, so that none is ever read as shell code.
+# Inputs reach the scripts through the environment only, so that none but `serve` is read as shell code.
 runs:
   using: composite
   steps:
@@ -68,11 +78,13 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
         EXTRAS: ${{ inputs.extras }}
+        PUPPET: ${{ inputs.puppet }}
       run: |
         # In a container or on a self-hosted runner, this Python cannot find its own library.
         export LD_LIBRARY_PATH="${PYTHON%/*/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         venv="$RUNNER_TEMP/llmconform-venv"
         "$PYTHON" -m venv "$venv"
+        [ -z "$PUPPET" ] || EXTRAS="puppet${EXTRAS:+,$EXTRAS}"
         "$venv/bin/pip" install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
 
     - id: check
@@ -84,6 +96,8 @@ runs:
         KEY_VARIABLE: ${{ inputs.api-key-env }}
         TAGS: ${{ inputs.tags }}
         BASELINE: ${{ inputs.baseline }}
+        PUPPET: ${{ inputs.puppet }}
+        SERVE: ${{ inputs.serve }}
         WAIT: ${{ inputs.wait }}
         ARGUMENTS: ${{ inputs.arguments }}
         OUT: ${{ inputs.out }}
@@ -92,6 +106,7 @@ runs:
         JOB_INDEX: ${{ strategy.job-index }}
         JOB_TOTAL: ${{ strategy.job-total }}
       run: |
+        own_libraries=${LD_LIBRARY_PATH:-}
         export LD_LIBRARY_PATH="${PYTHON%/*/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         if [ "$ARTIFACT" = llmconform-run ] && [ "${JOB_TOTAL:-1}" -gt 1 ]; then
           ARTIFACT="$ARTIFACT-$GITHUB_JOB-$JOB_INDEX"
@@ -119,7 +134,20 @@ runs:
         token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
         echo "::stop-commands::$token"
         status=0
-        "$bin/llmconform" check "${options[@]}" 2>&1 || status=$?
+        if [ -n "$PUPPET" ]; then
+          "$bin/llmconform" puppet --out=llmconform-puppet -- "$PUPPET" 2>&1 || status=$?
+          options+=(--puppet=llmconform-puppet)
+        fi
+        if [ -n "$SERVE" ] && [ "$status" = 0 ]; then
+          set -m  # gives the server a process group, so that its children stop with it
+          LD_LIBRARY_PATH=$own_libraries bash -c "$SERVE" > "$RUNNER_TEMP/llmconform-server.log" 2>&1 &
+          trap 'kill -- "-$!" 2> /dev/null || true' EXIT
+          set +m
+        fi
+        [ "$status" != 0 ] || "$bin/llmconform" check "${options[@]}" 2>&1 || status=$?
+        if [ -n "$SERVE" ] && [ "$status" = 2 ]; then
+          tail -n 40 "$RUNNER_TEMP/llmconform-server.log" 2>&1 || true
+        fi
         printf '\n::%s::\n' "$token"
         printf 'run=%s\nstatus=%s\n' "$OUT" "$status" >> "$GITHUB_OUTPUT"
         if [ -f "$OUT/summary.md" ]; then

@@ -72,9 +72,10 @@ def runs_from(
 ) -> "list[Run]":
     """Opens the runs that the arguments name, relabelled and made public as they ask."""
     from llmconform.reports.model.public import public_runs
+    from llmconform.reports.model.puppets import with_distinct_labels
 
     named = dict.fromkeys(pair for argument in options.runs for pair in _folders(argument))
-    runs = [_open(folder, label) for label, folder in named]
+    runs = with_distinct_labels([_open(folder, label) for label, folder in named])
     return public_runs(runs, earlier_labels) if options.public else runs
 
 

@@ -12,6 +12,9 @@ NOT_SERVED = "http.request-served"  # the rule that a request breaks if the serv
 BY_CASE = ""  # the name of a fault that only the request which provokes it can tell from others
 INTERMITTENT = "intermittent"  # the name of a failure that the same request does not always meet
 GENERAL = "general"  # the name of a rule's fault where no field or detail sets it apart
+UNPLAYABLE = (
+    "not for this family: "  # begins the reason of a case that a puppet's template rules out
+)
 TOLERATED_SHARE = 0.05  # of the requests, which may go unanswered in a run that passes
 
 
@@ -102,6 +105,11 @@ class Finding:
         )
 
     @property
+    def puppet_fault(self) -> str:
+        """Returns the kind of a fault that a puppet showed, without the script that showed it."""
+        return self.fault.partition(":")[0] or GENERAL if self.rule.startswith("puppet.") else ""
+
+    @property
     def may_vanish(self) -> bool:
         """Returns whether a run may lack its fault, though nothing was mended."""
         return self.flaky or self.fault == INTERMITTENT
@@ -175,6 +183,11 @@ class CaseResult:
     @property
     def is_case(self) -> bool:
         return self.kind is ResultKind.CASE
+
+    @property
+    def is_unplayable(self) -> bool:
+        """Returns whether a puppet's template ruled it out, which says nothing of the server."""
+        return self.outcome is Outcome.UNSUPPORTED and self.reason.startswith(UNPLAYABLE)
 
     @property
     def exercised(self) -> bool:

@@ -21,6 +21,7 @@ from llmconform.reports.model.providers import (
     join_by_label,
     read_sources,
 )
+from llmconform.reports.model.puppets import Result, puppet_matrix
 from llmconform.reports.model.speed import COLUMNS, caveat
 
 ICONS = {"good": "✅", "warn": "⚠️", "bad": "❌", "unknown": "❓", "quiet": "➖"}
@@ -44,6 +45,9 @@ def providers_markdown(
     elif stored := [(provider.name, one) for provider in providers for one in provider.baselines]:
         status = worst_baseline(one for _, one in stored).status
         blocks += _comparison(status, [(name, one.sections) for name, one in stored])
+    if providers[1:] and (matrix := puppet_matrix(providers)):
+        rows = [[code(name), *map(_puppet_cell, cells)] for name, cells in matrix.rows.items()]
+        blocks.append(_table(["Family's template", *map(code, matrix.engines)], rows))
     if providers or not fidelity:
         blocks.append(_verdicts(providers))
         lines = (_deployment(one.base_name, text) for one in providers for text in one.deployments)
@@ -80,6 +84,11 @@ def _verdicts(providers: Sequence[ProviderReport]) -> str:
         shares = map(str, (provider.conformance, provider.coverage, provider.model_score))
         rows.append([code(provider.name), ", ".join(map(code, provider.models)), verdict, *shares])
     return _table(heads, rows)
+
+
+def _puppet_cell(results: Sequence[Result]) -> str:
+    texts = (f"{one.api} {_label(one.state)} {one.note}".strip() for one in results)
+    return "<br>".join(texts) or "not run"
 
 
 def _deployment(name: str, text: str) -> str:

@@ -8,7 +8,7 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.puppet.script_files import RawOutput, load_outputs
-from llmconform.suites.puppet.steps import family_of, play, thinking_params, unwritable
+from llmconform.suites.puppet.steps import family_of, not_offered, play, thinking_params, unwritable
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -31,7 +31,9 @@ async def test_play(client: Client, stream: bool, output: RawOutput) -> None:
         await play(trial, script, **params)
     except CaseEnded as ending:
         if output.may_fail and ending.outcome is None:
-            raise unwritable("the server answers with an error, which the script accepts") from None
+            raise not_offered(
+                "the server answers with an error, which the script accepts"
+            ) from None
         client.adopt(trial)
         raise
     client.adopt(trial)

@@ -1,13 +1,15 @@
 """Renders a chat template in a sandbox, with the filters that transformers gives it."""
 
 import json
-import time
+from datetime import datetime
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, TemplateSyntaxError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+TODAY = datetime(2025, 1, 15)  # fixed, so that a template always gives the same puppet
 
 
 class UnwritableError(Exception):
@@ -30,7 +32,7 @@ class Template:
             trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
         )
         sandbox.filters |= {"tojson": _to_json, "from_json": json.loads}
-        sandbox.globals |= {"raise_exception": _refuse, "strftime_now": time.strftime}
+        sandbox.globals |= {"raise_exception": _refuse, "strftime_now": TODAY.strftime}
         try:
             self._compiled = sandbox.from_string(source)
         except TemplateSyntaxError as error:

@@ -42,6 +42,7 @@ class BrokenRule:
     waived: bool  # in every case
     fields: list[str]  # that a gateway changed
     faults: list[str]  # the names of those at its level, and not waived unless all are
+    kind: str = ""  # a puppet's rules each cover many kinds of fault, which are summed up apart
 
 
 @dataclass(frozen=True)
@@ -229,12 +230,12 @@ def broken_rules(results: list[CaseResult], find_exchange: FindExchange) -> list
         unfinished = exchange is not None and exchange.failure is not None
         return finding.waived is not None, finding.level.rank, invalid, unfinished, size
 
-    by_rule: defaultdict[str, list[tuple[str, Finding]]] = defaultdict(list)
+    by_rule: defaultdict[tuple[str, str], list[tuple[str, Finding]]] = defaultdict(list)
     for result in results:
         for finding in result.findings:
-            by_rule[finding.rule].append((result.case, finding))
+            by_rule[finding.rule, finding.puppet_fault].append((result.case, finding))
     broken = []
-    for rule, found in by_rule.items():
+    for (rule, kind), found in by_rule.items():
         example_case, example = min(found, key=example_rank)
         count = sum(finding.count for _, finding in found)
         cases = sorted({case for case, _ in found})
@@ -245,7 +246,16 @@ def broken_rules(results: list[CaseResult], find_exchange: FindExchange) -> list
         faults = {f.name for case, one in counted if one.level is level for f in one.faults(case)}
         broken.append(
             BrokenRule(
-                rule, level, count, cases, example, example_case, waived, fields, sorted(faults)
+                rule,
+                level,
+                count,
+                cases,
+                example,
+                example_case,
+                waived,
+                fields,
+                sorted(faults),
+                kind,
             )
         )
-    return sorted(broken, key=lambda b: (b.level.rank, b.waived, -b.count, b.rule))
+    return sorted(broken, key=lambda b: (b.level.rank, b.waived, -b.count, b.rule, b.kind))

@@ -30,6 +30,7 @@ from llmconform.reports.model.providers import (
     join_by_label,
     read_sources,
 )
+from llmconform.reports.model.puppets import puppet_matrix
 from llmconform.reports.model.speed import case_timings, caveat, html_columns
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -93,6 +94,7 @@ def report_html(
         fidelity=fidelity,
         dates=sorted({s.run.manifest.started[:10] for one in providers for s in one.current}),
         apis=list(dict.fromkeys(DIALECTS[one.info.dialect].title for one in providers)),
+        puppets=puppet_matrix(providers),
         clients=client_table(providers),
         client_labels=CLIENT_LABELS,
         rules=rule_reports(providers),

@@ -12,6 +12,8 @@ from llmconform.harness.reply.body import Event
 from llmconform.harness.results import Level
 from llmconform.harness.rules import RULES, Rule
 from llmconform.harness.rules.gateway.pairing import find_upstream
+from llmconform.harness.rules.puppet.note import note_of
+from llmconform.harness.rules.puppet.prompts import closest
 from llmconform.harness.verdict.summary import BrokenRule
 from llmconform.harness.wording import plural, slug
 from llmconform.providers.core.exchange import Exchange, Request, encode_json
@@ -61,6 +63,24 @@ class Evidence:
         """Returns the evidence of the same request behind a gateway, if it got there."""
         behind = find_upstream(self.reply)
         return Evidence(behind.exchange) if behind else None
+
+    @property
+    def puppet(self) -> dict[str, str]:
+        """Returns what a puppet wrote beside what arrived, or what it saw, each by its title."""
+        note = note_of(self.reply)
+        if "prompt" in note:
+            rendered = closest(note["rendered"], note["prompt"])
+            sides = {"The model saw": note["prompt"], "The template writes": rendered}
+        elif note.get("steered"):
+            sides = {"The model was to write": note["script"]}
+            sides |= {"It wrote": note["generated"]} if "generated" in note else {}
+            sides |= {"The client got": self.summary}
+        elif "script" in note:
+            basis = ", as the server's own list of its tokens confirms" * ("generated" in note)
+            sides = {f"The model wrote{basis}": note["script"], "The client got": self.summary}
+        else:
+            return {}
+        return {title: _excerpt(text, LONGEST_QUOTE) for title, text in sides.items()}
 
     @property
     def status(self) -> str:
@@ -171,8 +191,13 @@ class Occurrence:
             result.case: finding.waived
             for result in self.provider.summary.results
             for finding in result.findings
-            if finding.rule == self.broken.rule and finding.waived is not None
+            if (finding.rule, finding.puppet_fault) == (self.broken.rule, self.broken.kind)
+            and finding.waived is not None
         }
+
+    @property
+    def anchor(self) -> str:
+        return finding_anchor(self.provider, self.broken.rule, self.broken.kind)
 
     @property
     def extent(self) -> str:
@@ -210,6 +235,8 @@ class Occurrence:
             broken.example.sdk and f"**In the official SDK:** {code(broken.example.sdk)}",
         ]
         if evidence:
+            for title, text in evidence.puppet.items():
+                parts += [f"**{title}:**", code_block(text)]
             parts += ["**To reproduce:**", code_block(self.reproduction.script(), "sh")]
             parts.append(f"**The reply** ({code(evidence.status)}):")
             parts.append(code_block(evidence.quoted_reply))
@@ -231,6 +258,7 @@ class RuleReport:
     """A broken rule, with every provider that broke it."""
 
     id: str
+    kind: str  # of the fault, under a puppet's rules
     occurrences: list[Occurrence]
 
     @property
@@ -255,10 +283,10 @@ def rule_reports(providers: Sequence[ProviderReport]) -> list[RuleReport]:
     by_rule = defaultdict(list)
     for provider in providers:
         for broken in provider.summary.broken:
-            by_rule[broken.rule].append(Occurrence(provider, broken))
-    return sorted((RuleReport(*item) for item in by_rule.items()), key=rank)
+            by_rule[broken.rule, broken.kind].append(Occurrence(provider, broken))
+    return sorted((RuleReport(*key, found) for key, found in by_rule.items()), key=rank)
 
 
-def finding_anchor(provider: ProviderReport, rule: str) -> str:
+def finding_anchor(provider: ProviderReport, rule: str, kind: str = "") -> str:
     """Returns an id that is the same in every report, so that links outlive a rebuild."""
-    return f"finding-{slug(provider.name)}-{slug(rule)}"
+    return f"finding-{slug(provider.name)}-{slug(f'{rule} {kind}'.strip())}"

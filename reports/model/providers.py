@@ -155,7 +155,9 @@ class ProviderReport:
     @cached_property
     def checks(self) -> list[CaseResult]:
         """Returns the results of conformance cases, without those of stages or traffic."""
-        return [result for result in self.summary.results if result.is_case]
+        return [
+            result for result in self.summary.results if result.is_case and not result.is_unplayable
+        ]
 
     @cached_property
     def conformance(self) -> Ratio:
@@ -209,7 +211,7 @@ class ProviderReport:
     def reasons_text(self) -> str:
         """Returns the verdict's reasons, in a few words."""
         summary = self.summary
-        levels = [broken.level for broken in summary.broken if not broken.waived]
+        levels = [*{one.rule: one.level for one in summary.broken[::-1] if not one.waived}.values()]
         counts = {level: levels.count(level) for level in (Level.MUST, Level.SHOULD)}
         broken = [f"{count} {level.upper()}" for level, count in counts.items() if count]
         noun = "rule" if sum(counts.values()) == 1 else "rules"

@@ -14,7 +14,7 @@ from itertools import chain, count
 from typing import Any
 from urllib.parse import urlsplit
 
-from llmconform.harness.results import CaseResult, Finding
+from llmconform.harness.results import UNPLAYABLE, CaseResult, Finding
 from llmconform.harness.store.run import BaselineResult, Run, TargetInfo
 from llmconform.harness.store.stages import stage_rows
 from llmconform.harness.verdict.clients import ClientVerdict
@@ -205,6 +205,7 @@ def _public_finding(finding: Finding) -> Finding:
         f"details {LEFT_OUT}",
         event=finding.event,
         count=finding.count,
+        fault=finding.puppet_fault,
         waived=None if finding.waived is None else f"reason {LEFT_OUT}",
     )
 
@@ -214,7 +215,7 @@ def _public_result(result: CaseResult, label: str) -> CaseResult:
         result,
         target=label,
         title=URL.sub("…", result.title),
-        reason=result.reason and "details left out",
+        reason=result.reason and f"{UNPLAYABLE * result.is_unplayable}details left out",
         findings=list(map(_public_finding, result.findings)),
         answers=[],
     )

@@ -69,9 +69,11 @@ class Reproduction:
             "--require": ",".join(settings.get("require", [])),
             "--schemas": settings.get("schemas"),
             "--upstream": settings.get("upstream"),
+            "--puppet": settings.get("puppet"),
             "--case": self.result.case,
         }
         words = [word for name, value in options.items() if value for word in (name, str(value))]
+        words += [word for path in settings.get("scripts", []) for word in ("--scripts", path)]
         words += ["--strict"] if settings.get("strict") else []
         return _command_line("check", self.target, *words, *settings.get("paths", []))
 
@@ -82,6 +84,9 @@ class Reproduction:
         if port := self.manifest.settings.get("upstream"):
             serve = f"llmconform serve --provider scripted --port {port}"
             script.append(f"# Behind the gateway: {serve}")
+        if name := self.target.deployment.get("puppet"):
+            build = f"llmconform puppet SOURCE --out DIR, where SOURCE is that of {name!a}"
+            script.append(f"# The server's model is a puppet: {build}")
         if len(self.exchanges) > 1:
             script.append(
                 f"# The fault shows across {len(self.exchanges)} requests. "
@@ -102,6 +107,8 @@ class Reproduction:
         """Returns one line for a summary: a single short request, or else our command."""
         if any(exchange.upstream is not None for exchange in self.exchanges):
             return self.command  # which also starts the upstream behind the gateway
+        if any(exchange.puppet for exchange in self.exchanges):
+            return self.command  # since a cue is long, and a prompt is read back in code
         if len(self.exchanges) == 1 and len(line := self._line(self.exchanges[0])) <= LONGEST_LINE:
             return line
         return self.command

@@ -130,7 +130,8 @@ def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
 def _broken_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[str]:
     level = paint_as(broken.level, f"{broken.level.upper():6}")
     where = f"{plural(broken.count, 'time')}, as in {one_line(broken.example_case)}"
-    yield f"  {level} {paint(broken.rule, BOLD)}  {where}"
+    name = f"{broken.rule} ({one_line(broken.kind)})" if broken.kind else broken.rule
+    yield f"  {level} {paint(name, BOLD)}  {where}"
     if broken.level == Level.INFO:
         return
     details = [f"  {one_line(broken.example.message)}", *_notes(broken.example)]
@@ -156,7 +157,10 @@ def _notes(finding: Finding) -> Iterator[str]:
 
 
 def _count_lines(target: TargetSummary) -> Iterator[str]:
-    counts = [f"{count} {outcome}" for outcome, count in target.cases.items() if count]
+    outcomes = target.cases
+    outcomes[Outcome.UNSUPPORTED] -= (unplayable := sum(r.is_unplayable for r in target.results))
+    counts = [f"{count} {outcome}" for outcome, count in outcomes.items() if count]
+    counts += [f"{unplayable} not for this family"] if unplayable else []
     if flaky := sum(result.flaky for result in target.results):
         counts.append(f"{flaky} of them flaky")
     yield f"  {plural(len(target.results), 'case')}: {', '.join(counts) or 'none ran'}."

@@ -42,7 +42,9 @@ def case_lines(run: Run, result: CaseResult) -> Iterator[str]:
     outcome = paint_as(result.outcome, result.outcome)
     yield f"{paint(one_line(f'{result.target}: {result.case}'), BOLD)}  {outcome}"
     yield from (f"  {one_line(text)}" for text in (result.title, result.reason) if text)
-    for finding in {finding.rule: finding for finding in reversed(result.findings)}.values():
+    for finding in {
+        (finding.rule, finding.puppet_fault): finding for finding in reversed(result.findings)
+    }.values():
         yield from (f"  {line}" for line in finding_lines(finding))
     for name in result.exchanges:
         if exchange := run.exchanges.get(name):
@@ -58,6 +60,8 @@ def exchange_lines(target: TargetInfo, exchange: Exchange, found: list[Finding])
     yield paint(one_line(f"{target.name}: exchange {exchange.id}"), BOLD)
     for finding in found:
         yield from finding_lines(finding)
+    for title, text in Evidence(exchange).puppet.items():
+        yield from _section(title, text)
     yield from _section(f"{request.method} {request.path}", _text(request.encode()))
     headers = "".join(f"{name}: {value}\n" for name, value in exchange.headers.items())
     yield from _section(Evidence(exchange).status, f"{headers}\n{_text(exchange.body)}")
@@ -69,6 +73,8 @@ def exchange_lines(target: TargetInfo, exchange: Exchange, found: list[Finding])
 
 
 def _evidence_lines(evidence: Evidence) -> Iterator[str]:
+    for title, text in evidence.puppet.items():
+        yield from _section(title, text)
     yield from _section(f"Request {evidence.exchange.id}", evidence.request)
     if not evidence.timeline:
         yield from _section(evidence.status, evidence.body)

@@ -13,7 +13,7 @@ from llmconform.harness.puppet.family import (
 )
 from llmconform.harness.puppet.template import UnwritableError
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import Outcome
+from llmconform.harness.results import UNPLAYABLE, Outcome
 from llmconform.harness.rules.puppet.changes import changes
 from llmconform.harness.rules.puppet.note import note_of
 from llmconform.providers.core.jsonvalues import Json
@@ -52,7 +52,12 @@ def family_of(client: Client) -> Family:
 
 def unwritable(reason: object) -> CaseEnded:
     """Returns the ending of a case whose script the family has no way to write."""
-    ending = CaseEnded(Outcome.UNSUPPORTED, str(reason))
+    return not_offered(f"{UNPLAYABLE}{reason}")
+
+
+def not_offered(reason: str) -> CaseEnded:
+    """Returns the ending of a case that the server leaves nothing to check in, as it may."""
+    ending = CaseEnded(Outcome.UNSUPPORTED, reason)
     ending.always_optional = True
     return ending
 
@@ -70,7 +75,7 @@ async def play(client: Client, script: Script, prompt: Prompt = GO, **params: An
     player = replace(player_of(client), script=script)
     reply = await client.sending_with(player).chat(prompt, **params)
     if note_of(reply).get("steered") and (script.lenient or script.malformed):
-        raise unwritable("the server's grammar keeps the model from writing this, as it may")
+        raise not_offered("the server's grammar keeps the model from writing this, as it may")
     return reply
 
 
@@ -98,9 +103,9 @@ async def thinking_params(client: Client, thinks: bool) -> Json:
                 known[thinks] = params
                 break
     if (found := known[thinks]) is None:
-        raise unwritable(
-            "the server delivers no reasoning" if thinks else "no prompt closes the reasoning"
-        )
+        if thinks:
+            client.unsupported("the server delivers no reasoning")
+        raise unwritable("no prompt closes the reasoning")
     return found
 
 

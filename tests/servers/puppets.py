@@ -116,6 +116,7 @@ def check(cell, options, more):
                 options.out / "logs" / f"{cell.label}.log",
                 *("check", "--provider", f"{cell.label}={url}#{PUPPET}", "--puppet", puppet),
                 *("--api", cell.apis(options.api), "--out", options.out / cell.label, *more),
+                *(f"--tag={name}={value}" for name, value in batching.items()),
             )
     except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
         say(cell, f"not run. {error}")

@@ -85,7 +85,7 @@ def _place_in(text: str) -> Callable[[dict[str, str]], int]:
     return lambda fact: text.index(fact["text"])
 
 
-def _closest(rendered: Sequence[str], seen: str) -> str:
+def closest(rendered: Sequence[str], seen: str) -> str:
     return max(rendered, key=lambda one: (one == seen, same_length(one, seen)))
 
 
@@ -102,7 +102,7 @@ def markers(reply: Reply) -> Breaches:
     seen = " ".join(marker.findall(note["prompt"]))
     wanted = [" ".join(marker.findall(one)) for one in note["rendered"]]
     if seen not in wanted:
-        nearest = _closest(wanted, seen)
+        nearest = closest(wanted, seen)
         same = same_length(nearest.split(), seen.split())
         lacking, instead = ([*one.split(), "the end"][same] for one in (nearest, seen))
         message = f"of the markers, {_first_difference(nearest, seen)}"
@@ -120,4 +120,4 @@ def exact(reply: Reply) -> Breaches:
     note = note_of(reply)
     seen, *rendered = (DATE.sub("DATE", one) for one in [note["prompt"], *note["rendered"]])
     if seen not in rendered:
-        yield Breach(_first_difference(_closest(rendered, seen), seen))
+        yield Breach(_first_difference(closest(rendered, seen), seen))

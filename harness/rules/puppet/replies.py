@@ -117,4 +117,4 @@ def not_steered(reply: Reply) -> Breaches:
         start = quote_start(script, instead)
         message = f"the server's grammar made the model write {show(instead[start:])}"
         message += f" in place of {show(script[start:])}"
-    yield Breach(message, fault=note["about"])
+    yield Breach(message, fault=f"by a grammar: {note['about']}")
