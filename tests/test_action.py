@@ -141,3 +141,21 @@ def test_the_check_step_passes_on_its_inputs_as_text_and_reports_a_failure(tmp_p
     assert "stream.role-once" in (tmp_path / "summary").read_text()
     assert (tmp_path / out / "junit.xml").exists()
     assert not (tmp_path / "expanded").exists()
+
+
+def test_a_puppet_is_built_before_its_server_starts_and_the_server_is_stopped(tmp_path):
+    script = 'echo "$@"; [ "$1" = puppet ] && touch built || until [ -s pid ]; do sleep 0.1; done'
+    serve = "[ -f built ] && echo $$ > pid && exec sleep 60"
+    done = run_with_stub(tmp_path, script, puppet="-my template.jinja", serve=serve)
+    built, checked = plain_text(done).splitlines()
+    assert built == "puppet --out=llmconform-puppet -- -my template.jinja"
+    assert checked.endswith(" --puppet=llmconform-puppet")
+    waiting = f"while kill -0 {(tmp_path / 'pid').read_text().strip()}; do sleep 0.1; done"
+    assert run("bash", "-c", waiting, timeout=20).returncode == 0
+
+
+def test_nothing_is_served_or_checked_if_the_puppet_is_not_built(tmp_path):
+    done = run_with_stub(tmp_path, 'echo "$1"; exit 2', puppet="a.jinja", serve="touch served")
+    assert (done.returncode, plain_text(done).splitlines()[0]) == (2, "puppet")
+    assert "check" not in plain_text(done).splitlines()
+    assert not (tmp_path / "served").exists()

@@ -76,7 +76,7 @@ class Evidence:
             sides |= {"It wrote": note["generated"]} if "generated" in note else {}
             sides |= {"The client got": self.summary}
         elif "script" in note:
-            basis = ", as the server's own list of its tokens confirms" * ("generated" in note)
+            basis = ", as the server's log probabilities confirm" * ("generated" in note)
             sides = {f"The model wrote{basis}": note["script"], "The client got": self.summary}
         else:
             return {}

@@ -5,34 +5,34 @@ the template does not write, or a grammar may have steered the model. Both are r
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
-from llmconform.harness.json_schema import schema_problems
+from llmconform.harness.json_schema import UncheckableError, schema_problems
 from llmconform.harness.puppet.family import SAMPLE_CALL, SAMPLE_TOOLS, Call, Thinking, Turn
 from llmconform.harness.puppet.folder import Puppet
 from llmconform.harness.puppet.template import UnwritableError
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.failures import FailureCause, classify_failure
-from llmconform.harness.reply.output import token_bytes
 from llmconform.harness.reply.request import Asked
 from llmconform.harness.results import Outcome
 from llmconform.harness.rules.puppet.changes import calls_in, changes
-from llmconform.harness.rules.puppet.note import Ending, Expected, PuppetNote
+from llmconform.harness.rules.puppet.note import Ending, Expected, PuppetNote, note_of
 from llmconform.harness.sending.sender import Until
-from llmconform.providers.apis import CHAT, dialect_of
+from llmconform.providers.apis import dialect_of
 from llmconform.providers.core.exchange import Exchange, Request
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.client import OMIT
 from llmconform.suites.client.case_log import CaseEnded, Transmit
-from llmconform.suites.inputs.builders import user, with_fields
+from llmconform.suites.inputs.builders import user
 from llmconform.suites.puppet.reader import Aim, Reader, UnreadableError
-from llmconform.suites.puppet.requests import unconstrained, with_cue, with_limit
+from llmconform.suites.puppet.requests import is_constrained, unconstrained, with_cue, with_limit
 from llmconform.suites.puppet.script import Script, Spelling, composed, spellings
-from llmconform.suites.puppet.steps import unwritable
+from llmconform.suites.puppet.steps import GO, unwritable
+from llmconform.suites.puppet.witness import Dictation, Witness
 
 ROOM = 8  # tokens beyond a script, so that the limit never ends it
+ABOUT_OUTPUT = (None, FailureCause.SERVER, FailureCause.MODEL)  # the causes that a script may have
 PLAIN_TEXT = Script(Turn("Hello there."), "any text")
 PLAIN_CALL = Script(Turn(calls=[Call(SAMPLE_CALL.name, {"word": "river"})]), "any call")
 
@@ -42,10 +42,10 @@ class Habits:
     """What has been learned of one target, and holds for all of its cases."""
 
     reader: Reader
+    witness: Witness
     always_thinks: bool | None = None  # whether the server parses the template's empty reasoning
     spellings: dict[str, str] = field(default_factory=dict)  # which one each grammar allowed
-    plain_changes: dict[tuple[str, bool], set[str]] = field(default_factory=dict)
-    witnesses: dict[bytes, Reply] = field(default_factory=dict)
+    plain_faults: dict[tuple[str, bool], set[str]] = field(default_factory=dict)
     thinking_params: dict[bool, Json | None] = field(default_factory=dict)  # to turn it on, or off
 
 
@@ -115,23 +115,21 @@ class Player:
         ways = spellings(script, family, asked, aim.thinking, always_thinks)
         grammar = f"{asked.json_mode} {asked.tool_choice.mode} {aim.thinking}"
         usual = ways.get(self.habits.spellings.get(grammar, ""), next(iter(ways.values())))
-        first = await self._say(request, until, aim, script, usual)
-        if not _is_changed(first):
+        said, first = await self._say(request, until, aim, script, usual)
+        if not changes(first, note := note_of(first)):
             return first
-        await self._find_cause(first)
-        note = first.exchange.puppet or {}
-        if not (note.get("steered") and _is_constrained(asked)):
+        await self._find_cause(said, first, note)
+        if not (note.get("steered") and is_constrained(asked)):
             return first
         del note["expected"]  # since the request asked for a grammar
-        tried = {usual.text}
-        for name, way in ways.items() if note["ending"] == Ending.WHOLE else ():
-            if way.text not in tried:
-                tried.add(way.text)
-                if not _is_changed(other := await self._say(request, until, aim, script, way)):
-                    self.habits.spellings[grammar] = name
-                    self._set_aside(first)
-                    return other
-                self._set_aside(other)
+        others = {way.text: name for name, way in reversed(ways.items()) if way.text != usual.text}
+        for name in (n for n in ways if n in others.values() and note["ending"] == Ending.WHOLE):
+            _, other = await self._say(request, until, aim, script, ways[name])
+            if other.served and not changes(other, note_of(other)):
+                self.habits.spellings[grammar] = name
+                self._set_aside(first)
+                return other
+            self._set_aside(other)
         return first
 
     def _set_aside(self, reply: Reply) -> None:
@@ -140,7 +138,7 @@ class Player:
 
     async def _say(
         self, request: Request, until: Until | None, aim: Aim, script: Script, way: Spelling
-    ) -> Reply:
+    ) -> tuple[Dictation, Reply]:
         vocabulary, (text, turn) = self.puppet.vocabulary, way
         tokens = vocabulary.encode(text)
         if self.script:
@@ -155,39 +153,28 @@ class Player:
         note = PuppetNote(script=written, about=script.about, ending=ending, lenient=script.lenient)
         note["thinking"] = aim.thinking
         note["may_hide_reasoning"] = not (self.script and script.turn.reasoning)
-        reply = await self.transmit(
-            with_cue(request, self.puppet.say_cue(text, len(aim.tail))), until
-        )
-        is_about_output = classify_failure(reply) in (None, FailureCause.SERVER, FailureCause.MODEL)
-        if is_about_output and not (script.defies or reply.status is None):
+        cue = self.puppet.say_cue(text, len(aim.tail))
+        reply = await self.transmit(with_cue(request, cue), until)
+        if reply.status and classify_failure(reply) in ABOUT_OUTPUT and not script.defies:
             calls = [call._asdict() for call in turn.calls]
-            calls = calls if script.answer else self._equivalent(calls, reply)
+            if calls and not script.answer and self._is_as_right(reply, turn):
+                calls = calls_in(reply.choices[0])
             note["expected"] = Expected(text=turn.text, reasoning=turn.reasoning, calls=calls)
         reply.exchange.puppet = dict(note)
-        return reply
+        return Dictation(request, aim, text), reply
 
-    def _equivalent(self, calls: list[Json], reply: Reply) -> list[Json]:
-        """Returns the calls that arrived if they are as right as `calls`, and otherwise those.
-
-        They are if their schemas allow them, and the template writes the same text for them.
-        """
-        arrived, tools = calls_in(reply.choices[0]) if reply.choices else [], reply.asked.tools
-        if (
-            not calls
-            or len(arrived) != len(calls)
-            or not all(
-                isinstance(call["arguments"], dict)
-                and call["name"] in tools
-                and not schema_problems(
-                    tools[call["name"]].get("parameters", {}), call["arguments"]
-                )
-                for call in arrived
-            )
-        ):
-            return calls
-        one, other = (Turn(calls=[Call(**call) for call in each]) for each in (calls, arrived))
-        family = self.puppet.family
-        return arrived if family.answer(one) == family.answer(other) else calls
+    def _is_as_right(self, reply: Reply, turn: Turn) -> bool:
+        """Returns whether the reply's calls fit their schemas, and are written like the turn's."""
+        tools, family = reply.asked.tools, self.puppet.family
+        arrived = [Call(**call) for choice in reply.choices[:1] for call in calls_in(choice)]
+        for name, arguments in arrived:
+            if not (name in tools and isinstance(arguments, dict)):
+                return False
+            with suppress(UncheckableError):
+                if schema_problems(tools[name].get("parameters", {}), arguments):
+                    return False
+        own = family.answer(Turn(calls=turn.calls))
+        return bool(arrived) and family.answer(Turn(calls=arrived)) == own
 
     async def _always_thinks(self, request: Request, aim: Aim) -> bool:
         """Returns whether scripts begin with reasoning, as the template's own turns may.
@@ -196,75 +183,43 @@ class Player:
         """
         family = self.puppet.family
         if self.habits.always_thinks is None and family.always_thinks:
-            plain = unconstrained(request)
+            plain, player = unconstrained(request), replace(self, script=PLAIN_TEXT)
             way, *_ = spellings(PLAIN_TEXT, family, Asked(plain), aim.thinking, True).values()
-            reply = await replace(self, script=PLAIN_TEXT)._say(plain, None, aim, PLAIN_TEXT, way)
+            _, reply = await player._say(plain, None, aim, PLAIN_TEXT, way)
             self.habits.always_thinks = family.closer.strip() not in reply.text
             self._set_aside(reply)
         return bool(self.habits.always_thinks)
 
-    async def _find_cause(self, reply: Reply) -> None:
-        """Notes whether the model was steered, or else whether the plainest script fails alike."""
-        note: Any = reply.exchange.puppet
+    async def _find_cause(self, said: Dictation, reply: Reply, note: PuppetNote) -> None:
+        """Notes whether the model was steered, and whether the plainest script fails alike."""
+        # After an error, the same request would only fail again.
         if note["ending"] != Ending.STOP_STRING and (reply.served or reply.request.streamed):
-            await self._check_written(reply, note)
-        names = {change.name for change in changes(reply, note) if not change.names_cause}
-        names = {"steered"} if note.get("steered") else names
-        if not names or self.script in (PLAIN_TEXT, PLAIN_CALL) or _is_constrained(reply.asked):
+            try:
+                await self.habits.witness.check(said, reply, note, self._send_aside)
+            except UnreadableError:
+                self._set_aside(reply)
+                raise
+        names = _fault_names(reply)
+        if not names or self.script in (PLAIN_TEXT, PLAIN_CALL) or is_constrained(reply.asked):
             return
         for plain in [PLAIN_TEXT, PLAIN_CALL] if note["expected"]["calls"] else [PLAIN_TEXT]:
-            if names <= await self._changes_to(plain, reply.request):
+            if names <= await self._faults_with(plain, reply.request):
                 note["about"] = plain.about
                 return
 
-    async def _changes_to(self, plain: Script, like: Request) -> set[str]:
-        if (key := (plain.about, like.streamed)) not in self.habits.plain_changes:
-            body = {"model": like.params["model"], "messages": [user("Go.")], "temperature": 0}
-            body |= {"tools": SAMPLE_TOOLS, "stream": like.streamed}
-            reply = await replace(self, script=plain)(dialect_of(like).request(body), None)
-            note: Any = reply.exchange.puppet or {}
-            names = {change.name for change in changes(reply, note)}
-            self.habits.plain_changes[key] = {"steered"} if note.get("steered") else names
+    async def _faults_with(self, plain: Script, like: Request) -> set[str]:
+        if (key := (plain.about, like.streamed)) not in self.habits.plain_faults:
+            body = {"model": like.params["model"], "messages": [user(GO)], "temperature": 0}
+            body |= {"tools": SAMPLE_TOOLS if self.puppet.family.has_calls else None}
+            request = dialect_of(like).request(body | {"stream": like.streamed})
+            reply = await replace(self, script=plain)(request, None)
+            self.habits.plain_faults[key] = _fault_names(reply)
             self._set_aside(reply)
-        return self.habits.plain_changes[key]
-
-    async def _check_written(self, reply: Reply, note: PuppetNote) -> None:
-        """Asks the server for the tokens that the model wrote, or else goes by their number."""
-        vocabulary, script = self.puppet.vocabulary, note["script"]
-        witness = await self._witness(reply)
-        counted = next((one.usage for one in (reply, witness) if one.usage), None)
-        spent = counted.completion_tokens if counted else None
-        scores = witness.choices[0].logprobs if witness.choices else None
-        listed = witness.usage and witness.usage.completion_tokens
-        if scores and listed and len(scores) >= listed - 1:
-            generated = b"".join(map(token_bytes, scores)).decode(errors="replace")
-            note["generated"] = generated
-            note["steered"] = self._visible(generated) != self._visible(script)
-        elif spent:
-            # Servers differ on whether they count the token that ends the turn.
-            note["steered"] = abs(spent - len(vocabulary.encode(script))) > 1
-
-    async def _witness(self, reply: Reply) -> Reply:
-        """Returns a plain reply to the same cue, which in Chat lists its tokens."""
-        request = with_fields(reply.request, stream=OMIT, stream_options=OMIT)
-        if reply.dialect is CHAT:
-            request = with_fields(request, logprobs=True, top_logprobs=1, n=OMIT)
-        if (key := request.encode()) not in self.habits.witnesses:
-            self.habits.witnesses[key] = await self._send_aside(request)
-        return self.habits.witnesses[key]
-
-    def _visible(self, text: str) -> str:
-        """Returns what every server lists of a text: no markers, and no parts of characters."""
-        for marker in self.puppet.vocabulary.markers:
-            text = text.replace(marker, "")
-        return "".join(filter(str.isascii, text))
+        return self.habits.plain_faults[key]
 
 
-def _is_changed(reply: Reply) -> bool:
-    note: Any = reply.exchange.puppet
-    return bool(changes(reply, note))
-
-
-def _is_constrained(asked: Asked) -> bool:
-    is_strict = any(tool.get("strict") for tool in asked.tools.values())
-    return bool(asked.json_mode) or asked.tool_choice.mode != "auto" or is_strict
+def _fault_names(reply: Reply) -> set[str]:
+    """Returns the names of a reply's faults that take a script's name to tell them apart."""
+    if (note := note_of(reply)).get("steered"):
+        return {"steered"}
+    return {change.name for change in changes(reply, note) if not change.names_cause}

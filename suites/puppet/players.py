@@ -1,6 +1,5 @@
 """Confirms that each server has loaded the puppet, and gives each of its cases a player."""
 
-from collections import defaultdict
 from dataclasses import replace
 
 from llmconform.harness.puppet.folder import GREETING, Puppet
@@ -9,14 +8,18 @@ from llmconform.providers.core.errors import SetupError
 from llmconform.suites.client.case_log import CaseLog
 from llmconform.suites.puppet.player import Habits, Player
 from llmconform.suites.puppet.reader import Reader
+from llmconform.suites.puppet.witness import Witness
 
 
 class Players:
     def __init__(self, folder: str) -> None:
         self._folder, self._puppet = folder, Puppet.open(folder)
-        self._habits: dict[str, Habits] = defaultdict(lambda: Habits(Reader(self._puppet)))
+        self._habits: dict[str, Habits] = {}
 
     def __call__(self, target: str, log: CaseLog) -> Player:
+        if target not in self._habits:
+            reader = Reader(self._puppet)
+            self._habits[target] = Habits(reader, Witness(reader))
         return Player(self._habits[target], log.transmit, log.store)
 
     def checked(self, connection: Connection) -> Connection:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from llmconform.harness.reply.request import Asked
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list
 from llmconform.suites.client import OMIT
@@ -64,3 +65,9 @@ def unconstrained(request: Request) -> Request:
     return with_fields(
         request, **dict.fromkeys(ABOUT_THE_REPLY, OMIT), output_config=config or OMIT
     )
+
+
+def is_constrained(asked: Asked) -> bool:
+    """Returns whether the request asks for a grammar, which is then right to steer the model."""
+    is_strict = any(tool.get("strict") for tool in asked.tools.values())
+    return bool(asked.json_mode) or asked.tool_choice.mode != "auto" or is_strict

@@ -86,5 +86,5 @@ def is_replaced(rule: Rule, reply: Reply) -> bool:
     if rule.id in ABOUT_FINISHED_OUTPUT:
         spent = reply.usage and reply.usage.completion_tokens
         is_spent = reply.finish_reason == "length" or spent == reply.asked.limit
-        return is_spent and not any(call.parsed for call in reply.calls)
+        return is_spent and not (rule.id == "tool.choice-named" and reply.calls)
     return rule.level is Level.MODEL or rule.id in GUESSES
