@@ -82,6 +82,7 @@ class Family:
         self.call_end = self._find_end(Turn(calls=[SAMPLE_CALL]), VALUE) if self.has_calls else ""
         self.ends = [end for end in dict.fromkeys([self.text_end, self.call_end]) if end]
         self.opener, self.closer = self._find_reasoning_marks()
+        self._writes_reasoning = any(self._shows(one, THOUGHT) for one in self._thinkers())
         # Qwen3 writes an empty block of reasoning where it has nothing to think.
         self.always_thinks = bool(self.opener) and self._shows(Turn(TEXT), self.opener)
 
@@ -119,11 +120,10 @@ class Family:
             return Thinking.OPEN
         # gpt-oss ends its reasoning as it begins any turn, so only a last marker tells.
         is_marked = MARKER.fullmatch(self.closer.strip())
-        return (
-            Thinking.CLOSED
-            if is_marked and prompt.rstrip().endswith(self.closer.strip())
-            else Thinking.FREE
-        )
+        is_closed = is_marked and prompt.rstrip().endswith(self.closer.strip())
+        # A template that never writes reasoning does not show that the model may begin it.
+        is_prompts_alone = self.closer and not self._writes_reasoning
+        return Thinking.CLOSED if is_closed or is_prompts_alone else Thinking.FREE
 
     # Replies
 

@@ -192,6 +192,10 @@ class Player:
 
     async def _find_cause(self, said: Dictation, reply: Reply, note: PuppetNote) -> None:
         """Notes whether the model was steered, and whether the plainest script fails alike."""
+        is_error_in_grammar = not reply.served and is_constrained(reply.asked)
+        if is_error_in_grammar and not (await self._send_aside(said.request)).served:
+            del note["expected"]  # since it fails whatever the model writes
+            return
         # After an error, the same request would only fail again.
         if note["ending"] != Ending.STOP_STRING and (reply.served or reply.request.streamed):
             try:
