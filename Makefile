@@ -18,5 +18,5 @@ test: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[local,ray,dev]"
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[local,puppet,ray,dev]"
 	touch $@
