@@ -118,9 +118,9 @@ class Family:
         """Returns where a prompt that ends like this leaves the reasoning."""
         if self.opener.strip() and prompt.rstrip().endswith(self.opener.strip()):
             return Thinking.OPEN
-        # gpt-oss ends its reasoning as it begins any turn, so only a last marker tells.
-        is_marked = MARKER.fullmatch(self.closer.strip())
-        is_closed = is_marked and prompt.rstrip().endswith(self.closer.strip())
+        # gpt-oss ends its reasoning as it begins any turn, so only a marker of its own tells.
+        last = re.search(rf"\w*(?:{MARKER.pattern})$", self.closer.strip())
+        is_closed = last and prompt.rstrip().endswith(last[0]) and last[0] not in self._header
         # A template that never writes reasoning does not show that the model may begin it.
         is_prompts_alone = self.closer and not self._writes_reasoning
         return Thinking.CLOSED if is_closed or is_prompts_alone else Thinking.FREE
@@ -241,7 +241,8 @@ class Family:
 
     def _find_header(self) -> str:
         said = self._after_question([Turn(TEXT).as_message()], **THINKING_ON).partition(TEXT)[0]
-        header = common_start(said, *self._prompts())
+        # GLM-4.5 turns reasoning off with a word that it adds to the user's message.
+        header = common_start(said, *(one for one in self._prompts() if one[:1] == said[:1]))
         opened = (m.start() for m in MARKER.finditer(header) if ABOUT_REASONING.search(m[0]))
         return header[: next(opened, None)]
 
@@ -272,6 +273,7 @@ class Family:
                 rest = after.removesuffix(self._written(turn._replace(reasoning="")))
                 first = re.match(rf"\s*(?:{TAG.pattern})\s*", after)
                 if TAG.search(opener) and first and TEXT not in opener and VALUE not in opener:
+                    rest = after.partition(TEXT)[0] if rest == after and turn.text else rest
                     return opener, rest if rest != after and TAG.search(rest) else first[0]
         # A template that drops earlier reasoning may still open it in the prompt.
         for prompt in self._prompts():
