@@ -157,7 +157,8 @@ class Player:
         reply = await self.transmit(with_cue(request, cue), until)
         if reply.status and classify_failure(reply) in ABOUT_OUTPUT and not script.defies:
             calls = [call._asdict() for call in turn.calls]
-            if calls and not script.answer and self._is_as_right(reply, turn):
+            may_differ = script.written_after or not script.answer
+            if calls and may_differ and self._is_as_right(reply, turn):
                 calls = calls_in(reply.choices[0])
             note["expected"] = Expected(text=turn.text, reasoning=turn.reasoning, calls=calls)
         reply.exchange.puppet = dict(note)
@@ -173,8 +174,10 @@ class Player:
             with suppress(UncheckableError):
                 if schema_problems(tools[name].get("parameters", {}), arguments):
                     return False
-        own = family.answer(Turn(calls=turn.calls))
-        return bool(arrived) and family.answer(Turn(calls=arrived)) == own
+        with suppress(UnwritableError):  # as a raw output's calls may be
+            own = family.answer(Turn(calls=turn.calls))
+            return len(arrived) == len(turn.calls) and family.answer(Turn(calls=arrived)) == own
+        return False
 
     async def _always_thinks(self, request: Request, aim: Aim) -> bool:
         """Returns whether scripts begin with reasoning, as the template's own turns may.
@@ -196,8 +199,7 @@ class Player:
         if is_error_in_grammar and not (await self._send_aside(said.request)).served:
             del note["expected"]  # since it fails whatever the model writes
             return
-        # After an error, the same request would only fail again.
-        if note["ending"] != Ending.STOP_STRING and (reply.served or reply.request.streamed):
+        if note["ending"] != Ending.STOP_STRING:
             try:
                 await self.habits.witness.check(said, reply, note, self._send_aside)
             except UnreadableError:

@@ -13,7 +13,7 @@ from llmconform.providers.core.exchange import Request
 from llmconform.suites.client import OMIT
 from llmconform.suites.inputs.builders import with_fields
 from llmconform.suites.puppet.reader import Aim, Reader, Send, UnreadableError
-from llmconform.suites.puppet.requests import is_constrained, with_cue
+from llmconform.suites.puppet.requests import is_constrained, with_cue, with_limit
 
 PLAIN = {"stream": OMIT, "stream_options": OMIT, "n": OMIT}
 
@@ -32,6 +32,11 @@ class Witness:
     async def check(self, said: Dictation, reply: Reply, note: PuppetNote, send: Send) -> None:
         """Notes whether the model was steered. Raises UnreadableError if our aim was wrong."""
         puppet, script = self.reader.puppet, note["script"]
+        if not reply.served and (start := await self._steered_start(said, send)):
+            note["generated"], note["steered"] = start, True
+            return
+        if not (reply.served or reply.request.streamed):
+            return  # since the same request would only fail again
         cue, usage = puppet.say_cue(said.text, len(said.aim.tail)), reply.usage
         listing = await self._listing(said, send)
         if usage is None and reply.dialect is CHAT and listing:
@@ -54,6 +59,18 @@ class Witness:
             counted = usage.prompt_tokens - said.aim.other_tokens
             if counted != len(puppet.vocabulary.encode(cue)):
                 raise UnreadableError("the server splits the script into other tokens than we do")
+
+    async def _steered_start(self, said: Dictation, send: Send) -> str | None:
+        """Bisects the token limit for a reply that is served, and has already left the script."""
+        served, failed = 0, len(self.reader.puppet.vocabulary.encode(said.text))
+        while (limit := (served + failed) // 2) > served:
+            cut = said._replace(request=with_limit(said.request, limit))
+            listing = await self._listing(cut, send)
+            start = _generated(listing) if listing else None
+            if start and not self._visible(said.text).startswith(self._visible(start)):
+                return start
+            served, failed = (limit, failed) if listing and listing.served else (served, limit)
+        return None
 
     async def _listing(self, said: Dictation, send: Send) -> Reply | None:
         """Returns a reply to the same script in Chat, which is the API that lists every token."""
