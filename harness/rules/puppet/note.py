@@ -83,6 +83,9 @@ def is_replaced(rule: Rule, reply: Reply) -> bool:
     note = note_of(reply)
     if rule.id in ABOUT_WHOLE_CALLS:
         return note.get("steered") or note.get("ending") in (Ending.STOP_STRING, Ending.MALFORMED)
+    if rule.id == "text.no-replacement-character":
+        # Kept from its script, a puppet finds all other tokens alike, and may take a stray byte.
+        return bool(note.get("steered")) or ("script" in note and "expected" not in note)
     if rule.id in ABOUT_FINISHED_OUTPUT:
         spent = reply.usage and reply.usage.completion_tokens
         is_spent = reply.finish_reason == "length" or spent == reply.asked.limit
