@@ -1,6 +1,7 @@
 """Reads JSON values that may be of any type, size or depth."""
 
 import json
+import re
 from typing import Any, NoReturn
 from urllib.parse import unquote
 
@@ -13,6 +14,8 @@ MAX_DEPTH = 100  # levels of objects and arrays
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 # What code raises when it reads JSON of an unexpected shape.
 SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+# orjson rounds an integer that does not fit 64 bits. With a lone first digit, the search is faster.
+_LONG_NUMBER = re.compile("[0-9][0-9]{18}")
 
 
 def is_too_deep(value: object, limit: int = MAX_DEPTH) -> bool:
@@ -33,7 +36,8 @@ def is_too_deep(value: object, limit: int = MAX_DEPTH) -> bool:
 def load_json(text: str) -> Any:
     """Returns the one JSON value in `text`, or raises ValueError saying why. NaN is not JSON."""
     try:
-        return orjson.loads(text)
+        if not _LONG_NUMBER.search(text):
+            return orjson.loads(text)
     except orjson.JSONDecodeError:
         pass  # orjson also refuses half a surrogate pair, which JSON's grammar allows
     try:

@@ -60,3 +60,8 @@ def nested(depth, wrap):
 def test_the_depth_limit_is_exact_and_needs_no_recursion(wrap):
     depths = [0, 1, MAX_DEPTH, MAX_DEPTH + 1, 5000]
     assert [is_too_deep(nested(n, wrap)) for n in depths] == [False, False, False, True, True]
+
+
+@pytest.mark.parametrize("number", [2**64 + 1, -(2**63) - 1, 10**20 + 1])
+def test_an_integer_beyond_64_bits_keeps_its_digits(number):
+    assert parse_json(f'{{"id": {number}}}') == {"id": number}
