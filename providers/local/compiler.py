@@ -26,8 +26,9 @@ from llmconform.providers.local.constraints.grammar import (
     UnenforceableError,
     closed,
 )
+from llmconform.providers.local.constraints.python_constants import PythonConstants
 from llmconform.providers.local.core.vocabulary import Vocabulary
-from llmconform.providers.local.tool_formats import ToolFormat
+from llmconform.providers.local.tool_formats import Parameters, ToolFormat
 
 NO_PARAMETERS: Schema = {"type": "object", "properties": {}, "additionalProperties": False}
 
@@ -58,8 +59,10 @@ class Compiler:
             return self._after_text(offer.withheld, None)
         if not offer.functions:
             return content
-        tools = {name: self._parameters(function) for name, function in offer.functions.items()}
+        tools = {name: self._parameters(one, offer) for name, one in offer.functions.items()}
         calls = self._compile("tools", self._format.grammar(tools, parallel=offer.parallel))
+        if self._format.has_python_constants:
+            calls = PythonConstants(self._decoder.vocabulary, calls)
         if offer.forced:
             return OnlyCalls(self._decoder.vocabulary, calls)
         if content:
@@ -70,20 +73,21 @@ class Compiler:
         opening = regex.compile(self._format.opening(names).encode())
         return TextThenCalls(self._decoder.vocabulary, opening, calls)
 
-    def _parameters(self, function: Json) -> Schema:
+    def _parameters(self, function: Json, offer: ToolOffer) -> Parameters:
         """Returns the schema to enforce. If it cannot be, only a `strict` tool is refused."""
         schema = {"type": "object", **(function.get("parameters") or NO_PARAMETERS)}
         if "object" not in schema["type"]:
             message = f"The parameters of '{function['name']}' must be of type object."
             raise ApiError(message, param="tools", code="invalid_function_parameters")
-        schema = closed(schema | {"type": "object"})
+        ordered = bool(offer.forced or function.get("strict"))
+        parameters = Parameters(closed(schema | {"type": "object"}), ordered)
         try:
-            self._compile("tools", JsonValue(schema))
+            self._compile("tools", parameters.as_json())
         except ApiError:
             if function.get("strict"):
                 raise
-            return ANY_OBJECT
-        return schema
+            return Parameters(ANY_OBJECT)
+        return parameters
 
     def _compile(self, param: str, grammar: Grammar) -> Matcher:
         try:

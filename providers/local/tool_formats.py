@@ -6,12 +6,14 @@ The patterns are read by Python, llguidance and lm-format-enforcer, so they keep
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from llmconform.providers.core.jsonvalues import as_dict
 from llmconform.providers.local.constraints.grammar import (
     ANNOTATIONS,
+    MOST_MEMBERS,
+    AnyOrder,
     Either,
     Grammar,
     JsonValue,
@@ -191,6 +193,18 @@ class PastCall(NamedTuple):
     arguments: dict[str, Any]
 
 
+class Parameters(NamedTuple):
+    """The schema that a tool's arguments are held to."""
+
+    schema: Schema
+    ordered: bool = True  # whether JSON must have the keys in the schema's order
+
+    def as_json(self) -> Grammar:
+        if self.ordered or not _has_few_known_keys(self.schema):
+            return JsonValue(self.schema)
+        return Series(Regex(r"\{"), _members(self.schema, _json, Regex(": ?"), "}"))
+
+
 class CallHeader(NamedTuple):
     """The part of a call that comes before its arguments."""
 
@@ -205,6 +219,7 @@ class ToolFormat(ABC):
     separator: str  # a pattern for what stands between parallel calls
     header_pattern: str = JSON_HEADER  # matches a call up to its JSON arguments
     built_in: Collection[str] = ()
+    has_python_constants = False
 
     @abstractmethod
     def write(self, calls: Sequence[PastCall]) -> str:
@@ -216,17 +231,17 @@ class ToolFormat(ABC):
 
     @abstractmethod
     def opening(self, names: Collection[str]) -> str:
-        """Returns a pattern for the first text that can only be a call. The grammar accepts it."""
+        """Returns a pattern for the first text that can only be meant as a call."""
 
     @abstractmethod
-    def call_grammar(self, name: str, schema: Schema) -> Grammar: ...
+    def call_grammar(self, name: str, parameters: Parameters) -> Grammar: ...
 
     def find_header(self, text: str, names: Collection[str], *, first: bool) -> CallHeader | None:
         """Returns the header of the next call in `text`, as soon as its name is certain."""
         return _header(self.header_pattern, text, JsonReader())
 
-    def grammar(self, tools: dict[str, Schema], *, parallel: bool) -> Grammar:
-        call = Either(*(self.call_grammar(name, schema) for name, schema in tools.items()))
+    def grammar(self, tools: dict[str, Parameters], *, parallel: bool) -> Grammar:
+        call = Either(*(self.call_grammar(name, tools[name]) for name in tools))
         between = Regex(self.separator)
         return Series(call, Repeat(Series(between, call)), Maybe(between)) if parallel else call
 
@@ -248,11 +263,12 @@ class Hermes(ToolFormat):
         return '<tool_call>\n{"name": "' + (f'{name}", "arguments":' if name else "")
 
     def opening(self, names: Collection[str]) -> str:
-        return "<tool_call"
+        # A weak model may miss the `>`. Only a word after it, or the turn's end, makes it prose.
+        return "<tool_call([^ ]| [^a-z])"
 
-    def call_grammar(self, name: str, schema: Schema) -> Grammar:
+    def call_grammar(self, name: str, parameters: Parameters) -> Grammar:
         header = rf'<tool_call>\n?\{{"name": "{name}", "arguments": '
-        return Series(Regex(header), JsonValue(schema), Regex(r"\}\n?</tool_call>"))
+        return Series(Regex(header), parameters.as_json(), Regex(r"\}\n?</tool_call>"))
 
 
 class FunctionTag(ToolFormat):
@@ -275,9 +291,9 @@ class FunctionTag(ToolFormat):
     def opening(self, names: Collection[str]) -> str:
         return f"<function=|{PYTHON_TAG}"
 
-    def call_grammar(self, name: str, schema: Schema) -> Grammar:
+    def call_grammar(self, name: str, parameters: Parameters) -> Grammar:
         header = f"({PYTHON_TAG})?<function={name}>"
-        return Series(Regex(header), JsonValue(schema), Regex("</function>"))
+        return Series(Regex(header), parameters.as_json(), Regex("</function>"))
 
 
 class LlamaJson(ToolFormat):
@@ -320,18 +336,18 @@ class LlamaJson(ToolFormat):
             return CallHeader("code_interpreter", tagged.end(), CodeReader())
         return None
 
-    def call_grammar(self, name: str, schema: Schema) -> Grammar:
+    def call_grammar(self, name: str, parameters: Parameters) -> Grammar:
         header = rf'({PYTHON_TAG})?{self._up_to_name(name)},{GAP}"parameters": ?'
-        return Series(Regex(header), JsonValue(schema), Regex(r"\n?\}"))
+        return Series(Regex(header), parameters.as_json(), Regex(r"\n?\}"))
 
-    def grammar(self, tools: dict[str, Schema], *, parallel: bool) -> Grammar:
+    def grammar(self, tools: dict[str, Parameters], *, parallel: bool) -> Grammar:
         forms = [super().grammar(tools, parallel=parallel)]
-        for name, schema in tools.items():
+        for name, parameters in tools.items():
             if name == "code_interpreter":
-                if _takes_any_code(schema):
+                if _takes_any_code(parameters.schema):
                     forms.append(Regex(PYTHON_TAG + _code_but_no_call(self.built_in)))
             elif name in self.built_in:
-                forms.append(_python_call(rf"{PYTHON_TAG}{name}\.call", schema))
+                forms.append(_python_call(rf"{PYTHON_TAG}{name}\.call", parameters))
         return Either(*forms)
 
     @staticmethod
@@ -348,6 +364,7 @@ class PythonList(ToolFormat):
     )
     tags = r"<\|python_(?:tag|start|end)\|>"
     separator = ", ?"
+    has_python_constants = True
 
     def write(self, calls: Sequence[PastCall]) -> str:
         return f"[{', '.join(f'{name}({_keywords(given)})' for name, given in calls)}]"
@@ -362,10 +379,10 @@ class PythonList(ToolFormat):
         before = r"\[" if first else r"\A\s*(?:,|\]\s*\[)"
         return _header(rf"{before}\s*{NAME}\(", text, PythonReader())
 
-    def call_grammar(self, name: str, schema: Schema) -> Grammar:
-        return _python_call(name, schema)
+    def call_grammar(self, name: str, parameters: Parameters) -> Grammar:
+        return _python_call(name, parameters)
 
-    def grammar(self, tools: dict[str, Schema], *, parallel: bool) -> Grammar:
+    def grammar(self, tools: dict[str, Parameters], *, parallel: bool) -> Grammar:
         calls = super().grammar(tools, parallel=parallel)
         return Either(
             Series(Regex(rf"({PYTHON_TAG})?\["), calls, Regex(r"\]")),
@@ -391,7 +408,8 @@ def _json(value: object) -> str:
 
 
 def _is_keyword(key: str) -> bool:
-    return key.isascii() and key.isidentifier()
+    """Returns whether a key is written bare. Models write `dry-run=`, though Python would not."""
+    return key.replace("-", "_").isidentifier()
 
 
 def _keywords(arguments: dict[str, Any]) -> str:
@@ -410,22 +428,24 @@ def _python_literal(value: Any) -> str:
     return _json(value) if isinstance(value, str) else repr(value)
 
 
-def _python_call(callee: str, schema: Schema) -> Grammar:
+def _python_call(callee: str, parameters: Parameters) -> Grammar:
     """Returns a grammar of keyword arguments, or of `**{...}` if keywords can't fit the schema."""
-    if not (lists_every_key(schema) and all(map(_is_keyword, schema["properties"]))):
-        return Series(Regex(rf"{callee}\(\*\*"), JsonValue(schema), Regex(r"\)"))
-    # Built from the last argument backwards: `first` has no comma before it, and `later` has.
-    first: Grammar = Regex(r"\)")
-    later = first
-    for key in reversed(schema["properties"]):
-        value = JsonValue(property_schema(schema, key))
-        opening = Series(Regex(f"{key}="), value, later)
-        following = Series(Regex(f", ?{key}="), value)
-        if key in schema.get("required", []):
-            first, later = opening, Series(following, later)
-        else:
-            first, later = Either(opening, first), Series(Maybe(following), later)
-    return Series(Regex(rf"{callee}\("), first)
+    schema = parameters.schema
+    if _has_few_known_keys(schema) and all(map(_is_keyword, schema["properties"])):
+        return Series(Regex(rf"{callee}\("), _members(schema, str, Regex("="), ")"))
+    return Series(Regex(rf"{callee}\(\*\*"), parameters.as_json(), Regex(r"\)"))
+
+
+def _has_few_known_keys(schema: Schema) -> bool:
+    return lists_every_key(schema) and len(schema["properties"]) <= MOST_MEMBERS
+
+
+def _members(schema: Schema, write_key: Callable[[str], str], sign: Regex, end: str) -> Grammar:
+    members: dict[str, Grammar] = {
+        write_key(key): Series(sign, JsonValue(property_schema(schema, key)))
+        for key in schema["properties"]
+    }
+    return AnyOrder(members, frozenset(map(write_key, schema.get("required", []))), end)
 
 
 def _takes_any_code(schema: Schema) -> bool:

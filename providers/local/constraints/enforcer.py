@@ -10,7 +10,7 @@ import re
 import string
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, NoReturn, Self
 
 import jsonschema_rs
@@ -28,6 +28,7 @@ from llmconform.providers.core.jsonvalues import follow_reference
 from llmconform.providers.local.constraints.decoder import DeadEndError, Decoder, Scores
 from llmconform.providers.local.constraints.grammar import (
     ANNOTATIONS,
+    AnyOrder,
     Either,
     Grammar,
     JsonValue,
@@ -148,6 +149,8 @@ def _mentioned(grammar: Grammar) -> str:
     match grammar:
         case Series() | Either():
             text = "".join(map(_mentioned, grammar.parts))
+        case AnyOrder(members):
+            text = "".join([*members, *map(_mentioned, members.values())])
         case Repeat(part) | Maybe(part):
             text = _mentioned(part)
         case JsonValue(schema):
@@ -176,7 +179,21 @@ def _build(grammar: Grammar, alphabet: str) -> Parser:
             return _series(*(_build(part, alphabet) for part in grammar.parts))
         case Either():
             return _either(*(_build(part, alphabet) for part in grammar.parts))
+        case AnyOrder(members):
+            built = {key: _build(part, alphabet) for key, part in members.items()}
+            return _any_order(grammar, built, "")
     raise UnenforceableError("lm-format-enforcer takes no grammars; llguidance does")
+
+
+def _any_order(grammar: AnyOrder, left: dict[str, Parser], comma: Parser | str) -> Parser:
+    """Returns the parser of the members that are left. Each order is built only once it begins."""
+
+    def after(key: str) -> Parser:
+        return _any_order(grammar, {one: left[one] for one in left if one != key}, COMMA)
+
+    members = [_series(key, left[key], Deferred(cache(partial(after, key)))) for key in left]
+    more = [_series(comma, _either(*members))] if members else []
+    return _either(*more) if grammar.required & left.keys() else _either(*more, grammar.end)
 
 
 class SchemaBuilder:
@@ -340,7 +357,7 @@ class Repeated(Parser):
 
 @dataclass(frozen=True)
 class Deferred(Parser):
-    """Stands for a JSON value whose parser is still being built, as in a recursive schema."""
+    """Stands for text, never empty, whose parser is not built yet, as in a recursive schema."""
 
     find: Callable[[], Parser]
 

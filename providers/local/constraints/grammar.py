@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 Schema = dict[str, Any]
 ANY_OBJECT: Schema = {"type": "object"}
+MOST_MEMBERS = 64  # llguidance keeps those that it has seen in the bits of one integer
 _STRUCTURE = {"$defs", "$id", "$schema", "definitions", "discriminator"}
 _DESCRIPTIONS = {"$comment", "description", "examples", "title"}
 _USAGE = {"default", "deprecated", "readOnly", "writeOnly"}
@@ -57,13 +58,22 @@ class Either:
 
 
 @dataclass(frozen=True, eq=False)
+class AnyOrder:
+    """Members in any order, each at most once and with commas between them, and then `end`."""
+
+    members: dict[str, Grammar]  # by the text that each begins with; at most MOST_MEMBERS
+    required: frozenset[str]
+    end: str
+
+
+@dataclass(frozen=True, eq=False)
 class GrammarSource:
     """A whole grammar in GBNF or Lark. It cannot be part of another."""
 
     text: str
 
 
-Grammar = Regex | JsonValue | Repeat | Maybe | Series | Either | GrammarSource
+Grammar = Regex | JsonValue | Repeat | Maybe | Series | Either | AnyOrder | GrammarSource
 
 
 def map_subschemas(schema: Any, change: Callable[[Schema], Schema]) -> Any:

@@ -1,6 +1,7 @@
 """Constrained decoding with llguidance."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,6 +10,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper,
 
 from llmconform.providers.local.constraints.decoder import DeadEndError, Decoder, Scores
 from llmconform.providers.local.constraints.grammar import (
+    AnyOrder,
     Either,
     Grammar,
     GrammarSource,
@@ -92,6 +94,10 @@ def _definition(grammar: Grammar) -> str:
         return grammar_from("gbnf", grammar.text)
     if isinstance(grammar, Regex):
         return LLMatcher.grammar_from_regex(grammar.pattern)
+    return LLMatcher.grammar_from_lark(_lark(grammar))
+
+
+def _lark(grammar: Grammar) -> str:
     names: dict[Grammar, str] = {}
     rules = []
 
@@ -116,10 +122,30 @@ def _definition(grammar: Grammar) -> str:
                 return " ".join(map(rule, part.parts))
             case Either():
                 return " | ".join(map(rule, part.parts))
+            case AnyOrder():
+                return _any_order(part, names[part], rule, rules)
         raise TypeError("a whole grammar cannot be part of another")
 
     rule(grammar)
-    return LLMatcher.grammar_from_lark("\n".join(rules))
+    return "\n".join(rules)
+
+
+def _any_order(part: AnyOrder, name: str, rule: Callable[[Grammar], str], rules: list[str]) -> str:
+    """Returns a rule's body, and adds two rules whose parameter has a bit for each member seen."""
+    keys = sorted(part.members, key=lambda key: key not in part.required)
+    end = json.dumps(part.end)
+    if not keys:
+        return end
+    members = [
+        f"{json.dumps(key, ensure_ascii=False)} {rule(part.members[key])} "
+        f"{name}_rest::set_bit({bit}) %if bit_clear({bit})"
+        for bit, key in enumerate(keys)
+    ]
+    more = f"/, ?/ {name}_member::_ %if not(is_ones([0:{len(keys)}]))"
+    may_end = f" %if is_ones([0:{len(part.required)}])" if part.required else ""
+    rules.append(f"{name}_member::_ : {' | '.join(members)}")
+    rules.append(f"{name}_rest::_ : {more} | {end}{may_end}")
+    return f"{name}_member::0x0" + ("" if part.required else f" | {end}")
 
 
 def _refuse_inexact(schema: Schema) -> Schema:

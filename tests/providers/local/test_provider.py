@@ -100,7 +100,7 @@ async def test_special_token_text_stays_text(scripted_local, scripted_runner, vo
 @pytest.mark.parametrize("name", FORMATS)
 async def test_parallel_calls_stream_in_every_format(folder, scripted_runner, name, decoder):
     calls = [PastCall("get_time", {"zone": "東京"}), PastCall("get_weather", {"sunny": False})]
-    scripted_runner.script = "Let me see.\n" + FORMATS[name].write(calls).replace("False", "false")
+    scripted_runner.script = "Let me see.\n" + FORMATS[name].write(calls)
     async with local(folder, tool_format=name, decoder=decoder) as provider:
         body = {"tools": [TIME, WEATHER], "temperature": 0, "stream": True, "stop": "zone"}
         reply = await ask(provider, **body)
