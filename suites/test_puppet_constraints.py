@@ -9,7 +9,7 @@ from llmconform.suites.client import OMIT, Client
 from llmconform.suites.inputs.builders import named, to_json, tool
 from llmconform.suites.inputs.schemas import PROBES, json_schema
 from llmconform.suites.puppet.script import Script
-from llmconform.suites.puppet.steps import arrived_whole, play, save, say
+from llmconform.suites.puppet.steps import arrived_whole, play, save, say, without_reasoning
 
 structured = pytest.mark.feature("structured")
 tool_choice = pytest.mark.feature("tools", "tool-choice")
@@ -45,7 +45,9 @@ async def test_keyword(client: Client, name: str) -> None:
     """A keyword is enforced or refused, though the model writes a value that breaks it."""
     _, schema, invalid = PROBES[name]
     allowed, forbidden = (Turn(to_json(document)) for document in (valid_for(schema), invalid))
-    params = {"response_format": json_schema(schema), "tools": OMIT}
+    params = {"response_format": json_schema(schema), "tools": OMIT} | await without_reasoning(
+        client
+    )
     await defy(client, allowed, forbidden, "structured output", **params)
 
 

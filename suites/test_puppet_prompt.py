@@ -54,7 +54,7 @@ async def test_roles(client: Client) -> None:
 
 async def test_developer(client: Client) -> None:
     """A developer's message is shown, as a system message is."""
-    told = fact("the developer's message", "Keep the lamp bright.")
+    told = fact("the developer's message", "Keep the lamp bright.", essential=False)
     messages = [{"role": "developer", "content": told["text"]}, ASKED]
     await check_prompt(client, messages, [told, QUESTION], optional=True)
 

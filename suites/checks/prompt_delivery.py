@@ -11,6 +11,7 @@ from itertools import count, cycle, permutations
 from typing import Any
 
 from llmconform.harness.reply import Reply
+from llmconform.harness.rules.puppet.note import note_of
 from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import COIN_REPEATS, Observation, Symptom, report, reproduce
@@ -33,11 +34,15 @@ COUNT_CHANGED = "prompt_tokens changed between equal requests"
 
 
 def prompt_tokens(reply: Reply) -> int | None:
-    """Returns the prompt's count, adding cached tokens where the server plainly left them out."""
+    """Returns the prompt's count, adding cached tokens where the server plainly left them out.
+
+    A puppet's cue is not counted, since it shrinks as the rest of the conversation grows.
+    """
     if not reply.usage or (counted := reply.usage.prompt_tokens) is None:
         return None
     cached = reply.usage.cached_tokens or 0
-    return counted + cached if cached > counted else counted
+    whole = counted + cached if cached > counted else counted
+    return whole - note_of(reply).get("cue_tokens", 0)
 
 
 def tokens_added(short: Reply, long: Reply) -> int:

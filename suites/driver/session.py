@@ -16,7 +16,7 @@ from llmconform.harness.results import CaseResult, Outcome, decide_outcome
 from llmconform.harness.rules import RULES
 from llmconform.harness.sending.loop_thread import LoopThread
 from llmconform.harness.sending.sender import Sender
-from llmconform.harness.store.run import Run, load_result
+from llmconform.harness.store.run import Run, TargetInfo, load_result
 from llmconform.harness.verdict.compare import baselines_by_target
 from llmconform.harness.verdict.criteria import (
     UNFORCED_CASES,
@@ -71,7 +71,7 @@ class CaseRunner:
         run: Run,
         loop_thread: LoopThread,
         senders: list[Sender],
-        through_puppet: Callable[[str, CaseLog], Transmit] | None = None,
+        through_puppet: Callable[[TargetInfo, CaseLog], Transmit] | None = None,
     ) -> None:
         self.plan, self.run = plan, run
         self._options, self._loop_thread = config.option, loop_thread
@@ -80,6 +80,7 @@ class CaseRunner:
         baseline = None if self._options.dry_run else self._options.baseline
         baselines = baselines_by_target(open_run(baseline), run) if baseline and senders else {}
         infos = run.manifest.targets
+        self._infos = {info.name: info for info in infos}
         self._gates = {info.name: Gate(run, info, baselines.get(info.name)) for info in infos}
         self.state: SessionState = getattr(config, "workeroutput", {}).setdefault("llmconform", {})
 
@@ -108,7 +109,7 @@ class CaseRunner:
             store=lambda exchange: self.run.add_exchange(exchange, case.target, case.id),
         )
         if self._through_puppet:
-            log.transmit = self._through_puppet(case.target, log)
+            log.transmit = self._through_puppet(self._infos[case.target], log)
         item.stash[CASE] = case, log
         try:
             return (yield)
@@ -268,7 +269,7 @@ class CaseRunner:
     def _failure_text(self, result: CaseResult, exchanges: list[Exchange]) -> str:
         failing = [f for f in result.findings if f.fails(self.plan.strict)]
         lines = [line for finding in failing for line in finding_lines(finding)]
-        info = next(info for info in self.run.manifest.targets if info.name == result.target)
+        info = self._infos[result.target]
         sent = {exchange.id: exchange for exchange in exchanges}
         if line := Reproduction(self.run.manifest, sent, info, result, failing[0]).shortest:
             lines += ["", printable(line)]

@@ -21,19 +21,20 @@ from llmconform.harness.rules.puppet.changes import calls_in, changes
 from llmconform.harness.rules.puppet.note import Ending, Expected, PuppetNote, note_of
 from llmconform.harness.sending.sender import Until
 from llmconform.providers.apis import dialect_of
-from llmconform.providers.core.exchange import Exchange, Request
+from llmconform.providers.core.exchange import Exchange, FailureKind, Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client.case_log import CaseEnded, Transmit
 from llmconform.suites.inputs.builders import user
 from llmconform.suites.puppet.reader import Aim, Reader, UnreadableError
 from llmconform.suites.puppet.requests import is_constrained, unconstrained, with_cue, with_limit
 from llmconform.suites.puppet.script import Script, Spelling, composed, spellings
-from llmconform.suites.puppet.steps import GO, unwritable
+from llmconform.suites.puppet.steps import GO, THOUGHT, unwritable
 from llmconform.suites.puppet.witness import Dictation, Witness
 
 ROOM = 8  # tokens beyond a script, so that the limit never ends it
 ABOUT_OUTPUT = (None, FailureCause.SERVER, FailureCause.MODEL)  # the causes that a script may have
 PLAIN_TEXT = Script(Turn("Hello there."), "any text")
+THINKER = Script(Turn("Hello there.", reasoning=THOUGHT), "reasoning")
 PLAIN_CALL = Script(Turn(calls=[Call(SAMPLE_CALL.name, {"word": "river"})]), "any call")
 
 
@@ -43,7 +44,10 @@ class Habits:
 
     reader: Reader
     witness: Witness
-    always_thinks: bool | None = None  # whether the server parses the template's empty reasoning
+    uses_template: bool  # the family's own, or the engine's copy of it
+    heeds_no_effort: bool | None = None
+    is_stuck: bool = False  # the last request timed out
+    parses_reasoning: dict[str, bool] = field(default_factory=dict)  # by a request's settings
     spellings: dict[str, str] = field(default_factory=dict)  # which one each grammar allowed
     plain_faults: dict[tuple[str, bool], set[str]] = field(default_factory=dict)
     thinking_params: dict[bool, Json | None] = field(default_factory=dict)  # to turn it on, or off
@@ -65,7 +69,13 @@ class Player:
     async def __call__(self, request: Request, until: Until | None) -> Reply:
         if request.endpoint is not dialect_of(request).endpoint:
             return await self.transmit(request, until)
-        return await self._when_aimed(request, partial(self._play, request, until))
+        reply = await self._when_aimed(request, partial(self._play, request, until))
+        was_stuck, failure = self.habits.is_stuck, reply.exchange.failure
+        self.habits.is_stuck = bool(failure and failure.kind is FailureKind.TIMEOUT)
+        if was_stuck and self.habits.is_stuck:  # which is no fault of this script
+            self._set_aside(reply)
+            raise CaseEnded(Outcome.ERROR, "the server has not answered since an earlier case")
+        return reply
 
     async def read(self, request: Request, note: PuppetNote) -> Reply:
         """Returns a reply that repeats the request's prompt, with the prompt added to `note`."""
@@ -110,10 +120,11 @@ class Player:
 
     async def _play(self, request: Request, until: Until | None, aim: Aim) -> Reply:
         asked, family = Asked(request), self.puppet.family
-        script = self.script or composed(asked, family, aim.thinking)
-        always_thinks = aim.thinking is Thinking.FREE and await self._always_thinks(request, aim)
+        is_free = aim.thinking is Thinking.FREE and await self._parses_reasoning(request, aim)
+        script = self.script or composed(asked, family, is_free or aim.thinking is Thinking.OPEN)
+        always_thinks = is_free and family.always_thinks
         ways = spellings(script, family, asked, aim.thinking, always_thinks)
-        grammar = f"{asked.json_mode} {asked.tool_choice.mode} {aim.thinking}"
+        grammar = f"{asked.json_mode} {asked.tool_choice.mode} {aim.thinking} {is_free}"
         usual = ways.get(self.habits.spellings.get(grammar, ""), next(iter(ways.values())))
         said, first = await self._say(request, until, aim, script, usual)
         if not changes(first, note := note_of(first)):
@@ -122,8 +133,11 @@ class Player:
         if not (note.get("steered") and is_constrained(asked)):
             return first
         del note["expected"]  # since the request asked for a grammar
-        others = {way.text: name for name, way in reversed(ways.items()) if way.text != usual.text}
-        for name in (n for n in ways if n in others.values() and note["ending"] == Ending.WHOLE):
+        # A server that leaves the reasoning free may apply no grammar to a reply without any.
+        has_reasoned = any(choice.reasoning for choice in first.choices)
+        for name in (
+            _other_spellings(ways, usual, has_reasoned) if note["ending"] == Ending.WHOLE else ()
+        ):
             _, other = await self._say(request, until, aim, script, ways[name])
             if other.served and not changes(other, note_of(other)):
                 self.habits.spellings[grammar] = name
@@ -154,6 +168,7 @@ class Player:
         note["thinking"] = aim.thinking
         note["may_hide_reasoning"] = not (self.script and script.turn.reasoning)
         cue = self.puppet.say_cue(text, len(aim.tail))
+        note["cue_tokens"] = len(vocabulary.encode(cue))
         reply = await self.transmit(with_cue(request, cue), until)
         if reply.status and classify_failure(reply) in ABOUT_OUTPUT and not script.defies:
             calls = [call._asdict() for call in turn.calls]
@@ -179,19 +194,22 @@ class Player:
             return len(arrived) == len(turn.calls) and family.answer(Turn(calls=arrived)) == own
         return False
 
-    async def _always_thinks(self, request: Request, aim: Aim) -> bool:
-        """Returns whether scripts begin with reasoning, as the template's own turns may.
+    async def _parses_reasoning(self, request: Request, aim: Aim) -> bool:
+        """Returns whether the model may begin to reason, after a prompt that leaves that to it.
 
         A model that never reasons can have such a template, and is served with no parser for it.
         """
-        family = self.puppet.family
-        if self.habits.always_thinks is None and family.always_thinks:
-            plain, player = unconstrained(request), replace(self, script=PLAIN_TEXT)
-            way, *_ = spellings(PLAIN_TEXT, family, Asked(plain), aim.thinking, True).values()
-            _, reply = await player._say(plain, None, aim, PLAIN_TEXT, way)
-            self.habits.always_thinks = family.closer.strip() not in reply.text
+        family, known, asked = self.puppet.family, self.habits.parses_reasoning, Asked(request)
+        settings = repr(
+            [asked.params.get(key) for key in ("reasoning_effort", "chat_template_kwargs")]
+        )
+        if settings not in known and family.closer:
+            plain = unconstrained(request)
+            way, *_ = spellings(THINKER, family, Asked(plain), aim.thinking, True).values()
+            _, reply = await replace(self, script=THINKER)._say(plain, None, aim, THINKER, way)
+            known[settings] = THOUGHT not in reply.text and THINKER.turn.text in reply.text
             self._set_aside(reply)
-        return bool(self.habits.always_thinks)
+        return known.get(settings, False)
 
     async def _find_cause(self, said: Dictation, reply: Reply, note: PuppetNote) -> None:
         """Notes whether the model was steered, and whether the plainest script fails alike."""
@@ -222,6 +240,14 @@ class Player:
             self.habits.plain_faults[key] = _fault_names(reply)
             self._set_aside(reply)
         return self.habits.plain_faults[key]
+
+
+def _other_spellings(ways: dict[str, Spelling], usual: Spelling, has_reasoned: bool) -> list[str]:
+    names: dict[str, str] = {}
+    for name, way in ways.items():
+        if way.text != usual.text and (way.turn.reasoning or not has_reasoned):
+            names.setdefault(way.text, name)
+    return list(names.values())
 
 
 def _fault_names(reply: Reply) -> set[str]:

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from llmconform.harness.puppet.folder import GREETING, Puppet
+from llmconform.harness.puppet.serving import parsers
 from llmconform.harness.sending.sender import Connection
+from llmconform.harness.store.run import TargetInfo
 from llmconform.providers.core.errors import SetupError
 from llmconform.suites.client.case_log import CaseLog
 from llmconform.suites.puppet.player import Habits, Player
@@ -16,11 +18,16 @@ class Players:
         self._folder, self._puppet = folder, Puppet.open(folder)
         self._habits: dict[str, Habits] = {}
 
-    def __call__(self, target: str, log: CaseLog) -> Player:
-        if target not in self._habits:
+    def __call__(self, target: TargetInfo, log: CaseLog) -> Player:
+        if target.name not in self._habits:
             reader = Reader(self._puppet)
-            self._habits[target] = Habits(reader, Witness(reader))
-        return Player(self._habits[target], log.transmit, log.store)
+            # Ollama has a renderer for some families. For others it takes a Go template of ours.
+            is_ollama = target.deployment.get("engine") == "Ollama"
+            is_ours = is_ollama and "template" in (
+                parsers("ollama", reader.puppet.family.source) or {}
+            )
+            self._habits[target.name] = Habits(reader, Witness(reader), uses_template=not is_ours)
+        return Player(self._habits[target.name], log.transmit, log.store)
 
     def checked(self, connection: Connection) -> Connection:
         """Returns the connection as a puppet's. Raises SetupError if it serves another model."""

@@ -32,6 +32,10 @@ async def check_prompt(
     `shown` is the conversation in the template's terms, where those differ from the server's.
     """
     player = player_of(client)
+    if not player.habits.uses_template:
+        raise unwritable(
+            "the server renders its prompts with our Go template, and not the family's"
+        )
     family, rendered = player.puppet.family, []
     for variant in VARIANTS:
         with suppress(UnwritableError):
@@ -42,7 +46,9 @@ async def check_prompt(
         raise unwritable("the template does not show this")
     # A server may add the first token itself, or leave it to a tokenizer that adds none.
     rendered = [text.removeprefix(family.bos) for text in rendered]
-    markers = list(player.puppet.vocabulary.markers)
+    vocabulary = player.puppet.vocabulary
+    # Those within a turn are left out, since engines may word reasoning and tools in their own way.
+    markers = [marker for marker in vocabulary.markers if marker in vocabulary.control_tokens]
     note = PuppetNote(rendered=rendered, facts=facts, markers=markers)
 
     async def read(request: Request, until: Until | None) -> Reply:

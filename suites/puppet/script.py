@@ -41,7 +41,7 @@ class Spelling(NamedTuple):
     turn: Turn
 
 
-def composed(asked: Asked, family: Family, thinking: Thinking) -> Script:
+def composed(asked: Asked, family: Family, can_think: bool) -> Script:
     """Returns what the scripted model would say, less what the family cannot write."""
     try:
         draft = compose(asked.params, Prompt.from_chat(asked.params["messages"]), Random(0))
@@ -49,7 +49,6 @@ def composed(asked: Asked, family: Family, thinking: Thinking) -> Script:
         draft = Draft("Done.")
     calls = [Call(name, json.loads(arguments)) for name, arguments in draft.calls]
     text = draft.text if asked.json_mode else draft.text[:LONGEST_TEXT]
-    can_think = family.closer and thinking is not Thinking.CLOSED
     reasoning = draft.reasoning if can_think else ""
     for turn in (Turn(text, calls), Turn("", calls), Turn("", calls[:1])):
         try:

@@ -16,6 +16,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import UNPLAYABLE, Outcome
 from llmconform.harness.rules.puppet.changes import changes
 from llmconform.harness.rules.puppet.note import note_of
+from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import Client, Prompt
 from llmconform.suites.client.case_log import CaseEnded, unless_ended
@@ -107,6 +108,20 @@ async def thinking_params(client: Client, thinks: bool) -> Json:
             client.unsupported("the server delivers no reasoning")
         raise unwritable("no prompt closes the reasoning")
     return found
+
+
+async def without_reasoning(client: Client) -> Json:
+    """Returns the parameter that turns reasoning off, if the model has any and the server heeds it.
+
+    Ollama renders the prompt anew between the reasoning and a JSON answer, which spoils the aim.
+    """
+    off, habits = SWITCHES[False][1], player_of(client).habits
+    if habits.heeds_no_effort is None and family_of(client).closer:
+        reply = await unless_ended(
+            say(client.trial(), "text", Turn("Hello."), optional=True, **off)
+        )
+        habits.heeds_no_effort = bool(reply and arrived_whole(reply) and not has_reasoning(reply))
+    return off if habits.heeds_no_effort else {}
 
 
 async def _switches(trial: Client, params: Json, thinks: bool) -> bool:

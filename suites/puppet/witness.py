@@ -66,6 +66,8 @@ class Witness:
         while (limit := (served + failed) // 2) > served:
             cut = said._replace(request=with_limit(said.request, limit))
             listing = await self._listing(cut, send)
+            if listing and listing.exchange.failure:  # the error has left the server stuck
+                break
             start = _generated(listing) if listing else None
             if start and not self._visible(said.text).startswith(self._visible(start)):
                 return start

@@ -130,6 +130,8 @@ def ollama(port, puppet=None):
         name, gguf, recipe = MODEL, weights(), (HERE / "Modelfile").read_text()
     with TemporaryDirectory() as home:
         private = {"HOME": home, "OLLAMA_MODELS": f"{home}/models", "OLLAMA_NO_CLOUD": "1"}
+        if puppet:  # it loses a slot for good whenever a parser fails in mid-reply
+            private["OLLAMA_NUM_PARALLEL"] = "64"
         environment = {**os.environ, **private, "OLLAMA_HOST": f"127.0.0.1:{port}"}
         Path(home, "Modelfile").write_text(f"{recipe}PARAMETER num_thread 1\n")
         Path(home, gguf.name).symlink_to(gguf)

@@ -44,6 +44,8 @@ SKIPPED = {
     "llama-server-deepseek-v4.1": "Its Jinja cannot parse the template, so it does not start.",
 }
 TOKENS_TO_A_DELTA = 5
+STREAMED_CASES = "puppet/*stream*,puppet/drawn"  # all that several tokens to a delta can change
+NARROWING = ("--case", "--area", "--quick")
 NOT_RUN = 2  # the exit status of a check that could not start
 
 
@@ -108,6 +110,8 @@ def build(cell, out):
 def check(cell, options, more):
     """Starts the cell's engine and checks it. Returns the check's exit status."""
     began = time.monotonic()
+    if cell.engine != cell.server and not any(word.startswith(NARROWING) for word in more):
+        more = [*more, f"--case={STREAMED_CASES}"]
     batching = {"stream_interval": TOKENS_TO_A_DELTA} if cell.engine != cell.server else {}
     try:
         puppet = build(cell, options.out)

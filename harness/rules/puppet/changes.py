@@ -126,6 +126,8 @@ def _value_cause(sent: Any, got: Any) -> str | None:
     if before == "string" and sent.strip() == got.strip():
         at_start = sent.rstrip() != got.rstrip()
         return f"white space at the {'start' if at_start else 'end'}"
+    if before == "string" and got.count("\\") > sent.count("\\"):
+        return "escapes added"
     return "number changed" if before == "number" else None
 
 

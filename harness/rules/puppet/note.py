@@ -64,6 +64,7 @@ class PuppetNote(TypedDict, total=False):
     ending: str  # an `Ending`
     lenient: bool  # the family's format does not settle this reading, so a breach is a SHOULD
     thinking: str  # where the prompt left the reasoning: free, open or closed
+    cue_tokens: int  # which the cue added to the prompt
     may_hide_reasoning: bool
     generated: str  # the server's own list of the tokens, where a fault was checked against it
     steered: bool  # the model was kept from writing the script

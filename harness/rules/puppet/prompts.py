@@ -96,7 +96,7 @@ def closest(rendered: Sequence[str], seen: str) -> str:
     unless=["puppet.prompt-complete", "puppet.prompt-order"],
 )
 def markers(reply: Reply) -> Breaches:
-    """The prompt has the template's markers, such as those of roles, in the template's order."""
+    """The prompt's turns begin and end with the template's control tokens, in their order."""
     note = note_of(reply)
     marker = re.compile("|".join(map(re.escape, sorted(note["markers"], key=len, reverse=True))))
     seen = " ".join(marker.findall(note["prompt"]))

@@ -25,7 +25,8 @@ output_rule = partial(
 
 def _breaches(reply: Reply, part: Part) -> Breaches:
     note = note_of(reply)
-    is_lenient = note.get("lenient") or note.get("ending") in (Ending.STOP_STRING, Ending.MALFORMED)
+    is_open = note.get("lenient") or note.get("ending") in (Ending.STOP_STRING, Ending.MALFORMED)
+    is_lenient = is_open and part is not Part.REPLY
     for change in [] if note.get("steered") else changes(reply, note):
         if change.part is part:
             yield Breach(

@@ -5,6 +5,7 @@ import pytest
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
 from llmconform.harness.sending.capabilities import Capabilities
+from llmconform.harness.store.run import TargetInfo
 from llmconform.suites import test_puppet as output
 from llmconform.suites import test_puppet_constraints as constraints
 from llmconform.suites import test_puppet_prompt as prompt
@@ -25,7 +26,7 @@ async def run_case(folder, habits, api, case, *arguments):
         return Reply(await engine.send(request))
 
     log = CaseLog(transmit, store=lambda exchange: None)
-    log.transmit = Players(str(folder))("engine", log)
+    log.transmit = Players(str(folder))(TargetInfo("engine", "http"), log)
     capabilities = Capabilities(dialect=api, reasoning_budget=128)
     client, ending = Client(engine.config, capabilities, 0, log, False, has_puppet=True), None
     try:
