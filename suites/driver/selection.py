@@ -20,6 +20,8 @@ SUITES = Path(__file__).resolve().parents[1]
 WHOLE_RUN_MARKS = {"benchmark": ("bench", "load test"), "fidelity": ("fidelity", "fidelity test")}
 PUPPET_AREAS = ("puppet", "puppet-prompt", "puppet-constraints", "puppet-scripts")
 ALSO_WITH_PUPPET = ("tools", "agent", "reasoning")  # as well as the clients' areas
+# These count tokens, and would blame a server for what its template leaves out. A puppet reads.
+NOT_WITH_PUPPET = ("tools/definition-reaches-model", "reasoning/sent-back-with-call")
 TARGET_MARK = "@"  # in a node id, what follows it is the target's label
 
 
@@ -138,15 +140,13 @@ def _for_model(
 ) -> list[Case]:
     """Returns the cases that can run with a puppet, or without one. Refuses to name others."""
     with_puppet = {*PUPPET_AREAS, *ALSO_WITH_PUPPET, *client_names()}
-    usable = [
-        case
-        for case in cases
-        if (
-            case.area in with_puppet or not case.built_in
-            if has_puppet
-            else case.area not in PUPPET_AREAS
-        )
-    ]
+
+    def can_run(case: Case) -> bool:
+        if not has_puppet:
+            return case.area not in PUPPET_AREAS
+        return not case.built_in or (case.area in with_puppet and case.id not in NOT_WITH_PUPPET)
+
+    usable = list(filter(can_run, cases))
     for name in [*patterns, *(f"{area}/*" for area in areas)]:
         matched = [any(case_matches(name, case.id) for case in each) for each in (cases, usable)]
         if matched == [True, False]:
