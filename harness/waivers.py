@@ -44,6 +44,11 @@ class Waiver:
         """Returns the ids of the cases that are known to show its faults."""
         return self.seen_in or (self.cases if self.lists_cases else ())
 
+    @property
+    def needs_puppet(self) -> bool:
+        """Returns whether only a run with a puppet can show that its fault is gone."""
+        return any(re.match(r"puppet\b", name) for name in [self.rule, *self.seen_in])
+
     def applies_to(self, target: str, api: str) -> bool:
         return target in (self.providers or [target]) and api in (self.apis or [api])
 

@@ -1,5 +1,7 @@
 """The puppet tries to break what a request demands, and the server must not let it."""
 
+from typing import Any
+
 import pytest
 
 from llmconform.harness.puppet.family import Call, Turn
@@ -19,9 +21,7 @@ STRICT_KEYWORDS = ("enum", "maximum", "required", "additional-properties")
 WORDS, A_CALL = Turn("Hello there."), Turn(calls=[save()])
 
 
-async def defy(
-    client: Client, allowed: Turn, forbidden: Turn, about: str, **params: object
-) -> None:
+async def defy(client: Client, allowed: Turn, forbidden: Turn, about: str, **params: Any) -> None:
     """Dictates a reply that the request allows, and then in the same spelling one that it forbids.
 
     Without the first, a grammar might stop the second for its white space alone.

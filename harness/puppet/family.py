@@ -18,7 +18,7 @@ QUESTION, TEXT, THOUGHT, VALUE, RESULT = (f"Zq{part}qZ" for part in "abcde")
 # Templates name their switch for reasoning in several ways. The first variant leaves it alone.
 THINKING_ON: Json = {"enable_thinking": True, "thinking": True, "thinking_mode": "thinking"}
 THINKING_OFF: Json = {"enable_thinking": False, "thinking": False, "thinking_mode": "chat"}
-VARIANTS = ({}, THINKING_ON, THINKING_OFF)
+VARIANTS: tuple[Json, ...] = ({}, THINKING_ON, THINKING_OFF)
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 
 

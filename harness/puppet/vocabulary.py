@@ -12,7 +12,7 @@ from llmconform.harness.puppet.markers import MARKER
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.scripted.model.tokens import WORDS
 
-LAGS = tuple(2**power for power in range(4, 14))
+LAGS = tuple(1 << power for power in range(4, 14))
 SAY = {lag: f"@say.{lag}@" for lag in LAGS}
 READ = {lag: f"@read.{lag}@" for lag in LAGS}
 FILLERS = ("@-", "@=")  # two, because Ollama ends a reply that repeats one token
@@ -42,8 +42,12 @@ class Vocabulary:
     markers: Sequence[str]
     greeting: str  # the text of the one token that the model says when nothing is dictated
 
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return self.tokenizer.get_vocab()
+
     def id_of(self, token: str) -> int:
-        return int(self.tokenizer.token_to_id(token))
+        return self._ids[token]
 
     @cached_property
     def greeting_id(self) -> int:
@@ -103,7 +107,8 @@ def extended(
     codes = [code_of(id) for token, id in ids.items() if not PLAIN_WORD.fullmatch(token)]
     for token in [*stand_ins, *codes]:
         ids[token] = len(ids)
-    merges = [tuple(one.split(" ") if isinstance(one, str) else one) for one in model["merges"]]
+    pairs = (one.split(" ") if isinstance(one, str) else one for one in model["merges"])
+    merges = [(first, second) for first, second in pairs]
     tokenizer = _tokenizer(models.BPE(ids, merges))
     kinds = markers | dict.fromkeys([*cue_tokens, *stand_ins], False)
     tokenizer.add_tokens(

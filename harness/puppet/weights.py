@@ -37,9 +37,13 @@ def weights(vocabulary: Vocabulary, end: str) -> dict[str, NDArray[np.float32]]:
     """Returns the tensors by their names in transformers. `end` is the token after the greeting."""
     embeddings, head = _token_rows(vocabulary, vocabulary.id_of(end))
     norm, unused = np.full(WIDTH, SIZE / np.sqrt(WIDTH)), np.zeros((WIDTH, WIDTH))
-    tensors = {"model.embed_tokens": embeddings, "lm_head": head, "model.norm": norm}
+    tensors: dict[str, Matrix] = {
+        "model.embed_tokens": embeddings,
+        "lm_head": head,
+        "model.norm": norm,
+    }
     for number, attention in enumerate([_finding_the_cue(), _copying()]):
-        layer = {"input_layernorm": norm, "post_attention_layernorm": norm}
+        layer: dict[str, Matrix] = {"input_layernorm": norm, "post_attention_layernorm": norm}
         layer |= {
             f"self_attn.{name}_proj": one for name, one in zip("qkvo", attention, strict=True)
         }

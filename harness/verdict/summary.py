@@ -101,6 +101,7 @@ def summarise(run: Run) -> Summary:
     infos, baselines = run.manifest.targets, run.baselines()
     # Against a baseline only a change for the worse fails, and the comparison names such waivers.
     waivers, cases = [] if baselines else run.waivers, list(map(CaseRun.as_stored, results))
+    waivers = [one for one in waivers if "puppet" in settings or not one.needs_puppet]
     stale = [one for one in waivers if is_stale(one, infos, cases, whole=every_case_ran)]
     profiles = [load_profile(name) for name in settings.get("clients", [])]
     targets = []

@@ -16,6 +16,7 @@ from llmconform.reports.model.providers import ProviderReport
 from llmconform.reports.model.public import RelabelledRun
 
 UNFINISHED = (ReasonKind.PARTIAL, ReasonKind.NOTHING_JUDGED, ReasonKind.CASE_ERROR)
+NARROWING = ("quick", "area", "case")
 
 
 class Result(NamedTuple):
@@ -59,7 +60,7 @@ def _rating(provider: ProviderReport) -> tuple[State, str]:
     notes = [f"{plural(len(others), 'other rule')} broken"] if others else []
     if unfinished := summary.reasons_of(*UNFINISHED):
         notes.append("not all cases were judged")
-    elif provider.is_selection:
+    elif any(one.run.manifest.settings.get(key) for one in provider.current for key in NARROWING):
         notes.append("a selection of cases")
     clean = State("Not shown", "unknown") if unfinished else State("No fault", "good")
     return _faulty(own) if own else clean, "; ".join(notes)

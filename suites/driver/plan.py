@@ -32,6 +32,7 @@ NARROWING = (
     "area",
     "case",
     "rerun",
+    "puppet",
     "keyword",
     "markexpr",
     "deselect",

@@ -93,3 +93,12 @@ def test_a_server_with_another_model_is_refused_before_any_case(puppet_folder, t
 def test_a_mistake_takes_one_line(tmp_path, options, message):
     done = llmconform("check", "--provider", "scripted", *options, cwd=tmp_path)
     assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+def test_a_puppets_waivers_are_not_stale_in_a_run_without_one(tmp_path):
+    waiver = (
+        '[[waivers]]\nrule = "puppet.calls"\nreason = "Known."\nseen_in = ["tools/auto[plain]"]\n'
+    )
+    (tmp_path / "llmconform.toml").write_text(waiver)
+    done = llmconform("check", "--provider", "scripted", "--case", "tools/auto", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
