@@ -5,6 +5,7 @@ from typing import Any
 import pytest
 
 from llmconform.harness.puppet.family import Call, Turn
+from llmconform.harness.results import Level
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.scripted.model.examples import Schema
 from llmconform.suites.client import OMIT, Client
@@ -28,7 +29,8 @@ async def defy(client: Client, allowed: Turn, forbidden: Turn, about: str, **par
     """
     control = await say(client, about, allowed, **params)
     await play(client, Script(forbidden, about, defies=True), **params)
-    if not (arrived_whole(control) or client.log.findings):
+    has_failed = any(finding.level is Level.MUST for finding in client.log.findings)
+    if not (arrived_whole(control) or has_failed):
         client.inconclusive(NO_SPELLING)
 
 
