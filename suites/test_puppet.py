@@ -130,6 +130,15 @@ async def test_parallel_by_default(client: Client, stream: bool) -> None:
 
 
 @tools
+async def test_call_as_in_history(client: Client, stream: bool) -> None:
+    """A call arrives in the form that the model is shown its earlier ones in, too."""
+    family, turn = family_of(client), SHAPES["one"]
+    if not family.has_calls or (answer := family.as_in_history(turn)) == family.answer(turn):
+        raise unwritable("the model writes its calls as the template does")
+    await play(client, Script(turn, "a call as in history", answer, lenient=True), stream=stream)
+
+
+@tools
 async def test_text_after_call(client: Client, stream: bool) -> None:
     """Text after a call arrives too, in a format that marks where the call ends."""
     family, turn = family_of(client), Turn("That is all.", [save()])

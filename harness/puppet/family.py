@@ -8,7 +8,13 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from llmconform.harness.puppet.markers import ABOUT_REASONING, MARKER, TAG, common_start
+from llmconform.harness.puppet.markers import (
+    ABOUT_REASONING,
+    MARKER,
+    TAG,
+    as_generated,
+    common_start,
+)
 from llmconform.harness.puppet.template import Template, UnwritableError
 from llmconform.providers.core.jsonvalues import Json, as_dict, parse_json
 from llmconform.providers.scripted.model.prompt import text_of
@@ -138,8 +144,12 @@ class Family:
 
     def answer(self, turn: Turn) -> str:
         """Returns a turn's text and calls as the model writes them, with the token that ends it."""
+        return as_generated(self.as_in_history(turn))
+
+    def as_in_history(self, turn: Turn) -> str:
+        """Returns the same as the template writes it, which seldom differs."""
         if turn.text and turn.calls and self._writes_text_last:
-            return turn.text + self.answer(turn._replace(text=""))
+            return turn.text + self.as_in_history(turn._replace(text=""))
         # A template may take an earlier turn's text apart, as at `</think>`.
         written = self._written(Turn(turn.text and TEXT, turn.calls))
         if self.closer:

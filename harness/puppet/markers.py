@@ -34,6 +34,13 @@ BOS_AND_EOS = {
     "<|im_end|>": ("<|startoftext|>", "<|im_end|>"),
     "": ("<s>", "</s>"),
 }
+# Harmony's templates put a call's recipient before its channel, and its models put it after.
+HARMONY_CALL = re.compile(r"\A( to=[^\s<]+)(<\|channel\|>commentary) json")
+
+
+def as_generated(call: str) -> str:
+    """Returns a call as the model writes it, from the way that its template writes one."""
+    return HARMONY_CALL.sub(r"\2\1 <|constrain|>json", call)
 
 
 def markers_in(*texts: str) -> list[str]:

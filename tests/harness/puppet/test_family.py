@@ -93,3 +93,10 @@ def test_no_reasoning_follows_a_prompt_that_closed_it():
 def test_what_a_template_loses_is_never_dictated(template, turn, cause):
     with pytest.raises(UnwritableError, match=cause):
         family(template).check_writable(turn)
+
+
+def test_a_harmony_call_names_its_recipient_after_its_channel():
+    header = " to={{ f.name }}<|channel|>commentary json"
+    own, turn = family(CHANNELS.replace("<|channel|>{{ f.name }}", header)), Turn(calls=[CALL])
+    assert own.as_in_history(turn).startswith(" to=f<|channel|>commentary json<|message|>")
+    assert own.answer(turn).startswith("<|channel|>commentary to=f <|constrain|>json<|message|>")
