@@ -21,6 +21,7 @@ from llmconform.harness.puppet.family import (
 )
 from llmconform.harness.puppet.markers import ABOUT_REASONING, TAG, markers_in
 from llmconform.harness.puppet.template import UnwritableError
+from llmconform.harness.rules.gateway.differences import parse_arguments
 from llmconform.harness.user_files.entries import json_entries, locate_errors
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_str, parse_json
@@ -178,7 +179,7 @@ def _output(entry: Json, default_id: str) -> RawOutput:
         raise ValueError(f"it holds the lone surrogate {half[0]!a}, which no model can write.")
     if (expected is None) == (error is None):
         raise ValueError("a script needs either `expected` or `expected_error`, and not both.")
-    if not all(_names(tools)):
+    if not all(_names(tools)) or any(one.get("type") != "function" for one in tools):
         raise ValueError('each tool must be as in Chat: {"type": "function", "function": {...}}.')
     turn = _turn(expected or {})
     if missing := [call.name for call in turn.calls if call.name not in _names(tools)]:
@@ -186,7 +187,7 @@ def _output(entry: Json, default_id: str) -> RawOutput:
     return RawOutput(
         id=re.sub(r"[^\w.-]+", "-", str(entry.get("id") or default_id)),
         text=text,
-        tools=[{"type": "function"} | one for one in tools],
+        tools=tools,
         turn=turn,
         malformed=error is not None,
         may_fail="exception" in _field(error or {}, "accept", list, []),
@@ -206,10 +207,10 @@ def _turn(expected: Json) -> Turn:
     calls = []
     for call in map(as_dict, _field(expected, "tool_calls", list, [])):
         call = as_dict(call.get("function", call))  # as a reply has it
-        arguments = call.get("arguments")
-        arguments = parse_json(arguments) if isinstance(arguments, str) else arguments
-        if not (as_str(call.get("name")) and isinstance(arguments, dict)):
-            raise ValueError("each expected call needs a `name`, and an object as its `arguments`.")
+        arguments = parse_arguments(call.get("arguments"))
+        is_object = isinstance(parse_json(json.dumps(arguments)), dict)  # and holds no NaN
+        if not (as_str(call.get("name")) and is_object):
+            raise ValueError("each expected call needs a `name`, and a JSON object as `arguments`.")
         calls.append(Call(call["name"], arguments))
     text, reasoning = (_field(expected, key, str, "") for key in ("content", "reasoning_content"))
     return Turn(text, calls, reasoning)

@@ -1,4 +1,5 @@
 import json
+import math
 import re
 
 import pytest
@@ -8,10 +9,16 @@ from hypothesis import strategies as st
 from llmconform.harness.puppet.family import Call, Family, Thinking, Turn
 from llmconform.harness.puppet.template import UnwritableError
 from llmconform.harness.reply.request import Asked
+from llmconform.harness.results import Outcome
 from llmconform.providers.apis import CHAT
-from llmconform.providers.core.errors import SetupError
+from llmconform.providers.core.errors import ApiError, SetupError
+from llmconform.suites import test_puppet_scripts as scripts
 from llmconform.suites.puppet.script import spellings
 from llmconform.suites.puppet.script_files import load_outputs
+from tests.suites.puppet.test_cases import run_case
+from tests.support.commands import llmconform, summary_of
+from tests.support.loopback import served
+from tests.support.puppet_engine import PuppetEngine
 
 END = "<|im_end|>"
 JSON_CALL = '{"name": "{{ c.name }}", "arguments": {{ c.arguments|tojson }}}'
@@ -89,6 +96,12 @@ def test_an_expected_call_may_be_pasted_from_a_reply(read):
     assert read(expected={"role": "assistant", "content": None, "tool_calls": [call]}) == read()
 
 
+@pytest.mark.parametrize("form", [dict, json.dumps])
+def test_an_expected_number_keeps_every_digit(read, form):
+    output = read(expected={"tool_calls": [SAVED | {"arguments": form({"n": 10**25 + 1})}]})
+    assert output.turn.calls == [Call("save", {"n": 10**25 + 1})]
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
@@ -100,12 +113,14 @@ def test_an_expected_call_may_be_pasted_from_a_reply(read):
         ({"expected": "Hi."}, "`expected` must be an object"),
         ({"expected": {"text": "Hi."}}, "not 'text'"),
         ({"expected": {"content": 1}}, "`content` must be a string"),
-        ({"expected": {"tool_calls": [{"name": "save", "arguments": "{"}]}}, "its `arguments`"),
-        ({"expected": {"tool_calls": [{"name": "save", "parameters": {}}]}}, "its `arguments`"),
+        ({"expected": {"tool_calls": [{"name": "save", "arguments": "{"}]}}, "a JSON object"),
+        ({"expected": {"tool_calls": [{"name": "save", "parameters": {}}]}}, "a JSON object"),
+        ({"expected": {"tool_calls": [SAVED | {"arguments": {"n": math.nan}}]}}, "a JSON object"),
+        ({"tools": [TOOLS[0] | {"type": "Function"}]}, "each tool must be as in Chat"),
         ({"tools": TOOLS[0]}, "`tools` must be an array"),
         ({"tools": ["save"]}, "each tool must be as in Chat"),
         ({"tools": None}, "a call to 'save'. Add that tool"),
-        ({"tools": [{"function": {"name": "now"}}]}, "a call to 'save'. Add that tool"),
+        ({"tools": [TOOLS[0] | {"function": {"name": "now"}}]}, "a call to 'save'. Add that tool"),
         ({"tags": "truncated"}, "`tags` must be an array"),
         ({"thinking": "false"}, "`thinking` must be true or false"),
         ({"spec_version": "1.0"}, "spec_version is not 0.x"),
@@ -199,3 +214,73 @@ def test_reasoning_is_moved_to_suit_the_servers_prompt(read, fields, after, when
     for thinking, moved in (Thinking.OPEN, when_open), (Thinking.FREE, when_free):
         [way] = spellings(script, TAGGED, asked, thinking, False).values()
         assert way.text == (moved or fields["raw_output"]) + END
+
+
+def saving(text):
+    call = {"name": "save", "arguments": {"text": text}}
+    raw = f"<tool_call>{json.dumps(call)}</tool_call>"
+    return {"raw_output": raw, "expected": {"tool_calls": [call]}}
+
+
+BROKEN = {"raw_output": "{oops", "expected": None}
+CUT = MALFORMED | {"raw_output": RAW[:-20], "tags": ["truncated"]}
+
+
+@pytest.mark.parametrize(
+    ("habits", "fields", "rules", "ending"),
+    [
+        ("", {}, set(), None),
+        ("", SAYS | {"tools": None, "thinking": False}, set(), None),
+        ("", THINKS | {"raw_output": "<think>Hm.</think>Hi."}, set(), None),
+        ("", CUT, set(), None),
+        ("closes-cut-calls", CUT, {"puppet.cut-reported"}, None),
+        ("trims", saving(" a"), {"puppet.arguments"}, None),
+        ("", {"family": "any", "raw_output": "[CALL]save{}"}, set(), Outcome.UNSUPPORTED),
+        ("", {"raw_output": "[CALL]save{}"}, {"puppet.calls"}, None),
+        ("", saving("9" * 9000), set(), Outcome.INCONCLUSIVE),
+        ("", SAYS | {"raw_output": f"Hi.{END}Hi."}, set(), Outcome.INCONCLUSIVE),
+        (
+            "fails-on-json",
+            BROKEN | {"expected_error": {"accept": ["exception"]}},
+            set(),
+            Outcome.UNSUPPORTED,
+        ),
+    ],
+)
+async def test_a_script_is_played_and_judged(read, puppet_folder, habits, fields, rules, ending):
+    output = read(**fields)
+    faults, ended = await run_case(puppet_folder, habits, "chat", scripts.test_play, False, output)
+    assert ({rule for rule, _ in faults}, ended) == (rules, ending)
+
+
+@pytest.mark.parametrize(("habits", "rule"), [("", "served"), ("steers", "not-steered")])
+async def test_an_error_is_not_blamed_on_a_script_that_a_grammar_changed(
+    read, puppet_folder, monkeypatch, habits, rule
+):
+    parsed = PuppetEngine.parsed
+
+    def refusing_whole_calls(self, writer, output, *state):
+        if "</tool_call>" in output:
+            raise ApiError("Failed to parse input", status=500)
+        return parsed(self, writer, output, *state)
+
+    monkeypatch.setattr(PuppetEngine, "parsed", refusing_whole_calls)
+    output = read(**saving("7 and more"))
+    faults, _ = await run_case(puppet_folder, habits, "chat", scripts.test_play, False, output)
+    assert {name for name, _ in faults} == {f"puppet.{rule}"}
+
+
+@pytest.mark.slow
+def test_check_plays_a_file_in_every_api_or_names_its_mistake(puppet_folder, tmp_path):
+    (tmp_path / "good.json").write_text(json.dumps(ENTRY, indent=2))
+    (tmp_path / "bad.json").write_text(json.dumps(ENTRY | {"tools": {}}))
+    with served(PuppetEngine(puppet_folder)) as url:
+        check = ("check", "--provider", f"{url}#puppet", "--puppet", puppet_folder, "--api", "all")
+        good, bad = (
+            llmconform(*check, "--area", "puppet-scripts", *options, cwd=tmp_path)
+            for options in (("--scripts", "good.json", "--out", "run"), ("--scripts", "bad.json"))
+        )
+    assert good.returncode == 0, good.stdout
+    assert [summary_of(tmp_path / "run", api)["cases"]["pass"] for api in range(3)] == [2, 2, 2]
+    assert bad.returncode == 2
+    assert "bad.json, line 1: `tools` must be an array." in bad.stderr
