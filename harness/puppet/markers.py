@@ -19,7 +19,7 @@ COMPANIONS = {
     "<|im_end|>": ("<think>", "</think>"),
     "<|eot_id|>": ("<|python_tag|>", "<|eom_id|>"),
     "<|channel|>": ("<|constrain|>",),
-    "[TOOL_CALLS]": ("[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]"),
+    "[ARGS]": ("[CALL_ID]", "[THINK]", "[/THINK]"),  # whose presence tells vLLM the newer format
     "<｜Assistant｜>": ("<think>", "</think>"),
 }
 # A server hides a control token unless its parser asks for it. So that a wrong guess never hides
