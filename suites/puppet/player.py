@@ -127,7 +127,10 @@ class Player:
         grammar = f"{asked.json_mode} {asked.tool_choice.mode} {aim.thinking} {is_free}"
         usual = ways.get(self.habits.spellings.get(grammar, ""), next(iter(ways.values())))
         said, first = await self._say(request, until, aim, script, usual)
-        if not changes(first, note := note_of(first)):
+        note = note_of(first)
+        # Any reply that ends at the limit would pass for a raw output that is cut or malformed.
+        proves_nothing = script.written_after and note["ending"] != Ending.WHOLE
+        if not (changes(first, note) or (proves_nothing and first.served)):
             return first
         await self._find_cause(said, first, note)
         if not (note.get("steered") and is_constrained(asked)):
