@@ -29,7 +29,7 @@ from llmconform.suites.puppet.script import Script
 
 SPEC_VERSION = "0"  # the major version of CanIToolCall's format that is read
 BEFORE_NAME = 4  # characters before a call's name, by which formats with the same tags differ
-MATCHED = 12  # characters of a reading, by which it is found at an end of the raw output
+MATCHED = 12  # characters of the reasoning, by which it is found at the raw output's start
 
 
 class RawOutput(NamedTuple):
@@ -78,8 +78,8 @@ class RawOutput(NamedTuple):
         return _without_end(self.text, family).endswith(_without_end(own, family))
 
     def _goes_on_after_call(self) -> bool:
-        last_words = self.turn.text.strip()[-MATCHED:]
-        return bool(self.turn.calls and last_words) and self.text.rstrip().endswith(last_words)
+        last_word = tuple(self.turn.text.split()[-1:])
+        return bool(self.turn.calls) and self.text.rstrip().endswith(last_word)
 
     def _written_after(self, family: Family) -> Thinking:
         """Returns where its prompt left the reasoning, which its own start may show."""

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from llmconform.harness.results import UNPLAYABLE
 from llmconform.suites.puppet.script_files import load_outputs
 from llmconform.suites.test_puppet_scripts import ACCEPTED_ERROR
 from tests.servers import install, puppets
@@ -47,7 +48,7 @@ GROUPS = {
     "glm-4.5": Group(("GLM-4.5",), TRL, "glm4moe"),
     "glm-4.7": Group(("GLM-4.7",), TRL, "glm4_7"),
     "glm-5.3": Group(("GLM-5.3",), TRL, "glm5_3"),
-    "gpt-oss": Group(("gpt-oss",), TRL, "gptoss", ("llama-server", "ollama")),
+    "gpt-oss": Group(("gpt-oss",), TRL, "gptoss", ("llama-server",)),
     "llama-3.3": Group(("Llama-3.3",), TRL, "llama3_1"),
     "mistral-7b": Group(("Mistral-7B",), TRL, "mistral_7b_v0_3"),
     "mistral-small": Group(("Mistral-Small",), LLAMA_CPP, "Mistral-Small-3.2-24B-Instruct-2506"),
@@ -104,6 +105,10 @@ def verdict(results):
     return AS_EXPECTED, ""
 
 
+def is_worth_playing(kind, why):
+    return kind == NOT_PLAYED and UNPLAYABLE not in why
+
+
 def play(cell, fixtures, options, more):
     """Plays these fixtures on one engine, and returns the verdict on each by its id."""
     file = options.out / "scripts" / f"{cell.label}.jsonl"
@@ -118,7 +123,7 @@ def play(cell, fixtures, options, more):
 
 def parse(arguments):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
-    for flag, known in ("--group", GROUPS), ("--engine", (*BOTH, "ollama")):
+    for flag, known in ("--group", GROUPS), ("--engine", BOTH):
         listed = f"any of {','.join(known)}; all by default"
         parser.add_argument(flag, type=puppets.names_from(known), action="extend", help=listed)
     parser.add_argument("--api", choices=("chat", "responses", "messages"), default="chat")
@@ -139,7 +144,7 @@ def main(arguments=None):
     for name, group in GROUPS.items():
         for engine in (one for one in group.engines if one in (options.engine or group.engines)):
             own = (one for one in fixtures if group_of(one) == name)
-            if left := [one for one in own if verdicts[one["id"]][0] == NOT_PLAYED]:
+            if left := [one for one in own if is_worth_playing(*verdicts[one["id"]])]:
                 played = play(Cell(engine, name), left, options, more)
                 verdicts |= {id: (kind, f"{engine}: {why}") for id, (kind, why) in played.items()}
     kinds = defaultdict(list)

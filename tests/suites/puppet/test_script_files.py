@@ -184,6 +184,11 @@ def test_a_family_that_does_not_reason_leaves_reasoning_aside(read):
     assert not is_played(output, family("tagged JSON", thinks=False))
 
 
+def test_text_around_a_call_is_judged_leniently(read):
+    expected = {"content": "Before  after", "tool_calls": [SAVED]}
+    assert read(raw_output=f"Before {RAW} after", expected=expected).script(TAGGED).lenient
+
+
 def test_only_a_collections_unusual_spelling_is_judged_leniently(read):
     tight = RAW.replace(": ", ":")
     assert read(family="any", raw_output=tight).script(TAGGED).lenient
@@ -233,6 +238,7 @@ CUT = MALFORMED | {"raw_output": RAW[:-20], "tags": ["truncated"]}
         ("", SAYS | {"tools": None, "thinking": False}, set(), None),
         ("", THINKS | {"raw_output": "<think>Hm.</think>Hi."}, set(), None),
         ("", CUT, set(), None),
+        ("steers", CUT | {"raw_output": '<tool_call>["7 and more'}, set(), Outcome.UNSUPPORTED),
         ("closes-cut-calls", CUT, {"puppet.cut-reported"}, None),
         ("trims", saving(" a"), {"puppet.arguments"}, None),
         ("", {"family": "any", "raw_output": "[CALL]save{}"}, set(), Outcome.UNSUPPORTED),
