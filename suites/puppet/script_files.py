@@ -69,7 +69,7 @@ class RawOutput(NamedTuple):
 
     def is_spelled_as(self, family: Family) -> bool:
         """Returns whether it ends just as the template writes its calls, or else its text."""
-        if self.turn.reasoning and family.closer.strip() not in self.text:
+        if self.malformed or (self.turn.reasoning and family.closer.strip() not in self.text):
             return False
         try:
             own = family.answer(Turn(calls=self.turn.calls) if self.turn.calls else self.turn)
