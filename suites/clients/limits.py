@@ -1,4 +1,7 @@
-"""Keeps our own token limit out of a client's verdict, and says when a window is too small."""
+"""Keeps our own token limit out of a client's verdict, and says when a window is too small.
+
+A puppet's window says nothing about the real model's, so it is never held against a server.
+"""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -78,7 +81,7 @@ def report_limit(client: Client, refusal: Reply, served: Reply) -> None:
     limit, window = refusal.asked.limit or 0, _window(client, refusal)
     needed = limit if window <= limit else limit + (prompt_tokens(served) or 0)
     message = _shortfall(needed, window) or f"The server refuses a token limit of {limit:,}"
-    client.check(False, "case.limit-fits", message, refusal)
+    client.check(client.has_puppet, "case.limit-fits", message, refusal)
 
 
 def report_prompt(client: Client, reply: Reply, tokens: int) -> str:
@@ -88,7 +91,7 @@ def report_prompt(client: Client, reply: Reply, tokens: int) -> str:
     message = (
         _shortfall(tokens, window) or f"A prompt of over {tokens:,} tokens does not fit {place}"
     )
-    client.check(False, "case.prompt-fits", message, reply)
+    client.check(client.has_puppet, "case.prompt-fits", message, reply)
     return message
 
 
