@@ -37,10 +37,11 @@ def passed_cases(folder, out, *options):
     """Requires a check to find no fault and decide every case, and returns how many passed."""
     done = llmconform("check", "--puppet", folder, "--out", out, *options)
     assert done.returncode == 0, done.stdout + done.stderr
-    summary = summary_of(out)
-    assert [one for one in summary["findings"] if one["level"] != "info"] == []
-    assert summary["cases"]["inconclusive"] == 0
-    return summary["cases"]["pass"]
+    targets = json.loads((out / "summary.json").read_text())["targets"]
+    for target in targets:
+        assert [one for one in target["findings"] if one["level"] != "info"] == []
+        assert target["cases"]["inconclusive"] == 0
+    return sum(target["cases"]["pass"] for target in targets)
 
 
 def test_the_printed_command_names_the_format(tool_format):
