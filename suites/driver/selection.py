@@ -105,6 +105,8 @@ def has_no_input(item: pytest.Item) -> bool:
 def select(cases: Sequence[Case], options: argparse.Namespace) -> set[str]:
     """Returns the ids that the options choose. A name that matches nothing is an error."""
     areas, patterns = split_names(options.area), split_names(options.case)
+    profiles = profiles_named(options.client)
+    of_clients = {case.id for case in cases if any(profile.runs(case.id) for profile in profiles)}
     cases = _for_model(cases, areas, patterns, has_puppet=bool(options.puppet))
     known_areas = sorted({case.area for case in cases})
     for area in areas:
@@ -120,16 +122,14 @@ def select(cases: Sequence[Case], options: argparse.Namespace) -> set[str]:
 
     # A client's requests are no part of any API's contract, so its cases run only when asked for.
     general = [case for case in cases if case.area not in client_names()]
-    profiles = profiles_named(options.client)
     if areas or patterns or (profiles and not (options.quick or options.rerun)):
         named = list(filter(is_named, cases))
     else:
         named = list(cases) if options.rerun else general or list(cases)
     chosen = {case.id for case in named if case.quick or not options.quick}
-    of_clients = {case.id for case in cases if any(profile.runs(case.id) for profile in profiles)}
     if not options.rerun:
         return chosen | of_clients
-    if gone := sorted(options.rerun_cases - {case.id for case in cases}):
+    if gone := sorted(options.rerun_cases - of_clients - {case.id for case in cases}):
         advice = "Give the case files and --schemas that it had."
         raise SetupError(f"{options.rerun} ran {gone[0]}, which is not a case here. {advice}")
     return chosen.intersection(options.rerun_cases).union(options.required_cases, of_clients)

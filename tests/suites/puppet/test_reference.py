@@ -75,5 +75,6 @@ def test_a_puppets_window_breaks_no_client(tool_format, folder, tmp_path):
     with served(local(folder, tool_format=tool_format, threads=1)) as url:
         options = ["--provider", url, "--puppet", folder, "--client", "opencode"]
         done = llmconform("check", *options, "--out", tmp_path)
-    assert summary_of(tmp_path)["cases"]["pass"] >= 4
-    assert "WILL NOT WORK" not in done.stdout
+    assert {client["verdict"] for client in summary_of(tmp_path)["clients"]} == {"works"}, (
+        done.stdout
+    )
