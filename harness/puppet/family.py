@@ -89,8 +89,11 @@ class Family:
         self.ends = [end for end in dict.fromkeys([self.text_end, self.call_end]) if end]
         self.opener, self.closer = self._find_reasoning_marks()
         self._writes_reasoning = any(self._shows(one, THOUGHT) for one in self._thinkers())
-        # Qwen3 writes an empty block of reasoning where it has nothing to think.
-        self.always_thinks = bool(self.opener) and self._shows(Turn(TEXT), self.opener)
+        # Qwen3 writes an empty block of reasoning where it has nothing to think. A model whose
+        # answer has a channel of its own, as gpt-oss's has, begins with that of its reasoning.
+        self.always_thinks = bool(self.opener) and (
+            self._shows(Turn(TEXT), self.opener) or not self.answer(Turn(TEXT)).startswith(TEXT)
+        )
 
     # Prompts
 

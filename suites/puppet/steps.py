@@ -130,5 +130,7 @@ async def _switches(trial: Client, params: Json, thinks: bool) -> bool:
     if reply is None:
         return False
     if thinks:
-        return any(choice.reasoning for choice in reply.choices)
+        # Where its own prompt opens the reasoning, a server has to part it from the text.
+        is_leaked = note_of(reply).get("thinking") == Thinking.OPEN and THOUGHT in reply.text
+        return is_leaked or any(choice.reasoning for choice in reply.choices)
     return note_of(reply).get("thinking") == Thinking.CLOSED

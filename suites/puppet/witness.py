@@ -89,9 +89,15 @@ class Witness:
         return self._replies[key]
 
     def _visible(self, text: str) -> str:
-        """Returns what every server lists of a text: no markers, and no parts of characters."""
-        for marker in self.reader.puppet.vocabulary.markers:
-            text = text.replace(marker, "")
+        """Returns what every server lists of a text.
+
+        That is no control token, no part of a character, and no marker that may end the turn.
+        """
+        vocabulary = self.reader.puppet.vocabulary
+        for token in vocabulary.control_tokens:
+            text = text.replace(token, "")
+        while last := next((one for one in vocabulary.markers if text.endswith(one)), None):
+            text = text.removesuffix(last)
         return "".join(filter(str.isascii, text))
 
 

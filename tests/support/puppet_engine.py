@@ -116,8 +116,10 @@ class PuppetEngine(Provider):
         return text
 
     def banned(self, written):
-        """Forbids a digit within a call, as a grammar might."""
+        """Forbids a marker, or a digit within a call, as a grammar might."""
         vocabulary = self.puppet.vocabulary
+        if "forbids-calls" in self.habits:
+            return [vocabulary.id_of("<tool_call>")]
         is_bound = "steers" in self.habits and vocabulary.id_of("<tool_call>") in written
         return vocabulary.encode("7") if is_bound else []
 

@@ -100,3 +100,7 @@ def test_a_harmony_call_names_its_recipient_after_its_channel():
     own, turn = family(CHANNELS.replace("<|channel|>{{ f.name }}", header)), Turn(calls=[CALL])
     assert own.as_in_history(turn).startswith(" to=f<|channel|>commentary json<|message|>")
     assert own.answer(turn).startswith("<|channel|>commentary to=f <|constrain|>json<|message|>")
+
+
+def test_a_model_with_channels_always_begins_with_reasoning():
+    assert [family(one).always_thinks for one in (CHANNELS, OPEN_TURNS)] == [True, False]

@@ -66,6 +66,13 @@ FAULTS = [
         "not-steered",
         "by a grammar: two-arguments",
     ),
+    ("forbids-calls", (output.test_call, False, "one"), "not-steered", "by a grammar: any call"),
+    (
+        "no-reasoning-parser",
+        (output.test_reasoning, False, "text"),
+        "reasoning",
+        "came as text: any text",
+    ),
     ("drops-system", (prompt.test_roles,), "prompt-complete", "the system message"),
     (
         "escapes-tools",
