@@ -1,6 +1,6 @@
 """Lays out the runs with puppets as a matrix of families by engines."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from llmconform.reports.model.providers import ProviderReport
 from llmconform.reports.model.public import RelabelledRun
 
 UNFINISHED = (ReasonKind.PARTIAL, ReasonKind.NOTHING_JUDGED, ReasonKind.CASE_ERROR)
+SIMPLEST_CALL = ("puppet/call[plain-one]", "puppet/call[stream-one]")
 NARROWING = ("quick", "area", "case")
 
 
@@ -67,8 +68,12 @@ def _rating(provider: ProviderReport) -> tuple[State, str]:
 
 
 def _faulty(faults: Sequence[BrokenRule]) -> State:
-    is_bad = any(broken.level is Level.MUST and not broken.waived for broken in faults)
-    return State(plural(len(faults), "fault"), "bad" if is_bad else "warn")
+    levels = Counter(broken.level for broken in faults)
+    counts = ", ".join(f"{count} {level.upper()}" for level, count in levels.items())
+    musts = [broken for broken in faults if broken.level is Level.MUST and not broken.waived]
+    if any(case in SIMPLEST_CALL for broken in musts for case in broken.cases):
+        return State(f"The simplest call fails; {counts}", "bad")
+    return State(counts, "bad" if musts else "warn")
 
 
 def with_distinct_labels(runs: Sequence[Run]) -> list[Run]:

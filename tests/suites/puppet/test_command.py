@@ -71,7 +71,7 @@ def test_runs_under_one_label_merge_into_a_matrix(puppet_folder, tmp_path):
     for more in ([], ["--public"]):
         llmconform("report", "a", "b", "--out", "both.md", *more, cwd=tmp_path)
         lines = (tmp_path / "both.md").read_text().splitlines()
-        assert "| `other` | ❌ **2 faults** a selection of cases |" in lines
+        assert "| `other` | ❌ **2 MUST** a selection of cases |" in lines
         assert "| `thinker` | ✅ **No fault** a selection of cases |" in lines
 
 
