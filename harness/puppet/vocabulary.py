@@ -43,11 +43,11 @@ class Vocabulary:
     greeting: str  # the text of the one token that the model says when nothing is dictated
 
     @cached_property
-    def _ids(self) -> dict[str, int]:
+    def ids(self) -> dict[str, int]:
         return self.tokenizer.get_vocab()
 
     def id_of(self, token: str) -> int:
-        return self._ids[token]
+        return self.ids[token]
 
     @cached_property
     def greeting_id(self) -> int:

@@ -74,7 +74,7 @@ def _copying() -> Matrix:
 
 def _token_rows(vocabulary: Vocabulary, end: int) -> Matrix:
     """Returns the embeddings and the output layer."""
-    ids, greeting = vocabulary.tokenizer.get_vocab(), vocabulary.greeting_id
+    ids, greeting = vocabulary.ids, vocabulary.greeting_id
     coded = [one for one in range(greeting + 1) if code_of(one) in ids]
     codes = [ids[code_of(one)] for one in coded]
     stand_ins = [ids[one] for one in vocabulary.stand_ins.values()]

@@ -36,7 +36,8 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    return printable(" ".join(text.split()))
+    """Joins the lines of a text. Runs of spaces stay, since they may be what a finding is about."""
+    return printable(re.sub(r"\s+", lambda run: " " if run[0].strip(" ") else run[0], text).strip())
 
 
 def for_log(text: str) -> str:

@@ -10,6 +10,7 @@ from llmconform.harness.reply.request import Asked
 from llmconform.harness.rules.puppet.note import PuppetNote
 from llmconform.providers.apis import CHAT
 from llmconform.providers.core.exchange import Request
+from llmconform.providers.core.jsonvalues import as_str
 from llmconform.suites.client import OMIT
 from llmconform.suites.inputs.builders import with_fields
 from llmconform.suites.puppet.reader import Aim, Reader, Send, UnreadableError
@@ -45,7 +46,7 @@ class Witness:
             usage = (
                 await self._once(with_fields(with_cue(said.request, cue), **PLAIN), send)
             ).usage
-        generated = _generated(listing) if listing else None
+        generated = self._generated(listing) if listing else None
         if generated is not None:
             note["generated"] = generated
             note["steered"] = self._visible(generated) != self._visible(script)
@@ -68,7 +69,7 @@ class Witness:
             listing = await self._listing(cut, send)
             if listing and listing.exchange.failure:  # the error has left the server stuck
                 break
-            start = _generated(listing) if listing else None
+            start = self._generated(listing) if listing else None
             if start and not self._visible(said.text).startswith(self._visible(start)):
                 return start
             served, failed = (limit, failed) if listing and listing.served else (served, limit)
@@ -100,11 +101,17 @@ class Witness:
             text = text.removesuffix(last)
         return "".join(filter(str.isascii, text))
 
-
-def _generated(listing: Reply) -> str | None:
-    """Returns the text of a reply's tokens, unless its list lacks any but the last."""
-    scores = listing.choices[0].logprobs if listing.choices else None
-    spent = listing.usage and listing.usage.completion_tokens
-    if not (scores and spent and len(scores) >= spent - 1):
-        return None
-    return b"".join(map(token_bytes, scores)).decode(errors="replace")
+    def _generated(self, listing: Reply) -> str | None:
+        """Returns the text of a reply's tokens, unless its list lacks any but the last."""
+        scores = listing.choices[0].logprobs if listing.choices else None
+        spent, vocabulary = (
+            listing.usage and listing.usage.completion_tokens,
+            self.reader.puppet.vocabulary,
+        )
+        if not (scores and spent and len(scores) >= spent - 1):
+            return None
+        # mlx-lm names each token as the vocabulary spells it, with `Ġ` for a space.
+        ids = [vocabulary.ids.get(as_str(score.get("token")), -1) for score in scores]
+        if -1 not in ids and not any(score.get("bytes") for score in scores):
+            return vocabulary.decode(ids)
+        return b"".join(map(token_bytes, scores)).decode(errors="replace")

@@ -86,6 +86,8 @@ class PuppetEngine(Provider):
         parts = [writer.open(usage | {"completion_tokens": 0})]
         if chat.get("logprobs") and "no-logprobs" not in self.habits:
             pieces = [vocabulary.decode([token]) for token in tokens]
+            if "raw-token-names" in self.habits:
+                pieces = list(map(vocabulary.tokenizer.id_to_token, tokens))
             scores = [{"token": t, "logprob": 0, "bytes": None, "top_logprobs": []} for t in pieces]
             parts.append(writer.text("", logprobs=scores))
         is_whole = tokens[-1] in ends

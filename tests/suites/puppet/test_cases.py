@@ -51,6 +51,12 @@ FAULTS = [
         "string became null",
     ),
     ("holds-back", (output.test_start_of_marker, True), "text", "end lost: the start of a marker"),
+    (
+        "holds-back raw-token-names",
+        (output.test_start_of_marker, False),
+        "text",
+        "end lost: the start of a marker",
+    ),
     ("fails-on-json", (output.test_lookalike, False, "json"), "served", "failed to parse input"),
     ("no-parser", (output.test_value, False, "quotes"), "calls", "call came as text: any call"),
     ("no-parser", (tools.test_no_arguments, True), "calls", "call came as text: any call"),

@@ -33,6 +33,7 @@ def test_a_finding_shows_what_was_written_beside_what_arrived(puppet_folder, tmp
     assert done.returncode == 1
     assert "puppet.arguments (string became null)" in done.stdout
     assert "puppet.arguments (white space at the start)" in done.stdout
+    assert 'the model wrote "    return river\\n"' in done.stdout
     assert f"--puppet {puppet_folder}" in done.stdout
     shown = llmconform("show", tmp_path, "puppet.arguments").stdout
     assert "The model wrote, as the server's log probabilities confirm" in shown
