@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import PROBE_CASE, CaseResult, Finding
+from llmconform.harness.results import CaseResult, Finding
 from llmconform.harness.rules import RULES, RuleCrashError, judge
 from llmconform.harness.store.recordings import Problem, read_recordings
 from llmconform.harness.store.run import FIDELITY, MANIFEST, Run
@@ -104,8 +104,8 @@ def _judge_exchanges(run: Run, results: list[CaseResult] | None) -> Iterator[Jud
             continue
         exchange, target, case = item.exchange, item.record.get("target"), item.record.get("case")
         if results is not None and exchange.id not in counted:
-            if "puppet" in run.manifest.settings and case != PROBE_CASE:
-                continue  # it only served to aim a script, or to see what the model wrote
+            if "puppet" in run.manifest.settings:
+                continue  # it was a probe, took aim, or asked what the model wrote
             exchange.expect = None  # a case was searching for a limit, so a refusal is no fault
         kept = [found for _, found in stored.pop(exchange.id, ()) if not _is_rechecked(found)]
         for judged in _judge(exchange, each_fault=True):

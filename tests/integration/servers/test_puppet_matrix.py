@@ -33,7 +33,7 @@ def test_the_matrix_goes_on_after_a_cell_that_fails(checks, tmp_path, capsys):
     [(_, _, provider, *rest)] = checks
     assert provider.startswith("vllm-batched-qwen3-coder=")
     assert provider.endswith("/5#puppet")
-    assert rest[-1] == "--quick"
+    assert rest[-2:] == ["--quick", "--tag=stream_interval=5"]
 
 
 def test_a_cell_runs_only_where_a_puppet_can_be_cued(checks, tmp_path, capsys):

@@ -45,6 +45,7 @@ class Simulated:
 def reply_of(texts, *, finish="stop", stops=(), reasoning="", prompt_tokens=None, times=()):
     choices = [Fields(text=text, reasoning=reasoning) for text in texts]
     return Fields(
+        exchange=Fields(puppet=None),
         choices=choices,
         text=texts[0],
         calls=[],
