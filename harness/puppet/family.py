@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 from llmconform.harness.puppet.markers import (
@@ -76,8 +77,11 @@ class Family:
     def __init__(self, source: str, bos: str, eos: str) -> None:
         self.source, self.bos, self.eos = source, bos, eos
         self._template = Template(source)
-        self._arguments_as_text = self._reasoning_in_parts = False
-        self._arguments_as_text = not self._shows(Turn(calls=[SAMPLE_CALL]), VALUE)
+        self._reasoning_in_parts = False
+        # Some templates write a call only from arguments as text, or beside a content of null.
+        for self._null_content, self._arguments_as_text in product((False, True), repeat=2):
+            if self._shows(Turn(calls=[SAMPLE_CALL]), VALUE):
+                break
         self._reasoning_in_parts = not any(self._shows(one, THOUGHT) for one in self._thinkers())
         if not self._shows(Turn(TEXT), TEXT):
             self._after_question([Turn(TEXT).as_message()])  # which may raise with a better cause
@@ -119,6 +123,8 @@ class Family:
             message |= (
                 in_parts if self._reasoning_in_parts else dict.fromkeys(REASONING_FIELDS, thought)
             )
+        if self._null_content and "tool_calls" in message and not message["content"]:
+            message["content"] = None
         if self._arguments_as_text and "tool_calls" in message:
             message["tool_calls"] = list(map(_with_text_arguments, message["tool_calls"]))
         return message

@@ -1,14 +1,17 @@
 """Counts the templates in trl that support tools and give a working puppet.
 
-    python -m tests.servers.templates
+    python -m tests.servers.templates [NAME...]
 
-A puppet works if, on llama-server, it writes a dictated text and a dictated call, and reads its
-prompt back. Whether the engine's parser then gets them right is not in question here.
+A puppet works if it writes a dictated text and a dictated call, and reads its prompt back. Whether
+the engine's parser gets them right is not in question here. The engine is llama-server, or our own
+for a template that llama-server cannot run.
 """
 
 import json
 import subprocess
+import sys
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -25,19 +28,22 @@ WORKS = "works"
 
 def outcome(template, scratch):
     """Returns WORKS, or what went wrong."""
-    folder, run = scratch / "puppet", scratch / "run"
+    folder = scratch / "puppet"
     try:
         if not build(read_source(str(template)), folder).family.has_calls:
             return "the template writes no call for us"
-        with llama_server(free_port(), puppet=folder) as url:
-            check = [LLMCONFORM, "check", "--provider", f"{url}#{PUPPET}", "--puppet", folder]
-            done = subprocess.run(
-                [*check, "--case", CASES, "--out", run], capture_output=True, text=True
-            )
     except SetupError as error:
         return str(error)
-    except RuntimeError:
-        return "llama-server does not start with it"
+    with suppress(RuntimeError), llama_server(free_port(), puppet=folder) as url:
+        if checked(f"{url}#{PUPPET}", folder, scratch / "first") == WORKS:
+            return WORKS
+    print(f"{template.stem}: not on llama-server", flush=True)
+    return checked(f"local#{folder}", folder, scratch / "second")
+
+
+def checked(provider, folder, run):
+    check = [LLMCONFORM, "check", "--provider", provider, "--puppet", folder, "--case", CASES]
+    done = subprocess.run([*check, "--out", run], capture_output=True, text=True)
     if not run.exists():
         return done.stderr.strip()
     results = [json.loads(line) for line in (run / "results.jsonl").read_text().splitlines()]
@@ -50,7 +56,9 @@ def outcome(template, scratch):
 def main():
     counts = Counter()
     for template in sorted(install.trl_templates().glob("*.jinja")):
-        if "tool_calls" in template.read_text():
+        if "tool_calls" in template.read_text() and template.stem in (
+            sys.argv[1:] or [template.stem]
+        ):
             with TemporaryDirectory() as scratch:
                 found = outcome(template, Path(scratch))
             counts[found == WORKS] += 1

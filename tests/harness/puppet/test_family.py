@@ -104,3 +104,11 @@ def test_a_harmony_call_names_its_recipient_after_its_channel():
 
 def test_a_model_with_channels_always_begins_with_reasoning():
     assert [family(one).always_thinks for one in (CHANNELS, OPEN_TURNS)] == [True, False]
+
+
+def test_a_template_may_write_calls_only_where_the_content_is_null():
+    template = OPEN_TURNS.replace("{{ m.content }}", "{{ m.content or '' }}")
+    picky = family(
+        template.replace("m.tool_calls or []", "(m.tool_calls if m.content is none else [])")
+    )
+    assert picky.answer(Turn(calls=[CALL])) == family(OPEN_TURNS).answer(Turn(calls=[CALL]))
