@@ -108,7 +108,7 @@ class Family:
 
     def _render(self, messages: Sequence[Json], tools: Any = None, **variables: Any) -> str:
         """Returns the template's text for messages whose calls hold their arguments as objects."""
-        variables |= {"tools": tools} if tools else {}
+        variables |= {"tools": tools or None, "documents": None}  # as transformers gives them
         given = list(map(self._for_template, messages))
         return self._template.render(
             messages=given, bos_token=self.bos, eos_token=self.eos, **variables

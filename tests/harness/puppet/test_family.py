@@ -112,3 +112,8 @@ def test_a_template_may_write_calls_only_where_the_content_is_null():
         template.replace("m.tool_calls or []", "(m.tool_calls if m.content is none else [])")
     )
     assert picky.answer(Turn(calls=[CALL])) == family(OPEN_TURNS).answer(Turn(calls=[CALL]))
+
+
+def test_without_tools_a_template_is_given_null_for_them():
+    own = family("{{ tools | tojson }}" + OPEN_TURNS)
+    assert own.prompt_for([{"role": "user", "content": "Hi."}]) == "null<|user|>Hi.<|assistant|>"
