@@ -18,6 +18,7 @@ from llmconform.harness.results import (
     Level,
     Outcome,
     enough_answered,
+    is_tolerable,
 )
 from llmconform.harness.rules import RULES
 from llmconform.harness.sending.capabilities import has_reasoning
@@ -225,6 +226,13 @@ def unmet_chat_criteria(
         outcomes = {result.outcome for result in results if result.case.partition("[")[0] == name}
         if outcomes == {Outcome.INCONCLUSIVE}:
             yield Reason(ReasonKind.MESSAGE_UNSEEN, subject, case=name)
+
+
+def unmet_puppet_criteria(results: Sequence[CaseResult]) -> Iterator[Reason]:
+    """Yields a reason if too many cases are inconclusive, for which a puppet is never the cause."""
+    tried = [one.outcome for one in results if one.is_case and one.outcome != Outcome.UNSUPPORTED]
+    if not is_tolerable(undecided := tried.count(Outcome.INCONCLUSIVE), len(tried)):
+        yield Reason(ReasonKind.PUPPET_INCONCLUSIVE, part=undecided, whole=len(tried))
 
 
 def went_down(info: TargetInfo, manifest: Manifest, results: Iterable[CaseResult]) -> list[Reason]:

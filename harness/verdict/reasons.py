@@ -77,6 +77,11 @@ class ReasonKind(StrEnum):
     )
     CASE_ERROR = _incomplete("case-error", "", "{case} could not be judged: {quote}")
     SERVER_DOWN = _incomplete("server-down", "went down", "It went down during {subject}: {case}.")
+    PUPPET_INCONCLUSIVE = _incomplete(
+        "puppet-inconclusive",
+        "too many inconclusive cases",
+        "{part:,} of {whole:,} cases with the puppet were inconclusive, so faults may be unseen.",
+    )
     NOTHING_JUDGED = _unproven("nothing-judged", "No {subject} reached a verdict.")
     NO_ANSWER = _unproven("no-answer", "Chat was not shown to work: no request got an answer.")
     FEW_ANSWERS = _unproven(

@@ -138,6 +138,8 @@ def _reasons(run: Run, target: TargetSummary, stale: Iterable[Waiver]) -> list[R
     if any(result.exercised and result.kind is not ResultKind.PROBE for result in results):
         if "puppet" not in run.manifest.settings:  # whose every answer is known
             reasons += criteria.unmet_chat_criteria(results, criteria.answers_in(probes))
+        elif not target.baseline:  # with one, only a case that became inconclusive counts
+            reasons += criteria.unmet_puppet_criteria(results)
     elif not (run.partial or any(reason.kind in UNPROVEN for reason in reasons)):
         subject = "request" if run.manifest.command == SERVE else "case"
         reasons.append(Reason(ReasonKind.NOTHING_JUDGED, subject))

@@ -26,7 +26,13 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client.case_log import CaseEnded, Transmit
 from llmconform.suites.inputs.builders import user
 from llmconform.suites.puppet.reader import Aim, Reader, UnreadableError
-from llmconform.suites.puppet.requests import is_constrained, unconstrained, with_cue, with_limit
+from llmconform.suites.puppet.requests import (
+    is_constrained,
+    takes_cue,
+    unconstrained,
+    with_cue,
+    with_limit,
+)
 from llmconform.suites.puppet.script import Script, Spelling, composed, spellings
 from llmconform.suites.puppet.steps import GO, THOUGHT, unwritable
 from llmconform.suites.puppet.witness import Dictation, Witness
@@ -67,7 +73,7 @@ class Player:
         return self.habits.reader.puppet
 
     async def __call__(self, request: Request, until: Until | None) -> Reply:
-        if request.endpoint is not dialect_of(request).endpoint:
+        if request.endpoint is not dialect_of(request).endpoint or not takes_cue(request):
             return await self.transmit(request, until)
         reply = await self._when_aimed(request, partial(self._play, request, until))
         was_stuck, failure = self.habits.is_stuck, reply.exchange.failure

@@ -4,7 +4,7 @@ from typing import Any
 
 from llmconform.harness.reply.request import Asked
 from llmconform.providers.core.exchange import Endpoint, Request
-from llmconform.providers.core.jsonvalues import Json, as_dict, as_list
+from llmconform.providers.core.jsonvalues import as_dict, as_list
 from llmconform.suites.client import OMIT
 from llmconform.suites.inputs.builders import with_fields
 
@@ -25,24 +25,41 @@ ABOUT_THE_REPLY = (
 
 def with_cue(request: Request, cue: str) -> Request:
     """Adds the cue to the user's last text. A template may escape a tool's result, but not that."""
-    key = "input" if request.endpoint is Endpoint.RESPONSES else "messages"
+    key = _conversation_key(request)
     if isinstance(conversation := request.params[key], str):
         return with_fields(request, **{key: conversation + cue})
     messages = list(conversation)
-    place = max(n for n, one in enumerate(messages) if one.get("role") == "user" and _has_text(one))
+    place = max(n for n, one in enumerate(messages) if _is_user_text(one))
     messages[place] = messages[place] | {"content": _appended(messages[place]["content"], cue)}
     return with_fields(request, **{key: messages})
 
 
-def _has_text(message: Json) -> bool:
-    parts = map(as_dict, as_list(message["content"]))
-    return isinstance(message["content"], str) or any(p.get("type") in TEXT_PARTS for p in parts)
+def takes_cue(request: Request) -> bool:
+    """Returns whether the request has any text of the user's, to which a cue can be added."""
+    conversation = request.params.get(_conversation_key(request))
+    if isinstance(conversation, str):
+        return request.endpoint is Endpoint.RESPONSES
+    return request.raw is None and any(map(_is_user_text, as_list(conversation)))
+
+
+def _conversation_key(request: Request) -> str:
+    return "input" if request.endpoint is Endpoint.RESPONSES else "messages"
+
+
+def _is_user_text(message: Any) -> bool:
+    content = as_dict(message).get("content")
+    has_text = isinstance(content, str) or any(map(_is_text_part, as_list(content)))
+    return has_text and message.get("role") == "user"
+
+
+def _is_text_part(part: Any) -> bool:
+    return as_dict(part).get("type") in TEXT_PARTS and isinstance(part.get("text"), str)
 
 
 def _appended(content: Any, cue: str) -> Any:
     if isinstance(content, str):
         return content + cue
-    place = max(n for n, part in enumerate(content) if part.get("type") in TEXT_PARTS)
+    place = max(n for n, part in enumerate(content) if _is_text_part(part))
     return [
         *content[:place],
         content[place] | {"text": content[place]["text"] + cue},

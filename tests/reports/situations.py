@@ -93,6 +93,7 @@ EMPTY_REPLY = Finding(EMPTY, Level.SHOULD, f"nothing from {HOST}")
 BROKEN = Finding(REPEATED_ROLE, Level.MUST, f"twice from {HOST}")
 STALE = [{"rule": REPEATED_ROLE, "reason": f"ask {HOST}", "providers": [HOST]}]
 UNHEARD = stopped("chat/system-role[plain]", "inconclusive")
+UNAIMED = stopped("puppet/call[plain-one]", "inconclusive")
 MISSED = {"meets_slo": False, "slo_met": 0.1}
 
 PASSING = [
@@ -101,6 +102,8 @@ PASSING = [
     check(*SOUND, before=SOUND),
     check(*clients_cases(), clients=[CLIENT.name]),
     check(*answering(None, "Hello")),
+    check(*SOUND, UNAIMED, before=[*SOUND, UNAIMED], puppet="qwen3"),
+    check(*(Case(f"a/{n}") for n in range(20)), UNAIMED, puppet="qwen3"),
     bench(stage()),
     bench(stage(meets_slo=True, slo_met=1.0)),
     serve("pass"),
@@ -132,6 +135,7 @@ BY_REASON = {
     ],
     ReasonKind.CASE_ERROR: [check(Case("a/1"), stopped("a/2", "error", DIED))],
     ReasonKind.SERVER_DOWN: [check(Case("a/1"), stopped("a/2", "error", UNREACHABLE + DIED))],
+    ReasonKind.PUPPET_INCONCLUSIVE: [check(*SOUND, UNAIMED, puppet="qwen3")],
     ReasonKind.NOTHING_JUDGED: [
         check(stopped("a/1", "unsupported")),
         bench(stage(), ending="unsupported"),

@@ -6,6 +6,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
 from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.harness.store.run import TargetInfo
+from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.suites import test_puppet as output
 from llmconform.suites import test_puppet_constraints as constraints
 from llmconform.suites import test_puppet_prompt as prompt
@@ -103,6 +104,25 @@ async def test_a_fault_is_found_once_under_its_own_name(
     faults, _ = await run_case(puppet_folder, habit, api, *case)
     assert faults == {(f"puppet.{rule}", fault)}
     assert await run_case(puppet_folder, "", api, *case) == (set(), None)
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [{"role": "system", "content": "Be brief."}],
+        [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}],
+        [{"role": "user", "content": [{"type": "text"}]}, {"role": "user"}, 3],
+        "Hello",
+        None,
+    ],
+)
+async def test_a_request_with_no_place_for_a_cue_goes_as_it_is(puppet_folder, messages):
+    async def echo(request, until):
+        return request
+
+    player = Players(str(puppet_folder))(TargetInfo("engine", "http"), CaseLog(echo, store=print))
+    request = Request(Endpoint.CHAT, {"model": "puppet", "messages": messages})
+    assert await player(request, None) is request
 
 
 async def test_a_cut_call_must_not_pass_for_a_whole_one(puppet_folder):
