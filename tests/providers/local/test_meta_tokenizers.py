@@ -89,7 +89,8 @@ async def test_forced_calls_in_every_format(llama, chat_template, decoder, monke
             choice = {"type": "function", "function": {"name": "switch"}}
             reply = await ask(provider, tools=[SWITCH], tool_choice=choice, seed=0, stream=True)
         assert (reply.text, reply.finish_reason) == ("", "tool_calls")
-        assert list(reply.calls[0].parsed) == ["on", "room"]
+        keys = list(reply.calls[0].parsed)  # only JSON is held to the schema's order
+        assert (sorted(keys) if form is FORMATS["python-list"] else keys) == ["on", "room"]
 
 
 async def test_calls_marked_by_special_tokens(llama, chat_template, generation, monkeypatch):
