@@ -146,12 +146,18 @@ class ChatCall(Call):
         self.arguments_place = fragment.inner_place("input" if self.custom else "arguments")
         self.deltas.append(Delta(Kind.CALL, fragment.arguments, self.arguments_place))
 
+    @property
+    def is_closed(self) -> bool:
+        """Returns whether the latest arguments end as an object does."""
+        texts = (fragment.arguments.rstrip() for fragment in self.fragments[:-4:-1])
+        return next(filter(None, texts), "").endswith("}")
+
     def is_followed_by(self, fragment: Fragment) -> bool:
         """Returns whether `fragment` opens another call, going by all but its index."""
         if not (fragment.name and self.name):
             return False
         other_id = as_str(fragment.raw.get("id")) not in ("", self.id)
-        closed = self.fragments[-1].arguments.rstrip().endswith("}")
+        closed = self.is_closed
         if fragment.name != self.name:
             return other_id or closed
         if fragment.raw.get("id") and not other_id:
@@ -310,11 +316,14 @@ def _text_of(content: object) -> str:
 def _calls(fragments: list[Fragment]) -> list[ChatCall]:
     calls: list[ChatCall] = []
     by_index: dict[int | None, ChatCall] = {}
+    # The first arguments at each index.
+    openings = {as_int(f.raw.get("index")): f.arguments for f in fragments[::-1] if f.arguments}
     for fragment in fragments:
         index = as_int(fragment.raw.get("index"))
         call = by_index.get(index)
         if call is None and calls and not (fragment.name or fragment.raw.get("id")):
-            call = calls[-1]
+            opens = index is not None and openings.get(index, "").lstrip().startswith("{")
+            call = None if opens and calls[-1].is_closed else calls[-1]
         if call is None or fragment.entry.event is None or call.is_followed_by(fragment):
             if len(calls) == MAX_ENTRIES:
                 break

@@ -5,6 +5,7 @@ from tests.harness.rules import (
     faulty_framing,
     faulty_puppet,
     faulty_responses,
+    faulty_several_calls,
     faulty_tools,
 )
 from tests.harness.rules.gateway import pairs
@@ -13,4 +14,4 @@ from tests.harness.rules.messages import examples as messages
 FAULTY = (
     faulty_framing.FAULTY | faulty_content.FAULTY | faulty_tools.FAULTY | faulty_responses.FAULTY
 )
-FAULTY |= messages.FAULTY | pairs.FAULTY | faulty_puppet.FAULTY
+FAULTY |= messages.FAULTY | pairs.FAULTY | faulty_puppet.FAULTY | faulty_several_calls.FAULTY
