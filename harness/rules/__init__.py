@@ -26,6 +26,7 @@ RULE_MODULES = (
     "chat.tool_stream",
     "output.deltas",
     "output.logprobs",
+    "output.several_calls",
     "chat.lists",
     "transport.errors",
     "responses.stream",
