@@ -1,11 +1,12 @@
 // Sets the Vercel AI SDK one task, streamed and then plain, and prints what came of each.
 // Arguments: the node_modules folder, the base URL, the API, the key, the model and a file to read.
+// With one more, it goes on to a second turn, a tool that fails, reasoning and an object.
 import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 
-const [modules, baseURL, api, apiKey, name, file] = process.argv.slice(2);
+const [modules, baseURL, api, apiKey, name, file, session] = process.argv.slice(2);
 const require = createRequire(`${modules}/`);
-const { generateText, streamText, stepCountIs, tool } = require("ai");
+const { Output, generateText, streamText, stepCountIs, tool } = require("ai");
 const { z } = require("zod");
 
 const providers = {
@@ -46,4 +47,20 @@ for (const run of [streamText, generateText]) {
   }
   const [error] = errors.splice(0);
   console.log(JSON.stringify({ answer, error: error ? String(error.message ?? error) : null }));
+}
+
+for (const store of session ? [true, false] : []) {
+  const providerOptions = {
+    loopback: { reasoningEffort: "low" },
+    openai: { reasoningEffort: "low", reasoningSummary: "auto", store },
+    anthropic: { thinking: { type: "enabled", budgetTokens: 1024 } },
+  };
+  const { prompt, ...settings } = { ...task, providerOptions };
+  const messages = [];
+  for (const content of [prompt, 'Call read_file for "absent.txt".', "Say hello."]) {
+    messages.push({ role: "user", content });
+    messages.push(...(await streamText({ ...settings, messages }).response).messages);
+  }
+  const output = Output.object({ schema: z.object({ tide: z.string() }) });
+  await generateText({ model: task.model, prompt: "How is it?", output }).catch(() => {});
 }

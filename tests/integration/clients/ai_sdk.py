@@ -19,12 +19,22 @@ OTHER_PACKAGES = (
     "@ai-sdk/openai-compatible@2.0.92",
     "zod@4.6.7",
 )
+MODELS = (MODEL, "gpt-5.5")  # it asks for reasoning only from a model that it knows
+
+
+def execute(url, api, folder, model, *session):
+    modules = npm_install(f"ai@{load_profile('ai-sdk').version}", *OTHER_PACKAGES)
+    script = Path(__file__).with_suffix(".mjs")
+    command = ["node", script, modules, url, api, KEY, model, NOTE_FILE, *session]
+    return run_isolated(command, folder)
+
+
+def converse(url, api, folder, model):
+    execute(url, api, folder, model, "session")
 
 
 def run(url, api, folder):
-    modules = npm_install(f"ai@{load_profile('ai-sdk').version}", *OTHER_PACKAGES)
-    script = Path(__file__).with_suffix(".mjs")
-    done = run_isolated(["node", script, modules, url, api, KEY, MODEL, NOTE_FILE], folder)
+    done = execute(url, api, folder, MODEL)
     if done is None or done.returncode:
         return Attempt("", done.stderr if done else "it never ended")
     attempts = [Attempt(**json.loads(line)) for line in done.stdout.splitlines()]

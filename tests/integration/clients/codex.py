@@ -8,6 +8,7 @@ from tests.integration.clients.real_client import (
     KEY,
     MODEL,
     NOTE_FILE,
+    PICTURE_FILE,
     Attempt,
     npm_install,
     run_isolated,
@@ -48,6 +49,14 @@ stream_max_retries = 0
 """
 # `get_goal` is inside a namespace.
 TASK = f"Call get_goal, then call exec_command with {json.dumps({'cmd': f'cat {NOTE_FILE}'})}"
+# It offers other tools to a model that it knows, and sends them in another way to the newest.
+MODELS = (MODEL, "gpt-5.5", "gpt-6-sol")
+LATER_TASKS = (
+    f"Call view_image with {json.dumps({'path': PICTURE_FILE})}",
+    'Call tool_search with {"query": "agent"}',
+    'Call apply_patch with "a line", then call exec with "text(7)"',
+    "Say hello.",
+)
 
 
 def program():
@@ -55,13 +64,23 @@ def program():
     return next(modules.glob("@openai/codex-*/vendor/*/bin/codex"))
 
 
-def run(url, api, folder):
+def execute(url, folder, model, *arguments):
     home = folder / "codex"
-    home.mkdir()
+    home.mkdir(exist_ok=True)
     features = "".join(f"{name} = false\n" for name in TURNED_OFF)
-    (home / "config.toml").write_text(SETTINGS.format(model=MODEL, url=url) + features)
-    command = [program(), "exec", "--skip-git-repo-check", "--json", TASK]
-    done = run_isolated(command, folder, CODEX_HOME=str(home), LOOPBACK_KEY=KEY)
+    (home / "config.toml").write_text(SETTINGS.format(model=model, url=url) + features)
+    command = [program(), "exec", "--skip-git-repo-check", "--json", *arguments]
+    return run_isolated(command, folder, CODEX_HOME=str(home), LOOPBACK_KEY=KEY)
+
+
+def converse(url, api, folder, model):
+    execute(url, folder, model, TASK, f"--image={PICTURE_FILE}")
+    for task in LATER_TASKS:
+        execute(url, folder, model, "resume", "--last", task)
+
+
+def run(url, api, folder):
+    done = execute(url, folder, MODEL, TASK)
     if done is None:
         return Attempt("", "it never ended")
     events = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]

@@ -10,6 +10,7 @@ from tests.integration.clients.real_client import KEY, MODEL, NOTE_FILE, Attempt
 from tests.servers.launch import STORE
 
 TASK = Path(__file__).with_name("openai_agents_task.py")
+MODELS = (MODEL, "gpt-5.5")  # it has default settings for a model that it knows
 
 
 def python():
@@ -21,9 +22,17 @@ def python():
     return scripts / "python"
 
 
+def execute(url, folder, model, *session):
+    command = [python(), "-P", TASK, url, KEY, model, NOTE_FILE, *session]
+    return run_isolated(command, folder, OPENAI_AGENTS_DISABLE_TRACING="1")
+
+
+def converse(url, api, folder, model):
+    execute(url, folder, model, "session")
+
+
 def run(url, api, folder):
-    command = [python(), "-P", TASK, url, KEY, MODEL, NOTE_FILE]
-    done = run_isolated(command, folder, OPENAI_AGENTS_DISABLE_TRACING="1")
+    done = execute(url, folder, MODEL)
     if done is None:
         return Attempt("", "it never ended")
     return Attempt("", done.stderr) if done.returncode else Attempt(*json.loads(done.stdout))

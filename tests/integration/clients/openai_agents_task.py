@@ -3,9 +3,10 @@
 import asyncio
 import json
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
-from agents import Agent, OpenAIResponsesModel, Runner, function_tool, set_tracing_disabled
+from agents import Agent, ModelSettings, OpenAIResponsesModel, Runner, function_tool, set_tracing_disabled
 from openai import AsyncOpenAI
 
 MOST_TURNS = 4
@@ -17,7 +18,21 @@ def read_file(path: str) -> str:
     return Path(path).read_text()
 
 
-async def attempt(url, key, model, file):
+@dataclass
+class Tide:
+    height: str
+
+
+async def converse(agent, history):
+    """Goes on to a tool that fails, a handoff, reasoning and an `output_type`."""
+    settings = ModelSettings(reasoning={"effort": "low", "summary": "auto"})
+    expert = agent.clone(name="expert", model_settings=settings, output_type=Tide)
+    for task in ('Call read_file for "absent.txt".', "Call transfer_to_expert."):
+        history = [*history, {"role": "user", "content": task}]
+        history = (await Runner.run(agent.clone(handoffs=[expert]), history)).to_input_list()
+
+
+async def attempt(url, key, model, file, session=""):
     set_tracing_disabled(True)
     client = AsyncOpenAI(base_url=url, api_key=key, max_retries=0)
     agent = Agent(
@@ -32,6 +47,8 @@ async def attempt(url, key, model, file):
         streamed = Runner.run_streamed(agent, task, max_turns=MOST_TURNS)
         async for _ in streamed.stream_events():
             pass
+        if session:
+            await converse(agent, streamed.to_input_list())
     except Exception as error:
         return "", f"{type(error).__name__}: {error}"
     answers = {str(plain.final_output), str(streamed.final_output)}

@@ -9,6 +9,7 @@ from tests.integration.clients.real_client import (
     KEY,
     MODEL,
     NOTE_FILE,
+    PICTURE_FILE,
     Attempt,
     npm_install,
     run_isolated,
@@ -21,6 +22,8 @@ PACKAGES = {
 }
 TURNED_OFF = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE", "FFF")
 MOST_STEPS = 4
+MODELS = (MODEL,)
+ABLE = {"reasoning": True, "modalities": {"input": ["text", "image"], "output": ["text"]}}
 
 
 def program():
@@ -29,11 +32,11 @@ def program():
     return modules / f"opencode-{sys.platform}-{processor}" / "bin" / "opencode"
 
 
-def run(url, api, folder):
+def execute(url, api, folder, abilities, *arguments):
     provider = {
         "npm": PACKAGES[api],
         "options": {"baseURL": url, "apiKey": KEY},
-        "models": {MODEL: {}},
+        "models": {MODEL: abilities},
     }
     settings = {
         "provider": {"loopback": provider},
@@ -45,13 +48,26 @@ def run(url, api, folder):
         "snapshot": False,
         "lsp": False,
     }
-    task = f"Call read with {json.dumps({'filePath': str(folder / NOTE_FILE)})}"
-    done = run_isolated(
-        [program(), "run", "--pure", "--format=json", "--title=task", *task.split()],
+    return run_isolated(
+        [program(), "run", "--pure", "--format=json", *arguments],
         folder,
         OPENCODE_CONFIG_CONTENT=json.dumps(settings),
         **{f"OPENCODE_DISABLE_{name}": "1" for name in TURNED_OFF},
     )
+
+
+def reading(path):
+    return f"Call read with {json.dumps({'filePath': str(path)})}".split()
+
+
+def converse(url, api, folder, model):
+    tasks = [*reading(folder / PICTURE_FILE), *reading(folder / "absent.txt")]
+    execute(url, api, folder, ABLE, *reading(folder / NOTE_FILE))
+    execute(url, api, folder, ABLE, "--continue", "--variant=high", *tasks)
+
+
+def run(url, api, folder):
+    done = execute(url, api, folder, {}, "--title=task", *reading(folder / NOTE_FILE))
     if done is None:
         return Attempt("", "it never ended")
     events = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]

@@ -6,7 +6,6 @@ client on those marked `ci`. With LLMCONFORM_EVERY_FAULT set, both are tested on
 
 import os
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from llmconform.harness.config.client_profiles import client_names, load_profile
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.clients import ClientStatus
 from llmconform.harness.verdict.summary import summarise
-from tests.integration.clients.real_client import attempt
+from tests.integration.clients.real_client import attempt, client_named
 from tests.support.commands import llmconform
 
 
@@ -74,8 +73,7 @@ def test_our_verdict_is_what_the_client_did(trial, statuses):
 @pytest.mark.servers
 @pytest.mark.parametrize("trial", RERUN, ids=str)
 def test_the_real_client_still_does_so(trial):
-    client = import_module(f"tests.integration.clients.{trial.client.replace('-', '_')}")
-    made = attempt(client, trial.api, *trial.switches)
+    made = attempt(client_named(trial.client), trial.api, *trial.switches)
     assert made.finished == (trial.outcome == "finishes"), made
 
 
