@@ -166,6 +166,15 @@ declare(
     feature=Feature.TOOLS,
     by_case=False,
 )
+declare(
+    "tool.call-delivered",
+    "must",
+    "A call that the model makes by itself arrives.",
+    evidence="the plain or streamed twin, another API, or the tokens billed show the call",
+    breaks="No tool is run, and an agent takes the task for done.",
+    feature=Feature.TOOLS,
+    by_case=False,
+)
 
 # Streams
 
