@@ -175,6 +175,15 @@ declare(
     feature=Feature.TOOLS,
     by_case=False,
 )
+declare(
+    "tool.call-after-text",
+    "must",
+    "A call that follows text in the same turn arrives.",
+    evidence="the plain or streamed twin, another API, or the tokens billed show the call",
+    breaks="An agent says what it is about to do, and stops.",
+    feature=Feature.TOOLS,
+    by_case=False,
+)
 
 # Streams
 
