@@ -184,6 +184,15 @@ declare(
     feature=Feature.TOOLS,
     by_case=False,
 )
+declare(
+    "tool.call-after-reasoning",
+    "must",
+    "A call that follows reasoning arrives as a call, and not as more reasoning.",
+    evidence="the plain or streamed twin, another API, or the tokens billed show the call",
+    breaks="An agent thinks, and then stops with no answer.",
+    feature=Feature.TOOLS,
+    by_case=False,
+)
 
 # Streams
 
