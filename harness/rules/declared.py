@@ -193,6 +193,15 @@ declare(
     feature=Feature.TOOLS,
     by_case=False,
 )
+declare(
+    "tool.call-after-call",
+    "must",
+    "Every call of a turn arrives, and not only the first ones.",
+    evidence="the plain or streamed twin, another API, or the tokens billed show the call",
+    breaks="Part of an agent's work is never done, and nothing says so.",
+    feature=Feature.TOOLS,
+    by_case=False,
+)
 
 # Streams
 
