@@ -202,6 +202,15 @@ declare(
     feature=Feature.TOOLS,
     by_case=False,
 )
+declare(
+    "tool.call-after-result",
+    "must",
+    "A call that follows a tool's result arrives.",
+    evidence="the plain or streamed twin, another API, or the tokens billed show the call",
+    breaks="An agent stops after its first step.",
+    feature=Feature.TOOLS,
+    by_case=False,
+)
 
 # Streams
 
