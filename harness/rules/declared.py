@@ -211,6 +211,15 @@ declare(
     feature=Feature.TOOLS,
     by_case=False,
 )
+declare(
+    "tool.call-after-long-prompt",
+    "must",
+    "A call arrives behind a prompt as long as an agent's.",
+    evidence="the plain or streamed twin, another API, or the tokens billed show the call",
+    breaks="Tools work in a small test, and an agent stops on its first turn.",
+    feature=Feature.TOOLS,
+    by_case=False,
+)
 
 # Streams
 
