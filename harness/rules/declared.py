@@ -220,6 +220,15 @@ declare(
     feature=Feature.TOOLS,
     by_case=False,
 )
+declare(
+    "tool.call-without-arguments",
+    "must",
+    "A call that has no arguments arrives.",
+    evidence="the plain or streamed twin, another API, or the tokens billed show the call",
+    breaks="A tool that takes no arguments is never run.",
+    feature=Feature.TOOLS,
+    by_case=False,
+)
 
 # Streams
 
