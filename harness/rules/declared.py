@@ -229,6 +229,15 @@ declare(
     feature=Feature.TOOLS,
     by_case=False,
 )
+declare(
+    "tool.name-as-written",
+    "must",
+    "A call has the name that the model gave it.",
+    evidence="the plain or streamed twin, another API, or the tokens billed show the call",
+    breaks="The caller has no such tool to run.",
+    feature=Feature.TOOLS,
+    by_case=False,
+)
 
 # Streams
 
