@@ -238,6 +238,15 @@ declare(
     feature=Feature.TOOLS,
     by_case=False,
 )
+declare(
+    "tool.call-under-load",
+    "must",
+    "A call that arrives alone also arrives beside other requests.",
+    evidence="many prompts get their call only when sent alone, and hardly any only under load",
+    breaks="Tools work in a test, and fail in production.",
+    feature=Feature.TOOLS,
+    by_case=False,
+)
 
 # Streams
 
