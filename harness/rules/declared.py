@@ -247,6 +247,15 @@ declare(
     feature=Feature.TOOLS,
     by_case=False,
 )
+declare(
+    "tool.text-before-call",
+    "must",
+    "What the model says before a call arrives.",
+    evidence="the plain or streamed twin, or another API, has the text",
+    breaks="The user is not told what an agent does, and the model forgets why it made the call.",
+    feature=Feature.TOOLS,
+    by_case=False,
+)
 
 # Streams
 
