@@ -506,3 +506,12 @@ declare(
     breaks="A query and its document get different vectors for the same text.",
     feature=Feature.EMBEDDINGS,
 )
+declare(
+    "reasoning.delivered",
+    "should",
+    "A model's reasoning is shown or counted, in every form and API in which it is asked for.",
+    evidence="the plain or streamed twin, another API, or the tokens billed show the reasoning",
+    breaks="The caller pays for reasoning that it cannot see or send back, or gets none.",
+    feature=Feature.REASONING,
+    by_case=False,
+)
