@@ -386,6 +386,14 @@ declare(
     evidence="a prompt of that length is refused as too long, or the server lists a smaller window",
     breaks="The client cannot take its first turn.",
 )
+declare(
+    "case.call-forced",
+    "info",
+    "The model makes a call without being forced to.",
+    evidence="no call came by itself, so the case went on with `tool_choice`",
+    breaks="A forced call may bypass the parser that an agent's calls go through.",
+    by_case=False,
+)
 
 
 # Values: every byte is well formed, but it is not what was sent or said
