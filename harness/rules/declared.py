@@ -394,6 +394,13 @@ declare(
     breaks="A forced call may bypass the parser that an agent's calls go through.",
     by_case=False,
 )
+declare(
+    "case.field-served",
+    "must",
+    "A field, block or item that agents send is served or refused, and does not fail the server.",
+    evidence="vllm#52498, litellm#16711; the same request is served without it",
+    breaks="It stays in the agent's history or settings, so every later turn fails too.",
+)
 
 
 # Values: every byte is well formed, but it is not what was sent or said
