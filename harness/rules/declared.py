@@ -507,6 +507,14 @@ declare(
     breaks="Long answers and files are cut, though the caller set no limit.",
 )
 declare(
+    "limit.not-lowered",
+    "should",
+    "A reply is not cut short below its token limit while the context has room.",
+    evidence="replies to prompts of two lengths end at one count; not gated, as a plan may cap it",
+    breaks="Long answers and the files that an agent writes are cut, whatever limit it sets.",
+    by_case=False,
+)
+declare(
     "sampling.frequency-penalty",
     "should",
     "A `frequency_penalty` of 2 ends a run of one word, or is refused.",
