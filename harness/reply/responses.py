@@ -18,7 +18,12 @@ from llmconform.harness.reply.types import MISSING, Shape, ShapeBuilder, Snapsho
 from llmconform.harness.results import Place
 from llmconform.providers.core.exchange import Endpoint, encode_json
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str
-from llmconform.providers.dialects.responses_translation import ClientTool, chat_name, client_tools
+from llmconform.providers.dialects.responses_translation import (
+    ClientTool,
+    chat_name,
+    client_tools,
+    is_client_search,
+)
 
 ADDED = "response.output_item.added"
 DONE = "response.output_item.done"
@@ -264,13 +269,13 @@ class ResponsesReader(Reader):
         is_answer = all(copy.json.get("phase") in ANSWER_PHASES for copy in copies)
         if is_answer and (text := [delta for delta in deltas if delta.kind is Kind.TEXT]):
             choice.messages.append(text)
-        if kind not in CALL_TEXT:
+        if not (key := CALL_TEXT.get(kind) or (copies and _text_key(copies[-1].json))):
             choice.deltas += (delta for delta in deltas if delta.kind is not Kind.CALL)
             return
         deltas = [delta for delta in deltas if delta.kind is Kind.CALL]
         copies = copies or [PlacedJson({}, deltas[0].place if deltas else Place())]
         last, place = copies[-1]
-        sent = copies[0].json | {key: value for key, value in last.items() if value}
+        sent = copies[0].json | {name: value for name, value in last.items() if value}
         call = Call(
             id=as_str(sent.get("call_id")),
             name=chat_name(self.tools, sent),
@@ -280,7 +285,7 @@ class ResponsesReader(Reader):
             place=place,
             id_place=place.at("call_id"),
             name_place=place.at("name"),
-            arguments_place=place.at(CALL_TEXT[kind]),
+            arguments_place=place.at(key),
         )
         choice.calls.append(call)
         choice.deltas += [Delta(Kind.CALL, "", copies[0].place), *deltas]
@@ -358,10 +363,17 @@ def text_of(part: Json) -> str:
     return as_str(part.get("refusal" if part.get("type") == "refusal" else "text"))
 
 
+def _text_key(item: Json) -> str:
+    """Returns the key of what a call passes to the client's tool, or "" for any other item."""
+    if item.get("type") == "tool_search_call" and is_client_search(item):
+        return "arguments"
+    return CALL_TEXT.get(as_str(item.get("type")), "")
+
+
 def whole_deltas(item: PlacedJson) -> Iterator[Delta]:
     """Yields an item's output, as one delta for each part that is not empty."""
     kind = as_str(item.json.get("type"))
-    if key := CALL_TEXT.get(kind):
+    if key := _text_key(item.json):
         given = item.json.get(key)
         text = encode_json(given).decode() if isinstance(given, dict) else as_str(given)
         if text:

@@ -33,6 +33,7 @@ class Feature(StrEnum):
     STORED_RESPONSES = "stored-responses"
     CUSTOM_TOOLS = "custom-tools"
     TOOL_NAMESPACES = "tool-namespaces"
+    TOOL_SEARCH = "tool-search"
     TOKEN_COUNTING = "token-counting"
 
 

@@ -10,6 +10,7 @@ from llmconform.providers.dialects.base import NATIVE_TURN, AsChat, Inexpressibl
 
 CLIENT_TOOLS = ("function", "custom")
 TOOL_ITEMS = ("additional_tools", "tool_search_output")  # items that add tools
+SEARCH = "tool_search"  # the type of that tool, and its name in Chat if the client runs it
 INCLUDE_LOGPROBS = "message.output_text.logprobs"
 # Chat's fields with no counterpart, and the values of each that ask for nothing.
 INEXPRESSIBLE: dict[str, list[object]] = {
@@ -64,7 +65,7 @@ NOT_PASSED_TO_CHAT: dict[str, list[object]] = {
 
 
 class ClientTool(NamedTuple):
-    """A function or custom tool, which the client runs and the server does not."""
+    """A function, a custom tool or a tool search, which the client runs and the server does not."""
 
     name: str
     namespace: str  # empty outside one
@@ -74,8 +75,12 @@ class ClientTool(NamedTuple):
     def custom(self) -> bool:
         return self.definition.get("type") == "custom"
 
+    @property
+    def searches(self) -> bool:
+        return self.definition.get("type") == SEARCH
+
     def as_chat(self, name: str) -> Json:
-        kind = self.definition["type"]
+        kind = "custom" if self.custom else "function"
         kept = ("description", "format") if self.custom else ("description", "parameters", "strict")
         fields = {key: self.definition[key] for key in kept if self.definition.get(key)}
         if grammar := as_dict(fields.get("format")):
@@ -117,9 +122,14 @@ def client_tools(body: Json) -> dict[str, ClientTool]:
 
 def chat_name(tools: dict[str, ClientTool], call: Json) -> str:
     """Returns the name in Chat of the tool that a call or a `tool_choice` names."""
-    name = as_str(call.get("name"))
+    name = SEARCH if is_client_search(call) else as_str(call.get("name"))
     qualified = f"{as_str(call.get('namespace'))}__{name}"
     return qualified if qualified in tools and tools[qualified].name == name else name
+
+
+def is_client_search(value: Json) -> bool:
+    """Returns whether a tool, a call or its output is of a tool search that the client runs."""
+    return as_str(value.get("type")).startswith(SEARCH) and value.get("execution") == "client"
 
 
 def _declared(body: Json) -> Iterator[ClientTool]:
@@ -132,6 +142,8 @@ def _declared(body: Json) -> Iterator[ClientTool]:
             for member in map(as_dict, members):
                 if member.get("type") in CLIENT_TOOLS:
                     yield ClientTool(as_str(member.get("name")), namespace, member)
+                elif is_client_search(member):
+                    yield ClientTool(SEARCH, namespace, member)
 
 
 # From Chat. Fields that Chat does not define pass as they are.
@@ -245,7 +257,8 @@ def _part(part: Json, role: object) -> Json:
 class ToChat:
     """Translates one body to Chat. It may hold anything, since the rules read it this way too.
 
-    With `only_functions`, custom tools and their calls become functions of one string.
+    With `only_functions`, it is for a model to read. Custom tools and their calls become functions
+    of one string, and a deferred tool is left out until the client's search has found it.
     """
 
     def __init__(self, body: Json, *, only_functions: bool = False) -> None:
@@ -271,9 +284,11 @@ class ToChat:
 
     def _settings(self) -> Json:
         body, text = self._body, as_dict(self._body.get("text"))
+        hidden = self._deferred() if self._only_functions else set()
         tools = [
             tool.as_function(name) if self._only_functions else tool.as_chat(name)
             for name, tool in self._tools.items()
+            if name not in hidden
         ]
         return {
             "max_tokens": body.get("max_output_tokens"),
@@ -285,9 +300,22 @@ class ToChat:
             "logprobs": INCLUDE_LOGPROBS in as_list(body.get("include")) or None,
         }
 
+    def _deferred(self) -> set[str]:
+        """Returns the tools that wait for a search. Without one to run, or if named, none waits."""
+        can_search = any(tool.searches for tool in self._tools.values())
+        if not can_search or isinstance(self._body.get("tool_choice"), dict):
+            return set()
+        loaded = {tool[:2] for tool in _declared({"input": self._body.get("input")})}
+        return {
+            name
+            for name, tool in self._tools.items()
+            if tool.definition.get("defer_loading") and tool[:2] not in loaded
+        }
+
     def _tool_choice(self) -> object:
         """Returns Chat's `tool_choice`. One that could force a hosted tool is untranslated."""
-        kinds = (as_dict(tool).get("type") for tool in as_list(self._body.get("tools")))
+        offered = map(as_dict, as_list(self._body.get("tools")))
+        kinds = (tool.get("type") for tool in offered if not is_client_search(tool))
         choice: Any = self._body.get("tool_choice")
         match choice:
             case "required" if any(kind not in (*CLIENT_TOOLS, "namespace") for kind in kinds):
@@ -329,6 +357,13 @@ class ToChat:
                 content = self._content(item.get("output"), f"{path}.output")
                 answer = {"role": "tool", "tool_call_id": item.get("call_id"), "content": content}
                 self._messages.append(answer)
+            case "tool_search_call":  # one that the server ran has no place in Chat
+                if is_client_search(item):
+                    self._turn().setdefault("tool_calls", []).append(self._call(item))
+            case "tool_search_output" if self._was_called(item.get("call_id")):
+                names = ", ".join(tool.name for tool in _declared(item))
+                answer = {"role": "tool", "tool_call_id": item["call_id"]}
+                self._messages.append(answer | {"content": f"Found: {names or 'nothing'}."})
             case "reasoning":  # Chat has a place only for reasoning that a provider has signed
                 parts = map(as_dict, as_list(item.get("summary")))
                 thought = "".join(as_str(part.get("text")) for part in parts)
@@ -336,6 +371,10 @@ class ToChat:
                     self._turn().update(reasoning_content=thought, reasoning_signature=signature)
             case kind if kind not in TOOL_ITEMS:
                 self._untranslated.append(f"{path}.type")
+
+    def _was_called(self, call_id: object) -> bool:
+        calls = (call for message in self._messages for call in message.get("tool_calls", []))
+        return call_id is not None and any(call["id"] == call_id for call in calls)
 
     def _turn(self) -> Json:
         """Returns the assistant's message that the latest items make up, starting one if needed."""
@@ -349,6 +388,8 @@ class ToChat:
             fields = {"arguments": custom_arguments(item["input"])}
         elif item["type"] == "custom_tool_call":
             kind, fields = "custom", {"input": item.get("input")}
+        elif item["type"] == "tool_search_call":
+            fields = {"arguments": json.dumps(item.get("arguments"), ensure_ascii=False)}
         called = {"name": chat_name(self._tools, item), **fields}
         return {"id": item.get("call_id"), "type": kind, kind: called}
 

@@ -45,12 +45,11 @@ class ResponseStore:
             raise ApiError(f"Response with id '{response_id}' not found.", status=404)
         return found[1]
 
-    def history(self, body: Json) -> list[Json]:
-        """Returns the whole input of a valid request, with its references filled in."""
-        given = body.get("input") or []
-        items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    def with_history(self, body: Json) -> Json:
+        """Returns a valid body with the history that it refers to filled in."""
         earlier = self._previous_items(body)
-        return earlier + [self._item(item["id"]) if is_reference(item) else item for item in items]
+        items = [self._item(one["id"]) if is_reference(one) else one for one in input_items(body)]
+        return body | {"input": earlier + items, "previous_response_id": None}
 
     def _previous_items(self, body: Json) -> list[Json]:
         if not (previous := body.get("previous_response_id")):
@@ -70,6 +69,12 @@ class ResponseStore:
     def _find(self, response_id: str) -> tuple[list[Json], Json] | None:
         entry = self._entries.get(response_id)
         return None if entry is None else tuple(json.loads(entry.text))
+
+
+def input_items(body: Json) -> list[Json]:
+    """Returns the input of a valid request as a list of items."""
+    given = body.get("input") or []
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
 
 def is_reference(item: Json) -> bool:

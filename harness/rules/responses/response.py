@@ -14,8 +14,9 @@ from llmconform.harness.rules.output.usage import nonzero
 from llmconform.harness.rules.responses.stream import RECORDINGS, reader_of
 from llmconform.harness.wording import show
 from llmconform.providers.core.exchange import Endpoint
-from llmconform.providers.core.jsonvalues import as_dict, as_float, as_int, as_str
+from llmconform.providers.core.jsonvalues import as_dict, as_float, as_int, as_list, as_str
 from llmconform.providers.dialects.responses import response_id
+from llmconform.providers.dialects.responses_translation import SEARCH, chat_name, is_client_search
 
 ECHOED_PARAMETERS = (
     "instructions",
@@ -26,6 +27,11 @@ ECHOED_PARAMETERS = (
     "store",
     "temperature",
 )
+CALL_TYPES = {
+    "function": "function_call",
+    "custom": "custom_tool_call",
+    "tool_search": "tool_search_call",
+}
 ITEMS_WITH_STATUS = ("message", "function_call")
 NAMESPACE_JOINERS = ("", ".", "_", "__", "/", "::")  # between a namespace and a tool's name
 
@@ -239,13 +245,20 @@ def usage_nonzero(reply: Reply) -> CheckResult:
     explains=[*JSON_RULES, "tool.custom-input", "tool.loose-arguments"],
 )
 def call_kind(reply: Reply) -> Breaches:
-    """A `function` tool is called by a `function_call`, and a `custom` one by a
-    `custom_tool_call`."""
-    for call in reply.calls:
-        if (tool := reader_of(reply).tools.get(call.name)) and tool.custom != call.custom:
-            wanted, got = sorted(CALL_TEXT, reverse=call.custom)
-            about = f"for the {tool.definition['type']} tool {show(call.name)}"
-            yield expected(f"a {wanted} {about}", f"a {got}", call.place.at("type"))
+    """A `function` tool is called by a `function_call`, a `custom` one by a `custom_tool_call`,
+    and a client's `tool_search` by a `tool_search_call` that is the client's to run."""
+    reader, offered = reader_of(reply), map(as_dict, as_list(reply.request.params.get("tools")))
+    searches = [is_client_search(tool) for tool in offered if tool.get("type") == SEARCH]
+    for item, place in reader.items:
+        got, name = item.get("type"), chat_name(reader.tools, item)
+        if got == "tool_search_call" and searches == [True] and not is_client_search(item):
+            wanted, sent = 'the execution "client", as in the tool', show(item.get("execution"))
+            yield expected(wanted, sent, place.at("execution"))
+        if got in CALL_TYPES.values() and (tool := reader.tools.get(name)):
+            kind = tool.definition["type"]
+            if (wanted := CALL_TYPES.get(kind, got)) != got:
+                about = f"for the {kind} tool {show(name)}"
+                yield expected(f"a {wanted} {about}", f"a {got}", place.at("type"))
 
 
 @responses_rule(
@@ -308,6 +321,16 @@ declare(
     "request is refused.",
     evidence="API reference: conversation state. Token counts tell the server from the model.",
     breaks="The model silently forgets the conversation at every turn.",
+)
+declare(
+    "responses.tool-search-accepted",
+    Level.MUST,
+    "A server that takes a `tool_search` with `execution: client` takes it with its `description` "
+    "and `parameters`.",
+    evidence="API reference: `tool_search`, and OpenAI's recordings.",
+    breaks="Codex sends one whenever it has tools to defer, and fails on its first turn.",
+    feature="tool-search",
+    by_case=False,
 )
 declare(
     "responses.retrieved-whole",

@@ -3,7 +3,7 @@
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.jsonvalues import Json, as_list, parse_json
 from llmconform.providers.dialects.chat import DONE
-from llmconform.providers.dialects.responses_translation import custom_arguments
+from llmconform.providers.dialects.responses_translation import custom_arguments, is_client_search
 from llmconform.providers.dialects.store import is_reference
 from llmconform.providers.scripted.faults.edits import drop_fields, items_at, set_fields, values_at
 from llmconform.providers.scripted.faults.turn import Stage, TimedWrite, Turn, fault, mode
@@ -77,6 +77,23 @@ def responses_reasoning_refused(turn: Turn) -> None:
     """A reasoning item that is sent back is refused."""
     if any(item.get("type") == "reasoning" for item in turn.received_objects("input")):
         raise ApiError("Unknown input item type: reasoning.", param="input")
+
+
+@fault(Stage.ACCEPTED, api="responses")
+def client_tool_search_refused(turn: Turn) -> None:
+    """A `tool_search` that the client runs is refused if it has a description."""
+    for tool in filter(is_client_search, turn.received_objects("tools")):
+        if tool.get("description"):
+            raise ApiError("A tool_search takes no description.", param="tools")
+
+
+@fault(Stage.ACCEPTED, api="responses")
+def responses_found_tools_dropped(turn: Turn) -> None:
+    """The tools that a client's search found never reach the model."""
+    found = {tool.get("name") for tool in items_at(turn.received_objects("input"), "tools")}
+    if found:
+        tools = zip(turn.body.get("tools") or [], turn.functions, strict=True)
+        turn.body["tools"] = [tool for tool, function in tools if function["name"] not in found]
 
 
 @fault(Stage.ACCEPTED, api="responses")

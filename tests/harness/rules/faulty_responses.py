@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from llmconform.providers.core.exchange import JSON_HEADERS, Exchange, Read, Request
 from llmconform.providers.dialects.chat import usage
-from llmconform.providers.dialects.responses import ResponseWriter
+from llmconform.providers.dialects.responses_writer import ResponseWriter
 from llmconform.providers.dialects.store import ResponseStore
 
 TIDE = {"type": "function", "name": "tide"}

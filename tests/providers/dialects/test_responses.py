@@ -141,11 +141,11 @@ def test_the_store_forgets_the_oldest_first():
     store = ResponseStore(max_bytes=250)
     for name in "abc":
         store.save([b.user("x" * 40)], {"id": name, "output": [{"id": f"item-{name}"}]})
-    assert store.history({"input": [{"id": "item-c"}]}) == [{"id": "item-c"}]
+    assert store.with_history({"input": [{"id": "item-c"}]})["input"] == [{"id": "item-c"}]
     assert store.response("b")["id"] == "b"
     for body in ({"previous_response_id": "a"}, {"input": [{"id": "item-a"}]}):
         with pytest.raises(ApiError, match="not found"):
-            store.history(body)
+            store.with_history(body)
 
 
 def test_a_response_too_large_to_keep_pushes_no_other_out():
