@@ -337,6 +337,8 @@ def _chat_parts(block: Json, path: str, untranslated: list[str]) -> list[Json]:
     match block:
         case {"type": "text", "text": str(text)}:
             return [{"type": "text", "text": text}]
+        case {"type": "tool_reference", "tool_name": str(name)}:  # deferred tools are all offered
+            return [{"type": "text", "text": f"The tool {name} is available."}]
         case {"type": "document", "source": {"type": "text", "data": str(text)}}:
             return [{"type": "text", "text": text}]
         case {"type": "image", "source": {"type": "url", "url": str(url)}}:
