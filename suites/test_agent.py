@@ -9,7 +9,6 @@ from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.prompt_delivery import check_recall
 from llmconform.suites.checks.tool_calls import (
-    CALL_TOKENS,
     call_and_result,
     get_call,
     require_tools,
@@ -55,7 +54,6 @@ async def send_history(client: Client, messages: list[Json], stream: bool) -> No
 @pytest.mark.quick("stream")
 async def test_round_trip(client: Client, stream: bool) -> None:
     """The provider's own call is accepted back with only its standard fields."""
-    await client.chat(ASK_TIME, limit=CALL_TOKENS, tools=[TIME], stream=stream)  # as agents ask
     reply = await get_call(client, ASK_TIME, TIME, stream=stream)
     messages = [user(ASK_TIME), *call_and_result(client, reply, "14:05")]
     await client.chat(messages, limit=16, tools=[TIME], stream=stream, optional=False)

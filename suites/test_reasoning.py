@@ -1,6 +1,7 @@
 """Models that think first: the thinking stays out of the answer, and is counted."""
 
 import re
+from functools import partial
 from typing import Any
 
 import pytest
@@ -10,7 +11,9 @@ from llmconform.harness.results import Outcome
 from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.harness.sending.connect import probe_reasoning_budget
 from llmconform.providers.core.jsonvalues import Json
+from llmconform.suites.checks.call_shapes import check_shape
 from llmconform.suites.checks.limits import exactly
+from llmconform.suites.checks.lost_reasoning import check_reasoning_arrives
 from llmconform.suites.checks.prompt_delivery import check_follows
 from llmconform.suites.checks.streams import check_isolation
 from llmconform.suites.checks.tool_calls import call_and_result, get_call, reasoning_field
@@ -18,6 +21,7 @@ from llmconform.suites.checks.values import check_counted
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.client.case_log import CaseEnded
 from llmconform.suites.inputs.builders import assistant, user, with_usage
+from llmconform.suites.inputs.calls import ask_to_save
 from llmconform.suites.inputs.prompts import ASK_TIME, PADDING, PUZZLE, TIME
 from llmconform.suites.inputs.schemas import INTEGER, json_schema, record
 
@@ -29,7 +33,7 @@ ABOUT_BUDGET = re.compile("budget|limit|max_tokens")
 
 
 def require_reasoning(client: Client, reply: Reply) -> Reply:
-    return reply if has_reasoning(reply) else client.unsupported("the model does not reason")
+    return reply if has_reasoning(reply) else client.unsupported("no reasoning came")
 
 
 async def with_effort(client: Client, **params: Any) -> Reply:
@@ -54,14 +58,19 @@ async def reasoning_params(client: Client) -> Json:
     return LOW_EFFORT
 
 
+async def params_beside_tools(client: Client) -> Json:
+    if client.capabilities.tool_effort:
+        client.unsupported("the model takes tools only with its reasoning off")
+    return await reasoning_params(client)
+
+
 async def test_effort(client: Client, stream: bool) -> None:
     """`reasoning_effort` gives reasoning, and then an answer apart from it."""
     # A model that always thinks need not offer a choice of efforts to have the feature.
     reply = await with_effort(client, stream=stream, optional=client.capabilities.reasons or None)
-    if stream and not has_reasoning(reply):  # hidden reasoning needs usage, which a stream lacks
-        require_reasoning(client, await with_effort(client))
-    else:
-        require_reasoning(client, reply)
+    await check_reasoning_arrives(client, reply)
+    if not has_reasoning(reply):  # hidden reasoning needs usage, which a stream lacks
+        require_reasoning(client, await with_effort(client) if stream else reply)
     check_follows(client, "6" in reply.text, "6", reply)
 
 
@@ -93,12 +102,20 @@ async def test_structured(client: Client, stream: bool) -> None:
 @pytest.mark.feature("tools")
 async def test_tool_round_trip(client: Client, stream: bool) -> None:
     """A call made after thinking is accepted back without the reasoning."""
-    if client.capabilities.tool_effort:
-        client.unsupported("the model takes tools only with its reasoning off")
-    params: Json = await reasoning_params(client) | {"stream": stream}
+    params = await params_beside_tools(client) | {"stream": stream}
     reply = await get_call(client, ASK_TIME, TIME, **params)
     messages = [user(ASK_TIME), *call_and_result(client, reply, "14:05")]
     await client.chat(messages, tools=[TIME], optional=False, **params)
+
+
+@pytest.mark.feature("tools")
+async def test_call(client: Client, stream: bool) -> None:
+    """An unforced call arrives straight after thinking, and so does the thinking."""
+    params = await params_beside_tools(client) | {"stream": stream, "counted": True}
+    reply = await check_shape(client, partial(ask_to_save, **params))
+    await check_reasoning_arrives(client, reply)
+    if not has_reasoning(reply):
+        client.inconclusive("the model did not think before its call")
 
 
 @pytest.mark.feature("tools")

@@ -9,11 +9,13 @@ from llmconform.suites.checks.limits import completion_tokens, exactly
 from llmconform.suites.checks.prompt_delivery import check_follows, grew
 from llmconform.suites.checks.streams import check_calls_agree, is_abridged
 from llmconform.suites.checks.tool_calls import (
-    CALL_TOKENS,
+    ask_for_call,
+    call_like,
     force_call,
     get_call,
     get_unforced_call,
     offer_sizes,
+    report_forcing,
     require_call,
 )
 from llmconform.suites.client import Client
@@ -22,7 +24,9 @@ from llmconform.suites.inputs.builders import assistant, named, to_json, tool, t
 from llmconform.suites.inputs.prompts import (
     ASK_TIME,
     AWKWARD_TEXTS,
+    CALL_TOKENS,
     HELLO,
+    SAY_THEN_ASK_TIME,
     SENTENCE,
     TIME,
     WEATHER,
@@ -38,6 +42,11 @@ ASK_TWICE = "What time is it in Oslo and Lima?"
 
 def to_save(**arguments: object) -> str:
     return f"Call save_note with {to_json(arguments)}"
+
+
+STRICT_NOTE = tool("save_note", record(folder=one_of("home", "work"), urgent=BOOLEAN), strict=True)
+TEXT_NOTE = tool("save_note", record(text=STRING))
+WITH_ESCAPES = [to_save(text=f'{word} "é"\n\\ 森') for word in ("Red", "Green", "Blue")]
 
 
 def two_calls_shown() -> list[Json]:
@@ -65,8 +74,9 @@ async def test_auto_without_call(client: Client, stream: bool) -> None:
 
 async def test_text_before_call(client: Client, stream: bool) -> None:
     """A call that follows text in the same turn still has index 0."""
-    prompt = 'Say "Let me check.", then call get_time for Oslo.'
-    reply = await client.chat(prompt, limit=CALL_TOKENS + 8, tools=[TIME], stream=stream)
+    reply = await ask_for_call(
+        client, SAY_THEN_ASK_TIME, TIME, limit=CALL_TOKENS + 8, stream=stream
+    )
     require_call(client, reply)
 
 
@@ -105,9 +115,12 @@ async def test_required_after_result(client: Client, stream: bool) -> None:
 async def test_parallel(client: Client, stream: bool) -> None:
     """Two calls in one turn have their own ids and indexes."""
     params: Json = {"limit": 2 * CALL_TOKENS, "parallel_tool_calls": True, "stream": stream}
-    for prompt in (ASK_TWICE, [*two_calls_shown(), user(ASK_TWICE)]):
-        if len((await get_call(client, prompt, TIME, **params)).calls) > 1:
+    for prompt in (ASK_TWICE, shown := [*two_calls_shown(), user(ASK_TWICE)]):
+        if len((unforced := await ask_for_call(client, prompt, TIME, calls=2, **params)).calls) > 1:
             return
+    if len(require_call(client, await force_call(client, shown, TIME, **params)).calls) > 1:
+        report_forcing(client, unforced)
+        return
     if client.has_puppet:
         client.unsupported("the template or the server allows only one call in a turn")
     client.inconclusive("the model made only one call")
@@ -166,8 +179,7 @@ async def test_strict_no_arguments(client: Client, stream: bool) -> None:
 @pytest.mark.feature("strict-tools")
 async def test_strict(client: Client, stream: bool) -> None:
     """Strict arguments fit their schema, though the prompt asks for others."""
-    note = tool("save_note", record(folder=one_of("home", "work"), urgent=BOOLEAN), strict=True)
-    await get_call(client, to_save(folder="garden", colour=3), note, stream=stream)
+    await get_call(client, to_save(folder="garden", colour=3), STRICT_NOTE, stream=stream)
 
 
 @pytest.mark.feature("strict-tools")
@@ -213,8 +225,8 @@ async def test_truncated_call(client: Client, stream: bool) -> None:
     whole = await get_call(client, prompt, note, limit=64)
     tokens = completion_tokens(whole) or 18
     limit = max(tokens * 2 // 3, tokens - 12)  # within the arguments, whatever came before them
-    cut = await force_call(
-        client, prompt, note, stream=stream, optional=True, **exactly(client, limit)
+    cut = await call_like(
+        whole, client, prompt, note, stream=stream, optional=True, **exactly(client, limit)
     )
     if cut.finish_reason == "length" or not cut.calls or cut.calls[0].parsed is None:
         return  # rules judge these from the reply alone
@@ -234,5 +246,28 @@ async def test_stream_matches_plain(client: Client) -> None:
 
 async def test_escapes_match_plain(client: Client) -> None:
     """Escapes in arguments survive being split into fragments."""
-    prompts = [to_save(text=f'{word} "é"\n\\ 森') for word in ("Red", "Green", "Blue")]
-    await check_calls_agree(client, prompts, tool("save_note", record(text=STRING)))
+    await check_calls_agree(client, WITH_ESCAPES, TEXT_NOTE)
+
+
+# Forcing takes its own path through most servers: a grammar, and often another parser.
+
+FORCED: dict[str, tuple[str, Json]] = {
+    "no-arguments": ("What time is it?", tool("get_time", record())),
+    "two-calls": (ASK_TWICE, TIME),
+    "strict": (to_save(folder="garden", colour=3), STRICT_NOTE),
+}
+
+
+@pytest.mark.feature("tool-choice")
+@pytest.mark.parametrize("shape", FORCED)
+async def test_forced(client: Client, stream: bool, shape: str) -> None:
+    """A forced call is whole, whatever its shape."""
+    prompt, definition = FORCED[shape]
+    params: Json = {"tools": [definition], "tool_choice": "required", "stream": stream}
+    require_call(client, await client.chat(prompt, limit=2 * CALL_TOKENS, **params))
+
+
+@pytest.mark.feature("tool-choice")
+async def test_forced_matches_plain(client: Client) -> None:
+    """A forced call is streamed as it comes plain, escapes included."""
+    await check_calls_agree(client, WITH_ESCAPES, TEXT_NOTE, first=force_call)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from llmconform.harness.reply import Reply
+from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import Observation, Symptom, report, reproduce
@@ -25,6 +26,14 @@ def exactly(client: Client, tokens: int) -> Json:
 
 def completion_tokens(reply: Reply) -> int:
     return (reply.usage and reply.usage.completion_tokens) or 0
+
+
+def answer_tokens(client: Client, reply: Reply) -> int | None:
+    """Returns the completion tokens without reasoning, or None if usage does not tell."""
+    thinks = has_reasoning(reply) or client.capabilities.thinking_tokens
+    if not reply.usage or (thinks and not reply.usage.reasoning_tokens):
+        return None
+    return (reply.usage.completion_tokens or 0) - (reply.usage.reasoning_tokens or 0)
 
 
 async def get_answer(client: Client, prompt: Prompt, **params: Any) -> Reply:

@@ -15,7 +15,7 @@ from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.chance import Observation, steady_difference
 from llmconform.suites.checks.limits import Ask
-from llmconform.suites.checks.tool_calls import force_call, require_call
+from llmconform.suites.checks.tool_calls import call_like, get_call, require_call
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.prompts import FEW, repeat
 
@@ -91,9 +91,16 @@ async def check_texts_agree(client: Client) -> None:
     await check_agreement(client, partial(client.chat, limit=20), [repeat(text) for text in texts])
 
 
-async def check_calls_agree(client: Client, prompts: Sequence[str], tool: Json) -> None:
+async def check_calls_agree(
+    client: Client, prompts: Sequence[str], tool: Json, first: Ask = get_call
+) -> None:
+    """Checks calls that are forced, or not, as the one that `first` gets is."""
+    unused = [earlier := await first(client, prompts[0], tool, limit=64, stream=True)]
+
     async def ask(prompt: str, stream: bool) -> Reply:
-        reply = await force_call(client, prompt, tool, limit=64, stream=stream)
+        if stream and unused:
+            return unused.pop()
+        reply = await call_like(earlier, client, prompt, tool, limit=64, stream=stream)
         if not stream and require_call(client, reply).finish_reason == "length":
             client.inconclusive("the calls ran into the token limit")
         return reply

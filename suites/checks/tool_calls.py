@@ -9,29 +9,42 @@ from llmconform.harness.rules.output.call_formats import CALL_MARKUP
 from llmconform.harness.rules.output.text import UNPARSED_CALL
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import Json
+from llmconform.suites.checks.lost_calls import LOST_CALL, check_not_lost
 from llmconform.suites.checks.prompt_delivery import grew, prompt_tokens, was_dropped
 from llmconform.suites.client import OMIT, Client, Prompt
 from llmconform.suites.client.case_log import CaseEnded, unless_refused
 from llmconform.suites.inputs.builders import tool, tool_call, tool_turn
-from llmconform.suites.inputs.prompts import ASK_TIME, FEW, HELLO, PADDING, TIME, WEATHER
+from llmconform.suites.inputs.prompts import (
+    ASK_TIME,
+    CALL_TOKENS,
+    FEW,
+    HELLO,
+    PADDING,
+    TIME,
+    WEATHER,
+)
 from llmconform.suites.inputs.schemas import STRING, record
 
-CALL_TOKENS = 48  # one short call in the wordiest template
 CUT_CALL = "the call ran into the token limit"
-# The rules, by prefix, that show a server to have lost a call.
-LOST_CALL = ("tool.choice-", "text.no-call-", "finish.reason-has-", "prompt.tools-", UNPARSED_CALL)
+
+
+def can_force(client: Client) -> bool:
+    """Returns whether a call may be required. A puppet only has to be asked for one."""
+    return Feature.TOOL_CHOICE not in client.config.lacks and not client.has_puppet
+
+
+async def _require(client: Client, prompt: Prompt, *tools: Json, **params: Any) -> Reply | None:
+    forced: Json = {"tools": list(tools), "tool_choice": "required", "optional": True}
+    return await unless_refused(client.chat(prompt, **params | forced))
 
 
 async def force_call(
     client: Client, prompt: Prompt, *tools: Json, limit: int = CALL_TOKENS, **params: Any
 ) -> Reply:
-    """Requires a call where the provider allows that. A puppet only has to be asked for one."""
-    params |= {"tools": list(tools), "limit": limit}
-    if Feature.TOOL_CHOICE not in client.config.lacks and not client.has_puppet:
-        forced: Json = params | {"tool_choice": "required", "optional": True}
-        if reply := await unless_refused(client.chat(prompt, **forced)):
-            return reply
-    return await client.chat(prompt, **params)
+    """Requires a call where the provider allows that, and otherwise asks for one."""
+    params |= {"limit": limit}
+    reply = await _require(client, prompt, *tools, **params) if can_force(client) else None
+    return reply or await client.chat(prompt, tools=list(tools), **params)
 
 
 def why_no_call(client: Client, reply: Reply) -> str:
@@ -44,21 +57,52 @@ def why_no_call(client: Client, reply: Reply) -> str:
     return CUT_CALL if reply.finish_reason == "length" else "call markup came as text"
 
 
+def _problem_with_call(client: Client, reply: Reply) -> str | None:
+    if not reply.calls:
+        return why_no_call(client, reply)
+    return CUT_CALL if reply.finish_reason == "length" and reply.calls[0].parsed is None else None
+
+
 def require_call(client: Client, reply: Reply) -> Reply:
     """Ends the case as inconclusive unless `reply` has a call that was not cut short."""
-    problem = None
-    if not reply.calls:
-        problem = why_no_call(client, reply)
-    elif reply.finish_reason == "length" and reply.calls[0].parsed is None:
-        problem = CUT_CALL
+    problem = _problem_with_call(client, reply)
     # The model is scored whether or not it calls, unless its server is known to have lost the call.
     if not (problem and any(f.rule.startswith(LOST_CALL) for f in client.log.findings)):
         client.check(not problem, "model.follows-prompt", f"expected a call, but {problem}", reply)
     return client.inconclusive(problem) if problem else reply
 
 
+async def ask_for_call(
+    client: Client, prompt: Prompt, *tools: Json, calls: int = 1, **params: Any
+) -> Reply:
+    """Leaves the calls to the model. If too few arrive, it looks for a witness of the others."""
+    reply = await client.chat(prompt, tools=list(tools), **{"limit": calls * CALL_TOKENS} | params)
+    await check_not_lost(client, reply, calls)
+    return reply
+
+
 async def get_call(client: Client, prompt: Prompt, *tools: Json, **params: Any) -> Reply:
-    return require_call(client, await force_call(client, prompt, *tools, **params))
+    """Returns a call that the model made by itself or, failing that, one that was forced."""
+    reply = await ask_for_call(client, prompt, *tools, **params)
+    if not _problem_with_call(client, reply) or "tool_choice" in params or not can_force(client):
+        return require_call(client, reply)
+    if forced := await _require(client, prompt, *tools, **{"limit": CALL_TOKENS} | params):
+        report_forcing(client, reply)
+    return require_call(client, forced or reply)
+
+
+async def call_like(
+    earlier: Reply, client: Client, prompt: Prompt, *tools: Json, **params: Any
+) -> Reply:
+    """Asks for a call, and forces it only if the earlier one was forced."""
+    if earlier.asked.tool_choice.mode != "auto":
+        return await force_call(client, prompt, *tools, **params)
+    return await client.chat(prompt, tools=list(tools), **{"limit": CALL_TOKENS} | params)
+
+
+def report_forcing(client: Client, unforced: Reply) -> None:
+    problem = _problem_with_call(client, unforced) or "too few calls came"
+    client.check(False, "case.call-forced", f"{problem}, so the call was forced", unforced)
 
 
 def call_and_result(client: Client, reply: Reply, result: str) -> list[Json]:
@@ -92,7 +136,7 @@ async def require_tools(client: Client, stream: bool) -> None:
 
 async def get_unforced_call(client: Client, stream: bool) -> Reply:
     """Returns a call that nothing forced. If none comes, token counts say who is at fault."""
-    reply = await client.chat(ASK_TIME, limit=CALL_TOKENS, tools=[TIME, WEATHER], stream=stream)
+    reply = await ask_for_call(client, ASK_TIME, TIME, WEATHER, stream=stream)
     if not reply.calls and "get_time" not in reply.text:
         wordy = tool("get_forecast", record(city=STRING), description=PADDING)
         few = await client.chat(HELLO, limit=FEW, tools=[TIME])

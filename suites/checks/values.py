@@ -13,14 +13,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import Level
 from llmconform.harness.rules.output.logprobs import logprobs_text
-from llmconform.harness.sending.capabilities import has_reasoning
 from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json, as_dict, parse_json
 from llmconform.suites.checks.chance import COIN_REPEATS, Observation, Symptom, report, reproduce
 from llmconform.suites.checks.damage import Damage, canonical, find_damage, rule_for, same
-from llmconform.suites.checks.limits import completion_tokens
+from llmconform.suites.checks.limits import answer_tokens, completion_tokens
+from llmconform.suites.checks.lost_calls import check_not_lost, may_lack_call, report_loss
 from llmconform.suites.checks.prompt_delivery import (
     COUNT_CHANGED,
     counts_prompts,
@@ -28,11 +27,11 @@ from llmconform.suites.checks.prompt_delivery import (
     tokens_added,
 )
 from llmconform.suites.checks.streams import output_of
-from llmconform.suites.checks.tool_calls import CALL_TOKENS, force_call, why_no_call
+from llmconform.suites.checks.tool_calls import force_call, why_no_call
 from llmconform.suites.client import Client, Prompt
 from llmconform.suites.client.case_log import unless_ended, unless_refused
 from llmconform.suites.inputs.builders import to_json, tool, user, with_usage
-from llmconform.suites.inputs.prompts import FEW, PADDING, PADDING_WORDS, repeat
+from llmconform.suites.inputs.prompts import CALL_TOKENS, FEW, PADDING, PADDING_WORDS, repeat
 from llmconform.suites.inputs.schemas import STRING, json_schema, record
 from llmconform.suites.inputs.values import CONTROL, FILE, WORDS, as_text, filled, schema_of
 
@@ -268,14 +267,6 @@ def _raw_output(reply: Reply) -> tuple[object, ...]:
     return reply.text, [call.arguments for call in reply.calls], reply.finish_reason
 
 
-def answer_tokens(client: Client, reply: Reply) -> int | None:
-    """Returns the completion tokens without reasoning, or None if usage does not tell."""
-    thinks = has_reasoning(reply) or client.capabilities.thinking_tokens
-    if not reply.usage or (thinks and not reply.usage.reasoning_tokens):
-        return None
-    return (reply.usage.completion_tokens or 0) - (reply.usage.reasoning_tokens or 0)
-
-
 # From the model
 
 
@@ -287,7 +278,7 @@ async def report_damage(client: Client, kind: str, values: Json, trip: RoundTrip
     if not (evidence := await diagnosis.find_evidence()):
         return False
     message = f"in {trip.route.name}, {found[0].description}; {evidence.reason}"
-    client.log.findings[:] = [f for f in client.log.findings if f.level is not Level.MODEL]
+    client.log.clear_model()
     client.check(False, found[0].rule, message, trip.reply)
     client.check(not evidence.direct, "value.as-written", message, trip.reply)
     return True
@@ -315,6 +306,7 @@ async def check_values(client: Client, route: ValueRoute, kind: str, values: Jso
         if await report_unparsed(client, kind, trip):
             return
         if not (trip.reply.calls or trip.reply.asked.json_mode):
+            await check_not_lost(client, trip.reply)
             client.inconclusive(why_no_call(client, trip.reply))
     if route.has_schema and not trip.route.pinned:
         # Many servers hold even a weak model to an `enum`, strict or not.
@@ -349,6 +341,7 @@ async def check_second_call(client: Client, stream: bool) -> None:
         short = await ask(word, stream=stream)
         if [call.parsed for call in short.calls] == [first, {"note": word}]:
             return
+        await check_not_lost(client, short, wanted=2)
         if not short.calls:
             client.inconclusive(why_no_call(client, short))
         short, long = [await ask(note, **with_usage(stream)) for note in (word, word + PADDING)]
@@ -356,6 +349,8 @@ async def check_second_call(client: Client, stream: bool) -> None:
         if (output := output_of(long)) != output_of(short) or extra < PADDING_WORDS:
             client.inconclusive("the two calls did not arrive, and the model may be why")
     message = f"a longer second call took {extra} more tokens, yet {show(output)} came again"
+    if may_lack_call(client, long, wanted=2):
+        report_loss(client, "tool.call-after-call", message, long)
     for rule in ("value.whole", "value.as-written"):
         client.check(False, rule, message, long)
 

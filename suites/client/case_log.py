@@ -15,7 +15,7 @@ from llmconform.harness.reply.failures import (
     classify_failure,
     expectation,
 )
-from llmconform.harness.results import INTERMITTENT, NOT_SERVED, Finding, Outcome, Timing
+from llmconform.harness.results import INTERMITTENT, NOT_SERVED, Finding, Level, Outcome, Timing
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.sending.connect import describe_reply
 from llmconform.harness.sending.sender import NotSentError, Until, is_worth_retrying
@@ -132,6 +132,10 @@ class CaseLog:
         known = {(f.rule, f.fault, f.exchange) for f in self.findings}
         if (finding.rule, finding.fault, finding.exchange) not in known:
             self.findings.append(finding)
+
+    def clear_model(self) -> None:
+        """Withdraws the findings against the model, once its server is known to be the cause."""
+        self.findings[:] = [found for found in self.findings if found.level is not Level.MODEL]
 
     def final_findings(self) -> list[Finding]:
         """Returns the findings, with a failed request marked as such if its retry was served."""

@@ -17,6 +17,7 @@ from llmconform.suites.inputs.builders import (
 from llmconform.suites.inputs.schemas import STRING, record
 
 FEW = 4  # tokens, where only the reply's form or its prompt count matters
+CALL_TOKENS = 48  # one short call in the wordiest template
 
 NO_SUCH_MODEL = "llmconform-no-such-model"
 
@@ -38,6 +39,9 @@ WITH_IMAGE = [user([*ABOUT_COLOUR, square("red")])]
 TIME = tool("get_time", record(timezone=STRING), description="Tells the time in a place.")
 WEATHER = tool("get_weather", record(city=STRING), description="Tells the weather in a city.")
 ASK_TIME = "What time is it in Oslo?"
+SAY_THEN_ASK_TIME = 'Say "Let me check.", then call get_time for Oslo.'
+# Endings that leave a prompt's meaning alone, for a greedy model that would only repeat itself.
+REWORDINGS = ("", " Do it now.", " Go ahead.", " Thank you.", " Be exact.")
 
 AWKWARD_TEXTS = {
     "quotes": 'She said "it\'s C:\\new" twice',

@@ -5,6 +5,7 @@ from random import Random
 
 from llmconform.providers.core.jsonvalues import Json, as_dict
 from llmconform.providers.dialects.chat import stop_strings
+from llmconform.providers.scripted.faults.calls import as_markup
 from llmconform.providers.scripted.faults.edits import drop_fields
 from llmconform.providers.scripted.faults.turn import FAULTS, Stage, Switch, Turn, fault
 from llmconform.providers.scripted.model import tokens
@@ -266,8 +267,7 @@ def tools_wrong_parser(turn: Turn) -> None:
 
 def _write_calls_as_markup(turn: Turn) -> None:
     for draft in turn.drafts:
-        for name, given in draft.calls:
-            draft.text += f'<tool_call>\n{{"name": "{name}", "arguments": {given}}}\n</tool_call>'
+        draft.text += "".join(as_markup(*call) for call in draft.calls)
         draft.calls = []
 
 
