@@ -102,7 +102,7 @@ async def test_structured(client: Client, stream: bool) -> None:
 @pytest.mark.feature("tools")
 async def test_tool_round_trip(client: Client, stream: bool) -> None:
     """A call made after thinking is accepted back without the reasoning."""
-    params = await params_beside_tools(client) | {"stream": stream}
+    params: Json = await params_beside_tools(client) | {"stream": stream}
     reply = await get_call(client, ASK_TIME, TIME, **params)
     messages = [user(ASK_TIME), *call_and_result(client, reply, "14:05")]
     await client.chat(messages, tools=[TIME], optional=False, **params)
@@ -111,7 +111,7 @@ async def test_tool_round_trip(client: Client, stream: bool) -> None:
 @pytest.mark.feature("tools")
 async def test_call(client: Client, stream: bool) -> None:
     """An unforced call arrives straight after thinking, and so does the thinking."""
-    params = await params_beside_tools(client) | {"stream": stream, "counted": True}
+    params: Json = await params_beside_tools(client) | {"stream": stream, "counted": True}
     reply = await check_shape(client, partial(ask_to_save, **params))
     await check_reasoning_arrives(client, reply)
     if not has_reasoning(reply):

@@ -185,8 +185,8 @@ async def check_under_load(client: Client, ask: AskWith) -> None:
         if losing.sure:
             client.log.replies.append(lost[-1])
             message = (
-                f"with {streams} requests at once, {len(lost)} of {rounds * streams} replies lacked "
-                f"the call that they have alone; this one has {_call_or_phrase(lost[-1])}"
+                f"with {streams} requests at once, {len(lost)} of {rounds * streams} replies "
+                f"lacked the call that they have alone; this one has {_call_or_phrase(lost[-1])}"
             )
             report_loss(client, "tool.call-under-load", message, lost[-1])
         if len(lost) < LEAST_LOST * rounds:

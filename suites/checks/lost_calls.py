@@ -8,7 +8,7 @@ from llmconform.harness.rules.output.call_formats import CALL_MARKUP
 from llmconform.harness.rules.output.text import UNPARSED_CALL
 from llmconform.harness.sending.tokens import input_tokens
 from llmconform.harness.wording import plural, show
-from llmconform.providers.core.jsonvalues import as_dict, as_list
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_list
 from llmconform.suites.checks.limits import completion_tokens
 from llmconform.suites.checks.prompt_delivery import prompt_tokens
 from llmconform.suites.checks.witnesses import find_witness
@@ -91,8 +91,8 @@ def report_loss(client: Client, rule: str, message: str, reply: Reply) -> NoRetu
 
 async def rule_for_loss(client: Client, lacking: Reply, witness: Reply | None = None) -> str:
     """Returns the rule for the simplest request that loses its call, so one fault has one name."""
+    params: Json = {"tools": [TIME], "stream": lacking.streamed, "limit": 2 * CALL_TOKENS}
     for prompt in (ASK_TIME, SAY_THEN_ASK_TIME):
-        params = {"tools": [TIME], "stream": lacking.streamed, "limit": 2 * CALL_TOKENS}
         simple = await unless_ended(client.trial().chat(prompt, **params))
         if simple and not offered_calls(simple):
             return _rule_for_output(simple, witness)

@@ -76,17 +76,19 @@ async def ask_for_call(
     client: Client, prompt: Prompt, *tools: Json, calls: int = 1, **params: Any
 ) -> Reply:
     """Leaves the calls to the model. If too few arrive, it looks for a witness of the others."""
-    reply = await client.chat(prompt, tools=list(tools), **{"limit": calls * CALL_TOKENS} | params)
+    params.setdefault("limit", calls * CALL_TOKENS)
+    reply = await client.chat(prompt, tools=list(tools), **params)
     await check_not_lost(client, reply, calls)
     return reply
 
 
 async def get_call(client: Client, prompt: Prompt, *tools: Json, **params: Any) -> Reply:
     """Returns a call that the model made by itself or, failing that, one that was forced."""
+    params.setdefault("limit", CALL_TOKENS)
     reply = await ask_for_call(client, prompt, *tools, **params)
     if not _problem_with_call(client, reply) or "tool_choice" in params or not can_force(client):
         return require_call(client, reply)
-    if forced := await _require(client, prompt, *tools, **{"limit": CALL_TOKENS} | params):
+    if forced := await _require(client, prompt, *tools, **params):
         report_forcing(client, reply)
     return require_call(client, forced or reply)
 
@@ -97,7 +99,8 @@ async def call_like(
     """Asks for a call, and forces it only if the earlier one was forced."""
     if earlier.asked.tool_choice.mode != "auto":
         return await force_call(client, prompt, *tools, **params)
-    return await client.chat(prompt, tools=list(tools), **{"limit": CALL_TOKENS} | params)
+    params.setdefault("limit", CALL_TOKENS)
+    return await client.chat(prompt, tools=list(tools), **params)
 
 
 def report_forcing(client: Client, unforced: Reply) -> None:

@@ -22,5 +22,5 @@ async def ask_to_save(
     client: Client, note: str, *, lead_in: str = "", history: Sequence[Json] = (), **params: Any
 ) -> Reply:
     """Asks for a call that saves the note, and does not force it."""
-    params = {"tools": [SAVE_NOTE], "limit": CALL_TOKENS + 24} | params
-    return await client.chat([*history, user(lead_in + call_to_save(note))], **params)
+    usual: Json = {"tools": [SAVE_NOTE], "limit": CALL_TOKENS + 24}
+    return await client.chat([*history, user(lead_in + call_to_save(note))], **usual | params)

@@ -32,7 +32,7 @@ async def test_no_call_under_none_counts_only_if_the_model_would_have_called(swi
 
 async def test_tools_that_are_left_out_of_the_counts_are_not_taken_for_unseen():
     def shy(body):
-        told = "Name your tool" in str(body["messages"])
+        told = "Name your tool" in str(body)
         if told:
             return body | {"tool_choice": "required"}
         return {key: value for key, value in body.items() if key != "tools"}
