@@ -67,7 +67,8 @@ def run(options: argparse.Namespace) -> int:
 
     from llmconform.harness.config.targets import targets_from
     from llmconform.providers.registry import create_provider
-    from llmconform.providers.server import Access, host_name, origin_of, serve
+    from llmconform.providers.server import serve
+    from llmconform.providers.server_access import Access, host_name, origin_of
 
     target, *others = targets_from(options)
     if others:

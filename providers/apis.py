@@ -13,7 +13,12 @@ DIALECTS: dict[str, Dialect] = {
 _BY_ENDPOINT: dict[Endpoint | None, Dialect] = {
     endpoint: dialect
     for dialect in DIALECTS.values()
-    for endpoint in (dialect.endpoint, dialect.count_endpoint, dialect.retrieval_endpoint)
+    for endpoint in (
+        dialect.endpoint,
+        dialect.count_endpoint,
+        dialect.compaction_endpoint,
+        dialect.retrieval_endpoint,
+    )
     if endpoint
 }
 

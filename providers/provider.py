@@ -3,8 +3,8 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from typing import Self
 
@@ -18,9 +18,12 @@ from llmconform.providers.core.exchange import (
     Read,
     Request,
     Response,
+    Socket,
     encode_json,
 )
 from llmconform.providers.http.policy import check_size, timeout_failure
+from llmconform.providers.http.websocket import SocketConnection
+from llmconform.providers.own_socket import OwnSocket
 from llmconform.providers.redaction import redact
 
 EVIDENCE_BYTES = 2**20  # how much is kept of a reply that never ended
@@ -59,6 +62,16 @@ class Provider(ABC):
     def open(self, request: Request) -> AbstractAsyncContextManager[Response]:
         """Starts a reply; leaving the context abandons it. May raise ApiError or TransportError."""
 
+    async def open_socket(self) -> SocketConnection:
+        """Opens a WebSocket for the Responses API. May raise ApiError or TransportError."""
+        return OwnSocket(self.open)
+
+    @asynccontextmanager
+    async def _open_turn(self, request: Request, socket: Socket) -> AsyncIterator[Response]:
+        socket.connection = socket.connection or await self.open_socket()
+        async with socket.connection.open(request) as response:
+            yield response
+
     def with_extra_body(self, request: Request) -> Request:
         if not (self.config.extra_body and request.params):
             return request
@@ -69,7 +82,10 @@ class Provider(ABC):
         request = self.with_extra_body(request)
         exchange, sent = Exchange(request, started=time.time()), time.perf_counter()
         try:
-            async with asyncio.timeout(self.config.timeout), self.open(request) as response:
+            reply = (
+                self._open_turn(request, request.socket) if request.socket else self.open(request)
+            )
+            async with asyncio.timeout(self.config.timeout), reply as response:
                 exchange.head_at = time.perf_counter() - sent
                 exchange.status, exchange.headers = response.status, response.headers
                 exchange.native, exchange.resent = response.native, response.resent

@@ -22,8 +22,16 @@ from llmconform.providers.config.credentials import (
 from llmconform.providers.config.fields import ProviderConfig
 from llmconform.providers.config.urls import path_secrets, proxy_for, with_url
 from llmconform.providers.core.errors import SetupError, TransportError
-from llmconform.providers.core.exchange import JSON_HEADERS, Endpoint, Exchange, Request, Response
+from llmconform.providers.core.exchange import (
+    JSON_HEADERS,
+    WEBSOCKET,
+    Endpoint,
+    Exchange,
+    Request,
+    Response,
+)
 from llmconform.providers.http.transport import Prepared, Route, Transport, route_to
+from llmconform.providers.http.websocket import SocketConnection
 from llmconform.providers.provider import Provider, ReadTest
 from llmconform.providers.translation import Translator, translate_exchange, translate_response
 
@@ -44,6 +52,7 @@ class RemoteProvider(Provider):
         super().__init__(with_url(config, config.url) if config.url else config)
         self._transport: Transport | None = None
         self._connecting = asyncio.Lock()
+        self._sockets: dict[asyncio.Task[None], SocketConnection] = {}  # by the task that closes it
 
     def native_request(self, request: Request) -> Request:
         """Returns `request` in the vendor's protocol. Raises ApiError if that cannot express it."""
@@ -127,7 +136,24 @@ class RemoteProvider(Provider):
         name = "llmconform.providers.http.aiohttp_client:AiohttpConnection"
         return Transport(partial(await asyncio.to_thread(resolve_name, name), route))
 
+    async def open_socket(self) -> SocketConnection:
+        if self.is_adapter:  # its vendor has no such transport
+            return await super().open_socket()
+        return await self.upgrade(self.prepare(Request(Endpoint.RESPONSES, method=WEBSOCKET)))
+
+    async def upgrade(self, prepared: Prepared) -> SocketConnection:
+        """Opens a WebSocket with aiohttp, whichever library carries the other requests."""
+        from llmconform.providers.http.aiohttp_socket import AiohttpSocket
+
+        connection = await AiohttpSocket.connect(self.route, prepared)
+        self._sockets[connection.lifetime] = connection
+        connection.lifetime.add_done_callback(self._sockets.pop)
+        return connection
+
     async def aclose(self) -> None:
+        for connection in self._sockets.values():
+            connection.close()
+        await asyncio.gather(*self._sockets, return_exceptions=True)
         transport, self._transport = self._transport, None
         if transport:
             await transport.aclose()

@@ -7,8 +7,8 @@ import logging
 import os
 import re
 import socket
-from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from urllib.parse import quote
@@ -17,15 +17,18 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from llmconform.providers.apis import dialect_of
-from llmconform.providers.config.urls import host_of, is_loopback
+from llmconform.providers.config.urls import is_loopback
 from llmconform.providers.core.errors import ApiError, SetupError, TransportError
 from llmconform.providers.core.exchange import Endpoint, FailureKind, Request, Response
 from llmconform.providers.core.jsonvalues import TOO_DEEP, is_too_deep, refuse_constant
 from llmconform.providers.dialects.base import Dialect
 from llmconform.providers.dialects.chat import unknown_url
 from llmconform.providers.http.policy import MAX_BODY_BYTES, Inflater, raise_file_limit
+from llmconform.providers.http.websocket import NotUpgradedError, SocketConnection
 from llmconform.providers.provider import Provider
 from llmconform.providers.redaction import masked_error, masked_headers, overwrite, spans_for_client
+from llmconform.providers.server_access import PROGRAMS_ONLY, Access
+from llmconform.providers.server_socket import SocketRelay, wants_socket
 
 # The rest of an upstream's headers describe its connection or its account, not the reply.
 PASSED_HEADERS = ("content-type", "retry-after", "x-ratelimit-", "x-request-id")
@@ -34,16 +37,10 @@ GET_PATH = re.compile(r"/models(/.*)?|/responses/[^/]+")
 MEDIA_TYPES = re.compile("audio/|video/|application/octet-stream")
 HELD_BYTES = 8 * 2**20  # a plain reply is buffered up to this, so a break can still become a 502
 OVERLAP_BYTES = 2**16  # more than any key takes, however it is escaped
-ANY = "*"  # allows every origin or host
-# Names by which a program or a container reaches this machine, and which no one else can register.
-LOCAL_NAMES = ("0.0.0.0", "::", "host.docker.internal", "host.containers.internal")
-PREFLIGHT_SECONDS = 600  # how long a browser may keep the answer to a preflight
 LOOPBACK = "127.0.0.1"
 BACKLOG = 4096  # connections; a load test opens them all at once
 SPARE_FILES = 32  # left for uses other than connections
 RETRY_SECONDS = 0.01  # the wait before trying again to accept a connection
-
-Forward = Callable[[web.Request], AbstractAsyncContextManager[Response]]
 
 log = logging.getLogger(__name__)
 _aiohttp_log = logging.getLogger(f"{__name__}.aiohttp")
@@ -53,87 +50,34 @@ _aiohttp_log.addFilter(
 )
 
 
-# Which web pages and host names are answered, so that no page can spend the key
-
-
-@dataclass(frozen=True)
-class Access:
-    """The origins and host names that are allowed, besides programs on this machine."""
-
-    origins: Collection[str] = ()  # as `origin_of` spells them
-    hosts: Collection[str] = ()  # as `host_name` spells them
-
-    def check(self, incoming: web.Request, *, needs_key: bool) -> None:
-        """Raises ApiError for a request that a foreign web page may have made."""
-        headers = incoming.headers
-        host = headers.get("host", "localhost")
-        is_browser = headers.get("user-agent", "").startswith("Mozilla/")
-        # A page that points its own name at this machine still lacks the key.
-        if not (needs_key or self._allows_host(host_name(host), is_browser)):
-            raise _forbidden(f"for the host {host!r}", f"--allow-host {host_name(host)}")
-        site, origin = headers.get("sec-fetch-site"), headers.get("origin")
-        if origin is None:
-            # An image or a no-cors GET has no Origin. Only some addresses get Sec-Fetch-Site.
-            if site in ("none", "same-origin") or not (site or is_browser):
-                return
-            origin = headers.get("referer", "null" if site else None)
-        if origin is None or self._allows_origin(origin := origin_of(origin)):
-            return
-        is_own = origin in (origin_of(f"http://{host}"), origin_of(f"https://{host}"))
-        if not is_own or site in ("cross-site", "same-site"):
-            raise _forbidden(f"from a web page at {origin!r}", "--allow-origin ORIGIN")
-
-    def is_preflight(self, incoming: web.Request) -> bool:
-        return incoming.method == "OPTIONS" and "access-control-request-method" in incoming.headers
-
-    async def add_cors_headers(self, incoming: web.Request, outgoing: web.StreamResponse) -> None:
-        """Lets a page from an allowed origin send any request, and read the whole reply."""
-        origin, requested = incoming.headers.get("origin"), incoming.headers
-        if not (origin and self._allows_origin(origin_of(origin))):
-            return
-        allowed = {"origin": origin, "credentials": "true"}
-        if self.is_preflight(incoming):
-            allowed["methods"] = requested["access-control-request-method"]
-            allowed["headers"] = requested.get("access-control-request-headers", "")
-            allowed["private-network"] = "true"
-            outgoing.headers["access-control-max-age"] = str(PREFLIGHT_SECONDS)
-        outgoing.headers["access-control-expose-headers"] = ", ".join(outgoing.headers)
-        outgoing.headers.update({f"access-control-allow-{k}": v for k, v in allowed.items()})
-        outgoing.headers.add("vary", "origin")
-
-    def _allows_origin(self, origin: str) -> bool:
-        return origin in self.origins or ANY in self.origins
-
-    def _allows_host(self, name: str, is_browser: bool) -> bool:
-        if name in self.hosts or ANY in self.hosts or f".{name}".endswith(".localhost"):
-            return True
-        # A browser does not say which page made a GET to one of these.
-        return not is_browser and name in (*LOCAL_NAMES, socket.gethostname().lower())
-
-
-def origin_of(url: str) -> str:
-    """Returns a URL's scheme, host and port, as a browser writes them."""
-    origin = re.sub(r"(://[^/?#]*).*", r"\1", url.strip().lower())
-    return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
-
-
-def host_name(host: str) -> str:
-    """Returns a Host header without its port, with one name for all of loopback."""
-    try:
-        return host_of(f"//{host}").removesuffix(".")
-    except ValueError:
-        return host
-
-
-def _forbidden(which: str, option: str) -> ApiError:
-    message = f"Requests {which} are refused. To allow them, start llmconform serve with {option}."
-    return ApiError(message, status=403, code="forbidden")
-
-
-PROGRAMS_ONLY = Access()  # no web page is allowed
-
-
 # Handling requests
+
+
+@dataclass
+class Forward:
+    """Sends a client's requests to the provider. No header is passed on, so neither is its key."""
+
+    provider: Provider
+
+    @asynccontextmanager
+    async def __call__(self, incoming: web.Request) -> AsyncIterator[Response]:
+        request = self.provider.with_extra_body(request_from(incoming, await read_body(incoming)))
+        async with self.provider.open(request) as response:
+            yield replace(response, headers=_passed(response.headers))
+
+    async def open_socket(self, incoming: web.Request) -> SocketConnection:
+        connection = await self.provider.open_socket()
+        connection.headers = _passed(connection.headers)
+        return connection
+
+    def open_turn(
+        self, incoming: web.Request, connection: SocketConnection, request: Request
+    ) -> AbstractAsyncContextManager[Response]:
+        return connection.open(self.provider.with_extra_body(request))
+
+
+def _passed(headers: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if name.startswith(PASSED_HEADERS)}
 
 
 @asynccontextmanager
@@ -163,7 +107,7 @@ def create_app(
     access: Access = PROGRAMS_ONLY,
 ) -> web.Application:
     """Returns the application that serves a provider. Clients must send `api_key`, if any."""
-    open_reply = forward or partial(_forward, provider)
+    open_reply = forward or Forward(provider)
 
     async def handle(incoming: web.Request) -> web.StreamResponse:
         dialect = dialect_of(Request(incoming.path, method=incoming.method))
@@ -172,11 +116,12 @@ def create_app(
             if access.is_preflight(incoming):
                 return web.Response(status=204)
             _authorise(incoming, dialect, api_key)
+            if wants_socket(incoming):
+                return await _relay_socket(open_reply, incoming)
             async with open_reply(incoming) as response:
                 return await _relay(response, incoming, provider.secrets())
         except Exception as error:
-            refusal = _as_refusal(error)
-            refusal.args = (masked_error(str(refusal), provider.secrets()),)
+            refusal = _masked_refusal(provider, error)
             if incoming.writer.output_size and incoming.transport:
                 # Too late for a status. A clean end would pass half a reply off as a whole one.
                 incoming.transport.close()
@@ -200,13 +145,25 @@ def _authorise(incoming: web.Request, dialect: Dialect, api_key: str | None) -> 
         raise ApiError("The API key is missing or wrong.", status=401, code="invalid_api_key")
 
 
-@asynccontextmanager
-async def _forward(provider: Provider, incoming: web.Request) -> AsyncIterator[Response]:
-    """Sends a client's request to the provider. No header is passed on, so neither is its key."""
-    request = provider.with_extra_body(request_from(incoming, await read_body(incoming)))
-    async with provider.open(request) as response:
-        headers = {k: v for k, v in response.headers.items() if k.startswith(PASSED_HEADERS)}
-        yield replace(response, headers=headers)
+async def _relay_socket(forward: Forward, incoming: web.Request) -> web.StreamResponse:
+    """Opens the provider's WebSocket first, so that a client can fall back if it has none."""
+    if api_path(incoming.path).rstrip("/") != Endpoint.RESPONSES:
+        raise unknown_url(incoming.method, incoming.path)
+    connection, provider = await forward.open_socket(incoming), forward.provider
+
+    @asynccontextmanager
+    async def open_turn(request: Request) -> AsyncIterator[Response]:
+        async with forward.open_turn(incoming, connection, request) as response:
+            reads, status = response.reads, response.status
+            if known := frozenset(filter(None, provider.secrets())):
+                reads = masked_reads(reads, known, status, by_line=status == 200)
+            yield replace(response, reads=reads)
+
+    with closing(connection):
+        relay = SocketRelay(connection, open_turn, partial(_masked_refusal, provider))
+        relay.outgoing.headers.update(masked_headers(connection.headers, provider.secrets()))
+        await relay.run(incoming)
+    return relay.outgoing
 
 
 def api_path(path: str) -> str:
@@ -251,6 +208,12 @@ async def read_body(incoming: web.Request) -> bytes:
     return bytes(body)
 
 
+def _masked_refusal(provider: Provider, error: Exception) -> ApiError:
+    refusal = _as_refusal(error)
+    refusal.args = (masked_error(str(refusal), provider.secrets()),)
+    return refusal
+
+
 def _as_refusal(error: Exception) -> ApiError:
     match error:
         case ApiError():
@@ -259,6 +222,9 @@ def _as_refusal(error: Exception) -> ApiError:
             return ApiError(error.text or error.reason, status=error.status)
         case web.RequestPayloadError():
             return ApiError("The request's body is not valid HTTP.")
+        case NotUpgradedError():
+            status = error.status if error.status and error.status >= 400 else 426
+            return ApiError(f"At the provider, {error}.", status=status)
         case TransportError() if error.failure.kind is FailureKind.TIMEOUT:
             return ApiError(f"The provider failed: {error}", status=504)
         case TransportError() | ConnectionError():
@@ -401,6 +367,7 @@ class _ConnectionLimiter:
 
     async def _close_when_busy(self, _incoming: web.Request, outgoing: web.StreamResponse) -> None:
         """Turns off keep-alive above half the limit, so that idle connections never fill it."""
-        if self._connections > self._max_connections // 2:
+        is_socket = isinstance(outgoing, web.WebSocketResponse)
+        if self._connections > self._max_connections // 2 and not is_socket:
             outgoing.force_close()
             outgoing.headers["connection"] = "close"

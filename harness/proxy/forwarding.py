@@ -23,6 +23,7 @@ from llmconform.providers.apis import CHAT
 from llmconform.providers.config.credentials import names_credential, sent_secrets
 from llmconform.providers.core.errors import ApiError, SetupError, TransportError
 from llmconform.providers.core.exchange import (
+    Endpoint,
     Exchange,
     Failure,
     FailureKind,
@@ -31,10 +32,12 @@ from llmconform.providers.core.exchange import (
     Response,
 )
 from llmconform.providers.core.jsonvalues import as_str
+from llmconform.providers.http.transport import Prepared
+from llmconform.providers.http.websocket import SocketConnection
 from llmconform.providers.provider import Provider, record_refusal
 from llmconform.providers.redaction import redact
 from llmconform.providers.remote import RemoteProvider
-from llmconform.providers.server import api_path, read_body, request_from
+from llmconform.providers.server import Forward, api_path, read_body, request_from
 from llmconform.providers.translation import TRUNCATED, record_reads
 
 MAX_QUEUED_BYTES = 32 * 2**20  # beyond which new requests wait for the judging
@@ -167,10 +170,9 @@ class TrafficLog:
 
 
 @dataclass
-class Forwarder:
+class Forwarder(Forward):
     """Opens the reply to an incoming request, and logs the exchange when it ends."""
 
-    provider: Provider
     log: TrafficLog
     checks_keys: bool  # a client's key is then meant for the proxy
 
@@ -178,17 +180,50 @@ class Forwarder:
     async def __call__(self, incoming: web.Request) -> AsyncIterator[Response]:
         await self.log.wait_for_capacity()
         data, provider = await read_body(incoming), self.provider
-        own_keys = provider.has_credentials()
-        passes_keys = not (own_keys or self.checks_keys)
+        opener: AbstractAsyncContextManager[Response]
         if isinstance(provider, RemoteProvider) and not provider.is_adapter:
             # A provider's own key must not open the rest of its account to a client.
-            request = request_from(incoming, data, any_path=not own_keys)
-            request, opener = _forward_unchanged(provider, request, incoming, data, passes_keys)
+            request = request_from(incoming, data, any_path=not provider.has_credentials())
+            request, prepared = _unchanged(provider, request, incoming, data, self._passes_keys)
+            opener = provider.transmit(prepared)
         else:
             request = provider.with_extra_body(request_from(incoming, data))
             opener = provider.open(request)
+        async with self._logged(incoming, request, opener) as response:
+            yield response
+
+    async def open_socket(self, incoming: web.Request) -> SocketConnection:
+        provider, request = self.provider, Request(Endpoint.RESPONSES, method="GET")
+        if not isinstance(provider, RemoteProvider) or provider.is_adapter:
+            return await super().open_socket(incoming)
+        _, prepared = _unchanged(provider, request, incoming, b"", self._passes_keys)
+        try:
+            connection = await provider.upgrade(prepared)
+        except TransportError as error:  # it counts among the routes that a server may lack
+            self.log.add(Exchange(request, failure=error.failure), provider.secrets(), False)
+            raise
+        connection.headers = _forwarded_headers(connection.headers)
+        return connection
+
+    @asynccontextmanager
+    async def open_turn(
+        self, incoming: web.Request, connection: SocketConnection, request: Request
+    ) -> AsyncIterator[Response]:
+        await self.log.wait_for_capacity()
+        request = self.provider.with_extra_body(request)
+        async with self._logged(incoming, request, connection.open(request)) as response:
+            yield response
+
+    @property
+    def _passes_keys(self) -> bool:
+        return not (self.provider.has_credentials() or self.checks_keys)
+
+    @asynccontextmanager
+    async def _logged(
+        self, incoming: web.Request, request: Request, opener: AbstractAsyncContextManager[Response]
+    ) -> AsyncIterator[Response]:
         given = [*incoming.headers.items(), *incoming.query.items()]
-        has_own_key = passes_keys and any(names_credential(name) for name, _ in given)
+        has_own_key = self._passes_keys and any(names_credential(name) for name, _ in given)
         kept = request if request.endpoint else Request(request.path, method=request.method)
         exchange, sent = Exchange(kept, started=time.time()), time.perf_counter()
         monitor, silence = _ReplyMonitor(sent), None
@@ -216,7 +251,8 @@ class Forwarder:
             exchange.failure = Failure(FailureKind.CUT, f"the provider raised {error!r}")
             raise
         finally:
-            self.log.add(exchange, sent_secrets(given) | provider.secrets(), has_own_key, silence)
+            secrets = sent_secrets(given) | self.provider.secrets()
+            self.log.add(exchange, secrets, has_own_key, silence)
 
 
 @dataclass
@@ -254,10 +290,10 @@ class _ReplyMonitor:
         return None
 
 
-def _forward_unchanged(
+def _unchanged(
     provider: RemoteProvider, request: Request, incoming: web.Request, data: bytes, with_keys: bool
-) -> tuple[Request, AbstractAsyncContextManager[Response]]:
-    """Sends the client's own bytes and headers, under any that the provider's settings add."""
+) -> tuple[Request, Prepared]:
+    """Prepares the client's own bytes and headers, under any that the provider's settings add."""
     request = replace(request, path=api_path(incoming.rel_url.raw_path_qs))
     completed = provider.with_extra_body(request)
     prepared = provider.prepare(completed)
@@ -267,8 +303,7 @@ def _forward_unchanged(
         if (with_keys or not names_credential(name)) and name not in provider.headers
     }
     body = data if prepared.body == request.encode() else prepared.body
-    prepared = replace(prepared, headers=prepared.headers | client_headers, body=body)
-    return completed, provider.transmit(prepared)
+    return completed, replace(prepared, headers=prepared.headers | client_headers, body=body)
 
 
 def _forwarded_headers(headers: Mapping[str, str]) -> dict[str, str]:

@@ -154,7 +154,8 @@ def case_of(reply: Reply) -> str:
     if reply.endpoint is None:
         return OTHER_ROUTES
     route = reply.endpoint.name.lower().replace("_", "-")
-    return f"traffic/{route}[{'stream' if reply.request.streamed else 'plain'}]"
+    form = "stream" if reply.request.streamed else "plain"
+    return f"traffic/{route}[{'websocket' if reply.request.socket else form}]"
 
 
 def _last_read_at(reply: Reply) -> float:

@@ -19,6 +19,7 @@ READERS: dict[Endpoint | None, type[Reader]] = {
     Endpoint.COMPLETIONS: CompletionsReader,
     Endpoint.RESPONSES: ResponsesReader,
     Endpoint.RESPONSE_TOKENS: ResponsesReader,
+    Endpoint.COMPACT: ResponsesReader,
     Endpoint.STORED_RESPONSE: ResponsesReader,
     Endpoint.MESSAGES: MessagesReader,
     Endpoint.COUNT_TOKENS: TokenCountReader,

@@ -60,6 +60,7 @@ CONTENT_CAUSES = (FailureCause.CONTEXT_WINDOW, FailureCause.CONTENT_FILTER, Fail
 NO_REPLY_CAUSES: dict[FailureKind | None, FailureCause] = {
     FailureKind.UNREACHABLE: FailureCause.UNREACHABLE,
     FailureKind.HUNG_UP: FailureCause.ABANDONED,
+    FailureKind.NOT_UPGRADED: FailureCause.REFUSED,
     FailureKind.NOT_RECORDED: FailureCause.NOT_RECORDED,
 }
 ACCOUNT_STATUSES = {

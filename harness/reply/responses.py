@@ -194,8 +194,9 @@ class ResponsesReader(Reader):
     def __init__(self, body: Body) -> None:
         super().__init__(body)
         pending = self.may_be_pending and self.response.json.get("status") in PENDING
-        self._is_count = body.endpoint is Endpoint.RESPONSE_TOKENS
-        self.generates = not (pending or self._is_count)
+        warms_up = body.request.socket and body.request.params.get("generate") is False
+        self.is_response = body.endpoint not in (Endpoint.RESPONSE_TOKENS, Endpoint.COMPACT)
+        self.generates = self.is_response and not (pending or warms_up)
         self.converses = self.generates and body.endpoint is Endpoint.RESPONSES
 
     @property
@@ -324,7 +325,7 @@ class ResponsesReader(Reader):
         return as_str(self.response.json.get("id")) or as_str(created.get("id")) or None
 
     def violations(self, sent: Json) -> Violations:
-        if self._is_count:
+        if not self.is_response:
             return []
         response, event = _shapes()
         if not self.body.streamed:

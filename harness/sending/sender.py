@@ -104,17 +104,18 @@ class Sender:
         self, connection: Connection, budget: int | None = None, account: Account | None = None
     ) -> None:
         self.connection, self._budget, self._account = connection, budget, account or Account()
-        # Kept apart for streamed and plain requests, since a server may hang on only one kind.
-        self._slow_failures: Counter[bool] = Counter()
+        # Kept apart for plain requests, streams and WebSockets, as a server may hang on only one.
+        self._slow_failures: Counter[tuple[bool, bool]] = Counter()
 
     async def send(
         self, request: Request, until: Until | None = None, case: str | None = None
     ) -> Reply:
         current_case.set(case)
+        form = request.streamed, request.socket is not None
         max_cost = input_tokens(request) + (output_limit(request) or 0)
         if self._budget is not None and self._account.spent + max_cost > self._budget:
             raise OverBudgetError(f"the budget of {self._budget:,} tokens is spent")
-        if self._slow_failures[request.streamed] >= MAX_SLOW_FAILURES:
+        if self._slow_failures[form] >= MAX_SLOW_FAILURES:
             raise NotSentError(
                 f"not sent, after {MAX_SLOW_FAILURES} requests in a row got no usable answer"
             )
@@ -127,9 +128,9 @@ class Sender:
             self._account.spent -= max_cost
         self._account.spent += tokens_used(reply)
         if self._is_slow_failure(reply.exchange, time.monotonic() - began):
-            self._slow_failures[request.streamed] += 1
+            self._slow_failures[form] += 1
         else:
-            self._slow_failures[request.streamed] = 0
+            self._slow_failures[form] = 0
         return reply
 
     async def _send_once(self, request: Request, until: Until | None) -> Exchange:

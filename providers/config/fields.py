@@ -34,6 +34,9 @@ class Feature(StrEnum):
     CUSTOM_TOOLS = "custom-tools"
     TOOL_NAMESPACES = "tool-namespaces"
     TOOL_SEARCH = "tool-search"
+    PHASE = "phase"
+    COMPACTION = "compaction"
+    WEBSOCKET = "websocket"
     TOKEN_COUNTING = "token-counting"
 
 

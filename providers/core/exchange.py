@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 
 JSON_HEADERS = {"content-type": "application/json"}
 STREAM_HEADERS = {"content-type": "text/event-stream; charset=utf-8"}
+WEBSOCKET = "WS"  # in the place of a method, for a request that is a turn on a WebSocket
 UNSTORED_KEY = "a-key-that-was-not-stored"  # stands in for the key that a request carried itself
 
 
@@ -25,9 +26,25 @@ class Endpoint(StrEnum):
     MODELS = "/models"
     RESPONSES = "/responses"
     RESPONSE_TOKENS = "/responses/input_tokens"
+    COMPACT = "/responses/compact"
     STORED_RESPONSE = "/responses/{id}"
     MESSAGES = "/messages"
     COUNT_TOKENS = "/messages/count_tokens"
+
+
+@dataclass(eq=False)
+class Socket:
+    """Stands for one WebSocket. The first request that holds it opens it, and `with` closes it."""
+
+    id: str = field(default_factory=lambda: os.urandom(4).hex())
+    connection: Any = field(default=None, repr=False)  # the provider's `SocketConnection`
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.connection:
+            self.connection.close()
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +56,7 @@ class Request:
     method: str = "POST"
     raw: bytes | None = None  # sent in place of `body`, to provoke a parse error
     api_key: str | None = field(default=None, repr=False, compare=False)  # never stored
+    socket: Socket | None = field(default=None, compare=False)  # the one that it is a turn on
 
     @property
     def endpoint(self) -> Endpoint | None:
@@ -54,7 +72,7 @@ class Request:
     def streamed(self) -> bool:
         if self.method == "GET":
             return "stream=true" in self.path.partition("?")[2].split("&")
-        return self.params.get("stream") is True
+        return self.method == WEBSOCKET or self.params.get("stream") is True
 
     def encode(self) -> bytes:
         if self.raw is not None:
@@ -91,6 +109,7 @@ class FailureKind(StrEnum):
     CUT = "cut"  # the connection broke, or its bytes stopped being HTTP
     OVERSIZE = "oversize"
     HUNG_UP = "hung-up"  # we stopped reading on purpose, so the end is not the server's fault
+    NOT_UPGRADED = "not-upgraded"  # the server opened no WebSocket, as it need not
     NOT_RECORDED = "not-recorded"  # the earlier release whose run is replayed did not send it
 
 
@@ -174,6 +193,8 @@ def dump_exchange(exchange: Exchange) -> dict[str, Any]:
         sent["raw_base64"] = base64.b64encode(request.raw).decode()
     if request.api_key:
         sent["own_key"] = True
+    if request.socket:
+        sent["socket"] = request.socket.id
     response: dict[str, Any] = {"status": exchange.status, "headers": exchange.headers}
     try:
         response["body"] = exchange.body.decode()
@@ -201,9 +222,12 @@ def load_exchange(record: dict[str, Any]) -> Exchange:
     sent, response, failure = record["request"], record["response"], record.get("failure")
     raw = base64.b64decode(sent["raw_base64"]) if "raw_base64" in sent else None
     key = UNSTORED_KEY if sent.get("own_key") else None
+    socket = Socket(sent["socket"]) if "socket" in sent else None
     return Exchange(
         id=record["id"],
-        request=Request(sent["path"], sent.get("body"), sent.get("method", "POST"), raw, key),
+        request=Request(
+            sent["path"], sent.get("body"), sent.get("method", "POST"), raw, key, socket
+        ),
         status=response["status"],
         headers={name.lower(): value for name, value in (response.get("headers") or {}).items()},
         reads=_load_reads(response),

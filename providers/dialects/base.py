@@ -122,6 +122,7 @@ class Dialect(ABC):
     sdk = "openai"  # the package of its official SDK
     endpoint: Endpoint  # where it generates
     count_endpoint: Endpoint | None = None  # where it counts the tokens of a prompt
+    compaction_endpoint: Endpoint | None = None  # where it shortens a conversation
     retrieval_endpoint: Endpoint | None = None  # where it returns a reply that it has stored
     lacks: frozenset[Feature] = frozenset()  # what it has no field for
     min_token_limit = 1  # the lowest token limit that its vendor takes
@@ -135,9 +136,9 @@ class Dialect(ABC):
         return {"store": False} | chat if self.stores_by_default else chat
 
     def has_conversation(self, request: Request) -> bool:
-        """Returns whether `request` holds a conversation, to be answered or counted."""
-        endpoint = request.endpoint
-        return endpoint is not None and endpoint in (self.endpoint, self.count_endpoint)
+        """Returns whether `request` holds a conversation, to be answered, counted or compacted."""
+        own = (self.endpoint, self.count_endpoint, self.compaction_endpoint)
+        return request.endpoint is not None and request.endpoint in own
 
     @abstractmethod
     def request(self, chat: Json) -> Request:
@@ -176,6 +177,10 @@ class Dialect(ABC):
     def count_body(self, tokens: int) -> Json:
         """Returns the body of a reply from `count_endpoint`."""
         return {"input_tokens": tokens}
+
+    def compacted_body(self, request: Request, tokens: int, store: ResponseStore) -> Json:
+        """Returns the body of a reply from `compaction_endpoint`, to a prompt of that length."""
+        raise ApiError(f"Nothing is compacted at {request.path}.", status=404)
 
     def stored_body(self, request: Request, store: ResponseStore) -> Json:
         """Returns the body of a reply from `retrieval_endpoint`, or raises ApiError."""

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.errors import ApiError
-from llmconform.providers.core.exchange import Endpoint, Request
+from llmconform.providers.core.exchange import WEBSOCKET, Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_list, as_str
 from llmconform.providers.dialects.base import CLASSIC_ENDPOINTS, AsChat, Dialect, Writer
 from llmconform.providers.dialects.checks import (
@@ -25,6 +25,7 @@ from llmconform.providers.dialects.checks import (
     string_or,
     tagged,
 )
+from llmconform.providers.dialects.compaction import unpacked
 from llmconform.providers.dialects.responses_translation import (
     CLIENT_TOOLS,
     ToChat,
@@ -33,11 +34,12 @@ from llmconform.providers.dialects.responses_translation import (
     from_chat,
     is_client_search,
 )
-from llmconform.providers.dialects.responses_writer import ResponseWriter
+from llmconform.providers.dialects.responses_writer import ResponseWriter, compacted_response
 from llmconform.providers.dialects.store import ResponseStore, is_reference
 
 CALLS = ("function_call", "custom_tool_call")
 RESULTS = ("function_call_output", "custom_tool_call_output")
+SOCKET_FIELDS = ("type", "generate", "stream_id")  # which only a message on a WebSocket has
 EARLIER_INPUT = ("previous_response_id", "conversation", "prompt")
 
 
@@ -47,6 +49,7 @@ class ResponsesDialect(Dialect):
     short_title = "Responses API"
     endpoint = Endpoint.RESPONSES
     count_endpoint = Endpoint.RESPONSE_TOKENS
+    compaction_endpoint = Endpoint.COMPACT
     retrieval_endpoint = Endpoint.STORED_RESPONSE
     lacks = CLASSIC_ENDPOINTS | {
         Feature.CHOICES,
@@ -65,7 +68,7 @@ class ResponsesDialect(Dialect):
         return Request(self.endpoint, from_chat(chat))
 
     def as_chat(self, request: Request) -> AsChat:
-        return ToChat(request.params).result()
+        return ToChat(over_http(request).params).result()
 
     def validate(self, request: Request) -> None:
         if not self.has_conversation(request):
@@ -76,15 +79,16 @@ class ResponsesDialect(Dialect):
             fields({"model": string})(body, "")
         if not any(body.get(name) for name in EARLIER_INPUT):
             fields({"input": string_or(array(anything))})(body, "")
-            if not any(is_reference(item) for item in as_list(body["input"])):
-                _check_results(as_list(body["input"]))
+            items = as_list(body["input"])
+            if not any(is_reference(item) or item.get("type") == "compaction" for item in items):
+                _check_results(items)
         _check_tool_choice(body)
 
     def accept(self, request: Request, store: ResponseStore) -> Request:
         if not self.has_conversation(request):
             return request
         self.validate(request)
-        whole = store.with_history(request.body)
+        whole = _whole_conversation(request, store)
         body, untranslated = ToChat(whole, only_functions=True).result()
         if untranslated:
             raise ApiError.unsupported(untranslated[0])
@@ -99,10 +103,32 @@ class ResponsesDialect(Dialect):
     def count_body(self, tokens: int) -> Json:
         return {"object": "response.input_tokens", "input_tokens": tokens}
 
+    def compacted_body(self, request: Request, tokens: int, store: ResponseStore) -> Json:
+        if request.streamed:
+            raise ApiError.unsupported("stream")
+        return compacted_response(_whole_conversation(request, store)["input"], tokens)
+
     def stored_body(self, request: Request, store: ResponseStore) -> Json:
         if request.streamed:
             raise ApiError.unsupported("stream")
         return store.response(response_id(request))
+
+
+def _whole_conversation(request: Request, store: ResponseStore) -> Json:
+    """Returns a valid request's body, with its stored and its compacted history filled in."""
+    whole = store.with_history(request.body)
+    if any(item.get("type") == "compaction" for item in whole["input"]):
+        whole["input"] = list(unpacked(whole["input"]))
+        array(_item, min_items=0)(whole["input"], "input")  # a client may have made it up
+    return whole
+
+
+def over_http(request: Request) -> Request:
+    """Returns a turn on a WebSocket as the streaming request that means the same."""
+    if request.method != WEBSOCKET:
+        return request
+    body = {name: value for name, value in request.params.items() if name not in SOCKET_FIELDS}
+    return replace(request, method="POST", body=body | {"stream": True})
 
 
 def response_id(request: Request) -> str:
@@ -199,6 +225,7 @@ _TYPED_ITEM = tagged(
     custom_tool_call_output=_RESULT,
     reasoning=fields({"summary": array(_TEXT, min_items=0)}, encrypted_content=string),
     item_reference=_REFERENCE,
+    compaction=fields({"encrypted_content": string}),
     additional_tools=fields({"tools": _TOOLS}),
     tool_search_call=fields({"arguments": anything}, call_id=string, execution=_EXECUTION),
     tool_search_output=fields({"tools": _TOOLS}, call_id=string, execution=_EXECUTION),

@@ -9,6 +9,7 @@ from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str, parse_json
 from llmconform.providers.dialects.base import Writer
+from llmconform.providers.dialects.compaction import packed, unpacked
 from llmconform.providers.dialects.responses_translation import ClientTool, client_tools
 from llmconform.providers.dialects.store import ResponseStore
 
@@ -72,6 +73,7 @@ class ResponseWriter(Writer):
         super().__init__(request)
         whole = store.with_history(request.body)
         self._store, self._history = store, whole["input"]
+        whole["input"] = list(unpacked(self._history))  # a search may have found tools in there
         self._tools, self._numbers = client_tools(whole), count()
         self._output: list[Json] = []
         self._item: Json = {}
@@ -158,6 +160,11 @@ class ResponseWriter(Writer):
         if not self.streamed:
             return self._body(deepcopy(self._response))
         return self._response_event(self._response["status"])
+
+    def close_unanswered(self) -> bytes:
+        """Completes a response for which no model ran."""
+        self._response.update(status="completed", completed_at=int(time.time()), usage=_usage({}))
+        return self._response_event("completed")
 
     def fail(self, error: ApiError) -> bytes:
         written = self._end_item("incomplete")
@@ -249,6 +256,19 @@ class ResponseWriter(Writer):
         payload = {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
         # Items and the response go on changing, and a payload may be held.
         return self._events(payload if "delta" in fields else deepcopy(payload))
+
+
+def compacted_response(items: list[Json], tokens: int) -> Json:
+    """Returns the reply of `/responses/compact` to a conversation of that many tokens."""
+    return {
+        "id": _new_id("resp"),
+        "object": "response.compaction",
+        "created_at": int(time.time()),
+        "output": [
+            {"id": _new_id("cmp"), "type": "compaction", "encrypted_content": packed(items)}
+        ],
+        "usage": _usage({"prompt_tokens": tokens}),
+    }
 
 
 def _custom_input(arguments: str) -> str:

@@ -82,6 +82,8 @@ class RawPromptProvider(Provider):
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Response]:
         dialect = dialect_of(request)
+        if request.endpoint is Endpoint.COMPACT:  # we could not read what the server made
+            raise ApiError("Raw-prompt mode compacts nothing.", status=404)
         if request.endpoint is not dialect.endpoint:
             async with self._inner.open(request) as response:
                 yield response

@@ -77,10 +77,13 @@ class Service:
             yield Response.json(await self._embed(request))
         elif request.endpoint is dialect.retrieval_endpoint:
             yield Response.json(dialect.stored_body(request, self._store))
-        elif request.endpoint is dialect.count_endpoint:
+        elif request.endpoint in (dialect.count_endpoint, dialect.compaction_endpoint):
             self._check_model(request, self._model)
             tokens = await asyncio.to_thread(self._planner.count, request, accepted)
-            yield Response.json(dialect.count_body(tokens))
+            if request.endpoint is dialect.count_endpoint:
+                yield Response.json(dialect.count_body(tokens))
+            else:
+                yield Response.json(dialect.compacted_body(request, tokens, self._store))
         else:
             self._check_model(request, self._model)
             plan = await asyncio.to_thread(self._planner.plan, request, accepted)

@@ -169,6 +169,11 @@ def _serve(turn: Turn) -> None:
         turn.payloads = [embed(turn.body, texts, turn.prompt_tokens)]
     elif endpoint is turn.dialect.count_endpoint:
         turn.payloads = [turn.dialect.count_body(turn.prompt_tokens)]
+    elif endpoint is turn.dialect.compaction_endpoint:
+        request = replace(turn.request, body=turn.received)
+        turn.payloads = [
+            turn.dialect.compacted_body(request, turn.prompt_tokens, turn.server.store)
+        ]
     else:
         _generate(turn)
         _write(turn)

@@ -6,7 +6,8 @@ import httpx
 import pytest
 from aiohttp import web
 
-from llmconform.providers.server import Access, host_name, origin_of, serve
+from llmconform.providers.server import serve
+from llmconform.providers.server_access import Access, host_name, origin_of
 from tests.providers.fakes import Spy, application
 from tests.support.browser import QUIET, browser  # noqa: F401
 from tests.support.loopback import in_thread, served_app

@@ -38,7 +38,8 @@ NAMESPACE_JOINERS = ("", ".", "_", "__", "/", "::")  # between a namespace and a
 
 def _finished_responses(reply: Reply) -> bool:
     """Selects replies with a response object, as the body or at the end of a stream."""
-    return scopes.successes(reply) and "output" in reader_of(reply).response.json
+    reader = reader_of(reply)
+    return scopes.successes(reply) and reader.is_response and "output" in reader.response.json
 
 
 responses_rule = partial(rule, evidence=RECORDINGS, on=_finished_responses, dialects=["responses"])
@@ -252,11 +253,11 @@ def call_kind(reply: Reply) -> Breaches:
     for item, place in reader.items:
         got, name = item.get("type"), chat_name(reader.tools, item)
         if got == "tool_search_call" and searches == [True] and not is_client_search(item):
-            wanted, sent = 'the execution "client", as in the tool', show(item.get("execution"))
-            yield expected(wanted, sent, place.at("execution"))
+            sent = show(item.get("execution"))
+            yield expected('the execution "client", as in the tool', sent, place.at("execution"))
         if got in CALL_TYPES.values() and (tool := reader.tools.get(name)):
             kind = tool.definition["type"]
-            if (wanted := CALL_TYPES.get(kind, got)) != got:
+            if (wanted := CALL_TYPES.get(kind, as_str(got))) != got:
                 about = f"for the {kind} tool {show(name)}"
                 yield expected(f"a {wanted} {about}", f"a {got}", place.at("type"))
 

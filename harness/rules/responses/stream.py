@@ -87,8 +87,8 @@ stream_rule = partial(rule, evidence=RECORDINGS, on=_parseable_streams, dialects
     unless=["responses.envelope"],
 )
 def event_name(reply: Reply) -> Breaches:
-    """Every event has an `event:` line that equals its `type`."""
-    for event in reply.events:
+    """Every event has an `event:` line that equals its `type`, unless it came on a WebSocket."""
+    for event in () if reply.request.socket else reply.events:
         if (kind := as_str(as_dict(event.json).get("type"))) and kind != event.name:
             got = "no event line" if event.name == "message" else show(event.name)
             yield expected(f"the event name {show(kind)}", got, Place(event.number))

@@ -12,7 +12,8 @@ from llmconform.harness.proxy.forwarding import Forwarder
 from llmconform.harness.reply import Reply
 from llmconform.providers import ProviderConfig, create_provider, translation
 from llmconform.providers.core.exchange import STREAM_HEADERS, FailureKind
-from llmconform.providers.server import Access, serve
+from llmconform.providers.server import serve
+from llmconform.providers.server_access import Access
 from tests.providers.fakes import KEY, answering, sse
 from tests.support import raw_server as raw
 
