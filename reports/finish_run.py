@@ -1,9 +1,12 @@
 """The last step of every run: its summary, `summary.json`, its report and any other files."""
 
 import json
+from dataclasses import asdict
 
 from llmconform.harness.files import write_file
 from llmconform.harness.store.run import FIDELITY, FORMAT, Run, TargetInfo
+from llmconform.harness.verdict.broken import BrokenRule
+from llmconform.harness.verdict.causes import Cause
 from llmconform.harness.verdict.reasons import UNPROVEN, Reason, ReasonKind, Verdict, exit_status
 from llmconform.harness.verdict.summary import TargetSummary, summarise
 from llmconform.providers.core.jsonvalues import Json
@@ -63,6 +66,28 @@ def _reasons_json(reasons: list[Reason]) -> list[Json]:
     return [{"kind": r.kind, "verdict": r.kind.verdict, "text": r.sentence} for r in reasons]
 
 
+def _broken_json(broken: BrokenRule) -> Json:
+    return {
+        "rule": broken.rule,
+        "level": broken.level,
+        "count": broken.count,
+        "message": broken.example.message,
+        "waived": broken.waived,
+        "faults": broken.faults,
+        **({"fields": broken.fields} if broken.fields else {}),
+    }
+
+
+def _cause_json(cause: Cause) -> Json:
+    finding = _broken_json(cause.broken) | {"level": cause.level}
+    if trigger := cause.trigger:
+        finding["trigger"] = {"text": trigger.sentence, **asdict(trigger)}
+    if cause.consequences:
+        finding["own_level"] = cause.broken.level
+        finding["consequences"] = list(map(_broken_json, cause.consequences))
+    return finding
+
+
 def _target_json(target: TargetSummary) -> Json:
     def subjects(kind: ReasonKind) -> list[str]:
         return [reason.subject for reason in target.reasons_of(kind)]
@@ -75,18 +100,8 @@ def _target_json(target: TargetSummary) -> Json:
         "verdict": target.verdict,
         "reasons": _reasons_json(target.reasons),
         "cases": target.cases,
-        "findings": [
-            {
-                "rule": broken.rule,
-                "level": broken.level,
-                "count": broken.count,
-                "message": broken.example.message,
-                "waived": broken.waived,
-                "faults": broken.faults,
-                **({"fields": broken.fields} if broken.fields else {}),
-            }
-            for broken in target.broken
-        ],
+        "findings": list(map(_cause_json, target.causes)),
+        "broken_rules": list(dict.fromkeys(broken.rule for broken in target.broken)),
         "clients": [client.as_json() for client in target.clients],
         "missing_features": subjects(ReasonKind.FEATURE_MISSING),
         "throttled": target.throttled,

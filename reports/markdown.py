@@ -6,11 +6,12 @@ from html import escape
 
 from llmconform.harness.store.run import Run, Section, worst_baseline
 from llmconform.harness.store.stages import StageRow
+from llmconform.harness.verdict.causes import Cause
 from llmconform.harness.verdict.clients import ClientVerdict
 from llmconform.harness.verdict.compare import Comparison
 from llmconform.harness.verdict.compare_sections import sections_by_target
 from llmconform.harness.verdict.reasons import BASELINE_VERDICTS
-from llmconform.harness.wording import number, percent
+from llmconform.harness.wording import in_words, number, percent, plural
 from llmconform.reports.model.escaping import code
 from llmconform.reports.model.features import State
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
@@ -108,17 +109,13 @@ def _client(client: ClientVerdict | None) -> str:
 
 
 def _details(provider: ProviderReport, folded: bool) -> Iterator[str]:
-    broken = [one for one in provider.summary.broken if one.level.is_fault]
+    broken = [cause for cause in provider.summary.causes if cause.level.is_fault]
     if broken or provider.problems or provider.stages:
         yield f"### {code(provider.name)}{' in this run' if folded else ''}"
     if provider.problems:
         yield _bullets([code(problem) for problem in provider.problems])
     if broken:
-        rows = []
-        for one in broken:
-            level = one.level.upper() + (" (waived)" if one.waived else "")
-            example = f"{code(one.example_case)} {code(one.example.message)}"
-            rows.append([level, code(one.rule), str(len(one.cases)), example])
+        rows = list(map(_cause_row, broken))
         table = _table(["Level", "Broken rule", "Cases", "Smallest example"], rows)
         yield _folded("Broken rules", table) if folded else table
     if stages := provider.summary.stages:
@@ -126,6 +123,19 @@ def _details(provider: ProviderReport, folded: bool) -> Iterator[str]:
             yield _bullets(lines)
         yield _stages(stages)
         yield from (_turns(row) for row in stages if len(row["turns"]) > 1)
+
+
+def _cause_row(cause: Cause) -> list[str]:
+    broken = cause.broken
+    notes = [f"{code(broken.example_case)} {code(broken.example.message)}"]
+    notes += [cause.trigger.sentence] if cause.trigger else []
+    if following := [
+        f"{code(one.rule)} ({one.level.upper()}, {plural(len(one.cases), 'case')})"
+        for one in cause.consequences
+    ]:
+        notes.append(f"{cause.lead_in} {in_words(following)}.")
+    level = cause.level.upper() + (" (waived)" if broken.waived else "")
+    return [level, code(broken.rule), str(len(broken.cases)), "<br>".join(notes)]
 
 
 def _fidelity(report: FidelityReport) -> Iterator[str]:

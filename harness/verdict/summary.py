@@ -1,15 +1,18 @@
 """Sums up what a run holds on each provider: its broken rules, and the reasons for its verdict."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 from llmconform.harness.config.client_profiles import load_profile
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import CaseResult, Finding, Level, Outcome, ResultKind
+from llmconform.harness.results import CaseResult, Outcome, ResultKind
 from llmconform.harness.store.run import SERVE, BaselineResult, Run, TargetInfo, worst_baseline
 from llmconform.harness.store.stages import StageRow, stage_rows
 from llmconform.harness.verdict import criteria
+from llmconform.harness.verdict.broken import BrokenRule, FindExchange, broken_rules
+from llmconform.harness.verdict.causes import Cause, find_causes
 from llmconform.harness.verdict.clients import ClientStatus, ClientVerdict, client_verdicts
 from llmconform.harness.verdict.faults import CaseRun, is_stale
 from llmconform.harness.verdict.reasons import (
@@ -23,26 +26,7 @@ from llmconform.harness.verdict.reasons import (
 )
 from llmconform.harness.waivers import Waiver
 from llmconform.providers.config.fields import Feature
-from llmconform.providers.core.exchange import Exchange, Expect
 from llmconform.providers.replay import NEWER_THAN_RECORDING
-
-FindExchange = Callable[[str], Exchange | None]
-
-
-@dataclass(frozen=True)
-class BrokenRule:
-    """One rule that a provider broke, summed up over all of the provider's cases."""
-
-    rule: str
-    level: Level
-    count: int  # of findings
-    cases: list[str]
-    example: Finding  # with the smallest exchange, of the valid and finished ones if there are any
-    example_case: str
-    waived: bool  # in every case
-    fields: list[str]  # that a gateway changed
-    faults: list[str]  # the names of those at its level, and not waived unless all are
-    kind: str = ""  # a puppet's rules each cover many kinds of fault, which are summed up apart
 
 
 @dataclass(frozen=True)
@@ -57,6 +41,12 @@ class TargetSummary:
     clients: list[ClientVerdict]  # those that were asked about
     required: list[str]  # features
     reasons: list[Reason]  # all that keeps it from passing
+    explain: Callable[[], list[Cause]] = field(compare=False, repr=False)  # it reads the replies
+
+    @cached_property
+    def causes(self) -> list[Cause]:
+        """Returns the broken rules as reports show them: by cause, and worst first."""
+        return self.explain()
 
     @property
     def verdict(self) -> Verdict:
@@ -116,11 +106,17 @@ def summarise(run: Run) -> Summary:
             clients=client_verdicts(profiles, info, infos, own, partial=run.partial),
             required=[] if run.partial else _required(run, info, results),
             reasons=[],
+            explain=partial(_causes, run, info.name, own),
         )
         own_stale = [waiver for waiver in stale if waiver.applies_to(info.name, info.dialect)]
         down = criteria.went_down(info, run.manifest, results)
         targets.append(replace(target, reasons=_reasons(run, target, own_stale) + down))
     return Summary(targets)
+
+
+def _causes(run: Run, target: str, results: list[CaseResult]) -> list[Cause]:
+    stored = (row["id"] for row in run.rows("exchanges") if row.get("target") == target)
+    return find_causes(results, lambda id: run.exchanges.get(id), stored)
 
 
 def _required(run: Run, info: TargetInfo, results: Sequence[CaseResult]) -> list[str]:
@@ -219,46 +215,5 @@ def merge_summaries(
         clients=list({c.profile.name: c for part in parts for c in part.clients}.values()),
         required=sorted({feature for part in parts for feature in part.required}),
         reasons=list(dict.fromkeys(reasons)),
+        explain=partial(find_causes, results, find_exchange) if parts[1:] else parts[0].explain,
     )
-
-
-def broken_rules(results: list[CaseResult], find_exchange: FindExchange) -> list[BrokenRule]:
-    """Returns each broken rule once, worst first."""
-
-    def example_rank(occurrence: tuple[str, Finding]) -> tuple[bool, int, bool, bool, float]:
-        finding = occurrence[1]
-        exchange = find_exchange(finding.exchange or "")
-        size = len(exchange.request.encode()) + len(exchange.body) if exchange else float("inf")
-        invalid = exchange is not None and exchange.expect is Expect.REFUSED
-        unfinished = exchange is not None and exchange.failure is not None
-        return finding.waived is not None, finding.level.rank, invalid, unfinished, size
-
-    by_rule: defaultdict[tuple[str, str], list[tuple[str, Finding]]] = defaultdict(list)
-    for result in results:
-        for finding in result.findings:
-            by_rule[finding.rule, finding.puppet_fault].append((result.case, finding))
-    broken = []
-    for (rule, kind), found in by_rule.items():
-        example_case, example = min(found, key=example_rank)
-        count = sum(finding.count for _, finding in found)
-        cases = sorted({case for case, _ in found})
-        waived = example.waived is not None
-        counted = [(case, one) for case, one in found if waived or one.waived is None]
-        fields = sorted({name for _, finding in counted for name in finding.fields})
-        level = example.level
-        faults = {f.name for case, one in counted if one.level is level for f in one.faults(case)}
-        broken.append(
-            BrokenRule(
-                rule,
-                level,
-                count,
-                cases,
-                example,
-                example_case,
-                waived,
-                fields,
-                sorted(faults),
-                kind,
-            )
-        )
-    return sorted(broken, key=lambda b: (b.level.rank, b.waived, -b.count, b.rule, b.kind))

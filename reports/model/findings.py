@@ -14,7 +14,8 @@ from llmconform.harness.rules import RULES, Rule
 from llmconform.harness.rules.gateway.pairing import find_upstream
 from llmconform.harness.rules.puppet.note import note_of
 from llmconform.harness.rules.puppet.prompts import closest
-from llmconform.harness.verdict.summary import BrokenRule
+from llmconform.harness.verdict.broken import BrokenRule
+from llmconform.harness.verdict.causes import Cause
 from llmconform.harness.wording import plural, slug
 from llmconform.providers.core.exchange import Exchange, Request, encode_json
 from llmconform.providers.core.jsonvalues import as_dict
@@ -182,7 +183,13 @@ class Occurrence:
     """One provider's breach of one rule."""
 
     provider: ProviderReport
-    broken: BrokenRule
+    cause: Cause
+    is_anchor: bool = True  # of its rule, which may be the consequence of several causes
+    consequences: Sequence["Occurrence"] = ()
+
+    @property
+    def broken(self) -> BrokenRule:
+        return self.cause.broken
 
     @cached_property
     def waivers(self) -> dict[str, str]:
@@ -232,6 +239,7 @@ class Occurrence:
             f"**Expected:** {rule.statement}" if rule else None,
             f"**What happened:** {code(broken.example.message)}{where}",
             f"**Why it matters:** {rule.breaks}" if rule and rule.breaks else None,
+            self.cause.trigger and f"**When:** {self.cause.trigger.sentence}",
             broken.example.sdk and f"**In the official SDK:** {code(broken.example.sdk)}",
         ]
         if evidence:
@@ -268,7 +276,7 @@ class RuleReport:
 
     @property
     def level(self) -> Level:
-        return min((one.broken.level for one in self.occurrences), key=lambda one: one.rank)
+        return min((one.cause.level for one in self.occurrences), key=lambda one: one.rank)
 
     @property
     def waived(self) -> bool:
@@ -282,8 +290,14 @@ def rule_reports(providers: Sequence[ProviderReport]) -> list[RuleReport]:
 
     by_rule = defaultdict(list)
     for provider in providers:
-        for broken in provider.summary.broken:
-            by_rule[broken.rule, broken.kind].append(Occurrence(provider, broken))
+        anchored = set()
+        for cause in provider.summary.causes:
+            following = [
+                Occurrence(provider, Cause(one), is_anchor=one.key not in anchored)
+                for one in cause.consequences
+            ]
+            anchored |= {one.key for one in cause.consequences}
+            by_rule[cause.broken.key].append(Occurrence(provider, cause, consequences=following))
     return sorted((RuleReport(*key, found) for key, found in by_rule.items()), key=rank)
 
 

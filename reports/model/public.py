@@ -17,8 +17,10 @@ from urllib.parse import urlsplit
 from llmconform.harness.results import UNPLAYABLE, CaseResult, Finding
 from llmconform.harness.store.run import BaselineResult, Run, TargetInfo
 from llmconform.harness.store.stages import stage_rows
+from llmconform.harness.verdict.broken import broken_rules
+from llmconform.harness.verdict.causes import Cause
 from llmconform.harness.verdict.clients import ClientVerdict
-from llmconform.harness.verdict.summary import TargetSummary, broken_rules, summarise
+from llmconform.harness.verdict.summary import TargetSummary, summarise
 from llmconform.providers.core.jsonvalues import Json
 
 DIGEST_LENGTH = 4  # characters
@@ -111,6 +113,7 @@ class PublicRun(RelabelledRun):
                 clients=list(map(_public_client, private.clients)),
                 required=private.required,
                 reasons=[replace(reason, quote="") for reason in private.reasons],
+                explain=list(map(_public_cause, private.causes)).copy,
             )
             summaries.append(summary)
         return summaries
@@ -208,6 +211,15 @@ def _public_finding(finding: Finding) -> Finding:
         fault=finding.puppet_fault,
         waived=None if finding.waived is None else f"reason {LEFT_OUT}",
     )
+
+
+def _public_cause(cause: Cause) -> Cause:
+    """Returns a finding without its trigger, which tells of the requests."""
+    broken, *consequences = (
+        replace(one, example=_public_finding(one.example), fields=[], faults=[])
+        for one in (cause.broken, *cause.consequences)
+    )
+    return Cause(broken, consequences)
 
 
 def _public_result(result: CaseResult, label: str) -> CaseResult:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from llmconform.harness.results import Level
 from llmconform.harness.store.run import Run, TargetInfo
+from llmconform.harness.verdict.broken import BrokenRule
 from llmconform.harness.verdict.clients import provider_of
 from llmconform.harness.verdict.reasons import ReasonKind
-from llmconform.harness.verdict.summary import BrokenRule
 from llmconform.harness.wording import plural
 from llmconform.providers.apis import DIALECTS
 from llmconform.reports.model.features import State

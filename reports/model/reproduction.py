@@ -14,7 +14,8 @@ from llmconform.harness.config.options import DEFAULT_EXAMPLES
 from llmconform.harness.results import CaseResult, Finding
 from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
-from llmconform.harness.verdict.summary import BrokenRule, TargetSummary
+from llmconform.harness.verdict.broken import BrokenRule
+from llmconform.harness.verdict.summary import TargetSummary
 from llmconform.harness.wording import plural
 from llmconform.providers.apis import CHAT, dialect_of
 from llmconform.providers.config.credentials import VARIABLE

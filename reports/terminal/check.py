@@ -9,9 +9,11 @@ from llmconform.harness.config.client_profiles import Effect
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.sending.tokens import input_tokens, output_limit
 from llmconform.harness.store.run import Run, TargetInfo
+from llmconform.harness.verdict.broken import BrokenRule
+from llmconform.harness.verdict.causes import Cause
 from llmconform.harness.verdict.criteria import features_unshown, model_score
 from llmconform.harness.verdict.reasons import CASE_REASONS, CLIENT_REASONS, ReasonKind
-from llmconform.harness.verdict.summary import BrokenRule, Summary, TargetSummary
+from llmconform.harness.verdict.summary import Summary, TargetSummary
 from llmconform.harness.wording import listed, plural
 from llmconform.providers.core.exchange import load_exchange
 from llmconform.reports.model.escaping import one_line, printable
@@ -114,8 +116,8 @@ def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
     yield from heading_lines(target.info, paint_as(target.verdict, target.verdict.upper()))
     if not any(broken.level.is_fault for broken in target.broken):
         yield "  No MUST or SHOULD rule broke."
-    for broken in target.broken:
-        yield from _broken_lines(run, target, broken)
+    for cause in target.causes:
+        yield from _cause_lines(run, target, cause)
     # The cases and the clients have lines of their own.
     elsewhere = CASE_REASONS | CLIENT_REASONS
     yield from (f"  {one_line(r.sentence)}" for r in target.reasons if r.kind not in elsewhere)
@@ -127,11 +129,23 @@ def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
     yield from (f"  {one_line(traffic_note(one))}" for one in target.results if one.requests)
 
 
-def _broken_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[str]:
-    level = paint_as(broken.level, f"{broken.level.upper():6}")
+def _rule_line(broken: BrokenRule, level: Level) -> str:
     where = f"{plural(broken.count, 'time')}, as in {one_line(broken.example_case)}"
-    name = f"{broken.rule} ({one_line(broken.kind)})" if broken.kind else broken.rule
-    yield f"  {level} {paint(name, BOLD)}  {where}"
+    return f"{paint_as(level, f'{level.upper():6}')} {paint(one_line(broken.name), BOLD)}  {where}"
+
+
+def cause_notes(cause: Cause) -> Iterator[str]:
+    """Yields the lines on a finding's trigger and on its consequences."""
+    if cause.trigger:
+        yield f"  {cause.trigger.sentence}"
+    if cause.consequences:
+        yield f"  {cause.lead_in}:"
+        yield from (f"    {_rule_line(one, one.level)}" for one in cause.consequences)
+
+
+def _cause_lines(run: Run, target: TargetSummary, cause: Cause) -> Iterator[str]:
+    broken = cause.broken
+    yield f"  {_rule_line(broken, cause.level)}"
     if broken.level == Level.INFO:
         return
     details = [f"  {one_line(broken.example.message)}", *_notes(broken.example)]
@@ -139,7 +153,8 @@ def _broken_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterat
         details.append(f"  Fields changed in these cases: {one_line(', '.join(broken.fields))}")
     elif len(broken.faults) > 1 and broken.example.fault:  # and not names of cases
         details.append(f"  Its faults: {one_line(listed(broken.faults, most=12))}")
-    gates = not broken.waived and broken.example.gates(run.strict)
+    details += cause_notes(cause)
+    gates = any(one.example.fails(run.strict) for one in (broken, *cause.consequences))
     if gates and (line := Reproduction.of_rule(run, target, broken).shortest):
         details.append("  " + paint(printable(line), DIM))
     yield from (" " * 7 + line for line in details)

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from llmconform.harness.results import CaseResult, Finding
 from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import Run, TargetInfo
-from llmconform.harness.verdict.summary import BrokenRule, TargetSummary
+from llmconform.harness.verdict.broken import BrokenRule
+from llmconform.harness.verdict.summary import TargetSummary
 from llmconform.harness.wording import listed, number, plural
 from llmconform.providers.core.exchange import Exchange
 from llmconform.reports.model.escaping import one_line, printable
 from llmconform.reports.model.findings import Evidence
 from llmconform.reports.model.reproduction import Reproduction, curl
-from llmconform.reports.terminal.check import finding_lines
+from llmconform.reports.terminal.check import cause_notes, finding_lines
 from llmconform.reports.terminal.screen import BOLD, DIM, RED, paint, paint_as
 
 
@@ -25,6 +26,11 @@ def rule_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[
     if rule and rule.breaks:
         yield f"  What breaks: {one_line(rule.breaks)}"
     yield f"  In {plural(len(broken.cases), 'case')}: {one_line(listed(broken.cases))}"
+    for cause in target.causes:
+        if cause.broken.key == broken.key:
+            yield from cause_notes(cause)
+        elif any(one.key == broken.key for one in cause.consequences):
+            yield f"  A consequence of {one_line(cause.broken.name)}."
     if exchange := run.exchanges.get(finding.exchange or ""):
         evidence = Evidence(exchange, finding.event)
         yield from _evidence_lines(evidence)

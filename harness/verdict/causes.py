@@ -1,0 +1,276 @@
+"""Puts the rules that one fault broke under the rule that names it, for the reports.
+
+Rules that merely break together are never joined, since two faults of every stream do that too.
+A rule is another's consequence only if each of its findings is about a reply with a known
+`Symptom`, which is enough to break it. Nothing here changes an outcome, a waiver or the gate.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import NamedTuple
+
+from llmconform.harness.reply import Reply
+from llmconform.harness.results import CaseResult, Level
+from llmconform.harness.rules import RULES, Rule
+from llmconform.harness.rules.core import scopes
+from llmconform.harness.rules.core.registry import suppressors_of
+from llmconform.harness.verdict.broken import (
+    BrokenRule,
+    FindExchange,
+    RuleKey,
+    sightings_by_rule,
+    sum_up,
+)
+from llmconform.harness.verdict.faults import Sighting
+from llmconform.harness.verdict.traits import Sent, reached_limit, requests_of
+from llmconform.harness.verdict.triggers import Trigger, find_trigger
+from llmconform.harness.wording import stops_short
+
+LONGEST_TAIL = 24  # characters, that a stream loses with its last token or two
+
+
+@dataclass(frozen=True)
+class Cause:
+    """One finding of a report: a broken rule, what sets it off, and the rules that follow."""
+
+    broken: BrokenRule
+    consequences: Sequence[BrokenRule] = ()  # worst first, each as far as this accounts for it
+    trigger: Trigger | None = None
+
+    @property
+    def level(self) -> Level:
+        """Returns the worst level of its rules, which is the one that the verdict goes by."""
+        levels = (one.level for one in (self.broken, *self.consequences))
+        return min(levels, key=lambda level: level.rank)
+
+    @property
+    def lead_in(self) -> str:
+        """Returns the words that come before its consequences."""
+        own = self.broken.level
+        return (
+            "It also breaks" if own is self.level else f"It is a {own.upper()}, but it also breaks"
+        )
+
+
+class Symptom(NamedTuple):
+    """Something wrong with a reply that is enough to break several rules."""
+
+    shows: Callable[[Reply, Sequence[Reply]], bool]  # in a reply, given its plain twins
+    names: Sequence[str]  # the rules that name it, the best first
+    breaks: Sequence[str]  # patterns for the other rules that it accounts for
+
+
+def _stopped_at_limit(reply: Reply, twins: Sequence[Reply]) -> bool:
+    counted = [reply] if reply.usage else twins
+    return any(map(reached_limit, counted)) and reply.finish_reason != "length"
+
+
+def _is_empty(reply: Reply, _: Sequence[Reply]) -> bool:
+    empty = (one for one in reply.choices if not one.first_answer and one.is_complete)
+    return scopes.generations(reply) and any(empty)
+
+
+def _has_empty_arguments(reply: Reply, _: Sequence[Reply]) -> bool:
+    sent = ("", "null", "{}") if reply.dialect.name == "messages" else ("", "null")
+    return any(call.arguments.strip() in sent for call in reply.all_calls)
+
+
+def _has_cut_arguments(reply: Reply, _: Sequence[Reply]) -> bool:
+    return any(stops_short(call.arguments) for call in reply.all_calls)
+
+
+def _has_replacement(reply: Reply, _: Sequence[Reply]) -> bool:
+    return "\ufffd" in reply.text + "".join(str(call.parsed) for call in reply.all_calls)
+
+
+def _lost_its_end(reply: Reply, twins: Sequence[Reply]) -> bool:
+    tails = (twin.text[len(reply.text) :] for twin in twins if twin.text.startswith(reply.text))
+    is_cut = any(0 < len(tail) <= LONGEST_TAIL for tail in tails)
+    return reply.streamed and (is_cut or (not twins and stops_short(reply.text)))
+
+
+def _has_no_call(reply: Reply, _: Sequence[Reply]) -> bool:
+    return bool(reply.asked.tools) and not reply.all_calls
+
+
+VALUES = ["value.*", "stream.matches-plain"]
+TEXTS = [*VALUES, "structured.json", "structured.grammar", "stop.keeps-text"]
+ARGUMENTS = [*VALUES, "tool.strict-arguments", "tool.loose-arguments"]
+CALLS = ["tool.choice-required", "tool.choice-named"]
+SYMPTOMS = [
+    Symptom(
+        _stopped_at_limit,
+        ["limit.reported", "finish.length-when-cut", "finish.stop-before-limit"],
+        [
+            *CALLS,
+            "finish.calls-have-reason",
+            "finish.stop-has-output",
+            "messages.input-json",
+            "structured.json",
+            "tool.arguments-complete",
+        ],
+    ),
+    Symptom(
+        _is_empty,
+        ["finish.stop-has-output"],
+        [*TEXTS, *CALLS, "sampling.greedy", "seed.repeats", "tool.call-delivered"],
+    ),
+    Symptom(_has_empty_arguments, ["messages.input-sent", "tool.arguments-not-empty"], ARGUMENTS),
+    Symptom(_has_cut_arguments, ["messages.input-json", "tool.arguments-complete"], ARGUMENTS),
+    Symptom(
+        _has_replacement,
+        ["text.no-replacement-character"],
+        [*ARGUMENTS, "structured.strict-schema", "structured.grammar"],
+    ),
+    Symptom(_lost_its_end, ["stream.matches-plain"], [*TEXTS, "finish.stop-has-output"]),
+    Symptom(_has_no_call, ["prompt.tools-offered"], CALLS),
+]
+# These say that a reply is damaged, and the rules that break in the same reply say how.
+SAID_BETTER_BY = {"value.as-written": ["value.*"], "sdk.helpers": ["tool.*", "tool-stream.*"]}
+
+
+def _matches(rule: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(rule, pattern) for pattern in patterns)
+
+
+def find_causes(
+    results: Sequence[CaseResult], find_exchange: FindExchange, stored: Iterable[str] = ()
+) -> list[Cause]:
+    """Returns the causes of a provider's findings, worst first. Every broken rule is in one.
+
+    `stored` yields the ids of all the provider's exchanges, and is read only if it is needed.
+    """
+
+    def rank(cause: Cause) -> tuple[int, bool, int, RuleKey]:
+        count = sum(one.count for one in (cause.broken, *cause.consequences))
+        return cause.level.rank, cause.broken.waived, -count, cause.broken.key
+
+    return sorted(_Search(results, find_exchange, stored).causes(), key=rank)
+
+
+class _Search:
+    """The findings of one provider, as they are put under their causes."""
+
+    def __init__(
+        self, results: Sequence[CaseResult], find_exchange: FindExchange, stored: Iterable[str]
+    ) -> None:
+        self._results, self._find_exchange, self._stored = results, find_exchange, stored
+        self._found = sightings_by_rule(results)
+        self._broken = {key: sum_up(own, find_exchange) for key, own in self._found.items()}
+        # For each rule, the cause of each of its findings that has one.
+        self._blamed: defaultdict[RuleKey, dict[Sighting, RuleKey]] = defaultdict(dict)
+
+    @cached_property
+    def _requests(self) -> dict[str, Sent]:
+        return requests_of(self._results, self._find_exchange, self._stored)
+
+    @cached_property
+    def _twins(self) -> dict[bytes, list[Sent]]:
+        twins = defaultdict(list)
+        for sent in self._requests.values():
+            twins[sent.form_free].append(sent)
+        return twins
+
+    def causes(self) -> Iterable[Cause]:
+        for symptom in SYMPTOMS:
+            self._blame_on_symptom(symptom)
+        for rule, better in SAID_BETTER_BY.items():
+            self._blame_on_neighbours((rule, ""), better)
+        parts: defaultdict[RuleKey, dict[RuleKey, list[Sighting]]] = defaultdict(dict)
+        for key in filter(self._follows, self._found):
+            for sighting in self._found[key]:
+                parts[self._root(key, sighting)].setdefault(key, []).append(sighting)
+        for key, broken in self._broken.items():
+            if self._follows(key):
+                continue
+            # A rule with another fault of its own shows that one, so that it cannot be missed.
+            own = [one for one in self._found[key] if one not in self._blamed[key]]
+            rest = sum_up(own, self._find_exchange)
+            if (rest.level, rest.waived) == (broken.level, broken.waived):
+                broken = replace(broken, example=rest.example, example_case=rest.example_case)
+            following = [sum_up(part, self._find_exchange) for part in parts[key].values()]
+            following.sort(key=lambda one: (one.level.rank, -one.count, one.key))
+            found = self._trigger({key: own} | parts[key]) if broken.level.is_fault else None
+            yield Cause(broken, following, found[0] if found else None)
+
+    def _follows(self, key: RuleKey) -> bool:
+        """Returns whether other rules account for every finding of this one."""
+        return all(sighting in self._blamed[key] for sighting in self._found[key])
+
+    def _root(self, key: RuleKey, sighting: Sighting) -> RuleKey:
+        key = self._blamed[key][sighting]
+        return self._root(key, self._found[key][0]) if self._follows(key) else key
+
+    def _may_blame(self, key: RuleKey, cause: RuleKey) -> bool:
+        """Returns False where a waiver would hide a rule that it does not cover, or the reverse."""
+        own, other = self._broken[key], self._broken[cause]
+        return key != cause and own.waived == other.waived and other.level.is_fault
+
+    def _blame_on_symptom(self, symptom: Symptom) -> None:
+        named = [key for name in symptom.names if (key := (name, "")) in self._found]
+        patterns = [*symptom.names, *symptom.breaks]
+        affected = [key for key in self._found if _matches(key[0], patterns)]
+        if not (named and affected[1:]):
+            return
+        showing = {
+            key: [one for one in self._found[key] if self._shows(symptom, one)] for key in affected
+        }
+        causes = (key for key in named if 2 * len(showing[key]) > len(self._found[key]))
+        if not (cause := next((key for key in causes if not self._follows(key)), None)):
+            return
+        # The same symptom under another trigger is another fault.
+        others = {sent for own in showing.values() for sent in self._sent(own)}
+        found = self._trigger({cause: showing[cause]}, without=others)
+        for key in affected:
+            sent = self._sent(showing[key]) if _rule_with_check(key) else []
+            apart = found and 2 * len(found[1].intersection(sent)) < len(sent)
+            if self._may_blame(key, cause) and not apart:
+                self._blamed[key] = dict.fromkeys(showing[key], cause) | self._blamed[key]
+
+    def _shows(self, symptom: Symptom, sighting: Sighting) -> bool:
+        """Returns whether a finding's reply has the symptom, or one that it was compared to."""
+        if not (sent := self._requests.get(sighting.finding.exchange or "")):
+            return False
+        twins = self._twins[sent.form_free]
+        plain = [twin.reply for twin in twins if not twin.exchange.request.streamed]
+        compares = not _rule_with_check((sighting.finding.rule, ""))
+        seen = [twin for twin in twins if twin.case == sent.case] if compares else [sent]
+        return any(symptom.shows(one.reply, plain) for one in seen)
+
+    def _blame_on_neighbours(self, key: RuleKey, better: Sequence[str]) -> None:
+        if key not in self._found:
+            return
+        causes = {
+            sighting.finding.exchange: cause
+            for cause, own in self._found.items()
+            if _matches(cause[0], better) and self._may_blame(key, cause)
+            for sighting in own
+        }
+        for sighting in self._found[key]:
+            if (exchange := sighting.finding.exchange) and exchange in causes:
+                self._blamed[key].setdefault(sighting, causes[exchange])
+
+    def _sent(self, sightings: Iterable[Sighting]) -> list[Sent]:
+        names = (sighting.finding.exchange or "" for sighting in sightings)
+        return [self._requests[name] for name in dict.fromkeys(names) if name in self._requests]
+
+    def _trigger(
+        self, found: dict[RuleKey, list[Sighting]], without: Iterable[Sent] = ()
+    ) -> tuple[Trigger, set[Sent]] | None:
+        """Returns the trigger of these findings. Only a rule with a check judges every reply."""
+        rules = {key: rule for key in found if (rule := _rule_with_check(key))}
+        if not rules or sum(len(found[key]) for key in rules) < 2:
+            return None
+        shown = {rule: sent for key, rule in rules.items() if (sent := self._sent(found[key]))}
+        hiding = {other.rule for rule in shown for other in suppressors_of(rule.id)}
+        unclear = [key for key in self._found if key in found or key[0] in hiding]
+        left_out = {*without, *(sent for key in unclear for sent in self._sent(self._found[key]))}
+        return find_trigger(shown, self._requests.values(), left_out)
+
+
+def _rule_with_check(key: RuleKey) -> Rule | None:
+    rule = RULES.get(key[0])
+    return rule if rule and rule.check else None
