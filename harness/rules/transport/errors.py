@@ -134,7 +134,8 @@ openai_rule = partial(error_rule, dialects=["chat", "responses"])
 def field_types(reply: Reply) -> Breaches:
     """`error.type` is a string, and `error.code` and `error.param` are strings or null."""
     error = reply.error_object
-    if error and not isinstance(error.get("type"), str):
+    may_lack_type = reply.request.socket and "type" not in error  # as in Open Responses
+    if error and not (may_lack_type or isinstance(error.get("type"), str)):
         got = show(error["type"]) if "type" in error else "no such key"
         yield expected("error.type to be a string", got, Place(path="error.type"))
     for key in ("code", "param"):

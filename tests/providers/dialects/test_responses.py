@@ -115,7 +115,7 @@ async def test_any_value_in_any_field_is_served_or_refused(value):
         ({"background": True}, "background"),
         ({"max_tokens": 5}, "max_tokens"),
         ({"n": 2}, "n"),
-        ({"input": [{"type": "compaction"}]}, "input[0].type"),
+        ({"input": [{"type": "web_search_call"}]}, "input[0].type"),
         ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, "tool_choice"),
     ],
 )
