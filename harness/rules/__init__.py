@@ -31,6 +31,7 @@ RULE_MODULES = (
     "transport.errors",
     "responses.stream",
     "responses.response",
+    "responses.extensions",
     "messages.stream",
     "messages.message",
     "declared",
