@@ -538,3 +538,11 @@ declare(
     feature=Feature.REASONING,
     by_case=False,
 )
+declare(
+    "state.repeat-answered",
+    "must",
+    "A prompt that is sent again gets a whole reply, as it did the first time.",
+    evidence="mlx-lm#1215; each of eight new prompts is answered, and its repeat is not",
+    breaks="A retry, or a second user with the same question, gets nothing.",
+    by_case=False,
+)
