@@ -546,3 +546,11 @@ declare(
     breaks="A retry, or a second user with the same question, gets nothing.",
     by_case=False,
 )
+declare(
+    "state.no-stale-text",
+    "must",
+    "A reply holds no text from an earlier conversation that shared its system prompt.",
+    evidence="mlx-lm#975; three replies have a rare word that only another conversation held",
+    breaks="One user reads another's words, and the answer is damaged.",
+    by_case=False,
+)
