@@ -554,3 +554,10 @@ declare(
     breaks="One user reads another's words, and the answer is damaged.",
     by_case=False,
 )
+declare(
+    "state.no-stale-settings",
+    "must",
+    "A request's tools, format, stop strings, reasoning and system prompt end with it.",
+    evidence="eight times running, a request shows the setting only after another has sent it",
+    breaks="One client's settings cut, reshape or steer the replies to another.",
+)
