@@ -492,6 +492,13 @@ declare(
     breaks="In the middle of a task, the model forgets why it made a call.",
 )
 declare(
+    "prompt.recalled",
+    "should",
+    "A model that can repeat a fact from plain text can repeat it from any other accepted form.",
+    evidence="eight facts of eight against none; not gated, since only the model's answers show it",
+    breaks="Content is accepted, and perhaps billed, but the model answers without it.",
+)
+declare(
     "usage.not-inflated",
     "should",
     "Usage counts no more tokens than were read and written.",
