@@ -6,16 +6,14 @@ A rule is another's consequence only if each of its findings is about a reply wi
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import NamedTuple
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import CaseResult, Level
 from llmconform.harness.rules import RULES, Rule
-from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.registry import suppressors_of
 from llmconform.harness.verdict.broken import (
     BrokenRule,
@@ -25,11 +23,9 @@ from llmconform.harness.verdict.broken import (
     sum_up,
 )
 from llmconform.harness.verdict.faults import Sighting
-from llmconform.harness.verdict.traits import Sent, reached_limit, requests_of
+from llmconform.harness.verdict.symptoms import SAID_BETTER_BY, SYMPTOMS, Seen, Symptom
+from llmconform.harness.verdict.traits import Sent, requests_of
 from llmconform.harness.verdict.triggers import Trigger, find_trigger
-from llmconform.harness.wording import stops_short
-
-LONGEST_TAIL = 24  # characters, that a stream loses with its last token or two
 
 
 @dataclass(frozen=True)
@@ -41,9 +37,13 @@ class Cause:
     trigger: Trigger | None = None
 
     @property
+    def rules(self) -> list[BrokenRule]:
+        return [self.broken, *self.consequences]
+
+    @property
     def level(self) -> Level:
         """Returns the worst level of its rules, which is the one that the verdict goes by."""
-        levels = (one.level for one in (self.broken, *self.consequences))
+        levels = (one.level for one in self.rules)
         return min(levels, key=lambda level: level.rank)
 
     @property
@@ -53,83 +53,6 @@ class Cause:
         return (
             "It also breaks" if own is self.level else f"It is a {own.upper()}, but it also breaks"
         )
-
-
-class Symptom(NamedTuple):
-    """Something wrong with a reply that is enough to break several rules."""
-
-    shows: Callable[[Reply, Sequence[Reply]], bool]  # in a reply, given its plain twins
-    names: Sequence[str]  # the rules that name it, the best first
-    breaks: Sequence[str]  # patterns for the other rules that it accounts for
-
-
-def _stopped_at_limit(reply: Reply, twins: Sequence[Reply]) -> bool:
-    counted = [reply] if reply.usage else twins
-    return any(map(reached_limit, counted)) and reply.finish_reason != "length"
-
-
-def _is_empty(reply: Reply, _: Sequence[Reply]) -> bool:
-    empty = (one for one in reply.choices if not one.first_answer and one.is_complete)
-    return scopes.generations(reply) and any(empty)
-
-
-def _has_empty_arguments(reply: Reply, _: Sequence[Reply]) -> bool:
-    sent = ("", "null", "{}") if reply.dialect.name == "messages" else ("", "null")
-    return any(call.arguments.strip() in sent for call in reply.all_calls)
-
-
-def _has_cut_arguments(reply: Reply, _: Sequence[Reply]) -> bool:
-    return any(stops_short(call.arguments) for call in reply.all_calls)
-
-
-def _has_replacement(reply: Reply, _: Sequence[Reply]) -> bool:
-    return "\ufffd" in reply.text + "".join(str(call.parsed) for call in reply.all_calls)
-
-
-def _lost_its_end(reply: Reply, twins: Sequence[Reply]) -> bool:
-    tails = (twin.text[len(reply.text) :] for twin in twins if twin.text.startswith(reply.text))
-    is_cut = any(0 < len(tail) <= LONGEST_TAIL for tail in tails)
-    return reply.streamed and (is_cut or (not twins and stops_short(reply.text)))
-
-
-def _has_no_call(reply: Reply, _: Sequence[Reply]) -> bool:
-    return bool(reply.asked.tools) and not reply.all_calls
-
-
-VALUES = ["value.*", "stream.matches-plain"]
-TEXTS = [*VALUES, "structured.json", "structured.grammar", "stop.keeps-text"]
-ARGUMENTS = [*VALUES, "tool.strict-arguments", "tool.loose-arguments"]
-CALLS = ["tool.choice-required", "tool.choice-named"]
-SYMPTOMS = [
-    Symptom(
-        _stopped_at_limit,
-        ["limit.reported", "finish.length-when-cut", "finish.stop-before-limit"],
-        [
-            *CALLS,
-            "finish.calls-have-reason",
-            "finish.stop-has-output",
-            "messages.input-json",
-            "structured.json",
-            "tool.arguments-complete",
-        ],
-    ),
-    Symptom(
-        _is_empty,
-        ["finish.stop-has-output"],
-        [*TEXTS, *CALLS, "sampling.greedy", "seed.repeats", "tool.call-delivered"],
-    ),
-    Symptom(_has_empty_arguments, ["messages.input-sent", "tool.arguments-not-empty"], ARGUMENTS),
-    Symptom(_has_cut_arguments, ["messages.input-json", "tool.arguments-complete"], ARGUMENTS),
-    Symptom(
-        _has_replacement,
-        ["text.no-replacement-character"],
-        [*ARGUMENTS, "structured.strict-schema", "structured.grammar"],
-    ),
-    Symptom(_lost_its_end, ["stream.matches-plain"], [*TEXTS, "finish.stop-has-output"]),
-    Symptom(_has_no_call, ["prompt.tools-offered"], CALLS),
-]
-# These say that a reply is damaged, and the rules that break in the same reply say how.
-SAID_BETTER_BY = {"value.as-written": ["value.*"], "sdk.helpers": ["tool.*", "tool-stream.*"]}
 
 
 def _matches(rule: str, patterns: Iterable[str]) -> bool:
@@ -145,7 +68,7 @@ def find_causes(
     """
 
     def rank(cause: Cause) -> tuple[int, bool, int, RuleKey]:
-        count = sum(one.count for one in (cause.broken, *cause.consequences))
+        count = sum(one.count for one in cause.rules)
         return cause.level.rank, cause.broken.waived, -count, cause.broken.key
 
     return sorted(_Search(results, find_exchange, stored).causes(), key=rank)
@@ -210,27 +133,32 @@ class _Search:
         return key != cause and own.waived == other.waived and other.level.is_fault
 
     def _blame_on_symptom(self, symptom: Symptom) -> None:
-        named = [key for name in symptom.names if (key := (name, "")) in self._found]
-        patterns = [*symptom.names, *symptom.breaks]
-        affected = [key for key in self._found if _matches(key[0], patterns)]
+        named = [key for name in symptom.names for key in self._found if fnmatchcase(key[0], name)]
+        affected = [key for key in self._found if key in named or _matches(key[0], symptom.breaks)]
         if not (named and affected[1:]):
             return
+        examples = [sent.reply for key in named for sent in self._sent(self._found[key])]
         showing = {
-            key: [one for one in self._found[key] if self._shows(symptom, one)] for key in affected
+            key: [one for one in self._found[key] if self._shows(symptom, one, examples)]
+            for key in affected
         }
-        causes = (key for key in named if 2 * len(showing[key]) > len(self._found[key]))
-        if not (cause := next((key for key in causes if not self._follows(key)), None)):
+        fitting = (key for key in named if 2 * len(showing[key]) > len(self._found[key]))
+        if not (cause := next((key for key in fitting if not self._follows(key)), None)):
             return
-        # The same symptom under another trigger is another fault.
+        # The same symptom under another trigger, or in other cases, is another fault.
         others = {sent for own in showing.values() for sent in self._sent(own)}
-        found = self._trigger({cause: showing[cause]}, without=others)
+        _, triggering = self._trigger({cause: showing[cause]}, without=others) or (None, others)
+        if symptom.is_common:
+            cases = self._broken[cause].cases
+            triggering = {sent for sent in triggering if sent.case in cases}
         for key in affected:
-            sent = self._sent(showing[key]) if _rule_with_check(key) else []
-            apart = found and 2 * len(found[1].intersection(sent)) < len(sent)
-            if self._may_blame(key, cause) and not apart:
+            sent = self._sent(showing[key]) if symptom.is_common or _rule_with_check(key) else []
+            is_apart = 2 * len(triggering.intersection(sent)) < len(sent)
+            if showing[key] and self._may_blame(key, cause) and not is_apart:
                 self._blamed[key] = dict.fromkeys(showing[key], cause) | self._blamed[key]
+                self._blamed[cause].clear()  # so that no two rules are blamed on each other
 
-    def _shows(self, symptom: Symptom, sighting: Sighting) -> bool:
+    def _shows(self, symptom: Symptom, sighting: Sighting, named: Sequence[Reply]) -> bool:
         """Returns whether a finding's reply has the symptom, or one that it was compared to."""
         if not (sent := self._requests.get(sighting.finding.exchange or "")):
             return False
@@ -238,7 +166,7 @@ class _Search:
         plain = [twin.reply for twin in twins if not twin.exchange.request.streamed]
         compares = not _rule_with_check((sighting.finding.rule, ""))
         seen = [twin for twin in twins if twin.case == sent.case] if compares else [sent]
-        return any(symptom.shows(one.reply, plain) for one in seen)
+        return any(symptom.shows(Seen(one.reply, one.repeats, plain, named)) for one in seen)
 
     def _blame_on_neighbours(self, key: RuleKey, better: Sequence[str]) -> None:
         if key not in self._found:

@@ -18,7 +18,8 @@ from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_lis
 
 STREAMED, PLAIN = "is streamed", "is not streamed"
 REPEATED = "repeats the prompt of the one before"
-OVERLAPPING = "is in flight together with others"
+IN_FLIGHT = "in flight together"
+OVERLAPPING = f"is {IN_FLIGHT} with others"
 SETS = "sets the field"
 WORD = re.compile(r"[a-z_]{1,40}")  # a name that is fit to quote, as users' cases send anything
 STREAM_FIELDS = ("stream", "stream_options")
@@ -82,7 +83,7 @@ class Sent:
         """Returns its sizes, each under the trait of being at least so large."""
         asked = self.reply.asked
         return {
-            "is one of {:,} or more in flight together": self.in_flight,
+            f"is one of {{:,}} or more {IN_FLIGHT}": self.in_flight,
             "has a prompt of {:,} bytes or more": len(self.prompt),
             "offers {:,} tools or more": len(asked.tools),
             "has {:,} messages or more": len(as_list(asked.params.get("messages"))),

@@ -62,21 +62,12 @@ def find_trigger(
     others = {sent for rule, own in shown.items() for sent in _comparable(rule, own, clean)}
     candidates = dict(_shared_traits(faulty, every))
     trials = min(len(faulty), 2 * len({sent.case for sent in faulty}))  # a case repeats itself
-    traits: list[str] = []
-    having = {*faulty, *others}
-    while len(traits) < MOST_TRAITS and candidates:
-        best = min(candidates, key=lambda trait: _misfits(having & candidates[trait], faulty))
-        narrowed = having & candidates[best]
-        if len(having - narrowed) < FEWEST_REQUESTS or _chance(trials, narrowed, having) > CHANCE:
-            break
-        traits.append(best)
-        having = narrowed
-        if _explains(having, faulty):
-            break
-    if not (traits and _explains(having, faulty)):
-        traits = [one for one in CONTROLLED if _is_controlled(one, faulty, others, trials)][:1]
-        if not traits:
-            return None
+    traits = _best_traits(candidates, faulty, others, trials)
+    traits = (
+        traits or [one for one in CONTROLLED if _is_controlled(one, faulty, others, trials)][:1]
+    )
+    if not traits:
+        return None
     matching = set.intersection(*(candidates[trait] for trait in traits))
     broke, spared = len(matching.intersection(faulty)), len(matching & others)
     missed = len(faulty) - broke
@@ -84,16 +75,37 @@ def find_trigger(
     return Trigger(in_order, broke, broke + spared, missed, missed + len(others) - spared), matching
 
 
+def _best_traits(
+    candidates: Mapping[str, set[Sent]], faulty: Sequence[Sent], others: set[Sent], trials: int
+) -> list[str]:
+    """Returns the few traits that together part the faulty requests from the others, or none."""
+    traits: list[str] = []
+    having = {*faulty, *others}
+    while len(traits) < MOST_TRAITS:
+        misfits = {one: len((having & own) ^ set(faulty)) for one, own in candidates.items()}
+        # Some field or size is bound to fit much of what an earlier trait has left over.
+        fitting = [one for one in misfits if not (traits and _is_loose(one, faulty, misfits[one]))]
+        if not fitting:
+            break
+        best = min(fitting, key=misfits.__getitem__)
+        narrowed = having & candidates[best]
+        if len(having - narrowed) < FEWEST_REQUESTS or _chance(trials, narrowed, having) > CHANCE:
+            break
+        traits.append(best)
+        having = narrowed
+        if len(having - others) >= max(PRECISION * len(having), COVERAGE * len(faulty)):
+            return traits
+    return []
+
+
+def _is_loose(trait: str, faulty: Sequence[Sent], misfits: int) -> bool:
+    """Returns whether a trait is a field's name, or a size that is not an exact limit of prompts."""
+    is_size = not any(trait in sent.traits for sent in faulty)
+    return trait.startswith(SETS) or (is_size and bool(misfits or "prompt" not in trait))
+
+
 def _tests(requests: Collection[Sent]) -> int:
     return len({sent.case.partition("[")[0] for sent in requests})
-
-
-def _misfits(having: set[Sent], faulty: Sequence[Sent]) -> int:
-    return len(having.symmetric_difference(faulty))
-
-
-def _explains(having: set[Sent], faulty: Sequence[Sent]) -> bool:
-    return len(having.intersection(faulty)) >= max(PRECISION * len(having), COVERAGE * len(faulty))
 
 
 def _chance(trials: int, part: Collection[Sent], whole: Collection[Sent]) -> float:

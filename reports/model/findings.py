@@ -184,7 +184,9 @@ class Occurrence:
 
     provider: ProviderReport
     cause: Cause
-    is_anchor: bool = True  # of its rule, which may be the consequence of several causes
+    # A rule may follow from several causes, and links lead to the first of them.
+    is_anchor: bool = True
+    is_rule_anchor: bool = False  # for a rule that is a finding of its own for no provider
     consequences: Sequence["Occurrence"] = ()
 
     @property
@@ -289,14 +291,16 @@ def rule_reports(providers: Sequence[ProviderReport]) -> list[RuleReport]:
         return report.level.rank, report.waived, -cases, report.id
 
     by_rule = defaultdict(list)
+    linked = {cause.broken.key for provider in providers for cause in provider.summary.causes}
     for provider in providers:
-        anchored = set()
+        own = set()
         for cause in provider.summary.causes:
             following = [
-                Occurrence(provider, Cause(one), is_anchor=one.key not in anchored)
+                Occurrence(provider, Cause(one), one.key not in own, one.key not in linked)
                 for one in cause.consequences
             ]
-            anchored |= {one.key for one in cause.consequences}
+            own |= {one.key for one in cause.consequences}
+            linked |= own
             by_rule[cause.broken.key].append(Occurrence(provider, cause, consequences=following))
     return sorted((RuleReport(*key, found) for key, found in by_rule.items()), key=rank)
 

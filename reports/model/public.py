@@ -217,7 +217,7 @@ def _public_cause(cause: Cause) -> Cause:
     """Returns a finding without its trigger, which tells of the requests."""
     broken, *consequences = (
         replace(one, example=_public_finding(one.example), fields=[], faults=[])
-        for one in (cause.broken, *cause.consequences)
+        for one in cause.rules
     )
     return Cause(broken, consequences)
 

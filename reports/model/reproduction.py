@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -16,6 +16,7 @@ from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.harness.verdict.broken import BrokenRule
 from llmconform.harness.verdict.summary import TargetSummary
+from llmconform.harness.verdict.traits import IN_FLIGHT, REPEATED
 from llmconform.harness.wording import plural
 from llmconform.providers.apis import CHAT, dialect_of
 from llmconform.providers.config.credentials import VARIABLE
@@ -42,19 +43,28 @@ class Reproduction:
     target: TargetInfo
     result: CaseResult
     finding: Finding
+    traits: Sequence[str] = ()  # of the fault's trigger
 
     @classmethod
     def of_rule(cls, run: Run, target: TargetSummary, broken: BrokenRule) -> Self:
         """Returns the reproduction of a broken rule's smallest example."""
         result = next(result for result in target.results if result.case == broken.example_case)
-        return cls(run.manifest, run.exchanges, target.info, result, broken.example)
+        traits = [
+            trait
+            for cause in target.causes
+            if cause.trigger and broken.key in (one.key for one in cause.rules)
+            for trait in cause.trigger.traits
+        ]
+        return cls(run.manifest, run.exchanges, target.info, result, broken.example, traits)
 
     @cached_property
     def exchanges(self) -> list[Exchange]:
         """Returns the exchange that shows the fault or, if it takes several, all of its case's."""
         rule = RULES.get(self.finding.rule)
         alone = not self.result.is_case or (rule is not None and rule.check is not None)
-        names = [self.finding.exchange or ""] if alone else self.result.exchanges
+        names = [self.finding.exchange or ""] * (1 + (REPEATED in self.traits))
+        if not alone or any(IN_FLIGHT in trait for trait in self.traits):
+            names = self.result.exchanges
         return [self.stored[name] for name in names if name in self.stored]
 
     @property
@@ -110,8 +120,12 @@ class Reproduction:
             return self.command  # which also starts the upstream behind the gateway
         if any(exchange.puppet for exchange in self.exchanges):
             return self.command  # since a cue is long, and a prompt is read back in code
-        if len(self.exchanges) == 1 and len(line := self._line(self.exchanges[0])) <= LONGEST_LINE:
-            return line
+        lines = set(map(self._line, self.exchanges[:3]))
+        if len(lines) == 1 and len(line := lines.pop()) <= LONGEST_LINE:
+            if len(self.exchanges) == 1:
+                return line
+            if len(self.exchanges) == 2 and REPEATED in self.traits:
+                return f"for _ in 1 2; do {line}; done"
         return self.command
 
     def _line(self, exchange: Exchange) -> str:

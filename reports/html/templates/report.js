@@ -66,8 +66,8 @@ function setFilters(listId, query = "") {
 }
 
 function reveal(hash) {
-  const target = document.getElementById(hash.slice(1));
-  if (!target?.matches("details")) return;
+  const target = document.getElementById(hash.slice(1))?.closest(".rule, .finding");
+  if (!target) return;
   if (target.closest("[hidden]")) setFilters("rule-list");
   target.open = target.closest(".rule").open = true;
   target.scrollIntoView();
