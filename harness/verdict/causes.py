@@ -146,8 +146,9 @@ class _Search:
         if not (cause := next((key for key in fitting if not self._follows(key)), None)):
             return
         # The same symptom under another trigger, or in other cases, is another fault.
-        others = {sent for own in showing.values() for sent in self._sent(own)}
-        _, triggering = self._trigger({cause: showing[cause]}, without=others) or (None, others)
+        others = {sent for some in showing.values() for sent in self._sent(some)}
+        own = [one for one in showing[cause] if one not in self._blamed[cause]]
+        _, triggering = self._trigger({cause: own}, without=others) or (None, others)
         if symptom.is_common:
             cases = self._broken[cause].cases
             triggering = {sent for sent in triggering if sent.case in cases}
@@ -155,8 +156,18 @@ class _Search:
             sent = self._sent(showing[key]) if symptom.is_common or _rule_with_check(key) else []
             is_apart = 2 * len(triggering.intersection(sent)) < len(sent)
             if showing[key] and self._may_blame(key, cause) and not is_apart:
-                self._blamed[key] = dict.fromkeys(showing[key], cause) | self._blamed[key]
-                self._blamed[cause].clear()  # so that no two rules are blamed on each other
+                self._blame(key, showing[key], cause)
+
+    def _blame(self, key: RuleKey, sightings: Iterable[Sighting], cause: RuleKey) -> None:
+        """Blames those of a rule's findings that have no cause yet, and undoes any circle."""
+        self._blamed[key] = dict.fromkeys(sightings, cause) | self._blamed[key]
+        own = self._blamed.pop(cause, {})
+        circular = {other for other in set(own.values()) if self._leads_to(other, cause)}
+        self._blamed[cause] = {one: other for one, other in own.items() if other not in circular}
+
+    def _leads_to(self, key: RuleKey, goal: RuleKey) -> bool:
+        causes = set(self._blamed[key].values())
+        return key == goal or any(self._leads_to(cause, goal) for cause in causes)
 
     def _shows(self, symptom: Symptom, sighting: Sighting, named: Sequence[Reply]) -> bool:
         """Returns whether a finding's reply has the symptom, or one that it was compared to."""
@@ -166,7 +177,7 @@ class _Search:
         plain = [twin.reply for twin in twins if not twin.exchange.request.streamed]
         compares = not _rule_with_check((sighting.finding.rule, ""))
         seen = [twin for twin in twins if twin.case == sent.case] if compares else [sent]
-        return any(symptom.shows(Seen(one.reply, one.repeats, plain, named)) for one in seen)
+        return any(symptom.shows(Seen(one.reply, one.sent_before, plain, named)) for one in seen)
 
     def _blame_on_neighbours(self, key: RuleKey, better: Sequence[str]) -> None:
         if key not in self._found:
@@ -179,7 +190,7 @@ class _Search:
         }
         for sighting in self._found[key]:
             if (exchange := sighting.finding.exchange) and exchange in causes:
-                self._blamed[key].setdefault(sighting, causes[exchange])
+                self._blame(key, [sighting], causes[exchange])
 
     def _sent(self, sightings: Iterable[Sighting]) -> list[Sent]:
         names = (sighting.finding.exchange or "" for sighting in sightings)

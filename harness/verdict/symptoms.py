@@ -20,7 +20,7 @@ class Seen(NamedTuple):
     """A reply, with the others that a symptom may compare it to."""
 
     reply: Reply
-    repeats: bool  # its request has the prompt of the one before
+    sent_before: bool  # an earlier request had the same prompt
     twins: Sequence[Reply]  # to the same request, not streamed
     named: Sequence[Reply]  # that broke a rule which names the symptom
 
@@ -55,6 +55,10 @@ def _cut_without_reason(seen: Seen) -> bool:
 def _is_empty(seen: Seen) -> bool:
     empty = (one for one in seen.reply.choices if not one.first_answer and one.is_complete)
     return scopes.generations(seen.reply) and any(empty)
+
+
+def _is_empty_again(seen: Seen) -> bool:
+    return seen.sent_before and _is_empty(seen)
 
 
 def _has_no_call(seen: Seen) -> bool:
@@ -116,6 +120,7 @@ SYMPTOMS = [
         ["limit.reported", "messages.stop-sequence-reported"],
     ),
     Symptom(_cut_without_reason, ["finish.present", "messages.stop-reason-given"], CUT_JSON),
+    Symptom(_is_empty_again, ["state.repeat-answered"], [*NO_OUTPUT, "finish.stop-has-output"]),
     Symptom(_has_no_call, ["prompt.tools-offered"], FORCED_CALLS),
     Symptom(
         _has_no_call,

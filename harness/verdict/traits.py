@@ -18,6 +18,7 @@ from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_lis
 
 STREAMED, PLAIN = "is streamed", "is not streamed"
 REPEATED = "repeats the prompt of the one before"
+SENT_BEFORE = "has a prompt that was sent before"
 IN_FLIGHT = "in flight together"
 OVERLAPPING = f"is {IN_FLIGHT} with others"
 SETS = "sets the field"
@@ -31,7 +32,8 @@ class Sent:
 
     exchange: Exchange
     case: str
-    repeats: bool = False
+    repeats: bool = False  # it has the prompt of the request just before
+    sent_before: bool = False  # or of any earlier one
     in_flight: int = 1  # how many requests overlapped with it, itself included
 
     @cached_property
@@ -60,6 +62,8 @@ class Sent:
             STREAMED: request.streamed,
             PLAIN: not request.streamed,
             REPEATED: self.repeats,
+            SENT_BEFORE: self.sent_before,
+            "is sent on a WebSocket": request.socket,
             OVERLAPPING: self.in_flight > 1,
             "offers tools": asked.tools,
             "leaves it to the model whether to call a tool": asked.tools and mode == "auto",
@@ -156,8 +160,11 @@ def requests_of(
     for sent, (start, end) in spans.items():
         sent.in_flight = max(bisect_left(starts, end) - bisect_right(ends, start), 1)
     accepted = [sent for sent in spans if not 400 <= (sent.exchange.status or 0) < 500]
+    earlier = set()
     for before, sent in pairwise(sorted(accepted, key=spans.__getitem__)):
-        sent.repeats = bool(sent.prompt) and sent.prompt == before.prompt
+        earlier |= {before.prompt} - {b""}
+        sent.sent_before = sent.prompt in earlier
+        sent.repeats = sent.sent_before and sent.prompt == before.prompt
     return requests
 
 

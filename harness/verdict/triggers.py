@@ -99,7 +99,7 @@ def _best_traits(
 
 
 def _is_loose(trait: str, faulty: Sequence[Sent], misfits: int) -> bool:
-    """Returns whether a trait is a field's name, or a size that is not an exact limit of prompts."""
+    """Returns whether a trait is a field's name, or any size but an exact limit on prompts."""
     is_size = not any(trait in sent.traits for sent in faulty)
     return trait.startswith(SETS) or (is_size and bool(misfits or "prompt" not in trait))
 

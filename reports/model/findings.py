@@ -87,9 +87,13 @@ class Evidence:
     def status(self) -> str:
         exchange = self.exchange
         parts = [f"HTTP {exchange.status}" if exchange.status else "no reply"]
+        media_type = self.reply.media_type
+        if exchange.request.socket and exchange.status:  # whose status and type are our own
+            is_error, media_type = exchange.status != 200, None
+            parts = [f"WebSocket error {exchange.status}" if is_error else "WebSocket messages"]
         if pause := exchange.headers.get("retry-after"):
             parts.append(f"Retry-After: {pause}")
-        parts += [self.reply.media_type or "", exchange.failure.message if exchange.failure else ""]
+        parts += [media_type or "", exchange.failure.message if exchange.failure else ""]
         return _excerpt(", ".join(filter(None, parts)), LONGEST_EVENT)
 
     @property

@@ -16,7 +16,7 @@ from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.harness.verdict.broken import BrokenRule
 from llmconform.harness.verdict.summary import TargetSummary
-from llmconform.harness.verdict.traits import IN_FLIGHT, REPEATED
+from llmconform.harness.verdict.traits import IN_FLIGHT, REPEATED, SENT_BEFORE
 from llmconform.harness.wording import plural
 from llmconform.providers.apis import CHAT, dialect_of
 from llmconform.providers.config.credentials import VARIABLE
@@ -57,12 +57,16 @@ class Reproduction:
         ]
         return cls(run.manifest, run.exchanges, target.info, result, broken.example, traits)
 
+    @property
+    def _takes_repeat(self) -> bool:
+        return REPEATED in self.traits or SENT_BEFORE in self.traits
+
     @cached_property
     def exchanges(self) -> list[Exchange]:
         """Returns the exchange that shows the fault or, if it takes several, all of its case's."""
         rule = RULES.get(self.finding.rule)
         alone = not self.result.is_case or (rule is not None and rule.check is not None)
-        names = [self.finding.exchange or ""] * (1 + (REPEATED in self.traits))
+        names = [self.finding.exchange or ""] * (2 if self._takes_repeat else 1)
         if not alone or any(IN_FLIGHT in trait for trait in self.traits):
             names = self.result.exchanges
         return [self.stored[name] for name in names if name in self.stored]
@@ -120,11 +124,13 @@ class Reproduction:
             return self.command  # which also starts the upstream behind the gateway
         if any(exchange.puppet for exchange in self.exchanges):
             return self.command  # since a cue is long, and a prompt is read back in code
+        if any(exchange.request.socket for exchange in self.exchanges):
+            return self.command  # since curl cannot hold a WebSocket's turns
         lines = set(map(self._line, self.exchanges[:3]))
         if len(lines) == 1 and len(line := lines.pop()) <= LONGEST_LINE:
             if len(self.exchanges) == 1:
                 return line
-            if len(self.exchanges) == 2 and REPEATED in self.traits:
+            if len(self.exchanges) == 2 and self._takes_repeat:
                 return f"for _ in 1 2; do {line}; done"
         return self.command
 
@@ -174,6 +180,8 @@ def _url_query(shown: dict[str, str | None]) -> str:
 
 def curl(target: TargetInfo, request: Request) -> str:
     """Returns the curl command that sends `request` again."""
+    if request.socket:
+        return "# A turn on a WebSocket, which curl cannot send. Run its case again."
     direct = target.url is not None and not target.is_adapter
     base = target.url if direct else f"http://127.0.0.1:{SERVE_PORT}/v1"
     parts = VARIABLE.split(base or "")
