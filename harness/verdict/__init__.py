@@ -19,6 +19,8 @@ comparison with a baseline. Nothing here sends a request.
    A run exits with the first of these statuses that any provider has, and with 2 if it has
    no provider.
 
+Reports show the broken rules by cause (causes.py), which has no part in the verdict.
+
 A report that joins runs, or leaves out private details, starts from the reasons of each whole run.
 It never works them out again from what is left.
 """

@@ -25,7 +25,7 @@ from llmconform.harness.verdict.broken import (
 from llmconform.harness.verdict.faults import Sighting
 from llmconform.harness.verdict.symptoms import SAID_BETTER_BY, SYMPTOMS, Seen, Symptom
 from llmconform.harness.verdict.traits import Sent, requests_of
-from llmconform.harness.verdict.triggers import Trigger, find_trigger
+from llmconform.harness.verdict.triggers import PRECISION, Trigger, find_trigger
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class _Search:
             triggering = {sent for sent in triggering if sent.case in cases}
         for key in affected:
             sent = self._sent(showing[key]) if symptom.is_common or _rule_with_check(key) else []
-            is_apart = 2 * len(triggering.intersection(sent)) < len(sent)
+            is_apart = len(triggering.intersection(sent)) < PRECISION * len(sent)
             if showing[key] and self._may_blame(key, cause) and not is_apart:
                 self._blame(key, showing[key], cause)
 

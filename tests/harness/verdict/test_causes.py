@@ -123,9 +123,7 @@ def test_a_second_fault_under_a_consequences_rule_is_a_finding_of_its_own():
 
 def test_the_same_symptom_under_another_trigger_is_another_fault():
     def is_empty(request):
-        if request["kind"] == "forced":
-            return request["system"] and not request["again"]
-        return request["again"]
+        return request["again"] or (request["kind"] == "forced" and request["system"])
 
     causes = causes_of(served(empty_when(is_empty), tests=8))
     assert set(causes) == {EMPTY, "tool.choice-required"}
