@@ -245,7 +245,7 @@ class Occurrence:
             f"**Expected:** {rule.statement}" if rule else None,
             f"**What happened:** {code(broken.example.message)}{where}",
             f"**Why it matters:** {rule.breaks}" if rule and rule.breaks else None,
-            self.cause.trigger and f"**When:** {self.cause.trigger.sentence}",
+            f"**When:** {self.cause.trigger.sentence}" if self.cause.trigger else None,
             broken.example.sdk and f"**In the official SDK:** {code(broken.example.sdk)}",
         ]
         if evidence:

@@ -48,7 +48,8 @@ def later_calls_named(reply: Reply) -> Breaches:
 
 def _first_two_objects(text: str) -> list[Json]:
     """Returns the JSON objects with which `text` begins, if one directly follows another."""
-    objects, end, text = [], 0, text.lstrip()
+    objects: list[Json] = []
+    end, text = 0, text.lstrip()
     while len(objects) < 2 and text.startswith("{", end):
         try:
             value, end = json.JSONDecoder().raw_decode(text, end)
