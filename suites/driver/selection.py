@@ -106,8 +106,8 @@ def select(cases: Sequence[Case], options: argparse.Namespace) -> set[str]:
     """Returns the ids that the options choose. A name that matches nothing is an error."""
     areas, patterns = split_names(options.area), split_names(options.case)
     profiles = profiles_named(options.client)
-    of_clients = {case.id for case in cases if any(profile.runs(case.id) for profile in profiles)}
     cases = _for_model(cases, areas, patterns, has_puppet=bool(options.puppet))
+    of_clients = {case.id for case in cases if any(profile.runs(case.id) for profile in profiles)}
     known_areas = sorted({case.area for case in cases})
     for area in areas:
         if area not in known_areas:

@@ -32,6 +32,8 @@ def test_every_rule_has_a_test_that_makes_it_fire():
     by_the_matrix = {row.rule for row in MATRIX} | {"error.wrong-key"}  # which has a test beside it
     by_the_matrix |= {"case.limit-fits", "case.prompt-fits"}  # in tests/cli/test_client_limits.py
     by_the_matrix |= {"sdk.helpers"}  # in test_sdk.py
+    by_the_matrix |= {"case.call-forced"}  # in test_lost_calls.py
+    by_the_matrix |= {id for id in RULES if id.startswith("open-responses.")}  # beside their cases
     assert {rule.id for rule in RULES.values() if rule.check} == set(FAULTY)
     assert {rule.id for rule in RULES.values() if not rule.check} <= by_the_matrix | NOT_THE_SERVERS
 

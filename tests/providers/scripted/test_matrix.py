@@ -10,7 +10,7 @@ from functools import cache
 import pytest
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import Level, Outcome
+from llmconform.harness.results import Outcome
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.criteria import feature_works
@@ -123,7 +123,8 @@ def test_a_fault_is_reported_under_its_rule_and_reproduces(row, faulty_run, tmp_
     result, finding = next((r, f) for r in own for f in r.findings if f.rule == row.rule)
     target = next(info for info in stored.manifest.targets if info.name == result.target)
     reproduction = Reproduction(stored.manifest, stored.exchanges, target, result, finding)
-    if RULES[row.rule].check and not reproduction.exchanges[0].failure:
+    first = reproduction.exchanges[0]
+    if RULES[row.rule].check and not (first.failure or first.request.socket):
         again = as_printed(shell(reproduction.script(), tmp_path).stdout, *reproduction.exchanges)
         assert row.rule in {found.rule for found in judge(Reply(again), sdk=False)}
     else:
@@ -146,7 +147,7 @@ def test_the_matrix_has_every_fault():
 
 def test_every_rule_that_takes_several_requests_is_fired():
     rules = [rule for rule in RULES.values() if rule.check is None and rule.area != "case"]
-    declared = {rule.id for rule in rules if rule.level != Level.MODEL}
+    declared = {rule.id for rule in rules if rule.level.is_fault}
     assert declared - {row.rule for row in MATRIX} == {
         "error.wrong-key",
         "sdk.helpers",
