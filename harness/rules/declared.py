@@ -507,6 +507,14 @@ declare(
     breaks="Content is accepted, and perhaps billed, but the model answers without it.",
 )
 declare(
+    "prompt.reasoning-apart",
+    "should",
+    "Reasoning that is sent back is shown as reasoning or left out, and never becomes an answer.",
+    evidence="litellm#24985; the token count and the reply are those of the same words as text",
+    breaks="The model takes its private notes for things it said, and begins to think aloud.",
+    by_case=False,
+)
+declare(
     "usage.not-inflated",
     "should",
     "Usage counts no more tokens than were read and written.",
