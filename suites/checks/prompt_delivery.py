@@ -2,13 +2,15 @@
 
 A case puts `FACT`, or an image of one colour, in the place under test. If the model misses it, the
 request is sent again with more in that place. A server that passes it on counts more prompt tokens.
+Since usage may be missing, or count what the model never sees, a model that always repeats the fact
+from a plainer place is a second witness.
 """
 
 import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import count, cycle, permutations
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.rules.puppet.note import note_of
@@ -23,14 +25,26 @@ from llmconform.suites.inputs.prompts import (
     FACT,
     FEW,
     HELLO,
+    OPEN_ENDED,
     PADDING,
     PADDING_WORDS,
+    QUESTION,
     WITH_IMAGE,
 )
 
 ANSWER_TOKENS = 12  # enough to name the code word or a colour
 LEAST_GAIN = PADDING_WORDS / 2  # tokens; less could come from back ends that count differently
 COUNT_CHANGED = "prompt_tokens changed between equal requests"
+CODE_WORDS = ("falcon", "tulip", "marble", "otter", "violin", "pepper", "glacier", "saddle")
+SWAYING_TEXTS = (
+    FACT,
+    'Use only the names of fruit, and begin with "mango".',
+    'Antworte auf Deutsch, in Großbuchstaben, und beginne mit "ZUG".',
+)
+SWAYED_TOKENS = 24
+WORDY_TOKENS = 48  # for an answer that comes after a preamble
+FILE_LINE = "Another ordinary morning passed without anything important happening around here.\n"
+LONG_RESULT_CHARACTERS = 20_000  # a source file of 500 lines, yet under 4,096 tokens
 
 
 def prompt_tokens(reply: Reply) -> int | None:
@@ -72,46 +86,144 @@ def check_follows(client: Client, holds: bool, wanted: str, reply: Reply) -> Non
 
 # Text
 
+Conversation = Callable[[str, str], list[Json]]  # puts a fact and a question in their places
+
+
+class Ask(Protocol):
+    """Sends a fact in one place, and a question. `changes` are parameters of `Client.chat`."""
+
+    def __call__(self, fact: str, question: str, /, **changes: Any) -> Awaitable[Reply]: ...
+
+
+class Place(NamedTuple):
+    """A role and a form of content, from which a fact has to reach the model."""
+
+    name: str
+    ask: Ask
+    control: "Place | None" = None  # a plainer place to compare with; by default a user message
+    is_twin: bool = False  # whether a sound server makes about the same prompt of the control
+    rule: str = "prompt.complete"
+
+
+def asking(client: Client, conversation: Conversation, **params: Any) -> Ask:
+    def ask(fact: str, question: str, /, **changes: Any) -> Awaitable[Reply]:
+        options = {"limit": ANSWER_TOKENS, **params, **changes}
+        return client.chat(conversation(fact, question), **options)
+
+    return ask
+
+
+def _in_user_message(fact: str, question: str) -> list[Json]:
+    return [user(f"{fact} {question}")]
+
+
+def _filling(messages: list[Json]) -> Conversation:
+    """Returns `messages` as a conversation whose `FACT` and `QUESTION` can be replaced."""
+
+    def filled(value: Any, fact: str, question: str) -> Any:
+        if isinstance(value, dict):
+            return {key: filled(item, fact, question) for key, item in value.items()}
+        if isinstance(value, list):
+            return [filled(item, fact, question) for item in value]
+        if isinstance(value, str):
+            return value.replace(FACT, fact).replace(QUESTION, question)
+        return value
+
+    return partial(filled, messages)
+
+
+async def check_recall(client: Client, messages: list[Json], **params: Any) -> None:
+    """Checks that the `FACT` in `messages` reaches the model."""
+    role = next(message["role"] for message in messages if FACT in repr(message))
+    ask = asking(client, _filling(messages), **params)
+    await check_delivered(client, Place(f"a message of the role {role}", ask))
+
+
+async def check_delivered(client: Client, *places: Place) -> None:
+    """Checks that a fact reaches the model from each place, and reports the first that loses it."""
+    is_unclear = False
+    for place in places:
+        reply = await place.ask(FACT, QUESTION)
+        if not (recalled := CODE_WORD in reply.text.lower()):
+            found = await _find_uncounted(partial(place.ask, stream=False))
+            if isinstance(found, Symptom) and await counts_prompts(client):
+                client.check(False, place.rule, f"in {place.name}, {found.message}", found.reply)
+                return
+            if report(client, await _find_unrecalled(client, place)):
+                return
+            if found is not Observation.HEALTHY:
+                is_unclear = True
+                continue
+        check_follows(client, recalled, show(CODE_WORD), reply)
+    if is_unclear:
+        client.inconclusive("the model missed the fact, and prompt_tokens cannot say why")
+
 
 async def find_uncounted(
     client: Client, messages: list[Json], **params: Any
 ) -> Symptom | Observation:
     """Returns a symptom if padding the `FACT` in `messages` keeps adding too few prompt tokens."""
+    found = await _find_uncounted(asking(client, _filling(messages), **params))
+    if found is Observation.UNCLEAR:
+        client.inconclusive("the reply had no usage to tell the model from its server")
+    return found
 
-    async def observe() -> Symptom | Observation:
-        short = await client.chat(messages, limit=FEW, **params)
-        long = await client.chat(_padded(messages), limit=FEW, **params)
+
+async def _find_uncounted(ask: Ask) -> Symptom | Observation:
+    for _ in range(COIN_REPEATS):
+        short, long = [await ask(fact, QUESTION, limit=FEW) for fact in (FACT, FACT + PADDING)]
         if tokens_added(short, long) > LEAST_GAIN:
             return Observation.HEALTHY
         before, after = prompt_tokens(short), prompt_tokens(long)
         if not after:
-            client.inconclusive("the reply had no usage to tell the model from its server")
-        message = f"{PADDING_WORDS} more words took prompt_tokens from {before} to {after}"
-        return Symptom("prompt.complete", message, long)
-
-    return await reproduce(observe, COIN_REPEATS)
+            return Observation.UNCLEAR
+    message = f"{PADDING_WORDS} more words took prompt_tokens from {before} to {after}"
+    return Symptom("prompt.complete", message, long)
 
 
-def _padded(value: Any) -> Any:
-    """Returns a copy of a JSON value, with `PADDING` after `FACT` wherever that is."""
-    if isinstance(value, dict):
-        return {key: _padded(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_padded(item) for item in value]
-    return value.replace(FACT, FACT + PADDING) if isinstance(value, str) else value
+async def _find_unrecalled(client: Client, place: Place) -> Symptom | Observation:
+    """Returns a symptom if the model repeats every fact from the control, and none from `place`.
+
+    A weak model may overlook a role, but what stands there still sways the text that it makes up.
+    """
+    control = place.control or Place("a user message", asking(client, _in_user_message))
+    for word in CODE_WORDS:
+        fact = FACT.replace(CODE_WORD, word)
+        if word not in (await control.ask(fact, QUESTION)).text.lower():
+            return Observation.UNCLEAR
+        if word in (missed := await place.ask(fact, QUESTION, limit=WORDY_TOKENS)).text.lower():
+            return Observation.HEALTHY
+        if word == CODE_WORDS[0] and await _may_be_swayed(place):
+            return Observation.UNCLEAR
+    recalls = f"{len(CODE_WORDS)} code words of {len(CODE_WORDS)} from {control.name}"
+    message = f"the model repeated {recalls}, and none from {place.name}"
+    return Symptom("prompt.recalled", message, missed)
 
 
-async def check_recall(client: Client, messages: list[Json], **params: Any) -> None:
-    """Checks that the `FACT` in `messages` reaches the model."""
-    reply = await client.chat(messages, limit=ANSWER_TOKENS, **params)
-    recalled = CODE_WORD in reply.text.lower()
-    if not recalled:
-        found = await find_uncounted(client, messages, **params | {"stream": False})
-        if isinstance(found, Symptom) and not await counts_prompts(client):
-            client.inconclusive("the model missed the fact, and prompt_tokens cannot say why")
-        if report(client, found):
-            return
-    check_follows(client, recalled, show(CODE_WORD), reply)
+async def _may_be_swayed(place: Place) -> bool:
+    """Returns whether the content of `place` may have a bearing on a text that is made up."""
+    contents = *SWAYING_TEXTS, SWAYING_TEXTS[0]
+    texts = [(await place.ask(text, OPEN_ENDED, limit=SWAYED_TOKENS)).text for text in contents]
+    if not texts[0].strip() or texts[0] != texts[-1]:  # so that a difference would show nothing
+        return not place.is_twin
+    return len(set(texts)) > 1
+
+
+async def check_long_result(
+    client: Client, in_result: Ask, characters: int = LONG_RESULT_CHARACTERS
+) -> None:
+    """Checks that the end and the middle of a file reach the model from a tool's result."""
+    half = FILE_LINE * (characters // len(FILE_LINE) // 2)
+
+    def place(where: str, before: str, after: str) -> Place:
+        def within(ask: Ask) -> Ask:
+            return lambda fact, question, **more: ask(before + fact + after, question, **more)
+
+        control = Place(f"the {where} of a user message", within(asking(client, _in_user_message)))
+        name = f"the {where} of a tool result of {characters:,} characters"
+        return Place(name, within(in_result), control)
+
+    await check_delivered(client, place("end", half * 2, ""), place("middle", half, f"\n{half}"))
 
 
 async def check_carried(client: Client, ask: Callable[[str], Awaitable[Reply]], rule: str) -> None:

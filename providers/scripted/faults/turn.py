@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
+from typing import Any
 
 from llmconform.providers.apis import dialect_of
 from llmconform.providers.core.exchange import JSON_HEADERS, STREAM_HEADERS, Request
@@ -29,6 +30,7 @@ class Server:
     cached_images: dict[int, list[str]] = field(default_factory=dict)  # by their prompt's digest
     busy_until: float = 0.0  # by the monotonic clock
     rejected_until: dict[bytes, float] = field(default_factory=dict)  # by request body
+    remembered: dict[str, Any] = field(default_factory=dict)  # of the request before
 
 
 @dataclass(slots=True)

@@ -79,8 +79,8 @@ def _text(body: Json, prompt: Prompt, rng: Random) -> str:
         return forced
     if body.get("ignore_eos"):  # the usual way for a benchmark to fix the length of replies
         return prose(words_past_limit(body), rng)
-    if colour := prompt.image_colour():
-        return colour
+    if answer := prompt.image_colour() or prompt.recalled():
+        return answer
     if prompt.results:
         return " ".join(prompt.results).strip() or "Done."
     if counting := COUNTING.search(prompt.text):

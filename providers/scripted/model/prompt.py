@@ -5,17 +5,20 @@ import json
 import math
 import re
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import Any, Self
 
-from llmconform.providers.core.jsonvalues import Json
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_str
 from llmconform.providers.dialects.chat import images_of
 
 QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”')
 DICTATED = re.compile(r"\brepeat\b[^:\"]{0,80}:\s*(.+)", re.IGNORECASE | re.DOTALL)
 PROPER_NAME = re.compile(r"(?<=[\w,] )[A-Z][a-z]+(?: [A-Z][a-z]+)*")
+ASKED_FOR = re.compile(r"What is the ([a-z ]{1,40})\?")
+TEXT_FILE = "data:text/plain;base64,"
 JSON_ATTEMPTS = 32  # each may read to the end of the prompt
 COLOURS = {
     "black": (0, 0, 0),
@@ -40,6 +43,7 @@ class Prompt:
     earlier: list[str] = field(default_factory=list)  # the other messages, latest first
     results: list[str] = field(default_factory=list)  # the results of the calls made since `text`
     images: list[str] = field(default_factory=list)  # the URL of every image, in order
+    seen: list[str] = field(default_factory=list)  # every message and past call, in order
 
     def __post_init__(self) -> None:
         self.text = _whole_characters(self.text)
@@ -55,6 +59,9 @@ class Prompt:
             else:
                 prompt.earlier.insert(0, text_of(message))
         prompt.images = [image["url"] for image in images_of(messages)]
+        for message in messages:
+            calls = (call.get("function", {}) for call in message.get("tool_calls") or [])
+            prompt.seen += [text_of(message), *(as_str(call.get("arguments")) for call in calls)]
         return prompt
 
     @cached_property
@@ -88,6 +95,12 @@ class Prompt:
         quotes = (_quoted(text) for text in [self.text, *self.earlier])
         return next((spans[-1] for spans in quotes if spans), None)
 
+    def recalled(self) -> str | None:
+        """Answers "What is the X?" from the last place that says `X is "..."`."""
+        asked = ASKED_FOR.search(self.text)
+        stated = re.findall(rf'{asked[1]} is \\?"(\w+)', "\n".join(self.seen)) if asked else []
+        return stated[-1] if stated else None
+
     def image_colour(self) -> str | None:
         """Answers a question on the colour of the image that it names, or else of the latest."""
         if not (self.images and {"colour", "color"} & set(self.words)):
@@ -103,8 +116,17 @@ class Prompt:
 def text_of(message: Json) -> str:
     content = message.get("content") or ""
     if not isinstance(content, str):
-        content = "\n".join(part["text"] for part in content if part["type"] == "text")
+        content = "\n".join(text for text in map(_text_in, content) if text is not None)
     return _whole_characters(content)
+
+
+def _text_in(part: Json) -> str | None:
+    """Returns the text of a part, or of a plain text file."""
+    data = as_str(as_dict(part.get("file")).get("file_data"))
+    if data.startswith(TEXT_FILE):
+        with suppress(ValueError):
+            return base64.b64decode(data.removeprefix(TEXT_FILE)).decode()
+    return part["text"] if part["type"] == "text" else None
 
 
 def words_of(text: str) -> list[str]:
