@@ -142,8 +142,8 @@ class _Search:
             key: [one for one in self._found[key] if self._shows(symptom, one, examples)]
             for key in affected
         }
-        fitting = (key for key in named if 2 * len(showing[key]) > len(self._found[key]))
-        if not (cause := next((key for key in fitting if not self._follows(key)), None)):
+        cause = next((key for key in named if showing[key] and not self._follows(key)), None)
+        if not cause:
             return
         # The same symptom under another trigger, or in other cases, is another fault.
         others = {sent for some in showing.values() for sent in self._sent(some)}
@@ -180,17 +180,16 @@ class _Search:
         return any(symptom.shows(Seen(one.reply, one.sent_before, plain, named)) for one in seen)
 
     def _blame_on_neighbours(self, key: RuleKey, better: Sequence[str]) -> None:
-        if key not in self._found:
-            return
-        causes = {
-            sighting.finding.exchange: cause
-            for cause, own in self._found.items()
-            if _matches(cause[0], better) and self._may_blame(key, cause)
-            for sighting in own
-        }
-        for sighting in self._found[key]:
-            if (exchange := sighting.finding.exchange) and exchange in causes:
-                self._blame(key, [sighting], causes[exchange])
+        """Blames each finding on another rule that the same request, or its retry, broke."""
+        for cause in self._found if key in self._found else ():
+            if _matches(cause[0], better) and self._may_blame(key, cause):
+                broke = {(sent.case, sent.form_free) for sent in self._sent(self._found[cause])}
+                same = [
+                    one
+                    for one in self._found[key]
+                    if any((sent.case, sent.form_free) in broke for sent in self._sent([one]))
+                ]
+                self._blame(key, same, cause)
 
     def _sent(self, sightings: Iterable[Sighting]) -> list[Sent]:
         names = (sighting.finding.exchange or "" for sighting in sightings)

@@ -148,5 +148,6 @@ SAID_BETTER_BY = {
     "value.as-written": ["value.*"],
     "sdk.helpers": ["tool.*", "tool-stream.*"],
     "http.request-served": ["case.field-served"],
+    "stream.incremental": ["sse.blank-line-between"],
     "tool.name-offered": ["tool.name-as-written"],
 }
