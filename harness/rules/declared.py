@@ -409,6 +409,13 @@ declare(
     evidence="vllm#52498, litellm#16711; the same request is served without it",
     breaks="It stays in the agent's history or settings, so every later turn fails too.",
 )
+declare(
+    "case.session-fits",
+    "info",
+    "The server takes a client's session once it has a file, sixty messages or sixty more tools.",
+    evidence="such a request is refused, as too long or for another reason",
+    breaks="The refusal may be correct, but the client's work ends there.",
+)
 
 
 # Values: every byte is well formed, but it is not what was sent or said
