@@ -128,7 +128,7 @@ def judge_client(
         case = result.case
         dependency = profile.dependency(finding, api, case)
         if dependency is None:
-            if finding.level is Level.MUST and profile.owns(case):
+            if profile.owns(case):
                 text = f"{finding.rule} broke, and its effect on this client is not known."
                 unknowns.append(Unknown(text))
         elif dependency.effect is Effect.UNPROVEN:
@@ -144,7 +144,8 @@ def judge_client(
     for result in relevant:
         if profile.owns(result.case) and result.outcome in UNJUDGED:
             unknowns.append(Unknown(f"{result.case} was not judged", result.reason))
-    if partial or not all(any(case_matches(p, r.case) for r in relevant) for p in patterns):
+    own = filter(profile.owns, patterns)  # a borrowed case may need a feature, or a real model
+    if partial or not all(any(case_matches(p, r.case) for r in relevant) for p in own):
         unknowns.append(Unknown("Not all of its cases ran."))
     worst_first = sorted(issues.values(), key=lambda issue: list(Effect).index(issue.effect))
     return ClientVerdict(profile, api, worst_first, list(dict.fromkeys(unknowns)))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from llmconform.harness.reply import Reply
@@ -10,6 +11,7 @@ from llmconform.harness.sending.connect import PROBE_TOKENS
 from llmconform.harness.sending.sender import Until
 from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json
+from llmconform.suites.checks.lost_calls import check_not_lost
 from llmconform.suites.checks.prompt_delivery import (
     counts_prompts,
     grew,
@@ -73,6 +75,13 @@ class Agent:
     instructions: Callable[[str], list[Json]] = one_system_message  # given more text to include
     limit: int | None = None  # the token limit that the client sends
     tools: list[Json] = field(default_factory=lambda: FILE_TOOLS)
+    prompt_size: int = 0  # in tokens: its instructions and tools, before the user has said anything
+
+    def request(self, messages: list[Json], limit: Json, more: str = "", **changes: Any) -> Request:
+        params = {"tools": self.tools, **self.params, **changes}
+        conversation = [*self.instructions(more), *messages]
+        body = self.client.chat_body(conversation, limit=None, **limit | params)
+        return self.adapt(self.client.capabilities.request(body))
 
     async def turn(
         self,
@@ -81,20 +90,20 @@ class Agent:
         more: str = "",
         optional: bool = False,
         wants_call: bool = False,
+        brief: bool = False,
         **changes: Any,
     ) -> Reply:
-        """Sends one request, and again with a low limit if the model runs on or it is refused."""
-        conversation = [*self.instructions(more), *messages]
-        params = {"tools": self.tools, **self.params, **changes}
+        """Sends one request, and again with a low limit if the model runs on or it is refused.
 
-        def request(limit: Json) -> Request:
-            body = self.client.chat_body(conversation, limit=None, **limit | params)
-            return self.adapt(self.client.capabilities.request(body))
+        With `brief`, only the low limit is used.
+        """
+        request = partial(self.request, messages, more=more, **changes)
 
         async def send(client: Client, tokens: int) -> Reply:
             return await client.send(request(client.capabilities.limit(tokens)), optional=optional)
 
-        if params.get("stream") and (reply := await self._send_own_limit(request, optional)):
+        may_hang_up = self.params.get("stream") and not brief
+        if may_hang_up and (reply := await self._send_own_limit(request, optional)):
             return reply
         return await with_room(self.client, send, wants_call)
 
@@ -132,6 +141,7 @@ class Agent:
         broken = {finding.rule for finding in self.client.log.findings}
         if "tool.loose-arguments" in broken:
             await check_parameters_shown(self.client)
+        await check_not_lost(self.client, reply)
         if reply.calls or "tool.call-parsed" in broken:
             return require_call(self.client, reply)
         bare = await self.turn(messages, tools=OMIT, tool_choice=OMIT)
@@ -167,7 +177,8 @@ class Agent:
             longer = await self.turn([*messages, *padded])
             message = f"prompt_tokens stayed at {prompt_tokens(longer)} when the result grew"
             self.client.check(grew(answer, longer), "prompt.complete", message)
-        await self.turn([*with_result, assistant(f"It is {CODE_WORD}."), user(READ_ANOTHER)])
+        later = [*with_result, assistant(f"It is {CODE_WORD}."), user(READ_ANOTHER)]
+        await check_not_lost(self.client, await self.turn(later))
         if answer.streamed and answer.dialect.name == "responses":
             await self._check_answers_arrive()
 
@@ -185,12 +196,13 @@ class Agent:
         """Asks for two calls in one turn, and answers together whichever come."""
         messages = [user(READ_TWO)]
         reply = await self.turn(messages)
+        await check_not_lost(self.client, reply, wanted=2)
         if any(call.parsed and call.name in reply.asked.tools for call in reply.calls):
             await self.turn([*messages, *call_and_result(self.client, reply, FACT)])
 
-    async def send_long_prompt(self, tokens: int) -> None:
+    async def send_long_prompt(self) -> None:
         """Checks that a prompt as long as an agent's is read whole, as small windows cut it."""
-        client = self.client
+        client, tokens = self.client, self.prompt_size
         is_beyond = 0 < client.capabilities.window <= tokens
         try:
             reply = await self.turn([user(HELLO)], more=FILLER * tokens, optional=is_beyond)

@@ -9,6 +9,9 @@ from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.clients.agent import Agent
+from llmconform.suites.clients.sessions import *  # noqa: F403  (the cases of every client)
+from llmconform.suites.clients.sizes import send_long_reply, send_result_in_parts
+from llmconform.suites.inputs.agent_fields import CLEAR_THINKING, with_tool_reference
 from llmconform.suites.inputs.builders import cached, system, text_parts, user, with_cache_marks
 from llmconform.suites.inputs.prompts import HELLO
 from llmconform.suites.inputs.schemas import STRING, json_schema, record
@@ -20,7 +23,7 @@ SESSION = json.dumps({"device_id": "0" * 64, "account_uuid": "", "session_id": "
 THINKING: Json = {
     "thinking": {"type": "adaptive"},
     "output_config": {"effort": "medium"},
-    "context_management": {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
+    "context_management": CLEAR_THINKING,
 }
 
 
@@ -40,7 +43,7 @@ def agent(client: Client) -> Agent:
 
     params: Json = {"stream": True, "temperature": OMIT, "user": SESSION}
     params |= {} if knows_model(client) else THINKING
-    return Agent(client, params, adapt, instructions, limit=32_000)
+    return Agent(client, params, adapt, instructions, limit=32_000, prompt_size=PROMPT_TOKENS)
 
 
 async def test_first_turn(agent: Agent) -> None:
@@ -74,4 +77,20 @@ async def test_title(agent: Agent) -> None:
 
 async def test_long_prompt(agent: Agent) -> None:
     """A prompt as long as its own is read whole."""
-    await agent.send_long_prompt(PROMPT_TOKENS)
+    await agent.send_long_prompt()
+
+
+async def test_long_reply(agent: Agent) -> None:
+    """A reply of over a thousand tokens is not cut."""
+    await send_long_reply(agent)
+
+
+async def test_result_in_parts(agent: Agent) -> None:
+    """A result in several parts, as an MCP tool gives, is accepted and reaches the model."""
+    await send_result_in_parts(agent)
+
+
+async def test_tool_search(agent: Agent) -> None:
+    """A `tool_reference`, with which its tool search loads a deferred tool, is accepted."""
+    search = with_tool_reference("Logs.")
+    await agent.turn(search["prompt"], tools=[*agent.tools, *search["tools"]], brief=True)

@@ -8,26 +8,19 @@ import pytest
 from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.tool_calls import call_and_result, force_call, shows_tool
+from llmconform.suites.checks.tool_search import DEFERRED, SEARCH, past_search, require_tool_search
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.clients.agent import FILE_TOOLS, Agent
 from llmconform.suites.clients.limits import with_room
+from llmconform.suites.clients.sessions import *  # noqa: F403  (the cases of every client)
+from llmconform.suites.clients.sizes import send_long_reply, send_result_in_parts
+from llmconform.suites.inputs.agent_fields import GOAL, GOALS, PATCH, SESSION, WEB_SEARCH
 from llmconform.suites.inputs.builders import text_parts, user, with_fields
 from llmconform.suites.inputs.prompts import FEW, HELLO
-from llmconform.suites.inputs.schemas import record
 
 pytestmark = [pytest.mark.asyncio, pytest.mark.dialects("responses")]
 
 PROMPT_TOKENS = 8_000  # its own instructions and tools, before the user has said anything
-SESSION = "00000000-0000-7000-8000-000000000000"
-GOAL = {"type": "function", "name": "get_goal", "strict": False, "parameters": record()}
-GOALS = {"type": "namespace", "name": "goals", "description": "The user's goals.", "tools": [GOAL]}
-WEB_SEARCH = {"type": "web_search", "external_web_access": False}
-PATCH = {
-    "type": "custom",
-    "name": "apply_patch",
-    "description": "Edits a file.",
-    "format": {"type": "grammar", "syntax": "lark", "definition": 'start: "+" /[a-z ]{1,20}/'},
-}
 
 
 def adapt(request: Request) -> Request:
@@ -66,7 +59,8 @@ def agent(client: Client) -> Agent:
     }
     if client.capabilities.reasons or not knows_model(client):
         params |= {"reasoning": {"summary": "auto"}, "include": ["reasoning.encrypted_content"]}
-    return Agent(client, params, adapt, instructions, tools=[*FILE_TOOLS, GOALS, WEB_SEARCH])
+    tools = [*FILE_TOOLS, GOALS, WEB_SEARCH]
+    return Agent(client, params, adapt, instructions, tools=tools, prompt_size=PROMPT_TOKENS)
 
 
 def knows_model(client: Client) -> bool:
@@ -112,4 +106,21 @@ async def test_patch(agent: Agent) -> None:
 
 async def test_long_prompt(agent: Agent) -> None:
     """A prompt as long as its own is read whole."""
-    await agent.send_long_prompt(PROMPT_TOKENS)
+    await agent.send_long_prompt()
+
+
+async def test_long_reply(agent: Agent) -> None:
+    """A reply of over a thousand tokens is not cut."""
+    await send_long_reply(agent)
+
+
+async def test_result_in_parts(agent: Agent) -> None:
+    """A result in several parts, as an MCP tool gives, is accepted and reaches the model."""
+    await send_result_in_parts(agent)
+
+
+async def test_tool_search(agent: Agent) -> None:
+    """Its tool search, which it offers to the models that it knows, is accepted with its finds."""
+    await require_tool_search(agent.client, optional=not knows_model(agent.client))
+    history = [user(HELLO), past_search(DEFERRED)]
+    await agent.turn(history, tools=[*agent.tools, SEARCH], brief=True)

@@ -7,6 +7,8 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.limits import get_answer
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.clients.agent import Agent
+from llmconform.suites.clients.sessions import *  # noqa: F403  (the cases of every client)
+from llmconform.suites.clients.sizes import send_long_reply
 from llmconform.suites.inputs.builders import tool, with_fields
 from llmconform.suites.inputs.schemas import STRING, json_schema, one_of, record
 
@@ -60,3 +62,9 @@ async def test_output_type(client: Client, stream: bool) -> None:
     """An agent with an `output_type` gets JSON of that type."""
     schema = json_schema(record(tide=one_of("high", "low")))
     await get_answer(client, "How is the tide?", response_format=schema, stream=stream)
+
+
+@pytest.mark.parametrize("stream", [True], ids=["stream"])
+async def test_long_reply(agent: Agent) -> None:
+    """A reply of over a thousand tokens is not cut."""
+    await send_long_reply(agent)

@@ -5,6 +5,8 @@ import pytest
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import Client
 from llmconform.suites.clients.agent import Agent
+from llmconform.suites.clients.sessions import *  # noqa: F403  (the cases of every client)
+from llmconform.suites.clients.sizes import send_long_reply
 from llmconform.suites.inputs.builders import with_cache_marks, with_usage
 
 pytestmark = [pytest.mark.asyncio, pytest.mark.dialects("chat", "messages")]
@@ -15,7 +17,7 @@ PROMPT_TOKENS = 7_000  # its own instructions and tools, before the user has sai
 @pytest.fixture
 def agent(client: Client) -> Agent:
     params: Json = {"tool_choice": "auto", **with_usage(True)}
-    return Agent(client, params, with_cache_marks, limit=32_000)
+    return Agent(client, params, with_cache_marks, limit=32_000, prompt_size=PROMPT_TOKENS)
 
 
 async def test_first_turn(agent: Agent) -> None:
@@ -35,4 +37,9 @@ async def test_two_calls(agent: Agent) -> None:
 
 async def test_long_prompt(agent: Agent) -> None:
     """A prompt as long as its own is read whole."""
-    await agent.send_long_prompt(PROMPT_TOKENS)
+    await agent.send_long_prompt()
+
+
+async def test_long_reply(agent: Agent) -> None:
+    """A reply of over a thousand tokens is not cut."""
+    await send_long_reply(agent)

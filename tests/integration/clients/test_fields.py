@@ -11,9 +11,8 @@ from llmconform.providers.apis import dialect_of
 from llmconform.providers.core.exchange import Expect, Request
 from tests.integration.clients.features import features_of
 from tests.integration.clients.real_client import MODEL, client_named, record
-from tests.support.commands import REPOSITORY, llmconform
+from tests.support.commands import llmconform
 
-RECORDINGS = REPOSITORY.parent / "shared" / "traffic" / "messages.jsonl"
 SESSIONS = [
     (name, api, model)
     for name in client_names()
@@ -47,9 +46,9 @@ def test_a_real_client_sends_nothing_new(general, name, api, model):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not RECORDINGS.exists(), reason="needs the recorded traffic")
-def test_claude_code_sent_nothing_new_in_its_recordings(general):
-    rows = [row for row in RECORDINGS.read_text().splitlines() if "x-anthropic-billing" in row]
+def test_claude_code_sent_nothing_new_in_its_recordings(shared, general):
+    recorded = (shared / "traffic" / "messages.jsonl").read_bytes().splitlines()
+    rows = [row for row in recorded if b"x-anthropic-billing" in row]
     requests = [Request("/messages", json.loads(row)["request"]["body"]) for row in rows]
     assert requests[0].params
     assert unsent(requests, general["messages"]) == []
