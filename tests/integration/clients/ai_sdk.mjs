@@ -1,10 +1,10 @@
 // Sets the Vercel AI SDK one task, streamed and then plain, and prints what came of each.
-// Arguments: the node_modules folder, the base URL, the API, the key, the model and a file to read.
+// Arguments: the node_modules folder, the base URL, the API, the key, the model and files to read.
 // With one more, it goes on to a second turn, a tool that fails, reasoning and an object.
 import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 
-const [modules, baseURL, api, apiKey, name, file, session] = process.argv.slice(2);
+const [modules, baseURL, api, apiKey, name, files, session] = process.argv.slice(2);
 const require = createRequire(`${modules}/`);
 const { Output, generateText, streamText, stepCountIs, tool } = require("ai");
 const { z } = require("zod");
@@ -24,7 +24,7 @@ const errors = [];
 const task = {
   model: providers[api]()(name),
   system: "You look after the user's files.",
-  prompt: `Call read_file for "${file}".`,
+  prompt: files.split(",").map((file) => `Call read_file for "${file}".`).join(" "),
   tools: {
     read_file: tool({
       description: "Gives the text of a file.",

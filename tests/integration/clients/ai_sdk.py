@@ -22,19 +22,19 @@ OTHER_PACKAGES = (
 MODELS = (MODEL, "gpt-5.5")  # it asks for reasoning only from a model that it knows
 
 
-def execute(url, api, folder, model, *session):
+def execute(url, api, folder, model, files, *session):
     modules = npm_install(f"ai@{load_profile('ai-sdk').version}", *OTHER_PACKAGES)
     script = Path(__file__).with_suffix(".mjs")
-    command = ["node", script, modules, url, api, KEY, model, NOTE_FILE, *session]
+    command = ["node", script, modules, url, api, KEY, model, ",".join(files), *session]
     return run_isolated(command, folder)
 
 
 def converse(url, api, folder, model):
-    execute(url, api, folder, model, "session")
+    execute(url, api, folder, model, [NOTE_FILE], "session")
 
 
-def run(url, api, folder):
-    done = execute(url, api, folder, MODEL)
+def run(url, api, folder, model, files):
+    done = execute(url, api, folder, model, files)
     if done is None or done.returncode:
         return Attempt("", done.stderr if done else "it never ended")
     attempts = [Attempt(**json.loads(line)) for line in done.stdout.splitlines()]

@@ -47,8 +47,6 @@ stream_max_retries = 0
 
 [features]
 """
-# `get_goal` is inside a namespace.
-TASK = f"Call get_goal, then call exec_command with {json.dumps({'cmd': f'cat {NOTE_FILE}'})}"
 # It offers other tools to a model that it knows, and sends them in another way to the newest.
 MODELS = (MODEL, "gpt-5.5", "gpt-6-sol")
 LATER_TASKS = (
@@ -73,14 +71,20 @@ def execute(url, folder, model, *arguments):
     return run_isolated(command, folder, CODEX_HOME=str(home), LOOPBACK_KEY=KEY)
 
 
+def reading(*files):
+    """Returns a task for its shell tool. `get_goal`, which is inside a namespace, comes first."""
+    calls = " and ".join(json.dumps({"cmd": f"cat {file}"}) for file in files)
+    return f"{'' if files[1:] else 'Call get_goal, then '}call exec_command with {calls}"
+
+
 def converse(url, api, folder, model):
-    execute(url, folder, model, TASK, f"--image={PICTURE_FILE}")
+    execute(url, folder, model, reading(NOTE_FILE), f"--image={PICTURE_FILE}")
     for task in LATER_TASKS:
         execute(url, folder, model, "resume", "--last", task)
 
 
-def run(url, api, folder):
-    done = execute(url, folder, MODEL, TASK)
+def run(url, api, folder, model, files):
+    done = execute(url, folder, model, reading(*files))
     if done is None:
         return Attempt("", "it never ended")
     events = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]

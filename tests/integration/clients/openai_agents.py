@@ -22,17 +22,17 @@ def python():
     return scripts / "python"
 
 
-def execute(url, folder, model, *session):
-    command = [python(), "-P", TASK, url, KEY, model, NOTE_FILE, *session]
+def execute(url, folder, model, files, *session):
+    command = [python(), "-P", TASK, url, KEY, model, ",".join(files), *session]
     return run_isolated(command, folder, OPENAI_AGENTS_DISABLE_TRACING="1")
 
 
 def converse(url, api, folder, model):
-    execute(url, folder, model, "session")
+    execute(url, folder, model, [NOTE_FILE], "session")
 
 
-def run(url, api, folder):
-    done = execute(url, folder, MODEL)
+def run(url, api, folder, model, files):
+    done = execute(url, folder, model, files)
     if done is None:
         return Attempt("", "it never ended")
     return Attempt("", done.stderr) if done.returncode else Attempt(*json.loads(done.stdout))

@@ -39,7 +39,7 @@ async def converse(agent, history):
         history = (await Runner.run(agent.clone(handoffs=[expert]), history)).to_input_list()
 
 
-async def attempt(url, key, model, file, session=""):
+async def attempt(url, key, model, files, session=""):
     set_tracing_disabled(True)
     client = AsyncOpenAI(base_url=url, api_key=key, max_retries=0)
     agent = Agent(
@@ -48,7 +48,7 @@ async def attempt(url, key, model, file, session=""):
         tools=[read_file],
         model=OpenAIResponsesModel(model, client),
     )
-    task = f'Call read_file for "{file}".'
+    task = " ".join(f'Call read_file for "{file}".' for file in files.split(","))
     try:
         plain = await Runner.run(agent, task, max_turns=MOST_TURNS)
         streamed = Runner.run_streamed(agent, task, max_turns=MOST_TURNS)

@@ -66,8 +66,9 @@ def converse(url, api, folder, model):
     execute(url, api, folder, ABLE, "--continue", "--variant=high", *tasks)
 
 
-def run(url, api, folder):
-    done = execute(url, api, folder, {}, "--title=task", *reading(folder / NOTE_FILE))
+def run(url, api, folder, model, files):
+    task = [word for file in files for word in reading(folder / file)]
+    done = execute(url, api, folder, {}, "--title=task", *task)
     if done is None:
         return Attempt("", "it never ended")
     events = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]

@@ -1,19 +1,21 @@
-"""Installs a real client, and runs it in an empty home folder on a task with one tool call.
+"""Installs a real client, and runs it in an empty home folder on a task that reads a file.
 
-A client is a module of this package with `run(url, api, folder) -> Attempt`, and with
-`converse(url, api, folder, model)`, which holds a longer session for each of its `MODELS`. It is
-installed under .servers/, talks only to `url`, and has its updates and telemetry off.
+A client is a module of this package. Its `run(url, api, folder, model, files)` returns an
+`Attempt`, and `converse(url, api, folder, model)` holds a longer session with one of its `MODELS`.
+It is installed under .servers/, talks only to `url`, and has its updates and telemetry off.
 """
 
 import base64
 import json
 import os
 import subprocess
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
+from urllib.request import ProxyHandler, Request, build_opener
 
 from llmconform.providers import create_provider
 from llmconform.suites.inputs.builders import square
@@ -24,9 +26,13 @@ from tests.support.stubs import Intercepted
 NPM_PREFIX = STORE / "clients"
 MODEL = "scripted"
 KEY = "dummy-key-0123456789"
-# The scripted model answers with what the tool returned, so this shows that the loop was closed.
+# The scripted model answers with what the tool returned, so this last line of the file shows
+# that the loop was closed, and that neither the result nor the reply was cut.
 NOTE = "The tide turns at noon."
 NOTE_FILE = "note.txt"
+OTHER_FILE = "other.txt"
+CONDITIONS = ("busy", "known-model", "two-files")
+OTHER_USERS = 8  # of a busy server
 PICTURE_FILE = "picture.png"
 TIMEOUT_S = 120  # after which a client is taken to be stuck
 
@@ -80,20 +86,42 @@ def client_named(name):
     return import_module(f"{__package__}.{name.replace('-', '_')}")
 
 
-def attempt(client, api, *switches):
-    """Sets a real client its task, against the scripted provider with these faults."""
-    with TemporaryDirectory() as folder, served(scripted(*switches), KEY) as url:
-        Path(folder, NOTE_FILE).write_text(NOTE)
-        return client.run(url, api, Path(folder))
+def _scripted_as(model, *switches):
+    return create_provider(replace(scripted(*switches), model=model))
+
+
+@contextmanager
+def _project():
+    picture = square("red")["image_url"]["url"].partition(",")[2]
+    with TemporaryDirectory() as folder:
+        Path(folder, NOTE_FILE).write_text("There is nothing on this line.\n" * 60 + NOTE)
+        Path(folder, OTHER_FILE).write_text("Nothing.")
+        Path(folder, PICTURE_FILE).write_bytes(base64.b64decode(picture))
+        yield Path(folder)
+
+
+def _slow_stream(url):
+    asked = {"role": "user", "content": "Count slowly from 1 to 2500."}
+    body = json.dumps({"model": MODEL, "messages": [asked], "stream": True}).encode()
+    headers = {"authorization": f"Bearer {KEY}", "content-type": "application/json"}
+    return build_opener(ProxyHandler({})).open(Request(f"{url}/chat/completions", body, headers))
+
+
+def attempt(client, api, *words):
+    """Sets a real client its task, under these CONDITIONS and the scripted provider's switches."""
+    model = client.MODELS[1] if "known-model" in words else MODEL
+    files = [NOTE_FILE, OTHER_FILE] if "two-files" in words else [NOTE_FILE]
+    provider = _scripted_as(model, *(word for word in words if word not in CONDITIONS))
+    with _project() as folder, served(provider, KEY) as url, ExitStack() as others:
+        for _ in range(OTHER_USERS if "busy" in words else 0):
+            others.enter_context(_slow_stream(url))
+        return client.run(url, api, folder, model, files)
 
 
 def record(client, api, model):
     """Returns the requests of a client's longer session, with a model that thinks."""
     provider = Intercepted(lambda request: None, model=model)
-    provider.inner = create_provider(replace(scripted("thinking-model"), model=model))
-    picture = square("red")["image_url"]["url"].partition(",")[2]
-    with TemporaryDirectory() as folder, served(provider, KEY) as url:
-        Path(folder, NOTE_FILE).write_text(NOTE)
-        Path(folder, PICTURE_FILE).write_bytes(base64.b64decode(picture))
-        client.converse(url, api, Path(folder), model)
+    provider.inner = _scripted_as(model, "thinking-model")
+    with _project() as folder, served(provider, KEY) as url:
+        client.converse(url, api, folder, model)
     return [request for request in provider.requests if request.params]

@@ -15,20 +15,24 @@ from llmconform.harness.config.client_profiles import client_names, load_profile
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.clients import ClientStatus
 from llmconform.harness.verdict.summary import summarise
-from tests.integration.clients.real_client import attempt, client_named
+from tests.integration.clients.real_client import CONDITIONS, attempt, client_named
 from tests.support.commands import llmconform
 
 
 class Trial(NamedTuple):
     client: str
     api: str
-    fault: str  # `-` for none
+    fault: str  # `-` for none; with any modes and CONDITIONS, by commas
     outcome: str  # `finishes` or `fails`
     mark: str = ""
 
     @property
-    def switches(self):
+    def words(self):
         return [] if self.fault == "-" else self.fault.split(",")
+
+    @property
+    def switches(self):
+        return [word for word in self.words if word not in CONDITIONS]
 
     def __str__(self):
         return f"{self.client}:{self.api}:{self.fault}"
@@ -73,7 +77,7 @@ def test_our_verdict_is_what_the_client_did(trial, statuses):
 @pytest.mark.servers
 @pytest.mark.parametrize("trial", RERUN, ids=str)
 def test_the_real_client_still_does_so(trial):
-    made = attempt(client_named(trial.client), trial.api, *trial.switches)
+    made = attempt(client_named(trial.client), trial.api, *trial.words)
     assert made.finished == (trial.outcome == "finishes"), made
 
 
