@@ -98,7 +98,9 @@ def client_names() -> list[str]:
 @cache
 def load_profile(name: str) -> Profile:
     fields = tomllib.loads((FOLDER / f"{name}.toml").read_text("utf-8"))
-    rows = fields.pop("depends") + tomllib.loads(COMMON.read_text("utf-8"))["depends"]
+    common = tomllib.loads(COMMON.read_text("utf-8"))
+    fields["cases"] = {api: [*own, *common["cases"]] for api, own in fields["cases"].items()}
+    rows = fields.pop("depends") + common["depends"]
     depends = [Dependency(**row | {"effect": Effect(row["effect"])}) for row in rows]
     return Profile(name, **fields, depends=depends)
 

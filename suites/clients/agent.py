@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from llmconform.harness.config.client_profiles import SAMPLES
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.connect import PROBE_TOKENS
 from llmconform.harness.sending.sender import Until
@@ -27,8 +28,8 @@ from llmconform.suites.checks.tool_calls import (
 )
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.client.case_log import CaseEnded
+from llmconform.suites.client.trials import adopting_failure
 from llmconform.suites.clients.limits import (
-    adopting_failure,
     cut_a_call,
     is_damaged,
     refusal_in,
@@ -37,12 +38,11 @@ from llmconform.suites.clients.limits import (
     with_room,
 )
 from llmconform.suites.inputs.builders import assistant, system, tool, user
-from llmconform.suites.inputs.prompts import CODE_WORD, FACT, FILLER, HELLO, PADDING
+from llmconform.suites.inputs.prompts import CODE_WORD, FACT, FILLER, HELLO, PADDING, REWORDINGS
 from llmconform.suites.inputs.schemas import STRING
 
 MOST_EVENTS = 200  # of an answer; a weak model might go on to an agent's huge limit
 READ_ONE = 'Call read_file for "notes.txt", and tell me the code word in it.'
-REWORDINGS = ("", " Do it now.", " Please use the tool.")  # one for each of SAMPLES
 READ_ANOTHER = 'Call read_file for "plan.txt".'
 READ_TWO = 'Call read_file with {"path": "notes.txt"} and with {"path": "plan.txt"}, at once.'
 
@@ -131,7 +131,7 @@ class Agent:
 
     async def call(self, prompt: str) -> Reply:
         """Returns a reply with a call. If the model makes none, it is forced, to try the server."""
-        for ending in REWORDINGS:  # a greedy model would garble the same prompt in the same way
+        for ending in REWORDINGS[:SAMPLES]:  # a greedy model would garble one prompt in one way
             messages = [user(prompt + ending)]
             reply = await self.turn(messages, wants_call=True)
             if not is_damaged(self.client, reply):

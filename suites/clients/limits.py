@@ -13,9 +13,9 @@ from llmconform.harness.results import Outcome
 from llmconform.providers.core.exchange import FailureKind
 from llmconform.suites.checks.limits import completion_tokens
 from llmconform.suites.checks.prompt_delivery import prompt_tokens
-from llmconform.suites.checks.tool_calls import CALL_TOKENS
 from llmconform.suites.client import Client
 from llmconform.suites.client.case_log import CaseEnded
+from llmconform.suites.inputs.prompts import CALL_TOKENS
 
 ROOMY_TOKENS = 512  # for a call that CALL_TOKENS cut
 STATED_WINDOW = re.compile(r"(?:context length (?:is|of) |context size \(|max_model_len=)(\d{3,7})")
@@ -38,15 +38,6 @@ async def with_room(
             client.adopt(trial)
             return reply
     return client.inconclusive("the model's call ran into our token limit")
-
-
-async def adopting_failure(client: Client, trial: Client, step: Awaitable[Reply]) -> Reply:
-    """Returns a trial's reply. The trial is adopted only if it ends the case."""
-    try:
-        return await step
-    except CaseEnded:
-        client.adopt(trial)
-        raise
 
 
 def cut_a_call(trial: Client, reply: Reply, wants_call: bool = False) -> bool:

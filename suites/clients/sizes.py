@@ -83,9 +83,8 @@ async def send_long_reply(agent: Agent) -> None:
     async def ask(prompt: str, until: Until) -> Reply:
         limit = capabilities.exact_limit(agent.limit) if agent.limit else {}
         trial = replace(client.trial(), optional=True)
-        if reply := await unless_ended(
-            trial.send(agent.request([user(prompt)], limit), until=until)
-        ):
+        request = agent.request([user(prompt)], limit)
+        if reply := await unless_ended(trial.send(request, until=until)):
             client.adopt(trial)
             return reply
         request = agent.request([user(prompt)], capabilities.limit(LONG_REPLY))

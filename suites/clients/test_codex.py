@@ -121,6 +121,8 @@ async def test_result_in_parts(agent: Agent) -> None:
 
 async def test_tool_search(agent: Agent) -> None:
     """Its tool search, which it offers to the models that it knows, is accepted with its finds."""
-    await require_tool_search(agent.client, optional=not knows_model(agent.client))
-    history = [user(HELLO), past_search(DEFERRED)]
-    await agent.turn(history, tools=[*agent.tools, SEARCH], brief=True)
+    is_offered = knows_model(agent.client)
+    await require_tool_search(agent.client, optional=not is_offered)
+    if is_offered:
+        history = [user(HELLO), past_search(DEFERRED)]
+        await agent.turn(history, tools=[*agent.tools, SEARCH], brief=True)

@@ -11,8 +11,8 @@ from llmconform.harness.reply.request import Asked
 from llmconform.harness.sending.tokens import input_tokens
 from llmconform.harness.store.run import Run
 from llmconform.providers import ApiError, Provider, create_provider
-from llmconform.suites.checks.tool_calls import CALL_TOKENS
 from llmconform.suites.clients.limits import ROOMY_TOKENS
+from llmconform.suites.inputs.prompts import CALL_TOKENS
 from tests.support.commands import llmconform, summary_of
 from tests.support.engine_routes import engine, vllm
 from tests.support.loopback import scripted
