@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from llmconform.harness.config.client_profiles import SAMPLES
@@ -97,7 +96,9 @@ class Agent:
 
         With `brief`, only the low limit is used.
         """
-        request = partial(self.request, messages, more=more, **changes)
+
+        def request(limit: Json) -> Request:
+            return self.request(messages, limit, more, **changes)
 
         async def send(client: Client, tokens: int) -> Reply:
             return await client.send(request(client.capabilities.limit(tokens)), optional=optional)

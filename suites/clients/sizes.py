@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.reply.failures import FailureCause, classify_failure
 from llmconform.harness.results import Outcome
 from llmconform.harness.sending.sender import Until
 from llmconform.providers.core.jsonvalues import Json
@@ -15,6 +14,7 @@ from llmconform.suites.checks.values import Conversation, check_counted
 from llmconform.suites.client import Client, Prompt
 from llmconform.suites.client.case_log import CaseEnded, unless_ended
 from llmconform.suites.clients.agent import READ_ONE, Agent
+from llmconform.suites.clients.limits import refusal_in
 from llmconform.suites.inputs.builders import text_parts, tool_call, tool_turn, user
 from llmconform.suites.inputs.prompts import PADDING
 
@@ -34,20 +34,21 @@ class AsAgent(Client):
 
 
 @contextmanager
-def measuring(agent: Agent) -> Iterator[AsAgent]:
-    """Ends the case as unsupported if the window or the usage leaves nothing to measure.
+def measuring(agent: Agent, size: str) -> Iterator[AsAgent]:
+    """Reports a request of this size that is refused, which may be right but limits the client.
 
-    Other cases report those two, and what they do to the client.
+    That ends the case as unsupported, and so does usage that leaves nothing to measure.
     """
     client = agent.client
     _require_real_model(client)
     try:
         yield AsAgent(**vars(client), agent=agent)
     except CaseEnded as ending:
-        if ending.outcome is Outcome.INCONCLUSIVE and client.log.replies:
-            last = client.log.replies[-1]
-            if last.served or classify_failure(last) is FailureCause.CONTEXT_WINDOW:
-                ending.outcome = Outcome.UNSUPPORTED
+        if refusal := refusal_in(client, ending):
+            client.check(False, "case.session-fits", f"The server refuses {size}", refusal)
+        was_served = client.log.replies and client.log.replies[-1].whole
+        if refusal or (ending.outcome is Outcome.INCONCLUSIVE and was_served):
+            ending.outcome = Outcome.UNSUPPORTED
         raise
 
 
@@ -63,7 +64,7 @@ def reading(path: str, result: str | list[Json], number: int = 0) -> list[Json]:
 
 async def check_arrives(agent: Agent, place: str, holding: Conversation, text: str) -> None:
     """Checks that all of `text` reaches the model, from its place in a conversation."""
-    with measuring(agent) as client:
+    with measuring(agent, f"a request with {len(text):,} characters in {place}") as client:
         await check_counted(client, place, holding, text, "value.whole")
 
 

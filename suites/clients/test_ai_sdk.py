@@ -6,7 +6,6 @@ from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import Client
 from llmconform.suites.clients.agent import FILE_TOOLS, Agent, one_system_message
-from llmconform.suites.clients.sessions import *  # noqa: F403  (the cases of every client)
 from llmconform.suites.clients.sizes import send_long_reply
 from llmconform.suites.inputs.builders import system, text_parts, user, with_fields, with_usage
 from llmconform.suites.inputs.prompts import HELLO
@@ -67,3 +66,6 @@ async def test_next_turn(agent: Agent) -> None:
 async def test_long_reply(agent: Agent) -> None:
     """A reply of over a thousand tokens is not cut."""
     await send_long_reply(agent)
+
+
+from llmconform.suites.clients.sessions import *  # noqa: E402, F403  (last, to run last)

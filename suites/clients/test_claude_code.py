@@ -9,7 +9,6 @@ from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.clients.agent import Agent
-from llmconform.suites.clients.sessions import *  # noqa: F403  (the cases of every client)
 from llmconform.suites.clients.sizes import send_long_reply, send_result_in_parts
 from llmconform.suites.inputs.agent_fields import CLEAR_THINKING, with_tool_reference
 from llmconform.suites.inputs.builders import cached, system, text_parts, user, with_cache_marks
@@ -94,3 +93,6 @@ async def test_tool_search(agent: Agent) -> None:
     """A `tool_reference`, with which its tool search loads a deferred tool, is accepted."""
     search = with_tool_reference("Logs.")
     await agent.turn(search["prompt"], tools=[*agent.tools, *search["tools"]], brief=True)
+
+
+from llmconform.suites.clients.sessions import *  # noqa: E402, F403  (last, to run last)

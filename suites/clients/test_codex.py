@@ -12,7 +12,6 @@ from llmconform.suites.checks.tool_search import DEFERRED, SEARCH, past_search, 
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.clients.agent import FILE_TOOLS, Agent
 from llmconform.suites.clients.limits import with_room
-from llmconform.suites.clients.sessions import *  # noqa: F403  (the cases of every client)
 from llmconform.suites.clients.sizes import send_long_reply, send_result_in_parts
 from llmconform.suites.inputs.agent_fields import GOAL, GOALS, PATCH, SESSION, WEB_SEARCH
 from llmconform.suites.inputs.builders import text_parts, user, with_fields
@@ -126,3 +125,6 @@ async def test_tool_search(agent: Agent) -> None:
     if is_offered:
         history = [user(HELLO), past_search(DEFERRED)]
         await agent.turn(history, tools=[*agent.tools, SEARCH], brief=True)
+
+
+from llmconform.suites.clients.sessions import *  # noqa: E402, F403  (last, to run last)

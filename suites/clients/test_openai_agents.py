@@ -7,7 +7,6 @@ from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.limits import get_answer
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.clients.agent import Agent
-from llmconform.suites.clients.sessions import *  # noqa: F403  (the cases of every client)
 from llmconform.suites.clients.sizes import send_long_reply
 from llmconform.suites.inputs.builders import tool, with_fields
 from llmconform.suites.inputs.schemas import STRING, json_schema, one_of, record
@@ -68,3 +67,6 @@ async def test_output_type(client: Client, stream: bool) -> None:
 async def test_long_reply(agent: Agent) -> None:
     """A reply of over a thousand tokens is not cut."""
     await send_long_reply(agent)
+
+
+from llmconform.suites.clients.sessions import *  # noqa: E402, F403  (last, to run last)

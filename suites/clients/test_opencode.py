@@ -5,7 +5,6 @@ import pytest
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client import Client
 from llmconform.suites.clients.agent import Agent
-from llmconform.suites.clients.sessions import *  # noqa: F403  (the cases of every client)
 from llmconform.suites.clients.sizes import send_long_reply
 from llmconform.suites.inputs.builders import with_cache_marks, with_usage
 
@@ -43,3 +42,6 @@ async def test_long_prompt(agent: Agent) -> None:
 async def test_long_reply(agent: Agent) -> None:
     """A reply of over a thousand tokens is not cut."""
     await send_long_reply(agent)
+
+
+from llmconform.suites.clients.sessions import *  # noqa: E402, F403  (last, to run last)

@@ -55,7 +55,8 @@ def test_a_limit_beyond_the_window_is_no_must_and_the_other_cases_go_on(tmp_path
     client, musts, text = check(tmp_path, with_window(8192, words), "opencode", routes=routes)
     assert (client["verdict"], client["doubts"], musts) == ("breaks", [], [])
     assert text.count(NEEDS.format(32_000, 8192)) == 1
-    assert {result.outcome for result in Run.open(tmp_path / "run").results()} == {"pass"}
+    own = [one for one in Run.open(tmp_path / "run").results() if one.case.startswith("opencode/")]
+    assert [result.case for result in own if result.outcome != "pass"] == ["opencode/long-session"]
     assert llmconform("judge", "run", cwd=tmp_path).returncode == 0
 
 
@@ -122,7 +123,9 @@ def has_our_limit(request):
 def test_a_call_that_our_limit_cut_is_asked_for_again_with_room(tmp_path):
     wordy = Sometimes("tools-markup-in-content", has_our_limit, max_tokens=5)
     client, _, _ = check(tmp_path, wordy, "ai-sdk")
-    assert client["verdict"] == "works"
+    # The stub ends such replies short of their limit, which has its own finding.
+    assert [harm["rule"] for harm in client["harms"]] == ["usage.length-spends-limit"]
+    assert client["verdict"] == "degraded"
 
 
 def test_an_error_for_a_call_that_our_limit_cut_does_not_decide(tmp_path):
