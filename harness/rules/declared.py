@@ -325,7 +325,6 @@ declare(
     "A keyword that the server cannot enforce does not turn the rest of a strict schema off.",
     evidence="llama.cpp#19051; an `enum` is enforced without the keyword, and ignored beside it",
     breaks="The caller gets any text at all, with status 200, where it counts on a schema.",
-    shows_ignored=[Feature.STRUCTURED],
 )
 declare(
     "sdk.helpers",
