@@ -8,6 +8,7 @@ import pytest
 
 from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
+from llmconform.suites.checks.keywords import check_keyword, check_tool_keyword
 from llmconform.suites.checks.limits import exactly, get_answer
 from llmconform.suites.client import Client, Prompt
 from llmconform.suites.inputs.builders import to_json
@@ -36,6 +37,8 @@ structured = pytest.mark.feature("structured")
 JSON_MODE = {"type": "json_object"}  # OpenAI refuses it unless the prompt has the word JSON
 BOAT = record(hull=one_of("wood", "steel"), afloat=BOOLEAN)
 QUICK_KEYWORDS = {"enum", "required", "maximum", "pattern", "ref"}
+# What schema libraries write most often, and OpenAI enforces in a strict tool.
+TOOL_KEYWORDS = ("pattern", "pattern-digits", "pattern-word", "date", "maximum", "any-of", "ref")
 
 
 def repeat_json(value: Json) -> str:
@@ -148,8 +151,14 @@ def keyword_marks(name: str) -> list[pytest.MarkDecorator]:
 @pytest.mark.parametrize("name", [pytest.param(name, marks=keyword_marks(name)) for name in PROBES])
 async def test_keyword(client: Client, name: str) -> None:
     """A keyword is enforced or refused, though the prompt dictates a value that breaks it."""
-    _, schema, invalid = PROBES[name]
-    await constrain(client, repeat_json(invalid), schema, limit=56)
+    await check_keyword(client, PROBES[name])
+
+
+@pytest.mark.feature("tools", "strict-tools")
+@pytest.mark.parametrize("name", TOOL_KEYWORDS)
+async def test_tool_keyword(client: Client, name: str) -> None:
+    """A keyword of a strict tool is enforced or refused, though the prompt asks to break it."""
+    await check_tool_keyword(client, PROBES[name])
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

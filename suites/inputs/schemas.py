@@ -67,6 +67,10 @@ def _bound(keyword: str, base: Json, bound: Any, invalid: Any) -> Probe:
     return _value(keyword, base | {keyword: bound}, invalid)
 
 
+def _pattern(kind: str, pattern: str, invalid: str) -> Probe:
+    return _value(f"pattern: {kind}", STRING | {"pattern": pattern}, invalid)
+
+
 def _format(name: str, invalid: str) -> Probe:
     return _value(f"format: {name}", STRING | {"format": name}, invalid)
 
@@ -102,6 +106,12 @@ PROBES = {
     "min-length": _bound("minLength", STRING, 4, "ox"),
     "max-length": _bound("maxLength", STRING, 4, "elephant"),
     "pattern": _bound("pattern", STRING, "^[A-Z]{2}-[0-9]{2}$", "ab12"),
+    "pattern-digits": _pattern(r"\d", r"^\d{3}-\d{2}$", "ab12"),
+    "pattern-word": _pattern(r"\w", r"^\w{2,6}\.\w{2}$", "read me"),
+    "pattern-space": _pattern(r"\s", r"^[a-z]{2}\s\S{2}$", "ab12"),
+    "pattern-class": _pattern("escapes in a class", r"^[\w.-]{2,4}@[^\s@]{2}$", "ab 12"),
+    "pattern-groups": _pattern("groups", "^(?:red|green)(-[0-9])?$", "blue"),
+    "pattern-unanchored": _pattern("unanchored", "[0-9]{2}", "ab"),
     "date": _format("date", "next Friday"),
     "date-time": _format("date-time", "2031-05-17 at noon"),
     "email": _format("email", "anna@example com"),

@@ -58,7 +58,7 @@ async def test_without_usage_only_a_model_that_recalls_is_a_witness(switches, is
 async def test_a_model_that_reads_a_role_but_never_quotes_it_is_no_witness():
     def keep_secret(body, request):
         if len(messages := request["messages"]) > 1:
-            body["choices"][0]["message"]["content"] = f"No {len(messages[0]['content'])}."
+            body["choices"][0]["message"]["content"] = str(len(messages[0]["content"]))
 
     client = scripted_client(after=editing(keep_secret))
     await verdict(check_recall, client, IN_SYSTEM)
