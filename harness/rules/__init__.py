@@ -37,6 +37,7 @@ RULE_MODULES = (
     "declared",
     "gateway.requests",
     "gateway.replies",
+    "gateway.opaque",
     "puppet.replies",
     "puppet.prompts",
 )
