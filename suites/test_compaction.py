@@ -14,7 +14,7 @@ from llmconform.suites.checks.prompt_delivery import check_follows, prompt_token
 from llmconform.suites.checks.websocket import needing_sockets, on_socket
 from llmconform.suites.client import Client
 from llmconform.suites.inputs.builders import native_turn, user
-from llmconform.suites.inputs.prompts import CODE_WORD, FACT, FEW, QUESTION, after_time_call
+from llmconform.suites.inputs.prompts import CODE_WORD, FACT, FEW, QUESTION, TIME, after_time_call
 
 pytestmark = [pytest.mark.dialects("responses"), pytest.mark.feature("compaction")]
 
@@ -76,10 +76,17 @@ async def test_sent_back_on_socket(client: Client) -> None:
 
 @pytest.mark.feature("tools")
 async def test_with_calls(client: Client) -> None:
-    """A conversation with a call is compacted, with the instructions and cache key of an agent."""
+    """A server that has tools and compaction compacts a conversation with a call."""
+    await compact(client)
+    await client.chat(after_time_call(), limit=FEW, tools=[TIME])
     items = client.capabilities.request(client.chat_body(after_time_call())).params["input"]
-    output = await compact(client, items, instructions="Be brief.", prompt_cache_key="llmconform")
-    await ask_after(client, output)
+    request = Request(Endpoint.COMPACT, {"model": client.model, "input": items})
+    await ask_after(client, (await client.send(request, optional=False)).reader.native_turn())
+
+
+async def test_settings(client: Client) -> None:
+    """A compaction takes the instructions and the cache key of an agent."""
+    await compact(client, instructions="Be brief.", prompt_cache_key="llmconform")
 
 
 async def test_no_model(client: Client) -> None:

@@ -122,7 +122,8 @@ def departures(reply: Reply) -> Iterator[tuple[str, str | None]]:
         foreign = {path[:-1] for path, _, got in found if path[-1] == "type" and got is not MISSING}
         for path, wanted, got in found:
             is_whole = int in wanted.scalars and type(got) is float and got.is_integer()
-            if not is_whole and (path[-1] == "type" or path[:-1] not in foreign):
+            has_default = got is MISSING and path[-1] in ("type", "object")  # in the suite
+            if not (is_whole or has_default) and (path[-1] == "type" or path[:-1] not in foreign):
                 yield _name(path), None if got is MISSING else show(got)
 
 

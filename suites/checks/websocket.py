@@ -28,16 +28,20 @@ def on_socket(client: Client) -> Iterator[Client]:
     async def transmit(request: Request, until: Until | None) -> Reply:
         if request.endpoint is not Endpoint.RESPONSES:
             return await client.log.transmit(request, until)
-        reply = await client.log.transmit(_as_turn(request, socket), until)
+        turn = _as_turn(request, socket)
+        if turns and _is_past_retrying(turns[-1], turn):
+            raise CaseEnded(None, f"not served: {describe_reply(turns[-1])}")
+        reply = await client.log.transmit(turn, until)
         failure = reply.exchange.failure
         if failure and failure.kind is FailureKind.NOT_UPGRADED:
             _keep_unjudged(client, reply)
             raise CaseEnded(Outcome.UNSUPPORTED, failure.message)
         was_closed = failure and failure.kind is FailureKind.CUT and reply.status is None
-        if was_closed and turns and turns[-1].status and not turns[-1].exchange.failure:
+        if was_closed and turns:
             _keep_unjudged(client, reply)
             after = "a response" if turns[-1].served else "a refusal"
-            client.check(False, "websocket.stays-open", f"the WebSocket closed after {after}")
+            message = f"after {after}, the WebSocket closed with no answer to the next turn"
+            client.check(False, "websocket.stays-open", message)
             raise CaseEnded(None, "the server closed the WebSocket")
         turns.append(reply)
         return reply
@@ -55,6 +59,12 @@ def _as_turn(request: Request, socket: Socket) -> Request:
     fields = {name: value for name, value in request.params.items() if name != "stream"}
     body = {"type": CREATE, "store": False, **fields}
     return replace(request, body=body, method=WEBSOCKET, socket=socket)
+
+
+def _is_past_retrying(last: Reply, turn: Request) -> bool:
+    """Returns whether the last turn took with it the connection, or the response to continue."""
+    lost_previous = last.request == turn and "previous_response_id" in turn.params
+    return bool(last.exchange.failure) or (lost_previous and (last.status or 0) >= 500)
 
 
 def _keep_unjudged(client: Client, reply: Reply) -> None:

@@ -1,16 +1,26 @@
 """Responses that break one rule each, and odd ones that break none."""
 
 import json
+import re
 from dataclasses import replace
 
-from llmconform.providers.core.exchange import JSON_HEADERS, Exchange, Read, Request
+from llmconform.providers.core.exchange import (
+    JSON_HEADERS,
+    WEBSOCKET,
+    Exchange,
+    Expect,
+    Read,
+    Request,
+    Socket,
+)
 from llmconform.providers.dialects.chat import usage
-from llmconform.providers.dialects.responses_writer import ResponseWriter
+from llmconform.providers.dialects.responses_writer import ResponseWriter, compacted_response
 from llmconform.providers.dialects.store import ResponseStore
 
 TIDE = {"type": "function", "name": "tide"}
 LOG = {"type": "custom", "name": "log"}
 COAST = {"type": "namespace", "name": "coast", "description": "", "tools": [TIDE]}
+CLIENT_SEARCH = {"type": "tool_search", "execution": "client", "description": "Finds tools."}
 SEARCH = {"type": "web_search_call", "id": "ws_1", "status": "completed"}
 
 
@@ -115,6 +125,32 @@ def counted(tokens):
     return Exchange(request, 200, JSON_HEADERS, [Read(0, json.dumps(body).encode())])
 
 
+def compacted(edit=lambda body: None):
+    edit(body := compacted_response([{"role": "user", "content": "Hi."}], 9))
+    request = Request("/responses/compact", {"model": "m", "input": "Hi."})
+    return Exchange(request, 200, JSON_HEADERS, [Read(0, json.dumps(body).encode())])
+
+
+def on_socket(exchange, before=b""):
+    """Returns a stream as a WebSocket's turn is stored, which is without the events' names."""
+    request = replace(exchange.request, method=WEBSOCKET, socket=Socket())
+    body = before + re.sub(rb"event: .*\n", b"", exchange.body)
+    return replace(exchange, request=request, reads=[Read(0, body)])
+
+
+def refused_turn(**envelope):
+    turn = replace(on_socket(streamed()), expect=Expect.REFUSED)
+    error = {"code": "previous_response_not_found", "message": "Not found.", "param": None}
+    message = json.dumps(envelope | {"error": error}).encode()
+    if "status" not in envelope:
+        return replace(turn, reads=[Read(0, b"data: %b\n\n" % message)])
+    return replace(turn, status=400, headers=JSON_HEADERS, reads=[Read(0, message)])
+
+
+def searching(edit=None, **params):
+    return written(edit, output=[lambda w: call(w, "tool_search")], tools=[CLIENT_SEARCH], **params)
+
+
 FAILURE = {"code": "server_error", "message": "Out of memory."}
 FAULTY = {
     "responses.event-address": [streamed(at(".delta", item_id=...))],
@@ -163,12 +199,31 @@ FAULTY = {
     "responses.call-kind": [
         calling(field("output", 0, type="custom_tool_call", input="{}")),
         calling(field("output", 0, name="log"), tools=[TIDE, LOG]),
+        searching(field("output", 0, type="function_call", name="tool_search", arguments="{}")),
+        searching(field("output", 0, execution="server")),
     ],
     "responses.call-namespace": [
         calling(field("output", 0, namespace=...), tools=[COAST]),
         calling(field("output", 0, namespace=..., name="coast__tide"), tools=[COAST]),
         calling(field("output", 0, namespace="hills"), tools=[COAST]),
     ],
+    "responses.phase-kept": [
+        streamed(at("completed", "response", "output", 0, phase="commentary")),
+        streamed(
+            lambda e: [
+                at("item.added", "item", phase="commentary")(e),
+                at("item.done", "item", phase=...)(e),
+            ]
+        ),
+    ],
+    "responses.compact-shape": [
+        compacted(field(output=[])),
+        compacted(field("output", 0, encrypted_content="")),
+        compacted(field("output", 0, type="message")),
+        compacted(field(object="response")),
+    ],
+    "websocket.no-done": [on_socket(streamed(), before=b"data: [DONE]\n\n")],
+    "websocket.error-message": [refused_turn(type="error"), refused_turn(status=400)],
     "responses.retrieved-id": [fetched(written(), "resp_other")],
     "responses.count-shape": [counted(0), counted("12")],
     "responses.event-name": [rewritten(streamed(), b"event: response.created\n", b"")],
@@ -264,4 +319,8 @@ LEGAL = {
     "single-precision-temperature": written(field(temperature=0.699999988), temperature=0.7),
     "retrieved": fetched(calling()),
     "counted": counted(12),
+    "compacted": compacted(),
+    "client-search": searching(stream=True),
+    "turn": on_socket(streamed()),
+    "refused-turn": refused_turn(type="error", status=400),
 }

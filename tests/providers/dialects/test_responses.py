@@ -1,3 +1,4 @@
+import base64
 import json
 
 import openai
@@ -12,6 +13,7 @@ from llmconform.providers.apis import DIALECTS
 from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.providers.dialects.store import ResponseStore
 from llmconform.suites.checks.generated import conversations, schema_requests, tool_requests
+from llmconform.suites.checks.tool_search import DEFERRED, SEARCH, search_output
 from llmconform.suites.inputs import builders as b
 from llmconform.suites.inputs.prompts import TIME, WITH_IMAGE, after_time_call
 from llmconform.suites.inputs.schemas import STRING, record
@@ -201,3 +203,38 @@ def test_the_sdk_and_its_stream_helper_work_against_serve():
         assert parsed.output_parsed == Boat(name="Gull")
         count = responses.input_tokens.count(**model, input='Name it "Gull".')
         assert count.input_tokens == parsed.usage.input_tokens
+
+
+async def test_a_deferred_tool_is_called_only_once_a_search_has_found_it():
+    tools, prompt = [SEARCH, DEFERRED], b.user("Call tool_search then call moon_phase.")
+    assert not (await ask(input="Call moon_phase.", tools=tools)).calls
+    [search] = (await ask(input=[prompt], tools=tools)).json["output"]
+    assert (search["type"], type(search["arguments"])) == ("tool_search_call", dict)
+    assert (await ask(input=[prompt, search], tools=tools)).status == 400
+    found = await ask(
+        input=[prompt, search, search_output(search["call_id"], DEFERRED)], tools=tools
+    )
+    assert [call.name for call in found.calls] == ["moon_phase"]
+
+
+async def test_a_message_before_a_call_is_commentary():
+    phases = [
+        (await ask(input=prompt, tools=[TIDE])).json["output"][0]["phase"]
+        for prompt in ('Say "Looking." and call tide.', "Hello.")
+    ]
+    assert phases == ["commentary", "final_answer"]
+
+
+async def test_a_compaction_carries_its_conversation_to_another_provider_however_often():
+    items = [b.user("Choose."), {"role": "assistant", "content": 'It is "walrus".'}]
+    for _ in range(3):
+        request = Request("/responses/compact", {"model": "scripted", "input": items})
+        items = Reply(await create_provider(scripted()).send(request)).json["output"]
+    assert (await ask(input=[*items, b.user("Which?")])).text == "walrus"
+
+
+@pytest.mark.parametrize("held", [b"\xff", b"{}", b"[1]", b'[{"role": 7}]', b"[" * 5000])
+async def test_a_made_up_compaction_is_refused(held):
+    for content in (base64.b64encode(held).decode(), "é"):
+        item = {"type": "compaction", "encrypted_content": content}
+        assert (await ask(input=[item, b.user("Hello.")])).status == 400
