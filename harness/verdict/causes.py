@@ -5,6 +5,7 @@ A rule is another's consequence only if each of its findings is about a reply wi
 `Symptom`, which is enough to break it. Nothing here changes an outcome, a waiver or the gate.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.results import CaseResult, Level
+from llmconform.harness.results import NOT_SERVED, CaseResult, Level
 from llmconform.harness.rules import RULES, Rule
 from llmconform.harness.rules.core.registry import suppressors_of
 from llmconform.harness.verdict.broken import (
@@ -26,6 +27,8 @@ from llmconform.harness.verdict.faults import Sighting
 from llmconform.harness.verdict.symptoms import SAID_BETTER_BY, SYMPTOMS, Seen, Symptom
 from llmconform.harness.verdict.traits import Sent, requests_of
 from llmconform.harness.verdict.triggers import PRECISION, Trigger, find_trigger
+
+NUMBER = re.compile(r"\d{4,}|(?<!HTTP )\b\d+")  # but for the status
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,8 @@ class Cause:
     def lead_in(self) -> str:
         """Returns the words that come before its consequences."""
         own = self.broken.level
-        return (
-            "It also breaks" if own is self.level else f"It is a {own.upper()}, but it also breaks"
-        )
+        lesser = "" if own is self.level else f"The rule itself is a {own.upper()}. "
+        return f"{lesser}The same fault breaks"
 
 
 def _matches(rule: str, patterns: Iterable[str]) -> bool:
@@ -103,21 +105,38 @@ class _Search:
         for rule, better in SAID_BETTER_BY.items():
             self._blame_on_neighbours((rule, ""), better)
         parts: defaultdict[RuleKey, dict[RuleKey, list[Sighting]]] = defaultdict(dict)
-        for key in filter(self._follows, self._found):
-            for sighting in self._found[key]:
-                parts[self._root(key, sighting)].setdefault(key, []).append(sighting)
+        for key, broken in self._broken.items():
+            # The model is never left with the blame for what the server did.
+            if self._follows(key) or not broken.level.is_fault:
+                for sighting in self._blamed[key]:
+                    parts[self._root(key, sighting)].setdefault(key, []).append(sighting)
         for key, broken in self._broken.items():
             if self._follows(key):
                 continue
             # A rule with another fault of its own shows that one, so that it cannot be missed.
             own = [one for one in self._found[key] if one not in self._blamed[key]]
             rest = sum_up(own, self._find_exchange)
-            if (rest.level, rest.waived) == (broken.level, broken.waived):
+            if not broken.level.is_fault:
+                broken = rest
+            elif (rest.level, rest.waived) == (broken.level, broken.waived):
                 broken = replace(broken, example=rest.example, example_case=rest.example_case)
             following = [sum_up(part, self._find_exchange) for part in parts[key].values()]
             following.sort(key=lambda one: (one.level.rank, -one.count, one.key))
-            found = self._trigger({key: own} | parts[key]) if broken.level.is_fault else None
-            yield Cause(broken, following, found[0] if found else None)
+            yield Cause(broken, following, self._stated_trigger(broken, {key: own} | parts[key]))
+
+    def _stated_trigger(
+        self, broken: BrokenRule, found: dict[RuleKey, list[Sighting]]
+    ) -> Trigger | None:
+        """Returns the trigger of a finding or, as requests fail in many ways, of its example."""
+        faults = {key: own for key, own in found.items() if self._broken[key].level.is_fault}
+        if whole := self._trigger(faults):
+            return whole[0]
+        if broken.rule != NOT_SERVED:
+            return None
+        error = NUMBER.sub("", broken.example.message)
+        alike = [one for one in found[broken.key] if NUMBER.sub("", one.finding.message) == error]
+        part = self._trigger({broken.key: alike})
+        return replace(part[0], of_example=True) if part else None
 
     def _follows(self, key: RuleKey) -> bool:
         """Returns whether other rules account for every finding of this one."""
@@ -175,7 +194,8 @@ class _Search:
             return False
         twins = self._twins[sent.form_free]
         plain = [twin.reply for twin in twins if not twin.exchange.request.streamed]
-        compares = not _rule_with_check((sighting.finding.rule, ""))
+        finding = sighting.finding
+        compares = finding.level.is_fault and not _rule_with_check((finding.rule, ""))
         seen = [twin for twin in twins if twin.case == sent.case] if compares else [sent]
         return any(symptom.shows(Seen(one.reply, one.sent_before, plain, named)) for one in seen)
 

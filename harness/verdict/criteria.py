@@ -247,8 +247,13 @@ def went_down(info: TargetInfo, manifest: Manifest, results: Iterable[CaseResult
 
 def model_score(results: Iterable[CaseResult]) -> Ratio:
     """Returns how many of the cases that test the model it got right, and how many ran."""
-    cases = [(any(f.level == Level.MODEL for f in r.findings), r) for r in results if r.is_case]
-    slips = [slipped for slipped, result in cases if slipped or result.tests_model]
+    slips = []
+    for result in results:
+        wrong = {one.exchange for one in result.findings if one.level == Level.MODEL}
+        # An empty reply counts against the server, and shows nothing of the model.
+        empty = {one.exchange for one in result.findings if one.rule == "finish.stop-has-output"}
+        if result.is_case and (wrong - empty or (result.tests_model and not wrong)):
+            slips.append(bool(wrong))
     return Ratio(slips.count(False), len(slips))
 
 

@@ -93,7 +93,7 @@ def _has_addition(seen: Seen) -> bool:
     return len(text) >= size and 1 in map(len, ends)
 
 
-VALUES = ["value.*", "stream.matches-plain"]
+VALUES = ["value.*", "stream.matches-plain", "model.follows-prompt"]
 TEXTS = [*VALUES, "structured.json", "structured.grammar", "stop.keeps-text"]
 ARGUMENTS = [*VALUES, "tool.strict-arguments", "tool.loose-arguments"]
 CUT_JSON = ["messages.input-json", "structured.json", "tool.arguments-complete"]

@@ -36,10 +36,12 @@ class Trigger:
     requests: int
     others_broke: int
     others: int
+    of_example: bool = False  # and of the findings like it, where the rule has others too
 
     @property
     def sentence(self) -> str:
-        only = "Almost only" if self.others_broke else "Only"
+        only = "almost only" if self.others_broke else "only"
+        only = f"This error comes {only}" if self.of_example else only.capitalize()
         return (
             f"{only} when the request {in_words(self.traits)}: {self.broke:,} of "
             f"{self.requests:,} such requests, and {self.others_broke or 'none'} of the "

@@ -297,7 +297,7 @@ def rule_reports(providers: Sequence[ProviderReport]) -> list[RuleReport]:
     by_rule = defaultdict(list)
     linked = {cause.broken.key for provider in providers for cause in provider.summary.causes}
     for provider in providers:
-        own = set()
+        own = {cause.broken.key for cause in provider.summary.causes}
         for cause in provider.summary.causes:
             following = [
                 Occurrence(provider, Cause(one), one.key not in own, one.key not in linked)

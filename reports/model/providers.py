@@ -216,6 +216,9 @@ class ProviderReport:
         broken = [f"{count} {level.upper()}" for level, count in counts.items() if count]
         noun = "rule" if sum(counts.values()) == 1 else "rules"
         text = f"{' and '.join(broken)} {noun} broken" if broken else "no rule broken"
+        causes = [one for one in summary.causes if one.level.is_fault and not one.broken.waived]
+        if len(causes) < sum(counts.values()):
+            text += f", in {plural(len(causes), 'finding')}"
         if waived := sum(broken.waived for broken in summary.broken):
             text = f"{text.replace('no rule', 'no other rule')}; {waived} waived"
         if failed := sum(row["failed"] for row in summary.stages):

@@ -13,12 +13,13 @@ from llmconform.harness.results import CaseResult, decide_outcome
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.harness.verdict.causes import find_causes
+from llmconform.harness.verdict.criteria import model_score
 from llmconform.harness.verdict.symptoms import SAID_BETTER_BY, SYMPTOMS
 from llmconform.harness.waivers import Waiver, apply_waivers, case_matches
-from llmconform.providers.core.exchange import Read
+from llmconform.providers.core.exchange import Expect, Read
 from llmconform.reports.finish_run import close_run
 from llmconform.reports.model.public import public_runs
-from tests.harness.rules.build import bound_to, call, chat, choice, edit, tool
+from tests.harness.rules.build import bound_to, call, chat, choice, edit, error, respond, tool
 from tests.support.commands import llmconform, summary_of
 
 EMPTY, REPEAT = "finish.stop-has-output", "repeats the prompt of the one before"
@@ -127,6 +128,34 @@ def test_the_same_symptom_under_another_trigger_is_another_fault():
 
     causes = causes_of(served(empty_when(is_empty), tests=8))
     assert set(causes) == {EMPTY, "tool.choice-required"}
+
+
+def test_of_several_errors_the_one_that_is_quoted_gets_its_trigger():
+    def failed(exchange):
+        params = exchange.request.params
+        message = "no grammar" if "response_format" in params else "no tools " * 40
+        if params.keys() & {"response_format", "tools"}:
+            exchange = respond(exchange.request, error(message=message), 500)
+        return replace(exchange, expect=Expect.SERVED)
+
+    cases = served(lambda answer, **_: answer)
+    cases = [(case, list(map(failed, own))) for case, own in cases]
+    cause = causes_of(cases)["http.request-served"]
+    assert "no grammar" in cause.broken.example.message
+    assert cause.trigger.sentence.startswith("This error comes only when the request asks for JSON")
+
+
+def test_the_model_keeps_only_the_slips_that_are_its_own():
+    cases = served(EMPTY_AGAIN)
+    results, exchanges = judged(cases), {one.id: one for _, own in cases for one in own}
+    slip = RULES["model.follows-prompt"].finding
+    results[0].findings += [slip("wrong", name) for name in results[0].exchanges]
+    assert model_score(results) == (0, 1)
+    cause, model = find_causes(results, exchanges.get)
+    assert (cause.consequences[-1].rule, cause.consequences[-1].count) == (model.broken.rule, 1)
+    assert (model.broken.count, model.broken.example.exchange) == (1, results[0].exchanges[0])
+    results[0].findings.remove(model.broken.example)
+    assert model_score(results) == (0, 0)
 
 
 def test_rules_that_only_break_together_stay_apart():
