@@ -204,3 +204,16 @@ async def test_reasoning(client: Client) -> None:
         turn[reasoning_field(reply)] = thought["text"]
     shown = [ASKED, turn | {"reasoning_content": thought["text"]}, *results]
     await check_prompt(client, [ASKED, turn, *results], [thought], shown=shown, **params)
+
+
+@pytest.mark.feature("reasoning")
+async def test_earlier_reasoning(client: Client) -> None:
+    """The reasoning of an earlier answer is shown as reasoning or left out, but not as its text."""
+    params, thought = await thinking_params(client, thinks=True), "The fog is cold."
+    answer = fact("an answer that followed reasoning", "An old gull.")
+    reply = await say(client, "reasoning, text", Turn(answer["text"], [], thought), **params)
+    turn = reply.as_history()
+    if reply.dialect.name == "chat":
+        turn[reasoning_field(reply)] = thought
+    shown = [user(GO), turn | {"reasoning_content": thought}, ASKED]
+    await check_prompt(client, [user(GO), turn, ASKED], [answer, QUESTION], shown=shown, **params)

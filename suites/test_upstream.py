@@ -3,17 +3,34 @@
 import pytest
 
 from llmconform.harness.reply import Reply
-from llmconform.harness.rules.gateway.pairing import paired
+from llmconform.harness.rules.gateway.opaque import seals_made, seals_sent
+from llmconform.harness.rules.gateway.pairing import paired, upstream_of
 from llmconform.harness.sending.connect import describe_reply
+from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
+from llmconform.providers.dialects.base import NATIVE_TURN
 from llmconform.providers.scripted.failures import InjectedFailure
-from llmconform.suites.client import Client
-from llmconform.suites.inputs.builders import system, tool, user, with_usage
-from llmconform.suites.inputs.prompts import HELLO, TIME, after_time_call
+from llmconform.suites.checks.tool_calls import call_and_result
+from llmconform.suites.client import OMIT, Client
+from llmconform.suites.inputs.builders import (
+    CACHED,
+    assistant,
+    cached,
+    native_turn,
+    result_block,
+    system,
+    text_parts,
+    tool,
+    use_block,
+    user,
+    with_usage,
+)
+from llmconform.suites.inputs.prompts import ASK_TIME, HELLO, TIME, WEATHER, after_time_call
 from llmconform.suites.inputs.schemas import BOOLEAN, STRING, json_schema, record
 
 pytestmark = pytest.mark.quick
 
+SIGNATURES_KEPT = "gateway.signatures-kept"
 UNSORTED = record(why=STRING, answer=BOOLEAN)
 QUESTION, CALL, RESULT = after_time_call()
 # What a gateway can lose without any reply showing it. The keys are part of case ids.
@@ -34,6 +51,7 @@ SILENT_LOSSES: dict[str, Json] = {
     "strict-format": {"response_format": json_schema(UNSORTED)},
     "user": {"user": "customer-7"},
     "metadata": {"metadata": {"team": "search"}, "store": True},
+    "no-store": {"store": False},
     "caching": {"prompt_cache_key": "greetings", "prompt_cache_retention": "24h"},
 }
 REFUSALS = (InjectedFailure.RATE_LIMIT, InjectedFailure.SERVER_ERROR, InjectedFailure.UNAVAILABLE)
@@ -49,6 +67,11 @@ async def order_failure(client: Client, failure: InjectedFailure, stream: bool) 
     return reply
 
 
+def require_upstream(client: Client, reply: Reply) -> None:
+    if not paired(reply):
+        client.inconclusive("the gateway answered without its upstream, so nothing was compared")
+
+
 @pytest.mark.parametrize("what", SILENT_LOSSES)
 async def test_arrives(client: Client, stream: bool, what: str) -> None:
     """What the client sends reaches the upstream."""
@@ -60,8 +83,58 @@ async def test_arrives(client: Client, stream: bool, what: str) -> None:
     # A cache that an earlier run filled would hide every change. The recorded time suits a replay.
     unique = f" It is {reply.exchange.started}."
     fresh = [user(m["content"] + unique) if m["role"] == "user" else m for m in messages]
-    if not paired(await client.chat(fresh, optional=True, **params)):
-        client.inconclusive("the gateway answered without its upstream, so nothing was compared")
+    require_upstream(client, await client.chat(fresh, optional=True, **params))
+
+
+@pytest.mark.dialects("responses", "messages")
+async def test_signed_reasoning(client: Client, stream: bool) -> None:
+    """Signed or encrypted reasoning reaches the client, and then the upstream again."""
+    params: Json = {"tools": [TIME], "reasoning_effort": "low", "temperature": OMIT, "limit": 256}
+    params |= {"stream": stream, "optional": True}
+    if client.capabilities.dialect == "responses":
+        params |= {"store": False, "include": ["reasoning.encrypted_content"]}
+    reply = await client.chat(ASK_TIME, **params)
+    turn, *results = call_and_result(client, reply, "14:05")
+    if (blocks := turn.get(NATIVE_TURN)) and blocks[0].get("signature"):
+        blocks.insert(1, {"type": "redacted_thinking", "data": "cmVkYWN0ZWQgdGhpbmtpbmc="})
+    answer = await client.chat([QUESTION, turn, *results], **params)
+    require_upstream(client, reply)
+    require_upstream(client, answer)
+    is_reported = any(finding.rule == SIGNATURES_KEPT for finding in client.log.findings)
+    if upstream_of(reply).dialect is reply.dialect and not is_reported:
+        # The rule allows a prefix, so only here is it seen whether that comes off again.
+        returned = [seal.value for seal in seals_sent(upstream_of(answer))]
+        for seal in seals_made(upstream_of(reply)):
+            message = f"the upstream made {show(seal.value)}, and got back {show(returned)}"
+            client.check(seal.value in returned, SIGNATURES_KEPT, message)
+
+
+@pytest.mark.dialects("messages")
+async def test_cache_marks(client: Client, stream: bool) -> None:
+    """Each `cache_control` arrives where it was put: on a tool, a text, a call or a result."""
+    hour = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    rules = system([cached("Be brief.") | hour, *text_parts("Today is Monday.")])
+    call, result = (
+        use_block("toolu_1", "get_time", {"timezone": "Oslo"}),
+        result_block("toolu_1", "14:05"),
+    )
+    asked = user([cached(ASK_TIME), *text_parts("Thank you.")])
+    marked_tool = tool(**TIME["function"], **hour)
+    requests: list[Json] = [  # each within Anthropic's four marks
+        {"messages": [rules, asked], "tools": [marked_tool, WEATHER]},
+        {
+            "messages": [
+                QUESTION,
+                native_turn("assistant", call | CACHED),
+                native_turn("user", result | CACHED),
+            ],
+            "tools": [TIME],
+        },
+        {"messages": [user(HELLO), assistant("Hello."), user("Again.")], **CACHED},
+    ]
+    for params in requests:
+        reply = await client.chat(params.pop("messages"), stream=stream, optional=True, **params)
+        require_upstream(client, reply)
 
 
 async def test_disconnect(client: Client) -> None:

@@ -52,7 +52,8 @@ class Upstream(Provider):
     """
 
     def __init__(self, model: str | None) -> None:
-        super().__init__(ProviderConfig(kind="scripted", model=model))
+        options = {"argument": "encrypted-reasoning"}  # so that there is some to pass on
+        super().__init__(ProviderConfig(kind="scripted", model=model, options=options))
         self._store = ResponseStore()  # one for all, since a retrieval names no model
         self._default = ScriptedProvider(self.config, self._store)
         self._models: dict[str, Provider] = {}

@@ -1,6 +1,6 @@
-"""Runs LiteLLM's proxy on loopback, in front of a Chat Completions upstream.
+"""Runs LiteLLM's proxy on loopback, in front of an upstream that speaks API, or else Chat.
 
-    python -m tests.servers.litellm_proxy UPSTREAM_URL [PORT]
+    python -m tests.servers.litellm_proxy UPSTREAM_URL [PORT [API]]
 
 It serves the upstream's model `scripted` under that name, in all three APIs, to holders of KEY.
 It is installed into a virtual environment of its own under .servers/.
@@ -35,16 +35,18 @@ def program():
 
 
 @contextmanager
-def litellm(upstream, port, model="scripted"):
-    """Gives the base URL."""
+def litellm(upstream, port, model="scripted", api="chat"):
+    """Gives the base URL. `api` is the one in which it speaks to the upstream."""
     route = {"model": f"openai/{model}", "api_base": upstream, "api_key": "dummy"}
+    if api == "messages":
+        route |= {"model": f"anthropic/{model}", "api_base": upstream.removesuffix("/v1")}
+    elif api == "chat":
+        route["use_chat_completions_api"] = True
     settings = {
-        "model_list": [
-            {"model_name": model, "litellm_params": route | {"use_chat_completions_api": True}}
-        ],
+        "model_list": [{"model_name": model, "litellm_params": route}],
         "litellm_settings": {
             "telemetry": False,
-            "use_chat_completions_url_for_anthropic_messages": True,
+            "use_chat_completions_url_for_anthropic_messages": api == "chat",
         },
     }
     environment = os.environ | OFFLINE | {"LITELLM_MASTER_KEY": KEY, "HF_HUB_OFFLINE": "1"}
@@ -57,9 +59,9 @@ def litellm(upstream, port, model="scripted"):
             yield f"{url}/v1"
 
 
-def main(upstream, port=None):
+def main(upstream, port=None, api="chat"):
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), litellm(upstream, port or free_port()) as url:
+    with suppress(KeyboardInterrupt), litellm(upstream, port or free_port(), api=api) as url:
         print(f"{url}#scripted", flush=True)
         signal.pause()
 

@@ -104,6 +104,10 @@ class PuppetEngine(Provider):
         messages, variables = chat["messages"], chat.get("chat_template_kwargs", {})
         if "drops-system" in self.habits:
             messages = [one for one in messages if one["role"] != "system"]
+        if "thinks-aloud" in self.habits:
+            for one in messages:
+                if thought := one.pop("reasoning_content", None):
+                    one["content"] = thought + (one["content"] or "")
         if "thinking-off" in self.habits:
             variables = {"enable_thinking": False}
         text = self.puppet.family.prompt_for(messages, chat.get("tools"), **variables)

@@ -65,11 +65,21 @@ def _seals(holder: Json, *keys: str) -> list[Seal]:
     ]
 
 
+def seals_sent(reply: Reply) -> list[Seal]:
+    return _seals(reply.request.params, "messages", "input")
+
+
+def seals_made(reply: Reply) -> list[Seal]:
+    key = "content" if reply.endpoint is Endpoint.MESSAGES else "output"
+    return _seals({key: reply.reader.native_turn()}, key)
+
+
 def _lost(seals: Iterable[Seal], others: list[Seal], *, unwraps: bool) -> Iterator[Difference]:
-    """Yields the seals that have no match. A gateway may wrap one, to route it when it returns."""
+    """Yields the seals that have no match. A gateway may add a prefix, to route by it."""
 
     def match(seal: Seal, other: Seal) -> bool:
-        return other.value in seal.value if unwraps else seal.value in other.value
+        wrapped, bare = (seal, other) if unwraps else (other, seal)
+        return wrapped.value.endswith(bare.value)
 
     unmatched, lost = list(others), []
     for seal in seals:
@@ -90,13 +100,10 @@ def signatures_kept(reply: Reply) -> Breaches:
     """Signatures and encrypted reasoning pass unchanged both ways, where the API is the same."""
     if (upstream := pairing.upstream_of(reply)).dialect is not reply.dialect:
         return
-    sent, arrived = (_seals(side.request.params, "messages", "input") for side in (reply, upstream))
-    if lost := list(_lost(sent, arrived, unwraps=True)):
+    if lost := list(_lost(seals_sent(reply), seals_sent(upstream), unwraps=True)):
         yield from request_breach(lost)
     elif pairing.answered(reply):
-        key = "content" if reply.endpoint is Endpoint.MESSAGES else "output"
-        made, got = (_seals({key: side.reader.native_turn()}, key) for side in (upstream, reply))
-        yield from reply_breach(_lost(made, got, unwraps=False))
+        yield from reply_breach(_lost(seals_made(upstream), seals_made(reply), unwraps=False))
 
 
 # Cache marks
@@ -162,8 +169,8 @@ def store_kept(reply: Reply) -> Breaches:
     sent, arrived = (side.request.params.get("store") for side in (reply, upstream))
     shown = (NOTHING if value is None else value for value in (sent, arrived))
     breaches = request_breach([Difference("store", "store", *shown)])
-    is_unstored = sent is False or (sent is None and not reply.dialect.stores_by_default)
-    if is_unstored and arrived is True:
+    by_default = reply.dialect.stores_by_default or upstream.dialect.stores_by_default
+    if arrived is True and (sent is False or (sent is None and not by_default)):
         yield from breaches
     elif sent is False and arrived is None:
         if upstream.dialect.stores_by_default:

@@ -1,24 +1,29 @@
 """Checks that the model is asked what the client asked, in any spelling of the same meaning."""
 
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, field
-from difflib import SequenceMatcher
-from enum import StrEnum
 from functools import partial
-from itertools import product
 from typing import Any
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core.registry import Breach, Breaches, shared_rule
 from llmconform.harness.rules.gateway import pairing
+from llmconform.harness.rules.gateway.blocks import (
+    TOOL_BLOCKS,
+    BlockKind,
+    block_pairs,
+    changed_blocks,
+    changes,
+    is_addition,
+    spoken_thoughts,
+)
 from llmconform.harness.rules.gateway.differences import (
     NOTHING,
     Difference,
     differences,
-    parse_arguments,
     request_breach,
 )
+from llmconform.harness.wording import show
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str
 
@@ -36,7 +41,6 @@ TAGS = {
     "prompt_cache_retention",
 }
 WITH_OWN_RULES = {*SAMPLING, *LIMITS, *TOOLS, *TAGS, "response_format"}
-JOINERS = ("", "\n", "\n\n", " ")  # what a gateway may put between parts that it merges
 # A gateway routes by the model, and may choose how the reply travels.
 UNCOMPARED = (
     "model",
@@ -101,7 +105,7 @@ def sent_once(reply: Reply) -> Breaches:
 def nothing_added(reply: Reply) -> Breaches:
     """No message or text is added to the conversation."""
     return request_breach(
-        d for pair in _block_pairs(reply) if _is_addition(*pair) for d in _changes(*pair)
+        d for pair in block_pairs(reply) if is_addition(*pair) for d in changes(*pair)
     )
 
 
@@ -112,7 +116,21 @@ def nothing_added(reply: Reply) -> Breaches:
 )
 def messages_kept(reply: Reply) -> Breaches:
     """Each message's text, attachments, name and reasoning arrive unchanged and in order."""
-    return request_breach(_changed_blocks(reply, set(BlockKind).difference(TOOL_BLOCKS)))
+    return request_breach(changed_blocks(reply, set(BlockKind).difference(TOOL_BLOCKS)))
+
+
+@request_rule(
+    "gateway.reasoning-apart",
+    Level.MUST,
+    breaks="The model takes its private notes for things it said, and begins to think aloud.",
+)
+def reasoning_apart(reply: Reply) -> Breaches:
+    """Reasoning that is sent back does not become the assistant's text."""
+    if spoken := spoken_thoughts(reply):
+        message = (
+            f"the client sent the reasoning {show(spoken[0])}, and the upstream got it as text"
+        )
+        yield Breach(message, fields=(BlockKind.REASONING.value,))
 
 
 @request_rule(
@@ -122,7 +140,7 @@ def messages_kept(reply: Reply) -> Breaches:
 )
 def past_calls_kept(reply: Reply) -> Breaches:
     """Earlier tool calls and their results arrive unchanged. Their ids may be renamed."""
-    return request_breach(_changed_blocks(reply, TOOL_BLOCKS))
+    return request_breach(changed_blocks(reply, TOOL_BLOCKS))
 
 
 @request_rule(
@@ -134,7 +152,7 @@ def roles_kept(reply: Reply) -> Breaches:
     """A `developer` message does not become a `system` one, nor the other way round."""
     names = {True: "developer", False: "system"}
     changed = []
-    for sent, arrived in _block_pairs(reply):
+    for sent, arrived in block_pairs(reply):
         if sent and arrived and sent.has_developer != arrived.has_developer:
             roles = names[sent.has_developer], names[arrived.has_developer]
             changed.append(Difference("role", sent.path.replace(".content", ".role"), *roles))
@@ -219,147 +237,8 @@ def parameters_not_added(reply: Reply) -> Breaches:
 )
 def tags_kept(reply: Reply) -> Breaches:
     """`user`, `metadata` and the settings for caching, storing and tiers arrive."""
-    return request_breach(d for d in _changed(reply, TAGS) if d.sent is not NOTHING)
-
-
-# Comparing messages, as a flat list of blocks
-
-
-class BlockKind(StrEnum):
-    """The kinds of block. Each value is the field name that a waiver uses."""
-
-    TEXT = "content"
-    ATTACHMENT = "attachments"
-    NAME = "name"
-    REASONING = "reasoning_content"
-    CALL = "tool_calls"
-    RESULT = "tool_results"
-
-
-TOOL_BLOCKS = (BlockKind.CALL, BlockKind.RESULT)
-
-
-@dataclass
-class MessageBlock:
-    """A run of text, an attachment, a call or another part of a message."""
-
-    kind: BlockKind
-    role: str  # with `developer` as `system`
-    path: str
-    value: Any = None
-    texts: list[str] = field(default_factory=list)
-    has_developer: bool = False
-
-    @property
-    def shown(self) -> Any:
-        return "\n".join(self.texts) if self.value is None else self.value
-
-    def has_same_text(self, other: "MessageBlock") -> bool:
-        joinings = product(JOINERS, JOINERS)
-        return any(a.join(self.texts) == b.join(other.texts) for a, b in joinings)
-
-
-Pair = tuple[MessageBlock | None, MessageBlock | None]
-
-
-def _changed_blocks(reply: Reply, kinds: Container[BlockKind]) -> Iterator[Difference]:
-    for sent, arrived in _block_pairs(reply):
-        if sent and sent.kind in kinds and not _is_addition(sent, arrived):
-            yield from _changes(sent, arrived)
-
-
-def _block_pairs(reply: Reply) -> Iterator[Pair]:
-    """Yields the blocks of both requests side by side, with None where one has no match."""
-    before, after = (_blocks(side.asked.params) for side in (reply, pairing.upstream_of(reply)))
-    old, new = [
-        [(b.kind, b.role, "".join("".join(b.texts).split()), repr(b.value)) for b in blocks]
-        for blocks in (before, after)
-    ]
-    for _, i, i_end, j, j_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        unmatched = after[j:j_end]
-        for block in before[i:i_end]:
-            kinds = [(other.kind, other.role) for other in unmatched]
-            kind = block.kind, block.role
-            yield block, unmatched.pop(kinds.index(kind)) if kind in kinds else None
-        yield from ((None, block) for block in unmatched)
-
-
-def _is_addition(sent: MessageBlock | None, arrived: MessageBlock | None) -> bool:
-    """Returns whether words were put in and none taken out."""
-    if sent is None or arrived is None:
-        return sent is None
-    whole = "\n".join(arrived.texts)
-    longer = len("".join(whole.split())) > len("".join("".join(sent.texts).split()))
-    return sent.kind is BlockKind.TEXT and longer and all(text in whole for text in sent.texts)
-
-
-def _changes(sent: MessageBlock | None, arrived: MessageBlock | None) -> Iterator[Difference]:
-    block = sent or arrived
-    assert block is not None
-    name = block.role if block.kind is BlockKind.TEXT else block.kind.value
-    if sent is None or arrived is None:
-        path = block.path if sent else f"{block.path} ({block.role})"
-        shown = (side.shown if side else NOTHING for side in (sent, arrived))
-        yield Difference(name, path, *shown)
-        return
-    yield from differences(name, block.path, sent.value, arrived.value)
-    if not sent.has_same_text(arrived):
-        yield Difference(name, block.path, "\n".join(sent.texts), "\n".join(arrived.texts))
-
-
-def _blocks(body: Json) -> list[MessageBlock]:
-    blocks: list[MessageBlock] = []
-    calls: dict[str, int] = {}  # a gateway may rename ids, so a call is known by its number
-    for index, message in enumerate(map(as_dict, as_list(body.get("messages")))):
-        for block in _message_blocks(message, f"messages[{index}]", calls):
-            last = blocks[-1] if blocks else None
-            if last and last.kind is block.kind is BlockKind.TEXT and last.role == block.role:
-                last.texts += block.texts
-                last.has_developer |= block.has_developer
-            else:
-                blocks.append(block)
-    return blocks
-
-
-def _message_blocks(message: Json, path: str, calls: dict[str, int]) -> Iterator[MessageBlock]:
-    developer = message.get("role") == "developer"
-    role = "system" if developer else as_str(message.get("role"))
-    content = message.get("content")
-    parts = list(map(as_dict, as_list(content))) or [{"type": "text", "text": as_str(content)}]
-    if role == "tool":
-        number = calls.get(as_str(message.get("tool_call_id")))
-        value = {"answers_call": number, "attachments": [p for p in parts if not _is_text(p)]}
-        texts = [_text(part) for part in parts if _is_text(part)]
-        yield MessageBlock(BlockKind.RESULT, role, path, value, texts)
-        return
-    if name := message.get("name"):
-        yield MessageBlock(BlockKind.NAME, role, f"{path}.name", name)
-    if thinking := as_str(message.get("reasoning_content") or message.get("reasoning")):
-        yield MessageBlock(BlockKind.REASONING, role, f"{path}.reasoning_content", texts=[thinking])
-    for part in [*parts, {"type": "refusal", "refusal": message.get("refusal")}]:
-        if not _is_text(part):
-            yield MessageBlock(BlockKind.ATTACHMENT, role, f"{path}.content", _attachment(part))
-        elif text := _text(part):
-            yield MessageBlock(BlockKind.TEXT, role, f"{path}.content", None, [text], developer)
-    for index, call in enumerate(map(as_dict, as_list(message.get("tool_calls")))):
-        calls[as_str(call.get("id"))] = max(calls.values(), default=0) + 1
-        made = as_dict(call.get("function") or call.get("custom"))
-        given = parse_arguments(made["arguments"]) if "arguments" in made else made.get("input")
-        value = {"name": made.get("name"), "arguments": given}
-        yield MessageBlock(BlockKind.CALL, role, f"{path}.tool_calls[{index}]", value)
-
-
-def _is_text(part: Json) -> bool:
-    return part.get("type") in ("text", "refusal")
-
-
-def _text(part: Json) -> str:
-    return as_str(part.get(part["type"]))
-
-
-def _attachment(part: Json) -> Json:
-    kind = as_str(part.get("type"))
-    return {kind: {k: v for k, v in as_dict(part.get(kind)).items() if v not in (None, "auto")}}
+    tags = TAGS if reply.asked.params.get("store") else TAGS - {"store"}  # `false` has its own rule
+    return request_breach(d for d in _changed(reply, tags) if d.sent is not NOTHING)
 
 
 # Comparing parameters, without their defaults

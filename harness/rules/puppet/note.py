@@ -73,6 +73,8 @@ class PuppetNote(TypedDict, total=False):
     rendered: list[str]  # by the template itself, for each setting of its reasoning
     facts: list[Json]  # each a `text` that was sent, with its `name`, `essential` and `in_turn`
     markers: list[str]
+    thought: str  # the reasoning of an earlier turn
+    spoken: list[str]  # as `rendered`, but with that reasoning as the turn's text
 
 
 def note_of(reply: Reply) -> PuppetNote:

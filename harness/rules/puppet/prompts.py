@@ -85,6 +85,26 @@ def _place_in(text: str) -> Callable[[dict[str, str]], int]:
     return lambda fact: text.index(fact["text"])
 
 
+@prompt_rule(
+    "puppet.prompt-reasoning",
+    Level.SHOULD,
+    breaks="The model takes its private notes for things it said, and begins to think aloud.",
+    explains=["puppet.prompt-markers", "puppet.prompt-exact"],
+)
+def reasoning_apart(reply: Reply) -> Breaches:
+    """Reasoning that is sent back does not stand where the template puts the assistant's text."""
+    note = note_of(reply)
+    seen, thought = note["prompt"], note.get("thought", "")
+
+    def lead_ins(*texts: str) -> set[str]:
+        before = (text.partition(thought)[0] for text in texts if thought in text)
+        return {"".join(text.split())[-LEAD_IN_CHARACTERS:] for text in before}
+
+    if thought and lead_ins(seen) & lead_ins(*note["spoken"]) - lead_ins(*note["rendered"]):
+        message = f"earlier reasoning reached the model as its own text: {_around(seen, thought)}"
+        yield Breach(message, fault="as text")
+
+
 def closest(rendered: Sequence[str], seen: str) -> str:
     return max(rendered, key=lambda one: (one == seen, same_length(one, seen)))
 

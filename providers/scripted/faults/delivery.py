@@ -4,7 +4,9 @@ from copy import deepcopy
 from itertools import pairwise
 
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str
-from llmconform.providers.scripted.faults.turn import Stage, Turn, fault
+from llmconform.providers.scripted.faults.turn import Stage, Turn, fault, mode
+from llmconform.providers.scripted.model import tokens
+from llmconform.providers.scripted.model.output import OutputToken, TokenKind
 from llmconform.providers.scripted.model.prompt import Prompt, text_of
 
 KEPT_CHARACTERS = 8000  # at each end of a long result
@@ -77,3 +79,13 @@ def past_thinking_becomes_text(turn: Turn) -> None:
             if block.get("type") == "thinking" and (thought := as_str(block.get("thinking"))):
                 block.clear()
                 block.update(type="text", text=thought)
+
+
+@mode(Stage.DECODED, api="responses")
+def encrypted_reasoning(turn: Turn) -> None:
+    """Gives a reasoning item `encrypted_content` if `include` asks for it, as OpenAI does."""
+    is_wanted = "reasoning.encrypted_content" in as_list(turn.received.get("include"))
+    for output in turn.outputs if is_wanted else []:
+        if thought := [p.text for p in output.pieces if p.kind is TokenKind.REASONING]:
+            sealed = f"gAAAAA{tokens.digest(''.join(thought)):08x}"
+            output.pieces.insert(len(thought), OutputToken(TokenKind.SIGNATURE, sealed))

@@ -193,6 +193,7 @@ class TokenKind(StrEnum):
 
     CONTENT = "content"
     REASONING = "reasoning_content"
+    SIGNATURE = "reasoning_signature"
     REFUSAL = "refusal"
     HIDDEN = "hidden"
     NAME = "name"

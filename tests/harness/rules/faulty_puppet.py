@@ -19,9 +19,9 @@ def wrote(exchange, text="", reasoning="", calls=(), **more):
     return replace(exchange, puppet=note | more)
 
 
-def saw(prompt):
+def saw(prompt, **more):
     note = {"prompt": prompt, "rendered": [PROMPT], "facts": FACTS}
-    return replace(chat(), puppet=note | {"markers": ["<a>", "<b>", "<c>"]})
+    return replace(chat(), puppet=note | {"markers": ["<a>", "<b>", "<c>"]} | more)
 
 
 ERROR = {"error": {"message": "Bad.", "type": "server_error", "param": None, "code": None}}
@@ -39,6 +39,7 @@ FAULTY = {
     "puppet.not-steered": [wrote(TRIMMED, calls=[CALL], steered=True, generated="another")],
     "puppet.prompt-complete": [saw("<b>How is the sea?<c>")],
     "puppet.prompt-order": [saw("<b>How is the sea?<a>Be brief.<c>"), saw(f"Be brief.{PROMPT}")],
+    "puppet.prompt-reasoning": [saw(f"{PROMPT}Hm.", thought="Hm.", spoken=[f"{PROMPT}Hm."])],
     "puppet.prompt-markers": [saw("<b>Be brief.<b>How is the sea?<c>")],
     "puppet.prompt-exact": [saw("<a>Be brief. <b>How is the sea?<c>")],
 }

@@ -9,9 +9,11 @@ import pytest
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
 from llmconform.harness.rules import judge
+from llmconform.harness.sending.capabilities import Capabilities
 from llmconform.harness.sending.upstream import Gateway, Upstream, serve_upstream
 from llmconform.providers import ProviderConfig, Request, create_provider
 from llmconform.providers.server import listen
+from llmconform.suites import test_upstream as area
 from tests.integration.gateways.proxies import (
     failure_hiding_proxy,
     guarded_proxy,
@@ -20,8 +22,10 @@ from tests.integration.gateways.proxies import (
 )
 from tests.providers.fakes import KEY, chat
 from tests.servers.launch import free_port
+from tests.support.case_client import client_of
 from tests.support.commands import llmconform, summary_of
 from tests.support.loopback import scripted, served, served_app
+from tests.support.scripted_client import verdict
 from tests.support.verdicts import broken, results_of
 
 
@@ -47,6 +51,40 @@ def overcharge(payload):
     if usage := payload.get("usage"):
         usage["prompt_tokens"] *= 3
         usage["total_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
+
+
+def objects_in(value):
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    for item in value if isinstance(value, list) else []:
+        yield from objects_in(item)
+
+
+def reseal(body, change=lambda seal: "b3du"):
+    for one in objects_in(body):
+        one.update(
+            {key: change(one[key]) for key in ("signature", "encrypted_content") if one.get(key)}
+        )
+
+
+def add_prefix(body):
+    reseal(body, lambda seal: f"eu:{seal}")
+
+
+def remove_prefix(body):
+    reseal(body, lambda seal: seal.removeprefix("eu:"))
+
+
+def strip_cache_marks(body):
+    for one in objects_in(body):
+        one.pop("cache_control", None)
+
+
+def think_aloud(body):
+    for one in objects_in(body["messages"]):
+        if one.get("type") == "thinking":
+            one.update(type="text", text=one.pop("thinking"))
 
 
 async def test_requests_in_flight_together_each_get_their_own_arrival():
@@ -85,6 +123,51 @@ async def test_a_guards_questions_do_not_confuse_the_pairing():
         requests = [chat(f"Tell me about the number {n // 2}.") for n in range(10)]
         exchanges = await asyncio.gather(*map(Gateway(provider, upstream).send, requests))
     assert [judge(Reply(exchange), sdk=False) for exchange in exchanges] == [[]] * 10
+
+
+SIGNED, RESEALED = (area.test_signed_reasoning,), "gateway.signatures-kept"
+NO_STORE = area.test_arrives, "no-store"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("api", "case", "on_request", "on_payload", "expected"),
+    [
+        *(
+            (api, SIGNED, *row)
+            for api in ("responses", "messages")
+            for row in [
+                (None, None, "pass"),
+                (reseal, None, RESEALED),
+                (None, reseal, RESEALED),
+                (remove_prefix, add_prefix, "pass"),
+                (None, add_prefix, RESEALED),
+            ]
+        ),
+        ("messages", SIGNED, think_aloud, None, f"gateway.reasoning-apart {RESEALED}"),
+        ("messages", (area.test_cache_marks,), None, None, "pass"),
+        ("messages", (area.test_cache_marks,), strip_cache_marks, None, "gateway.cache-marks-kept"),
+        ("chat", NO_STORE, lambda body: body.update(store=True), None, "gateway.store-kept"),
+        (
+            "responses",
+            NO_STORE,
+            lambda body: body.pop("store"),
+            None,
+            "gateway.store-kept responses.echo-values",
+        ),
+    ],
+)
+async def test_signatures_cache_marks_and_store_are_followed(
+    api, case, on_request, on_payload, expected, stream
+):
+    port = free_port()
+    async with (
+        serve_upstream(port, None) as upstream,
+        listen(proxy(port, on_request, on_payload)) as url,
+        create_provider(ProviderConfig(url=f"{url}/v1", model="big")) as provider,
+    ):
+        client = client_of(Gateway(provider, upstream), capabilities=Capabilities(dialect=api))
+        assert await verdict(case[0], client, stream, *case[1:]) == expected
 
 
 async def test_a_key_that_the_gateway_puts_in_the_body_is_masked():

@@ -106,6 +106,14 @@ async def test_a_fault_is_found_once_under_its_own_name(
     assert await run_case(puppet_folder, "", api, *case) == (set(), None)
 
 
+@pytest.mark.parametrize("api", ["chat", "messages"])
+@pytest.mark.parametrize("case", [prompt.test_reasoning, prompt.test_earlier_reasoning])
+async def test_reasoning_that_becomes_text_is_named(puppet_folder, api, case):
+    faults, _ = await run_case(puppet_folder, "thinks-aloud", api, case)
+    assert faults == {("puppet.prompt-reasoning", "as text")}
+    assert await run_case(puppet_folder, "", api, case) == (set(), None)
+
+
 @pytest.mark.parametrize(
     "messages",
     [

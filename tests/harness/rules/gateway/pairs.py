@@ -27,6 +27,7 @@ from tests.harness.rules.build import (
     tool,
     usage,
 )
+from tests.harness.rules.messages import build as messages
 
 QUESTION = {"role": "user", "content": "How is the sea?"}
 BRIEF = {"role": "system", "content": "Be brief."}
@@ -79,6 +80,25 @@ def left(client, upstream_failure):
     return across(client, upstream, reads=timed, failure=hung_up, expect=Expect.FAILED)
 
 
+def in_messages(*blocks, reply=None, role="user", **params):
+    turns = [QUESTION, {"role": role, "content": list(blocks)}, QUESTION] if blocks else [QUESTION]
+    return messages.plain(messages.message(*reply or [messages.text()]), messages=turns, **params)
+
+
+def thought_back(signature):
+    return in_messages(messages.thinking(signature=signature), messages.text(), role="assistant")
+
+
+def signed(signature):
+    reply = [messages.thinking(signature=signature), messages.text()]
+    return in_messages(reply=reply, thinking={"type": "adaptive"})
+
+
+def marked(text, **mark):
+    return messages.text(text) | {"cache_control": {"type": "ephemeral", **mark}}
+
+
+A, B = messages.text("a"), messages.text("b")
 HALF = stream(OPEN, SAY, end="")
 SILENT = replace(HALF, reads=[])
 IMAGE = {"type": "image_url", "image_url": {"url": "https://example.com/a.png", "detail": "low"}}
@@ -97,6 +117,10 @@ FAULTY = {
         said([QUESTION | {"name": "ann"}], [QUESTION]),
         said([QUESTION, {"role": "user", "content": [IMAGE]}], [QUESTION]),
         said(history(reasoning_content="Look it up."), history()),
+    ],
+    "gateway.reasoning-apart": [
+        said(history(reasoning_content="Look."), history(content="Look.")),
+        said(history(reasoning_content="Hm.", content="Yes."), history(content="<t>Hm.</t>\nYes.")),
     ],
     "gateway.past-calls-kept": [
         said(history(), history(arguments="{}")),
@@ -135,6 +159,22 @@ FAULTY = {
     "gateway.tags-kept": [
         asked({"user": "ann"}, {}),
         asked({"metadata": {"a": "1"}}, {"metadata": {"b": "1"}}),
+    ],
+    "gateway.signatures-kept": [
+        across(signed("b3du"), signed("c2ln")),
+        across(thought_back("c2ln"), thought_back("b3du")),
+        across(thought_back("c2ln"), thought_back("")),
+    ],
+    "gateway.cache-marks-kept": [
+        across(in_messages(marked("a")), in_messages(A)),
+        across(in_messages(marked("a"), B), in_messages(A, marked("b"))),
+        across(in_messages(marked("a", ttl="1h")), in_messages(marked("a"))),
+        across(in_messages(cache_control={"type": "ephemeral"}), in_messages()),
+    ],
+    "gateway.store-kept": [
+        asked({"store": False}, {"store": True}),
+        asked({"store": False}, {}),
+        asked({}, {"store": True}),
     ],
     "gateway.choices-kept": [across(chat(), chat(choice(), choice(index=1)))],
     "gateway.text-kept": [
@@ -192,6 +232,15 @@ FAITHFUL = {
     "ids renamed": said(history("a", "b"), history("x", "y", content="")),
     "arguments respaced": said(
         history(arguments='{"a": 1, "b": "\\u00e9"}'), history(arguments='{"b":"é","a":1.0}')
+    ),
+    "a signature wrapped": across(signed("eu:c2ln"), signed("c2ln")),
+    "a signature unwrapped": across(thought_back("eu:c2ln"), thought_back("c2ln")),
+    "a mark added": across(in_messages(A), in_messages(marked("a"))),
+    "a mark on merged text": across(
+        in_messages(A, marked("b")), in_messages(marked("a\nb", ttl="5m"))
+    ),
+    "a mark that Chat has no place for": across(
+        in_messages(marked("a")), chat(messages=[QUESTION, *parts("a"), QUESTION], max_tokens=64)
     ),
     "other chunks": across(saying("a", "b c"), saying("ab", " ", "c")),
     "a stream gathered": across(chat(), stream(OPEN, chunk(content=TEXT), STOP)),
