@@ -256,6 +256,15 @@ declare(
     feature=Feature.TOOLS,
     by_case=False,
 )
+declare(
+    "tool.argument-names",
+    "must",
+    "An argument may have any name, also one that a call's own format uses.",
+    evidence="under other names the same values arrive, and are billed the same",
+    breaks="A tool with an argument such as `name` or `type` is run on other input.",
+    feature=Feature.TOOLS,
+    by_case=False,
+)
 
 # Streams
 
