@@ -265,6 +265,15 @@ declare(
     feature=Feature.TOOLS,
     by_case=False,
 )
+declare(
+    "tool.arguments-streamed",
+    "should",
+    "A long argument is streamed as it is written, as text is.",
+    evidence="OpenAI's recordings; not gated, since some servers parse only whole calls",
+    breaks="While an agent writes a file the stream is silent, and idle timeouts end it.",
+    feature=Feature.TOOLS,
+    by_case=False,
+)
 
 # Streams
 
