@@ -5,9 +5,11 @@ Where a provider takes tools at all, it must take their results.
 
 import pytest
 
+from llmconform.harness.reply import Reply
 from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.prompt_delivery import check_recall
+from llmconform.suites.checks.streams import check_agreement
 from llmconform.suites.checks.tool_calls import (
     call_and_result,
     get_call,
@@ -80,6 +82,15 @@ async def test_loop(client: Client, stream: bool) -> None:
             return
         seen |= ids
         messages = [*messages, *call_and_result(client, reply, "14:05"), assistant("It is 14:05.")]
+
+
+async def test_answer_matches_plain(client: Client) -> None:
+    """The answer that follows a result is streamed as it comes plain."""
+
+    async def ask(result: str, stream: bool) -> Reply:
+        return await client.chat(after_time_call(result), limit=20, tools=[TIME], stream=stream)
+
+    await check_agreement(client, ask, [f"It is {hour}:05 there." for hour in (9, 14, 21)])
 
 
 async def test_chained_calls(client: Client, stream: bool) -> None:

@@ -7,6 +7,7 @@ import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.providers.core.jsonvalues import Json
+from llmconform.suites.checks.arguments import check_argument_names, check_arguments_streamed
 from llmconform.suites.checks.call_shapes import (
     check_dash_kept,
     check_shape,
@@ -107,3 +108,14 @@ async def test_odd_name(client: Client, stream: bool) -> None:
 
     await check_dash_kept(client, ask_for_name)
     await check_shape(client, ask, tool_choice=named(MCP_PREFIX + WORDS[0]))
+
+
+async def test_argument_names(client: Client, stream: bool) -> None:
+    """Arguments arrive whole, though they are named as the parts of a call or a schema are."""
+    await check_argument_names(client, stream)
+
+
+@pytest.mark.dialects("chat", "responses")  # Anthropic itself sends each value in one piece
+async def test_long_arguments(client: Client) -> None:
+    """A long argument is streamed as it is written."""
+    await check_arguments_streamed(client)

@@ -13,9 +13,9 @@ from llmconform.harness.sending.connect import probe_reasoning_budget
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.checks.call_shapes import check_shape
 from llmconform.suites.checks.limits import exactly
-from llmconform.suites.checks.lost_reasoning import check_reasoning_arrives
+from llmconform.suites.checks.lost_reasoning import check_forced_reasoning, check_reasoning_arrives
 from llmconform.suites.checks.prompt_delivery import check_follows
-from llmconform.suites.checks.streams import check_isolation
+from llmconform.suites.checks.streams import check_isolation, check_texts_agree
 from llmconform.suites.checks.tool_calls import call_and_result, get_call, reasoning_field
 from llmconform.suites.checks.values import check_counted
 from llmconform.suites.client import OMIT, Client
@@ -116,6 +116,18 @@ async def test_call(client: Client, stream: bool) -> None:
     await check_reasoning_arrives(client, reply)
     if not has_reasoning(reply):
         client.inconclusive("the model did not think before its call")
+
+
+@pytest.mark.feature("tools", "tool-choice")
+async def test_forced_call(client: Client, stream: bool) -> None:
+    """Any thinking before a forced call arrives too."""
+    params: Json = await params_beside_tools(client) | {"stream": stream, "counted": True}
+    await check_forced_reasoning(client, partial(ask_to_save, **params))
+
+
+async def test_matches_plain(client: Client) -> None:
+    """The answer that follows thinking is streamed as it comes plain, from its first word."""
+    await check_texts_agree(client, **await reasoning_params(client))
 
 
 @pytest.mark.feature("tools")

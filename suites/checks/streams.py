@@ -85,10 +85,11 @@ def _lacks_its_end(plain: Reply, streamed: Reply) -> bool:
     return plain.finish_reason != "length" and output_of(plain).startswith(output_of(streamed))
 
 
-async def check_texts_agree(client: Client) -> None:
+async def check_texts_agree(client: Client, **params: Any) -> None:
     """Checks dictated text, down to inner spaces and line breaks."""
     texts = [f"{word} sky,\n\n  café  0 <b> 森." for word in ("Red", "Green", "Blue")]
-    await check_agreement(client, partial(client.chat, limit=20), [repeat(text) for text in texts])
+    ask = partial(client.chat, limit=20, **params)
+    await check_agreement(client, ask, [repeat(text) for text in texts])
 
 
 async def check_calls_agree(

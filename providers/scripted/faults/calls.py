@@ -1,4 +1,4 @@
-"""Faults that lose a call, its name or the reasoning, on only one path through the server.
+"""Faults that lose or change a call on only one path through the server.
 
 A parser reads only the calls that nothing forces, so most of these leave forced calls alone.
 """
@@ -78,7 +78,7 @@ def call_swallowed_by_reasoning(turn: Turn) -> None:
 def call_lost_without_arguments(turn: Turn) -> None:
     """In a stream, an unforced call with no arguments never arrives."""
     for output in _parsed_outputs(turn, streamed=True):
-        if "".join(p.text for p in output.pieces if p.kind is TokenKind.ARGUMENTS) == "{}":
+        if _arguments_of(output) == "{}":
             _lose_calls(output)
 
 
@@ -117,6 +117,32 @@ def _rename(output: Output, pattern: str, replacement: str) -> None:
     ]
 
 
+@fault(Stage.DECODED)
+def call_wrapped_for_name_argument(turn: Turn) -> None:
+    """The arguments of an unforced call are wrapped in a second call, if one of them is `name`."""
+    for output in _parsed_outputs(turn):
+        if '"name":' in (arguments := _arguments_of(output)):
+            _replace_arguments(output, f'{{"name":"tool","arguments":{arguments}}}')
+
+
+@fault(Stage.DECODED)
+def call_arguments_buffered(turn: Turn) -> None:
+    """In a stream, the arguments of a single unforced call come in one piece at its end."""
+    for output in _parsed_outputs(turn, streamed=True):
+        _replace_arguments(output, _arguments_of(output))
+
+
+def _arguments_of(output: Output) -> str:
+    return "".join(piece.text for piece in output.pieces if piece.kind is TokenKind.ARGUMENTS)
+
+
+def _replace_arguments(output: Output, arguments: str) -> None:
+    """Gives a single call these arguments, in one piece."""
+    if sum(piece.kind is TokenKind.NAME for piece in output.pieces) == 1:
+        others = [piece for piece in output.pieces if piece.kind is not TokenKind.ARGUMENTS]
+        output.pieces = [*others, OutputToken(TokenKind.ARGUMENTS, arguments)]
+
+
 @fault(Stage.WRITTEN, api="chat")
 def empty_call_deltas_under_load(turn: Turn) -> None:
     """With six or more requests open, each fragment of an unforced call is `[]`."""
@@ -140,22 +166,3 @@ def tools_dropped_after_result(turn: Turn) -> None:
     """Where the last message is a tool's result, the tools are not shown to the model."""
     if turn.messages and turn.messages[-1]["role"] == "tool" and _is_unforced(turn):
         drop_fields([turn.body], "tools")
-
-
-@fault(Stage.DECODED, api="responses")
-def reasoning_never_surfaced(turn: Turn) -> None:
-    """The model thinks and is billed for it, but no item shows that and `reasoning_tokens` is 0."""
-    _drop_reasoning(turn)
-
-
-@fault(Stage.DECODED)
-def reasoning_lost_in_stream(turn: Turn) -> None:
-    """A stream has none of the reasoning that a plain reply has."""
-    if turn.request.streamed:
-        _drop_reasoning(turn)
-
-
-def _drop_reasoning(turn: Turn) -> None:
-    for output in turn.outputs:
-        output.pieces = [piece for piece in output.pieces if piece.kind is not TokenKind.REASONING]
-        output.reasoning_tokens = 0

@@ -152,3 +152,26 @@ async def test_reasoning_that_only_the_bill_shows_is_lost_too():
     )
     assert await verdict(reasoning.test_effort, client, False) == "reasoning.delivered"
     assert "is billed as" in client.log.findings[-1].message
+
+
+async def test_a_model_that_wraps_its_own_arguments_pays_for_them_and_is_no_fault():
+    def wrapping(body):
+        [message] = body["messages"]
+        if '"name"' not in message["content"]:
+            return body
+        free = [{"type": "function", "function": {"name": "save"}}]
+        wrapped = message["content"].replace("{", '{"name": "save", "arguments": {') + "}"
+        return body | {"tools": free, "messages": [message | {"content": wrapped}]}
+
+    client = scripted_client(before=wrapping)
+    assert await verdict(calls.test_argument_names, client, False) == "inconclusive"
+    assert client.log.replies[0].calls[0].parsed["name"] == "save"
+
+
+async def test_a_server_that_lets_no_model_think_before_a_forced_call_is_no_fault():
+    def before(body):
+        return body | {"reasoning_effort": "none" if "tool_choice" in body else "high"}
+
+    client = scripted_client(before=before, capabilities=Capabilities(reasons=True))
+    assert await verdict(reasoning.test_forced_call, client, False) == "pass"
+    assert len(client.log.replies) == 2
