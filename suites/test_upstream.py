@@ -31,6 +31,7 @@ from llmconform.suites.inputs.schemas import BOOLEAN, STRING, json_schema, recor
 pytestmark = pytest.mark.quick
 
 SIGNATURES_KEPT = "gateway.signatures-kept"
+NO_SEAL = "the upstream was not asked for signed reasoning"
 UNSORTED = record(why=STRING, answer=BOOLEAN)
 QUESTION, CALL, RESULT = after_time_call()
 # What a gateway can lose without any reply showing it. The keys are part of case ids.
@@ -89,22 +90,27 @@ async def test_arrives(client: Client, stream: bool, what: str) -> None:
 @pytest.mark.dialects("responses", "messages")
 async def test_signed_reasoning(client: Client, stream: bool) -> None:
     """Signed or encrypted reasoning reaches the client, and then the upstream again."""
-    params: Json = {"tools": [TIME], "reasoning_effort": "low", "temperature": OMIT, "limit": 256}
-    params |= {"stream": stream, "optional": True}
+    params: Json = {"tools": [TIME], "temperature": OMIT, "limit": 2048, "stream": stream}
     if client.capabilities.dialect == "responses":
-        params |= {"store": False, "include": ["reasoning.encrypted_content"]}
-    reply = await client.chat(ASK_TIME, **params)
+        params |= {
+            "reasoning_effort": "low",
+            "store": False,
+            "include": ["reasoning.encrypted_content"],
+        }
+    else:
+        params["thinking"] = {"type": "enabled", "budget_tokens": 1024}
+    reply = await client.chat(ASK_TIME, optional=True, **params)
     turn, *results = call_and_result(client, reply, "14:05")
     if (blocks := turn.get(NATIVE_TURN)) and blocks[0].get("signature"):
         blocks.insert(1, {"type": "redacted_thinking", "data": "cmVkYWN0ZWQgdGhpbmtpbmc="})
-    answer = await client.chat([QUESTION, turn, *results], **params)
+    answer = await client.chat([QUESTION, turn, *results], optional=False, **params)
     require_upstream(client, reply)
     require_upstream(client, answer)
     is_reported = any(finding.rule == SIGNATURES_KEPT for finding in client.log.findings)
     if upstream_of(reply).dialect is reply.dialect and not is_reported:
         # The rule allows a prefix, so only here is it seen whether that comes off again.
         returned = [seal.value for seal in seals_sent(upstream_of(answer))]
-        for seal in seals_made(upstream_of(reply)):
+        for seal in seals_made(upstream_of(reply)) or client.inconclusive(NO_SEAL):
             message = f"the upstream made {show(seal.value)}, and got back {show(returned)}"
             client.check(seal.value in returned, SIGNATURES_KEPT, message)
 
@@ -112,7 +118,7 @@ async def test_signed_reasoning(client: Client, stream: bool) -> None:
 @pytest.mark.dialects("messages")
 async def test_cache_marks(client: Client, stream: bool) -> None:
     """Each `cache_control` arrives where it was put: on a tool, a text, a call or a result."""
-    hour = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    hour: Json = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
     rules = system([cached("Be brief.") | hour, *text_parts("Today is Monday.")])
     call, result = (
         use_block("toolu_1", "get_time", {"timezone": "Oslo"}),

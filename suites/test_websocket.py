@@ -1,6 +1,5 @@
 """The Responses API over a WebSocket: turns in a row, and what only the connection remembers."""
 
-
 import pytest
 
 from llmconform.harness.reply import Reply

@@ -217,7 +217,10 @@ async def check_long_result(
 
     def place(where: str, before: str, after: str) -> Place:
         def within(ask: Ask) -> Ask:
-            return lambda fact, question, **more: ask(before + fact + after, question, **more)
+            def ask_within(fact: str, question: str, /, **changes: Any) -> Awaitable[Reply]:
+                return ask(before + fact + after, question, **changes)
+
+            return ask_within
 
         control = Place(f"the {where} of a user message", within(asking(client, _in_user_message)))
         name = f"the {where} of a tool result of {characters:,} characters"

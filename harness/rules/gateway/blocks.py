@@ -17,6 +17,7 @@ from llmconform.harness.rules.gateway.differences import (
     parse_arguments,
 )
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str
+from llmconform.providers.scripted.model.prompt import file_text
 
 JOINERS = ("", "\n", "\n\n", " ")  # what a gateway may put between parts that it merges
 
@@ -88,7 +89,10 @@ def spoken_thoughts(reply: Reply) -> list[str]:
 
 def block_pairs(reply: Reply) -> Iterator[Pair]:
     """Yields the blocks of both requests side by side, with None where one has no match."""
-    before, after = (_blocks(side.asked.params) for side in (reply, pairing.upstream_of(reply)))
+    upstream = pairing.upstream_of(reply)
+    before, after = _blocks(reply.asked.params), _blocks(upstream.asked.params)
+    if reply.dialect is not upstream.dialect:
+        before, after = _translatable(before, upstream), _translatable(after, reply)
     for thought in spoken_thoughts(reply):  # which has a rule of its own
         before = [b for b in before if (b.kind, b.texts) != (BlockKind.REASONING, [thought])]
         for block in after:
@@ -106,6 +110,21 @@ def block_pairs(reply: Reply) -> Iterator[Pair]:
             kind = block.kind, block.role
             yield block, unmatched.pop(kinds.index(kind)) if kind in kinds else None
         yield from ((None, block) for block in unmatched)
+
+
+def _translatable(blocks: list[MessageBlock], other_side: Reply) -> list[MessageBlock]:
+    """Leaves out what only our own translation to Chat would make the two sides differ in."""
+    items = map(as_dict, as_list(other_side.request.params.get("input")))
+    unsigned = [  # reasoning that is on the other side, but not in its Chat form
+        "".join(as_str(as_dict(part).get("text")) for part in as_list(item.get(key)))
+        for item in items
+        if item.get("type") == "reasoning" and not item.get("encrypted_content")
+        for key in ("summary", "content")
+    ]
+    for block in blocks:
+        if block.kind is BlockKind.RESULT and block.texts:  # only Messages has `is_error`
+            block.texts[0] = block.texts[0].removeprefix("Error: ")
+    return [b for b in blocks if b.kind is not BlockKind.REASONING or b.texts[0] not in unsigned]
 
 
 def _without(thought: str, text: str) -> str:
@@ -179,11 +198,11 @@ def _message_blocks(message: Json, path: str, calls: dict[str, int]) -> Iterator
 
 
 def _is_text(part: Json) -> bool:
-    return part.get("type") in ("text", "refusal")
+    return part.get("type") in ("text", "refusal") or file_text(part) is not None
 
 
 def _text(part: Json) -> str:
-    return as_str(part.get(part["type"]))
+    return file_text(part) or as_str(part.get(part["type"]))
 
 
 def _attachment(part: Json) -> Json:

@@ -227,7 +227,7 @@ def parameters_kept(reply: Reply) -> Breaches:
 def parameters_not_added(reply: Reply) -> Breaches:
     """No other parameter is added, unless it is a default or only labels the request."""
     added = pairing.upstream_of(reply).asked.params.keys() - reply.asked.params.keys()
-    return request_breach(_changed(reply, added - WITH_OWN_RULES))
+    return request_breach(_changed(reply, added - WITH_OWN_RULES - reply.request.params.keys()))
 
 
 @request_rule(

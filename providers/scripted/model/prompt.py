@@ -116,17 +116,18 @@ class Prompt:
 def text_of(message: Json) -> str:
     content = message.get("content") or ""
     if not isinstance(content, str):
-        content = "\n".join(text for text in map(_text_in, content) if text is not None)
+        texts = (part["text"] if part["type"] == "text" else file_text(part) for part in content)
+        content = "\n".join(text for text in texts if text is not None)
     return _whole_characters(content)
 
 
-def _text_in(part: Json) -> str | None:
-    """Returns the text of a part, or of a plain text file."""
+def file_text(part: Json) -> str | None:
+    """Returns the text of a part that is a plain text file."""
     data = as_str(as_dict(part.get("file")).get("file_data"))
     if data.startswith(TEXT_FILE):
         with suppress(ValueError):
             return base64.b64decode(data.removeprefix(TEXT_FILE)).decode()
-    return part["text"] if part["type"] == "text" else None
+    return None
 
 
 def words_of(text: str) -> list[str]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from llmconform.providers.core.exchange import Expect, Failure, FailureKind, Read
 from tests.harness.rules.build import (
+    ARGUMENTS,
     DONE,
     OPEN,
     SAY,
@@ -99,6 +100,13 @@ def marked(text, **mark):
 
 
 A, B = messages.text("a"), messages.text("b")
+FILE = {"type": "file", "file": {"file_data": "data:text/plain;base64,YQ=="}}
+FAILURE = {"type": "tool_result", "tool_use_id": "toolu_1", "content": "High.", "is_error": True}
+FAILED_CALL = [
+    QUESTION,
+    {"role": "assistant", "content": [messages.use()]},
+    {"role": "user", "content": [FAILURE]},
+]
 HALF = stream(OPEN, SAY, end="")
 SILENT = replace(HALF, reads=[])
 IMAGE = {"type": "image_url", "image_url": {"url": "https://example.com/a.png", "detail": "low"}}
@@ -241,6 +249,14 @@ FAITHFUL = {
     ),
     "a mark that Chat has no place for": across(
         in_messages(marked("a")), chat(messages=[QUESTION, *parts("a"), QUESTION], max_tokens=64)
+    ),
+    "an error result in Chat": across(
+        messages.plain(messages.message(messages.text()), messages=FAILED_CALL),
+        chat(messages=history(arguments=ARGUMENTS), max_tokens=64),
+    ),
+    "a text file as a document": across(
+        chat(messages=[QUESTION, {"role": "user", "content": [FILE]}, QUESTION]),
+        in_messages({"type": "document", "source": {"type": "text", "data": "a"}}),
     ),
     "other chunks": across(saying("a", "b c"), saying("ab", " ", "c")),
     "a stream gathered": across(chat(), stream(OPEN, chunk(content=TEXT), STOP)),
