@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from llmconform.providers.core.jsonvalues import Json
+from llmconform.providers.dialects.chat import TEXT_FILE
 from llmconform.suites.checks.past_reasoning import check_reasoning_apart
 from llmconform.suites.checks.prompt_delivery import (
     Conversation,
@@ -163,6 +164,14 @@ def in_second_arguments(fact: str, question: str) -> list[Json]:
     return _after_calls(question, ["None.", fact])
 
 
+def in_arguments_beside_text(fact: str, question: str) -> list[Json]:
+    return _after_calls(question, [fact], "I will look.")
+
+
+def in_arguments_beside_empty_text(fact: str, question: str) -> list[Json]:
+    return _after_calls(question, [fact], "")
+
+
 def beside_call(fact: str, question: str) -> list[Json]:
     return _after_calls(question, ["None."], fact)
 
@@ -187,6 +196,8 @@ TOOL_PLACES: dict[str, tuple[str, Conversation]] = {
     "earlier-turn": ("a tool result of an earlier turn", in_earlier_turn),
     "arguments": ("the arguments of a past call", in_arguments),
     "second-arguments": ("the arguments of the second of two past calls", in_second_arguments),
+    "arguments-beside-text": ("a past call that has text beside it", in_arguments_beside_text),
+    "arguments-beside-empty": ('a past call whose content is ""', in_arguments_beside_empty_text),
     "beside-call": ("the text beside a past call", beside_call),
     "next-message": ("a user message straight after a tool result", in_next_message),
 }
@@ -240,7 +251,7 @@ async def test_document(client: Client, stream: bool, role: str) -> None:
 
     def conversation(fact: str, question: str) -> list[Json]:
         if client.capabilities.dialect != "messages":
-            data = "data:text/plain;base64," + base64.b64encode(fact.encode()).decode()
+            data = TEXT_FILE + base64.b64encode(fact.encode()).decode()
             file = {"type": "file", "file": {"filename": "note.txt", "file_data": data}}
             return holding([*text_parts("Read this."), file], question)
         source = {"type": "text", "media_type": "text/plain", "data": fact}

@@ -30,6 +30,7 @@ async def test_field(client: Client, name: str) -> None:
     except CaseEnded as ending:
         if ending.outcome is Outcome.UNSUPPORTED:
             ending.args = (f"the server refuses {field.words}: {ending}",)
+            client.check(False, "case.field-accepted", str(ending))
         elif ending.outcome is None:
             failed = client.log.replies[-1]
             await client.chat(**without_field(field), limit=FEW, stream=True)

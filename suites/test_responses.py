@@ -9,16 +9,23 @@ from pydantic import BaseModel
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.sending.capabilities import has_reasoning
+from llmconform.harness.sending.connect import describe_reply
 from llmconform.harness.wording import show
 from llmconform.providers.core.exchange import Endpoint, Request
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int
 from llmconform.suites.checks.limits import get_answer
-from llmconform.suites.checks.prompt_delivery import check_carried, prompt_tokens, was_dropped
+from llmconform.suites.checks.prompt_delivery import (
+    check_carried,
+    prompt_tokens,
+    tokens_added,
+    was_dropped,
+)
 from llmconform.suites.checks.refusals import check_refused
 from llmconform.suites.checks.sdk import check_sdk
 from llmconform.suites.checks.tool_calls import get_call, shows_tool
 from llmconform.suites.client import OMIT, Client
-from llmconform.suites.inputs.builders import native_turn, user
+from llmconform.suites.client.case_log import unless_refused
+from llmconform.suites.inputs.builders import assistant, native_turn, user
 from llmconform.suites.inputs.prompts import (
     ASK_TIME,
     FEW,
@@ -35,6 +42,7 @@ from llmconform.suites.inputs.schemas import json_schema, one_of, record
 
 pytestmark = pytest.mark.dialects("responses")
 
+LEAST_ANSWER_TOKENS = 12  # so that half of them outweigh how a template marks a turn
 LOG = {"type": "custom", "name": "write_log", "description": "Appends raw text to the log."}
 TIDE = {"type": "function", "name": "tide_height", "parameters": record(harbour=one_of("Oban"))}
 COAST = {"type": "namespace", "name": "coast", "description": "Coastal data.", "tools": [TIDE]}
@@ -195,6 +203,39 @@ async def test_previous_response(client: Client, stream: bool) -> None:
         return reply
 
     await check_carried(client, ask, "responses.history-kept")
+
+
+@pytest.mark.feature("stored-responses")
+async def test_previous_answer(client: Client, stream: bool) -> None:
+    """`previous_response_id` brings the model's own answer, whether or not that was streamed."""
+    prompt = repeat(f"{SENTENCE} {SENTENCE}")
+
+    async def answer(stream: bool) -> Reply:
+        return await client.chat(prompt, limit=64, store=True, stream=stream)
+
+    async def follow(earlier: Reply) -> Reply:
+        return await client.chat(QUESTION, limit=FEW, previous_response_id=earlier.id)
+
+    chained = await follow(first := await answer(stream=False))  # or it is unsupported
+    if stream:
+        if not (after_stream := await unless_refused(follow(first := await answer(stream)))):
+            refusal = describe_reply(client.log.replies[-1])
+            message = f"a plain response can be continued, but a streamed one got {refusal}"
+            client.check(False, "responses.history-kept", message)
+            return
+        chained = after_stream
+    bare, whole = [
+        await client.chat([user(prompt), assistant(text), user(QUESTION)], limit=FEW)
+        for text in ("OK", first.text.strip() or "OK")
+    ]
+    if (expected := tokens_added(bare, whole)) < LEAST_ANSWER_TOKENS:
+        client.inconclusive("the answer adds too few input tokens to be missed")
+    message = (
+        f"input_tokens is {prompt_tokens(chained)} by previous_response_id, and "
+        f"{prompt_tokens(whole)} when the same conversation is sent with the model's answer"
+    )
+    holds = 2 * tokens_added(bare, chained) > expected
+    client.check(holds, "responses.history-kept", message, chained)
 
 
 @pytest.mark.feature("stored-responses", "tools")

@@ -11,6 +11,11 @@ async def test_repeat(client: Client, stream: bool) -> None:
     await state.check_repeat(client, stream)
 
 
+async def test_second_conversation(client: Client, stream: bool) -> None:
+    """The second conversation under a system prompt is answered as fully as the first."""
+    await state.check_second_answered(client, stream)
+
+
 async def test_shared_system_prompt(client: Client, stream: bool) -> None:
     """Conversations that share a cached system prompt get none of one another's words."""
     await state.check_no_stale_text(client, stream)

@@ -65,6 +65,10 @@ def _has_no_call(seen: Seen) -> bool:
     return bool(seen.reply.asked.tools) and not seen.reply.all_calls
 
 
+def _has_pieces_of_call(seen: Seen) -> bool:
+    return len(seen.reply.calls) > 1 and any(call.parsed is None for call in seen.reply.calls)
+
+
 def _has_empty_arguments(seen: Seen) -> bool:
     sent = ("", "null", "{}") if seen.reply.dialect.name == "messages" else ("", "null")
     return any(call.arguments.strip() in sent for call in seen.reply.all_calls)
@@ -129,6 +133,7 @@ SYMPTOMS = [
         is_common=True,
     ),
     Symptom(_is_empty, ["finish.stop-has-output"], NO_OUTPUT),
+    Symptom(_has_pieces_of_call, ["tool.call-in-one-piece"], ARGUMENTS),
     Symptom(_has_empty_arguments, ["messages.input-sent", "tool.arguments-not-empty"], ARGUMENTS),
     Symptom(_has_cut_arguments, ["messages.input-json", "tool.arguments-complete"], ARGUMENTS),
     Symptom(

@@ -11,6 +11,7 @@ import uuid
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import chain
@@ -19,7 +20,7 @@ from urllib.parse import unquote
 
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Endpoint, Request
-from llmconform.providers.core.jsonvalues import Json, as_dict
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_str
 from llmconform.providers.dialects.base import AsChat, Dialect, Framer, Writer
 from llmconform.providers.dialects.checks import (
     Check,
@@ -40,6 +41,7 @@ from llmconform.providers.dialects.checks import (
 )
 from llmconform.providers.dialects.store import ResponseStore
 
+TEXT_FILE = "data:text/plain;base64,"
 DONE = b"data: [DONE]\n\n"
 
 
@@ -80,6 +82,15 @@ class ChatDialect(Dialect):
 
 
 # Reading a valid body
+
+
+def file_text(part: Json) -> str | None:
+    """Returns the text of a part that is a plain text file."""
+    data = as_str(as_dict(part.get("file")).get("file_data"))
+    if data.startswith(TEXT_FILE):
+        with suppress(ValueError):
+            return base64.b64decode(data.removeprefix(TEXT_FILE)).decode()
+    return None
 
 
 def token_limit(body: Json) -> int | None:

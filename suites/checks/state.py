@@ -4,7 +4,7 @@ A cached prompt may be rounded differently from a new one, so a reply that merel
 nothing. Each check traces what it finds to the earlier request.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import count, cycle
 from typing import Any, NamedTuple
 
@@ -37,19 +37,27 @@ from llmconform.suites.inputs.prompts import (
 )
 from llmconform.suites.inputs.schemas import json_schema, one_of, record
 
+
+def _unused_numbers(reply: Reply, last: int) -> Iterator[int]:
+    """Returns numbers for prompts that no earlier run has sent. A reply's time suits a replay."""
+    return count(int(1000 * (reply.exchange.started or 0)) + last)
+
+
 # The same prompt twice running
 
 
 async def check_repeat(client: Client, stream: bool) -> None:
     """Reports new prompts that are answered, and whose repeats get nothing, or only an end."""
-    numbers = count(int(stream), 2)  # so that neither form repeats the other's prompt
+    numbers: Iterator[int] = count(
+        int(stream), 2
+    )  # so that neither form repeats the other's prompt
 
     async def observe() -> Symptom | Observation:
         nonlocal numbers
         prompt = [system("Be brief."), user(f"Task {next(numbers)}. {repeat(SENTENCE)}")]
         first = await client.chat(prompt, limit=ANSWER_TOKENS, stream=stream)
-        if not first.text.strip():  # an earlier run may have sent it. This time suits a replay.
-            numbers = count(int(1000 * (first.exchange.started or 0)) + next(numbers))
+        if not first.text.strip():
+            numbers = _unused_numbers(first, next(numbers))
             return Observation.UNCLEAR
         try:
             again = await client.chat(prompt, limit=ANSWER_TOKENS, stream=stream)
@@ -68,14 +76,48 @@ async def check_repeat(client: Client, stream: bool) -> None:
     report(client, await reproduce(observe), "the model wrote nothing even for a new prompt")
 
 
-# Text from the conversation before
+# Conversations that share a system prompt
 
 # Hosted services cache no prefix below 1,024 tokens.
 HOUSE_RULES = "".join(f"Rule {number}: keep the deck clear. " for number in range(100, 230))
 # Each is a whole user message. They are short, so that one stray token shows, and on no one topic.
 RARE_PAIRS = ("zinc yeti", "kelp judo", "opal tofu", "oboe lynx", "kiwi fjord", "igloo polka")
+STUB_WORDS = 2  # of a reply that has hardly begun
 CLEAN_ROUNDS = 3  # of A, B and A again, with no stale word
 STALE_REPLIES = 3  # a model hardly names one of these words by itself, let alone so often
+
+
+async def check_second_answered(client: Client, stream: bool) -> None:
+    """Reports system prompts whose first conversation is answered, and whose second stops short."""
+    numbers: Iterator[int] = count(int(stream), 2)
+
+    async def observe() -> Symptom | Observation:
+        nonlocal numbers
+        rules = f"Edition {(number := next(numbers))}. {HOUSE_RULES}"
+        # The order alternates, so that a model's dislike of one prompt cannot pass for the fault.
+        tasks = ("Please", "Now") if number % 4 < 2 else ("Now", "Please")
+        first, second = [
+            await _under_cached(client, rules, f"{task}: {repeat(SENTENCE)}", ANSWER_TOKENS, stream)
+            for task in tasks
+        ]
+        whole, rest = first.text.split(), second.text.split()
+        if len(rest) > STUB_WORDS:
+            return Observation.HEALTHY
+        if len(whole) <= 2 * STUB_WORDS or second.finish_reason != "stop":
+            numbers = _unused_numbers(first, next(numbers))
+            return Observation.UNCLEAR
+        message = (
+            f"the first conversation under a system prompt got {show(first.text)}, and the second "
+            f"under the same one {f'only {show(second.text)}' if rest else 'an empty reply'}"
+        )
+        return Symptom("state.second-answered", message, second)
+
+    report(client, await reproduce(observe), "the model wrote too little even under a new prompt")
+
+
+async def _under_cached(client: Client, rules: str, prompt: str, limit: int, stream: bool) -> Reply:
+    body = client.chat_body([system(rules), user(prompt)], limit=limit, stream=stream)
+    return await client.send(with_cache_marks(client.capabilities.request(body)))
 
 
 async def check_no_stale_text(client: Client, stream: bool) -> None:
@@ -88,8 +130,7 @@ async def check_no_stale_text(client: Client, stream: bool) -> None:
             return
         a, b = next(pairs), next(pairs)
         for words in (a, b, a):
-            body = client.chat_body([system(rules), user(f'"{words}"')], limit=8, stream=stream)
-            reply = await client.send(with_cache_marks(client.capabilities.request(body)))
+            reply = await _under_cached(client, rules, f'"{words}"', 8, stream)
             said = "".join(choice.reasoning + choice.text for choice in reply.choices).lower()
             foreign = sorted(word for word in sent.difference(words.split()) if word in said)
             sent.update(words.split())

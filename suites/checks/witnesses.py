@@ -18,8 +18,8 @@ from llmconform.providers.dialects.base import InexpressibleError
 from llmconform.suites.client import OMIT, Client
 from llmconform.suites.client.case_log import unless_ended
 from llmconform.suites.inputs.builders import with_fields
+from llmconform.suites.inputs.edits import has_user_text, with_limit, with_suffix
 from llmconform.suites.inputs.prompts import REWORDINGS
-from llmconform.suites.puppet.requests import takes_cue, with_cue, with_limit
 
 REPEATS = 3  # of each wording
 WORDINGS = 3  # that have to show the difference
@@ -91,7 +91,7 @@ class _Search:
     async def in_enough_wordings(self, request: Request, pair: Pair) -> Difference | None:
         found: list[Difference] = []
         for ending in REWORDINGS:
-            if difference := await self.steady_difference(pair(with_cue(request, ending))):
+            if difference := await self.steady_difference(pair(with_suffix(request, ending))):
                 found.append(difference)
             if len(found) in (0, WORDINGS):  # the first wording is the one that has to be explained
                 break
@@ -100,7 +100,7 @@ class _Search:
 
 async def find_witness(client: Client, reply: Reply, lacks: Lacks) -> Difference | None:
     """Returns a steady difference between this reply and a witness, if there is one."""
-    if client.has_puppet or not takes_cue(request := reply.request):
+    if client.has_puppet or not has_user_text(request := reply.request):
         return None  # a puppet's own rules know what it wrote
     room = MOST_ANSWER_TOKENS + client.capabilities.thinking_tokens
     if not reply.asked.limit or reply.asked.limit > 2 * room:

@@ -16,6 +16,7 @@ from llmconform.suites.inputs.builders import (
     native_turn,
     result_block,
     square,
+    system,
     text_parts,
     tool,
     use_block,
@@ -81,6 +82,9 @@ MESSAGES_FIELDS = {
     ),
     "eager-input": _setting(
         "`eager_input_streaming`", "tools", tools=[tool("look_up", eager_input_streaming=True)]
+    ),
+    "late-system": _history(
+        "a `system` message after the user's", ASK, system(text_parts("Be brief.")), needs=()
     ),
     "no-tools": _setting("an empty list of `tools`", tools=[]),
     "result-blocks": _history(

@@ -25,14 +25,14 @@ from llmconform.providers.core.exchange import Exchange, FailureKind, Request
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.suites.client.case_log import CaseEnded, Transmit
 from llmconform.suites.inputs.builders import user
-from llmconform.suites.puppet.reader import Aim, Reader, UnreadableError
-from llmconform.suites.puppet.requests import (
+from llmconform.suites.inputs.edits import (
+    has_user_text,
     is_constrained,
-    takes_cue,
     unconstrained,
-    with_cue,
     with_limit,
+    with_suffix,
 )
+from llmconform.suites.puppet.reader import Aim, Reader, UnreadableError
 from llmconform.suites.puppet.script import Script, Spelling, composed, spellings
 from llmconform.suites.puppet.steps import GO, THOUGHT, unwritable
 from llmconform.suites.puppet.witness import Dictation, Witness
@@ -73,7 +73,7 @@ class Player:
         return self.habits.reader.puppet
 
     async def __call__(self, request: Request, until: Until | None) -> Reply:
-        if request.endpoint is not dialect_of(request).endpoint or not takes_cue(request):
+        if request.endpoint is not dialect_of(request).endpoint or not has_user_text(request):
             return await self.transmit(request, until)
         reply = await self._when_aimed(request, partial(self._play, request, until))
         was_stuck, failure = self.habits.is_stuck, reply.exchange.failure
@@ -178,7 +178,7 @@ class Player:
         note["may_hide_reasoning"] = not (self.script and script.turn.reasoning)
         cue = self.puppet.say_cue(text, len(aim.tail))
         note["cue_tokens"] = len(vocabulary.encode(cue))
-        reply = await self.transmit(with_cue(request, cue), until)
+        reply = await self.transmit(with_suffix(request, cue), until)
         if reply.status and classify_failure(reply) in ABOUT_OUTPUT and not script.defies:
             calls = [call._asdict() for call in turn.calls]
             may_differ = script.written_after or not script.answer

@@ -11,7 +11,7 @@ from llmconform.harness.puppet.vocabulary import LAGS, READ
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.request import Asked
 from llmconform.providers.core.exchange import Request
-from llmconform.suites.puppet.requests import unconstrained, with_cue, with_limit
+from llmconform.suites.inputs.edits import unconstrained, with_limit, with_suffix
 
 Send = Callable[[Request], Awaitable[Reply]]
 
@@ -77,7 +77,7 @@ class Reader:
     async def _read(
         self, request: Request, lag: int, fillers: int, limit: int, send: Send
     ) -> tuple[list[int], Reply]:
-        cued = with_limit(with_cue(request, read_cue(lag, fillers)), limit)
+        cued = with_limit(with_suffix(request, read_cue(lag, fillers)), limit)
         if (reply := await send(cued)).exchange.failure:  # as when an earlier reply left it stuck
             reply = await send(cued)
         output = "".join(choice.reasoning + choice.text for choice in reply.choices)
@@ -87,7 +87,7 @@ class Reader:
 
     def _own_tail(self, request: Request) -> int:
         """Returns the length of the tail as the template renders it, as a first guess."""
-        cue, chat = READ[LAGS[0]], Asked(with_cue(request, READ[LAGS[0]])).params
+        cue, chat = READ[LAGS[0]], Asked(with_suffix(request, READ[LAGS[0]])).params
         try:
             whole = self.puppet.family.prompt_for(chat["messages"])
         except UnwritableError:

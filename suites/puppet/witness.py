@@ -13,8 +13,8 @@ from llmconform.providers.core.exchange import Request
 from llmconform.providers.core.jsonvalues import as_str
 from llmconform.suites.client import OMIT
 from llmconform.suites.inputs.builders import with_fields
+from llmconform.suites.inputs.edits import is_constrained, with_limit, with_suffix
 from llmconform.suites.puppet.reader import Aim, Reader, Send, UnreadableError
-from llmconform.suites.puppet.requests import is_constrained, with_cue, with_limit
 
 PLAIN = {"stream": OMIT, "stream_options": OMIT, "n": OMIT}
 
@@ -44,7 +44,7 @@ class Witness:
             usage = listing.usage
         elif usage is None:
             usage = (
-                await self._once(with_fields(with_cue(said.request, cue), **PLAIN), send)
+                await self._once(with_fields(with_suffix(said.request, cue), **PLAIN), send)
             ).usage
         generated = self._generated(listing) if listing else None
         if generated is not None:
@@ -80,7 +80,7 @@ class Witness:
         request = with_fields(CHAT.request(Asked(said.request).params), **PLAIN)
         with suppress(UnreadableError):
             if (aim := await self.reader.aim(request, send)).thinking is said.aim.thinking:
-                request = with_cue(request, self.reader.puppet.say_cue(said.text, len(aim.tail)))
+                request = with_suffix(request, self.reader.puppet.say_cue(said.text, len(aim.tail)))
                 return await self._once(with_fields(request, logprobs=True, top_logprobs=1), send)
         return None
 

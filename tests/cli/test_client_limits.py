@@ -93,6 +93,16 @@ def test_a_prompt_beyond_the_stated_window_will_not_work(tmp_path, words, routes
     assert NEEDS.format(8000, 4096) in (tmp_path / "it.md").read_text()
 
 
+def test_a_session_that_outgrows_what_the_server_takes_is_degraded(tmp_path):
+    def refuse(request):
+        if len(Asked(request).tools) > 40:
+            raise ApiError("Too many tools.")
+
+    client, musts, _ = check(tmp_path, Intercepted(refuse), "opencode")
+    assert [harm["rule"] for harm in client["harms"]] == ["case.session-fits"]
+    assert (client["verdict"], musts) == ("degraded", [])
+
+
 def test_a_prompt_that_was_read_whole_outweighs_the_stated_window(tmp_path):
     client, _, _ = check(tmp_path, None, "codex", routes=vllm(4096))
     assert client["verdict"] == "works"

@@ -17,7 +17,7 @@ from llmconform.harness.rules.gateway.differences import (
     parse_arguments,
 )
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str
-from llmconform.providers.scripted.model.prompt import file_text
+from llmconform.providers.dialects.chat import file_text
 
 JOINERS = ("", "\n", "\n\n", " ")  # what a gateway may put between parts that it merges
 

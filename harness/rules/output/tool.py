@@ -68,12 +68,14 @@ def call_id(reply: Reply) -> Breaches:
 def id_unique(reply: Reply) -> Breaches:
     """The calls of one message have different ids."""
     for choice in reply.choices:
-        seen = set()
+        seen: dict[str, Call] = {}
         for call in choice.calls:
-            if call.id and call.id in seen:
-                got = f"{show(call.id)} again"
-                yield expected("a new id for each tool call", got, call.id_place)
-            seen.add(call.id)
+            if call.id and (first := seen.setdefault(call.id, call)) is not call:
+                wanted, got = "a new id for each tool call", f"{show(call.id)} again"
+                if (first.name, first.arguments) == (call.name, call.arguments):
+                    wanted = "each tool call once"
+                    got = f"the call to {show(call.name)} twice, with the same id and arguments"
+                yield expected(wanted, got, call.id_place)
 
 
 @tool_rule(

@@ -49,6 +49,14 @@ def second_result_not_rendered(turn: Turn) -> None:
 
 
 @fault(Stage.ACCEPTED)
+def past_call_lost_beside_text(turn: Turn) -> None:
+    """An earlier turn that has both text and calls reaches the model as its text alone."""
+    for message in turn.messages_from("assistant"):
+        if text_of(message):
+            message.pop("tool_calls", None)
+
+
+@fault(Stage.ACCEPTED)
 def system_first_part_dropped(turn: Turn) -> None:
     """A system message of several parts loses the first."""
     for message in turn.messages_from("system"):

@@ -57,6 +57,22 @@ def responses_previous_ignored(turn: Turn) -> None:
 
 
 @fault(Stage.ACCEPTED, api="responses")
+def responses_previous_forgets_answers(turn: Turn) -> None:
+    """`previous_response_id` brings the earlier input, without what the model answered."""
+    if turn.received.get("previous_response_id"):
+        turn.messages[:] = [
+            one for one in turn.messages if one["role"] != "assistant" or one.get("tool_calls")
+        ]
+
+
+@fault(Stage.RECEIVED, api="responses")
+def responses_streams_not_stored(turn: Turn) -> None:
+    """A streamed response is not stored, so it cannot be continued."""
+    if turn.request.streamed and not turn.request.socket:
+        turn.received["store"] = False
+
+
+@fault(Stage.ACCEPTED, api="responses")
 def responses_previous_forgets_calls(turn: Turn) -> None:
     """A stored response loses its calls, so their results are refused."""
     if turn.received.get("previous_response_id") and turn.past_calls:

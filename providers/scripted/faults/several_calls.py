@@ -1,4 +1,4 @@
-"""Faults in how a stream sends the calls that follow its first, in every API."""
+"""Faults in how a stream parts its calls from one another."""
 
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.providers.scripted.faults.edits import drop_fields, items_at, values_at
@@ -31,3 +31,25 @@ def tools_calls_joined(turn: Turn) -> None:
     for output in turn.outputs if turn.request.streamed else []:
         names = [at for at, piece in enumerate(output.pieces) if piece.kind is TokenKind.NAME]
         output.pieces = [piece for at, piece in enumerate(output.pieces) if at not in names[1:]]
+
+
+@fault(Stage.WRITTEN, api="messages")
+def tools_call_in_pieces(turn: Turn) -> None:
+    """Each fragment of a streamed call gets a block of its own, with the same id and no name."""
+    events: list[Json] = []
+    block: Json = {}
+    added, has_fragment = 0, False
+    for event in turn.chunks:
+        if event["type"] == "content_block_start":
+            block, has_fragment = event["content_block"], False
+        if "index" in event:
+            is_fragment = bool(event.get("delta", {}).get("partial_json"))
+            if is_fragment and has_fragment:
+                events.append({"type": "content_block_stop", "index": event["index"] + added})
+                added += 1
+                start = {"type": "content_block_start", "index": event["index"] + added}
+                events.append(start | {"content_block": block | {"name": ""}})
+            has_fragment |= is_fragment
+            event["index"] += added
+        events.append(event)
+    turn.payloads = events or turn.payloads

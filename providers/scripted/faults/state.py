@@ -23,15 +23,28 @@ def repeated_prompt_empty(turn: Turn) -> None:
         turn.drafts = [Draft() for _ in turn.drafts]
 
 
-@fault(Stage.DRAFTED)
-def stale_word_from_last_conversation(turn: Turn) -> None:
-    """Under a cached system prompt, a new conversation's reply starts with a word of the last."""
+def _follows_under_same_system(turn: Turn) -> list[str] | None:
+    """Returns the last word of the request before, if that began another such conversation."""
     system = list(map(text_of, turn.messages_from("system")))
     opening = list(map(text_of, turn.messages_from("user")[:1]))
     earlier = _swap(turn, "conversation", (system, opening, turn.prompts[0].words[-1:]))
-    if system and earlier and earlier[0] == system and earlier[1] != opening:
+    is_second = system and earlier and earlier[0] == system and earlier[1] != opening
+    return earlier[2] if is_second else None
+
+
+@fault(Stage.DRAFTED)
+def second_conversation_stops(turn: Turn) -> None:
+    """Under a cached system prompt, a new conversation gets one word, and then `stop`."""
+    if _follows_under_same_system(turn) is not None:
+        turn.drafts = [Draft(text=draft.text.partition(" ")[0]) for draft in turn.drafts]
+
+
+@fault(Stage.DRAFTED)
+def stale_word_from_last_conversation(turn: Turn) -> None:
+    """Under a cached system prompt, a new conversation's reply starts with a word of the last."""
+    if stale := _follows_under_same_system(turn):
         for draft in turn.drafts:
-            draft.text = draft.text and " ".join([*earlier[2], draft.text])
+            draft.text = draft.text and " ".join([*stale, draft.text])
 
 
 @fault(Stage.ACCEPTED)

@@ -5,20 +5,18 @@ import json
 import math
 import re
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import Any, Self
 
-from llmconform.providers.core.jsonvalues import Json, as_dict, as_str
-from llmconform.providers.dialects.chat import images_of
+from llmconform.providers.core.jsonvalues import Json, as_str
+from llmconform.providers.dialects.chat import file_text, images_of
 
 QUOTED = re.compile(r'"([^"]+)"|“([^”]+)”')
 DICTATED = re.compile(r"\brepeat\b[^:\"]{0,80}:\s*(.+)", re.IGNORECASE | re.DOTALL)
 PROPER_NAME = re.compile(r"(?<=[\w,] )[A-Z][a-z]+(?: [A-Z][a-z]+)*")
 ASKED_FOR = re.compile(r"What is the ([a-z ]{1,40})\?")
-TEXT_FILE = "data:text/plain;base64,"
 JSON_ATTEMPTS = 32  # each may read to the end of the prompt
 COLOURS = {
     "black": (0, 0, 0),
@@ -119,15 +117,6 @@ def text_of(message: Json) -> str:
         texts = (part["text"] if part["type"] == "text" else file_text(part) for part in content)
         content = "\n".join(text for text in texts if text is not None)
     return _whole_characters(content)
-
-
-def file_text(part: Json) -> str | None:
-    """Returns the text of a part that is a plain text file."""
-    data = as_str(as_dict(part.get("file")).get("file_data"))
-    if data.startswith(TEXT_FILE):
-        with suppress(ValueError):
-            return base64.b64decode(data.removeprefix(TEXT_FILE)).decode()
-    return None
 
 
 def words_of(text: str) -> list[str]:

@@ -33,6 +33,14 @@ FAULTY = {
         ),
         two_items(_second_item_unnamed),
     ],
+    "tool.call-in-one-piece": [
+        messages.call_stream(
+            *messages.called(ARGUMENTS[:5]), *messages.called(ARGUMENTS[5:], index=1, name="")
+        ),
+        messages.call_stream(
+            *messages.called(ARGUMENTS[:5]), *messages.called(ARGUMENTS[5:], index=1)
+        ),
+    ],
     "tool.calls-apart": [
         fragments(head(), more(), more(OTHER)),
         fragments(head(), more(ARGUMENTS[:2]), more(ARGUMENTS[2:]), more(OTHER), more(OTHER[:4])),

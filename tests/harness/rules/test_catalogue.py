@@ -30,7 +30,8 @@ NOT_THE_SERVERS = {"model.follows-prompt", "case.required-feature", "case.assert
 def test_every_rule_has_a_test_that_makes_it_fire():
     """Rules that take several requests are fired by the scripted provider's fault matrix."""
     by_the_matrix = {row.rule for row in MATRIX} | {"error.wrong-key"}  # which has a test beside it
-    by_the_matrix |= {"case.limit-fits", "case.prompt-fits"}  # in tests/cli/test_client_limits.py
+    by_the_matrix |= {f"case.{what}-fits" for what in ("limit", "prompt", "session")}  # in cli/
+    by_the_matrix |= {"case.field-accepted"}  # in test_agent_fields.py
     by_the_matrix |= {"sdk.helpers"}  # in test_sdk.py
     by_the_matrix |= {"case.call-forced"}  # in test_lost_calls.py
     by_the_matrix |= {id for id in RULES if id.startswith("open-responses.")}  # beside their cases

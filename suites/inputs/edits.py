@@ -23,19 +23,19 @@ ABOUT_THE_REPLY = (
 )
 
 
-def with_cue(request: Request, cue: str) -> Request:
-    """Adds the cue to the user's last text. A template may escape a tool's result, but not that."""
+def with_suffix(request: Request, suffix: str) -> Request:
+    """Appends to the user's last text. A template may escape a tool's result, but not that."""
     key = _conversation_key(request)
     if isinstance(conversation := request.params[key], str):
-        return with_fields(request, **{key: conversation + cue})
+        return with_fields(request, **{key: conversation + suffix})
     messages = list(conversation)
     place = max(n for n, one in enumerate(messages) if _is_user_text(one))
-    messages[place] = messages[place] | {"content": _appended(messages[place]["content"], cue)}
+    messages[place] = messages[place] | {"content": _appended(messages[place]["content"], suffix)}
     return with_fields(request, **{key: messages})
 
 
-def takes_cue(request: Request) -> bool:
-    """Returns whether the request has any text of the user's, to which a cue can be added."""
+def has_user_text(request: Request) -> bool:
+    """Returns whether the request has any text of the user's, to which a suffix can be added."""
     conversation = request.params.get(_conversation_key(request))
     if isinstance(conversation, str):
         return request.endpoint is Endpoint.RESPONSES
@@ -56,13 +56,13 @@ def _is_text_part(part: Any) -> bool:
     return as_dict(part).get("type") in TEXT_PARTS and isinstance(part.get("text"), str)
 
 
-def _appended(content: Any, cue: str) -> Any:
+def _appended(content: Any, suffix: str) -> Any:
     if isinstance(content, str):
-        return content + cue
+        return content + suffix
     place = max(n for n, part in enumerate(content) if _is_text_part(part))
     return [
         *content[:place],
-        content[place] | {"text": content[place]["text"] + cue},
+        content[place] | {"text": content[place]["text"] + suffix},
         *content[place + 1 :],
     ]
 
