@@ -9,7 +9,7 @@ import pytest
 
 from llmconform.harness.reply import Reply
 from llmconform.providers.core.jsonvalues import Json
-from llmconform.suites.checks.open_responses import held_to_open_responses
+from llmconform.suites.checks.open_responses import WOULD_FAIL, held_to_open_responses
 from llmconform.suites.checks.prompt_delivery import check_carried, check_seen
 from llmconform.suites.checks.streams import after_events
 from llmconform.suites.checks.tool_calls import require_call
@@ -89,6 +89,8 @@ async def test_tool(client: Client) -> None:
     bare = {"type": "function"} | {key: TIME["function"][key] for key in keys}
     with like_suite(client, "a function tool"):
         reply = await client.send(with_fields(client.capabilities.request(body), tools=[bare]))
+    note = f"{WOULD_FAIL}, which sends a tool with no reasoning effort"
+    client.check(not client.capabilities.tool_effort, "open-responses.requests", note)
     require_call(client, reply)
 
 

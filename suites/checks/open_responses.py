@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from llmconform.harness.reply import Reply
 from llmconform.harness.reply.open_responses import departures
 from llmconform.harness.results import Outcome
 from llmconform.suites.client import Client
@@ -23,11 +24,19 @@ def held_to_open_responses(client: Client, rule: str, what: str) -> Iterator[Non
             client.check(False, rule, f"{WOULD_FAIL}, which tests {what}: {ending}")
         raise
     finally:
-        _check_schema(client, earlier)
+        served = [reply for reply in client.log.replies[earlier:] if reply.served]
+        _check_schema(client, served)
+        _check_line_ends(client, served)
 
 
-def _check_schema(client: Client, start: int) -> None:
-    served = [reply for reply in client.log.replies[start:] if reply.served]
+def _check_line_ends(client: Client, served: list[Reply]) -> None:
+    streams = (reply for reply in served if reply.streamed and not reply.request.socket)
+    if unread := next((reply for reply in streams if b"\n\n" not in reply.exchange.body), None):
+        message = f"{WOULD_FAIL}, which finds an event only where two line feeds end it"
+        client.check(False, "open-responses.line-ends", message, unread)
+
+
+def _check_schema(client: Client, served: list[Reply]) -> None:
     found = [(reply, dict(departures(reply))) for reply in served]
     problems = {name: got for _, own in found for name, got in own.items()}
     if not problems:

@@ -71,6 +71,21 @@ async def test_keys_that_openai_may_lack_are_named_in_one_note():
     )
 
 
+async def test_a_stream_that_the_suite_cannot_split_is_noted():
+    def after(exchange):
+        exchange.reads = [Read(0, exchange.body.replace(b"\n", b"\r\n"))]
+
+    client = client_with(after)
+    assert await verdict(requests.test_schema, client, True) == Outcome.PASS
+    assert [finding.rule for finding in client.log.findings] == ["open-responses.line-ends"]
+
+
+async def test_tools_that_need_a_reasoning_effort_are_noted():
+    client = scripted_client(capabilities=Capabilities(dialect="responses", tool_effort="none"))
+    assert await verdict(requests.test_tool, client) == Outcome.PASS
+    assert [finding.rule for finding in client.log.findings] == ["open-responses.requests"]
+
+
 async def test_a_server_with_no_search_for_clients_is_not_blamed():
     client = client_with(refusing(lambda request: b'"client"' in request.encode()))
     assert await verdict(tool_search.test_offered, client, False) == Outcome.UNSUPPORTED

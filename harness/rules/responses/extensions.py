@@ -170,6 +170,10 @@ declare_for_suite(
     "types. OpenAI's own replies often do not.",
 )
 declare_for_suite(
+    "open-responses.line-ends",
+    statement="The lines of a stream end in LF. CRLF is legal, but that suite cannot read it.",
+)
+declare_for_suite(
     "open-responses.requests",
     statement="The requests of Open Responses are served: with a system message, earlier turns, a "
     "`phase`, a tool or an image.",
