@@ -41,13 +41,16 @@ async def test_round_trip(client: Client, stream: bool) -> None:
     await client.chat(history, limit=16, tools=[SEARCH], optional=False, stream=stream)
 
 
-async def test_found_tool(client: Client) -> None:
+@pytest.mark.parametrize("form", ["alone", "in-namespace"])
+async def test_found_tool(client: Client, form: str) -> None:
     """A tool that only a `tool_search_output` declares is shown to the model."""
     await require_tool_search(client)
 
     async def after_finding(description: str) -> Reply:
-        history = [user(ASK_MOON), past_search(DEFERRED | {"description": description})]
-        return await client.chat(history, limit=FEW, tools=[SEARCH])
+        found = DEFERRED | {"description": description}
+        if form == "in-namespace":
+            found = {"type": "namespace", "name": "sky", "description": "Sky.", "tools": [found]}
+        return await client.chat([user(ASK_MOON), past_search(found)], limit=FEW, tools=[SEARCH])
 
     short, long = await after_finding("Moon."), await after_finding("Moon." + PADDING)
     if grew(short, long):

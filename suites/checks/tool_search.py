@@ -29,7 +29,7 @@ DEFERRED: Json = {
 
 def search_output(call_id: str, *found: Json) -> Json:
     item = {"type": "tool_search_output", "call_id": call_id, "execution": "client"}
-    return item | {"status": "completed", "tools": list(found)}
+    return item | {"id": f"tso_{call_id}", "status": "completed", "tools": list(found)}
 
 
 def past_search(*found: Json, call_id: str = "call_Hn4Ws8Kd2Qy6Tb0Xe3Rm7Lp5") -> Json:

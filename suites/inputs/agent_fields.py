@@ -131,6 +131,11 @@ def _message(role: str, parts: list[Json]) -> Json:
     return {"type": "message", "id": f"msg_{number}", "role": role, "content": parts}
 
 
+def _with_answer(words: str, **fields: str) -> Field:
+    answer = {"id": "msg_1", "role": "assistant", "content": _texts(FACT, kind="output_text")}
+    return _history(words, user("Choose a code word."), _items(answer | fields), ASK, needs=())
+
+
 def _with_detail(detail: str) -> Field:
     image = {"type": "input_image", "image_url": square("red")["image_url"]["url"]}
     parts = [image | {"detail": detail}]
@@ -150,12 +155,9 @@ RESPONSES_FIELDS = {
     "additional-tools": Field(
         "an `additional_tools` item", with_additional_tools("Gives the goal."), ["tools"]
     ),
-    "answer-parts": _history(
-        "an earlier answer in parts, with an id and no type",
-        user("Choose a code word."),
-        _items({"id": "msg_1", "role": "assistant", "content": _texts(FACT, kind="output_text")}),
-        ASK,
-        needs=(),
+    "answer-parts": _with_answer("an earlier answer in parts, with an id and no type"),
+    "answer-phase": _with_answer(
+        "an earlier answer with a `phase` and no type", phase="final_answer"
     ),
     "cache-key": _setting("`prompt_cache_key`", prompt_cache_key=SESSION),
     "client-metadata": _setting("`client_metadata`", client_metadata={"session_id": SESSION}),
