@@ -143,7 +143,7 @@ class Timing:
 class Answer:
     """A model's answer to one turn of a conversation, cut down to what the pass criteria need."""
 
-    prompt: str  # a digest of the last user message
+    prompt: str  # a digest of the last user message, or of the answer if it is known to be right
     streamed: bool
     opening: str | None  # its first words; empty if none came, None if the request allowed none
 

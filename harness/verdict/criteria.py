@@ -78,19 +78,24 @@ def _was_cut_early(reply: Reply) -> bool:
     return reply.finish_reason == "length" and 0 < spent <= min(2, (reply.asked.limit or 0) // 8)
 
 
-def answers_in(replies: Iterable[Reply]) -> list[Answer]:
-    """Returns the distinct answers in the replies that are turns of a conversation."""
-    return list(dict.fromkeys(_answer(reply) for reply in replies if reply.reader.converses))
+def answers_in(replies: Iterable[Reply], right: Collection[str] = ()) -> list[Answer]:
+    """Returns the distinct answers in the replies that are turns of a conversation.
+
+    `right` has the ids of the exchanges whose answer was the one that their case asked for.
+    """
+    turns = (reply for reply in replies if reply.reader.converses)
+    return list(dict.fromkeys(_answer(reply, reply.exchange.id in right) for reply in turns))
 
 
-def _answer(reply: Reply) -> Answer:
+def _answer(reply: Reply, is_right: bool) -> Answer:
     messages = map(as_dict, as_list(reply.asked.params.get("messages")))
     prompts = [message.get("content") for message in messages if message.get("role") == "user"]
-    digest = hashlib.sha256(encode_json(prompts[-1:])).hexdigest()[:8]
     is_constrained = reply.calls or reply.asked.json_mode  # so any prompt may get this answer
     opening = opening_of(reply)
     if opening and prompts[-1:] == [reply.text]:
         opening = ECHO
+    # Prompts that all ask for one answer count as one, or it would look like a stock answer.
+    digest = hashlib.sha256(encode_json(opening if is_right else prompts[-1:])).hexdigest()[:8]
     return Answer("" if is_constrained else digest, reply.request.streamed, opening)
 
 

@@ -82,6 +82,8 @@ def check_follows(client: Client, holds: bool, wanted: str, reply: Reply) -> Non
     """Scores the model on doing as it was asked. A miss is never held against its server."""
     got = show(reply.calls[0].arguments if reply.calls else reply.text)
     client.check(holds, "model.follows-prompt", f"expected {wanted}, got {got}", reply)
+    if holds:
+        client.log.right.add(reply.exchange.id)
 
 
 # Text

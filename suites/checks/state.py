@@ -134,6 +134,8 @@ async def check_no_stale_text(client: Client, stream: bool) -> None:
             said = "".join(choice.reasoning + choice.text for choice in reply.choices).lower()
             foreign = sorted(word for word in sent.difference(words.split()) if word in said)
             sent.update(words.split())
+            if words in said:
+                client.log.right.add(reply.exchange.id)
             if (stale := stale + bool(foreign)) == STALE_REPLIES:
                 message = (
                     f"under a shared system prompt, the reply to {show(words)} was {show(said)}, "

@@ -164,6 +164,7 @@ class Client:
         """Makes a scratch client's replies and findings count after all."""
         self.log.replies += trial.log.replies
         self.log.mended |= trial.log.mended
+        self.log.right |= trial.log.right
         self.log.tests_model |= trial.log.tests_model
         for finding in trial.log.findings:
             self.log.add(finding)

@@ -87,6 +87,7 @@ class CaseLog:
     replies: list[Reply] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     mended: set[str] = field(default_factory=set)  # the failed exchanges whose retry was served
+    right: set[str] = field(default_factory=set)  # the exchanges with the answer that was asked for
     throttled: Counter[str] = field(default_factory=Counter)
     tests_model: bool = False
 

@@ -234,7 +234,7 @@ class CaseRunner:
             throttled=dict(log.throttled),
             tests_model=log.tests_model and not (self.plan.upstream or self.plan.puppet),
             seconds=round(seconds, 3),
-            answers=answers_in(had_to_succeed(log.replies)),
+            answers=answers_in(had_to_succeed(log.replies), log.right),
             shown=features_shown(case.features, had_to_succeed(log.replies)),
         )
         exchanges = [reply.exchange for reply in log.replies]

@@ -64,6 +64,12 @@ async def test_the_sdk_shows_what_a_fault_does_to_its_users(case, fault, rule):
     assert all(finding.sdk for finding in client.log.findings if finding.rule == rule)
 
 
+@pytest.mark.slow
+def test_cases_that_all_ask_for_one_word_pass_alone(tmp_path):
+    options = ["--provider=scripted", "--api=messages", "--case=delivery/parts*"]
+    assert llmconform("check", *options, f"--out={tmp_path / 'run'}").returncode == 0
+
+
 def test_the_manual_shows_the_example_as_it_is():
     example = (REPOSITORY / "examples" / "test_house.py").read_text()
     assert example in (REPOSITORY / "docs" / "extending.md").read_text()

@@ -132,6 +132,15 @@ def test_a_server_that_echoes_its_prompts_is_not_shown_to_work():
     assert "3 of 3 different prompts came back as their answer" in criterion
 
 
+@pytest.mark.parametrize("texts", [["walrus"] * 4, ["One", "Two", "Three", "Four"]])
+def test_an_answer_that_was_asked_for_is_no_stock_answer(texts):
+    prompts = "One", "Two", "Three", "Four"
+    replies = [reply(text, **asked(prompt)) for prompt, text in zip(prompts, texts, strict=True)]
+    assert unmet([replace(case(), answers=answers_in(replies))])
+    right = {one.exchange.id for one in replies}
+    assert unmet([replace(case(), answers=answers_in(replies, right))]) == []
+
+
 def test_a_schema_may_force_one_answer_to_every_prompt():
     format = {"response_format": {"type": "json_object"}}
     answers = answers_in(reply("{}", **asked(prompt, **format)) for prompt in "ABC")
