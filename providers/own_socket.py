@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from llmconform.providers.apis import dialect_of
-from llmconform.providers.core.errors import ApiError
+from llmconform.providers.core.errors import ApiError, is_error_event
 from llmconform.providers.core.exchange import Request, Response, encode_json
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str
 from llmconform.providers.dialects.responses import over_http
@@ -17,7 +17,6 @@ from llmconform.providers.http.websocket import (
     SocketConnection,
     closed_error,
     error_message,
-    is_error,
     messages_of,
     parse_message,
 )
@@ -59,7 +58,7 @@ class OwnSocket(SocketConnection):
                     if event.get("type") in ENDINGS:
                         self._remember(whole.body, response, is_stored=not warms_up)
                     yield encode_json(event | lane) if event else message
-                    if is_error(event) or event.get("type") in ENDINGS:
+                    if is_error_event(event) or event.get("type") in ENDINGS:
                         return
         except ApiError as refusal:
             yield error_message(refusal.status, refusal.body())

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import Any, Self
 
 from llmconform.providers.core.exchange import Failure, FailureKind
+from llmconform.providers.core.jsonvalues import Json
 
 
 class SetupError(Exception):
@@ -58,3 +59,7 @@ def needs_extra(extra: str) -> Iterator[None]:
             f"{error.name} is not installed. In llmconform's source folder, run: "
             f'pip install ".[{extra}]"'
         ) from error
+
+
+def is_error_event(event: Json) -> bool:
+    return event.get("type") == "error" or bool(event.get("error"))

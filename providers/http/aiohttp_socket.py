@@ -9,7 +9,7 @@ from typing import Self
 import aiohttp
 from yarl import URL
 
-from llmconform.providers.core.errors import ApiError, TransportError
+from llmconform.providers.core.errors import ApiError, TransportError, is_error_event
 from llmconform.providers.core.exchange import Request
 from llmconform.providers.http import policy
 from llmconform.providers.http.aiohttp_client import CONNECT_ERRORS
@@ -19,7 +19,6 @@ from llmconform.providers.http.websocket import (
     NotUpgradedError,
     SocketConnection,
     closed_error,
-    is_error,
     parse_message,
     refusal_status,
 )
@@ -70,9 +69,9 @@ class AiohttpSocket(SocketConnection):
         while True:
             event = parse_message(message := await self._receive())
             yield message
-            if is_error(event) or event.get("type") in ENDINGS:
+            if is_error_event(event) or event.get("type") in ENDINGS:
                 break
-        if is_error(event) and not refusal_status(event):
+        if is_error_event(event) and not refusal_status(event):
             with suppress(TimeoutError, TransportError):
                 yield await asyncio.wait_for(self._receive(), FAILED_EVENT_SECONDS)
         self._in_turn = False

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
-from llmconform.providers.core.errors import TransportError
+from llmconform.providers.core.errors import TransportError, is_error_event
 from llmconform.providers.core.exchange import (
     JSON_HEADERS,
     STREAM_HEADERS,
@@ -83,14 +83,10 @@ def parse_message(message: bytes) -> Json:
     return as_dict(parse_json(message.decode(errors="replace")))
 
 
-def is_error(event: Json) -> bool:
-    return event.get("type") == "error" or bool(event.get("error"))
-
-
 def refusal_status(event: Json) -> int | None:
     """Returns the HTTP status that an error message stands for, if it has one."""
     status = as_int(event.get("status"))
-    return status if is_error(event) and status in range(400, 600) else None
+    return status if is_error_event(event) and status in range(400, 600) else None
 
 
 def error_message(status: int, body: Json) -> bytes:

@@ -67,7 +67,7 @@ async def test_long_history(agent: Agent) -> None:
 
 async def test_many_tools(agent: Agent) -> None:
     """Sixty more tools, as a few MCP servers bring, are shown to the model."""
-    with measuring(agent, "sixty more tools") as client:
+    async with measuring(agent, "sixty more tools") as client:
         await check_last_tool_shown(client)
 
 
@@ -75,7 +75,7 @@ async def test_long_session(agent: Agent) -> None:
     """A call arrives behind sixty messages, and a prompt as long as the client's own."""
     messages = [*_past_tasks(), user(READ_ANOTHER)]
     rules = RULE * (agent.prompt_size // RULE_TOKENS)
-    with measuring(agent, "sixty messages behind its prompt"):
+    async with measuring(agent, "sixty messages behind its prompt"):
         reply = await agent.turn(messages, more=rules, optional=True, wants_call=True, brief=True)
     await check_not_lost(agent.client, reply)
     require_call(agent.client, reply)

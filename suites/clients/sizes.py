@@ -1,7 +1,7 @@
 """Runs the shared checks of size and delivery with requests of one client's shape."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from llmconform.suites.client.case_log import CaseEnded, unless_ended
 from llmconform.suites.clients.agent import READ_ONE, Agent
 from llmconform.suites.clients.limits import refusal_in
 from llmconform.suites.inputs.builders import text_parts, tool_call, tool_turn, user
-from llmconform.suites.inputs.prompts import PADDING
+from llmconform.suites.inputs.prompts import HELLO, PADDING
 
 
 @dataclass(kw_only=True)
@@ -33,8 +33,8 @@ class AsAgent(Client):
         return await self.agent.turn(messages, tools=tools, optional=may_refuse, brief=True)
 
 
-@contextmanager
-def measuring(agent: Agent, size: str) -> Iterator[AsAgent]:
+@asynccontextmanager
+async def measuring(agent: Agent, size: str) -> AsyncIterator[AsAgent]:
     """Reports a request of this size that is refused, which may be right but limits the client.
 
     That ends the case as unsupported, and so does usage that leaves nothing to measure.
@@ -44,12 +44,17 @@ def measuring(agent: Agent, size: str) -> Iterator[AsAgent]:
     try:
         yield AsAgent(**vars(client), agent=agent)
     except CaseEnded as ending:
-        if refusal := refusal_in(client, ending):
+        if (refusal := refusal_in(client, ending)) and await _serves_small_request(agent):
             client.check(False, "case.session-fits", f"The server refuses {size}", refusal)
         was_served = client.log.replies and client.log.replies[-1].whole
         if refusal or (ending.outcome is Outcome.INCONCLUSIVE and was_served):
             ending.outcome = Outcome.UNSUPPORTED
         raise
+
+
+async def _serves_small_request(agent: Agent) -> bool:
+    trial = replace(agent, client=agent.client.trial())
+    return bool(await unless_ended(trial.turn([user(HELLO)], brief=True)))
 
 
 def _require_real_model(client: Client) -> None:
@@ -64,7 +69,7 @@ def reading(path: str, result: str | list[Json], number: int = 0) -> list[Json]:
 
 async def check_arrives(agent: Agent, place: str, holding: Conversation, text: str) -> None:
     """Checks that all of `text` reaches the model, from its place in a conversation."""
-    with measuring(agent, f"a request with {len(text):,} characters in {place}") as client:
+    async with measuring(agent, f"a request with {len(text):,} characters in {place}") as client:
         await check_counted(client, place, holding, text, "value.whole")
 
 

@@ -95,8 +95,8 @@ declare_call(
 )
 declare_call(
     "tool.arguments-streamed",
-    "should",
+    "info",
     "A long argument is streamed as it is written, as text is.",
-    evidence="OpenAI's recordings; not gated, since some servers parse only whole calls",
+    evidence="OpenAI does so, but other vendors send each call whole",
     breaks="While an agent writes a file the stream is silent, and idle timeouts end it.",
 )

@@ -10,9 +10,9 @@ from llmconform.harness.rules.core.registry import Breaches, declare, expected, 
 from llmconform.harness.rules.responses.stream import reader_of, stream_rule
 from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
+from llmconform.providers.core.errors import is_error_event
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import as_dict, as_str
-from llmconform.providers.http.websocket import is_error
 
 SPECIFICATION = "Open Responses, of 2026-04-24"
 
@@ -28,7 +28,7 @@ def phase_kept(reply: Reply) -> Breaches:
     """A message that a stream gives a `phase` still has one when it is done, and the same one in
     the final response."""
     reader = reader_of(reply)
-    final = {as_str(item.json.get("id")): item for item in reader.output}
+    final = {id: item for item in reader.output if (id := as_str(item.json.get("id")))}
     for item in reader.streamed_items:
         if item.type != "message" or not item.done:
             continue
@@ -124,7 +124,7 @@ def error_message(reply: Reply) -> Breaches:
     """A turn that is refused gets a message with `type: error`, an HTTP `status` and an `error`
     object."""
     sent = as_dict(reply.events[0].json if reply.events else reply.json)
-    if not is_error(sent) or reply.status == 429:  # which may be the answer to the upgrade
+    if not is_error_event(sent) or reply.status == 429:  # which may be the answer to the upgrade
         return
     event = 1 if reply.events else None
     if sent.get("type") != "error":

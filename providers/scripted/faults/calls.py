@@ -125,13 +125,6 @@ def call_wrapped_for_name_argument(turn: Turn) -> None:
             _replace_arguments(output, f'{{"name":"tool","arguments":{arguments}}}')
 
 
-@fault(Stage.DECODED)
-def call_arguments_buffered(turn: Turn) -> None:
-    """In a stream, the arguments of a single unforced call come in one piece at its end."""
-    for output in _parsed_outputs(turn, streamed=True):
-        _replace_arguments(output, _arguments_of(output))
-
-
 def _arguments_of(output: Output) -> str:
     return "".join(piece.text for piece in output.pieces if piece.kind is TokenKind.ARGUMENTS)
 

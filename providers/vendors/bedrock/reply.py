@@ -367,4 +367,5 @@ def _url(media: Json, kind: str) -> str:
     source = media["source"]
     if "s3Location" in source:
         return str(source["s3Location"]["uri"])
-    return f"data:{kind}/{media.get('format')};base64,{source.get('bytes', '')}"
+    media_type = "text/plain" if media.get("format") == "txt" else f"{kind}/{media.get('format')}"
+    return f"data:{media_type};base64,{source.get('bytes', '')}"

@@ -175,3 +175,17 @@ async def test_a_server_that_lets_no_model_think_before_a_forced_call_is_no_faul
     client = scripted_client(before=before, capabilities=Capabilities(reasons=True))
     assert await verdict(reasoning.test_forced_call, client, False) == "pass"
     assert len(client.log.replies) == 2
+
+
+@pytest.mark.parametrize("modes", [[], ["whole-tool-call-in-one-chunk"]])
+async def test_a_long_call_in_one_piece_is_only_noted(modes):
+    client = scripted_client(*modes)
+    assert await verdict(calls.test_long_arguments, client) == "pass"
+    assert ("tool.arguments-streamed" in rules_at("info", client)) == bool(modes)
+
+
+async def test_items_without_ids_are_not_taken_for_one_another():
+    client = client_in("responses", "responses-item-ids-missing")
+    broken = (await verdict(calls.test_after_text, client, True)).split()
+    assert "responses.item-ids" in broken
+    assert "responses.phase-kept" not in broken

@@ -104,8 +104,9 @@ def bedrock(*switches):
                 if not holds:
                     raise RefusedError(message)
             request = openai_request(Request(incoming.raw_path, body))
-            if "thinking" in body.get("additionalModelRequestFields", {}):
-                request.body["reasoning_effort"] = "low"
+            for_model = body.get("additionalModelRequestFields", {})
+            if effort := "low" if "thinking" in for_model else for_model.get("reasoning_effort"):
+                request.body["reasoning_effort"] = effort
             request.body["model"] = "scripted"
             return await (
                 _stream(model, request, incoming) if request.streamed else _converse(model, request)
