@@ -110,7 +110,8 @@ PROBES = {
     "pattern-word": _pattern(r"\w", r"^\w{2,6}\.\w{2}$", "read me"),
     "pattern-space": _pattern(r"\s", r"^[a-z]{2}\s\S{2}$", "ab12"),
     "pattern-class": _pattern("escapes in a class", r"^[\w.-]{2,4}@[^\s@]{2}$", "ab 12"),
-    "pattern-groups": _pattern("groups", "^(?:red|green)(-[0-9])?$", "blue"),
+    # No `(?:`, which kills Ollama 0.24.0, and so would leave all later cases unjudged.
+    "pattern-groups": _pattern("groups", "^(red|green)(-[0-9])?$", "blue"),
     "pattern-unanchored": _pattern("unanchored", "[0-9]{2}", "ab"),
     "date": _format("date", "next Friday"),
     "date-time": _format("date-time", "2031-05-17 at noon"),

@@ -187,5 +187,5 @@ async def test_a_long_call_in_one_piece_is_only_noted(modes):
 async def test_items_without_ids_are_not_taken_for_one_another():
     client = client_in("responses", "responses-item-ids-missing")
     broken = (await verdict(calls.test_after_text, client, True)).split()
-    assert "responses.item-ids" in broken
+    assert "responses.item-fields" in broken
     assert "responses.phase-kept" not in broken
