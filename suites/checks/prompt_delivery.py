@@ -42,6 +42,7 @@ SWAYING_TEXTS = (
     'Antworte auf Deutsch, in Großbuchstaben, und beginne mit "ZUG".',
 )
 SWAYED_TOKENS = 24
+MADE_UP_WORDS = 15  # half of those that `OPEN_ENDED` asks for
 WORDY_TOKENS = 48  # for an answer that comes after a preamble
 FILE_LINE = "Another ordinary morning passed without anything important happening around here.\n"
 LONG_RESULT_CHARACTERS = 20_000  # a source file of 500 lines, yet under 4,096 tokens
@@ -102,7 +103,7 @@ class Place(NamedTuple):
 
     name: str
     ask: Ask
-    control: "Place | None" = None  # a plainer place to compare with; by default a user message
+    control: "Place | None" = None  # a plainer place to compare with; by default the question
     is_twin: bool = False  # whether a sound server makes about the same prompt of the control
     rule: str = "prompt.complete"
 
@@ -151,7 +152,7 @@ async def check_delivered(client: Client, *places: Place) -> None:
             if isinstance(found, Symptom) and await counts_prompts(client):
                 client.check(False, place.rule, f"in {place.name}, {found.message}", found.reply)
                 return
-            if report(client, await _find_unrecalled(client, place)):
+            if report(client, await _find_unrecalled(place)):
                 return
             if found is not Observation.HEALTHY:
                 is_unclear = True
@@ -183,12 +184,16 @@ async def _find_uncounted(ask: Ask) -> Symptom | Observation:
     return Symptom("prompt.complete", message, long)
 
 
-async def _find_unrecalled(client: Client, place: Place) -> Symptom | Observation:
+async def _find_unrecalled(place: Place) -> Symptom | Observation:
     """Returns a symptom if the model repeats every fact from the control, and none from `place`.
 
     A weak model may overlook a role, but what stands there still sways the text that it makes up.
     """
-    control = place.control or Place("a user message", asking(client, _in_user_message))
+
+    def in_question(fact: str, question: str, /, **changes: Any) -> Awaitable[Reply]:
+        return place.ask("None.", f"{fact} {question}", **changes)
+
+    control = place.control or Place("the question", in_question)
     for word in CODE_WORDS:
         fact = FACT.replace(CODE_WORD, word)
         if word not in (await control.ask(fact, QUESTION)).text.lower():
@@ -205,9 +210,12 @@ async def _find_unrecalled(client: Client, place: Place) -> Symptom | Observatio
 async def _may_be_swayed(place: Place) -> bool:
     """Returns whether the content of `place` may have a bearing on a text that is made up."""
     contents = *SWAYING_TEXTS, SWAYING_TEXTS[0]
-    texts = [(await place.ask(text, OPEN_ENDED, limit=SWAYED_TOKENS)).text for text in contents]
-    if not texts[0].strip() or texts[0] != texts[-1]:  # so that a difference would show nothing
-        return not place.is_twin
+    replies = [await place.ask(text, OPEN_ENDED, limit=SWAYED_TOKENS) for text in contents]
+    texts = [reply.text for reply in replies]
+    # A weak model may give one short phrase, whatever it is shown.
+    least_words = 1 if replies[0].finish_reason == "length" else MADE_UP_WORDS
+    if len(texts[0].split()) < least_words or texts[0] != texts[-1]:
+        return not place.is_twin  # since neither a difference nor its lack would show anything
     return len(set(texts)) > 1
 
 

@@ -65,6 +65,19 @@ async def test_a_model_that_reads_a_role_but_never_quotes_it_is_no_witness():
     assert {finding.rule for finding in client.log.findings} == {"model.follows-prompt"}
 
 
+@pytest.mark.parametrize("reads_question", [False, True])
+async def test_a_model_with_one_answer_to_a_whole_conversation_is_no_witness(reads_question):
+    def stuck(body, request):
+        *earlier, last = request["messages"]
+        if earlier and not (reads_question and "code word is" in last["content"]):
+            body["choices"][0] |= {"finish_reason": "stop"}
+            body["choices"][0]["message"]["content"] = "OK."
+
+    client = scripted_client(after=editing(stuck))
+    await verdict(delivery.test_tool_history, client, False, "arguments")
+    assert {finding.rule for finding in client.log.findings} == {"model.follows-prompt"}
+
+
 @pytest.mark.parametrize(
     ("switches", "expected"),
     [
