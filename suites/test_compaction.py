@@ -81,7 +81,8 @@ async def test_with_calls(client: Client) -> None:
     await client.chat(after_time_call(), limit=FEW, tools=[TIME])
     items = client.capabilities.request(client.chat_body(after_time_call())).params["input"]
     request = Request(Endpoint.COMPACT, {"model": client.model, "input": items})
-    await ask_after(client, (await client.send(request, optional=False)).reader.native_turn())
+    output = (await client.send(request, optional=False)).reader.native_turn()
+    await ask_after(client, output, tools=[TIME])
 
 
 async def test_settings(client: Client) -> None:

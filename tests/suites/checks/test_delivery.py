@@ -70,8 +70,8 @@ async def test_a_model_with_one_answer_to_a_whole_conversation_is_no_witness(rea
     def stuck(body, request):
         *earlier, last = request["messages"]
         if earlier and not (reads_question and "code word is" in last["content"]):
-            body["choices"][0] |= {"finish_reason": "stop"}
-            body["choices"][0]["message"]["content"] = "OK."
+            said = {"role": "assistant", "content": "OK.", "refusal": None}
+            body["choices"][0] |= {"finish_reason": "stop", "message": said}
 
     client = scripted_client(after=editing(stuck))
     await verdict(delivery.test_tool_history, client, False, "arguments")
