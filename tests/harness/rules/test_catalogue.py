@@ -33,7 +33,7 @@ def test_every_rule_has_a_test_that_makes_it_fire():
     by_the_matrix |= {f"case.{what}-fits" for what in ("limit", "prompt", "session")}  # in cli/
     by_the_matrix |= {"case.field-accepted"}  # in test_agent_fields.py
     by_the_matrix |= {"sdk.helpers"}  # in test_sdk.py
-    by_the_matrix |= {"case.call-forced"}  # in test_lost_calls.py
+    by_the_matrix |= {"case.call-forced", "tool.arguments-streamed"}  # in test_lost_calls.py
     by_the_matrix |= {id for id in RULES if id.startswith("open-responses.")}  # beside their cases
     assert {rule.id for rule in RULES.values() if rule.check} == set(FAULTY)
     assert {rule.id for rule in RULES.values() if not rule.check} <= by_the_matrix | NOT_THE_SERVERS
