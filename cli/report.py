@@ -92,9 +92,12 @@ def _folders(argument: str) -> list[tuple[str, Path]]:
 
 def _open(folder: Path, label: str) -> "Run":
     from llmconform.harness.recovery import open_run
-    from llmconform.reports.model.public import RelabelledRun
+    from llmconform.harness.verdict.clients import provider_of
+    from llmconform.reports.model.public import RelabelledRun, renamed_targets
 
     run = open_run(folder)
-    if label and len(run.manifest.targets) != 1:
+    if not label:
+        return run
+    if len(servers := set(map(provider_of, run.manifest.targets))) != 1:
         raise SetupError(f"{folder} does not hold exactly one provider, so it cannot be {label!r}.")
-    return RelabelledRun(run, {run.manifest.targets[0].name: label}) if label else run
+    return RelabelledRun(run, renamed_targets(run.manifest.targets, dict.fromkeys(servers, label)))

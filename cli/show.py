@@ -26,7 +26,7 @@ def run(options: argparse.Namespace) -> int:
 
     opened = open_latest(options.folder)
     if not options.name:
-        text, document, status = conclusion_of(opened)
+        text, document, status, *_ = conclusion_of(opened)
         print(document if options.json else text.lstrip())
         return status
     if options.json:
@@ -51,18 +51,20 @@ def _parts(
     run: "Run", results: "list[CaseResult]", provider: str | None, name: str
 ) -> Iterator[Iterable[str]]:
     """Yields the lines for each rule, case or exchange of that name, a provider at a time."""
-    from llmconform.harness.verdict.summary import summarise
     from llmconform.harness.waivers import case_matches
+    from llmconform.reports.model.providers import join_by_label, read_sources
     from llmconform.reports.terminal.show import case_lines, exchange_lines, rule_lines
 
     # A summary reads the evidence of every finding, and only a rule needs one.
     is_rule = any(finding.rule == name for result in results for finding in result.findings)
-    summaries = summarise(run).targets if is_rule else []
+    reports = join_by_label(read_sources([run])) if is_rule else []
     for info in (one for one in run.manifest.targets if provider in (None, one.name)):
-        for target in (one for one in summaries if one.info == info):
-            yield from (rule_lines(run, target, one) for one in target.broken if one.rule == name)
+        for report in (one for one in reports if one.info == info):
+            yield from (
+                rule_lines(report, one) for one in report.summary.broken if one.rule == name
+            )
         own = [result for result in results if result.target == info.name]
         yield from (case_lines(run, one) for one in own if case_matches(name, one.case))
-        if name in run.exchanges.ids_by_target[info.name]:
+        if not is_rule and (exchange := run.find_exchange(name, info.name)):
             found = [f for result in own for f in result.findings if f.exchange == name]
-            yield exchange_lines(info, run.exchanges[name], found)
+            yield exchange_lines(info, exchange, found)

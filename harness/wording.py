@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import time
 from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -47,13 +48,25 @@ def number(value: float | None) -> str:
     return f"{value:,.{decimals}f}"
 
 
+def moment(unix_time: float | None) -> str:
+    """Formats a time in UTC, to the second."""
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(unix_time)) if unix_time else NOTHING
+
+
 def listed(names: Sequence[str], most: int = 4) -> str:
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 
 
-def in_words(names: Sequence[str]) -> str:
+def in_words(names: Sequence[str], most: int | None = None) -> str:
+    """Returns a list such as `a, b and c`, or `a, b and 5 more` if it has over `most` names."""
+    if most and len(names) > most + 1:
+        return listed(names, most)
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def slug(name: str) -> str:

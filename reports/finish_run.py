@@ -2,34 +2,53 @@
 
 import json
 from dataclasses import asdict
+from typing import NamedTuple
 
 from llmconform.harness.files import write_file
-from llmconform.harness.store.run import FIDELITY, FORMAT, Run, TargetInfo
+from llmconform.harness.store.run import FORMAT, Run, TargetInfo
 from llmconform.harness.verdict.broken import BrokenRule
 from llmconform.harness.verdict.causes import Cause
 from llmconform.harness.verdict.reasons import UNPROVEN, Reason, ReasonKind, Verdict, exit_status
-from llmconform.harness.verdict.summary import TargetSummary, summarise
+from llmconform.harness.verdict.summary import TargetSummary
 from llmconform.providers.core.jsonvalues import Json
 from llmconform.reports.model.escaping import printable
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
+from llmconform.reports.model.overview import servers_of
+from llmconform.reports.model.providers import ProviderReport, join_by_label, read_sources
 from llmconform.reports.output_files import JUNIT, MARKDOWN, write_output
-from llmconform.reports.terminal.check import summary_text
+from llmconform.reports.terminal.check import details_text
+from llmconform.reports.terminal.overview import overview_text
 
 
-def conclusion_of(run: Run) -> tuple[str, str, int]:
-    """Returns a run's summary for the terminal, its `summary.json` and its exit status."""
-    if run.manifest.command == FIDELITY:
+class Conclusion(NamedTuple):
+    """What a run showed."""
+
+    text: str  # for the terminal
+    document: str  # its `summary.json`
+    status: int  # the exit status
+    providers: list[ProviderReport]
+    fidelity: list[FidelityReport]
+
+
+def conclusion_of(run: Run) -> Conclusion:
+    providers, fidelity = join_by_label(read_sources([run])), fidelity_reports([run])
+    servers = servers_of(providers, fidelity)
+    if fidelity:
         from llmconform.reports.terminal.fidelity import fidelity_text
 
-        reports = fidelity_reports([run])
-        text, targets = fidelity_text(reports), list(map(_fidelity_json, reports))
-        status = exit_status(report.result.verdict for report in reports)
+        text, targets = fidelity_text(fidelity), list(map(_fidelity_json, fidelity))
     else:
-        summary = summarise(run)
-        text, targets = summary_text(run, summary), list(map(_target_json, summary.targets))
-        status = summary.exit_status
+        text = "\n".join(filter(None, [details_text(providers), overview_text(servers)]))
+        targets = [_target_json(provider.sources[0].summary) for provider in providers]
     document = {"format": FORMAT, "partial": run.partial, "targets": targets}
-    return text, json.dumps(document, indent=2), status
+    status = exit_status(server.verdict for server in servers)
+    return Conclusion(
+        text or "\nNo request was judged.",
+        json.dumps(document, indent=2),
+        status,
+        providers,
+        fidelity,
+    )
 
 
 def close_run(
@@ -37,24 +56,24 @@ def close_run(
 ) -> tuple[str, int]:
     """Writes the reports of a run that has ended. Returns the text to print and the exit status."""
     report, baselines = run.path / "report.html", run.baselines()
-    text, document, status = conclusion_of(run)
+    text, document, status, providers, fidelity = conclusion_of(run)
     write_file(run.path / "summary.json", document + "\n")
     # Each format is imported only when needed, since `show` or a short benchmark would be slower.
-    from llmconform.reports.html.page import write_report
+    from llmconform.reports.html.page import report_html
 
-    write_report([run], report)
+    write_file(report, report_html(providers, fidelity=fidelity))
     if junit:
         from llmconform.reports.junit import junit_xml
 
         write_output(junit, JUNIT, junit_xml(run))
     if markdown:
-        from llmconform.reports.markdown import summary_markdown
+        from llmconform.reports.markdown import providers_markdown
 
-        write_output(markdown, MARKDOWN, summary_markdown(run))
+        write_output(markdown, MARKDOWN, providers_markdown(providers, fidelity=fidelity))
     if baselines:
         from llmconform.reports.terminal.compare import baselines_text
 
-        text = f"\n{baselines_text(list(baselines.values()))}\n\n{text}"
+        text = f"\n{baselines_text(list(baselines.values()))}\n{text}"
     return f"{text}\n\n{printable(f'Report: {report}')}", status
 
 
@@ -69,6 +88,7 @@ def _reasons_json(reasons: list[Reason]) -> list[Json]:
 def _broken_json(broken: BrokenRule) -> Json:
     return {
         "rule": broken.rule,
+        "title": broken.title,
         "level": broken.level,
         "count": broken.count,
         "message": broken.example.message,

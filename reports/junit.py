@@ -78,7 +78,7 @@ def _fidelity_tests(report: FidelityReport) -> Iterator[Element]:
 def _evidence(reason: Reason, target: TargetSummary) -> Iterator[str]:
     """Yields the lines behind a reason that is about the baseline or a client."""
     if reason.kind in BASELINE_REASONS and target.baseline:
-        for title, lines, blocks in target.baseline.sections:
+        for title, lines, blocks, _ in target.baseline.sections:
             yield from (f"{title}: {line}" for line in lines if blocks)
     for client in target.clients if reason.kind in CLIENT_REASONS else ():
         if client.profile.title == reason.subject:

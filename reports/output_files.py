@@ -27,7 +27,10 @@ JUNIT = OutputKind("JUnit XML", re.compile(rb'<\?xml[^>]*>\s*<testsuites name="l
 # The heading alone could begin anybody's notes.
 MARKDOWN = OutputKind(
     "a Markdown summary",
-    re.compile(rb"## llmconform\s+(\| Provider \||### Fidelity of |\S+ \*\*.*the baseline)"),
+    re.compile(
+        rb"## llmconform\s+"
+        rb"(<!-- Made by llmconform|\| Provider \||### Fidelity of |\S+ \*\*.*the baseline)"
+    ),
 )
 
 

@@ -91,6 +91,7 @@ class Profile:
         return next((one for one in relevant if one.covers(finding, api, case)), None)
 
 
+@cache
 def client_names() -> list[str]:
     return sorted(path.stem for path in FOLDER.glob("*.toml"))
 

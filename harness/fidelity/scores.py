@@ -214,6 +214,11 @@ def _reply_causes(replies: Sequence[Score]) -> Iterator[str]:
             "Only long prompts are affected, which points at position encoding, the attention "
             "window or the cache."
         )
+    elif statistics == {"wording"} and worst_grade(short) is Grade.MATCHES:
+        yield (
+            "Its replies at temperature 0 match, and only its samples differ, which points at the "
+            "sampler and not at the weights."
+        )
     elif statistics == {"wording"}:
         yield "Its samples are unlike the reference's. Text cannot show if model or sampler is why."
     elif topics:
@@ -226,7 +231,7 @@ def _reply_causes(replies: Sequence[Score]) -> Iterator[str]:
 def _sampler_causes(temperature: Score | None, tail: Score | None) -> Iterator[str]:
     if temperature and (temperature.grade is Grade.DIFFERS or not tail):
         yield f"Asked for temperature 1, it samples as if at {temperature.value:.2f}."
-    elif temperature and tail and (tail.value or 0) < 1:
+    elif temperature and tail and max(temperature.value or 0, tail.value or 0) < 1:
         yield "It favours likely tokens: a lower temperature, or a hidden top-k, top-p or min-p."
     elif tail and (tail.value or 0) < 1:
         yield "It cuts off unlikely tokens, as a hidden top-k, top-p or min-p does."

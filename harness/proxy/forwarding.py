@@ -12,13 +12,19 @@ from dataclasses import asdict, dataclass, field, replace
 from aiohttp import web
 
 from llmconform.harness.config.targets import label_for_api
-from llmconform.harness.proxy.tally import OTHER_ROUTES, RouteTally, case_of, findings_of
+from llmconform.harness.proxy.tally import (
+    OTHER_ROUTES,
+    RouteTally,
+    breach_row,
+    case_of,
+    findings_of,
+)
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.failures import classify_failure, expectation, throttle_of
 from llmconform.harness.results import Finding
 from llmconform.harness.rules.condensed import condensed
 from llmconform.harness.sending.sender import target_info
-from llmconform.harness.store.run import TRAFFIC_TABLE, Run, TargetInfo
+from llmconform.harness.store.run import BREACH_TABLE, TRAFFIC_TABLE, Run, TargetInfo
 from llmconform.harness.waivers import apply_waivers
 from llmconform.providers.apis import CHAT
 from llmconform.providers.config.credentials import names_credential, sent_secrets
@@ -123,6 +129,8 @@ class TrafficLog:
         findings = findings_of(reply, tally, exchange)
         is_evidence = not tally.requests or tally.is_first_breach(findings)
         tally.add(reply, findings, silence)
+        if findings and self._keeps_all:
+            self._run.append(BREACH_TABLE, breach_row(reply, tally, findings))
         self._store(exchange, tally, is_evidence=is_evidence)
         counted = [tally.findings[finding.kind] for finding in findings]
         for finding in apply_waivers(counted, self._run.waivers_for(tally.target), tally.case):

@@ -26,7 +26,9 @@ from llmconform.harness.stats import Distribution, nearest_rank
 from llmconform.harness.store.run import TRAFFIC_TABLE, AmendedRun, Run, reporting_damage
 from llmconform.harness.verdict.criteria import said_nothing
 from llmconform.harness.waivers import Waiver, apply_waivers
+from llmconform.harness.wording import show
 from llmconform.providers.core.exchange import Exchange, load_exchange
+from llmconform.providers.core.jsonvalues import Json, as_dict, as_list
 
 OTHER_ROUTES = "traffic/other"  # those that no rule covers
 # Besides the causes of failures, these say why a request got no answer.
@@ -156,6 +158,20 @@ def case_of(reply: Reply) -> str:
     route = reply.endpoint.name.lower().replace("_", "-")
     form = "stream" if reply.request.streamed else "plain"
     return f"traffic/{route}[{'websocket' if reply.request.socket else form}]"
+
+
+def breach_row(reply: Reply, tally: RouteTally, findings: Sequence[Finding]) -> Json:
+    """Returns what a developer needs to find a request that broke rules in their own logs."""
+    exchange, last = reply.exchange, as_list(reply.asked.params.get("messages"))[-1:]
+    return {
+        "target": tally.target,
+        "case": tally.case,
+        "exchange": exchange.id,
+        "started": exchange.started,
+        "reply_id": show(reply.id) if reply.id else "",
+        "last_message": show(as_dict(last[0]).get("content")) if last else "",
+        "rules": [finding.rule for finding in findings],
+    }
 
 
 def _rounded(seconds: float) -> float:

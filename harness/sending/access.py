@@ -17,7 +17,8 @@ class ClosedApiError(SetupError):
     """One of a server's APIs cannot be used, though its others may."""
 
     def __init__(self, message: str, label: str, reply: Reply) -> None:
-        self.label, self.reason = label, f"{reply.request.path} gave HTTP {reply.status}"
+        self.label, self.api = label, reply.dialect.name
+        self.reason = f"{reply.request.path} gave HTTP {reply.status}"
         super().__init__(message)
 
 

@@ -88,6 +88,7 @@ async def _connect_apis(
         raise absences[0]
     for absent in absences:
         print(f"llmconform: leaving out {absent.label}: {absent.reason}.", file=sys.stderr)
+    connections[0].absent_apis.update((absent.api, absent.reason) for absent in absences)
     return connections
 
 

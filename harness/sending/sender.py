@@ -64,13 +64,14 @@ class Connection:
     capabilities: Capabilities
     probes: list[Exchange]  # a run stores them, so that it can be replayed
     deployment: dict[str, str] = field(default_factory=dict)
+    absent_apis: dict[str, str] = field(default_factory=dict)
 
     def describe(self) -> TargetInfo:
         info = target_info(self.label, self.provider, self.capabilities.dialect)
         asked = self.capabilities.adjustments()
         if info.key_as_bearer and DIALECTS[info.dialect].key_headers[0] != BEARER_HEADER:
             asked.append("with its key as a bearer token")
-        return replace(info, asked=asked, deployment=self.deployment)
+        return replace(info, asked=asked, deployment=self.deployment, absent_apis=self.absent_apis)
 
 
 def target_info(label: str, provider: Provider, dialect: str) -> TargetInfo:

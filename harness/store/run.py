@@ -3,7 +3,7 @@
 import json
 import os
 import platform
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime
@@ -37,6 +37,7 @@ MANIFEST = "run.json"
 SERVE = "serve"  # the command, as a manifest names it
 FIDELITY = "fidelity"  # likewise
 TRAFFIC_TABLE = "traffic"  # in which `serve` keeps every exchange
+BREACH_TABLE = "breaches"  # in which it lists those that broke a rule
 BASELINE_TABLE = "baseline"
 READ_BYTES = 2**18  # at a time, since a row may be long
 T = TypeVar("T")
@@ -68,13 +69,16 @@ class TargetInfo:
     asked: list[str] = field(default_factory=list)  # the adjustments that probing found necessary
     deployment: dict[str, str] = field(default_factory=dict)  # what the server says of itself
     tags: dict[str, str] = field(default_factory=dict)  # what the user says of it, with --tag
+    # On a server's first target: each API that was tried and left out, with the reason.
+    absent_apis: dict[str, str] = field(default_factory=dict)
 
     @property
     def deployment_text(self) -> str:
-        """Returns the deployment and the tags, as in `vLLM 0.32.0, window 8192, gpu=h100`."""
+        """Returns the deployment and the tags, as in `vLLM 0.32.0, context window 8192`."""
         facts = dict(self.deployment)
         engine = facts.pop("engine", "")
         release = f"{engine} {facts.pop('version', '')}".strip() if engine else ""
+        facts = {key.replace("window", "context window"): value for key, value in facts.items()}
         parts = [release, *map(" ".join, facts.items()), *map("=".join, self.tags.items())]
         return ", ".join(filter(None, parts))
 
@@ -148,12 +152,22 @@ class Manifest:
     format: int = FORMAT
 
 
+class LineSubject(NamedTuple):
+    """What one line of a comparison is about, so that a page can link to it."""
+
+    cases: list[str]
+    rule: str = ""
+    kind: str = ""  # of the fault, under a puppet's rules
+    is_new: bool = False
+
+
 class Section(NamedTuple):
     """One heading of a comparison with a baseline."""
 
     title: str
     lines: list[str]  # they quote providers, so each format escapes them
     blocks: bool = False  # whether it keeps the gate from passing
+    subjects: Sequence[LineSubject] = ()  # one for each line, or none
 
 
 @dataclass(frozen=True)
@@ -223,6 +237,12 @@ class Run:
     def partial(self) -> bool:
         """Returns whether the run was interrupted or is still going, so that it passes no gate."""
         return self.manifest.finished is None
+
+    @property
+    def identity(self) -> str:
+        """Returns text that only this run has, wherever it is copied, and that names no address."""
+        first_exchange = next(self.rows("exchanges"), {}).get("id")  # which is random
+        return f"{self.manifest.started} {first_exchange or self.path.name}"
 
     @property
     def release(self) -> str:
@@ -357,6 +377,14 @@ class Run:
                 exchanges.add(head, load)
         return exchanges
 
+    def find_exchange(self, id: str, target: str) -> Exchange | None:
+        """Returns an exchange of a target, even one that only an application's traffic holds."""
+        if id in self.exchanges.ids_by_target[target]:
+            return self.exchanges[id]
+        heads = self._parsed_lines(TRAFFIC_TABLE, json.loads if self.partial else row_head)
+        offsets = (offset for offset, head in heads if (head["id"], head["target"]) == (id, target))
+        return next((self._exchange_at(offset, TRAFFIC_TABLE) for offset in offsets), None)
+
     def exchange_loaders(self) -> Iterator[tuple[Json, Callable[[], Exchange]]]:
         """Yields each exchange's target and id, with a function that loads it."""
         # A line that a killed process tore can run into the next, and only parsing shows that.
@@ -364,10 +392,10 @@ class Run:
         for offset, head in self._parsed_lines("exchanges", parse):
             yield head, partial(self._exchange_at, offset)
 
-    def _exchange_at(self, offset: int) -> Exchange:
-        with reporting_damage(path := self.table("exchanges")), path.open("rb") as file:
+    def _exchange_at(self, offset: int, table: str = "exchanges") -> Exchange:
+        with reporting_damage(path := self.table(table)), path.open("rb") as file:
             file.seek(offset)
-            return load_exchange(self._parse_row("exchanges", file.readline()))
+            return load_exchange(self._parse_row(table, file.readline()))
 
 
 class AmendedRun(Run):
@@ -413,7 +441,8 @@ def load_result(row: Json) -> CaseResult:
 
 
 def _load_baseline(row: Json) -> BaselineResult:
-    sections = [Section(*section) for section in row["sections"]]
+    stored = (Section(*section) for section in row["sections"])
+    sections = [one._replace(subjects=[LineSubject(*s) for s in one.subjects]) for one in stored]
     return BaselineResult(row["target"], row["started"], row["status"], sections)
 
 

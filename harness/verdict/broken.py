@@ -1,10 +1,11 @@
 """Sums up each broken rule over all of a provider's cases, and chooses its example."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from dataclasses import dataclass
 
 from llmconform.harness.results import CaseResult, Finding, Level
+from llmconform.harness.rules.core.registry import RULES, Harm, title_of
 from llmconform.harness.verdict.faults import Sighting
 from llmconform.providers.core.exchange import Exchange, Expect
 
@@ -34,6 +35,16 @@ class BrokenRule:
     @property
     def name(self) -> str:
         return f"{self.rule} ({self.kind})" if self.kind else self.rule
+
+    @property
+    def title(self) -> str:
+        """Returns what went wrong, without the kind, which may quote a server's error."""
+        return title_of(self.rule)
+
+
+def weight_of(rule: str, cases: Sized) -> float:
+    """Returns how much a rule matters that broke in these cases, to rank it within its level."""
+    return (RULES[rule].harm if rule in RULES else Harm.CLIENTS).value * len(cases)
 
 
 def sightings_by_rule(results: Iterable[CaseResult]) -> dict[RuleKey, list[Sighting]]:

@@ -22,6 +22,7 @@ from llmconform.harness.verdict.broken import (
     RuleKey,
     sightings_by_rule,
     sum_up,
+    weight_of,
 )
 from llmconform.harness.verdict.faults import Sighting
 from llmconform.harness.verdict.symptoms import SAID_BETTER_BY, SYMPTOMS, Seen, Symptom
@@ -50,6 +51,19 @@ class Cause:
         return min(levels, key=lambda level: level.rank)
 
     @property
+    def cases(self) -> set[str]:
+        """Returns the cases in which any of its rules broke."""
+        return {case for one in self.rules for case in one.cases}
+
+    @property
+    def weight(self) -> float:
+        return max(
+            weight_of(one.rule, one.cases)
+            for one in self.rules
+            if one.level is self.level or one is self.broken
+        )
+
+    @property
     def lead_in(self) -> str:
         """Returns the words that come before its consequences."""
         own = self.broken.level
@@ -69,9 +83,8 @@ def find_causes(
     `stored` yields the ids of all the provider's exchanges, and is read only if it is needed.
     """
 
-    def rank(cause: Cause) -> tuple[int, bool, int, RuleKey]:
-        count = sum(one.count for one in cause.rules)
-        return cause.level.rank, cause.broken.waived, -count, cause.broken.key
+    def rank(cause: Cause) -> tuple[int, bool, float, RuleKey]:
+        return cause.level.rank, cause.broken.waived, -cause.weight, cause.broken.key
 
     return sorted(_Search(results, find_exchange, stored).causes(), key=rank)
 

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from llmconform.harness.store.run import BaselineResult, Section
+from llmconform.harness.rules.core.registry import title_of
+from llmconform.harness.store.run import BaselineResult, LineSubject, Section
+from llmconform.harness.verdict.broken import weight_of
 from llmconform.harness.verdict.compare import Comparison, TargetComparison
 from llmconform.harness.verdict.compare_cases import (
     Change,
@@ -53,45 +55,56 @@ def _sections(target: TargetComparison) -> list[Section]:
     lost = [f"{listed(names)}: {why}" for why, names in by_cause.items()]
     slower = [_speed_line(change) for change in target.speed if change.regressed]
     steady = [_speed_line(change) for change in target.speed if not change.regressed]
-    missing = _case_lines(target.missing_cases)
     return [
         Section("What changed in the deployment", target.deployment),
-        Section("New findings", _fault_lines(regressions), True),
-        Section("Worked in the baseline, and not now", lost, True),
+        _fault_section("New findings", regressions, blocks=True),
+        Section(
+            "Worked in the baseline, and not now",
+            lost,
+            True,
+            [*map(LineSubject, by_cause.values())],
+        ),
         Section("The model does worse", _model_lines(target.model_score, fell=True), True),
         Section("Fewer usable replies", _reliability_lines(target, fell=True), True),
         Section("Slower", slower, True),
         Section("More failures", target.failing_stages, True),
-        Section("Missing from the new run, or errors in it", missing, True),
+        _case_section(
+            "Missing from the new run, or errors in it", target.missing_cases, blocks=True
+        ),
         Section("Not comparable", target.blockers, True),
         *(
-            Section(title, _fault_lines(item for item in others if item.change == change))
+            _fault_section(title, [item for item in others if item.change == change])
             for change, title in FAULT_TITLES.items()
         ),
         Section("Remove these waivers, or they would hide a relapse", target.needless_waivers),
-        Section("New cases", _case_lines(target.new_cases)),
+        _case_section("New cases", target.new_cases),
         Section("No clear fall in usable replies", _reliability_lines(target, fell=False)),
         Section("No slower than allowed", steady),
         Section("Notes", [*target.notes, *_model_lines(target.model_score, fell=False)]),
     ]
 
 
-def _fault_lines(items: Iterable[FaultChange]) -> list[str]:
-    """Returns a line for each fault, worst first."""
-    lines = []
+def _fault_section(title: str, items: Iterable[FaultChange], *, blocks: bool = False) -> Section:
+    """Returns a section with a line for each fault, worst first."""
+    entries = []
     for item in items:
         change, fault, seen = item
         example = next(iter(item.unwaived), seen[0].finding)
         waived = not item.unwaived and change in (Change.NEW, Change.UNCHANGED)
-        line = f"{example.level.upper()} {fault} in {listed([case for case, _ in seen])}"
+        cases = [case for case, _ in seen]
+        line = f"{example.level.upper()} {fault} in {listed(cases)}"
         line += ", waived" if waived else ""
         line += f": {example.message}" if change in (Change.NEW, Change.UNMATCHED) else ""
-        lines.append((example.level.rank, waived, line))
-    return [line for _, _, line in sorted(lines)]
+        line = f"{title_of(fault.rule).replace('`', '')}. {line}"
+        subject = LineSubject(cases, fault.rule, example.puppet_fault, change is Change.NEW)
+        entries.append(((example.level.rank, waived, -weight_of(fault.rule, cases)), line, subject))
+    entries.sort()
+    return Section(title, [one[1] for one in entries], blocks, [one[2] for one in entries])
 
 
-def _case_lines(cases: list[str]) -> list[str]:
-    return [f"{plural(len(cases), 'case')}: {listed(cases, most=12)}"] if cases else []
+def _case_section(title: str, cases: list[str], *, blocks: bool = False) -> Section:
+    lines = [f"{plural(len(cases), 'case')}: {listed(cases, most=12)}"] if cases else []
+    return Section(title, lines, blocks, [LineSubject(cases)])
 
 
 def _model_lines(change: ModelScoreChange | None, *, fell: bool) -> list[str]:

@@ -140,10 +140,10 @@ def _student_quantile(share: float, freedom: float) -> float:
     return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
 
 
-def workload_mismatch(old: StoredStage, new: StoredStage) -> str | None:
+def workload_mismatch(old: StageRow, new: StageRow) -> str | None:
     """Returns how the load or the workload of two stages differs, or None if it does not."""
-    settings = [(key, old.row.get(key), new.row.get(key)) for key in LOAD_KEYS]
-    before, after = old.row["shape"], new.row["shape"]
+    settings = [(key, old.get(key), new.get(key)) for key in LOAD_KEYS]
+    before, after = old["shape"], new["shape"]
     if before and after:  # an older run has none
         keys = (key for key in before | after if key not in IGNORED_SHAPE_KEYS)
         settings += ((key, before.get(key), after.get(key)) for key in keys)
@@ -157,15 +157,20 @@ def workload_mismatch(old: StoredStage, new: StoredStage) -> str | None:
 
 def stage_mismatch(old: StoredStage, new: StoredStage) -> str | None:
     """Returns why the timings of two stages cannot be compared, or None if they can."""
-    if reason := workload_mismatch(old, new):
+    if reason := workload_mismatch(old.row, new.row):
         return reason
     for role, stage in (("baseline", old), ("new run", new)):
         if not stage.row["valid"]:
             return f"it is invalid in the {role}. {problems_of(stage.row)}".rstrip(". ")
         if stage.samples.served_count < MIN_REQUESTS:
             return f"fewer than {MIN_REQUESTS} requests succeeded in the {role}"
+    return length_mismatch(old.row, new.row)
+
+
+def length_mismatch(old: StageRow, new: StageRow) -> str | None:
+    """Returns how the measured lengths of two stages differ, or None if they are near enough."""
     for column in ("input_tokens", "output_tokens"):
-        side, was, now = column.removesuffix("_tokens"), old.row[column] or 0, new.row[column] or 0
+        side, was, now = column.removesuffix("_tokens"), old[column] or 0, new[column] or 0
         if abs(now - was) > LENGTH_TOLERANCE * was:
             return f"the mean {side} length changed from {was:g} to {now:g} tokens"
     return None

@@ -194,16 +194,6 @@ def _calls_in_each_form(results: Sequence[CaseResult]) -> bool:
     return bool(unforced) and set().union(*unforced) >= tried
 
 
-def features_unshown(results: Sequence[CaseResult]) -> list[str]:
-    """Returns the features never seen to work, though none of their cases failed or was refused."""
-    settled = (Outcome.FAIL, Outcome.UNSUPPORTED, Outcome.ERROR)
-    tried = {name for one in results if one.outcome not in settled for name in one.features}
-    unshown = {name for name in tried if not feature_works(name, results)}
-    working = tried - unshown
-    causes = (set(one.features) - working for one in results if one.outcome in settled)
-    return sorted(unshown.difference(*(names for names in causes if len(names) == 1)))
-
-
 # A run
 
 
@@ -219,7 +209,7 @@ def unmet_chat_criteria(
     if not any(answer.opening for answer in answers):
         yield Reason(ReasonKind.NO_ANSWER)
         return
-    for streamed, form in ((False, "Chat"), (True, "Streaming")):
+    for streamed, form in ((False, "The"), (True, "Streaming in the")):
         cases = [{a.opening for a in r.answers if a.streamed == streamed} - {None} for r in results]
         asked, answered = sum(map(bool, cases)), sum(map(_has_answer, cases))
         if asked and not enough_answered(answered, asked):
@@ -293,7 +283,8 @@ def _stock_answer(answers: Sequence[Answer]) -> Reason | None:
     whole = Counter(text for text in chain.from_iterable(openings) if not text.endswith(CUT))
     for text in (text for text, count in whole.most_common() if count >= MIN_PROMPTS):
         distinct = [own for own in openings if not all(_may_begin(cut, text) for cut in own)]
-        for pool, which in ((distinct, ""), (distinct[-LAST_PROMPTS:], "the last ")):
+        pools = [(distinct, ""), (distinct[-LAST_PROMPTS:], "the last ")]
+        for pool, which in pools[:1] if text == ECHO else pools:  # a weak model echoes now and then
             count = sum(text in own for own in pool)
             if count > STOCK_SHARE * len(pool):
                 kind = ReasonKind.PROMPT_ECHOED if text == ECHO else ReasonKind.SAME_ANSWER

@@ -1,5 +1,6 @@
 """The reasons that can keep a provider from passing, and the verdict that follows from them."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -53,8 +54,8 @@ class ReasonKind(StrEnum):
     )
     WAIVER_STALE = _failed(
         "waiver-stale",
-        "a waiver is stale",
-        "A waiver of {subject} is stale: {quote}. Remove the waiver.",
+        "a waiver is no longer needed",
+        "A waiver of {subject} is no longer needed: {quote}. Remove the waiver.",
     )
     TARGETS_MISSED = _failed(
         "targets-missed",
@@ -89,34 +90,35 @@ class ReasonKind(StrEnum):
         "{part:,} of {whole:,} cases with the puppet were inconclusive, so faults may be unseen.",
     )
     NOTHING_JUDGED = _unproven("nothing-judged", "No {subject} reached a verdict.")
-    NO_ANSWER = _unproven("no-answer", "Chat was not shown to work: no request got an answer.")
+    NO_ANSWER = _unproven("no-answer", "The {api} was not shown to work: no request got an answer.")
     FEW_ANSWERS = _unproven(
-        "few-answers", "{subject} was not shown to work: {part:,} of {whole:,} cases got an answer."
+        "few-answers",
+        "{subject} {api} was not shown to work: {part:,} of {whole:,} cases got an answer.",
     )
     EMPTY_REPLIES = _unproven(
         "empty-replies",
-        "Chat was not shown to work: {part:,} of {whole:,} cases got an empty reply.",
+        "The {api} was not shown to work: {part:,} of {whole:,} cases got an empty reply.",
     )
     SAME_ANSWER = _unproven(
         "same-answer",
-        "Chat was not shown to work: {part:,} of {subject}{whole:,} different prompts got the "
+        "The {api} was not shown to work: {part:,} of {subject}{whole:,} different prompts got the "
         "same answer: {quote}.",
     )
     PROMPT_ECHOED = _unproven(
         "prompt-echoed",
-        "Chat was not shown to work: {part:,} of {subject}{whole:,} different prompts came back "
-        "as their answer.",
+        "The {api} was not shown to work: {part:,} of {whole:,} different prompts came "
+        "back as their answer.",
     )
     ANSWERS_UNRELATED = _unproven(
         "answers-unrelated",
-        "Chat was not shown to work: nothing shows that its answers depend on the prompts. Most "
-        "were wrong, and none of {whole:,} prompts got the same answer twice.",
+        "The {api} was not shown to work: nothing shows that its answers depend on the prompts. "
+        "Most were wrong, and none of {whole:,} prompts got the same answer twice.",
     )
     MESSAGE_UNSEEN = _unproven(
         "message-unseen", "{subject} was not shown to reach the model ({case})."
     )
     STAGE_UNANSWERED = _unproven(
-        "stage-unanswered", "The stage {stage} was not shown to work: {quote}."
+        "stage-unanswered", "It was not shown to work in {stage}: {quote}."
     )
     TRAFFIC_UNANSWERED = _unproven(
         "traffic-unanswered",
@@ -169,6 +171,7 @@ class Reason:
     subject: str = ""  # such as a feature, a rule or a client
     case: str = ""  # the result that it is about
     stage: str = ""
+    api: str = "API"  # its short title
     part: int = 0  # a count out of `whole`
     whole: int = 0
     share: float = 0.0
@@ -180,8 +183,9 @@ class Reason:
 
     @property
     def sentence(self) -> str:
+        """Returns the reason in words, with no full stop after a quotation that ends in its own."""
         fields = vars(self) | {"quote": self.quote or LEFT_OUT}
-        return self.kind.sentence.format_map(fields)
+        return re.sub(r"(?<=[.?!])(`?)\.$", r"\1", self.kind.sentence.format_map(fields))
 
 
 def verdict_of(reasons: Iterable[Reason]) -> Verdict:

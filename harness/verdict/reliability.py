@@ -38,7 +38,7 @@ def reliability_changes(
     rates = [
         (name, was, now)
         for name, old in before.items()
-        if (new := after.get(name)) and not workload_mismatch(old, new)
+        if (new := after.get(name)) and not workload_mismatch(old.row, new.row)
         if (was := old.row["reliability"]) and (now := new.row["reliability"])
     ]
     chance = GATE_FALSE_ALARMS / max(1, len(rates)) / targets

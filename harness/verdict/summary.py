@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-from llmconform.harness.config.client_profiles import load_profile
+from llmconform.harness.config.client_profiles import Effect, load_profile
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import CaseResult, Outcome, ResultKind
 from llmconform.harness.store.run import SERVE, BaselineResult, Run, TargetInfo, worst_baseline
@@ -26,6 +26,7 @@ from llmconform.harness.verdict.reasons import (
 )
 from llmconform.harness.verdict.reliability import unreliable_stages
 from llmconform.harness.waivers import Waiver
+from llmconform.providers.apis import DIALECTS
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.replay import NEWER_THAN_RECORDING
 
@@ -46,8 +47,24 @@ class TargetSummary:
 
     @cached_property
     def causes(self) -> list[Cause]:
-        """Returns the broken rules as reports show them: by cause, and worst first."""
-        return self.explain()
+        """Returns the broken rules as reports show them: by cause, and worst first.
+
+        Whatever stops a client comes first, since the user asked about that client.
+        """
+        return sorted(self.explain(), key=lambda cause: not self.clients_stopped_by(cause))
+
+    def clients_stopped_by(self, cause: Cause) -> list[str]:
+        """Returns the titles of the clients that will not work because of a finding."""
+        rules = {(one.key, case) for one in cause.rules for case in one.cases}
+        return [
+            client.profile.title
+            for client in self.clients
+            if any(
+                ((issue.finding.rule, issue.finding.puppet_fault), issue.case) in rules
+                for issue in client.issues
+                if issue.effect is Effect.BREAKS
+            )
+        ]
 
     @property
     def verdict(self) -> Verdict:
@@ -136,7 +153,9 @@ def _reasons(run: Run, target: TargetSummary, stale: Iterable[Waiver]) -> list[R
     reasons = [reason for result in results for reason in _result_reasons(result)]
     if any(result.exercised and result.kind is not ResultKind.PROBE for result in results):
         if "puppet" not in run.manifest.settings:  # whose every answer is known
-            reasons += criteria.unmet_chat_criteria(results, criteria.answers_in(probes))
+            unmet = criteria.unmet_chat_criteria(results, criteria.answers_in(probes))
+            api = DIALECTS[target.info.dialect].short_title
+            reasons += (replace(reason, api=api) for reason in unmet)
         elif not target.baseline:  # with one, only a case that became inconclusive counts
             reasons += criteria.unmet_puppet_criteria(results)
     elif not (run.partial or any(reason.kind in UNPROVEN for reason in reasons)):
@@ -220,5 +239,5 @@ def merge_summaries(
         clients=list({c.profile.name: c for part in parts for c in part.clients}.values()),
         required=sorted({feature for part in parts for feature in part.required}),
         reasons=list(dict.fromkeys(reasons)),
-        explain=partial(find_causes, results, find_exchange) if parts[1:] else parts[0].explain,
+        explain=lambda: find_causes(results, find_exchange) if parts[1:] else parts[0].causes,
     )

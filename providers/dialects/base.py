@@ -119,7 +119,7 @@ class Dialect(ABC):
 
     name: str  # as in `--api`
     title: str  # as in a report
-    short_title: str  # as on a badge
+    short_title: str  # as in a sentence, or on a badge
     sdk = "openai"  # the package of its official SDK
     endpoint: Endpoint  # where it generates
     count_endpoint: Endpoint | None = None  # where it counts the tokens of a prompt

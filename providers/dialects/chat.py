@@ -48,7 +48,7 @@ DONE = b"data: [DONE]\n\n"
 class ChatDialect(Dialect):
     name = "chat"
     title = "OpenAI's Chat Completions API"
-    short_title = "OpenAI API"
+    short_title = "Chat API"
     endpoint = Endpoint.CHAT
     split_fields = (
         "content",

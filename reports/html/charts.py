@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 
 from llmconform.harness.stats import Distribution
 from llmconform.harness.store.stages import Duration, StageRow, load_of
+from llmconform.harness.wording import capitalised
+from llmconform.reports.model.loads import load_text, rounded, stage_text, workload_text
 from llmconform.reports.model.providers import ProviderReport
-from llmconform.reports.model.speed import CaseTimings, caveat
+from llmconform.reports.model.speed import caveat
+from llmconform.reports.model.timings import CaseTimings
 
 # A point has x and y. It may have low and high along x, or bottom and top along y. It may also be
 # invalid, and have a tag and a note for its tooltip.
@@ -16,7 +19,7 @@ Series = dict[str, Any]  # a line: its label, its look and its points
 DURATIONS: dict[Duration, str] = {
     "ttft_ms": "Time to first token",
     "tpot_ms": "Time per output token",
-    "latency_ms": "Whole latency",
+    "latency_ms": "Time to a whole reply",
 }
 PERCENTILES = (1, 2, 5, *range(10, 95, 5), 95, 98, 99)
 # The figures that are stored as shares, and drawn as percentages.
@@ -27,7 +30,7 @@ SLICE_FIGURES = {  # each figure's title and unit
     "ttft_p50_ms": ("Time to first token", "Median, ms"),
     "ttft_p99_ms": ("Slowest first tokens", "p99, ms"),
     "tpot_p50_ms": ("Time per output token", "Median, ms"),
-    "latency_p50_ms": ("Whole latency", "Median, ms"),
+    "latency_p50_ms": ("Time to a whole reply", "Median, ms"),
     "cached_share": ("Cached", "Percent of input tokens"),
     "failed": ("Failures", "Requests"),
 }
@@ -47,6 +50,20 @@ class Chart(NamedTuple):
     x: dict[str, str]
     y: dict[str, str]
     series: list[Series]
+    targets: Sequence[float] = ()  # latency targets, each drawn as a line across the x axis
+
+
+def chart_table(charts: Sequence[Chart]) -> tuple[list[str], list[list[float | None]]]:
+    """Returns the headings and rows of a table with the figures of charts that share an x axis."""
+    lines = [(chart, line) for chart in charts for line in chart.series]
+    has_names = len({line["label"] for _, line in lines}) > 1
+    heads = [
+        f"{chart.title}: {chart.y['label'].lower()}" + f" ({line['label']})" * has_names
+        for chart, line in lines
+    ]
+    columns = [{point["x"]: point["y"] for point in line["points"]} for _, line in lines]
+    places = sorted({x for column in columns for x in column})
+    return [charts[0].x["label"], *heads], [[x, *(own.get(x) for own in columns)] for x in places]
 
 
 def axis(label: str, kind: str = "number") -> dict[str, str]:
@@ -62,12 +79,13 @@ def series(
 ) -> Series:
     """Describes one line of a chart. `variant` tells the lines of one provider apart."""
     look = {"style": provider.style, "variant": variant}
-    return {"label": provider.name + suffix, **look, "points": points, **more}
+    return {"label": provider.title + suffix, **look, "points": points, **more}
 
 
 def _stage_point(row: StageRow, x: float | None, y: float) -> Point:
-    tag = f"{row['stage']} {caveat(row)}".strip()
-    return {"x": x, "y": y, "invalid": bool(caveat(row)), "tag": tag, "note": f"Stage {tag}"}
+    tag = f"{row['concurrency']:,} at once" if row["concurrency"] else f"{rounded(load_of(row))}/s"
+    tag, note = (", ".join(filter(None, [text, caveat(row)])) for text in (tag, stage_text(row)))
+    return {"x": x, "y": y, "invalid": bool(caveat(row)), "tag": tag, "note": capitalised(note)}
 
 
 def drawable(charts: Iterable[Chart]) -> list[Chart]:
@@ -79,10 +97,13 @@ def drawable(charts: Iterable[Chart]) -> list[Chart]:
 def load_charts(providers: Sequence[ProviderReport]) -> list[Chart]:
     """Returns charts of throughput against each kind of latency, with a point for each stage."""
     x, y = axis("Median, ms", "duration"), axis("Output tokens a second")
-    return drawable(
-        Chart(title, x, y, [line for provider in providers for line in _sweeps(provider, column)])
-        for column, title in DURATIONS.items()
-    )
+    limits = [speed.settings.get("slo", {}) for provider in providers for speed in provider.speed]
+    charts = []
+    for column, title in DURATIONS.items():
+        lines = [line for provider in providers for line in _sweeps(provider, column)]
+        targets = {slo[name] for slo in limits if (name := column.removesuffix("_ms")) in slo}
+        charts.append(Chart(title, x, y, lines, sorted(targets)))
+    return drawable(charts)
 
 
 def _sweeps(provider: ProviderReport, column: Duration) -> Iterator[Series]:
@@ -93,9 +114,14 @@ def _sweeps(provider: ProviderReport, column: Duration) -> Iterator[Series]:
             low, high = row[column]["ci"]["p50"]
             x, y = row[column]["p50"], row["output_tokens_per_s"]
             point = _stage_point(row, x, y) | {"low": low, "high": high}
-            sweeps[f" ({row['workload']}, {row['mode']})"].append(point)
+            sweeps[f" ({_sweep_name(row)})"].append(point)
     for variant, (name, points) in enumerate(sweeps.items()):
         yield series(provider, points, name if len(sweeps) > 1 else "", variant)
+
+
+def _sweep_name(row: StageRow) -> str:
+    load = "by concurrency" if row["concurrency"] else f"at {row['mode']} rates"
+    return workload_text(row["workload"]) + ("" if row["mode"] == "trace" else f", {load}")
 
 
 def reliability_charts(providers: Sequence[ProviderReport]) -> list[Chart]:
@@ -105,14 +131,14 @@ def reliability_charts(providers: Sequence[ProviderReport]) -> list[Chart]:
         for row in sorted(provider.summary.stages, key=load_of):
             if rate := row["reliability"]:
                 y, bottom, top = (round(100 * one, 2) for one in (rate["share"], *rate["ci"]))
-                note = f"{rate['usable']:,} of {rate['replies']:,} in {row['stage']}"
+                note = f"{rate['usable']:,} of {rate['replies']:,}, {load_text(row)}"
                 point = {"x": load_of(row), "y": y, "bottom": bottom, "top": top, "note": note}
                 lines = sweeps[row["workload"], bool(row["concurrency"])]
                 lines.setdefault(provider, []).append(point)
     return [
         Chart(
-            f"Usable replies: {workload}",
-            axis("Requests in flight" if by_streams else "Requests started a second"),
+            f"Usable replies: {workload_text(workload)}",
+            axis("Concurrent requests" if by_streams else "Requests started a second"),
             axis("Percent usable", "share"),
             [series(provider, points) for provider, points in lines.items()],
         )
@@ -126,14 +152,15 @@ def distribution_charts(
 ) -> dict[str, list[Chart]]:
     """Returns charts of latency percentiles for each stage, and for the conformance cases."""
     x, y = axis("Milliseconds", "duration"), axis("Percentile", "percent")
-    stages = (f"Stage {name}" for provider in providers for name in provider.stages)
+    rows = [row for provider in providers for speed in provider.speed for row in speed.rows]
+    stages = (capitalised(stage_text(row)) for row in rows)
     groups: dict[str, list[Chart]] = {name: [] for name in [*stages, "Conformance cases"]}
     for column, title in DURATIONS.items():
         lines = defaultdict(list)
         for provider in providers:
-            for name, stage in provider.stages.items():
-                points = _curve(stage.values(column))
-                lines[f"Stage {name}"].append(_line(provider, stage.row, points, curve=True))
+            for stage in provider.stages.values():
+                points, name = _curve(stage.values(column)), capitalised(stage_text(stage.row))
+                lines[name].append(_line(provider, stage.row, points, curve=True))
             points = _curve(timings.requests.get(provider.index, {}).get(column, []))
             lines["Conformance cases"].append(series(provider, points, curve=True))
         for name, own in lines.items():
@@ -152,15 +179,23 @@ def _curve(values: list[float]) -> list[Point]:
     return points
 
 
-def workload_charts(providers: Sequence[ProviderReport]) -> dict[str, list[Chart]]:
-    """Returns charts by user, by length, by turn and over time, under their headings."""
+def sweep_charts(providers: Sequence[ProviderReport]) -> list[Chart]:
+    """Returns the charts by user and by length, which have a point for each stage."""
     stages = [(provider, row) for provider in providers for row in provider.summary.stages]
-    groups = {"Across stages": drawable([_per_user(stages), _by_length(stages)])}
-    for name in dict.fromkeys(row["stage"] for _, row in stages):
-        alike = [(provider, row) for provider, row in stages if row["stage"] == name]
-        groups[f"{name} by turn"] = drawable(_by_turn(alike))
-        groups[f"{name} over time"] = drawable(_over_time(alike))
-    return {heading: charts for heading, charts in groups.items() if charts}
+    return drawable([_per_user(stages), _by_length(stages)])
+
+
+def stage_charts(providers: Sequence[ProviderReport]) -> dict[str, dict[str, list[Chart]]]:
+    """Returns the charts by turn and those over time, each under the load of its stage."""
+    alike = defaultdict(list)
+    for provider in providers:
+        for row in (row for speed in provider.speed for row in speed.rows):
+            alike[capitalised(stage_text(row))].append((provider, row))
+    groups = {
+        title: {load: own for load, stages in alike.items() if (own := drawable(draw(stages)))}
+        for title, draw in {"By turn": _by_turn, "Over time": _over_time}.items()
+    }
+    return {title: own for title, own in groups.items() if own}
 
 
 def _per_user(stages: Stages) -> Chart:
@@ -168,16 +203,21 @@ def _per_user(stages: Stages) -> Chart:
     for provider, row in sorted(stages, key=lambda pair: load_of(pair[1])):
         if tpot := row["tpot_ms"]["p50"]:
             point = _stage_point(row, round(1000 / tpot, 3), row["output_tokens_per_s"])
-            points.append((provider, f"{row['workload']}, {row['mode']}", point))
+            points.append((provider, _sweep_name(row), point))
     per_user = axis("Tokens a second for each user, median")
-    return Chart("Each user against all", per_user, axis("Output tokens a second"), _lines(points))
+    return Chart(
+        "Each user's speed, against the total",
+        per_user,
+        axis("Output tokens a second"),
+        _lines(points),
+    )
 
 
 def _by_length(stages: Stages) -> Chart:
     points = []
     for provider, row in sorted(stages, key=lambda pair: pair[1]["input_tokens"] or 0):
         if row["shape"] and (tokens := row["input_tokens"]) and (ttft := row["ttft_ms"]["p50"]):
-            name = f"{row['shape']['kind']}, {row['mode']} {load_of(row):g}"
+            name = f"{workload_text(row['shape']['kind'])}, {load_text(row)}"
             points.append((provider, name, _stage_point(row, round(tokens, 3), ttft)))
     title = "Time to first token by length"
     return Chart(title, axis("Input tokens"), axis("Median, ms"), _lines(points))
@@ -204,9 +244,12 @@ def _by_turn(stages: Stages) -> Iterator[Chart]:
         ]
 
     yield Chart("Time to first token", axis("Turn"), axis("Median, ms"), lines("ttft_ms"))
-    ideal = lines("ideal_cached_share", " (ideal)", variant=1)
+    cached = lines("cached_share")
+    ideal = lines("ideal_cached_share", ", if its cache were perfect", variant=1)
+    # Alone, the ideal would be taken for what the provider reports.
+    ideal = [line for line, own in zip(ideal, cached, strict=True) if own["points"]]
     shares = axis("Percent of input tokens", "percent")
-    yield Chart("Cached", axis("Turn"), shares, [*lines("cached_share"), *ideal])
+    yield Chart("Cached", axis("Turn"), shares, [*cached, *ideal])
 
 
 def _over_time(stages: Stages) -> Iterator[Chart]:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -11,34 +12,40 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from llmconform.harness.files import write_file
 from llmconform.harness.results import Level, Outcome
+from llmconform.harness.rules.core.registry import title_of
 from llmconform.harness.store.reliability import Blame, causes_by_blame
-from llmconform.harness.store.run import Run
+from llmconform.harness.store.run import Manifest
 from llmconform.harness.verdict.compare_speed import length_warnings
 from llmconform.harness.verdict.reasons import BASELINE_VERDICTS
-from llmconform.harness.wording import in_words, number, plural, share, slug
+from llmconform.harness.wording import capitalised, in_words, moment, number, plural, share, slug
 from llmconform.providers.apis import DIALECTS
 from llmconform.reports.html.charts import (
     Chart,
+    chart_table,
     distribution_charts,
     load_charts,
     reliability_charts,
-    workload_charts,
+    stage_charts,
+    sweep_charts,
 )
-from llmconform.reports.model.escaping import printable
-from llmconform.reports.model.features import feature_matrix, keyword_matrix, topics
-from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
+from llmconform.reports.html.matrices import Matrices
+from llmconform.reports.model.clients import client_table
+from llmconform.reports.model.columns import html_columns
+from llmconform.reports.model.escaping import printable, unquoted
+from llmconform.reports.model.feature_names import feature_title, topics
+from llmconform.reports.model.fidelity import FidelityReport
 from llmconform.reports.model.findings import finding_anchor, rule_reports
+from llmconform.reports.model.loads import load_text, rounded, stage_text, workload_text
+from llmconform.reports.model.overview import Server, servers_of
 from llmconform.reports.model.providers import (
     CLIENT_LABELS,
     ProviderReport,
-    client_table,
-    join_by_label,
-    read_sources,
 )
 from llmconform.reports.model.puppets import puppet_matrix
-from llmconform.reports.model.speed import case_timings, caveat, html_columns
+from llmconform.reports.model.ranking import rankings
+from llmconform.reports.model.speed import caveat, judged_on_targets
+from llmconform.reports.model.timings import case_timings
 
 TEMPLATES = Path(__file__).with_name("templates")
 TONES = {
@@ -58,10 +65,10 @@ UNNAMED_KEYS = ("bench", "loads", "workloads")  # keys of the settings that tell
 
 
 class HistoryEntry(NamedTuple):
-    """One provider in one run."""
+    """One server in one run."""
 
-    provider: ProviderReport
-    started: str
+    server: Server
+    manifest: Manifest
     page: str
 
 
@@ -73,12 +80,6 @@ class History(NamedTuple):
     badges: dict[str, dict[str, str]]  # by provider, and then by file
 
 
-def write_report(runs: list[Run], path: str | Path) -> None:
-    """Writes one page on the runs, whose providers are joined by label."""
-    providers = join_by_label(read_sources(runs))
-    write_file(path, report_html(providers, fidelity=fidelity_reports(runs)))
-
-
 def report_html(
     providers: Sequence[ProviderReport],
     history: History | None = None,
@@ -86,37 +87,41 @@ def report_html(
     fidelity: Sequence[FidelityReport] = (),
 ) -> str:
     """Returns a page. A site's front page has a `history`, and its others an `index_url`."""
-    checks = [provider.checks for provider in providers]
-    timings = case_timings(checks)
-    load, distributions = load_charts(providers), distribution_charts(providers, timings)
+    timings = case_timings([provider.checks for provider in providers])
+    charts = {
+        "load_charts": load_charts(providers),
+        "sweep_charts": sweep_charts(providers),
+        "stage_charts": stage_charts(providers),
+        "reliability_charts": reliability_charts(providers),
+        "distributions": distribution_charts(providers, timings),
+    }
     scripts = [_asset("report.js")]
-    workload = workload_charts(providers)
-    reliability = reliability_charts(providers)
-    if load or distributions or workload or reliability or history:
+    if history or any(charts.values()):
         scripts += [_asset("chart.umd.min.js"), _asset("charts.js")]
+    stages = [(one, row) for one in providers for speed in one.speed for row in speed.rows]
+    rows = [row for _, row in stages]
+    runs = [s.run for one in providers for s in one.current] + [one.result.run for one in fidelity]
+    matrices = Matrices([provider for provider in providers if provider.checks])
     cases = [(result, provider) for provider in providers for result in provider.summary.results]
-    stages = [row for provider in providers for row in provider.summary.stages]
     return render(
         "report.html",
         providers=providers,
+        servers=servers_of(providers, fidelity),
+        rankings=rankings(providers),
         fidelity=fidelity,
-        dates=sorted({s.run.manifest.started[:10] for one in providers for s in one.current}),
+        dates=sorted({run.manifest.started[:10] for run in runs}),
         apis=list(dict.fromkeys(DIALECTS[one.info.dialect].title for one in providers)),
-        puppets=puppet_matrix(providers),
+        puppets=puppet_matrix(providers) if providers[1:] else None,
         clients=client_table(providers),
-        client_labels=CLIENT_LABELS,
         rules=rule_reports(providers),
-        features=feature_matrix(checks),
-        keywords=keyword_matrix(checks),
+        matrices=matrices,
         cases=sorted(cases, key=lambda pair: pair[0].case),
         timings=timings,
         stages=stages,
-        stage_columns=html_columns(stages),
-        length_warnings=length_warnings(stages),
-        load_charts=load,
-        reliability_charts=reliability,
-        distributions=distributions,
-        workload_charts=workload,
+        stage_rows=rows,
+        stage_columns=html_columns(rows),
+        length_warnings=length_warnings(rows),
+        **charts,
         history=history,
         index_url=index_url,
         style=_asset("report.css"),
@@ -153,7 +158,17 @@ def _environment() -> Environment:
         breakable=_breakable,
         flattened=_flattened,
         causes_by_blame=causes_by_blame,
+        capitalised=capitalised,
         caveat=caveat,
+        chart_table=chart_table,
+        feature_title=feature_title,
+        judged_on_targets=judged_on_targets,
+        load_text=load_text,
+        moment=moment,
+        stage_text=stage_text,
+        title_of=title_of,
+        unquoted=unquoted,
+        workload_text=workload_text,
         in_words=in_words,
         number=number,
         plural=plural,
@@ -165,6 +180,7 @@ def _environment() -> Environment:
     )
     environment.globals.update(
         finding_anchor=finding_anchor,
+        client_labels=CLIENT_LABELS,
         baseline_verdicts=BASELINE_VERDICTS,
         Outcome=Outcome,
         Blame=Blame,
@@ -178,8 +194,8 @@ def _visible(value: object) -> object:
 
 
 def _breakable(label: str) -> Markup:
-    """Lets a label that is too long for its cell break before its API, and not within a word."""
-    return Markup("<wbr>+").join(printable(label).split("+"))
+    """Lets a label that is too long for its cell break at its punctuation, not within a word."""
+    return Markup("<wbr>").join(re.split(r"(?<=[+/:_.])", printable(label)))
 
 
 def _prose(text: str) -> Markup:
@@ -194,7 +210,9 @@ def _flattened(settings: dict[str, Any]) -> list[tuple[str, str]]:
     """Returns the settings that are set, each with its distinct values, however deeply nested."""
     found = defaultdict(list)
     for name, value in _leaves("", settings):
-        found[name.replace("_", " ").strip()].append(str(value))
+        found[name.replace("_", " ").strip()].append(
+            rounded(value) if isinstance(value, float) and value % 1 else str(value)
+        )
     return [(name, ", ".join(dict.fromkeys(values))) for name, values in found.items()]
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Sequence
 
 # Control characters, the marks that reorder a line, and halves of surrogate pairs.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -16,9 +17,31 @@ def code(text: str) -> str:
     return f"{fence}{padding}{text}{padding}{fence}" if text else ""
 
 
+def quoted(text: str) -> str:
+    """Returns words from outside in backticks, for a sentence that every format will show.
+
+    Markdown keeps them inert, a page sets them as code, and a terminal drops the backticks.
+    """
+    return f"`{one_line(text).replace('`', chr(39)) or ' '}`"
+
+
+def unquoted(sentence: str) -> str:
+    return sentence.replace("`", "")
+
+
 def code_block(text: str, language: str = "text") -> str:
     fence = _fence(text, shortest=3)
     return f"{fence}{language}\n{printable(text)}\n{fence}"
+
+
+def markdown_table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [heads, ["---"] * len(heads), *rows]
+    return "\n".join(f"| {' | '.join(map(_table_cell, line))} |" for line in lines)
+
+
+def _table_cell(text: str) -> str:
+    """Escapes each bar, which ends a cell even inside code, and the backslashes before it."""
+    return re.sub(r"(\\*)\|", lambda match: f"{match[1] * 2}\\|", text)
 
 
 def xml_safe(text: str) -> str:

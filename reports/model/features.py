@@ -1,11 +1,11 @@
 """Rates each provider's features and JSON Schema keywords, for the tables of what works where.
 
-A fault counts once, against the feature that it belongs to. Counting failed cases would let one
-missing `[DONE]` fail every case that streams.
+A fault counts against the feature that a user would name. Counting failed cases would let one
+missing `[DONE]` fail every feature that streams.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
@@ -13,18 +13,18 @@ from typing import NamedTuple
 
 from llmconform.harness.results import NOT_SERVED, CaseResult, Level, Outcome, enough_answered
 from llmconform.harness.rules import RULES
-from llmconform.harness.rules.core.registry import ERRORS, STREAMING
+from llmconform.harness.rules.core.registry import ERRORS, STREAMING, USAGE
+from llmconform.harness.verdict.causes import Cause
 from llmconform.harness.verdict.criteria import feature_works
 from llmconform.harness.wording import plural
 from llmconform.providers.config.fields import Feature
+from llmconform.reports.model.feature_names import CHAT, topics
 
-Checks = Sequence[list[CaseResult]]  # the cases of each provider
-
-CHAT = "chat"
 SDK_RULE = "sdk.helpers"
 # The rules that break when a value does not fit its schema. Any other fault is beside the point.
 SCHEMA_RULES = {"structured.strict-schema", "tool.strict-arguments"}
 NO_JSON = "structured.json"  # with no JSON to validate, a keyword is neither kept nor broken
+BASICS = {CHAT, STREAMING, USAGE, ERRORS}  # what every provider must have
 
 
 class State(NamedTuple):
@@ -35,50 +35,84 @@ class State(NamedTuple):
 
 
 class Health(Enum):
-    WORKS = State("Works", "good")
-    IN_PART = State("In part", "note")  # the rest is cleanly refused
-    AFFECTED = State("Affected", "note")  # its cases fail only on the faults of other features
-    FAULTY = State("Faulty", "warn")
-    BROKEN = State("Broken", "bad")  # mostly ignored or not served
-    NOT_SHOWN = State("Not shown", "unknown")
-    UNJUDGED = State("Unjudged", "unknown")
+    """What a cell of a matrix can say: its word, its tone and its meaning. The worst is first."""
+
+    BROKEN = "Broken", "bad", "Most of its requests fail, or it is accepted and ignored."
+    FAULTY = "Faults", "bad", "It works at times, and has this many faults."
+    IGNORED = "Ignored", "bad", "The keyword is accepted, and output can still break it."
+    AFFECTED = "Affected", "note", "Some of its cases fail, but only on another feature's fault."
+    WARNED = "Warnings", "warn", "It works, and departs from the API in this many lesser ways."
+    IN_PART = "Partly refused", "note", "Some of its requests get a clear error. The others work."
+    WORKS = "Works", "good", "It was seen to work, and nothing went wrong."
+    ENFORCED = "Enforced", "good", "The output kept to the keyword."
+    NOT_SHOWN = "Not seen to work", "unknown", "No reply showed whether it works."
+    NOT_OFFERED = (
+        "Not offered",
+        "quiet",
+        "The server refuses it with a clear error. That is no fault.",
+    )
+    NOT_RUN = "Not run", "quiet", "The API has no such feature, or none of its cases was chosen."
+
+    def __init__(self, word: str, tone: str, meaning: str) -> None:
+        self.word, self.tone, self.meaning = word, tone, meaning
 
 
-SOUND = (Health.WORKS, Health.IN_PART, Health.AFFECTED)
+WORKING = (Health.WARNED, Health.IN_PART, Health.WORKS)
+
+
+class Cell(NamedTuple):
+    """One provider's feature or keyword, with the cases that are the reason for its health."""
+
+    health: Health
+    cases: Sequence[CaseResult] = ()
+    findings: int = 0
+
+    @property
+    def state(self) -> State:
+        words = {
+            Health.FAULTY: plural(self.findings, "fault"),
+            Health.WARNED: f"Works, {plural(self.findings, 'warning')}",
+        }
+        return State(words.get(self.health, self.health.word), self.health.tone)
+
+
+class Blame(NamedTuple):
+    """A finding that counts against a feature, and the cases for which it does."""
+
+    cause: Cause
+    cases: list[CaseResult]
 
 
 @dataclass
 class FeatureReport:
-    """One provider's cases of one feature, and the faults that count against it."""
+    """One provider's cases of one feature, and the findings that count against it."""
 
     name: str
     results: list[CaseResult] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)  # the MUST rules that belong to it
+    faults: list[Blame] = field(default_factory=list)
+    warnings: list[Blame] = field(default_factory=list)
 
     @cached_property
-    def health(self) -> Health:
+    def cell(self) -> Cell:
         judged = [result for result in self.results if result.exercised]
-        if not judged:
-            return Health.FAULTY if self.faults else Health.UNJUDGED
-        failing = any(map(_must_rules, judged))
-        if not self._seen_to_work(judged):
-            is_blamed = self.faults or NOT_SERVED in _must_rules(*judged)
-            return Health.BROKEN if is_blamed else Health.NOT_SHOWN
+        failing = [result for result in judged if _must_rules(result)]
+        if judged and not self._seen_to_work(judged):
+            if unserved := [one for one in failing if NOT_SERVED in _must_rules(one)]:
+                return _blamed_cell(Health.BROKEN, self.faults, unserved)
+            if self.faults:
+                return _blamed_cell(Health.BROKEN, self.faults)
+            return Cell(Health.NOT_SHOWN, self.results)
         if self.faults:
-            return Health.FAULTY
+            return _blamed_cell(Health.FAULTY, self.faults)
+        if not judged:
+            return _unjudged_cell(self.results)
         if failing:
-            return Health.AFFECTED
-        gaps = any(r.outcome in (Outcome.UNSUPPORTED, Outcome.ERROR) for r in self.results)
-        return Health.IN_PART if gaps else Health.WORKS
-
-    @property
-    def state(self) -> State:
-        if self.health is Health.UNJUDGED:
-            return _unjudged_state(self.results)
-        word, tone = self.health.value
-        if self.health is Health.FAULTY:
-            word = plural(len(self.faults), "fault")
-        return State(word, tone)
+            return Cell(Health.AFFECTED, failing)
+        if self.warnings:
+            return _blamed_cell(Health.WARNED, self.warnings)
+        if refused := [one for one in self.results if one.outcome == Outcome.UNSUPPORTED]:
+            return Cell(Health.IN_PART, refused)
+        return Cell(Health.WORKS, self.results)
 
     def _seen_to_work(self, judged: list[CaseResult]) -> bool:
         if self.name in judged[0].features:
@@ -87,9 +121,14 @@ class FeatureReport:
         return enough_answered(served, len(judged))
 
 
-def topics(result: CaseResult) -> list[str]:
-    """Returns a case's features, or else its area, which every provider must have."""
-    return result.features or [result.case.partition("/")[0]]
+def _blamed_cell(health: Health, blames: list[Blame], more: Sequence[CaseResult] = ()) -> Cell:
+    return Cell(health, [*(case for one in blames for case in one.cases), *more], len(blames))
+
+
+def _unjudged_cell(results: list[CaseResult]) -> Cell:
+    if refused := [result for result in results if result.outcome == Outcome.UNSUPPORTED]:
+        return Cell(Health.NOT_OFFERED, refused)
+    return Cell(Health.NOT_SHOWN if results else Health.NOT_RUN, results)
 
 
 def _must_rules(*results: CaseResult) -> set[str]:
@@ -106,74 +145,93 @@ def _as_refusal(result: CaseResult) -> CaseResult:
     return replace(result, outcome=Outcome.UNSUPPORTED) if is_refusal else result
 
 
-def feature_reports(results: Sequence[CaseResult]) -> dict[str, FeatureReport]:
+def feature_reports(
+    results: Sequence[CaseResult], faults: Iterable[Cause], warnings: Iterable[Cause] = ()
+) -> dict[str, FeatureReport]:
+    """Returns a report on each feature that has a case, or a finding against it."""
     reports: dict[str, FeatureReport] = {}
-    broke: defaultdict[str, list[CaseResult]] = defaultdict(list)
     for result in map(_as_refusal, results):
         for name in topics(result):
             reports.setdefault(name, FeatureReport(name)).results.append(result)
-        # The SDK's failure counts only if no other rule names the fault.
-        for rule in _must_rules(result) - {SDK_RULE} or _must_rules(result):
-            broke[rule].append(result)
-    for rule, cases in sorted(broke.items()):
-        for name in _features_to_blame(rule, cases):
-            reports.setdefault(name, FeatureReport(name)).faults.append(rule)
+    for cause in faults:
+        for name, cases in _features_to_blame(cause, results).items():
+            reports.setdefault(name, FeatureReport(name)).faults.append(Blame(cause, cases))
+    for cause in warnings:
+        for name, cases in _features_to_blame(cause, results).items():
+            if name in reports:  # a warning alone does not show that a feature works
+                reports[name].warnings.append(Blame(cause, cases))
     return reports
 
 
-def _features_to_blame(rule: str, cases: list[CaseResult]) -> set[str]:
-    """Returns the feature that the rule names or, failing that, the one its cases share."""
-    if rule == NOT_SERVED:  # requests that go unserved in two features are seldom one fault
-        return {topics(case)[-1] for case in cases}
-    seen_in = Counter(name for case in cases for name in topics(case))
-    if known := RULES.get(rule):  # a user's rule may not be loaded
-        if ignored := [name for name in known.shows_ignored if name in seen_in]:
-            return {ignored[0]}
-        if known.feature:
-            return {known.feature}
-    if basic := [case.case for case in cases if topics(case) == [CHAT]]:
-        return {STREAMING if all("stream" in case for case in basic) else CHAT}
-    return {seen_in.most_common(1)[0][0]}
+def _features_to_blame(cause: Cause, results: Sequence[CaseResult]) -> dict[str, list[CaseResult]]:
+    """Returns the features that a finding counts against, each with its share of the cases."""
+    id, rule = cause.broken.rule, RULES.get(cause.broken.rule)  # a user's may not be loaded
+    broke = set(cause.broken.cases)
+    cases = [result for result in results if result.case in broke]
+    if id == SDK_RULE:  # which counts only where no other rule names the fault
+        cases = [case for case in cases if _must_rules(case) == {SDK_RULE}]
+    elif cause.broken.level is Level.MUST:  # and not where the same rule is only a SHOULD
+        cases = [case for case in cases if id in _must_rules(case)]
+    basic = [case for case in cases if _is_basic(case)]
+    # A fault of the wire format is a feature's own only if the simplest requests are free of it.
+    is_per_case = id == NOT_SERVED or id.startswith("puppet.") or bool(rule and rule.by_case)
+    was_ruled_out = not basic and any(_is_basic(one) and one.exercised for one in results)
+    only_streams = all("stream" in case.case for case in basic or cases)
+    blamed, rest = defaultdict(list), []
+    for case in cases:
+        ignored = [name for name in rule.shows_ignored if name in case.features] if rule else []
+        named = next(iter(ignored), rule and rule.feature)
+        is_own = (
+            topics(case)
+            and not _is_basic(case)
+            and (is_per_case or was_ruled_out or not (named or basic))
+        )
+        if is_own and named in (None, STREAMING):
+            rest.append(case)
+        else:
+            blamed[named or _basic_feature(case, is_per_case, only_streams)].append(case)
+    for name, own in _by_shared_feature(rest):
+        blamed[name] += own
+    return blamed
 
 
-def feature_matrix(checks: Checks) -> dict[str, list[State]]:
-    """Returns each feature's state with each provider."""
-    columns = [feature_reports(results) for results in checks]
-    places: dict[str, int] = {feature: place for place, feature in enumerate(Feature)}
-    names = {name for column in columns for name in column}
-    return {
-        name: [column.get(name, FeatureReport(name)).state for column in columns]
-        for name in sorted(names, key=lambda name: (places.get(name, -1), name))
-    }
+def _is_basic(case: CaseResult) -> bool:
+    return not BASICS.isdisjoint(topics(case))
 
 
-def keyword_matrix(checks: Checks) -> dict[str, list[State]]:
-    """Returns each JSON Schema keyword's state with each provider."""
-    found = {result.keyword for results in checks for result in results if result.keyword}
-    keywords = sorted(found, key=str.lower)
-    return {word: [_keyword_state(word, results) for results in checks] for word in keywords}
+def _basic_feature(case: CaseResult, is_per_case: bool, only_streams: bool) -> str:
+    if is_per_case and topics(case) in ([USAGE], [ERRORS]) and not only_streams:
+        return topics(case)[0]
+    return STREAMING if only_streams else CHAT
 
 
-def _keyword_state(keyword: str, cases: list[CaseResult]) -> State:
-    results = [_as_refusal(result) for result in cases if result.keyword == keyword]
-    broken = _must_rules(*results)
+def _by_shared_feature(cases: list[CaseResult]) -> Iterator[tuple[str, list[CaseResult]]]:
+    """Divides cases among as few features as will do. Of equals, any other goes before tools."""
+    while cases:
+        counts = Counter(name for case in cases for name in topics(case))
+        name = max(counts, key=lambda name: (counts[name], name != Feature.TOOLS))
+        yield name, [case for case in cases if name in topics(case)]
+        cases = [case for case in cases if name not in topics(case)]
+
+
+def keyword_cells(results: Iterable[CaseResult]) -> dict[str, Cell]:
+    """Returns a cell for each JSON Schema keyword that was tried."""
+    by_keyword = defaultdict(list)
+    for result in results:
+        if result.keyword:
+            by_keyword[result.keyword].append(_as_refusal(result))
+    return {keyword: _keyword_cell(own) for keyword, own in by_keyword.items()}
+
+
+def _keyword_cell(results: list[CaseResult]) -> Cell:
     if not any(result.exercised for result in results):
-        return _unjudged_state(results)
-    if broken & SCHEMA_RULES:
-        return State("Ignored", "bad")
-    if any(result.outcome == Outcome.UNSUPPORTED for result in results):
-        return Health.IN_PART.value
+        return _unjudged_cell(results)
+    if ignored := [result for result in results if _must_rules(result) & SCHEMA_RULES]:
+        return Cell(Health.IGNORED, ignored)
+    if refused := [result for result in results if result.outcome == Outcome.UNSUPPORTED]:
+        return Cell(Health.IN_PART, refused)
+    if unserved := [result for result in results if NOT_SERVED in _must_rules(result)]:
+        return Cell(Health.BROKEN, unserved)
     if any(r.exercised and not r.reason and NO_JSON not in _must_rules(r) for r in results):
-        return State("Enforced", "good")
-    if NOT_SERVED in broken:
-        return Health.BROKEN.value
-    return Health.NOT_SHOWN.value  # it failed for another fault
-
-
-def _unjudged_state(results: list[CaseResult]) -> State:
-    outcomes = {result.outcome for result in results}
-    if Outcome.UNSUPPORTED in outcomes:
-        return State("Unsupported", "quiet")
-    if Outcome.ERROR in outcomes:
-        return State("Error", "unknown")
-    return State("Inconclusive", "unknown") if outcomes else State("Not run", "quiet")
+        return Cell(Health.ENFORCED, results)
+    return Cell(Health.NOT_SHOWN, results)  # it failed for another fault

@@ -13,6 +13,7 @@ from llmconform.harness.fidelity.scores import (
     Score,
     Topic,
     explain,
+    worst_grade,
 )
 from llmconform.harness.fidelity.store import FidelityResult, read_results
 from llmconform.harness.stats import Interval
@@ -23,7 +24,7 @@ from llmconform.reports.model.features import State
 
 TITLES = {
     Topic.PROMPT_TOKENS: "Prompt tokens",
-    Topic.LOGPROBS: "Logprobs",
+    Topic.LOGPROBS: "Log probabilities",
     Topic.SHORT: "Short prompts",
     Topic.LONG: "Long prompts",
     Topic.SAMPLED: "Sampled replies",
@@ -34,6 +35,8 @@ TITLES = {
     Topic.TOOL_CHOICE: "Choice of tool",
     Topic.TOOL_ARGUMENTS: "Tool arguments",
 }
+GREEDY_TOPICS = (Topic.SHORT, Topic.LONG)
+SAMPLING_TOPICS = {Topic.SAMPLED, Topic.VARIETY, *SAMPLER_TOPICS}
 TONES = {
     Grade.MATCHES: "good",
     Grade.DRIFTS: "warn",
@@ -52,22 +55,24 @@ class Statistic(NamedTuple):
 STATISTICS = {
     "gap": Statistic("extra tokens", "The usual difference in prompt tokens, and its range."),
     "kl": Statistic(
-        "KL",
-        "The divergence of the two sides' log probabilities, in thousandths of a nat a token, up "
-        "to where each two replies part.",
+        "distance",
+        "How far apart the two sides' probabilities for each token are, where 0 is identical. It "
+        "is 1,000 times their KL divergence.",
     ),
     "margin": Statistic(
-        "margin",
-        "From the log probabilities of one side: how much likelier it found its own tokens than "
-        "the other's, in thousandths of a nat a token.",
+        "surprise",
+        "Only one side gave probabilities. This is how much it prefers its own tokens to the "
+        "other's, where 0 is not at all.",
     ),
     "miss": Statistic(
-        "parting rate", "From text alone: how often the replies part, for each token read.", "%"
+        "different tokens",
+        "From the words alone: how often the two sides choose a different next token.",
+        "%",
     ),
     "wording": Statistic(
-        "wording",
-        "From sampled text alone, the weakest test: how much less alike the replies of the two "
-        "sides are than those of one.",
+        "difference in wording",
+        "How much less alike the samples of the two sides are than those of one side. It is the "
+        "weakest test.",
         "%",
     ),
     "ending": Statistic(
@@ -77,18 +82,20 @@ STATISTICS = {
         "%",
     ),
     "sameness": Statistic(
-        "sameness", "How alike its samples of one prompt are, over the reference's.", "×"
+        "sameness", "How alike its samples of one prompt are, where 1 is as for the reference.", "×"
     ),
-    "length": Statistic("length", "Its hidden thinking, over the reference's.", "×"),
+    "length": Statistic("length", "How long it thinks, where 1 is as long as the reference.", "×"),
     "temperature": Statistic(
-        "fitted", "The temperature that fits its samples and its own log probabilities; 1 is due."
+        "actual temperature", "The temperature that its samples show, when it is asked for 1."
     ),
     "tail": Statistic(
-        "seen over due", "Sampled tokens from beyond the listed ones, over the number due.", "×"
+        "unlikely tokens",
+        "How often it draws an unlikely token, where 1 is as often as its probabilities say.",
+        "×",
     ),
-    "choice": Statistic("disagreement", "The items on which the two do not call alike.", "%"),
+    "choice": Statistic("disagreement", "The prompts for which the two call different tools.", "%"),
     "invalid": Statistic(
-        "newly invalid", "The items with an invalid call, where the reference made none.", "%"
+        "newly invalid", "The prompts with an invalid call, where the reference made none.", "%"
     ),
 }
 
@@ -120,7 +127,7 @@ class ScoreRow:
 
     @property
     def figure(self) -> str:
-        """Returns the statistic and its value, such as `KL 0.61`."""
+        """Returns the statistic and its value, such as `distance 0.61`."""
         if not self.estimate:
             return ""
         return f"{self.statistic.name} {self._number(self.estimate.value)}{self.statistic.unit}"
@@ -193,6 +200,8 @@ class FidelityReport:
     def verdict_label(self) -> State:
         grade = self.result.grade
         if not self.result.is_recording:
+            if grade is Grade.MATCHES and self._is_weak:
+                return State("Matches, on weak evidence", "note")
             return State(grade.capitalize(), TONES[grade])
         if grade is Grade.UNKNOWN:
             return State("Incomplete", "unknown")
@@ -212,10 +221,61 @@ class FidelityReport:
         return f"{given['name']}{model}, recorded on {given['started'][:10]}"
 
     @property
-    def explanation(self) -> list[str]:
-        """Returns sentences on what differs and why, or on what could not be told."""
+    def conclusion(self) -> str:
+        """Returns a sentence on whether it is the reference's model, and how sure that is."""
         result = self.result
-        sentences = [one.sentence for one in result.reasons if one.kind is ReasonKind.PARTIAL]
+        if result.is_recording:
+            return "It was recorded as a reference, so it was compared only with itself."
+        if result.grade is Grade.UNKNOWN:
+            return "The tests could not tell whether it serves the reference's model."
+        if result.grade is Grade.MATCHES:
+            if self._is_weak:
+                return (
+                    "No difference from the reference was found, but the tests that it allows "
+                    "show only gross faults. It could still be another model, or a quantised one."
+                )
+            if "kl" in self._reply_statistics:
+                return "It very likely serves the reference's model: their probabilities agree."
+            return (
+                "It probably serves the reference's model. Only the replies' words could be "
+                "compared, which can miss a small change such as light quantisation."
+            )
+        departing = {score.topic for score in result.scores if score.departs}
+        by_probability = [score for score in result.scores if score.statistic == "kl"]
+        by_choice = {score.topic for score in result.scores if score.statistic == "miss"}
+        if (
+            worst_grade(by_probability) is Grade.MATCHES
+            and departing <= SAMPLING_TOPICS | by_choice
+        ):
+            return (
+                "It very likely has the reference's weights, since their probabilities agree, but "
+                "it picks tokens differently."
+            )
+        greedy = [score for score in result.scores if score.topic in GREEDY_TOPICS]
+        if departing <= SAMPLING_TOPICS and worst_grade(greedy) is Grade.MATCHES:
+            return "It seems to serve the reference's model, but it samples from it differently."
+        if departing <= set(SAMPLER_TOPICS):
+            return "It does not sample as it is asked to. Nothing shows that the model differs."
+        if result.grade is Grade.DRIFTS:
+            return "It is close to the reference, but measurably different. That still passes."
+        return "It does not serve the model as the reference does."
+
+    @property
+    def _reply_statistics(self) -> set[str | None]:
+        judged = (score for score in self.result.scores if score.grade is not Grade.UNTESTED)
+        return {score.statistic for score in judged if score.topic in REPLY_TOPICS}
+
+    @property
+    def _is_weak(self) -> bool:
+        """Returns whether no replies at temperature 0 were compared."""
+        return self._reply_statistics.isdisjoint({"kl", "margin", "miss"})
+
+    @property
+    def explanation(self) -> list[str]:
+        """Returns the conclusion, and then what differs and why, or what could not be told."""
+        result = self.result
+        sentences = [self.conclusion]
+        sentences += (one.sentence for one in result.reasons if one.kind is ReasonKind.PARTIAL)
         if result.is_recording:
             if any(row.is_noise and row.score.departs for row in self.rows):
                 sentences.append("Its two passes differ, so comparisons with it will see less.")
@@ -228,13 +288,8 @@ class FidelityReport:
             sentences.append(f"Could not be judged: {titles}.")
         elif result.grade_of_scores is Grade.UNKNOWN:
             sentences.append("No comparison of its replies with the reference's reached a verdict.")
-        if result.grade is Grade.MATCHES:
-            sentences.append("No test found a difference.")
         if titles := self._titles(Grade.UNTESTED):
             sentences.append(f"Not tested: {titles}.")
-        used = {s.statistic for s in result.scores if s.topic in REPLY_TOPICS and s.statistic}
-        if result.grade is Grade.MATCHES and used == {"wording"}:
-            sentences.append("Only sampled text could be compared, which shows only gross faults.")
         return sentences
 
     @property

@@ -1,190 +1,27 @@
 """The broken rules of all providers, worst first, with the requests and replies that show them."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
-from llmconform.harness.reply import Reply
-from llmconform.harness.reply.body import Event
 from llmconform.harness.results import Level
 from llmconform.harness.rules import RULES, Rule
-from llmconform.harness.rules.gateway.pairing import find_upstream
-from llmconform.harness.rules.puppet.note import note_of
-from llmconform.harness.rules.puppet.prompts import closest
 from llmconform.harness.verdict.broken import BrokenRule
 from llmconform.harness.verdict.causes import Cause
 from llmconform.harness.wording import plural, slug
-from llmconform.providers.core.exchange import Exchange, Request, encode_json
-from llmconform.providers.core.jsonvalues import as_dict
-from llmconform.reports.model.escaping import code, code_block
+from llmconform.providers.apis import DIALECTS
+from llmconform.providers.core.jsonvalues import Json
+from llmconform.reports.model.contrast import Table, contrast_table, gateway_table
+from llmconform.reports.model.escaping import code, code_block, markdown_table
+from llmconform.reports.model.evidence import Evidence
 from llmconform.reports.model.providers import ProviderReport
 from llmconform.reports.model.reproduction import Reproduction
-
-# A report quotes enough to show the fault. The run folder has the rest.
-LONGEST_QUOTE = 3000  # characters
-LONGEST_EVENT = 400  # characters
-SHORT_STREAM = 16  # events; a stream of no more is shown whole
-NEIGHBOURS = 3  # events shown on each side of the first, the last and the offending one
-
-
-class TimelineEvent(NamedTuple):
-    number: int
-    at_ms: float | None
-    progress: float  # from 0 at the request to 1 at the last event
-    text: str
-    offending: bool
-    left_out: int  # how many events between the previous one shown and this one
-
-
-@dataclass
-class Evidence:
-    """One exchange, quoted for a report."""
-
-    exchange: Exchange
-    event: int | None = None  # the one at fault
-
-    @cached_property
-    def reply(self) -> Reply:
-        return Reply(self.exchange)
-
-    @property
-    def request(self) -> str:
-        return _request_text(self.exchange.request)
-
-    @property
-    def native_request(self) -> str | None:
-        native = self.exchange.native
-        return _request_text(native.request) if native else None
-
-    @cached_property
-    def upstream(self) -> "Evidence | None":
-        """Returns the evidence of the same request behind a gateway, if it got there."""
-        behind = find_upstream(self.reply)
-        return Evidence(behind.exchange) if behind else None
-
-    @property
-    def puppet(self) -> dict[str, str]:
-        """Returns what a puppet wrote beside what arrived, or what it saw, each by its title."""
-        note = note_of(self.reply)
-        if "prompt" in note:
-            rendered = closest(note["rendered"], note["prompt"])
-            sides = {"The model saw": note["prompt"], "The template writes": rendered}
-        elif note.get("steered"):
-            sides = {"The model was to write": note["script"]}
-            sides |= {"It wrote": note["generated"]} if "generated" in note else {}
-            sides |= {"The client got": self.summary}
-        elif "script" in note:
-            basis = ", as the server's log probabilities confirm" * ("generated" in note)
-            sides = {f"The model wrote{basis}": note["script"], "The client got": self.summary}
-        else:
-            return {}
-        return {title: _excerpt(text, LONGEST_QUOTE) for title, text in sides.items()}
-
-    @property
-    def status(self) -> str:
-        exchange = self.exchange
-        parts = [f"HTTP {exchange.status}" if exchange.status else "no reply"]
-        media_type = self.reply.media_type
-        if exchange.request.socket and exchange.status:  # whose status and type are our own
-            is_error, media_type = exchange.status != 200, None
-            parts = [f"WebSocket error {exchange.status}" if is_error else "WebSocket messages"]
-        if pause := exchange.headers.get("retry-after"):
-            parts.append(f"Retry-After: {pause}")
-        parts += [media_type or "", exchange.failure.message if exchange.failure else ""]
-        return _excerpt(", ".join(filter(None, parts)), LONGEST_EVENT)
-
-    @property
-    def body(self) -> str:
-        return _excerpt(self.reply.body.decode(errors="backslashreplace"), LONGEST_QUOTE)
-
-    @property
-    def quoted_reply(self) -> str:
-        """Returns a stream's events around the fault, with that one marked, or else the body."""
-        lines = []
-        for entry in self.timeline:
-            lines += [f"[{plural(entry.left_out, 'more event')}]"] if entry.left_out else []
-            lines.append(f"{'>' if entry.offending else ' '} {entry.number}: {entry.text}")
-        return "\n".join(lines) or self.body
-
-    @property
-    def summary(self) -> str:
-        """Returns a stream's content, however it was cut into events, and the event at fault."""
-        reply, lines = self.reply, []
-        for choice in reply.choices:
-            said = {"reasoning": choice.reasoning, "text": choice.text, "refusal": choice.refusal}
-            lines += [f"{name}: {_json(text)}" for name, text in said.items() if text]
-            lines += [f"call: {call.name}({call.arguments})" for call in choice.calls]
-            lines += [f"logprobs: {plural(len(choice.scores), 'token')}"] if choice.scores else []
-            lines.append(f"finish: {_json(choice.finish_as_sent)}")
-        lines += [f"usage: {_json(reply.usage.raw)}"] if reply.usage else []
-        lines += [f"error: {reply.error}"] if reply.error else []
-        lines += [f"\nevent {one.number}: {one.text}" for one in self.timeline if one.offending]
-        return _excerpt("\n".join(_excerpt(line, LONGEST_EVENT) for line in lines), LONGEST_QUOTE)
-
-    @cached_property
-    def timeline(self) -> list[TimelineEvent]:
-        events = self.reply.events
-        anchors = [1, len(events), self.event or 1]
-        shown: list[TimelineEvent] = []
-        for event in events:
-            near = any(abs(event.number - anchor) <= NEIGHBOURS for anchor in anchors)
-            if near or len(events) <= SHORT_STREAM:
-                offending, end = event.number == self.event, events[-1].at
-                entry = TimelineEvent(
-                    event.number,
-                    at_ms=None if event.at is None else event.at * 1000,
-                    progress=round(event.at / end, 3) if event.at and end else 0,
-                    text=_event_text(event, events[0], whole=offending or event is events[0]),
-                    offending=offending,
-                    left_out=event.number - (shown[-1].number if shown else 0) - 1,
-                )
-                shown.append(entry)
-        return shown
-
-
-def _excerpt(text: str, length: int) -> str:
-    """Returns both ends of a long text, since a fault is as often at the end as at the start."""
-    if len(text) <= length + 50:
-        return text
-    half = length // 2
-    return f"{text[:half]} [… {len(text) - 2 * half:,} characters left out …] {text[-half:]}"
-
-
-def _request_text(request: Request) -> str:
-    if request.raw is None and request.params:  # one field on each line
-        fields = [f"  {_json(name)}: {_json(value)}" for name, value in request.params.items()]
-        body = "\n".join(["{", ",\n".join(fields), "}"])
-    else:
-        body = request.encode().decode(errors="backslashreplace")
-    return _excerpt(f"{request.method} {request.path}\n{body}".strip(), LONGEST_QUOTE)
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _event_text(event: Event, first: Event, *, whole: bool) -> str:
-    name = "" if event.name == "message" else f"event: {_excerpt(event.name, 40)}\n"
-    data = event.data if whole else _without_repeats(event, first)
-    return name + _excerpt(data, LONGEST_QUOTE if whole else LONGEST_EVENT)
-
-
-def _without_repeats(event: Event, first: Event) -> str:
-    """Drops the id, model and so on where they repeat the first event's, so that changes show."""
-    envelope = {k: v for k, v in as_dict(first.json).items() if isinstance(v, str | int | None)}
-    fields = as_dict(event.json)
-    own = {k: v for k, v in fields.items() if k not in envelope or envelope[k] != v}
-    if len(own) == len(fields) or len(event.data) > LONGEST_QUOTE:
-        return event.data
-    return "{…, " + encode_json(own).decode()[1:] if own else "{…}"
 
 
 @dataclass
 class Occurrence:
-    """One provider's breach of one rule."""
+    """One provider's breach of one rule, with all that a bug report needs."""
 
     provider: ProviderReport
     cause: Cause
@@ -231,29 +68,73 @@ class Occurrence:
 
     @cached_property
     def reproduction(self) -> Reproduction:
-        run, summary, _ = self.provider.sources_by_case[self.broken.example_case]
+        run, summary, *_ = self.provider.sources_by_case[self.broken.example_case]
         return Reproduction.of_rule(run, summary, self.broken)
+
+    @cached_property
+    def counterpart(self) -> Evidence | None:
+        """Returns the other side of a fault that takes several requests to see."""
+        other = self.reproduction.counterpart
+        return Evidence(other) if other else None
+
+    @cached_property
+    def table(self) -> Table | None:
+        """Returns what a gateway changed, or how the example differs from its counterpart."""
+        if self.broken.fields:
+            return gateway_table(
+                self.broken, self.provider.summary.results, self.reproduction.stored
+            )
+        if self.evidence and self.counterpart:
+            return contrast_table(self.evidence.reply, self.counterpart.reply)
+        return None
+
+    @property
+    def requests(self) -> list[Json]:
+        """Returns the application's own requests that broke the rule, oldest first."""
+        rows = (row for source in self.provider.current for row in source.breaches)
+        return [row for row in rows if self.broken.rule in row["rules"]]
+
+    @property
+    def is_new(self) -> bool:
+        """Returns whether it has a fault that the baseline did not."""
+        sections = (section for one in self.provider.baselines for section in one.sections)
+        new = {
+            (one.rule, one.kind) for section in sections for one in section.subjects if one.is_new
+        }
+        return any(one.key in new for one in self.cause.rules)
 
     @property
     def bug_report(self) -> str:
         """Returns Markdown to paste into the provider's issue tracker."""
         broken, evidence, rule = self.broken, self.evidence, RULES.get(self.broken.rule)
-        run, summary, _ = self.provider.sources_by_case[broken.example_case]
+        run, summary, *_ = self.provider.sources_by_case[broken.example_case]
         where = f" ({code(broken.example.place)})" if broken.example.place else ""
+        server = (
+            ", ".join(filter(None, [summary.info.deployment_text, summary.info.model])) or "unknown"
+        )
         parts = [
-            f"### {code(broken.rule)} ({broken.level.upper()})",
+            f"### {broken.title}",
+            f"**Server:** {code(server)}, through {DIALECTS[summary.info.dialect].title}",
             f"**Expected:** {rule.statement}" if rule else None,
             f"**What happened:** {code(broken.example.message)}{where}",
             f"**Why it matters:** {rule.breaks}" if rule and rule.breaks else None,
             f"**When:** {self.cause.trigger.sentence}" if self.cause.trigger else None,
             broken.example.sdk and f"**In the official SDK:** {code(broken.example.sdk)}",
         ]
+        if self.table:
+            rows = [[code(cell) for cell in row] for row in self.table.rows]
+            parts.append(markdown_table(self.table.heads, rows))
         if evidence:
             for title, text in evidence.puppet.items():
                 parts += [f"**{title}:**", code_block(text)]
             parts += ["**To reproduce:**", code_block(self.reproduction.script(), "sh")]
             parts.append(f"**The reply** ({code(evidence.status)}):")
             parts.append(code_block(evidence.quoted_reply))
+        if other := self.counterpart:
+            parts += [
+                f"**The other request's reply** ({code(other.status)}):",
+                code_block(other.quoted_reply),
+            ]
         if upstream := evidence and evidence.upstream:
             parts += ["**The upstream got:**", code_block(upstream.request)]
             parts += [f"**It sent** ({code(upstream.status)}):", code_block(upstream.quoted_reply)]
@@ -261,8 +142,8 @@ class Occurrence:
             parts += ["**To run the case again:**", code_block(command, "sh")]
         parts.append(
             f"Seen in {plural(len(broken.cases), 'case')}, such as {code(broken.example_case)}, "
-            f"with the model {code(summary.info.model or 'unknown')}, on "
-            f"{run.manifest.started[:10]}, by llmconform {run.release}."
+            f"on {run.manifest.started[:10]}, by llmconform {run.release}. "
+            f"The rule is {code(broken.name)}, a {broken.level.upper()}."
         )
         return "\n\n".join(filter(None, parts))
 
@@ -281,6 +162,10 @@ class RuleReport:
         return RULES.get(self.id)
 
     @property
+    def title(self) -> str:
+        return self.occurrences[0].broken.title
+
+    @property
     def level(self) -> Level:
         return min((one.cause.level for one in self.occurrences), key=lambda one: one.rank)
 
@@ -290,9 +175,11 @@ class RuleReport:
 
 
 def rule_reports(providers: Sequence[ProviderReport]) -> list[RuleReport]:
-    def rank(report: RuleReport) -> tuple[int, bool, int, str]:
-        cases = sum(len(occurrence.broken.cases) for occurrence in report.occurrences)
-        return report.level.rank, report.waived, -cases, report.id
+    def rank(report: RuleReport) -> tuple[bool, int, bool, float, str]:
+        own = report.occurrences
+        stops = any(one.provider.summary.clients_stopped_by(one.cause) for one in own)
+        weight = sum(one.cause.weight for one in own)
+        return not stops, report.level.rank, report.waived, -weight, report.id
 
     by_rule = defaultdict(list)
     linked = {cause.broken.key for provider in providers for cause in provider.summary.causes}

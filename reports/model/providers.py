@@ -1,15 +1,18 @@
 """Joins runs by label into the providers that a report is about, and words their verdicts."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from llmconform.harness.config.client_profiles import Effect
 from llmconform.harness.proxy.tally import OTHER_ROUTES, STALLED
 from llmconform.harness.reply.failures import FailureCause
 from llmconform.harness.results import BESIDE_OTHERS, CaseResult, Level, Outcome, ResultKind
-from llmconform.harness.store.run import FIDELITY, BaselineResult, Run, TargetInfo
+from llmconform.harness.store.run import BREACH_TABLE, FIDELITY, BaselineResult, Run, TargetInfo
 from llmconform.harness.store.stages import StoredStage, read_stages
+from llmconform.harness.verdict.causes import Cause
 from llmconform.harness.verdict.clients import ClientStatus, ClientVerdict, provider_of
 from llmconform.harness.verdict.criteria import model_score
 from llmconform.harness.verdict.reasons import (
@@ -17,13 +20,25 @@ from llmconform.harness.verdict.reasons import (
     CASE_REASONS,
     CHAT_UNPROVEN,
     CLIENT_REASONS,
+    Reason,
     ReasonKind,
     Verdict,
 )
 from llmconform.harness.verdict.summary import TargetSummary, merge_summaries, summarise
-from llmconform.harness.wording import Ratio, plural
+from llmconform.harness.wording import Ratio, capitalised, plural
+from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.exchange import Exchange, Throttle
-from llmconform.reports.model.features import SOUND, Health, State, feature_reports
+from llmconform.providers.core.jsonvalues import Json
+from llmconform.reports.model.escaping import quoted
+from llmconform.reports.model.features import (
+    WORKING,
+    Cell,
+    FeatureReport,
+    Health,
+    State,
+    feature_reports,
+)
+from llmconform.reports.model.loads import stage_text
 from llmconform.reports.model.public import PublicRun
 from llmconform.reports.model.speed import SpeedSummary, speed_summaries
 
@@ -35,7 +50,8 @@ THROTTLES: dict[str, str] = {
 }
 
 # The kinds of reason that have their own section on a page.
-SHOWN_ELSEWHERE = CASE_REASONS | CLIENT_REASONS | BASELINE_REASONS
+SHOWN_ELSEWHERE = CASE_REASONS | CLIENT_REASONS | BASELINE_REASONS | {ReasonKind.TARGETS_MISSED}
+MOST_ERRORS = 3  # distinct ones that are quoted
 UNANSWERED_CAUSES: dict[str, str] = {
     STALLED: "stalled until the application gave up",
     FailureCause.ABANDONED: "cancelled before any output",
@@ -51,9 +67,10 @@ UNANSWERED_CAUSES: dict[str, str] = {
 CLIENT_LABELS = {
     ClientStatus.BREAKS: State("Will not work", "bad"),
     ClientStatus.UNPROVEN: State("Not shown to work", "unknown"),
-    ClientStatus.DEGRADED: State("Works, degraded", "warn"),
+    ClientStatus.DEGRADED: State("Works, with losses", "warn"),
     ClientStatus.WORKS: State("Works", "good"),
 }
+EFFECTS = {Effect.BREAKS: "Stopped by", Effect.DEGRADES: "Harmed by"}
 
 
 class ProviderRun(NamedTuple):
@@ -62,15 +79,17 @@ class ProviderRun(NamedTuple):
     run: Run
     summary: TargetSummary
     stages: dict[str, StoredStage]
+    breaches: Sequence[Json] = ()  # an application's requests that broke a rule
 
 
 @dataclass(eq=False)
 class ProviderReport:
-    """One provider's results from all its runs. For each case or stage, the latest counts."""
+    """One server's results in one API, from all its runs. The latest of each result counts."""
 
     index: int
     sources: list[ProviderRun]  # oldest first
     style: int  # its colour and shape in charts, which a site keeps from page to page
+    has_siblings: bool = False  # whether its server is in the report with another API too
 
     @property
     def info(self) -> TargetInfo:
@@ -84,6 +103,15 @@ class ProviderReport:
     def base_name(self) -> str:
         """Returns the label without its API, which one provider's reports share."""
         return provider_of(self.info)
+
+    @property
+    def api(self) -> str:
+        return DIALECTS[self.info.dialect].short_title
+
+    @property
+    def title(self) -> str:
+        """Returns its server's label, with the API where that is needed to tell it from others."""
+        return f"{self.base_name} ({self.api})" if self.has_siblings else self.base_name
 
     @property
     def models(self) -> list[str]:
@@ -159,19 +187,45 @@ class ProviderReport:
             result for result in self.summary.results if result.is_case and not result.is_unplayable
         ]
 
+    @property
+    def is_strict(self) -> bool:
+        return any(source.run.strict for source in self.current)
+
     @cached_property
-    def conformance(self) -> Ratio:
-        """Returns the share of the judged features that work and have no fault."""
-        if self.summary.reasons_of(*CHAT_UNPROVEN):
-            return Ratio(0, 0)  # a server that never answered has no working feature
-        states = [feature.health for feature in feature_reports(self.checks).values()]
-        sound = sum(state in SOUND for state in states)
-        return Ratio(sound, sound + states.count(Health.FAULTY) + states.count(Health.BROKEN))
+    def faults(self) -> list[Cause]:
+        """Returns the findings that fail a run or stop a client, worst first and waived or not."""
+        summary = self.summary
+        return [
+            cause
+            for cause in summary.causes
+            if cause.level.is_fault
+            and (cause.level is Level.MUST or self.is_strict or summary.clients_stopped_by(cause))
+        ]
 
     @property
-    def coverage(self) -> Ratio:
-        """Returns the share of the cases run that reached a verdict."""
-        return Ratio(sum(result.exercised for result in self.checks), len(self.checks))
+    def warnings(self) -> list[Cause]:
+        """Returns the server's other findings, which fail nothing."""
+        causes = self.summary.causes
+        return [one for one in causes if one.level.is_fault and one not in self.faults]
+
+    @cached_property
+    def _feature_reports(self) -> dict[str, FeatureReport]:
+        return feature_reports(self.checks, self.faults, self.warnings)
+
+    def blamed(self, fault: Cause) -> list[str]:
+        """Returns the features that a fault counts against."""
+        reports = self._feature_reports.values()
+        return [one.name for one in reports if any(blame.cause is fault for blame in one.faults)]
+
+    @cached_property
+    def features(self) -> dict[str, Cell]:
+        """Returns the health of each feature. None works if the API was not shown to."""
+        reports = self._feature_reports
+        cells = {name: report.cell for name, report in reports.items()}
+        for name, cell in cells.items() if self.summary.reasons_of(*CHAT_UNPROVEN) else ():
+            if cell.health in WORKING:
+                cells[name] = Cell(Health.NOT_SHOWN, reports[name].results)
+        return cells
 
     @property
     def model_score(self) -> Ratio:
@@ -190,12 +244,10 @@ class ProviderReport:
 
     @property
     def verdict_label(self) -> State:
-        """Returns the verdict in a word or two."""
+        """Returns the verdict in a few words."""
         summary = self.summary
         if summary.reasons_of(ReasonKind.REGRESSED):
             return State("Regressed", "bad")
-        if summary.reasons_of(ReasonKind.RULE_BROKEN):
-            return State("Does not conform", "bad")
         if summary.verdict is Verdict.FAILED:
             return State("Fails", "bad")
         if summary.verdict is Verdict.INCOMPLETE:
@@ -203,44 +255,37 @@ class ProviderReport:
         if summary.cases[Outcome.WAIVED]:
             return State("Passes with waivers", "warn")
         if not self.checks:
-            seen = summary.traffic
-            return State("No fault in its traffic" if seen else "Benchmark only", "quiet")
-        return State("Passes a selection" if self.is_selection else "Conforms", "good")
-
-    @property
-    def reasons_text(self) -> str:
-        """Returns the verdict's reasons, in a few words."""
-        summary = self.summary
-        levels = [*{one.rule: one.level for one in summary.broken[::-1] if not one.waived}.values()]
-        counts = {level: levels.count(level) for level in (Level.MUST, Level.SHOULD)}
-        broken = [f"{count} {level.upper()}" for level, count in counts.items() if count]
-        noun = "rule" if sum(counts.values()) == 1 else "rules"
-        text = f"{' and '.join(broken)} {noun} broken" if broken else "no rule broken"
-        causes = [one for one in summary.causes if one.level.is_fault and not one.broken.waived]
-        if len(causes) < sum(counts.values()):
-            text += f", in {plural(len(causes), 'finding')}"
-        if waived := sum(broken.waived for broken in summary.broken):
-            text = f"{text.replace('no rule', 'no other rule')}; {waived} waived"
-        if failed := sum(row["failed"] for row in summary.stages):
-            sent = sum(row["requests"] for row in summary.stages)
-            text += f"; {failed:,} of {plural(sent, 'request')} failed under load"
-        if summary.traffic:
-            text += f"; {plural(summary.traffic, 'request')} of an application"
-        if summary.baseline and not summary.baseline.status:
-            text += "; no worse than the baseline"
-        phrases = dict.fromkeys(filter(None, (reason.phrase for reason in summary.reasons)))
-        errors = len(summary.reasons_of(ReasonKind.CASE_ERROR))
-        return "; ".join([text, *phrases, *([plural(errors, "error")] if errors else [])])
+            return State(
+                f"No fault {'in its traffic' if summary.traffic else 'under load'}", "quiet"
+            )
+        return State("Passes the cases that ran" if self.is_selection else "Passes", "good")
 
     @property
     def problems(self) -> list[str]:
-        """Returns the sentences that a reader should see before the verdict's figures."""
+        """Returns sentences on whatever else keeps it from passing, or limits what was seen."""
         summary = self.summary
-        problems = [one.sentence for one in summary.reasons if one.kind not in SHOWN_ELSEWHERE]
+        reasons = (one for one in summary.reasons if one.kind not in SHOWN_ELSEWHERE)
+        problems = [_reason_text(reason, self.stages) for reason in reasons]
+        errors = Counter(reason.quote for reason in summary.reasons_of(ReasonKind.CASE_ERROR))
+        for quote, count in errors.most_common(MOST_ERRORS):
+            cause = f": {quoted(quote)}" if quote else "."
+            problems.append(f"{plural(count, 'case')} ended in an error{cause}")
         if len(self.models) > 1:
             problems.append("Runs of different models are joined under this label.")
         problems += throttling_notes(summary)
         return problems + [traffic_note(result) for result in summary.results if result.unanswered]
+
+
+def _reason_text(reason: Reason, stages: Mapping[str, StoredStage]) -> str:
+    """Returns a reason's sentence, with its stage in words and any quotation in backticks."""
+    if reason.kind is ReasonKind.NOTHING_JUDGED and reason.subject == "request":
+        return "No request came from an application, so nothing was judged."
+    quote, case, stage = (
+        text and quoted(text) for text in (reason.quote, reason.case, reason.stage)
+    )
+    if reason.stage in stages:
+        stage = f"the stage of {stage_text(stages[reason.stage].row)}"
+    return capitalised(replace(reason, quote=quote, case=case, stage=stage).sentence)
 
 
 def _supersedes(later: ProviderRun, earlier: ProviderRun) -> bool:
@@ -254,14 +299,14 @@ def _supersedes(later: ProviderRun, earlier: ProviderRun) -> bool:
 def traffic_note(result: CaseResult) -> str:
     """Returns how many of an application's requests took a route, and what became of them."""
     judged = "passed on, and not judged" if result.case == OTHER_ROUTES else "judged"
-    text = f"{result.case}: {plural(result.requests, 'request')} {judged}"
+    text = f"{quoted(result.case)}: {plural(result.requests, 'request')} {judged}"
     if not result.unanswered:
         return f"{text}."
     causes = ", ".join(
         f"{count:,} {UNANSWERED_CAUSES.get(cause, cause)}"
         for cause, count in result.unanswered.items()
     )
-    example = f", as with {result.reason}" if result.reason else "."
+    example = f", as with {quoted(result.reason)}" if result.reason else "."
     return f"{text}; {sum(result.unanswered.values()):,} got no answer ({causes}){example}"
 
 
@@ -269,7 +314,7 @@ def throttling_notes(target: TargetSummary) -> list[str]:
     counts = [f"{count} {THROTTLES.get(kind, kind)}" for kind, count in target.throttled.items()]
     note = f"Requests turned away, which breaks no rule: {', '.join(sorted(counts))}."
     if Throttle.RATE_LIMIT in target.throttled:
-        note += " To stay within a rate limit, add --provider-option requests_per_minute=N."
+        note += " To stay within a rate limit, add `--provider-option requests_per_minute=N`."
     return [note] if counts else []
 
 
@@ -281,7 +326,10 @@ def read_sources(runs: Sequence[Run]) -> list[ProviderRun]:
             continue
         stages = read_stages(run)
         parts = run.summaries() if isinstance(run, PublicRun) else summarise(run).targets
-        sources += [ProviderRun(run, part, stages[part.info.name]) for part in parts]
+        breaches = list(run.rows(BREACH_TABLE))
+        for part in parts:
+            own = [row for row in breaches if row["target"] == part.info.name]
+            sources.append(ProviderRun(run, part, stages[part.info.name], own))
     return sources
 
 
@@ -294,31 +342,16 @@ def join_by_label(
         own = [source for source in sources if source.summary.info.name == label]
         own.sort(key=lambda source: source.run.manifest.started)
         reports.append(ProviderReport(index, own, styles[label] if styles else index))
+    apis = Counter(report.base_name for report in reports)
+    for report in reports:
+        report.has_siblings = apis[report.base_name] > 1
     return reports
-
-
-class ClientRow(NamedTuple):
-    title: str
-    basis: str
-    cells: dict[str, ClientVerdict | None]  # by provider; None where it was not asked about
 
 
 def client_basis(client: ClientVerdict) -> str:
     """Returns what a client's verdict is about, and how far it can be trusted."""
-    trust = "checked" if client.checked else "not checked"
-    return f"{client.api} API; profile of {client.profile.version}, {trust} against the real client"
-
-
-def client_table(providers: Sequence[ProviderReport]) -> list[ClientRow]:
-    """Returns a row for each client and API."""
-    found = {
-        (client.profile.name, client.api, provider.base_name): client
-        for provider in providers
-        for client in provider.summary.clients
-    }
-    examples = {(name, api): client for (name, api, _), client in sorted(found.items())}
-    rows = []
-    for (name, api), client in examples.items():
-        cells = {label: found.get((name, api, label)) for _, _, label in found}
-        rows.append(ClientRow(client.profile.title, client_basis(client), cells))
-    return rows
+    trust = "checked" if client.checked else "never checked"
+    api = DIALECTS[client.api].short_title
+    return (
+        f"{api}; our profile of version {client.profile.version}, {trust} against the real client"
+    )

@@ -8,7 +8,7 @@ because they hold none.
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, count
 from typing import Any
@@ -19,7 +19,7 @@ from llmconform.harness.store.run import BaselineResult, Run, TargetInfo
 from llmconform.harness.store.stages import stage_rows
 from llmconform.harness.verdict.broken import broken_rules
 from llmconform.harness.verdict.causes import Cause
-from llmconform.harness.verdict.clients import ClientVerdict
+from llmconform.harness.verdict.clients import ClientVerdict, provider_of
 from llmconform.harness.verdict.summary import TargetSummary, summarise
 from llmconform.providers.core.exchange import Exchange
 from llmconform.providers.core.jsonvalues import Json
@@ -76,6 +76,10 @@ class RelabelledRun(Run):
         for row in self._run.rows(table):
             yield {**row, "target": self._label(row["target"])}
 
+    @property
+    def identity(self) -> str:
+        return self._run.identity
+
     def exchange_loaders(self) -> Iterator[tuple[Json, Callable[[], Exchange]]]:
         for head, load in self._run.exchange_loaders():
             yield {**head, "target": self._label(head["target"])}, load
@@ -103,9 +107,10 @@ class PublicRun(RelabelledRun):
         return iter(())
 
     def label_keys(self) -> dict[str, str]:
-        """Returns each new label, under a key that stands for its target in this run."""
-        targets = zip(_target_keys(self._run), self._run.manifest.targets, strict=True)
-        return {key: self._labels[info.name] for key, info in targets if info.name in self._labels}
+        """Returns each server's new label, under a key that stands for its target in this run."""
+        own = self._run.manifest.targets
+        targets = zip(_target_keys(self._run), own, self.manifest.targets, strict=True)
+        return {key: provider_of(new) for key, old, new in targets if old.name in self._labels}
 
     def summaries(self) -> list[TargetSummary]:
         whole = summarise(RelabelledRun(self._run, {}))  # a copy, so that its exchanges are freed
@@ -135,24 +140,33 @@ def public_runs(runs: Sequence[Run], earlier: Mapping[str, str] | None = None) -
     """
     infos = [info for run in runs for info in run.manifest.targets]
     hosts = {host for info in infos if (host := urlsplit(info.url or "").hostname)}
-    keys: defaultdict[str, list[str]] = defaultdict(list)
+    keys: defaultdict[str, list[str]] = defaultdict(list)  # a server's APIs share one label
     for run in sorted(runs, key=lambda run: run.manifest.started):
         for info, key in zip(run.manifest.targets, _target_keys(run), strict=True):
-            keys[info.name].append(key)
-    labels: dict[str, str] = {}
-    for name in sorted({info.name for info in infos if _is_private(info, hosts)}):
+            keys[provider_of(info)].append(key)
+    servers: dict[str, str] = {}
+    for name in sorted({provider_of(info) for info in infos if _is_private(info, hosts)}):
         kept = (earlier[key] for key in keys[name] if earlier and key in earlier)
         stem = f"provider-{keys[name][0][:DIGEST_LENGTH]}"
         choices = chain(kept, [stem], (f"{stem}-{n}" for n in count(2)))
-        labels[name] = next(one for one in choices if one not in labels.values())
+        servers[name] = next(one for one in choices if one not in servers.values())
+    labels = renamed_targets(infos, servers)
     return [PublicRun(run, labels, hosts) for run in runs]
+
+
+def renamed_targets(infos: Iterable[TargetInfo], servers: Mapping[str, str]) -> dict[str, str]:
+    """Returns a new label for each target of these servers, which keeps its API at the end."""
+    return {
+        info.name: servers[old] + info.name.removeprefix(old)
+        for info in infos
+        if (old := provider_of(info)) in servers
+    }
 
 
 def _target_keys(run: Run) -> list[str]:
     """Returns a name for each target of a run, which tells nothing of its address."""
-    first_exchange = next(run.rows("exchanges"), {}).get("id")  # which is random
     return [
-        hashlib.sha256(f"{run.manifest.started} {first_exchange} {place}".encode()).hexdigest()[:16]
+        hashlib.sha256(f"{run.identity} {place}".encode()).hexdigest()[:16]
         for place in range(len(run.manifest.targets))
     ]
 
@@ -193,6 +207,7 @@ def _public_target(info: TargetInfo, hosts: Collection[str]) -> TargetInfo:
         embedding_model=_public_model(info.embedding_model, hosts),
         lacks=info.lacks,
         dialect=info.dialect,
+        absent_apis=info.absent_apis,
         asked=info.asked,
         transport=info.transport,
         is_adapter=info.is_adapter,
@@ -249,7 +264,7 @@ def _public_client(client: ClientVerdict) -> ClientVerdict:
 
 def _public_baseline(baseline: BaselineResult, label: str) -> BaselineResult:
     sections = [
-        section._replace(lines=[f"{len(section.lines)}, with details {LEFT_OUT}"])
+        section._replace(lines=[f"The details are {LEFT_OUT}."] * len(section.lines), subjects=())
         for section in baseline.sections
     ]
     return replace(baseline, target=label, sections=sections)

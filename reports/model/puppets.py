@@ -4,20 +4,35 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from llmconform.harness.results import Level
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.verdict.broken import BrokenRule
 from llmconform.harness.verdict.clients import provider_of
 from llmconform.harness.verdict.reasons import ReasonKind
-from llmconform.harness.wording import plural
+from llmconform.harness.wording import in_words, plural
 from llmconform.providers.apis import DIALECTS
 from llmconform.reports.model.features import State
 from llmconform.reports.model.providers import ProviderReport
 from llmconform.reports.model.public import RelabelledRun
 
-UNFINISHED = (ReasonKind.PARTIAL, ReasonKind.NOTHING_JUDGED, ReasonKind.CASE_ERROR)
+UNFINISHED = (
+    ReasonKind.PARTIAL,
+    ReasonKind.NOTHING_JUDGED,
+    ReasonKind.CASE_ERROR,
+    ReasonKind.PUPPET_INCONCLUSIVE,
+)
 SIMPLEST_CALL = ("puppet/call[plain-one]", "puppet/call[stream-one]")
 NARROWING = ("quick", "area", "case", "skip")
+DAMAGE = {  # by the beginnings of the rules' ids, worst first
+    ("puppet.served", "http.request-served"): "Failed requests",
+    ("puppet.calls",): "Lost or invented calls",
+    ("puppet.arguments",): "Changed arguments",
+    ("puppet.cut-reported", "finish.length-when-cut"): "Cut calls passed as whole",
+    ("puppet.reasoning",): "Misplaced reasoning",
+    ("puppet.text",): "Changed text",
+    ("puppet.prompt-",): "Incomplete prompts",
+    ("structured.", "tool.choice-", "tool.strict-", "tool.parallel-"): "Ignored constraints",
+}
+OTHER = "Faults of format"
 
 
 class Result(NamedTuple):
@@ -25,13 +40,27 @@ class Result(NamedTuple):
 
     provider: ProviderReport
     api: str  # its title, or "" if the whole matrix has only one
-    state: State  # of the faults that only a puppet shows
+    state: State
+    damage: dict[str, BrokenRule]  # each kind in a few words, with its worst finding
     note: str
 
 
 class PuppetMatrix(NamedTuple):
     engines: list[str]
     rows: dict[str, list[list[Result]]]  # by family, a cell for each engine
+
+    @property
+    def conclusion(self) -> str:
+        """Returns sentences on how many pairs have a fault, and on the commonest damage."""
+        cells = [cell for row in self.rows.values() for cell in row if cell]
+        damaged = [{words for one in cell for words in one.damage} for cell in cells]
+        pairs = f"{plural(len(cells), 'pair')} of an engine and a model family"
+        if not any(damaged):
+            return f"No fault was found in {pairs}."
+        counts = Counter(words for own in damaged for words in DAMAGE.values() if words in own)
+        commonest = [f"{words.lower()} in {count}" for words, count in counts.most_common(3)]
+        text = f"Of {pairs}, {sum(map(bool, damaged))} had a fault."
+        return f"{text} The commonest were {in_words(commonest)}." if commonest else text
 
 
 def puppet_matrix(providers: Sequence[ProviderReport]) -> PuppetMatrix | None:
@@ -53,27 +82,35 @@ def _place(info: TargetInfo) -> tuple[str, str]:
     return facts["puppet"], ", ".join([engine.strip(), *map("=".join, info.tags.items())])
 
 
-def _rating(provider: ProviderReport) -> tuple[State, str]:
-    summary = provider.summary
-    faults = [broken for broken in summary.broken if broken.level.is_fault]
-    own = [broken for broken in faults if broken.kind]
-    others = {broken.rule for broken in faults if not broken.kind}
-    notes = [f"{plural(len(others), 'other rule')} broken"] if others else []
-    if unfinished := summary.reasons_of(*UNFINISHED):
-        notes.append("not all cases were judged")
+def _rating(provider: ProviderReport) -> tuple[State, dict[str, BrokenRule], str]:
+    """Returns a cell's state, the damage that its faults do, and a note on what was run."""
+    damage: dict[str, BrokenRule] = {}
+    for cause in provider.faults:
+        words = next(
+            (text for rules, text in DAMAGE.items() if cause.broken.rule.startswith(rules)), OTHER
+        )
+        damage.setdefault(words, cause.broken)
+    damage = {words: damage[words] for words in [*DAMAGE.values(), OTHER] if words in damage}
+    note = ""
+    if unfinished := provider.summary.reasons_of(*UNFINISHED):
+        note = "Not all cases were judged."
     elif any(one.run.manifest.settings.get(key) for one in provider.current for key in NARROWING):
-        notes.append("a selection of cases")
-    clean = State("Not shown", "unknown") if unfinished else State("No fault", "good")
-    return _faulty(own) if own else clean, "; ".join(notes)
-
-
-def _faulty(faults: Sequence[BrokenRule]) -> State:
-    levels = Counter(broken.level for broken in faults)
-    counts = ", ".join(f"{count} {level.upper()}" for level, count in levels.items())
-    musts = [broken for broken in faults if broken.level is Level.MUST and not broken.waived]
-    if any(case in SIMPLEST_CALL for broken in musts for case in broken.cases):
-        return State(f"The simplest call fails; {counts}", "bad")
-    return State(counts, "bad" if musts else "warn")
+        note = "Only some cases ran."
+    if any(
+        case in SIMPLEST_CALL
+        for one in provider.faults
+        if one.broken.kind
+        for case in one.broken.cases
+    ):
+        return State("Even the simplest call fails", "bad"), damage, note
+    if provider.faults:
+        is_waived = all(cause.broken.waived for cause in provider.faults)
+        return (
+            State(plural(len(provider.faults), "fault"), "warn" if is_waived else "bad"),
+            damage,
+            note,
+        )
+    return State("Not shown", "unknown") if unfinished else State("No fault", "good"), damage, note
 
 
 def with_distinct_labels(runs: Sequence[Run]) -> list[Run]:

@@ -3,11 +3,11 @@
 import json
 import re
 import shlex
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from itertools import groupby, takewhile
+from typing import NamedTuple, Self
 from urllib.parse import quote
 
 from llmconform.harness.config.options import DEFAULT_EXAMPLES
@@ -21,6 +21,8 @@ from llmconform.harness.wording import plural
 from llmconform.providers.apis import CHAT, DIALECTS, dialect_of
 from llmconform.providers.config.credentials import VARIABLE
 from llmconform.providers.core.exchange import Exchange, FailureKind, Request
+from llmconform.providers.core.jsonvalues import as_dict, as_list
+from llmconform.reports.model.contrast import most_similar
 from llmconform.reports.model.escaping import printable
 
 # The provider options that a `TargetInfo` holds as fields of its own.
@@ -30,6 +32,10 @@ WRONG_KEY = "a-wrong-key"
 LONGEST_ARGUMENT = 2**15  # bytes
 LONGEST_SCRIPT = 2**16  # characters of requests that a page holds for one finding
 LONGEST_LINE = 1000  # characters that a summary prints
+RETRIEVED = re.compile(r"/responses/([^/?]+)")
+ID_FIELD = '"id": *"([^"]*)"'
+# Prints one of the same matches, by its number, in a shell.
+PICK_ID = """printf %s "$REPLY" | grep -o '"id": *"[^"]*"' | sed -n {}p | cut -d'"' -f4"""
 # Legal inside a JSON string, but a terminal may obey them.
 INVISIBLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -62,14 +68,41 @@ class Reproduction:
         return REPEATED in self.traits or SENT_BEFORE in self.traits
 
     @cached_property
+    def _sent(self) -> list[Exchange]:
+        """Returns the exchanges of its case, in the order sent."""
+        return [self.stored[name] for name in self.result.exchanges if name in self.stored]
+
+    @cached_property
+    def counterpart(self) -> Exchange | None:
+        """Returns the exchange to read beside the faulty one, if the rule compares several."""
+        rule, own = RULES.get(self.finding.rule), self.stored.get(self.finding.exchange or "")
+        if not (own and self.result.is_case) or (rule and rule.check):
+            return None
+        return most_similar(own, self._sent, is_repeat=bool(rule and rule.repeats))
+
+    @cached_property
     def exchanges(self) -> list[Exchange]:
-        """Returns the exchange that shows the fault or, if it takes several, all of its case's."""
-        rule = RULES.get(self.finding.rule)
-        alone = not self.result.is_case or (rule is not None and rule.check is not None)
-        names = [self.finding.exchange or ""] * (2 if self._takes_repeat else 1)
-        if not alone or any(IN_FLIGHT in trait for trait in self.traits):
-            names = self.result.exchanges
-        return [self.stored[name] for name in names if name in self.stored]
+        """Returns the exchanges that show the fault, after any that they refer to."""
+        if not (own := self.stored.get(self.finding.exchange or "")):
+            return []
+        wanted = {one.id for one in (own, self.counterpart) if one}
+        for exchange in reversed(self._sent):
+            if exchange.id in wanted:
+                wanted |= {origin.exchange for origin in self._origins(exchange)}
+        needed = [one for one in self._sent if one.id in wanted and one.id != own.id]
+        order = {name: place for place, name in enumerate(self.result.exchanges)}
+        repeats = [own] * (2 if self._takes_repeat and not self.counterpart else 1)
+        return sorted([*needed, *repeats], key=lambda one: order.get(one.id, len(order)))
+
+    def _origins(self, exchange: Exchange) -> list["Origin"]:
+        """Returns where in earlier replies the stored ids that a request refers to came from."""
+        origins = []
+        for id in _stored_ids(exchange.request):
+            for earlier in takewhile(lambda one: one.id != exchange.id, self._sent):
+                if id in (ids := re.findall(ID_FIELD, earlier.body.decode(errors="replace"))):
+                    origins.append(Origin(id, earlier.id, ids.index(id) + 1))
+                    break
+        return origins
 
     @property
     def command(self) -> str | None:
@@ -93,21 +126,10 @@ class Reproduction:
         return _command_line("check", self.target, *words, *settings.get("paths", []))
 
     def script(self) -> str:
-        """Returns a curl line for each distinct request, in the order first sent."""
-        lines = Counter(map(self._line, self.exchanges))
-        script, left_out, remaining = [], 0, LONGEST_SCRIPT
-        if port := self.manifest.settings.get("upstream"):
-            serve = f"llmconform serve --provider scripted --port {port}"
-            script.append(f"# Behind the gateway: {serve}")
-        if name := self.target.deployment.get("puppet"):
-            build = f"llmconform puppet SOURCE --out DIR, where SOURCE is that of {name!a}"
-            script.append(f"# The server's model is a puppet: {build}")
-        if len(self.exchanges) > 1:
-            script.append(
-                f"# The fault shows across {len(self.exchanges)} requests. "
-                "The llmconform command also keeps their timing, and compares the replies."
-            )
-        for line, times in lines.items():
+        """Returns the curl lines of its exchanges, after comments on what else is needed."""
+        script, left_out, remaining = list(self._comments()), 0, LONGEST_SCRIPT
+        for line, same in groupby(self._lines()):
+            times = len(list(same))
             if len(line) > remaining:
                 left_out += times
                 continue
@@ -116,6 +138,40 @@ class Reproduction:
         if left_out:
             script.append(f"# Too long to show: {plural(left_out, 'request')}.")
         return "\n".join(script)
+
+    def _comments(self) -> Iterator[str]:
+        if port := self.manifest.settings.get("upstream"):
+            yield f"# Behind the gateway: llmconform serve --provider scripted --port {port}"
+        if name := self.target.deployment.get("puppet"):
+            build = f"llmconform puppet SOURCE --out DIR, where SOURCE is that of {name!a}"
+            yield f"# The server's model is a puppet: {build}"
+        if any(IN_FLIGHT in trait for trait in self.traits):
+            yield "# The fault shows only while other requests are in flight."
+        if self.counterpart:
+            yield (
+                f"# The case sent {len(self._sent)} requests. The llmconform command sends them "
+                "all, keeps their timing and compares the replies."
+            )
+
+    def _lines(self) -> Iterator[str]:
+        """Yields the command for each exchange. A stored id is taken from the new reply."""
+        origins = {origin: None for one in self.exchanges for origin in self._origins(one)}
+        variables = {origin: f"ID{number}" for number, origin in enumerate(origins, 1)}
+        for exchange in self.exchanges:
+            request = exchange.request
+            for origin in self._origins(exchange):
+                request = _with_id_replaced(request, origin.id, f"<{variables[origin]}>")
+            line = self._line(replace(exchange, request=request))
+            for name in variables.values():  # the brackets put each within single quotes
+                line = line.replace(f"<{name}>", f"'\"${name}\"'")
+            captures = [
+                f"{name}=$({PICK_ID.format(origin.place)})"
+                for origin, name in variables.items()
+                if origin.exchange == exchange.id
+            ]
+            if captures:
+                line = "\n".join(["REPLY=$(", line, ")", "printf '%s\\n' \"$REPLY\"", *captures])
+            yield line
 
     @property
     def shortest(self) -> str | None:
@@ -126,6 +182,8 @@ class Reproduction:
             return self.command  # since a cue is long, and a prompt is read back in code
         if any(exchange.request.socket for exchange in self.exchanges):
             return self.command  # since curl cannot hold a WebSocket's turns
+        if self.counterpart or any(IN_FLIGHT in trait for trait in self.traits):
+            return self.command
         lines = set(map(self._line, self.exchanges[:3]))
         if len(lines) == 1 and len(line := lines.pop()) <= LONGEST_LINE:
             if len(self.exchanges) == 1:
@@ -138,6 +196,27 @@ class Reproduction:
         line = curl(self.target, exchange.request)
         hung_up = exchange.failure and exchange.failure.kind is FailureKind.HUNG_UP
         return f"{line}  # hung up after {len(exchange.body):,} bytes" if hung_up else line
+
+
+class Origin(NamedTuple):
+    """A stored id, and its place among the ids in the reply that gave it, counted from 1."""
+
+    id: str
+    exchange: str
+    place: int
+
+
+def _stored_ids(request: Request) -> list[str]:
+    """Returns the ids of the stored responses and items that a request refers to."""
+    items = map(as_dict, as_list(request.params.get("input")))
+    ids = [item.get("id") for item in items if item.get("type") == "item_reference"]
+    ids += [request.params.get("previous_response_id"), *RETRIEVED.findall(request.path)]
+    return [id for id in ids if isinstance(id, str) and id]
+
+
+def _with_id_replaced(request: Request, id: str, text: str) -> Request:
+    body = json.loads(json.dumps(request.body).replace(json.dumps(id), json.dumps(text)))
+    return replace(request, path=request.path.replace(id, text), body=body)
 
 
 def _command_line(command: str, target: TargetInfo, *more: str) -> str:

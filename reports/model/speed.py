@@ -1,34 +1,43 @@
-"""The speed of a provider: a benchmark's conclusions, its table of stages, and cases' timings.
+"""Says in sentences what the stages of one workload show about one provider."""
 
-To show another figure of a `StageRow`, add a `Column` with a title for each format that should
-have it. Each format itself starts a row with the stage's name and its counts of requests.
-"""
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, cast
-
-from llmconform.harness.bench.rate_search import SEARCH_PRECISION, highest_rate
-from llmconform.harness.results import CaseResult
-from llmconform.harness.stats import Spread
+from llmconform.harness.bench.rate_search import SEARCH_PRECISION
 from llmconform.harness.store.reliability import Reliability
 from llmconform.harness.store.run import BenchSettings
 from llmconform.harness.store.stages import StageRow, load_of, mostly_served
 from llmconform.harness.verdict.reliability import causes_text
-from llmconform.harness.wording import number, percent, share
+from llmconform.harness.wording import capitalised, in_words, number, percent, share
+from llmconform.reports.model.loads import (
+    at_load,
+    rate_text,
+    rounded,
+    targets_text,
+)
 
-Figures = dict[str, Any]  # latency_ms, ttft_ms and tokens_per_s, each a number or None
-
-CASE_FIGURES = ["latency_ms", "ttft_ms", "tokens_per_s"]
 NOTABLE_FAILURES = 0.01  # of a stage's requests; with more, the figures of the rest look too good
 
 
 def caveat(row: StageRow) -> str:
     """Returns the warning that must accompany a stage's figures everywhere, or "" if none."""
     caveats = [] if row["valid"] else ["invalid"]
-    if row["failed"] > NOTABLE_FAILURES * row["requests"]:
+    if _has_failures(row):
         caveats.append(f"{100 * row['failed'] // row['requests']}% failed")
     return ", ".join(caveats)
+
+
+def _has_failures(row: StageRow) -> bool:
+    return row["failed"] > NOTABLE_FAILURES * row["requests"]
+
+
+def _failures_text(row: StageRow) -> str:
+    return f"{row['failed']:,} of {row['requests']:,} requests failed"
+
+
+def judged_on_targets(row: StageRow) -> bool:
+    """Returns whether a stage shows if the targets are met. A late client spoils that."""
+    return row["meets_slo"] is not None and (row["valid"] or not mostly_served(row))
 
 
 def reliability_text(rate: Reliability) -> str:
@@ -36,6 +45,20 @@ def reliability_text(rate: Reliability) -> str:
     usable = f"{rate['usable']:,} of {rate['replies']:,} replies were usable"
     figures = f"{share(rate['share'])}, with a 95% interval of {low} to {high}"
     return f"{usable}: {figures}. {causes_text(rate)}".rstrip()
+
+
+def best_throughput(rows: Sequence[StageRow]) -> StageRow | None:
+    """Returns the stage with the most tokens a second, of those that miss no target.
+
+    At a given rate it is the client that sets the throughput, so such stages do not count.
+    """
+    own = [row for row in rows if row["concurrency"] and row["meets_slo"] is not False]
+    return max(own, key=throughput_of, default=None)
+
+
+def throughput_of(row: StageRow) -> float:
+    """Returns output tokens a second or, for embeddings, input tokens."""
+    return row["output_tokens_per_s"] or row["input_tokens_per_s"] or 0
 
 
 @dataclass(frozen=True)
@@ -51,67 +74,131 @@ class SpeedSummary:
         return [row for row in self.rows if not caveat(row)]
 
     @property
-    def lightest(self) -> StageRow | None:
-        return next(iter(self.clean_rows), None)
+    def is_search(self) -> bool:
+        return bool(self.settings.get("find_rate"))
 
     @property
-    def fastest(self) -> StageRow | None:
-        return max(self.clean_rows, key=lambda row: row["output_tokens_per_s"], default=None)
+    def highest_met(self) -> StageRow | None:
+        """Returns the heaviest valid stage that met the latency targets."""
+        return next((r for r in reversed(self.rows) if r["valid"] and r["meets_slo"]), None)
 
     @property
-    def caveats(self) -> list[str]:
-        return [f"{row['stage']}: {caveat(row)}" for row in self.rows if caveat(row)]
+    def conclusions(self) -> dict[str, list[str]]:
+        """Returns its sentences by topic, beginning with the answer to what the user asked."""
+        topics: dict[str, Iterable[str | None]] = {
+            "Usable replies": [self._least_reliable()],
+            "Latency targets": self._targets(),
+            "Waiting time": self._latency(),
+            "Throughput": [self._throughput()],
+            "Cache": [self._cache_use()],
+            "Figures left out": dict.fromkeys(self._left_out()),
+        }
+        return {name: own for name, found in topics.items() if (own := [*filter(None, found)])}
 
-    @property
-    def targets_met(self) -> str | None:
-        """Returns a sentence on the latency targets, if there were any."""
-        rows = [row for row in self.rows if row["meets_slo"] is not None]
-        if not rows:
-            return None
-        targets = self._targets()
-        met = [row["stage"] for row in rows if row["meets_slo"] and row["valid"]]
-        if not met:
-            return f"No {'rate tried' if rows[0]['rate'] else 'stage'} met {targets}."
-        if (rate := highest_rate(rows)) is None:
-            return f"{', '.join(met)} met {targets}."
-        return f"It holds {rate:g} requests a second within {targets}. {_upper_limit(rows, rate)}"
-
-    @property
-    def cache_use(self) -> str | None:
-        """Returns a sentence on the heaviest clean stage, if its prompts shared prefixes."""
-        row = self.clean_rows[-1] if self.clean_rows else None
-        if not (row and (ideal := row["ideal_cached_share"])):
-            return None
-        if (cached := row["cached_share"]) is None:
-            reported = "it did not say how many input tokens were cached"
-        else:
-            reported = f"it counted {percent(cached)} of the input tokens as cached"
-        text = f"At {row['stage']}, {reported}, where a perfect cache would give {percent(ideal)}."
-        turns = [turn for turn in row["turns"] if turn["ttft_ms"] is not None]
-        if len(turns) < 2:
-            return text
-        ends = (f"{number(t['ttft_ms'])} ms in turn {t['turn']}" for t in (turns[0], turns[-1]))
-        return f"{text} The median first token took {' and '.join(ends)}."
-
-    @property
-    def least_reliable(self) -> str | None:
+    def _least_reliable(self) -> str | None:
         """Returns sentences on the stage with the fewest usable replies, or else the heaviest."""
         rated = [(rate, row) for row in reversed(self.rows) if (rate := row["reliability"])]
         if not rated:
             return None
         rate, row = min(rated, key=lambda pair: pair[0]["share"])
-        return f"In {row['stage']}, {reliability_text(rate)}"
+        usable = f"{rate['usable']:,} of {rate['replies']:,} replies were usable"
+        return f"{capitalised(at_load(row))}, {usable}. {causes_text(rate)}".rstrip()
 
-    @property
-    def conclusions(self) -> list[str]:
-        return list(filter(None, [self.least_reliable, self.targets_met, self.cache_use]))
+    def _targets(self) -> Iterator[str]:
+        if not (rows := [row for row in self.rows if row["meets_slo"] is not None]):
+            return
+        if best := self.highest_met:
+            yield self._load_held(best)
+            yield from self._beyond(best)
+        elif not judged_on_targets(rows[0]):  # the lightest had the best chance
+            yield "There is no answer on the latency targets, since the measurement is invalid."
+        else:
+            nearest = max(filter(judged_on_targets, rows), key=lambda row: row["slo_met"] or 0)
+            met = round((nearest["slo_met"] or 0) * nearest["requests"])
+            yield (
+                f"It met the latency targets at no load that was tried. It came nearest "
+                f"{at_load(nearest)}, where {met:,} of {nearest['requests']:,} requests did."
+            )
+        if targets := targets_text(self.settings):
+            yield f"The targets are: {targets}."
 
-    def _targets(self) -> str:
-        limits = [f"{name} {ms:g} ms" for name, ms in self.settings.get("slo", {}).items()]
-        attainment = self.settings.get("attainment")
-        if not (limits and attainment):
-            return "the targets"
-        return f"the targets ({', '.join(limits)}, for {100 * attainment:g}% of requests)"
+    def _load_held(self, best: StageRow) -> str:
+        text = f"It meets the latency targets {at_load(best)}"
+        if best["mode"] == "trace":
+            text += f", where it serves {rate_text(best['requests_per_s'], self.workload)}"
+        elif best["rate"] and best["turns"]:
+            turns = sum(one["requests"] for one in best["turns"]) / best["turns"][0]["requests"]
+            text += f", or {rate_text(best['rate'] * turns, 'text')}"
+        return f"{text}, though {_failures_text(best)}." if _has_failures(best) else f"{text}."
+
+    def _beyond(self, best: StageRow) -> Iterator[str]:
+        """Yields what is known of the loads on either side of the heaviest that met the targets."""
+        missed = [row for row in self.rows if judged_on_targets(row) and not row["meets_slo"]]
+        if lighter := [row for row in missed if load_of(row) < load_of(best)]:
+            yield f"It missed them {at_load(lighter[-1])}, which is less, so that is not steady."
+        first = next((row for row in missed if load_of(row) > load_of(best)), None)
+        limit = load_of(first) if first else float("inf")
+        between = [row for row in self.rows if load_of(best) < load_of(row) < limit]
+        if first:
+            yield f"It misses them {at_load(first)}."
+        if between:
+            loads = in_words([rounded(load_of(row)) for row in between])
+            yield f"The measurement at {loads} gave no answer, so its limit may be higher."
+        elif self.is_search and not first:
+            yield "No higher rate was tried, so its limit may be far higher."
+        elif self.is_search and limit > load_of(best) * SEARCH_PRECISION:
+            yield "The search ended before it tried a rate between the two."
+
+    def _latency(self) -> Iterator[str]:
+        """Yields the medians of the lightest stage and, without a throughput, the heaviest."""
+        rows = self.clean_rows
+        has_more = rows[1:] and not rows[-1]["concurrency"] and not self.highest_met
+        for row in [*rows[:1], *(rows[-1:] if has_more else [])]:
+            first, each, whole = (row[key]["p50"] for key in ("ttft_ms", "tpot_ms", "latency_ms"))
+            if first is None:
+                text = f"a whole reply typically takes {number(whole)} ms"
+            else:
+                text = f"the first token typically takes {number(first)} ms"
+                text += "" if each is None else f" and each later one {number(each)} ms"
+            yield f"{capitalised(at_load(row))}, {text}."
+
+    def _throughput(self) -> str | None:
+        if not (row := best_throughput(self.clean_rows)):
+            return None
+        verb = "writes" if row["output_tokens_per_s"] else "reads"
+        figure = f"{number(throughput_of(row))} tokens a second"
+        if not self.rows[1:]:
+            return f"It {verb} {figure}."
+        within = " within the targets" if row["meets_slo"] else ""
+        return f"Its best throughput{within} is {figure}, {at_load(row)}."
+
+    def _cache_use(self) -> str | None:
+        """Returns sentences on the heaviest good stage, if its prompts shared prefixes."""
+        good = [row for row in self.clean_rows if row["meets_slo"]] or self.clean_rows
+        row = good[-1] if good else None
+        if not (row and (ideal := row["ideal_cached_share"])):
+            return None
+        if (cached := row["cached_share"]) is None:
+            text = "It does not report how much of the input came from its cache."
+        else:
+            text = (
+                f"It reports {percent(cached)} of the input as cached, where a perfect cache "
+                f"would hold {percent(ideal)}."
+            )
+        turns = [turn for turn in row["turns"] if turn["ttft_ms"] is not None]
+        if len(turns) < 2:
+            return text
+        ends = (f"{number(t['ttft_ms'])} ms in turn {t['turn']}" for t in (turns[0], turns[-1]))
+        return f"{text} {capitalised(at_load(row))}, the first token takes {' and '.join(ends)}."
+
+    def _left_out(self) -> Iterator[str]:
+        """Yields why each stage with a caveat supplies no figure, unless that has been said."""
+        for row in self.rows:
+            if _has_failures(row) and row is not self.highest_met:
+                yield f"{capitalised(at_load(row))}, {_failures_text(row)}."
+            if not row["valid"] and mostly_served(row):
+                yield f"The measurement {at_load(row)} is invalid."
+                yield from row["problems"]
 
 
 def speed_summaries(rows: Sequence[StageRow], settings: BenchSettings) -> list[SpeedSummary]:
@@ -120,142 +207,3 @@ def speed_summaries(rows: Sequence[StageRow], settings: BenchSettings) -> list[S
         SpeedSummary(name, [row for row in ordered if row["workload"] == name], settings)
         for name in dict.fromkeys(row["workload"] for row in rows)
     ]
-
-
-def _upper_limit(rows: Sequence[StageRow], rate: float) -> str:
-    """Says how far above `rate` the true limit may lie, as when a budget ended the search."""
-    decisive = (row for row in rows if row["valid"] or not mostly_served(row))
-    missed = min((load_of(row) for row in decisive if load_of(row) > rate), default=None)
-    if missed is None:
-        return "No higher rate was validly measured, so its limit may be far higher."
-    if missed > rate * SEARCH_PRECISION:
-        return f"It missed them at {missed:g}, and nothing between was tried."
-    return f"It missed them at {missed:g}."
-
-
-@dataclass(frozen=True)
-class Column:
-    """One figure of a stage. It appears in the formats for which it has a title.
-
-    The terminal leaves out a column that applies to no stage, and so does HTML if it is optional.
-    """
-
-    key: str  # in a `StageRow`
-    percentile: str | None = None  # where the key holds a `Spread`
-    terminal: str | None = None  # one line or two
-    markdown: str | None = None
-    html: str | None = None
-    format: Callable[[float | None], str] = number
-    # The HTML table has whole spreads first (p50, its interval and p99), then tokens in and out,
-    # then the fixed columns, and last the optional ones.
-    html_group: Literal["spread", "fixed", "optional"] = "optional"
-    only_if: Callable[[StageRow], bool] | None = None  # by default, if the stage has the figure
-    estimable: bool = False  # it rests on token counts; the terminal marks estimated ones
-
-    def spread(self, row: StageRow) -> Spread:
-        return cast(Spread, row.get(self.key))
-
-    def value(self, row: StageRow) -> float | None:
-        value = self.spread(row).get(self.percentile) if self.percentile else row.get(self.key)
-        return cast(float | None, value)
-
-    def text(self, row: StageRow) -> str:
-        return self.format(self.value(row))
-
-    def applies_to(self, row: StageRow) -> bool:
-        return self.only_if(row) if self.only_if else self.value(row) is not None
-
-
-def _generates(row: StageRow) -> bool:
-    return row["output_tokens"] != 0
-
-
-def _thinks_on_average(row: StageRow) -> bool:
-    return row["first_answer_ms"]["mean"] != row["ttft_ms"]["mean"]
-
-
-def _thinks_at_median(row: StageRow) -> bool:
-    return row["first_answer_ms"]["p50"] != row["ttft_ms"]["p50"]
-
-
-# In the order shown. A figure has several entries where the formats show it differently.
-COLUMNS = [
-    Column("ttft_ms", html="First token", html_group="spread"),
-    Column("tpot_ms", html="Per token", html_group="spread"),
-    Column("latency_ms", html="Latency", html_group="spread"),
-    Column("ttft_ms", "p50", terminal="TTFT ms\np50", markdown="First token p50, ms"),
-    Column("ttft_ms", "p90", terminal="p90"),
-    Column("ttft_ms", "p99", terminal="p99"),
-    Column("first_answer_ms", "p50", terminal="answer\nms p50", only_if=_thinks_on_average),
-    Column("tpot_ms", "p50", terminal="TPOT ms\np50", markdown="Per token p50, ms", estimable=True),
-    Column("tpot_ms", "p99", terminal="p99", estimable=True),
-    Column("latency_ms", "p50", terminal="latency\nms p50"),
-    Column("output_tokens", terminal="tokens\neach", only_if=_generates, estimable=True),
-    Column("output_tokens_per_s", terminal="tokens/s", only_if=_generates, estimable=True),
-    Column("output_tokens_per_s", markdown="Tokens/s"),
-    Column("input_tokens_per_s", terminal="input\ntokens/s", only_if=lambda r: not _generates(r)),
-    Column("cached_share", terminal="cached", markdown="Cached", format=percent),
-    Column("ideal_cached_share", terminal="ideal", format=percent),
-    Column("requests_per_s", terminal="req/s", html="Requests/s", html_group="fixed"),
-    Column("output_tokens_per_s", html="Output tokens/s", html_group="fixed"),
-    Column("first_answer_ms", "p50", html="First answer token, p50 ms", only_if=_thinks_at_median),
-    Column("gap_ms", "p99", html="Gap between chunks, p99 ms"),
-    Column("goodput_per_s", terminal="good\nreq/s", html="Goodput, requests/s"),
-    Column("slo_met", terminal="SLO\nmet", format=percent),
-    Column(
-        "cost_per_million_output_tokens",
-        terminal="cost a\nM out",
-        html="Cost of a million output tokens",
-    ),
-]
-
-
-def html_columns(rows: Sequence[StageRow]) -> list[list[Column]]:
-    """Returns the spread, fixed and optional columns of the HTML table of these stages."""
-    spread, fixed, optional = (
-        [column for column in COLUMNS if column.html and column.html_group == group]
-        for group in ("spread", "fixed", "optional")
-    )
-    return [spread, fixed, [column for column in optional if any(map(column.applies_to, rows))]]
-
-
-@dataclass
-class CaseTimings:
-    """Timings by provider index. A case that sent several requests has their medians."""
-
-    by_case: dict[Any, Figures] = field(default_factory=dict)  # by (index, case)
-    medians: dict[Any, Figures] = field(default_factory=dict)
-    requests: dict[Any, dict[str, list[float]]] = field(default_factory=dict)  # by column
-
-
-def case_timings(checks: Sequence[list[CaseResult]]) -> CaseTimings:
-    """Returns how fast each provider served its cases. It is no benchmark, as requests differ."""
-    rows = [
-        {"provider": index, "case": result.case, **asdict(timing)}
-        for index, results in enumerate(checks)
-        for result in results
-        for timing in result.timings
-    ]
-    if not rows:
-        return CaseTimings()
-    import pandas as pd  # half a second, which a benchmark's report does not pay
-
-    table = pd.DataFrame(rows).astype({"latency_s": float, "ttft_s": float, "output_tokens": float})
-    table = table.assign(
-        latency_ms=table.latency_s * 1000,
-        ttft_ms=table.ttft_s * 1000,
-        tokens_per_s=table.output_tokens / table.latency_s.where(table.latency_s > 0),
-    )
-
-    def medians(part: pd.DataFrame, *keys: str) -> dict[Any, Any]:
-        middle = part.groupby(list(keys))[CASE_FIGURES].median().round(3)
-        return middle.astype(object).where(middle.notna(), None).to_dict("index")
-
-    requests = {
-        index: {column: own[column].dropna().tolist() for column in CASE_FIGURES}
-        for index, own in table.groupby("provider")
-    }
-    # Where a case streams, only its streams count, or its first token could follow its end.
-    streams = table.groupby(["provider", "case"]).ttft_ms.transform("count")
-    alike = table[table.ttft_ms.notna() | (streams == 0)]
-    return CaseTimings(medians(alike, "provider", "case"), medians(table, "provider"), requests)

@@ -8,13 +8,22 @@ from llmconform.harness.bench.calibration.accuracy import TimingErrors
 from llmconform.harness.bench.runner import StageProgress
 from llmconform.harness.bench.workload.plan import BenchPlan, WorkerLoad, estimates
 from llmconform.harness.results import CaseResult
-from llmconform.harness.store.run import BenchSettings
-from llmconform.harness.store.stages import StageRow, problems_of
+from llmconform.harness.store.stages import StageRow, load_of, problems_of
 from llmconform.harness.verdict.compare_speed import length_warnings
 from llmconform.harness.wording import NOTHING, listed, number, percent, plural
+from llmconform.reports.model.columns import COLUMNS, Column
 from llmconform.reports.model.escaping import one_line
-from llmconform.reports.model.speed import COLUMNS, Column, reliability_text, speed_summaries
-from llmconform.reports.terminal.screen import BOLD, RED, LiveLine, aligned, paint, token_estimate
+from llmconform.reports.model.loads import stage_text
+from llmconform.reports.model.speed import reliability_text
+from llmconform.reports.terminal.screen import (
+    BOLD,
+    DIM,
+    RED,
+    LiveLine,
+    aligned,
+    paint,
+    token_estimate,
+)
 
 LIVE_SECONDS = 0.25  # between updates on a terminal
 LOG_SECONDS = 15  # between updates in a log
@@ -52,7 +61,7 @@ class BenchDisplay(LiveLine):
         if row:
             text = (
                 f"{plural(row['requests'], 'request')} in {number(row['seconds'])} s, "
-                f"{row['failed']:,} failed, median TTFT {number(row['ttft_ms']['p50'])} ms, "
+                f"{row['failed']:,} failed, median first token {number(row['ttft_ms']['p50'])} ms, "
                 f"{number(row['output_tokens_per_s'])} tokens/s"
             )
             text += "" if row["valid"] else ", invalid"
@@ -60,17 +69,23 @@ class BenchDisplay(LiveLine):
         self._shown = monotonic()
 
 
-def stages_text(rows: Sequence[StageRow], settings: BenchSettings) -> str:
-    lines = []
+def stages_text(rows: Sequence[StageRow]) -> str:
+    lines, workloads = [], [row["workload"] for row in rows]
     for target in dict.fromkeys(row["target"] for row in rows):
-        own = [row for row in rows if row["target"] == target]
-        lines += ["", paint(one_line(target), BOLD), *_table(own), *_remarks(own)]
-        speeds = speed_summaries(own, settings)
-        lines += [f"  {one.workload}: {one.targets_met}" for one in speeds if one.targets_met]
+        own = sorted((row for row in rows if row["target"] == target), key=load_of)
+        own.sort(key=lambda row: workloads.index(row["workload"]))
+        lines += ["", paint(one_line(target), BOLD), *_table(own), _key(own[-1]), *_remarks(own)]
         lines += [line for row in own for line in _turn_table(row)]
     if any(UNSUPPORTED in cell for row in rows for cell in _cells(row)):
-        lines += ["", f"{UNSUPPORTED} marks a percentile that the sample is too small to bound."]
+        lines += [
+            "",
+            f"{UNSUPPORTED} marks a percentile that rests on too few requests to be trusted.",
+        ]
     return "\n".join([*lines, *map(one_line, length_warnings(rows))])
+
+
+def _key(row: StageRow) -> str:
+    return paint(f"  {row['stage']} stands for {stage_text(row)}.", DIM)
 
 
 def _file_remarks(plan: BenchPlan) -> list[str]:
@@ -147,7 +162,9 @@ def _turn_table(row: StageRow) -> list[str]:
     turns = row["turns"]
     if len(turns) < 2:
         return []
-    table = [[f"{row['stage']} by turn", "ok", "input tokens", "TTFT ms p50", "cached", "ideal"]]
+    table = [
+        [f"{row['stage']} by turn", "ok", "input tokens", "first token ms", "cached", "if perfect"]
+    ]
     for turn in turns if len(turns) <= MOST_TURNS else [*turns[: MOST_TURNS - 1], turns[-1]]:
         counts = f"{turn['turn']}", f"{turn['requests']:,}", f"{turn['input_tokens']:,.0f}"
         shares = turn["cached_share"], turn["ideal_cached_share"]

@@ -1,26 +1,25 @@
-"""Prints the progress of `check` and `serve`, and a summary that leads with the broken rules."""
+"""Prints the progress of `check` and `serve`, and the findings of any run."""
 
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from llmconform.harness.config.client_profiles import Effect
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
 from llmconform.harness.sending.tokens import input_tokens, output_limit
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.verdict.broken import BrokenRule
 from llmconform.harness.verdict.causes import Cause
-from llmconform.harness.verdict.criteria import features_unshown, model_score
-from llmconform.harness.verdict.reasons import CASE_REASONS, CLIENT_REASONS, ReasonKind
-from llmconform.harness.verdict.summary import Summary, TargetSummary
+from llmconform.harness.verdict.criteria import model_score
+from llmconform.harness.verdict.summary import TargetSummary
 from llmconform.harness.wording import listed, plural
 from llmconform.providers.core.exchange import load_exchange
-from llmconform.reports.model.escaping import one_line, printable
+from llmconform.reports.model.escaping import one_line, printable, unquoted
 from llmconform.reports.model.providers import (
     CLIENT_LABELS,
+    EFFECTS,
+    ProviderReport,
     client_basis,
-    throttling_notes,
     traffic_note,
 )
 from llmconform.reports.model.reproduction import Reproduction
@@ -75,13 +74,11 @@ class Progress(LiveLine):
         return bool(new)
 
 
-def summary_text(run: Run, summary: Summary) -> str:
-    lines = [line for target in summary.targets for line in ["", *_target_lines(run, target)]]
-    if verdicts := [line for target in summary.targets for line in _client_lines(target)]:
-        lines += ["", *verdicts]
-    if not summary.targets:
-        lines += ["", "No request was judged."]
-    return "\n".join(lines)
+def details_text(providers: Sequence[ProviderReport]) -> str:
+    """Returns every finding of one run, and then the reasons for each client's verdict."""
+    parts = [list(_provider_lines(provider)) for provider in providers]
+    parts.append([line for provider in providers for line in _client_lines(provider)])
+    return "\n".join(line for part in parts if part for line in ["", *part])
 
 
 def finding_lines(finding: Finding) -> list[str]:
@@ -113,32 +110,25 @@ def target_title(target: TargetInfo) -> str:
     return one_line(target.name if named else f"{target.name} ({target.model})")
 
 
-def heading_lines(target: TargetInfo, verdict: str) -> Iterator[str]:
-    yield f"{paint(target_title(target), BOLD)}: {verdict}"
-    if target.deployment_text:
-        yield f"  Deployment: {one_line(target.deployment_text)}"
-
-
-def _target_lines(run: Run, target: TargetSummary) -> Iterator[str]:
-    yield from heading_lines(target.info, paint_as(target.verdict, target.verdict.upper()))
-    if not any(broken.level.is_fault for broken in target.broken):
-        yield "  No MUST or SHOULD rule broke."
-    for cause in target.causes:
-        yield from _cause_lines(run, target, cause)
-    # The cases and the clients have lines of their own.
-    elsewhere = CASE_REASONS | CLIENT_REASONS
-    yield from (f"  {one_line(r.sentence)}" for r in target.reasons if r.kind not in elsewhere)
-    errors = Counter(reason.quote for reason in target.reasons_of(ReasonKind.CASE_ERROR))
-    for reason, count in errors.most_common(3):
-        yield f"  {plural(count, 'case')} could not be judged: {one_line(reason)}"
+def _provider_lines(provider: ProviderReport) -> Iterator[str]:
+    run, target, *_ = provider.sources[-1]
+    lines = [line for cause in target.causes for line in _cause_lines(run, target, cause)]
     if run.manifest.command == "check":
-        yield from _count_lines(target)
-    yield from (f"  {one_line(traffic_note(one))}" for one in target.results if one.requests)
+        lines += _count_lines(target)
+    answered = (one for one in target.results if one.requests and not one.unanswered)
+    lines += (f"  {one_line(unquoted(traffic_note(one)))}" for one in answered)
+    if lines:
+        yield paint(f"{target_title(target.info)}, in the {provider.api}", BOLD)
+    yield from lines
 
 
-def _rule_line(broken: BrokenRule, level: Level) -> str:
+def _level(level: Level) -> str:
+    return paint_as(level, f"{level.upper():6}")
+
+
+def _extent(broken: BrokenRule) -> str:
     where = f"{plural(broken.count, 'time')}, as in {one_line(broken.example_case)}"
-    return f"{paint_as(level, f'{level.upper():6}')} {paint(one_line(broken.name), BOLD)}  {where}"
+    return f"{one_line(broken.name)}  {where}"
 
 
 def cause_notes(cause: Cause) -> Iterator[str]:
@@ -147,15 +137,21 @@ def cause_notes(cause: Cause) -> Iterator[str]:
         yield f"  {cause.trigger.sentence}"
     if cause.consequences:
         yield f"  {cause.lead_in}:"
-        yield from (f"    {_rule_line(one, one.level)}" for one in cause.consequences)
+        yield from (f"    {_level(one.level)} {_extent(one)}" for one in cause.consequences)
 
 
 def _cause_lines(run: Run, target: TargetSummary, cause: Cause) -> Iterator[str]:
     broken = cause.broken
-    yield f"  {_rule_line(broken, cause.level)}"
+    title = one_line(unquoted(broken.title))
     if broken.level == Level.INFO:
+        yield f"  {_level(cause.level)} {title}  {paint(_extent(broken), DIM)}"
         return
-    details = [f"  {one_line(broken.example.message)}", *_notes(broken.example)]
+    yield f"  {_level(cause.level)} {paint(title, BOLD)}"
+    details = [
+        f"  {_extent(broken)}",
+        f"  {one_line(broken.example.message)}",
+        *_notes(broken.example),
+    ]
     if len(broken.fields) > 1:
         details.append(f"  Fields changed in these cases: {one_line(', '.join(broken.fields))}")
     elif len(broken.faults) > 1 and broken.example.fault:  # and not names of cases
@@ -186,27 +182,24 @@ def _count_lines(target: TargetSummary) -> Iterator[str]:
     if flaky := sum(result.flaky for result in target.results):
         counts.append(f"{flaky} of them flaky")
     yield f"  {plural(len(target.results), 'case')}: {', '.join(counts) or 'none ran'}."
-    yield from (f"  {note}" for note in throttling_notes(target))
     if target.info.asked:
         yield f"  It had to be asked {one_line('; '.join(target.info.asked))}."
-    if unshown := features_unshown(target.results):
-        yield f"  Accepted, but not seen to work: {one_line(', '.join(unshown))}."
     right, tested = model_score(target.results)
     if tested:
         yield f"  The model itself got {right} of {tested} right; the verdict is on the server."
 
 
-def _client_lines(target: TargetSummary) -> Iterator[str]:
-    for client in target.clients:
+def _client_lines(provider: ProviderReport) -> Iterator[str]:
+    for client in provider.summary.clients:
         word, tone = CLIENT_LABELS[client.status]
-        title = paint(f"{client.profile.title} with {one_line(target.info.name)}", BOLD)
+        title = paint(f"{client.profile.title} with {one_line(provider.base_name)}", BOLD)
         verdict = paint_as(tone, word.upper())
         yield f"{title}: {verdict}  {paint(f'({client_basis(client)})', DIM)}"
         if client.blocker:
             yield f"  {client.blocker}"
         for issue in client.issues:
-            lead = "Broken by" if issue.effect is Effect.BREAKS else "Degraded by"
-            yield f"  {lead} {paint(issue.finding.rule, BOLD)}, in {issue.case}. {issue.how}"
+            rule, how = paint(issue.finding.rule, BOLD), unquoted(issue.how)
+            yield f"  {EFFECTS[issue.effect]} {rule}, in {issue.case}. {how}"
             if issue.finding.message not in issue.how:
                 yield f"    {one_line(issue.finding.message)}"
         yield from (f"  {one_line(str(unknown))}" for unknown in client.unknowns)

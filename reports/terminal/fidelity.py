@@ -12,13 +12,13 @@ from llmconform.harness.sending.tokens import BYTES_PER_TOKEN
 from llmconform.harness.wording import plural
 from llmconform.reports.model.escaping import one_line
 from llmconform.reports.model.fidelity import FidelityReport, ScoreRow
-from llmconform.reports.terminal.check import heading_lines
-from llmconform.reports.terminal.screen import DIM, LiveLine, paint, paint_as, token_estimate
+from llmconform.reports.terminal.check import target_title
+from llmconform.reports.terminal.screen import BOLD, DIM, LiveLine, paint, paint_as, token_estimate
 
 LINES_IN_A_LOG = 4  # of progress, for each provider
 BEFORE = 30  # characters shown before the place where two replies diverge
 AFTER = 50  # characters shown after it
-INDENT = " " * 31
+INDENT = " " * 32
 # Their counts are worth a line even when they match.
 ALWAYS_DETAILED = (Topic.TAIL, Topic.TOOL_CHOICE, Topic.TOOL_ARGUMENTS)
 
@@ -55,7 +55,10 @@ def fidelity_text(reports: Sequence[FidelityReport]) -> str:
 
 def _report_lines(report: FidelityReport) -> Iterator[str]:
     word, tone = report.verdict_label
-    yield from heading_lines(report.result.info, paint_as(tone, word.upper()))
+    info = report.result.info
+    yield f"{paint(target_title(info), BOLD)}: {paint_as(tone, word.upper())}"
+    if info.deployment_text:
+        yield f"  Deployment: {one_line(info.deployment_text)}"
     if report.reference:
         yield f"  Against {one_line(report.reference)}."
     yield from (f"  {one_line(sentence)}" for sentence in report.explanation)
@@ -73,7 +76,7 @@ def _row_lines(row: ScoreRow) -> Iterator[str]:
     word, tone = row.state
     has_figures = row.estimate and row.score.statistic != "gap"
     said = row.figures if has_figures else row.score.detail
-    yield f"  {paint_as(tone, f'{word:11}')} {row.title:16} {one_line(said)}"
+    yield f"  {paint_as(tone, f'{word:11}')} {row.title:17} {one_line(said)}"
     if has_figures and (row.score.grade is not Grade.MATCHES or row.score.topic in ALWAYS_DETAILED):
         yield paint(f"{INDENT}{one_line(row.score.detail)}", DIM)
     if row.score.problem:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from llmconform.harness.results import Finding, Level
 from llmconform.harness.rules import RULES
+from llmconform.harness.rules.core.registry import title_of
 from llmconform.harness.verdict.rejudge import Judged
 from llmconform.harness.wording import plural
-from llmconform.reports.model.escaping import one_line
+from llmconform.reports.model.escaping import one_line, unquoted
 from llmconform.reports.terminal.screen import BOLD, paint, paint_as
 
 
@@ -70,7 +71,8 @@ class RuleCounts:
     def _lines(self, name: str, finding: Finding) -> Iterator[str]:
         level = paint_as(finding.level, f"{finding.level.upper():6}")
         count = plural(self._counts[finding.rule], "exchange")
-        yield f"{level} {paint(one_line(finding.rule), BOLD)}  {count}, as in {one_line(name)}"
+        yield f"{level} {paint(one_line(unquoted(title_of(finding.rule))), BOLD)}"
+        yield f"{'':7}{one_line(finding.rule)}  {count}, as in {one_line(name)}"
         notes = {
             "": finding.message,
             "At: ": finding.place,

@@ -27,6 +27,7 @@ def _explanation(rule: Rule) -> str:
     causes = [str(cause) for cause in suppressors_of(rule.id) if cause.rule in RULES]
     paragraphs = [
         rule.statement,
+        rule.title and f"Reported as: {rule.title}",
         rule.breaks and f"What breaks: {rule.breaks}",
         rule.evidence and f"Evidence: {rule.evidence}",
         causes and f"Not reported beside: {', '.join(causes)}",
@@ -39,7 +40,7 @@ def _explanation(rule: Rule) -> str:
 
 
 def json_lines(rules: list[Rule]) -> str:
-    fields = ("id", "level", "statement", "evidence", "breaks")
+    fields = ("id", "level", "title", "statement", "evidence", "breaks")
     return "\n".join(
         json.dumps({name: getattr(rule, name) for name in fields} | {"live": rule.check is None})
         for rule in rules
@@ -47,7 +48,8 @@ def json_lines(rules: list[Rule]) -> str:
 
 
 def markdown(rules: list[Rule]) -> str:
-    head = "| rule | level | statement | what breaks | evidence |\n|---|---|---|---|---|\n"
+    head = "| rule | level | reported as | statement | what breaks | evidence |\n"
+    head += "|---|---|---|---|---|---|\n"
     return "\n\n".join(
         f"### {area}\n\n{head}" + "\n".join(map(_row, members))
         for area, members in _by_area(rules).items()
@@ -56,7 +58,7 @@ def markdown(rules: list[Rule]) -> str:
 
 def _row(rule: Rule) -> str:
     level = rule.level.upper() + (", live" if rule.check is None else "")
-    cells = (f"`{rule.id}`", level, rule.statement, rule.breaks, rule.evidence)
+    cells = (f"`{rule.id}`", level, rule.title, rule.statement, rule.breaks, rule.evidence)
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 

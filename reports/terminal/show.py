@@ -7,19 +7,26 @@ from llmconform.harness.results import CaseResult, Finding
 from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.verdict.broken import BrokenRule
-from llmconform.harness.verdict.summary import TargetSummary
-from llmconform.harness.wording import listed, number, plural
+from llmconform.harness.verdict.causes import Cause
+from llmconform.harness.wording import listed, moment, number, plural
 from llmconform.providers.core.exchange import Exchange
-from llmconform.reports.model.escaping import one_line, printable
-from llmconform.reports.model.findings import Evidence
-from llmconform.reports.model.reproduction import Reproduction, curl
+from llmconform.reports.model.escaping import one_line, printable, unquoted
+from llmconform.reports.model.evidence import Evidence
+from llmconform.reports.model.findings import Occurrence
+from llmconform.reports.model.providers import ProviderReport
+from llmconform.reports.model.reproduction import curl
 from llmconform.reports.terminal.check import cause_notes, finding_lines
-from llmconform.reports.terminal.screen import BOLD, DIM, RED, paint, paint_as
+from llmconform.reports.terminal.screen import BOLD, DIM, RED, aligned, paint, paint_as
+
+REQUEST_HEADS = ["Time, UTC", "Exchange", "The reply's id", "Last message"]
 
 
-def rule_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[str]:
-    finding, rule = broken.example, RULES.get(broken.rule)
-    yield paint(one_line(f"{target.info.name}: {broken.example_case}"), BOLD)
+def rule_lines(provider: ProviderReport, broken: BrokenRule) -> Iterator[str]:
+    """Yields a broken rule's smallest example, with all that a bug report needs."""
+    finding, rule, target = broken.example, RULES.get(broken.rule), provider.summary
+    occurrence = Occurrence(provider, Cause(broken))
+    yield paint(one_line(unquoted(broken.title)), BOLD)
+    yield one_line(f"{target.info.name}: {broken.example_case}")
     yield from finding_lines(finding)
     if rule:
         yield f"  The rule: {one_line(rule.statement)}"
@@ -31,13 +38,27 @@ def rule_lines(run: Run, target: TargetSummary, broken: BrokenRule) -> Iterator[
             yield from cause_notes(cause)
         elif any(one.key == broken.key for one in cause.consequences):
             yield f"  A consequence of {one_line(cause.broken.name)}."
-    if exchange := run.exchanges.get(finding.exchange or ""):
-        evidence = Evidence(exchange, finding.event)
+    yield from _example_lines(occurrence)
+
+
+def _example_lines(occurrence: Occurrence) -> Iterator[str]:
+    if table := occurrence.table:
+        yield from _table(table.title, [table.heads, *table.rows])
+    if requests := occurrence.requests:
+        rows = [
+            [moment(r["started"]), r["exchange"], r["reply_id"], r["last_message"]]
+            for r in requests
+        ]
+        yield from _table("Your requests that broke it", [REQUEST_HEADS, *rows])
+    if evidence := occurrence.evidence:
         yield from _evidence_lines(evidence)
         if upstream := evidence.upstream:
             yield from _section("The upstream got", upstream.request)
             yield from _section(f"The upstream sent {upstream.status}", upstream.quoted_reply)
-    reproduction = Reproduction.of_rule(run, target, broken)
+    if other := occurrence.counterpart:
+        yield from _section(f"The other request, {other.exchange.id}", other.request)
+        yield from _section(other.status, other.quoted_reply)
+    reproduction = occurrence.reproduction
     if reproduction.exchanges:
         yield from _section("To reproduce", reproduction.script(), indent="")
     if reproduction.command:
@@ -94,6 +115,11 @@ def _evidence_lines(evidence: Evidence) -> Iterator[str]:
             yield paint(f"      {plural(event.left_out, 'more event')}", DIM)
         line = f"{event.number:3} {number(event.at_ms):>6} ms  {one_line(event.text)}"
         yield paint(f"> {line}", RED) if event.offending else f"  {line}"
+
+
+def _table(title: str, rows: list[list[str]]) -> Iterator[str]:
+    lines = aligned([list(map(one_line, row)) for row in rows], left=len(rows[0]), indent="")
+    return _section(title, "\n".join(lines))
 
 
 def _section(title: str, text: str, indent: str = "  ") -> Iterator[str]:

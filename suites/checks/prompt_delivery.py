@@ -180,7 +180,10 @@ async def _find_uncounted(ask: Ask) -> Symptom | Observation:
         before, after = prompt_tokens(short), prompt_tokens(long)
         if not after:
             return Observation.UNCLEAR
-    message = f"{PADDING_WORDS} more words took prompt_tokens from {before} to {after}"
+    message = (
+        f"{PADDING_WORDS} added words go uncounted: the server reports {after} prompt tokens "
+        f"with them, and {before} without"
+    )
     return Symptom("prompt.complete", message, long)
 
 

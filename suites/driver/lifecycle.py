@@ -72,7 +72,7 @@ def prepare_benchmark(options: Namespace, targets: list[Target]) -> Fill | None:
 
     def fill(create: Callable[[], Run]) -> Filled:
         run, stopped = run_benchmark(targets, plan, create, BenchDisplay(), wait=options.wait)
-        print(stages_text(stage_rows(run), plan.settings()))
+        print(stages_text(stage_rows(run)))
         return run, stopped
 
     return fill

@@ -7,7 +7,7 @@ from llmconform.harness.reply.chat import chat_calls, chat_choices
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import SDK_TYPES, type_mismatches
-from llmconform.harness.rules.core.registry import Breaches, expected, rule
+from llmconform.harness.rules.core.registry import Breaches, Harm, expected, rule
 from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, as_list
@@ -18,6 +18,7 @@ call_rule = partial(rule, on=scopes.chats, feature=Feature.TOOLS)
 @call_rule(
     "tool.type",
     Level.MUST,
+    title="A tool call's `type` is missing or wrong",
     evidence=SDK_TYPES,
     breaks="The SDK's helpers drop or reject the call, and it is refused when sent back.",
 )
@@ -33,6 +34,8 @@ def call_type(reply: Reply) -> Breaches:
 @call_rule(
     "tool.arguments-string",
     Level.MUST,
+    title="A tool call's arguments are not a string",
+    harm=Harm.OUTPUT,
     evidence=SDK_TYPES,
     breaks="`json.loads(arguments)` raises TypeError.",
     on=scopes.successes,
@@ -45,6 +48,7 @@ def arguments_string(reply: Reply) -> Breaches:
 @call_rule(
     "tool.no-empty-list",
     Level.SHOULD,
+    title="A reply without calls has an empty `tool_calls`",
     evidence="OpenAI's recordings; the API reference does not allow null.",
     breaks="Callers that test for the key take it for a tool turn; OpenAI refuses `[]` as history.",
     unless=["finish.reason-has-calls"],
@@ -62,6 +66,8 @@ def no_empty_list(reply: Reply) -> Breaches:
 @call_rule(
     "tool.call-form",
     Level.MUST,
+    title="A tool call comes in the wrong field",
+    harm=Harm.OUTPUT,
     evidence="API reference: `functions`, `tools` and custom tools.",
     breaks="The caller looks for the call in the field that it asked for, and finds nothing.",
     on=scopes.chats_with_calls,

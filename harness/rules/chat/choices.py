@@ -16,6 +16,7 @@ MIN_ECHO_CHARACTERS = 12
 @rule(
     "choice.count",
     Level.MUST,
+    title="A reply has the wrong number of choices",
     evidence="API reference: `n`.",
     breaks="The caller gets fewer samples than it asked for, or raises IndexError.",
     on=scopes.generations,
@@ -33,10 +34,14 @@ def count(reply: Reply) -> Breaches:
 @rule(
     "choice.indexes",
     Level.MUST,
+    title="Choices are numbered or ordered wrongly",
     evidence="API reference: `index` is the position in the list.",
     breaks="The SDK raises IndexError, or pairs a prompt with another's answer.",
     on=scopes.generations,
-    unless=[wrong_field("schema.choices", "choices", "index"), "choice.count"],
+    unless=[
+        wrong_field("schema.choices", "choices", "index"),
+        "choice.count",
+    ],
 )
 def indexes(reply: Reply) -> Breaches:
     """Choices are numbered from 0 without gaps, and listed in that order."""
@@ -50,6 +55,7 @@ def indexes(reply: Reply) -> Breaches:
 @rule(
     "choice.echo",
     Level.MUST,
+    title="`echo` is ignored",
     evidence="API reference: `echo`.",
     breaks="Evaluation harnesses, which score the echoed prompt, score the wrong tokens.",
     on=scopes.generations,
@@ -67,6 +73,7 @@ def echo(reply: Reply) -> Breaches:
 @rule(
     "choice.no-echo-unasked",
     Level.SHOULD,
+    title="A completion repeats its prompt unasked",
     evidence="API reference: `echo`. A model could repeat its prompt, so this does not gate.",
     breaks="The caller shows or stores the prompt twice.",
     on=scopes.generations,
@@ -85,6 +92,7 @@ def no_echo_unasked(reply: Reply) -> Breaches:
 @rule(
     "choice.audio",
     Level.MUST,
+    title="A request for audio gets none",
     evidence="API reference: `modalities`. OpenAI's users report text-only answers in later turns.",
     breaks="`message.audio` is None, and the caller has nothing to play.",
     on=scopes.chats,
@@ -103,6 +111,7 @@ def audio(reply: Reply) -> Breaches:
 @rule(
     "choice.moderation",
     Level.MUST,
+    title="A request for moderation gets no results",
     evidence="API reference: `moderation`.",
     breaks="The caller believes that content was screened when it was not.",
     on=scopes.chats,

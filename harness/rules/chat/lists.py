@@ -9,7 +9,7 @@ from llmconform.harness.reply.chat import is_listing
 from llmconform.harness.reply.output import decode_vector
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import Breaches, Suppressor, expected, rule
+from llmconform.harness.rules.core.registry import Breaches, Harm, Suppressor, expected, rule
 from llmconform.harness.rules.core.suppressors import wrong_field
 from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
@@ -35,9 +35,14 @@ def _is_unit(vector: list[float]) -> bool:
 @embeddings_rule(
     "embeddings.one-per-input",
     Level.MUST,
+    title="Embeddings are missing or out of order",
+    harm=Harm.OUTPUT,
     evidence="API reference: `input` and `index`.",
     breaks="Documents are stored under one another's vectors.",
-    unless=["http.known-request", wrong_field("schema.entries", "data", "index")],
+    unless=[
+        "http.known-request",
+        wrong_field("schema.entries", "data", "index"),
+    ],
 )
 def one_per_input(reply: Reply) -> Breaches:
     """There is one vector for each input, indexed in order."""
@@ -54,6 +59,7 @@ def one_per_input(reply: Reply) -> Breaches:
 @embeddings_rule(
     "embeddings.encoding",
     Level.MUST,
+    title="Embeddings come in the wrong encoding",
     evidence="API reference: `encoding_format`. The SDKs ask for base64 unless told otherwise.",
     breaks="The Node SDK decodes whatever comes as base64, and silently gets a wrong vector.",
     unless=["http.known-request", MISTYPED_VECTOR],
@@ -74,6 +80,8 @@ def encoding(reply: Reply) -> Breaches:
 @embeddings_rule(
     "embeddings.usable",
     Level.MUST,
+    title="Embeddings are zero, not finite or of unequal length",
+    harm=Harm.OUTPUT,
     evidence="API reference: the length of a vector depends only on the model.",
     breaks="Vector stores refuse the vector, or its similarities are NaN.",
     unless=UNREADABLE,
@@ -92,6 +100,7 @@ def usable(reply: Reply) -> Breaches:
 @embeddings_rule(
     "embeddings.dimensions",
     Level.MUST,
+    title="Embeddings have other dimensions than were asked for",
     evidence="API reference: `dimensions`.",
     breaks="The vector does not fit the index that was built for it.",
     unless=[*UNREADABLE, "embeddings.usable"],
@@ -107,6 +116,7 @@ def dimensions(reply: Reply) -> Breaches:
 @embeddings_rule(
     "embeddings.unit-norm",
     Level.SHOULD,
+    title="Embeddings are not normalised",
     evidence="OpenAI's guide to embeddings, and its recordings.",
     breaks="Callers that use the dot product as the cosine rank results wrongly.",
     unless=[*UNREADABLE, "embeddings.usable"],
@@ -121,6 +131,8 @@ def unit_norm(reply: Reply) -> Breaches:
 @embeddings_rule(
     "embeddings.distinct",
     Level.SHOULD,
+    title="Different texts get the same embedding",
+    harm=Harm.OUTPUT,
     evidence="OpenAI's recordings. A model could ignore what differs, so this does not gate.",
     breaks="Every document of a batch is stored under the same vector.",
     unless=[*UNREADABLE, "embeddings.usable", "embeddings.one-per-input"],
@@ -138,6 +150,8 @@ def distinct(reply: Reply) -> Breaches:
 @models_rule(
     "models.unique",
     Level.SHOULD,
+    title="A model is listed twice",
+    harm=Harm.RECORDS,
     evidence="OpenAI's recordings.",
     breaks="Model pickers show an entry twice, or raise on the repeated key.",
 )
@@ -154,6 +168,7 @@ def unique(reply: Reply) -> Breaches:
 @models_rule(
     "models.retrieve",
     Level.MUST,
+    title="Asking for one model returns another",
     evidence="API reference: retrieve model.",
     breaks="The caller is told that a model exists, or what it is, on another model's word.",
     unless=[wrong_field("schema.envelope", "id")],

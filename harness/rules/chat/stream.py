@@ -8,7 +8,7 @@ from llmconform.harness.reply.chat import chat_choices, is_notice
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import as_should
-from llmconform.harness.rules.core.registry import STREAMING, Breaches, expected, rule
+from llmconform.harness.rules.core.registry import STREAMING, Breaches, Harm, expected, rule
 from llmconform.harness.rules.core.suppressors import WRONG_FINISH
 from llmconform.harness.wording import show
 from llmconform.providers.core.jsonvalues import as_int, as_str
@@ -32,6 +32,7 @@ def _changes(reply: Reply, key: str) -> Breaches:
 @stream_rule(
     "stream.same-id",
     Level.MUST,
+    title="A stream's `id` changes from chunk to chunk",
     evidence="API reference: each chunk has the same id.",
     breaks="OpenAI's Go SDK drops each chunk with another id. Its Python and Node SDKs do not.",
 )
@@ -44,6 +45,8 @@ def same_id(reply: Reply) -> Breaches:
 @stream_rule(
     "stream.same-created",
     Level.SHOULD,
+    title="A stream's `created` changes from chunk to chunk",
+    harm=Harm.RECORDS,
     evidence="API reference: each chunk has the same timestamp.",
     breaks="Clients disagree about when the reply was made.",
     unless=["stream.same-id"],
@@ -56,6 +59,8 @@ def same_created(reply: Reply) -> Breaches:
 @stream_rule(
     "stream.same-model",
     Level.SHOULD,
+    title="A stream's `model` changes from chunk to chunk",
+    harm=Harm.RECORDS,
     evidence="OpenAI's recorded chat streams.",
     breaks="Cost is booked to whichever model the client read last.",
     on=scopes.chat_streams,
@@ -68,6 +73,7 @@ def same_model(reply: Reply) -> Breaches:
 @stream_rule(
     "stream.empty-choices",
     Level.SHOULD,
+    title="A stream has a chunk with no choices",
     evidence="API reference: `choices`.",
     breaks="`chunk.choices[0]` raises IndexError.",
 )
@@ -82,6 +88,7 @@ def empty_choices(reply: Reply) -> Breaches:
 @stream_rule(
     "stream.choices-open-in-order",
     Level.MUST,
+    title="Streamed choices begin out of order",
     evidence="The SDK's accumulator keeps choices in a list.",
     breaks="The Python SDK's `stream()` raises IndexError, or mixes the choices up.",
     on=scopes.parseable_chat_streams,
@@ -98,6 +105,7 @@ def choices_open_in_order(reply: Reply) -> Breaches:
 @stream_rule(
     "stream.role-first",
     Level.MUST,
+    title="A stream does not begin with its role",
     evidence="OpenAI's recorded streams; the SDK takes the role from the deltas.",
     breaks="The Node SDK's `stream()` raises, and the Python SDK's gives a message with no role.",
     on=scopes.parseable_chat_streams,
@@ -115,6 +123,7 @@ def role_first(reply: Reply) -> Breaches:
 @stream_rule(
     "stream.role-once",
     Level.MUST,
+    title="A stream repeats its role",
     evidence=f"The SDK's accumulator joins strings.{AUDIO_EXEMPT}",
     breaks="The Python SDK's `stream()` gives the role `assistantassistant`.",
     on=scopes.chat_streams,
@@ -132,6 +141,8 @@ def role_once(reply: Reply) -> Breaches:
 @stream_rule(
     "stream.obfuscation-off",
     Level.SHOULD,
+    title="A stream is padded, though padding was turned off",
+    harm=Harm.RECORDS,
     evidence="API reference: `stream_options.include_obfuscation`.",
     breaks="The caller pays for bandwidth that it asked to save.",
 )
@@ -150,6 +161,7 @@ def obfuscation_off(reply: Reply) -> Breaches:
 @stream_rule(
     "finish.present",
     Level.MUST,
+    title="A stream ends without a `finish_reason`",
     evidence=f"API reference: `finish_reason`.{AUDIO_EXEMPT}",
     breaks="The Node SDK raises; other callers cannot tell a whole answer from a cut one.",
     on=scopes.streamed_generations,
@@ -166,6 +178,7 @@ def present(reply: Reply) -> Breaches:
 @rule(
     "finish.key",
     Level.SHOULD,
+    title="A streamed choice has no `finish_reason` key",
     evidence=f"API reference: required. The Python SDK tolerates its absence.{AUDIO_EXEMPT}",
     breaks='`choice["finish_reason"]` raises KeyError.',
     on=scopes.streams,
@@ -183,6 +196,7 @@ def key(reply: Reply) -> Breaches:
 @stream_rule(
     "finish.unchanged",
     Level.MUST,
+    title="A stream finishes twice, for different reasons",
     evidence="The SDK keeps the last reason; clients that stop reading keep the first.",
     breaks="A late `stop` hides `tool_calls` or `length`, so the tool is never run.",
     unless=["choice.indexes", "schema.finish-reason", "choice.count"],
@@ -200,6 +214,7 @@ def unchanged(reply: Reply) -> Breaches:
 @rule(
     "finish.once",
     Level.SHOULD,
+    title="A stream repeats its `finish_reason`",
     evidence="OpenAI's recorded chat streams. Its legacy streams do repeat the reason.",
     breaks="Clients that act when a choice finishes, as by running its tools, act twice.",
     on=scopes.chat_streams,
@@ -216,6 +231,7 @@ def once(reply: Reply) -> Breaches:
 @rule(
     "finish.ends-output",
     Level.SHOULD,
+    title="A stream goes on after its `finish_reason`",
     evidence="OpenAI's recorded streams.",
     breaks="Clients that stop reading at the finish lose the rest.",
     on=scopes.streams,

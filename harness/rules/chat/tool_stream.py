@@ -8,7 +8,7 @@ from llmconform.harness.reply.chat import ChatCall, chat_calls, chat_choices
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import SDK_TYPES, type_mismatches
-from llmconform.harness.rules.core.registry import Breaches, expected, rule
+from llmconform.harness.rules.core.registry import Breaches, Harm, expected, rule
 from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_int
@@ -25,6 +25,8 @@ def _modern_calls(reply: Reply) -> Iterator[ChatCall]:
 @fragment_rule(
     "tool-stream.index",
     Level.MUST,
+    title="Streamed tool calls have a missing or wrong index",
+    harm=Harm.OUTPUT,
     evidence=f"{SDK_TYPES} Its accumulator keeps calls in a list.",
     breaks="The SDK raises TypeError or IndexError, or merges two calls into one.",
     on=scopes.chat_streams,
@@ -44,6 +46,7 @@ def index(reply: Reply) -> Breaches:
 @fragment_rule(
     "tool-stream.head-complete",
     Level.SHOULD,
+    title="A streamed tool call begins without its id, type or whole name",
     evidence="OpenAI's recorded streams. The Python SDK tolerates late parts.",
     breaks="Clients that announce a call on its first fragment raise, or drop it.",
     unless=["tool.id", "tool.type", "tool.name", "tool-stream.index", "tool-stream.name-once"],
@@ -63,6 +66,8 @@ def head_complete(reply: Reply) -> Breaches:
 @fragment_rule(
     "tool-stream.id-once",
     Level.MUST,
+    title="A streamed tool call repeats its id",
+    harm=Harm.OUTPUT,
     evidence=JOINS_STRINGS,
     breaks="The id becomes `call_1call_1`, which matches no call when the result is sent back.",
 )
@@ -78,6 +83,8 @@ def id_once(reply: Reply) -> Breaches:
 @fragment_rule(
     "tool-stream.name-once",
     Level.MUST,
+    title="A streamed tool call repeats its name",
+    harm=Harm.OUTPUT,
     evidence=JOINS_STRINGS,
     breaks="The name becomes `lookuplookup`, and the caller has no such tool.",
 )
@@ -93,6 +100,7 @@ def name_once(reply: Reply) -> Breaches:
 @fragment_rule(
     "tool-stream.type-kept",
     Level.MUST,
+    title="A streamed tool call's `type` turns to null",
     evidence="The SDK's accumulator overwrites `type` with whatever comes last.",
     breaks="The SDK raises AssertionError.",
     unless=["tool.type"],
@@ -108,6 +116,7 @@ def type_kept(reply: Reply) -> Breaches:
 @fragment_rule(
     "tool-stream.function-each",
     Level.MUST,
+    title="A fragment of a tool call has no `function`",
     evidence="The SDK's stream helper asserts it.",
     breaks="The SDK raises AssertionError.",
     unless=["schema.calls"],
@@ -124,6 +133,7 @@ def function_each(reply: Reply) -> Breaches:
 @fragment_rule(
     "tool-stream.no-interleave",
     Level.SHOULD,
+    title="The fragments of two tool calls are interleaved",
     evidence="OpenAI's recorded streams.",
     breaks="Clients take a call for complete when the next begins, and run it on half its input.",
     on=scopes.chat_streams,

@@ -4,6 +4,7 @@ import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from enum import Enum
 from functools import partial
 from typing import NamedTuple
 
@@ -41,6 +42,23 @@ USAGE = "usage"
 ERRORS = "errors"
 
 
+class Harm(Enum):
+    """What a breach damages. Reports rank findings by this weight times their number of cases."""
+
+    OUTPUT = 10.0  # a request, an answer or a call is lost or wrong, whatever the client
+    CLIENTS = 1.0  # some clients fail, or a setting is ignored
+    RECORDS = 0.001  # only counts, ids or the wording of errors are wrong
+
+
+class Change(NamedTuple):
+    """One value that differs between the two sides of a gateway, with each side quoted."""
+
+    field: str  # the name that a waiver knows it by
+    path: str
+    sent: str
+    arrived: str
+
+
 class Breach(NamedTuple):
     """One thing that a check found wrong. A bare string will do if there is no place to name."""
 
@@ -50,6 +68,7 @@ class Breach(NamedTuple):
     # Waivers store this name, so it never changes and holds nothing that a model chose.
     fault: str | None = None  # None to name it after the field at `place`
     level: Level | None = None  # None for its rule's
+    changes: tuple[Change, ...] = ()  # the first in each of `fields`
 
 
 Breaches = Iterator[Breach]
@@ -93,6 +112,9 @@ class Rule:
     dialects: frozenset[str] | None = None  # None for all
     feature: str | None = None  # what a breach counts against; None to go by the cases it is in
     shows_ignored: tuple[str, ...] = ()  # features that a breach shows to have had no effect
+    title: str = ""  # what went wrong, which heads a finding
+    harm: Harm = Harm.CLIENTS
+    repeats: bool = False  # it compares the replies to one request that is sent several times
     by_case: bool = False  # each case that breaks it shows another fault, as its request differs
 
     @property
@@ -101,7 +123,7 @@ class Rule:
 
     def finding(self, breach: Breach | str, exchange: str | None = None) -> Finding:
         breach = Breach(breach) if isinstance(breach, str) else breach
-        message, (event, path), fields, fault, level = breach
+        message, (event, path), fields, fault, level, _ = breach
         if fault is None:
             fault = BY_CASE if self.by_case else self._field_name(path)
         line = " ".join(clip(message, MAX_MESSAGE_CHARACTERS).splitlines())
@@ -122,6 +144,8 @@ def rule(
     id: str,
     level: Level | str,
     *,
+    title: str = "",
+    harm: Harm = Harm.CLIENTS,
     evidence: str = "",
     breaks: str = "",
     on: Scope = served,
@@ -145,6 +169,8 @@ def rule(
             statement=" ".join((check.__doc__ or "").split()),
             evidence=evidence,
             breaks=breaks,
+            title=title,
+            harm=harm,
             check=check,
             on=on,
             unless=tuple(Suppressor(one) if isinstance(one, str) else one for one in unless),
@@ -162,6 +188,11 @@ def rule(
 shared_rule = partial(rule, dialects=None)  # for a rule that holds in every dialect
 
 
+def title_of(id: str) -> str:
+    """Returns a broken rule's title. A user's rule may have no title, or be unknown."""
+    return RULES[id].title if id in RULES and RULES[id].title else f"The rule `{id}` is broken"
+
+
 def suppressors_of(id: str) -> list[Suppressor]:
     """Returns the rules that suppress this one, through its `unless` or their `explains`."""
     return [
@@ -175,18 +206,23 @@ def declare(
     level: Level | str,
     statement: str,
     *,
+    title: str = "",
+    harm: Harm = Harm.CLIENTS,
     evidence: str = "",
     breaks: str = "",
     feature: str | None = None,
     shows_ignored: Iterable[str] = (),
     by_case: bool = True,
+    repeats: bool = False,
 ) -> Rule:
     """Registers a rule that a case reports under, because one exchange cannot show it.
 
     With `by_case=False`, all the cases that break it are taken to show one fault.
     """
-    new = Rule(id, _level(id, level), statement, evidence, breaks, by_case=by_case)
-    return _add(replace(new, feature=feature, shows_ignored=tuple(shows_ignored)))
+    new = Rule(
+        id, _level(id, level), statement, evidence, breaks, title=title, harm=harm, by_case=by_case
+    )
+    return _add(replace(new, feature=feature, shows_ignored=tuple(shows_ignored), repeats=repeats))
 
 
 def load_rules(path: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from llmconform.harness.results import NOWHERE, Place
 from llmconform.harness.rules.core.checks import LEAD_IN_CHARACTERS, quote_start
-from llmconform.harness.rules.core.registry import Breach, Breaches
+from llmconform.harness.rules.core.registry import Breach, Breaches, Change
 from llmconform.harness.wording import QUOTED_LENGTH, show
 
 NOTHING: Any = object()  # on the side that lacks the value
@@ -58,13 +58,17 @@ def _breach(found: list[Difference], sender: str, receiver: str, place: Place) -
         return
     fields = tuple(sorted({difference.field for difference in found}))
     firsts = {difference.field: difference for difference in reversed(found)}
-    clauses = []
-    for field in fields[:MAX_FIELDS_SHOWN]:
-        sent, arrived = quoted_pair(firsts[field].sent, firsts[field].arrived)
-        clauses.append(f"{firsts[field].path}: {sender} sent {sent}, {receiver} got {arrived}")
+    changes = tuple(
+        Change(field, path, *quoted_pair(sent, arrived))
+        for field, path, sent, arrived in map(firsts.__getitem__, fields)
+    )
+    clauses = [
+        f"{path}: {sender} sent {sent}, {receiver} got {arrived}"
+        for _, path, sent, arrived in changes[:MAX_FIELDS_SHOWN]
+    ]
     if len(found) > len(clauses):
         clauses.append(f"and {len(found) - len(clauses):,} more")
-    yield Breach("; ".join(clauses), place, fields)
+    yield Breach("; ".join(clauses), place, fields, changes=changes)
 
 
 def quoted_pair(sent: Any, arrived: Any) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level
-from llmconform.harness.rules.core.registry import Breaches
+from llmconform.harness.rules.core.registry import Breaches, Harm
 from llmconform.harness.rules.gateway import pairing
 from llmconform.harness.rules.gateway.differences import (
     NOTHING,
@@ -94,6 +94,8 @@ def _lost(seals: Iterable[Seal], others: list[Seal], *, unwraps: bool) -> Iterat
 @request_rule(
     "gateway.signatures-kept",
     Level.MUST,
+    title="The gateway changes or drops signed or encrypted reasoning",
+    harm=Harm.OUTPUT,
     breaks="The vendor refuses the next turn, or the model loses its reasoning in mid-task.",
 )
 def signatures_kept(reply: Reply) -> Breaches:
@@ -136,6 +138,7 @@ def _marks(body: Json) -> list[Mark]:
 @request_rule(
     "gateway.cache-marks-kept",
     Level.SHOULD,
+    title="The gateway changes or drops a cache mark",
     breaks="An agent pays in full, and waits, for its whole history on every turn.",
 )
 def cache_marks_kept(reply: Reply) -> Breaches:
@@ -160,6 +163,7 @@ def _mark_difference(mark: Mark, other: Mark | None) -> Difference:
 @request_rule(
     "gateway.store-kept",
     Level.MUST,
+    title="The gateway changes or drops `store: false`",
     breaks="The vendor keeps a conversation that the client told it not to keep.",
 )
 def store_kept(reply: Reply) -> Breaches:

@@ -8,7 +8,7 @@ from typing import Any
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import NOWHERE, Level, Place
-from llmconform.harness.rules.core.registry import Breach, Breaches, shared_rule
+from llmconform.harness.rules.core.registry import Breach, Breaches, Harm, shared_rule
 from llmconform.harness.rules.gateway import pairing
 from llmconform.harness.rules.gateway.differences import (
     NOTHING,
@@ -18,6 +18,7 @@ from llmconform.harness.rules.gateway.differences import (
     reply_breach,
 )
 from llmconform.harness.rules.gateway.requests import BOTH_SIDES
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.errors import ApiError
 from llmconform.providers.core.exchange import Expect, FailureKind
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_float, as_list
@@ -32,6 +33,8 @@ reply_rule = partial(shared_rule, evidence=BOTH_SIDES, on=pairing.answered)
 @reply_rule(
     "gateway.choices-kept",
     Level.MUST,
+    title="The gateway changes the number of choices",
+    harm=Harm.OUTPUT,
     breaks="Choices are lost, or run together into nonsense.",
 )
 def choices_kept(reply: Reply) -> Breaches:
@@ -44,6 +47,8 @@ def choices_kept(reply: Reply) -> Breaches:
 @reply_rule(
     "gateway.text-kept",
     Level.MUST,
+    title="The gateway changes the reply's text",
+    harm=Harm.OUTPUT,
     breaks="The client takes the gateway's words for the model's.",
 )
 def text_kept(reply: Reply) -> Breaches:
@@ -58,6 +63,7 @@ def text_kept(reply: Reply) -> Breaches:
 @reply_rule(
     "gateway.reasoning-kept",
     Level.SHOULD,
+    title="The gateway changes or drops the reasoning",
     breaks="The client cannot show the model's thinking, nor send it back with a tool's result.",
 )
 def reasoning_kept(reply: Reply) -> Breaches:
@@ -68,6 +74,9 @@ def reasoning_kept(reply: Reply) -> Breaches:
 @reply_rule(
     "gateway.calls-kept",
     Level.MUST,
+    title="The gateway changes or drops a tool call",
+    feature=Feature.TOOLS,
+    harm=Harm.OUTPUT,
     breaks="An agent does something other than what the model decided.",
 )
 def calls_kept(reply: Reply) -> Breaches:
@@ -80,6 +89,8 @@ def calls_kept(reply: Reply) -> Breaches:
 @reply_rule(
     "gateway.finish-kept",
     Level.MUST,
+    title="The gateway changes the reason for finishing",
+    harm=Harm.OUTPUT,
     breaks="A cut answer is taken for a whole one, or a tool is never run.",
 )
 def finish_kept(reply: Reply) -> Breaches:
@@ -90,6 +101,7 @@ def finish_kept(reply: Reply) -> Breaches:
 @reply_rule(
     "gateway.logprobs-kept",
     Level.MUST,
+    title="The gateway changes or drops log probabilities",
     breaks="Classifiers and evaluations get no scores, or wrong ones.",
 )
 def logprobs_kept(reply: Reply) -> Breaches:
@@ -105,6 +117,8 @@ def logprobs_kept(reply: Reply) -> Breaches:
 @reply_rule(
     "gateway.vectors-kept",
     Level.MUST,
+    title="The gateway changes embeddings",
+    harm=Harm.OUTPUT,
     breaks="Searches find the wrong documents.",
 )
 def vectors_kept(reply: Reply) -> Breaches:
@@ -118,6 +132,8 @@ def vectors_kept(reply: Reply) -> Breaches:
 @reply_rule(
     "gateway.usage-kept",
     Level.MUST,
+    title="The gateway changes the token counts",
+    harm=Harm.RECORDS,
     breaks="Bills and budgets rest on tokens that the model never counted.",
 )
 def usage_kept(reply: Reply) -> Breaches:
@@ -128,6 +144,8 @@ def usage_kept(reply: Reply) -> Breaches:
 @reply_rule(
     "gateway.usage-details-kept",
     Level.SHOULD,
+    title="The gateway changes or drops the counts of cached or reasoning tokens",
+    harm=Harm.RECORDS,
     breaks="The client cannot tell what caching saved, or what thinking cost.",
 )
 def usage_details_kept(reply: Reply) -> Breaches:
@@ -199,6 +217,8 @@ refusal_rule = partial(reply_rule, on=pairing.refused)
 @failure_rule(
     "gateway.failure-shown",
     Level.MUST,
+    title="The gateway passes a failure off as a success",
+    harm=Harm.OUTPUT,
     breaks="Half an answer, or none, is taken for the model's whole answer, and nothing retries.",
 )
 def failure_shown(reply: Reply) -> Breaches:
@@ -218,6 +238,8 @@ def failure_shown(reply: Reply) -> Breaches:
 @refusal_rule(
     "gateway.status-kept",
     Level.SHOULD,
+    title="The gateway changes an error's status",
+    harm=Harm.RECORDS,
     breaks="The client retries what can never succeed, or gives up on what could.",
 )
 def status_kept(reply: Reply) -> Breaches:
@@ -230,6 +252,8 @@ def status_kept(reply: Reply) -> Breaches:
 @refusal_rule(
     "gateway.error-kept",
     Level.SHOULD,
+    title="The gateway changes an error's `code` or `param`",
+    harm=Harm.RECORDS,
     breaks="A client that shortens its prompt at `context_length_exceeded` never does.",
 )
 def error_kept(reply: Reply) -> Breaches:
@@ -249,6 +273,8 @@ def error_kept(reply: Reply) -> Breaches:
 @refusal_rule(
     "gateway.retry-after-kept",
     Level.SHOULD,
+    title="The gateway drops `Retry-After`",
+    harm=Harm.RECORDS,
     breaks="The client retries too soon, and is turned away again.",
 )
 def retry_after_kept(reply: Reply) -> Breaches:
@@ -261,6 +287,7 @@ def retry_after_kept(reply: Reply) -> Breaches:
 @failure_rule(
     "gateway.disconnect-passed",
     Level.SHOULD,
+    title="The gateway keeps a stream running after its client has left",
     breaks="The model writes on, and is paid, after the user has pressed stop.",
 )
 def disconnect_passed(reply: Reply) -> Breaches:
@@ -272,6 +299,7 @@ def disconnect_passed(reply: Reply) -> Breaches:
 @failure_rule(
     "gateway.wait-ended",
     Level.INFO,
+    title="The gateway waits on after its client has given up",
     breaks="Abandoned requests hold the upstream. Many proxies notice only when they next write.",
 )
 def wait_ended(reply: Reply) -> Breaches:

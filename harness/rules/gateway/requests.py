@@ -6,7 +6,7 @@ from typing import Any
 
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level
-from llmconform.harness.rules.core.registry import Breach, Breaches, shared_rule
+from llmconform.harness.rules.core.registry import Breach, Breaches, Harm, shared_rule
 from llmconform.harness.rules.gateway import pairing
 from llmconform.harness.rules.gateway.blocks import (
     TOOL_BLOCKS,
@@ -24,6 +24,7 @@ from llmconform.harness.rules.gateway.differences import (
     request_breach,
 )
 from llmconform.harness.wording import show
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.exchange import Endpoint
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_list, as_str
 
@@ -75,6 +76,7 @@ request_rule = partial(shared_rule, evidence=BOTH_SIDES, on=pairing.forwarded)
 @request_rule(
     "gateway.forwarded",
     Level.SHOULD,
+    title="The gateway answers without asking its upstream",
     breaks="The answer is a cached or invented one, or another model's, and could not be compared.",
     on=lambda reply: reply.exchange.upstream is not None and reply.served,
 )
@@ -87,6 +89,7 @@ def forwarded(reply: Reply) -> Breaches:
 @request_rule(
     "gateway.sent-once",
     Level.SHOULD,
+    title="The gateway sends one request several times",
     breaks="The team pays for answers that nobody reads.",
 )
 def sent_once(reply: Reply) -> Breaches:
@@ -100,6 +103,8 @@ def sent_once(reply: Reply) -> Breaches:
 @request_rule(
     "gateway.nothing-added",
     Level.MUST,
+    title="The gateway adds text to the conversation",
+    harm=Harm.OUTPUT,
     breaks="The model obeys words that the client never wrote, and the client pays for them.",
 )
 def nothing_added(reply: Reply) -> Breaches:
@@ -112,6 +117,8 @@ def nothing_added(reply: Reply) -> Breaches:
 @request_rule(
     "gateway.messages-kept",
     Level.MUST,
+    title="The gateway changes or drops a message",
+    harm=Harm.OUTPUT,
     breaks="The model answers another conversation than the client's.",
 )
 def messages_kept(reply: Reply) -> Breaches:
@@ -122,6 +129,8 @@ def messages_kept(reply: Reply) -> Breaches:
 @request_rule(
     "gateway.reasoning-apart",
     Level.MUST,
+    title="The gateway turns earlier reasoning into an answer",
+    harm=Harm.OUTPUT,
     breaks="The model takes its private notes for things it said, and begins to think aloud.",
 )
 def reasoning_apart(reply: Reply) -> Breaches:
@@ -136,6 +145,9 @@ def reasoning_apart(reply: Reply) -> Breaches:
 @request_rule(
     "gateway.past-calls-kept",
     Level.MUST,
+    title="The gateway changes an earlier tool call or its result",
+    feature=Feature.TOOLS,
+    harm=Harm.OUTPUT,
     breaks="An agent's model misremembers what it did and what came of it.",
 )
 def past_calls_kept(reply: Reply) -> Breaches:
@@ -146,6 +158,7 @@ def past_calls_kept(reply: Reply) -> Breaches:
 @request_rule(
     "gateway.roles-kept",
     Level.SHOULD,
+    title="The gateway changes a message's role",
     breaks="A model that ranks `system` above `developer` weighs the instruction differently.",
 )
 def roles_kept(reply: Reply) -> Breaches:
@@ -162,6 +175,7 @@ def roles_kept(reply: Reply) -> Breaches:
 @request_rule(
     "gateway.sampling-kept",
     Level.MUST,
+    title="The gateway changes the sampling settings",
     breaks="Answers are more or less varied than the client asked, and nothing says so.",
 )
 def sampling_kept(reply: Reply) -> Breaches:
@@ -172,6 +186,7 @@ def sampling_kept(reply: Reply) -> Breaches:
 @request_rule(
     "gateway.limits-kept",
     Level.MUST,
+    title="The gateway changes the token limit, the stop strings or `n`",
     breaks="An answer is cut short, or runs on and is billed.",
 )
 def limits_kept(reply: Reply) -> Breaches:
@@ -182,6 +197,9 @@ def limits_kept(reply: Reply) -> Breaches:
 @request_rule(
     "gateway.tools-kept",
     Level.MUST,
+    title="The gateway changes the tools or `tool_choice`",
+    feature=Feature.TOOLS,
+    harm=Harm.OUTPUT,
     breaks="The model sees other tools, or its calls are no longer held to their schemas.",
 )
 def tools_kept(reply: Reply) -> Breaches:
@@ -192,6 +210,8 @@ def tools_kept(reply: Reply) -> Breaches:
 @request_rule(
     "gateway.format-kept",
     Level.MUST,
+    title="The gateway changes or drops the response format",
+    harm=Harm.OUTPUT,
     breaks="The answer is held to another schema, or to none.",
 )
 def format_kept(reply: Reply) -> Breaches:
@@ -202,6 +222,7 @@ def format_kept(reply: Reply) -> Breaches:
 @request_rule(
     "gateway.schema-order-kept",
     Level.SHOULD,
+    title="The gateway reorders a schema's properties",
     breaks="The model writes properties in the schema's order, so it may answer before it reasons.",
 )
 def schema_order_kept(reply: Reply) -> Breaches:
@@ -212,6 +233,7 @@ def schema_order_kept(reply: Reply) -> Breaches:
 @request_rule(
     "gateway.parameters-kept",
     Level.MUST,
+    title="The gateway changes or drops a parameter",
     breaks="A setting has no effect, and nothing says so.",
 )
 def parameters_kept(reply: Reply) -> Breaches:
@@ -222,6 +244,7 @@ def parameters_kept(reply: Reply) -> Breaches:
 @request_rule(
     "gateway.parameters-not-added",
     Level.SHOULD,
+    title="The gateway adds a parameter",
     breaks="The model runs with a setting that the client cannot see.",
 )
 def parameters_not_added(reply: Reply) -> Breaches:
@@ -233,6 +256,8 @@ def parameters_not_added(reply: Reply) -> Breaches:
 @request_rule(
     "gateway.tags-kept",
     Level.SHOULD,
+    title="The gateway changes or drops `user`, `metadata` or a cache setting",
+    harm=Harm.RECORDS,
     breaks="The provider cannot tell users apart, or caches and bills the request differently.",
 )
 def tags_kept(reply: Reply) -> Breaches:

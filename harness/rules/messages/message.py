@@ -8,10 +8,11 @@ from llmconform.harness.reply.messages import CACHE_COUNTS, KINDS, prompt_total
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import as_should, type_rule
-from llmconform.harness.rules.core.registry import ERRORS, Breaches, declare, expected, rule
+from llmconform.harness.rules.core.registry import ERRORS, Breaches, Harm, declare, expected, rule
 from llmconform.harness.rules.core.suppressors import ARGUMENT_RULES
 from llmconform.harness.rules.messages.stream import RECORDINGS, reader_of
 from llmconform.harness.wording import show
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, as_int, as_list, as_str
 from llmconform.providers.dialects.messages import ERROR_TYPES
 
@@ -37,18 +38,21 @@ schema_rule(
     Level.MUST,
     "A message has the `type` `message` and the `role` `assistant`, and each event has a `type`.",
     "Typed clients reject the reply, and a turn with no role is refused as history.",
+    title="A message or event has a missing or wrong type or role",
 )
 schema_rule(
     "messages.envelope",
     Level.MUST,
     "A message has a string `id` and a string `model`.",
     "Typed clients reject the reply, and agents that group a turn's blocks by `id` mix turns up.",
+    title="A message lacks its `id` or `model`",
 )
 schema_rule(
     "messages.content",
     Level.MUST,
     "`content` is an array of blocks. A text or thinking block has its string, even as it starts.",
     "The Python SDK raises TypeError as it adds a delta, and the Vercel AI SDK rejects the block.",
+    title="A message's content is malformed",
     explains=["finish.stop-has-output"],
 )
 schema_rule(
@@ -57,6 +61,9 @@ schema_rule(
     "A `tool_use` block has an object as its `input`. That it has one as it starts is a SHOULD, "
     "if deltas follow.",
     "The tool gets a string or nothing, and the block is refused as history.",
+    title="A tool call's input is missing or not an object",
+    feature=Feature.TOOLS,
+    harm=Harm.OUTPUT,
     survived=_deltas_supply_input,
     explains=[*ARGUMENT_RULES, "tool.arguments-encoded-once", "tool.loose-arguments"],
 )
@@ -65,18 +72,21 @@ schema_rule(
     Level.MUST,
     "A signature is a string, and a plain reply's thinking block has one. It may be empty.",
     "The Vercel AI SDK rejects the reply, and Anthropic refuses the block as history.",
+    title="A thinking block has no signature",
 )
 schema_rule(
     "messages.events",
     Level.MUST,
     "Each event of a block has an integer `index`, and each `delta` has its `type` and its string.",
     "The SDKs' accumulators raise.",
+    title="A streamed event lacks its index or content",
 )
 schema_rule(
     "messages.stop-reason",
     Level.MUST,
     "`stop_reason` is one of Anthropic's values, and `stop_sequence` is a string or null.",
     "Agent loops cannot tell an answer from a call or a cut.",
+    title="A message has an unknown `stop_reason`",
     explains=["finish.calls-have-reason", "finish.reason-has-calls", "finish.length-when-cut"],
 )
 schema_rule(
@@ -85,6 +95,7 @@ schema_rule(
     "A message has `usage` with integer `input_tokens` and `output_tokens`, even as it starts. "
     "`message_delta` has `usage.output_tokens`, and a token count has `input_tokens`.",
     "The SDKs' accumulators and the Vercel AI SDK raise.",
+    title="Token counts are missing or malformed",
     explains=["usage.present"],
 )
 schema_rule(
@@ -92,12 +103,14 @@ schema_rule(
     Level.SHOULD,
     "Every other field that the SDK knows has the SDK's type.",
     "Typed clients reject the reply.",
+    title="A field of a message has the wrong type",
 )
 
 
 @messages_rule(
     "messages.ids-not-empty",
     Level.MUST,
+    title="A message's `id` or `model` is empty",
     breaks="Agents that group a turn's blocks by `id` mix turns up, and logs name no model.",
 )
 def ids_not_empty(reply: Reply) -> Breaches:
@@ -111,6 +124,7 @@ def ids_not_empty(reply: Reply) -> Breaches:
 @messages_rule(
     "messages.stop-reason-given",
     Level.MUST,
+    title="A message does not have one `stop_reason`",
     evidence="API reference: `stop_reason` is null only in `message_start`.",
     breaks="Agent loops cannot tell an answer from a call or a cut.",
     unless=["messages.stop-reason"],
@@ -134,6 +148,7 @@ def stop_reason_given(reply: Reply) -> Breaches:
 @messages_rule(
     "messages.stop-sequence-named",
     Level.MUST,
+    title="A message names the wrong stop sequence",
     evidence="API reference: `stop_sequence`.",
     breaks="A caller with several stop sequences cannot tell which one ended the text.",
     unless=["messages.stop-reason", "http.known-request"],
@@ -153,6 +168,7 @@ def stop_sequence_named(reply: Reply) -> Breaches:
 @messages_rule(
     "messages.text-not-empty",
     Level.MUST,
+    title="A message has an empty text block",
     evidence=f"{RECORDINGS} {AS_HISTORY}",
     breaks="The next request is refused, once the conversation reaches Anthropic's own service.",
     unless=["messages.content", "messages.events", "messages.block-open"],
@@ -170,6 +186,8 @@ def text_not_empty(reply: Reply) -> Breaches:
 @messages_rule(
     "messages.call-id-characters",
     Level.MUST,
+    title="A tool call's id has forbidden characters",
+    feature=Feature.TOOLS,
     evidence=f"API reference: the pattern of a `tool_use` id. {AS_HISTORY}",
     breaks="The next request is refused by any server that checks it.",
 )
@@ -183,6 +201,9 @@ def call_id_characters(reply: Reply) -> Breaches:
 @messages_rule(
     "messages.call-id-new",
     Level.MUST,
+    title="A tool call reuses an earlier id",
+    feature=Feature.TOOLS,
+    harm=Harm.OUTPUT,
     evidence=f"{RECORDINGS} {AS_HISTORY}",
     breaks="Agents match results by id, so they drop the call or give it an earlier result.",
     explains=["tool.id-unique"],
@@ -201,6 +222,7 @@ declare(
     "messages.stop-sequence-reported",
     Level.MUST,
     "A reply that a stop sequence ended has the `stop_reason` `stop_sequence`, and names it.",
+    title="A reply that a stop sequence ended is reported as finished",
     evidence="API reference: `stop_sequences`.",
     breaks="The caller takes a text that was stopped for one that was finished.",
     by_case=False,
@@ -213,6 +235,8 @@ declare(
 @messages_rule(
     "messages.cache-apart",
     Level.SHOULD,
+    title="Cached tokens are counted twice",
+    harm=Harm.RECORDS,
     evidence=f"{RECORDINGS} The counts could match by chance, so this does not gate.",
     breaks="Clients add the three counts, so the context and the cost are doubled.",
 )
@@ -230,6 +254,8 @@ def cache_apart(reply: Reply) -> Breaches:
 @messages_rule(
     "messages.counts-not-negative",
     Level.MUST,
+    title="A token count is negative",
+    harm=Harm.RECORDS,
     breaks="The context and the cost are understated.",
     explains=["usage.breakdown"],
 )
@@ -245,6 +271,8 @@ def counts_not_negative(reply: Reply) -> Breaches:
 @messages_rule(
     "messages.start-counts-prompt",
     Level.SHOULD,
+    title="A stream opens without the prompt's token count",
+    harm=Harm.RECORDS,
     breaks="Clients that read the prompt's size from `message_start` lose track of the context.",
     on=scopes.streamed_generations,
     unless=["messages.usage", "usage.nonzero"],
@@ -264,6 +292,8 @@ def start_counts_prompt(reply: Reply) -> Breaches:
 @messages_rule(
     "messages.count-positive",
     Level.MUST,
+    title="The token counter returns zero",
+    harm=Harm.RECORDS,
     breaks="An agent takes its context for empty, and never compacts it.",
     on=scopes.answers,
 )
@@ -278,6 +308,8 @@ declare(
     "messages.count-agrees",
     Level.SHOULD,
     "`count_tokens` comes within a tenth of what the same prompt is then charged.",
+    title="The token counter disagrees with the tokens that are charged",
+    harm=Harm.RECORDS,
     evidence="API reference: the count is an estimate, which may differ by a small amount.",
     breaks="An agent compacts too early, or overflows its context.",
 )
@@ -285,6 +317,8 @@ declare(
     "messages.count-covers-request",
     Level.MUST,
     "`count_tokens` counts the system prompt and the tools, as well as the messages.",
+    title="The token counter leaves out the system prompt or the tools",
+    harm=Harm.RECORDS,
     evidence="API reference: `count_tokens`.",
     breaks="An agent misses most of its context, and overflows it.",
 )
@@ -292,6 +326,9 @@ declare(
     "messages.cache-adds-up",
     Level.MUST,
     "The three input counts add up to the same prompt, however much of it came from a cache.",
+    title="The cached and uncached tokens do not add up to the prompt",
+    repeats=True,
+    harm=Harm.RECORDS,
     evidence="API reference: the input is the sum of `input_tokens` and the two cache counts.",
     breaks="Clients add the three counts, so the context and the cost are wrong on every turn.",
 )
@@ -303,6 +340,8 @@ declare(
 @messages_rule(
     "messages.error-envelope",
     Level.SHOULD,
+    title="An error is not in the API's format",
+    harm=Harm.RECORDS,
     evidence="API reference: errors. The SDKs pick their exception by the status alone.",
     breaks="The Vercel AI SDK reports the status, and loses the message.",
     feature=ERRORS,
@@ -325,6 +364,8 @@ def error_envelope(reply: Reply) -> Breaches:
 @messages_rule(
     "messages.error-type",
     Level.SHOULD,
+    title="An error's type does not fit its status",
+    harm=Harm.RECORDS,
     evidence=f"API reference: errors. {RECORDINGS}",
     breaks="Clients that go by the type retry what cannot succeed, or give up on what could.",
     on=scopes.errors,

@@ -9,9 +9,10 @@ from llmconform.harness.reply.messages import BLOCK_EVENTS, BLOCK_OF_DELTA, Bloc
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import Order, as_should, out_of_order
-from llmconform.harness.rules.core.registry import Breaches, expected, rule
+from llmconform.harness.rules.core.registry import Breaches, Harm, expected, rule
 from llmconform.harness.rules.core.suppressors import ARGUMENT_RULES, INVALID_ARGUMENTS
 from llmconform.harness.wording import json_problem, show, stops_short
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import Json, as_dict, as_int, as_list, as_str, parse_json
 
 RECORDINGS = "Anthropic's recordings."
@@ -55,6 +56,7 @@ def _event_types(reply: Reply) -> list[tuple[int | None, str]]:
 @stream_rule(
     "messages.event-name",
     Level.MUST,
+    title="A streamed event has a missing or wrong name",
     breaks="The official SDKs go by the name, so they skip the event or see an empty stream.",
     on=scopes.chat_streams,
     unless=["sse.blank-line-between"],
@@ -71,6 +73,7 @@ def event_name(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.no-done",
     Level.SHOULD,
+    title="A stream has a `[DONE]`, which this API lacks",
     evidence=f"{RECORDINGS} The official SDKs skip it.",
     breaks="A client that parses every payload as JSON raises.",
     on=scopes.chat_streams,
@@ -85,6 +88,7 @@ def no_done(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.start",
     Level.MUST,
+    title="A stream does not open with one `message_start`",
     breaks="The SDKs raise an error about the order of events.",
 )
 def start(reply: Reply) -> Breaches:
@@ -97,6 +101,7 @@ def start(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.start-empty",
     Level.MUST,
+    title="A stream opens with a message that is already filled",
     breaks="The SDKs put each block after those in the start, so its deltas go to the wrong one.",
     explains=["messages.block-index"],
 )
@@ -113,6 +118,7 @@ def start_empty(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.stop",
     Level.MUST,
+    title="A stream does not end with one `message_stop`",
     breaks="The TypeScript SDK raises, and other clients take part of a reply for the whole.",
     unless=["http.request-served"],
 )
@@ -127,6 +133,7 @@ def stop(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.blocks-before-delta",
     Level.SHOULD,
+    title="A block goes on after `message_delta`",
     evidence=RECORDINGS,
     breaks="A client that ends the turn at `message_delta` loses what follows.",
     unless=["messages.start", "messages.stop"],
@@ -166,6 +173,7 @@ def _finished_calls(reply: Reply) -> Iterator[tuple[Block, Json]]:
 @stream_rule(
     "messages.block-index",
     Level.MUST,
+    title="A streamed block has the wrong index",
     breaks="The Python SDK raises IndexError or adds to the wrong block; TypeScript's loses input.",
     unless=["messages.block-open"],
 )
@@ -182,6 +190,7 @@ def block_index(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.block-open",
     Level.MUST,
+    title="Streamed output goes to a block that is not open",
     breaks="The SDKs and the Vercel AI SDK raise, or run a call twice.",
     unless=["messages.events"],
     explains=["tool.id", "tool.name", *INVALID_ARGUMENTS],
@@ -196,6 +205,7 @@ def block_open(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.block-closed",
     Level.MUST,
+    title="A streamed block is never closed",
     evidence=f"{RECORDINGS} Clients take a block up when it stops.",
     breaks="The Vercel AI SDK loses the call, and the official SDKs never announce the block.",
     unless=["messages.block-open", "messages.events"],
@@ -218,6 +228,7 @@ def block_closed(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.no-overlap",
     Level.SHOULD,
+    title="Streamed blocks overlap",
     evidence=RECORDINGS,
     breaks="A client that follows one block at a time adds deltas to the wrong one.",
     unless=["messages.block-open", "messages.block-closed", "messages.block-index"],
@@ -233,6 +244,7 @@ def no_overlap(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.delta-fits-block",
     Level.MUST,
+    title="Streamed output goes to the wrong kind of block",
     breaks="Claude Code ends the turn with an error, and the official SDKs drop the fragment.",
     unless=["messages.block-open"],
     explains=["messages.text-not-empty", "finish.reason-has-calls", *INVALID_ARGUMENTS],
@@ -251,6 +263,7 @@ def delta_fits_block(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.signature-last",
     Level.SHOULD,
+    title="A thinking block's signature comes early or in pieces",
     breaks="The SDKs keep only the last signature, so one sent in pieces is refused as history.",
 )
 def signature_last(reply: Reply) -> Breaches:
@@ -263,6 +276,9 @@ def signature_last(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.input-by-delta",
     Level.MUST,
+    title="A tool call's input comes in its opening event",
+    feature=Feature.TOOLS,
+    harm=Harm.OUTPUT,
     evidence=RECORDINGS,
     breaks="Clients that join the deltas get an empty input, or the input twice.",
 )
@@ -278,6 +294,9 @@ def input_by_delta(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.input-sent",
     Level.SHOULD,
+    title="A streamed tool call has no input",
+    feature=Feature.TOOLS,
+    harm=Harm.OUTPUT,
     evidence="Anthropic's recordings: even a call with no arguments has one empty delta.",
     breaks="The tool is called with an empty input.",
     unless=[
@@ -300,6 +319,9 @@ def input_sent(reply: Reply) -> Breaches:
 @stream_rule(
     "messages.input-json",
     Level.MUST,
+    title="A streamed tool call's input is not a JSON object",
+    feature=Feature.TOOLS,
+    harm=Harm.OUTPUT,
     evidence="API reference: a call's `input` is an object, unless it is streamed eagerly.",
     breaks="The SDKs raise, or silently hand the tool part of its input.",
     unless=[

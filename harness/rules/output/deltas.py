@@ -6,7 +6,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Kind
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import STREAMING, Breaches, expected, shared_rule
+from llmconform.harness.rules.core.registry import STREAMING, Breaches, Harm, expected, shared_rule
 from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import parse_json
@@ -17,6 +17,8 @@ FEW_DISTINCT_CHARACTERS = 4
 @shared_rule(
     "stream.text-incremental",
     Level.MUST,
+    title="A stream resends text that it has already sent",
+    harm=Harm.OUTPUT,
     evidence="API reference: a delta holds only what is new.",
     breaks="Clients join the deltas, and so show the text several times over.",
     on=scopes.streams,
@@ -41,6 +43,8 @@ def text_incremental(reply: Reply) -> Breaches:
 @shared_rule(
     "tool-stream.arguments-incremental",
     Level.MUST,
+    title="A stream resends a tool call's arguments",
+    harm=Harm.OUTPUT,
     evidence="The SDK's accumulator joins strings.",
     breaks="The joined arguments are not JSON.",
     on=scopes.parseable_streams_with_calls,

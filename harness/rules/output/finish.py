@@ -6,7 +6,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import Breach, Breaches, expected, shared_rule
+from llmconform.harness.rules.core.registry import Breach, Breaches, Harm, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import WRONG_FINISH
 from llmconform.harness.wording import show, stops_short
 from llmconform.providers.apis import CHAT
@@ -20,6 +20,8 @@ BLANK_ANSWER_TOKENS = 16  # more than blank lines take, so that something else w
 @shared_rule(
     "finish.calls-have-reason",
     Level.MUST,
+    title="A reply with tool calls is marked as a final answer",
+    harm=Harm.OUTPUT,
     evidence="API reference. Under a named `tool_choice` OpenAI sends `stop` or `tool_calls`.",
     breaks="Agent loops take the turn for a final answer, and never run the tool.",
     on=scopes.chats,
@@ -42,6 +44,8 @@ def calls_have_reason(reply: Reply) -> Breaches:
 @shared_rule(
     "finish.reason-has-calls",
     Level.MUST,
+    title="A reply announces tool calls and has none",
+    harm=Harm.OUTPUT,
     evidence="API reference: `finish_reason`.",
     breaks="Agent loops raise on the missing calls, or spin for ever.",
     on=scopes.chats,
@@ -73,6 +77,8 @@ def _wrong_finish(reply: Reply, choice: Choice, what: str, output: str) -> Breac
 @shared_rule(
     "finish.length-when-cut",
     Level.MUST,
+    title="JSON that the token limit cut is passed off as whole",
+    harm=Harm.OUTPUT,
     evidence="API reference. OpenAI reports `length` for a call that the limit cut.",
     breaks="The caller takes broken JSON for a whole answer, instead of raising the limit.",
     on=scopes.chats,
@@ -96,6 +102,7 @@ def _last_json(reply: Reply, choice: Choice) -> str | None:
 @shared_rule(
     "finish.stop-before-limit",
     Level.SHOULD,
+    title="Text that the token limit cut is passed off as whole",
     evidence="OpenAI's recordings. A sentence could end there by chance, so this does not gate.",
     breaks="The caller takes a cut answer for a whole one.",
     on=scopes.generations,
@@ -113,6 +120,8 @@ def stop_before_limit(reply: Reply) -> Breaches:
 @shared_rule(
     "finish.stop-has-output",
     Level.SHOULD,
+    title="A reply is empty",
+    harm=Harm.OUTPUT,
     evidence="OpenAI's recorded chat replies.",
     breaks="The user is shown nothing; often a parser swallowed the answer.",
     on=scopes.chats,

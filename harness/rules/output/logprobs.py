@@ -9,7 +9,7 @@ from llmconform.harness.reply.output import Choice, TokenScore, token_bytes
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import as_should, quote_start
-from llmconform.harness.rules.core.registry import Breaches, Suppressor, expected, shared_rule
+from llmconform.harness.rules.core.registry import Breaches, Harm, Suppressor, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import wrong_field
 from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
@@ -62,6 +62,7 @@ def _alternatives(entry: Json) -> list[float]:
 @logprobs_rule(
     "logprobs.present",
     Level.MUST,
+    title="A request for log probabilities gets none",
     evidence="API reference: `logprobs`.",
     breaks="`choice.logprobs.content` raises; classifiers and evaluations have no scores.",
     unless=["schema.logprobs"],
@@ -77,6 +78,8 @@ def present(reply: Reply) -> Breaches:
 @logprobs_rule(
     "logprobs.not-unasked",
     Level.SHOULD,
+    title="Log probabilities come unasked",
+    harm=Harm.RECORDS,
     evidence="OpenAI's recordings.",
     breaks="Replies are several times their size.",
     on=scopes.generations,
@@ -93,6 +96,7 @@ def not_unasked(reply: Reply) -> Breaches:
 @logprobs_rule(
     "logprobs.are-logs",
     Level.MUST,
+    title="Log probabilities have impossible values",
     evidence="Arithmetic, with room for rounding: OpenAI has sent +3.05e-05.",
     breaks="Raw logits or probabilities pass for logs, so every confidence is wrong.",
 )
@@ -110,6 +114,7 @@ def are_logs(reply: Reply) -> Breaches:
 @logprobs_rule(
     "logprobs.top-count",
     Level.MUST,
+    title="Tokens have the wrong number of alternatives",
     evidence="API reference: there may be fewer than asked, and in legacy completions one more.",
     breaks="The caller has no alternatives to score.",
     unless=[wrong_field("schema.logprobs", "top_logprobs")],
@@ -131,6 +136,7 @@ def top_count(reply: Reply) -> Breaches:
 @logprobs_rule(
     "logprobs.top-sorted",
     Level.SHOULD,
+    title="A token's alternatives are out of order",
     evidence="OpenAI's recordings.",
     breaks="`top_logprobs[0]` is not the likeliest token.",
     on=_chat_scores_were_asked,
@@ -146,6 +152,7 @@ def top_sorted(reply: Reply) -> Breaches:
 @logprobs_rule(
     "logprobs.own-alternatives",
     Level.MUST,
+    title="A token has another token's alternatives",
     evidence="API reference: the most likely tokens at this position; sglang#2088.",
     breaks="Classifiers and confidence scores read the alternatives of some other token.",
     unless=["logprobs.are-logs", "schema.logprobs"],
@@ -169,6 +176,7 @@ def own_alternatives(reply: Reply) -> Breaches:
 @logprobs_rule(
     "logprobs.rebuild-text",
     Level.SHOULD,
+    title="Log probabilities name other tokens than the text has",
     evidence="OpenAI's recordings. A stop sequence may cut the text within a token.",
     breaks="Scores are attached to the wrong words.",
     on=_chat_scores_were_asked,
@@ -200,6 +208,7 @@ def _name_other_tokens(reply: Reply) -> bool:
 @logprobs_rule(
     "logprobs.greedy",
     Level.SHOULD,
+    title="Temperature 0 does not pick the likeliest token",
     evidence="API reference: `temperature`. Near ties, and any other sampling option, are exempt.",
     breaks="The temperature is ignored, or a penalty that nobody asked for is applied.",
     on=_chat_scores_were_asked,

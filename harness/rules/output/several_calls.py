@@ -8,7 +8,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Call
 from llmconform.harness.results import GENERAL, Level
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core.registry import Breaches, Harm, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import ARGUMENT_RULES
 from llmconform.harness.wording import show, stops_short
 from llmconform.providers.config.fields import Feature
@@ -33,6 +33,8 @@ HEAD_RULES = [
 @shared_rule(
     "tool.later-calls-named",
     Level.MUST,
+    title="Tool calls after the first lack an id or a name",
+    harm=Harm.OUTPUT,
     evidence="The vendors' recordings: each of several calls opens with its own id and name.",
     breaks="Only the first call can be run and answered. Clients drop the others, or raise.",
     on=scopes.chats_with_calls,
@@ -66,6 +68,8 @@ def _first_two_objects(text: str) -> list[Json]:
 @shared_rule(
     "tool.calls-apart",
     Level.MUST,
+    title="Two tool calls are merged into one",
+    harm=Harm.OUTPUT,
     evidence="The vendors' recordings: each call has its own entry, block or item.",
     breaks="The joined arguments are not JSON, so neither call is run.",
     on=scopes.chats_with_calls,
@@ -94,6 +98,8 @@ def calls_apart(reply: Reply) -> Breaches:
 @shared_rule(
     "tool.call-in-one-piece",
     Level.MUST,
+    title="One tool call is split into several",
+    harm=Harm.OUTPUT,
     evidence="The vendors' recordings: all of a call's arguments are in one entry, block or item.",
     breaks="Each piece is taken for a call whose arguments are not JSON, so the tool is not run.",
     on=scopes.chats_with_calls,

@@ -9,7 +9,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Call, Choice
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import Breach, Breaches, expected, shared_rule
+from llmconform.harness.rules.core.registry import Breach, Breaches, Harm, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import DAMAGED_TEXT, is_cut_json
 from llmconform.harness.wording import json_problem, show
 from llmconform.providers.config.fields import Feature
@@ -84,6 +84,8 @@ def constrained_arguments(reply: Reply) -> Iterator[Constrained]:
 @shared_rule(
     "structured.json",
     Level.MUST,
+    title="A request for JSON gets something else",
+    harm=Harm.OUTPUT,
     evidence="API reference: `response_format`.",
     breaks="`json.loads` and the SDK's `parse` raise.",
     on=_json_was_asked,
@@ -112,6 +114,7 @@ def bare_json(reply: Reply) -> Breaches:
 @shared_rule(
     "structured.strict-schema",
     Level.MUST,
+    title="JSON output breaks its strict schema",
     evidence="API reference: `strict`.",
     breaks="The SDK's `parse` raises ValidationError; callers that trust `strict` read bad data.",
     on=_json_was_asked,
@@ -125,6 +128,7 @@ def strict_schema(reply: Reply) -> Breaches:
 @shared_rule(
     "structured.loose-schema",
     Level.MODEL,
+    title="The model's JSON does not fit the schema",
     evidence="Without `strict`, the API reference promises nothing.",
     breaks="The caller's own validation fails, and it has to ask again.",
     on=_json_was_asked,
@@ -137,6 +141,7 @@ def loose_schema(reply: Reply) -> Breaches:
 @shared_rule(
     "structured.key-order",
     Level.SHOULD,
+    title="JSON keys are not in the schema's order",
     evidence="OpenAI's guide to structured outputs, and its recordings.",
     breaks="A schema that puts reasoning before the answer gets the answer first.",
     on=_json_was_asked,
@@ -158,6 +163,7 @@ def key_order(reply: Reply) -> Breaches:
 @shared_rule(
     "structured.refusal-alone",
     Level.SHOULD,
+    title="A refusal comes together with content",
     evidence="OpenAI's recordings.",
     breaks="Callers that check `refusal` first throw a good answer away.",
     on=scopes.chats,
@@ -173,6 +179,7 @@ def refusal_alone(reply: Reply) -> Breaches:
 @shared_rule(
     "structured.checkable",
     Level.INFO,
+    title="Output could not be checked against its schema",
     evidence="A `$ref` is never fetched, and the work of validation is bounded.",
     breaks="Nothing, but the output was not checked against its schema.",
     on=scopes.chats,

@@ -7,7 +7,7 @@ from llmconform.harness.reply.output import Choice, Kind
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import LEAD_IN_CHARACTERS
-from llmconform.harness.rules.core.registry import Breaches, expected, shared_rule
+from llmconform.harness.rules.core.registry import Breaches, Harm, expected, shared_rule
 from llmconform.harness.rules.output.call_formats import CALL_MARKUP, written_call
 from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
@@ -46,6 +46,7 @@ def fewest_tokens(reply: Reply, choice: Choice) -> int:
 @shared_rule(
     "choice.token-limit",
     Level.MUST,
+    title="A reply runs past its token limit",
     evidence="API reference: `max_completion_tokens` and `max_tokens`.",
     breaks="Cost and latency are unbounded.",
     on=scopes.successes,
@@ -75,6 +76,7 @@ def token_limit(reply: Reply) -> Breaches:
 @shared_rule(
     "choice.stop-sequence",
     Level.MUST,
+    title="A reply runs past a stop sequence",
     evidence="API reference: the text will not contain the stop sequence.",
     breaks="Agent prompts run on into invented observations; parsers meet their own delimiter.",
     on=scopes.successes,
@@ -95,6 +97,7 @@ def stop_sequence(reply: Reply) -> Breaches:
 @shared_rule(
     "choice.reasoning-off",
     Level.MUST,
+    title="The model reasons, though reasoning was turned off",
     evidence="API reference: `reasoning_effort`.",
     breaks="The caller waits and pays for reasoning that it turned off.",
     on=scopes.chats,
@@ -136,6 +139,8 @@ def _all_output(choice: Choice) -> str:
 @shared_rule(
     "text.no-replacement-character",
     Level.SHOULD,
+    title="Characters arrive as U+FFFD",
+    harm=Harm.OUTPUT,
     evidence="OpenAI holds back a token that ends within a character. A model can produce "
     "invalid bytes by itself, so this does not gate.",
     breaks="Emoji and many scripts reach the user as U+FFFD.",
@@ -158,6 +163,7 @@ def no_replacement_character(reply: Reply) -> Breaches:
 @shared_rule(
     "text.no-lone-surrogate",
     Level.MUST,
+    title="A string holds half of a character",
     evidence="RFC 8259, section 8.2.",
     breaks="Python raises UnicodeEncodeError on printing or sending the text; Rust rejects it.",
     on=scopes.successes,
@@ -173,6 +179,8 @@ def no_lone_surrogate(reply: Reply) -> Breaches:
 @shared_rule(
     "text.no-mojibake",
     Level.SHOULD,
+    title="Text outside ASCII is garbled",
+    harm=Harm.OUTPUT,
     evidence="A heuristic; no OpenAI recording has any.",
     breaks="The user reads `Ã©` for `é`.",
     on=scopes.generations,
@@ -188,6 +196,8 @@ def no_mojibake(reply: Reply) -> Breaches:
 @shared_rule(
     UNPARSED_CALL,
     Level.MUST,
+    title="A tool call arrives as text",
+    harm=Harm.OUTPUT,
     evidence="API reference: `tool_calls`. The call is whole, and in a known family's format.",
     breaks="No tool is run: an agent shows the markup, and takes the task for done.",
     on=scopes.chats,
@@ -222,6 +232,9 @@ def call_parsed(reply: Reply) -> Breaches:
 @shared_rule(
     "text.no-call-markup",
     Level.SHOULD,
+    title="Tool-call markup is left in the text",
+    feature=Feature.TOOLS,
+    harm=Harm.OUTPUT,
     evidence="OpenAI's recordings. A weak model can write a call that no parser could take, "
     "so this does not gate.",
     breaks="The tool is never run, and the user is shown raw markup.",
@@ -249,6 +262,8 @@ def _bare_call(reply: Reply, choice: Choice) -> str | None:
 @shared_rule(
     "text.no-template-markup",
     Level.SHOULD,
+    title="Special tokens or think tags are left in the text",
+    harm=Harm.OUTPUT,
     evidence="A heuristic; no OpenAI recording has any.",
     breaks="The user is shown special tokens or the model's reasoning.",
     on=scopes.chats,

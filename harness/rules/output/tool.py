@@ -10,7 +10,7 @@ from llmconform.harness.reply.output import Call
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import SDK_TYPES, type_mismatches
-from llmconform.harness.rules.core.registry import Breach, Breaches, expected, shared_rule
+from llmconform.harness.rules.core.registry import Breach, Breaches, Harm, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import DAMAGED_ARGUMENTS
 from llmconform.harness.rules.output.structured import (
     constrained_arguments,
@@ -44,6 +44,8 @@ def _not_an_object(call: Call, before_name: str = "") -> Breach:
 @tool_rule(
     "tool.id",
     Level.MUST,
+    title="A tool call has no id",
+    harm=Harm.OUTPUT,
     evidence=SDK_TYPES,
     breaks="The caller cannot say which call a result answers, so the next request is refused.",
     on=scopes.chats,
@@ -62,6 +64,8 @@ def call_id(reply: Reply) -> Breaches:
 @tool_rule(
     "tool.id-unique",
     Level.SHOULD,
+    title="Two tool calls share an id",
+    harm=Harm.OUTPUT,
     evidence="OpenAI's recordings.",
     breaks="Results are matched by id, so one call gets the other's result.",
 )
@@ -81,6 +85,8 @@ def id_unique(reply: Reply) -> Breaches:
 @tool_rule(
     "tool.name",
     Level.MUST,
+    title="A tool call has no name",
+    harm=Harm.OUTPUT,
     evidence=SDK_TYPES,
     breaks="The caller cannot tell which tool to run.",
     on=scopes.chats,
@@ -97,6 +103,7 @@ def name(reply: Reply) -> Breaches:
 @tool_rule(
     "tool.name-offered",
     Level.MODEL,
+    title="The model calls a tool that was not offered",
     evidence="OpenAI's recordings; the API reference does not promise it.",
     breaks="The caller has no such tool to run.",
     unless=[
@@ -118,6 +125,8 @@ def name_offered(reply: Reply) -> Breaches:
 @tool_rule(
     "tool.arguments-encoded-once",
     Level.MUST,
+    title="A tool call's arguments are encoded twice",
+    harm=Harm.OUTPUT,
     evidence="API reference: `arguments`.",
     breaks="`json.loads(arguments)` gives a string where the caller needs an object.",
 )
@@ -132,6 +141,8 @@ def arguments_encoded_once(reply: Reply) -> Breaches:
 @tool_rule(
     "tool.strict-arguments",
     Level.MUST,
+    title="A strict tool gets arguments that break its schema",
+    harm=Harm.OUTPUT,
     evidence="API reference: `strict`.",
     breaks="The SDK's `parse` raises; callers that trust `strict` run the tool on bad input.",
     unless=DAMAGED_ARGUMENTS,
@@ -147,6 +158,8 @@ def strict_arguments(reply: Reply) -> Breaches:
 @tool_rule(
     "tool.arguments-not-empty",
     Level.SHOULD,
+    title="A tool call's arguments are empty or null",
+    harm=Harm.OUTPUT,
     evidence="OpenAI's recordings: a tool without parameters gets `{}`.",
     breaks="`json.loads(arguments)` raises, or gives None.",
     unless=DAMAGED_ARGUMENTS,
@@ -161,6 +174,8 @@ def arguments_not_empty(reply: Reply) -> Breaches:
 @tool_rule(
     "tool.arguments-complete",
     Level.SHOULD,
+    title="A tool call's arguments stop short",
+    harm=Harm.OUTPUT,
     evidence="OpenAI's recordings. A model could stop there by itself, so this does not gate.",
     breaks="`json.loads(arguments)` raises, and nothing tells the caller that the call was cut.",
     unless=DAMAGED_ARGUMENTS,
@@ -175,6 +190,7 @@ def arguments_complete(reply: Reply) -> Breaches:
 @tool_rule(
     "tool.arguments-json",
     Level.MODEL,
+    title="The model's arguments are not a JSON object",
     evidence="Without `strict`, the API reference warns that they may not be.",
     breaks="`json.loads(arguments)` raises, and the caller has to ask again.",
     unless=[*DAMAGED_ARGUMENTS, "tool.arguments-not-empty", "tool.arguments-complete"],
@@ -188,6 +204,7 @@ def arguments_json(reply: Reply) -> Breaches:
 @tool_rule(
     "tool.loose-arguments",
     Level.MODEL,
+    title="The model's arguments do not fit the tool's schema",
     evidence="Without `strict`, the API reference warns that they may not.",
     breaks="The tool is run on input that it does not expect.",
 )
@@ -199,6 +216,7 @@ def loose_arguments(reply: Reply) -> Breaches:
 @tool_rule(
     "tool.custom-input",
     Level.MUST,
+    title="A custom tool's input breaks its regular expression",
     evidence="API reference: the `format` of a custom tool. Lark grammars are not checked.",
     breaks="The tool is run on input that its grammar rules out.",
     unless=["tool.call-form"],

@@ -7,7 +7,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.output import Choice
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import Breaches, expected
+from llmconform.harness.rules.core.registry import Breaches, Harm, expected
 from llmconform.harness.rules.core.suppressors import LOST_CALL, SPLIT_CALL
 from llmconform.harness.rules.output.call_formats import CALL_MARKUP
 from llmconform.harness.rules.output.text import TEMPLATE_MARKUP
@@ -76,6 +76,8 @@ def _other_calls(reply: Reply, wanted: str) -> Breaches:
 @tool_rule(
     "tool.offered",
     Level.MUST,
+    title="A request without tools gets a tool call",
+    harm=Harm.OUTPUT,
     evidence="API reference: `tool_choice` defaults to `none` without tools.",
     breaks="A caller with no tools finds no text, and has nothing to run.",
     unless=["http.known-request"],
@@ -90,6 +92,7 @@ def offered(reply: Reply) -> Breaches:
 @choice_rule(
     "tool.choice-none",
     Level.MUST,
+    title="A tool is called despite `tool_choice: none`",
     breaks="An agent that forbids tools to get its final answer never gets one.",
     unless=["tool.offered"],
 )
@@ -105,6 +108,7 @@ def choice_none(reply: Reply) -> Breaches:
 @choice_rule(
     "tool.choice-required",
     Level.MUST,
+    title="`tool_choice: required` gives no tool call",
     breaks="`message.tool_calls[0]` raises TypeError.",
     unless=LOST_CALL,
 )
@@ -117,6 +121,7 @@ def choice_required(reply: Reply) -> Breaches:
 @choice_rule(
     "tool.choice-named",
     Level.MUST,
+    title="A named `tool_choice` does not give a call to that tool",
     breaks="Extraction libraries, which force one function, get prose or another function's data.",
     unless=[*LOST_CALL, "tool-stream.name-once"],
 )
@@ -132,6 +137,7 @@ def choice_named(reply: Reply) -> Breaches:
 @tool_rule(
     "tool.choice-allowed",
     Level.MUST,
+    title="A tool outside `allowed_tools` is called",
     evidence="API reference: `allowed_tools`.",
     breaks="The model calls a tool that the caller had put out of reach.",
     unless=["tool-stream.name-once"],
@@ -148,6 +154,7 @@ def choice_allowed(reply: Reply) -> Breaches:
 @tool_rule(
     "tool.parallel-off",
     Level.MUST,
+    title="Several tools are called despite `parallel_tool_calls: false`",
     evidence="API reference: `parallel_tool_calls`.",
     breaks="A caller that answers one call leaves the rest unanswered, and is refused next turn.",
     unless=[SPLIT_CALL],

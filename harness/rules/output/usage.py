@@ -5,7 +5,7 @@ from functools import partial
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import USAGE, Breaches, expected, shared_rule
+from llmconform.harness.rules.core.registry import USAGE, Breaches, Harm, expected, shared_rule
 from llmconform.harness.rules.core.suppressors import UNREADABLE_CHOICES, UNREADABLE_COUNTS
 from llmconform.harness.rules.output.text import fewest_tokens
 from llmconform.providers.config.fields import Feature
@@ -28,6 +28,8 @@ def _usage_chunks(reply: Reply) -> list[tuple[int | None, Json]]:
 @usage_rule(
     "usage.present",
     Level.SHOULD,
+    title="A reply has no token counts",
+    harm=Harm.RECORDS,
     evidence="Optional in the API reference; OpenAI always sends it.",
     breaks="`reply.usage.total_tokens` raises AttributeError.",
     unless=[UNREADABLE_COUNTS, UNREADABLE_CHOICES],
@@ -41,6 +43,8 @@ def present(reply: Reply) -> Breaches:
 @usage_rule(
     "usage.nonzero",
     Level.MUST,
+    title="Tokens are counted as zero",
+    harm=Harm.RECORDS,
     evidence="OpenAI's recordings.",
     breaks="Budgets, billing and context tracking count nothing.",
     on=scopes.answers,
@@ -61,6 +65,8 @@ def nonzero(reply: Reply) -> Breaches:
 @usage_rule(
     "usage.sum",
     Level.MUST,
+    title="`total_tokens` is not the sum of its parts",
+    harm=Harm.RECORDS,
     evidence="API reference: `total_tokens`.",
     breaks="Budgets and bills are wrong.",
     on=scopes.answers,
@@ -85,6 +91,8 @@ def total(reply: Reply) -> Breaches:
 @usage_rule(
     "usage.breakdown",
     Level.MUST,
+    title="A part of the token count exceeds the whole",
+    harm=Harm.RECORDS,
     evidence="API reference: the details are a breakdown of their count.",
     breaks="Cost formulas that subtract the part from the whole go negative.",
     unless=["usage.nonzero"],
@@ -105,6 +113,8 @@ def breakdown(reply: Reply) -> Breaches:
 @usage_rule(
     "usage.covers-output",
     Level.SHOULD,
+    title="Too few output tokens are counted",
+    harm=Harm.RECORDS,
     evidence="OpenAI's recordings. A word takes at least one token in every common tokenizer.",
     breaks="Cost and throughput are understated, as when only one of `n` choices is counted.",
     unless=[*NO_COUNTS, "stream.text-incremental", "choice.no-echo-unasked"],
@@ -122,6 +132,8 @@ def covers_output(reply: Reply) -> Breaches:
 @usage_rule(
     "usage.length-spends-limit",
     Level.SHOULD,
+    title="A reply claims to have reached a token limit that it did not",
+    harm=Harm.RECORDS,
     evidence="OpenAI's recordings. It does not apply where the context window may have run out.",
     breaks="The caller raises a limit that was never reached, or takes a whole answer for cut.",
     unless=[*NO_COUNTS, "usage.covers-output", "usage.sum"],
@@ -161,6 +173,8 @@ chunk_rule = partial(usage_rule, evidence=INCLUDE_USAGE, on=_usage_was_asked, di
 @chunk_rule(
     "usage.streamed",
     Level.MUST,
+    title="A stream has no token counts, though they were asked for",
+    harm=Harm.RECORDS,
     breaks="Streamed requests go uncounted.",
     on=scopes.streamed_generations,
     unless=[UNREADABLE_COUNTS, "http.stream-honoured"],
@@ -177,6 +191,8 @@ def streamed(reply: Reply) -> Breaches:
 @chunk_rule(
     "usage.not-unasked",
     Level.SHOULD,
+    title="A stream has token counts that were not asked for",
+    harm=Harm.RECORDS,
     breaks="Where the chunk's `choices` is empty, `chunk.choices[0]` raises IndexError.",
     on=scopes.streams,
     unless=["http.known-request", "http.stream-honoured"],
@@ -191,6 +207,8 @@ def not_unasked(reply: Reply) -> Breaches:
 @chunk_rule(
     "usage.after-output",
     Level.MUST,
+    title="A stream goes on after its token counts",
+    harm=Harm.RECORDS,
     evidence=f"{INCLUDE_USAGE} OpenAI may send a moderation chunk after it.",
     breaks="The SDK takes usage from the last chunk, so the final completion has none.",
     feature=Feature.STREAM_USAGE,
@@ -207,6 +225,8 @@ def after_output(reply: Reply) -> Breaches:
 @chunk_rule(
     "usage.once",
     Level.SHOULD,
+    title="A stream repeats its token counts",
+    harm=Harm.RECORDS,
     breaks="Clients that add up the chunks, as LangChain does, count tokens twice.",
 )
 def once(reply: Reply) -> Breaches:
@@ -219,6 +239,8 @@ def once(reply: Reply) -> Breaches:
 @chunk_rule(
     "usage.own-chunk",
     Level.SHOULD,
+    title="A stream's token counts share a chunk with its choices",
+    harm=Harm.RECORDS,
     breaks="Clients that look for usage only where `choices` is empty miss it.",
     unless=["usage.after-output"],
 )
@@ -233,6 +255,8 @@ def own_chunk(reply: Reply) -> Breaches:
 @chunk_rule(
     "usage.null-elsewhere",
     Level.INFO,
+    title="Chunks lack `usage: null`",
+    harm=Harm.RECORDS,
     evidence=f"{INCLUDE_USAGE} Almost no provider but OpenAI does this.",
     breaks='`chunk["usage"]` raises KeyError.',
 )

@@ -8,7 +8,7 @@ from functools import partial
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level
 from llmconform.harness.rules.core.checks import LEAD_IN_CHARACTERS, quote_start, same_length
-from llmconform.harness.rules.core.registry import Breach, Breaches, shared_rule
+from llmconform.harness.rules.core.registry import Breach, Breaches, Harm, shared_rule
 from llmconform.harness.rules.puppet.note import note_of
 from llmconform.harness.wording import show
 
@@ -38,6 +38,8 @@ def _around(text: str, part: str) -> str:
 @prompt_rule(
     "puppet.prompt-complete",
     Level.MUST,
+    title="Part of a request is missing from the prompt",
+    harm=Harm.OUTPUT,
     breaks="The model answers without something that the client told it.",
 )
 def complete(reply: Reply) -> Breaches:
@@ -59,6 +61,7 @@ def complete(reply: Reply) -> Breaches:
 @prompt_rule(
     "puppet.prompt-order",
     Level.SHOULD,
+    title="Messages are repeated or out of order in the prompt",
     breaks="The model meets a turn in the wrong place, or twice.",
 )
 def order(reply: Reply) -> Breaches:
@@ -88,6 +91,7 @@ def _place_in(text: str) -> Callable[[dict[str, str]], int]:
 @prompt_rule(
     "puppet.prompt-reasoning",
     Level.SHOULD,
+    title="Earlier reasoning is shown to the model as an answer",
     breaks="The model takes its private notes for things it said, and begins to think aloud.",
     explains=["puppet.prompt-markers", "puppet.prompt-exact"],
 )
@@ -112,6 +116,7 @@ def closest(rendered: Sequence[str], seen: str) -> str:
 @prompt_rule(
     "puppet.prompt-markers",
     Level.SHOULD,
+    title="The prompt has the wrong control tokens",
     breaks="The model is told that someone else spoke, or meets a form that it was not trained on.",
     unless=["puppet.prompt-complete", "puppet.prompt-order"],
 )
@@ -132,6 +137,7 @@ def markers(reply: Reply) -> Breaches:
 @prompt_rule(
     "puppet.prompt-exact",
     Level.INFO,
+    title="The prompt differs from the template's own rendering",
     breaks="A model may do a little worse than with the wording that it was trained on.",
     unless=["puppet.prompt-complete", "puppet.prompt-order", "puppet.prompt-markers"],
 )

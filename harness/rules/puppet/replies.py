@@ -5,7 +5,7 @@ from functools import partial
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import NOT_SERVED, Level
 from llmconform.harness.rules.core.checks import quote_start
-from llmconform.harness.rules.core.registry import Breach, Breaches, shared_rule
+from llmconform.harness.rules.core.registry import Breach, Breaches, Harm, shared_rule
 from llmconform.harness.rules.puppet.changes import Part, changes, quoted_script
 from llmconform.harness.rules.puppet.note import Ending, note_of
 from llmconform.harness.wording import show
@@ -40,6 +40,8 @@ def _breaches(reply: Reply, part: Part) -> Breaches:
 @output_rule(
     "puppet.served",
     Level.MUST,
+    title="Some outputs of the model make the request fail",
+    harm=Harm.OUTPUT,
     breaks="The request fails for what the model happened to write.",
     explains=[NOT_SERVED],
 )
@@ -51,6 +53,8 @@ def served(reply: Reply) -> Breaches:
 @output_rule(
     "puppet.calls",
     Level.MUST,
+    title="Tool calls are lost, added or renamed",
+    harm=Harm.OUTPUT,
     breaks="A tool is not run, or one is run that the model never called.",
     explains=["tool.choice-required", "tool.choice-named"],
     feature=Feature.TOOLS,
@@ -63,6 +67,8 @@ def calls(reply: Reply) -> Breaches:
 @output_rule(
     "puppet.arguments",
     Level.MUST,
+    title="Tool arguments are changed",
+    harm=Harm.OUTPUT,
     breaks="The tool is run on other input: a file loses its indentation, or an id a digit.",
     explains=["tool.strict-arguments"],
     feature=Feature.TOOLS,
@@ -75,6 +81,8 @@ def arguments(reply: Reply) -> Breaches:
 @output_rule(
     "puppet.reasoning",
     Level.MUST,
+    title="Reasoning is changed or mixed with the text",
+    harm=Harm.OUTPUT,
     breaks="The user is shown the model's reasoning, or is not shown its answer.",
     feature=Feature.REASONING,
 )
@@ -83,7 +91,13 @@ def reasoning(reply: Reply) -> Breaches:
     return _breaches(reply, Part.REASONING)
 
 
-@output_rule("puppet.text", Level.MUST, breaks="The user reads something else than the model said.")
+@output_rule(
+    "puppet.text",
+    Level.MUST,
+    title="The model's text is changed",
+    harm=Harm.OUTPUT,
+    breaks="The user reads something else than the model said.",
+)
 def text(reply: Reply) -> Breaches:
     """Text arrives as the model wrote it, but for white space at its ends."""
     return _breaches(reply, Part.TEXT)
@@ -92,6 +106,8 @@ def text(reply: Reply) -> Breaches:
 @output_rule(
     "puppet.cut-reported",
     Level.MUST,
+    title="Cut or malformed output is passed off as whole",
+    harm=Harm.OUTPUT,
     breaks="A tool is run on half of its input, or a cut reply is taken for the answer.",
     explains=["finish.length-when-cut"],
 )
@@ -103,6 +119,7 @@ def cut_reported(reply: Reply) -> Breaches:
 @output_rule(
     "puppet.not-steered",
     Level.SHOULD,
+    title="A grammar forbids the model's usual output",
     breaks="The model is forced off the form that it was trained on, and writes something else.",
     explains=[NOT_SERVED],
 )

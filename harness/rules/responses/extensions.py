@@ -6,7 +6,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import as_should
-from llmconform.harness.rules.core.registry import Breaches, declare, expected, rule
+from llmconform.harness.rules.core.registry import Breaches, Harm, declare, expected, rule
 from llmconform.harness.rules.responses.stream import reader_of, stream_rule
 from llmconform.harness.wording import show
 from llmconform.providers.config.fields import Feature
@@ -20,6 +20,7 @@ SPECIFICATION = "Open Responses, of 2026-04-24"
 @stream_rule(
     "responses.phase-kept",
     Level.SHOULD,
+    title="A message loses its `phase`",
     breaks="The message is sent back without its phase, or commentary is shown as the answer.",
     unless=["responses.final-output", "responses.item-order", "responses.other-fields"],
     feature=Feature.PHASE,
@@ -48,6 +49,7 @@ def phase_kept(reply: Reply) -> Breaches:
 @rule(
     "responses.compact-shape",
     Level.MUST,
+    title="Compaction returns nothing to go on from",
     evidence="API reference: compact a response, and OpenAI's recordings.",
     breaks="The client has nothing to go on from, and its session ends at the context window.",
     on=lambda reply: reply.endpoint is Endpoint.COMPACT and scopes.answers(reply),
@@ -78,6 +80,8 @@ declare(
     "responses.compaction-carried",
     Level.MUST,
     "A `compaction` item that is sent back reaches the model, unless the request is refused.",
+    title="A compacted conversation does not reach the model",
+    harm=Harm.OUTPUT,
     evidence="API reference: compact a response. Token counts tell the server from the model.",
     breaks="After each compaction the agent has silently forgotten all that it did.",
     feature=Feature.COMPACTION,
@@ -103,6 +107,7 @@ declare_for_socket = partial(
 @socket_rule(
     "websocket.no-done",
     Level.SHOULD,
+    title="A WebSocket sends `[DONE]`",
     breaks="A client that parses every message raises, or takes it for the end of its next turn.",
     explains=["sse.no-inband-error"],
 )
@@ -117,6 +122,7 @@ def no_done(reply: Reply) -> Breaches:
 @socket_rule(
     "websocket.error-message",
     Level.SHOULD,
+    title="A refusal on a WebSocket is malformed",
     breaks="The client cannot tell what to retry, or goes on waiting for the turn to end.",
     explains=["sse.no-inband-error", "responses.envelope"],
 )
@@ -137,12 +143,14 @@ declare_for_socket(
     "websocket.stays-open",
     Level.SHOULD,
     "A WebSocket takes another turn after a response, and after a refusal.",
+    title="A WebSocket closes after one turn",
     breaks="The client has to reconnect, and to send its whole history again.",
 )
 declare_for_socket(
     "websocket.continues",
     Level.SHOULD,
     "A WebSocket's latest response can be continued on it, even with `store: false`.",
+    title="A response cannot be continued on its own WebSocket",
     breaks="Codex stores nothing and sends only what is new, so its second turn fails.",
     by_case=False,
 )
@@ -151,6 +159,7 @@ declare_for_socket(
     Level.SHOULD,
     "A turn gets `previous_response_not_found` if it continues an unknown response, or one with "
     "`store: false` that is another connection's or whose continuation has failed.",
+    title="An unknown previous response does not get the right error",
     breaks="The client does not know to resend its history, or what was to be dropped is kept.",
 )
 
@@ -166,21 +175,29 @@ declare_for_suite = partial(
 )
 declare_for_suite(
     "open-responses.schema",
+    title="Replies would fail the Open Responses schema",
     statement="Responses and events have every key that Open Responses requires, and only its "
     "types. OpenAI's own replies often do not.",
 )
 declare_for_suite(
     "open-responses.line-ends",
+    title="The Open Responses suite could not read its streams",
     statement="The lines of a stream end in LF. CRLF is legal, but that suite cannot read it.",
 )
 declare_for_suite(
     "open-responses.requests",
+    title="A request of the Open Responses suite is not served",
     statement="The requests of Open Responses are served: with a system message, earlier turns, a "
     "`phase`, a tool or an image.",
     by_case=True,
 )
 declare_for_suite(
     "open-responses.compaction",
+    title="Compaction would fail the Open Responses suite",
     statement="The server has `/responses/compact`, which answers 400 or 422 without a model.",
 )
-declare_for_suite("open-responses.websocket", statement="The server takes turns on a WebSocket.")
+declare_for_suite(
+    "open-responses.websocket",
+    title="The server has no WebSocket for the Open Responses suite",
+    statement="The server takes turns on a WebSocket.",
+)

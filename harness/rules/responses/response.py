@@ -8,7 +8,14 @@ from llmconform.harness.results import Level, Place
 from llmconform.harness.rules.chat.types import LATEST_SECOND
 from llmconform.harness.rules.core import scopes
 from llmconform.harness.rules.core.checks import SDK_TYPES, type_mismatches, type_rule
-from llmconform.harness.rules.core.registry import Breaches, CheckResult, declare, expected, rule
+from llmconform.harness.rules.core.registry import (
+    Breaches,
+    CheckResult,
+    Harm,
+    declare,
+    expected,
+    rule,
+)
 from llmconform.harness.rules.core.suppressors import JSON_RULES
 from llmconform.harness.rules.output.usage import nonzero
 from llmconform.harness.rules.responses.stream import RECORDINGS, reader_of
@@ -50,12 +57,14 @@ schema_rule(
     Level.MUST,
     "An event has the `item_id`, `output_index`, `content_index` and `summary_index` of its type.",
     "The stream helpers of both official SDKs raise, and the AI SDK reports an error.",
+    title="Streamed events lack their item's id or index",
 )
 schema_rule(
     "responses.event-fields",
     Level.MUST,
     "An event holds what its type is for: its `item`, `part`, `delta`, `text` or `arguments`.",
     "Clients that join deltas raise, or lose the output.",
+    title="A streamed event lacks its content",
 )
 schema_rule(
     "responses.item-fields",
@@ -63,6 +72,7 @@ schema_rule(
     "A message has an id, the role `assistant` and a list of parts with their text; reasoning has "
     "an id and a `summary` list; a call's `arguments` or `input` is a string.",
     "The SDKs raise, and Codex silently drops an item that it cannot parse.",
+    title="An output item has a missing or malformed field",
     explains=JSON_RULES,
 )
 schema_rule(
@@ -70,6 +80,7 @@ schema_rule(
     Level.MUST,
     "Every `output_text` part has an `annotations` array. In a stream this is a SHOULD.",
     "The Vercel AI SDK rejects a plain reply.",
+    title="Text has no `annotations` list",
     survived=scopes.streams,
 )
 schema_rule(
@@ -77,6 +88,7 @@ schema_rule(
     Level.MUST,
     "`usage` has the integers `input_tokens`, `output_tokens` and `total_tokens`.",
     "Codex cannot parse the last event, and takes the turn for a broken stream.",
+    title="Token counts are missing or have the wrong names",
     explains=["responses.usage-nonzero", "usage.sum", "usage.present", "responses.usage-details"],
 )
 schema_rule(
@@ -84,12 +96,15 @@ schema_rule(
     Level.SHOULD,
     "`usage` gives `cached_tokens` and `reasoning_tokens` in its two objects of details.",
     "Code that reads `usage.input_tokens_details.cached_tokens` raises.",
+    title="Cached and reasoning tokens are not counted",
+    harm=Harm.RECORDS,
 )
 schema_rule(
     "responses.echo-keys",
     Level.SHOULD,
     "A response has `tools`, `tool_choice` and `parallel_tool_calls`.",
     "Clients that validate the response reject it.",
+    title="A response lacks its tool settings",
 )
 schema_rule(
     "responses.other-fields",
@@ -97,12 +112,14 @@ schema_rule(
     "Every other field that OpenAI defines has its type. Unknown fields, events and items are "
     "always legal.",
     "Typed clients reject the reply.",
+    title="A field of a response has the wrong type",
 )
 
 
 @responses_rule(
     "responses.envelope",
     Level.MUST,
+    title="A response lacks a required field",
     evidence=SDK_TYPES,
     breaks="The Node SDK raises without `output`, and the AI SDK without `created_at` or `model`.",
     on=scopes.successes,
@@ -123,6 +140,7 @@ def envelope(reply: Reply) -> Breaches:
 @responses_rule(
     "responses.status",
     Level.MUST,
+    title="A response's status is unfinished or contradicts itself",
     evidence="API reference: `status`, `incomplete_details` and `error`.",
     breaks="The caller cannot tell whether the answer is whole, or why it is not.",
     unless=["responses.envelope"],
@@ -148,6 +166,7 @@ def status(reply: Reply) -> Breaches:
 @responses_rule(
     "responses.not-failed",
     Level.SHOULD,
+    title="A failed response comes with a successful HTTP status",
     evidence="No OpenAI recording has one. The form is legal, but the request failed.",
     breaks="The SDK raises nothing, and `output_text` is empty.",
     on=scopes.plain_successes,
@@ -163,6 +182,7 @@ def not_failed(reply: Reply) -> Breaches:
 @responses_rule(
     "responses.item-ids",
     Level.MUST,
+    title="An output item has no id of its own",
     breaks="The AI SDK rejects the reply, and clients that file items by id mix them up.",
     unless=["responses.item-fields"],
 )
@@ -181,6 +201,7 @@ def item_ids(reply: Reply) -> Breaches:
 @responses_rule(
     "responses.item-status",
     Level.SHOULD,
+    title="An output item has the wrong status",
     breaks="Clients that go by an item's status wait on a finished call, or run a cut one.",
     unless=["responses.other-fields", "responses.status", "responses.terminal-status"],
 )
@@ -199,6 +220,8 @@ def item_status(reply: Reply) -> Breaches:
 @responses_rule(
     "responses.echo-values",
     Level.SHOULD,
+    title="A response shows other settings than were sent",
+    harm=Harm.RECORDS,
     breaks="Traces and later requests built from the response carry settings that were never sent.",
 )
 def echo_values(reply: Reply) -> Breaches:
@@ -227,6 +250,8 @@ def _is_same_value(sent: object, got: object) -> bool:
 @responses_rule(
     "responses.usage-nonzero",
     Level.SHOULD,
+    title="Tokens are counted as zero",
+    harm=Harm.RECORDS,
     evidence="OpenAI's recordings, but for one of March 2025. Its cut responses may count none.",
     breaks="Budgets, billing and context tracking count nothing.",
     on=scopes.generations,
@@ -240,6 +265,8 @@ def usage_nonzero(reply: Reply) -> CheckResult:
 @responses_rule(
     "responses.call-kind",
     Level.MUST,
+    title="A tool is called with the wrong kind of call",
+    harm=Harm.OUTPUT,
     evidence="API reference: `custom_tool_call`.",
     breaks="Codex refuses the payload, so its file edits never run.",
     on=scopes.successes,
@@ -265,6 +292,8 @@ def call_kind(reply: Reply) -> Breaches:
 @responses_rule(
     "responses.call-namespace",
     Level.MUST,
+    title="A tool call loses its namespace",
+    harm=Harm.OUTPUT,
     evidence="API reference: `namespace`.",
     breaks="Codex cannot route the call, so no MCP tool works.",
     on=scopes.successes,
@@ -291,6 +320,8 @@ def call_namespace(reply: Reply) -> Breaches:
 @responses_rule(
     "responses.retrieved-id",
     Level.MUST,
+    title="Asking for one stored response returns another",
+    harm=Harm.OUTPUT,
     evidence="API reference: get a model response.",
     breaks="The caller reads another conversation's answer.",
 )
@@ -304,6 +335,8 @@ def retrieved_id(reply: Reply) -> Breaches:
 @responses_rule(
     "responses.count-shape",
     Level.MUST,
+    title="The token counter returns no usable count",
+    harm=Harm.RECORDS,
     evidence="API reference: get input token counts.",
     breaks="A client that plans its context by the count raises, or overflows.",
     on=scopes.answers,
@@ -320,6 +353,8 @@ declare(
     Level.MUST,
     "What `previous_response_id` or an `item_reference` refers to reaches the model, unless the "
     "request is refused.",
+    title="A stored conversation does not reach the model",
+    harm=Harm.OUTPUT,
     evidence="API reference: conversation state. Token counts tell the server from the model.",
     breaks="The model silently forgets the conversation at every turn.",
 )
@@ -328,6 +363,7 @@ declare(
     Level.MUST,
     "A server that takes a `tool_search` with `execution: client` takes it with its `description` "
     "and `parameters`.",
+    title="A client's tool search is refused for its description or parameters",
     evidence="API reference: `tool_search`, and OpenAI's recordings.",
     breaks="Codex sends one whenever it has tools to defer, and fails on its first turn.",
     feature="tool-search",
@@ -337,6 +373,8 @@ declare(
     "responses.retrieved-whole",
     Level.MUST,
     "A stored response that can be retrieved has the output that it had when it was made.",
+    title="A stored response comes back changed",
+    harm=Harm.OUTPUT,
     evidence="API reference: get a model response.",
     breaks="A client that polls for its answer, or reloads a conversation, gets another one.",
 )
@@ -345,6 +383,8 @@ declare(
     Level.SHOULD,
     "`/responses/input_tokens` counts a request, tools and instructions included, within a tenth "
     "of what its usage then says.",
+    title="The token counter disagrees with the tokens that are charged",
+    harm=Harm.RECORDS,
     evidence="API reference: get input token counts.",
     breaks="A client that plans its context by the count overflows it.",
 )

@@ -28,9 +28,10 @@ from llmconform.harness.rules.core.checks import (
     quote_start,
     type_mismatches,
 )
-from llmconform.harness.rules.core.registry import Breaches, expected, rule
+from llmconform.harness.rules.core.registry import Breaches, Harm, expected, rule
 from llmconform.harness.rules.core.suppressors import JSON_RULES
 from llmconform.harness.wording import show
+from llmconform.providers.config.fields import Feature
 from llmconform.providers.core.jsonvalues import as_dict, as_list, as_str
 
 RECORDINGS = "OpenAI's recordings."
@@ -81,6 +82,7 @@ stream_rule = partial(rule, evidence=RECORDINGS, on=_parseable_streams, dialects
 @stream_rule(
     "responses.event-name",
     Level.SHOULD,
+    title="A streamed event has a missing or wrong name",
     evidence="OpenAI's recordings. Its SDKs and the AI SDK go by `type` alone.",
     breaks="Clients that listen for events by name, as EventSource does, hear none.",
     on=scopes.streams,
@@ -97,6 +99,7 @@ def event_name(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.sequence-number",
     Level.SHOULD,
+    title="Streamed events are not numbered in order",
     evidence="OpenAI's recordings since June 2025, and the types of its SDK.",
     breaks="Typed clients that require the field abandon the turn, and no stream can be resumed.",
     unless=["responses.stream-order", "responses.item-order", "responses.part-order"],
@@ -114,6 +117,7 @@ def sequence_number(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.stream-order",
     Level.MUST,
+    title="A stream does not open or end with the right event",
     breaks="The stream helpers of both official SDKs raise, or stop reading too soon.",
 )
 def stream_order(reply: Reply) -> Breaches:
@@ -131,6 +135,7 @@ def stream_order(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.created-shape",
     Level.MUST,
+    title="A stream opens with a response that is already filled or finished",
     breaks="The SDKs add the streamed items to those that it lists, so indexes point astray.",
     unless=["responses.envelope"],
 )
@@ -149,6 +154,7 @@ def created_shape(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.terminal-event",
     Level.MUST,
+    title="A stream ends without its closing event",
     evidence="OpenAI's recordings. It never sends `[DONE]`, which is harmless but ends nothing.",
     breaks="Codex and the Agents SDK fail the turn; other clients take half an answer as whole.",
     explains=["http.request-served"],
@@ -164,6 +170,7 @@ def terminal_event(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.terminal-status",
     Level.MUST,
+    title="A stream's closing event contradicts its status",
     breaks="The SDKs' final response has another outcome than the event that ended the stream.",
     unless=["responses.envelope"],
     explains=["responses.status"],
@@ -186,6 +193,7 @@ def terminal_status(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.same-id",
     Level.MUST,
+    title="A response's id changes within its stream",
     breaks="The Python SDK raises, and `previous_response_id` may name nothing.",
     on=scopes.streams,
     unless=["responses.envelope"],
@@ -202,6 +210,8 @@ def same_id(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.stream-usage",
     Level.SHOULD,
+    title="A stream ends without token counts",
+    harm=Harm.RECORDS,
     evidence="Optional in the API reference; OpenAI always sends it.",
     breaks="Cost accounting counts nothing, and agents cannot tell when to compact their context.",
     on=_whole_streams,
@@ -224,6 +234,7 @@ def _items(reply: Reply, types: Container[str] = JUDGED_ITEM_TYPES) -> list[Stre
 @stream_rule(
     "responses.item-order",
     Level.MUST,
+    title="A streamed item is not opened or closed in order",
     breaks="Without `added` the SDKs raise. Without `done`, Codex and the AI SDK lose the item.",
     unless=["responses.stream-order"],
     explains=["tool.id", "tool.name"],
@@ -249,6 +260,7 @@ def item_order(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.item-index",
     Level.MUST,
+    title="A streamed item has the wrong index",
     breaks="The SDKs look an item up by its index, and raise or add to the wrong one.",
     unless=["responses.event-address", "responses.item-order"],
 )
@@ -264,6 +276,7 @@ def item_index(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.item-stable",
     Level.MUST,
+    title="An item's id, type or name changes within its stream",
     breaks="Clients that file deltas by item id, as the AI SDK does, lose them.",
     unless=["responses.event-address", "responses.item-order", "responses.item-fields"],
 )
@@ -287,6 +300,7 @@ def item_stable(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.event-fits-item",
     Level.MUST,
+    title="A streamed event goes to the wrong kind of item",
     breaks="The Python SDK's stream helper raises AssertionError.",
     unless=["responses.item-order"],
     explains=JSON_RULES,
@@ -319,6 +333,7 @@ def _announced_parts(item: StreamedItem) -> Iterator[tuple[str, int, list[Respon
 @stream_rule(
     "responses.part-order",
     Level.MUST,
+    title="Streamed text goes to a part that is not open",
     breaks="The stream helpers of both official SDKs raise IndexError or the like.",
     unless=MISROUTED,
 )
@@ -336,6 +351,7 @@ def part_order(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.part-done",
     Level.SHOULD,
+    title="Streamed text or arguments lack their closing event",
     breaks="Callers that act on these events, as for parsed output, never do.",
     on=_whole_streams,
     unless=[*MISROUTED, "responses.part-order"],
@@ -386,6 +402,8 @@ def _text_in(item: PlacedJson, parts: str, index: int) -> str:
 @stream_rule(
     "responses.text-adds-up",
     Level.MUST,
+    title="Streamed text differs from the finished text",
+    harm=Harm.OUTPUT,
     breaks="What the user watched arrive is not what the client stores.",
     unless=DAMAGED_DELTAS,
     explains=[*JSON_RULES, "usage.covers-output"],
@@ -399,6 +417,9 @@ def text_adds_up(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.arguments-add-up",
     Level.MUST,
+    title="Streamed arguments differ from the finished arguments",
+    feature=Feature.TOOLS,
+    harm=Harm.OUTPUT,
     breaks="Clients that join the deltas run the tool with other arguments than those that do not.",
     unless=DAMAGED_DELTAS,
     explains=[*JSON_RULES, "usage.covers-output"],
@@ -412,6 +433,7 @@ def arguments_add_up(reply: Reply) -> Breaches:
 @stream_rule(
     "responses.reasoning-adds-up",
     Level.SHOULD,
+    title="Streamed reasoning differs from the finished reasoning",
     breaks="The reasoning that was shown is not that which is stored.",
     unless=DAMAGED_DELTAS,
 )
@@ -433,6 +455,8 @@ def _stable_fields(item: PlacedJson) -> dict[str, object]:
 @stream_rule(
     "responses.final-output",
     Level.MUST,
+    title="The final response differs from what was streamed",
+    harm=Harm.OUTPUT,
     breaks="The SDKs' final response, which most callers read, is not what was streamed.",
     on=_whole_streams,
     unless=[

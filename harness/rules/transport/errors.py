@@ -6,7 +6,14 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.body import blames_request
 from llmconform.harness.results import BY_CASE, Level, Place
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import ERRORS, Breach, Breaches, expected, shared_rule
+from llmconform.harness.rules.core.registry import (
+    ERRORS,
+    Breach,
+    Breaches,
+    Harm,
+    expected,
+    shared_rule,
+)
 from llmconform.harness.rules.core.suppressors import STREAMED_ERROR
 from llmconform.harness.rules.transport.http import mislabelled, quoted_body
 from llmconform.harness.wording import show
@@ -45,6 +52,8 @@ def _why_invalid(reply: Reply) -> str | None:
 @error_rule(
     "error.invalid-gets-4xx",
     Level.MUST,
+    title="An invalid request is reported as a failure of the server",
+    harm=Harm.RECORDS,
     evidence="RFC 9110, and OpenAI's recordings.",
     breaks="The SDKs retry a request that can never succeed, and then report a server error.",
     on=scopes.every,
@@ -69,6 +78,7 @@ def invalid_gets_4xx(reply: Reply) -> Breaches:
 @error_rule(
     "error.no-server-error",
     Level.INFO,
+    title="A request got a 5xx",
     evidence="A recording does not say whether the request should have been served.",
     breaks="The request failed.",
     unless=["http.request-served", "error.invalid-gets-4xx"],
@@ -82,6 +92,8 @@ def no_server_error(reply: Reply) -> Breaches:
 @error_rule(
     "error.envelope",
     Level.SHOULD,
+    title="An error is not in the API's format",
+    harm=Harm.RECORDS,
     evidence=f"{ERROR_OBJECT} The SDKs pick their exception by the status alone.",
     breaks="OpenAI's Node SDK and the Vercel AI SDK report the status, and lose the message.",
     unless=[STREAMED_ERROR, "http.request-served", "error.invalid-gets-4xx"],
@@ -98,6 +110,8 @@ def envelope(reply: Reply) -> Breaches:
 @error_rule(
     "error.not-streamed",
     Level.SHOULD,
+    title="A refusal comes as a stream",
+    harm=Harm.RECORDS,
     evidence="OpenAI's recordings.",
     breaks="The SDK cannot parse the body, so the error loses its code and parameter.",
 )
@@ -110,6 +124,8 @@ def not_streamed(reply: Reply) -> Breaches:
 @error_rule(
     "error.content-type",
     Level.SHOULD,
+    title="An error has the wrong content type",
+    harm=Harm.RECORDS,
     evidence=f"{ERROR_OBJECT} OpenAI's SDKs parse an error whatever its label.",
     breaks="HTTP libraries that go by the label refuse to parse it.",
 )
@@ -127,6 +143,8 @@ openai_rule = partial(error_rule, dialects=["chat", "responses"])
 @openai_rule(
     "error.field-types",
     Level.SHOULD,
+    title="A field of an error has the wrong type",
+    harm=Harm.RECORDS,
     evidence=ERROR_OBJECT,
     breaks="Typed clients fail to parse the error, and report that instead of its message.",
     unless=["error.envelope"],
@@ -147,6 +165,8 @@ def field_types(reply: Reply) -> Breaches:
 @openai_rule(
     "error.all-keys",
     Level.INFO,
+    title="An error lacks its `param` or `code` key",
+    harm=Harm.RECORDS,
     evidence=f"{ERROR_OBJECT} The SDKs tolerate their absence.",
     breaks='`error["code"]` raises KeyError.',
     unless=["error.envelope"],
@@ -162,6 +182,8 @@ def all_keys(reply: Reply) -> Breaches:
 @openai_rule(
     "error.status-fits-code",
     Level.SHOULD,
+    title="An error has the wrong HTTP status",
+    harm=Harm.RECORDS,
     evidence="OpenAI's recordings.",
     breaks="The SDK picks its exception, and whether to retry, by the status.",
     unless=["error.invalid-gets-4xx"],

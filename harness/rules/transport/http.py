@@ -6,7 +6,7 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.reply.body import read_stream
 from llmconform.harness.results import BY_CASE, Level, Place
 from llmconform.harness.rules.core import scopes
-from llmconform.harness.rules.core.registry import Breach, Breaches, expected, shared_rule
+from llmconform.harness.rules.core.registry import Breach, Breaches, Harm, expected, shared_rule
 from llmconform.harness.wording import json_problem, show
 from llmconform.providers.core.exchange import Expect, Read
 from llmconform.providers.core.jsonvalues import as_str
@@ -70,6 +70,8 @@ def failure_name(reply: Reply) -> str:
 @shared_rule(
     "http.request-served",
     Level.MUST,
+    title="Some valid requests fail",
+    harm=Harm.OUTPUT,
     evidence="The sender knew the request to be valid.",
     breaks="The caller gets an exception or half an answer.",
     on=scopes.every,
@@ -85,6 +87,7 @@ def request_served(reply: Reply) -> Breaches:
 @shared_rule(
     "http.stream-honoured",
     Level.MUST,
+    title="The `stream` setting is ignored",
     evidence="API reference: `stream`.",
     breaks="A streaming client reads no events, and a plain one cannot parse the body.",
     on=scopes.successes,
@@ -102,6 +105,7 @@ def stream_honoured(reply: Reply) -> Breaches:
 @shared_rule(
     "http.json-body",
     Level.MUST,
+    title="A reply is not a JSON object",
     evidence="API reference: every response.",
     breaks="The client's JSON parser raises.",
     on=scopes.plain_successes,
@@ -118,6 +122,7 @@ def json_body(reply: Reply) -> Breaches:
 @shared_rule(
     "http.json-content-type",
     Level.MUST,
+    title="A JSON reply has the wrong content type",
     evidence="API reference: the media type of every response.",
     breaks="OpenAI's Node SDK returns the body as a string.",
     on=scopes.plain_successes,
@@ -131,6 +136,7 @@ def json_content_type(reply: Reply) -> Breaches:
 @shared_rule(
     "http.no-error-in-200",
     Level.MUST,
+    title="An error is sent with a successful status",
     evidence="API reference: an error has a 4xx or 5xx status.",
     breaks="The SDK raises nothing and retries nothing; the caller crashes on `choices`.",
     on=scopes.plain_successes,
@@ -145,6 +151,7 @@ def no_error_in_200(reply: Reply) -> Breaches:
 @shared_rule(
     "http.utf8",
     Level.MUST,
+    title="A reply is not valid UTF-8",
     evidence="RFC 8259 and the WHATWG standard allow no other encoding.",
     breaks="The SDK raises UnicodeDecodeError.",
     on=scopes.successes,
@@ -165,6 +172,7 @@ def utf8(reply: Reply) -> Breaches:
 @shared_rule(
     "http.known-request",
     Level.INFO,
+    title="A request could not be checked",
     evidence="The rules cover chat completions, completions, embeddings and models.",
     breaks="Nothing, but the reply was not checked against its request.",
     on=lambda reply: reply.successful,

@@ -18,6 +18,7 @@ sse_rule = partial(shared_rule, on=scopes.streams, feature=STREAMING)
 @sse_rule(
     "sse.content-type",
     Level.MUST,
+    title="A stream has the wrong content type",
     evidence="The WHATWG standard, and the API reference.",
     breaks="EventSource clients refuse the stream, and proxies buffer it.",
     unless=["http.stream-honoured"],
@@ -30,6 +31,7 @@ def content_type(reply: Reply) -> Breaches:
 @sse_rule(
     "sse.json",
     Level.MUST,
+    title="A streamed event is not JSON",
     evidence="API reference; the SDK parses every payload.",
     breaks="The SDK raises JSONDecodeError in mid-stream.",
 )
@@ -45,6 +47,7 @@ def json_payloads(reply: Reply) -> Breaches:
 @sse_rule(
     "sse.blank-line-between",
     Level.MUST,
+    title="Streamed events run together",
     evidence="The WHATWG standard: only a blank line ends an event.",
     breaks="Payloads merge into one event, so the SDK raises JSONDecodeError or sees nothing.",
 )
@@ -58,6 +61,7 @@ def blank_line_between(reply: Reply) -> Breaches:
 @sse_rule(
     "sse.final-blank-line",
     Level.MUST,
+    title="A stream's last event is not closed",
     evidence="The WHATWG standard: an unfinished event is discarded.",
     breaks="The last event is silently lost.",
     unless=["sse.blank-line-between"],
@@ -73,6 +77,7 @@ def final_blank_line(reply: Reply) -> Breaches:
 @sse_rule(
     "sse.known-fields",
     Level.MUST,
+    title="A stream has lines that clients ignore",
     evidence="The WHATWG standard: a line with any other field name is ignored.",
     breaks="What the line carried never reaches the caller: an error looks like a normal end.",
 )
@@ -86,6 +91,7 @@ def known_fields(reply: Reply) -> Breaches:
 @sse_rule(
     "sse.no-inband-error",
     Level.SHOULD,
+    title="A stream ends in an error after a successful status",
     evidence="No OpenAI recording has one. The framing is legal, but the request failed.",
     breaks="The SDK raises APIError in mid-stream, and does not retry.",
     unless=["http.request-served"],
@@ -100,6 +106,7 @@ def no_inband_error(reply: Reply) -> Breaches:
 @sse_rule(
     "sse.no-byte-order-mark",
     Level.INFO,
+    title="A stream begins with a byte order mark",
     evidence="The WHATWG standard allows one; OpenAI sends none.",
     breaks="The Python SDK loses the first line.",
 )
@@ -121,6 +128,7 @@ chat_rule = partial(sse_rule, dialects=["chat"])
 @chat_rule(
     "sse.data-only",
     Level.SHOULD,
+    title="A stream has named events or other unexpected lines",
     evidence="API reference: data-only server-sent events. OpenAI sends no other field.",
     breaks="`onmessage` misses named events; the Python SDK raises on one that has no data.",
     unless=["sse.known-fields"],
@@ -136,6 +144,7 @@ def data_only(reply: Reply) -> Breaches:
 @chat_rule(
     "sse.done",
     Level.MUST,
+    title="A stream ends without `[DONE]`",
     evidence="API reference: `stream`.",
     breaks="A client cannot tell a finished stream from a cut one; some wait for the sentinel.",
     unless=["http.request-served", *MALFORMED_END],
@@ -156,6 +165,7 @@ def done(reply: Reply) -> Breaches:
 @chat_rule(
     "sse.done-last",
     Level.MUST,
+    title="A stream goes on after `[DONE]`",
     evidence="API reference: `stream`.",
     breaks="Clients stop reading at `[DONE]`, and lose whatever follows.",
 )

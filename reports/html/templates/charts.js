@@ -56,10 +56,28 @@ const tags = {
       const { data, borderColor } = chart.data.datasets[meta.index];
       ctx.fillStyle = borderColor;
       meta.data.forEach(({ x, y }, n) => {
-        if (!data[n].tag || taken.some(([u, v]) => Math.abs(u - x) < 24 && Math.abs(v - y) < 12)) return;
+        if (!data[n].tag || taken.some(([u, v]) => Math.abs(u - x) < 48 && Math.abs(v - y) < 12)) return;
         taken.push([x, y]);
         ctx.fillText(data[n].tag, Math.min(x + 3, chart.width - ctx.measureText(data[n].tag).width), y - 8);
       });
+    }
+    ctx.restore();
+  },
+};
+
+// Draws each latency target as a dashed line across the plot.
+const targets = {
+  id: "targets",
+  beforeDatasetsDraw({ ctx, scales: { x }, chartArea: area }, _, { values }) {
+    ctx.save();
+    ctx.font = `10px ${theme("--sans")}`;
+    ctx.strokeStyle = ctx.fillStyle = theme("--bad");
+    ctx.setLineDash([4, 4]);
+    ctx.textAlign = "right";
+    for (const value of values) {
+      const place = x.getPixelForValue(value);
+      ctx.stroke(new Path2D(`M${place} ${area.top}V${area.bottom}`));
+      ctx.fillText("target", place - 4, area.bottom - 6);
     }
     ctx.restore();
   },
@@ -113,7 +131,8 @@ function scale({ label, kind }, points, direction) {
     const ticks = { maxRotation: 0, callback: figure };
     return { ...base, type: "logarithmic", min: least / 1.2, max: most * 1.2, title, afterBuildTicks, ticks };
   }
-  return { ...base, min: 0, suggestedMax: most * 1.05 };
+  const precision = values.every(Number.isInteger) ? 0 : undefined;
+  return { ...base, min: 0, suggestedMax: most * 1.05, ticks: { ...base.ticks, precision } };
 }
 
 function describe({ x, y }, point) {
@@ -122,8 +141,15 @@ function describe({ x, y }, point) {
   return [where, `${y.label}: ${figure(point.y)}`, point.note].filter(Boolean);
 }
 
+// The axes fit the targets, and the lines that are shown.
+function scalesOf(spec, isShown = () => true) {
+  const shown = spec.series.filter((_, index) => isShown(index));
+  const points = (shown.length ? shown : spec.series).flatMap((series) => series.points);
+  return { x: scale(spec.x, [...points, ...spec.targets.map((x) => ({ x }))], "x"), y: scale(spec.y, points, "y") };
+}
+
 // Chart.js's own legend cuts long names short, and takes its room from the plot.
-function drawLegend(chart) {
+function drawLegend(chart, spec) {
   const entries = chart.data.datasets.map(({ label, shape, borderColor, borderDash }, index) => {
     const [entry, key] = ["li", "canvas"].map((tag) => document.createElement(tag));
     [key.width, key.height] = [64, 24];
@@ -136,6 +162,7 @@ function drawLegend(chart) {
     entry.append(key, label);
     entry.addEventListener("click", () => {
       chart.setDatasetVisibility(index, !entry.classList.toggle("off"));
+      chart.options.scales = scalesOf(spec, (n) => chart.isDatasetVisible(n));
       chart.update();
     });
     return entry;
@@ -145,20 +172,20 @@ function drawLegend(chart) {
 
 function draw(canvas) {
   Chart.getChart(canvas)?.destroy();
-  if (canvas.closest("[hidden]")) return;
+  if (canvas.closest("details:not([open])")) return;
   const spec = JSON.parse(canvas.dataset.chart);
-  const points = spec.series.flatMap((series) => series.points);
   const chart = new Chart(canvas, {
     type: "scatter",
     data: { datasets: spec.series.map(dataset) },
-    plugins: [intervals, tags],
+    plugins: [targets, intervals, tags],
     options: {
       animation: false,
       maintainAspectRatio: false,
       devicePixelRatio: Math.max(2, devicePixelRatio), // sharp on paper too
       interaction: { mode: "nearest", intersect: false },
-      scales: { x: scale(spec.x, points, "x"), y: scale(spec.y, points, "y") },
+      scales: scalesOf(spec),
       plugins: {
+        targets: { values: spec.targets },
         legend: { display: false },
         tooltip: {
           displayColors: false,
@@ -167,7 +194,7 @@ function draw(canvas) {
       },
     },
   });
-  drawLegend(chart);
+  drawLegend(chart, spec);
 }
 
 function drawAll() {
@@ -176,11 +203,8 @@ function drawAll() {
   document.querySelectorAll("canvas[data-chart]").forEach(draw);
 }
 
-for (const [picker, groups] of [["load-picker", ".distribution"], ["traffic-picker", ".traffic"]]) {
-  document.getElementById(picker)?.addEventListener("input", ({ target }) => {
-    document.querySelectorAll(groups).forEach((group, n) => (group.hidden = n !== target.selectedIndex));
-    drawAll();
-  });
+for (const group of document.querySelectorAll(".group")) {
+  group.addEventListener("toggle", () => group.querySelectorAll("canvas[data-chart]").forEach(draw));
 }
 for (const query of ["(prefers-color-scheme: dark)", "print"]) matchMedia(query).addEventListener("change", drawAll);
 drawAll();
