@@ -20,14 +20,6 @@ class Ratio(NamedTuple):
     part: int
     whole: int
 
-    @property
-    def percent(self) -> int:
-        """Returns the percentage rounded down, so that 100 always means all."""
-        return 100 * self.part // self.whole
-
-    def __str__(self) -> str:
-        return f"{self.percent}% ({self.part} of {self.whole})" if self.whole else NOTHING
-
 
 def percent(share: float | None) -> str:
     return NOTHING if share is None else f"{share:.1%}"

@@ -25,6 +25,11 @@ def quoted(text: str) -> str:
     return f"`{one_line(text).replace('`', chr(39)) or ' '}`"
 
 
+def quoted_if_odd(text: str) -> str:
+    """Returns a stored sentence as it is, unless it has a character that a format could obey."""
+    return text if re.fullmatch(r"[a-zA-Z0-9 ,.;:%'()-]*", text) else quoted(text)
+
+
 def unquoted(sentence: str) -> str:
     return sentence.replace("`", "")
 

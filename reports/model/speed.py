@@ -9,6 +9,7 @@ from llmconform.harness.store.run import BenchSettings
 from llmconform.harness.store.stages import StageRow, load_of, mostly_served
 from llmconform.harness.verdict.reliability import causes_text
 from llmconform.harness.wording import capitalised, in_words, number, percent, share
+from llmconform.reports.model.escaping import quoted_if_odd
 from llmconform.reports.model.loads import (
     at_load,
     rate_text,
@@ -198,7 +199,7 @@ class SpeedSummary:
                 yield f"{capitalised(at_load(row))}, {_failures_text(row)}."
             if not row["valid"] and mostly_served(row):
                 yield f"The measurement {at_load(row)} is invalid."
-                yield from row["problems"]
+                yield from map(quoted_if_odd, row["problems"])
 
 
 def speed_summaries(rows: Sequence[StageRow], settings: BenchSettings) -> list[SpeedSummary]:

@@ -52,7 +52,7 @@ def test_a_sweep_writes_a_summary_a_report_and_a_row_for_each_request(out, capsy
     assert (done.status, len(done.samples), len(server.asked)) == (0, 24, 1 + 2 * 15)
     assert len({asked.body["messages"][0]["content"][:40] for asked in server.asked}) == 31
     assert len(done.run.exchanges) == 6
-    assert "<code>c4</code>" in (out / "report.html").read_text()
+    assert "4 concurrent requests" in (out / "report.html").read_text()
     assert "12/12" in capsys.readouterr().out
 
 
@@ -267,7 +267,7 @@ def test_the_search_finds_where_a_server_starts_to_refuse(out, capsys):
         options = "--find-rate --rate 100 --requests 2 --slo latency=60000"
         stages = bench(server.url, out, options).stages
     assert [stage["rate"] for stage in stages] == [100, 200, 400, 283, 238, 218]
-    assert "text: It holds 200 requests a second" in capsys.readouterr().out
+    assert "It meets the latency targets at 200 requests a second" in capsys.readouterr().out
 
 
 def test_a_server_that_dies_keeps_the_earlier_stage_and_ends_the_rest(out):

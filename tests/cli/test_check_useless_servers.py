@@ -9,7 +9,7 @@ import pytest
 from llmconform.harness.store.run import Run
 from llmconform.providers import ApiError, Response
 from llmconform.providers.dialects.chat import ChatWriter, usage
-from llmconform.reports.html.site import badges
+from llmconform.reports.html.badges import badges
 from llmconform.reports.model.providers import join_by_label, read_sources
 from tests.support.commands import llmconform, summary_of
 from tests.support.loopback import scripted, served
@@ -63,7 +63,7 @@ def test_a_mute_server_and_one_with_a_stock_answer_pass_nowhere(tmp_path):
         assert "different prompts got the same answer" in text
     for provider in join_by_label(read_sources([Run.open(tmp_path / "run")])):
         assert provider.verdict_label.word == "Incomplete"
-        assert badges(provider).keys() == {"verdict", "coverage"}
+        assert ">not known<" in badges(provider)["conformance"]
 
 
 def test_new_nonsense_for_each_request_is_no_pass_but_a_weak_model_is(tmp_path):

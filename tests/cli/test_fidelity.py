@@ -83,7 +83,9 @@ def test_it_finds_what_an_endpoint_gives_and_says_which_test_it_used(
 ):
     assert fidelity("--reference", reference, "--out", "run", p=SimulatedModel(**serving)) == 0
     assert grades("run")[f"short {statistic}"] == "matches"
-    assert ("log probabilities of one side" in capsys.readouterr().out) == (statistic == "margin")
+    assert ("Only one side gave probabilities" in capsys.readouterr().out) == (
+        statistic == "margin"
+    )
 
 
 def test_with_nothing_to_compare_it_cannot_tell(reference, capsys):

@@ -142,7 +142,7 @@ def test_a_team_adopts_the_gate_breaks_something_and_mends_it_all(tmp_path):
     assert (mended.returncode, "Remove these waivers" in mended.stdout) == (0, True)
     assert f"Fixed\n    MUST {REPEATED_ROLE}" in mended.stdout
     alone = check("")
-    assert (alone.returncode, "is stale" in alone.stdout) == (1, True)
+    assert (alone.returncode, "is no longer needed" in alone.stdout) == (1, True)
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "cp1251", "ascii"])

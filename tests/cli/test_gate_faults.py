@@ -149,7 +149,7 @@ def test_a_vanished_fault_is_looked_for_before_its_waiver_is_stale(server, tmp_p
     adopt(server.check(lambda word, times: word == "red", "--out=baseline"), tmp_path)
     assert server.check(lambda word, times: word == "red" and times == 7).returncode == 0
     done = server.check(never)
-    assert (done.returncode, "is stale" in done.stdout) == (1, True)
+    assert (done.returncode, "is no longer needed" in done.stdout) == (1, True)
     assert server.asked == {"red": 10, "green": 1, "blue": 1}
 
 

@@ -46,7 +46,9 @@ def test_json_is_one_line_an_exchange(judge):
 
 def test_text_lists_each_rule_once_and_obeys_no_escape(judge):
     _, out, _ = judge(SHOULD, MUST | {"id": "a\x1b[2J"}, MUST, CLEAN)
-    assert out.startswith("MUST   stream.role-once  2 exchanges, as in a\\x1b[2J\n")
+    assert out.startswith(
+        "MUST   A stream repeats its role\n       stream.role-once  2 exchanges, as in a\\x1b[2J\n"
+    )
     assert "At: event 2, choices[0].delta.role" in out
     assert out.endswith(
         "4 exchanges judged: 2 broke a MUST rule, 1 only SHOULD rules, and 1 neither.\n"

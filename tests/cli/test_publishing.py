@@ -7,11 +7,13 @@ import pytest
 
 from llmconform.cli.main import main
 from llmconform.harness.results import Finding, Level
-from llmconform.harness.store.run import TargetInfo
+from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from tests.support.runs import (
     REPEATED_ROLE,
     Case,
+    add_case,
     broken,
+    dated,
     make_run,
     simulated_stage,
     stopped,
@@ -24,10 +26,6 @@ HOST = "private.corp:8443"
 @pytest.fixture(autouse=True)
 def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def dated(day):
-    return {"started": f"2026-01-{day:02}T12:00:00+00:00"}
 
 
 def published(folder):
@@ -70,7 +68,7 @@ def test_public_leaves_out_prompts_replies_and_addresses(tmp_path, command):
     assert main([*arguments, "--public"]) == 0
     text = published(tmp_path / "out")
     assert "private" not in text.lower()
-    kept = ["provider-", "smol.gguf", REPEATED_ROLE, "Does not conform", "mine.stale is stale"]
+    kept = ["provider-", "smol.gguf", REPEATED_ROLE, "Fails", "mine.stale is no longer needed"]
     assert all(part in text for part in kept)
 
 
@@ -91,7 +89,7 @@ def test_public_leaves_out_prompts_replies_and_addresses(tmp_path, command):
 def test_public_keeps_of_a_label_and_a_model_only_what_is_no_address(tmp_path, label, model, shown):
     make_run(tmp_path / "run", Case("a/1"), target=TargetInfo(label, "http", model))
     main(["report", "run", "--public", "--out", "it.md"])
-    assert re.search(shown.replace("|", r"\|"), (tmp_path / "it.md").read_text())
+    assert re.search(shown.replace(" | ", r": .*\n\nModel: "), (tmp_path / "it.md").read_text())
 
 
 @pytest.mark.parametrize(
@@ -130,8 +128,11 @@ def test_a_site_tells_the_two_sides_of_an_upgrade_apart(tmp_path):
         make_run(tmp_path / f"runs/{day}", Case("a/1"), target=target, manifest=dated(day))
     main(["site", "runs", "--public", "--out", "site"])
     page = (tmp_path / "site/index.html").read_text()
-    assert all(f"<td>vLLM {version}, window 8192</td>" in page for version in ["0.30.0", "0.32.0"])
-    assert "<small>vLLM 0.30.0" not in page
+    assert all(
+        f"<small>vLLM {version}, context window 8192</small></td>" in page
+        for version in ["0.30.0", "0.32.0"]
+    )
+    assert "vLLM 0.30.0" not in page.partition('id="history"')[0]
 
 
 def test_public_keeps_caveats(tmp_path):
@@ -145,9 +146,7 @@ def test_a_badge_keeps_its_address_when_the_oldest_run_is_deleted(tmp_path):
     make_run(tmp_path / "runs/a", broken(), target="10.0.0.1", manifest=dated(1))
     make_run(tmp_path / "runs/b", Case("a/1"), target="10.0.0.2", manifest=dated(2))
     main(["site", "runs", "--public", "--out", "site"])
-    [kept] = [
-        p for p in tmp_path.glob("site/badges/*/verdict.svg") if ">conforms<" in p.read_text()
-    ]
+    [kept] = [p for p in tmp_path.glob("site/badges/*/verdict.svg") if ">passes<" in p.read_text()]
     main(["site", "runs/b", "--public", "--out", "site"])
     assert list(tmp_path.glob("site/badges/*/verdict.svg")) == [kept]
 
@@ -157,8 +156,8 @@ def test_an_interrupted_benchmark_leaves_a_checks_badges_alone(tmp_path):
     stage = simulated_stage(random.Random(0), requests=9)
     make_run(tmp_path / "runs/b", stage, manifest=dated(2), finished=False)
     main(["site", "runs", "--out", "site"])
-    assert ">conforms<" in (tmp_path / "site/badges/it/verdict.svg").read_text()
-    assert ">100%<" in (tmp_path / "site/badges/it/conformance.svg").read_text()
+    assert ">passes<" in (tmp_path / "site/badges/it/verdict.svg").read_text()
+    assert ">none found<" in (tmp_path / "site/badges/it/conformance.svg").read_text()
 
 
 def test_two_runs_of_one_label_can_stand_side_by_side(tmp_path, capsys):
@@ -166,11 +165,11 @@ def test_two_runs_of_one_label_can_stand_side_by_side(tmp_path, capsys):
     make_run(tmp_path / "runs/b", Case("chat/hello[stream]"), manifest=dated(2))
     assert main(["report", "runs", "--out", "it.md"]) == 0
     assert "A later run of it replaces an earlier one" in capsys.readouterr().err
-    assert "Does not conform" not in (tmp_path / "it.md").read_text()
+    assert "Fails" not in (tmp_path / "it.md").read_text()
     assert main(["report", "old=runs/a", "new=runs/b", "--out", "it.md"]) == 0
     text = (tmp_path / "it.md").read_text()
-    assert "| `old` | `m` | ❌" in text
-    assert "| `new` | `m` | ✅" in text
+    assert "### `old`: ❌" in text
+    assert "### `new`: ✅" in text
 
 
 def test_a_site_has_history_and_badges_and_leaves_other_files_alone(tmp_path):
@@ -183,7 +182,7 @@ def test_a_site_has_history_and_badges_and_leaves_other_files_alone(tmp_path):
     assert all(
         f'href="runs/{p.name}"' in (site / "index.html").read_text() for p in (first, second)
     )
-    assert ">conforms<" in (site / "badges/it/verdict.svg").read_text()
+    assert ">passes<" in (site / "badges/it/verdict.svg").read_text()
     (site / "CNAME").write_text("mine")
     assert main(["site", "runs/b", "--out", "site"]) == 0
     assert (first.exists(), second.exists(), (site / "CNAME").read_text()) == (False, True, "mine")
@@ -228,7 +227,7 @@ def test_public_takes_an_address_out_of_a_models_name(tmp_path, model, shown):
     target = TargetInfo("staging", "http", model, url="http://gpubox/v1")
     make_run(tmp_path / "run", Case("a/1"), target=target)
     main(["report", "run", "--public", "--out", "it.md"])
-    assert f"| `staging` | `{shown}` |" in (tmp_path / "it.md").read_text()
+    assert f"Model: `{shown}`." in (tmp_path / "it.md").read_text()
 
 
 def test_a_public_label_tells_nothing_of_its_address_and_outlasts_its_first_run(tmp_path):
@@ -256,7 +255,33 @@ def test_joined_runs_keep_a_reason_until_a_later_run_settles_it(tmp_path, option
     make_run(tmp_path / "2", Case("a/2"))
     make_run(tmp_path / "3", tools, require=["tools"])
     assert [verdict("1", "3"), verdict("1", "2"), verdict("1", "2", "3")] == [
-        "Does not conform",
         "Fails",
-        "Conforms",
+        "Fails",
+        "Passes",
     ]
+
+
+def test_a_runs_address_does_not_depend_on_the_other_runs(tmp_path):
+    def pages(*runs):
+        main(["site", *runs, "--out", f"site-{len(runs)}"])
+        files = (tmp_path / f"site-{len(runs)}/runs").iterdir()
+        return {re.search("What works on (.)", file.read_text())[1]: file.name for file in files}
+
+    for label in "ab":
+        make_run(tmp_path / label, Case("a/1"), target=label, manifest=dated(1))
+    both = pages("a", "b")
+    assert (len(set(both.values())), pages("b")) == (2, {"b": both["b"]})
+
+
+@pytest.mark.parametrize("arguments", [["--public", "run"], ["mine=run"]])
+def test_a_server_under_another_label_is_still_one_server(tmp_path, arguments):
+    apis = {"10.0.0.1": "chat", "10.0.0.1+messages": "messages"}
+    targets = [TargetInfo(label, "http", dialect=api) for label, api in apis.items()]
+    run = Run.create(tmp_path / "run", Manifest("check", targets))
+    for label in apis:
+        add_case(run, label, Case("a/1"))
+    run.finish()
+    main(["report", *arguments, "--out", "it.md"])
+    text = (tmp_path / "it.md").read_text()
+    assert (text.count("\n### "), "10.0.0.1" in text) == (1, False)
+    assert all(f"**{api} API:**" in text for api in ("Chat", "Messages"))

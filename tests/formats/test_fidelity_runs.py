@@ -30,7 +30,7 @@ def test_they_are_published(tmp_path, command, page):
     text = (tmp_path / page).read_text()
     assert "Differs in: short prompts." in text
     assert "Recorded" in text
-    assert "Conforms" not in text
+    assert "Passes" not in text
 
 
 def test_a_comparison_is_shown_again(capsys):

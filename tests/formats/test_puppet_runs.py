@@ -27,4 +27,4 @@ def test_its_findings_show_what_the_model_wrote_and_saw(capsys):
 
 def test_its_report_says_that_the_model_was_a_puppet(tmp_path):
     assert main(["report", str(STORED), "--out", str(tmp_path / "report.html")]) == 0
-    assert "The model was a puppet" in (tmp_path / "report.html").read_text()
+    assert "with a puppet: a tiny model" in (tmp_path / "report.html").read_text()

@@ -17,7 +17,8 @@ from tests.support.commands import llmconform
 STORED = Path(__file__).with_name("0.1.0")
 FINISHED = sorted(file.parent.name for file in STORED.glob("*/summary.json"))
 # The addresses in `problems` are now among a stage's `details`, and `shown` is never null.
-REWORDED = ("problems", "shown")
+# The `explanation` of a fidelity run now begins with its conclusion.
+REWORDED = ("problems", "shown", "explanation")
 
 
 def holds(now, then):

@@ -21,11 +21,11 @@ def test_it_opens_whole():
     assert len(read_trace(str(STORED)).trace.rows) == 4
 
 
-def test_its_report_gives_no_conformance_score(tmp_path):
+def test_its_report_rates_no_feature(tmp_path):
     assert main(["report", str(STORED), "--out", str(tmp_path / "report.html")]) == 0
     page = (tmp_path / "report.html").read_text()
-    assert "3 requests of an application" in page
-    assert "features without a fault" not in page
+    assert "An application sent it 3 requests." in page
+    assert 'id="features"' not in page
 
 
 def test_it_is_judged_again_but_is_no_baseline():

@@ -18,4 +18,4 @@ def test_it_opens_whole_and_the_commands_take_it(tmp_path):
     )
     assert main(["compare", str(STORED), str(STORED)]) == 0
     assert main(["report", str(STORED), "--public", "--out", str(tmp_path / "r.html")]) == 0
-    assert "turns-c2 by turn" in (tmp_path / "r.html").read_text("utf-8")
+    assert "By turn" in (tmp_path / "r.html").read_text("utf-8")

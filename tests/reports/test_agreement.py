@@ -11,17 +11,18 @@ from llmconform.cli.main import main
 from llmconform.harness.recovery import open_run
 from llmconform.harness.verdict.reasons import ReasonKind, Verdict
 from llmconform.reports.finish_run import close_run
-from llmconform.reports.html.site import BADGE_COLOURS, UNDECIDED
+from llmconform.reports.html.badges import BADGE_COLOURS, UNDECIDED
 from llmconform.reports.junit import junit_xml
 from tests.reports.situations import BY_REASON, HOST, PASSING
 from tests.support.commands import REPOSITORY
 
 VERDICTS = [Verdict.PASSED, Verdict.FAILED, Verdict.INCOMPLETE]  # by exit status
 STATUS_OF_WORD = {"PASSED": 0, "MATCHES": 0, "DRIFTS": 0, "RECORDED": 0}
+STATUS_OF_WORD |= {"MATCHES, ON WEAK EVIDENCE": 0}
 STATUS_OF_WORD |= {"FAILED": 1, "DIFFERS": 1, "RECORDED, WITH A FAULTY SAMPLER": 1}
 STATUS_OF_WORD |= {"INCOMPLETE": 2, "CAN'T TELL": 2}
-STATUS_OF_TONE = {"good": 0, "warn": 0, "quiet": 0, "bad": 1, "unknown": 2}
-STATUS_OF_SIGN = {"✅": 0, "⚠️": 0, "➖": 0, "❌": 1, "❓": 2}
+STATUS_OF_TONE = {"good": 0, "warn": 0, "quiet": 0, "note": 0, "bad": 1, "unknown": 2}
+STATUS_OF_SIGN = {"✅": 0, "⚠️": 0, "➖": 0, "ℹ️": 0, "❌": 1, "❓": 2}
 STORED = sorted(file.parent for file in (REPOSITORY / "tests/formats").rglob("run.json"))
 
 
@@ -44,17 +45,11 @@ def junit_status(text):
 
 
 def markdown_status(text):
-    signs = re.findall(r"(?m)^\| `[^|]*` \|[^|]*\| (\S+) \*\*|^### Fidelity.*\n\n(\S+)", text)
-    return worst([STATUS_OF_SIGN["".join(sign)] for sign in signs])
+    return worst([STATUS_OF_SIGN[sign] for sign in re.findall(r"(?m)^### `.*`: (\S+) \*\*", text)])
 
 
 def page_status(text):
-    """Reads the verdicts that a reader can see, since a benchmark's page hides the usual table."""
-    shown = re.sub(r'(?s)<div class="card scroll" hidden>.*?</div>', "", text)
-    cells = r'(?:class="verdict"[^\n]*\s*|class="answer">|</h3>\s*<p>|<h3>[^<]*)'
-    tones = re.findall(
-        cells + r'<span class="state (\w+)">(?!No regr|Regressed ag|Not compa)', shown
-    )
+    tones = re.findall(r'<p class="verdict"><span class="state (\w+)">', text)
     return worst([STATUS_OF_TONE[tone] for tone in tones])
 
 

@@ -9,8 +9,8 @@ from llmconform.harness.store.stages import StageRow, stage_rows
 from llmconform.harness.wording import percent
 from llmconform.reports.html.page import report_html
 from llmconform.reports.markdown import summary_markdown
+from llmconform.reports.model.columns import COLUMNS, Column
 from llmconform.reports.model.providers import join_by_label, read_sources
-from llmconform.reports.model.speed import COLUMNS, Column
 from llmconform.reports.terminal.bench import stages_text
 from tests.support.runs import make_run, simulated_stage
 
@@ -25,10 +25,10 @@ def last_column(tmp_path):
     def last_column(column, **figures):
         COLUMNS.append(column)
         run = make_run(tmp_path, simulated_stage(random.Random(0), **figures))
-        terminal = stages_text(stage_rows(run), {}).splitlines()[3:5]
+        terminal = stages_text(stage_rows(run)).splitlines()[3:5]
         markdown = summary_markdown(run).splitlines()[-3::2]
         page = report_html(join_by_label(read_sources([run])))
-        table = page.partition('id="stage-table"')[2].partition("</table>")[0]
+        table = page.partition('id="figure-table"')[2].partition("</table>")[0]
         return {
             "terminal": [line.split()[-1] for line in terminal],
             "markdown": [line.split("|")[-2].strip() for line in markdown],
@@ -56,9 +56,9 @@ def test_a_column_appears_only_where_it_has_a_title(last_column, format):
     assert [name for name, (title, _) in tables.items() if title == "Peak"] == [format]
 
 
-def test_only_markdown_keeps_a_column_that_no_stage_has(last_column):
+def test_no_table_keeps_a_column_that_no_stage_has(last_column):
     tables = last_column(Column("cost", **dict.fromkeys(FORMATS, "Cost")))
-    assert [name for name, (title, _) in tables.items() if title == "Cost"] == ["markdown"]
+    assert [name for name, (title, _) in tables.items() if title == "Cost"] == []
 
 
 def test_every_column_names_a_stored_figure():

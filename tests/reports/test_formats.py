@@ -10,15 +10,15 @@ from markdown_it import MarkdownIt
 
 from llmconform.harness.results import Finding, Level
 from llmconform.harness.verdict.compare import compare
-from llmconform.harness.wording import Ratio, number, slug
-from llmconform.reports.html.site import badges
+from llmconform.harness.wording import number, share, slug
+from llmconform.reports.html.badges import badges
 from llmconform.reports.junit import junit_xml
 from llmconform.reports.markdown import summary_markdown
 from llmconform.reports.model.escaping import code, code_block, one_line, printable
 from llmconform.reports.model.findings import rule_reports
 from llmconform.reports.model.providers import join_by_label, read_sources
 from tests.reports.hostile import SCRIPT, hostile_run
-from tests.support.runs import REPEATED_ROLE, Case, broken, make_run, stopped
+from tests.support.runs import REPEATED_ROLE, Case, broken, make_run, providers_of, stopped
 
 MARKDOWN = MarkdownIt("commonmark").enable("table")
 AWKWARD = st.text("`|\\ \n<>&*[]()@#~a\x1b", min_size=1)
@@ -51,9 +51,9 @@ def test_a_providers_words_are_only_ever_code_in_markdown(tmp_path):
 def test_the_summary_leads_with_the_gate_and_lists_each_broken_rule_once(tmp_path):
     baseline = make_run(tmp_path / "baseline", Case("a/1"), Case("a/2"), Case("a/3"))
     run = make_run(tmp_path / "run", broken("a/1"), broken("a/2"), Case("a/3"))
-    assert f"| MUST | `{REPEATED_ROLE}` | 2 |" in summary_markdown(run)
-    assert "50% (1 of 2) | 100% (3 of 3)" in summary_markdown(run)
-    assert "Regressed" in summary_markdown(run, compare(baseline, run)).split("\n")[2]
+    assert f"| MUST | A stream repeats its role<br>`{REPEATED_ROLE}` | 2 |" in summary_markdown(run)
+    assert "It has 1 fault. 2 of 3 cases failed." in summary_markdown(run)
+    assert "Regressed" in summary_markdown(run, compare(baseline, run)).split("\n")[4]
 
 
 def test_the_summary_fits_in_a_comment(tmp_path):
@@ -80,7 +80,7 @@ def test_junit_gives_each_outcome_its_element(tmp_path):
     [
         ({"finished": False}, "error", "partial"),
         ({"require": ["tools"]}, "failure", "tools was never seen to work"),
-        ({"waivers": [{"rule": REPEATED_ROLE, "reason": "old"}]}, "failure", "stale"),
+        ({"waivers": [{"rule": REPEATED_ROLE, "reason": "old"}]}, "failure", "no longer"),
     ],
 )
 def test_junit_is_never_green_for_a_run_that_did_not_pass(tmp_path, options, tag, words):
@@ -97,20 +97,22 @@ def test_xml_and_badges_stay_well_formed_and_keep_text_as_text(tmp_path):
         assert not any(element.tag.endswith(("script", "img")) for element in root.iter())
 
 
-def test_a_badge_says_when_its_figure_is_not_of_a_whole_run(tmp_path):
-    def shown(name, **options):
-        [provider] = join_by_label(
-            read_sources([make_run(tmp_path / name, Case("a/1"), **options)])
-        )
-        return re.findall(r">([^<]+)</text>", "".join(badges(provider).values()))[1:4:2]
+def test_badges_say_in_words_what_was_found_and_how_much_was_checked(tmp_path):
+    def shown(name, case=None, **options):
+        [provider] = providers_of(make_run(tmp_path / name, case or Case("chat/1"), **options))
+        return re.findall(r">([^<]+)</text>", "".join(badges(provider).values()))[1::2]
 
-    assert shown("whole") == ["conforms", "100%"]
-    assert shown("quick", every_case=False) == ["passes a selection", "100% of a selection"]
-    assert shown("partial", finished=False) == ["incomplete", "100% so far"]
+    assert shown("whole") == ["passes", "none found", "1 case"]
+    assert shown("faulty", broken()) == ["1 fault", "in streaming", "1 case"]
+    assert shown("quick", every_case=False)[::2] == [
+        "passes the cases that ran",
+        "1 case, a selection",
+    ]
+    assert shown("partial", finished=False) == ["incomplete", "not known", "1 case, unfinished"]
 
 
 def test_figures_are_rounded_honestly():
-    assert str(Ratio(999, 1000)) == "99% (999 of 1000)"
+    assert share(0.9999) == "99.9%"
     shown = [number(value) for value in (None, 0, 0.01234, 1.234, 12.34, 99.99, 12345.6)]
     assert shown == ["–", "0", "0.012", "1.23", "12.3", "100", "12,346"]
 

@@ -9,16 +9,15 @@ from llmconform.harness.results import Finding, Level
 from llmconform.harness.store.run import TargetInfo
 from llmconform.reports.html.charts import distribution_charts, load_charts
 from llmconform.reports.html.page import report_html
-from llmconform.reports.model.features import feature_matrix, keyword_matrix
 from llmconform.reports.model.findings import rule_reports
-from llmconform.reports.model.providers import join_by_label, read_sources
-from llmconform.reports.model.speed import case_timings
+from llmconform.reports.model.timings import case_timings
 from tests.support import commands
 from tests.support.runs import (
     REPEATED_ROLE,
     Case,
     broken,
     make_run,
+    providers_of,
     simulated_stage,
     stopped,
     streamed,
@@ -27,37 +26,21 @@ from tests.support.runs import (
 SLIP = Finding("model.follows-prompt", Level.MODEL, "it said something else")
 
 
-def providers_of(*runs):
-    return join_by_label(read_sources(runs))
-
-
-def test_conformance_coverage_and_the_models_score_are_separate(tmp_path):
-    tested = {"tests_model": True}
-    cases = [Case("a/1", fields=tested), Case("a/2", extra=[SLIP], fields=tested), broken("a/3")]
-    cases += [broken("a/4", waived="known"), stopped("a/5", "unsupported")]
-    [provider] = providers_of(make_run(tmp_path / "run", *cases, simulated_stage(random.Random(0))))
-    assert (provider.conformance, provider.coverage, provider.model_score) == (
-        (1, 2),
-        (4, 5),
-        (1, 2),
-    )
-
-
 @pytest.mark.parametrize(
     ("items", "options", "word"),
     [
-        ([Case("a/1", extra=[SLIP])], {}, "Conforms"),
-        ([Case("a/1")], {"every_case": False}, "Passes a selection"),
+        ([Case("a/1", extra=[SLIP])], {}, "Passes"),
+        ([Case("a/1")], {"every_case": False}, "Passes the cases that ran"),
         ([Case("a/1")], {"finished": False}, "Incomplete"),
         ([Case("a/1"), stopped("a/2", "error")], {}, "Incomplete"),
         ([], {}, "Incomplete"),
         ([Case("a/1")], {"require": ["tools"]}, "Fails"),
         ([broken(waived="known")], {}, "Passes with waivers"),
-        ([broken()], {"finished": False}, "Does not conform"),
-        ([simulated_stage(random.Random(0), requests=1)], {}, "Benchmark only"),
+        ([broken()], {"finished": False}, "Fails"),
+        ([simulated_stage(random.Random(0), requests=1)], {}, "No fault under load"),
     ],
 )
-def test_only_a_whole_clean_run_is_said_to_conform(tmp_path, items, options, word):
+def test_only_a_whole_clean_run_simply_passes(tmp_path, items, options, word):
     page = report_html(providers_of(make_run(tmp_path / "run", *items, **options)))
     assert f">{word}</span>" in page
 
@@ -102,36 +85,6 @@ def test_a_long_stream_is_cut_down_to_its_ends_and_the_offending_event(tmp_path)
     assert sum(len(event.text) for event in timeline) < 10_000
 
 
-def test_the_matrices_tell_a_features_own_faults_from_general_ones(tmp_path):
-    ignored = Finding("structured.strict-schema", Level.MUST, "too small")
-    cases = [
-        Case("chat/plain"),
-        broken("chat/streamed"),
-        broken("params/seed", fields={"features": ["seed"]}),
-        Case("params/stop", fields={"features": ["stop"]}),
-        Case(
-            "params/n", extra=[Finding("choice.count", Level.MUST, "1")], fields={"features": ["n"]}
-        ),
-        stopped("tools/any", "unsupported", features=["tools"]),
-        Case("structured/minimum", extra=[ignored], fields={"keyword": "minimum"}),
-        broken("structured/enum", fields={"keyword": "enum"}),
-        stopped("structured/not", "unsupported", keyword="not"),
-    ]
-    [provider] = providers_of(make_run(tmp_path / "run", *cases))
-    words = {name: cell.word for name, [cell] in feature_matrix([provider.checks]).items()}
-    assert words == {
-        "chat": "Affected",
-        "streaming": "1 fault",
-        "seed": "Affected",
-        "stop": "Works",
-        "n": "Broken",
-        "tools": "Unsupported",
-        "structured": "1 fault",
-    }
-    words = {name: cell.word for name, [cell] in keyword_matrix([provider.checks]).items()}
-    assert words == {"minimum": "Ignored", "enum": "Enforced", "not": "Unsupported"}
-
-
 def test_each_case_has_its_latency_first_token_and_token_rate(tmp_path):
     run = make_run(tmp_path / "run", Case("a/1"), stopped("a/2", "unsupported"))
     expected = {"latency_ms": 250, "ttft_ms": 110, "tokens_per_s": 40}
@@ -145,9 +98,9 @@ def test_charts_agree_with_the_stage_and_mark_an_invalid_one(tmp_path):
     providers = providers_of(make_run(tmp_path / "run", *stages))
     points = load_charts(providers)[0].series[0]["points"]
     assert [point["invalid"] for point in points] == [False, True]
-    [curve] = distribution_charts(providers, case_timings([providers[0].checks]))["Stage c8"][
-        0
-    ].series
+    [curve] = distribution_charts(providers, case_timings([providers[0].checks]))[
+        "8 concurrent requests"
+    ][0].series
     [median] = [point for point in curve["points"] if point["y"] == 50]
     spread = stages[0].row["ttft_ms"]
     assert [median[key] for key in ("x", "low", "high")] == [spread["p50"], *spread["ci"]["p50"]]
@@ -168,7 +121,7 @@ def test_one_provider_in_three_apis_is_one_provider(tmp_path):
         make_run(tmp_path / api, Case("a/1"), target=TargetInfo(label, "http", dialect=api))
         for api, label in labels.items()
     ]
-    assert "<h1>Conformance of it</h1>" in report_html(providers_of(*runs))
+    assert "<h1>What works on it</h1>" in report_html(providers_of(*runs))
 
 
 @pytest.mark.parametrize(("settings", "said"), [({}, False), ({"upstream": 8000}, True)])

@@ -56,4 +56,5 @@ def test_a_check_does_not_overwrite_the_settings(tmp_path):
 def test_a_report_on_standard_output_joins_the_log(tmp_path):
     with (tmp_path / "log").open("w") as log:
         subprocess.run([*LLMCONFORM, *BENCH.split(), "--markdown=/dev/stdout"], stdout=log)
-    assert all(part in (tmp_path / "log").read_text() for part in ("TTFT", "## llmconform", "PASS"))
+    logged = (tmp_path / "log").read_text()
+    assert all(part in logged for part in ("first token", "## llmconform", "PASS"))

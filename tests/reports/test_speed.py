@@ -1,62 +1,85 @@
-"""The summary of a benchmark, which comes before a report's charts and tables."""
+"""What a report says of a benchmark in sentences, and of which server is fastest."""
 
 import random
 
 import pytest
 
 from llmconform.reports.html.charts import load_charts
-from llmconform.reports.html.page import HistoryEntry
-from llmconform.reports.html.site import history_charts
 from llmconform.reports.markdown import summary_markdown
-from llmconform.reports.model.providers import join_by_label, read_sources
-from tests.support.runs import Case, make_run, simulated_stage
+from llmconform.reports.model.ranking import rankings
+from tests.support.runs import dated, make_run, page_of, providers_of, simulated_stage
 
-SEARCH = {"find_rate": True, "slo": {"ttft": 200.0, "tpot": 20.0}, "attainment": 0.99}
-TARGETS = "the targets (ttft 200 ms, tpot 20 ms, for 99% of requests)"
-
-
-def stage(streams=1, **row):
-    return simulated_stage(random.Random(0), streams, requests=20, **row)
+SEARCH = {"find_rate": True, "slo": {"ttft": 200.0, "tpot": 20.0}, "attainment": 0.9}
+LATE = {"valid": False, "problems": ["The client was the bottleneck."]}
 
 
-def at_rate(rate, met):
-    made = stage(stage=f"r{rate}", rate=rate, meets_slo=met, slo_met=float(met))
-    made.row["concurrency"] = None
+def stage(streams=1, requests=20, **row):
+    return simulated_stage(random.Random(0), streams, requests, **row)
+
+
+def at_rate(rate, met, **row):
+    made = stage(stage=f"r{rate}", rate=rate, meets_slo=met, slo_met=float(met), mode="constant")
+    made.row.update(concurrency=None, **row)
     return made
 
 
-def dated(day):
-    return {"started": f"2026-01-{day:02}T12:00:00+00:00"}
-
-
-def test_a_stage_with_failures_is_marked_and_is_no_headline(tmp_path):
-    run = make_run(tmp_path / "run", stage(1), stage(8, failed=6))
-    [provider] = join_by_label(read_sources([run]))
+def said(run):
+    [provider] = providers_of(run)
     [speed] = provider.speed
-    assert (speed.fastest["stage"], speed.caveats) == ("c1", ["c8: 30% failed"])
-    assert [p["tag"] for p in load_charts([provider])[0].series[0]["points"]] == [
-        "c1",
-        "c8 30% failed",
-    ]
-    assert "6 of 40 requests failed" in provider.reasons_text
-    assert "`c8` **30% failed**" in summary_markdown(run)
+    return {topic: " ".join(sentences) for topic, sentences in speed.conclusions.items()}
+
+
+def test_a_stage_with_failures_is_marked_and_supplies_no_figure(tmp_path):
+    run = make_run(tmp_path / "run", stage(1), stage(8, failed=6))
+    assert said(run)["Throughput"].endswith("with one request at a time.")
+    assert said(run)["Figures left out"] == "At 8 concurrent requests, 6 of 20 requests failed."
+    [line] = load_charts(providers_of(run))[0].series
+    assert [point["tag"] for point in line["points"]] == ["1 at once", "8 at once, 30% failed"]
+    assert "8 concurrent requests **(30% failed)**" in summary_markdown(run)
 
 
 @pytest.mark.parametrize(
-    ("tried", "sentence"),
+    ("stages", "sentences"),
     [
-        (
-            {8: True, 8.6: False},
-            f"It holds 8 requests a second within {TARGETS}. It missed them at 8.6.",
-        ),
-        ({8: True, 16: False}, "It missed them at 16, and nothing between was tried."),
-        ({4: True, 8: True}, "No higher rate was validly measured"),
-        ({1: False, 0.5: False}, f"No rate tried met {TARGETS}."),
+        ([(8, True), (8.6, False)], "at 8 requests a second. It misses them at 8.6 requests a"),
+        ([(8, True), (16, False)], "The search ended before it tried a rate between the two."),
+        ([(4, True), (8, True)], "No higher rate was tried, so its limit may be far higher."),
+        ([(1, False), (0.5, False)], "It met the latency targets at no load that was tried."),
+        ([(2, True, LATE)], "There is no answer on the latency targets"),
+        ([(8, True), (16, False), (11.3, True, LATE)], "The measurement at 11.3 gave no answer"),
+        ([(8, True, {"failed": 2}), (8.6, False)], "a second, though 2 of 20 requests failed."),
+        ([(8, True)], "first token within 200 ms and each later token within 20 ms, for 90% of"),
     ],
 )
-def test_a_search_names_its_targets_and_how_far_it_got(tmp_path, tried, sentence):
-    run = make_run(tmp_path / "run", *(at_rate(*pair) for pair in tried.items()), bench=SEARCH)
-    assert sentence in summary_markdown(run)
+def test_a_search_says_what_happened(tmp_path, stages, sentences):
+    made = (at_rate(rate, met, **dict(*row)) for rate, met, *row in stages)
+    assert sentences in said(make_run(tmp_path, *made, bench=SEARCH))["Latency targets"]
+
+
+def test_an_invalid_stage_neither_meets_nor_misses_its_targets(tmp_path):
+    page = page_of(make_run(tmp_path, at_rate(2, True, **LATE), bench=SEARCH))
+    assert ("Met targets" in page, "The client was the bottleneck." in page) == (False, True)
+
+
+def test_a_rate_of_conversations_is_not_called_one_of_requests(tmp_path):
+    turns = [{"turn": n, "requests": 5, "ttft_ms": 9} for n in range(1, 5)]
+    run = make_run(tmp_path, at_rate(3.36, True, workload="text-turns", turns=turns), bench=SEARCH)
+    rates = "at 3.36 new conversations a second, or 13.4 requests a second."
+    assert rates in said(run)["Latency targets"]
+
+
+def test_a_trace_is_given_the_rate_that_was_served(tmp_path):
+    row = {"workload": "trace", "mode": "trace", "stage": "trace-x2", "requests_per_s": 29.2345}
+    run = make_run(tmp_path, at_rate(32.1839, True, **row), bench=SEARCH | {"find_rate": False})
+    served = "at 2 times the trace's pace, where it serves 29.2 requests a second."
+    assert served in said(run)["Latency targets"]
+
+
+def test_the_best_throughput_is_of_a_stage_that_met_the_targets(tmp_path):
+    stages = [stage(n, 64, meets_slo=n < 16) for n in (1, 4, 16)]
+    run = make_run(tmp_path, *stages, bench=SEARCH | {"find_rate": False})
+    assert said(run)["Throughput"].endswith("at 4 concurrent requests.")
+    assert [chart.targets for chart in load_charts(providers_of(run))] == [[200], [20], []]
 
 
 def test_a_later_search_replaces_an_earlier_one_whole(tmp_path):
@@ -64,23 +87,31 @@ def test_a_later_search_replaces_an_earlier_one_whole(tmp_path):
         make_run(tmp_path / "a", at_rate(12, True), bench=SEARCH, manifest=dated(1)),
         make_run(tmp_path / "b", at_rate(6, True), bench=SEARCH, manifest=dated(2)),
     ]
-    [provider] = join_by_label(read_sources(runs))
-    assert list(provider.stages) == ["r6"]
-    assert [speed.targets_met[:11] for speed in provider.speed] == ["It holds 6 "]
+    assert list(providers_of(*runs)[0].stages) == ["r6"]
 
 
-def test_history_joins_only_runs_that_compare(tmp_path):
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        ({"tpot": 2}, "At 8 concurrent requests, `a` is fastest: "),
+        ({"tpot": 0.5}, "`b` is fastest: "),
+        ({"tpot": 1.04}, "`a` and `b` are about equally fast: "),
+        ({"ttft": 3}, "`a` sends the first token soonest: "),
+        ({"output_tokens": 20}, "replies differ in length, so their throughput cannot be compared"),
+        ({"asked_input_tokens": 9}, "None can be called fastest"),
+        ({"failed": 20}, "None can be called fastest"),
+    ],
+)
+def test_a_server_is_fastest_only_by_a_clear_lead_on_the_same_work(tmp_path, other, words):
+    rows = {"a": {}, "b": other}
+    runs = [make_run(tmp_path / n, stage(8, 100, **row), target=n) for n, row in rows.items()]
+    [paragraph] = rankings(providers_of(*runs))
+    assert words in paragraph
+
+
+def test_searches_are_ranked_by_the_rate_that_they_found(tmp_path):
     runs = [
-        make_run(tmp_path / "a", Case("a/1"), manifest=dated(1)),
-        make_run(tmp_path / "b", Case("a/1"), every_case=False, quick=True, manifest=dated(2)),
-        make_run(tmp_path / "c", stage(), manifest=dated(3)),
-        make_run(tmp_path / "d", stage(asked_output_tokens=500), manifest=dated(4)),
+        make_run(tmp_path / name, at_rate(rate, True), target=name, bench=SEARCH)
+        for name, rate in {"a": 4, "b": 9}.items()
     ]
-    entries = [
-        HistoryEntry(join_by_label(read_sources([run]))[0], run.manifest.started, "")
-        for run in runs
-    ]
-    charts = history_charts(join_by_label(read_sources(runs)), entries)
-    labels = {chart.title: [line["label"] for line in chart.series] for chart in charts}
-    assert labels["Conformance"] == ["it", "it, quick"]
-    assert labels["Throughput"] == [f"it, c1, 100 tokens in and {n} out" for n in (50, 500)]
+    assert rankings(providers_of(*runs))[0].startswith("`b` holds the highest rate within the")

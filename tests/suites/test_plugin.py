@@ -107,7 +107,7 @@ def test_a_required_feature_may_not_be_refused(project):
 def test_a_stale_waiver_fails_the_run(project):
     (project / "llmconform.toml").write_text(WAIVER.format("passes[plain]"))
     done = check(project, "--case", "own/passes")
-    assert (done.returncode, "is stale" in done.stdout) == (1, True)
+    assert (done.returncode, "is no longer needed" in done.stdout) == (1, True)
 
 
 def test_a_should_rule_fails_only_a_strict_run(project):

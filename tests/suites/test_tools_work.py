@@ -6,11 +6,12 @@ from llmconform.harness.results import Answer, CaseResult, Finding, Level, Outco
 from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.criteria import feature_works, features_shown, model_score
-from llmconform.reports.model.features import feature_matrix
+from llmconform.reports.model.features import Health, feature_reports
 from llmconform.suites import test_agent as agent
 from llmconform.suites import test_tools as tools
 from llmconform.suites.client.case_log import CaseEnded
 from tests.support.commands import llmconform
+from tests.support.runs import providers_of
 from tests.support.scripted_client import scripted_client, verdict
 
 PLAIN, STREAM = False, True
@@ -41,8 +42,8 @@ def test_each_form_that_was_run_needs_an_unforced_call(results, works):
 
 def test_a_weak_model_beside_another_features_fault_does_not_make_tools_broken():
     elsewhere = [Finding("sse.done", Level.MUST, "no end")]
-    [state] = feature_matrix([[result(STREAM, unforced=False, findings=elsewhere)]])["tools"]
-    assert state.word == "Not shown"
+    reports = feature_reports([result(STREAM, unforced=False, findings=elsewhere)], [])
+    assert reports["tools"].cell.health is Health.NOT_SHOWN
 
 
 @pytest.mark.parametrize("stream", [PLAIN, STREAM])
@@ -82,7 +83,7 @@ def test_every_slip_of_the_model_counts_in_its_score(rule):
         ("", "--case=tools/*[stream]", 0, "Works"),
         ("", "--case=tools/required-choice", 0, "Works"),
         ("tools-wrong-parser", "--case=tools/required-choice", 1, "Broken"),
-        ("weak-model", "--quick", 1, "Not shown"),
+        ("weak-model", "--quick", 1, "Not seen to work"),
         ("tools-wrong-parser", "--quick", 1, "Broken"),
         ("tools-markup-in-content", "--quick", 1, "Broken"),
     ],
@@ -90,7 +91,7 @@ def test_every_slip_of_the_model_counts_in_its_score(rule):
 def test_require_and_the_matrix_agree(switch, selection, status, state, tmp_path):
     options = (f"--provider=scripted:{switch}", selection, "--require=tools", "--out=run")
     done = llmconform("check", *options, cwd=tmp_path)
-    [cell] = feature_matrix([Run.open(tmp_path / "run").results()])["tools"]
+    cell = providers_of(Run.open(tmp_path / "run"))[0].features["tools"].state
     assert (done.returncode, cell.word) == (status, state)
     assert ("tools was never seen to work" in done.stdout) == bool(status)
     assert ("  MUST " in done.stdout) == (state == "Broken")

@@ -21,6 +21,9 @@ from llmconform.harness.store.samples import COLUMNS, Sample, SampleTable
 from llmconform.harness.store.stages import StoredStage
 from llmconform.providers.core.exchange import Endpoint, Exchange, Expect, Read, Request
 from llmconform.providers.dialects.chat import ChatWriter, usage
+from llmconform.reports.html.page import report_html
+from llmconform.reports.model.fidelity import fidelity_reports
+from llmconform.reports.model.providers import join_by_label, read_sources
 
 REPEATED_ROLE = "stream.role-once"
 OUTPUT_TOKENS = 50
@@ -169,3 +172,16 @@ def add_stage(run, target, stage):
     run.append("stages", stage.row | {"target": target})
     run.append("samples", *({"target": target, "stage": name} | row for row in stage.sample_rows))
     add_case(run, target, Case(STAGE_PREFIX + name, [], fields={"stage": name}))
+
+
+def providers_of(*runs):
+    return join_by_label(read_sources(runs))
+
+
+def page_of(*runs):
+    return report_html(providers_of(*runs), fidelity=fidelity_reports(runs))
+
+
+def dated(day):
+    """The `manifest` of a run that started on this day."""
+    return {"started": f"2026-01-{day:02}T12:00:00+00:00"}

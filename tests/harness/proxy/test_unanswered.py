@@ -1,6 +1,7 @@
 """`serve --out` counts every request, and does not pass a provider that left them unanswered."""
 
 import json
+import re
 import signal
 import stat
 import subprocess
@@ -19,6 +20,7 @@ from llmconform.providers.core.exchange import Exchange, Failure, FailureKind, R
 from tests.harness.proxy.proxying import HELLO, Proxy
 from tests.support import raw_server as raw
 from tests.support.commands import LLMCONFORM
+from tests.support.loopback import scripted, served
 from tests.support.runs import streamed
 
 STREAM = HELLO | {"stream": True, "stream_options": {"include_usage": True}, "max_tokens": 4}
@@ -152,3 +154,16 @@ def test_a_killed_serve_has_counted_every_request(tmp_path, capsys):
     (tmp_path / "run/results.jsonl").unlink()
     assert main(["show", str(tmp_path / "run"), "--json"]) == 2
     assert json.loads(capsys.readouterr().out)["targets"][0]["cases"]["pass"] == 1
+
+
+def test_a_developer_gets_the_list_of_their_requests_that_broke_a_rule(proxy, capsys):
+    with served(scripted("stream-role-repeated")) as url, proxy.before(url) as http:
+        for number in range(4):
+            messages = [{"role": "user", "content": f"Question {number}."}]
+            body = {"model": "scripted", "messages": messages, "stream": number != 2}
+            http.post("/chat/completions", json=body)
+    main(["show", str(proxy.folder), "stream.role-once"])
+    listed = re.findall(r'(?m)^  \d{4}-\S+ \S+  (\S+)  .*"Question (\d)', capsys.readouterr().out)
+    assert [number for _, number in listed] == ["0", "1", "3"]
+    assert main(["show", str(proxy.folder), listed[-1][0]]) == 0
+    assert "Question 3." in capsys.readouterr().out

@@ -174,7 +174,7 @@ def test_a_must_is_shown_and_counted_though_a_should_of_its_rule_came_first():
         counts.add(Judged(reply.exchange.id, judge(reply), size))
     result = CaseResult("it", "a", Outcome.FAIL, findings=list(tally.findings.values()))
     assert [rule.level for rule in broken_rules([result], lambda _: None)] == ["must"]
-    assert "MUST   responses.terminal-status" in counts.text()
+    assert "MUST   A stream's closing event contradicts its status" in counts.text()
 
 
 def answering(*texts, phases=(), **params):

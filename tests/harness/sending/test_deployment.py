@@ -178,7 +178,8 @@ def test_every_kind_of_run_shows_its_deployment_and_stores_nothing_else(tmp_path
         options = (f"--provider={origin}", "--tag=gpu=h100", "--out=run", "--markdown=run/it.md")
         done = llmconform(*command.split(), *options, cwd=tmp_path)
     files = {path.name: path.read_text() for path in (tmp_path / "run").iterdir()}
-    text = "SGLang 1.0.1, tool parser hermes, reasoning parser none, grammar xgrammar, window 8192"
+    parsers = "tool parser hermes, reasoning parser none"
+    text = f"SGLang 1.0.1, {parsers}, grammar xgrammar, context window 8192"
     assert all(
         f"{text}, gpu=h100" in s for s in (done.stdout, files["it.md"], files["report.html"])
     )

@@ -192,7 +192,8 @@ def test_every_report_shows_the_one_finding(tmp_path):
     run.finish()
     text, status = close_run(run, markdown=str(tmp_path / "summary.md"))
 
-    assert (status, re.findall(r"^  (MUST|SHOULD) +(\S+)", text, re.M)) == (1, [("MUST", EMPTY)])
+    found = re.findall(r"^  (MUST|SHOULD) +(.+)\n +(\S+)", text, re.M)
+    assert (status, found) == (1, [("MUST", "A reply is empty", EMPTY)])
     assert "for _ in 1 2; do curl " in text
     [finding] = summary_of(run.path)["findings"]
     assert (finding["level"], finding["own_level"]) == ("must", "should")

@@ -61,7 +61,10 @@ def test_a_fault_is_new_if_the_baseline_shows_it_nowhere_and_fixed_if_the_run_do
     assert changes(compare(faulty, sound)) == {(REPEATED_ROLE, "a/2"): "fixed"}
     comparison = compare(sound, faulty)
     assert comparison.exit_status == 1
-    assert f"New findings\n    MUST {REPEATED_ROLE} in a/2: " in comparison_text(comparison)
+    assert (
+        f"New findings\n    A stream repeats its role. MUST {REPEATED_ROLE} in a/2: "
+        in comparison_text(comparison)
+    )
 
 
 def test_a_fault_in_a_case_that_was_left_out_is_still_known_and_is_not_fixed(run):

@@ -11,7 +11,6 @@ from llmconform.harness.stats import spread
 from llmconform.harness.verdict.criteria import (
     answers_in,
     feature_works,
-    features_unshown,
     missed_latency_targets,
     opening_of,
     said_nothing,
@@ -75,8 +74,11 @@ def test_silence_is_told_from_an_answer_that_the_request_did_not_allow(given, op
         ([case("Hello", "Hello")], None),
         ([case()], None),
         ([case(""), case(None)], "no request got an answer"),
-        ([case("Paris"), case(""), case("")], "Chat was not shown to work: 1 of 3 cases"),
-        ([case("Paris"), case("", streamed=True)], "Streaming was not shown to work: 0 of 1"),
+        ([case("Paris"), case(""), case("")], "The API was not shown to work: 1 of 3 cases"),
+        (
+            [case("Paris"), case("", streamed=True)],
+            "Streaming in the API was not shown to work: 0 of 1",
+        ),
         (
             [case("Sorry.", "Sor…", "Sorry.", "Sorry.")],
             '3 of 3 different prompts got the same answer: "S',
@@ -147,9 +149,14 @@ def test_a_schema_may_force_one_answer_to_every_prompt():
     assert unmet([replace(case(), answers=answers)]) == []
 
 
-def test_a_feature_that_was_only_accepted_is_named():
-    assert features_unshown([tools(shown=[]), tools("inconclusive")]) == ["tools"]
-    assert features_unshown([tools()]) == features_unshown([tools("unsupported")]) == []
+def test_a_weak_model_that_echoes_the_last_prompts_is_no_fault_of_its_server():
+    def answered(prompt, text):
+        return replace(case(), answers=answers_in([reply(text, **asked(prompt))]))
+
+    varied = [answered(f"Question {word}?", f"Answer {word}.") for word in "abcd"]
+    echoed = [answered(f"Say {word}.", f"Say {word}.") for word in "efghij"]
+    assert unmet(varied + echoed) == []
+    assert "came back as their answer" in unmet(echoed)[0]
 
 
 @pytest.mark.parametrize(("lag", "found"), [(20, "targets-missed"), (200, "targets-in-doubt")])

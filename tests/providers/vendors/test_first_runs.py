@@ -150,7 +150,7 @@ def test_a_check_of_openais_responses_passes(tmp_path):
 def test_claude_code_works_through_bedrock(tmp_path):
     with commands_against("bedrock", tmp_path) as command:
         printed = command("check", "--client=claude-code", "--area=messages", "--out=run")
-    assert "Claude Code with it+messages: WORKS" in printed
+    assert "Claude Code with it: WORKS" in printed
     # Converse counts the prompt only at the end of a stream.
     assert broken(Run.open(tmp_path / "run").results()) == {"messages.start-counts-prompt"}
 

@@ -72,8 +72,9 @@ def test_runs_under_one_label_merge_into_a_matrix(puppet_folder, tmp_path):
     for more in ([], ["--public"]):
         llmconform("report", "a", "b", "--out", "both.md", *more, cwd=tmp_path)
         lines = (tmp_path / "both.md").read_text().splitlines()
-        assert "| `other` | ❌ **2 MUST** a selection of cases |" in lines
-        assert "| `thinker` | ✅ **No fault** a selection of cases |" in lines
+        [other] = (line for line in lines if line.startswith("| `other` | ❌ **2 faults**<br>"))
+        assert other.endswith("<br>Only some cases ran. |")
+        assert "| `thinker` | ✅ **No fault**<br>Only some cases ran. |" in lines
 
 
 def test_a_server_with_another_model_is_refused_before_any_case(puppet_folder, tmp_path):
