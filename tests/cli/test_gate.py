@@ -2,6 +2,7 @@
 
 import codecs
 import random
+import re
 
 import pytest
 
@@ -137,10 +138,11 @@ def test_a_team_adopts_the_gate_breaks_something_and_mends_it_all(tmp_path):
     assert llmconform("waive", "baseline", cwd=tmp_path).returncode == 0
     assert check("stream-role-repeated", "--baseline", "baseline").returncode == 0
     worse = check("stream-role-repeated,sse-done-missing", "--baseline", "baseline")
-    assert (worse.returncode, "New findings\n    MUST sse.done" in worse.stdout) == (1, True)
+    assert worse.returncode == 1
+    assert re.search(r"New findings\n    .+\. MUST sse\.done", worse.stdout)
     mended = check("", "--baseline", "baseline")
     assert (mended.returncode, "Remove these waivers" in mended.stdout) == (0, True)
-    assert f"Fixed\n    MUST {REPEATED_ROLE}" in mended.stdout
+    assert f"Fixed\n    A stream repeats its role. MUST {REPEATED_ROLE}" in mended.stdout
     alone = check("")
     assert (alone.returncode, "is no longer needed" in alone.stdout) == (1, True)
 

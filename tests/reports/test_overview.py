@@ -108,12 +108,17 @@ def test_every_built_in_rule_says_what_went_wrong():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "fault", ["tools-arguments-not-streamed", "tools-markup-in-content", "values-strings-coerced"]
+    ("fault", "tone"),
+    [
+        ("tools-arguments-not-streamed", "bad"),
+        ("tools-markup-in-content", "bad"),
+        ("values-strings-coerced", "warn"),  # a SHOULD, without proof of what the model wrote
+    ],
 )
-def test_a_fault_in_calls_is_a_fault_of_tools(tmp_path, fault):
+def test_a_fault_in_calls_is_a_fault_of_tools(tmp_path, fault, tone):
     run = checked(tmp_path, f"--provider=scripted:{fault}", "--area=tools,streaming,values")
     features = providers_of(run)[0].features
-    assert (features["tools"].health.tone, features["streaming"].health.tone) == ("bad", "good")
+    assert (features["tools"].health.tone, features["streaming"].health.tone) == (tone, "good")
 
 
 @pytest.mark.slow

@@ -97,8 +97,8 @@ def shell(line, folder):
 
 
 def as_printed(output, original):
-    """Reads what `curl -i` printed as an exchange, with the original's expectation."""
-    head, _, body = output.removeprefix(b"HTTP/1.1 100 Continue\r\n\r\n").partition(b"\r\n\r\n")
+    """Reads the last reply that `curl -i` printed, with the original's expectation."""
+    head, _, body = output[output.rindex(b"HTTP/1.1 ") :].partition(b"\r\n\r\n")
     status, *fields = head.decode().split("\r\n")
     headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in fields)}
     reads = [Read(None, body)]
@@ -138,9 +138,9 @@ def test_a_fault_is_reported_under_its_rule_and_reproduces(row, faulty_run, tmp_
     result, finding = next((r, f) for r in own for f in r.findings if f.rule == row.rule)
     target = next(info for info in stored.manifest.targets if info.name == result.target)
     reproduction = Reproduction(stored.manifest, stored.exchanges, target, result, finding)
-    first = reproduction.exchanges[0]
-    if RULES[row.rule].check and not (first.failure or first.request.socket):
-        again = as_printed(shell(reproduction.script(), tmp_path).stdout, *reproduction.exchanges)
+    last = reproduction.exchanges[-1]
+    if RULES[row.rule].check and not (last.failure or last.request.socket):
+        again = as_printed(shell(reproduction.script(), tmp_path).stdout, last)
         assert row.rule in {found.rule for found in judge(Reply(again), sdk=False)}
     else:
         line = reproduction.command.replace("llmconform", shlex.join(LLMCONFORM), 1)
