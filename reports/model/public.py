@@ -50,6 +50,8 @@ PUBLIC_TEXT = (
     "notes",
     "problems",
 )
+# The settings that choose only some cases. A public run has the last in place of their text.
+NARROWING = ("quick", "area", "case", "skip", "some_cases")
 KEYED_BY_LABEL = ("prices",)  # the settings whose keys are providers' labels
 
 
@@ -94,6 +96,8 @@ class PublicRun(RelabelledRun):
         self.manifest.targets = [_public_target(info, hosts) for info in self.manifest.targets]
         waivers = [{**waiver, "reason": LEFT_OUT} for waiver in settings["waivers"]]
         self.manifest.settings = _without_text(settings) | {"waivers": waivers}
+        if any(map(settings.get, NARROWING)):
+            self.manifest.settings["some_cases"] = True
 
     def rows(self, table: str) -> Iterator[Json]:
         """Yields the rows of figures. Results come from `summaries`, and exchanges not at all."""

@@ -12,7 +12,7 @@ from llmconform.harness.wording import in_words, plural
 from llmconform.providers.apis import DIALECTS
 from llmconform.reports.model.features import State
 from llmconform.reports.model.providers import ProviderReport
-from llmconform.reports.model.public import RelabelledRun
+from llmconform.reports.model.public import NARROWING, RelabelledRun
 
 UNFINISHED = (
     ReasonKind.PARTIAL,
@@ -21,7 +21,6 @@ UNFINISHED = (
     ReasonKind.PUPPET_INCONCLUSIVE,
 )
 SIMPLEST_CALL = ("puppet/call[plain-one]", "puppet/call[stream-one]")
-NARROWING = ("quick", "area", "case", "skip")
 DAMAGE = {  # by the beginnings of the rules' ids, worst first
     ("puppet.served", "http.request-served"): "Failed requests",
     ("puppet.calls",): "Lost or invented calls",

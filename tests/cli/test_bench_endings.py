@@ -99,7 +99,7 @@ def test_a_killed_stage_is_reported_from_what_was_written(tmp_path):
         process.communicate(timeout=60)  # ends only once the analyzer process has closed the pipe
     assert llmconform("report", run, "--out", tmp_path / "r.md").returncode == 0
     kept, text = len(list(Run.open(run).rows("samples"))), (tmp_path / "r.md").read_text()
-    assert f"`c8` **invalid** | {kept:,} |" in text
+    assert f"8 concurrent requests **(invalid)** | {kept:,} |" in text
     assert (kept > 50, "schema.role" in text, "partial" in text) == (True, True, True)
 
 
