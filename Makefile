@@ -6,7 +6,7 @@ export HF_HUB_DISABLE_TELEMETRY = 1
 # The tests start hundreds of commands, and each would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup run test
+.PHONY: setup run test docs
 
 setup: $(READY)
 
@@ -15,6 +15,9 @@ run: $(READY)
 
 test: $(READY)
 	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+docs: $(READY)
+	.venv/bin/python -m tests.manual.generate
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

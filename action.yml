@@ -1,5 +1,5 @@
 name: llmconform
-description: Check that an LLM server speaks OpenAI's API, and fail on a regression.
+description: Check that an LLM server speaks OpenAI's or Anthropic's API, and fail on a regression.
 branding:
   icon: check-circle
   color: blue

@@ -29,7 +29,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help=f"for each stage (default: {REQUESTS_PER_STREAM} a stream)",
     )
     add("--processes", type=count, default=1, metavar="N", help="load processes (default: 1)")
-    add("--tolerance", type=amount, metavar="MS", help="fail if TTFT is further off at p99")
+    add(
+        "--tolerance",
+        type=amount,
+        metavar="MS",
+        help="fail if the time to first token is further off at p99",
+    )
 
 
 def run(options: argparse.Namespace) -> int:

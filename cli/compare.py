@@ -7,8 +7,8 @@ from llmconform.harness.verdict.compare_speed import Limits
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("baseline", metavar="BASELINE_RUN")
-    parser.add_argument("new", metavar="NEW_RUN")
+    parser.add_argument("baseline", metavar="BASELINE_RUN", help="the earlier run")
+    parser.add_argument("new", metavar="NEW_RUN", help="the run that must be no worse")
     parser.add_argument(
         "--threshold",
         type=_percent,

@@ -75,7 +75,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(arguments: list[str]) -> int:
     parser = CommandParser(
-        prog="llmconform", description="Does a provider really speak OpenAI's API, and how fast?"
+        prog="llmconform", description="Find what works on an LLM server, and how fast it is."
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('llmconform')}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)

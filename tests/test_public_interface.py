@@ -40,5 +40,5 @@ def test_a_released_name_stays_listed(module):
 
 
 def test_the_example_runs(capsys):
-    exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], {})
+    exec(re.search(r"## As a library.*?```python\n(.*?)```", PAGE, re.DOTALL)[1], {})
     assert capsys.readouterr().out.startswith("must stream.role-once ")

@@ -98,7 +98,8 @@ def add_bench_options(add: AddOption, trace_flag: str = "--trace") -> None:
         "--max-lag",
         type=amount,
         metavar="MS",
-        help="the client lag that makes a stage invalid (default: 10, or 10%% of the median TTFT)",
+        help="the client lag that makes a stage invalid (default: 10, or 10%% of the median "
+        "time to first token)",
     )
     add("--slice", type=seconds, metavar="SECONDS", help="the step of the figures over time")
     add_repeatable(
@@ -216,7 +217,11 @@ def _add_workload_options(add: AddOption) -> None:
         help="whether --workload tools forces its calls (default: auto, or required with --turns)",
     )
     add("--response-schema", metavar="FILE", help="your own JSON Schema for --workload structured")
-    add("--no-stream", action="store_true", help="ask for whole replies, which have no TTFT")
+    add(
+        "--no-stream",
+        action="store_true",
+        help="ask for whole replies, which have no time to first token",
+    )
     add("--natural-length", action="store_true", help="let replies end early (no ignore_eos)")
 
 

@@ -22,7 +22,7 @@ from llmconform.harness.results import (
     enough_answered,
 )
 from llmconform.harness.rules import RULES, judge
-from llmconform.harness.rules.core.registry import suppressors_of
+from llmconform.harness.rules.core.registry import Harm, suppressors_of
 from llmconform.harness.store.run import Run, TargetInfo
 from llmconform.harness.store.upgrade import NARROWED_RULES
 from llmconform.harness.waivers import Waiver, case_matches
@@ -127,8 +127,8 @@ def was_looked_for(rule: str, cases: Sequence[CaseRun], known: Container[Fault] 
     """Returns whether most of these cases would have shown a breach of the rule.
 
     A case would not if it stopped early, or has a fault that may hide the breach and is not
-    `known` to have been beside it: one that fails the case, one that shows a feature to be ignored,
-    or one that the rule gives way to.
+    `known` to have been beside it: one that fails the case, damages its output or shows a feature
+    to be ignored, or one that the rule gives way to.
     """
     if rule == NOT_SERVED:  # an answer or a clean refusal is all that it takes
         return bool(cases) and not any(
@@ -137,7 +137,8 @@ def was_looked_for(rule: str, cases: Sequence[CaseRun], known: Container[Fault] 
     hiding = [
         name for start, names in READS_AFTER.items() if rule.startswith(start) for name in names
     ]
-    hiding += [rule, *(one.id for one in RULES.values() if one.shows_ignored)]
+    hiding += [one.id for one in RULES.values() if one.shows_ignored or one.harm is Harm.OUTPUT]
+    hiding.append(rule)
     hiding += [one.rule for one in suppressors_of(rule)] if rule in RULES else []
 
     def may_hide(finding: Finding, case: str) -> bool:

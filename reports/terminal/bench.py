@@ -113,7 +113,17 @@ def dry_run_text(plan: BenchPlan, labels: Sequence[str]) -> str:
 
 def calibration_text(stages: Sequence[tuple[StageRow, TimingErrors]]) -> str:
     table = [
-        ["", "TTFT error ms", "", "", "TPOT error %", "", "client lag", "CPU µs a chunk", ""],
+        [
+            "",
+            "first token error ms",
+            "",
+            "",
+            "per token error %",
+            "",
+            "client lag",
+            "CPU µs a chunk",
+            "",
+        ],
         ["streams", "p50", "p99", "max", "p50", "p99", "ms p99", "timed", "judging"],
     ]
     for row, (ttft, tpot) in stages:

@@ -37,4 +37,4 @@ def test_errors_are_taken_request_by_request():
 
 def test_calibrate_prints_the_error_and_can_gate_on_it(capsys):
     assert main(["calibrate", "--concurrency", "2", "--requests", "2", "--tolerance", "1e-9"]) == 1
-    assert "TTFT error ms" in capsys.readouterr().out
+    assert "first token error ms" in capsys.readouterr().out

@@ -2,9 +2,6 @@ import json
 
 from llmconform.cli.main import main
 from llmconform.harness.rules import RULES
-from tests.support.commands import REPOSITORY
-
-REFERENCE_HEADING = "\n## Reference\n\n"
 
 
 def printed(capsys, *arguments):
@@ -32,7 +29,6 @@ def test_a_mistyped_id_gets_a_suggestion(capsys):
     assert "Did you mean 'stream.role-once'?" in capsys.readouterr().err
 
 
-def test_the_reference_in_the_docs_is_current(capsys):
-    page = (REPOSITORY / "docs/rules.md").read_text(encoding="utf-8")
-    how = "Replace what follows the Reference heading with `llmconform rules --markdown`."
-    assert page.partition(REFERENCE_HEADING)[2] == printed(capsys, "--markdown"), how
+def test_the_reference_has_a_row_for_every_rule(capsys):
+    rows = [line for line in printed(capsys, "--markdown").splitlines() if line.startswith("| `")]
+    assert sorted(row.split("`")[1] for row in rows) == sorted(RULES)

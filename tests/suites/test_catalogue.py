@@ -1,6 +1,7 @@
 """The cases as a whole: their ids, which waivers and baselines refer to, and the example."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -45,8 +46,9 @@ def test_quick_covers_the_main_areas(cases):
 
 
 def test_the_manual_lists_every_area(cases):
-    manual = (REPOSITORY / "docs" / "suites.md").read_text()
-    assert all(f"| `{case['id'].partition('/')[0]}` |" in manual for case in cases)
+    manual = (REPOSITORY / "docs" / "checking.md").read_text().partition("## The cases")[2]
+    listed = re.findall(r"`([\w-]+)`", " ".join(re.findall(r"^\|[^|]+", manual, re.MULTILINE)))
+    assert {case["id"].partition("/")[0] for case in cases} <= set(listed)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +74,7 @@ def test_cases_that_all_ask_for_one_word_pass_alone(tmp_path):
 
 def test_the_manual_shows_the_example_as_it_is():
     example = (REPOSITORY / "examples" / "test_house.py").read_text()
-    assert example in (REPOSITORY / "docs" / "extending.md").read_text()
+    assert example in (REPOSITORY / "docs" / "python-api.md").read_text()
 
 
 @pytest.mark.slow

@@ -27,8 +27,8 @@ def notes(
         )
     if withheld := int(sum(totals.samples.served_values("tpot_withheld"))):
         yield (
-            f"{withheld:,} of the replies have no TPOT, since the provider does not say how many "
-            "of their tokens it showed."
+            f"{withheld:,} of the replies have no time per token, since the provider does not say "
+            "how many of their tokens it showed."
         )
     if any(totals.samples.served_values("tokens_only_in_total")):
         yield "Only `total_tokens` has the thinking, so it counts in the cost and in no rate."
@@ -64,7 +64,7 @@ def _length_notes(row: StageRow, workload: Workload) -> Iterator[str]:
     elif extra:
         yield (
             f"The model thinks unseen, so each limit was raised by "
-            f"{extra:,} tokens and TTFT includes the thinking."
+            f"{extra:,} tokens, and the wait for the first token includes the thinking."
         )
     elif made and is_whole and workload.kind in ("text", "completions", "trace"):
         shortest, longest = workload.output_tokens
@@ -74,19 +74,19 @@ def _length_notes(row: StageRow, workload: Workload) -> Iterator[str]:
             if workload.forced and made < least:
                 yield "The server takes `ignore_eos` in this API, but lets replies end early."
     if _came_at_once(row):
-        yield "Each reply came all at once, as through a buffer, so its TPOT means little."
+        yield "Each reply came at once, as through a buffer, so the time per token means little."
 
 
 def _cache_notes(
     row: StageRow, workload: Workload, totals: StageTotals, target: TargetInfo
 ) -> Iterator[str]:
     if workload.file_entries and workload.offset + totals.next_index > workload.file_entries:
-        yield "Prompts were sent more than once, so a prefix cache may have flattered TTFT."
+        yield "Prompts were sent more than once, so a prefix cache may have shortened the timings."
     is_intended = workload.shared_prefix or workload.multi_turn or workload.trace
     if not is_intended and (row["cached_share"] or 0) > 0.5:
         yield "The provider says that most of each prompt came from its cache."
     if row["ideal_cached_share"] and row["cached_share"] is None:
-        yield "The provider does not count cached tokens, so only TTFT can show its cache."
+        yield "The provider does not count cached tokens, so only the timings can show its cache."
         if flag := CACHE_FLAGS.get(engine := target.deployment.get("engine", "")):
             yield f"{engine} counts them if it is started with {flag}."
     elif row["ideal_cached_share"] and not row["cached_share"]:

@@ -1,6 +1,7 @@
 """The real suites against the scripted provider over HTTP: no false alarm, and no fault missed."""
 
 import os
+import random
 import shlex
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from llmconform.harness.reply import Reply
 from llmconform.harness.results import Outcome
 from llmconform.harness.rules import RULES, judge
 from llmconform.harness.store.run import Run
+from llmconform.harness.verdict.compare import compare
+from llmconform.harness.verdict.compare_cases import Change
 from llmconform.harness.verdict.criteria import feature_works
 from llmconform.harness.verdict.summary import summarise
 from llmconform.providers.apis import DIALECTS
@@ -27,6 +30,7 @@ from tests.support.loopback import scripted, served
 from tests.support.runs import providers_of
 from tests.support.verdicts import broken, results_of
 
+SEED = os.environ.get("LLMCONFORM_SEED", "0")  # of the second faults
 KEY = "dummy-key"
 ENVIRONMENT = os.environ | {"KEY": KEY}
 CHECK = [*LLMCONFORM, "check"]
@@ -66,14 +70,26 @@ def faulty_run(tmp_path_factory):
     command.append("--case=*")  # which names the cases of clients too
 
     @cache
-    def in_dialect(dialect):
+    def in_dialect(dialect, with_second_fault=False):
         servers = {row.fault: [row.fault] for row in MATRIX if row.dialect == dialect}
+        for fault, switches in servers.items() if with_second_fault else ():
+            switches.append(second_fault(fault, dialect))
         folder = tmp_path_factory.mktemp(dialect)
-        results = against(servers, [*command, f"--api={dialect}"], folder, keep_serving=stack)
+        # Two faults together can leave a request unanswered.
+        options = [f"--api={dialect}", *["--request-timeout=10"] * with_second_fault]
+        results = against(servers, [*command, *options], folder, keep_serving=stack)
         return Run.open(folder / "run"), results
 
     with ExitStack() as stack:
         yield in_dialect
+
+
+def second_fault(fault, dialect):
+    """Draws another fault that acts in the same cases, and so is likely to hide this one."""
+    rows = [row for row in MATRIX if row.dialect == dialect]
+    areas = {row.case.partition("/")[0] for row in rows if row.fault == fault}
+    near = {row.fault for row in rows if row.case.partition("/")[0] in {*areas, "streaming"}}
+    return random.Random(f"{SEED} {fault}").choice(sorted(near - {fault}))
 
 
 def shell(line, folder):
@@ -153,6 +169,22 @@ def test_each_fault_has_a_cell_and_each_such_cell_leads_to_a_case_with_it(dialec
             (provider.name, f.broken.rule) for f in provider.faults if f.broken.rule not in reached
         ]
     assert wrong == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_adding_a_second_fault_never_makes_the_first_one_fixed(dialect, faulty_run):
+    comparison = compare(faulty_run(dialect)[0], faulty_run(dialect, with_second_fault=True)[0])
+    first = {(row.label, row.rule): row.fault for row in MATRIX if row.dialect == dialect}
+    seen = [
+        (first[key], item)
+        for target in comparison.targets
+        for item in target.faults
+        if (key := (target.name, item.fault.rule)) in first
+    ]
+    assert {fault for fault, _ in seen} == set(first.values())
+    fixed = [(fault, item.fault) for fault, item in seen if item.change is Change.FIXED]
+    assert [(fault, second_fault(fault, dialect), str(gone)) for fault, gone in fixed] == []
 
 
 @pytest.mark.slow

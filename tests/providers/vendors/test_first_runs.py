@@ -166,7 +166,7 @@ def test_a_benchmark_gives_true_figures_or_none(name, tmp_path):
     assert text["failed"] == 0
     if name == "bedrock":  # which counts its hidden thinking as part of the answer
         assert text["tpot_ms"]["p50"] is None
-        assert "4 of the replies have no TPOT" in " ".join(text["notes"])
+        assert "4 of the replies have no time per token" in " ".join(text["notes"])
     else:
         assert text["tpot_ms"]["p50"] == pytest.approx(TOKEN_MS, rel=0.25)
     if VENDORS[name].cached_prefix:
