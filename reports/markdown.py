@@ -17,7 +17,7 @@ from llmconform.reports.model.escaping import code, markdown_table
 from llmconform.reports.model.features import State
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.loads import stage_text
-from llmconform.reports.model.overview import Server, servers_of
+from llmconform.reports.model.overview import Server, comparisons, servers_of
 from llmconform.reports.model.providers import (
     CLIENT_LABELS,
     EFFECTS,
@@ -26,7 +26,6 @@ from llmconform.reports.model.providers import (
     read_sources,
 )
 from llmconform.reports.model.puppets import Result, puppet_matrix
-from llmconform.reports.model.ranking import rankings
 from llmconform.reports.model.speed import caveat
 
 ICONS = {"good": "✅", "warn": "⚠️", "bad": "❌", "unknown": "❓", "note": "ℹ️", "quiet": "➖"}
@@ -56,7 +55,7 @@ def providers_markdown(
         rows = [[code(name), *map(_puppet_cell, cells)] for name, cells in matrix.rows.items()]
         heads = ["Model family", *map(code, matrix.engines)]
         blocks += [matrix.conclusion, markdown_table(heads, rows)]
-    blocks += rankings(providers)
+    blocks += comparisons(servers)
     for server in servers:
         blocks += _overview(server)
     if not servers:

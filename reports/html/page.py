@@ -37,13 +37,12 @@ from llmconform.reports.model.feature_names import feature_title, topics
 from llmconform.reports.model.fidelity import FidelityReport
 from llmconform.reports.model.findings import finding_anchor, rule_reports
 from llmconform.reports.model.loads import load_text, rounded, stage_text, workload_text
-from llmconform.reports.model.overview import Server, servers_of
+from llmconform.reports.model.overview import Server, comparisons, servers_of
 from llmconform.reports.model.providers import (
     CLIENT_LABELS,
     ProviderReport,
 )
 from llmconform.reports.model.puppets import puppet_matrix
-from llmconform.reports.model.ranking import rankings
 from llmconform.reports.model.speed import caveat, judged_on_targets
 from llmconform.reports.model.timings import case_timings
 
@@ -103,11 +102,12 @@ def report_html(
     runs = [s.run for one in providers for s in one.current] + [one.result.run for one in fidelity]
     matrices = Matrices([provider for provider in providers if provider.checks])
     cases = [(result, provider) for provider in providers for result in provider.summary.results]
+    servers = servers_of(providers, fidelity)
     return render(
         "report.html",
         providers=providers,
-        servers=servers_of(providers, fidelity),
-        rankings=rankings(providers),
+        servers=servers,
+        comparisons=comparisons(servers),
         fidelity=fidelity,
         dates=sorted({run.manifest.started[:10] for run in runs}),
         apis=list(dict.fromkeys(DIALECTS[one.info.dialect].title for one in providers)),

@@ -11,7 +11,7 @@ from llmconform.reports.model.escaping import quoted
 CHAT = "chat"
 # In the order in which reports list them, which puts first what most applications need.
 TITLES: dict[str, str] = {
-    CHAT: "chat",
+    CHAT: "text replies",
     STREAMING: "streaming",
     Feature.TOOLS: "tool calls",
     Feature.STRUCTURED: "JSON schemas",

@@ -10,7 +10,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from llmconform.harness.results import Level, Outcome
-from llmconform.harness.rules import RULES
+from llmconform.harness.rules import RULES, Rule
+from llmconform.harness.rules.core.registry import Harm
 from llmconform.harness.store.run import TargetInfo
 from llmconform.harness.verdict.broken import RuleKey
 from llmconform.harness.verdict.causes import Cause
@@ -24,6 +25,7 @@ from llmconform.reports.model.features import WORKING, Health, State
 from llmconform.reports.model.fidelity import FidelityReport
 from llmconform.reports.model.loads import workload_text
 from llmconform.reports.model.providers import CLIENT_LABELS, ProviderReport
+from llmconform.reports.model.ranking import rankings
 from llmconform.reports.model.speed import SpeedSummary
 
 MOST_FAULTS = 3  # that are spelled out
@@ -32,7 +34,7 @@ TONES = ("bad", "unknown", "warn", "note", "good", "quiet")  # worst first
 FEATURE_GROUPS = {  # worst first
     "Broken": (Health.BROKEN,),
     "Faulty": (Health.FAULTY,),
-    "Affected by those": (Health.AFFECTED,),
+    "Affected by those faults": (Health.AFFECTED,),
     "Working": WORKING,
     "Not seen to work": (Health.NOT_SHOWN,),
     "Not offered": (Health.NOT_OFFERED,),
@@ -68,15 +70,24 @@ class Fault(NamedTuple):
         return list(dict.fromkeys(title for titles in stopped for title in titles))
 
     @property
+    def rule(self) -> Rule | None:
+        return RULES.get(self.example[1].broken.rule)
+
+    @property
+    def is_warning(self) -> bool:
+        return not any(cause in api.faults for api, cause in self.causes.items())
+
+    @property
     def title(self) -> str:
         broken = self.example[1].broken
-        return f"{broken.title}: {quoted(broken.kind)}" if broken.kind else broken.title
+        title = f"{broken.title}: {quoted(broken.kind)}" if broken.kind else broken.title
+        return f"{title} (a warning)" if self.is_warning else title
 
     @property
     def detail(self) -> str:
         """Returns sentences on whom it hurts, and how widely it shows."""
-        rule = RULES.get(self.example[1].broken.rule)
-        harm = f"It stops {in_words(self.clients)}." if self.clients else rule and rule.breaks
+        harm = self.rule and self.rule.breaks
+        harm = f"It stops {in_words(self.clients)}." if self.clients else harm
         if any(provider.checks for provider in self.causes):
             extent = "in " + plural(sum(len(one.cases) for one in self.causes.values()), "case")
             names = in_order(n for one, cause in self.causes.items() for n in one.blamed(cause))
@@ -134,7 +145,9 @@ class Server:
 
     @property
     def worst_faults(self) -> list[Fault]:
-        return self.faults[:MOST_FAULTS]
+        """Returns the findings that are spelled out: faults, then warnings of damaged output."""
+        harmful = [one for one in self.warnings if one.rule and one.rule.harm is Harm.OUTPUT]
+        return [*self.faults, *harmful][:MOST_FAULTS]
 
     def _joined(self, found: Iterable[tuple[ProviderReport, Cause]]) -> list[Fault]:
         def rank(fault: Fault) -> tuple[int, bool, int, float]:
@@ -201,7 +214,7 @@ class Server:
 
     @property
     def api_statements(self) -> list[Statement]:
-        """Returns a line for each API that was tried, unless the headline has said it all."""
+        """Returns what the headline leaves out on each API, and on the cases that did not run."""
         absent = {api: why for info in self._infos for api, why in info.absent_apis.items()}
         absent = {
             api: why
@@ -212,10 +225,11 @@ class Server:
         for api in self.apis if self.apis[1:] else ():
             found = plural(len(api.faults), "fault") if api.faults else "No fault found"
             lines.append(Statement(api.api, " ".join([f"{found}.", *_counts(api)])))
-        return lines + [
-            Statement(DIALECTS[api].short_title, f"Not offered: {why}.")
-            for api, why in absent.items()
-        ]
+        for name, why in absent.items():
+            lines.append(Statement(DIALECTS[name].short_title, f"Not offered: {why}."))
+        if any(api.is_selection for api in self.apis):
+            lines.append(Statement("Not tested", "The other cases. A full check may find more."))
+        return lines
 
     def _clients(self) -> Iterator[Statement]:
         verdicts = [client for api in self.apis for client in api.summary.clients]
@@ -238,18 +252,17 @@ class Server:
                 yield Statement(label, f"{in_words(names)}.", tone, "clients")
 
     def _features(self) -> Iterator[Statement]:
-        """Yields each feature once, under the worst that any API shows of it."""
-        left = in_order(name for api in self.apis for name in api.features)
+        """Yields each feature under its state, with the APIs named where they differ."""
+        features = in_order(name for api in self.apis for name in api.features)
         for label, healths in FEATURE_GROUPS.items():
             by_scope = defaultdict(list)
-            for name in list(left):
+            for name in features:
                 tried = [api for api in self.apis if name in api.features]
                 if apis := [api for api in tried if api.features[name].health in healths]:
                     by_scope[_scope(apis, tried)].append(feature_title(name))
-                    left.remove(name)
             parts = [
                 f"{capitalised(scope.strip())}: {names}." if scope else f"{capitalised(names)}."
-                for scope, own in sorted(by_scope.items(), key=lambda pair: bool(pair[0]))
+                for scope, own in sorted(by_scope.items(), key=lambda one: (bool(one[0]), one[0]))
                 if (names := in_words(own, MOST_FEATURES))
             ]
             if parts:
@@ -308,10 +321,11 @@ def _counts(api: ProviderReport) -> list[str]:
         failed = outcomes.count(Outcome.FAIL) + outcomes.count(Outcome.WAIVED)
         cases = f"the {plural(total, 'chosen case')}" if api.is_selection else plural(total, "case")
         text = f"{failed or 'None'} of {cases} failed"
-        unjudged = sum(not result.exercised for result in api.checks)
-        sentences.append(
-            f"{text}, and {unjudged:,} could not be judged." if unjudged else f"{text}."
-        )
+        refused = outcomes.count(Outcome.UNSUPPORTED)
+        unjudged = sum(not result.exercised for result in api.checks) - refused
+        others = {"asked for what it does not offer": refused, "could not be judged": unjudged}
+        parts = [text, *(f"{count:,} {what}" for what, count in others.items() if count)]
+        sentences.append(f"{', and '.join(parts) if len(parts) == 2 else in_words(parts)}.")
     if sent := sum(row["requests"] for row in summary.stages):
         failed = sum(row["failed"] for row in summary.stages)
         sentences.append(
@@ -320,6 +334,22 @@ def _counts(api: ProviderReport) -> list[str]:
     if summary.traffic:
         sentences.append(f"An application sent it {plural(summary.traffic, 'request')}.")
     return sentences
+
+
+def comparisons(servers: Sequence[Server]) -> list[str]:
+    """Returns the paragraphs that set several servers side by side."""
+    providers = [api for server in servers for api in server.apis]
+    # Counts of faults can be compared only if the servers met the same cases.
+    has_puppets = any("puppet" in api.info.deployment for api in providers)  # they have a matrix
+    tried = {
+        frozenset((api.api, result.case) for api in server.apis for result in api.checks)
+        for server in servers
+    }
+    are_judged = all(server.verdict is not Verdict.INCOMPLETE for server in servers)
+    if len(servers) < 2 or len(tried) > 1 or not all(tried) or not are_judged or has_puppets:
+        return rankings(providers)
+    counts = [f"{len(one.faults) or 'none'} in {quoted(one.name)}" for one in servers]
+    return [f"Faults found by the same cases: {in_words(counts)}.", *rankings(providers)]
 
 
 def servers_of(

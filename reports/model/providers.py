@@ -25,7 +25,7 @@ from llmconform.harness.verdict.reasons import (
     Verdict,
 )
 from llmconform.harness.verdict.summary import TargetSummary, merge_summaries, summarise
-from llmconform.harness.wording import Ratio, capitalised, plural
+from llmconform.harness.wording import Ratio, capitalised, in_words, plural
 from llmconform.providers.apis import DIALECTS
 from llmconform.providers.core.exchange import Exchange, Throttle
 from llmconform.providers.core.jsonvalues import Json
@@ -43,10 +43,10 @@ from llmconform.reports.model.public import PublicRun
 from llmconform.reports.model.speed import SpeedSummary, speed_summaries
 
 THROTTLES: dict[str, str] = {
-    Throttle.RATE_LIMIT: "by a rate limit",
-    Throttle.TOO_LARGE: "as over the account's tokens a minute",
-    Throttle.OVERLOAD: "for overload",
-    BESIDE_OTHERS: "beside other cases, and served alone",
+    Throttle.RATE_LIMIT: "met a rate limit",
+    Throttle.TOO_LARGE: "exceeded the account's tokens a minute",
+    Throttle.OVERLOAD: "found the service overloaded",
+    BESIDE_OTHERS: "failed only while other cases were running",
 }
 
 # The kinds of reason that have their own section on a page.
@@ -311,8 +311,11 @@ def traffic_note(result: CaseResult) -> str:
 
 
 def throttling_notes(target: TargetSummary) -> list[str]:
-    counts = [f"{count} {THROTTLES.get(kind, kind)}" for kind, count in target.throttled.items()]
-    note = f"Requests turned away, which breaks no rule: {', '.join(sorted(counts))}."
+    counts = [
+        f"{plural(count, 'request')} {THROTTLES.get(kind, kind)}"
+        for kind, count in target.throttled.items()
+    ]
+    note = f"{in_words(sorted(counts))}. That does not count as a fault."
     if Throttle.RATE_LIMIT in target.throttled:
         note += " To stay within a rate limit, add `--provider-option requests_per_minute=N`."
     return [note] if counts else []

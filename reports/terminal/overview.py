@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from llmconform.harness.wording import plural
 from llmconform.reports.model.escaping import one_line, unquoted
-from llmconform.reports.model.overview import Server
-from llmconform.reports.model.ranking import rankings
+from llmconform.reports.model.overview import Server, comparisons
 from llmconform.reports.terminal.screen import BOLD, paint, paint_as
 
 WIDEST = 110  # columns, beyond which a sentence is hard to read
@@ -16,7 +15,7 @@ WIDEST = 110  # columns, beyond which a sentence is hard to read
 
 def overview_text(servers: Sequence[Server]) -> str:
     lines = [line for server in servers for line in ["", *_server_lines(server)]]
-    for paragraph in rankings([api for server in servers for api in server.apis]):
+    for paragraph in comparisons(servers):
         lines += ["", _wrapped(paragraph, indent="")]
     return "\n".join(lines)
 
@@ -29,7 +28,7 @@ def _server_lines(server: Server) -> Iterator[str]:
     yield from map(_wrapped, [server.headline, *server.problems])
     for number, fault in enumerate(server.worst_faults, 1):
         yield _wrapped(f"{number}. {fault.title}. {fault.detail}")
-    if more := len(server.faults) - len(server.worst_faults):
+    if more := len(server.faults[len(server.worst_faults) :]):
         yield f"  {plural(more, 'more fault')} {'is' if more == 1 else 'are'} listed above."
     for label, text, *_ in [*server.statements, *server.api_statements]:
         yield _wrapped(f"{label}: {text}")

@@ -136,9 +136,7 @@ def test_a_site_tells_the_two_sides_of_an_upgrade_apart(tmp_path):
 
 
 def test_public_keeps_caveats(tmp_path):
-    caveat = (
-        "Prompts were sent more than once, so a prefix cache may have shortened the timings."
-    )
+    caveat = "Prompts were sent more than once, so a prefix cache may have shortened the timings."
     make_run(tmp_path / "run", simulated_stage(random.Random(0), requests=9, notes=[caveat]))
     main(["report", "run", "--public", "--out", "it.html"])
     assert caveat in (tmp_path / "it.html").read_text()

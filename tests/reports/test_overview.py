@@ -18,11 +18,11 @@ from llmconform.providers.core.errors import ApiError
 from llmconform.reports.finish_run import close_run
 from llmconform.reports.model.escaping import unquoted
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
-from llmconform.reports.model.overview import servers_of
+from llmconform.reports.model.overview import comparisons, servers_of
 from llmconform.reports.model.public import RelabelledRun
 from tests.support.commands import REPOSITORY, llmconform
 from tests.support.loopback import served
-from tests.support.runs import Case, broken, make_run, page_of, providers_of
+from tests.support.runs import Case, broken, make_run, page_of, providers_of, stopped
 from tests.support.stubs import Intercepted
 
 STORED = Path(REPOSITORY, "tests/formats")
@@ -78,6 +78,29 @@ def test_lost_output_ranks_above_a_wrong_count_in_far_more_cases(tmp_path):
     cases = [Case("tools/a", extra=[call]), *(Case(f"chat/{n}", extra=[count]) for n in range(99))]
     titles = [fault.title for fault in server_of(make_run(tmp_path, *cases)).faults]
     assert titles == ["A tool call arrives as text", "`total_tokens` is not the sum of its parts"]
+
+
+def test_a_warning_is_spelled_out_only_if_it_damages_the_output(tmp_path):
+    warnings = [Finding(rule, Level.SHOULD, "") for rule in ("chat.fresh-id", "tool.call-parsed")]
+    server = server_of(make_run(tmp_path, Case("tools/a", extra=warnings)))
+    assert [one.title for one in server.worst_faults] == ["A tool call arrives as text (a warning)"]
+
+
+def test_a_refusal_is_told_apart_from_a_case_that_could_not_be_judged(tmp_path):
+    cases = Case("a/1"), stopped("a/2", "unsupported"), stopped("a/3", "inconclusive")
+    assert server_of(make_run(tmp_path, *cases)).headline.endswith(
+        "None of 3 cases failed, 1 asked for what it does not offer and 1 could not be judged."
+    )
+
+
+def test_counts_of_faults_are_compared_only_if_the_cases_were_the_same(tmp_path):
+    def compared(*cases):
+        folder = tmp_path / str(len(cases))
+        runs = make_run(folder / "a", broken("a/1")), make_run(folder / "b", *cases, target="b")
+        return comparisons(servers_of(providers_of(*runs)))
+
+    assert compared(Case("a/1")) == ["Faults found by the same cases: 1 in `it` and none in `b`."]
+    assert compared(Case("a/1"), Case("a/2")) == []
 
 
 def test_a_model_that_differs_fails_a_server_whose_check_passed(tmp_path):

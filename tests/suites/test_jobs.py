@@ -92,7 +92,7 @@ def test_a_full_server_only_slows_the_run(middleware, token_ms, tmp_path):
 def test_the_reader_is_told_of_requests_that_failed_only_beside_others(tmp_path):
     with limited(no_queue(2, 503)) as url:
         _, done = check(url, tmp_path, CASES)
-    assert "beside other cases, and served alone" in done.stdout
+    assert "failed only while other cases were running" in done.stdout
 
 
 def test_a_lone_failure_still_counts(tmp_path):

@@ -121,8 +121,8 @@ def test_a_run_counts_and_shows_what_was_turned_away(tmp_path):
         done = llmconform("check", "--provider", url, cases, "--out=run", cwd=tmp_path)
     assert done.returncode == 0, done.stdout
     assert summary_of(tmp_path / "run")["throttled"] == {"rate-limit": 1, "too-large": 2}
-    assert "1 by a rate limit, 2 as over the account" in done.stdout
-    assert "1 by a rate limit" in (tmp_path / "run/report.html").read_text()
+    assert "1 request met a rate limit and 2 requests exceeded the account" in done.stdout
+    assert "1 request met a rate limit" in (tmp_path / "run/report.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from llmconform.cli.main import main
 from llmconform.harness.config.targets import label_for_api
 from llmconform.harness.results import NOT_SERVED, Answer, Finding, Level
 from llmconform.harness.rules import RULES
+from llmconform.harness.rules.core.registry import Harm
 from llmconform.harness.store.run import TargetInfo
 from llmconform.harness.verdict.compare import compare
 from llmconform.harness.verdict.compare_cases import Change
@@ -420,3 +421,10 @@ def test_a_warning_that_sampling_may_have_brought_is_not_called_fixed(
     assert [(item.fault.rule, item.change) for item in target.faults] == [
         ("finish.stop-has-output", change)
     ]
+
+
+def test_a_fault_is_not_fixed_where_a_new_warning_shows_damaged_output(run):
+    rule = next(one for one in RULES.values() if one.harm is Harm.OUTPUT and not one.shows_ignored)
+    damaged = Case("a/1", extra=[Finding(rule.id, Level.SHOULD, "some of it is missing")])
+    comparison = compare(run(broken("a/1")), run(damaged))
+    assert changes(comparison)[REPEATED_ROLE, "a/1"] == "unchecked"

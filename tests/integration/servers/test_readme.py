@@ -1,4 +1,4 @@
-"""The README's puppet, built and served by the README's own commands, shows the README's finding."""
+"""The README's puppet, built and served by its own commands, shows the finding that it quotes."""
 
 import os
 import shutil
