@@ -15,7 +15,7 @@ from functools import cached_property
 from llmconform.harness.reply import Reply
 from llmconform.harness.results import NOT_SERVED, CaseResult, Level
 from llmconform.harness.rules import RULES, Rule
-from llmconform.harness.rules.core.registry import suppressors_of
+from llmconform.harness.rules.core.registry import Harm, suppressors_of
 from llmconform.harness.verdict.broken import (
     BrokenRule,
     FindExchange,
@@ -62,6 +62,10 @@ class Cause:
             for one in self.rules
             if one.level is self.level or one is self.broken
         )
+
+    @property
+    def damages_output(self) -> bool:
+        return self.broken.rule in RULES and RULES[self.broken.rule].harm is Harm.OUTPUT
 
     @property
     def lead_in(self) -> str:

@@ -41,6 +41,7 @@ class Health(Enum):
     FAULTY = "Faults", "bad", "It works at times, and has this many faults."
     IGNORED = "Ignored", "bad", "The keyword is accepted, and output can still break it."
     AFFECTED = "Affected", "note", "Some of its cases fail, but only on another feature's fault."
+    LOSSY = "Works, with losses", "warn", "A warning shows that some output is lost or changed."
     WARNED = "Warnings", "warn", "It works, and departs from the API in this many lesser ways."
     IN_PART = "Partly refused", "note", "Some of its requests get a clear error. The others work."
     WORKS = "Works", "good", "It was seen to work, and nothing went wrong."
@@ -57,7 +58,8 @@ class Health(Enum):
         self.word, self.tone, self.meaning = word, tone, meaning
 
 
-WORKING = (Health.WARNED, Health.IN_PART, Health.WORKS)
+SOUND = (Health.WARNED, Health.IN_PART, Health.WORKS)
+WORKING = (Health.LOSSY, *SOUND)
 
 
 class Cell(NamedTuple):
@@ -108,6 +110,8 @@ class FeatureReport:
             return _unjudged_cell(self.results)
         if failing:
             return Cell(Health.AFFECTED, failing)
+        if losses := [blame for blame in self.warnings if blame.cause.damages_output]:
+            return _blamed_cell(Health.LOSSY, losses)
         if self.warnings:
             return _blamed_cell(Health.WARNED, self.warnings)
         if refused := [one for one in self.results if one.outcome == Outcome.UNSUPPORTED]:

@@ -10,8 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from llmconform.harness.results import Level, Outcome
-from llmconform.harness.rules import RULES, Rule
-from llmconform.harness.rules.core.registry import Harm
+from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import TargetInfo
 from llmconform.harness.verdict.broken import RuleKey
 from llmconform.harness.verdict.causes import Cause
@@ -21,7 +20,7 @@ from llmconform.harness.wording import capitalised, in_words, plural
 from llmconform.providers.apis import DIALECTS
 from llmconform.reports.model.escaping import quoted
 from llmconform.reports.model.feature_names import feature_title, in_order
-from llmconform.reports.model.features import WORKING, Health, State
+from llmconform.reports.model.features import SOUND, Health, State
 from llmconform.reports.model.fidelity import FidelityReport
 from llmconform.reports.model.loads import workload_text
 from llmconform.reports.model.providers import CLIENT_LABELS, ProviderReport
@@ -35,7 +34,8 @@ FEATURE_GROUPS = {  # worst first
     "Broken": (Health.BROKEN,),
     "Faulty": (Health.FAULTY,),
     "Affected by those faults": (Health.AFFECTED,),
-    "Working": WORKING,
+    "Working, with losses": (Health.LOSSY,),
+    "Working": SOUND,
     "Not seen to work": (Health.NOT_SHOWN,),
     "Not offered": (Health.NOT_OFFERED,),
 }
@@ -70,10 +70,6 @@ class Fault(NamedTuple):
         return list(dict.fromkeys(title for titles in stopped for title in titles))
 
     @property
-    def rule(self) -> Rule | None:
-        return RULES.get(self.example[1].broken.rule)
-
-    @property
     def is_warning(self) -> bool:
         return not any(cause in api.faults for api, cause in self.causes.items())
 
@@ -86,8 +82,8 @@ class Fault(NamedTuple):
     @property
     def detail(self) -> str:
         """Returns sentences on whom it hurts, and how widely it shows."""
-        harm = self.rule and self.rule.breaks
-        harm = f"It stops {in_words(self.clients)}." if self.clients else harm
+        rule = RULES.get(self.example[1].broken.rule)
+        harm = f"It stops {in_words(self.clients)}." if self.clients else rule and rule.breaks
         if any(provider.checks for provider in self.causes):
             extent = "in " + plural(sum(len(one.cases) for one in self.causes.values()), "case")
             names = in_order(n for one, cause in self.causes.items() for n in one.blamed(cause))
@@ -146,7 +142,7 @@ class Server:
     @property
     def worst_faults(self) -> list[Fault]:
         """Returns the findings that are spelled out: faults, then warnings of damaged output."""
-        harmful = [one for one in self.warnings if one.rule and one.rule.harm is Harm.OUTPUT]
+        harmful = [one for one in self.warnings if one.example[1].damages_output]
         return [*self.faults, *harmful][:MOST_FAULTS]
 
     def _joined(self, found: Iterable[tuple[ProviderReport, Cause]]) -> list[Fault]:
@@ -317,13 +313,18 @@ def _counts(api: ProviderReport) -> list[str]:
     """Returns sentences on how much was tried, and how much of it failed."""
     sentences, summary = [], api.summary
     if total := len(api.checks):
-        outcomes = [result.outcome for result in api.checks]
-        failed = outcomes.count(Outcome.FAIL) + outcomes.count(Outcome.WAIVED)
+        rest = [one for one in api.checks if one.outcome not in (Outcome.FAIL, Outcome.WAIVED)]
+        failed = total - len(rest)
         cases = f"the {plural(total, 'chosen case')}" if api.is_selection else plural(total, "case")
         text = f"{failed or 'None'} of {cases} failed"
-        refused = outcomes.count(Outcome.UNSUPPORTED)
-        unjudged = sum(not result.exercised for result in api.checks) - refused
-        others = {"asked for what it does not offer": refused, "could not be judged": unjudged}
+        faulty = {case for cause in api.faults for case in cause.cases}
+        clear = [one for one in rest if one.case not in faulty]
+        refused = sum(one.outcome is Outcome.UNSUPPORTED for one in clear)
+        others = {
+            "showed a fault without failing": len(rest) - len(clear),
+            "asked for what it does not offer": refused,
+            "could not be judged": sum(not one.exercised for one in clear) - refused,
+        }
         parts = [text, *(f"{count:,} {what}" for what, count in others.items() if count)]
         sentences.append(f"{', and '.join(parts) if len(parts) == 2 else in_words(parts)}.")
     if sent := sum(row["requests"] for row in summary.stages):

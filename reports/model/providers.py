@@ -213,9 +213,12 @@ class ProviderReport:
         return feature_reports(self.checks, self.faults, self.warnings)
 
     def blamed(self, fault: Cause) -> list[str]:
-        """Returns the features that a fault counts against."""
-        reports = self._feature_reports.values()
-        return [one.name for one in reports if any(blame.cause is fault for blame in one.faults)]
+        """Returns the features that a fault or a warning counts against."""
+        return [
+            report.name
+            for report in self._feature_reports.values()
+            if any(blame.cause is fault for blame in (*report.faults, *report.warnings))
+        ]
 
     @cached_property
     def features(self) -> dict[str, Cell]:

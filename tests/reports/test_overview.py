@@ -142,6 +142,9 @@ def test_a_fault_in_calls_is_a_fault_of_tools(tmp_path, fault, tone):
     run = checked(tmp_path, f"--provider=scripted:{fault}", "--area=tools,streaming,values")
     features = providers_of(run)[0].features
     assert (features["tools"].health.tone, features["streaming"].health.tone) == (tone, "good")
+    server = server_of(run)
+    assert "tool calls" not in statements(server)["Working"].lower().split(", ")
+    assert "of tool calls" in server.worst_faults[0].detail
 
 
 @pytest.mark.slow
@@ -150,6 +153,7 @@ def test_a_client_has_one_answer_and_its_own_evidence(tmp_path):
     server = server_of(run)
     assert "Claude Code" in statements(server)["Clients that fail"]
     assert "Claude Code" in server.faults[0].detail
+    assert "showed a fault without failing" in statements(server)["Messages API"]
     assert "tool calls" not in statements(server).get("Working", "").lower().split(", ")
     row = page_of(run).partition('id="client-table"')[2].partition("Claude Code <")[2]
     assert "In the case <code>claude-code/" in row.partition("</tr>")[0]

@@ -16,6 +16,10 @@ HERE = Path(__file__).parent
 STORE = HERE.parents[1] / ".servers"
 MODEL = "smol"
 CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHECKPOINT_FILES = (  # named, since a mirror of the hub may serve files that it cannot list
+    *("config.json", "generation_config.json", "model.safetensors", "special_tokens_map.json"),
+    *("tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"),
+)
 TEMPLATE = HERE / "smollm-tools.jinja"
 CONDA_PACKAGES = {
     "llama-server": ("llamacpp", "llama.cpp=9222=cpu*"),
@@ -188,10 +192,10 @@ def checkpoint():
     """Returns the model's folder, as its makers publish it."""
 
     def build(folder):
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import hf_hub_download
 
-        files = ["*.json", "merges.txt", "model.safetensors"]
-        snapshot_download(CHECKPOINT, allow_patterns=files, local_dir=folder)
+        for name in CHECKPOINT_FILES:
+            hf_hub_download(CHECKPOINT, name, local_dir=folder)
 
     return built("checkpoint", CHECKPOINT, build)
 
