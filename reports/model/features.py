@@ -41,7 +41,7 @@ class Health(Enum):
     FAULTY = "Faults", "bad", "It works at times, and has this many faults."
     IGNORED = "Ignored", "bad", "The keyword is accepted, and output can still break it."
     AFFECTED = "Affected", "note", "Some of its cases fail, but only on another feature's fault."
-    LOSSY = "Works, with losses", "warn", "A warning shows that some output is lost or changed."
+    IN_DOUBT = "Works, with doubts", "warn", "Some output was damaged, but no fault was proven."
     WARNED = "Warnings", "warn", "It works, and departs from the API in this many lesser ways."
     IN_PART = "Partly refused", "note", "Some of its requests get a clear error. The others work."
     WORKS = "Works", "good", "It was seen to work, and nothing went wrong."
@@ -59,7 +59,7 @@ class Health(Enum):
 
 
 SOUND = (Health.WARNED, Health.IN_PART, Health.WORKS)
-WORKING = (Health.LOSSY, *SOUND)
+WORKING = (Health.IN_DOUBT, *SOUND)
 
 
 class Cell(NamedTuple):
@@ -111,7 +111,7 @@ class FeatureReport:
         if failing:
             return Cell(Health.AFFECTED, failing)
         if losses := [blame for blame in self.warnings if blame.cause.damages_output]:
-            return _blamed_cell(Health.LOSSY, losses)
+            return _blamed_cell(Health.IN_DOUBT, losses)
         if self.warnings:
             return _blamed_cell(Health.WARNED, self.warnings)
         if refused := [one for one in self.results if one.outcome == Outcome.UNSUPPORTED]:

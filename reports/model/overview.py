@@ -34,7 +34,7 @@ FEATURE_GROUPS = {  # worst first
     "Broken": (Health.BROKEN,),
     "Faulty": (Health.FAULTY,),
     "Affected by those faults": (Health.AFFECTED,),
-    "Working, with losses": (Health.LOSSY,),
+    "Working, with doubts": (Health.IN_DOUBT,),
     "Working": SOUND,
     "Not seen to work": (Health.NOT_SHOWN,),
     "Not offered": (Health.NOT_OFFERED,),
@@ -91,7 +91,9 @@ class Fault(NamedTuple):
             extent += "," * bool(self.scope)
         else:
             extent = plural(sum(cause.broken.count for cause in self.causes.values()), "time")
-        return f"{harm or ''} Seen {extent}{self.scope}{', and waived' * self.waived}.".lstrip()
+        text = f"{harm or ''} Seen {extent}{self.scope}{', and waived' * self.waived}.".lstrip()
+        is_unproven = rule and rule.model_can_break and self.example[1].level is not Level.MUST
+        return f"{text} The model could have caused this by itself." if is_unproven else text
 
 
 @dataclass

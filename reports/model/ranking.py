@@ -22,6 +22,7 @@ class Figure(NamedTuple):
 
     provider: ProviderReport
     text: str
+    unit: str  # which a sentence gives only once
     merit: float
     low: float
     high: float
@@ -66,7 +67,7 @@ def _by_rate(entrants: Entrants) -> Iterator[str]:
             return
         rate = (own.highest_met["rate"] or 0) if own.highest_met else 0
         text = rate_text(rate, own.workload) if rate else "no rate"
-        figures.append(Figure(provider, text, rate, rate, rate))
+        figures.append(Figure(provider, text, "", rate, rate, rate))
     if any(figure.merit for figure in figures):
         yield _ranking(
             figures, "holds the highest rate within the targets", "hold about the same rate"
@@ -83,11 +84,10 @@ def _by_stage(entrants: Entrants) -> Iterator[str]:
     elif any(best.values()):
         within = " within the targets" if rows[0]["meets_slo"] is not None else ""
         loads = {at_load(row) if row else "" for row in best.values()}
-        shared_load = "" if len(loads) > 1 else f"{capitalised(*loads)}, "
-        figures = [_throughput(one, row, bool(shared_load)) for one, row in best.items()]
-        yield shared_load + _ranking(
-            figures, f"is fastest{within}", f"are about equally fast{within}"
-        )
+        load = "With each at its best load" if len(loads) > 1 else capitalised(*loads)
+        figures = [_throughput(one, row) for one, row in best.items()]
+        ranking = _ranking(figures, f"is fastest{within}", f"are about equally fast{within}")
+        yield f"{load}, {ranking}"
     else:
         yield from _by_time(shared, -1, "latency_ms", "finishes replies")
     yield from _by_time(shared, 0, "ttft_ms", "sends the first token")
@@ -108,12 +108,11 @@ def _shared_stages(entrants: Entrants) -> dict[ProviderReport, list[StageRow]]:
     return shared
 
 
-def _throughput(provider: ProviderReport, row: StageRow | None, is_load_known: bool) -> Figure:
+def _throughput(provider: ProviderReport, row: StageRow | None) -> Figure:
     if not row:
-        return Figure(provider, "no stage that met them", 0, 0, 0)
+        return Figure(provider, "no stage that met them", "", 0, 0, 0)
     tokens = throughput_of(row)
-    text = f"{number(tokens)} tokens a second" + ("" if is_load_known else f" {at_load(row)}")
-    return Figure(provider, text, tokens, tokens, tokens)
+    return Figure(provider, number(tokens), "tokens a second", tokens, tokens, tokens)
 
 
 def _by_time(
@@ -126,7 +125,7 @@ def _by_time(
             return
         low, high = spread["ci"]["p50"]
         merits = 1 / median, 1 / high if high else 0, 1 / low if low else float("inf")
-        figures.append(Figure(provider, f"{number(median)} ms", *merits))
+        figures.append(Figure(provider, number(median), "ms", *merits))
     ranking = _ranking(figures, f"{deed} soonest", "are about level")
     yield f"{capitalised(at_load(rows[place]))}, {ranking}"
 
@@ -136,6 +135,7 @@ def _ranking(figures: list[Figure], alone: str, together: str) -> str:
     best, *rest = sorted(figures, key=lambda figure: -figure.merit)
     level = [one for one in rest if one.merit * LEAST_LEAD > best.merit or one.high > best.low]
     leaders = in_words([quoted(one.provider.title) for one in [best, *level]])
-    text = f"{leaders} {together if level else alone}: {in_words([f.text for f in [best, *level]])}"
+    leading = f"{in_words([one.text for one in [best, *level]])} {best.unit}".rstrip()
+    text = f"{leaders} {together if level else alone}: {leading}"
     behind = [f"{one.text} for {quoted(one.provider.title)}" for one in rest if one not in level]
     return f"{text}, against {in_words(behind, most=3)}." if behind else f"{text}."

@@ -81,9 +81,13 @@ def test_lost_output_ranks_above_a_wrong_count_in_far_more_cases(tmp_path):
 
 
 def test_a_warning_is_spelled_out_only_if_it_damages_the_output(tmp_path):
-    warnings = [Finding(rule, Level.SHOULD, "") for rule in ("chat.fresh-id", "tool.call-parsed")]
+    rules = "chat.fresh-id", "tool.id-unique", "text.no-call-markup"
+    warnings = [Finding(rule, Level.SHOULD, "") for rule in rules]
     server = server_of(make_run(tmp_path, Case("tools/a", extra=warnings)))
-    assert [one.title for one in server.worst_faults] == ["A tool call arrives as text (a warning)"]
+    assert {one.title: "model could have" in one.detail for one in server.worst_faults} == {
+        "Two tool calls share an id (a warning)": False,
+        "Tool-call markup is left in the text (a warning)": True,
+    }
 
 
 def test_a_refusal_is_told_apart_from_a_case_that_could_not_be_judged(tmp_path):

@@ -49,7 +49,7 @@ def _load_notes(row: StageRow, stage: WorkerLoad, totals: StageTotals) -> Iterat
     if streams and row["requests"] >= streams > row["peak_concurrency"]:
         yield f"At most {row['peak_concurrency']:,} of the requests were in flight at once."
     if resent := totals.counts["resent"]:
-        yield f"{resent:,} of the requests found their connection closed and took a new one."
+        yield f"{resent:,} of the requests found the connection closed and took a new one."
     if row["rate"] and (slow := totals.counts["slow_connections"]):
         yield f"{slow:,} of the requests waited for a connection, which counts in their timings."
 

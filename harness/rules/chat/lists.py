@@ -133,6 +133,7 @@ def unit_norm(reply: Reply) -> Breaches:
     Level.SHOULD,
     title="Different texts get the same embedding",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence="OpenAI's recordings. A model could ignore what differs, so this does not gate.",
     breaks="Every document of a batch is stored under the same vector.",
     unless=[*UNREADABLE, "embeddings.usable", "embeddings.one-per-input"],

@@ -3,7 +3,7 @@
 import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 from functools import partial
 from typing import NamedTuple
@@ -114,6 +114,7 @@ class Rule:
     shows_ignored: tuple[str, ...] = ()  # features that a breach shows to have had no effect
     title: str = ""  # what went wrong, which heads a finding
     harm: Harm = Harm.CLIENTS
+    model_can_break: bool = False  # by itself, so that a warning does not prove the server's fault
     repeats: bool = False  # it compares the replies to one request that is sent several times
     by_case: bool = False  # each case that breaks it shows another fault, as its request differs
 
@@ -146,6 +147,7 @@ def rule(
     *,
     title: str = "",
     harm: Harm = Harm.CLIENTS,
+    model_can_break: bool = False,
     evidence: str = "",
     breaks: str = "",
     on: Scope = served,
@@ -171,6 +173,7 @@ def rule(
             breaks=breaks,
             title=title,
             harm=harm,
+            model_can_break=model_can_break,
             check=check,
             on=on,
             unless=tuple(Suppressor(one) if isinstance(one, str) else one for one in unless),
@@ -208,6 +211,7 @@ def declare(
     *,
     title: str = "",
     harm: Harm = Harm.CLIENTS,
+    model_can_break: bool = False,
     evidence: str = "",
     breaks: str = "",
     feature: str | None = None,
@@ -220,9 +224,20 @@ def declare(
     With `by_case=False`, all the cases that break it are taken to show one fault.
     """
     new = Rule(
-        id, _level(id, level), statement, evidence, breaks, title=title, harm=harm, by_case=by_case
+        id,
+        _level(id, level),
+        statement,
+        evidence,
+        breaks,
+        title=title,
+        harm=harm,
+        model_can_break=model_can_break,
+        feature=feature,
+        shows_ignored=tuple(shows_ignored),
+        by_case=by_case,
+        repeats=repeats,
     )
-    return _add(replace(new, feature=feature, shows_ignored=tuple(shows_ignored), repeats=repeats))
+    return _add(new)
 
 
 def load_rules(path: str) -> None:

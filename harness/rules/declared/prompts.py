@@ -29,6 +29,7 @@ declare(
     "Images reach the model in the order in which they were sent.",
     title="Images reach the model in the wrong order",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence="spec: `content` is a list; not gated, since only the model's answers show it",
     breaks="A question about one image is answered about another.",
 )
@@ -103,6 +104,7 @@ declare(
     "A model that can repeat a fact from plain text can repeat it from any other accepted form.",
     title="The model seems not to see part of a request",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence="eight facts of eight against none; not gated, since only the model's answers show it",
     breaks="Content is accepted, and perhaps billed, but the model answers without it.",
 )

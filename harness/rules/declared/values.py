@@ -69,6 +69,7 @@ declare(
     "Indentation, blank lines and other white space within a value are kept.",
     title="White space in a value is changed",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence=f"vllm#48753, llama.cpp#23535, vllm-mlx#431; {NOT_GATED}",
     breaks="An edit no longer matches its file; code and Markdown lose their structure.",
 )
@@ -78,6 +79,7 @@ declare(
     "A value keeps its type: a string that looks like a number stays a string, and so on.",
     title="A value changes its type",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence=f"smg#1841, llama.cpp#26833; {NOT_GATED}",
     breaks="A postcode loses its zeros, and a tool refuses an object that came as a string.",
 )
@@ -87,6 +89,7 @@ declare(
     "A number keeps every digit, and an integer stays one.",
     title="A number is changed",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence=f"hermes-agent#55314, codex-router#178; {NOT_GATED}",
     breaks="A tool acts on another 64-bit id, or a typed client refuses `20000.0`.",
 )
@@ -96,6 +99,7 @@ declare(
     "Backslashes, quotes and markup are neither escaped again nor unescaped.",
     title="Backslashes, quotes or markup in a value are changed",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence=f"openclaw#14452, openclaw#35276; {NOT_GATED}",
     breaks="A file gets `\\n` for its line breaks, and a shell gets `&amp;&amp;`.",
 )
@@ -105,6 +109,7 @@ declare(
     "A value may hold the tags that a model's own format uses.",
     title="A value is damaged if it holds one of the model's own tags",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence=f"vllm#44060, vllm#48971, Rapid-MLX#1515; {NOT_GATED}",
     breaks="A file that mentions `</tool_call>` or `<think>` is cut there.",
 )
@@ -114,6 +119,7 @@ declare(
     "Characters outside ASCII are not normalised, dropped or replaced.",
     title="Characters outside ASCII in a value are changed",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence=f"RFC 8259, section 8.3; {NOT_GATED}",
     breaks="A name no longer matches its file or record.",
 )
@@ -123,6 +129,7 @@ declare(
     "No field is left out, and no long value is cut short.",
     title="A value is left out or cut short",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence=f"vllm#48702; {NOT_GATED}",
     breaks="A tool falls back on a default, or half a file is written or read.",
 )
@@ -132,6 +139,7 @@ declare(
     "Ordinary text is not rewritten, masked or rid of its repeats.",
     title="Ordinary text is rewritten",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence=f"spec: `content`, `arguments`; {NOT_GATED}",
     breaks="Addresses, links and numbers reach the user changed.",
 )

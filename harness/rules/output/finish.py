@@ -122,6 +122,7 @@ def stop_before_limit(reply: Reply) -> Breaches:
     Level.SHOULD,
     title="A reply is empty",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence="OpenAI's recorded chat replies.",
     breaks="The user is shown nothing; often a parser swallowed the answer.",
     on=scopes.chats,

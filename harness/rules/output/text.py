@@ -141,6 +141,7 @@ def _all_output(choice: Choice) -> str:
     Level.SHOULD,
     title="Characters arrive as U+FFFD",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence="OpenAI holds back a token that ends within a character. A model can produce "
     "invalid bytes by itself, so this does not gate.",
     breaks="Emoji and many scripts reach the user as U+FFFD.",
@@ -181,6 +182,7 @@ def no_lone_surrogate(reply: Reply) -> Breaches:
     Level.SHOULD,
     title="Text outside ASCII is garbled",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence="A heuristic; no OpenAI recording has any.",
     breaks="The user reads `Ã©` for `é`.",
     on=scopes.generations,
@@ -235,6 +237,7 @@ def call_parsed(reply: Reply) -> Breaches:
     title="Tool-call markup is left in the text",
     feature=Feature.TOOLS,
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence="OpenAI's recordings. A weak model can write a call that no parser could take, "
     "so this does not gate.",
     breaks="The tool is never run, and the user is shown raw markup.",
@@ -264,6 +267,7 @@ def _bare_call(reply: Reply, choice: Choice) -> str | None:
     Level.SHOULD,
     title="Special tokens or think tags are left in the text",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence="A heuristic; no OpenAI recording has any.",
     breaks="The user is shown special tokens or the model's reasoning.",
     on=scopes.chats,

@@ -176,6 +176,7 @@ def arguments_not_empty(reply: Reply) -> Breaches:
     Level.SHOULD,
     title="A tool call's arguments stop short",
     harm=Harm.OUTPUT,
+    model_can_break=True,
     evidence="OpenAI's recordings. A model could stop there by itself, so this does not gate.",
     breaks="`json.loads(arguments)` raises, and nothing tells the caller that the call was cut.",
     unless=DAMAGED_ARGUMENTS,
