@@ -62,7 +62,7 @@ UNANSWERED_CAUSES: dict[str, str] = {
     FailureCause.CONTEXT_WINDOW: "too long for the context window",
     FailureCause.CONTENT_FILTER: "filtered",
     FailureCause.MODEL: "malformed by the model",
-    **{throttle: f"turned away {how}" for throttle, how in THROTTLES.items()},
+    **THROTTLES,
 }
 CLIENT_LABELS = {
     ClientStatus.BREAKS: State("Will not work", "bad"),
@@ -286,9 +286,13 @@ def _reason_text(reason: Reason, stages: Mapping[str, StoredStage]) -> str:
     quote, case, stage = (
         text and quoted(text) for text in (reason.quote, reason.case, reason.stage)
     )
-    if reason.stage in stages:
-        stage = f"the stage of {stage_text(stages[reason.stage].row)}"
-    return capitalised(replace(reason, quote=quote, case=case, stage=stage).sentence)
+    names = {id: f"the stage of {stage_text(one.row)}" for id, one in stages.items()}
+    stage, subject = names.get(reason.stage, stage), reason.subject
+    if reason.kind is ReasonKind.WORSE_UNDER_LOAD:  # its subject ends with the lighter stage
+        counts, _, lighter = subject.rpartition(" ")
+        subject = f"{counts} {names.get(lighter, lighter)}"
+    worded = replace(reason, quote=quote, case=case, stage=stage, subject=subject)
+    return capitalised(worded.sentence)
 
 
 def _supersedes(later: ProviderRun, earlier: ProviderRun) -> bool:

@@ -20,6 +20,7 @@ from llmconform.reports.model.escaping import unquoted
 from llmconform.reports.model.fidelity import FidelityReport, fidelity_reports
 from llmconform.reports.model.overview import comparisons, servers_of
 from llmconform.reports.model.public import RelabelledRun
+from tests.reports.situations import BY_REASON
 from tests.support.commands import REPOSITORY, llmconform
 from tests.support.loopback import served
 from tests.support.runs import Case, broken, make_run, page_of, providers_of, stopped
@@ -105,6 +106,13 @@ def test_counts_of_faults_are_compared_only_if_the_cases_were_the_same(tmp_path)
 
     assert compared(Case("a/1")) == ["Faults found by the same cases: 1 in `it` and none in `b`."]
     assert compared(Case("a/1"), Case("a/2")) == []
+
+
+def test_stages_that_a_reason_compares_are_both_named_in_words(tmp_path):
+    [make] = BY_REASON[ReasonKind.WORSE_UNDER_LOAD]
+    [problem] = server_of(make(tmp_path)).problems
+    assert "8 concurrent requests" in problem
+    assert problem.endswith("500 of 500 in the stage of one request at a time.")
 
 
 def test_a_model_that_differs_fails_a_server_whose_check_passed(tmp_path):

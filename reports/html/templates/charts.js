@@ -44,21 +44,33 @@ const intervals = {
   },
 };
 
-// Names each stage beside its point, unless that would cover another name.
+// Names each stage at the first corner of its point where that covers no point or other name.
 const tags = {
   id: "tags",
   afterDatasetsDraw(chart) {
-    const { ctx } = chart;
-    const taken = [];
+    const { ctx, chartArea: area } = chart;
+    const metas = chart.getSortedVisibleDatasetMetas();
+    const taken = metas.flatMap((meta) => meta.data.map(({ x, y }) => ({ x: x - 4, y: y - 4, width: 8, height: 8 })));
+    const overlap = (a, b) => a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
+    const isFree = (box) => box.x >= area.left && box.x + box.width <= chart.width && !taken.some((other) => overlap(box, other));
     ctx.save();
     ctx.font = `10px ${theme("--sans")}`;
-    for (const meta of chart.getSortedVisibleDatasetMetas()) {
+    ctx.textBaseline = "top";
+    ctx.strokeStyle = theme("--card");
+    ctx.lineWidth = 3;
+    for (const meta of metas) {
       const { data, borderColor } = chart.data.datasets[meta.index];
       ctx.fillStyle = borderColor;
       meta.data.forEach(({ x, y }, n) => {
-        if (!data[n].tag || taken.some(([u, v]) => Math.abs(u - x) < 48 && Math.abs(v - y) < 12)) return;
-        taken.push([x, y]);
-        ctx.fillText(data[n].tag, Math.min(x + 3, chart.width - ctx.measureText(data[n].tag).width), y - 8);
+        const { tag } = data[n];
+        if (!tag) return;
+        const { width } = ctx.measureText(tag);
+        const corners = [x + 5, x - 5 - width].flatMap((left) => [y - 16, y + 6].map((top) => ({ x: left, y: top, width, height: 11 })));
+        const box = corners.find(isFree);
+        if (!box) return;
+        taken.push(box);
+        ctx.strokeText(tag, box.x, box.y);
+        ctx.fillText(tag, box.x, box.y);
       });
     }
     ctx.restore();
