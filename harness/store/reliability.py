@@ -14,7 +14,7 @@ class Blame(StrEnum):
     """Whose fault an unusable reply is, in the words of a report."""
 
     SERVER = "The server's fault"
-    MODEL = "Most likely the model's"
+    MODEL = "Most likely the model's fault"
     UNKNOWN = "The fault of either"
 
 

@@ -90,7 +90,8 @@ class Fault(NamedTuple):
             extent += f" of {in_words([*map(feature_title, names)], 2)}" if names else ""
             extent += "," * bool(self.scope)
         else:
-            extent = plural(sum(cause.broken.count for cause in self.causes.values()), "time")
+            count = sum(cause.broken.count for cause in self.causes.values())
+            extent = "once" if count == 1 else f"{count:,} times"
         text = f"{harm or ''} Seen {extent}{self.scope}{', and waived' * self.waived}.".lstrip()
         is_unproven = rule and rule.model_can_break and self.example[1].level is not Level.MUST
         return f"{text} The model could have caused this by itself." if is_unproven else text

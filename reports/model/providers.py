@@ -268,7 +268,7 @@ class ProviderReport:
         """Returns sentences on whatever else keeps it from passing, or limits what was seen."""
         summary = self.summary
         reasons = (one for one in summary.reasons if one.kind not in SHOWN_ELSEWHERE)
-        problems = [_reason_text(reason, self.stages) for reason in reasons]
+        problems = list(dict.fromkeys(_reason_text(reason, self.stages) for reason in reasons))
         errors = Counter(reason.quote for reason in summary.reasons_of(ReasonKind.CASE_ERROR))
         for quote, count in errors.most_common(MOST_ERRORS):
             cause = f": {quoted(quote)}" if quote else "."
@@ -283,6 +283,8 @@ def _reason_text(reason: Reason, stages: Mapping[str, StoredStage]) -> str:
     """Returns a reason's sentence, with its stage in words and any quotation in backticks."""
     if reason.kind is ReasonKind.NOTHING_JUDGED and reason.subject == "request":
         return "No request came from an application, so nothing was judged."
+    if reason.kind is ReasonKind.FEW_USABLE:  # its counts stand with the benchmark's figures
+        return "Too few of its replies were usable for it to pass."
     quote, case, stage = (
         text and quoted(text) for text in (reason.quote, reason.case, reason.stage)
     )

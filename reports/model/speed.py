@@ -186,6 +186,8 @@ class SpeedSummary:
                 f"It reports {percent(cached)} of the input as cached, where a perfect cache "
                 f"would hold {percent(ideal)}."
             )
+            if cached > ideal:
+                text += " That leaves out the chat template's own text, which can be cached too."
         turns = [turn for turn in row["turns"] if turn["ttft_ms"] is not None]
         if len(turns) < 2:
             return text
