@@ -272,7 +272,7 @@ class FidelityReport:
 
     @property
     def explanation(self) -> list[str]:
-        """Returns the conclusion, and then what differs and why, or what could not be told."""
+        """Returns the conclusion, and then why and where it differs, or what could not be told."""
         result = self.result
         sentences = [self.conclusion]
         sentences += (one.sentence for one in result.reasons if one.kind is ReasonKind.PARTIAL)
@@ -280,10 +280,10 @@ class FidelityReport:
             if any(row.is_noise and row.score.departs for row in self.rows):
                 sentences.append("Its two passes differ, so comparisons with it will see less.")
             return sentences + explain([s for s in result.scores if s.topic in SAMPLER_TOPICS])
+        sentences += explain(result.scores)
         for grade, lead in ((Grade.DIFFERS, "Differs in"), (Grade.DRIFTS, "Drifts in")):
             if titles := self._titles(grade):
                 sentences.append(f"{lead}: {titles}.")
-        sentences += explain(result.scores)
         if titles := self._titles(Grade.UNKNOWN):
             sentences.append(f"Could not be judged: {titles}.")
         elif result.grade_of_scores is Grade.UNKNOWN:
