@@ -88,7 +88,7 @@ def add_selection_options(add: AddOption) -> None:
     add("--quick", action="store_true", help="only a few cases from each area")
     add_list(add, "--area", "AREAS", "such as tools,streaming")
     add_list(add, "--case", "ID", "a case id; * matches anything")
-    add_list(add, "--skip", "ID", "leave out this case or area; * matches anything")
+    add_list(add, "--skip", "ID", "leave out this case or area, unless a --client needs it")
     add_list(
         add,
         "--client",
