@@ -86,7 +86,8 @@ def report_html(
     fidelity: Sequence[FidelityReport] = (),
 ) -> str:
     """Returns a page. A site's front page has a `history`, and its others an `index_url`."""
-    timings = case_timings([provider.checks for provider in providers])
+    # A puppet is too small for its timings to say how fast an engine is.
+    timings = case_timings([[] if one.has_puppet else one.checks for one in providers])
     charts = {
         "load_charts": load_charts(providers),
         "sweep_charts": sweep_charts(providers),

@@ -226,7 +226,9 @@ class Server:
             lines.append(Statement(api.api, " ".join([f"{found}.", *_counts(api)])))
         for name, why in absent.items():
             lines.append(Statement(DIALECTS[name].short_title, f"Not offered: {why}."))
-        if any(api.is_selection for api in self.apis):
+        if any(api.has_puppet for api in self.apis):
+            lines.append(Statement("Not tested", "The other cases. Many need the real model."))
+        elif any(api.is_selection for api in self.apis):
             lines.append(Statement("Not tested", "The other cases. A full check may find more."))
         return lines
 
@@ -344,7 +346,7 @@ def comparisons(servers: Sequence[Server]) -> list[str]:
     """Returns the paragraphs that set several servers side by side."""
     providers = [api for server in servers for api in server.apis]
     # Counts of faults can be compared only if the servers met the same cases.
-    has_puppets = any("puppet" in api.info.deployment for api in providers)  # they have a matrix
+    has_puppets = any(api.has_puppet for api in providers)  # they have a matrix
     tried = {
         frozenset((api.api, result.case) for api in server.apis for result in api.checks)
         for server in servers

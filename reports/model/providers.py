@@ -241,6 +241,10 @@ class ProviderReport:
         return bool(self.checks) and not ran_all
 
     @property
+    def has_puppet(self) -> bool:
+        return "puppet" in self.info.deployment
+
+    @property
     def is_gateway(self) -> bool:
         """Returns whether the scripted provider stood behind it."""
         return any(source.run.manifest.settings.get("upstream") for source in self.current)

@@ -31,7 +31,7 @@ DAMAGE = {  # by the beginnings of the rules' ids, worst first
     ("puppet.prompt-",): "Incomplete prompts",
     ("structured.", "tool.choice-", "tool.strict-", "tool.parallel-"): "Ignored constraints",
 }
-OTHER = "Faults of format"
+OTHER = "Other faults"
 
 
 class Result(NamedTuple):
@@ -57,13 +57,15 @@ class PuppetMatrix(NamedTuple):
         if not any(damaged):
             return f"No fault was found in {pairs}."
         counts = Counter(words for own in damaged for words in DAMAGE.values() if words in own)
-        commonest = [f"{words.lower()} in {count}" for words, count in counts.most_common(3)]
-        text = f"Of {pairs}, {sum(map(bool, damaged))} had a fault."
-        return f"{text} The commonest were {in_words(commonest)}." if commonest else text
+        commonest = [
+            f"{words.lower()} ({plural(count, 'pair')})" for words, count in counts.most_common(3)
+        ]
+        text = f"Faults were found in {sum(map(bool, damaged))} of {pairs}."
+        return f"{text} Most often they are {in_words(commonest)}." if commonest else text
 
 
 def puppet_matrix(providers: Sequence[ProviderReport]) -> PuppetMatrix | None:
-    own = [provider for provider in providers if "puppet" in provider.info.deployment]
+    own = [provider for provider in providers if provider.has_puppet]
     has_apis = len({provider.info.dialect for provider in own}) > 1
     cells = defaultdict(list)
     for provider in own:

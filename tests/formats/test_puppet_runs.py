@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from llmconform.cli.main import main
+from llmconform.harness.store.run import Run
 
 STORED = Path(__file__).parent / "puppet"
 
@@ -28,3 +29,11 @@ def test_its_findings_show_what_the_model_wrote_and_saw(capsys):
 def test_its_report_says_that_the_model_was_a_puppet(tmp_path):
     assert main(["report", str(STORED), "--out", str(tmp_path / "report.html")]) == 0
     assert "with a puppet: a tiny model" in (tmp_path / "report.html").read_text()
+
+
+def test_a_matrix_of_puppets_counts_the_faulty_pairs_and_ranks_no_speeds(tmp_path):
+    page, clean = tmp_path / "report.html", STORED.parent / "0.2.0/puppet"
+    assert main(["report", f"old={STORED}", f"new={clean}", "--out", str(page)]) == 0
+    assert "Faults were found in 1 of 2 pairs" in page.read_text()
+    assert all(any(one.timings for one in Run.open(run).results()) for run in (STORED, clean))
+    assert "Tokens a second" not in page.read_text()
