@@ -263,6 +263,11 @@ def _trace_workload(base: Workload, options: argparse.Namespace) -> Workload:
     longest = outputs * max(1, *(row.output_tokens for row in trace.rows))
     _check_size("--scale-output" if options.scale_output else "The trace", "a reply", longest)
     trace = trace.scaled(inputs, outputs)
+    if (inputs, outputs) != (1, 1):
+        remarks.append(
+            f"The lengths of its prompts were multiplied by {inputs:g}, and those of its replies "
+            f"by {outputs:g}."
+        )
     if options.spread_ties:
         trace = trace.with_ties_spread()
     if options.max_idle:

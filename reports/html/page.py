@@ -36,7 +36,13 @@ from llmconform.reports.model.escaping import printable, unquoted
 from llmconform.reports.model.feature_names import feature_title, topics
 from llmconform.reports.model.fidelity import FidelityReport
 from llmconform.reports.model.findings import finding_anchor, rule_reports
-from llmconform.reports.model.loads import load_text, rounded, stage_text, workload_text
+from llmconform.reports.model.loads import (
+    load_text,
+    rounded,
+    shared_notes,
+    stage_text,
+    workload_text,
+)
 from llmconform.reports.model.overview import Server, comparisons, servers_of
 from llmconform.reports.model.providers import (
     CLIENT_LABELS,
@@ -120,6 +126,11 @@ def report_html(
         timings=timings,
         stages=stages,
         stage_rows=rows,
+        stage_notes=[
+            (one, alike, notes)
+            for one in providers
+            for alike, notes in shared_notes([row for speed in one.speed for row in speed.rows])
+        ],
         stage_columns=html_columns(rows),
         length_warnings=length_warnings(rows),
         **charts,

@@ -87,7 +87,7 @@ COLUMNS = [
     Column("output_tokens_per_s", markdown="Tokens/s"),
     Column("input_tokens_per_s", terminal="input\ntokens/s", only_if=lambda r: not _generates(r)),
     Column("cached_share", terminal="cached", markdown="Cached", format=percent),
-    Column("ideal_cached_share", terminal="if\nperfect", format=percent),
+    Column("ideal_cached_share", terminal="perfect\ncache", format=percent),
     Column(
         "output_tokens_per_s", html="Output tokens a second", html_group="main", only_if=_generates
     ),

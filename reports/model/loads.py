@@ -1,5 +1,8 @@
 """Puts a benchmark's workloads, loads and latency targets into words."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 from llmconform.harness.store.run import BenchSettings
 from llmconform.harness.store.stages import StageRow
 from llmconform.harness.wording import in_words
@@ -76,3 +79,11 @@ def targets_text(settings: BenchSettings) -> str:
     return (
         f"{in_words(limits)}, for {100 * attainment:g}% of requests" if slo and attainment else ""
     )
+
+
+def shared_notes(rows: Sequence[StageRow]) -> list[tuple[list[StageRow], list[str]]]:
+    """Returns each group of stages with the notes that they share, so that each is said once."""
+    notes = defaultdict(list)
+    for note in dict.fromkeys(note for row in rows for note in row["notes"]):
+        notes[tuple(index for index, row in enumerate(rows) if note in row["notes"])].append(note)
+    return [([rows[index] for index in indexes], own) for indexes, own in notes.items()]

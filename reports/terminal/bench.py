@@ -1,6 +1,5 @@
 """Prints a benchmark: its progress while it runs, and then a table of its stages."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from time import monotonic
 
@@ -13,7 +12,7 @@ from llmconform.harness.verdict.compare_speed import length_warnings
 from llmconform.harness.wording import NOTHING, listed, number, percent, plural
 from llmconform.reports.model.columns import COLUMNS, Column
 from llmconform.reports.model.escaping import one_line
-from llmconform.reports.model.loads import stage_text
+from llmconform.reports.model.loads import shared_notes, stage_text
 from llmconform.reports.model.speed import reliability_text
 from llmconform.reports.terminal.screen import (
     BOLD,
@@ -173,7 +172,14 @@ def _turn_table(row: StageRow) -> list[str]:
     if len(turns) < 2:
         return []
     table = [
-        [f"{row['stage']} by turn", "ok", "input tokens", "first token ms", "cached", "if perfect"]
+        [
+            f"{row['stage']} by turn",
+            "ok",
+            "input tokens",
+            "first token ms",
+            "cached",
+            "perfect cache",
+        ]
     ]
     for turn in turns if len(turns) <= MOST_TURNS else [*turns[: MOST_TURNS - 1], turns[-1]]:
         counts = f"{turn['turn']}", f"{turn['requests']:,}", f"{turn['input_tokens']:,.0f}"
@@ -183,7 +189,6 @@ def _turn_table(row: StageRow) -> list[str]:
 
 
 def _remarks(rows: Sequence[StageRow]) -> Iterator[str]:
-    stages_by_note: defaultdict[str, list[str]] = defaultdict(list)
     for row in rows:
         if not row["valid"]:
             verdict = paint(f"{row['stage']} is invalid.", RED)
@@ -193,7 +198,6 @@ def _remarks(rows: Sequence[StageRow]) -> Iterator[str]:
             yield f"  {row['stage']}: errors: {kinds}."
         if rate := row["reliability"]:
             yield f"  {row['stage']}: {reliability_text(rate)}"
-        for note in row["notes"]:
-            stages_by_note[note].append(row["stage"])
-    for note, stages in stages_by_note.items():
-        yield f"  {listed(stages)}: {one_line(note)}"
+    for alike, notes in shared_notes(rows):
+        stages = listed([row["stage"] for row in alike])
+        yield from (f"  {stages}: {one_line(note)}" for note in notes)

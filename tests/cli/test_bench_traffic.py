@@ -1,6 +1,7 @@
 """Traces, conversations and the other shapes of load, from end to end."""
 
 import json
+import re
 
 import pytest
 
@@ -44,6 +45,14 @@ def test_a_trace_keeps_its_times_lengths_and_prefixes_at_each_speed(tmp_path, ca
             (1 / 3,) * 2, abs=0.01
         )
     assert "milliseconds and blocks of 512 tokens" in capsys.readouterr().out
+
+
+def test_a_report_says_once_that_a_trace_was_scaled(tmp_path, caching):
+    rows = [(0, 100, 4, [1]), (100, 100, 4, [2])]
+    replay(caching, tmp_path, rows, "--speed 2,4 --scale-input 0.5")
+    page = (tmp_path / "run/report.html").read_text()
+    [remarks] = re.findall(r'<ul class="remarks">.*?</ul>', page, re.DOTALL)
+    assert remarks.count("prompts were multiplied by 0.5, and those of its replies by 1.") == 1
 
 
 def test_a_recorded_run_is_sent_again_as_it_was(tmp_path):
