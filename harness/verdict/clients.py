@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from llmconform.harness.config.client_profiles import SAMPLES, Effect, Profile, may_be_garbled
 from llmconform.harness.results import CaseResult, Finding, Level, Outcome
+from llmconform.harness.rules.core.registry import title_of
 from llmconform.harness.store.run import TargetInfo
 from llmconform.harness.waivers import case_matches
 from llmconform.providers.apis import DIALECTS
@@ -129,8 +130,8 @@ def judge_client(
         dependency = profile.dependency(finding, api, case)
         if dependency is None:
             if profile.owns(case):
-                text = f"{finding.rule} broke, and its effect on this client is not known."
-                unknowns.append(Unknown(text))
+                found = f"{title_of(finding.rule)} ({finding.rule})."
+                unknowns.append(Unknown(f"{found} Its effect on this client is not known."))
         elif dependency.effect is Effect.UNPROVEN:
             unknowns.append(Unknown(dependency.how))
         elif dependency.effect is Effect.NONE:

@@ -51,7 +51,7 @@ PUBLIC_TEXT = (
     "problems",
 )
 # The settings that choose only some cases. A public run has the last in place of their text.
-NARROWING = ("quick", "area", "case", "skip", "some_cases")
+NARROWING = ("quick", "area", "case", "skip", "clients", "some_cases")
 KEYED_BY_LABEL = ("prices",)  # the settings whose keys are providers' labels
 
 

@@ -89,8 +89,8 @@ def _by_stage(entrants: Entrants) -> Iterator[str]:
         ranking = _ranking(figures, f"is fastest{within}", f"are about equally fast{within}")
         yield f"{load}, {ranking}"
     else:
-        yield from _by_time(shared, -1, "latency_ms", "finishes replies")
-    yield from _by_time(shared, 0, "ttft_ms", "sends the first token")
+        yield from _by_time(shared, -1, "latency_ms", "finishes replies", "the whole reply")
+    yield from _by_time(shared, 0, "ttft_ms", "sends the first token", "the first token")
 
 
 def _shared_stages(entrants: Entrants) -> dict[ProviderReport, list[StageRow]]:
@@ -116,7 +116,7 @@ def _throughput(provider: ProviderReport, row: StageRow | None) -> Figure:
 
 
 def _by_time(
-    shared: dict[ProviderReport, list[StageRow]], place: int, key: Duration, deed: str
+    shared: dict[ProviderReport, list[StageRow]], place: int, key: Duration, deed: str, measure: str
 ) -> Iterator[str]:
     figures = []
     for provider, rows in shared.items():
@@ -126,7 +126,7 @@ def _by_time(
         low, high = spread["ci"]["p50"]
         merits = 1 / median, 1 / high if high else 0, 1 / low if low else float("inf")
         figures.append(Figure(provider, number(median), "ms", *merits))
-    ranking = _ranking(figures, f"{deed} soonest", "are about level")
+    ranking = _ranking(figures, f"{deed} soonest", f"are too close to rank on {measure}")
     yield f"{capitalised(at_load(rows[place]))}, {ranking}"
 
 

@@ -96,6 +96,7 @@ def test_a_later_search_replaces_an_earlier_one_whole(tmp_path):
         ({"tpot": 2}, "At 8 concurrent requests, `a` is fastest: "),
         ({"tpot": 0.5}, "`b` is fastest: "),
         ({"tpot": 1.04}, "`a` and `b` are about equally fast: "),
+        ({"ttft": 1.04}, "`a` and `b` are too close to rank on the first token: "),
         ({"ttft": 3}, "`a` sends the first token soonest: "),
         ({"output_tokens": 20}, "replies differ in length, so their throughput cannot be compared"),
         ({"asked_input_tokens": 9}, "None can be called fastest"),

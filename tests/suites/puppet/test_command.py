@@ -77,6 +77,12 @@ def test_runs_under_one_label_merge_into_a_matrix(puppet_folder, tmp_path):
         assert "| `thinker` | ✅ **No fault**<br>Only some cases ran. |" in lines
 
 
+def test_a_matrix_says_that_only_a_clients_cases_ran(puppet_folder, tmp_path):
+    check(puppet_folder, tmp_path / "a", "--client=ai-sdk", "--api=chat")
+    llmconform("report", "one=a", f"two={tmp_path / 'a'}", "--out", "both.md", cwd=tmp_path)
+    assert "Only some cases ran." in (tmp_path / "both.md").read_text()
+
+
 def test_a_server_with_another_model_is_refused_before_any_case(puppet_folder, tmp_path):
     with served(scripted()) as url:
         done = llmconform("check", "--provider", url, "--puppet", puppet_folder, cwd=tmp_path)
