@@ -132,6 +132,7 @@ class Gateway(Provider):
     def __init__(self, inner: Provider, upstream: Upstream) -> None:
         super().__init__(inner.config)
         self._inner, self._upstream = inner, upstream
+        self.transport = inner.transport
         self._short_timeout = copy.copy(inner)
         timeout = min(HANG_UP_AFTER, inner.config.timeout)
         self._short_timeout.config = replace(inner.config, timeout=timeout)

@@ -216,7 +216,7 @@ class FidelityReport:
             return ""
         given = self.result.run.manifest.settings["fidelity"]["reference"]
         if "name" not in given:
-            return "a reference that this public report does not name"
+            return "an unnamed recording"
         model = f" ({given['model']})" if given["model"] not in (None, given["name"]) else ""
         return f"{given['name']}{model}, recorded on {given['started'][:10]}"
 

@@ -96,7 +96,7 @@ def reasoning(reply: Reply) -> Breaches:
     Level.MUST,
     title="The model's text is changed",
     harm=Harm.OUTPUT,
-    breaks="The user reads something that the model did not say.",
+    breaks="What the user reads is not what the model wrote.",
 )
 def text(reply: Reply) -> Breaches:
     """Text arrives as the model wrote it, but for white space at its ends."""
