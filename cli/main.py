@@ -4,6 +4,7 @@ A command is a module with `configure(parser)` and `run(options) -> int`.
 """
 
 import argparse
+import gc
 import logging
 import re
 import sys
@@ -38,6 +39,9 @@ COMMANDS = {
     "rules": "list the rules, or explain one",
 }
 UNFINISHED_HEADER = re.compile(r"[^:]*(:\s*(bearer|basic|key|token)?\s*)?", re.IGNORECASE)
+# These keep millions of parsed objects, which Python's collector would search again and again.
+READS_RUNS = ("show", "report", "site", "compare", "waive")
+OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 class CommandParser(argparse.ArgumentParser):
@@ -88,6 +92,9 @@ def _run(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     # A cancelled CI job gets SIGTERM, and should keep its results as Ctrl-C does.
     on_stop(_interrupt)
+    usual = gc.get_threshold()
+    if arguments[0] in READS_RUNS:
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     try:
         return int(options.run(options))
     except SetupError as error:
@@ -96,6 +103,8 @@ def _run(arguments: list[str]) -> int:
     except KeyboardInterrupt:
         print_error("interrupted")
         return 2
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _interrupt(*_: object) -> NoReturn:

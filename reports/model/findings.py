@@ -69,7 +69,7 @@ class Occurrence:
     @cached_property
     def reproduction(self) -> Reproduction:
         run, summary, *_ = self.provider.sources_by_case[self.broken.example_case]
-        return Reproduction.of_rule(run, summary, self.broken)
+        return Reproduction.of_rule(run, summary, self.broken, self.provider.summary.causes)
 
     @cached_property
     def counterpart(self) -> Evidence | None:

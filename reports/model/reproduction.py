@@ -15,6 +15,7 @@ from llmconform.harness.results import CaseResult, Finding
 from llmconform.harness.rules import RULES
 from llmconform.harness.store.run import Manifest, Run, TargetInfo
 from llmconform.harness.verdict.broken import BrokenRule
+from llmconform.harness.verdict.causes import Cause
 from llmconform.harness.verdict.summary import TargetSummary
 from llmconform.harness.verdict.traits import IN_FLIGHT, REPEATED, SENT_BEFORE
 from llmconform.harness.wording import plural
@@ -52,12 +53,14 @@ class Reproduction:
     traits: Sequence[str] = ()  # of the fault's trigger
 
     @classmethod
-    def of_rule(cls, run: Run, target: TargetSummary, broken: BrokenRule) -> Self:
-        """Returns the reproduction of a broken rule's smallest example."""
+    def of_rule(
+        cls, run: Run, target: TargetSummary, broken: BrokenRule, causes: Sequence[Cause]
+    ) -> Self:
+        """Returns the reproduction of a broken rule's smallest example, with its trigger."""
         result = next(result for result in target.results if result.case == broken.example_case)
         traits = [
             trait
-            for cause in target.causes
+            for cause in causes
             if cause.trigger and broken.key in (one.key for one in cause.rules)
             for trait in cause.trigger.traits
         ]

@@ -158,7 +158,7 @@ def _cause_lines(run: Run, target: TargetSummary, cause: Cause) -> Iterator[str]
         details.append(f"  Its faults: {one_line(listed(broken.faults, most=12))}")
     details += cause_notes(cause)
     gates = any(one.example.fails(run.strict) for one in cause.rules)
-    if gates and (line := Reproduction.of_rule(run, target, broken).shortest):
+    if gates and (line := Reproduction.of_rule(run, target, broken, target.causes).shortest):
         details.append("  " + paint(printable(line), DIM))
     yield from (" " * 7 + line for line in details)
 
