@@ -5,9 +5,9 @@ import atexit
 import gc
 from dataclasses import asdict
 
-from llmconform.harness.bench.load.garbage import few_collections
 from llmconform.harness.bench.options import add_bench_options
 from llmconform.harness.config.options import add_run_options
+from llmconform.harness.garbage import few_collections
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -4,18 +4,18 @@ A command is a module with `configure(parser)` and `run(options) -> int`.
 """
 
 import argparse
-import gc
 import logging
 import re
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any, NoReturn
 
 from llmconform.cli.output import SafeOutput
+from llmconform.harness.garbage import few_collections
 from llmconform.harness.signals import on_stop
 from llmconform.providers.config.credentials import mask_typed_keys, masked_argument
 from llmconform.providers.core.errors import SetupError
@@ -39,9 +39,9 @@ COMMANDS = {
     "rules": "list the rules, or explain one",
 }
 UNFINISHED_HEADER = re.compile(r"[^:]*(:\s*(bearer|basic|key|token)?\s*)?", re.IGNORECASE)
-# These keep millions of parsed objects, which Python's collector would search again and again.
+# These keep what they parse, which Python's collector would search again and again.
 READS_RUNS = ("show", "report", "site", "compare", "waive")
-OBJECTS_BETWEEN_COLLECTIONS = 200_000
+PARSED_OBJECTS = 200_000
 
 
 class CommandParser(argparse.ArgumentParser):
@@ -92,19 +92,15 @@ def _run(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     # A cancelled CI job gets SIGTERM, and should keep its results as Ctrl-C does.
     on_stop(_interrupt)
-    usual = gc.get_threshold()
-    if arguments[0] in READS_RUNS:
-        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     try:
-        return int(options.run(options))
+        with few_collections(PARSED_OBJECTS) if arguments[0] in READS_RUNS else nullcontext():
+            return int(options.run(options))
     except SetupError as error:
         print_error(error)
         return 2
     except KeyboardInterrupt:
         print_error("interrupted")
         return 2
-    finally:
-        gc.set_threshold(*usual)
 
 
 def _interrupt(*_: object) -> NoReturn:

@@ -12,16 +12,17 @@ from time import perf_counter, thread_time
 from typing import NamedTuple
 
 from llmconform.harness.bench.load.channel import Channel, Send
-from llmconform.harness.bench.load.garbage import few_collections
 from llmconform.harness.bench.load.record import ClientCost, Record, read_condensed
 from llmconform.harness.bench.load.sockets import running_poller
 from llmconform.harness.bench.workload.plan import WorkerLoad
 from llmconform.harness.bench.workload.requests import Conversation
+from llmconform.harness.garbage import few_collections
 from llmconform.harness.reply.failures import ACCOUNT_STATUSES
 from llmconform.providers.core.errors import SetupError
 from llmconform.providers.core.exchange import FailureKind
 from llmconform.providers.http.policy import raise_file_limit
 
+OBJECTS_PER_STREAM = 100  # which the garbage collector need not search
 FULL_BATCH_BYTES = 2**19  # pickled in under a millisecond, and up to 30 times as large once read
 BATCH_WAIT_SECONDS = 0.1  # the longest that a record waits for others
 MOST_UPDATE_BYTES = 2**22
@@ -155,7 +156,7 @@ class Driver:
         cpu = thread_time()
         self._sending = asyncio.create_task(self._send_all())
         try:
-            with few_collections(streams):
+            with few_collections(round(OBJECTS_PER_STREAM * streams)):
                 await asyncio.wait([self._sending])
             self._cost.cpu_seconds = spent = thread_time() - cpu
             self._cost.cpu_share = spent / (perf_counter() - self._origin + LEAD_SECONDS)

@@ -14,10 +14,10 @@ from time import thread_time
 from typing import IO, Any, NamedTuple, Self, cast
 
 from llmconform.harness import rules
-from llmconform.harness.bench.load.garbage import few_collections
 from llmconform.harness.bench.load.record import ClientCost, Record, Unpacker, read_condensed
 from llmconform.harness.bench.measure.sample import gaps, is_overcounted, measure
 from llmconform.harness.bench.measure.usability import usability
+from llmconform.harness.garbage import few_collections
 from llmconform.harness.reply import Reply
 from llmconform.harness.reply.failures import (
     THROTTLE_CAUSES,
