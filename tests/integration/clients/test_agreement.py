@@ -4,7 +4,6 @@
 client on those marked `ci`. With LLMCONFORM_EVERY_FAULT set, both are tested on all.
 """
 
-import os
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from llmconform.harness.verdict.clients import ClientStatus
 from llmconform.harness.verdict.summary import summarise
 from tests.integration.clients.real_client import CONDITIONS, attempt, client_named
 from tests.support.commands import llmconform
+from tests.support.sampling import EVERY_FAULT
 
 
 class Trial(NamedTuple):
@@ -40,7 +40,6 @@ class Trial(NamedTuple):
 
 LINES = Path(__file__).with_name("agreement.txt").read_text().splitlines()
 TRIALS = [Trial(*line.split()) for line in LINES if line and not line.startswith("#")]
-EVERY_FAULT = bool(os.environ.get("LLMCONFORM_EVERY_FAULT"))
 RERUN = [trial for trial in TRIALS if trial.mark or EVERY_FAULT]
 SAMPLE = [trial for at, trial in enumerate(TRIALS) if trial in RERUN or at % 8 == 0]
 

@@ -28,9 +28,9 @@ from tests.providers.scripted.matrix import MATRIX
 from tests.support.commands import LLMCONFORM, REPOSITORY, run
 from tests.support.loopback import scripted, served
 from tests.support.runs import providers_of
+from tests.support.sampling import EVERY_FAULT, SEED, is_sampled
 from tests.support.verdicts import broken, results_of
 
-SEED = os.environ.get("LLMCONFORM_SEED", "0")  # of the second faults
 KEY = "dummy-key"
 ENVIRONMENT = os.environ | {"KEY": KEY}
 CHECK = [*LLMCONFORM, "check"]
@@ -72,8 +72,8 @@ def faulty_run(tmp_path_factory):
     @cache
     def in_dialect(dialect, with_second_fault=False):
         servers = {row.fault: [row.fault] for row in MATRIX if row.dialect == dialect}
-        for fault, switches in servers.items() if with_second_fault else ():
-            switches.append(second_fault(fault, dialect))
+        if with_second_fault:
+            servers = {one: [one, second_fault(one, dialect)] for one in servers if is_sampled(one)}
         folder = tmp_path_factory.mktemp(dialect)
         # Two faults together can leave a request unanswered.
         options = [f"--api={dialect}", *["--request-timeout=10"] * with_second_fault]
@@ -121,6 +121,8 @@ def test_without_a_fault_every_case_passes(api, tmp_path):
 @pytest.mark.parametrize("modes", [*SEPARATE_MODES, COMBINED_MODES], ids=lambda modes: modes[0])
 def test_what_is_odd_but_legal_passes_with_its_features_at_work(modes, tmp_path):
     api = "chat" if modes[0] in ONLY_ON_CHAT else "all"
+    if api == "all" and modes != COMBINED_MODES and not EVERY_FAULT:
+        api = random.Random(f"{SEED} {modes}").choice(list(DIALECTS))
     results = against({"odd": modes}, [*CHECK, f"--api={api}"], tmp_path)
     assert broken(results) == set()
     assert [result.case for result in results if result.outcome == Outcome.ERROR] == []
@@ -133,7 +135,7 @@ def test_what_is_odd_but_legal_passes_with_its_features_at_work(modes, tmp_path)
 @pytest.mark.slow
 @pytest.mark.parametrize("row", MATRIX, ids=lambda row: f"{row.dialect}:{row.fault}:{row.rule}")
 def test_a_fault_is_reported_under_its_rule_and_reproduces(row, faulty_run, tmp_path):
-    """Reproduces by the curl line if one reply shows the fault, else by the llmconform line."""
+    """Runs the curl line if one reply shows the fault. Otherwise a sample runs the command."""
     stored, results = faulty_run(row.dialect)
     own = [result for result in results if row.covers(result.target, result.case)]
     assert row.rule in broken(own)
@@ -144,7 +146,7 @@ def test_a_fault_is_reported_under_its_rule_and_reproduces(row, faulty_run, tmp_
     if RULES[row.rule].check and not (last.failure or last.request.socket):
         again = as_printed(shell(reproduction.script(), tmp_path).stdout, last)
         assert row.rule in {found.rule for found in judge(Reply(again), sdk=False)}
-    else:
+    elif is_sampled(row.fault):
         line = reproduction.command.replace("llmconform", shlex.join(LLMCONFORM), 1)
         assert row.rule in broken(
             results_of(shell(f"{line} --out run", tmp_path), tmp_path / "run")
@@ -175,7 +177,8 @@ def test_each_fault_has_a_cell_and_each_such_cell_leads_to_a_case_with_it(dialec
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_adding_a_second_fault_never_makes_the_first_one_fixed(dialect, faulty_run):
     comparison = compare(faulty_run(dialect)[0], faulty_run(dialect, with_second_fault=True)[0])
-    first = {(row.label, row.rule): row.fault for row in MATRIX if row.dialect == dialect}
+    rows = [row for row in MATRIX if row.dialect == dialect and is_sampled(row.fault)]
+    first = {(row.label, row.rule): row.fault for row in rows}
     seen = [
         (first[key], item)
         for target in comparison.targets
