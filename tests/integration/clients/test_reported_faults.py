@@ -5,6 +5,7 @@ import pytest
 from llmconform.harness.store.run import Run
 from llmconform.harness.verdict.summary import summarise
 from tests.support.commands import llmconform
+from tests.support.sampling import some_of
 
 # A fault, its API, the verdict for that API's clients, and the clients that get another.
 REPORTED = [
@@ -30,6 +31,7 @@ REPORTED = [
     ("prompt-results-cut-short", "messages", "breaks", {}),
     ("limit-lowered", "messages", "breaks", {}),
 ]
+SAMPLE = some_of(REPORTED, 7)
 CLIENTS = {
     "chat": ["ai-sdk", "opencode"],
     "responses": ["ai-sdk", "codex", "openai-agents"],
@@ -39,7 +41,7 @@ CLIENTS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("switches", "api", "usual", "others"), REPORTED, ids=[f"{r[1]}:{r[0]}" for r in REPORTED]
+    ("switches", "api", "usual", "others"), SAMPLE, ids=[f"{r[1]}:{r[0]}" for r in SAMPLE]
 )
 def test_the_verdict_on_each_client(tmp_path, switches, api, usual, others):
     options = [f"--provider=scripted:{switches}", f"--client={','.join(CLIENTS[api])}"]

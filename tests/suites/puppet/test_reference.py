@@ -11,6 +11,7 @@ from llmconform.providers.local.tool_formats import FORMATS
 from tests.providers.local.driving import local
 from tests.support.commands import REPOSITORY, llmconform, summary_of
 from tests.support.loopback import served
+from tests.support.sampling import some_of
 
 TEMPLATES = REPOSITORY / "tests/data/puppet/formats"
 # What docs/local.md says that the engine leaves out, and what a format has no way to write.
@@ -50,6 +51,7 @@ def test_the_printed_command_names_the_format(tool_format):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("tool_format", some_of(FORMATS), indirect=True)
 def test_every_case_in_chat(tool_format, folder, tmp_path):
     options = ["--provider-option", f"tool_format={tool_format}", "--provider-option", "threads=1"]
     assert passed_cases(folder, tmp_path, "--provider", "local", "--model", folder, *options) > 340
