@@ -30,7 +30,8 @@ def test_calls_off_the_schema_are_no_pass(bench):
     done = bench("scripted:sloppy-model", "--workload tools --requests 8")
     assert done.returncode == 2
     assert "Most likely the model's fault: 8 did not fit the schema." in done.stdout
-    assert "Only 0 of 8 replies were usable in the stage of tool calls" in done.stdout
+    assert "With one request at a time, 0 of 8 replies were usable." in done.stdout
+    assert "Too few of its replies were usable for it to pass." in done.stdout
 
 
 @pytest.mark.parametrize(
