@@ -27,7 +27,22 @@ def test_a_collection_that_lets_another_thread_parse_does_no_harm():
     gc.callbacks.append(let_another_parse)
     try:
         assert len(ast.parse(SOURCE).body) == 2000
+        gc.collect()
     finally:
         gc.callbacks.remove(let_another_parse)
         undo()
     others[0].join()
+
+
+def test_a_collection_that_parses_in_the_same_thread_does_no_harm():
+    def parse(phase, _details):  # as a finalizer does when it logs a traceback
+        parse_from_depth(5)
+
+    undo = lock_ast_parse()
+    gc.callbacks.append(parse)
+    try:
+        assert len(ast.parse(SOURCE).body) == 2000
+    finally:
+        gc.callbacks.remove(parse)
+        undo()
+    assert gc.isenabled()
